@@ -1,0 +1,168 @@
+package core
+
+import (
+	"cmp"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+)
+
+// key is a service or check ID as Consul's catalog compares it.
+type key string
+
+func keyOf(id string) key { return key(strings.ToLower(id)) }
+
+// claim is one source's declaration of one service.
+type claim struct {
+	source *sourceState
+	entry  *Entry
+	// declared is when the entry last changed.
+	declared time.Time
+	judged   *judgement
+}
+
+func (c *claim) provider() string { return cmp.Or(c.entry.Provider, DefaultProvider) }
+
+func (c *claim) place() string { return place(c.entry.Origin, c.entry.Line) }
+
+// judgement is a decision and the circumstances that it holds for.
+type judgement struct {
+	decision *Decision
+	// targets are what the provider should hold: the service, then its sidecar.
+	targets []target
+	// admitter and environment are the generations that the decision was made under.
+	admitter, environment int
+	// expires is when to judge again; errors expire with backoff.
+	expires  time.Time
+	failures int
+}
+
+// sourceState is what one source has declared.
+type sourceState struct {
+	SourceStatus
+	// keep leaves withdrawn services registered.
+	keep bool
+	// claims has more than one claim for an ID that the source declares twice.
+	claims        map[key][]*claim
+	completeSince time.Time
+	// shrunk is when a service last lost a check, its sidecar or its declaration.
+	shrunk map[key]time.Time
+}
+
+func newSourceState(info SourceInfo, keep bool) *sourceState {
+	return &sourceState{
+		SourceStatus: SourceStatus{SourceInfo: info},
+		keep:         keep,
+		claims:       map[key][]*claim{},
+		shrunk:       map[key]time.Time{},
+	}
+}
+
+// accept takes in a snapshot and returns the keys whose claims changed.
+func (s *sourceState) accept(snapshot Snapshot, now time.Time) []key {
+	if !s.Complete {
+		s.completeSince = now
+	}
+	s.Reported, s.Complete, s.Problems = now, !snapshot.Partial, snapshot.Problems
+	for k, at := range s.shrunk {
+		if now.Sub(at) > s.RemovalDelay {
+			delete(s.shrunk, k)
+		}
+	}
+
+	declared := make(map[key][]*Entry, len(snapshot.Entries))
+	for i := range snapshot.Entries {
+		entry := &snapshot.Entries[i]
+		k := keyOf(cmp.Or(entry.Service.ID, entry.Service.Name))
+		declared[k] = append(declared[k], entry)
+	}
+	var changed []key
+	for k, entries := range declared {
+		if s.declare(k, entries, now) {
+			changed = append(changed, k)
+		}
+	}
+	for k := range s.claims {
+		if declared[k] == nil && s.Complete {
+			delete(s.claims, k)
+			s.shrunk[k] = now
+			changed = append(changed, k)
+		}
+	}
+	slices.Sort(changed)
+	return changed
+}
+
+func (s *sourceState) declare(k key, entries []*Entry, now time.Time) (changed bool) {
+	old := s.claims[k]
+	claims := make([]*claim, len(entries))
+	changed = len(old) != len(entries)
+	for i, submitted := range entries {
+		entry := *submitted
+		entry.Service = entry.Service.WithDefaults()
+		if i < len(old) && sameRequest(old[i].entry, &entry) {
+			claims[i] = old[i]
+			if !sameSupervision(old[i].entry, &entry) {
+				old[i].entry, changed = &entry, true
+			}
+			continue
+		}
+		if i < len(old) && lostParts(old[i].entry.Service, entry.Service) {
+			s.shrunk[k] = now
+		}
+		claims[i], changed = &claim{source: s, entry: &entry, declared: now}, true
+	}
+	s.claims[k] = claims
+	return changed
+}
+
+// sameRequest reports whether a decision on a also holds for b.
+func sameRequest(a, b *Entry) bool {
+	return a.Origin == b.Origin && a.Provider == b.Provider && (a.Executor == nil) == (b.Executor == nil) &&
+		reflect.DeepEqual(a.Service, b.Service) && reflect.DeepEqual(a.Attributes, b.Attributes)
+}
+
+func sameSupervision(a, b *Entry) bool {
+	return a.Line == b.Line && identical(a.Executor, b.Executor) && identical(a.Restarter, b.Restarter) &&
+		reflect.DeepEqual(a.RestartOn, b.RestartOn)
+}
+
+// identical is ==, except that values which cannot be compared count as different.
+func identical[T comparable](a, b T) bool {
+	va := reflect.ValueOf(a)
+	return (!va.IsValid() || va.Comparable()) && a == b
+}
+
+func lostParts(before, after Service) bool {
+	if before.Sidecar() != nil && after.Sidecar() == nil {
+		return true
+	}
+	for _, instance := range before.instances() {
+		if slices.ContainsFunc(instance.Checks, func(c Check) bool { return !after.declaresCheck(c.ID) }) {
+			return true
+		}
+	}
+	return false
+}
+
+func (s Service) declaresCheck(id string) bool {
+	return slices.ContainsFunc(s.Checks, func(c Check) bool { return keyOf(c.ID) == keyOf(id) }) ||
+		s.Sidecar() != nil && s.Sidecar().declaresCheck(id)
+}
+
+// withdrawalCounts says whether something of service k that the source does not
+// declare may be removed now. If only time is lacking, it also says until when.
+func (s *sourceState) withdrawalCounts(k key, now time.Time) (ok bool, at time.Time) {
+	if !s.Complete {
+		return false, time.Time{}
+	}
+	at = s.completeSince
+	if s.shrunk[k].After(at) {
+		at = s.shrunk[k]
+	}
+	if at = at.Add(s.RemovalDelay); at.After(now) {
+		return false, at
+	}
+	return true, time.Time{}
+}

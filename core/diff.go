@@ -1,0 +1,87 @@
+package core
+
+import (
+	"encoding/json"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+)
+
+// Change is one edit to a service. From and To are JSON, and null where the
+// field is absent. Secrets in them are redacted.
+type Change struct {
+	// Hook is the hook that made the edit, if one did.
+	Hook string `json:"hook,omitempty"`
+	// Path is a JSON pointer in which checks go by ID: "/checks/service:web/timeout".
+	Path string          `json:"path"`
+	From json.RawMessage `json:"from"`
+	To   json.RawMessage `json:"to"`
+}
+
+// Diff lists the changes from one version of a service to another, sorted by path.
+func Diff(from, to Service) []Change {
+	var changes []Change
+	diffTrees("", treesOf(from), treesOf(to), &changes)
+	return changes
+}
+
+// trees is one JSON value twice: to compare, and to show.
+type trees struct{ actual, shown any }
+
+func treesOf(s Service) trees {
+	t := trees{actual: checksByID(jsonTree(s))}
+	t.shown = t.actual
+	if shown := s.Redacted(); !reflect.DeepEqual(shown, s) {
+		t.shown = checksByID(jsonTree(shown))
+	}
+	return t
+}
+
+func (t trees) at(name string) trees {
+	actual, _ := t.actual.(map[string]any)
+	shown, _ := t.shown.(map[string]any)
+	return trees{actual[name], shown[name]}
+}
+
+var pointerEscaper = strings.NewReplacer("~", "~0", "/", "~1")
+
+func diffTrees(path string, from, to trees, changes *[]Change) {
+	fromObject, fromOK := from.actual.(map[string]any)
+	toObject, toOK := to.actual.(map[string]any)
+	if fromOK && toOK {
+		names := slices.AppendSeq(slices.Collect(maps.Keys(fromObject)), maps.Keys(toObject))
+		slices.Sort(names)
+		for _, name := range slices.Compact(names) {
+			diffTrees(path+"/"+pointerEscaper.Replace(name), from.at(name), to.at(name), changes)
+		}
+	} else if !reflect.DeepEqual(from.actual, to.actual) {
+		*changes = append(*changes, Change{Path: path, From: rawJSON(from.shown), To: rawJSON(to.shown)})
+	}
+}
+
+func checksByID(service map[string]any) map[string]any {
+	list, _ := service["checks"].([]any)
+	byID := make(map[string]any, len(list))
+	for _, item := range list {
+		check, _ := item.(map[string]any)
+		id, _ := check["id"].(string)
+		byID[id] = check
+	}
+	service["checks"] = byID
+	return service
+}
+
+func jsonTree[T any](v T) map[string]any {
+	var tree map[string]any
+	_ = json.Unmarshal(rawJSON(v), &tree) // the model holds only what JSON can express
+	return tree
+}
+
+func rawJSON[T any](v T) json.RawMessage {
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(v)
+	return json.RawMessage(strings.TrimSpace(text.String()))
+}

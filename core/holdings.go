@@ -1,0 +1,201 @@
+package core
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+)
+
+// instance is a service as a provider holds it.
+type instance struct {
+	service Service
+	marks   marks
+	checks  []CheckState
+	// seen is when this was read or written.
+	seen time.Time
+}
+
+func (in *instance) check(id string) (CheckState, bool) {
+	if in != nil {
+		for _, c := range in.checks {
+			if keyOf(c.ID) == keyOf(id) {
+				return c, true
+			}
+		}
+	}
+	return CheckState{}, false
+}
+
+func (in *instance) hasOwnCheck() bool {
+	return in != nil && slices.ContainsFunc(in.checks, func(c CheckState) bool {
+		_, ours := markedType(c.Notes)
+		return ours
+	})
+}
+
+// holdings is what one provider is believed to hold.
+type holdings struct {
+	ProviderStatus
+	owner string
+	// environment counts the changes to Environment.
+	environment int
+	services    map[key]*instance
+	// checks maps a check to its service, and a node's check to the empty key. A
+	// write in flight reserves its checks here.
+	checks map[key]key
+	// touched is when a service was last read alone or written, so that an older
+	// listing does not replace it.
+	touched map[key]time.Time
+}
+
+func newHoldings(name, owner string) *holdings {
+	return &holdings{
+		ProviderStatus: ProviderStatus{Name: name},
+		owner:          owner,
+		services:       map[key]*instance{},
+		checks:         map[key]key{},
+		touched:        map[key]time.Time{},
+	}
+}
+
+func (h *holdings) usable() bool { return !h.Listed.IsZero() && h.Err == nil }
+
+func (h *holdings) ours(in *instance) bool {
+	return in != nil && in.marks.owner == h.owner && in.marks.source != GatewaySource && in.marks.source != ""
+}
+
+// instancesOf groups a listing by service. Of IDs that differ only in case, ours
+// is kept: the other can then be neither mistaken for it nor written to.
+func (h *holdings) instancesOf(listing Listing, now time.Time) map[key]*instance {
+	instances := make(map[key]*instance, len(listing.Services))
+	for _, s := range listing.Services {
+		in := &instance{service: s, marks: readMarks(s), seen: now}
+		other := instances[keyOf(s.ID)]
+		if other == nil || h.ours(in) && !h.ours(other) || h.ours(in) == h.ours(other) && s.ID < other.service.ID {
+			instances[keyOf(s.ID)] = in
+		}
+	}
+	for _, c := range listing.Checks {
+		if in := instances[keyOf(c.ServiceID)]; in != nil && in.service.ID == c.ServiceID {
+			in.checks = append(in.checks, c)
+		}
+	}
+	for _, in := range instances {
+		slices.SortFunc(in.checks, func(a, b CheckState) int { return cmp.Compare(a.ID, b.ID) })
+	}
+	return instances
+}
+
+// replaceAll takes in a listing that was asked for at started. Services that
+// are busy, or were touched since, are known better already.
+func (h *holdings) replaceAll(listing Listing, started time.Time, busy func(key) bool) {
+	maps.DeleteFunc(h.touched, func(_ key, at time.Time) bool { return at.Before(started) })
+	knownBetter := func(k key) bool { return busy(k) || !h.touched[k].IsZero() }
+
+	services := h.instancesOf(listing, started)
+	maps.DeleteFunc(services, func(k key, _ *instance) bool { return knownBetter(k) })
+	for k, in := range h.services {
+		if knownBetter(k) {
+			services[k] = in
+		}
+	}
+	checks := make(map[key]key, len(listing.Checks))
+	for _, c := range listing.Checks {
+		if !knownBetter(keyOf(c.ServiceID)) {
+			checks[keyOf(c.ID)] = keyOf(c.ServiceID)
+		}
+	}
+	for check, service := range h.checks {
+		if knownBetter(service) {
+			checks[check] = service
+		}
+	}
+	h.services, h.checks, h.Listed = services, checks, started
+}
+
+// replaceOne takes in a read of one service.
+func (h *holdings) replaceOne(k key, listing Listing, now time.Time) {
+	old, in := h.services[k], h.instancesOf(listing, now)[k]
+	if in != nil {
+		for i, c := range in.checks {
+			if known, ok := old.check(c.ID); ok && c.Type == "" && known.Notes == c.Notes {
+				in.checks[i].Type = known.Type // only the full listing tells types
+			}
+		}
+	}
+	h.set(k, in, now)
+}
+
+func (h *holdings) set(k key, in *instance, now time.Time) {
+	if old := h.services[k]; old != nil {
+		for _, c := range old.checks {
+			if h.checks[keyOf(c.ID)] == k {
+				delete(h.checks, keyOf(c.ID))
+			}
+		}
+	}
+	delete(h.services, k)
+	if in != nil {
+		h.services[k] = in
+		for _, c := range in.checks {
+			h.checks[keyOf(c.ID)] = k
+		}
+	}
+	h.touched[k] = now
+}
+
+// record notes the effect of a call that succeeded.
+func (h *holdings) record(c call, now time.Time) {
+	k := keyOf(c.ref.ID)
+	switch c.verb {
+	case registerService:
+		for _, s := range c.service.instances() {
+			in := &instance{service: s, marks: readMarks(s), seen: now}
+			if old := h.services[keyOf(s.ID)]; old != nil {
+				in.checks = old.checks
+			}
+			h.set(keyOf(s.ID), in, now)
+			for _, check := range s.Checks {
+				h.putCheck(keyOf(s.ID), check, now)
+			}
+			if in.marks.sidecar && len(s.Checks) == 0 {
+				for _, check := range automaticChecks(s.ID) {
+					h.putCheck(keyOf(s.ID), check, now)
+				}
+			}
+		}
+	case registerCheck:
+		h.putCheck(k, c.check, now)
+	case deregisterCheck:
+		h.dropCheck(c.check.ID, now)
+	case deregisterService:
+		h.set(k, nil, now)
+		if sidecar := h.services[k+sidecarSuffix]; sidecar != nil && sidecar.marks.sidecar {
+			h.set(k+sidecarSuffix, nil, now)
+		}
+	}
+}
+
+func (h *holdings) putCheck(k key, c Check, now time.Time) {
+	in := h.services[k]
+	if in == nil {
+		return
+	}
+	old, _ := in.check(c.ID)
+	h.dropCheck(c.ID, now)
+	in.checks = append(slices.Clip(in.checks), CheckState{
+		ID: c.ID, Name: c.Name, ServiceID: in.service.ID, Type: c.Type, Notes: c.Notes,
+		Status: cmp.Or(old.Status, c.Status, Critical),
+	})
+	h.checks[keyOf(c.ID)], h.touched[k] = k, now
+}
+
+func (h *holdings) dropCheck(id string, now time.Time) {
+	k := h.checks[keyOf(id)]
+	if in := h.services[k]; in != nil {
+		in.checks = slices.DeleteFunc(slices.Clone(in.checks), func(c CheckState) bool { return keyOf(c.ID) == keyOf(id) })
+		h.touched[k] = now
+	}
+	delete(h.checks, keyOf(id))
+}

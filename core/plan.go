@@ -1,0 +1,339 @@
+package core
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// world is everything that the planner knows. Planning reads it and nothing
+// else: no provider, no clock.
+type world struct {
+	owner          string
+	adopt          bool
+	legacyPrefixes []string
+	// admitter counts the replacements of the admitter.
+	admitter  int
+	sources   []*sourceState
+	providers []*holdings
+	progress  map[key]*progress
+}
+
+// progress is how the writes for one service have gone.
+type progress struct {
+	// busy is set while a read or write is in flight.
+	busy bool
+	// unsure is set after a write of unknown result: a read-back proves nothing.
+	unsure    bool
+	failures  int
+	lastError string
+	notBefore time.Time
+	// synced is the judgement that the provider was last seen to match.
+	synced *judgement
+	// reaps counts the times in a row that the service was reaped; reaped is set until it is back.
+	reaps  int
+	reaped bool
+	// ref outlives the claim, because removing a service may need its token.
+	ref Ref
+}
+
+// plan is the next step for one service ID.
+type plan struct {
+	statuses []Status
+	write    *write
+	// synced is the judgement that the provider matches.
+	synced *judgement
+	// wake is when to plan again even if nothing has changed.
+	wake time.Time
+	// blocked is set when a write to another service may change this plan.
+	blocked bool
+}
+
+func (p *plan) wakeAt(t time.Time) {
+	if !t.IsZero() && (p.wake.IsZero() || t.Before(p.wake)) {
+		p.wake = t
+	}
+}
+
+func (w *world) source(name string) *sourceState {
+	for _, s := range w.sources {
+		if s.Name == name {
+			return s
+		}
+	}
+	return nil
+}
+
+func (w *world) provider(name string) *holdings {
+	for _, h := range w.providers {
+		if h.Name == name {
+			return h
+		}
+	}
+	return nil
+}
+
+func (w *world) claims(k key) []*claim {
+	var claims []*claim
+	for _, s := range w.sources {
+		claims = append(claims, s.claims[k]...)
+	}
+	return claims
+}
+
+func (w *world) progressOf(k key) progress {
+	if p := w.progress[k]; p != nil {
+		return *p
+	}
+	return progress{}
+}
+
+// busy covers a sidecar while its parent is written, and the other way round.
+func (w *world) busy(k key) bool {
+	parent, _ := strings.CutSuffix(string(k), sidecarSuffix)
+	return w.progressOf(k).busy || w.progressOf(key(parent)).busy || w.progressOf(k+sidecarSuffix).busy
+}
+
+// keys returns every ID that is declared or held, sorted.
+func (w *world) keys() []key {
+	var keys []key
+	for _, s := range w.sources {
+		for k := range s.claims {
+			keys = append(keys, k)
+		}
+	}
+	for _, h := range w.providers {
+		for k := range h.services {
+			keys = append(keys, k)
+		}
+	}
+	slices.Sort(keys)
+	return slices.Compact(keys)
+}
+
+// current reports whether c's judgement still holds.
+func (w *world) current(c *claim, now time.Time) bool {
+	j, h := c.judged, w.provider(c.provider())
+	return j != nil && j.admitter == w.admitter && (h == nil || j.environment == h.environment) &&
+		(j.expires.IsZero() || now.Before(j.expires))
+}
+
+// plan decides what to do about one service ID.
+func (w *world) plan(k key, now time.Time) plan {
+	var p plan
+	if claims := w.claims(k); len(claims) == 0 {
+		w.planUndeclared(&p, k, now)
+	} else {
+		w.planDeclared(&p, k, claims, now)
+	}
+	if p.write == nil {
+		return p
+	}
+
+	progress := w.progressOf(k)
+	for i := range p.statuses {
+		status := &p.statuses[i]
+		switch {
+		case status.State != StatePending && status.State != StateWithdrawn:
+		case progress.failures > 0:
+			status.State, status.Reason = StateFailing, progress.lastError
+		case progress.reaped:
+			status.Reason = "removed by the provider after staying critical; it will be registered again"
+		}
+	}
+	if w.busy(k) {
+		p.write, p.blocked = nil, true
+	} else if progress.notBefore.After(now) {
+		p.write = nil
+		p.wakeAt(progress.notBefore)
+	}
+	return p
+}
+
+func (w *world) planDeclared(p *plan, k key, claims []*claim, now time.Time) {
+	winner := w.winner(k, claims)
+	for _, c := range claims {
+		status := Status{ID: c.entry.Service.ID, Source: c.source.Name, Provider: c.provider(), Entry: c.entry}
+		if c.judged != nil {
+			status.Decision = c.judged.decision
+			p.wakeAt(c.judged.expires)
+		}
+		switch twins := c.source.claims[k]; {
+		case len(twins) > 1 && k != "":
+			twin := twins[0]
+			if twin == c {
+				twin = twins[1]
+			}
+			status.State = StateConflict
+			status.Reason = fmt.Sprintf("id %q is also declared at %s", twin.entry.Service.ID, twin.place())
+		case c != winner && c.judged != nil && c.judged.decision.Verdict != Allow:
+			status.State, status.Reason = refusal(c.judged.decision)
+		case c != winner && winner != nil:
+			status.State = StateConflict
+			status.Reason = fmt.Sprintf("id %q belongs to source %q, which declares it at %s", status.ID, winner.source.Name, winner.place())
+		case c != winner:
+			status.State, status.Reason = StatePending, "waiting for a decision"
+		default:
+			status.State, status.Reason = w.planClaim(p, k, c, now)
+		}
+		status.Registered = w.registeredChecks(k, c)
+		p.statuses = append(p.statuses, status)
+	}
+}
+
+// winner picks the claim that may write an ID: the holder's, or else the first
+// that is allowed. It is nil while that cannot be told yet.
+func (w *world) winner(k key, claims []*claim) *claim {
+	if len(claims) == 1 {
+		return claims[0]
+	}
+	for _, c := range claims {
+		for _, h := range w.providers {
+			if in := h.services[k]; h.ours(in) && in.marks.source == c.source.Name {
+				return c
+			}
+		}
+	}
+	for _, c := range claims {
+		if c.judged == nil {
+			return nil
+		}
+		if c.judged.decision.Verdict == Allow {
+			return c
+		}
+	}
+	return claims[0]
+}
+
+func refusal(d *Decision) (State, string) {
+	if d.Verdict == Deny {
+		return StateDenied, d.Reason()
+	}
+	return StateFailing, d.Reason()
+}
+
+// planClaim plans for the claim that owns an ID.
+func (w *world) planClaim(p *plan, k key, c *claim, now time.Time) (State, string) {
+	h := w.provider(c.provider())
+	if h == nil {
+		return StateFailing, fmt.Sprintf("provider %q is not configured", c.provider())
+	}
+	if c.judged == nil {
+		return StatePending, "waiting for a decision"
+	}
+	elsewhere, registered := w.registeredOutside(h, k)
+	if h.ours(h.services[k]) {
+		registered = h.services[k]
+	}
+	if decision := c.judged.decision; decision.Verdict != Allow {
+		if registered != nil {
+			return StateRetained, retention(decision.Reason(), decision.Service, registered)
+		}
+		return refusal(decision)
+	}
+	if reason := lastCheckLost(c, h, registered); reason != "" {
+		return StateRetained, retention(reason, c.judged.decision.Service, registered)
+	}
+	if !h.usable() {
+		return StatePending, "waiting for " + h.Name
+	}
+	if state, reason := w.contest(p, h, c, now); state != "" {
+		p.blocked = true
+		return state, reason
+	}
+
+	write := w.converge(p, h, c, now)
+	if write == nil && elsewhere != nil {
+		if !elsewhere.usable() {
+			return StatePending, "waiting for " + elsewhere.Name + " to remove the old registration"
+		}
+		write = w.removal(elsewhere, k)
+	}
+	if write == nil {
+		p.synced = c.judged
+		return StateSynced, ""
+	}
+	if w.current(c, now) {
+		p.write = write
+	}
+	return StatePending, "waiting for a write"
+}
+
+// registeredOutside finds our registration of k in a provider other than h.
+func (w *world) registeredOutside(h *holdings, k key) (*holdings, *instance) {
+	for _, other := range w.providers {
+		in := other.services[k]
+		if other == h || !other.ours(in) {
+			continue
+		}
+		if s := w.source(in.marks.source); s != nil && (s.Complete || s.claims[k] != nil) {
+			return other, in
+		}
+	}
+	return nil, nil
+}
+
+// lastCheckLost says why, if hooks would leave a checked service unchecked and so always healthy.
+func lastCheckLost(c *claim, h *holdings, registered *instance) string {
+	if registered == nil {
+		return ""
+	}
+	submitted := c.entry.Service.instances()
+	for i, t := range c.judged.targets {
+		held := registered
+		if i > 0 {
+			held = h.services[keyOf(t.service.ID)]
+		}
+		rejected := c.judged.decision.RejectedChecks
+		hadCheck := i < len(submitted) && len(submitted[i].Checks) > 0 || i == 0 && len(rejected) > 0
+		if len(t.service.Checks) > 0 || !hadCheck || !held.hasOwnCheck() {
+			continue
+		}
+		if len(rejected) > 0 {
+			return fmt.Sprintf("it would lose its last check: %s: %s", rejected[0].Hook, rejected[0].Reason)
+		}
+		return "it would lose its last check to a hook"
+	}
+	return ""
+}
+
+func retention(reason string, wanted Service, registered *instance) string {
+	if have := registered.service; have.Address != wanted.Address || have.Port != wanted.Port {
+		return fmt.Sprintf("ADDRESS MOVED: traffic still goes to %s:%d, not %s:%d: %s",
+			have.Address, have.Port, wanted.Address, wanted.Port, reason)
+	}
+	return reason
+}
+
+// registeredChecks finds the definitions whose fingerprints the provider holds.
+// A retained service is matched against what it submits too, so that its scripts
+// keep running after a restart.
+func (w *world) registeredChecks(k key, c *claim) []Check {
+	h := w.provider(c.provider())
+	if h == nil || c.entry.Executor == nil && c.entry.Restarter == nil {
+		return nil
+	}
+	in := h.services[k]
+	if !h.ours(in) || in.marks.source != c.source.Name {
+		return nil
+	}
+	var candidates []Check
+	for _, j := range []*judgement{c.judged, w.progressOf(k).synced} {
+		if j != nil {
+			candidates = append(candidates, j.decision.Service.Checks...)
+		}
+	}
+	candidates = append(candidates, c.entry.Service.Checks...)
+
+	var registered []Check
+	for _, held := range in.checks {
+		if i := slices.IndexFunc(candidates, func(candidate Check) bool {
+			return candidate.ID == held.ID && markedCheck(candidate, "", c.entry.Executor != nil).Notes == held.Notes
+		}); i >= 0 {
+			registered = append(registered, candidates[i])
+		}
+	}
+	slices.SortFunc(registered, func(a, b Check) int { return strings.Compare(a.ID, b.ID) })
+	return registered
+}

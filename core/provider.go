@@ -1,0 +1,75 @@
+package core
+
+import (
+	"context"
+	"errors"
+)
+
+// DefaultProvider is the provider of an [Entry] that names none.
+const DefaultProvider = "consul"
+
+// A provider's errors wrap one of these when it knows that a write had no
+// effect. After any other error the result is unknown, and the write is repeated.
+var (
+	ErrUnavailable = errors.New("unavailable")
+	ErrRefused     = errors.New("refused")
+)
+
+// A Provider is a registry that behaves as a Consul agent does. It must be safe
+// for concurrent use. Package providertest checks the contract.
+type Provider interface {
+	// Environment describes the registry. It is called before each List, and
+	// returns what it last knew together with any error.
+	Environment(ctx context.Context) (Environment, error)
+	// List returns every service and check that the provider's credentials can see.
+	List(ctx context.Context) (Listing, error)
+	// Get returns one service and its checks, or an empty listing.
+	Get(ctx context.Context, ref Ref) (Listing, error)
+
+	// Register adds or replaces a service, its sidecar and the given checks. Other
+	// checks stay, and a check that is replaced keeps its status.
+	Register(ctx context.Context, service Service) error
+	// RegisterCheck adds or replaces one check of a service.
+	RegisterCheck(ctx context.Context, service Ref, check Check) error
+	// Deregister removes a service with its checks and sidecar. An absent one is no error.
+	Deregister(ctx context.Context, service Ref) error
+	// DeregisterCheck removes one check. An absent one is no error.
+	DeregisterCheck(ctx context.Context, service Ref, checkID string) error
+}
+
+// A HealthProvider is a [Provider] that script checks and restarts can work with.
+type HealthProvider interface {
+	// Checks returns the state of every check.
+	Checks(ctx context.Context) ([]CheckState, error)
+	// Heartbeat sets the status of a TTL check.
+	Heartbeat(ctx context.Context, service Ref, checkID string, status Health, output string) error
+}
+
+// Ref names a service in a provider.
+type Ref struct {
+	ID        string
+	Namespace string
+	Partition string
+	// Token, if set, is used in place of the provider's own.
+	Token Secret
+}
+
+// Listing is what a provider holds. Services come without checks, and sidecars
+// as services of their own.
+type Listing struct {
+	Services []Service
+	Checks   []CheckState
+}
+
+// CheckState is what can be read back of a check.
+type CheckState struct {
+	ID   string `json:"id"`
+	Name string `json:"name"`
+	// ServiceID is empty for a check of the node.
+	ServiceID string `json:"service_id"`
+	// Type is empty if the provider does not tell.
+	Type   CheckType `json:"type,omitempty"`
+	Notes  string    `json:"notes,omitempty"`
+	Status Health    `json:"status"`
+	Output string    `json:"output,omitempty"`
+}

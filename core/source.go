@@ -1,0 +1,103 @@
+package core
+
+import (
+	"context"
+	"fmt"
+	"time"
+)
+
+// A Source reports complete desired state, never deltas.
+type Source interface {
+	Info() SourceInfo
+	// Run publishes snapshots until ctx ends or it has no more to say, and leaves
+	// no goroutines behind. Not publishing keeps the previous snapshot. An error
+	// marks the source as failed, and the engine runs it again later.
+	Run(ctx context.Context, publish func(Snapshot)) error
+}
+
+// SourceInfo identifies a source.
+type SourceInfo struct {
+	// Kind is shown to hooks: "file", "docker", "workload" or "gateway".
+	Kind string
+	// Name is written into the marks of the source's services.
+	Name string
+	// RemovalDelay is how long a withdrawal must hold before [Engine.Run] acts on it.
+	RemovalDelay time.Duration
+}
+
+// Snapshot is everything that a source declares at one moment. The source must
+// not change it after publishing it.
+type Snapshot struct {
+	Entries []Entry
+	// Partial says that entries, or checks of entries, may be missing. Nothing of
+	// this source is removed until a snapshot is complete again.
+	Partial bool
+	// Problems are reported to the user. They do not make a snapshot partial.
+	Problems []Problem
+}
+
+// Entry is one submitted service.
+type Entry struct {
+	Service Service
+	// Origin tells a person where the service came from, such as a file's path.
+	Origin string
+	// Line is the place within Origin, or 0.
+	Line int
+	// Attributes are shown to hooks as source.attributes. They must be JSON values.
+	Attributes map[string]any
+	// Provider names the provider that gets the service. Empty means [DefaultProvider].
+	Provider string
+
+	// Executor, if set, runs the service's script checks in this process. The
+	// provider then holds them as TTL checks.
+	Executor Executor
+	// Restarter is called when a check in RestartOn, which is keyed by check ID, keeps failing.
+	Restarter Restarter
+	RestartOn map[string]RestartPolicy
+}
+
+// An Executor runs the command of a script check.
+type Executor interface {
+	// Exec returns the command's output and exit status. It must stop the command
+	// and return when ctx ends.
+	Exec(ctx context.Context, args []string) (output []byte, status int, err error)
+}
+
+// A Restarter restarts whatever stands behind a failing service.
+type Restarter interface {
+	Restart(ctx context.Context, reason string) error
+}
+
+// RestartPolicy says when a failing check leads to a restart.
+type RestartPolicy struct {
+	// Limit is the number of check intervals in a row that must fail. 0 never restarts.
+	Limit int
+	// Grace is how long failures are ignored after a start or a restart.
+	Grace time.Duration
+	// IgnoreWarnings counts the warning status as healthy.
+	IgnoreWarnings bool
+}
+
+// Problem is something that could not be read or done.
+type Problem struct {
+	Origin  string `json:"origin"`
+	Line    int    `json:"line,omitempty"`
+	Message string `json:"message"`
+	// Warning is set when nothing was lost.
+	Warning bool `json:"-"`
+}
+
+// String formats p as "origin:line: message".
+func (p Problem) String() string {
+	if p.Origin == "" {
+		return p.Message
+	}
+	return place(p.Origin, p.Line) + ": " + p.Message
+}
+
+func place(origin string, line int) string {
+	if line == 0 {
+		return origin
+	}
+	return fmt.Sprintf("%s:%d", origin, line)
+}

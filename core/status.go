@@ -1,0 +1,113 @@
+package core
+
+import "time"
+
+// State is where a service stands.
+type State string
+
+// The states of a service.
+const (
+	// StateSynced: the provider holds the admitted service.
+	StateSynced State = "synced"
+	// StatePending: it waits for a decision, a write or the provider.
+	StatePending State = "pending"
+	// StateDenied: a hook denied it, and it is not registered.
+	StateDenied State = "denied"
+	// StateRetained: it is no longer allowed, and stays registered as it was.
+	StateRetained State = "retained"
+	// StateConflict: one of its IDs has another holder.
+	StateConflict State = "conflict"
+	// StateFailing: it is invalid, or a hook or a write failed.
+	StateFailing State = "failing"
+	// StateWithdrawn: its source no longer declares it, and it is still registered.
+	StateWithdrawn State = "withdrawn"
+	// StateOrphaned: it has our owner's mark and a source that this engine does not run.
+	StateOrphaned State = "orphaned"
+	// StateGone: the engine has forgotten it. Only observers see this state.
+	StateGone State = "gone"
+)
+
+// Status is the state of one service of one source.
+type Status struct {
+	ID       string
+	Source   string
+	Provider string
+	State    State
+	Reason   string
+	// Since is when State was entered.
+	Since time.Time
+	// Entry is what the source submitted, or nil if it no longer declares the service.
+	Entry *Entry
+	// Decision is nil until Entry has been judged.
+	Decision *Decision
+	// Registered are the definitions behind the checks that the provider holds
+	// for the service now, as far as they are known.
+	Registered []Check
+}
+
+// SourceStatus is the health of a source.
+type SourceStatus struct {
+	SourceInfo
+	// Reported is when the source last published, or zero.
+	Reported time.Time
+	// Complete is false while the source's withdrawals are not acted on.
+	Complete bool
+	Problems []Problem
+}
+
+// ProviderStatus is the health of a provider.
+type ProviderStatus struct {
+	Name        string
+	Environment Environment
+	// Listed is when the provider was last read in full, or zero.
+	Listed time.Time
+	// Err is why it cannot be read now.
+	Err error
+}
+
+// Op is a kind of write.
+type Op string
+
+// The kinds of write.
+const (
+	OpRegister   Op = "register"
+	OpUpdate     Op = "update"
+	OpDeregister Op = "deregister"
+)
+
+// Action is a write to one service, with its checks and sidecar.
+type Action struct {
+	Op       Op     `json:"op"`
+	ID       string `json:"id"`
+	Provider string `json:"provider"`
+	// Changes are the differences that an update removes.
+	Changes []Change `json:"changes,omitempty"`
+	// Error is set if the write was tried and failed.
+	Error string `json:"error,omitempty"`
+	// Drift is set if the write repairs an edit made by someone else.
+	Drift bool `json:"-"`
+}
+
+// Report is an engine's view at one moment, in a stable order.
+type Report struct {
+	Services  []Status
+	Sources   []SourceStatus
+	Providers []ProviderStatus
+	// Actions are the writes of [Engine.Plan] or [Engine.Apply].
+	Actions []Action
+}
+
+// Observer receives an engine's events. Any field may be nil. The functions are
+// called one at a time, in order; they must return quickly and not call the engine.
+type Observer struct {
+	// Decision reports every judgement, including repeated ones.
+	Decision func(source SourceInfo, decision Decision)
+	// Status reports a change to any field of a service's status.
+	Status func(Status)
+	// Write reports a finished write.
+	Write func(action Action, took time.Duration)
+	// Sync reports an attempt to read a provider in full.
+	Sync func(provider ProviderStatus, took time.Duration)
+	// Progress reports how many of the known writes [Engine.Apply] has done.
+	Progress func(done, total int)
+}
