@@ -1,0 +1,173 @@
+package hooks
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Mutation is a hook's answer in the mutate phase.
+type Mutation struct {
+	// Set is a JSON merge patch (RFC 7386) on the service, in which "checks" is an
+	// object keyed by check ID.
+	Set map[string]any
+	// RemoveTags and AddTags are applied after Set, in that order.
+	RemoveTags []string
+	AddTags    []string
+}
+
+// Validation is a hook's answer in the validate phase.
+type Validation struct {
+	Deny         []string
+	Warn         []string
+	RejectChecks []Rejection
+}
+
+// Rejection leaves one check out of its service.
+type Rejection struct {
+	ID     string
+	Reason string
+}
+
+var (
+	mutateKeys   = []string{"set", "remove_tags", "add_tags"}
+	validateKeys = []string{"deny", "warn", "reject_checks"}
+)
+
+// ParseMutation reads a JSON answer. Anything of the wrong shape is an error,
+// and so is an answer that reports one.
+func ParseMutation(answer []byte, limits Limits) (m Mutation, err error) {
+	fields, err := parseAnswer(answer, limits, mutateKeys, validateKeys)
+	if err != nil {
+		return m, err
+	}
+	if set := fields["set"]; set != nil {
+		var ok bool
+		if m.Set, ok = set.(map[string]any); !ok {
+			return m, fmt.Errorf("set must be an object, not %s", kindOf(set))
+		}
+	}
+	if m.RemoveTags, err = listOf(fields, "remove_tags", "a string", text); err != nil {
+		return m, err
+	}
+	m.AddTags, err = listOf(fields, "add_tags", "a string", text)
+	return m, err
+}
+
+// ParseValidation is [ParseMutation] for the validate phase.
+func ParseValidation(answer []byte, limits Limits) (v Validation, err error) {
+	fields, err := parseAnswer(answer, limits, validateKeys, mutateKeys)
+	if err != nil {
+		return v, err
+	}
+	const aMessage = `a string or an object with "msg"`
+	if v.Deny, err = listOf(fields, "deny", aMessage, message); err != nil {
+		return v, err
+	}
+	if v.Warn, err = listOf(fields, "warn", aMessage, message); err != nil {
+		return v, err
+	}
+	v.RejectChecks, err = listOf(fields, "reject_checks", `an object with the strings "id" and "reason" and nothing else`, rejection)
+	return v, err
+}
+
+func parseAnswer(answer []byte, limits Limits, allowed, otherPhase []string) (map[string]any, error) {
+	if len(answer) == 0 {
+		return nil, nil
+	}
+	if err := limits.check("the answer", answer); err != nil {
+		return nil, err
+	}
+	value, err := decodeJSON(answer)
+	if err != nil {
+		return nil, fmt.Errorf("the answer is not JSON: %w", err)
+	}
+	fields, ok := value.(map[string]any)
+	if !ok {
+		return nil, fmt.Errorf("the answer must be an object, not %s", kindOf(value))
+	}
+	if reported, ok := fields["error"]; ok && reported != nil {
+		return nil, fmt.Errorf("it reported: %v", reported)
+	}
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		switch {
+		case slices.Contains(otherPhase, name):
+			return nil, fmt.Errorf("%q belongs to the other phase; this one takes %s", name, strings.Join(allowed, ", "))
+		case name != "error" && !slices.Contains(allowed, name):
+			return nil, fmt.Errorf("the answer has the unknown key %q; this phase takes %s", name, strings.Join(allowed, ", "))
+		}
+	}
+	return fields, nil
+}
+
+func decodeJSON(data []byte) (any, error) {
+	var value any
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.UseNumber()
+	if err := decoder.Decode(&value); err != nil {
+		return nil, err
+	}
+	if len(bytes.TrimSpace(data[decoder.InputOffset():])) > 0 {
+		return nil, errors.New("more follows the first value")
+	}
+	return value, nil
+}
+
+func listOf[T any](fields map[string]any, name, want string, convert func(any) (T, bool)) ([]T, error) {
+	if fields[name] == nil {
+		return nil, nil
+	}
+	items, ok := fields[name].([]any)
+	if !ok {
+		return nil, fmt.Errorf("%s must be a list, not %s", name, kindOf(fields[name]))
+	}
+	var list []T
+	for _, item := range items {
+		value, ok := convert(item)
+		if !ok {
+			return nil, fmt.Errorf("each item of %s must be %s; one is %s", name, want, kindOf(item))
+		}
+		list = append(list, value)
+	}
+	return list, nil
+}
+
+func text(item any) (string, bool) {
+	s, ok := item.(string)
+	return s, ok
+}
+
+func message(item any) (string, bool) {
+	if object, ok := item.(map[string]any); ok {
+		item = object["msg"]
+	}
+	return text(item)
+}
+
+func rejection(item any) (Rejection, bool) {
+	object, _ := item.(map[string]any)
+	id, hasID := text(object["id"])
+	reason, hasReason := text(object["reason"])
+	return Rejection{ID: id, Reason: reason}, hasID && hasReason && len(object) == 2
+}
+
+func kindOf(value any) string {
+	switch value.(type) {
+	case nil:
+		return "null"
+	case string:
+		return "a string"
+	case bool:
+		return "a boolean"
+	case []any:
+		return "a list"
+	case map[string]any:
+		return "an object"
+	default:
+		return "a number"
+	}
+}

@@ -1,0 +1,129 @@
+package hooks
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/policy-registrar/registrar/core"
+)
+
+// Options configure a [Chain].
+type Options struct {
+	Hooks      []Hook
+	Exemptions []Exemption
+	Limits     Limits
+}
+
+// Chain is a fixed set of hooks. It is safe for concurrent use.
+type Chain struct {
+	hooks      []Hook
+	exemptions []exemption
+	limits     Limits
+	digest     string
+}
+
+// NewChain checks the options and puts the hooks in order: by Order, then
+// plugins before policies, then by name.
+func NewChain(opts Options) (*Chain, error) {
+	c := &Chain{limits: opts.Limits}
+	known := map[string]bool{}
+	for _, h := range opts.Hooks {
+		h.Mode, h.Timeout = cmp.Or(h.Mode, Enforce), cmp.Or(h.Timeout, DefaultTimeout)
+		if known[h.Name] {
+			return nil, fmt.Errorf("two hooks are named %q", h.Name)
+		}
+		known[h.Name] = true
+		if err := h.check(); err != nil {
+			return nil, fmt.Errorf("hook %q: %w", h.Name, err)
+		}
+		if h.Mode != Off {
+			c.hooks = append(c.hooks, h)
+		}
+	}
+	slices.SortFunc(c.hooks, func(a, b Hook) int {
+		return cmp.Or(cmp.Compare(a.Order, b.Order), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name))
+	})
+
+	sum := sha256.New()
+	for _, h := range c.hooks {
+		_, _ = fmt.Fprintf(sum, "%q %q %q %d %#v\n", h.Name, h.Digest, h.Mode, h.Timeout, h.MayChange)
+	}
+	for _, e := range opts.Exemptions {
+		if !known[e.Hook] {
+			return nil, fmt.Errorf("exemption from %q: no hook has that name", e.Hook)
+		}
+		compiled, err := compileExemption(e)
+		if err != nil {
+			return nil, fmt.Errorf("exemption from %q: %w", e.Hook, err)
+		}
+		c.exemptions = append(c.exemptions, compiled)
+		_, _ = fmt.Fprintf(sum, "%q %q %q %d\n", e.Hook, e.Services, e.Reason, e.Expires.Unix())
+	}
+	c.digest = fmt.Sprintf("%x", sum.Sum(nil)[:8])
+	return c, nil
+}
+
+func (h Hook) check() error {
+	switch {
+	case h.Name == "":
+		return errors.New("it needs a name")
+	case !slices.Contains([]Mode{Enforce, Warn, DryRun, Off}, h.Mode):
+		return fmt.Errorf("mode %q is not one of enforce, warn, dryrun, off", h.Mode)
+	case h.Mutator == nil && h.Validator == nil && h.Mode != Off:
+		return errors.New("it neither mutates nor validates")
+	case h.Timeout < 0:
+		return fmt.Errorf("timeout %s is negative", h.Timeout)
+	}
+	return checkMayChange(h.MayChange)
+}
+
+// Hooks returns the hooks that are on, in order.
+func (c *Chain) Hooks() []Hook { return slices.Clone(c.hooks) }
+
+// Digest identifies the hooks in force with their settings and exemptions.
+func (c *Chain) Digest() string { return c.digest }
+
+// Admit implements [core.Admitter].
+func (c *Chain) Admit(ctx context.Context, req core.Request) core.Decision {
+	return (&admission{chain: c}).admit(ctx, req)
+}
+
+// Validate judges a service as it stands: no hook mutates it, and it is not
+// held to the rules for new registrations.
+func (c *Chain) Validate(ctx context.Context, req core.Request) core.Decision {
+	return (&admission{chain: c, validateOnly: true}).admit(ctx, req)
+}
+
+// Explain is Admit with a record of every call to a hook.
+func (c *Chain) Explain(ctx context.Context, req core.Request) (core.Decision, []Step) {
+	a := &admission{chain: c, tracing: true}
+	return a.admit(ctx, req), a.steps
+}
+
+// Phase is one of the two passes over the hooks.
+type Phase string
+
+// The phases, in the order in which they run.
+const (
+	Mutate   Phase = "mutate"
+	Validate Phase = "validate"
+)
+
+// Step is one call to a hook. Secrets in its messages and changes are redacted.
+type Step struct {
+	Hook  string
+	Mode  Mode
+	Phase Phase
+	// Input is the request as the hook saw it. It is not redacted.
+	Input      core.Request
+	Changes    []core.Change
+	Validation Validation
+	Err        error
+	Printed    []string
+	Took       time.Duration
+}

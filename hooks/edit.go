@@ -1,0 +1,167 @@
+package hooks
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/policy-registrar/registrar/core"
+)
+
+// apply returns s as m edits it. s is left as it is.
+func (m Mutation) apply(s core.Service) (core.Service, error) {
+	if len(m.Set) > 0 {
+		var err error
+		if s, err = patchService(s, m.Set); err != nil {
+			return s, err
+		}
+	}
+	if len(m.RemoveTags)+len(m.AddTags) > 0 {
+		s.Tags = slices.DeleteFunc(slices.Clone(s.Tags), func(tag string) bool { return slices.Contains(m.RemoveTags, tag) })
+		for _, tag := range m.AddTags {
+			if !slices.Contains(s.Tags, tag) {
+				s.Tags = append(s.Tags, tag)
+			}
+		}
+	}
+	return s, nil
+}
+
+func patchService(s core.Service, set map[string]any) (core.Service, error) {
+	// A Go hook may put any type that marshals into its patch.
+	normalized, err := toTree(set)
+	if err != nil {
+		return s, fmt.Errorf("set: %w", err)
+	}
+	set = normalized.(map[string]any)
+	checkEdits, editsChecks := set["checks"]
+	delete(set, "checks")
+
+	bare := s
+	bare.Checks = nil
+	patched, err := patch(bare, set, "set")
+	if err != nil {
+		return s, err
+	}
+	if patched.ID != s.ID {
+		return s, errors.New("a hook cannot change the service's id")
+	}
+	if !sameJSON(patched.Sidecar(), s.Sidecar()) {
+		return s, errors.New("a hook cannot edit connect.sidecar_service; the sidecar is judged as a service of its own")
+	}
+	patched.Checks = s.Checks
+	if editsChecks {
+		edits, ok := checkEdits.(map[string]any)
+		if !ok {
+			return s, fmt.Errorf("set.checks must be an object keyed by check ID, not %s", kindOf(checkEdits))
+		}
+		if patched.Checks, err = patchChecks(s, edits); err != nil {
+			return s, err
+		}
+	}
+	return patched.WithSidecar(nil).WithDefaults().WithSidecar(s.Sidecar()), nil
+}
+
+func patchChecks(s core.Service, edits map[string]any) ([]core.Check, error) {
+	checks := slices.Clone(s.Checks)
+	find := func(id string) int {
+		return slices.IndexFunc(checks, func(c core.Check) bool { return c.ID == id })
+	}
+	for _, name := range slices.Sorted(maps.Keys(edits)) {
+		path := fmt.Sprintf("set.checks[%q]", name)
+		id := name
+		if find(id) < 0 && !strings.HasPrefix(id, s.ID+":") {
+			id = s.ID + ":" + name // check IDs are shared by all services of an agent
+		}
+		i := find(id)
+		if edits[name] == nil {
+			if i >= 0 {
+				checks = slices.Delete(checks, i, i+1)
+			}
+			continue
+		}
+		if i < 0 {
+			i, checks = len(checks), append(checks, core.Check{ID: id})
+		}
+
+		before := checks[i]
+		untyped := before
+		untyped.Type = "" // it follows from the edited fields, unless the hook states it
+		after, err := patch(untyped, edits[name], path)
+		switch {
+		case err != nil:
+			return nil, err
+		case after.ID != before.ID:
+			return nil, fmt.Errorf("%s: a hook cannot change a check's id", path)
+		case hasCommand(after) && !sameCommand(before, after):
+			return nil, fmt.Errorf("%s: a hook cannot add or alter a command", path)
+		}
+		checks[i] = after
+	}
+	return checks, nil
+}
+
+func hasCommand(c core.Check) bool {
+	return len(c.Args) > 0 || c.DockerContainerID != "" || c.Shell != ""
+}
+
+func sameCommand(a, b core.Check) bool {
+	return slices.Equal(a.Args, b.Args) && a.DockerContainerID == b.DockerContainerID && a.Shell == b.Shell
+}
+
+// patch applies a JSON merge patch to a value of the model.
+func patch[T any](value T, edit any, path string) (patched T, err error) {
+	if err := checkShape(edit, reflect.TypeFor[T](), path); err != nil {
+		return patched, err
+	}
+	tree, err := toTree(value)
+	if err != nil {
+		return patched, err
+	}
+	data, err := json.Marshal(merge(tree, edit))
+	if err == nil {
+		err = json.Unmarshal(data, &patched)
+	}
+	if err != nil {
+		return patched, fmt.Errorf("%s: %w", path, err)
+	}
+	return patched, nil
+}
+
+// merge is RFC 7386. It may change target.
+func merge(target, edit any) any {
+	edits, ok := edit.(map[string]any)
+	if !ok {
+		return edit
+	}
+	object, ok := target.(map[string]any)
+	if !ok {
+		object = map[string]any{}
+	}
+	for name, value := range edits {
+		if value == nil {
+			delete(object, name)
+		} else {
+			object[name] = merge(object[name], value)
+		}
+	}
+	return object
+}
+
+func toTree[T any](value T) (any, error) {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return nil, err
+	}
+	return decodeJSON(data)
+}
+
+func sameJSON[T any](a, b T) bool {
+	x, _ := toTree(a)
+	y, _ := toTree(b)
+	return reflect.DeepEqual(x, y)
+}

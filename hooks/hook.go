@@ -1,0 +1,71 @@
+// Package hooks runs services through a chain of policies and plugins.
+//
+// Every [Hook] mutates once, in order; then every hook validates the result.
+// A [Chain] is a [core.Admitter].
+package hooks
+
+import (
+	"context"
+	"time"
+)
+
+// A Mutator edits services. It must be safe for concurrent use, return when ctx
+// ends, and answer from its input alone.
+type Mutator interface {
+	Mutate(ctx context.Context, in *Input) (Mutation, error)
+}
+
+// A Validator judges services, under the same contract as a [Mutator].
+type Validator interface {
+	Validate(ctx context.Context, in *Input) (Validation, error)
+}
+
+// Kind says what implements a hook. At equal order, plugins run before policies.
+type Kind string
+
+// The kinds of hook.
+const (
+	Plugin Kind = "plugin"
+	Policy Kind = "policy"
+)
+
+// Mode says how much of a hook's answer takes effect.
+type Mode string
+
+// The modes of a hook.
+const (
+	// Enforce applies the whole answer. It is the default.
+	Enforce Mode = "enforce"
+	// Warn keeps the edits, and turns denials and rejected checks into warnings.
+	Warn Mode = "warn"
+	// DryRun only records what the hook would have done.
+	DryRun Mode = "dryrun"
+	// Off skips the hook.
+	Off Mode = "off"
+)
+
+// DefaultTimeout bounds one call to a hook that sets no timeout.
+const DefaultTimeout = time.Second
+
+// Hook is one link of a chain. It has a Mutator, a Validator or both.
+type Hook struct {
+	Name string
+	Kind Kind
+	// Digest identifies the hook's code and parameters.
+	Digest    string
+	Mutator   Mutator
+	Validator Validator
+
+	Settings
+}
+
+// Settings are an operator's choices for one hook.
+type Settings struct {
+	Mode Mode
+	// Order places the hook in the chain; lower runs first.
+	Order   int
+	Timeout time.Duration
+	// MayChange, unless nil, lists the fields that the hook may edit: "tags", or
+	// with a key, "meta.team".
+	MayChange []string
+}

@@ -1,0 +1,95 @@
+package hooks
+
+import (
+	"encoding/json"
+	"reflect"
+
+	"github.com/policy-registrar/registrar/core"
+)
+
+// Input is what a hook is asked about. Hooks must not change it. It holds no token.
+type Input struct {
+	core.Request
+	// Print, unless nil, receives a hook's debugging output.
+	Print func(line string)
+
+	derived map[reflect.Type]any
+}
+
+// NewInput returns the input that hooks get for a request.
+func NewInput(req core.Request) *Input {
+	req.Service = withoutTokens(req.Service.WithDefaults())
+	if req.Source.Attributes == nil {
+		req.Source.Attributes = map[string]any{}
+	}
+	if req.Environment.Node.Meta == nil {
+		req.Environment.Node.Meta = map[string]string{}
+	}
+	return &Input{Request: req}
+}
+
+// with returns the input for another version of the service.
+func (in *Input) with(service core.Service) *Input {
+	next := &Input{Request: in.Request}
+	next.Service = service
+	return next
+}
+
+func withoutTokens(s core.Service) core.Service {
+	s.Token = ""
+	if sidecar := s.Sidecar(); sidecar != nil {
+		return s.WithSidecar(new(withoutTokens(*sidecar)))
+	}
+	return s
+}
+
+// Derive returns a form of in that build computes once and the hooks of one
+// admission share. T is the key, so it should be a type of the caller's own.
+func Derive[T any](in *Input, build func(*Input) (T, error)) (T, error) {
+	if known, ok := in.derived[reflect.TypeFor[T]()].(T); ok {
+		return known, nil
+	}
+	value, err := build(in)
+	if err == nil {
+		if in.derived == nil {
+			in.derived = map[reflect.Type]any{}
+		}
+		in.derived[reflect.TypeFor[T]()] = value
+	}
+	return value, err
+}
+
+type document struct {
+	Service core.Service       `json:"service"`
+	Source  core.RequestSource `json:"source"`
+	Node    core.Node          `json:"node"`
+	Consul  struct {
+		Version string `json:"version,omitempty"`
+	} `json:"consul"`
+}
+
+// encodedDocument is a JSON object without its closing brace.
+type encodedDocument []byte
+
+// JSON returns the document that policies and plugins see. params is a JSON
+// object, or empty for none.
+func (in *Input) JSON(params json.RawMessage) ([]byte, error) {
+	open, err := Derive(in, func(in *Input) (encodedDocument, error) {
+		doc := document{Service: in.Service, Source: in.Source, Node: in.Environment.Node}
+		doc.Consul.Version = in.Environment.ConsulVersion
+		data, err := json.Marshal(doc)
+		if err != nil {
+			return nil, err
+		}
+		return data[:len(data)-1], nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	if len(params) == 0 {
+		params = json.RawMessage("{}")
+	}
+	const label = `,"params":`
+	data := append(make([]byte, 0, len(open)+len(label)+len(params)+1), open...)
+	return append(append(append(data, label...), params...), '}'), nil
+}

@@ -1,0 +1,43 @@
+package hooks
+
+import (
+	"cmp"
+	"fmt"
+)
+
+// Limits bound a service as JSON, and a hook's answer. Zero means the default.
+type Limits struct {
+	// Bytes is 512 KiB by default.
+	Bytes int
+	// Nesting is 64 levels by default.
+	Nesting int
+}
+
+// WithDefaults returns l with its zero fields filled in.
+func (l Limits) WithDefaults() Limits {
+	return Limits{Bytes: cmp.Or(l.Bytes, 512<<10), Nesting: cmp.Or(l.Nesting, 64)}
+}
+
+func (l Limits) check(what string, document []byte) error {
+	l = l.WithDefaults()
+	if len(document) > l.Bytes {
+		return fmt.Errorf("%s is %d bytes; the limit (limits.service_size) is %d", what, len(document), l.Bytes)
+	}
+	depth, quoted := 0, false
+	for i := 0; i < len(document); i++ {
+		switch c := document[i]; {
+		case quoted && c == '\\':
+			i++
+		case c == '"':
+			quoted = !quoted
+		case quoted:
+		case c == '}' || c == ']':
+			depth--
+		case c == '{' || c == '[':
+			if depth++; depth > l.Nesting {
+				return fmt.Errorf("%s is nested deeper than the limit (limits.nesting) of %d levels", what, l.Nesting)
+			}
+		}
+	}
+	return nil
+}

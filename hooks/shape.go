@@ -1,0 +1,98 @@
+package hooks
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/policy-registrar/registrar/core"
+)
+
+// checkShape is stricter than encoding/json: names must match in case, and a
+// list cannot hold null.
+func checkShape(value any, typ reflect.Type, path string) error {
+	if typ.Kind() == reflect.Pointer {
+		typ = typ.Elem()
+	}
+	want := map[reflect.Kind]string{
+		reflect.Struct: "an object", reflect.Map: "an object", reflect.Slice: "a list", reflect.String: "a string",
+		reflect.Bool: "a boolean", reflect.Int: "a number", reflect.Float64: "a number",
+	}[typ.Kind()]
+	if want == "" {
+		return nil
+	}
+	if kindOf(value) != want {
+		return fmt.Errorf("%s must be %s, not %s", path, want, kindOf(value))
+	}
+
+	switch value := value.(type) {
+	case json.Number:
+		if _, err := value.Int64(); err != nil && typ.Kind() == reflect.Int {
+			return fmt.Errorf("%s must be a whole number, not %s", path, value)
+		}
+	case []any:
+		for i, item := range value {
+			if err := checkShape(item, typ.Elem(), fmt.Sprintf("%s[%d]", path, i)); err != nil {
+				return err
+			}
+		}
+	case map[string]any:
+		for _, name := range slices.Sorted(maps.Keys(value)) {
+			member := memberType(typ, name)
+			if member == nil {
+				return fmt.Errorf("%s has the unknown field %q", path, name)
+			}
+			if value[name] == nil {
+				continue
+			}
+			if err := checkShape(value[name], member, path+"."+name); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// memberType returns the type behind a JSON name, or nil if typ has no such member.
+func memberType(typ reflect.Type, name string) reflect.Type {
+	switch typ.Kind() {
+	case reflect.Pointer:
+		return memberType(typ.Elem(), name)
+	case reflect.Map:
+		return typ.Elem()
+	case reflect.Struct:
+		for field := range typ.Fields() {
+			if tag, _, _ := strings.Cut(field.Tag.Get("json"), ","); tag == name && tag != "-" {
+				return field.Type
+			}
+		}
+	}
+	return nil
+}
+
+func checkMayChange(fields []string) error {
+	for _, field := range fields {
+		top, key, keyed := strings.Cut(field, ".")
+		typ := memberType(reflect.TypeFor[core.Service](), top)
+		if typ == nil || top == "id" || keyed && memberType(typ, key) == nil {
+			return fmt.Errorf("may_change: %q is not a field of a service that a hook can edit", field)
+		}
+	}
+	return nil
+}
+
+// permitted returns an error that names the first change outside fields.
+func permitted(fields []string, changes []core.Change) error {
+	for _, change := range changes {
+		if fields != nil && !slices.ContainsFunc(fields, func(field string) bool {
+			return strings.HasPrefix(change.Path+"/", "/"+strings.Replace(field, ".", "/", 1)+"/")
+		}) {
+			return fmt.Errorf("it changed %s, but may_change allows only [%s]",
+				strings.ReplaceAll(change.Path[1:], "/", "."), strings.Join(fields, ", "))
+		}
+	}
+	return nil
+}
