@@ -1,0 +1,94 @@
+# Rewrites addresses for NAT, then keeps them inside the allowed networks.
+package registrar.addresses
+
+import data.registrar.lib.std
+
+defaults := {
+	"allowed_cidrs": [],
+	"allowed_hosts": [],
+	"allow_loopback": false,
+	"rewrite": {},
+	"move_checks": false,
+}
+
+registrar_param_errors contains $"allowed_cidrs: {cidr} is not a CIDR such as 10.0.0.0/8" if {
+	some cidr in input.params.allowed_cidrs
+	not net.cidr_is_valid(cidr)
+}
+
+registrar_param_errors contains $"rewrite: {side} is not a CIDR such as 10.0.0.0/8" if {
+	some from, to in input.params.rewrite
+	some side in [from, to]
+	contains(side, "/")
+	not net.cidr_is_valid(side)
+}
+
+registrar_param_errors contains $"rewrite: {from} and {to} must be networks of the same family and size" if {
+	some from, to in input.params.rewrite
+	contains(to, "/")
+	not same_shape(from, to)
+}
+
+same_shape(a, b) if {
+	std.prefix_length(a) == std.prefix_length(b)
+	contains(a, ":") == contains(b, ":")
+}
+
+address := input.service.address
+
+# The most specific entry wins: a host, then the longest prefix.
+candidates contains [129, to] if {
+	some from, to in input.params.rewrite
+	std.same_host(from, address)
+}
+
+candidates contains [std.prefix_length(from), to] if {
+	some from, to in input.params.rewrite
+	contains(from, "/")
+	std.in_network(from, address)
+}
+
+destination := max(candidates)[1]
+
+rewritten := std.into_network(address, destination) if {
+	contains(destination, "/")
+} else := destination
+
+set.address := rewritten
+
+set.checks[c.id][c.type] := std.with_target_host(c, rewritten) if {
+	input.params.move_checks
+	some c in input.service.checks
+	std.same_host(std.target_host(c), address)
+}
+
+# Tagged addresses are served to clients too. An empty address is the node's.
+advertised.address := address if address != ""
+
+advertised[$"tagged address {name}"] := tagged.address if {
+	some name, tagged in input.service.tagged_addresses
+	tagged.address != ""
+}
+
+deny contains $"{field} {host} is loopback, which other hosts cannot reach; use a routable address, or none for the node's" if {
+	not input.params.allow_loopback
+	some field, host in advertised
+	std.is_loopback(host)
+}
+
+places := array.concat(input.params.allowed_cidrs, input.params.allowed_hosts)
+
+deny contains $`{field} {host} is not allowed; use one in {concat(", ", places)}` if {
+	count(places) > 0
+	some field, host in advertised
+	not allowed(host)
+}
+
+allowed(host) if {
+	some cidr in input.params.allowed_cidrs
+	std.in_network(cidr, host)
+}
+
+allowed(host) if std.matches_any(input.params.allowed_hosts, lower(host))
+
+allowed(host) if std.is_loopback(host) # allow_loopback decides

@@ -1,0 +1,78 @@
+package registrar.addresses_test
+
+import data.registrar.addresses
+
+given(service, params) := {
+	"service": object.union({"id": "web", "name": "web", "kind": "", "address": "", "port": 0, "tags": [], "meta": {}, "checks": []}, service),
+	"params": object.union(addresses.defaults, params),
+}
+
+nat := {"rewrite": {
+	"10.0.0.0/8": "198.51.100.1",
+	"10.1.0.0/24": "203.0.113.0/24",
+	"10.1.0.9": "edge.example",
+	"fd00::/64": "2001:db8::/64",
+	"db.internal": "192.0.2.4",
+}}
+
+test_most_specific_rewrite_wins[from] if {
+	some from, to in {
+		"10.9.9.9": "198.51.100.1",
+		"10.1.0.5": "203.0.113.5",
+		"10.1.0.9": "edge.example",
+		"fd00::1:2": "2001:db8::1:2",
+		"DB.internal": "192.0.2.4",
+	}
+	addresses.set.address == to with input as given({"address": from}, nat)
+}
+
+test_others_stay[address] if {
+	some address in ["", "192.168.0.1", "web.example", "fe80::1"]
+	not addresses.set.address with input as given({"address": address}, nat)
+}
+
+test_checks_move_only_when_asked if {
+	service := {"address": "fd00::5", "checks": [
+		{"id": "a", "type": "http", "http": "http://[fd00::5]:80/health"},
+		{"id": "b", "type": "tcp", "tcp": "10.0.0.1:5432"},
+		{"id": "c", "type": "ttl", "ttl": "10s"},
+	]}
+	addresses.set.checks == {} with input as given(service, nat)
+	addresses.set.checks == {"a": {"http": "http://[2001:db8::5]:80/health"}} with input as given(service, object.union(nat, {"move_checks": true}))
+}
+
+test_loopback if {
+	count(addresses.deny) == 1 with input as given({"address": "127.0.0.1"}, {})
+	addresses.deny == set() with input as given({"address": "::1"}, {"allow_loopback": true, "allowed_cidrs": ["10.0.0.0/8"]})
+}
+
+limited := {"allowed_cidrs": ["10.0.0.0/8", "fd00::/8"], "allowed_hosts": ["*.example"]}
+
+test_allowed[address] if {
+	some address in ["", "10.2.3.4", "fd00::1", "Web.example"]
+	addresses.deny == set() with input as given({"address": address}, limited)
+}
+
+test_not_allowed[address] if {
+	some address in ["192.168.0.1", "2001:db8::1", "web.other"]
+	addresses.deny == {$"address {address} is not allowed; use one in 10.0.0.0/8, fd00::/8, *.example"} with input as given({"address": address}, limited)
+}
+
+test_tagged_addresses_count if {
+	some message in addresses.deny with input as given({"tagged_addresses": {"wan": {"address": "192.0.2.1", "port": 1}}}, limited)
+	startswith(message, "tagged address wan 192.0.2.1")
+}
+
+test_bad_params[name] if {
+	some name, params in {
+		"cidr": {"allowed_cidrs": ["10.0.0.0"]},
+		"rewrite": {"rewrite": {"10.0.0.0/99": "192.0.2.1"}},
+		"size": {"rewrite": {"10.0.0.0/8": "192.0.2.0/24"}},
+		"family": {"rewrite": {"10.0.0.0/24": "fd00::/24"}},
+	}
+	count(addresses.registrar_param_errors) == 1 with input as given({}, params)
+}
+
+test_good_params if {
+	addresses.registrar_param_errors == set() with input as given({}, object.union(nat, limited))
+}

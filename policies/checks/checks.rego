@@ -1,0 +1,127 @@
+# Health checks that exist, run often enough, and probe the service itself.
+package registrar.checks
+
+import data.registrar.lib.std
+
+defaults := {
+	"require": true,
+	"add_default": "",
+	"default_path": "/health",
+	"default_interval": "10s",
+	"default_timeout": "2s",
+	"min_interval": "",
+	"max_interval": "",
+	"min_timeout": "",
+	"max_timeout": "",
+	"forbid_tls_skip_verify": false,
+	"forbid_scripts": false,
+	"own_address": false,
+	"action": "deny",
+}
+
+registrar_param_errors contains `add_default must be "tcp", "http" or ""` if {
+	not input.params.add_default in {"", "tcp", "http"}
+}
+
+registrar_param_errors contains `action must be "deny" or "reject"` if {
+	not input.params.action in {"deny", "reject"}
+}
+
+registrar_param_errors contains $`{name} must be a duration such as "10s"` if {
+	some name, value in input.params
+	regex.match(`_(interval|timeout)$`, name)
+	value != ""
+	not std.nanoseconds(value)
+}
+
+# Consul checks a sidecar by itself unless it is given checks.
+unchecked if {
+	count(input.service.checks) == 0
+	not is_sidecar
+}
+
+is_sidecar if {
+	input.service.kind == "connect-proxy"
+	input.service.id == $"{input.service.proxy.destination_service_id}-sidecar-proxy"
+}
+
+host := "127.0.0.1" if {
+	input.service.address == ""
+} else := input.service.address
+
+endpoint := $"{std.bracketed(host)}:{input.service.port}"
+
+default_targets := {"tcp": endpoint, "http": $"http://{endpoint}{input.params.default_path}"}
+
+set.checks["default"] := {
+	input.params.add_default: default_targets[input.params.add_default],
+	"interval": input.params.default_interval,
+	"timeout": input.params.default_timeout,
+} if {
+	input.params.add_default != ""
+	unchecked
+	input.service.port > 0
+}
+
+deny contains "the service has no health check; add one, such as a tcp check on its port" if {
+	input.params.require
+	unchecked
+}
+
+deny contains $`check "{fault.id}": {fault.reason}` if {
+	input.params.action == "deny"
+	some fault in faults
+}
+
+reject_checks contains fault if {
+	input.params.action == "reject"
+	some fault in faults
+}
+
+# A check without a timeout gets Consul's.
+timing(c) := {
+	"interval": c.interval,
+	"timeout": object.get(c, "timeout", object.get({"script": "30s", "docker": "30s"}, c.type, "10s")),
+}
+
+faults contains {"id": c.id, "reason": $"{field} is {value}; raise it to at least {bound}"} if {
+	some field, bound in {"interval": input.params.min_interval, "timeout": input.params.min_timeout}
+	bound != ""
+	some c in input.service.checks
+	value := timing(c)[field]
+	std.nanoseconds(value) < std.nanoseconds(bound)
+}
+
+faults contains {"id": c.id, "reason": $"{field} is {value}; lower it to at most {bound}"} if {
+	some field, bound in {"interval": input.params.max_interval, "timeout": input.params.max_timeout}
+	bound != ""
+	some c in input.service.checks
+	value := timing(c)[field]
+	std.nanoseconds(value) > std.nanoseconds(bound)
+}
+
+faults contains {"id": c.id, "reason": "tls_skip_verify is forbidden; remove it, and give the service a certificate that the agent trusts"} if {
+	input.params.forbid_tls_skip_verify
+	some c in input.service.checks
+	c.tls_skip_verify
+}
+
+faults contains {"id": c.id, "reason": "checks that run commands are forbidden; use an http, tcp or ttl check"} if {
+	input.params.forbid_scripts
+	some c in input.service.checks
+	c.type in {"script", "docker"}
+}
+
+faults contains {"id": c.id, "reason": $"it probes {target}, not the service; point it at {host}"} if {
+	input.params.own_address
+	some c in input.service.checks
+	target := std.target_host(c)
+	not own(target)
+}
+
+own(target) if std.same_host(target, input.service.address)
+
+own(target) if {
+	std.is_loopback(host)
+	std.is_loopback(target)
+}

@@ -1,0 +1,33 @@
+# Helpers for the library, and for any policy: import data.registrar.lib.std
+package registrar.lib.std
+
+# In a pattern, * stands for any text and everything else for itself.
+matches(pattern, text) if {
+	glob.match(concat("*", [glob.quote_meta(part) | some part in split(pattern, "*")]), null, text)
+}
+
+matches_any(patterns, text) if {
+	some pattern in patterns
+	matches(pattern, text)
+}
+
+# Undefined, rather than an error, for text that is no duration.
+nanoseconds(text) := time.parse_duration_ns(text) if {
+	regex.match(`^(\d+(\.\d+)?(ns|us|µs|ms|s|m|h))+$`, text)
+}
+
+bracketed(host) := $"[{host}]" if {
+	contains(host, ":")
+} else := host
+
+# A check's target as the text before the host, the host, and the rest.
+target_parts(c) := array.slice(match, 1, 4) if {
+	c.type in {"http", "tcp", "udp", "grpc", "h2ping"}
+	some match in regex.find_all_string_submatch_n(`^((?i:https?)://(?:[^/?#]*@)?)?(\[[^\]]*\]|[^:/?#]*)(.*)$`, c[c.type], 1)
+}
+
+target_host(c) := "localhost" if {
+	target_parts(c)[1] == ""
+} else := trim(target_parts(c)[1], "[]")
+
+with_target_host(c, host) := concat("", [target_parts(c)[0], bracketed(host), target_parts(c)[2]])

@@ -1,0 +1,13 @@
+// Package policies embeds registrar's Rego library. docs/library.md is its reference.
+package policies
+
+import (
+	"embed"
+	"io/fs"
+)
+
+//go:embed */*.rego
+var files embed.FS
+
+// Files returns the library: a folder for each policy, and "lib" for helpers.
+func Files() fs.FS { return files }

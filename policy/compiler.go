@@ -1,0 +1,62 @@
+package policy
+
+import (
+	_ "embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/open-policy-agent/opa/v1/ast"
+)
+
+//go:embed input.schema.json
+var inputSchema []byte
+
+// unpredictable names the built-ins that are off. Decisions are cached and
+// repeated, so they must follow from the input alone.
+func unpredictable(b *ast.Builtin) bool {
+	return b.Nondeterministic || strings.HasPrefix(b.Name, "crypto.x509.parse_and_verify_certificates")
+}
+
+func newCompiler() (*ast.Compiler, error) {
+	capabilities := ast.CapabilitiesForThisVersion()
+	capabilities.Builtins = slices.DeleteFunc(capabilities.Builtins, unpredictable)
+	capabilities.AllowNet = []string{}
+
+	var schema any
+	if err := json.Unmarshal(inputSchema, &schema); err != nil {
+		return nil, fmt.Errorf("the input schema: %w", err)
+	}
+	schemas := ast.NewSchemaSet()
+	schemas.Put(ast.SchemaRootRef, schema)
+	return ast.NewCompiler().WithCapabilities(capabilities).WithSchemas(schemas).WithEnablePrintStatements(true), nil
+}
+
+// explainErrors gives each of OPA's errors the form "file:line: cause".
+func explainErrors(err error) error {
+	var list ast.Errors
+	if !errors.As(err, &list) {
+		return err
+	}
+	var errs []error
+	for _, e := range list {
+		message := e.Message
+		if b := ast.BuiltinMap[strings.TrimPrefix(message, "undefined function ")]; b != nil && unpredictable(b) {
+			message = b.Name + " is not available: a policy must not depend on the network, the clock or chance"
+		}
+		if e.Details != nil {
+			message += "\n    " + strings.Join(e.Details.Lines(), "\n    ")
+		}
+		errs = append(errs, errorAt(e.Location, "%s", message))
+	}
+	return errors.Join(errs...)
+}
+
+func errorAt(at *ast.Location, format string, args ...any) error {
+	if at == nil {
+		return fmt.Errorf(format, args...)
+	}
+	return fmt.Errorf("%s:%d: %s", at.File, at.Row, fmt.Sprintf(format, args...))
+}

@@ -1,0 +1,105 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/agext/levenshtein"
+	"github.com/open-policy-agent/opa/v1/ast"
+
+	"github.com/policy-registrar/registrar/policies"
+)
+
+const (
+	onByDefault = "compat"
+	// libraryPrefix starts the file names of embedded modules in messages.
+	libraryPrefix = "<library>/"
+	helperFolder  = "lib"
+)
+
+// addLibrary adds the embedded policies that are on or referred to, unless the
+// user has a policy of the same name.
+func (src *sources) addLibrary(configured map[string]Config) error {
+	files, err := fs.Glob(policies.Files(), "*/*.rego")
+	if err != nil {
+		return err
+	}
+	known := map[string]bool{}
+	var userText strings.Builder
+	userPackages := map[string]bool{}
+	for _, module := range src.modules {
+		userPackages[packageName(module)] = true
+		userText.WriteString(module.String())
+		if name, ok := policyName(module); ok {
+			known[name] = true
+		}
+	}
+
+	for _, file := range files {
+		name := path.Dir(file)
+		_, on := configured[name]
+		if name != helperFolder {
+			known[name] = true
+		}
+		if strings.HasSuffix(file, "_test.rego") ||
+			!on && name != onByDefault && name != helperFolder && !strings.Contains(userText.String(), "registrar."+name) {
+			continue
+		}
+		text, err := fs.ReadFile(policies.Files(), file)
+		if err != nil {
+			return err
+		}
+		module, err := parseModule(libraryPrefix+file, string(text))
+		if err != nil {
+			return err
+		}
+		if !userPackages[packageName(module)] {
+			src.modules[libraryPrefix+file], src.library[name] = module, true
+		}
+	}
+
+	var errs []error
+	names := slices.Sorted(maps.Keys(known))
+	for _, name := range slices.Sorted(maps.Keys(configured)) {
+		if !known[name] {
+			errs = append(errs, fmt.Errorf("policy %q is configured but does not exist%s", name, choices(name, names)))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func isEmbedded(rule *ast.Rule) bool { return strings.HasPrefix(rule.Location.File, libraryPrefix) }
+
+// closest returns the candidate that name is a misspelling of, or "".
+func closest(name string, candidates []string) string {
+	best, bestDistance := "", 3
+	for _, candidate := range candidates {
+		distance := levenshtein.Distance(strings.ToLower(name), candidate, nil)
+		if sameLetters(name, candidate) {
+			distance = min(distance, 1)
+		}
+		if distance < bestDistance && (distance < 2 || len(candidate) > 5) {
+			best, bestDistance = candidate, distance
+		}
+	}
+	return best
+}
+
+func sameLetters(a, b string) bool {
+	return slices.Equal(slices.Sorted(slices.Values([]byte(a))), slices.Sorted(slices.Values([]byte(b))))
+}
+
+func choices(name string, candidates []string) string {
+	if near := closest(name, candidates); near != "" {
+		return fmt.Sprintf("; did you mean %q?", near)
+	}
+	if len(candidates) == 0 {
+		return ""
+	}
+	return "; there are: " + strings.Join(candidates, ", ")
+}

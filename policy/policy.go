@@ -1,0 +1,120 @@
+// Package policy turns Rego packages into hooks.
+//
+// A policy is a package registrar.<name> with any of the rules deny, warn,
+// reject_checks, set, add_tags and remove_tags. docs/policies.md is the guide.
+package policy
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/open-policy-agent/opa/v1/ast"
+	"github.com/open-policy-agent/opa/v1/storage"
+	"github.com/open-policy-agent/opa/v1/storage/inmem"
+
+	"github.com/policy-registrar/registrar/hooks"
+)
+
+// Options say which policies to load.
+type Options struct {
+	// Paths are folders, Rego files and OPA bundles. Every policy in them is on.
+	Paths []string
+	// Bundles are gzipped OPA bundles held in memory, by a name for messages.
+	Bundles map[string][]byte
+	// BundleKey, if set, must have signed every bundle.
+	BundleKey *BundleKey
+	// Policies configures policies by name, and turns on those of the embedded
+	// library. Of the library, only compat is on without an entry.
+	Policies map[string]Config
+	Limits   hooks.Limits
+}
+
+// Config is an operator's choices for one policy.
+type Config struct {
+	hooks.Settings
+	// Params override the entries of the policy's defaults rule. They must be JSON values.
+	Params map[string]any
+}
+
+// BundleKey verifies signed bundles.
+type BundleKey struct {
+	// Key is a public key in PEM form, or the secret of an HMAC algorithm.
+	Key string
+	// Algorithm is RS256 by default.
+	Algorithm string
+	// Scope, if set, must be the scope in the signature.
+	Scope string
+}
+
+// Load compiles the policies and returns them as hooks. It fails on anything
+// that would make a policy allow or change a service by accident.
+func Load(ctx context.Context, opts Options) ([]hooks.Hook, error) {
+	src, err := readSources(opts, true)
+	if err != nil {
+		return nil, err
+	}
+	src.dropTests()
+	if err := src.addLibrary(opts.Policies); err != nil {
+		return nil, err
+	}
+	prog, err := compile(src)
+	if err != nil {
+		return nil, err
+	}
+
+	var loaded []hooks.Hook
+	var errs []error
+	for _, name := range slices.Sorted(maps.Keys(prog.policies)) {
+		config, configured := opts.Policies[name]
+		if !configured && src.library[name] && name != onByDefault {
+			continue // compiled only because another policy refers to it
+		}
+		hook, err := prog.hook(ctx, name, config, opts.Limits)
+		loaded, errs = append(loaded, hook), append(errs, err)
+	}
+	if err := errors.Join(errs...); err != nil {
+		return nil, err
+	}
+	return loaded, nil
+}
+
+// program is a compiled set of modules with their data.
+type program struct {
+	compiler *ast.Compiler
+	store    storage.Store
+	// policies are the compiled modules of each policy.
+	policies map[string][]*ast.Module
+	digest   []byte
+}
+
+func compile(src *sources) (*program, error) {
+	if err := lintRules(src); err != nil {
+		return nil, err
+	}
+	compiler, err := newCompiler()
+	if err != nil {
+		return nil, err
+	}
+	store := inmem.NewFromObjectWithOpts(src.data, inmem.OptReturnASTValuesOnRead(true))
+	compiler.WithPathConflictsCheck(src.hasData).Compile(src.modules)
+	if compiler.Failed() {
+		return nil, explainErrors(compiler.Errors)
+	}
+
+	prog := &program{compiler: compiler, store: store, policies: map[string][]*ast.Module{}}
+	sum := sha256.New()
+	for _, file := range slices.Sorted(maps.Keys(compiler.Modules)) {
+		module := compiler.Modules[file]
+		if name, ok := policyName(module); ok {
+			prog.policies[name] = append(prog.policies[name], module)
+		}
+		_, _ = fmt.Fprintln(sum, src.modules[file])
+	}
+	_, _ = fmt.Fprintln(sum, src.data)
+	prog.digest = sum.Sum(nil)
+	return prog, lintReferences(prog)
+}

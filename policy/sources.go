@@ -1,0 +1,233 @@
+package policy
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/open-policy-agent/opa/v1/ast"
+	"github.com/open-policy-agent/opa/v1/bundle"
+	"github.com/open-policy-agent/opa/v1/util"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// maxFileBytes bounds a file in a bundle, which may come from the network.
+const maxFileBytes = 16 << 20
+
+// sources are parsed modules, by file name, and the data beside them.
+type sources struct {
+	modules map[string]*ast.Module
+	data    map[string]any
+	// library names the policies that came from the embedded library.
+	library map[string]bool
+	key     *BundleKey
+	// read holds the real path of each file and folder, which may be reached twice.
+	read map[string]bool
+	// policyFiles counts the modules of policies, including those reached twice.
+	policyFiles int
+}
+
+func readSources(opts Options, needPolicy bool) (*sources, error) {
+	src := &sources{modules: map[string]*ast.Module{}, data: map[string]any{}, library: map[string]bool{}, key: opts.BundleKey, read: map[string]bool{}}
+	var errs []error
+	take := func(name string, read func() error) {
+		before := src.policyFiles
+		err := read()
+		if err == nil && needPolicy && src.policyFiles == before {
+			err = cmp.Or(src.strayRules(), fmt.Errorf("%s: no policy here: a policy is a .rego file with `package registrar.<name>`", name))
+		}
+		errs = append(errs, err)
+	}
+	for _, path := range opts.Paths {
+		take(path, func() error { return src.readPath(path, nil, nil) })
+	}
+	for _, name := range slices.Sorted(maps.Keys(opts.Bundles)) {
+		take(name, func() error { return src.readBundle(name, opts.Bundles[name]) })
+	}
+	return src, errors.Join(errs...)
+}
+
+// strayRules explains a path without policies by its first rule that was meant as one.
+func (src *sources) strayRules() error {
+	for _, file := range slices.Sorted(maps.Keys(src.modules)) {
+		for _, rule := range src.modules[file].Rules {
+			if _, isPolicy := policyName(rule.Module); !isPolicy && ruleName(rule) == "deny" {
+				return strayRuleError(rule)
+			}
+		}
+	}
+	return nil
+}
+
+// readPath reads a file or a folder. As in OPA, data lands under the names of
+// the folders between the policy path and the file.
+func (src *sources) readPath(path string, dataPath, ancestors []string) error {
+	resolved, err := filepath.EvalSymlinks(path)
+	if err == nil {
+		resolved, err = filepath.Abs(resolved)
+	}
+	if err != nil {
+		return fmt.Errorf("policy path %s: %w", path, err)
+	}
+	info, err := os.Stat(resolved)
+	if err != nil {
+		return err
+	}
+	if !info.IsDir() {
+		return src.readFile(path, resolved, dataPath[:max(len(dataPath)-1, 0)])
+	}
+	if slices.Contains(ancestors, resolved) {
+		return nil // a link back up
+	}
+	entries, err := os.ReadDir(resolved)
+	errs := []error{err}
+	for _, entry := range entries {
+		if name := entry.Name(); !strings.HasPrefix(name, ".") && !strings.HasPrefix(name, "#") {
+			errs = append(errs, src.readPath(filepath.Join(path, name), append(slices.Clip(dataPath), name), append(ancestors, resolved)))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (src *sources) readFile(path, resolved string, dataPath []string) error {
+	extension := strings.ToLower(filepath.Ext(path))
+	isBundle := extension == ".tgz" || strings.HasSuffix(strings.ToLower(path), ".tar.gz")
+	if !isBundle && !slices.Contains([]string{".rego", ".json", ".yaml", ".yml"}, extension) {
+		return nil
+	}
+	content, err := os.ReadFile(resolved)
+	if err != nil {
+		return err
+	}
+	if isBundle {
+		return src.readBundle(path, content)
+	}
+	if content, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), content); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	repeated := src.read[resolved]
+	src.read[resolved] = true
+
+	if extension == ".rego" {
+		module, err := parseModule(path, string(content))
+		if err == nil {
+			src.addModule(path, module, repeated)
+		}
+		return err
+	}
+	var value any
+	if err := util.Unmarshal(content, &value); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	if repeated || value == nil {
+		return nil
+	}
+	for _, name := range slices.Backward(dataPath) {
+		value = map[string]any{name: value}
+	}
+	object, ok := value.(map[string]any)
+	if !ok {
+		return fmt.Errorf("%s: a data file at the top of a policy path must hold an object", path)
+	}
+	return mergeData(src.data, object, path+": data")
+}
+
+func (src *sources) addModule(file string, module *ast.Module, repeated bool) {
+	if _, ok := policyName(module); ok {
+		src.policyFiles++
+	}
+	if !repeated {
+		src.modules[file] = module
+	}
+}
+
+func parseModule(file, text string) (*ast.Module, error) {
+	module, err := ast.ParseModuleWithOpts(file, text, ast.ParserOptions{RegoVersion: ast.RegoV1})
+	if err == nil && module != nil {
+		return module, nil
+	}
+	var list ast.Errors
+	if _, v0Err := ast.ParseModuleWithOpts(file, text, ast.ParserOptions{RegoVersion: ast.RegoV0}); v0Err == nil && errors.As(err, &list) {
+		return nil, errorAt(list[0].Location, "this is Rego v0 syntax; convert it with `opa fmt --write --v0-v1 %s`, "+
+			"which turns `deny[msg] { … }` into `deny contains msg if { … }`", file)
+	}
+	return nil, explainErrors(cmp.Or(err, fmt.Errorf("%s: the file is empty", file)))
+}
+
+func (src *sources) readBundle(name string, archive []byte) error {
+	reader := bundle.NewCustomReader(bundle.NewTarballLoaderWithBaseURL(bytes.NewReader(archive), name)).WithSizeLimitBytes(maxFileBytes)
+	if key := src.key; key != nil {
+		keys := map[string]*bundle.KeyConfig{"key": {Key: key.Key, Algorithm: cmp.Or(key.Algorithm, "RS256")}}
+		reader = reader.WithBundleVerificationConfig(bundle.NewVerificationConfig(keys, "key", key.Scope, nil))
+	}
+	b, err := reader.Read()
+	if err != nil {
+		return fmt.Errorf("bundle %s: %w", name, explainErrors(err))
+	}
+	for _, file := range b.Modules {
+		src.addModule(cmp.Or(file.URL, file.Path), file.Parsed, false)
+	}
+	return mergeData(src.data, b.Data, "bundle "+name+": data")
+}
+
+func mergeData(into, from map[string]any, path string) error {
+	for name, value := range from {
+		existing, taken := into[name]
+		a, aIsObject := existing.(map[string]any)
+		b, bIsObject := value.(map[string]any)
+		switch {
+		case !taken:
+			into[name] = value
+		case !aIsObject || !bIsObject:
+			return fmt.Errorf("%s.%s is also set by another file", path, name)
+		default:
+			if err := mergeData(a, b, path+"."+name); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// hasData reports whether a rule at path would collide with a data file.
+func (src *sources) hasData(path []string) (bool, error) {
+	var value any = src.data
+	for _, name := range path {
+		object, isObject := value.(map[string]any)
+		if !isObject {
+			return true, nil
+		}
+		var found bool
+		if value, found = object[name]; !found {
+			return false, nil
+		}
+	}
+	return true, nil
+}
+
+// dropTests leaves out test packages and test rules, which may use what production lacks.
+func (src *sources) dropTests() {
+	for file, module := range src.modules {
+		if isTestPackage(module) && !src.mentions(packageName(module), func(m *ast.Module) bool { return !isTestPackage(m) }) {
+			delete(src.modules, file)
+		} else if strings.HasSuffix(file, "_test.rego") {
+			module.Rules = slices.DeleteFunc(module.Rules, isTestRule)
+		}
+	}
+}
+
+func (src *sources) mentions(text string, among func(*ast.Module) bool) bool {
+	for _, module := range src.modules {
+		if among(module) && strings.Contains(module.String(), text) {
+			return true
+		}
+	}
+	return false
+}
