@@ -38,3 +38,6 @@ func scrubber(s core.Service) func(string) string {
 		return text
 	}
 }
+
+// Redact hides the secrets of the service's checks in text that a hook wants to log.
+func (in *Input) Redact(text string) string { return scrubber(in.Service)(text) }
