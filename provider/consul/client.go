@@ -1,0 +1,157 @@
+package consul
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/policy-registrar/registrar/core"
+)
+
+// GatewayHeader is on every answer of a registrar gateway. A provider refuses to
+// work through one, since hooks would then edit each service twice.
+const GatewayHeader = "X-Registrar-Gateway"
+
+// request is one call. It bypasses Consul's Go client, which lacks some check
+// fields, sends others that old agents refuse, and takes no context on some calls.
+type request struct {
+	method, path string
+	scope        core.Ref
+	query        url.Values
+	body         map[string]any
+	// alsoAccept are statuses besides 200 whose body is the answer.
+	alsoAccept []int
+}
+
+// statusError is an answer from the agent other than success.
+type statusError struct {
+	code int
+	text string
+}
+
+func (e *statusError) Error() string { return fmt.Sprintf("Consul answered %d: %s", e.code, e.text) }
+
+// Is counts a 4xx as refused. A 5xx may have been applied in part.
+func (e *statusError) Is(target error) bool {
+	return target == core.ErrRefused && e.code < http.StatusInternalServerError
+}
+
+func hasStatus(err error, code int) bool {
+	status, ok := errors.AsType[*statusError](err)
+	return ok && status.code == code
+}
+
+func (p *Provider) do(ctx context.Context, r request) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, p.opts.Timeout)
+	defer cancel()
+	req, err := p.build(ctx, r)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", core.ErrRefused, err)
+	}
+	resp, err := p.transport.RoundTrip(req) // never follows a redirect, which would be to another ID
+	if err != nil {
+		return nil, p.transportError(err)
+	}
+	defer func() { _ = resp.Body.Close() }()
+	if resp.Header.Get(GatewayHeader) != "" {
+		return nil, fmt.Errorf("%w: %s is a registrar gateway; give the agent's own address, or hooks would run twice", core.ErrUnavailable, p.opts.Address)
+	}
+	body, err := io.ReadAll(resp.Body)
+	if err != nil {
+		return nil, p.transportError(err)
+	}
+	if resp.StatusCode != http.StatusOK && !slices.Contains(r.alsoAccept, resp.StatusCode) {
+		text := strings.Join(strings.Fields(string(body)), " ")
+		if token := req.Header.Get("X-Consul-Token"); len(token) > 4 {
+			text = strings.ReplaceAll(text, token, "<redacted>")
+		}
+		return nil, &statusError{code: resp.StatusCode, text: fmt.Sprintf("%.500s", text)}
+	}
+	return body, nil
+}
+
+func (p *Provider) get(ctx context.Context, r request, answer any) error {
+	r.method = http.MethodGet
+	body, err := p.do(ctx, r)
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(body, answer); err != nil {
+		return fmt.Errorf("%s did not answer %s as Consul does: %w", p.opts.Address, r.path, err)
+	}
+	return nil
+}
+
+func (p *Provider) put(ctx context.Context, r request) error {
+	r.method = http.MethodPut
+	_, err := p.do(ctx, r)
+	return err
+}
+
+func (p *Provider) build(ctx context.Context, r request) (*http.Request, error) {
+	target := *p.base
+	target.Path += "/v1/" + r.path
+	query := url.Values{}
+	for name, value := range r.query {
+		query[name] = value
+	}
+	namespace, partition := p.scopeOf(r.scope.Namespace, r.scope.Partition)
+	for name, value := range map[string]string{"ns": namespace, "partition": partition} {
+		if value != "" {
+			query.Set(name, value)
+		}
+	}
+	target.RawQuery = query.Encode()
+
+	var body bytes.Buffer
+	if r.body != nil {
+		if err := json.NewEncoder(&body).Encode(r.body); err != nil {
+			return nil, err
+		}
+	}
+	req, err := http.NewRequestWithContext(ctx, r.method, target.String(), &body)
+	if err != nil {
+		return nil, err
+	}
+	if token := cmp.Or(r.scope.Token, p.token); token != "" {
+		req.Header.Set("X-Consul-Token", string(token))
+	}
+	if p.opts.BasicAuth != "" {
+		user, password, _ := strings.Cut(string(p.opts.BasicAuth), ":")
+		req.SetBasicAuth(user, password)
+	}
+	return req, nil
+}
+
+// scopeOf applies the provider's defaults. The community edition refuses even the word "default".
+func (p *Provider) scopeOf(namespace, partition string) (string, string) {
+	choose := func(own, standard string) string {
+		if own == "default" && standard == "" && !p.known().enterprise {
+			return ""
+		}
+		return cmp.Or(own, standard)
+	}
+	return choose(namespace, p.opts.Namespace), choose(partition, p.opts.Partition)
+}
+
+func (p *Provider) transportError(err error) error {
+	op, isOp := errors.AsType[*net.OpError](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	switch {
+	case isOp && (op.Op == "dial" || op.Op == "remote error") || untrusted:
+		return fmt.Errorf("Consul at %s is %w: %w", p.opts.Address, core.ErrUnavailable, err)
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("Consul at %s did not answer within the limit (consul.timeout) of %s", p.opts.Address, p.opts.Timeout)
+	}
+	return fmt.Errorf("Consul at %s: %w", p.opts.Address, err)
+}

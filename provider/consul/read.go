@@ -1,0 +1,128 @@
+package consul
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/policy-registrar/registrar/core"
+)
+
+// List implements [core.Provider].
+func (p *Provider) List(ctx context.Context) (core.Listing, error) {
+	return p.list(ctx, p.everywhere())
+}
+
+// everywhere is the scope of a listing.
+func (p *Provider) everywhere() core.Ref {
+	if p.known().enterprise || p.opts.Namespace != "" {
+		return core.Ref{Namespace: "*"}
+	}
+	return core.Ref{}
+}
+
+func (p *Provider) list(ctx context.Context, scope core.Ref) (listing core.Listing, err error) {
+	var services map[string]listedService
+	if err := p.get(ctx, request{path: "agent/services", scope: scope}, &services); err != nil {
+		return listing, err
+	}
+	for _, listed := range services {
+		if err := p.add(&listing, listed); err != nil {
+			return listing, err
+		}
+	}
+	listing.Checks, err = p.checks(ctx, scope)
+	return listing, err
+}
+
+func (p *Provider) add(listing *core.Listing, listed listedService) error {
+	s, err := listed.model()
+	if err != nil {
+		return fmt.Errorf("service %q as Consul lists it: %w", listed.ID, err)
+	}
+	if !p.known().has(sinceMeta) {
+		s = marksFromTags(s)
+	}
+	listing.Services = append(listing.Services, s)
+	return nil
+}
+
+// Checks implements [core.HealthProvider].
+func (p *Provider) Checks(ctx context.Context) ([]core.CheckState, error) {
+	return p.checks(ctx, p.everywhere())
+}
+
+func (p *Provider) checks(ctx context.Context, scope core.Ref) ([]core.CheckState, error) {
+	var listed map[string]listedCheck
+	err := p.get(ctx, request{path: "agent/checks", scope: scope}, &listed)
+	checks := make([]core.CheckState, 0, len(listed))
+	for _, c := range listed {
+		checks = append(checks, c.model())
+	}
+	return checks, err
+}
+
+// Get implements [core.Provider]. It is one call, except on agents before 1.5.0,
+// which can only list.
+func (p *Provider) Get(ctx context.Context, ref core.Ref) (listing core.Listing, err error) {
+	err = withFallbackToken(ref, func(ref core.Ref) error {
+		err := errNoRoute
+		if p.known().has(sinceServiceHealth) {
+			listing, err = p.getByHealth(ctx, ref)
+		}
+		if errors.Is(err, errNoRoute) {
+			listing, err = p.list(ctx, ref)
+		}
+		return err
+	})
+	listing.Services = slices.DeleteFunc(listing.Services, func(s core.Service) bool { return s.ID != ref.ID })
+	listing.Checks = slices.DeleteFunc(listing.Checks, func(c core.CheckState) bool { return c.ServiceID != ref.ID })
+	return listing, err
+}
+
+var errNoRoute = errors.New("the agent lacks this route")
+
+// getByHealth uses the one route that returns a service with its checks. Its
+// status code is the service's health.
+func (p *Provider) getByHealth(ctx context.Context, ref core.Ref) (listing core.Listing, err error) {
+	body, err := p.do(ctx, request{
+		method: http.MethodGet, path: "agent/health/service/id/" + ref.ID, scope: ref,
+		alsoAccept: []int{http.StatusTooManyRequests, http.StatusServiceUnavailable},
+	})
+	if hasStatus(err, http.StatusNotFound) {
+		if !strings.Contains(err.Error(), "AggregatedStatus") && !strings.Contains(err.Error(), ref.ID+" not found") {
+			return listing, errNoRoute
+		}
+		return listing, nil
+	} else if err != nil {
+		return listing, err
+	}
+	var health struct {
+		Service *listedService
+		Checks  []listedCheck
+	}
+	if json.Unmarshal(body, &health) != nil || health.Service == nil {
+		return listing, fmt.Errorf("Consul did not return service %q: %.200s", ref.ID, body)
+	}
+	for _, c := range health.Checks {
+		listing.Checks = append(listing.Checks, c.model())
+	}
+	return listing, p.add(&listing, *health.Service)
+}
+
+// withFallbackToken tries the provider's token after a service's own is refused,
+// so that a service whose token was revoked can still be read and removed.
+func withFallbackToken(ref core.Ref, call func(core.Ref) error) error {
+	err := call(ref)
+	if ref.Token != "" && hasStatus(err, http.StatusForbidden) {
+		ref.Token = ""
+		if call(ref) == nil {
+			return nil
+		}
+	}
+	return err
+}

@@ -1,0 +1,107 @@
+package consul
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/policy-registrar/registrar/core"
+)
+
+// Register implements [core.Provider]. It does not ask for
+// replace-existing-checks, which would end maintenance and delete foreign checks.
+func (p *Provider) Register(ctx context.Context, s core.Service) error {
+	if err := p.refuseScripts(s); err != nil {
+		return err
+	}
+	agent, ref := p.known(), s.Ref()
+	s.Namespace, s.Partition = p.scopeOf(s.Namespace, s.Partition)
+	if sidecar := s.Sidecar(); sidecar != nil {
+		scoped := *sidecar
+		scoped.Namespace, scoped.Partition = p.scopeOf(scoped.Namespace, scoped.Partition)
+		s = s.WithSidecar(&scoped)
+	}
+	if !agent.has(sinceMeta) {
+		s = marksToTags(s)
+	}
+	var separate []core.Check
+	if !agent.has(sinceInlineCheckID) {
+		separate, s.Checks = s.Checks, nil
+	}
+
+	err := p.put(ctx, request{path: "agent/service/register", scope: ref, body: wireObject(s)})
+	for _, c := range separate {
+		if err == nil {
+			err = p.RegisterCheck(ctx, ref, c)
+		}
+	}
+	return explainScripts(err)
+}
+
+// RegisterCheck implements [core.Provider].
+func (p *Provider) RegisterCheck(ctx context.Context, service core.Ref, c core.Check) error {
+	if err := p.refuseScripts(core.Service{Checks: []core.Check{c}}); err != nil {
+		return err
+	}
+	body := wireObject(c)
+	rename(body, "CheckID", "ID")
+	body["ServiceID"] = service.ID
+	return explainScripts(p.put(ctx, request{path: "agent/check/register", scope: service, body: body}))
+}
+
+const scriptAdvice = "the agent does not take script checks over its API; " +
+	"set enable_script_checks = true in registrar's configuration to have `registrar run` run them"
+
+// refuseScripts asks first, because an agent that refuses a script applies the
+// rest of the write, and deletes the check that the script would have replaced.
+func (p *Provider) refuseScripts(s core.Service) error {
+	for _, c := range s.Checks {
+		if len(c.Args) > 0 && p.known().forbidsScripts {
+			return fmt.Errorf("%w: check %q: %s", core.ErrRefused, c.ID, scriptAdvice)
+		}
+	}
+	if sidecar := s.Sidecar(); sidecar != nil {
+		return p.refuseScripts(*sidecar)
+	}
+	return nil
+}
+
+func explainScripts(err error) error {
+	if err != nil && strings.Contains(err.Error(), "Scripts are disabled") {
+		return fmt.Errorf("%w (%s)", err, scriptAdvice)
+	}
+	return err
+}
+
+// Deregister implements [core.Provider].
+func (p *Provider) Deregister(ctx context.Context, service core.Ref) error {
+	return p.remove(ctx, "agent/service/deregister/"+service.ID, service)
+}
+
+// DeregisterCheck implements [core.Provider].
+func (p *Provider) DeregisterCheck(ctx context.Context, service core.Ref, checkID string) error {
+	return p.remove(ctx, "agent/check/deregister/"+checkID, service)
+}
+
+// remove counts what is unknown as gone. Agents say so with a 200, a 404 or a 500.
+func (p *Provider) remove(ctx context.Context, path string, service core.Ref) error {
+	return withFallbackToken(service, func(service core.Ref) error {
+		err := p.put(ctx, request{path: path, scope: service})
+		if hasStatus(err, http.StatusNotFound) || hasStatus(err, http.StatusInternalServerError) &&
+			(strings.Contains(err.Error(), "Unknown service") || strings.Contains(err.Error(), "Unknown check")) {
+			return nil
+		}
+		return err
+	})
+}
+
+// Heartbeat implements [core.HealthProvider].
+func (p *Provider) Heartbeat(ctx context.Context, service core.Ref, checkID string, status core.Health, output string) error {
+	if !p.known().has(sinceHeartbeatBody) {
+		verb := map[core.Health]string{core.Passing: "pass", core.Warning: "warn", core.Critical: "fail"}[status]
+		return p.put(ctx, request{path: "agent/check/" + verb + "/" + checkID, scope: service, query: url.Values{"note": {output}}})
+	}
+	return p.put(ctx, request{path: "agent/check/update/" + checkID, scope: service, body: map[string]any{"Status": status, "Output": output}})
+}
