@@ -1,0 +1,183 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/gohcl"
+	"github.com/hashicorp/hcl/v2/hclparse"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/hooks"
+	"github.com/policy-registrar/registrar/internal/definition"
+	"github.com/policy-registrar/registrar/policy"
+	"github.com/policy-registrar/registrar/provider/consul"
+	"github.com/policy-registrar/registrar/wasm"
+)
+
+// Load reads a configuration file in HCL, or in JSON if its name says so.
+func Load(path string) (Config, error) {
+	var syntax fileSyntax
+	if err := DecodeFile(path, &syntax); err != nil {
+		return Config{}, err
+	}
+	l := &loader{dir: filepath.Dir(path)}
+	config := l.config(syntax)
+	return config, Errors(l.diagnostics)
+}
+
+// DecodeFile reads a file into a struct with gohcl's tags.
+func DecodeFile[T any](path string, into *T) error {
+	content, err := os.ReadFile(path)
+	if err == nil {
+		content, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), content)
+	}
+	if err != nil {
+		return err
+	}
+	parse := hclparse.NewParser().ParseHCL
+	if strings.EqualFold(filepath.Ext(path), ".json") {
+		parse = hclparse.NewParser().ParseJSON
+	}
+	file, diagnostics := parse(content, path)
+	if !diagnostics.HasErrors() {
+		diagnostics = gohcl.DecodeBody(file.Body, nil, into)
+	}
+	return Errors(diagnostics)
+}
+
+// Errors lists every diagnostic as "file:line: cause".
+func Errors(diagnostics hcl.Diagnostics) error {
+	var errs []error
+	for _, d := range diagnostics {
+		message := strings.TrimSuffix(d.Summary+": "+d.Detail, ": ")
+		if d.Subject != nil {
+			message = fmt.Sprintf("%s:%d: %s", d.Subject.Filename, d.Subject.Start.Line, message)
+		}
+		errs = append(errs, errors.New(message))
+	}
+	return errors.Join(errs...)
+}
+
+// loader turns syntax into a Config, and collects every error on the way.
+type loader struct {
+	dir         string
+	diagnostics hcl.Diagnostics
+}
+
+func (l *loader) config(f fileSyntax) Config {
+	c := Default()
+	c.DataDir, c.DecisionLog = l.path(f.DataDir), l.path(f.DecisionLog)
+	if f.DecisionLog == "-" {
+		c.DecisionLog = f.DecisionLog
+	}
+	s, h := &c.Services, &c.Hooks
+	s.Owner, s.Resync = cmp.Or(f.Owner, s.Owner), cmp.Or(l.duration(f.Resync), s.Resync)
+	s.Adopt, s.EnableScriptChecks = f.Adopt, f.EnableScriptChecks
+	if f.Consul != nil {
+		s.Consul = l.consul(*f.Consul)
+	}
+	for _, source := range f.Sources {
+		l.source(source, s)
+	}
+
+	for _, path := range f.PolicyPaths {
+		if !IsURL(path) {
+			path = l.path(path)
+		}
+		h.AddPolicyPath(path)
+	}
+	if b := f.Bundles; b != nil {
+		h.Bundles = Bundles{
+			Poll: cmp.Or(l.duration(b.Poll), h.Bundles.Poll), CAFile: l.path(b.CAFile), TokenFile: l.path(b.TokenFile),
+			PublicKeyFile: l.path(b.PublicKeyFile), Algorithm: b.Algorithm, Scope: b.Scope,
+		}
+	}
+	if limits := f.Limits; limits != nil {
+		nesting := int(l.size(limits.Nesting))
+		s.FileLimits = definition.Limits{Bytes: int(l.size(limits.FileSize)), Nesting: nesting}
+		h.Limits = hooks.Limits{Bytes: int(l.size(limits.ServiceSize)), Nesting: nesting}
+		h.PluginSize, h.PluginMemory, h.Timeout = l.size(limits.PluginSize), l.size(limits.PluginMemory), l.duration(limits.HookTimeout)
+	}
+	l.hooks(f, h)
+	return c
+}
+
+// IsURL reports whether a policy path is remote.
+func IsURL(path string) bool { return strings.Contains(path, "://") }
+
+// AddPolicyPath adds a folder, a file, a bundle or a bundle's URL.
+func (h *Hooks) AddPolicyPath(path string) {
+	if IsURL(path) {
+		h.BundleURLs = append(h.BundleURLs, path)
+	} else {
+		h.PolicyPaths = append(h.PolicyPaths, path)
+	}
+}
+
+func (l *loader) consul(c consulSyntax) consul.Options {
+	return consul.Options{
+		Address: l.address(c.Address), Token: core.Secret(c.Token), TokenFile: l.path(c.TokenFile),
+		CAFile: l.path(c.CAFile), CAPath: l.path(c.CAPath), CertFile: l.path(c.CertFile), KeyFile: l.path(c.KeyFile),
+		TLSServerName: c.TLSServerName, InsecureSkipVerify: c.TLSSkipVerify,
+		Namespace: c.Namespace, Partition: c.Partition, Version: c.Version, Timeout: l.duration(c.Timeout),
+	}
+}
+
+func (l *loader) source(source sourceSyntax, s *Services) {
+	switch source.Kind {
+	case "file":
+		var f fileSourceSyntax
+		if l.decodeBody(source.Body, &f) && len(f.Paths) == 0 {
+			l.fail(source.At, "source %q has no paths", source.Name)
+		}
+		for i, path := range f.Paths {
+			f.Paths[i] = l.path(path)
+		}
+		s.Files = append(s.Files, FileSource{Name: source.Name, Paths: f.Paths, AllowEmpty: f.AllowEmpty})
+	default:
+		l.fail(source.At, `there is no source of kind %q; the kinds are: "file"`, source.Kind)
+	}
+}
+
+func (l *loader) hooks(f fileSyntax, h *Hooks) {
+	named := map[string]bool{}
+	settings := func(block hookSyntax) hooks.Settings {
+		if named[block.Name] {
+			l.fail(block.At, "another policy or plugin block is already named %q", block.Name)
+		}
+		named[block.Name] = true
+		s := hooks.Settings{Mode: l.mode(block.Mode), Order: block.Order, Timeout: l.duration(block.Timeout)}
+		if block.MayChange != nil {
+			s.MayChange = append([]string{}, *block.MayChange...)
+		}
+		return s
+	}
+	for _, block := range f.Policies {
+		if pluginOnly := cmp.Or(block.Path, block.SHA256); pluginOnly != nil {
+			l.fail(pluginOnly.Range, "%s is for plugins; policies are found through policy_paths", pluginOnly.Name)
+		}
+		h.Policies[block.Name] = policy.Config{Settings: settings(block), Params: l.object(block.Params)}
+	}
+	for _, block := range f.Plugins {
+		if block.Path == nil {
+			l.fail(block.At, "plugin %q needs a path", block.Name)
+		}
+		if block.SHA256 != nil && l.text(block.SHA256) == "" {
+			l.fail(block.SHA256.Range, "sha256 is empty, and would pin nothing")
+		}
+		h.Plugins = append(h.Plugins, wasm.Options{
+			Name: block.Name, Path: l.path(l.text(block.Path)), SHA256: l.text(block.SHA256), Settings: settings(block), Params: l.object(block.Params),
+		})
+	}
+	for _, e := range f.Exempt {
+		h.Exemptions = append(h.Exemptions, hooks.Exemption{Hook: e.Hook, Services: e.Services, Reason: e.Reason, Expires: l.date(e.Expires)})
+	}
+}

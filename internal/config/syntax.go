@@ -1,0 +1,90 @@
+package config
+
+import "github.com/hashicorp/hcl/v2"
+
+// The file as it is written. Values that need more than a type check are kept
+// as attributes, so that an error can point at them.
+
+type fileSyntax struct {
+	Owner              string         `hcl:"owner,optional"`
+	DataDir            string         `hcl:"data_dir,optional"`
+	DecisionLog        string         `hcl:"decision_log,optional"`
+	Resync             *hcl.Attribute `hcl:"resync,optional"`
+	Adopt              bool           `hcl:"adopt,optional"`
+	EnableScriptChecks bool           `hcl:"enable_script_checks,optional"`
+	PolicyPaths        []string       `hcl:"policy_paths,optional"`
+
+	Consul   *consulSyntax  `hcl:"consul,block"`
+	Bundles  *bundlesSyntax `hcl:"bundles,block"`
+	Limits   *limitsSyntax  `hcl:"limits,block"`
+	Sources  []sourceSyntax `hcl:"source,block"`
+	Policies []hookSyntax   `hcl:"policy,block"`
+	Plugins  []hookSyntax   `hcl:"plugin,block"`
+	Exempt   []exemptSyntax `hcl:"exempt,block"`
+}
+
+type consulSyntax struct {
+	Address       string         `hcl:"address,optional"`
+	Token         string         `hcl:"token,optional"`
+	TokenFile     string         `hcl:"token_file,optional"`
+	CAFile        string         `hcl:"ca_file,optional"`
+	CAPath        string         `hcl:"ca_path,optional"`
+	CertFile      string         `hcl:"cert_file,optional"`
+	KeyFile       string         `hcl:"key_file,optional"`
+	TLSServerName string         `hcl:"tls_server_name,optional"`
+	TLSSkipVerify bool           `hcl:"tls_skip_verify,optional"`
+	Namespace     string         `hcl:"namespace,optional"`
+	Partition     string         `hcl:"partition,optional"`
+	Version       string         `hcl:"version,optional"`
+	Timeout       *hcl.Attribute `hcl:"timeout,optional"`
+}
+
+type bundlesSyntax struct {
+	Poll          *hcl.Attribute `hcl:"poll,optional"`
+	CAFile        string         `hcl:"ca_file,optional"`
+	TokenFile     string         `hcl:"token_file,optional"`
+	PublicKeyFile string         `hcl:"public_key_file,optional"`
+	Algorithm     string         `hcl:"algorithm,optional"`
+	Scope         string         `hcl:"scope,optional"`
+}
+
+type limitsSyntax struct {
+	FileSize     *hcl.Attribute `hcl:"file_size,optional"`
+	Nesting      *hcl.Attribute `hcl:"nesting,optional"`
+	ServiceSize  *hcl.Attribute `hcl:"service_size,optional"`
+	PluginSize   *hcl.Attribute `hcl:"plugin_size,optional"`
+	PluginMemory *hcl.Attribute `hcl:"plugin_memory,optional"`
+	HookTimeout  *hcl.Attribute `hcl:"hook_timeout,optional"`
+}
+
+type sourceSyntax struct {
+	Kind string    `hcl:"kind,label"`
+	Name string    `hcl:"name,label"`
+	At   hcl.Range `hcl:",def_range"`
+	Body hcl.Body  `hcl:",remain"`
+}
+
+type fileSourceSyntax struct {
+	Paths      []string `hcl:"paths"`
+	AllowEmpty bool     `hcl:"allow_empty,optional"`
+}
+
+type hookSyntax struct {
+	Name      string         `hcl:"name,label"`
+	At        hcl.Range      `hcl:",def_range"`
+	Mode      *hcl.Attribute `hcl:"mode,optional"`
+	Order     int            `hcl:"order,optional"`
+	Timeout   *hcl.Attribute `hcl:"timeout,optional"`
+	Params    *hcl.Attribute `hcl:"params,optional"`
+	MayChange *[]string      `hcl:"may_change,optional"`
+	// Only for plugins.
+	Path   *hcl.Attribute `hcl:"path,optional"`
+	SHA256 *hcl.Attribute `hcl:"sha256,optional"`
+}
+
+type exemptSyntax struct {
+	Hook     string         `hcl:"hook"`
+	Services []string       `hcl:"services"`
+	Reason   string         `hcl:"reason"`
+	Expires  *hcl.Attribute `hcl:"expires,optional"`
+}

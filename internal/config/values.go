@@ -1,0 +1,123 @@
+package config
+
+import (
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/gohcl"
+	ctyjson "github.com/zclconf/go-cty/cty/json"
+
+	"github.com/policy-registrar/registrar/hooks"
+)
+
+// Each of these returns the zero value for an attribute that is absent or wrong.
+
+func (l *loader) fail(at hcl.Range, format string, args ...any) {
+	l.diagnostics = append(l.diagnostics, &hcl.Diagnostic{Severity: hcl.DiagError, Summary: fmt.Sprintf(format, args...), Subject: &at})
+}
+
+func (l *loader) decodeBody(body hcl.Body, into any) bool {
+	diagnostics := gohcl.DecodeBody(body, nil, into)
+	l.diagnostics = append(l.diagnostics, diagnostics...)
+	return !diagnostics.HasErrors()
+}
+
+func (l *loader) path(path string) string {
+	if path == "" || filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(l.dir, path)
+}
+
+func (l *loader) address(address string) string {
+	if socket, ok := strings.CutPrefix(address, "unix://"); ok {
+		return "unix://" + l.path(socket)
+	}
+	return address
+}
+
+func (l *loader) text(a *hcl.Attribute) (text string) {
+	if a != nil {
+		l.diagnostics = append(l.diagnostics, gohcl.DecodeExpression(a.Expr, nil, &text)...)
+	}
+	return text
+}
+
+func (l *loader) duration(a *hcl.Attribute) time.Duration {
+	if a == nil {
+		return 0
+	}
+	d, err := time.ParseDuration(l.text(a))
+	if err != nil || d <= 0 {
+		l.fail(a.Range, `%s must be a duration above zero, such as "10s"`, a.Name)
+		return 0
+	}
+	return d
+}
+
+var sizePattern = regexp.MustCompile(`^([1-9][0-9]{0,9}) ?(B|KiB|MiB|GiB)?$`)
+
+func (l *loader) size(a *hcl.Attribute) int64 {
+	if a == nil {
+		return 0
+	}
+	if match := sizePattern.FindStringSubmatch(l.text(a)); match != nil {
+		n, _ := strconv.ParseInt(match[1], 10, 64)
+		if shift := map[string]int{"KiB": 10, "MiB": 20, "GiB": 30}[match[2]]; n <= 4<<30>>shift {
+			return n << shift
+		}
+	}
+	l.fail(a.Range, `%s must be a number above zero, or a size such as "512KiB", up to "4GiB"`, a.Name)
+	return 0
+}
+
+func (l *loader) mode(a *hcl.Attribute) hooks.Mode {
+	mode := hooks.Mode(l.text(a))
+	if a != nil && !slices.Contains([]hooks.Mode{hooks.Enforce, hooks.Warn, hooks.DryRun, hooks.Off}, mode) {
+		l.fail(a.Range, "mode %q is not one of enforce, warn, dryrun, off", mode)
+	}
+	return mode
+}
+
+func (l *loader) date(a *hcl.Attribute) time.Time {
+	if a == nil {
+		return time.Time{}
+	}
+	text := l.text(a)
+	for _, layout := range []string{time.DateOnly, time.RFC3339} {
+		if t, err := time.Parse(layout, text); err == nil {
+			return t
+		}
+	}
+	l.fail(a.Range, `%s must be a date such as "2027-06-01", or a time such as "2027-06-01T12:00:00Z"`, a.Name)
+	return time.Time{}
+}
+
+func (l *loader) object(a *hcl.Attribute) map[string]any {
+	object, diagnostics := Object(a)
+	l.diagnostics = append(l.diagnostics, diagnostics...)
+	return object
+}
+
+// Object returns an attribute that is an object, with encoding/json's types.
+func Object(a *hcl.Attribute) (object map[string]any, diagnostics hcl.Diagnostics) {
+	if a == nil {
+		return nil, nil
+	}
+	value, diagnostics := a.Expr.Value(nil)
+	if diagnostics.HasErrors() {
+		return nil, diagnostics
+	}
+	data, err := ctyjson.Marshal(value, value.Type())
+	if err != nil || json.Unmarshal(data, &object) != nil {
+		return nil, hcl.Diagnostics{{Severity: hcl.DiagError, Summary: a.Name + " must be an object", Subject: &a.Range}}
+	}
+	return object, nil
+}

@@ -1,0 +1,255 @@
+package definition
+
+import (
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/suggest"
+)
+
+// decoder fills values of the model from nodes.
+type decoder struct {
+	// apiBody is set for a body of the HTTP API, whose rules differ a little from a file's.
+	apiBody          bool
+	errors, warnings []*lineError
+}
+
+func (d *decoder) fail(line int, format string, args ...any) {
+	d.errors = append(d.errors, errorAt(line, format, args...))
+}
+
+func (d *decoder) warn(line int, format string, args ...any) {
+	d.warnings = append(d.warnings, errorAt(line, format, args...))
+}
+
+// fold makes snake_case and CamelCase one spelling.
+func fold(name string) string { return strings.ToLower(strings.ReplaceAll(name, "_", "")) }
+
+// aliases are the other names that Consul knows for a field, folded.
+var aliases = map[string]string{"check": "checks", "checkid": "id", "scriptargs": "args"}
+
+var durationFields = []string{"interval", "timeout", "ttl", "deregistercriticalserviceafter"}
+
+// fieldIndexes caches, for each struct type, the fields by folded name.
+var fieldIndexes sync.Map
+
+func fieldsOf(typ reflect.Type) map[string][]int {
+	if known, ok := fieldIndexes.Load(typ); ok {
+		return known.(map[string][]int)
+	}
+	fields := map[string][]int{}
+	for _, field := range reflect.VisibleFields(typ) {
+		if !field.Anonymous {
+			fields[fold(field.Name)] = field.Index
+		}
+	}
+	fieldIndexes.Store(typ, fields)
+	return fields
+}
+
+func (d *decoder) into(n *node, v reflect.Value, path string) {
+	if n.kind == kindNull {
+		return
+	}
+	switch v.Kind() {
+	case reflect.Pointer:
+		if v.IsNil() {
+			v.Set(reflect.New(v.Type().Elem()))
+			if weights, ok := v.Interface().(*core.Weights); ok && !d.apiBody {
+				*weights = core.Weights{Passing: 1, Warning: 1} // the agent defaults each one in a file
+			}
+		}
+		d.into(n, v.Elem(), path)
+	case reflect.Struct, reflect.Map:
+		for _, object := range n.each() { // HCL converted to JSON wraps each block in a list
+			if !d.is(object, kindObject, path) {
+				continue
+			}
+			if v.Kind() == reflect.Struct {
+				d.intoStruct(object, v, path)
+			} else {
+				d.intoMap(object, v, path)
+			}
+		}
+	case reflect.Slice:
+		d.intoSlice(n, v, path)
+	case reflect.Interface:
+		v.Set(reflect.ValueOf(plain(n)))
+	default:
+		d.intoScalar(n, v, path)
+	}
+}
+
+func (d *decoder) is(n *node, want kind, path string) bool {
+	if n.kind != want {
+		d.fail(n.line, "%s must be %s, not %s", path, want, n.kind)
+	}
+	return n.kind == want
+}
+
+func (d *decoder) intoStruct(n *node, v reflect.Value, path string) {
+	fields := fieldsOf(v.Type())
+	seen := map[string]int{}
+	for _, m := range d.inConsulOrder(n.members) {
+		name := fold(m.name)
+		if _, direct := fields[name]; !direct {
+			name = aliases[name]
+		}
+		index, known := fields[name]
+		if !known {
+			d.fail(m.line, "%s has the unknown key %q%s", path, m.name, hint(m.name, v.Type()))
+			continue
+		}
+		field, value := v.FieldByIndex(index), m.value
+		if !accumulates(field.Type()) {
+			d.noteRepeat(seen, name, m, path)
+		}
+		if nanoseconds, err := strconv.ParseInt(value.text, 10, 64); err == nil && d.apiBody && value.kind == kindNumber && slices.Contains(durationFields, name) {
+			value = &node{kind: kindString, line: value.line, text: time.Duration(nanoseconds).String()}
+		}
+		if fold(m.name) == "check" && value.kind == kindObject && len(value.members) == 0 {
+			continue // Consul takes an empty check for none
+		}
+		d.into(value, field, path+"."+m.name)
+	}
+}
+
+// inConsulOrder orders "check" and "checks" as Consul does wherever they stand in
+// the text, since default check IDs are numbered. The API takes "check" first,
+// and a file takes it last.
+func (d *decoder) inConsulOrder(members []member) []member {
+	last := "check"
+	if d.apiBody {
+		last = "checks"
+	}
+	var first, rest []member
+	for _, m := range members {
+		if fold(m.name) == last {
+			rest = append(rest, m)
+		} else {
+			first = append(first, m)
+		}
+	}
+	return append(first, rest...)
+}
+
+// accumulates reports whether a repeated key adds to a field rather than replacing it.
+func accumulates(typ reflect.Type) bool {
+	if typ.Kind() == reflect.Pointer || typ.Kind() == reflect.Slice {
+		typ = typ.Elem()
+	}
+	return typ.Kind() == reflect.Struct || typ.Kind() == reflect.Map
+}
+
+func (d *decoder) noteRepeat(seen map[string]int, name string, m member, path string) {
+	if first, repeated := seen[name]; repeated {
+		d.warn(m.line, "%s.%s is set twice; this replaces the value of line %d", path, m.name, first)
+	}
+	seen[name] = m.line
+}
+
+func (d *decoder) intoMap(n *node, v reflect.Value, path string) {
+	if v.IsNil() {
+		v.Set(reflect.MakeMap(v.Type()))
+	}
+	seen := map[string]int{}
+	for _, m := range n.members {
+		d.noteRepeat(seen, m.name, m, path)
+		if !utf8.ValidString(m.name) {
+			d.fail(m.line, "%s has a key that is not valid UTF-8", path)
+		}
+		element := reflect.New(v.Type().Elem()).Elem()
+		d.into(m.value, element, path+"."+m.name)
+		v.SetMapIndex(reflect.ValueOf(m.name), element)
+	}
+}
+
+func (d *decoder) intoSlice(n *node, v reflect.Value, path string) {
+	if !accumulates(v.Type()) {
+		if !d.is(n, kindList, path) {
+			return
+		}
+		v.SetZero()
+	}
+	for _, item := range n.each() {
+		if item.kind == kindNull {
+			d.fail(item.line, "%s holds a null", path)
+		}
+		element := reflect.New(v.Type().Elem()).Elem()
+		d.into(item, element, path)
+		v.Set(reflect.Append(v, element))
+	}
+}
+
+// intoScalar never quotes the value in an error, since it may be a secret.
+func (d *decoder) intoScalar(n *node, v reflect.Value, path string) {
+	switch v.Kind() {
+	case reflect.String:
+		if d.is(n, kindString, path) && !utf8.ValidString(n.text) {
+			d.fail(n.line, "%s is not valid UTF-8", path)
+		}
+		v.SetString(n.text)
+	case reflect.Bool:
+		v.SetBool(d.is(n, kindBool, path) && n.text == "true")
+	default:
+		if !d.is(n, kindNumber, path) {
+			return
+		}
+		number, err := strconv.ParseFloat(n.text, 64)
+		switch {
+		case err == nil && v.Kind() == reflect.Float64:
+			v.SetFloat(number)
+		case err == nil && number == float64(int32(number)):
+			v.SetInt(int64(number))
+		default:
+			d.fail(n.line, "%s must be a whole number below 2^31", path)
+		}
+	}
+}
+
+// plain returns a free-form value, such as a proxy's config, with encoding/json's types.
+func plain(n *node) any {
+	switch n.kind {
+	case kindObject:
+		object := map[string]any{}
+		for _, m := range n.members {
+			object[m.name] = plain(m.value)
+		}
+		return object
+	case kindList:
+		list := []any{}
+		for _, item := range n.items {
+			list = append(list, plain(item))
+		}
+		return list
+	case kindNumber:
+		number, _ := strconv.ParseFloat(n.text, 64)
+		return number
+	case kindBool:
+		return n.text == "true"
+	case kindNull:
+		return nil
+	}
+	return n.text
+}
+
+func hint(name string, typ reflect.Type) string {
+	if fold(name) == "script" {
+		return `; Consul replaced it with args = ["command", "argument"]`
+	}
+	var names []string
+	for _, field := range reflect.VisibleFields(typ) {
+		if tag, _, _ := strings.Cut(field.Tag.Get("json"), ","); tag == "-" {
+			names = append(names, strings.ToLower(field.Name))
+		} else if tag != "" {
+			names = append(names, tag)
+		}
+	}
+	return suggest.Hint(name, names)
+}

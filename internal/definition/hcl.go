@@ -1,0 +1,124 @@
+package definition
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/hashicorp/hcl/hcl/ast"
+	"github.com/hashicorp/hcl/hcl/parser"
+	"github.com/hashicorp/hcl/hcl/scanner"
+	"github.com/hashicorp/hcl/hcl/token"
+)
+
+// hclConverter turns HCL 1, which Consul reads, into nodes.
+type hclConverter struct {
+	// line is that of the token being converted.
+	line     int
+	maxDepth int
+}
+
+func parseHCL(text []byte, maxDepth int) (root *node, failure *lineError) {
+	c := &hclConverter{line: 1, maxDepth: maxDepth}
+	defer func() {
+		// The library panics on a number that is too large and on some escapes.
+		if r := recover(); r != nil {
+			root, failure = nil, errorAt(c.line, "this value cannot be read: %.200s", fmt.Sprint(r))
+			if known, ok := r.(*lineError); ok {
+				failure = known
+			}
+		}
+	}()
+	if err := checkTokens(text, maxDepth); err != nil {
+		return nil, err
+	}
+	file, err := parser.Parse(text)
+	if positioned, ok := errors.AsType[*parser.PosError](err); ok {
+		return nil, errorAt(positioned.Pos.Line, "not HCL: %s", positioned.Err)
+	} else if err != nil {
+		return nil, errorAt(1, "not HCL: %s", err)
+	}
+	return c.object(file.Node.(*ast.ObjectList), 1, 1), nil
+}
+
+// checkTokens finds what the parser does not: it drops a key without a value,
+// accepts some unclosed brackets, and recurses without bound.
+func checkTokens(text []byte, maxDepth int) (failure *lineError) {
+	s := scanner.New(text)
+	s.Error = func(at token.Pos, message string) {
+		if failure == nil {
+			failure = errorAt(at.Line, "not HCL: %s", message)
+		}
+	}
+	var open []token.Token
+	var previous token.Token
+	for t := s.Scan(); failure == nil; t = s.Scan() {
+		startsValue := t.Type.IsLiteral() || t.Type == token.LBRACE || t.Type == token.LBRACK
+		switch {
+		case t.Type == token.COMMENT:
+			continue
+		case previous.Type == token.ASSIGN && !startsValue:
+			return errorAt(previous.Pos.Line, `a value is missing after "="; is the file cut off?`)
+		case t.Type == token.EOF && len(open) > 0:
+			return errorAt(previous.Pos.Line, "the file is cut off: the %q of line %d is never closed", open[len(open)-1].Text, open[len(open)-1].Pos.Line)
+		case t.Type == token.EOF:
+			return nil
+		case t.Type == token.LBRACE || t.Type == token.LBRACK:
+			if open = append(open, t); len(open) >= maxDepth {
+				return tooDeep(t.Pos.Line, maxDepth)
+			}
+		case t.Type == token.RBRACE || t.Type == token.RBRACK:
+			if len(open) == 0 || (open[len(open)-1].Type == token.LBRACE) != (t.Type == token.RBRACE) {
+				return errorAt(t.Pos.Line, "not HCL: this %q closes nothing", t.Text)
+			}
+			open = open[:len(open)-1]
+		}
+		previous = t
+	}
+	return failure
+}
+
+func (c *hclConverter) object(list *ast.ObjectList, line, depth int) *node {
+	n := &node{kind: kindObject, line: line}
+	for _, item := range list.Items {
+		line := item.Pos().Line
+		if depth+len(item.Keys)-1 > c.maxDepth {
+			panic(tooDeep(line, c.maxDepth))
+		}
+		// `a "b" { … }` is short for `a { b { … } }`.
+		value := c.value(item.Val, depth+len(item.Keys))
+		for _, key := range slices.Backward(item.Keys[1:]) {
+			value = &node{kind: kindObject, line: line, members: []member{{c.text(key.Token), line, value}}}
+		}
+		n.members = append(n.members, member{c.text(item.Keys[0].Token), line, value})
+	}
+	return n
+}
+
+func (c *hclConverter) value(v ast.Node, depth int) *node {
+	switch v := v.(type) {
+	case *ast.ObjectType:
+		return c.object(v.List, v.Pos().Line, depth)
+	case *ast.ListType:
+		n := &node{kind: kindList, line: v.Pos().Line}
+		for _, item := range v.List {
+			n.items = append(n.items, c.value(item, depth+1))
+		}
+		return n
+	case *ast.LiteralType:
+		n := &node{kind: kindString, line: v.Pos().Line, text: c.text(v.Token)}
+		switch v.Token.Type {
+		case token.NUMBER, token.FLOAT:
+			n.kind = kindNumber
+		case token.BOOL:
+			n.kind = kindBool
+		}
+		return n
+	}
+	panic(errorAt(c.line, "a value is missing"))
+}
+
+func (c *hclConverter) text(t token.Token) string {
+	c.line = t.Pos.Line
+	return fmt.Sprint(t.Value())
+}

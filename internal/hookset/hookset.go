@@ -1,0 +1,135 @@
+// Package hookset builds the chain that a configuration describes, and replaces
+// it while it is in use.
+package hookset
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/hooks"
+	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/policy"
+	"github.com/policy-registrar/registrar/wasm"
+)
+
+// Set is a chain with the plugins behind it.
+type Set struct {
+	*hooks.Chain
+	plugins []*wasm.Plugin
+	users   sync.WaitGroup
+}
+
+// StateDir is where compiled plugins and downloaded bundles are kept: the data
+// directory, or without one the user's cache. It is "" if there is neither.
+func StateDir(c config.Config, name string) string {
+	if c.DataDir != "" {
+		return filepath.Join(c.DataDir, name)
+	}
+	if cache, err := os.UserCacheDir(); err == nil {
+		return filepath.Join(cache, "registrar", name)
+	}
+	return ""
+}
+
+// Load compiles every policy and plugin, or none. bundles are the remote ones, by name.
+func Load(ctx context.Context, c config.Config, bundles map[string][]byte, log hclog.Logger) (_ *Set, err error) {
+	s := &Set{}
+	defer func() {
+		if err != nil {
+			s.Close()
+		}
+	}()
+	opts, err := PolicyOptions(c.Hooks, bundles)
+	if err != nil {
+		return nil, err
+	}
+	all, err := policy.Load(ctx, opts)
+	errs := []error{err}
+	for _, opts := range c.Hooks.Plugins {
+		if opts.Mode == hooks.Off { // turning a plugin off must work even if its file is broken
+			all = append(all, hooks.Hook{Name: opts.Name, Kind: hooks.Plugin, Settings: opts.Settings})
+			continue
+		}
+		opts.MaxFileBytes, opts.MaxMemoryBytes, opts.Limits = c.Hooks.PluginSize, c.Hooks.PluginMemory, c.Hooks.Limits
+		opts.Timeout, opts.CacheDir, opts.Logger = cmp.Or(opts.Timeout, c.Hooks.Timeout), StateDir(c, "plugins"), log
+		plugin, err := wasm.Load(ctx, opts)
+		if errs = append(errs, err); err == nil {
+			s.plugins, all = append(s.plugins, plugin), append(all, plugin.Hook())
+		}
+	}
+	if err := errors.Join(errs...); err != nil {
+		return nil, err
+	}
+	for i := range all {
+		all[i].Timeout = cmp.Or(all[i].Timeout, c.Hooks.Timeout)
+	}
+	s.Chain, err = hooks.NewChain(hooks.Options{Hooks: all, Exemptions: c.Hooks.Exemptions, Limits: c.Hooks.Limits})
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// PolicyOptions returns the policy half of a configuration.
+func PolicyOptions(h config.Hooks, bundles map[string][]byte) (policy.Options, error) {
+	opts := policy.Options{Paths: h.PolicyPaths, Bundles: bundles, Policies: h.Policies, Limits: h.Limits}
+	if b := h.Bundles; b.PublicKeyFile != "" {
+		key, err := os.ReadFile(b.PublicKeyFile)
+		if err != nil {
+			return opts, fmt.Errorf("bundles.public_key_file: %w", err)
+		}
+		opts.BundleKey = &policy.BundleKey{Key: string(key), Algorithm: b.Algorithm, Scope: b.Scope}
+	}
+	return opts, nil
+}
+
+// Close frees the plugins.
+func (s *Set) Close() {
+	s.users.Wait()
+	for _, plugin := range s.plugins {
+		_ = plugin.Close() // it only releases memory
+	}
+}
+
+// Live is a core.Admitter whose set can be replaced. Each service is judged by
+// one set from start to end.
+type Live struct {
+	mu  sync.Mutex
+	set *Set
+}
+
+// Swap puts a set in force, and closes the old one once its calls have ended.
+func (l *Live) Swap(set *Set) {
+	l.mu.Lock()
+	old := l.set
+	l.set = set
+	l.mu.Unlock()
+	if old != nil {
+		old.Close()
+	}
+}
+
+// Chain returns the chain in force, for describing it.
+func (l *Live) Chain() *hooks.Chain {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.set.Chain
+}
+
+// Admit implements core.Admitter.
+func (l *Live) Admit(ctx context.Context, req core.Request) core.Decision {
+	l.mu.Lock()
+	set := l.set
+	set.users.Add(1)
+	l.mu.Unlock()
+	defer set.users.Done()
+	return set.Admit(ctx, req)
+}

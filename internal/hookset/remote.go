@@ -1,0 +1,189 @@
+package hookset
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/moby/sys/atomicwriter"
+
+	"github.com/policy-registrar/registrar/internal/config"
+)
+
+const (
+	maxBundleBytes = 64 << 20
+	fetchTimeout   = 15 * time.Second
+)
+
+// Remote follows the bundles at HTTPS URLs. Its zero value is ready; it is not
+// safe for concurrent use.
+type Remote struct {
+	latest map[string]download
+	// failing holds the URLs whose failure has been logged.
+	failing map[string]bool
+}
+
+type download struct {
+	etag    string
+	archive []byte
+}
+
+// Poll asks each server for a newer bundle. A server that fails is logged, and
+// its last bundle stays.
+func (r *Remote) Poll(ctx context.Context, c config.Config, log hclog.Logger) (changed bool, err error) {
+	if r.latest == nil {
+		r.latest, r.failing = map[string]download{}, map[string]bool{}
+	}
+	var errs []error
+	for _, address := range c.Hooks.BundleURLs {
+		known := r.latest[address]
+		next, err := fetch(ctx, address, c.Hooks.Bundles, known)
+		if err == nil {
+			changed = changed || !bytes.Equal(known.archive, next.archive)
+			r.latest[address], r.failing[address] = next, false
+			continue
+		}
+		if known.archive == nil {
+			known.archive, _ = os.ReadFile(keptPath(c, address))
+		}
+		if known.archive == nil {
+			errs = append(errs, fmt.Errorf("bundle %s, of which no copy is kept: %w", displayName(address), err))
+		} else if !r.failing[address] {
+			log.Warn("cannot fetch a bundle; using the last one", "bundle", displayName(address), "error", err)
+		}
+		r.latest[address], r.failing[address] = known, true
+	}
+	return changed, errors.Join(errs...)
+}
+
+// Bundles returns the newest bundles by name.
+func (r *Remote) Bundles(c config.Config) map[string][]byte {
+	bundles := map[string][]byte{}
+	for _, address := range c.Hooks.BundleURLs {
+		bundles[displayName(address)] = r.latest[address].archive
+	}
+	return bundles
+}
+
+// Load is the package's Load with the newest bundles, which it then keeps on disk
+// as the last good ones.
+func (r *Remote) Load(ctx context.Context, c config.Config, log hclog.Logger) (*Set, error) {
+	set, err := Load(ctx, c, r.Bundles(c), log)
+	if err != nil {
+		return nil, err
+	}
+	for _, address := range c.Hooks.BundleURLs {
+		path := keptPath(c, address)
+		err := errors.New("there is no data_dir")
+		if path != "" {
+			err = errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), atomicwriter.WriteFile(path, r.latest[address].archive, 0o600))
+		}
+		if err != nil {
+			log.Warn("cannot keep a bundle, so a restart will need its server", "bundle", displayName(address), "error", err)
+		}
+	}
+	return set, nil
+}
+
+// LoadKept is Load with the last good bundles, for a start while the newest are broken.
+func LoadKept(ctx context.Context, c config.Config, log hclog.Logger) (*Set, error) {
+	bundles := map[string][]byte{}
+	for _, address := range c.Hooks.BundleURLs {
+		archive, err := os.ReadFile(keptPath(c, address))
+		if err != nil {
+			return nil, err
+		}
+		bundles[displayName(address)] = archive
+	}
+	return Load(ctx, c, bundles, log)
+}
+
+// keptPath is version 1 of the format: the archive as it was served.
+func keptPath(c config.Config, address string) string {
+	dir := StateDir(c, "bundles")
+	if dir == "" {
+		return ""
+	}
+	return filepath.Join(dir, "v1", fmt.Sprintf("%.16x.tar.gz", sha256.Sum256([]byte(displayName(address)))))
+}
+
+// displayName is a URL without its credentials and query, which may be a signature.
+func displayName(address string) string {
+	u, err := url.Parse(address)
+	if err != nil {
+		return "<malformed URL>"
+	}
+	return u.Scheme + "://" + u.Host + u.Path
+}
+
+func fetch(ctx context.Context, address string, settings config.Bundles, known download) (download, error) {
+	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	if err != nil || req.URL.Scheme != "https" {
+		return known, errors.New("a remote policy path must be an https:// URL")
+	}
+	if known.etag != "" {
+		req.Header.Set("If-None-Match", known.etag)
+	}
+	if settings.TokenFile != "" {
+		token, err := os.ReadFile(settings.TokenFile)
+		if err != nil {
+			return known, err
+		}
+		req.Header.Set("Authorization", "Bearer "+strings.TrimSpace(string(token)))
+	}
+	client, err := httpsClient(settings.CAFile)
+	if err != nil {
+		return known, err
+	}
+	resp, err := client.Do(req)
+	if err != nil {
+		return known, errors.Unwrap(err) // the wrapper quotes the whole URL
+	}
+	defer func() { _ = resp.Body.Close() }()
+	if resp.StatusCode == http.StatusNotModified && known.etag != "" {
+		return known, nil
+	} else if resp.StatusCode != http.StatusOK {
+		return known, fmt.Errorf("the server answered %s", resp.Status)
+	}
+	archive, err := io.ReadAll(io.LimitReader(resp.Body, maxBundleBytes+1))
+	if len(archive) > maxBundleBytes {
+		err = fmt.Errorf("it is larger than the limit of %d bytes", maxBundleBytes)
+	}
+	return download{etag: resp.Header.Get("ETag"), archive: archive}, err
+}
+
+func httpsClient(caFile string) (*http.Client, error) {
+	tlsConfig := &tls.Config{MinVersion: tls.VersionTLS12}
+	if caFile != "" {
+		pem, err := os.ReadFile(caFile)
+		if err != nil {
+			return nil, err
+		}
+		if tlsConfig.RootCAs = x509.NewCertPool(); !tlsConfig.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, fmt.Errorf("%s holds no certificate", caFile)
+		}
+	}
+	return &http.Client{
+		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: tlsConfig, DisableKeepAlives: true, DisableCompression: true},
+		CheckRedirect: func(req *http.Request, via []*http.Request) error {
+			if req.URL.Scheme != "https" || len(via) > 5 {
+				return errors.New("the server redirects too often, or away from HTTPS")
+			}
+			return nil
+		},
+	}, nil
+}
