@@ -68,6 +68,8 @@ type Decision struct {
 	DryRun []Message `json:"dry_run,omitempty"`
 	// Exemptions name the hooks that were skipped, with the reasons.
 	Exemptions []Message `json:"exemptions,omitempty"`
+	// Hooks is a digest of the hooks that were in force.
+	Hooks string `json:"-"`
 	// Expires is when the request must be judged again, or zero for never.
 	Expires time.Time `json:"-"`
 }

@@ -299,9 +299,8 @@ func lastCheckLost(c *claim, h *holdings, registered *instance) string {
 }
 
 func retention(reason string, wanted Service, registered *instance) string {
-	if have := registered.service; have.Address != wanted.Address || have.Port != wanted.Port {
-		return fmt.Sprintf("ADDRESS MOVED: traffic still goes to %s:%d, not %s:%d: %s",
-			have.Address, have.Port, wanted.Address, wanted.Port, reason)
+	if have := registered.service; have.Endpoint() != wanted.Endpoint() {
+		return fmt.Sprintf("ADDRESS MOVED: traffic still goes to %s, not %s: %s", have.Endpoint(), wanted.Endpoint(), reason)
 	}
 	return reason
 }

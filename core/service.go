@@ -1,5 +1,11 @@
 package core
 
+import (
+	"cmp"
+	"net"
+	"strconv"
+)
+
 // Service is one service instance with its checks. The JSON form is what hooks
 // see and uses the field names of Consul's definition files; the Go field names
 // are those of Consul's HTTP API.
@@ -73,6 +79,11 @@ func (s Service) WithSidecar(sidecar *Service) Service {
 		s.Connect = nil
 	}
 	return s
+}
+
+// Endpoint returns where s is reached, for showing to people.
+func (s Service) Endpoint() string {
+	return cmp.Or(s.SocketPath, net.JoinHostPort(cmp.Or(s.Address, "<node>"), strconv.Itoa(s.Port)))
 }
 
 // Ref returns what a provider needs to find s.

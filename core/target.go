@@ -100,6 +100,15 @@ func sameScope(want, have Service) bool {
 	return same(want.Namespace, have.Namespace) && same(want.Partition, have.Partition)
 }
 
+// AsSubmitted returns a service that was read from a provider without what the
+// agent and registrar added to it: marks, default weights and automatic addresses.
+func (s Service) AsSubmitted() Service {
+	s = withoutAgentDefaults(s)
+	s.Tags, s.Meta = slices.DeleteFunc(slices.Clone(s.Tags), isMarkTag), maps.Clone(s.Meta)
+	maps.DeleteFunc(s.Meta, func(name, _ string) bool { return strings.HasPrefix(name, markPrefix) })
+	return s
+}
+
 func withoutAgentDefaults(s Service) Service {
 	s.Checks, s.Token = nil, ""
 	s = s.WithSidecar(nil)

@@ -31,7 +31,7 @@ func (a *admission) admit(ctx context.Context, req core.Request) core.Decision {
 	submitted := req.Service.WithDefaults()
 	d := &a.decision
 	*d = core.Decision{
-		ID: submitted.ID, Origin: req.Source.Origin, Service: submitted,
+		ID: submitted.ID, Origin: req.Source.Origin, Service: submitted, Hooks: a.chain.digest,
 		Denials: []core.Message{}, Warnings: []core.Message{}, RejectedChecks: []core.RejectedCheck{}, Changes: []core.Change{},
 	}
 	a.scrub = scrubber(submitted)

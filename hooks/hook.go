@@ -6,6 +6,7 @@ package hooks
 
 import (
 	"context"
+	"encoding/json"
 	"time"
 )
 
@@ -52,7 +53,9 @@ type Hook struct {
 	Name string
 	Kind Kind
 	// Digest identifies the hook's code and parameters.
-	Digest    string
+	Digest string
+	// Params is the JSON object that the hook sees as input.params, for showing it.
+	Params    json.RawMessage
 	Mutator   Mutator
 	Validator Validator
 

@@ -27,6 +27,13 @@ func (p *program) hook(ctx context.Context, name string, config Config, limits h
 	if err != nil {
 		return hook, err
 	}
+	plain, err := ast.JSON(params.Value)
+	if err == nil {
+		hook.Params, err = json.Marshal(plain)
+	}
+	if err != nil {
+		return hook, err
+	}
 	hook.Digest = fmt.Sprintf("%.8x", sha256.Sum256(fmt.Append(nil, p.digest, params)))
 
 	if rules := p.rulesOf(name, mutateRules); len(rules) > 0 {

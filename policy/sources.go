@@ -32,21 +32,26 @@ type sources struct {
 	read map[string]bool
 	// policyFiles counts the modules of policies, including those reached twice.
 	policyFiles int
+	// policyPaths are the paths that hold a policy.
+	policyPaths []string
 }
 
 func readSources(opts Options, needPolicy bool) (*sources, error) {
 	src := &sources{modules: map[string]*ast.Module{}, data: map[string]any{}, library: map[string]bool{}, key: opts.BundleKey, read: map[string]bool{}}
 	var errs []error
-	take := func(name string, read func() error) {
+	take := func(name string, read func() error) (hasPolicy bool) {
 		before := src.policyFiles
 		err := read()
 		if err == nil && needPolicy && src.policyFiles == before {
 			err = cmp.Or(src.strayRules(), fmt.Errorf("%s: no policy here: a policy is a .rego file with `package registrar.<name>`", name))
 		}
 		errs = append(errs, err)
+		return src.policyFiles > before
 	}
 	for _, path := range opts.Paths {
-		take(path, func() error { return src.readPath(path, nil, nil) })
+		if take(path, func() error { return src.readPath(path, nil, nil) }) {
+			src.policyPaths = append(src.policyPaths, path)
+		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(opts.Bundles)) {
 		take(name, func() error { return src.readBundle(name, opts.Bundles[name]) })

@@ -27,6 +27,8 @@ type TestReport struct {
 	Results []TestResult
 	// Coverage has an entry for each file that is not a test, if it was asked for.
 	Coverage []FileCoverage
+	// PolicyPaths are those of the paths that hold a policy, and so can be loaded.
+	PolicyPaths []string
 }
 
 // TestResult is the outcome of one test.
@@ -57,6 +59,7 @@ func Test(ctx context.Context, opts TestOptions) (TestReport, error) {
 	if err != nil {
 		return report, err
 	}
+	report.PolicyPaths = src.policyPaths
 	own := maps.Clone(src.modules)
 	if err := src.addLibrary(nil); err != nil {
 		return report, err

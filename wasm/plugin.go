@@ -134,7 +134,7 @@ func (p *Plugin) Info() Info { return p.info }
 // Hook returns the plugin as a link for a chain.
 func (p *Plugin) Hook() hooks.Hook {
 	hook := hooks.Hook{
-		Name: p.opts.Name, Kind: hooks.Plugin, Settings: p.opts.Settings,
+		Name: p.opts.Name, Kind: hooks.Plugin, Settings: p.opts.Settings, Params: p.params,
 		Digest: fmt.Sprintf("%.8x", sha256.Sum256(append([]byte(p.info.SHA256), p.params...))),
 	}
 	for _, phase := range p.info.Phases {

@@ -27,9 +27,9 @@ type Set struct {
 	users   sync.WaitGroup
 }
 
-// StateDir is where compiled plugins and downloaded bundles are kept: the data
+// stateDir is where compiled plugins and downloaded bundles are kept: the data
 // directory, or without one the user's cache. It is "" if there is neither.
-func StateDir(c config.Config, name string) string {
+func stateDir(c config.Config, name string) string {
 	if c.DataDir != "" {
 		return filepath.Join(c.DataDir, name)
 	}
@@ -58,9 +58,8 @@ func Load(ctx context.Context, c config.Config, bundles map[string][]byte, log h
 			all = append(all, hooks.Hook{Name: opts.Name, Kind: hooks.Plugin, Settings: opts.Settings})
 			continue
 		}
-		opts.MaxFileBytes, opts.MaxMemoryBytes, opts.Limits = c.Hooks.PluginSize, c.Hooks.PluginMemory, c.Hooks.Limits
-		opts.Timeout, opts.CacheDir, opts.Logger = cmp.Or(opts.Timeout, c.Hooks.Timeout), StateDir(c, "plugins"), log
-		plugin, err := wasm.Load(ctx, opts)
+		opts.Logger = log
+		plugin, err := wasm.Load(ctx, PluginOptions(c, opts))
 		if errs = append(errs, err); err == nil {
 			s.plugins, all = append(s.plugins, plugin), append(all, plugin.Hook())
 		}
@@ -76,6 +75,13 @@ func Load(ctx context.Context, c config.Config, bundles map[string][]byte, log h
 		return nil, err
 	}
 	return s, nil
+}
+
+// PluginOptions adds a configuration's limits and cache to one plugin's options.
+func PluginOptions(c config.Config, opts wasm.Options) wasm.Options {
+	opts.MaxFileBytes, opts.MaxMemoryBytes, opts.Limits = c.Hooks.PluginSize, c.Hooks.PluginMemory, c.Hooks.Limits
+	opts.Timeout, opts.CacheDir = cmp.Or(opts.Timeout, c.Hooks.Timeout), stateDir(c, "plugins")
+	return opts
 }
 
 // PolicyOptions returns the policy half of a configuration.

@@ -112,7 +112,7 @@ func LoadKept(ctx context.Context, c config.Config, log hclog.Logger) (*Set, err
 
 // keptPath is version 1 of the format: the archive as it was served.
 func keptPath(c config.Config, address string) string {
-	dir := StateDir(c, "bundles")
+	dir := stateDir(c, "bundles")
 	if dir == "" {
 		return ""
 	}

@@ -1,0 +1,10 @@
+// Command registrar is admission control and reconciliation for Consul.
+package main
+
+import (
+	"os"
+
+	"github.com/policy-registrar/registrar/internal/cli"
+)
+
+func main() { os.Exit(cli.Main(os.Args[1:], os.Stdin, os.Stdout, os.Stderr)) }

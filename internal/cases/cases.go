@@ -1,0 +1,156 @@
+// Package cases runs table tests: a definition, and what the whole chain should make of it.
+package cases
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/hcl/v2"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/internal/definition"
+	"github.com/policy-registrar/registrar/policy"
+)
+
+// Suffix ends the name of a file of cases.
+const Suffix = "_test.hcl"
+
+// Case is one case block.
+type Case struct {
+	Name string    `hcl:"name,label"`
+	At   hcl.Range `hcl:",def_range"`
+
+	// One of these gives the service.
+	Service *hcl.Attribute `hcl:"service,optional"`
+	File    string         `hcl:"file,optional"`
+
+	ConsulVersion string            `hcl:"consul_version,optional"`
+	Node          string            `hcl:"node,optional"`
+	Datacenter    string            `hcl:"datacenter,optional"`
+	NodeMeta      map[string]string `hcl:"node_meta,optional"`
+
+	Verdict        string         `hcl:"verdict"`
+	Messages       []string       `hcl:"messages,optional"`
+	RejectedChecks *[]string      `hcl:"rejected_checks,optional"`
+	Result         *hcl.Attribute `hcl:"result,optional"`
+
+	entry  core.Entry
+	result map[string]any
+}
+
+// Load reads a file of cases.
+func Load(path string) ([]Case, error) {
+	var file struct {
+		Cases []Case `hcl:"case,block"`
+	}
+	if err := config.DecodeFile(path, &file); err != nil {
+		return nil, err
+	}
+	for i := range file.Cases {
+		c := &file.Cases[i]
+		if err := c.prepare(path); err != nil {
+			return nil, fmt.Errorf("%s:%d: case %q: %w", path, c.At.Start.Line, c.Name, err)
+		}
+	}
+	return file.Cases, nil
+}
+
+func (c *Case) prepare(path string) error {
+	if !slices.Contains([]core.Verdict{core.Allow, core.Deny, core.Error}, core.Verdict(c.Verdict)) {
+		return fmt.Errorf("verdict %q is not one of allow, deny, error", c.Verdict)
+	}
+	if (c.Service == nil) == (c.File == "") {
+		return fmt.Errorf("it needs either %q or %q", "service", "file")
+	}
+	service, diagnostics := config.Object(c.Service)
+	result, more := config.Object(c.Result)
+	if err := config.Errors(append(diagnostics, more...)); err != nil {
+		return err
+	}
+	c.result = result
+
+	origin := path
+	content, err := json.Marshal(map[string]any{"service": service})
+	if c.File != "" {
+		origin = filepath.Join(filepath.Dir(path), c.File)
+		content, err = os.ReadFile(origin)
+	}
+	if err != nil {
+		return err
+	}
+	snapshot := definition.Join(definition.Parse(origin, content, definition.Limits{}))
+	if snapshot.Partial {
+		return fmt.Errorf("its definition: %s", snapshot.Problems[0].Message)
+	} else if len(snapshot.Entries) != 1 {
+		return fmt.Errorf("its definition has %d services, not one", len(snapshot.Entries))
+	}
+	c.entry = snapshot.Entries[0]
+	return nil
+}
+
+// Run puts the case through an admitter.
+func (c *Case) Run(ctx context.Context, admitter core.Admitter) policy.TestResult {
+	d := admitter.Admit(ctx, core.Request{
+		Service:     c.entry.Service,
+		Source:      core.RequestSource{Kind: "file", Name: "files", Origin: c.entry.Origin},
+		Environment: core.Environment{ConsulVersion: c.ConsulVersion, Node: core.Node{Name: c.Node, Datacenter: c.Datacenter, Meta: c.NodeMeta}},
+	})
+	faults := c.compare(d)
+	return policy.TestResult{Name: c.Name, File: c.At.Filename, Line: c.At.Start.Line, Passed: len(faults) == 0, Detail: strings.Join(faults, "\n")}
+}
+
+func (c *Case) compare(d core.Decision) (faults []string) {
+	if string(d.Verdict) != c.Verdict {
+		faults = append(faults, strings.TrimSuffix(fmt.Sprintf("the verdict is %s, not %s: %s", d.Verdict, c.Verdict, d.Reason()), ": "))
+	}
+	var said, rejected []string
+	for _, m := range slices.Concat(d.Errors, d.Denials, d.Warnings, d.DryRun) {
+		said = append(said, m.String())
+	}
+	for _, r := range d.RejectedChecks {
+		said, rejected = append(said, r.Hook+": "+r.Reason), append(rejected, r.ID)
+	}
+	for _, want := range c.Messages {
+		if !slices.ContainsFunc(said, func(message string) bool { return strings.Contains(message, want) }) {
+			faults = append(faults, fmt.Sprintf("no message holds %q; they are %q", want, said))
+		}
+	}
+	if slices.Sort(rejected); c.RejectedChecks != nil && !slices.Equal(slices.Compact(rejected), slices.Sorted(slices.Values(*c.RejectedChecks))) {
+		faults = append(faults, fmt.Sprintf("the rejected checks are %q, not %q", rejected, *c.RejectedChecks))
+	}
+	if c.result != nil {
+		var got any
+		data, _ := json.Marshal(d.Service.Redacted()) // the chain has marshalled it before
+		_ = json.Unmarshal(data, &got)
+		faults = append(faults, differences("result", got, c.result)...)
+	}
+	return faults
+}
+
+// differences compares only the members of objects that want names. Lists must match in length.
+func differences(path string, got, want any) (faults []string) {
+	gotObject, _ := got.(map[string]any)
+	gotList, _ := got.([]any)
+	if object, ok := want.(map[string]any); ok && gotObject != nil {
+		for _, name := range slices.Sorted(maps.Keys(object)) {
+			faults = append(faults, differences(path+"."+name, gotObject[name], object[name])...)
+		}
+	} else if list, ok := want.([]any); ok && len(list) > 0 && len(list) == len(gotList) {
+		for i := range list {
+			faults = append(faults, differences(fmt.Sprintf("%s[%d]", path, i), gotList[i], list[i])...)
+		}
+	} else if !reflect.DeepEqual(got, want) {
+		gotText, _ := json.Marshal(got)
+		wantText, _ := json.Marshal(want)
+		faults = append(faults, fmt.Sprintf("%s is %s, not %s", path, gotText, wantText))
+	}
+	return faults
+}

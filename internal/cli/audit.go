@@ -1,0 +1,148 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/audit"
+	"github.com/policy-registrar/registrar/internal/report"
+	"github.com/policy-registrar/registrar/provider/consul"
+)
+
+// maxListedInstances bounds the instances named on one line of text; JSON has all.
+const maxListedInstances = 5
+
+type auditResult struct {
+	Instances int             `json:"instances"`
+	Findings  []audit.Finding `json:"findings"`
+	// Unseen says what the audit could not take into account.
+	Unseen []string       `json:"unseen"`
+	Errors []core.Problem `json:"errors"`
+}
+
+func (a *app) auditCommand() *cobra.Command {
+	var mutate bool
+	cmd := &cobra.Command{
+		Use: "audit", Short: "Validate what is already in the Consul catalog, and write nothing", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			result, err := a.audit(cmd.Context(), mutate)
+			if err != nil {
+				return err
+			}
+			a.status = result.exitStatus(a.flags.strict)
+			if a.flags.format == "json" {
+				return report.WriteJSON(a.stdout, result)
+			}
+			p := report.NewPrinter(a.stdout)
+			result.print(p)
+			return p.Flush()
+		},
+	}
+	cmd.Flags().BoolVar(&mutate, "mutate", false, "run the mutate phase too, to preview each service's rewrites")
+	a.flags.addStrict(cmd.Flags())
+	return cmd
+}
+
+func (a *app) audit(ctx context.Context, mutate bool) (auditResult, error) {
+	result := auditResult{Errors: []core.Problem{}, Unseen: []string{
+		"check definitions are not in the catalog, so a finding that may depend on one is only \"possible\"",
+		"the version of each node's agent is not known, so rules on consul.version do not apply",
+	}}
+	c, err := a.flags.load()
+	if err != nil {
+		return result, err
+	}
+	agent, err := consul.New(c.Services.Consul)
+	if err != nil {
+		return result, err
+	}
+	defer agent.Close()
+	set, err := a.loadHooks(ctx, c)
+	if err != nil {
+		return result, err
+	}
+	defer set.Close()
+
+	instances, err := agent.Catalog(ctx)
+	if err != nil && len(instances) == 0 {
+		return result, err
+	} else if err != nil {
+		result.Errors = append(result.Errors, core.Problem{Origin: core.DefaultProvider, Message: err.Error()})
+	}
+	if agent.EnforcesACLs(ctx) {
+		result.Unseen = append(result.Unseen, "ACLs are on: services and nodes that this token may not read are silently left out")
+	}
+	// Consul's servers register themselves, and nobody can change how.
+	instances = slices.DeleteFunc(instances, func(i consul.Instance) bool { return i.Service.ID == "consul" && i.Service.Name == "consul" })
+	result.Instances = len(instances)
+	if mutate {
+		result.Findings = audit.Run(ctx, instances, core.GatewaySource, set.Admit)
+	} else {
+		result.Findings = audit.Run(ctx, instances, "catalog", set.Validate)
+	}
+	return result, ctx.Err()
+}
+
+// count returns the number of instances with a finding of one kind.
+func (r auditResult) count(kind audit.Kind) int {
+	instances := map[audit.Instance]bool{}
+	for _, f := range r.Findings {
+		for _, instance := range f.Instances {
+			if f.Kind == kind {
+				instances[instance] = true
+			}
+		}
+	}
+	return len(instances)
+}
+
+func (r auditResult) exitStatus(strict bool) int {
+	switch {
+	case len(r.Errors)+r.count(audit.Error) > 0:
+		return report.ExitFailed
+	case r.count(audit.Denied) > 0 || strict && r.count(audit.Warning) > 0:
+		return report.ExitRefused
+	}
+	return report.ExitOK
+}
+
+func (r auditResult) print(p *report.Printer) {
+	styles := map[audit.Kind]report.Style{audit.Denied: report.Red, audit.Error: report.Red, audit.Warning: report.Yellow}
+	var previous audit.Finding
+	for _, f := range r.Findings {
+		if f.Hook != previous.Hook {
+			p.Line(report.Bold, "%s", f.Hook)
+		}
+		if f.Hook != previous.Hook || f.Service != previous.Service {
+			p.Line(report.Plain, "  %s", f.Service)
+		}
+		var places []string
+		for _, instance := range f.Instances[:min(len(f.Instances), maxListedInstances)] {
+			places = append(places, instance.ID+" on "+instance.Node)
+		}
+		if more := len(f.Instances) - len(places); more > 0 {
+			places = append(places, fmt.Sprintf("and %d more", more))
+		}
+		p.Line(styles[f.Kind], "    %s: %s", f.Kind, f.Message)
+		p.Line(report.Faint, "      %s", strings.Join(places, ", "))
+		previous = f
+	}
+	for _, problem := range r.Errors {
+		p.Line(report.Red, "error: %s", problem)
+	}
+	for _, note := range r.Unseen {
+		p.Line(report.Faint, "not seen: %s", note)
+	}
+	summary := fmt.Sprintf("%s: %d denied", report.Count(r.Instances, "instance"), r.count(audit.Denied))
+	for _, kind := range []audit.Kind{audit.Warning, audit.DryRun, audit.Possible, audit.Rewrite, audit.Exempt, audit.Error} {
+		if n := r.count(kind); n > 0 {
+			summary += fmt.Sprintf(", %d with %q", n, kind)
+		}
+	}
+	p.Line(report.Bold, "%s", summary)
+}

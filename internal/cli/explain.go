@@ -1,0 +1,165 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/hooks"
+	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/internal/report"
+	"github.com/policy-registrar/registrar/internal/suggest"
+	"github.com/policy-registrar/registrar/provider/consul"
+)
+
+type explainOptions struct {
+	input       bool
+	hook, phase string
+}
+
+func (a *app) explainCommand() *cobra.Command {
+	var opts explainOptions
+	cmd := &cobra.Command{
+		Use: "explain ID [PATH...]", Short: "Follow one service from its source through each hook to Consul",
+		Example: "  registrar explain --config registrar.hcl web-1\n  registrar explain --input --hook shop web-1 services/ > input.json",
+		Args:    cobra.MinimumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if !opts.input && opts.hook != "" {
+				return errors.New("--hook goes with --input")
+			}
+			return a.explain(cmd.Context(), args[0], args[1:], opts)
+		},
+	}
+	a.flags.addPaths(cmd.Flags())
+	cmd.Flags().BoolVar(&opts.input, "input", false, "print only the hook input, ready for opa eval --input")
+	cmd.Flags().StringVar(&opts.hook, "hook", "", "with --input: the input as the hook with this `name` saw it, parameters included")
+	cmd.Flags().StringVar(&opts.phase, "phase", "", "with --hook: mutate or validate (default: the hook's first)")
+	return cmd
+}
+
+func (a *app) explain(ctx context.Context, id string, paths []string, opts explainOptions) error {
+	c, err := a.flags.load()
+	if err != nil {
+		return err
+	}
+	if len(paths) > 0 {
+		c.Services.Files = []config.FileSource{a.flags.pathSource(paths, daemonSource)}
+	}
+	agent, err := consul.New(c.Services.Consul)
+	if err != nil {
+		return err
+	}
+	defer agent.Close()
+	set, err := a.loadHooks(ctx, c)
+	if err != nil {
+		return err
+	}
+	defer set.Close()
+
+	// A plan of everything, since other services may hold this one's IDs.
+	engineOpts := a.engineOptions(c.Services)
+	engineOpts.Admitter, engineOpts.Providers[core.DefaultProvider] = set, agent
+	planned, err := runEngine(ctx, engineOpts, (*core.Engine).Plan)
+	if err != nil {
+		return err
+	}
+	status, err := findDeclared(planned, id)
+	if err != nil {
+		return err
+	}
+	req := core.Request{
+		Service: status.Entry.Service, Environment: planned.Providers[0].Environment,
+		Source: core.RequestSource{Kind: "file", Name: status.Source, Origin: status.Entry.Origin},
+	}
+	decision, steps := set.Explain(ctx, req)
+	if opts.input {
+		return a.printInput(req, set.Hooks(), steps, opts)
+	}
+
+	e := report.Explain(status, decision, steps, planned.Actions)
+	if e.Unreachable = errorText(planned.Providers[0].Err); e.Unreachable == "" {
+		e.Unreachable = errorText(lookUp(ctx, agent, req.Environment.Node, &e))
+	}
+	a.status = map[core.Verdict]int{core.Deny: report.ExitRefused, core.Error: report.ExitFailed}[decision.Verdict]
+	return e.Write(a.stdout, a.flags.format)
+}
+
+func errorText(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
+}
+
+func findDeclared(planned core.Report, id string) (core.Status, error) {
+	var ids, named []string
+	for _, s := range planned.Services {
+		if s.Entry == nil {
+			continue
+		}
+		if sidecar := s.Entry.Service.Sidecar(); strings.EqualFold(s.ID, id) || sidecar != nil && strings.EqualFold(sidecar.ID, id) {
+			return s, nil
+		}
+		if ids = append(ids, s.ID); s.Entry.Service.Name == id {
+			named = append(named, s.ID)
+		}
+	}
+	hint := suggest.Hint(id, ids)
+	if len(named) > 0 {
+		hint = "; the services with that name are " + strings.Join(named, ", ")
+	} else if len(planned.Sources) == 0 {
+		hint = `; give a PATH, or a source "file" block in --config`
+	}
+	errs := []error{fmt.Errorf("no definition has the ID %q%s", id, hint)}
+	for _, source := range planned.Sources {
+		for _, problem := range source.Problems {
+			errs = append(errs, errors.New(problem.String()))
+		}
+	}
+	return core.Status{}, errors.Join(errs...)
+}
+
+// lookUp adds what the agent and the catalog hold now.
+func lookUp(ctx context.Context, agent *consul.Provider, node core.Node, e *report.Explanation) error {
+	ref := e.Ref()
+	listing, err := agent.Get(ctx, ref)
+	if err != nil {
+		return err
+	}
+	name := e.Decision.Service.Name
+	if len(listing.Services) > 0 {
+		e.Agent, name = &report.Held{Service: listing.Services[0].WithDefaults(), Checks: listing.Checks}, listing.Services[0].Name
+	}
+	instances, err := agent.Instances(ctx, name)
+	for _, instance := range instances {
+		if instance.Service.ID == ref.ID && (instance.Node.Name == node.Name || node.Datacenter == "") {
+			e.Catalog = &report.Held{Node: instance.Node.Name, Service: instance.Service.WithDefaults(), Checks: instance.Checks}
+		}
+	}
+	return err
+}
+
+func (a *app) printInput(req core.Request, chain []hooks.Hook, steps []hooks.Step, opts explainOptions) error {
+	var params json.RawMessage
+	if opts.hook != "" {
+		i := slices.IndexFunc(steps, func(s hooks.Step) bool {
+			return s.Hook == opts.hook && (opts.phase == "" || string(s.Phase) == opts.phase)
+		})
+		if i < 0 {
+			return fmt.Errorf("no %s was called for this service", strings.TrimSpace(opts.phase+" hook named "+opts.hook))
+		}
+		req, params = steps[i].Input, chain[slices.IndexFunc(chain, func(h hooks.Hook) bool { return h.Name == opts.hook })].Params
+	}
+	req.Service = req.Service.Redacted()
+	input, err := hooks.NewInput(req).JSON(params)
+	if err != nil {
+		return err
+	}
+	return report.WriteJSON(a.stdout, json.RawMessage(input))
+}

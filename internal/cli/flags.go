@@ -1,0 +1,109 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/internal/hookset"
+	"github.com/policy-registrar/registrar/wasm"
+)
+
+// flags are those that more than one command takes.
+type flags struct {
+	config, owner, dataDir, decisionLog string
+	consulAddr, consulVersion           string
+	policies, plugins                   []string
+	resync                              time.Duration
+	format, logLevel                    string
+	logJSON                             bool
+
+	source                    string
+	allowEmpty, adopt, strict bool
+}
+
+func (f *flags) addCommon(set *pflag.FlagSet) {
+	set.StringVar(&f.config, "config", "", "configuration `file`, in HCL or JSON")
+	set.StringArrayVar(&f.policies, "policy", nil, "`path` of policies: a folder, a file, a bundle or its URL (repeats)")
+	set.StringArrayVar(&f.plugins, "plugin", nil, "WebAssembly plugin `file` (repeats)")
+	set.StringVar(&f.owner, "owner", "", "`name` that marks this registrar's services (default \"default\")")
+	set.StringVar(&f.dataDir, "data-dir", "", "`folder` for compiled plugins and bundles (default: the user's cache)")
+	set.DurationVar(&f.resync, "resync", 0, "how often run reads Consul in full (default 10s)")
+	set.StringVar(&f.consulAddr, "consul-addr", "", "the agent's `address` (default: CONSUL_HTTP_ADDR, or 127.0.0.1:8500)")
+	set.StringVar(&f.consulVersion, "consul-version", "", "judge for this Consul `version`, whatever the agent reports")
+	set.StringVar(&f.format, "format", "text", "text or json; for check also github, junit or sarif")
+	set.StringVar(&f.logLevel, "log-level", "info", "trace, debug, info, warn, error or off")
+	set.BoolVar(&f.logJSON, "log-json", false, "write logs as JSON")
+}
+
+func (f *flags) addPaths(set *pflag.FlagSet) {
+	set.StringVar(&f.source, "source", "", "`name` of the source that PATH makes (default \"apply\" for plan and apply, else \"files\")")
+	set.BoolVar(&f.allowEmpty, "allow-empty", false, "take a folder without definition files as empty, not as lost")
+}
+
+func (f *flags) addAdopt(set *pflag.FlagSet) {
+	set.BoolVar(&f.adopt, "adopt", false, "take over services with the same ID that no registrar has marked")
+}
+
+func (f *flags) addStrict(set *pflag.FlagSet) {
+	set.BoolVar(&f.strict, "strict", false, "exit with 1 on warnings and rejected checks")
+}
+
+func (f *flags) addDecisionLog(set *pflag.FlagSet) {
+	set.StringVar(&f.decisionLog, "decision-log", "", "append each new decision to this `file` as a JSON line; - is standard output")
+}
+
+// load reads the configuration. Flags beat variables, which beat the file.
+func (f *flags) load() (config.Config, error) {
+	c := config.Default()
+	var err error
+	if f.config != "" {
+		if c, err = config.Load(f.config); err != nil {
+			return c, err
+		}
+	}
+	s := &c.Services
+	if s.Consul, err = s.Consul.WithEnvironment(); err != nil {
+		return c, err
+	}
+	s.Consul.Address, s.Consul.Version = cmp.Or(f.consulAddr, s.Consul.Address), cmp.Or(f.consulVersion, s.Consul.Version)
+	s.Owner, s.Resync, s.Adopt = cmp.Or(f.owner, s.Owner), cmp.Or(f.resync, s.Resync), f.adopt || s.Adopt
+	c.DataDir, c.DecisionLog = cmp.Or(f.dataDir, c.DataDir), cmp.Or(f.decisionLog, c.DecisionLog)
+	for i := range s.Files {
+		s.Files[i].AllowEmpty = s.Files[i].AllowEmpty || f.allowEmpty
+	}
+	for _, path := range f.policies {
+		c.Hooks.AddPolicyPath(path)
+	}
+	for _, path := range f.plugins {
+		if !slices.ContainsFunc(c.Hooks.Plugins, func(p wasm.Options) bool { return samePath(p.Path, path) }) {
+			c.Hooks.Plugins = append(c.Hooks.Plugins, wasm.Options{Path: path})
+		}
+	}
+	return c, nil
+}
+
+func samePath(a, b string) bool {
+	a, _ = filepath.Abs(a)
+	b, _ = filepath.Abs(b)
+	return a == b
+}
+
+// pathSource returns the file source that a command's PATH arguments make.
+func (f *flags) pathSource(paths []string, defaultName string) config.FileSource {
+	return config.FileSource{Name: cmp.Or(f.source, defaultName), Paths: paths, AllowEmpty: f.allowEmpty}
+}
+
+// loadHooks builds the chain for a command that runs once. The caller must close it.
+func (a *app) loadHooks(ctx context.Context, c config.Config) (*hookset.Set, error) {
+	var remote hookset.Remote
+	if _, err := remote.Poll(ctx, c, a.log); err != nil {
+		return nil, err
+	}
+	return remote.Load(ctx, c, a.log)
+}

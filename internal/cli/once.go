@@ -1,0 +1,158 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/internal/report"
+	"github.com/policy-registrar/registrar/internal/source/file"
+	"github.com/policy-registrar/registrar/provider/consul"
+)
+
+// The names of the source that PATH makes. They differ so that a daemon and a
+// one-off do not prune each other.
+const daemonSource, applySource = "files", "apply"
+
+// job is one check, plan or apply.
+type job struct {
+	kind         report.Job
+	paths        []string
+	prune        bool
+	pruneSources []string
+	node         core.Node
+}
+
+func (a *app) checkCommand() *cobra.Command {
+	j := &job{kind: report.Check}
+	cmd := a.jobCommand(j, "Judge definitions with no Consul: verdicts and rewrites")
+	cmd.Example = "  registrar check --policy policy.d services/\n  registrar check --consul-version 0.7.1 - < web.hcl"
+	cmd.Flags().StringVar(&j.node.Name, "node", "", "the node `name` that hooks see (default: the host's)")
+	cmd.Flags().StringVar(&j.node.Datacenter, "datacenter", "", "the datacenter `name` that hooks see")
+	return cmd
+}
+
+func (a *app) planCommand() *cobra.Command {
+	return a.writingCommand(&job{kind: report.Plan}, "Show what apply would write, and write nothing")
+}
+
+func (a *app) applyCommand() *cobra.Command {
+	cmd := a.writingCommand(&job{kind: report.Apply}, "Make Consul equal to the admitted services, once")
+	a.flags.addDecisionLog(cmd.Flags())
+	return cmd
+}
+
+func (a *app) writingCommand(j *job, short string) *cobra.Command {
+	cmd := a.jobCommand(j, short)
+	a.flags.addAdopt(cmd.Flags())
+	cmd.Flags().BoolVar(&j.prune, "prune", false, "remove the services that the source no longer declares")
+	cmd.Flags().StringArrayVar(&j.pruneSources, "prune-source", nil, "remove every service of the source with this `name` (repeats)")
+	return cmd
+}
+
+func (a *app) jobCommand(j *job, short string) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: string(j.kind) + " [PATH...]", Short: short,
+		Long: short + ".\n\nPATH is a definition file, a folder of them, or - for standard input.\nWithout one, the file sources of --config are used.",
+		RunE: func(cmd *cobra.Command, paths []string) error {
+			j.paths = paths
+			result, err := a.runJob(cmd.Context(), j)
+			if err != nil && a.flags.format == "text" && len(result.Actions) == 0 {
+				return err
+			} else if err != nil { // a program that asked for a format still gets it
+				origin := cmp.Or(a.flags.config, "registrar")
+				result.Sources = append(result.Sources, core.SourceStatus{Problems: []core.Problem{{Origin: origin, Message: err.Error()}}})
+			}
+			outcome := report.Outcome{Report: result, Job: j.kind, Strict: a.flags.strict}
+			a.status = outcome.ExitStatus()
+			return errors.Join(err, outcome.Write(a.stdout, a.flags.format))
+		},
+	}
+	a.flags.addPaths(cmd.Flags())
+	a.flags.addStrict(cmd.Flags())
+	return cmd
+}
+
+func (a *app) runJob(ctx context.Context, j *job) (core.Report, error) {
+	c, err := a.flags.load()
+	if err != nil {
+		return core.Report{}, err
+	}
+	switch {
+	case len(j.paths) > 0 && j.kind == report.Check:
+		c.Services.Files = []config.FileSource{a.flags.pathSource(j.paths, daemonSource)}
+	case len(j.paths) > 0:
+		c.Services.Files = []config.FileSource{a.flags.pathSource(j.paths, applySource)}
+	case len(c.Services.Files)+len(j.pruneSources) == 0:
+		return core.Report{}, errors.New(`there are no definitions: give a PATH, or a source "file" block in --config`)
+	}
+	opts := a.engineOptions(c.Services)
+	opts.KeepWithdrawn, opts.PruneSources = !j.prune, j.pruneSources
+
+	if j.kind == report.Check {
+		c.Services.Consul = consul.Options{Version: c.Services.Consul.Version} // CI need not have the token or the certificates
+	}
+	agent, err := consul.New(c.Services.Consul)
+	if err != nil {
+		return core.Report{}, err
+	}
+	defer agent.Close()
+	opts.Providers[core.DefaultProvider] = agent
+	set, err := a.loadHooks(ctx, c)
+	if err != nil {
+		return core.Report{}, err
+	}
+	defer set.Close()
+	opts.Admitter = set
+
+	switch j.kind {
+	case report.Check:
+		env := agent.Known()
+		env.Node.Name, env.Node.Datacenter = cmp.Or(j.node.Name, env.Node.Name), j.node.Datacenter
+		opts.Providers[core.DefaultProvider] = emptyAgent{env: env}
+		result, err := runEngine(ctx, opts, (*core.Engine).Plan)
+		result.Actions = nil
+		return result, err
+	case report.Plan:
+		return runEngine(ctx, opts, (*core.Engine).Plan)
+	}
+	decisions, err := report.NewDecisionLog(c.DecisionLog, a.stdout, a.log)
+	if err != nil {
+		return core.Report{}, err
+	}
+	bar := report.NewProgressBar(a.stderr)
+	defer bar.Clear()
+	opts.Observers = []core.Observer{decisions.Observer(), {Progress: bar.Update}}
+	return runEngine(ctx, opts, (*core.Engine).Apply)
+}
+
+func (a *app) engineOptions(c config.Services) core.Options {
+	opts := core.Options{Owner: c.Owner, Adopt: c.Adopt, Logger: a.log, Providers: map[string]core.Provider{}}
+	for _, f := range c.Files {
+		opts.Sources = append(opts.Sources, file.New(file.Options{Name: f.Name, Paths: f.Paths, AllowEmpty: f.AllowEmpty, Limits: c.FileLimits, Stdin: a.stdin}))
+	}
+	return opts
+}
+
+func runEngine(ctx context.Context, opts core.Options, run func(*core.Engine, context.Context) (core.Report, error)) (core.Report, error) {
+	engine, err := core.NewEngine(opts)
+	if err != nil {
+		return core.Report{}, err
+	}
+	return run(engine, ctx)
+}
+
+// emptyAgent lets check plan, and so find the IDs that clash, without Consul.
+// A plan calls no other method.
+type emptyAgent struct {
+	core.Provider
+	env core.Environment
+}
+
+func (e emptyAgent) Environment(context.Context) (core.Environment, error) { return e.env, nil }
+
+func (emptyAgent) List(context.Context) (core.Listing, error) { return core.Listing{}, nil }

@@ -1,0 +1,46 @@
+package cli
+
+import (
+	"errors"
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/internal/daemon"
+	"github.com/policy-registrar/registrar/internal/source/file"
+)
+
+func (a *app) runCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "run [PATH...]",
+		Short: "Converge for ever: watch, reload, repair, remove",
+		Long: "Converge for ever on PATH and the sources of --config.\n\n" +
+			"Changed policies, plugins and configuration are reloaded, as they are on SIGHUP.\nStopping leaves services registered.",
+		RunE: func(cmd *cobra.Command, paths []string) error {
+			if slices.Contains(paths, file.Stdin) {
+				return errors.New("run cannot follow standard input; use apply")
+			}
+			hangups := make(chan os.Signal, 1)
+			signal.Notify(hangups, syscall.SIGHUP)
+			defer signal.Stop(hangups)
+			return daemon.Run(cmd.Context(), daemon.Options{
+				ConfigFile: a.flags.config, Reload: hangups, Stdout: a.stdout, Log: a.log,
+				Load: func() (config.Config, error) {
+					c, err := a.flags.load()
+					if len(paths) > 0 {
+						c.Services.Files = append(c.Services.Files, a.flags.pathSource(paths, daemonSource))
+					}
+					return c, err
+				},
+			})
+		},
+	}
+	a.flags.addPaths(cmd.Flags())
+	a.flags.addAdopt(cmd.Flags())
+	a.flags.addDecisionLog(cmd.Flags())
+	return cmd
+}

@@ -1,0 +1,55 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"runtime"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+
+	"github.com/policy-registrar/registrar/internal/report"
+)
+
+type build struct {
+	Version  string `json:"version"`
+	Go       string `json:"go"`
+	Platform string `json:"platform"`
+	OPA      string `json:"opa"`
+	Wazero   string `json:"wazero"`
+}
+
+func buildInfo() build {
+	b := build{Version: "(devel)", Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
+	info, ok := debug.ReadBuildInfo()
+	if !ok {
+		return b
+	}
+	b.Version = cmp.Or(info.Main.Version, b.Version)
+	for _, dependency := range info.Deps {
+		switch dependency.Path {
+		case "github.com/open-policy-agent/opa":
+			b.OPA = dependency.Version
+		case "github.com/tetratelabs/wazero":
+			b.Wazero = dependency.Version
+		}
+	}
+	return b
+}
+
+func (b build) String() string {
+	return fmt.Sprintf("%s (%s, %s, OPA %s, wazero %s)", b.Version, b.Go, b.Platform, b.OPA, b.Wazero)
+}
+
+func (a *app) versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			if a.flags.format == "json" {
+				return report.WriteJSON(a.stdout, buildInfo())
+			}
+			_, err := fmt.Fprintln(a.stdout, "registrar", buildInfo())
+			return err
+		},
+	}
+}

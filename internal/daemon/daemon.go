@@ -1,0 +1,169 @@
+// Package daemon is `registrar run`: an engine whose hooks and sources follow the configuration.
+package daemon
+
+import (
+	"context"
+	"io"
+	"os"
+	"reflect"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/internal/hookset"
+	"github.com/policy-registrar/registrar/internal/report"
+)
+
+// Options configure the daemon.
+type Options struct {
+	// Load reads the configuration, with flags and variables laid over it.
+	Load func() (config.Config, error)
+	// ConfigFile, if set, is watched.
+	ConfigFile string
+	// Reload delivers requests to reload, such as SIGHUP.
+	Reload <-chan os.Signal
+	Stdout io.Writer
+	Log    hclog.Logger
+}
+
+type daemon struct {
+	Options
+	config    config.Config
+	hooks     hookset.Live
+	remote    hookset.Remote
+	decisions *report.DecisionLog
+	running   *registry
+	watcher   *fileWatcher
+}
+
+// Run converges until ctx ends. It fails only on what is wrong at the start.
+func Run(ctx context.Context, opts Options) error {
+	d := &daemon{Options: opts}
+	if err := d.start(ctx); err != nil {
+		return err
+	}
+	defer d.hooks.Swap(nil)
+	defer func() { d.running.stop() }()
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	wg.Go(func() { d.watcher.run(ctx, d.config.Services.Resync) })
+
+	poll := time.NewTicker(d.config.Hooks.Bundles.Poll)
+	defer poll.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			d.Log.Info("stopping; services stay registered")
+			return nil
+		case <-d.Reload:
+			d.reload(ctx, "signal")
+		case <-d.watcher.changed:
+			d.reload(ctx, "files changed")
+		case <-poll.C:
+			// Every bundle in force has a copy, so Poll logs its failures itself.
+			if changed, _ := d.remote.Poll(ctx, d.config, d.Log); changed {
+				d.reload(ctx, "new bundle")
+			}
+		}
+		poll.Reset(d.config.Hooks.Bundles.Poll)
+	}
+}
+
+func (d *daemon) start(ctx context.Context) (err error) {
+	d.watcher = newFileWatcher(d.ConfigFile)
+	if d.config, err = d.Load(); err != nil {
+		return err
+	}
+	d.watcher.loading(d.config)
+	if d.decisions, err = report.NewDecisionLog(d.config.DecisionLog, d.Stdout, d.Log); err != nil {
+		return err
+	}
+	if d.running, err = d.newRegistry(d.config.Services); err != nil {
+		return err
+	}
+	if _, err := d.remote.Poll(ctx, d.config, d.Log); err != nil {
+		return err
+	}
+	set, err := d.remote.Load(ctx, d.config, d.Log)
+	if err != nil && len(d.config.Hooks.BundleURLs) > 0 {
+		if kept, keptErr := hookset.LoadKept(ctx, d.config, d.Log); keptErr == nil {
+			d.Log.Error("the newest bundles do not load; starting with the last good ones", "error", err)
+			set, err = kept, nil
+		}
+	}
+	if err != nil {
+		return err
+	}
+	d.hooks.Swap(set)
+	d.Log.Info("started", d.describe()...)
+	d.running.start(ctx)
+	return nil
+}
+
+func (d *daemon) reload(ctx context.Context, cause string) {
+	if err := d.replace(ctx); err != nil {
+		d.Log.Error("reload failed; the previous hooks and settings stay in force", "cause", cause, "error", err)
+		return
+	}
+	d.Log.Info("reloaded", append([]any{"cause", cause}, d.describe()...)...)
+}
+
+// replace prepares everything that can fail before it changes anything.
+func (d *daemon) replace(ctx context.Context) error {
+	d.watcher.loading(d.config)
+	next, err := d.Load()
+	if err != nil {
+		return err
+	}
+	d.keepFixedSettings(&next)
+	d.watcher.loading(next)
+	running := d.running
+	if !reflect.DeepEqual(next.Services, d.config.Services) {
+		if running, err = d.newRegistry(next.Services); err != nil {
+			return err
+		}
+	}
+	if _, err := d.remote.Poll(ctx, next, d.Log); err != nil {
+		return err
+	}
+	set, err := d.remote.Load(ctx, next, d.Log)
+	if err != nil {
+		return err
+	}
+
+	d.config = next
+	if running == d.running {
+		d.hooks.Swap(set)
+		d.running.engine.SetAdmitter(&d.hooks)
+		return nil
+	}
+	// Stopping leaves services registered, so a new engine takes over unseen.
+	d.running.stop()
+	d.hooks.Swap(set)
+	d.running = running
+	d.running.start(ctx)
+	return nil
+}
+
+func (d *daemon) keepFixedSettings(next *config.Config) {
+	keep := func(name string, wanted *string, current string) {
+		if *wanted != current {
+			d.Log.Warn("this setting changes only with a restart", "setting", name)
+			*wanted = current
+		}
+	}
+	keep("owner", &next.Services.Owner, d.config.Services.Owner)
+	keep("data_dir", &next.DataDir, d.config.DataDir)
+	keep("decision_log", &next.DecisionLog, d.config.DecisionLog)
+}
+
+func (d *daemon) describe() []any {
+	chain := d.hooks.Chain()
+	var names []string
+	for _, h := range chain.Hooks() {
+		names = append(names, h.Name+"="+string(h.Mode))
+	}
+	return []any{"owner", d.config.Services.Owner, "hooks", names, "digest", chain.Digest()}
+}

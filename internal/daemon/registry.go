@@ -1,0 +1,54 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/internal/source/file"
+	"github.com/policy-registrar/registrar/provider/consul"
+)
+
+// registry is an engine with its sources and its provider.
+type registry struct {
+	engine *core.Engine
+	consul *consul.Provider
+	cancel context.CancelFunc
+	done   sync.WaitGroup
+}
+
+func (d *daemon) newRegistry(c config.Services) (*registry, error) {
+	r := &registry{}
+	var err error
+	if r.consul, err = consul.New(c.Consul); err != nil {
+		return nil, err
+	}
+	opts := core.Options{
+		Owner: c.Owner, Resync: c.Resync, Adopt: c.Adopt, Admitter: &d.hooks, Logger: d.Log,
+		Providers: map[string]core.Provider{core.DefaultProvider: r.consul},
+		Observers: []core.Observer{d.decisions.Observer()},
+	}
+	for _, f := range c.Files {
+		opts.Sources = append(opts.Sources, file.New(file.Options{
+			Name: f.Name, Paths: f.Paths, AllowEmpty: f.AllowEmpty, Limits: c.FileLimits, Poll: c.Resync,
+		}))
+	}
+	if len(opts.Sources) == 0 {
+		return nil, errors.New("there is nothing to run: give a PATH, or a source block in --config")
+	}
+	r.engine, err = core.NewEngine(opts)
+	return r, err
+}
+
+func (r *registry) start(ctx context.Context) {
+	ctx, r.cancel = context.WithCancel(ctx)
+	r.done.Go(func() { _ = r.engine.Run(ctx) }) // it fails only if it is run twice
+}
+
+func (r *registry) stop() {
+	r.cancel()
+	r.done.Wait()
+	r.consul.Close()
+}

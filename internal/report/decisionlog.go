@@ -1,0 +1,86 @@
+package report
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"io"
+	"os"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/policy-registrar/registrar/core"
+)
+
+// DecisionLog writes one JSON line for each decision that is new or has changed.
+type DecisionLog struct {
+	path   string
+	stdout io.Writer
+	log    hclog.Logger
+	// last holds a digest of each service's latest line.
+	last    map[[2]string][sha256.Size]byte
+	failing bool
+}
+
+// NewDecisionLog checks that path can be written. "-" is stdout, and "" no log at all.
+func NewDecisionLog(path string, stdout io.Writer, log hclog.Logger) (*DecisionLog, error) {
+	l := &DecisionLog{path: path, stdout: stdout, log: log, last: map[[2]string][sha256.Size]byte{}}
+	if path == "" {
+		return l, nil
+	}
+	return l, l.append(nil)
+}
+
+// Observer returns what feeds the log from an engine.
+func (l *DecisionLog) Observer() core.Observer {
+	if l.path == "" {
+		return core.Observer{}
+	}
+	return core.Observer{Decision: l.record, Status: func(s core.Status) {
+		if s.State == core.StateGone {
+			delete(l.last, [2]string{s.Source, s.ID})
+		}
+	}}
+}
+
+func (l *DecisionLog) record(source core.SourceInfo, d core.Decision) {
+	d.Service = d.Service.Redacted()
+	content, _ := json.Marshal(d) // the chain has marshalled it before
+	key, digest := [2]string{source.Name, d.ID}, sha256.Sum256(content)
+	if l.last[key] == digest {
+		return
+	}
+	line, err := json.Marshal(struct {
+		Format int       `json:"format"`
+		Time   time.Time `json:"time"`
+		Source string    `json:"source"`
+		Hooks  string    `json:"hooks"`
+		core.Decision
+	}{1, time.Now().UTC(), source.Name, d.Hooks, d})
+	if err == nil {
+		err = l.append(append(line, '\n'))
+	}
+	if err == nil {
+		l.last[key] = digest
+	} else if !l.failing {
+		l.log.Error("cannot write the decision log", "error", err)
+	}
+	l.failing = err != nil
+}
+
+// append opens the file each time, so that it can be rotated by renaming it.
+func (l *DecisionLog) append(line []byte) error {
+	if l.path == "-" {
+		_, err := l.stdout.Write(line)
+		return err
+	}
+	file, err := os.OpenFile(l.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	if _, err := file.Write(line); err != nil {
+		_ = file.Close()
+		return err
+	}
+	return file.Close()
+}

@@ -1,0 +1,168 @@
+package report
+
+import (
+	"cmp"
+	"io"
+	"time"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/hooks"
+)
+
+// Explanation is one service's way from its source to Consul.
+type Explanation struct {
+	Source    string        `json:"source"`
+	Line      int           `json:"line"`
+	Submitted core.Service  `json:"submitted"`
+	Steps     []step        `json:"steps"`
+	Decision  core.Decision `json:"decision"`
+	// Actions are what apply would write now, and State where that would leave the service.
+	Actions []core.Action `json:"actions"`
+	State   core.State    `json:"state"`
+	Reason  string        `json:"reason,omitempty"`
+	// Agent and Catalog are nil where the service is absent, or if Unreachable says why they are unknown.
+	Agent       *Held  `json:"agent"`
+	Catalog     *Held  `json:"catalog"`
+	Unreachable string `json:"unreachable,omitempty"`
+
+	ref core.Ref
+}
+
+// Held is a service as Consul has it.
+type Held struct {
+	Node    string            `json:"node,omitempty"`
+	Service core.Service      `json:"service"`
+	Checks  []core.CheckState `json:"checks"`
+}
+
+type step struct {
+	Service      string        `json:"service"`
+	Hook         string        `json:"hook"`
+	Mode         hooks.Mode    `json:"mode"`
+	Phase        hooks.Phase   `json:"phase"`
+	Microseconds int64         `json:"microseconds"`
+	Changes      []core.Change `json:"changes,omitempty"`
+	Deny         []string      `json:"deny,omitempty"`
+	Warn         []string      `json:"warn,omitempty"`
+	RejectChecks []string      `json:"reject_checks,omitempty"`
+	Printed      []string      `json:"printed,omitempty"`
+	Error        string        `json:"error,omitempty"`
+}
+
+// Explain gathers an explanation without secrets. The caller adds what Consul holds.
+func Explain(status core.Status, decision core.Decision, steps []hooks.Step, actions []core.Action) Explanation {
+	e := Explanation{
+		Source: status.Source, Line: status.Entry.Line, Submitted: status.Entry.Service.Redacted(), Decision: decision,
+		State: status.State, Reason: status.Reason, Steps: []step{}, Actions: []core.Action{}, ref: decision.Service.Ref(),
+	}
+	e.Decision.Service = decision.Service.Redacted()
+	for _, s := range steps {
+		shown := step{
+			Service: s.Input.Service.ID, Hook: s.Hook, Mode: s.Mode, Phase: s.Phase, Microseconds: s.Took.Microseconds(),
+			Changes: s.Changes, Deny: s.Validation.Deny, Warn: s.Validation.Warn, Printed: s.Printed,
+		}
+		for _, r := range s.Validation.RejectChecks {
+			shown.RejectChecks = append(shown.RejectChecks, r.ID+": "+r.Reason)
+		}
+		if s.Err != nil {
+			shown.Error = s.Err.Error()
+		}
+		e.Steps = append(e.Steps, shown)
+	}
+	for _, action := range actions {
+		if action.ID == status.ID {
+			e.Actions = append(e.Actions, action)
+		}
+	}
+	return e
+}
+
+// Ref returns what is needed to read the service from the agent.
+func (e *Explanation) Ref() core.Ref { return e.ref }
+
+// Write shows the explanation as text or json.
+func (e *Explanation) Write(w io.Writer, format string) error {
+	for _, held := range []*Held{e.Agent, e.Catalog} {
+		for i := 0; held != nil && i < len(held.Checks); i++ {
+			held.Checks[i].Output = "" // it may quote a URL with its password, or a whole response
+		}
+	}
+	if format == "json" {
+		return WriteJSON(w, e)
+	}
+	p := NewPrinter(w)
+	d := e.Decision
+	p.Line(Bold, "%s, from %s:%d (source %s)", d.ID, d.Origin, e.Line, e.Source)
+	p.Line(Plain, "    %s", Describe(e.Submitted))
+	for _, exemption := range d.Exemptions {
+		p.Line(Faint, "exempt from %s", exemption)
+	}
+	for _, s := range e.Steps {
+		s.print(p, d.ID)
+	}
+	if d.Verdict == core.Allow {
+		p.Line(Green, "verdict: allow")
+		p.Line(Plain, "    %s", Describe(d.Service))
+	} else {
+		p.Line(Red, "verdict: %s: %s", d.Verdict, d.Reason())
+	}
+	for _, warning := range d.Warnings {
+		p.Line(Yellow, "    warning: %s", warning)
+	}
+	e.printConsul(p)
+	return p.Flush()
+}
+
+func (s step) print(p *Printer, id string) {
+	title := string(s.Phase) + " " + s.Hook
+	if s.Service != id {
+		title += " on " + s.Service
+	}
+	if s.Mode != hooks.Enforce {
+		title += " [" + string(s.Mode) + "]"
+	}
+	p.Line(Plain, "%s  (%s)", title, time.Duration(s.Microseconds)*time.Microsecond)
+	p.Changes("    ", s.Changes)
+	list := func(style Style, label string, lines ...string) {
+		for _, line := range lines {
+			p.Line(style, "    %s: %s", label, line)
+		}
+	}
+	list(Faint, "print", s.Printed...)
+	list(Red, "deny", s.Deny...)
+	list(Yellow, "warn", s.Warn...)
+	list(Yellow, "reject check", s.RejectChecks...)
+	if s.Error != "" {
+		list(Red, "error", s.Error)
+	}
+}
+
+func (e *Explanation) printConsul(p *Printer) {
+	if e.Unreachable != "" {
+		p.Line(Yellow, "agent and catalog: not known: %s", e.Unreachable)
+		return
+	}
+	e.Agent.print(p, "agent")
+	e.Catalog.print(p, "catalog")
+	for _, action := range e.Actions {
+		p.Line(opStyles[action.Op], "next: %s", action.Op)
+		p.Changes("    ", action.Changes)
+	}
+	if len(e.Actions) == 0 {
+		p.Line(Bold, "state: %s: %s", e.State, cmp.Or(e.Reason, "nothing to write"))
+	}
+}
+
+func (h *Held) print(p *Printer, place string) {
+	if h == nil {
+		p.Line(Plain, "%s: not registered", place)
+		return
+	}
+	p.Line(Plain, "%s: %s", place, Describe(h.Service))
+	if owner, source := h.Service.Owner(); owner != "" {
+		p.Line(Faint, "    owner %s, source %s", owner, source)
+	}
+	for _, c := range h.Checks {
+		p.Line(Plain, "    check %s: %s", c.ID, c.Status)
+	}
+}

@@ -1,0 +1,118 @@
+package report
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"golang.org/x/term"
+
+	"github.com/policy-registrar/registrar/core"
+)
+
+// Style is an ANSI style.
+type Style string
+
+// The styles.
+const (
+	Plain  Style = ""
+	Bold   Style = "1"
+	Faint  Style = "2"
+	Red    Style = "31"
+	Green  Style = "32"
+	Yellow Style = "33"
+)
+
+// Printer writes lines for people, in colour on a terminal unless NO_COLOR is set.
+type Printer struct {
+	*bufio.Writer
+	colour bool
+}
+
+// NewPrinter returns a printer that must be flushed.
+func NewPrinter(w io.Writer) *Printer {
+	return &Printer{Writer: bufio.NewWriter(w), colour: IsTerminal(w) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"}
+}
+
+// IsTerminal reports whether w is a terminal.
+func IsTerminal(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+// Line writes one line. Control characters, which a service or a hook may supply, are escaped.
+func (p *Printer) Line(style Style, format string, args ...any) {
+	var line strings.Builder
+	for _, r := range fmt.Sprintf(format, args...) {
+		if unicode.IsControl(r) {
+			line.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		} else {
+			line.WriteRune(r)
+		}
+	}
+	if p.colour && style != Plain {
+		_, _ = fmt.Fprintf(p, "\x1b[%sm%s\x1b[0m\n", style, &line) // Flush reports errors
+	} else {
+		_, _ = fmt.Fprintln(p, &line)
+	}
+}
+
+// Changes writes edits as a diff.
+func (p *Printer) Changes(indent string, changes []core.Change) {
+	for _, c := range changes {
+		field := strings.NewReplacer("/", ".", "~1", "/", "~0", "~").Replace(c.Path[1:])
+		var by string
+		if c.Hook != "" {
+			by = "  (" + c.Hook + ")"
+		}
+		removed, added := listChange(c)
+		switch {
+		case len(removed)+len(added) > 0:
+			for _, item := range removed {
+				p.Line(Red, "%s- %s: %q%s", indent, field, item, by)
+			}
+			for _, item := range added {
+				p.Line(Green, "%s+ %s: %q%s", indent, field, item, by)
+			}
+		case string(c.From) == "null":
+			p.Line(Green, "%s+ %s: %s%s", indent, field, c.To, by)
+		case string(c.To) == "null":
+			p.Line(Red, "%s- %s: %s%s", indent, field, c.From, by)
+		default:
+			p.Line(Yellow, "%s~ %s: %s -> %s%s", indent, field, c.From, c.To, by)
+		}
+	}
+}
+
+func listChange(c core.Change) (removed, added []string) {
+	var from, to []string
+	if !strings.HasSuffix(c.Path, "/tags") || json.Unmarshal(c.From, &from) != nil || json.Unmarshal(c.To, &to) != nil {
+		return nil, nil
+	}
+	without := func(list, others []string) []string {
+		return slices.DeleteFunc(slices.Clone(list), func(item string) bool { return slices.Contains(others, item) })
+	}
+	return without(from, to), without(to, from)
+}
+
+// Count returns "1 service" or "2 services".
+func Count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// WriteJSON writes one indented value.
+func WriteJSON[T any](w io.Writer, value T) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(value)
+}

@@ -1,0 +1,161 @@
+// Package report shows the outcome of check, plan and apply to people and to programs.
+package report
+
+import (
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/policy-registrar/registrar/core"
+)
+
+// Job is the command whose outcome is shown.
+type Job string
+
+// The jobs.
+const (
+	Check Job = "check"
+	Plan  Job = "plan"
+	Apply Job = "apply"
+)
+
+// The exit statuses of every command.
+const (
+	ExitOK      = 0
+	ExitRefused = 1
+	ExitFailed  = 2
+)
+
+// Outcome is an engine's report on one job.
+type Outcome struct {
+	core.Report
+	Job Job
+	// Strict counts warnings and rejected checks as refusals.
+	Strict bool
+}
+
+// severity orders findings; the worst one gives the exit status.
+type severity int
+
+const (
+	notice severity = iota
+	warning
+	refusal
+	failure
+)
+
+// finding is one thing that the user should know, at one place.
+type finding struct {
+	severity severity
+	// label says what happened, and rule which hook said so, if any did.
+	label, rule, message string
+	service, origin      string
+	line                 int
+}
+
+func (f finding) text() string {
+	return core.Message{Hook: f.rule, Message: f.message}.String()
+}
+
+// general returns the findings that belong to no service.
+func (o Outcome) general() []finding {
+	var findings []finding
+	for _, source := range o.Sources {
+		for _, p := range source.Problems {
+			f := finding{severity: failure, label: "error", message: p.Message, origin: p.Origin, line: p.Line}
+			if p.Warning {
+				f.severity, f.label = warning, "warning"
+			}
+			findings = append(findings, f)
+		}
+	}
+	for _, provider := range o.Providers {
+		if provider.Err != nil {
+			findings = append(findings, finding{severity: failure, label: "error", message: provider.Err.Error(), origin: provider.Name})
+		}
+	}
+	return findings
+}
+
+func findingsOf(s core.Status) []finding {
+	var findings []finding
+	add := func(severity severity, label string, messages ...core.Message) {
+		for _, m := range messages {
+			f := finding{severity: severity, label: label, rule: m.Hook, message: m.Message, service: s.ID}
+			if s.Entry != nil {
+				f.origin, f.line = s.Entry.Origin, s.Entry.Line
+			}
+			findings = append(findings, f)
+		}
+	}
+	d := s.Decision
+	if d != nil {
+		add(failure, "error", d.Errors...)
+		add(refusal, "denied", d.Denials...)
+		for _, r := range d.RejectedChecks {
+			add(warning, "check rejected", core.Message{Hook: r.Hook, Message: fmt.Sprintf("check %q: %s", r.ID, r.Reason)})
+		}
+		add(warning, "warning", d.Warnings...)
+		add(notice, "dry run", d.DryRun...)
+		add(notice, "exempt", d.Exemptions...)
+	}
+
+	reason := core.Message{Message: s.Reason}
+	switch s.State {
+	case core.StateConflict:
+		add(failure, "conflict", reason)
+	case core.StateFailing:
+		if d == nil || d.Verdict == core.Allow {
+			add(failure, "error", reason)
+		}
+	case core.StateRetained:
+		add(refusal, "retained", core.Message{Message: "left registered as it was: " + s.Reason})
+	case core.StateWithdrawn:
+		add(notice, "withdrawn", core.Message{Message: fmt.Sprintf("source %q no longer declares it; %s", s.Source, s.Reason)})
+	case core.StateOrphaned:
+		add(notice, "other source", core.Message{Message: fmt.Sprintf("it belongs to source %q; `apply --prune-source %s` removes it", s.Source, s.Source)})
+	}
+	return findings
+}
+
+func (o Outcome) findings() []finding {
+	findings := o.general()
+	for _, s := range o.Services {
+		findings = append(findings, findingsOf(s)...)
+	}
+	return findings
+}
+
+func (o Outcome) fails(f finding) bool {
+	return f.severity >= refusal || o.Strict && f.severity == warning
+}
+
+// ExitStatus returns the status that the process should end with.
+func (o Outcome) ExitStatus() int {
+	findings := o.findings()
+	switch {
+	case slices.ContainsFunc(findings, func(f finding) bool { return f.severity == failure }),
+		slices.ContainsFunc(o.Services, func(s core.Status) bool { return s.State == core.StatePending }):
+		return ExitFailed
+	case slices.ContainsFunc(findings, o.fails):
+		return ExitRefused
+	}
+	return ExitOK
+}
+
+// Write shows the outcome in a format: text, json, github, junit or sarif.
+func (o Outcome) Write(w io.Writer, format string) error {
+	switch format {
+	case "json":
+		return WriteJSON(w, o.document())
+	case "github":
+		return o.writeGitHub(w)
+	case "junit":
+		return o.writeJUnit(w)
+	case "sarif":
+		return WriteJSON(w, o.sarif())
+	}
+	p := NewPrinter(w)
+	o.print(p)
+	return p.Flush()
+}

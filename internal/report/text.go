@@ -1,0 +1,171 @@
+package report
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/policy-registrar/registrar/core"
+)
+
+var (
+	severityStyles = map[severity]Style{notice: Faint, warning: Yellow, refusal: Red, failure: Red}
+	opSigns        = map[core.Op]string{core.OpRegister: "+", core.OpUpdate: "~", core.OpDeregister: "-"}
+	opStyles       = map[core.Op]Style{core.OpRegister: Green, core.OpUpdate: Yellow, core.OpDeregister: Red}
+	opsDone        = map[core.Op]string{core.OpRegister: "registered", core.OpUpdate: "updated", core.OpDeregister: "deregistered"}
+)
+
+func (o Outcome) print(p *Printer) {
+	actions := map[string][]core.Action{}
+	for _, action := range o.Actions {
+		actions[action.ID] = append(actions[action.ID], action)
+	}
+	for _, s := range o.Services {
+		var own []core.Action
+		if s.State != core.StateConflict && s.State != core.StateDenied {
+			own = actions[s.ID]
+			delete(actions, s.ID)
+		}
+		o.printService(p, s, own)
+	}
+	for _, action := range o.Actions {
+		if actions[action.ID] != nil {
+			p.Line(opStyles[action.Op], "%s %s: %s", opSigns[action.Op], action.ID, o.verb(action.Op))
+		}
+	}
+	for _, f := range o.general() {
+		p.Line(severityStyles[f.severity], "%s: %s", f.label, core.Problem{Origin: f.origin, Line: f.line, Message: f.message})
+	}
+	p.Line(Bold, "%s", o.summary())
+}
+
+func (o Outcome) verb(op core.Op) string {
+	if o.Job == Apply {
+		return opsDone[op]
+	}
+	return "to " + string(op)
+}
+
+func (o Outcome) printService(p *Printer, s core.Status, actions []core.Action) {
+	findings := findingsOf(s)
+	var edits []core.Change
+	if s.Decision != nil {
+		edits = s.Decision.Changes
+	}
+	if len(findings)+len(actions) == 0 && (o.Job != Check || len(edits) == 0) {
+		return
+	}
+
+	sign, style, state := " ", Plain, string(s.State)
+	switch {
+	case slices.ContainsFunc(findings, func(f finding) bool { return f.severity >= refusal }):
+		sign, style = "!", Red
+	case len(actions) > 0:
+		sign, style, state = opSigns[actions[0].Op], opStyles[actions[0].Op], o.verb(actions[0].Op)
+	case o.Job == Check:
+		sign, style, state = "=", Green, "allowed"
+		if len(edits) > 0 {
+			sign, style, state = "~", Yellow, "allowed, rewritten"
+		}
+	case s.State == core.StateSynced:
+		sign, state, edits = "=", "unchanged", nil
+	}
+	var place string
+	if s.Entry != nil {
+		place = fmt.Sprintf("  (%s:%d)", s.Entry.Origin, s.Entry.Line)
+	}
+	p.Line(style, "%s %s: %s%s", sign, s.ID, state, place)
+
+	if len(actions) > 0 && actions[0].Op == core.OpRegister {
+		p.Line(Plain, "    %s", Describe(s.Decision.Service))
+	}
+	for _, action := range actions {
+		if p.Changes("    ", action.Changes); len(action.Changes) > 0 && len(edits) > 0 {
+			p.Line(Faint, "    hooks changed the definition:")
+		}
+	}
+	p.Changes("    ", edits)
+	for _, f := range findings {
+		if f.label == "retained" && s.Reason == s.Decision.Reason() {
+			f.message = "left registered as it was"
+		}
+		p.Line(severityStyles[f.severity], "    %s: %s", f.label, f.text())
+	}
+}
+
+// Describe gives a service in one line.
+func Describe(s core.Service) string {
+	text := fmt.Sprintf("%s at %s", s.Name, s.Endpoint())
+	if len(s.Tags) > 0 {
+		text += ", tags " + strings.Join(s.Tags, " ")
+	}
+	if len(s.Checks) > 0 {
+		text += ", " + Count(len(s.Checks), "check")
+	}
+	if s.Sidecar() != nil {
+		text += ", a sidecar"
+	}
+	return text
+}
+
+func (o Outcome) summary() string {
+	counts := map[string]int{}
+	services := 0
+	for _, s := range o.Services {
+		if s.Entry != nil {
+			services++
+		}
+		counts[string(s.State)]++
+		if s.State == core.StateSynced && len(s.Decision.Changes) > 0 {
+			counts["rewritten"]++
+		}
+	}
+	for _, f := range o.findings() {
+		counts[f.label]++
+	}
+	unchanged := counts[string(core.StateSynced)]
+	for _, action := range o.Actions {
+		if action.Error == "" {
+			if counts[string(action.Op)]++; action.Op != core.OpDeregister {
+				unchanged--
+			}
+		}
+	}
+
+	var parts []string
+	if o.Job == Check {
+		parts = append(parts, fmt.Sprintf("%d allowed (%d rewritten)", unchanged, counts["rewritten"]))
+	} else {
+		for _, op := range []core.Op{core.OpRegister, core.OpUpdate, core.OpDeregister} {
+			parts = append(parts, fmt.Sprintf("%d %s", counts[string(op)], o.verb(op)))
+		}
+		parts = append(parts, fmt.Sprintf("%d unchanged", unchanged))
+	}
+	for _, state := range []core.State{core.StateDenied, core.StateRetained, core.StateConflict, core.StatePending, core.StateWithdrawn} {
+		if n := o.countState(state); n > 0 {
+			parts = append(parts, fmt.Sprintf("%d %s", n, strings.Replace(string(state), "conflict", "in conflict", 1)))
+		}
+	}
+	for _, pair := range [][2]string{{"check rejected", "rejected check"}, {"warning", "warning"}, {"error", "error"}} {
+		if n := counts[pair[0]]; n > 0 {
+			parts = append(parts, Count(n, pair[1]))
+		}
+	}
+	line := Count(services, "service") + ": " + strings.Join(parts, ", ")
+	if o.Job == Apply && len(o.Actions) == 0 {
+		line += "; nothing written"
+	}
+	if o.Job != Check && counts[string(core.StateWithdrawn)] > 0 && !slices.ContainsFunc(o.Sources, func(s core.SourceStatus) bool { return !s.Complete }) {
+		line += "; --prune removes what is withdrawn"
+	}
+	return line
+}
+
+func (o Outcome) countState(state core.State) (n int) {
+	for _, s := range o.Services {
+		if s.State == state {
+			n++
+		}
+	}
+	return n
+}
