@@ -1,0 +1,33 @@
+.PHONY: build examples demo test lint bench fuzz
+
+build:
+	CGO_ENABLED=0 go build -o bin/registrar ./cmd/registrar
+
+examples:
+	GOOS=wasip1 GOARCH=wasm go build -buildmode=c-shared -ldflags='-s -w' -o examples/quickstart/tidy.wasm ./examples/quickstart/plugin
+
+demo: build examples
+	go run ./internal/demo
+
+test:
+	"$$(scripts/tool opa)/opa" test --coverage --threshold 100 policies/ >/dev/null
+	"$$(scripts/tool opa)/opa" test policies/
+	go test -race -timeout 15m ./...
+
+lint:
+	go build ./...
+	go vet ./...
+	GOOS=wasip1 GOARCH=wasm go vet ./wasm/guest
+	GOOS=windows go vet ./core/... ./wasm/... ./internal/watch
+	"$$(scripts/tool golangci-lint)/golangci-lint" run
+	"$$(scripts/tool opa)/opa" fmt --fail --list policies/ examples/quickstart/policy.d/
+
+bench:
+	go test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 30m ./...
+
+FUZZTIME ?= 30s
+fuzz:
+	go test ./internal/definition -run '^$$' -fuzz FuzzParse -fuzztime $(FUZZTIME)
+	go test ./hooks -run '^$$' -fuzz FuzzAnswer -fuzztime $(FUZZTIME)
+	go test ./wasm/guest -run '^$$' -fuzz FuzzParseInput -fuzztime $(FUZZTIME)
+	go test ./wasm/internal/meter -run '^$$' -fuzz FuzzInstrument -fuzztime $(FUZZTIME)

@@ -1,0 +1,73 @@
+// Package e2e tests the built program, as its users run it.
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/policy-registrar/registrar/internal/testenv"
+)
+
+// binary is the program under test, and cache the user's cache as it sees it.
+var binary, cache string
+
+func TestMain(m *testing.M) { os.Exit(buildAndRun(m)) }
+
+func buildAndRun(m *testing.M) int {
+	dir, err := os.MkdirTemp("", "registrar-e2e")
+	if err != nil {
+		fmt.Println(err)
+		return 1
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	binary, cache = filepath.Join(dir, "registrar"), filepath.Join(dir, "cache")
+	if output, err := exec.Command("go", "build", "-ldflags=-s -w", "-o", binary, "../cmd/registrar").CombinedOutput(); err != nil {
+		fmt.Printf("%v\n%s", err, output)
+		return 1
+	}
+	return m.Run()
+}
+
+// project is a user's folder, with the agent that their commands talk to.
+type project struct {
+	t   *testing.T
+	dir string
+	env []string
+}
+
+// newProject writes files into a new folder. Without an agent's address, commands
+// get a socket in that folder on which nothing listens.
+func newProject(t *testing.T, agent string, files map[string]string) *project {
+	p := &project{t: t, dir: t.TempDir()}
+	if agent == "" {
+		agent = "unix://no-agent.sock"
+	}
+	p.env = []string{"CONSUL_HTTP_ADDR=" + agent, "XDG_CACHE_HOME=" + cache}
+	for name, content := range files {
+		p.write(name, content)
+	}
+	return p
+}
+
+func (p *project) path(name string) string { return filepath.Join(p.dir, name) }
+
+func (p *project) write(name, content string) { testenv.WriteFile(p.t, p.path(name), content) }
+
+func (p *project) remove(name string) { testenv.Must(p.t, os.RemoveAll(p.path(name))) }
+
+func (p *project) start(args ...string) *testenv.Process {
+	return testenv.Start(p.t, p.dir, p.env, append([]string{binary}, args...)...)
+}
+
+// run runs a command that must end with status, and returns both of its outputs.
+func (p *project) run(status int, args ...string) string {
+	p.t.Helper()
+	process := p.start(args...)
+	if got := process.Wait(); got != status {
+		p.t.Fatalf("registrar %v ended with %d, not %d", args, got, status)
+	}
+	return process.Stdout() + process.Stderr()
+}

@@ -1,0 +1,188 @@
+package testenv
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/hashicorp/consul/api"
+)
+
+// RootToken is the management token of an agent with ACLs.
+const RootToken = "11111111-2222-3333-4444-555555555555"
+
+// AgentOptions describe an agent. The zero value is plain HTTP without ACLs.
+type AgentOptions struct {
+	ACLs bool
+	// Socket serves HTTP on a unix socket only.
+	Socket bool
+	// TLS adds an HTTPS port, which demands a client certificate if MutualTLS is set.
+	TLS       *Certificates
+	MutualTLS bool
+	// Config is more HCL, and ConfigDir a folder of definitions for the agent itself.
+	Config, ConfigDir string
+}
+
+// Agent is a Consul agent in development mode, which forgets everything when it stops.
+type Agent struct {
+	// Client has the root token, if there is one.
+	*api.Client
+	Address, TLSAddress string
+
+	binary, dir string
+	opts        AgentOptions
+	ports       []int
+	process     *exec.Cmd
+	exited      chan struct{}
+}
+
+// StartAgent starts an agent that keeps its files in dir.
+func StartAgent(dir string, opts AgentOptions) (agent *Agent, err error) {
+	binary, err := FindTool("consul")
+	if err != nil {
+		return nil, err
+	}
+	for range 3 { // another process may take a port before the agent does
+		agent = &Agent{binary: binary, dir: dir, opts: opts}
+		if agent.ports, err = freePorts(4); err != nil {
+			return nil, err
+		}
+		if err = agent.Start(); err == nil {
+			break
+		}
+	}
+	return agent, err
+}
+
+// Consul starts an agent for the length of a test.
+func Consul(t testing.TB, opts AgentOptions) *Agent {
+	t.Helper()
+	Tool(t, "consul")
+	dir, err := os.MkdirTemp("", "consul") // short, for the sake of the socket's path
+	Must(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	agent, err := StartAgent(dir, opts)
+	Must(t, err)
+	t.Cleanup(agent.Stop)
+	return agent
+}
+
+func freePorts(n int) ([]int, error) {
+	var ports []int
+	for range n {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = listener.Close() }()
+		ports = append(ports, listener.Addr().(*net.TCPAddr).Port)
+	}
+	return ports, nil
+}
+
+func (a *Agent) configure() string {
+	a.Address = fmt.Sprintf("127.0.0.1:%d", a.ports[0])
+	https := -1
+	config := `node_name = "lab"
+		node_id = "00000000-0000-0000-0000-00000000000a"
+		bind_addr = "127.0.0.1"
+		client_addr = "127.0.0.1"
+		disable_update_check = true
+		log_level = "warn"
+	`
+	if a.opts.Socket {
+		a.Address = "unix://" + filepath.Join(a.dir, "http.sock")
+		config += fmt.Sprintf("addresses { http = %q }\n", a.Address)
+	}
+	if tls := a.opts.TLS; tls != nil {
+		https, a.TLSAddress = a.ports[3], fmt.Sprintf("https://127.0.0.1:%d", a.ports[3])
+		config += fmt.Sprintf("ca_file = %q\ncert_file = %q\nkey_file = %q\nverify_incoming_https = %t\n", tls.CA, tls.Cert, tls.Key, a.opts.MutualTLS)
+	}
+	if a.opts.ACLs {
+		config += fmt.Sprintf("primary_datacenter = \"dc1\"\nacl { enabled = true, default_policy = \"deny\", tokens { master = %[1]q, agent = %[1]q } }\n", RootToken)
+	}
+	return config + fmt.Sprintf("ports { http = %d, https = %d, serf_lan = %d, server = %d, dns = -1, grpc = -1, serf_wan = -1 }\n%s",
+		a.ports[0], https, a.ports[1], a.ports[2], a.opts.Config)
+}
+
+// Start starts a stopped agent again, empty, on the same address.
+func (a *Agent) Start() error {
+	log, err := os.Create(filepath.Join(a.dir, "agent.log"))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = log.Close() }()
+	a.process = exec.Command(a.binary, "agent", "-dev", "-hcl", a.configure())
+	if a.opts.ConfigDir != "" {
+		a.process.Args = append(a.process.Args, "-config-dir", a.opts.ConfigDir)
+	}
+	a.process.Env, a.process.Stdout, a.process.Stderr = []string{"CHECKPOINT_DISABLE=1"}, log, log
+	if a.Client, err = api.NewClient(&api.Config{Address: a.Address, Scheme: "http", Token: RootToken}); err != nil {
+		return err
+	}
+	if err := a.process.Start(); err != nil {
+		return err
+	}
+	a.exited = make(chan struct{})
+	go func() {
+		_ = a.process.Wait()
+		close(a.exited)
+	}()
+
+	ready := false
+	poll(func() bool {
+		select {
+		case <-a.exited:
+			return true
+		default:
+			// The node has its tagged addresses once the agent has synced.
+			nodes, _, _ := a.Catalog().Nodes(nil)
+			ready = len(nodes) > 0 && len(nodes[0].TaggedAddresses) > 0
+			return ready
+		}
+	})
+	if ready {
+		return nil
+	}
+	a.Stop()
+	output, _ := os.ReadFile(log.Name())
+	return errors.New("Consul did not start: " + cmp.Or(strings.TrimSpace(string(output)), "it said nothing"))
+}
+
+// Stop ends the agent.
+func (a *Agent) Stop() {
+	_ = a.process.Process.Kill()
+	<-a.exited
+}
+
+// Token returns a new token with the given ACL rules.
+func (a *Agent) Token(t testing.TB, name, rules string) *api.ACLToken {
+	t.Helper()
+	policy, _, err := a.ACL().PolicyCreate(&api.ACLPolicy{Name: name, Rules: rules}, nil)
+	Must(t, err)
+	token, _, err := a.ACL().TokenCreate(&api.ACLToken{Policies: []*api.ACLTokenPolicyLink{{ID: policy.ID}}}, nil)
+	Must(t, err)
+	return token
+}
+
+// Service returns what the agent holds under an ID, or nil.
+func (a *Agent) Service(t testing.TB, id string) *api.AgentService {
+	t.Helper()
+	services, err := a.Agent().Services()
+	Must(t, err)
+	return services[id]
+}
+
+// Check returns the agent's check with an ID, or nil.
+func (a *Agent) Check(t testing.TB, id string) *api.AgentCheck {
+	t.Helper()
+	checks, err := a.Agent().Checks()
+	Must(t, err)
+	return checks[id]
+}

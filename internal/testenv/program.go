@@ -1,0 +1,92 @@
+package testenv
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+)
+
+// Process is a program that a test has started.
+type Process struct {
+	cmd            *exec.Cmd
+	stdout, stderr buffer
+	exited         chan struct{}
+}
+
+type buffer struct {
+	mu   sync.Mutex
+	data bytes.Buffer
+}
+
+func (b *buffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.data.Write(p)
+}
+
+func (b *buffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.data.String()
+}
+
+// Start runs a command in dir until it ends or the test does. It inherits no
+// CONSUL_ variable, so it can reach only the agent that env or its arguments name.
+func Start(t testing.TB, dir string, env []string, command ...string) *Process {
+	t.Helper()
+	p := &Process{cmd: exec.Command(command[0], command[1:]...), exited: make(chan struct{})}
+	p.cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "CONSUL_") })
+	p.cmd.Dir, p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr = dir, append(p.cmd.Env, env...), &p.stdout, &p.stderr
+	Must(t, p.cmd.Start())
+	go func() {
+		_ = p.cmd.Wait()
+		close(p.exited)
+	}()
+	t.Cleanup(func() {
+		_ = p.cmd.Process.Kill()
+		<-p.exited
+		if t.Failed() {
+			t.Logf("%s wrote:\n%s%s", strings.Join(command, " "), p.Stdout(), p.Stderr())
+		}
+	})
+	return p
+}
+
+// Stdout returns the standard output so far.
+func (p *Process) Stdout() string { return p.stdout.String() }
+
+// Stderr returns the standard error so far.
+func (p *Process) Stderr() string { return p.stderr.String() }
+
+// AwaitLog waits until text has appeared n times on standard error.
+func (p *Process) AwaitLog(t testing.TB, text string, n int) {
+	t.Helper()
+	Eventually(t, "the log says "+text, func() bool { return strings.Count(p.Stderr(), text) >= n })
+}
+
+// Signal sends a signal.
+func (p *Process) Signal(t testing.TB, signal os.Signal) {
+	t.Helper()
+	if err := p.cmd.Process.Signal(signal); !errors.Is(err, os.ErrProcessDone) {
+		Must(t, err)
+	}
+}
+
+// Wait returns the exit status.
+func (p *Process) Wait() int {
+	<-p.exited
+	return p.cmd.ProcessState.ExitCode()
+}
+
+// Stop sends SIGTERM and returns the exit status.
+func (p *Process) Stop(t testing.TB) int {
+	t.Helper()
+	p.Signal(t, syscall.SIGTERM)
+	return p.Wait()
+}

@@ -1,0 +1,144 @@
+// Package testenv starts real programs for the tests and the demo, on loopback only.
+package testenv
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+)
+
+// patience is how long a condition may take on a busy machine.
+const patience = 60 * time.Second
+
+// Root returns the repository's folder.
+func Root() string {
+	_, file, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(file), "..", "..")
+}
+
+// FindTool returns the path of a program, which scripts/tool installs if need be.
+func FindTool(name string) (string, error) {
+	var stderr bytes.Buffer
+	cmd := exec.Command(filepath.Join(Root(), "scripts", "tool"), name)
+	cmd.Stderr = &stderr
+	dir, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("getting %s: %w: %s", name, err, &stderr)
+	}
+	return filepath.Join(strings.TrimSpace(string(dir)), name), nil
+}
+
+// Tool is FindTool for a test, which is skipped without the tool, except in CI.
+func Tool(t testing.TB, name string) string {
+	t.Helper()
+	path, err := FindTool(name)
+	if err != nil {
+		Unavailable(t, err.Error())
+	}
+	return path
+}
+
+// Unavailable skips a test that lacks something, or fails it in CI.
+func Unavailable(t testing.TB, why string) {
+	t.Helper()
+	if os.Getenv("CI") != "" {
+		t.Fatal(why)
+	}
+	t.Skip(why)
+}
+
+// Run runs a command in dir and returns its output. It fails the test if the command fails.
+func Run(t testing.TB, dir string, env []string, command ...string) string {
+	t.Helper()
+	cmd := exec.Command(command[0], command[1:]...)
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), env...)
+	output, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", strings.Join(command, " "), err, output)
+	}
+	return string(output)
+}
+
+// GoPlugin builds the Go package in dir, which is relative to the repository, as a plugin.
+func GoPlugin(t testing.TB, dir string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), filepath.Base(dir)+".wasm")
+	Run(t, Root(), []string{"GOOS=wasip1", "GOARCH=wasm"}, "go", "build", "-buildmode=c-shared", "-ldflags=-s -w", "-o", path, "./"+dir)
+	return path
+}
+
+// WAT assembles a module from WebAssembly text and returns its path.
+func WAT(t testing.TB, text string, flags ...string) string {
+	t.Helper()
+	dir := t.TempDir()
+	WriteFile(t, filepath.Join(dir, "plugin.wat"), text)
+	Run(t, dir, nil, append([]string{Tool(t, "wat2wasm"), "plugin.wat", "-o", "plugin.wasm"}, flags...)...)
+	return filepath.Join(dir, "plugin.wasm")
+}
+
+// WriteFile replaces a file in one step, making its folder if need be.
+func WriteFile(t testing.TB, path, content string) {
+	t.Helper()
+	temporary := filepath.Join(filepath.Dir(path), ".saving")
+	Must(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	Must(t, os.WriteFile(temporary, []byte(content), 0o644))
+	Must(t, os.Rename(temporary, path))
+}
+
+// ReadFile returns a file's content.
+func ReadFile(t testing.TB, path string) []byte {
+	t.Helper()
+	content, err := os.ReadFile(path)
+	Must(t, err)
+	return content
+}
+
+// Must fails the test on an error.
+func Must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// WantError fails the test unless err's text holds every part.
+func WantError(t testing.TB, err error, parts ...string) {
+	t.Helper()
+	if err == nil {
+		t.Fatalf("no error; want one with %q", parts)
+	}
+	WantText(t, err.Error(), parts...)
+}
+
+// WantText fails the test unless text holds every part.
+func WantText(t testing.TB, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Errorf("%q is missing from:\n%s", part, text)
+		}
+	}
+}
+
+// Eventually waits until a condition holds.
+func Eventually(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	if !poll(holds) {
+		t.Fatalf("gave up waiting until %s", what)
+	}
+}
+
+func poll(holds func() bool) bool {
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+		if holds() {
+			return true
+		}
+	}
+	return false
+}
