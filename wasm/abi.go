@@ -26,7 +26,7 @@ var signatures = map[string]string{
 	allocExport:                 "(i32) i32",
 	phaseExport(hooks.Mutate):   "(i32, i32) i64",
 	phaseExport(hooks.Validate): "(i32, i32) i64",
-	initializeExport:            "() ",
+	initializeExport:            "()",
 }
 
 // checkABI names everything that would keep a module from running as a plugin.
@@ -77,7 +77,7 @@ func signature(f api.FunctionDefinition) string {
 		}
 		return strings.Join(list, ", ")
 	}
-	return "(" + names(f.ParamTypes()) + ") " + names(f.ResultTypes())
+	return strings.TrimSpace("(" + names(f.ParamTypes()) + ") " + names(f.ResultTypes()))
 }
 
 func phasesOf(module wazero.CompiledModule) []hooks.Phase {

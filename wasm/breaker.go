@@ -38,20 +38,19 @@ func (b *breaker) guard(ctx context.Context, timeout time.Duration, call func(sh
 	b.probing = b.probing || probe
 	b.mu.Unlock()
 
-	var cutShort error
 	err := call(func(ctx context.Context) (context.Context, context.CancelFunc) {
 		if !suspect || probe {
 			return ctx, func() {}
 		}
 		short := max(timeout/20, minShortTime)
-		cutShort = fmt.Errorf("it keeps timing out, so this call was stopped after %s", short)
-		return context.WithTimeoutCause(ctx, short, cutShort)
+		return context.WithTimeoutCause(ctx, short, fmt.Errorf("it keeps timing out, so this call was stopped after %s", short))
 	})
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.probing = b.probing && !probe
-	if err != nil && (errors.Is(ctx.Err(), context.DeadlineExceeded) || errors.Is(err, cutShort)) {
+	// A call that was cut short proves nothing, and would keep a slow plugin suspect for ever.
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		b.timeouts++
 		b.lastTimeout = time.Now()
 	}

@@ -35,10 +35,8 @@ func openCacheEntry(root string, original, metered []byte) cacheEntry {
 	sum.Write(metered)
 	e := cacheEntry{dir: filepath.Join(root, cacheFormat, fmt.Sprintf("%.16x", sum.Sum(nil)))}
 	seal, err := os.ReadFile(filepath.Join(e.dir, sealName))
-	if e.intact = err == nil && string(seal) == e.checksum(); !e.intact {
-		e.discard()
-	}
-	if os.MkdirAll(e.dir, 0o700) != nil {
+	e.intact = err == nil && string(seal) == e.checksum()
+	if !e.intact && os.RemoveAll(e.dir) != nil || os.MkdirAll(e.dir, 0o700) != nil {
 		return cacheEntry{}
 	}
 	return e

@@ -16,7 +16,8 @@ import (
 
 const (
 	pageSize = 64 << 10
-	maxPages = 1 << 16
+	// maxMemory is a page short of 4 GiB, so that a memory's size fits in 32 bits.
+	maxMemory = 1<<32 - pageSize
 )
 
 // code is a metered module, compiled in a runtime of its own.
@@ -24,6 +25,7 @@ type code struct {
 	runtime wazero.Runtime
 	cache   wazero.CompilationCache
 	module  wazero.CompiledModule
+	wasi    api.Module
 }
 
 func compile(ctx context.Context, original []byte, opts Options) (*code, error) {
@@ -34,7 +36,7 @@ func compile(ctx context.Context, original []byte, opts Options) (*code, error) 
 	// An intact entry also proves that the original was validated.
 	entry := openCacheEntry(opts.CacheDir, original, metered)
 	if !entry.intact {
-		if err := validate(ctx, original); err != nil {
+		if err := meter.Validate(ctx, original); err != nil {
 			return nil, fmt.Errorf("it is not valid WebAssembly 2.0: %w", err)
 		}
 	}
@@ -48,18 +50,10 @@ func compile(ctx context.Context, original []byte, opts Options) (*code, error) 
 	return compileInto(ctx, "", metered, opts)
 }
 
-// validate must see the original: in the metered module, an index past the end
-// of the original's functions or globals would name the meter's.
-func validate(ctx context.Context, module []byte) error {
-	r := wazero.NewRuntimeWithConfig(ctx, wazero.NewRuntimeConfigInterpreter().WithCoreFeatures(api.CoreFeaturesV2).WithDebugInfoEnabled(false))
-	_, err := r.CompileModule(ctx, module)
-	return errors.Join(err, r.Close(ctx))
-}
-
 func compileInto(ctx context.Context, cacheDir string, metered []byte, opts Options) (_ *code, err error) {
 	c := &code{}
 	config := wazero.NewRuntimeConfig().WithCoreFeatures(api.CoreFeaturesV2).
-		WithMemoryLimitPages(uint32(min(opts.MaxMemoryBytes/pageSize, maxPages)))
+		WithMemoryLimitPages(uint32(opts.MaxMemoryBytes / pageSize))
 	if cacheDir != "" {
 		if c.cache, err = wazero.NewCompilationCacheWithDir(cacheDir); err != nil {
 			return nil, err
@@ -75,7 +69,7 @@ func compileInto(ctx context.Context, cacheDir string, metered []byte, opts Opti
 
 	builder := c.runtime.NewHostModuleBuilder(wasi_snapshot_preview1.ModuleName)
 	wasi_snapshot_preview1.NewFunctionExporter().ExportFunctions(builder)
-	wasi, err := builder.Instantiate(experimental.WithFunctionListenerFactory(ctx, deadlineCheck{}))
+	c.wasi, err = builder.Instantiate(experimental.WithFunctionListenerFactory(ctx, hostCallGuard{}))
 	if err != nil {
 		return nil, err
 	}
@@ -83,7 +77,7 @@ func compileInto(ctx context.Context, cacheDir string, metered []byte, opts Opti
 	if err != nil {
 		return nil, fmt.Errorf("with limits.plugin_memory at %d bytes: %w", opts.MaxMemoryBytes, err)
 	}
-	return c, checkABI(c.module, wasi.ExportedFunctionDefinitions())
+	return c, nil
 }
 
 func (c *code) close() error {
@@ -92,16 +86,4 @@ func (c *code) close() error {
 		err = errors.Join(err, c.cache.Close(context.Background()))
 	}
 	return err
-}
-
-// deadlineCheck stops a guest at its next WASI call, since the meter cannot
-// count the time that is spent in the host.
-type deadlineCheck struct{}
-
-func (deadlineCheck) NewFunctionListener(api.FunctionDefinition) experimental.FunctionListener {
-	return experimental.FunctionListenerFunc(func(ctx context.Context, _ api.Module, _ api.FunctionDefinition, _ []uint64, _ experimental.StackIterator) {
-		if err := ctx.Err(); err != nil {
-			panic(err) // wazero returns a host function's panic as the call's error
-		}
-	})
 }

@@ -17,6 +17,7 @@ type instance struct {
 	sandbox     sandbox
 	module      api.Module
 	memory      api.Memory
+	freeMemory  func()
 	stop        api.MutableGlobal
 	functions   map[string]api.Function
 	answerLimit int
@@ -24,8 +25,13 @@ type instance struct {
 	settled uint32
 }
 
-func (inst *instance) start(ctx context.Context, c *code) error {
-	module, err := c.runtime.InstantiateModule(withMappedMemory(ctx), c.module, inst.sandbox.config())
+func (inst *instance) start(ctx context.Context, c *code, memoryLimit int64) error {
+	mapped, free, err := withMappedMemory(ctx, memoryLimit)
+	if err != nil {
+		return err
+	}
+	inst.freeMemory = free
+	module, err := c.runtime.InstantiateModule(mapped, c.module, inst.sandbox.config())
 	if err != nil {
 		return fmt.Errorf("it could not be instantiated: %w", err)
 	}
@@ -82,11 +88,14 @@ func (inst *instance) run(ctx context.Context, guest func() error) error {
 	inst.sandbox.begin(ctx)
 	disarm := context.AfterFunc(ctx, func() { inst.stop.Set(1) })
 	err := guest()
-	if !disarm() {
+	if !disarm() || err != nil && ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	if err == nil {
 		return nil
+	}
+	if inst.module.ExportedGlobal(meter.StackGlobal).Get() > meter.MaxStack {
+		return errors.New("its calls are nested too deeply (stack overflow)")
 	}
 	// wazero adds a stack trace, which belongs in neither a verdict nor a status.
 	cause, _, _ := strings.Cut(err.Error(), "\n")
@@ -96,5 +105,8 @@ func (inst *instance) run(ctx context.Context, guest func() error) error {
 func (inst *instance) close() {
 	if inst.module != nil {
 		_ = inst.module.Close(context.Background())
+	}
+	if inst.freeMemory != nil {
+		inst.freeMemory()
 	}
 }

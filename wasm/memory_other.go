@@ -4,4 +4,6 @@ package wasm
 
 import "context"
 
-func withMappedMemory(ctx context.Context) context.Context { return ctx }
+func withMappedMemory(ctx context.Context, _ int64) (_ context.Context, free func(), _ error) {
+	return ctx, func() {}, nil
+}

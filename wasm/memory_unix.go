@@ -12,24 +12,18 @@ import (
 
 // withMappedMemory backs a guest's memory with one mapping the size of its limit.
 // Pages cost nothing until touched, growth copies nothing, and the system gets
-// them back the moment the instance closes.
-func withMappedMemory(ctx context.Context) context.Context {
-	return experimental.WithMemoryAllocator(ctx, experimental.MemoryAllocatorFunc(func(_, limit uint64) experimental.LinearMemory {
-		region, err := unix.Mmap(-1, 0, int(max(limit, 1)), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
-		if err != nil {
-			panic(fmt.Errorf("mapping %d bytes for a plugin: %w", limit, err)) // the chain reports it for this service
-		}
-		return &mapping{region}
-	}))
-}
-
-type mapping struct{ region []byte }
-
-func (m *mapping) Reallocate(size uint64) []byte { return m.region[:size:size] }
-
-func (m *mapping) Free() {
-	if m.region != nil {
-		_ = unix.Munmap(m.region)
-		m.region = nil
+// them back at free. wazero's own Free is not called when instantiation fails.
+func withMappedMemory(ctx context.Context, limit int64) (_ context.Context, free func(), _ error) {
+	region, err := unix.Mmap(-1, 0, int(limit), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	if err != nil {
+		return nil, nil, fmt.Errorf("mapping its %d bytes of memory: %w", limit, err)
 	}
+	allocate := func(_, _ uint64) experimental.LinearMemory { return mapping(region) }
+	return experimental.WithMemoryAllocator(ctx, experimental.MemoryAllocatorFunc(allocate)), func() { _ = unix.Munmap(region) }, nil
 }
+
+type mapping []byte
+
+func (m mapping) Reallocate(size uint64) []byte { return m[:size:size] }
+
+func (mapping) Free() {}

@@ -77,7 +77,7 @@ type Plugin struct {
 func Load(ctx context.Context, opts Options) (*Plugin, error) {
 	opts.Name = cmp.Or(opts.Name, strings.TrimSuffix(filepath.Base(opts.Path), filepath.Ext(opts.Path)))
 	opts.MaxFileBytes = cmp.Or(opts.MaxFileBytes, defaultSizeLimit)
-	opts.MaxMemoryBytes = cmp.Or(opts.MaxMemoryBytes, defaultSizeLimit)
+	opts.MaxMemoryBytes = min(cmp.Or(opts.MaxMemoryBytes, defaultSizeLimit), maxMemory)
 	opts.MaxInstances = cmp.Or(opts.MaxInstances, defaultInstances)
 	opts.Timeout = cmp.Or(opts.Timeout, hooks.DefaultTimeout)
 	opts.Limits = opts.Limits.WithDefaults()
@@ -109,6 +109,9 @@ func (p *Plugin) load(ctx context.Context) error {
 	}
 	if p.code, err = compile(ctx, module, p.opts); err != nil {
 		return err
+	}
+	if err := checkABI(p.code.module, p.code.wasi.ExportedFunctionDefinitions()); err != nil {
+		return errors.Join(err, p.code.close())
 	}
 	p.info.Phases, p.info.Imports = phasesOf(p.code.module), importsOf(p.code.module)
 	p.pool = newPool(p.code, p.opts)
@@ -174,9 +177,7 @@ func call[T any](ctx context.Context, p *Plugin, phase hooks.Phase, in *hooks.In
 		defer cancel()
 	}
 	err = p.breaker.guard(ctx, p.opts.Timeout, func(shorten shortener) error {
-		return p.pool.use(ctx, in, func(inst *instance) error {
-			ctx, cancel := shorten(ctx)
-			defer cancel()
+		return p.pool.use(ctx, in, shorten, func(ctx context.Context, inst *instance) error {
 			output, err := inst.call(ctx, phase, input)
 			if err == nil {
 				answer, err = parse(output, p.opts.Limits)

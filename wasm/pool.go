@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/policy-registrar/registrar/hooks"
 )
@@ -19,41 +21,42 @@ type pool struct {
 	opts Options
 	// slots has an element for each call in flight.
 	slots chan struct{}
-	// open is held for reading by calls, so that close waits for them.
-	open   sync.RWMutex
-	closed bool
+	// closing ends the wait for a slot.
+	closing   chan struct{}
+	closeOnce sync.Once
+	// starts is set once an instance has started.
+	starts atomic.Bool
 
 	mu   sync.Mutex
 	idle []*instance
 }
 
 func newPool(c *code, opts Options) *pool {
-	return &pool{code: c, opts: opts, slots: make(chan struct{}, opts.MaxInstances)}
+	return &pool{code: c, opts: opts, slots: make(chan struct{}, opts.MaxInstances), closing: make(chan struct{})}
 }
 
 // use lends f an instance, which is discarded after any error: a guest may well
 // keep answering from a broken state.
-func (p *pool) use(ctx context.Context, in *hooks.Input, f func(*instance) error) (err error) {
+func (p *pool) use(ctx context.Context, in *hooks.Input, shorten shortener, f func(context.Context, *instance) error) (err error) {
 	select {
 	case p.slots <- struct{}{}:
 		defer func() { <-p.slots }()
+	case <-p.closing:
+		return errors.New("the plugin is closed")
 	case <-ctx.Done():
 		return ctx.Err()
-	}
-	p.open.RLock()
-	defer p.open.RUnlock()
-	if p.closed {
-		return errors.New("the plugin is closed")
 	}
 
 	inst := p.take()
 	if inst.module == nil {
-		err = inst.start(ctx, p.code)
+		err = p.start(ctx, inst, shorten)
 	}
 	if err == nil {
-		err = f(inst)
+		ctx, cancel := shorten(ctx)
+		defer cancel()
+		err = f(ctx, inst)
 	}
-	firstLine := p.flushOutput(inst, in)
+	lastWords := p.flushOutput(inst, in)
 	if err == nil && !p.outgrown(inst) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -61,13 +64,28 @@ func (p *pool) use(ctx context.Context, in *hooks.Input, f func(*instance) error
 		return nil
 	}
 
-	if err != nil && firstLine != "" {
-		err = fmt.Errorf("%w (it wrote: %.200s)", err, firstLine)
+	if err != nil && lastWords != "" {
+		err = fmt.Errorf("%w (it wrote: %.200s)", err, lastWords)
 	}
 	if err != nil && inst.memory != nil && int64(inst.memory.Size()) > p.opts.MaxMemoryBytes*3/4 {
 		err = fmt.Errorf("%w (its memory is at %d of the %d bytes of limits.plugin_memory)", err, inst.memory.Size(), p.opts.MaxMemoryBytes)
 	}
 	inst.close()
+	return err
+}
+
+// start gives a start-up all of the time once one has succeeded: they are all
+// alike, so it is not what hangs.
+func (p *pool) start(ctx context.Context, inst *instance, shorten shortener) error {
+	if !p.starts.Load() {
+		var cancel context.CancelFunc
+		ctx, cancel = shorten(ctx)
+		defer cancel()
+	}
+	err := inst.start(ctx, p.code, p.opts.MaxMemoryBytes)
+	if err == nil {
+		p.starts.Store(true)
+	}
 	return err
 }
 
@@ -92,12 +110,17 @@ func (p *pool) outgrown(inst *instance) bool {
 	return int64(size-inst.settled) > (p.opts.MaxMemoryBytes-int64(inst.settled))/2
 }
 
-func (p *pool) flushOutput(inst *instance, in *hooks.Input) (firstLine string) {
+// flushOutput logs what a call wrote, and returns the line most likely to explain a failure.
+func (p *pool) flushOutput(inst *instance, in *hooks.Input) (lastWords string) {
 	if len(inst.sandbox.output) == 0 {
 		return ""
 	}
 	lines := strings.Split(strings.TrimSpace(in.Redact(string(inst.sandbox.output))), "\n")
 	inst.sandbox.output = nil
+	lastWords = lines[len(lines)-1]
+	if i := slices.IndexFunc(lines, isCrashReport); i >= 0 {
+		lastWords = lines[i]
+	}
 	if extra := len(lines) - maxLogLines; extra > 0 {
 		lines = append(lines[:maxLogLines], fmt.Sprintf("and %d more lines", extra))
 	}
@@ -108,14 +131,24 @@ func (p *pool) flushOutput(inst *instance, in *hooks.Input) (firstLine string) {
 			p.opts.Logger.Info("plugin output", "id", in.Service.ID, "line", fmt.Sprintf("%.1000s", line))
 		}
 	}
-	return lines[0]
+	return lastWords
 }
 
+// isCrashReport knows the line that Go's runtime writes ahead of a stack trace.
+func isCrashReport(line string) bool {
+	return strings.HasPrefix(line, "panic: ") || strings.HasPrefix(line, "fatal error: ")
+}
+
+// close waits for calls in flight by taking every slot, for good.
 func (p *pool) close() {
-	p.open.Lock()
-	defer p.open.Unlock()
-	for _, inst := range p.idle {
-		inst.close()
-	}
-	p.closed, p.idle = true, nil
+	p.closeOnce.Do(func() {
+		close(p.closing)
+		for range cap(p.slots) {
+			p.slots <- struct{}{}
+		}
+		for _, inst := range p.idle {
+			inst.close()
+		}
+		p.idle = nil
+	})
 }

@@ -4,15 +4,19 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"time"
 
 	"github.com/tetratelabs/wazero"
+	"github.com/tetratelabs/wazero/api"
+	"github.com/tetratelabs/wazero/experimental"
 )
 
 // What a guest may take from the host in one call.
 const (
-	maxLogBytes    = 64 << 10
-	maxRandomBytes = 1 << 20
+	maxLogBytes = 64 << 10
+	// maxLength bounds each path, list of buffers or request for randomness.
+	maxLength = 64 << 10
 )
 
 // sandbox is the WASI world of one instance. It is deterministic. Its methods
@@ -20,16 +24,14 @@ const (
 type sandbox struct {
 	ctx    context.Context
 	output []byte
-	random *rand.ChaCha8
 	// clock is virtual. On wazero's default clock, which adds 1 ms to every read,
 	// a Go guest takes its garbage collector for too costly and runs out of memory.
 	clock time.Duration
 }
 
 func (s *sandbox) config() wazero.ModuleConfig {
-	s.random = rand.NewChaCha8([32]byte{})
 	return wazero.NewModuleConfig().WithName("").WithStartFunctions().
-		WithStdout(s).WithStderr(s).WithRandSource(s).WithNanosleep(s.sleep).WithNanotime(s.now, 1)
+		WithStdout(s).WithStderr(s).WithRandSource(rand.NewChaCha8([32]byte{})).WithNanosleep(s.sleep).WithNanotime(s.now, 1)
 }
 
 func (s *sandbox) begin(ctx context.Context) {
@@ -61,9 +63,25 @@ func (s *sandbox) Write(p []byte) (int, error) {
 	return len(p), s.ctx.Err()
 }
 
-func (s *sandbox) Read(p []byte) (int, error) {
-	if len(p) > maxRandomBytes {
-		panic(fmt.Errorf("it asked for more than the limit of %d random bytes", maxRandomBytes))
+// hostCallGuard keeps WASI calls short, and refuses them after the deadline,
+// since the meter cannot count the time that is spent in the host.
+type hostCallGuard struct{}
+
+func (hostCallGuard) NewFunctionListener(f api.FunctionDefinition) experimental.FunctionListener {
+	var lengths []int
+	for i, name := range f.ParamNames() {
+		if name == "nsubscriptions" || strings.HasSuffix(name, "_len") && !strings.HasPrefix(name, "result.") {
+			lengths = append(lengths, i)
+		}
 	}
-	return s.random.Read(p)
+	return experimental.FunctionListenerFunc(func(ctx context.Context, _ api.Module, _ api.FunctionDefinition, params []uint64, _ experimental.StackIterator) {
+		if err := ctx.Err(); err != nil {
+			panic(err)
+		}
+		for _, i := range lengths {
+			if n := uint32(params[i]); n > maxLength {
+				panic(fmt.Errorf("it called %s with a length of %d; the limit is %d", f.Name(), n, maxLength))
+			}
+		}
+	})
 }

@@ -68,6 +68,8 @@ func (e *encoder) value(value any) {
 		encodeList(e, v)
 	case []any:
 		encodeList(e, v)
+	case []Patch:
+		encodeList(e, v)
 	case Patch:
 		encodeMap(e, v)
 	case Values:

@@ -33,8 +33,8 @@ type Mutation struct {
 //
 //	guest.Patch{"address": "203.0.113.7", "checks": guest.Patch{id: guest.Patch{"timeout": "2s"}}}
 //
-// Values may be nil, string, bool, int, int64, float64, []string, []any, Patch,
-// Values, map[string]any, map[string]string and map[string][]string.
+// Values may be nil, string, bool, int, int64, float64, []string, []any, []Patch,
+// Patch, Values, map[string]any, map[string]string and map[string][]string.
 type Patch map[string]any
 
 // Validation is the answer of the validate phase. The zero value allows the service.

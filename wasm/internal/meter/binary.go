@@ -46,10 +46,26 @@ func (r *reader) count() uint32 {
 		return 0
 	}
 	n := r.u32()
-	if int(n) > len(r.data) {
+	if int64(n) > int64(len(r.data)-r.at) {
 		fail("it is cut off")
 	}
 	return n
+}
+
+// valueType refuses the types of later versions. They take more than one byte,
+// so the meter and the engine would disagree on where an instruction starts.
+func (r *reader) valueType() byte {
+	t := r.byte()
+	if (t < 0x7b || t > i32) && t != funcref && t != 0x6f {
+		fail("type 0x%02x is not part of WebAssembly 2.0", t)
+	}
+	return t
+}
+
+func (r *reader) valueTypes() {
+	for range r.count() {
+		r.valueType()
+	}
 }
 
 func (r *reader) limits() (low, high uint32) {

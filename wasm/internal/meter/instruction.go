@@ -6,15 +6,18 @@ func (r *reader) instruction() (op byte, bulk bool) {
 	switch op = r.byte(); {
 	case op <= 0x01, op == 0x05, op == opEnd, op == 0x0f, op == opDrop, op == 0x1b, op >= 0x45 && op <= 0xc4, op == 0xd1:
 		// control, parametric and numeric instructions without immediates
-	case op >= opBlock && op <= opIf, op == 0x0c, op == 0x0d, op == opCall, op >= opLocalGet && op <= 0x26,
-		op >= 0x3f && op <= opI64Const, op == 0xd0, op == 0xd2:
-		r.skipNumber() // a block type, an index or an integer
+	case op >= opBlock && op <= opIf:
+		r.blockType()
+	case op == 0x0c, op == 0x0d, op == opCall, op >= opLocalGet && op <= 0x26, op >= 0x3f && op <= opI64Const, op == opRefFunc:
+		r.skipNumber() // an index or an integer
+	case op == 0xd0:
+		r.valueType() // ref.null
 	case op == opCallIndirect, op >= 0x28 && op <= 0x3e:
 		r.skipNumbers(2) // two indices, or an alignment and an offset
 	case op == 0x0e:
 		r.skipNumbers(int(r.count()) + 1) // br_table
 	case op == 0x1c:
-		r.sized() // typed select
+		r.valueTypes() // typed select
 	case op == 0x43:
 		r.take(4) // f32.const
 	case op == 0x44:
@@ -29,6 +32,26 @@ func (r *reader) instruction() (op byte, bulk bool) {
 	return op, bulk
 }
 
+// blockType passes over nothing, a value type or a type's index.
+func (r *reader) blockType() {
+	if r.more() && r.data[r.at] > emptyBlock && r.data[r.at] < 0x80 {
+		r.valueType()
+	} else if r.skipNumber(); r.data[r.at-1] > emptyBlock {
+		fail("it holds a malformed block type")
+	}
+}
+
+// opcode reads the second part of a prefixed instruction. wazero reads one that
+// is padded as several instructions, among which a loop could hide from the meter.
+func (r *reader) opcode() uint32 {
+	start := r.at
+	op := r.u32()
+	if r.at-start > 1 && r.data[r.at-1] == 0 {
+		fail("it holds a padded opcode, which the engine would misread")
+	}
+	return op
+}
+
 func (r *reader) skipNumbers(n int) {
 	for range n {
 		r.skipNumber()
@@ -36,7 +59,7 @@ func (r *reader) skipNumbers(n int) {
 }
 
 func (r *reader) miscInstruction() (bulk bool) {
-	switch op := r.u32(); op {
+	switch op := r.opcode(); op {
 	case 0, 1, 2, 3, 4, 5, 6, 7: // saturating truncation
 	case 9, 13, 16: // data.drop, elem.drop, table.size
 		r.skipNumber()
@@ -53,7 +76,7 @@ func (r *reader) miscInstruction() (bulk bool) {
 }
 
 func (r *reader) vectorInstruction() {
-	switch op := r.u32(); {
+	switch op := r.opcode(); {
 	case op <= 11, op == 92, op == 93: // loads and stores
 		r.skipNumbers(2)
 	case op == 12, op == 13: // v128.const, i8x16.shuffle

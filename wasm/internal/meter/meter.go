@@ -6,7 +6,7 @@
 //
 // Everything is appended to its index space, so no index moves. A module that is
 // valid before the rewrite therefore cannot name what was added; the caller must
-// validate the original.
+// [Validate] the original.
 package meter
 
 import (
@@ -20,6 +20,9 @@ import (
 const (
 	// StopGlobal is a mutable i32. Once it is not zero, running code traps.
 	StopGlobal = exportPrefix + "stop"
+	// StackGlobal is an i64: the size of the functions that wait for a call. Code
+	// traps soon after it passes MaxStack.
+	StackGlobal = exportPrefix + "stack"
 	// StartFunction is the module's start function, if it had one. The host must
 	// call it: instantiation no longer does, since nothing could stop it then.
 	StartFunction = exportPrefix + "start"
@@ -31,10 +34,13 @@ const (
 // the memory limit.
 const MaxTableElements = 1 << 20
 
+// MaxStack bounds recursion, in bytes of code. The stack is outside the memory limit too.
+const MaxStack = 16 << 20
+
 const (
 	typeSection, importSection, functionSection, tableSection = 1, 2, 3, 4
 	memorySection, globalSection, exportSection, startSection = 5, 6, 7, 8
-	codeSection                                               = 10
+	elementSection, codeSection, dataSection                  = 9, 10, 11
 )
 
 // sectionOrder differs from the order of IDs in that the data count precedes the code.
@@ -44,92 +50,80 @@ var header = []byte("\x00asm\x01\x00\x00\x00")
 
 // Instrument returns the metered form of a module, which must have a memory.
 func Instrument(module []byte) (metered []byte, err error) {
-	defer func() {
-		switch failure := recover().(type) {
-		case nil:
-		case malformed:
-			err = errors.New(string(failure))
-		default:
-			panic(failure)
-		}
-	}()
-	if !bytes.HasPrefix(module, header) {
-		return nil, errors.New("it is not a WebAssembly module")
-	}
-	sections, names := split(module)
-
-	functions, globals, memories := countImports(sections[importSection])
+	defer recoverMalformed(&err)
+	sections := split(module)
+	functions, memories := countImports(sections[importSection])
 	if memories+count(sections[memorySection]) == 0 {
 		return nil, errors.New("it has no memory")
 	}
 	types := count(sections[typeSection])
-	functions += count(sections[functionSection])
-	globals += count(sections[globalSection])
-	added := additions{counter: globals, stop: globals + 1, yield: functions, charge: functions + 1}
+	added := newAdditions(functions+count(sections[functionSection]), count(sections[globalSection]))
 
 	sections[typeSection] = extend(sections[typeSection], []byte{0x60, 0, 0}, []byte{0x60, 1, i32, 1, i32})
 	sections[functionSection] = extend(sections[functionSection], uleb(nil, types), uleb(nil, types+1))
-	sections[globalSection] = extend(sections[globalSection], []byte{i64, 1, opI64Const, 0, opEnd}, []byte{i32, 1, opI32Const, 0, opEnd})
-	sections[exportSection] = addExports(sections[exportSection], sections[startSection], added.stop)
 	sections[codeSection] = extend(added.meterBodies(sections[codeSection]), sized(added.yieldBody()), sized(added.chargeBody()))
+	sections[globalSection] = extend(sections[globalSection], added.globals...)
+	sections[exportSection] = added.exports(sections[exportSection], sections[startSection])
 	sections[tableSection] = capTables(sections[tableSection])
 	delete(sections, startSection)
-
-	metered = append(make([]byte, 0, len(module)+len(module)/4), header...)
-	for _, id := range sectionOrder {
-		if len(sections[id]) > 0 {
-			metered = append(append(metered, id), sized(sections[id])...)
-		}
-	}
-	return append(metered, names...), nil
+	return join(sections), nil
 }
 
-// split returns the sections by ID, and the whole name section. Other custom
-// sections are dropped: debug information would point at the wrong code.
-func split(module []byte) (sections map[byte][]byte, names []byte) {
-	sections = map[byte][]byte{}
+// split returns the sections by ID. Custom ones are dropped: nothing reads them,
+// and debug information would point at the wrong code.
+func split(module []byte) map[byte][]byte {
+	if !bytes.HasPrefix(module, header) {
+		fail("it is not a WebAssembly module")
+	}
+	sections, next := map[byte][]byte{}, 0
 	for r := (&reader{data: module, at: len(header)}); r.more(); {
-		start, id := r.at, r.byte()
-		content := r.sized()
-		switch {
+		id, content := r.byte(), r.sized()
+		switch place := bytes.IndexByte(sectionOrder, id); {
 		case id == 0:
-			if string((&reader{data: content}).sized()) == "name" {
-				names = module[start:r.at]
-			}
-		case !bytes.Contains(sectionOrder, []byte{id}):
+		case place < 0:
 			fail("section %d is not part of WebAssembly 2.0", id)
+		case place < next || len(content) == 0:
+			fail("section %d is empty or out of order", id)
 		default:
-			sections[id] = content
+			sections[id], next = content, place+1
 		}
 	}
-	return sections, names
+	return sections
 }
 
-func countImports(section []byte) (functions, globals, memories uint32) {
+func join(sections map[byte][]byte) []byte {
+	module := bytes.Clone(header)
+	for _, id := range sectionOrder {
+		if content := sections[id]; len(content) > 0 {
+			module = append(uleb(append(module, id), uint32(len(content))), content...)
+		}
+	}
+	return module
+}
+
+func countImports(section []byte) (functions, memories uint32) {
 	r := &reader{data: section}
 	for range r.count() {
-		r.sized()
-		r.sized()
+		from, name := r.sized(), r.sized()
 		switch kind := r.byte(); kind {
 		case 0:
 			r.u32()
 			functions++
 		case 1:
-			fail("it imports a table")
+			fail("it imports the table %s.%s, and must bring its own", from, name)
 		case 2:
 			r.limits()
 			memories++
 		case 3:
-			r.take(2)
-			globals++
+			fail("it imports the global %s.%s, and must bring its own", from, name)
 		default:
 			fail("import kind %d is not part of WebAssembly 2.0", kind)
 		}
 	}
-	return functions, globals, memories
+	return functions, memories
 }
 
-func addExports(section, start []byte, stopGlobal uint32) []byte {
+func (a *additions) exports(section, start []byte) []byte {
 	r := &reader{data: section}
 	for range r.count() {
 		if name := string(r.sized()); strings.HasPrefix(name, exportPrefix) {
@@ -138,7 +132,7 @@ func addExports(section, start []byte, stopGlobal uint32) []byte {
 		r.byte()
 		r.u32()
 	}
-	section = extend(section, uleb(append(sized([]byte(StopGlobal)), 3), stopGlobal))
+	section = extend(section, uleb(append(sized([]byte(StopGlobal)), 3), a.stop), uleb(append(sized([]byte(StackGlobal)), 3), a.stack))
 	if start != nil {
 		section = extend(section, uleb(append(sized([]byte(StartFunction)), 0), (&reader{data: start}).u32()))
 	}
@@ -155,7 +149,7 @@ func capTables(section []byte) []byte {
 	room := int64(MaxTableElements)
 	r := &reader{data: section}
 	for range r.count() {
-		t := table{kind: r.byte()}
+		t := table{kind: r.valueType()}
 		t.min, t.max = r.limits()
 		tables, room = append(tables, t), room-int64(t.min)
 	}
@@ -172,7 +166,17 @@ func capTables(section []byte) []byte {
 	return extend(nil, capped...)
 }
 
-// malformed is the panic with which parsing gives up; Instrument recovers it.
+// malformed is the panic with which parsing gives up.
 type malformed string
 
 func fail(format string, args ...any) { panic(malformed(fmt.Sprintf(format, args...))) }
+
+func recoverMalformed(err *error) {
+	switch failure := recover().(type) {
+	case nil:
+	case malformed:
+		*err = errors.New(string(failure))
+	default:
+		panic(failure)
+	}
+}
