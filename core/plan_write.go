@@ -37,9 +37,14 @@ type call struct {
 	check   Check
 }
 
-// draft gathers a write. New things are registered before old ones go, except
-// where Consul needs the old one out of the way.
+// standInSuffix makes the ID of a check that stands in while another is replaced.
+const standInSuffix = ":replacing"
+
+// draft gathers a write. Nothing goes before the provider has accepted what
+// replaces it, so that a refusal leaves the service as it was.
 type draft struct {
+	// replaced are the service's old entries under another spelling or namespace.
+	replaced              []call
 	before, checks, after []call
 	services              []Service
 	rewrite               bool
@@ -76,9 +81,7 @@ func (w *world) converge(p *plan, h *holdings, c *claim, now time.Time) *write {
 			path = "/connect/sidecar_service"
 		}
 		if have != nil && (have.service.ID != t.service.ID || !sameScope(t.service, have.service)) {
-			// These would be two entries on the agent and one in the catalog, where
-			// removing the old one later would remove both.
-			d.before = append(d.before, call{verb: deregisterService, ref: read})
+			d.replaced = append(d.replaced, call{verb: deregisterService, ref: read})
 			d.changes = append(d.changes, change(path+"/id", have.service.ID, t.service.ID))
 			have = nil
 		}
@@ -114,7 +117,12 @@ func (d *draft) calls() []call {
 	if len(d.services) > 1 {
 		service = service.WithSidecar(&d.services[1])
 	}
-	return slices.Concat(d.before, []call{{verb: registerService, ref: service.Ref(), service: service}}, d.after)
+	register := []call{{verb: registerService, ref: service.Ref(), service: service}}
+	if len(d.replaced) > 0 {
+		// Two spellings are one entry in the catalog, which goes with the old one. So register twice.
+		return slices.Concat(register, d.replaced, d.before, register, d.after)
+	}
+	return slices.Concat(d.before, register, d.after)
 }
 
 func (d *draft) compareService(path string, t target, held *instance) Service {
@@ -172,11 +180,10 @@ func (d *draft) compareChecks(path string, h *holdings, s *Service, have *instan
 		}
 
 		if exists && !same {
-			// Consul would keep the old probe running beside the new one.
-			d.before = append(d.before, call{verb: deregisterCheck, ref: s.Ref(), check: Check{ID: held.ID}})
 			if heldType == "" && holder == have {
 				want.Status = held.Status // the type may well be the same
 			}
+			d.clearTheWay(h, *s, have, held.ID, *want)
 		}
 		d.checks = append(d.checks, call{verb: registerCheck, ref: s.Ref(), check: *want})
 		from, to := "", string(want.Type)+" check"
@@ -185,6 +192,18 @@ func (d *draft) compareChecks(path string, h *holdings, s *Service, have *instan
 		}
 		d.changes = append(d.changes, change(checkPath(path, want.ID), from, to))
 	}
+}
+
+// clearTheWay deregisters a check whose ID want will take, since Consul would keep
+// the old probe running. A stand-in proves first that want is accepted, and keeps
+// the service from counting as healthy for want of a check.
+func (d *draft) clearTheWay(h *holdings, s Service, have *instance, heldID string, want Check) {
+	want.ID += standInSuffix
+	if holder, taken := h.checks[keyOf(want.ID)]; have != nil && (!taken || holder == keyOf(s.ID)) && !s.declaresCheck(want.ID) {
+		d.before = append(d.before, call{verb: registerCheck, ref: s.Ref(), check: want})
+		d.after = append(d.after, call{verb: deregisterCheck, ref: s.Ref(), check: Check{ID: want.ID}})
+	}
+	d.before = append(d.before, call{verb: deregisterCheck, ref: s.Ref(), check: Check{ID: heldID}})
 }
 
 // dropStaleChecks removes our checks that s no longer has. Foreign checks and

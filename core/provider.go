@@ -16,7 +16,7 @@ var (
 )
 
 // A Provider is a registry that behaves as a Consul agent does. It must be safe
-// for concurrent use. Package providertest checks the contract.
+// for concurrent use.
 type Provider interface {
 	// Environment describes the registry. It is called before each List, and
 	// returns what it last knew together with any error.

@@ -122,7 +122,7 @@ func (a *Agent) Start() error {
 	if a.opts.ConfigDir != "" {
 		a.process.Args = append(a.process.Args, "-config-dir", a.opts.ConfigDir)
 	}
-	a.process.Env, a.process.Stdout, a.process.Stderr = []string{"CHECKPOINT_DISABLE=1"}, log, log
+	a.process.Env, a.process.Stdout, a.process.Stderr = []string{"CHECKPOINT_DISABLE=1", "PATH=" + os.Getenv("PATH")}, log, log
 	if a.Client, err = api.NewClient(&api.Config{Address: a.Address, Scheme: "http", Token: RootToken}); err != nil {
 		return err
 	}

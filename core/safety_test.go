@@ -1,0 +1,191 @@
+package core_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/providertest"
+)
+
+func TestAWithdrawalMustHold(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.given(service("web", "a", "b"), service("db"))
+		r.declare(service("web", "a"))
+		r.pass(1900 * time.Millisecond)
+		r.declare(service("web", "a", "b"), service("db"))
+		r.pass(time.Minute)
+		r.wantWrites()
+
+		r.declare(service("web", "a"))
+		r.pass(2100 * time.Millisecond)
+		r.wantIDs("web")
+		if r.agent.Check("b").ID != "" {
+			t.Error("the withdrawn check is still there")
+		}
+	})
+}
+
+func TestUnknownIsNotEmpty(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.given(service("web", "a", "b"), service("db"))
+		r.opts.Sources = []core.Source{silent{}}
+		r.restart()
+		r.pass(time.Minute)
+		r.wantWrites()
+
+		partial := providertest.Snapshot(withTags(service("web", "a"), "new"), service("cache"))
+		partial.Partial = true
+		r.publish("files", partial)
+		r.pass(time.Minute)
+		r.wantIDs("cache db web")
+		r.wantState("db", core.StateWithdrawn, "in full")
+		if len(r.held("web").Tags) != 1 || r.agent.Check("b").ID == "" {
+			t.Error("a partial snapshot must update, and must not remove a check")
+		}
+
+		r.declare()
+		r.pass(3 * time.Second)
+		r.wantIDs("")
+	})
+}
+
+type silent struct{ err error }
+
+func (silent) Info() core.SourceInfo { return core.SourceInfo{Name: "files"} }
+
+func (s silent) Run(context.Context, func(core.Snapshot)) error { return s.err }
+
+func TestAFailedSourceRemovesNothingAndOthersGoOn(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.given(service("web"))
+		r.agent.Put(marked(service("old"), "default", "other"))
+		r.opts.Sources = []core.Source{silent{errors.New("lost")}}
+		r.restart()
+		r.publish("other", providertest.Snapshot(service("new")))
+		r.pass(time.Minute)
+		r.wantIDs("new web")
+	})
+}
+
+func TestWhatIsNotOursIsNeverTouched(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.agent.Put(service("plain"))
+		r.agent.Put(marked(service("theirs"), "Default", "files"))
+		r.agent.Put(marked(service("client"), "default", core.GatewaySource))
+		r.agent.Put(marked(service("one-off"), "default", "apply"))
+		r.given(service("web", "ours"))
+		r.agent.PutCheck("web", core.Check{ID: "foreign"})
+		r.agent.PutCheck("web", core.Check{ID: "_service_maintenance:web"})
+		r.declare(service("web"))
+		r.pass(time.Minute)
+		r.wantWrites("deregister-check ours")
+		r.wantState("one-off", core.StateOrphaned, "")
+
+		r.agent.PutCheck("", core.Check{ID: "node"})
+		r.pass(time.Minute)
+		r.declare(service("web"), service("PLAIN"), service("theirs"), service("client"), service("a", "FOREIGN"), service("b", "node"))
+		r.pass(time.Minute)
+		r.wantWrites()
+		for id, holder := range map[string]string{"plain": "--adopt", "theirs": `owner "Default"`, "client": "gateway", "a": `service "web"`, "b": "node"} {
+			r.wantState(id, core.StateConflict, holder)
+		}
+
+		r.opts.Adopt = true
+		r.restart()
+		r.declare(service("web"), service("plain"), service("theirs"), service("client"))
+		r.wantWrites("register plain")
+	})
+}
+
+func TestAnIDTakenSinceTheLastListingIsNotOverwritten(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.given(service("db"))
+		r.agent.Put(service("web"))
+		r.agent.Put(service("db"))
+		r.declare(service("web"))
+		r.pass(3 * time.Second)
+		r.wantWrites()
+		r.wantState("web", core.StateConflict, "")
+	})
+}
+
+func TestAServiceMovesBetweenSourcesInPlace(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.given(service("web", "c"))
+		r.publish("other", providertest.Snapshot(withTags(service("web", "c"), "other")))
+		r.pass(time.Minute)
+		r.wantWrites()
+		r.wantState("web", core.StateConflict, `source "files"`)
+
+		r.declare()
+		r.pass(time.Minute)
+		r.wantWrites("register web")
+		if _, source := r.held("web").Owner(); source != "other" {
+			t.Errorf("the source is %q", source)
+		}
+	})
+}
+
+func TestAnIDDeclaredTwiceIsLeftAsItStands(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.given(service("web"))
+		r.declare(withTags(service("WEB"), "copy"), service("web"))
+		r.pass(time.Minute)
+		r.wantWrites()
+		r.wantState("web", core.StateConflict, "also declared at WEB.hcl")
+	})
+}
+
+func TestPolicyDoesNotTakeDownWhatRuns(t *testing.T) {
+	for _, tag := range []string{"deny", "error", "reject"} {
+		inVirtualTime(t, func(r *rig) {
+			r.SetAdmitter(byTag)
+			r.given(service("web", "c"))
+			moved := withTags(service("web", "c"), tag)
+			moved.Address = "192.0.2.9"
+			r.declare(moved)
+			r.pass(time.Minute)
+			r.wantWrites()
+			r.wantState("web", core.StateRetained, "ADDRESS MOVED")
+
+			r.declare()
+			r.pass(3 * time.Second)
+			r.wantWrites("deregister web")
+		})
+	}
+}
+
+func TestOnlyAllowedServicesAreRegistered(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.SetAdmitter(byTag)
+		invalid := service("invalid")
+		invalid.Port = 70000
+		r.given(withTags(service("a"), "deny"), withTags(service("b"), "error"), withTags(service("c", "c"), "reject"), invalid)
+		r.wantIDs("c")
+		r.wantState("a", core.StateDenied, "test: no")
+		r.wantState("b", core.StateFailing, "test: trap")
+		r.wantState("invalid", core.StateFailing, "70000")
+	})
+}
+
+func TestAnAdmitterIsNotTrusted(t *testing.T) {
+	for want, admit := range map[string]func(core.Service) core.Decision{
+		"unknown verdict": func(s core.Service) core.Decision { return core.Decision{Service: s} },
+		"changed the service's ID": func(core.Service) core.Decision {
+			return core.Decision{Verdict: core.Allow, Service: service("other")}
+		},
+		"reserved": func(s core.Service) core.Decision {
+			return core.Decision{Verdict: core.Allow, Service: marked(s, "someone", "files")}
+		},
+	} {
+		inVirtualTime(t, func(r *rig) {
+			r.SetAdmitter(providertest.AdmitFunc(func(req core.Request) core.Decision { return admit(req.Service) }))
+			r.given(service("web"))
+			r.wantIDs("")
+			r.wantState("web", core.StateFailing, want)
+		})
+	}
+}

@@ -1,0 +1,5 @@
+package providertest
+
+import "testing"
+
+func TestFakeConforms(t *testing.T) { Conformance(t, NewFake()) }
