@@ -135,20 +135,12 @@ func identical[T comparable](a, b T) bool {
 }
 
 func lostParts(before, after Service) bool {
-	if before.Sidecar() != nil && after.Sidecar() == nil {
-		return true
-	}
-	for _, instance := range before.instances() {
-		if slices.ContainsFunc(instance.Checks, func(c Check) bool { return !after.declaresCheck(c.ID) }) {
-			return true
-		}
-	}
-	return false
+	return before.Sidecar() != nil && after.Sidecar() == nil ||
+		slices.ContainsFunc(before.allChecks(), func(c Check) bool { return !after.declaresCheck(c.ID) })
 }
 
 func (s Service) declaresCheck(id string) bool {
-	return slices.ContainsFunc(s.Checks, func(c Check) bool { return keyOf(c.ID) == keyOf(id) }) ||
-		s.Sidecar() != nil && s.Sidecar().declaresCheck(id)
+	return slices.ContainsFunc(s.allChecks(), func(c Check) bool { return keyOf(c.ID) == keyOf(id) })
 }
 
 // withdrawalCounts says whether something of service k that the source does not

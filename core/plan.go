@@ -31,6 +31,8 @@ type progress struct {
 	notBefore time.Time
 	// synced is the judgement that the provider was last seen to match.
 	synced *judgement
+	// registered remembers the definitions of checks that outlive their declaration.
+	registered []Check
 	// reaps counts the times in a row that the service was reaped; reaped is set until it is back.
 	reaps  int
 	reaped bool
@@ -177,7 +179,7 @@ func (w *world) planDeclared(p *plan, k key, claims []*claim, now time.Time) {
 		default:
 			status.State, status.Reason = w.planClaim(p, k, c, now)
 		}
-		status.Registered = w.registeredChecks(k, c)
+		status.Registered, status.RegisteredIn = w.registeredChecks(k, c)
 		p.statuses = append(p.statuses, status)
 	}
 }
@@ -308,31 +310,35 @@ func retention(reason string, wanted Service, registered *instance) string {
 // registeredChecks finds the definitions whose fingerprints the provider holds.
 // A retained service is matched against what it submits too, so that its scripts
 // keep running after a restart.
-func (w *world) registeredChecks(k key, c *claim) []Check {
+func (w *world) registeredChecks(k key, c *claim) (registered []Check, provider string) {
 	h := w.provider(c.provider())
 	if h == nil || c.entry.Executor == nil && c.entry.Restarter == nil {
-		return nil
+		return nil, ""
 	}
 	in := h.services[k]
-	if !h.ours(in) || in.marks.source != c.source.Name {
-		return nil
+	if !h.ours(in) {
+		h, in = w.registeredOutside(h, k)
 	}
-	var candidates []Check
-	for _, j := range []*judgement{c.judged, w.progressOf(k).synced} {
-		if j != nil {
-			candidates = append(candidates, j.decision.Service.Checks...)
-		}
+	if in == nil || in.marks.source != c.source.Name {
+		return nil, ""
 	}
-	candidates = append(candidates, c.entry.Service.Checks...)
+	candidates := slices.Clone(w.progressOf(k).registered)
+	if c.judged != nil {
+		candidates = append(candidates, c.judged.decision.Service.allChecks()...)
+	}
+	candidates = append(candidates, c.entry.Service.allChecks()...)
+	held := in.checks
+	if sidecar := h.services[k+sidecarSuffix]; h.ours(sidecar) && sidecar.marks.sidecar {
+		held = slices.Concat(held, sidecar.checks)
+	}
 
-	var registered []Check
-	for _, held := range in.checks {
+	for _, state := range held {
 		if i := slices.IndexFunc(candidates, func(candidate Check) bool {
-			return candidate.ID == held.ID && markedCheck(candidate, "", c.entry.Executor != nil).Notes == held.Notes
+			return candidate.ID == state.ID && markedCheck(candidate, "", c.entry.Executor != nil).Notes == state.Notes
 		}); i >= 0 {
 			registered = append(registered, candidates[i])
 		}
 	}
 	slices.SortFunc(registered, func(a, b Check) int { return strings.Compare(a.ID, b.ID) })
-	return registered
+	return registered, h.Name
 }

@@ -17,6 +17,11 @@ func (e *Engine) reconcile(k key) plan {
 		progress.synced, progress.ref = p.synced, p.synced.decision.Service.Ref()
 		progress.failures, progress.notBefore, progress.reaped = 0, time.Time{}, false
 	}
+	for _, status := range p.statuses {
+		if len(status.Registered) > 0 {
+			e.track(k).registered = status.Registered
+		}
+	}
 	e.setStatuses(k, p.statuses, now)
 	if progress := e.world.progressOf(k); len(p.statuses) == 0 && !progress.busy && p.write == nil && p.wake.IsZero() {
 		delete(e.world.progress, k)
@@ -69,7 +74,7 @@ func (e *Engine) setStatuses(k key, statuses []Status, now time.Time) {
 		if before.State != status.State || before.Reason != status.Reason {
 			e.logStatus(*status)
 		} else if before.Entry == status.Entry && before.Decision == status.Decision && before.Provider == status.Provider &&
-			reflect.DeepEqual(before.Registered, status.Registered) {
+			before.RegisteredIn == status.RegisteredIn && reflect.DeepEqual(before.Registered, status.Registered) {
 			continue
 		}
 		e.notifyStatus(*status)

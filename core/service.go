@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"net"
+	"slices"
 	"strconv"
 )
 
@@ -89,6 +90,14 @@ func (s Service) Endpoint() string {
 // Ref returns what a provider needs to find s.
 func (s Service) Ref() Ref {
 	return Ref{ID: s.ID, Namespace: s.Namespace, Partition: s.Partition, Token: s.Token}
+}
+
+// allChecks returns the checks of s and of its sidecar.
+func (s Service) allChecks() []Check {
+	if sidecar := s.Sidecar(); sidecar != nil {
+		return slices.Concat(s.Checks, sidecar.Checks)
+	}
+	return s.Checks
 }
 
 // instances returns s and its sidecar as the separate entries that a provider holds.

@@ -41,8 +41,11 @@ type Status struct {
 	// Decision is nil until Entry has been judged.
 	Decision *Decision
 	// Registered are the definitions behind the checks that the provider holds
-	// for the service now, as far as they are known.
+	// for the service now, as far as they are known. It is set only for an entry
+	// with an executor or a restarter.
 	Registered []Check
+	// RegisteredIn is that provider. It is the old one until a move has succeeded.
+	RegisteredIn string
 }
 
 // SourceStatus is the health of a source.

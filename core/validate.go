@@ -170,13 +170,11 @@ func isGatewayMeta(s Service, name string) bool {
 
 func (f faults) distinctCheckIDs(s Service) {
 	seen := map[key]bool{}
-	for _, instance := range s.instances() {
-		for _, c := range instance.Checks {
-			if seen[keyOf(c.ID)] {
-				f.add("two checks have the id %q (IDs are compared without case)", c.ID)
-			}
-			seen[keyOf(c.ID)] = true
+	for _, c := range s.allChecks() {
+		if seen[keyOf(c.ID)] {
+			f.add("two checks have the id %q (IDs are compared without case)", c.ID)
 		}
+		seen[keyOf(c.ID)] = true
 	}
 }
 

@@ -4,32 +4,42 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/workload"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/source/file"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
+// shutdownTimeout bounds the last writes and script reports.
+const shutdownTimeout = 5 * time.Second
+
 // registry is an engine with its sources and its provider.
 type registry struct {
-	engine *core.Engine
-	consul *consul.Provider
-	cancel context.CancelFunc
-	done   sync.WaitGroup
+	engine  *core.Engine
+	consul  *consul.Provider
+	monitor *workload.Monitor
+	log     hclog.Logger
+	cancel  context.CancelFunc
+	done    sync.WaitGroup
 }
 
 func (d *daemon) newRegistry(c config.Services) (*registry, error) {
-	r := &registry{}
+	r := &registry{log: d.Log}
 	var err error
 	if r.consul, err = consul.New(c.Consul); err != nil {
 		return nil, err
 	}
 	opts := core.Options{
-		Owner: c.Owner, Resync: c.Resync, Adopt: c.Adopt, Admitter: &d.hooks, Logger: d.Log,
+		Owner: c.Owner, Resync: c.Resync, Adopt: c.Adopt, Admitter: &d.hooks, Logger: d.Log, ShutdownTimeout: shutdownTimeout,
 		Providers: map[string]core.Provider{core.DefaultProvider: r.consul},
-		Observers: []core.Observer{d.decisions.Observer()},
 	}
+	r.monitor = workload.NewMonitor(workload.MonitorOptions{Providers: opts.Providers, Logger: d.Log, Resync: func() { r.engine.Resync() }})
+	opts.Observers = []core.Observer{d.decisions.Observer(), r.monitor.Observer()}
 	for _, f := range c.Files {
 		opts.Sources = append(opts.Sources, file.New(file.Options{
 			Name: f.Name, Paths: f.Paths, AllowEmpty: f.AllowEmpty, Limits: c.FileLimits, Poll: c.Resync,
@@ -49,6 +59,11 @@ func (r *registry) start(ctx context.Context) {
 
 func (r *registry) stop() {
 	r.cancel()
+	ctx, cancel := context.WithTimeout(context.Background(), shutdownTimeout)
+	defer cancel()
+	if err := r.monitor.Stop(ctx); err != nil {
+		r.log.Warn(err.Error())
+	}
 	r.done.Wait()
 	r.consul.Close()
 }

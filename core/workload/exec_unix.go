@@ -1,0 +1,13 @@
+//go:build unix
+
+package workload
+
+import (
+	"os/exec"
+	"syscall"
+)
+
+func cancelWholeGroup(cmd *exec.Cmd) {
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+}

@@ -1,0 +1,3 @@
+package registrar.supervised
+
+add_tags contains $"task={input.source.attributes.task}"
