@@ -1,6 +1,7 @@
 package hooks
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -20,9 +21,11 @@ type admission struct {
 
 	// hooks are those that the service is not exempt from.
 	hooks    []Hook
-	scrub    func(string) string
+	secrets  secrets
 	decision core.Decision
 	steps    []Step
+	// previews are what each hook in a dry run would validate, were its edits made.
+	previews map[string]*Input
 	// subject is the prefix of messages about a sidecar, and path that of its changes.
 	subject, path string
 }
@@ -34,7 +37,7 @@ func (a *admission) admit(ctx context.Context, req core.Request) core.Decision {
 		ID: submitted.ID, Origin: req.Source.Origin, Service: submitted, Hooks: a.chain.digest,
 		Denials: []core.Message{}, Warnings: []core.Message{}, RejectedChecks: []core.RejectedCheck{}, Changes: []core.Change{},
 	}
-	a.scrub = scrubber(submitted)
+	a.secrets.learn(submitted)
 	if err := a.fitForHooks(submitted); err != nil {
 		a.say(&d.Errors, "", err.Error())
 	} else {
@@ -44,7 +47,7 @@ func (a *admission) admit(ctx context.Context, req core.Request) core.Decision {
 
 	if len(d.Errors)+len(d.Denials) == 0 && !a.validateOnly {
 		if err := errors.Join(a.fitForHooks(d.Service), d.Service.Validate()); err != nil {
-			a.say(&d.Errors, "", err.Error()+a.editors())
+			a.say(&d.Errors, "", a.scrub(err.Error())+a.editors())
 		}
 	}
 	switch {
@@ -134,20 +137,50 @@ func link(sidecar, submitted, admitted core.Service) core.Service {
 }
 
 func (a *admission) judge(ctx context.Context, in *Input) core.Service {
-	for _, h := range a.hooks {
+	a.previews = nil
+	for i, h := range a.hooks {
 		if h.Mutator == nil || a.validateOnly {
 			continue
 		}
-		next, ok := a.mutate(ctx, h, in)
-		if !ok {
+		edited, ok := a.mutate(ctx, h, in)
+		switch {
+		case h.Mode == DryRun && edited != in:
+			a.preview(ctx, h, a.hooks[i+1:], edited)
+		case h.Mode == DryRun:
+		case !ok:
 			return in.Service // later hooks would judge a service that was never meant
+		default:
+			in = edited
 		}
-		in = next
+	}
+	for _, h := range a.hooks {
+		if preview := a.previews[h.Name]; preview != nil && in.Service.Validate() == nil {
+			if err := preview.Service.Validate(); err != nil {
+				a.say(&a.decision.DryRun, h.Name, "would fail: "+a.scrub(err.Error()))
+			}
+		}
 	}
 	return a.validate(ctx, in)
 }
 
-func (a *admission) mutate(ctx context.Context, h Hook, in *Input) (*Input, bool) {
+// preview takes the edits of a hook in a dry run through the later hooks, off the
+// record. Without them it would claim to deny what it would in fact repair.
+func (a *admission) preview(ctx context.Context, h Hook, later []Hook, in *Input) {
+	aside := &admission{chain: a.chain}
+	for _, next := range later {
+		if next.Mutator != nil && next.Mode != DryRun {
+			in, _ = aside.mutate(ctx, next, in)
+		}
+	}
+	if a.previews == nil {
+		a.previews = map[string]*Input{}
+	}
+	a.previews[h.Name] = in
+	a.secrets.learn(in.Service)
+}
+
+// mutate returns in itself if the hook changes nothing, or fails.
+func (a *admission) mutate(ctx context.Context, h Hook, in *Input) (_ *Input, ok bool) {
 	var edited core.Service
 	step := a.call(ctx, h, Mutate, in, func(ctx context.Context, step *Step) error {
 		m, err := h.Mutator.Mutate(ctx, in)
@@ -157,11 +190,12 @@ func (a *admission) mutate(ctx context.Context, h Hook, in *Input) (*Input, bool
 		if edited, err = m.apply(in.Service); err != nil {
 			return err
 		}
+		a.secrets.learn(edited)
 		step.Changes = core.Diff(in.Service, edited)
 		return permitted(h.MayChange, step.Changes)
 	})
-	if step.Err != nil {
-		return in, h.Mode == DryRun
+	if step.Err != nil || len(step.Changes) == 0 {
+		return in, step.Err == nil
 	}
 	for _, change := range step.Changes {
 		change.Hook, change.Path = h.Name, a.path+change.Path
@@ -170,9 +204,6 @@ func (a *admission) mutate(ctx context.Context, h Hook, in *Input) (*Input, bool
 		} else {
 			a.decision.Changes = append(a.decision.Changes, change)
 		}
-	}
-	if h.Mode == DryRun || len(step.Changes) == 0 {
-		return in, true
 	}
 	return in.with(edited), true
 }
@@ -186,18 +217,17 @@ func (a *admission) validate(ctx context.Context, in *Input) core.Service {
 		errs := len(d.Errors)
 		for _, h := range a.hooks {
 			if h.Validator != nil {
-				a.validateWith(ctx, h, in)
+				a.validateWith(ctx, h, cmp.Or(a.previews[h.Name], in))
 			}
 		}
 		if len(d.RejectedChecks) == rejected || len(d.Errors) > errs {
 			return in.Service
 		}
 		d.Denials, d.Warnings, d.DryRun = d.Denials[:denials], d.Warnings[:warnings], d.DryRun[:dryRun]
-		remaining := in.Service
-		remaining.Checks = slices.DeleteFunc(slices.Clone(remaining.Checks), func(c core.Check) bool {
-			return slices.ContainsFunc(d.RejectedChecks[rejected:], func(r core.RejectedCheck) bool { return r.ID == c.ID })
-		})
-		in = in.with(remaining)
+		in = in.without(d.RejectedChecks[rejected:])
+		for name, preview := range a.previews {
+			a.previews[name] = preview.without(d.RejectedChecks[rejected:])
+		}
 	}
 }
 
@@ -254,7 +284,7 @@ func (a *admission) call(ctx context.Context, h Hook, phase Phase, in *Input, ru
 	defer cancel()
 	err := recovered(func() error { return run(hookCtx, &step) })
 	step.Took = time.Since(started)
-	if errors.Is(err, context.DeadlineExceeded) || err != nil && ctx.Err() == nil && hookCtx.Err() != nil {
+	if err != nil && ctx.Err() == nil && (hookCtx.Err() != nil || errors.Is(err, context.DeadlineExceeded)) {
 		err = fmt.Errorf("it did not finish within its timeout of %s", h.Timeout)
 	}
 
@@ -284,6 +314,8 @@ func recovered(f func() error) (err error) {
 func (a *admission) say(list *[]core.Message, hook, message string) {
 	*list = append(*list, core.Message{Hook: hook, Message: a.subject + message})
 }
+
+func (a *admission) scrub(text string) string { return a.secrets.hide(text) }
 
 func (a *admission) scrubAll(messages []string) []string {
 	var scrubbed []string

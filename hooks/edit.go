@@ -1,6 +1,7 @@
 package hooks
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -50,6 +51,9 @@ func patchService(s core.Service, set map[string]any) (core.Service, error) {
 	if patched.ID != s.ID {
 		return s, errors.New("a hook cannot change the service's id")
 	}
+	if id := destinationID(s); id != "" && destinationID(patched) != id {
+		return s, errors.New("a hook cannot change proxy.destination_service_id")
+	}
 	if !sameJSON(patched.Sidecar(), s.Sidecar()) {
 		return s, errors.New("a hook cannot edit connect.sidecar_service; the sidecar is judged as a service of its own")
 	}
@@ -64,6 +68,13 @@ func patchService(s core.Service, set map[string]any) (core.Service, error) {
 		}
 	}
 	return patched.WithSidecar(nil).WithDefaults().WithSidecar(s.Sidecar()), nil
+}
+
+func destinationID(s core.Service) string {
+	if s.Proxy == nil {
+		return ""
+	}
+	return s.Proxy.DestinationServiceID
 }
 
 func patchChecks(s core.Service, edits map[string]any) ([]core.Check, error) {
@@ -95,11 +106,12 @@ func patchChecks(s core.Service, edits map[string]any) ([]core.Check, error) {
 		switch {
 		case err != nil:
 			return nil, err
-		case after.ID != before.ID:
+		case after.ID != id && after.ID != name:
 			return nil, fmt.Errorf("%s: a hook cannot change a check's id", path)
 		case hasCommand(after) && !sameCommand(before, after):
 			return nil, fmt.Errorf("%s: a hook cannot add or alter a command", path)
 		}
+		after.ID = id
 		checks[i] = after
 	}
 	return checks, nil
@@ -124,7 +136,9 @@ func patch[T any](value T, edit any, path string) (patched T, err error) {
 	}
 	data, err := json.Marshal(merge(tree, edit))
 	if err == nil {
-		err = json.Unmarshal(data, &patched)
+		decoder := json.NewDecoder(bytes.NewReader(data))
+		decoder.UseNumber() // a proxy's config may hold integers that a float cannot
+		err = decoder.Decode(&patched)
 	}
 	if err != nil {
 		return patched, fmt.Errorf("%s: %w", path, err)

@@ -3,6 +3,7 @@ package hooks
 import (
 	"encoding/json"
 	"reflect"
+	"slices"
 
 	"github.com/policy-registrar/registrar/core"
 )
@@ -33,6 +34,14 @@ func (in *Input) with(service core.Service) *Input {
 	next := &Input{Request: in.Request}
 	next.Service = service
 	return next
+}
+
+func (in *Input) without(rejected []core.RejectedCheck) *Input {
+	service := in.Service
+	service.Checks = slices.DeleteFunc(slices.Clone(service.Checks), func(c core.Check) bool {
+		return slices.ContainsFunc(rejected, func(r core.RejectedCheck) bool { return r.ID == c.ID })
+	})
+	return in.with(service)
 }
 
 func withoutTokens(s core.Service) core.Service {

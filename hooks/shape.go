@@ -77,7 +77,7 @@ func checkMayChange(fields []string) error {
 	for _, field := range fields {
 		top, key, keyed := strings.Cut(field, ".")
 		typ := memberType(reflect.TypeFor[core.Service](), top)
-		if typ == nil || top == "id" || keyed && memberType(typ, key) == nil {
+		if typ == nil || top == "id" || keyed && (key == "" || strings.Contains(key, ".") || memberType(typ, key) == nil) {
 			return fmt.Errorf("may_change: %q is not a field of a service that a hook can edit", field)
 		}
 	}
@@ -86,13 +86,35 @@ func checkMayChange(fields []string) error {
 
 // permitted returns an error that names the first change outside fields.
 func permitted(fields []string, changes []core.Change) error {
+	if fields == nil {
+		return nil
+	}
 	for _, change := range changes {
-		if fields != nil && !slices.ContainsFunc(fields, func(field string) bool {
-			return strings.HasPrefix(change.Path+"/", "/"+strings.Replace(field, ".", "/", 1)+"/")
-		}) {
-			return fmt.Errorf("it changed %s, but may_change allows only [%s]",
-				strings.ReplaceAll(change.Path[1:], "/", "."), strings.Join(fields, ", "))
+		for _, path := range touched(change) {
+			if !slices.ContainsFunc(fields, func(field string) bool {
+				return strings.HasPrefix(path+"/", "/"+strings.Replace(field, ".", "/", 1)+"/")
+			}) {
+				return fmt.Errorf("it changed %s, but may_change allows only [%s]",
+					strings.ReplaceAll(path[1:], "/", "."), strings.Join(fields, ", "))
+			}
 		}
 	}
 	return nil
+}
+
+// touched returns the path of a change or, if a whole object comes or goes, the
+// paths of its members.
+func touched(change core.Change) (paths []string) {
+	for _, side := range []json.RawMessage{change.From, change.To} {
+		var members map[string]json.RawMessage
+		if strings.Count(change.Path, "/") == 1 && json.Unmarshal(side, &members) == nil {
+			for _, name := range slices.Sorted(maps.Keys(members)) {
+				paths = append(paths, change.Path+"/"+strings.ReplaceAll(name, "/", "~1"))
+			}
+		}
+	}
+	if len(paths) == 0 {
+		return []string{change.Path}
+	}
+	return paths
 }
