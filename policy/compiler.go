@@ -34,6 +34,39 @@ func newCompiler() (*ast.Compiler, error) {
 	return ast.NewCompiler().WithCapabilities(capabilities).WithSchemas(schemas).WithEnablePrintStatements(true), nil
 }
 
+// checkEveryBodies holds the variables of `every` to the schema, which OPA does only
+// for those of `some`. It compiles a copy that has comprehensions in their place.
+func checkEveryBodies(modules map[string]*ast.Module) error {
+	copies, found := map[string]*ast.Module{}, false
+	for file, module := range modules {
+		if copies[file] = module; strings.HasPrefix(file, libraryPrefix) {
+			continue
+		}
+		copies[file] = module.Copy()
+		ast.WalkExprs(copies[file], func(expr *ast.Expr) bool {
+			if every, ok := expr.Terms.(*ast.Every); ok {
+				member := ast.Member.Call(every.Value, every.Domain)
+				if every.Key != nil {
+					member = ast.MemberWithKey.Call(every.Key, every.Value, every.Domain)
+				}
+				some := ast.NewExpr(&ast.SomeDecl{Symbols: []*ast.Term{member}}).SetLocation(expr.Location)
+				body := ast.NewBody(append([]*ast.Expr{some}, every.Body...)...)
+				expr.Terms, found = ast.ArrayComprehensionTerm(ast.BooleanTerm(true), body), true
+			}
+			return false
+		})
+	}
+	if !found {
+		return nil
+	}
+	compiler, err := newCompiler()
+	if err != nil {
+		return err
+	}
+	compiler.Compile(copies)
+	return explainErrors(slices.DeleteFunc(compiler.Errors, func(e *ast.Error) bool { return e.Code != ast.TypeErr }))
+}
+
 // explainErrors gives each of OPA's errors the form "file:line: cause".
 func explainErrors(err error) error {
 	var list ast.Errors

@@ -46,7 +46,7 @@ func (src *sources) addLibrary(configured map[string]Config) error {
 		if name != helperFolder {
 			known[name] = true
 		}
-		if strings.HasSuffix(file, "_test.rego") ||
+		if isTestFile(file) ||
 			!on && name != onByDefault && name != helperFolder && !strings.Contains(userText.String(), "registrar."+name) {
 			continue
 		}

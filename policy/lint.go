@@ -44,6 +44,8 @@ func policyName(module *ast.Module) (string, bool) {
 
 func isTestPackage(module *ast.Module) bool { return strings.HasSuffix(packageName(module), "_test") }
 
+func isTestFile(file string) bool { return strings.HasSuffix(file, "_test.rego") }
+
 func ruleName(rule *ast.Rule) string { return rule.Head.Ref()[0].String() }
 
 func isTestRule(rule *ast.Rule) bool {
@@ -102,25 +104,28 @@ func lintReferences(prog *program) error {
 			rules = append(rules, slices.DeleteFunc(slices.Clone(module.Rules), isTestRule)...)
 		}
 	}
-	used := map[*ast.Rule]bool{}
+	used, imported := map[*ast.Rule]bool{}, map[string]bool{}
 	for _, rule := range rules {
-		for dependency := range prog.compiler.Graph.Dependencies(rule) {
-			used[dependency.(*ast.Rule)] = true
+		for node := range prog.compiler.Graph.Dependencies(rule) {
+			dependency := node.(*ast.Rule)
+			used[dependency] = true
+			if name := packageName(dependency.Module); name != packageName(rule.Module) {
+				imported[name] = true
+			}
 		}
 	}
 
 	var errs []error
 	for _, rule := range rules {
-		name := ruleName(rule)
-		if used[rule] || len(rule.Head.Args) > 0 || isEmbedded(rule) {
+		if len(rule.Head.Args) > 0 || isEmbedded(rule) || isTestFile(rule.Location.File) {
 			continue
 		}
 		if _, inPolicy := policyName(rule.Module); !inPolicy {
-			if name == "deny" || name == "violation" {
+			if isStray(rule) && !imported[packageName(rule.Module)] {
 				errs = append(errs, strayRuleError(rule))
 			}
-		} else if meant := nearMiss(name); meant != "" {
-			errs = append(errs, errorAt(rule.Location, "nothing refers to %s, so it has no effect; did you mean %s?", name, meant))
+		} else if meant := nearMiss(ruleName(rule)); meant != "" && !used[rule] {
+			errs = append(errs, errorAt(rule.Location, "nothing refers to %s, so it has no effect; did you mean %s?", ruleName(rule), meant))
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(prog.policies)) {
@@ -132,7 +137,17 @@ func lintReferences(prog *program) error {
 	return errors.Join(errs...)
 }
 
+// isStray reports whether a rule outside any policy looks meant for one.
+func isStray(rule *ast.Rule) bool {
+	name := ruleName(rule)
+	inLibrary := strings.HasPrefix(packageName(rule.Module)+".", "registrar.lib.")
+	return name == "deny" || name == "violation" || !inLibrary && slices.Contains(answerRules, name)
+}
+
 func strayRuleError(rule *ast.Rule) error {
+	if isTestPackage(rule.Module) {
+		return errorAt(rule.Location, "%s in package %s has no effect: a package that ends in _test is no policy", ruleName(rule), packageName(rule.Module))
+	}
 	return errorAt(rule.Location, "%s in package %s has no effect: name the package registrar.<name> to make it a policy",
 		ruleName(rule), packageName(rule.Module))
 }

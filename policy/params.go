@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -79,6 +80,9 @@ func (p *program) walkParamUses(policy string, visit func(name string, at *ast.L
 		}
 	}
 	for i := 0; i < len(rules); i++ {
+		if replacesParams(rules[i]) {
+			continue
+		}
 		for dependency := range p.compiler.Graph.Dependencies(rules[i]) {
 			if rule := dependency.(*ast.Rule); !slices.Contains(rules, rule) {
 				rules = append(rules, rule)
@@ -100,13 +104,23 @@ func (p *program) walkParamUses(policy string, visit func(name string, at *ast.L
 			for _, root := range inRule {
 				if len(ref) > len(root) && ref.HasPrefix(root) {
 					if name, ok := ref[len(root)].Value.(ast.String); ok {
-						visit(string(name), rule.Location)
+						visit(string(name), cmp.Or(ref[len(root)].Location, rule.Location))
 					}
 				}
 			}
 			return false
 		})
 	}
+}
+
+// replacesParams reports whether a rule calls others `with input.params as …`.
+func replacesParams(rule *ast.Rule) (replaces bool) {
+	ast.WalkWiths(rule, func(with *ast.With) bool {
+		target, _ := with.Target.Value.(ast.Ref)
+		replaces = replaces || len(target) > 0 && (paramsRef.HasPrefix(target) || target.HasPrefix(paramsRef))
+		return false
+	})
+	return replaces
 }
 
 func localAliases(rule *ast.Rule) []ast.Ref {

@@ -57,23 +57,26 @@ func Load(ctx context.Context, opts Options) ([]hooks.Hook, error) {
 	if err != nil {
 		return nil, err
 	}
-	src.dropTests()
-	if err := src.addLibrary(opts.Policies); err != nil {
+	if err := errors.Join(src.dropTests(), src.addLibrary(opts.Policies)); err != nil {
 		return nil, err
 	}
 	prog, err := compile(src)
 	if err != nil {
 		return nil, err
 	}
+	return prog.hooks(ctx, src, opts)
+}
 
+// hooks returns the policies that are on, by name.
+func (p *program) hooks(ctx context.Context, src *sources, opts Options) ([]hooks.Hook, error) {
 	var loaded []hooks.Hook
 	var errs []error
-	for _, name := range slices.Sorted(maps.Keys(prog.policies)) {
+	for _, name := range slices.Sorted(maps.Keys(p.policies)) {
 		config, configured := opts.Policies[name]
 		if !configured && src.library[name] && name != onByDefault {
 			continue // compiled only because another policy refers to it
 		}
-		hook, err := prog.hook(ctx, name, config, opts.Limits)
+		hook, err := p.hook(ctx, name, config, opts.Limits)
 		loaded, errs = append(loaded, hook), append(errs, err)
 	}
 	if err := errors.Join(errs...); err != nil {
@@ -103,6 +106,10 @@ func compile(src *sources) (*program, error) {
 	compiler.WithPathConflictsCheck(src.hasData).Compile(src.modules)
 	if compiler.Failed() {
 		return nil, explainErrors(compiler.Errors)
+	}
+
+	if err := checkEveryBodies(src.modules); err != nil {
+		return nil, err
 	}
 
 	prog := &program{compiler: compiler, store: store, policies: map[string][]*ast.Module{}}

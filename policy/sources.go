@@ -21,6 +21,9 @@ import (
 // maxFileBytes bounds a file in a bundle, which may come from the network.
 const maxFileBytes = 16 << 20
 
+// v0Symptom is in what OPA says of a rule without `if` or `contains`.
+const v0Symptom = "keyword is required"
+
 // sources are parsed modules, by file name, and the data beside them.
 type sources struct {
 	modules map[string]*ast.Module
@@ -54,7 +57,7 @@ func readSources(opts Options, needPolicy bool) (*sources, error) {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(opts.Bundles)) {
-		take(name, func() error { return src.readBundle(name, opts.Bundles[name]) })
+		take(name, func() error { return src.readBundle(name, opts.Bundles[name], false) })
 	}
 	return src, errors.Join(errs...)
 }
@@ -63,7 +66,7 @@ func readSources(opts Options, needPolicy bool) (*sources, error) {
 func (src *sources) strayRules() error {
 	for _, file := range slices.Sorted(maps.Keys(src.modules)) {
 		for _, rule := range src.modules[file].Rules {
-			if _, isPolicy := policyName(rule.Module); !isPolicy && ruleName(rule) == "deny" {
+			if _, isPolicy := policyName(rule.Module); !isPolicy && isStray(rule) {
 				return strayRuleError(rule)
 			}
 		}
@@ -111,14 +114,14 @@ func (src *sources) readFile(path, resolved string, dataPath []string) error {
 	if err != nil {
 		return err
 	}
+	repeated := src.read[resolved]
+	src.read[resolved] = true
 	if isBundle {
-		return src.readBundle(path, content)
+		return src.readBundle(path, content, repeated)
 	}
 	if content, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), content); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	repeated := src.read[resolved]
-	src.read[resolved] = true
 
 	if extension == ".rego" {
 		module, err := parseModule(path, string(content))
@@ -154,19 +157,20 @@ func (src *sources) addModule(file string, module *ast.Module, repeated bool) {
 }
 
 func parseModule(file, text string) (*ast.Module, error) {
-	module, err := ast.ParseModuleWithOpts(file, text, ast.ParserOptions{RegoVersion: ast.RegoV1})
+	module, err := ast.ParseModuleWithOpts(file, text, ast.ParserOptions{RegoVersion: ast.RegoV1, ProcessAnnotation: true})
 	if err == nil && module != nil {
 		return module, nil
 	}
 	var list ast.Errors
-	if _, v0Err := ast.ParseModuleWithOpts(file, text, ast.ParserOptions{RegoVersion: ast.RegoV0}); v0Err == nil && errors.As(err, &list) {
+	_, v0Err := ast.ParseModuleWithOpts(file, text, ast.ParserOptions{RegoVersion: ast.RegoV0})
+	if errors.As(err, &list) && (v0Err == nil || strings.Contains(list[0].Message, v0Symptom)) {
 		return nil, errorAt(list[0].Location, "this is Rego v0 syntax; convert it with `opa fmt --write --v0-v1 %s`, "+
 			"which turns `deny[msg] { … }` into `deny contains msg if { … }`", file)
 	}
 	return nil, explainErrors(cmp.Or(err, fmt.Errorf("%s: the file is empty", file)))
 }
 
-func (src *sources) readBundle(name string, archive []byte) error {
+func (src *sources) readBundle(name string, archive []byte, repeated bool) error {
 	reader := bundle.NewCustomReader(bundle.NewTarballLoaderWithBaseURL(bytes.NewReader(archive), name)).WithSizeLimitBytes(maxFileBytes)
 	if key := src.key; key != nil {
 		keys := map[string]*bundle.KeyConfig{"key": {Key: key.Key, Algorithm: cmp.Or(key.Algorithm, "RS256")}}
@@ -174,12 +178,31 @@ func (src *sources) readBundle(name string, archive []byte) error {
 	}
 	b, err := reader.Read()
 	if err != nil {
-		return fmt.Errorf("bundle %s: %w", name, explainErrors(err))
+		return fmt.Errorf("bundle %s: %w", name, explainBundleError(err))
 	}
 	for _, file := range b.Modules {
-		src.addModule(cmp.Or(file.URL, file.Path), file.Parsed, false)
+		// Parsed again, so that messages say which bundle a file is in.
+		path := name + "/" + strings.TrimPrefix(file.Path, "/")
+		module, err := ast.ParseModuleWithOpts(path, string(file.Raw), ast.ParserOptions{RegoVersion: file.Parsed.RegoVersion(), ProcessAnnotation: true})
+		if err != nil {
+			return explainErrors(err)
+		}
+		src.addModule(path, module, repeated)
+	}
+	if repeated {
+		return nil
 	}
 	return mergeData(src.data, b.Data, "bundle "+name+": data")
+}
+
+func explainBundleError(err error) error {
+	switch text := err.Error(); {
+	case strings.Contains(text, "verification key not provided"):
+		return errors.New("it is signed; set bundles.public_key_file to verify it")
+	case strings.Contains(text, v0Symptom):
+		return fmt.Errorf("%w\nthis is Rego v0 syntax; convert it with `opa fmt --write --v0-v1`", explainErrors(err))
+	}
+	return explainErrors(err)
 }
 
 func mergeData(into, from map[string]any, path string) error {
@@ -191,7 +214,7 @@ func mergeData(into, from map[string]any, path string) error {
 		case !taken:
 			into[name] = value
 		case !aIsObject || !bIsObject:
-			return fmt.Errorf("%s.%s is also set by another file", path, name)
+			return fmt.Errorf("%s.%s is also set by another file; every JSON and YAML file under a policy path is data", path, name)
 		default:
 			if err := mergeData(a, b, path+"."+name); err != nil {
 				return err
@@ -217,15 +240,29 @@ func (src *sources) hasData(path []string) (bool, error) {
 	return true, nil
 }
 
-// dropTests leaves out test packages and test rules, which may use what production lacks.
-func (src *sources) dropTests() {
-	for file, module := range src.modules {
+// dropTests leaves out test packages and test rules, which may use what production
+// lacks. It fails on a policy that only its name makes a test.
+func (src *sources) dropTests() error {
+	var errs []error
+	for _, file := range slices.Sorted(maps.Keys(src.modules)) {
+		module := src.modules[file]
 		if isTestPackage(module) && !src.mentions(packageName(module), func(m *ast.Module) bool { return !isTestPackage(m) }) {
+			if i := slices.IndexFunc(module.Rules, isStray); i >= 0 && !slices.ContainsFunc(module.Rules, isTestRule) {
+				errs = append(errs, strayRuleError(module.Rules[i]))
+			}
 			delete(src.modules, file)
-		} else if strings.HasSuffix(file, "_test.rego") {
+		} else if isTestFile(file) {
+			for _, rule := range module.Rules {
+				if isTestRule(rule) {
+					module.Annotations = slices.DeleteFunc(module.Annotations, func(a *ast.Annotations) bool {
+						return rule.Path().Equal(a.GetTargetPath())
+					})
+				}
+			}
 			module.Rules = slices.DeleteFunc(module.Rules, isTestRule)
 		}
 	}
+	return errors.Join(errs...)
 }
 
 func (src *sources) mentions(text string, among func(*ast.Module) bool) bool {

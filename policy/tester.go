@@ -61,10 +61,14 @@ func Test(ctx context.Context, opts TestOptions) (TestReport, error) {
 	}
 	report.PolicyPaths = src.policyPaths
 	own := maps.Clone(src.modules)
-	if err := src.addLibrary(nil); err != nil {
+	if err := src.addLibrary(opts.Policies); err != nil {
 		return report, err
 	}
-	if _, err := compile(src); err != nil {
+	prog, err := compile(src)
+	if err != nil {
+		return report, err
+	}
+	if _, err := prog.hooks(ctx, src, opts.Options); err != nil {
 		return report, err
 	}
 	compiler, err := newCompiler()
@@ -117,7 +121,7 @@ func fileCoverage(report cover.Report, modules map[string]*ast.Module) []FileCov
 	var files []FileCoverage
 	for _, file := range slices.Sorted(maps.Keys(modules)) {
 		measured := report.Files[file]
-		if measured == nil || strings.HasSuffix(file, "_test.rego") || isTestPackage(modules[file]) {
+		if measured == nil || isTestFile(file) || isTestPackage(modules[file]) {
 			continue
 		}
 		missed := []int{}
