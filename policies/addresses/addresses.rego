@@ -11,6 +11,10 @@ defaults := {
 	"move_checks": false,
 }
 
+registrar_param_errors contains message if {
+	some message in std.not_strings(input.params, ["allowed_cidrs", "allowed_hosts", "rewrite"])
+}
+
 registrar_param_errors contains $"allowed_cidrs: {cidr} is not a CIDR such as 10.0.0.0/8" if {
 	some cidr in input.params.allowed_cidrs
 	not net.cidr_is_valid(cidr)
@@ -19,12 +23,14 @@ registrar_param_errors contains $"allowed_cidrs: {cidr} is not a CIDR such as 10
 registrar_param_errors contains $"rewrite: {side} is not a CIDR such as 10.0.0.0/8" if {
 	some from, to in input.params.rewrite
 	some side in [from, to]
+	is_string(side)
 	contains(side, "/")
 	not net.cidr_is_valid(side)
 }
 
 registrar_param_errors contains $"rewrite: {from} and {to} must be networks of the same family and size" if {
 	some from, to in input.params.rewrite
+	is_string(to)
 	contains(to, "/")
 	not same_shape(from, to)
 }
@@ -89,6 +95,9 @@ allowed(host) if {
 	std.in_network(cidr, host)
 }
 
-allowed(host) if std.matches_any(input.params.allowed_hosts, lower(host))
+allowed(host) if {
+	some pattern in input.params.allowed_hosts
+	std.matches(lower(pattern), lower(host))
+}
 
 allowed(host) if std.is_loopback(host) # allow_loopback decides

@@ -76,3 +76,7 @@ test_bad_params[name] if {
 test_good_params if {
 	addresses.registrar_param_errors == set() with input as given({}, object.union(nat, limited))
 }
+
+test_lists_hold_strings if {
+	addresses.registrar_param_errors == {"rewrite must hold only strings"} with input as given({}, {"rewrite": {"a": 1}})
+}

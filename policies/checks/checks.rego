@@ -30,7 +30,7 @@ registrar_param_errors contains `action must be "deny" or "reject"` if {
 registrar_param_errors contains $`{name} must be a duration such as "10s"` if {
 	some name, value in input.params
 	regex.match(`_(interval|timeout)$`, name)
-	value != ""
+	[value, defaults[name]] != ["", ""] # only a bound may be left empty
 	not std.nanoseconds(value)
 }
 
@@ -78,11 +78,12 @@ reject_checks contains fault if {
 	some fault in faults
 }
 
-# A check without a timeout gets Consul's.
-timing(c) := {
-	"interval": c.interval,
-	"timeout": object.get(c, "timeout", object.get({"script": "30s", "docker": "30s"}, c.type, "10s")),
-}
+timing(c) := {"interval": c.interval, "timeout": timeout(c)}
+
+# A check without a timeout, or with one of zero, gets Consul's.
+timeout(c) := c.timeout if {
+	std.nanoseconds(c.timeout) > 0
+} else := object.get({"script": "30s", "docker": "30s"}, c.type, "10s")
 
 faults contains {"id": c.id, "reason": $"{field} is {value}; raise it to at least {bound}"} if {
 	some field, bound in {"interval": input.params.min_interval, "timeout": input.params.min_timeout}

@@ -32,6 +32,8 @@ test_faults[reason] if {
 		"interval is 10s; raise it to at least 30s": [{}, {"min_interval": "30s"}],
 		"interval is 10s; lower it to at most 5s": [{}, {"max_interval": "5s"}],
 		"timeout is 10s; lower it to at most 5s": [{}, {"max_timeout": "5s"}],
+		"timeout is 10s; lower it to at most 3s": [{"timeout": "0s"}, {"max_timeout": "3s"}],
+		"interval is .5s; raise it": [{"interval": ".5s"}, {"min_interval": "1s"}],
 		"timeout is 1ms; raise it to at least 1s": [{"timeout": "1ms"}, {"min_timeout": "1s"}],
 		"tls_skip_verify is forbidden": [{"tls_skip_verify": true}, {"forbid_tls_skip_verify": true}],
 		"checks that run commands": [{"type": "script"}, {"forbid_scripts": true}],

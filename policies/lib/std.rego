@@ -3,7 +3,8 @@ package registrar.lib.std
 
 # In a pattern, * stands for any text and everything else for itself.
 matches(pattern, text) if {
-	glob.match(concat("*", [glob.quote_meta(part) | some part in split(pattern, "*")]), null, text)
+	quoted := regex.replace(pattern, `[\\.+?()|\[\]{}^$]`, `\$0`)
+	regex.match(concat("", ["(?s)^", replace(quoted, "*", ".*"), "$"]), text)
 }
 
 matches_any(patterns, text) if {
@@ -13,7 +14,14 @@ matches_any(patterns, text) if {
 
 # Undefined, rather than an error, for text that is no duration.
 nanoseconds(text) := time.parse_duration_ns(text) if {
-	regex.match(`^(\d+(\.\d+)?(ns|us|µs|ms|s|m|h))+$`, text)
+	regex.match(`^[-+]?(0|((\d+\.?\d*|\.\d+)(ns|us|µs|μs|ms|s|m|h))+)$`, text)
+}
+
+# A complaint for each of the named lists and objects that holds anything but strings.
+not_strings(params, names) := {$"{name} must hold only strings" |
+	some name in names
+	some item in params[name]
+	not is_string(item)
 }
 
 bracketed(host) := $"[{host}]" if {

@@ -58,3 +58,9 @@ test_into_network[want] if {
 	}
 	std.into_network(case[0], case[1]) == want
 }
+
+test_only_the_star_is_special if {
+	std.matches(`a.[b]\(c)?*`, `a.[b]\(c)?!`)
+	not std.matches("a.c", "abc")
+	not std.matches("ab*ba", "aba")
+}

@@ -1,6 +1,8 @@
 # Service meta that is complete and uses agreed values.
 package registrar.meta
 
+import data.registrar.lib.std
+
 defaults := {
 	"required": [],
 	"allowed": {},
@@ -12,9 +14,12 @@ registrar_param_errors contains $"allowed.{key} must be a list of values" if {
 	not is_array(values)
 }
 
-registrar_param_errors contains $"defaults.{key} must be a string" if {
-	some key, value in input.params.defaults
-	not is_string(value)
+registrar_param_errors contains $"allowed.{message}" if {
+	some message in std.not_strings(input.params.allowed, object.keys(input.params.allowed))
+}
+
+registrar_param_errors contains message if {
+	some message in std.not_strings(input.params, ["required", "defaults"])
 }
 
 missing(key) if object.get(input.service.meta, key, "") == ""

@@ -26,3 +26,7 @@ test_defaults_fill_gaps_only if {
 test_bad_params if {
 	count(meta.registrar_param_errors) == 2 with input as given({}, {"allowed": {"env": "dev"}, "defaults": {"tier": 3}})
 }
+
+test_values_are_strings if {
+	meta.registrar_param_errors == {"allowed.tier must hold only strings"} with input as given({}, {"allowed": {"tier": [1]}})
+}

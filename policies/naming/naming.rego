@@ -1,6 +1,8 @@
 # Service names that work in DNS and follow the team's conventions.
 package registrar.naming
 
+import data.registrar.lib.std
+
 defaults := {
 	"pattern": `^[a-z0-9]([a-z0-9-]*[a-z0-9])?$`,
 	"min_length": 1,
@@ -8,6 +10,10 @@ defaults := {
 	"prefix": "",
 	"reserved": ["consul"],
 	"rewrite": false,
+}
+
+registrar_param_errors contains message if {
+	some message in std.not_strings(input.params, ["reserved"])
 }
 
 registrar_param_errors contains $"pattern {input.params.pattern} is not a regular expression" if {

@@ -43,3 +43,7 @@ test_rewrite if {
 test_bad_pattern if {
 	count(naming.registrar_param_errors) == 1 with input as given({}, {"pattern": "("})
 }
+
+test_lists_hold_strings if {
+	naming.registrar_param_errors == {"reserved must hold only strings"} with input as given({}, {"reserved": [1]})
+}

@@ -15,6 +15,10 @@ defaults := {
 	"keep": ["traefik.*", "urlprefix-*"],
 }
 
+registrar_param_errors contains message if {
+	some message in std.not_strings(input.params, ["required", "forbidden", "allowed_patterns", "add", "remove", "from_meta", "keep"])
+}
+
 registrar_param_errors contains $"allowed_patterns: {pattern} is not a regular expression" if {
 	some pattern in input.params.allowed_patterns
 	not regex.is_valid(pattern)

@@ -48,3 +48,7 @@ test_allowed_patterns if {
 test_bad_pattern if {
 	count(tags.registrar_param_errors) == 1 with input as given({}, {"allowed_patterns": ["("]})
 }
+
+test_lists_hold_strings if {
+	tags.registrar_param_errors == {"add must hold only strings"} with input as given({}, {"add": [1]})
+}
