@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"os"
@@ -33,6 +34,8 @@ type Remote struct {
 	latest map[string]download
 	// failing holds the URLs whose failure has been logged.
 	failing map[string]bool
+	// refused are the bundles with which the last load failed.
+	refused map[string][]byte
 }
 
 type download struct {
@@ -78,12 +81,22 @@ func (r *Remote) Bundles(c config.Config) map[string][]byte {
 }
 
 // Load is the package's Load with the newest bundles, which it then keeps on disk
-// as the last good ones.
+// as the last good ones. Bundles that have failed once give way to those, so that
+// a broken one does not hold up every other change.
 func (r *Remote) Load(ctx context.Context, c config.Config, log hclog.Logger) (*Set, error) {
-	set, err := Load(ctx, c, r.Bundles(c), log)
+	newest := r.Bundles(c)
+	set, err := Load(ctx, c, newest, log)
 	if err != nil {
+		if len(newest) > 0 && maps.EqualFunc(newest, r.refused, bytes.Equal) {
+			if kept, keptErr := LoadKept(ctx, c, log); keptErr == nil {
+				log.Error("the newest bundles still do not load; using the last good ones", "error", err)
+				return kept, nil
+			}
+		}
+		r.refused = newest
 		return nil, err
 	}
+	r.refused = nil
 	for _, address := range c.Hooks.BundleURLs {
 		path := keptPath(c, address)
 		err := errors.New("there is no data_dir")
@@ -119,13 +132,18 @@ func keptPath(c config.Config, address string) string {
 	return filepath.Join(dir, "v1", fmt.Sprintf("%.16x.tar.gz", sha256.Sum256([]byte(displayName(address)))))
 }
 
-// displayName is a URL without its credentials and query, which may be a signature.
+// displayName is a URL without its credentials. A digest stands for the query, which
+// may be a signature, and may be all that tells two bundles apart.
 func displayName(address string) string {
 	u, err := url.Parse(address)
 	if err != nil {
 		return "<malformed URL>"
 	}
-	return u.Scheme + "://" + u.Host + u.Path
+	name := u.Scheme + "://" + u.Host + u.Path
+	if u.RawQuery != "" {
+		name += fmt.Sprintf("?%.4x", sha256.Sum256([]byte(u.RawQuery)))
+	}
+	return name
 }
 
 func fetch(ctx context.Context, address string, settings config.Bundles, known download) (download, error) {
