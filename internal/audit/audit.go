@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"net"
+	"regexp"
 	"runtime"
 	"slices"
 	"strconv"
@@ -59,10 +60,20 @@ type statement struct {
 // Run judges every instance, and returns the findings sorted by hook and service.
 func Run(ctx context.Context, instances []consul.Instance, sourceKind string, judge Judge) []Finding {
 	results := make([][]statement, len(instances))
+	services := map[Instance]core.Service{}
+	for _, instance := range instances {
+		services[Instance{instance.Node.Name, instance.Service.ID}] = instance.Service
+	}
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for i, instance := range instances {
 		group.Go(func() error {
+			judge := judge
+			if parentID, ok := strings.CutSuffix(instance.Service.ID, "-sidecar-proxy"); ok && instance.Service.Proxy != nil {
+				if parent, ok := services[Instance{instance.Node.Name, parentID}]; ok {
+					judge = asSidecarOf(parent.AsSubmitted(), judge)
+				}
+			}
 			results[i] = examine(ctx, instance, sourceKind, judge)
 			return nil
 		})
@@ -77,7 +88,7 @@ func Run(ctx context.Context, instances []consul.Instance, sourceKind string, ju
 	}
 	findings := []Finding{}
 	for s, instances := range where {
-		findings = append(findings, Finding{Hook: s.hook, Service: s.service, Kind: s.kind, Message: s.message, Instances: instances})
+		findings = append(findings, Finding{Hook: s.hook, Service: s.service, Kind: s.kind, Message: s.message, Instances: slices.Compact(instances)})
 	}
 	slices.SortFunc(findings, func(a, b Finding) int {
 		return cmp.Or(cmp.Compare(a.Hook, b.Hook), cmp.Compare(a.Service, b.Service), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Message, b.Message))
@@ -86,8 +97,8 @@ func Run(ctx context.Context, instances []consul.Instance, sourceKind string, ju
 }
 
 // examine works around the catalog not showing check definitions. It judges the
-// service with its checks bare, with them filled in, and without them. What is
-// said all three times cannot depend on a definition.
+// service with its checks bare, with them filled in, and without them. Only
+// what is said all three times, and is not about checks, is taken as certain.
 func examine(ctx context.Context, instance consul.Instance, sourceKind string, judge Judge) []statement {
 	req := core.Request{
 		Service:     instance.Service.AsSubmitted(),
@@ -110,18 +121,32 @@ func examine(ctx context.Context, instance consul.Instance, sourceKind string, j
 		return unchecked
 	}
 
-	whenFilled := with(filled)
+	whenBare := with(bare)
+	// A hook that fails on a bare check silences itself and perhaps others.
+	silenced := slices.ContainsFunc(whenBare, func(s statement) bool { return s.kind == Error })
 	var statements []statement
-	for _, s := range with(bare) {
-		if !slices.Contains(whenFilled, s) {
+	for _, s := range with(filled) {
+		always := slices.Contains(unchecked, s)
+		if !slices.Contains(whenBare, s) && (!silenced || !always) {
 			continue
 		}
-		if !slices.Contains(unchecked, s) {
+		if !always || s.kind != Exempt && mentionsChecks(s.message) {
 			s.kind = Possible
 		}
 		statements = append(statements, s)
 	}
 	return statements
+}
+
+var (
+	quotedText = regexp.MustCompile(`"[^"]*"`)
+	checkWord  = regexp.MustCompile(`(?i)(^|[\s/])(health-?)?checks?($|[\s/:;,.])`)
+)
+
+// mentionsChecks catches rules such as "needs a check that runs every 5s", which
+// no guess at a definition can be trusted to satisfy.
+func mentionsChecks(message string) bool {
+	return checkWord.MatchString(quotedText.ReplaceAllString(message, ""))
 }
 
 // fill gives a check a plausible value in each field that a policy may require.

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -22,6 +23,8 @@ import (
 
 // Suffix ends the name of a file of cases.
 const Suffix = "_test.hcl"
+
+var versionPattern = regexp.MustCompile(`^\d+\.\d+\.\d+$`)
 
 // Case is one case block.
 type Case struct {
@@ -70,6 +73,9 @@ func (c *Case) prepare(path string) error {
 	if (c.Service == nil) == (c.File == "") {
 		return fmt.Errorf("it needs either %q or %q", "service", "file")
 	}
+	if c.ConsulVersion != "" && !versionPattern.MatchString(c.ConsulVersion) {
+		return fmt.Errorf("consul_version %q must be three numbers, such as 1.7.3", c.ConsulVersion)
+	}
 	service, diagnostics := config.Object(c.Service)
 	result, more := config.Object(c.Result)
 	if err := config.Errors(append(diagnostics, more...)); err != nil {
@@ -80,7 +86,9 @@ func (c *Case) prepare(path string) error {
 	origin := path
 	content, err := json.Marshal(map[string]any{"service": service})
 	if c.File != "" {
-		origin = filepath.Join(filepath.Dir(path), c.File)
+		if origin = c.File; !filepath.IsAbs(origin) {
+			origin = filepath.Join(filepath.Dir(path), origin)
+		}
 		content, err = os.ReadFile(origin)
 	}
 	if err != nil {
@@ -135,11 +143,12 @@ func (c *Case) compare(d core.Decision) (faults []string) {
 	return faults
 }
 
-// differences compares only the members of objects that want names. Lists must match in length.
+// differences compares only the members of objects that want names, unless it names
+// none. Lists must match in length.
 func differences(path string, got, want any) (faults []string) {
 	gotObject, _ := got.(map[string]any)
 	gotList, _ := got.([]any)
-	if object, ok := want.(map[string]any); ok && gotObject != nil {
+	if object, ok := want.(map[string]any); ok && len(object) > 0 && gotObject != nil {
 		for _, name := range slices.Sorted(maps.Keys(object)) {
 			faults = append(faults, differences(path+"."+name, gotObject[name], object[name])...)
 		}

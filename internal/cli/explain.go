@@ -33,6 +33,9 @@ func (a *app) explainCommand() *cobra.Command {
 			if !opts.input && opts.hook != "" {
 				return errors.New("--hook goes with --input")
 			}
+			if opts.phase != "" && (opts.hook == "" || opts.phase != string(hooks.Mutate) && opts.phase != string(hooks.Validate)) {
+				return errors.New("--phase is mutate or validate, and goes with --hook")
+			}
 			return a.explain(cmd.Context(), args[0], args[1:], opts)
 		},
 	}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,6 +20,8 @@ import (
 	"github.com/policy-registrar/registrar/internal/report"
 	"github.com/policy-registrar/registrar/policy"
 )
+
+var threeNumbers = regexp.MustCompile(`\d+\.\d+\.\d+`)
 
 type testOptions struct {
 	run               string
@@ -116,6 +119,7 @@ func (a *app) runCases(ctx context.Context, c config.Config, paths []string, fil
 	defer set.Close()
 	var results []policy.TestResult
 	for _, one := range all {
+		one.ConsulVersion = cmp.Or(one.ConsulVersion, threeNumbers.FindString(c.Services.Consul.Version))
 		results = append(results, one.Run(ctx, set))
 	}
 	return results, nil

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/json"
 	"io"
@@ -50,7 +51,10 @@ func (l *DecisionLog) record(source core.SourceInfo, d core.Decision) {
 	if l.last[key] == digest {
 		return
 	}
-	line, err := json.Marshal(struct {
+	var line bytes.Buffer
+	encoder := json.NewEncoder(&line)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(struct {
 		Format int       `json:"format"`
 		Time   time.Time `json:"time"`
 		Source string    `json:"source"`
@@ -58,7 +62,7 @@ func (l *DecisionLog) record(source core.SourceInfo, d core.Decision) {
 		core.Decision
 	}{1, time.Now().UTC(), source.Name, d.Hooks, d})
 	if err == nil {
-		err = l.append(append(line, '\n'))
+		err = l.append(line.Bytes())
 	}
 	if err == nil {
 		l.last[key] = digest

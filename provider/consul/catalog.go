@@ -34,15 +34,19 @@ func (p *Provider) Catalog(ctx context.Context) ([]Instance, error) {
 	}
 	names := slices.Sorted(maps.Keys(services))
 	byName := make([][]Instance, len(names))
+	errs := make([]error, len(names))
 	var group errgroup.Group
 	group.SetLimit(catalogConcurrency)
 	for i, name := range names {
-		group.Go(func() (err error) {
-			byName[i], err = p.Instances(ctx, name)
-			return err
+		group.Go(func() error {
+			byName[i], errs[i] = p.Instances(ctx, name)
+			return errs[i]
 		})
 	}
 	err := group.Wait()
+	if errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil }); len(errs) > 0 {
+		err = fmt.Errorf("%d of %d services could not be read, such as %w", len(errs), len(names), errs[0])
+	}
 
 	// Names are looked up without case, so two spellings return the same instances.
 	instances := slices.Concat(byName...)
