@@ -1,6 +1,7 @@
 package definition
 
 import (
+	"cmp"
 	"reflect"
 	"slices"
 	"strconv"
@@ -18,21 +19,33 @@ type decoder struct {
 	// apiBody is set for a body of the HTTP API, whose rules differ a little from a file's.
 	apiBody          bool
 	errors, warnings []*lineError
+	// checkOwners are the service_id keys of checks that stand inside the service.
+	checkOwners []*node
 }
 
 func (d *decoder) fail(line int, format string, args ...any) {
-	d.errors = append(d.errors, errorAt(line, format, args...))
+	if len(d.errors) <= maxProblems {
+		d.errors = append(d.errors, errorAt(line, format, args...))
+	}
 }
 
 func (d *decoder) warn(line int, format string, args ...any) {
-	d.warnings = append(d.warnings, errorAt(line, format, args...))
+	if len(d.warnings) <= maxProblems {
+		d.warnings = append(d.warnings, errorAt(line, format, args...))
+	}
 }
 
 // fold makes snake_case and CamelCase one spelling.
 func fold(name string) string { return strings.ToLower(strings.ReplaceAll(name, "_", "")) }
 
 // aliases are the other names that Consul knows for a field, folded.
-var aliases = map[string]string{"check": "checks", "checkid": "id", "scriptargs": "args"}
+var aliases = map[reflect.Type]map[string]string{
+	reflect.TypeFor[core.Service]():  {"check": "checks"},
+	reflect.TypeFor[core.Check]():    checkAliases,
+	reflect.TypeFor[topLevelCheck](): checkAliases,
+}
+
+var checkAliases = map[string]string{"checkid": "id", "scriptargs": "args"}
 
 var durationFields = []string{"interval", "timeout", "ttl", "deregistercriticalserviceafter"}
 
@@ -80,7 +93,7 @@ func (d *decoder) into(n *node, v reflect.Value, path string) {
 	case reflect.Slice:
 		d.intoSlice(n, v, path)
 	case reflect.Interface:
-		v.Set(reflect.ValueOf(plain(n)))
+		v.Set(reflect.ValueOf(d.plain(n, path)))
 	default:
 		d.intoScalar(n, v, path)
 	}
@@ -98,12 +111,10 @@ func (d *decoder) intoStruct(n *node, v reflect.Value, path string) {
 	seen := map[string]int{}
 	for _, m := range d.inConsulOrder(n.members) {
 		name := fold(m.name)
-		if _, direct := fields[name]; !direct {
-			name = aliases[name]
-		}
+		name = cmp.Or(aliases[v.Type()][name], name)
 		index, known := fields[name]
 		if !known {
-			d.fail(m.line, "%s has the unknown key %q%s", path, m.name, hint(m.name, v.Type()))
+			d.unknownKey(m, v.Type(), path)
 			continue
 		}
 		field, value := v.FieldByIndex(index), m.value
@@ -111,12 +122,31 @@ func (d *decoder) intoStruct(n *node, v reflect.Value, path string) {
 			d.noteRepeat(seen, name, m, path)
 		}
 		if nanoseconds, err := strconv.ParseInt(value.text, 10, 64); err == nil && d.apiBody && value.kind == kindNumber && slices.Contains(durationFields, name) {
+			if nanoseconds == 0 {
+				continue
+			}
 			value = &node{kind: kindString, line: value.line, text: time.Duration(nanoseconds).String()}
 		}
 		if fold(m.name) == "check" && value.kind == kindObject && len(value.members) == 0 {
 			continue // Consul takes an empty check for none
 		}
 		d.into(value, field, path+"."+m.name)
+	}
+}
+
+// unknownKey reports a key that the model lacks, unless Consul accepts it to no effect.
+func (d *decoder) unknownKey(m member, typ reflect.Type, path string) {
+	switch name, inCheck := fold(m.name), typ == reflect.TypeFor[core.Check](); {
+	case inCheck && name == "serviceid":
+		d.checkOwners = append(d.checkOwners, m.value)
+	case inCheck && name == "token":
+		if m.value.text != "" {
+			d.warn(m.line, "%s.%s is not used; a check is registered with its service's token", path, m.name)
+		}
+	case typ == reflect.TypeFor[core.ExposePath]() && name == "parsedfromcheck" && m.value.text == "false":
+		// Consul's Go client writes this into every body.
+	default:
+		d.fail(m.line, "%s has the unknown key %.100q%s", path, m.name, hint(m.name, typ))
 	}
 }
 
@@ -158,8 +188,12 @@ func (d *decoder) intoMap(n *node, v reflect.Value, path string) {
 	if v.IsNil() {
 		v.Set(reflect.MakeMap(v.Type()))
 	}
+	members := n.members
+	if v.Type().Elem().Kind() == reflect.Interface {
+		members = blocksAsLists(members)
+	}
 	seen := map[string]int{}
-	for _, m := range n.members {
+	for _, m := range members {
 		d.noteRepeat(seen, m.name, m, path)
 		if !utf8.ValidString(m.name) {
 			d.fail(m.line, "%s has a key that is not valid UTF-8", path)
@@ -182,7 +216,9 @@ func (d *decoder) intoSlice(n *node, v reflect.Value, path string) {
 			d.fail(item.line, "%s holds a null", path)
 		}
 		element := reflect.New(v.Type().Elem()).Elem()
-		d.into(item, element, path)
+		if d.into(item, element, path); len(d.errors) > 0 {
+			continue // nothing of it will be used
+		}
 		v.Set(reflect.Append(v, element))
 	}
 }
@@ -207,6 +243,8 @@ func (d *decoder) intoScalar(n *node, v reflect.Value, path string) {
 			v.SetFloat(number)
 		case err == nil && number == float64(int32(number)):
 			v.SetInt(int64(number))
+		case v.Kind() == reflect.Float64:
+			d.fail(n.line, "%s is too large a number", path)
 		default:
 			d.fail(n.line, "%s must be a whole number below 2^31", path)
 		}
@@ -214,29 +252,48 @@ func (d *decoder) intoScalar(n *node, v reflect.Value, path string) {
 }
 
 // plain returns a free-form value, such as a proxy's config, with encoding/json's types.
-func plain(n *node) any {
+func (d *decoder) plain(n *node, path string) any {
 	switch n.kind {
 	case kindObject:
-		object := map[string]any{}
-		for _, m := range n.members {
-			object[m.name] = plain(m.value)
-		}
-		return object
+		return decodeAs[map[string]any](d, n, path)
 	case kindList:
 		list := []any{}
 		for _, item := range n.items {
-			list = append(list, plain(item))
+			list = append(list, d.plain(item, path))
 		}
 		return list
 	case kindNumber:
-		number, _ := strconv.ParseFloat(n.text, 64)
-		return number
+		return decodeAs[float64](d, n, path)
 	case kindBool:
 		return n.text == "true"
 	case kindNull:
 		return nil
 	}
-	return n.text
+	return decodeAs[string](d, n, path)
+}
+
+func decodeAs[T any](d *decoder, n *node, path string) (value T) {
+	d.into(n, reflect.ValueOf(&value).Elem(), path)
+	return value
+}
+
+// blocksAsLists makes one list of the objects that share a name, as HCL means them.
+func blocksAsLists(members []member) []member {
+	var merged []member
+	first := map[string]int{}
+	for _, m := range members {
+		i, repeated := first[m.name]
+		switch {
+		case m.value.kind != kindObject:
+			merged = append(merged, m)
+		case !repeated:
+			first[m.name] = len(merged)
+			merged = append(merged, m)
+		default:
+			merged[i].value = &node{kind: kindList, line: merged[i].line, items: append(merged[i].value.each(), m.value)}
+		}
+	}
+	return merged
 }
 
 func hint(name string, typ reflect.Type) string {

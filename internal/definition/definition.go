@@ -5,7 +5,6 @@ package definition
 import (
 	"bytes"
 	"cmp"
-	"fmt"
 	"path/filepath"
 	"reflect"
 	"slices"
@@ -30,6 +29,8 @@ type File struct {
 	// Checks stand outside their services, which may be in other files.
 	Checks   []Check
 	Problems []core.Problem
+	// Blank is set for HCL with nothing but white space, which Consul accepts.
+	Blank bool
 }
 
 // Check is a top-level check of a service.
@@ -45,11 +46,16 @@ type topLevelCheck struct {
 	Token     core.Secret `json:"-"`
 }
 
+// maxProblems bounds what is reported of one file.
+const maxProblems = 100
+
 var (
 	topLevelKeys = []string{"service", "services", "check", "checks"}
-	// None of these is a key of an agent's configuration, so they show a bare API body.
-	serviceBodyKeys = []string{"name", "id", "address", "port", "tags", "meta"}
-	checkBodyKeys   = []string{"serviceid", "interval", "ttl", "aliasservice", "aliasnode"}
+	// None of these is a key of an agent's configuration, so at the top level they
+	// show a bare API body, or a brace that closes too early.
+	serviceKeys = []string{"address", "port", "tags", "meta", "kind", "weights", "proxy", "socketpath", "enabletagoverride"}
+	checkKeys   = []string{"serviceid", "interval", "ttl", "aliasservice", "aliasnode", "deregistercriticalserviceafter"}
+	bodyKeys    = slices.Concat(serviceKeys, checkKeys, []string{"name", "id"})
 )
 
 // Parse reads one file. The extension of origin gives the syntax, or else the content does.
@@ -57,17 +63,20 @@ func Parse(origin string, content []byte, limits Limits) File {
 	r := &reader{origin: origin}
 	root, err := parse(origin, content, limits.WithDefaults())
 	if err != nil {
-		r.report(err, false)
+		r.Blank = err == errBlank
+		r.report(err, r.Blank)
 		return r.File
 	}
-	for _, document := range root.each() {
-		r.document(document)
+	if root.kind != kindList {
+		r.document(root)
 	}
-	if root.kind == kindNull {
-		r.report(errorAt(root.line, "the file must hold an object, not null"), false)
+	for _, document := range root.items {
+		r.document(document)
 	}
 	return r.File
 }
+
+var errBlank = errorAt(1, "the file is empty; is it cut off?")
 
 func parse(origin string, content []byte, limits Limits) (*node, *lineError) {
 	if len(content) > limits.Bytes {
@@ -82,15 +91,28 @@ func parse(origin string, content []byte, limits Limits) (*node, *lineError) {
 	if strings.EqualFold(filepath.Ext(origin), ".json") || len(start) > 0 && (start[0] == '{' || start[0] == '[') {
 		return parseJSON(text, limits.Nesting)
 	}
+	if len(start) == 0 {
+		return nil, errBlank
+	}
 	return parseHCL(text, limits.Nesting)
 }
 
 type reader struct {
 	File
-	origin string
+	origin           string
+	errors, warnings int
 }
 
 func (r *reader) report(err *lineError, warning bool) {
+	count := &r.errors
+	if warning {
+		count = &r.warnings
+	}
+	if *count++; *count > maxProblems+1 {
+		return
+	} else if *count > maxProblems {
+		err = errorAt(err.line, "more follow; only the first %d are shown", maxProblems)
+	}
 	r.Problems = append(r.Problems, core.Problem{Origin: r.origin, Line: err.line, Message: err.message, Warning: warning})
 }
 
@@ -101,14 +123,14 @@ func (r *reader) document(n *node) {
 	switch {
 	case n.kind != kindObject:
 		r.report(errorAt(n.line, "the file must hold an object, not %s", n.kind), false)
-	case has(checkBodyKeys...) && !has("service", "services"):
-		r.check(n, true)
-	case has(serviceBodyKeys...) && !has("service", "services"):
-		r.service(n, true)
-	default:
+	case has("service", "services") || !has(bodyKeys...):
 		for _, m := range n.members {
 			r.topLevel(m)
 		}
+	case has(checkKeys...) && !has(serviceKeys...) && !has("check", "checks"):
+		r.check(n, true)
+	default:
+		r.service(n, true)
 	}
 }
 
@@ -122,7 +144,7 @@ func (r *reader) topLevel(m member) {
 		for _, n := range m.value.each() {
 			r.check(n, false)
 		}
-	case slices.Contains(serviceBodyKeys, name):
+	case slices.Contains(bodyKeys, name):
 		r.report(errorAt(m.line, "%q stands outside any service; is a brace misplaced?", m.name), false)
 	case suggest.Closest(name, topLevelKeys) != "":
 		r.report(errorAt(m.line, "unknown top-level key %q%s", m.name, suggest.Hint(name, topLevelKeys)), false)
@@ -135,6 +157,9 @@ func (r *reader) decode(n *node, apiBody bool, into reflect.Value, what string) 
 	if d.is(n, kindObject, what) {
 		d.into(n, into, what)
 	}
+	if s, ok := into.Interface().(core.Service); ok && len(d.checkOwners) > 0 {
+		d.compareOwners(s.WithDefaults())
+	}
 	for _, err := range d.errors {
 		r.report(err, false)
 	}
@@ -142,6 +167,15 @@ func (r *reader) decode(n *node, apiBody bool, into reflect.Value, what string) 
 		r.report(warning, true)
 	}
 	return len(d.errors) == 0
+}
+
+// compareOwners warns of a nested check that names another service, which Consul ignores.
+func (d *decoder) compareOwners(s core.Service) {
+	for _, owner := range d.checkOwners {
+		if owner.text != "" && owner.text != s.ID && (s.Sidecar() == nil || owner.text != s.Sidecar().ID) {
+			d.warn(owner.line, "service_id %q is not used; a check inside service %q belongs to it", owner.text, s.ID)
+		}
+	}
 }
 
 func (r *reader) service(n *node, apiBody bool) {
@@ -158,7 +192,7 @@ func (r *reader) service(n *node, apiBody bool) {
 
 func (r *reader) check(n *node, apiBody bool) {
 	if n.kind == kindObject && !slices.ContainsFunc(n.members, func(m member) bool {
-		return suggest.Closest(fold(m.name), []string{"serviceid"}) != "" && (m.value.text != "" || m.value.kind != kindString)
+		return suggest.Closest(fold(m.name), []string{"serviceid"}) != "" && !m.value.isEmpty()
 	}) {
 		r.report(errorAt(n.line, "a check without service_id belongs to the node; it is left to the agent"), true)
 		return
@@ -172,49 +206,4 @@ func (r *reader) check(n *node, apiBody bool) {
 		return
 	}
 	r.Checks = append(r.Checks, c)
-}
-
-// Join makes one snapshot of files, giving each top-level check to its service.
-func Join(files ...File) core.Snapshot {
-	var snapshot core.Snapshot
-	byID := map[string]int{}
-	for _, f := range files {
-		snapshot.Problems = append(snapshot.Problems, f.Problems...)
-		for _, entry := range f.Entries {
-			byID[entry.Service.ID] = len(snapshot.Entries)
-			if sidecar := entry.Service.Sidecar(); sidecar != nil {
-				byID[sidecar.ID] = len(snapshot.Entries)
-			}
-			snapshot.Entries = append(snapshot.Entries, entry)
-		}
-	}
-	for _, f := range files {
-		for _, c := range f.Checks {
-			i, found := byID[c.ServiceID]
-			if !found {
-				snapshot.Problems = append(snapshot.Problems, core.Problem{Origin: c.Origin, Line: c.Line,
-					Message: fmt.Sprintf("check %q is for service %q, which no readable file of this source declares", c.ID, c.ServiceID)})
-				continue
-			}
-			service := &snapshot.Entries[i].Service
-			attach(service, c)
-			if c.Token != "" && c.Token != service.Token {
-				snapshot.Problems = append(snapshot.Problems, core.Problem{Origin: c.Origin, Line: c.Line, Warning: true,
-					Message: fmt.Sprintf("the token of check %q is not used; a check is registered with its service's", c.ID)})
-			}
-		}
-	}
-	snapshot.Partial = slices.ContainsFunc(snapshot.Problems, func(p core.Problem) bool { return !p.Warning })
-	return snapshot
-}
-
-func attach(s *core.Service, c Check) {
-	if s.ID == c.ServiceID {
-		s.Checks = append(slices.Clip(s.Checks), c.Check)
-	} else {
-		sidecar := *s.Sidecar()
-		attach(&sidecar, c)
-		*s = s.WithSidecar(&sidecar)
-	}
-	*s = s.WithDefaults()
 }

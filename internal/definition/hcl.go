@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/hashicorp/hcl/hcl/ast"
 	"github.com/hashicorp/hcl/hcl/parser"
@@ -21,9 +22,10 @@ type hclConverter struct {
 func parseHCL(text []byte, maxDepth int) (root *node, failure *lineError) {
 	c := &hclConverter{line: 1, maxDepth: maxDepth}
 	defer func() {
-		// The library panics on a number that is too large and on some escapes.
+		// The library panics on a number that is too large and on some escapes,
+		// quoting the value, which may be a secret.
 		if r := recover(); r != nil {
-			root, failure = nil, errorAt(c.line, "this value cannot be read: %.200s", fmt.Sprint(r))
+			root, failure = nil, errorAt(c.line, "not HCL: a number is out of range, or a string has a bad escape or an unclosed ${")
 			if known, ok := r.(*lineError); ok {
 				failure = known
 			}
@@ -32,13 +34,26 @@ func parseHCL(text []byte, maxDepth int) (root *node, failure *lineError) {
 	if err := checkTokens(text, maxDepth); err != nil {
 		return nil, err
 	}
-	file, err := parser.Parse(text)
+	file, err := parser.ParseDontErrorOnDuplicateKeys(text)
 	if positioned, ok := errors.AsType[*parser.PosError](err); ok {
-		return nil, errorAt(positioned.Pos.Line, "not HCL: %s", positioned.Err)
+		return nil, syntaxError(positioned.Pos.Line, positioned.Err)
 	} else if err != nil {
-		return nil, errorAt(1, "not HCL: %s", err)
+		return nil, syntaxError(1, err)
 	}
 	return c.object(file.Node.(*ast.ObjectList), 1, 1), nil
+}
+
+const noAssignment = `not HCL: a key needs "=" and a value, or a block`
+
+// syntaxError rewords the parser's errors that quote the text, which may be a secret.
+func syntaxError(line int, err error) *lineError {
+	switch message := err.Error(); {
+	case strings.HasPrefix(message, "key '") || strings.HasPrefix(message, "nested object expected"):
+		return errorAt(line, noAssignment)
+	case strings.HasPrefix(message, "Unknown token"):
+		return errorAt(line, "not HCL: a value is expected here")
+	}
+	return errorAt(line, "not HCL: %s", err)
 }
 
 // checkTokens finds what the parser does not: it drops a key without a value,
@@ -52,17 +67,24 @@ func checkTokens(text []byte, maxDepth int) (failure *lineError) {
 	}
 	var open []token.Token
 	var previous token.Token
+	afterKey := false
+	isWord := func(t token.Token) bool { return t.Type == token.IDENT || t.Type == token.STRING }
 	for t := s.Scan(); failure == nil; t = s.Scan() {
 		startsValue := t.Type.IsLiteral() || t.Type == token.LBRACE || t.Type == token.LBRACK
 		switch {
 		case t.Type == token.COMMENT:
 			continue
+		case previous.Type == token.ASSIGN && t.Type == token.IDENT && t.Pos.Line == previous.Pos.Line:
+			return errorAt(t.Pos.Line, "not HCL: a string needs double quotes")
 		case previous.Type == token.ASSIGN && !startsValue:
 			return errorAt(previous.Pos.Line, `a value is missing after "="; is the file cut off?`)
 		case t.Type == token.EOF && len(open) > 0:
 			return errorAt(previous.Pos.Line, "the file is cut off: the %q of line %d is never closed", open[len(open)-1].Text, open[len(open)-1].Pos.Line)
 		case t.Type == token.EOF:
 			return nil
+		case afterKey && (t.Type == token.RBRACE || isWord(t) && t.Pos.Line > previous.Pos.Line):
+			// The parser would take the next block for a part of this key.
+			return errorAt(previous.Pos.Line, noAssignment)
 		case t.Type == token.LBRACE || t.Type == token.LBRACK:
 			if open = append(open, t); len(open) >= maxDepth {
 				return tooDeep(t.Pos.Line, maxDepth)
@@ -73,7 +95,8 @@ func checkTokens(text []byte, maxDepth int) (failure *lineError) {
 			}
 			open = open[:len(open)-1]
 		}
-		previous = t
+		inList := len(open) > 0 && open[len(open)-1].Type == token.LBRACK
+		previous, afterKey = t, isWord(t) && previous.Type != token.ASSIGN && !inList
 	}
 	return failure
 }

@@ -56,3 +56,5 @@ func (n *node) each() []*node {
 	}
 	return []*node{n}
 }
+
+func (n *node) isEmpty() bool { return n.kind == kindNull || n.kind == kindString && n.text == "" }

@@ -12,7 +12,10 @@ import (
 func Closest(word string, candidates []string) string {
 	best, bestDistance := "", 3
 	for _, candidate := range candidates {
-		distance := levenshtein.Distance(strings.ToLower(word), candidate, nil)
+		if len(word) > 4*(len(candidate)+bestDistance) { // far off, and slow to measure
+			continue
+		}
+		distance := levenshtein.Distance(strings.ToLower(word), strings.ToLower(candidate), nil)
 		if distance < bestDistance && (distance < 2 || len(candidate) > 3) {
 			best, bestDistance = candidate, distance
 		}
