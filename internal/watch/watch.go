@@ -3,7 +3,10 @@ package watch
 
 import (
 	"context"
+	"io/fs"
+	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/fsnotify/fsnotify"
@@ -12,11 +15,14 @@ import (
 // settle lets the events of one save arrive before the files are read.
 const settle = 10 * time.Millisecond
 
+// maxLinks ends the walk through a loop of links.
+const maxLinks = 40
+
 // Loop calls read at once, after every event on the paths that it last returned,
 // and every interval, which covers file systems that send no events. It returns
 // when ctx ends.
 func Loop(ctx context.Context, interval time.Duration, read func() (paths []string)) {
-	w := watcher{watched: map[string]bool{}}
+	w := watcher{watched: map[string]fs.FileInfo{}}
 	if notifier, err := fsnotify.NewWatcher(); err == nil {
 		defer func() { _ = notifier.Close() }()
 		w.notifier = notifier
@@ -37,8 +43,10 @@ func Loop(ctx context.Context, interval time.Duration, read func() (paths []stri
 
 type watcher struct {
 	notifier *fsnotify.Watcher
-	// wanted are the real paths whose events count; watched are the folders that send them.
-	wanted, watched map[string]bool
+	// Events count on the real paths in steps, and inside those in targets.
+	steps, targets map[string]bool
+	// watched are the folders and files that send the events.
+	watched map[string]fs.FileInfo
 }
 
 func (w *watcher) wait(ctx context.Context, timer *time.Timer) bool {
@@ -56,9 +64,10 @@ func (w *watcher) wait(ctx context.Context, timer *time.Timer) bool {
 			return true
 		case <-failures: // an overflow: anything may have changed
 		case event := <-events:
-			relevant = w.wanted[event.Name] || w.wanted[filepath.Dir(event.Name)]
-			if event.Has(fsnotify.Remove) || event.Has(fsnotify.Rename) {
-				delete(w.watched, event.Name)
+			name := filepath.Clean(event.Name)
+			relevant = w.steps[name] || w.targets[filepath.Dir(name)]
+			if _, ok := w.watched[name]; ok && event.Has(fsnotify.Remove|fsnotify.Rename) {
+				w.drop(name)
 			}
 		}
 		if relevant && !woken {
@@ -68,41 +77,63 @@ func (w *watcher) wait(ctx context.Context, timer *time.Timer) bool {
 	}
 }
 
-// follow watches each path, what it links to, and their folders, where a swap shows.
+// follow watches each path, and the folders where a swap of it or of a link to it shows.
 func (w *watcher) follow(paths []string) (added bool) {
 	if w.notifier == nil {
 		return false
 	}
-	w.wanted = map[string]bool{}
-	folders := map[string]bool{}
+	w.steps, w.targets = map[string]bool{}, map[string]bool{}
+	wanted := map[string]bool{}
 	for _, path := range paths {
-		// Any link on the way to a path may be swapped.
-		path, _ = filepath.Abs(path)
-		for step := path; step != filepath.Dir(step); step = filepath.Dir(step) {
-			name := filepath.Join(resolve(filepath.Dir(step)), filepath.Base(step))
-			if target := resolve(step); step == path || target != name {
-				w.wanted[name], w.wanted[target] = true, true
-				folders[filepath.Dir(name)], folders[filepath.Dir(target)], folders[target] = true, true, true
+		links, target := walk(path)
+		w.targets[target], wanted[target] = true, true
+		for _, name := range append(links, target) {
+			wanted[filepath.Dir(name)] = true
+			for ; !w.steps[name]; name = filepath.Dir(name) {
+				w.steps[name] = true
 			}
 		}
 	}
-	for folder := range w.watched {
-		if !folders[folder] {
-			_ = w.notifier.Remove(folder)
-			delete(w.watched, folder)
+	for name, old := range w.watched {
+		// A watch stays with its folder when one above it is moved away.
+		if info, err := os.Stat(name); err != nil || !wanted[name] || !os.SameFile(old, info) {
+			w.drop(name)
 		}
 	}
-	for folder := range folders {
-		if !w.watched[folder] && w.notifier.Add(folder) == nil {
-			w.watched[folder], added = true, true
+	for name := range wanted {
+		if w.watched[name] != nil {
+			continue
+		}
+		if info, err := os.Stat(name); err == nil && w.notifier.Add(name) == nil {
+			w.watched[name], added = info, true
 		}
 	}
 	return added
 }
 
-func resolve(path string) string {
-	if resolved, err := filepath.EvalSymlinks(path); err == nil {
-		return resolved
+func (w *watcher) drop(name string) {
+	_ = w.notifier.Remove(name) // it may have gone with its folder
+	delete(w.watched, name)
+}
+
+// walk returns the real path of every link on the way to path, and of where the
+// way ends: at the target, or at the first name that is missing.
+func walk(path string) (links []string, end string) {
+	const separator = string(filepath.Separator)
+	for rest, _ := filepath.Abs(path); rest != "" && len(links) < maxLinks; {
+		if filepath.IsAbs(rest) {
+			volume := filepath.VolumeName(rest)
+			end, rest = volume+separator, strings.TrimLeft(rest[len(volume):], separator)
+		}
+		name, after, _ := strings.Cut(rest, separator)
+		next := filepath.Join(end, name)
+		if target, err := os.Readlink(next); err == nil {
+			links, rest = append(links, next), target+separator+after
+		} else if _, err := os.Lstat(next); err != nil {
+			return links, next
+		} else {
+			end, rest = next, strings.TrimLeft(after, separator)
+		}
 	}
-	return path
+	return links, end
 }

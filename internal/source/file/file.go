@@ -71,7 +71,14 @@ func (s *Source) Info() core.SourceInfo {
 // Run implements core.Source.
 func (s *Source) Run(ctx context.Context, publish func(core.Snapshot)) error {
 	if s.opts.Poll == 0 {
-		publish(s.Read())
+		// Nothing can interrupt the reading of a pipe, so it is left behind.
+		read := make(chan core.Snapshot, 1)
+		go func() { read <- s.Read() }()
+		select {
+		case snapshot := <-read:
+			publish(snapshot)
+		case <-ctx.Done():
+		}
 		return nil
 	}
 	watch.Loop(ctx, s.opts.Poll, func() []string {
@@ -92,13 +99,15 @@ type scan struct {
 	*Source
 	files []definition.File
 	seen  map[string]parsed
+	// locations are the real paths of the files read, so that two ways to one file count once.
+	locations map[string]bool
 	// links are the files that lead outside their folders.
 	links   []string
 	changed bool
 }
 
 func (s *Source) scan() *scan {
-	sc := &scan{Source: s, seen: map[string]parsed{}}
+	sc := &scan{Source: s, seen: map[string]parsed{}, locations: map[string]bool{}}
 	for _, path := range s.opts.Paths {
 		sc.readPath(path)
 	}
@@ -136,17 +145,17 @@ func (sc *scan) readPath(path string) {
 		sc.parse("<stdin>", sc.opts.Stdin, nil)
 		return
 	}
+	if path == "" {
+		sc.problem(path, errors.New(`a path is empty; "." is the working folder`), false)
+		return
+	}
 	path = filepath.Clean(path)
 	if info, err := os.Stat(path); err != nil || !info.IsDir() {
-		sc.readFile(path, path, sc.opts.Poll == 0)
+		sc.readFile(path, realPath(path), sc.opts.Poll == 0)
 		return
 	}
 	// Resolving the folder once keeps a swap from mixing two versions of it.
-	folder, err := filepath.EvalSymlinks(path)
-	if err != nil {
-		sc.problem(path, err, false)
-		return
-	}
+	folder := realPath(path)
 	entries, err := os.ReadDir(folder)
 	if err != nil {
 		sc.problem(path, err, false)
@@ -160,10 +169,11 @@ func (sc *scan) readPath(path string) {
 		case isHidden(entry.Name()):
 		case !entry.IsDir() && isDefinition(entry):
 			found = true
-			if sc.readFile(origin, location, false); entry.Type()&fs.ModeSymlink != 0 {
-				sc.links = append(sc.links, origin)
+			if entry.Type()&fs.ModeSymlink != 0 {
+				location, sc.links = realPath(location), append(sc.links, origin)
 			}
-		case !entry.Type().IsRegular() && !slices.ContainsFunc(sc.opts.Paths, func(p string) bool { return filepath.Clean(p) == origin }):
+			sc.readFile(origin, location, false)
+		case !entry.Type().IsRegular() && !slices.ContainsFunc(sc.opts.Paths, func(p string) bool { return realPath(p) == realPath(location) }):
 			if inside, _ := os.ReadDir(location); slices.ContainsFunc(inside, isDefinition) {
 				sc.problem(origin, errors.New("as in Consul, a folder inside a folder is not read; name it as a path of its own"), true)
 			}
@@ -172,6 +182,16 @@ func (sc *scan) readPath(path string) {
 	if !found && !sc.opts.AllowEmpty {
 		sc.problem(path, errors.New("no .hcl or .json file here, which may be a lost mount; use --allow-empty if it is meant to be empty"), false)
 	}
+}
+
+// realPath returns an absolute path without links, or else path, for its reader to fail on.
+func realPath(path string) string {
+	if absolute, err := filepath.Abs(path); err == nil {
+		if resolved, err := filepath.EvalSymlinks(absolute); err == nil {
+			return resolved
+		}
+	}
+	return path
 }
 
 func isHidden(name string) bool { return strings.IndexAny(name, ".#~") == 0 }
@@ -183,6 +203,10 @@ func isDefinition(entry fs.DirEntry) bool {
 
 // readFile reads a pipe only if allowed to, since that may block for ever.
 func (sc *scan) readFile(origin, location string, allowPipe bool) {
+	if sc.locations[location] {
+		return
+	}
+	sc.locations[location] = true
 	info, err := os.Stat(location)
 	if err == nil && !info.Mode().IsRegular() && !allowPipe {
 		err = errors.New("not a regular file")
@@ -192,7 +216,7 @@ func (sc *scan) readFile(origin, location string, allowPipe bool) {
 		return
 	}
 	if old := sc.cache[origin]; old.info != nil && os.SameFile(old.info, info) && old.info.Size() == info.Size() &&
-		old.info.ModTime().Equal(info.ModTime()) && old.read.Sub(info.ModTime()) > clockGrain {
+		changeTime(old.info).Equal(changeTime(info)) && old.read.Sub(changeTime(info)) > clockGrain {
 		sc.add(origin, old)
 		return
 	}
@@ -212,5 +236,13 @@ func (sc *scan) parse(origin string, r io.Reader, info fs.FileInfo) {
 		sc.problem(origin, err, false)
 		return
 	}
-	sc.add(origin, parsed{info: info, read: started, file: definition.Parse(origin, content, sc.opts.Limits)})
+	file := definition.Parse(origin, content, sc.opts.Limits)
+	switch {
+	case file.Blank && sc.opts.AllowEmpty:
+		file.Problems = nil
+	case file.Blank && (info == nil || !info.Mode().IsRegular()):
+		sc.problem(origin, errors.New("the input is empty, so the command before may have failed; use --allow-empty if it is meant to be"), false)
+		return
+	}
+	sc.add(origin, parsed{info: info, read: started, file: file})
 }
