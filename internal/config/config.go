@@ -23,13 +23,12 @@ type Config struct {
 
 // Services say what is registered where.
 type Services struct {
-	Owner              string
-	Resync             time.Duration
-	Adopt              bool
-	EnableScriptChecks bool
-	Consul             consul.Options
-	Files              []FileSource
-	FileLimits         definition.Limits
+	Owner      string
+	Resync     time.Duration
+	Adopt      bool
+	Consul     consul.Options
+	Files      []FileSource
+	FileLimits definition.Limits
 }
 
 // FileSource is a source "file" block.

@@ -2,17 +2,12 @@ package config
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
-	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/gohcl"
-	"github.com/hashicorp/hcl/v2/hclparse"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/hooks"
@@ -33,39 +28,6 @@ func Load(path string) (Config, error) {
 	return config, Errors(l.diagnostics)
 }
 
-// DecodeFile reads a file into a struct with gohcl's tags.
-func DecodeFile[T any](path string, into *T) error {
-	content, err := os.ReadFile(path)
-	if err == nil {
-		content, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), content)
-	}
-	if err != nil {
-		return err
-	}
-	parse := hclparse.NewParser().ParseHCL
-	if strings.EqualFold(filepath.Ext(path), ".json") {
-		parse = hclparse.NewParser().ParseJSON
-	}
-	file, diagnostics := parse(content, path)
-	if !diagnostics.HasErrors() {
-		diagnostics = gohcl.DecodeBody(file.Body, nil, into)
-	}
-	return Errors(diagnostics)
-}
-
-// Errors lists every diagnostic as "file:line: cause".
-func Errors(diagnostics hcl.Diagnostics) error {
-	var errs []error
-	for _, d := range diagnostics {
-		message := strings.TrimSuffix(d.Summary+": "+d.Detail, ": ")
-		if d.Subject != nil {
-			message = fmt.Sprintf("%s:%d: %s", d.Subject.Filename, d.Subject.Start.Line, message)
-		}
-		errs = append(errs, errors.New(message))
-	}
-	return errors.Join(errs...)
-}
-
 // loader turns syntax into a Config, and collects every error on the way.
 type loader struct {
 	dir         string
@@ -79,8 +41,8 @@ func (l *loader) config(f fileSyntax) Config {
 		c.DecisionLog = f.DecisionLog
 	}
 	s, h := &c.Services, &c.Hooks
-	s.Owner, s.Resync = cmp.Or(f.Owner, s.Owner), cmp.Or(l.duration(f.Resync), s.Resync)
-	s.Adopt, s.EnableScriptChecks = f.Adopt, f.EnableScriptChecks
+	s.Owner, s.Resync = cmp.Or(l.name(f.Owner), s.Owner), cmp.Or(l.duration(f.Resync), s.Resync)
+	s.Adopt = f.Adopt
 	if f.Consul != nil {
 		s.Consul = l.consul(*f.Consul)
 	}
@@ -88,7 +50,7 @@ func (l *loader) config(f fileSyntax) Config {
 		l.source(source, s)
 	}
 
-	for _, path := range f.PolicyPaths {
+	for _, path := range l.names(f.PolicyPaths) {
 		if !IsURL(path) {
 			path = l.path(path)
 		}
@@ -101,7 +63,7 @@ func (l *loader) config(f fileSyntax) Config {
 		}
 	}
 	if limits := f.Limits; limits != nil {
-		nesting := int(l.size(limits.Nesting))
+		nesting := l.levels(limits.Nesting)
 		s.FileLimits = definition.Limits{Bytes: int(l.size(limits.FileSize)), Nesting: nesting}
 		h.Limits = hooks.Limits{Bytes: int(l.size(limits.ServiceSize)), Nesting: nesting}
 		h.PluginSize, h.PluginMemory, h.Timeout = l.size(limits.PluginSize), l.size(limits.PluginMemory), l.duration(limits.HookTimeout)
@@ -132,16 +94,22 @@ func (l *loader) consul(c consulSyntax) consul.Options {
 }
 
 func (l *loader) source(source sourceSyntax, s *Services) {
+	if slices.ContainsFunc(s.Files, func(f FileSource) bool { return f.Name == source.Name }) {
+		l.fail(source.At, "another source is already named %q", source.Name)
+	}
 	switch source.Kind {
 	case "file":
 		var f fileSourceSyntax
-		if l.decodeBody(source.Body, &f) && len(f.Paths) == 0 {
+		before := len(l.diagnostics)
+		l.diagnostics = append(l.diagnostics, gohcl.DecodeBody(source.Body, nil, &f)...)
+		var paths []string
+		for _, path := range l.names(f.Paths) {
+			paths = append(paths, l.path(path))
+		}
+		if len(paths) == 0 && len(l.diagnostics) == before {
 			l.fail(source.At, "source %q has no paths", source.Name)
 		}
-		for i, path := range f.Paths {
-			f.Paths[i] = l.path(path)
-		}
-		s.Files = append(s.Files, FileSource{Name: source.Name, Paths: f.Paths, AllowEmpty: f.AllowEmpty})
+		s.Files = append(s.Files, FileSource{Name: source.Name, Paths: paths, AllowEmpty: f.AllowEmpty})
 	default:
 		l.fail(source.At, `there is no source of kind %q; the kinds are: "file"`, source.Kind)
 	}
@@ -174,7 +142,7 @@ func (l *loader) hooks(f fileSyntax, h *Hooks) {
 			l.fail(block.SHA256.Range, "sha256 is empty, and would pin nothing")
 		}
 		h.Plugins = append(h.Plugins, wasm.Options{
-			Name: block.Name, Path: l.path(l.text(block.Path)), SHA256: l.text(block.SHA256), Settings: settings(block), Params: l.object(block.Params),
+			Name: block.Name, Path: l.path(l.name(block.Path)), SHA256: l.text(block.SHA256), Settings: settings(block), Params: l.object(block.Params),
 		})
 	}
 	for _, e := range f.Exempt {

@@ -6,13 +6,12 @@ import "github.com/hashicorp/hcl/v2"
 // as attributes, so that an error can point at them.
 
 type fileSyntax struct {
-	Owner              string         `hcl:"owner,optional"`
-	DataDir            string         `hcl:"data_dir,optional"`
-	DecisionLog        string         `hcl:"decision_log,optional"`
-	Resync             *hcl.Attribute `hcl:"resync,optional"`
-	Adopt              bool           `hcl:"adopt,optional"`
-	EnableScriptChecks bool           `hcl:"enable_script_checks,optional"`
-	PolicyPaths        []string       `hcl:"policy_paths,optional"`
+	Owner       *hcl.Attribute `hcl:"owner,optional"`
+	DataDir     string         `hcl:"data_dir,optional"`
+	DecisionLog string         `hcl:"decision_log,optional"`
+	Resync      *hcl.Attribute `hcl:"resync,optional"`
+	Adopt       bool           `hcl:"adopt,optional"`
+	PolicyPaths *hcl.Attribute `hcl:"policy_paths,optional"`
 
 	Consul   *consulSyntax  `hcl:"consul,block"`
 	Bundles  *bundlesSyntax `hcl:"bundles,block"`
@@ -65,8 +64,8 @@ type sourceSyntax struct {
 }
 
 type fileSourceSyntax struct {
-	Paths      []string `hcl:"paths"`
-	AllowEmpty bool     `hcl:"allow_empty,optional"`
+	Paths      *hcl.Attribute `hcl:"paths,optional"`
+	AllowEmpty bool           `hcl:"allow_empty,optional"`
 }
 
 type hookSyntax struct {

@@ -23,17 +23,14 @@ func (l *loader) fail(at hcl.Range, format string, args ...any) {
 	l.diagnostics = append(l.diagnostics, &hcl.Diagnostic{Severity: hcl.DiagError, Summary: fmt.Sprintf(format, args...), Subject: &at})
 }
 
-func (l *loader) decodeBody(body hcl.Body, into any) bool {
-	diagnostics := gohcl.DecodeBody(body, nil, into)
-	l.diagnostics = append(l.diagnostics, diagnostics...)
-	return !diagnostics.HasErrors()
-}
-
 func (l *loader) path(path string) string {
 	if path == "" || filepath.IsAbs(path) {
 		return path
 	}
-	return filepath.Join(l.dir, path)
+	if path = filepath.Join(l.dir, path); path == "-" {
+		return "./-" // not standard input
+	}
+	return path
 }
 
 func (l *loader) address(address string) string {
@@ -48,6 +45,37 @@ func (l *loader) text(a *hcl.Attribute) (text string) {
 		l.diagnostics = append(l.diagnostics, gohcl.DecodeExpression(a.Expr, nil, &text)...)
 	}
 	return text
+}
+
+// name is text that must not be empty, since empty would mean a default.
+func (l *loader) name(a *hcl.Attribute) string {
+	name := l.text(a)
+	if a != nil && name == "" {
+		l.fail(a.Range, "%s is empty", a.Name)
+	}
+	return name
+}
+
+func (l *loader) names(a *hcl.Attribute) (names []string) {
+	if a != nil {
+		l.diagnostics = append(l.diagnostics, gohcl.DecodeExpression(a.Expr, nil, &names)...)
+	}
+	if slices.Contains(names, "") {
+		l.fail(a.Range, "%s holds an empty string", a.Name)
+	}
+	return names
+}
+
+// maxLevels keeps the readers, which recurse, within their stacks.
+const maxLevels = 1000
+
+func (l *loader) levels(a *hcl.Attribute) int {
+	n, err := strconv.Atoi(l.text(a))
+	if a != nil && (err != nil || n < 1 || n > maxLevels) {
+		l.fail(a.Range, "%s must be a number from 1 to %d", a.Name, maxLevels)
+		return 0
+	}
+	return n
 }
 
 func (l *loader) duration(a *hcl.Attribute) time.Duration {
