@@ -2,8 +2,8 @@
 package cli
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -14,6 +14,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/policy-registrar/registrar/internal/report"
 )
@@ -64,7 +65,7 @@ func (a *app) rootCommand() *cobra.Command {
 	return root
 }
 
-func (a *app) prepare(cmd *cobra.Command, _ []string) error {
+func (a *app) prepare(cmd *cobra.Command, args []string) error {
 	level := hclog.LevelFromString(a.flags.logLevel)
 	if level == hclog.NoLevel {
 		return fmt.Errorf("--log-level %q is not one of trace, debug, info, warn, error, off", a.flags.logLevel)
@@ -78,27 +79,32 @@ func (a *app) prepare(cmd *cobra.Command, _ []string) error {
 	if !slices.Contains(formats, a.flags.format) {
 		return fmt.Errorf("--format %q is not one of %s", a.flags.format, strings.Join(formats, ", "))
 	}
-	if cmd.Flags().Changed("resync") && a.flags.resync <= 0 {
-		return errors.New("--resync must be above zero")
-	}
-	return nil
+	return a.flags.check(cmd.Flags(), args)
 }
 
 // withTwoDashes accepts -config for --config, as Consul's own commands do.
 func withTwoDashes(root *cobra.Command, args []string) []string {
 	args = slices.Clone(args)
-	for i, arg := range args {
-		if arg == "--" {
-			break
+	for i := 0; i < len(args) && args[i] != "--"; i++ {
+		name, _, hasValue := strings.Cut(strings.TrimLeft(args[i], "-"), "=")
+		flag := findFlag(root, name)
+		if !strings.HasPrefix(args[i], "-") || flag == nil && name != "help" && name != "version" {
+			continue
 		}
-		name, _, _ := strings.Cut(strings.TrimPrefix(arg, "-"), "=")
-		if strings.HasPrefix(arg, "-") && len(name) > 1 && (name == "help" || name == "version" || hasFlag(root, name)) {
-			args[i] = "-" + arg
+		if !strings.HasPrefix(args[i], "--") {
+			args[i] = "-" + args[i]
+		}
+		if flag != nil && flag.NoOptDefVal == "" && !hasValue {
+			i++ // its value
 		}
 	}
 	return args
 }
 
-func hasFlag(cmd *cobra.Command, name string) bool {
-	return cmd.Flag(name) != nil || slices.ContainsFunc(cmd.Commands(), func(sub *cobra.Command) bool { return hasFlag(sub, name) })
+func findFlag(cmd *cobra.Command, name string) *pflag.Flag {
+	flag := cmd.Flag(name)
+	for _, sub := range cmd.Commands() {
+		flag = cmp.Or(flag, findFlag(sub, name))
+	}
+	return flag
 }

@@ -3,6 +3,8 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"time"
@@ -25,6 +27,8 @@ type flags struct {
 
 	source                    string
 	allowEmpty, adopt, strict bool
+	// given are the flags on the command line, by name.
+	given map[string]bool
 }
 
 func (f *flags) addCommon(set *pflag.FlagSet) {
@@ -58,6 +62,28 @@ func (f *flags) addDecisionLog(set *pflag.FlagSet) {
 	set.StringVar(&f.decisionLog, "decision-log", "", "append each new decision to this `file` as a JSON line; - is standard output")
 }
 
+// check refuses values that would quietly mean the default, as from a variable that is not set.
+func (f *flags) check(set *pflag.FlagSet, args []string) error {
+	f.given = map[string]bool{}
+	set.Visit(func(flag *pflag.Flag) { f.given[flag.Name] = true })
+	for _, name := range []string{"config", "owner", "source", "consul-addr"} {
+		if f.given[name] && set.Lookup(name).Value.String() == "" {
+			return fmt.Errorf("--%s is empty", name)
+		}
+	}
+	switch {
+	case slices.Contains(f.policies, ""):
+		return errors.New("--policy is empty")
+	case slices.Contains(f.plugins, ""):
+		return errors.New("--plugin is empty")
+	case f.given["resync"] && f.resync <= 0:
+		return errors.New("--resync must be above zero")
+	case f.source != "" && len(args) == 0:
+		return errors.New("--source names the source that PATH makes, and there is no PATH")
+	}
+	return nil
+}
+
 // load reads the configuration. Flags beat variables, which beat the file.
 func (f *flags) load() (config.Config, error) {
 	c := config.Default()
@@ -72,10 +98,15 @@ func (f *flags) load() (config.Config, error) {
 		return c, err
 	}
 	s.Consul.Address, s.Consul.Version = cmp.Or(f.consulAddr, s.Consul.Address), cmp.Or(f.consulVersion, s.Consul.Version)
-	s.Owner, s.Resync, s.Adopt = cmp.Or(f.owner, s.Owner), cmp.Or(f.resync, s.Resync), f.adopt || s.Adopt
+	s.Owner, s.Resync = cmp.Or(f.owner, s.Owner), cmp.Or(f.resync, s.Resync)
+	if f.given["adopt"] {
+		s.Adopt = f.adopt
+	}
 	c.DataDir, c.DecisionLog = cmp.Or(f.dataDir, c.DataDir), cmp.Or(f.decisionLog, c.DecisionLog)
 	for i := range s.Files {
-		s.Files[i].AllowEmpty = s.Files[i].AllowEmpty || f.allowEmpty
+		if f.given["allow-empty"] {
+			s.Files[i].AllowEmpty = f.allowEmpty
+		}
 	}
 	for _, path := range f.policies {
 		c.Hooks.AddPolicyPath(path)

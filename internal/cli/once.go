@@ -64,8 +64,7 @@ func (a *app) jobCommand(j *job, short string) *cobra.Command {
 			if err != nil && a.flags.format == "text" && len(result.Actions) == 0 {
 				return err
 			} else if err != nil { // a program that asked for a format still gets it
-				origin := cmp.Or(a.flags.config, "registrar")
-				result.Sources = append(result.Sources, core.SourceStatus{Problems: []core.Problem{{Origin: origin, Message: err.Error()}}})
+				result.Sources = append(result.Sources, core.SourceStatus{Problems: report.Problems(err)})
 			}
 			outcome := report.Outcome{Report: result, Job: j.kind, Strict: a.flags.strict}
 			a.status = outcome.ExitStatus()
@@ -147,8 +146,8 @@ func runEngine(ctx context.Context, opts core.Options, run func(*core.Engine, co
 }
 
 // emptyAgent lets check plan, and so find the IDs that clash, without Consul.
-// A plan calls no other method.
 type emptyAgent struct {
+	// A plan only reads, so the methods that write are never called.
 	core.Provider
 	env core.Environment
 }
@@ -156,3 +155,5 @@ type emptyAgent struct {
 func (e emptyAgent) Environment(context.Context) (core.Environment, error) { return e.env, nil }
 
 func (emptyAgent) List(context.Context) (core.Listing, error) { return core.Listing{}, nil }
+
+func (emptyAgent) Get(context.Context, core.Ref) (core.Listing, error) { return core.Listing{}, nil }

@@ -31,8 +31,11 @@ func (o Outcome) writeGitHub(w io.Writer) error {
 	property := strings.NewReplacer("%", "%25", "\r", "%0D", "\n", "%0A", ":", "%3A", ",", "%2C")
 	var out strings.Builder
 	for _, f := range o.findings() {
-		fmt.Fprintf(&out, "::%s file=%s,line=%d,title=%s::%s\n", o.level(f, "error", "warning", "notice"),
-			property.Replace(filepath.ToSlash(f.origin)), max(f.line, 1), property.Replace("registrar: "+f.label), data.Replace(f.withService()))
+		var place string
+		if f.origin != "" {
+			place = fmt.Sprintf("file=%s,line=%d,", property.Replace(filepath.ToSlash(f.origin)), max(f.line, 1))
+		}
+		fmt.Fprintf(&out, "::%s %stitle=%s::%s\n", o.level(f, "error", "warning", "notice"), place, property.Replace("registrar: "+f.label), data.Replace(f.withService()))
 	}
 	_, err := fmt.Fprintln(w, out.String()+o.summary())
 	return err
@@ -84,7 +87,7 @@ func (o Outcome) writeJUnit(w io.Writer) error {
 		}
 	}
 	for _, f := range o.general() {
-		add(fmt.Sprintf("%s:%d", f.origin, f.line), f.origin, f.line, []finding{f})
+		add(fmt.Sprintf("%s:%d", cmp.Or(f.origin, "registrar"), f.line), f.origin, f.line, []finding{f})
 	}
 	data, err := xml.MarshalIndent(struct {
 		XMLName xml.Name   `xml:"testsuites"`
@@ -108,12 +111,13 @@ func (o Outcome) sarif() object {
 		if filepath.IsAbs(f.origin) {
 			location.Scheme = "file"
 		}
-		results = append(results, object{
-			"ruleId": rule, "level": o.level(f, "error", "warning", "note"), "message": object{"text": f.withService()},
-			"locations": []object{{"physicalLocation": object{
+		result := object{"ruleId": rule, "level": o.level(f, "error", "warning", "note"), "message": object{"text": f.withService()}}
+		if f.origin != "" {
+			result["locations"] = []object{{"physicalLocation": object{
 				"artifactLocation": object{"uri": location.String()}, "region": object{"startLine": max(f.line, 1)},
-			}}},
-		})
+			}}}
+		}
+		results = append(results, result)
 	}
 	rules := []object{}
 	for _, rule := range slices.Sorted(maps.Keys(used)) {

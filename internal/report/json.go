@@ -32,8 +32,10 @@ func (o Outcome) document() document {
 	doc := document{Decisions: []decision{}, Actions: []core.Action{}, Errors: []core.Problem{}, Warnings: []core.Problem{}, Undeclared: []undeclared{}}
 	doc.Actions = append(doc.Actions, o.Actions...)
 	for _, s := range o.Services {
-		if s.Decision == nil {
+		if s.Entry == nil {
 			doc.Undeclared = append(doc.Undeclared, undeclared{ID: s.ID, Source: s.Source, State: s.State})
+		}
+		if s.Entry == nil || s.Decision == nil {
 			continue
 		}
 		d := decision{Decision: *s.Decision, Line: s.Entry.Line}

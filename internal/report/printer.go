@@ -50,7 +50,7 @@ func IsTerminal(w io.Writer) bool {
 func (p *Printer) Line(style Style, format string, args ...any) {
 	var line strings.Builder
 	for _, r := range fmt.Sprintf(format, args...) {
-		if unicode.IsControl(r) {
+		if unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) {
 			line.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
 		} else {
 			line.WriteRune(r)

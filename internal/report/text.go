@@ -22,14 +22,16 @@ func (o Outcome) print(p *Printer) {
 	}
 	for _, s := range o.Services {
 		var own []core.Action
-		if s.State != core.StateConflict && s.State != core.StateDenied {
+		if s.State != core.StateConflict && s.State != core.StateDenied && (s.Decision != nil || removes(actions[s.ID])) {
 			own = actions[s.ID]
 			delete(actions, s.ID)
 		}
 		o.printService(p, s, own)
 	}
 	for _, action := range o.Actions {
-		if actions[action.ID] != nil {
+		if actions[action.ID] != nil && action.Error != "" {
+			p.Line(Red, "! %s: failed to %s: %s", action.ID, action.Op, action.Error)
+		} else if actions[action.ID] != nil {
 			p.Line(opStyles[action.Op], "%s %s: %s", opSigns[action.Op], action.ID, o.verb(action.Op))
 		}
 	}
@@ -37,6 +39,10 @@ func (o Outcome) print(p *Printer) {
 		p.Line(severityStyles[f.severity], "%s: %s", f.label, core.Problem{Origin: f.origin, Line: f.line, Message: f.message})
 	}
 	p.Line(Bold, "%s", o.summary())
+}
+
+func removes(actions []core.Action) bool {
+	return len(actions) > 0 && actions[0].Op == core.OpDeregister
 }
 
 func (o Outcome) verb(op core.Op) string {
@@ -86,7 +92,7 @@ func (o Outcome) printService(p *Printer, s core.Status, actions []core.Action) 
 	}
 	p.Changes("    ", edits)
 	for _, f := range findings {
-		if f.label == "retained" && s.Reason == s.Decision.Reason() {
+		if f.label == "retained" && s.Decision != nil && s.Reason == s.Decision.Reason() {
 			f.message = "left registered as it was"
 		}
 		p.Line(severityStyles[f.severity], "    %s: %s", f.label, f.text())
@@ -110,26 +116,27 @@ func Describe(s core.Service) string {
 
 func (o Outcome) summary() string {
 	counts := map[string]int{}
-	services := 0
+	written := map[string]bool{}
+	for _, action := range o.Actions {
+		if action.Error == "" {
+			counts[string(action.Op)]++
+			written[action.ID] = true
+		}
+	}
+	services, unchanged := 0, 0
 	for _, s := range o.Services {
 		if s.Entry != nil {
 			services++
 		}
-		counts[string(s.State)]++
-		if s.State == core.StateSynced && len(s.Decision.Changes) > 0 {
-			counts["rewritten"]++
+		if s.State == core.StateSynced && !written[s.ID] {
+			unchanged++
+			if s.Decision != nil && len(s.Decision.Changes) > 0 {
+				counts["rewritten"]++
+			}
 		}
 	}
 	for _, f := range o.findings() {
 		counts[f.label]++
-	}
-	unchanged := counts[string(core.StateSynced)]
-	for _, action := range o.Actions {
-		if action.Error == "" {
-			if counts[string(action.Op)]++; action.Op != core.OpDeregister {
-				unchanged--
-			}
-		}
 	}
 
 	var parts []string
@@ -155,7 +162,7 @@ func (o Outcome) summary() string {
 	if o.Job == Apply && len(o.Actions) == 0 {
 		line += "; nothing written"
 	}
-	if o.Job != Check && counts[string(core.StateWithdrawn)] > 0 && !slices.ContainsFunc(o.Sources, func(s core.SourceStatus) bool { return !s.Complete }) {
+	if o.Job != Check && o.countState(core.StateWithdrawn) > 0 && !slices.ContainsFunc(o.Sources, func(s core.SourceStatus) bool { return !s.Complete }) {
 		line += "; --prune removes what is withdrawn"
 	}
 	return line
