@@ -5,7 +5,7 @@ import "encoding/binary"
 // Work is counted in bytes: of code that may run, and of memory or table entries
 // that a bulk instruction touches. Neither takes much over a nanosecond each.
 const (
-	quantum = 1 << 20
+	quantum = 1 << 18
 	// frameCost is what a call adds to the stack count beyond its function's size.
 	frameCost = 256
 	// maxLocals is the limit of the web's engines. It bounds the compiler's work.
@@ -19,15 +19,14 @@ const (
 	opCall, opCallIndirect, opDrop              = 0x10, 0x11, 0x1a
 	opLocalGet, opGlobalGet, opGlobalSet        = 0x20, 0x23, 0x24
 	opMemoryGrow, opI32Const, opI64Const        = 0x40, 0x41, 0x42
-	opI64LtS, opI64GtS, opI32Or                 = 0x53, 0x55, 0x72
-	opI64Add, opI64Sub, opI64ExtendU            = 0x7c, 0x7d, 0xad
+	opI64LtS, opI64Add, opI64Sub, opI64ExtendU  = 0x53, 0x7c, 0x7d, 0xad
 	opRefFunc, opMisc, opVector                 = 0xd2, 0xfc, 0xfd
 )
 
 // additions are what Instrument adds.
 type additions struct {
-	counter, stop, stack uint32 // globals
-	yield, charge        uint32 // functions
+	counter, stop, stack      uint32 // globals
+	yield, charge, fill, copy uint32 // functions
 	// globals holds the definitions of the added globals, of which counter is the first.
 	globals [][]byte
 	// references maps a function to the global that holds a reference to it.
@@ -39,7 +38,8 @@ type additions struct {
 func newAdditions(functions, globals uint32) *additions {
 	mutable := func(kind, constant byte) []byte { return []byte{kind, 1, constant, 0, opEnd} }
 	return &additions{
-		counter: globals, stop: globals + 1, stack: globals + 2, yield: functions, charge: functions + 1,
+		counter: globals, stop: globals + 1, stack: globals + 2,
+		yield: functions, charge: functions + 1, fill: functions + 2, copy: functions + 3,
 		globals:    [][]byte{mutable(i64, opI64Const), mutable(i32, opI32Const), mutable(i64, opI64Const)},
 		references: map[uint32]uint32{},
 	}
@@ -75,6 +75,10 @@ func (a *additions) meterBody(out, body []byte) []byte {
 		op, bulk := r.instruction()
 		instruction := body[start:r.at]
 		switch {
+		case bulk && instruction[1] == memoryFill[1]:
+			out = uleb(append(out, opCall), a.fill)
+		case bulk && instruction[1] == memoryCopy[1]:
+			out = uleb(append(out, opCall), a.copy)
 		case bulk:
 			out = append(uleb(append(out, opCall), a.charge), instruction...)
 		case op == opCall || op == opCallIndirect:
@@ -129,13 +133,13 @@ func (a *additions) reference(index []byte) uint32 {
 
 // moveStack emits: stack = stack op (size + frameCost).
 func (a *additions) moveStack(out []byte, op byte, size int) []byte {
-	out = constant(uleb(append(out, opGlobalGet), a.stack), size+frameCost)
+	out = constant(uleb(append(out, opGlobalGet), a.stack), opI64Const, size+frameCost)
 	return uleb(append(out, op, opGlobalSet), a.stack)
 }
 
-// constant emits an i64.const that is not negative.
-func constant(out []byte, n int) []byte {
-	out = binary.AppendUvarint(append(out, opI64Const), uint64(n))
+// constant emits an i32.const or i64.const that is not negative.
+func constant(out []byte, op byte, n int) []byte {
+	out = binary.AppendUvarint(append(out, op), uint64(n))
 	if last := len(out) - 1; out[last]&0x40 != 0 { // it would read as the sign
 		out[last] |= 0x80
 		out = append(out, 0)
@@ -157,20 +161,4 @@ func (a *additions) subtractAndYield(out []byte) []byte {
 	out = uleb(append(out, opGlobalGet), a.counter)
 	out = uleb(append(out, opI64Const, 0, opI64LtS, opIf, emptyBlock, opCall), a.yield)
 	return append(out, opEnd)
-}
-
-// yieldBody is: memory.grow(0); if stop || stack > MaxStack { trap }; counter = quantum.
-func (a *additions) yieldBody() []byte {
-	out := []byte{0, opI32Const, 0, opMemoryGrow, 0, opDrop}
-	out = uleb(append(out, opGlobalGet), a.stop)
-	out = constant(uleb(append(out, opGlobalGet), a.stack), MaxStack)
-	out = constant(append(out, opI64GtS, opI32Or, opIf, emptyBlock, opUnreachable, opEnd), quantum)
-	return append(uleb(append(out, opGlobalSet), a.counter), opEnd)
-}
-
-// chargeBody charges for a bulk instruction's length, and leaves it on the stack.
-func (a *additions) chargeBody() []byte {
-	out := uleb([]byte{0, opGlobalGet}, a.counter)
-	out = a.subtractAndYield(append(out, opLocalGet, 0, opI64ExtendU))
-	return append(out, opLocalGet, 0, opEnd)
 }

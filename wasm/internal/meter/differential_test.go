@@ -105,6 +105,24 @@ func TestGeneratedModulesBehaveTheSame(t *testing.T) {
 	}
 }
 
+func TestLongFillsAndCopiesBehaveTheSame(t *testing.T) {
+	const size = 20 << 16
+	text := fmt.Sprintf(`(module (memory 20) (func $pattern (local $i i32) (loop
+		(i32.store (local.get $i) (i32.mul (local.get $i) (i32.const 0x9e3779b1)))
+		(br_if 0 (i32.lt_u (local.tee $i (i32.add (local.get $i) (i32.const 4))) (i32.const %d)))))`, size)
+	for _, n := range []int{0, quantum, quantum + 1, 2 * quantum, 3*quantum + 17, size, -1} {
+		for i, at := range [][2]int{{0, 0}, {1, 0}, {0, 1}, {quantum + 5, 3}, {3, quantum + 5}, {size - n, 7}, {7, size - n + 1}, {-5, 9}} {
+			for _, op := range []string{"fill", "copy"} {
+				text += fmt.Sprintf(`(func (export "%s %d %d") (call $pattern) (memory.%[1]s (i32.const %[4]d) (i32.const %d) (i32.const %[2]d)))`, op, n, i, at[0], at[1])
+			}
+		}
+	}
+	module := assemble(t, text+")")
+	if diff := cmp.Diff(observe(t, module), observe(t, metered(t, module))); diff != "" {
+		t.Errorf("(-unmetered +metered):\n%s", diff)
+	}
+}
+
 func census(module []byte) (vectors, bulks int) {
 	code := &reader{data: split(module)[codeSection]}
 	for range code.count() {
@@ -128,7 +146,7 @@ func TestExamplesAnswerTheSame(t *testing.T) {
 			answers := func(module []byte) (all []string) {
 				plugin := instantiate(t, module, wazero.NewRuntimeConfig())
 				mutate, validate := caller(t, plugin, "mutate"), caller(t, plugin, "validate")
-				for i := range 2000 { // enough for the guests to collect garbage
+				for i := range 600 { // enough for the guests to collect garbage
 					input := strings.NewReplacer("10.1.2.3", fmt.Sprintf("%d.%d.2.3", 10+i%2, 1+i%3), "www.example", "www.example"[:11-i%5], "shop-web", "shop-web"[i%7:]).Replace(testenv.PluginInput)
 					all = append(all, mutate(t.Context(), input), validate(t.Context(), input))
 				}

@@ -59,9 +59,11 @@ func Instrument(module []byte) (metered []byte, err error) {
 	types := count(sections[typeSection])
 	added := newAdditions(functions+count(sections[functionSection]), count(sections[globalSection]))
 
-	sections[typeSection] = extend(sections[typeSection], []byte{0x60, 0, 0}, []byte{0x60, 1, i32, 1, i32})
-	sections[functionSection] = extend(sections[functionSection], uleb(nil, types), uleb(nil, types+1))
-	sections[codeSection] = extend(added.meterBodies(sections[codeSection]), sized(added.yieldBody()), sized(added.chargeBody()))
+	sections[typeSection] = extend(sections[typeSection], addedTypes...)
+	for i := range addedTypes {
+		sections[functionSection] = extend(sections[functionSection], uleb(nil, types+uint32(i)))
+	}
+	sections[codeSection] = extend(added.meterBodies(sections[codeSection]), added.functions()...)
 	sections[globalSection] = extend(sections[globalSection], added.globals...)
 	sections[exportSection] = added.exports(sections[exportSection], sections[startSection])
 	sections[tableSection] = capTables(sections[tableSection])
