@@ -1,36 +1,54 @@
-// Tags each service with the zone of its IPv4 address.
+// Tags each service with the zone of its IPv4 address, in place of any zone tag
+// that it gave itself.
 //
 // Parameters: `zones = { "10.1.0.0/16" = "eu-1a" }`. The longest prefix wins.
-import { JSON } from "assemblyscript-json/assembly";
+import { Json } from "./json";
 
-export function mutate(input: JSON.Obj): JSON.Obj {
+const PREFIX = "zone=";
+
+export function mutate(input: Json): Json {
+  const zones = input.get("params").get("zones");
+  for (let i = 0; i < zones.keys.length; i++) {
+    if (prefixLength(zones.keys[i]) < 0 || zones.items[i].text == "") {
+      return Json.object().set("error", "params.zones must map IPv4 ranges to names; see " + zones.keys[i]);
+    }
+  }
+  const claimed = input.get("service").get("tags").items.filter((tag) => tag.text.startsWith(PREFIX));
+  const answer = Json.object().set("remove_tags", claimed);
   const zone = zoneOf(input);
-  return zone == "" ? new JSON.Obj() : answer("add_tags", "zone=" + zone);
+  return zone == "" ? answer : answer.set("add_tags", [PREFIX + zone]);
 }
 
-export function validate(input: JSON.Obj): JSON.Obj {
+export function validate(input: Json): Json {
   const outside = addressOf(input) >= 0 && zoneOf(input) == "";
-  return outside ? answer("warn", "its address is in no known zone") : new JSON.Obj();
+  return outside ? Json.object().set("warn", ["its address is in no known zone"]) : Json.object();
 }
 
-function zoneOf(input: JSON.Obj): string {
+function zoneOf(input: Json): string {
   const address = addressOf(input);
-  const zones = input.getObj("params")!.getObj("zones");
+  const zones = input.get("params").get("zones");
   let best = "";
   let bestLength = -1;
-  for (let i = 0; zones && address >= 0 && i < zones.keys.length; i++) {
-    const cidr = zones.keys[i].split("/");
-    const length = cidr.length > 1 ? i32.parse(cidr[1]) : 32;
-    if (length > bestLength && parseIPv4(cidr[0]) >> (32 - length) == address >> (32 - length)) {
-      best = zones.getString(zones.keys[i])!.valueOf();
+  for (let i = 0; address >= 0 && i < zones.keys.length; i++) {
+    const length = prefixLength(zones.keys[i]);
+    if (length > bestLength && parseIPv4(zones.keys[i].split("/")[0]) >> (32 - length) == address >> (32 - length)) {
+      best = zones.items[i].text;
       bestLength = length;
     }
   }
   return best;
 }
 
-function addressOf(input: JSON.Obj): i64 {
-  return parseIPv4(input.getObj("service")!.getString("address")!.valueOf());
+// Returns -1 for anything but a range such as 10.1.0.0/16.
+function prefixLength(range: string): i32 {
+  const parts = range.split("/");
+  if (parts.length != 2 || parseIPv4(parts[0]) < 0) return -1;
+  const length = i32.parse(parts[1], 10);
+  return length <= 32 && length.toString() == parts[1] ? length : -1;
+}
+
+function addressOf(input: Json): i64 {
+  return parseIPv4(input.get("service").get("address").text);
 }
 
 // Returns -1 for anything else, such as a host name.
@@ -43,12 +61,4 @@ function parseIPv4(text: string): i64 {
     address = (address << 8) | part;
   }
   return parts.length == 4 ? address : -1;
-}
-
-function answer(key: string, item: string): JSON.Obj {
-  const list = new JSON.Arr();
-  list.push(new JSON.Str(item));
-  const object = new JSON.Obj();
-  object.set(key, list);
-  return object;
 }
