@@ -105,6 +105,7 @@ func TestBundleFiles(t *testing.T) {
 		{"another key", newBundler(t).signed(rule), verify, 2, "bundle b.tar.gz: "},
 		{"cut off", plain[:len(plain)/2], "", 2, "bundle b.tar.gz: "},
 		{"misspelt field", b.build("shop", "deny contains input.nmae"), "", 2, "b.tar.gz/shop.rego:3: undefined ref"},
+		{"Rego v0, as its manifest says", b.build("shop", "deny[data.shop] { true }", "--v0-compatible"), "", 1, "shop: from-data"},
 		{"Rego v0", b.tampered(plain, rule, "deny[m] { m := 1 }"), "", 2, "Rego v0"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {

@@ -54,7 +54,7 @@ func TestTestCommand(t *testing.T) {
 		{"wrong message", "a_test.hcl", tableCase(oldAgent + "\nmessages = [\"x\"]"), "", 1, `no message holds "x"`},
 		{"version from the flag", "a_test.hcl", tableCase(oldAgent), "--consul-version 1.0.0", 0, "1 passed"},
 		{"bad version", "a_test.hcl", tableCase(oldAgent + "\nconsul_version = \"1.0\""), "", 2, `p/a_test.hcl:1: case "c": consul_version`},
-		{"bad definition", "a_test.hcl", tableCase("service = { nmae = \"a\" }\nverdict = \"error\""), "", 2, "nmae"},
+		{"bad definition", "a_test.hcl", tableCase("service = { title = \"a\" }\nverdict = \"error\""), "", 2, "title"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			p := newProject(t, "", map[string]string{"p/shop.rego": teamPolicy, "p/" + tc.file: tc.content})

@@ -183,7 +183,11 @@ func (src *sources) readBundle(name string, archive []byte, repeated bool) error
 	for _, file := range b.Modules {
 		// Parsed again, so that messages say which bundle a file is in.
 		path := name + "/" + strings.TrimPrefix(file.Path, "/")
-		module, err := ast.ParseModuleWithOpts(path, string(file.Raw), ast.ParserOptions{RegoVersion: file.Parsed.RegoVersion(), ProcessAnnotation: true})
+		version, err := b.RegoVersionForFile(file.Path, ast.RegoV1)
+		if err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+		module, err := ast.ParseModuleWithOpts(path, string(file.Raw), ast.ParserOptions{RegoVersion: version, ProcessAnnotation: true})
 		if err != nil {
 			return explainErrors(err)
 		}
@@ -255,7 +259,7 @@ func (src *sources) dropTests() error {
 			for _, rule := range module.Rules {
 				if isTestRule(rule) {
 					module.Annotations = slices.DeleteFunc(module.Annotations, func(a *ast.Annotations) bool {
-						return rule.Path().Equal(a.GetTargetPath())
+						return rule.Ref().GroundPrefix().Equal(a.GetTargetPath())
 					})
 				}
 			}
