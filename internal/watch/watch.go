@@ -3,6 +3,7 @@ package watch
 
 import (
 	"context"
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -78,17 +79,18 @@ func (w *watcher) wait(ctx context.Context, timer *time.Timer) bool {
 }
 
 // follow watches each path, and the folders where a swap of it or of a link to it shows.
-func (w *watcher) follow(paths []string) (added bool) {
+// It reports whether events may have been missed.
+func (w *watcher) follow(paths []string) (missed bool) {
 	if w.notifier == nil {
 		return false
 	}
 	w.steps, w.targets = map[string]bool{}, map[string]bool{}
-	wanted := map[string]bool{}
+	wanted, folders := map[string]bool{}, map[string]bool{}
 	for _, path := range paths {
 		links, target := walk(path)
 		w.targets[target], wanted[target] = true, true
 		for _, name := range append(links, target) {
-			wanted[filepath.Dir(name)] = true
+			wanted[filepath.Dir(name)], folders[filepath.Dir(name)] = true, true
 			for ; !w.steps[name]; name = filepath.Dir(name) {
 				w.steps[name] = true
 			}
@@ -98,17 +100,24 @@ func (w *watcher) follow(paths []string) (added bool) {
 		// A watch stays with its folder when one above it is moved away.
 		if info, err := os.Stat(name); err != nil || !wanted[name] || !os.SameFile(old, info) {
 			w.drop(name)
+			missed = true // its queued events go with it
 		}
 	}
 	for name := range wanted {
 		if w.watched[name] != nil {
 			continue
 		}
-		if info, err := os.Stat(name); err == nil && w.notifier.Add(name) == nil {
-			w.watched[name], added = info, true
+		info, err := os.Stat(name)
+		if err == nil {
+			err = w.notifier.Add(name)
+		}
+		if err == nil {
+			w.watched[name], missed = info, true
+		} else if folders[name] && errors.Is(err, fs.ErrNotExist) {
+			missed = true // it has gone since the walk
 		}
 	}
-	return added
+	return missed
 }
 
 func (w *watcher) drop(name string) {
