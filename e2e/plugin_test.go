@@ -108,7 +108,7 @@ func TestPluginJSONInAssemblyScript(t *testing.T) {
 		path   = "echo/echo.wasm"
 		params = { "a\"" = [0, -12, 0.25, true, false, null, "", [], {}, { b = ["\n/"] }] }
 	}`)
-	p.write("web.hcl", `service { name = "web" }`)
+	p.write("web.hcl", `service { name = "web" check { ttl = "1m" notes = "`+strings.Repeat(`x\"`, 20_000)+`" } }`)
 	testenv.WantText(t, p.run(0, "check", "--config", "registrar.hcl", "web.hcl"),
 		"8443", `{"a\u0022":[0,-12,0.25,true,false,null,"",[],{},{"b":["\u000a/"]}]}`)
 }

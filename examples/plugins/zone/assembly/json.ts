@@ -80,15 +80,16 @@ export class Json {
 const QUOTE = 0x22, BACKSLASH = 0x5c, SPACE = 0x20;
 
 function quote(text: string): string {
-  let out = '"', start = 0;
+  const parts = ['"'];
+  let start = 0;
   for (let i = 0; i < text.length; i++) {
     const c = text.charCodeAt(i);
     if (c < SPACE || c == QUOTE || c == BACKSLASH) {
-      out += text.slice(start, i) + "\\u" + c.toString(16).padStart(4, "0");
+      parts.push(text.slice(start, i) + "\\u" + c.toString(16).padStart(4, "0"));
       start = i + 1;
     }
   }
-  return out + text.slice(start) + '"';
+  return parts.join("") + text.slice(start) + '"';
 }
 
 class Parser {
@@ -124,21 +125,23 @@ class Parser {
 
   private string(): string {
     const text = this.text;
-    let out = "", start = this.at, at = start;
+    let parts: string[] | null = null; // adding to a string would copy it for every escape
+    let start = this.at, at = start;
     for (; text.charCodeAt(at) != QUOTE; at++) {
       assert(at < text.length);
       if (text.charCodeAt(at) != BACKSLASH) continue;
-      out += text.slice(start, at++);
+      if (!parts) parts = new Array<string>();
+      parts.push(text.slice(start, at++));
       if (text.charAt(at) == "u") {
-        out += String.fromCharCode(i32.parse(text.slice(at + 1, at + 5), 16));
+        parts.push(String.fromCharCode(i32.parse(text.slice(at + 1, at + 5), 16)));
         at += 4;
       } else {
-        out += '"\\/\b\f\n\r\t'.charAt('"\\/bfnrt'.indexOf(text.charAt(at)));
+        parts.push('"\\/\b\f\n\r\t'.charAt('"\\/bfnrt'.indexOf(text.charAt(at))));
       }
       start = at + 1;
     }
     this.at = at + 1;
-    return out.length ? out + text.slice(start, at) : text.slice(start, at);
+    return parts ? parts.join("") + text.slice(start, at) : text.slice(start, at);
   }
 
   private skip(word: string): bool {
