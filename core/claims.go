@@ -2,6 +2,7 @@ package core
 
 import (
 	"cmp"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -46,6 +47,7 @@ type sourceState struct {
 	// claims has more than one claim for an ID that the source declares twice.
 	claims        map[key][]*claim
 	completeSince time.Time
+	unknown       map[key]bool
 	// shrunk is when a service last lost a check, its sidecar or its declaration.
 	shrunk map[key]time.Time
 }
@@ -77,14 +79,19 @@ func (s *sourceState) accept(snapshot Snapshot, now time.Time) []key {
 		k := keyOf(cmp.Or(entry.Service.ID, entry.Service.Name))
 		declared[k] = append(declared[k], entry)
 	}
-	var changed []key
+	changed := slices.Collect(maps.Keys(s.unknown))
+	s.unknown = map[key]bool{}
+	for _, id := range snapshot.Unknown {
+		s.unknown[keyOf(id)] = true
+	}
+	changed = slices.DeleteFunc(changed, func(k key) bool { return s.unknown[k] })
 	for k, entries := range declared {
 		if s.declare(k, entries, now) {
 			changed = append(changed, k)
 		}
 	}
 	for k := range s.claims {
-		if declared[k] == nil && s.Complete {
+		if declared[k] == nil && s.Complete && !s.unknown[k] {
 			delete(s.claims, k)
 			s.shrunk[k] = now
 			changed = append(changed, k)
@@ -125,7 +132,7 @@ func sameRequest(a, b *Entry) bool {
 
 func sameSupervision(a, b *Entry) bool {
 	return a.Line == b.Line && identical(a.Executor, b.Executor) && identical(a.Restarter, b.Restarter) &&
-		reflect.DeepEqual(a.RestartOn, b.RestartOn)
+		maps.Equal(a.RestartOn, b.RestartOn) && maps.Equal(a.Health, b.Health)
 }
 
 // identical is ==, except that values which cannot be compared count as different.
@@ -146,7 +153,7 @@ func (s Service) declaresCheck(id string) bool {
 // withdrawalCounts says whether something of service k that the source does not
 // declare may be removed now. If only time is lacking, it also says until when.
 func (s *sourceState) withdrawalCounts(k key, now time.Time) (ok bool, at time.Time) {
-	if !s.Complete {
+	if !s.Complete || s.unknown[k] {
 		return false, time.Time{}
 	}
 	at = s.completeSince

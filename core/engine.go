@@ -204,6 +204,26 @@ func (e *Engine) Status(id string) []Status {
 	return slices.Clone(e.statuses[keyOf(id)])
 }
 
+// Holder returns the service that the default provider was last seen to hold
+// under an ID, in any case.
+func (e *Engine) Holder(serviceID string) (Service, bool) {
+	return e.holder(func(*holdings) key { return keyOf(serviceID) })
+}
+
+// CheckHolder is [Engine.Holder] for the service that has a check.
+func (e *Engine) CheckHolder(checkID string) (Service, bool) {
+	return e.holder(func(h *holdings) key { return h.checks[keyOf(checkID)] })
+}
+
+func (e *Engine) holder(find func(*holdings) key) (Service, bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if h := e.world.provider(DefaultProvider); h != nil && h.services[find(h)] != nil {
+		return h.services[find(h)].service, true
+	}
+	return Service{}, false
+}
+
 // Await calls done now and after every change, until it returns true or ctx
 // ends. done may call the engine.
 func (e *Engine) Await(ctx context.Context, done func() bool) error {

@@ -3,6 +3,7 @@ package core
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 )
 
@@ -86,9 +87,13 @@ func (c call) send(ctx context.Context, provider Provider) error {
 		return provider.RegisterCheck(ctx, c.ref, c.check)
 	case deregisterService:
 		return provider.Deregister(ctx, c.ref)
-	default:
+	case deregisterCheck:
 		return provider.DeregisterCheck(ctx, c.ref, c.check.ID)
 	}
+	if health, ok := provider.(HealthProvider); ok {
+		return health.Heartbeat(ctx, c.ref, c.check.ID, c.check.Status, "")
+	}
+	return fmt.Errorf("%w: the provider takes no heartbeats", ErrRefused)
 }
 
 // fail puts k on its own backoff.

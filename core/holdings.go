@@ -167,6 +167,12 @@ func (h *holdings) record(c call, now time.Time) {
 		}
 	case registerCheck:
 		h.putCheck(k, c.check, now)
+	case heartbeat:
+		if in := h.services[k]; in != nil {
+			if i := slices.IndexFunc(in.checks, func(held CheckState) bool { return held.ID == c.check.ID }); i >= 0 {
+				in.checks[i].Status, h.touched[k] = c.check.Status, now
+			}
+		}
 	case deregisterCheck:
 		h.dropCheck(c.check.ID, now)
 	case deregisterService:

@@ -119,7 +119,7 @@ func (b *batch) round(ctx context.Context) (wrote bool) {
 func (b *batch) write(ctx context.Context, k key, w *write) {
 	provider, started := b.opts.Providers[w.Provider], time.Now()
 	if b.dryRun {
-		provider = discard{provider}
+		provider = discard{Provider: provider}
 	}
 	err := b.world.provider(w.Provider).Err
 	if err == nil {
@@ -165,9 +165,14 @@ func (b *batch) retryOrGiveUp(ctx context.Context, k key, w *write, err error) {
 }
 
 // discard is a provider whose writes succeed and do nothing.
-type discard struct{ Provider }
+type discard struct {
+	Provider
+	HealthProvider
+}
 
 func (discard) Register(context.Context, Service) error            { return nil }
 func (discard) RegisterCheck(context.Context, Ref, Check) error    { return nil }
 func (discard) Deregister(context.Context, Ref) error              { return nil }
 func (discard) DeregisterCheck(context.Context, Ref, string) error { return nil }
+
+func (discard) Heartbeat(context.Context, Ref, string, Health, string) error { return nil }

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -228,14 +229,13 @@ func (w *world) planClaim(p *plan, k key, c *claim, now time.Time) (State, strin
 	if h.ours(h.services[k]) {
 		registered = h.services[k]
 	}
-	if decision := c.judged.decision; decision.Verdict != Allow {
-		if registered != nil {
-			return StateRetained, retention(decision.Reason(), decision.Service, registered)
-		}
+	decision := c.judged.decision
+	if decision.Verdict != Allow && registered == nil {
 		return refusal(decision)
 	}
-	if reason := lastCheckLost(c, h, registered); reason != "" {
-		return StateRetained, retention(reason, c.judged.decision.Service, registered)
+	if lost := lastCheckLost(c, h, registered); lost != "" || decision.Verdict != Allow {
+		p.write = healthWrite(h, k, c)
+		return StateRetained, retention(cmp.Or(lost, decision.Reason()), decision.Service, registered)
 	}
 	if !h.usable() {
 		return StatePending, "waiting for " + h.Name
@@ -246,6 +246,9 @@ func (w *world) planClaim(p *plan, k key, c *claim, now time.Time) (State, strin
 	}
 
 	write := w.converge(p, h, c, now)
+	if write == nil {
+		write = healthWrite(h, k, c)
+	}
 	if write == nil && elsewhere != nil {
 		if !elsewhere.usable() {
 			return StatePending, "waiting for " + elsewhere.Name + " to remove the old registration"

@@ -34,8 +34,8 @@ func (w *world) planUndeclared(p *plan, k key, now time.Time) {
 			counts, at := source.withdrawalCounts(k, now)
 			p.wakeAt(at)
 			switch {
-			case !source.Complete:
-				status.Reason = "kept until its source reports in full"
+			case !source.Complete || source.unknown[k]:
+				status.Reason = "kept, since its source could not be read in full"
 			case source.keep:
 				status.Reason = "kept because pruning is off"
 			default:

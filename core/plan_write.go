@@ -27,6 +27,7 @@ const (
 	registerCheck
 	deregisterService
 	deregisterCheck
+	heartbeat
 )
 
 // call is one request to a provider.
@@ -86,7 +87,7 @@ func (w *world) converge(p *plan, h *holdings, c *claim, now time.Time) *write {
 			have = nil
 		}
 		service := d.compareService(path, t, have)
-		service.Checks = w.initialStatuses(h, service, progress.reaped)
+		service.Checks = w.initialStatuses(h, service, c.entry.Health, progress.reaped)
 		d.compareChecks(path, h, &service, have)
 		d.dropStaleChecks(path, h, service, have, func(id string) bool { return c.entry.Service.declaresCheck(id) || mayDrop() })
 		d.services = append(d.services, service)
@@ -153,7 +154,7 @@ func (d *draft) compareService(path string, t target, held *instance) Service {
 
 // initialStatuses returns the checks of s as they should start. A reaped service
 // must prove itself again; one that moves between providers keeps its health.
-func (w *world) initialStatuses(h *holdings, s Service, reaped bool) []Check {
+func (w *world) initialStatuses(h *holdings, s Service, known map[string]Health, reaped bool) []Check {
 	checks := slices.Clone(s.Checks)
 	_, old := w.registeredOutside(h, keyOf(s.ID))
 	for i, c := range checks {
@@ -163,6 +164,7 @@ func (w *world) initialStatuses(h *holdings, s Service, reaped bool) []Check {
 		if reaped {
 			checks[i].Status = Critical
 		}
+		checks[i].Status = cmp.Or(known[c.ID], checks[i].Status)
 	}
 	return checks
 }
@@ -186,11 +188,11 @@ func (d *draft) compareChecks(path string, h *holdings, s *Service, have *instan
 			d.clearTheWay(h, *s, have, held.ID, *want)
 		}
 		d.checks = append(d.checks, call{verb: registerCheck, ref: s.Ref(), check: *want})
-		from, to := "", string(want.Type)+" check"
-		if exists {
-			from, to = string(cmp.Or(heldType, "unknown"))+" check", to+" (redefined)"
+		edit := change(checkPath(path, want.ID), "", "")
+		if edit.To = definitionOf(*want); exists { // the old definition cannot be read back
+			edit.From = rawJSON(string(cmp.Or(heldType, "unknown")) + " check")
 		}
-		d.changes = append(d.changes, change(checkPath(path, want.ID), from, to))
+		d.changes = append(d.changes, edit)
 	}
 }
 
@@ -224,6 +226,28 @@ func (d *draft) dropStaleChecks(path string, h *holdings, s Service, have *insta
 	}
 }
 
+// healthWrite sets our TTL checks to the statuses that their source knows, or is nil.
+func healthWrite(h *holdings, k key, c *claim) *write {
+	in := h.services[k]
+	if len(c.entry.Health) == 0 || !h.usable() || !h.ours(in) || in.marks.source != c.source.Name {
+		return nil
+	}
+	ref := in.service.Ref()
+	ref.Token = c.entry.Service.Token
+	out := &write{Action: Action{Op: OpUpdate, ID: ref.ID, Provider: h.Name}, reads: []Ref{ref}}
+	for _, held := range in.checks {
+		typ, _ := markedType(held.Notes)
+		if want := c.entry.Health[held.ID]; typ == CheckTTL && want != "" && want != held.Status {
+			out.calls = append(out.calls, call{verb: heartbeat, ref: ref, check: Check{ID: held.ID, Status: want}})
+			out.Changes = append(out.Changes, change(checkPath("", held.ID)+"/status", string(held.Status), string(want)))
+		}
+	}
+	if len(out.calls) == 0 {
+		return nil
+	}
+	return out
+}
+
 // automaticChecks are the checks that Consul gives a sidecar that has none.
 func automaticChecks(sidecarID string) []Check {
 	return []Check{
@@ -234,6 +258,15 @@ func automaticChecks(sidecarID string) []Check {
 
 func isAutomatic(sidecarID string, held CheckState) bool {
 	return slices.ContainsFunc(automaticChecks(sidecarID), func(c Check) bool { return c.ID == held.ID && c.Name == held.Name })
+}
+
+// definitionOf shows a check without what names or marks it.
+func definitionOf(c Check) json.RawMessage {
+	tree := jsonTree(Service{Checks: []Check{c}}.Redacted().Checks[0])
+	for _, name := range []string{"id", "name", "notes"} {
+		delete(tree, name)
+	}
+	return rawJSON(tree)
 }
 
 func checkPath(prefix, id string) string { return prefix + "/checks/" + pointerEscaper.Replace(id) }

@@ -189,3 +189,15 @@ func TestAnAdmitterIsNotTrusted(t *testing.T) {
 		})
 	}
 }
+
+func TestAnUnknownIDStaysWhileOthersGo(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.given(service("web"), service("db"))
+		r.restart()
+		r.publish("files", core.Snapshot{Unknown: []string{"web"}})
+		r.pass(time.Minute)
+		r.wantIDs("web")
+		r.declare()
+		r.wantIDs("")
+	})
+}

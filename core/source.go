@@ -32,6 +32,9 @@ type Snapshot struct {
 	// Partial says that entries, or checks of entries, may be missing. Nothing of
 	// this source is removed until a snapshot is complete again.
 	Partial bool
+	// Unknown lists service IDs that the source can neither declare nor withdraw
+	// just now. They are treated as in a partial snapshot.
+	Unknown []string
 	// Problems are reported to the user. They do not make a snapshot partial.
 	Problems []Problem
 }
@@ -48,6 +51,9 @@ type Entry struct {
 	// Provider names the provider that gets the service. Empty means [DefaultProvider].
 	Provider string
 
+	// Health holds the statuses of those TTL checks, by ID, that the source knows
+	// itself. The engine keeps the provider equal to them, for a retained service too.
+	Health map[string]Health
 	// Executor, if set, runs the service's script checks in this process. The
 	// provider then holds them as TTL checks.
 	Executor Executor
@@ -59,7 +65,8 @@ type Entry struct {
 // An Executor runs the command of a script check.
 type Executor interface {
 	// Exec returns the command's output and exit status. It must stop the command
-	// and return when ctx ends.
+	// and return when ctx ends. An error makes the check critical, unless it wraps
+	// [ErrUnavailable]: then nothing is known, and the last result stands.
 	Exec(ctx context.Context, args []string) (output []byte, status int, err error)
 }
 

@@ -260,3 +260,26 @@ func TestAMoveRegistersBeforeItRemoves(t *testing.T) {
 		}
 	})
 }
+
+func TestHealthThatTheSourceKnowsIsKeptEqual(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.SetAdmitter(byTag)
+		for tag, status := range map[string]core.Health{"v1": core.Passing, "v2": core.Warning} {
+			for _, tag := range []string{tag, "deny"} {
+				snapshot := providertest.Snapshot(withTags(service("web", "c"), tag))
+				snapshot.Entries[0].Health = map[string]core.Health{"c": status}
+				r.publish("files", snapshot)
+				r.agent.SetStatus("c", core.Critical)
+				r.pass(time.Minute)
+				if got := r.agent.Check("c").Status; got != status {
+					t.Errorf("%s: the check is %s, not %s", tag, got, status)
+				}
+			}
+		}
+		r.agent.Calls()
+		r.pass(time.Minute)
+		if calls := slices.Compact(r.agent.Calls()); !slices.Equal(calls, []string{"list"}) {
+			t.Errorf("at rest: %q", calls)
+		}
+	})
+}

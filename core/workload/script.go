@@ -65,7 +65,13 @@ func (s *script) runOnce(ctx context.Context) {
 		return // being stopped says nothing about the service
 	}
 
-	err := m.health(s.provider).Heartbeat(ctx, ref, s.check.ID, s.afterThresholds(status), output)
+	if status != "" {
+		s.applyThresholds(status)
+	} else if s.reported == "" {
+		return
+	}
+
+	err := m.health(s.provider).Heartbeat(ctx, ref, s.check.ID, s.reported, output)
 	if err != nil && ctx.Err() == nil {
 		if !s.unheard {
 			m.opts.Logger.Warn("cannot report a script check; will keep trying", "check", s.check.ID, "error", err)
@@ -77,6 +83,7 @@ func (s *script) runOnce(ctx context.Context) {
 	s.unheard = err != nil
 }
 
+// execute returns no status if the executor is unavailable.
 func (s *script) execute(ctx context.Context, executor core.Executor) (core.Health, string) {
 	timeout := durationOr(s.check.Timeout, defaultScriptTimeout)
 	ctx, cancel := context.WithTimeout(ctx, timeout)
@@ -87,6 +94,8 @@ func (s *script) execute(ctx context.Context, executor core.Executor) (core.Heal
 	switch {
 	case ctx.Err() != nil:
 		output = fmt.Sprintf("timed out after %s\n%s", timeout, output)
+	case errors.Is(err, core.ErrUnavailable):
+		status, output = "", fmt.Sprintf("not run, so the last result stands: %s", err)
 	case err != nil:
 		output = fmt.Sprintf("%s\n%s", err, output)
 	case exit == 0:
@@ -101,9 +110,9 @@ func (s *script) execute(ctx context.Context, executor core.Executor) (core.Heal
 	return status, strings.ToValidUTF8(output, "")
 }
 
-// afterThresholds does for a script what the agent does for the checks that it
+// applyThresholds does for a script what the agent does for the checks that it
 // runs. The first result counts at once, since the status before it is unknown.
-func (s *script) afterThresholds(result core.Health) core.Health {
+func (s *script) applyThresholds(result core.Health) {
 	if passed := result == core.Passing; passed != s.lastPassed {
 		s.lastPassed, s.streak = passed, 0
 	}
@@ -115,5 +124,4 @@ func (s *script) afterThresholds(result core.Health) core.Health {
 	case !s.lastPassed && s.reported == core.Passing && c.FailuresBeforeWarning > 0 && s.streak >= c.FailuresBeforeWarning:
 		s.reported = core.Warning
 	}
-	return s.reported
 }

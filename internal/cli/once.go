@@ -119,6 +119,9 @@ func (a *app) runJob(ctx context.Context, j *job) (core.Report, error) {
 	case report.Plan:
 		return runEngine(ctx, opts, (*core.Engine).Plan)
 	}
+	if c.Services.EnableScriptChecks {
+		a.log.Warn("enable_script_checks is set, so script checks are registered as TTL checks; only `registrar run` feeds them")
+	}
 	decisions, err := report.NewDecisionLog(c.DecisionLog, a.stdout, a.log)
 	if err != nil {
 		return core.Report{}, err
@@ -132,7 +135,7 @@ func (a *app) runJob(ctx context.Context, j *job) (core.Report, error) {
 func (a *app) engineOptions(c config.Services) core.Options {
 	opts := core.Options{Owner: c.Owner, Adopt: c.Adopt, Logger: a.log, Providers: map[string]core.Provider{}}
 	for _, f := range c.Files {
-		opts.Sources = append(opts.Sources, file.New(file.Options{Name: f.Name, Paths: f.Paths, AllowEmpty: f.AllowEmpty, Limits: c.FileLimits, Stdin: a.stdin}))
+		opts.Sources = append(opts.Sources, file.New(file.Options{Name: f.Name, Paths: f.Paths, AllowEmpty: f.AllowEmpty, Limits: c.FileLimits, Stdin: a.stdin, Executor: c.Executor()}))
 	}
 	return opts
 }

@@ -11,10 +11,12 @@ import (
 
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/daemon"
+	"github.com/policy-registrar/registrar/internal/source/docker"
 	"github.com/policy-registrar/registrar/internal/source/file"
 )
 
 func (a *app) runCommand() *cobra.Command {
+	var followDocker bool
 	cmd := &cobra.Command{
 		Use:   "run [PATH...]",
 		Short: "Converge for ever: watch, reload, repair, remove",
@@ -34,11 +36,15 @@ func (a *app) runCommand() *cobra.Command {
 					if len(paths) > 0 {
 						c.Services.Files = append(c.Services.Files, a.flags.pathSource(paths, daemonSource))
 					}
+					if followDocker && len(c.Services.Docker) == 0 {
+						c.Services.Docker = []docker.Options{{Name: "docker"}}
+					}
 					return c, err
 				},
 			})
 		},
 	}
+	cmd.Flags().BoolVar(&followDocker, "docker", false, "register the containers of the Docker engine, as the source \"docker\"")
 	a.flags.addPaths(cmd.Flags())
 	a.flags.addAdopt(cmd.Flags())
 	a.flags.addDecisionLog(cmd.Flags())

@@ -4,8 +4,11 @@ package config
 import (
 	"time"
 
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/workload"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/definition"
+	"github.com/policy-registrar/registrar/internal/source/docker"
 	"github.com/policy-registrar/registrar/policy"
 	"github.com/policy-registrar/registrar/provider/consul"
 	"github.com/policy-registrar/registrar/wasm"
@@ -29,6 +32,17 @@ type Services struct {
 	Consul     consul.Options
 	Files      []FileSource
 	FileLimits definition.Limits
+	Docker     []docker.Options
+	// EnableScriptChecks has run execute the script checks of definition files.
+	EnableScriptChecks bool
+}
+
+// Executor returns what runs the script checks of definition files, or nil if they are left to the agent.
+func (s Services) Executor() core.Executor {
+	if s.EnableScriptChecks {
+		return workload.HostExecutor{}
+	}
+	return nil
 }
 
 // FileSource is a source "file" block.

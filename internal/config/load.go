@@ -42,11 +42,14 @@ func (l *loader) config(f fileSyntax) Config {
 	}
 	s, h := &c.Services, &c.Hooks
 	s.Owner, s.Resync = cmp.Or(l.name(f.Owner), s.Owner), cmp.Or(l.duration(f.Resync), s.Resync)
-	s.Adopt = f.Adopt
+	s.Adopt, s.EnableScriptChecks = f.Adopt, f.EnableScriptChecks
 	if f.Consul != nil {
 		s.Consul = l.consul(*f.Consul)
 	}
-	for _, source := range f.Sources {
+	for i, source := range f.Sources {
+		if slices.ContainsFunc(f.Sources[:i], func(other sourceSyntax) bool { return other.Name == source.Name }) {
+			l.fail(source.At, "another source is already named %q", source.Name)
+		}
 		l.source(source, s)
 	}
 
@@ -94,9 +97,6 @@ func (l *loader) consul(c consulSyntax) consul.Options {
 }
 
 func (l *loader) source(source sourceSyntax, s *Services) {
-	if slices.ContainsFunc(s.Files, func(f FileSource) bool { return f.Name == source.Name }) {
-		l.fail(source.At, "another source is already named %q", source.Name)
-	}
 	switch source.Kind {
 	case "file":
 		var f fileSourceSyntax
@@ -110,8 +110,10 @@ func (l *loader) source(source sourceSyntax, s *Services) {
 			l.fail(source.At, "source %q has no paths", source.Name)
 		}
 		s.Files = append(s.Files, FileSource{Name: source.Name, Paths: paths, AllowEmpty: f.AllowEmpty})
+	case "docker":
+		s.Docker = append(s.Docker, l.docker(source))
 	default:
-		l.fail(source.At, `there is no source of kind %q; the kinds are: "file"`, source.Kind)
+		l.fail(source.At, `there is no source of kind %q; the kinds are: "file", "docker"`, source.Kind)
 	}
 }
 

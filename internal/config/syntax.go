@@ -13,6 +13,8 @@ type fileSyntax struct {
 	Adopt       bool           `hcl:"adopt,optional"`
 	PolicyPaths *hcl.Attribute `hcl:"policy_paths,optional"`
 
+	EnableScriptChecks bool `hcl:"enable_script_checks,optional"`
+
 	Consul   *consulSyntax  `hcl:"consul,block"`
 	Bundles  *bundlesSyntax `hcl:"bundles,block"`
 	Limits   *limitsSyntax  `hcl:"limits,block"`

@@ -11,6 +11,7 @@ import (
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/workload"
 	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/internal/source/docker"
 	"github.com/policy-registrar/registrar/internal/source/file"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
@@ -40,13 +41,20 @@ func (d *daemon) newRegistry(c config.Services) (*registry, error) {
 	}
 	r.monitor = workload.NewMonitor(workload.MonitorOptions{Providers: opts.Providers, Logger: d.Log, Resync: func() { r.engine.Resync() }})
 	opts.Observers = []core.Observer{d.decisions.Observer(), r.monitor.Observer()}
+	for _, settings := range c.Docker {
+		source, err := docker.New(settings, c.Resync)
+		if err != nil {
+			return nil, err
+		}
+		opts.Sources = append(opts.Sources, source)
+	}
 	for _, f := range c.Files {
 		opts.Sources = append(opts.Sources, file.New(file.Options{
-			Name: f.Name, Paths: f.Paths, AllowEmpty: f.AllowEmpty, Limits: c.FileLimits, Poll: c.Resync,
+			Name: f.Name, Paths: f.Paths, AllowEmpty: f.AllowEmpty, Limits: c.FileLimits, Poll: c.Resync, Executor: c.Executor(),
 		}))
 	}
 	if len(opts.Sources) == 0 {
-		return nil, errors.New("there is nothing to run: give a PATH, or a source block in --config")
+		return nil, errors.New("there is nothing to run: give a PATH, --docker, or a source block in --config")
 	}
 	r.engine, err = core.NewEngine(opts)
 	return r, err

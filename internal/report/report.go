@@ -111,7 +111,7 @@ func findingsOf(s core.Status) []finding {
 	case core.StateRetained:
 		add(refusal, "retained", core.Message{Message: "left registered as it was: " + s.Reason})
 	case core.StateWithdrawn:
-		add(notice, "withdrawn", core.Message{Message: fmt.Sprintf("source %q no longer declares it; %s", s.Source, s.Reason)})
+		add(notice, "withdrawn", core.Message{Message: fmt.Sprintf("not declared by source %q; %s", s.Source, s.Reason)})
 	case core.StateOrphaned:
 		add(notice, "other source", core.Message{Message: fmt.Sprintf("it belongs to source %q; `apply --prune-source %s` removes it", s.Source, s.Source)})
 	}

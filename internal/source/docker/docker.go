@@ -1,0 +1,132 @@
+// Package docker is the source for containers. It reads the SERVICE_* labels and
+// variables of gliderlabs/registrator; docs/docker.md lists the differences.
+package docker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+	"text/template"
+	"time"
+
+	sockaddr "github.com/hashicorp/go-sockaddr/template"
+	"github.com/moby/moby/client"
+
+	"github.com/policy-registrar/registrar/core"
+)
+
+// callTimeout bounds one call to the engine.
+const callTimeout = 15 * time.Second
+
+// Options configure a Source.
+type Options struct {
+	Name string
+	// Host is the engine's address. The default comes from DOCKER_HOST, as do the TLS settings.
+	Host                      string
+	CAFile, CertFile, KeyFile string
+
+	// Advertise is the host's address, as an IP or a go-sockaddr template.
+	Advertise string
+	// Internal registers container addresses and ports. Network chooses the network, and implies it.
+	Internal bool
+	Network  string
+	// IPv6 prefers IPv6 addresses where there are both.
+	IPv6 bool
+	// IPFromLabel names a label that holds a container's address.
+	IPFromLabel string
+	// Explicit skips ports that have no SERVICE_NAME.
+	Explicit bool
+	// Tags is a template over a container's inspect data that gives more tags, comma-separated.
+	Tags string
+	// KeepFailed leaves the services of a container that failed registered until it is removed.
+	KeepFailed bool
+	// Hostname starts the default IDs. The default is this host's.
+	Hostname string
+
+	AllowRestart, AllowHostScripts bool
+}
+
+// Source is a core.Source.
+type Source struct {
+	opts   Options
+	resync time.Duration
+	engine *client.Client
+	tags   *template.Template
+	// hostIP is the address of ports that are published on every interface, or "" for the node's.
+	hostIP func() string
+	// containers outlive a lost connection, so that what is known of them does too.
+	containers map[string]*record
+	execs      sync.Map
+}
+
+// New checks the options. It does not contact the engine, which it will list every resync.
+func New(opts Options, resync time.Duration) (_ *Source, err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("source %q: %w", opts.Name, err)
+		}
+	}()
+	s := &Source{opts: opts, resync: resync, containers: map[string]*record{}}
+	host, _ := os.Hostname()
+	s.opts.Hostname = cmp.Or(opts.Hostname, host)
+	if s.opts.Advertise, err = advertised(opts.Advertise); err != nil {
+		return nil, fmt.Errorf("advertise: %w", err)
+	}
+	s.hostIP = sync.OnceValue(func() string { return addressOf(host, opts.IPv6) })
+	if s.tags, err = template.New("tags").Funcs(tagFunctions).Option("missingkey=zero").Parse(opts.Tags); err != nil {
+		return nil, err
+	}
+
+	settings := []client.Opt{client.FromEnv}
+	if opts.CAFile+opts.CertFile+opts.KeyFile != "" {
+		settings = append(settings, client.WithTLSClientConfig(opts.CAFile, opts.CertFile, opts.KeyFile))
+	}
+	if opts.Host != "" {
+		settings = append(settings, client.WithHost(opts.Host))
+	}
+	s.engine, err = client.New(settings...)
+	return s, err
+}
+
+func advertised(text string) (string, error) {
+	if text == "" {
+		return "", nil
+	}
+	address, err := sockaddr.Parse(text)
+	if err != nil {
+		return "", err
+	} else if address == "" {
+		return "", errors.New("the template gives no address on this host")
+	}
+	return address, core.Service{Name: "any", Address: address}.WithDefaults().Validate()
+}
+
+// addressOf resolves the host's name as registrator does, but never to loopback,
+// which is what many systems put there.
+func addressOf(host string, preferIPv6 bool) string {
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	addresses, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+	var best netip.Addr
+	for _, address := range addresses {
+		if address = address.Unmap(); address.IsGlobalUnicast() && (!best.IsValid() || best.Is6() != preferIPv6 && address.Is6() == preferIPv6) {
+			best = address
+		}
+	}
+	return addressText(best)
+}
+
+func addressText(address netip.Addr) string {
+	if !address.IsValid() || address.IsUnspecified() {
+		return ""
+	}
+	return address.String()
+}
+
+// Info implements core.Source.
+func (s *Source) Info() core.SourceInfo { return core.SourceInfo{Kind: "docker", Name: s.opts.Name} }
