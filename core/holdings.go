@@ -47,6 +47,8 @@ type holdings struct {
 	// touched is when a service was last read alone or written, so that an older
 	// listing does not replace it.
 	touched map[key]time.Time
+	// unread is why the last listing says nothing of a service that has its own token.
+	unread map[key]error
 }
 
 func newHoldings(name, owner string) *holdings {
@@ -87,11 +89,11 @@ func (h *holdings) instancesOf(listing Listing, now time.Time) map[key]*instance
 	return instances
 }
 
-// replaceAll takes in a listing that was asked for at started. Services that
-// are busy, or were touched since, are known better already.
-func (h *holdings) replaceAll(listing Listing, started time.Time, busy func(key) bool) {
+// replaceAll takes in a listing that was asked for at started. Services to
+// keep, and those that were touched since, are known better already.
+func (h *holdings) replaceAll(listing Listing, started time.Time, keep func(key) bool) {
 	maps.DeleteFunc(h.touched, func(_ key, at time.Time) bool { return at.Before(started) })
-	knownBetter := func(k key) bool { return busy(k) || !h.touched[k].IsZero() }
+	knownBetter := func(k key) bool { return keep(k) || !h.touched[k].IsZero() }
 
 	services := h.instancesOf(listing, started)
 	maps.DeleteFunc(services, func(k key, _ *instance) bool { return knownBetter(k) })
@@ -136,6 +138,7 @@ func (h *holdings) set(k key, in *instance, now time.Time) {
 		}
 	}
 	delete(h.services, k)
+	delete(h.unread, k)
 	if in != nil {
 		h.services[k] = in
 		for _, c := range in.checks {

@@ -24,7 +24,9 @@ func (w *world) contest(p *plan, h *holdings, c *claim, now time.Time) (State, s
 func (w *world) contestService(p *plan, h *holdings, c *claim, t target, now time.Time) (State, string) {
 	k := keyOf(t.service.ID)
 	in := h.services[k]
-	if in == nil {
+	if err := h.unread[k]; in == nil && err != nil {
+		return StateFailing, fmt.Sprintf("cannot tell who holds id %q: %s", t.service.ID, err)
+	} else if in == nil {
 		return "", ""
 	}
 	conflict := func(format string, args ...any) (State, string) {

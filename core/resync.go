@@ -2,6 +2,7 @@ package core
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"reflect"
 	"slices"
@@ -15,6 +16,7 @@ func (e *Engine) list(ctx context.Context, h *holdings) {
 	var (
 		env     Environment
 		listing Listing
+		unread  map[key]error
 		err     error
 	)
 	e.unlocked(func() {
@@ -22,7 +24,7 @@ func (e *Engine) list(ctx context.Context, h *holdings) {
 			listing, err = provider.List(ctx)
 		}
 		if err == nil {
-			listing = withPrivate(ctx, provider, listing, private)
+			listing, unread = withPrivate(ctx, provider, listing, private)
 		}
 	})
 	if ctx.Err() != nil {
@@ -35,7 +37,8 @@ func (e *Engine) list(ctx context.Context, h *holdings) {
 	}
 	if h.Err = err; err == nil {
 		before := h.services
-		h.replaceAll(listing, started, e.world.busy)
+		h.unread = unread
+		h.replaceAll(listing, started, func(k key) bool { return e.world.busy(k) || unread[k] != nil })
 		for k, in := range before {
 			e.noteReaping(h, k, in)
 		}
@@ -70,9 +73,11 @@ func (e *Engine) privateRefs(h *holdings) map[string]Ref {
 	return refs
 }
 
-// withPrivate adds the private services that listing lacks. One that cannot be
-// read stays absent; the write that follows reports why.
-func withPrivate(ctx context.Context, provider Provider, listing Listing, private map[string]Ref) Listing {
+// withPrivate adds the private services that listing lacks. One whose token is
+// refused stays absent, and the write that follows reports why. After any other
+// error nothing is known of it.
+func withPrivate(ctx context.Context, provider Provider, listing Listing, private map[string]Ref) (_ Listing, unread map[key]error) {
+	unread = map[key]error{}
 	for _, s := range listing.Services {
 		delete(private, s.ID)
 	}
@@ -80,9 +85,11 @@ func withPrivate(ctx context.Context, provider Provider, listing Listing, privat
 		if one, err := provider.Get(ctx, private[id]); err == nil {
 			listing.Services = append(listing.Services, one.Services...)
 			listing.Checks = append(listing.Checks, one.Checks...)
+		} else if !errors.Is(err, ErrRefused) {
+			unread[keyOf(id)] = err
 		}
 	}
-	return listing
+	return listing, unread
 }
 
 // noteReaping notices a service that has vanished while a check with
