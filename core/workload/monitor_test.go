@@ -212,3 +212,22 @@ func TestHostExecutorEndsTheWholeGroup(t *testing.T) {
 		t.Errorf("got %q, %v", rest, err)
 	}
 }
+
+func TestAScriptThatConsulCannotHearRestartsNothing(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		check := script("ok")
+		check.Restart.Limit = 1
+		r.run(r.web(check))
+		r.pass(time.Minute)
+		r.agent.SetFault(func(_ context.Context, call string, apply func() error) error {
+			if strings.HasPrefix(call, "heartbeat") {
+				return core.ErrUnavailable
+			}
+			return apply()
+		})
+		r.pass(41 * time.Second)
+		r.agent.SetStatus(checkID("ok"), core.Critical) // its TTL ran out
+		r.pass(time.Minute)
+		r.want(&r.restarted)
+	})
+}

@@ -116,8 +116,12 @@ func (m *Monitor) judge(provider string, statuses map[string]core.Health) (watch
 			continue
 		}
 		for _, id := range slices.Sorted(maps.Keys(s.watches)) {
-			if watching = true; s.watches[id].observe(statuses[id]) && !m.stopped {
-				m.restart(key.source, s.entry, fmt.Sprintf("check %q is %s", id, statuses[id]))
+			status := statuses[id]
+			if script := s.scripts[id]; script != nil && script.unheard.Load() {
+				status = ""
+			}
+			if watching = true; s.watches[id].observe(status) && !m.stopped {
+				m.restart(key.source, s.entry, fmt.Sprintf("check %q is %s", id, status))
 			}
 		}
 	}

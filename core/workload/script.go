@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
@@ -29,7 +30,8 @@ type script struct {
 	reported   core.Health
 	streak     int
 	lastPassed bool
-	unheard    bool
+	// unheard is set while reports fail. The check's status then says nothing of the service.
+	unheard atomic.Bool
 }
 
 func (s *script) run(ctx context.Context) {
@@ -73,14 +75,14 @@ func (s *script) runOnce(ctx context.Context) {
 
 	err := m.health(s.provider).Heartbeat(ctx, ref, s.check.ID, s.reported, output)
 	if err != nil && ctx.Err() == nil {
-		if !s.unheard {
+		if !s.unheard.Load() {
 			m.opts.Logger.Warn("cannot report a script check; will keep trying", "check", s.check.ID, "error", err)
 		}
-		if m.opts.Resync != nil && !s.unheard && !errors.Is(err, core.ErrUnavailable) {
+		if m.opts.Resync != nil && !s.unheard.Load() && !errors.Is(err, core.ErrUnavailable) {
 			m.opts.Resync()
 		}
 	}
-	s.unheard = err != nil
+	s.unheard.Store(err != nil)
 }
 
 // execute returns no status if the executor is unavailable.
