@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"os"
 	"sync"
+	"sync/atomic"
 	"text/template"
 	"time"
 
@@ -55,13 +56,15 @@ type Options struct {
 type Source struct {
 	opts   Options
 	resync time.Duration
-	engine *client.Client
+	// engine is replaced at each connection.
+	engine atomic.Pointer[client.Client]
 	tags   *template.Template
 	// hostIP is the address of ports that are published on every interface, or "" for the node's.
 	hostIP func() string
 	// containers outlive a lost connection, so that what is known of them does too.
 	containers map[string]*record
-	execs      sync.Map
+	// execs maps an execKey to the ID of its last run.
+	execs sync.Map
 }
 
 // New checks the options. It does not contact the engine, which it will list every resync.
@@ -81,16 +84,27 @@ func New(opts Options, resync time.Duration) (_ *Source, err error) {
 	if s.tags, err = template.New("tags").Funcs(tagFunctions).Option("missingkey=zero").Parse(opts.Tags); err != nil {
 		return nil, err
 	}
+	return s, s.newClient()
+}
 
-	settings := []client.Opt{client.FromEnv}
+// newClient replaces the client, which settles on one API version for life and
+// reads its certificates once.
+func (s *Source) newClient() error {
+	opts, settings := s.opts, []client.Opt{client.FromEnv}
 	if opts.CAFile+opts.CertFile+opts.KeyFile != "" {
 		settings = append(settings, client.WithTLSClientConfig(opts.CAFile, opts.CertFile, opts.KeyFile))
 	}
 	if opts.Host != "" {
 		settings = append(settings, client.WithHost(opts.Host))
 	}
-	s.engine, err = client.New(settings...)
-	return s, err
+	engine, err := client.New(settings...)
+	if err != nil {
+		return err
+	}
+	if old := s.engine.Swap(engine); old != nil {
+		_ = old.Close() // only its idle connections
+	}
+	return nil
 }
 
 func advertised(text string) (string, error) {

@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"strings"
 	"time"
 
+	"github.com/containerd/errdefs"
 	"github.com/moby/moby/api/pkg/stdcopy"
 	"github.com/moby/moby/client"
 
@@ -27,25 +29,37 @@ type running struct {
 	id, startedAt string
 }
 
+// execKey names a command that timed out, and may still be running.
+type execKey struct{ container, command string }
+
 func (r running) Restart(ctx context.Context, _ string) error {
-	_, err := r.source.engine.ContainerRestart(ctx, r.id, client.ContainerRestartOptions{})
+	_, err := r.source.engine.Load().ContainerRestart(ctx, r.id, client.ContainerRestartOptions{})
 	return err
 }
 
+// Exec has no result if it loses the engine, which says nothing of the container.
 func (r running) Exec(ctx context.Context, args []string) ([]byte, int, error) {
+	output, status, err := r.exec(ctx, args)
+	if _, broken := errors.AsType[*net.OpError](err); broken || client.IsErrConnectionFailed(err) || errors.Is(err, io.ErrUnexpectedEOF) {
+		err = errors.Join(core.ErrUnavailable, err)
+	}
+	return output, status, err
+}
+
+func (r running) exec(ctx context.Context, args []string) ([]byte, int, error) {
 	// Docker cannot stop a command, so hung ones would pile up in the container.
-	engine, key := r.source.engine, r.id+strings.Join(args, "\x00")
+	engine, key := r.source.engine.Load(), execKey{r.id, strings.Join(args, "\x00")}
 	if hung, ok := r.source.execs.Load(key); ok {
-		if state, err := engine.ExecInspect(ctx, hung.(string), client.ExecInspectOptions{}); err == nil && state.Running {
+		if state, err := engine.ExecInspect(ctx, hung.(string), client.ExecInspectOptions{}); err != nil && !errdefs.IsNotFound(err) {
+			return nil, 0, err
+		} else if state.Running {
 			return nil, 0, errors.New("the command timed out earlier and is still running")
 		}
 		r.source.execs.Delete(key)
 	}
 
 	created, err := engine.ExecCreate(ctx, r.id, client.ExecCreateOptions{Cmd: args, AttachStdout: true, AttachStderr: true})
-	if client.IsErrConnectionFailed(err) {
-		return nil, 0, errors.Join(core.ErrUnavailable, err)
-	} else if err != nil {
+	if err != nil {
 		return nil, 0, err
 	}
 	output, status, err := r.await(ctx, created.ID)
@@ -55,8 +69,16 @@ func (r running) Exec(ctx context.Context, args []string) ([]byte, int, error) {
 	return output, status, err
 }
 
+func (s *Source) forgetCommands(container string) {
+	for key := range s.execs.Range {
+		if key.(execKey).container == container {
+			s.execs.Delete(key)
+		}
+	}
+}
+
 func (r running) await(ctx context.Context, execID string) ([]byte, int, error) {
-	attached, err := r.source.engine.ExecAttach(ctx, execID, client.ExecAttachOptions{})
+	attached, err := r.source.engine.Load().ExecAttach(ctx, execID, client.ExecAttachOptions{})
 	if err != nil {
 		return nil, 0, err
 	}
@@ -68,7 +90,7 @@ func (r running) await(ctx context.Context, execID string) ([]byte, int, error) 
 	_, _ = io.Copy(io.Discard, attached.Reader)
 
 	for {
-		state, err := r.source.engine.ExecInspect(ctx, execID, client.ExecInspectOptions{})
+		state, err := r.source.engine.Load().ExecInspect(ctx, execID, client.ExecInspectOptions{})
 		if err != nil || !state.Running {
 			return output.Bytes(), state.ExitCode, err
 		}

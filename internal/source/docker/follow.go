@@ -42,14 +42,14 @@ func (r *record) name() string { return strings.TrimPrefix(r.Name, "/") }
 
 // Run implements core.Source. While the engine is away, snapshots are partial.
 func (s *Source) Run(ctx context.Context, publish func(core.Snapshot)) error {
-	defer func() { _ = s.engine.Close() }()
+	defer func() { _ = s.engine.Load().Close() }()
 	for {
 		err := s.follow(ctx, publish)
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
 		publish(core.Snapshot{Partial: true, Problems: []core.Problem{{
-			Origin: s.engine.DaemonHost(), Message: fmt.Sprintf("cannot follow the Docker engine; its services stay as they are: %s", err),
+			Origin: s.engine.Load().DaemonHost(), Message: fmt.Sprintf("cannot follow the Docker engine; its services stay as they are: %s", err),
 		}}})
 		select {
 		case <-ctx.Done():
@@ -66,7 +66,7 @@ func (s *Source) follow(ctx context.Context, publish func(core.Snapshot)) error 
 	if err := s.negotiate(ctx); err != nil {
 		return err
 	}
-	stream := s.engine.Events(ctx, client.EventsListOptions{Filters: client.Filters{}.
+	stream := s.engine.Load().Events(ctx, client.EventsListOptions{Filters: client.Filters{}.
 		Add("type", "container", "network").
 		Add("event", "start", "die", "kill", "pause", "unpause", "rename", "destroy", "health_status", "connect", "disconnect")})
 	resync := time.NewTimer(0)
@@ -94,9 +94,12 @@ func (s *Source) follow(ctx context.Context, publish func(core.Snapshot)) error 
 
 // negotiate runs at each connection, since the engine may have been upgraded.
 func (s *Source) negotiate(ctx context.Context) error {
+	if err := s.newClient(); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	_, err := s.engine.Ping(ctx, client.PingOptions{NegotiateAPIVersion: true})
+	_, err := s.engine.Load().Ping(ctx, client.PingOptions{NegotiateAPIVersion: true})
 	return err
 }
 
@@ -143,7 +146,7 @@ func stops(config *container.Config, signal string) bool {
 func (s *Source) list(ctx context.Context) error {
 	listCtx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	listed, err := s.engine.ContainerList(listCtx, client.ContainerListOptions{All: s.opts.KeepFailed})
+	listed, err := s.engine.Load().ContainerList(listCtx, client.ContainerListOptions{All: s.opts.KeepFailed})
 	if err != nil {
 		return err
 	}
@@ -165,7 +168,7 @@ func (s *Source) inspect(ctx context.Context, ids []string) {
 		group.Go(func() error {
 			ctx, cancel := context.WithTimeout(ctx, callTimeout)
 			defer cancel()
-			result, err := s.engine.ContainerInspect(ctx, id, client.ContainerInspectOptions{})
+			result, err := s.engine.Load().ContainerInspect(ctx, id, client.ContainerInspectOptions{})
 			c := result.Container
 			if err == nil && (c.State == nil || c.Config == nil || c.HostConfig == nil || c.NetworkSettings == nil) {
 				err = errors.New("the engine described it only in part")
@@ -181,6 +184,7 @@ func (s *Source) inspect(ctx context.Context, ids []string) {
 		switch {
 		case errdefs.IsNotFound(next.err), next.err == nil && !isUp(next.State) && (!s.opts.KeepFailed || !hasFailed(next.State)):
 			delete(s.containers, id)
+			s.forgetCommands(id)
 		case next.err != nil:
 			known.err, s.containers[id] = next.err, known
 		default:

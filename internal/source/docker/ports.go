@@ -28,7 +28,9 @@ func (s *Source) candidates(r *record) []candidate {
 		return nil
 	}
 	ports := slices.AppendSeq(slices.Collect(maps.Keys(r.Config.ExposedPorts)), maps.Keys(r.NetworkSettings.Ports))
-	slices.SortFunc(ports, func(a, b network.Port) int { return cmp.Or(cmp.Compare(a.Num(), b.Num()), cmp.Compare(a.Proto(), b.Proto())) })
+	slices.SortFunc(ports, func(a, b network.Port) int {
+		return cmp.Or(cmp.Compare(a.Num(), b.Num()), cmp.Compare(a.Proto(), b.Proto()))
+	})
 
 	var all []candidate
 	for _, port := range slices.Compact(ports) {
