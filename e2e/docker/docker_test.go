@@ -189,3 +189,26 @@ func TestCommandsRestartsAndFailedContainers(t *testing.T) {
 	l.docker("rm failed")
 	l.awaitGone("failed")
 }
+
+func TestAnEngineThatTakesItsContainersDown(t *testing.T) {
+	l := newLab(t)
+	l.engine.Stop(t)
+	l.startEngine("--live-restore=false")
+	l.startRegistrar("--docker")
+	l.serve("returns", checked+" --stop-timeout 1 --restart always")
+	l.serve("ends", checked+" --stop-timeout 1")
+	l.awaitCheck("service:returns", "passing")
+	l.await("ends")
+
+	l.engine.Stop(t)
+	l.daemon.AwaitLog(t, "cannot follow the Docker engine", 1)
+	l.wantRest()
+	l.startEngine("--live-restore=false")
+	l.daemon.AwaitLog(t, "no more problems", 1)
+	l.awaitGone("ends")
+	testenv.Eventually(t, "it is registered with its new port", func() bool {
+		return strings.Contains(l.docker("port returns 80"), fmt.Sprint(":", l.await("returns").Port))
+	})
+	l.awaitCheck("service:returns", "passing")
+	l.wantRest()
+}

@@ -47,9 +47,10 @@ func newLab(t testing.TB) *lab {
 	return l
 }
 
-func (l *lab) startEngine() {
-	l.engine = testenv.Start(l, l.dir, l.env, l.tools+"/dockerd", "--host=unix://"+l.dir+"/docker.sock", "--config-file="+l.dir+"/daemon.json",
-		"--data-root="+l.dir+"/data", "--exec-root="+l.dir+"/exec", "--pidfile="+l.dir+"/pid", "--iptables=false", "--ip-masq=false", "--live-restore", "--log-level=error")
+// startEngine takes flags that beat its own.
+func (l *lab) startEngine(flags ...string) {
+	l.engine = testenv.Start(l, l.dir, l.env, append([]string{l.tools + "/dockerd", "--host=unix://" + l.dir + "/docker.sock", "--config-file=" + l.dir + "/daemon.json",
+		"--data-root=" + l.dir + "/data", "--exec-root=" + l.dir + "/exec", "--pidfile=" + l.dir + "/pid", "--iptables=false", "--ip-masq=false", "--live-restore", "--log-level=error"}, flags...)...)
 	started := l.engine
 	l.Cleanup(func() {
 		if l.engine != started {
