@@ -25,12 +25,16 @@ type job struct {
 	prune        bool
 	pruneSources []string
 	node         core.Node
+	// nomad reads PATH as a Nomad job, and notes say what that leaves open.
+	nomad bool
+	notes []core.Problem
 }
 
 func (a *app) checkCommand() *cobra.Command {
 	j := &job{kind: report.Check}
 	cmd := a.jobCommand(j, "Judge definitions with no Consul: verdicts and rewrites")
 	cmd.Example = "  registrar check --policy policy.d services/\n  registrar check --consul-version 0.7.1 - < web.hcl"
+	cmd.Flags().BoolVar(&j.nomad, "nomad", false, "PATH is a Nomad job, as nomad job run -output prints it")
 	cmd.Flags().StringVar(&j.node.Name, "node", "", "the node `name` that hooks see (default: the host's)")
 	cmd.Flags().StringVar(&j.node.Datacenter, "datacenter", "", "the datacenter `name` that hooks see")
 	return cmd
@@ -66,7 +70,7 @@ func (a *app) jobCommand(j *job, short string) *cobra.Command {
 			} else if err != nil { // a program that asked for a format still gets it
 				result.Sources = append(result.Sources, core.SourceStatus{Problems: report.Problems(err)})
 			}
-			outcome := report.Outcome{Report: result, Job: j.kind, Strict: a.flags.strict}
+			outcome := report.Outcome{Report: result, Job: j.kind, Strict: a.flags.strict, Notes: j.notes}
 			a.status = outcome.ExitStatus()
 			return errors.Join(err, outcome.Write(a.stdout, a.flags.format))
 		},
@@ -90,6 +94,13 @@ func (a *app) runJob(ctx context.Context, j *job) (core.Report, error) {
 		return core.Report{}, errors.New(`there are no definitions: give a PATH, or a source "file" block in --config`)
 	}
 	opts := a.engineOptions(c.Services)
+	if j.nomad {
+		source, err := a.readNomadJob(j, c.Services.FileLimits)
+		if err != nil {
+			return core.Report{}, err
+		}
+		opts.Sources = []core.Source{source}
+	}
 	opts.KeepWithdrawn, opts.PruneSources = !j.prune, j.pruneSources
 
 	if j.kind == report.Check {

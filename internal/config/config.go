@@ -8,6 +8,7 @@ import (
 	"github.com/policy-registrar/registrar/core/workload"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/definition"
+	"github.com/policy-registrar/registrar/internal/gateway"
 	"github.com/policy-registrar/registrar/internal/source/docker"
 	"github.com/policy-registrar/registrar/policy"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -20,6 +21,8 @@ type Config struct {
 	// Services is everything else that a reload takes in.
 	Services Services
 
+	// Gateway is nil without a gateway block.
+	Gateway     *gateway.Settings
 	DataDir     string
 	DecisionLog string
 }

@@ -46,6 +46,9 @@ func (l *loader) config(f fileSyntax) Config {
 	if f.Consul != nil {
 		s.Consul = l.consul(*f.Consul)
 	}
+	if f.Gateway != nil {
+		c.Gateway = l.gateway(*f.Gateway)
+	}
 	for i, source := range f.Sources {
 		if slices.ContainsFunc(f.Sources[:i], func(other sourceSyntax) bool { return other.Name == source.Name }) {
 			l.fail(source.At, "another source is already named %q", source.Name)

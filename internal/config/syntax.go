@@ -16,6 +16,7 @@ type fileSyntax struct {
 	EnableScriptChecks bool `hcl:"enable_script_checks,optional"`
 
 	Consul   *consulSyntax  `hcl:"consul,block"`
+	Gateway  *gatewaySyntax `hcl:"gateway,block"`
 	Bundles  *bundlesSyntax `hcl:"bundles,block"`
 	Limits   *limitsSyntax  `hcl:"limits,block"`
 	Sources  []sourceSyntax `hcl:"source,block"`

@@ -7,11 +7,13 @@ import (
 	"os"
 	"reflect"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/internal/gateway"
 	"github.com/policy-registrar/registrar/internal/hookset"
 	"github.com/policy-registrar/registrar/internal/report"
 )
@@ -34,7 +36,8 @@ type daemon struct {
 	hooks     hookset.Live
 	remote    hookset.Remote
 	decisions *report.DecisionLog
-	running   *registry
+	running   atomic.Pointer[registry]
+	gateway   *gateway.Gateway
 	watcher   *fileWatcher
 }
 
@@ -45,7 +48,11 @@ func Run(ctx context.Context, opts Options) error {
 		return err
 	}
 	defer d.hooks.Swap(nil)
-	defer func() { d.running.stop() }()
+	defer func() { d.running.Load().stop() }()
+	if err := d.startGateway(ctx); err != nil {
+		return err
+	}
+	defer d.stopGateway()
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	wg.Go(func() { d.watcher.run(ctx, d.config.Services.Resync) })
@@ -80,7 +87,8 @@ func (d *daemon) start(ctx context.Context) (err error) {
 	if d.decisions, err = report.NewDecisionLog(d.config.DecisionLog, d.Stdout, d.Log); err != nil {
 		return err
 	}
-	if d.running, err = d.newRegistry(d.config.Services); err != nil {
+	running, err := d.newRegistry(d.config)
+	if err != nil {
 		return err
 	}
 	if _, err := d.remote.Poll(ctx, d.config, d.Log); err != nil {
@@ -98,7 +106,8 @@ func (d *daemon) start(ctx context.Context) (err error) {
 	}
 	d.hooks.Swap(set)
 	d.Log.Info("started", d.describe()...)
-	d.running.start(ctx)
+	d.running.Store(running)
+	running.start(ctx)
 	return nil
 }
 
@@ -119,9 +128,10 @@ func (d *daemon) replace(ctx context.Context) error {
 	}
 	d.keepFixedSettings(&next)
 	d.watcher.loading(next)
-	running := d.running
+	previous := d.running.Load()
+	running := previous
 	if !reflect.DeepEqual(next.Services, d.config.Services) {
-		if running, err = d.newRegistry(next.Services); err != nil {
+		if running, err = d.newRegistry(next); err != nil {
 			return err
 		}
 	}
@@ -134,29 +144,37 @@ func (d *daemon) replace(ctx context.Context) error {
 	}
 
 	d.config = next
-	if running == d.running {
+	if d.gateway != nil {
+		defer d.gateway.Rejudge()
+	}
+	if running == previous {
 		d.hooks.Swap(set)
-		d.running.engine.SetAdmitter(&d.hooks)
+		running.engine.SetAdmitter(&d.hooks)
 		return nil
 	}
 	// Stopping leaves services registered, so a new engine takes over unseen.
-	d.running.stop()
+	previous.stop()
 	d.hooks.Swap(set)
-	d.running = running
-	d.running.start(ctx)
+	d.running.Store(running)
+	running.start(ctx)
 	return nil
 }
 
 func (d *daemon) keepFixedSettings(next *config.Config) {
-	keep := func(name string, wanted *string, current string) {
-		if *wanted != current {
-			d.Log.Warn("this setting changes only with a restart", "setting", name)
-			*wanted = current
-		}
+	keep(d.Log, "owner", &next.Services.Owner, d.config.Services.Owner)
+	keep(d.Log, "data_dir", &next.DataDir, d.config.DataDir)
+	keep(d.Log, "decision_log", &next.DecisionLog, d.config.DecisionLog)
+	keep(d.Log, "gateway", &next.Gateway, d.config.Gateway)
+	if d.gateway != nil { // the engine and the gateway must talk to one agent
+		keep(d.Log, "consul", &next.Services.Consul, d.config.Services.Consul)
 	}
-	keep("owner", &next.Services.Owner, d.config.Services.Owner)
-	keep("data_dir", &next.DataDir, d.config.DataDir)
-	keep("decision_log", &next.DecisionLog, d.config.DecisionLog)
+}
+
+func keep[T any](log hclog.Logger, name string, wanted *T, current T) {
+	if !reflect.DeepEqual(*wanted, current) {
+		log.Warn("this setting changes only with a restart", "setting", name)
+		*wanted = current
+	}
 }
 
 func (d *daemon) describe() []any {

@@ -29,8 +29,8 @@ type registry struct {
 	done    sync.WaitGroup
 }
 
-func (d *daemon) newRegistry(c config.Services) (*registry, error) {
-	r := &registry{log: d.Log}
+func (d *daemon) newRegistry(whole config.Config) (*registry, error) {
+	c, r := whole.Services, &registry{log: d.Log}
 	var err error
 	if r.consul, err = consul.New(c.Consul); err != nil {
 		return nil, err
@@ -53,8 +53,8 @@ func (d *daemon) newRegistry(c config.Services) (*registry, error) {
 			Name: f.Name, Paths: f.Paths, AllowEmpty: f.AllowEmpty, Limits: c.FileLimits, Poll: c.Resync, Executor: c.Executor(),
 		}))
 	}
-	if len(opts.Sources) == 0 {
-		return nil, errors.New("there is nothing to run: give a PATH, --docker, or a source block in --config")
+	if len(opts.Sources) == 0 && whole.Gateway == nil {
+		return nil, errors.New("there is nothing to run: give a PATH, --docker, or a source or gateway block in --config")
 	}
 	r.engine, err = core.NewEngine(opts)
 	return r, err

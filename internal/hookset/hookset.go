@@ -134,6 +134,10 @@ func (l *Live) Chain() *hooks.Chain {
 func (l *Live) Admit(ctx context.Context, req core.Request) core.Decision {
 	l.mu.Lock()
 	set := l.set
+	if set == nil {
+		l.mu.Unlock()
+		return core.Decision{Verdict: core.Error, Errors: []core.Message{{Hook: "registrar", Message: "it is stopping"}}}
+	}
 	set.users.Add(1)
 	l.mu.Unlock()
 	defer set.users.Done()

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"io"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -18,6 +19,8 @@ type DecisionLog struct {
 	path   string
 	stdout io.Writer
 	log    hclog.Logger
+
+	mu sync.Mutex
 	// last holds a digest of each service's latest line.
 	last    map[[2]string][sha256.Size]byte
 	failing bool
@@ -39,6 +42,8 @@ func (l *DecisionLog) Observer() core.Observer {
 	}
 	return core.Observer{Decision: l.record, Status: func(s core.Status) {
 		if s.State == core.StateGone {
+			l.mu.Lock()
+			defer l.mu.Unlock()
 			delete(l.last, [2]string{s.Source, s.ID})
 		}
 	}}
@@ -48,6 +53,8 @@ func (l *DecisionLog) record(source core.SourceInfo, d core.Decision) {
 	d.Service = d.Service.Redacted()
 	content, _ := json.Marshal(d) // the chain has marshalled it before
 	key, digest := [2]string{source.Name, d.ID}, sha256.Sum256(content)
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	if l.last[key] == digest {
 		return
 	}

@@ -11,6 +11,7 @@ type document struct {
 	Actions   []core.Action  `json:"actions"`
 	Errors    []core.Problem `json:"errors"`
 	Warnings  []core.Problem `json:"warnings"`
+	Notes     []core.Problem `json:"notes,omitempty"`
 	// Undeclared are services with our owner's mark that nothing declares, and that stay.
 	Undeclared []undeclared `json:"undeclared"`
 }
@@ -30,6 +31,7 @@ type undeclared struct {
 
 func (o Outcome) document() document {
 	doc := document{Decisions: []decision{}, Actions: []core.Action{}, Errors: []core.Problem{}, Warnings: []core.Problem{}, Undeclared: []undeclared{}}
+	doc.Notes = o.Notes
 	doc.Actions = append(doc.Actions, o.Actions...)
 	for _, s := range o.Services {
 		if s.Entry == nil {

@@ -32,6 +32,8 @@ type Outcome struct {
 	Job Job
 	// Strict counts warnings and rejected checks as refusals.
 	Strict bool
+	// Notes inform, and change no exit status.
+	Notes []core.Problem
 }
 
 // severity orders findings; the worst one gives the exit status.
@@ -68,6 +70,9 @@ func (o Outcome) general() []finding {
 			}
 			findings = append(findings, f)
 		}
+	}
+	for _, note := range o.Notes {
+		findings = append(findings, finding{severity: notice, label: "note", message: note.Message, origin: note.Origin})
 	}
 	for _, provider := range o.Providers {
 		if provider.Err != nil {

@@ -20,6 +20,8 @@ const RootToken = "11111111-2222-3333-4444-555555555555"
 // AgentOptions describe an agent. The zero value is plain HTTP without ACLs.
 type AgentOptions struct {
 	ACLs bool
+	// OnDisk runs a single server with a data directory, not development mode.
+	OnDisk bool
 	// Socket serves HTTP on a unix socket only.
 	Socket bool
 	// TLS adds an HTTPS port, which demands a client certificate if MutualTLS is set.
@@ -119,6 +121,9 @@ func (a *Agent) Start() error {
 	}
 	defer func() { _ = log.Close() }()
 	a.process = exec.Command(a.binary, "agent", "-dev", "-hcl", a.configure())
+	if a.opts.OnDisk {
+		a.process = exec.Command(a.binary, "agent", "-server", "-bootstrap", "-data-dir", filepath.Join(a.dir, "data"), "-hcl", a.configure())
+	}
 	if a.opts.ConfigDir != "" {
 		a.process.Args = append(a.process.Args, "-config-dir", a.opts.ConfigDir)
 	}

@@ -33,6 +33,7 @@ type agent struct {
 	enterprise bool
 	// forbidsScripts is false while unknown.
 	forbidsScripts bool
+	connections    int
 	askAgain       time.Time
 }
 
@@ -73,6 +74,9 @@ func (p *Provider) Known() core.Environment {
 	return env
 }
 
+// ConnectionLimit returns the agent's http_max_conns_per_client, or 0 while it is unknown.
+func (p *Provider) ConnectionLimit() int { return p.known().connections }
+
 // Environment implements [core.Provider]. A token without agent:read is no error.
 func (p *Provider) Environment(ctx context.Context) (core.Environment, error) {
 	a := p.known()
@@ -81,12 +85,16 @@ func (p *Provider) Environment(ctx context.Context) (core.Environment, error) {
 	}
 	var self struct {
 		Config      struct{ NodeName, Datacenter, Version string }
-		DebugConfig struct{ EnableRemoteScriptChecks *bool }
-		Meta        map[string]string
+		DebugConfig struct {
+			EnableRemoteScriptChecks *bool
+			HTTPMaxConnsPerClient    int
+		}
+		Meta map[string]string
 	}
 	switch err := p.get(ctx, request{path: "agent/self"}, &self); {
 	case err == nil:
 		a.node = core.Node{Name: self.Config.NodeName, Datacenter: self.Config.Datacenter, Meta: self.Meta}
+		a.connections = self.DebugConfig.HTTPMaxConnsPerClient
 		scripts := self.DebugConfig.EnableRemoteScriptChecks
 		a.forbidsScripts = scripts != nil && !*scripts
 	case hasStatus(err, http.StatusForbidden):

@@ -46,6 +46,14 @@ func (e *statusError) Is(target error) bool {
 	return target == core.ErrRefused && e.code < http.StatusInternalServerError
 }
 
+// Answer returns the agent's status and text, if err is an answer of the agent.
+func Answer(err error) (status int, text string, ok bool) {
+	if answer, ok := errors.AsType[*statusError](err); ok {
+		return answer.code, answer.text, true
+	}
+	return 0, "", false
+}
+
 func hasStatus(err error, code int) bool {
 	status, ok := errors.AsType[*statusError](err)
 	return ok && status.code == code

@@ -68,6 +68,9 @@ func rename(object map[string]any, from, to string) {
 	}
 }
 
+// Body returns a service as the body of a registration, for code that makes that call itself.
+func Body(s core.Service) map[string]any { return wireObject(s) }
+
 func wireObject[T core.Service | core.Check](v T) map[string]any {
 	return toWire(reflect.ValueOf(v)).(map[string]any)
 }

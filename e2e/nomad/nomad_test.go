@@ -1,0 +1,218 @@
+//go:build linux
+
+// Package nomad tests the gateway of the built program with a real Nomad and a real Consul.
+package nomad
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/policy-registrar/registrar/internal/testenv"
+)
+
+func TestMain(m *testing.M) { os.Exit(testenv.Isolated(m, "consul", "nomad")) }
+
+// The ports are fixed, since the test has a network of its own.
+const nomadConfig = `
+bind_addr            = "127.0.0.1"
+disable_update_check = true
+log_level            = "warn"
+advertise {
+  http = "127.0.0.1"
+  rpc  = "127.0.0.1"
+  serf = "127.0.0.1"
+}
+server {
+  enabled          = true
+  bootstrap_expect = 1
+}
+client {
+  enabled           = true
+  network_interface = "lo"
+  cpu_total_compute = 4000
+  options = {
+    "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean"
+    "driver.allowlist"     = "raw_exec"
+  }
+}
+plugin "raw_exec" {
+  config {
+    enabled    = true
+    no_cgroups = true
+  }
+}
+consul { address = "127.0.0.1:8500" }
+`
+
+const jobTemplate = `
+job %[1]q {
+  group "g" {
+    network {
+      port "http" {}
+    }
+    update {
+      min_healthy_time  = "1s"
+      healthy_deadline  = "30s"
+      progress_deadline = "35s"
+    }
+    task "t" {
+      driver = "raw_exec"
+      config {
+        command = "sleep"
+        args    = ["600"]
+      }
+      resources {
+        cpu    = 20
+        memory = 20
+      }
+      service {
+        name = %[2]q
+        port = "http"
+        tags = ["live", "${NOMAD_JOB_NAME}", "node-${node.unique.name}"]
+        check {
+          name     = "script"
+          type     = "script"
+          command  = "true"
+          interval = "2s"
+          timeout  = "2s"
+          check_restart {
+            limit = 2
+            grace = "20s"
+          }
+        }
+        check {
+          name     = "dropped"
+          type     = "tcp"
+          interval = "2s"
+          timeout  = "1s"
+        }
+      }
+    }
+  }
+}`
+
+const policy = `package registrar.rewrite
+set.address := "203.0.113.7"
+set.name := $"shop-{input.service.name}"
+add_tags contains %q
+reject_checks contains {"id": c.id, "reason": "no tcp"} if {
+	some c in input.service.checks
+	c.type == "tcp"
+}`
+
+func get(path string, answer any) bool {
+	resp, err := http.Get("http://127.0.0.1:4646/v1/" + path)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = resp.Body.Close() }()
+	return json.NewDecoder(resp.Body).Decode(answer) == nil
+}
+
+func TestNomad(t *testing.T) {
+	testenv.NeedIsolation(t)
+	nomad, dir := testenv.Tool(t, "nomad"), t.TempDir()
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	proxy := testenv.NewProxy(t, agent)
+	env := []string{"CHECKPOINT_DISABLE=1", "NOMAD_ADDR=http://127.0.0.1:4646"}
+	write := func(name, content string) { testenv.WriteFile(t, dir+"/"+name, content) }
+	write("nomad.hcl", nomadConfig)
+	write("policy.d/rewrite.rego", fmt.Sprintf(policy, "v1"))
+	write("registrar.hcl", fmt.Sprintf(`data_dir = "data"
+		resync = "1h"
+		policy_paths = ["policy.d"]
+		consul { address = %q }
+		gateway { address = "127.0.0.1:8500" }
+		policy "naming" {}`, proxy.Address))
+	registrar := func(args ...string) *testenv.Process {
+		return testenv.Start(t, dir, env, append([]string{testenv.IsolatedProgram(), "--config=registrar.hcl"}, args...)...)
+	}
+	gateway := registrar("run")
+	gateway.AwaitLog(t, "listening", 1)
+	scheduler := testenv.Start(t, dir, env, nomad, "agent", "-config=nomad.hcl", "-data-dir="+dir+"/nomad")
+	t.Cleanup(func() {
+		mounts := string(testenv.ReadFile(t, "/proc/self/mounts"))
+		for _, field := range strings.Fields(mounts) {
+			if strings.HasPrefix(field, dir) { // each task's secrets
+				_ = syscall.Unmount(field, syscall.MNT_DETACH)
+			}
+		}
+	})
+	testenv.Eventually(t, "Nomad is ready", func() bool {
+		var nodes []struct{ Status string }
+		return get("nodes", &nodes) && len(nodes) == 1 && nodes[0].Status == "ready"
+	})
+
+	submit := func(job, service string) {
+		write(job+".nomad", fmt.Sprintf(jobTemplate, job, service))
+		testenv.Run(t, dir, env, nomad, "job", "run", "-detach", job+".nomad")
+	}
+	outcome := func(job string) string {
+		var deployment struct{ Status string }
+		testenv.Eventually(t, job+" has deployed or failed", func() bool {
+			return get("job/"+job+"/deployment", &deployment) && slices.Contains([]string{"successful", "failed"}, deployment.Status)
+		})
+		return deployment.Status
+	}
+	published := func(name, tag string) bool {
+		entries, _, err := agent.Health().Service(name, tag, true, nil)
+		return err == nil && len(entries) == 1 && entries[0].Service.Address == "203.0.113.7" && len(entries[0].Checks) == 2
+	}
+	writes := func() []string {
+		return slices.DeleteFunc(proxy.Calls("PUT"), func(call string) bool { return strings.HasPrefix(call, "PUT check/update/") })
+	}
+
+	submit("bad", "Bad-Name")
+	innocent := []string{"a", "b", "c", "d", "e"}
+	for _, job := range innocent {
+		submit(job, job)
+	}
+	for _, job := range innocent {
+		if status := outcome(job); status != "successful" || !published("shop-"+job, "v1") {
+			t.Fatalf("job %s is %s, or not published as rewritten", job, status)
+		}
+	}
+	gateway.Signal(t, syscall.SIGKILL)
+	gateway.Wait()
+	gateway = registrar("run")
+	gateway.AwaitLog(t, "listening", 1)
+	proxy.Reset()
+	if status := outcome("bad"); status != "failed" || !strings.Contains(scheduler.Stdout()+scheduler.Stderr(), "shop-bad-name") {
+		t.Fatalf("the denied job is %s, or its reason is not in Nomad's log", status)
+	}
+
+	// Nomad heartbeats each script every 2 s, which makes a clock: these are two of its 30 s sync periods.
+	for beats := 1; beats <= 31; beats++ {
+		testenv.Eventually(t, "Nomad heartbeats", func() bool { return len(proxy.Calls("PUT check/update/")) >= beats*len(innocent) })
+	}
+	if got := writes(); len(got) > 0 {
+		t.Fatalf("after a restart of the gateway, at rest: %q", got)
+	}
+	if names, _, err := agent.Catalog().Services(nil); err != nil || len(names) != len(innocent)+3 || names["nomad"] == nil || names["nomad-client"] == nil {
+		t.Errorf("the catalog has %v, %v", names, err)
+	}
+
+	// The next job's registration makes Nomad sync, and so resubmit what the new policy would change.
+	write("policy.d/rewrite.rego", fmt.Sprintf(policy, "v2"))
+	gateway.AwaitLog(t, "must register it again", len(innocent))
+	submit("late", "late")
+	if status := outcome("late"); status != "successful" {
+		t.Errorf("the late job is %s", status)
+	}
+	testenv.Eventually(t, "the new policy is in Consul", func() bool { return published("shop-a", "v2") })
+
+	for job, want := range map[string]int{"a": 0, "bad": 1} {
+		write("job.json", testenv.Run(t, dir, env, nomad, "job", "run", "-output", job+".nomad"))
+		check := registrar("check", "--nomad", "--strict=false", "job.json")
+		if status := check.Wait(); status != want {
+			t.Errorf("check --nomad of %s ended with %d", job, status)
+		}
+		testenv.WantText(t, check.Stdout(), "no tcp", `not known before placement: its ID, ${node.unique.name}, its address (judged as none), port "http"`)
+	}
+}

@@ -1,0 +1,54 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/definition"
+	"github.com/policy-registrar/registrar/internal/source/file"
+	"github.com/policy-registrar/registrar/internal/source/nomad"
+)
+
+// nomadJob is one job's services, as the gateway would get them.
+type nomadJob struct {
+	name     string
+	snapshot core.Snapshot
+}
+
+func (j nomadJob) Info() core.SourceInfo {
+	return core.SourceInfo{Kind: core.GatewaySource, Name: j.name}
+}
+
+func (j nomadJob) Run(_ context.Context, publish func(core.Snapshot)) error {
+	publish(j.snapshot)
+	return nil
+}
+
+func (a *app) readNomadJob(j *job, limits definition.Limits) (core.Source, error) {
+	if len(j.paths) != 1 {
+		return nil, errors.New("--nomad takes one PATH: the output of `nomad job run -output`, or - for standard input")
+	}
+	origin, input := "<stdin>", a.stdin
+	if j.paths[0] != file.Stdin {
+		opened, err := os.Open(j.paths[0])
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = opened.Close() }()
+		origin, input = j.paths[0], opened
+	}
+	limit := limits.WithDefaults().Bytes
+	data, err := io.ReadAll(io.LimitReader(input, int64(limit)+1))
+	if err != nil {
+		return nil, err
+	} else if len(data) > limit {
+		return nil, fmt.Errorf("%s is larger than the limit (limits.file_size) of %d bytes", origin, limit)
+	}
+	source := nomadJob{name: "nomad"}
+	source.snapshot, j.notes, err = nomad.Read(origin, data)
+	return source, err
+}

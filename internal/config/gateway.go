@@ -1,0 +1,59 @@
+package config
+
+import (
+	"path"
+	"strconv"
+	"strings"
+
+	"github.com/hashicorp/hcl/v2"
+
+	"github.com/policy-registrar/registrar/internal/gateway"
+)
+
+type gatewaySyntax struct {
+	At               hcl.Range      `hcl:",def_range"`
+	Address          string         `hcl:"address"`
+	SocketMode       *hcl.Attribute `hcl:"socket_mode,optional"`
+	CertFile         string         `hcl:"cert_file,optional"`
+	KeyFile          string         `hcl:"key_file,optional"`
+	ClientCAFile     string         `hcl:"client_ca_file,optional"`
+	ShowAdmitted     bool           `hcl:"show_admitted,optional"`
+	AllowWrites      *hcl.Attribute `hcl:"allow_writes,optional"`
+	NomadServices    *hcl.Attribute `hcl:"nomad_services,optional"`
+	TwoStepServices  *hcl.Attribute `hcl:"two_step_services,optional"`
+	AgentConnections uint16         `hcl:"agent_connections,optional"`
+}
+
+func (l *loader) gateway(g gatewaySyntax) *gateway.Settings {
+	s := &gateway.Settings{
+		Address: l.address(g.Address), CertFile: l.path(g.CertFile), KeyFile: l.path(g.KeyFile), ClientCAFile: l.path(g.ClientCAFile),
+		ShowAdmitted: g.ShowAdmitted, AllowWrites: l.names(g.AllowWrites), AgentConnections: int(g.AgentConnections),
+		NomadServices: []string{"nomad", "nomad-client"}, TwoStepServices: []string{"vault"},
+	}
+	if g.NomadServices != nil {
+		s.NomadServices = l.names(g.NomadServices)
+	}
+	if g.TwoStepServices != nil {
+		s.TwoStepServices = l.names(g.TwoStepServices)
+	}
+	if !strings.Contains(g.Address, ":") {
+		l.fail(g.At, "the gateway's address must be host:port or unix://path")
+	}
+	if g.SocketMode != nil {
+		mode, err := strconv.ParseUint(l.text(g.SocketMode), 8, 9)
+		if s.SocketMode = uint32(mode); err != nil || mode == 0 {
+			l.fail(g.SocketMode.Range, `socket_mode must be such as "0660"`)
+		}
+	}
+	for _, allowed := range s.AllowWrites {
+		if !strings.HasPrefix(allowed, "/") {
+			l.fail(g.AllowWrites.Range, `allow_writes: %q must be a path such as "/v1/snapshot"`, allowed)
+		}
+	}
+	for _, pattern := range s.TwoStepServices {
+		if _, err := path.Match(pattern, ""); err != nil {
+			l.fail(g.TwoStepServices.Range, "two_step_services: %q: %s", pattern, err)
+		}
+	}
+	return s
+}

@@ -1,0 +1,227 @@
+package gateway
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/provider/consul"
+)
+
+// maxTransactionBytes is above anything that Consul takes: a transaction may be mostly KV values.
+const maxTransactionBytes = 16 << 20
+
+// In the catalog a check is a status that nothing runs, so hooks see a stand-in for it.
+
+func (c *call) registerInCatalog() error {
+	value, err := c.body(c.Limits.Bytes)
+	if err != nil {
+		return err
+	}
+	body, err := asObject(value, "the body")
+	if err != nil {
+		return badRequest(err)
+	}
+	if err := badRequest(respell(body, "Node", "Service", "Check", "Checks")); err != nil {
+		return err
+	}
+	list, _ := body["Checks"].([]any)
+	var batch catalogBatch
+	batch.add(body["Node"], body, append(slices.Clip(list), body["Check"])...)
+	return c.forwardBatch(batch, body)
+}
+
+func (c *call) transaction() error {
+	value, err := c.body(maxTransactionBytes)
+	if err != nil {
+		return err
+	}
+	operations, ok := value.([]any)
+	if !ok {
+		return badRequest(errors.New("the body must be a list of operations"))
+	}
+	var batch catalogBatch
+	for _, item := range operations {
+		operation, err := asObject(item, "an operation")
+		if err == nil {
+			err = respell(operation, "KV", "Node", "Session", "Service", "Check")
+		}
+		for _, kind := range slices.Sorted(maps.Keys(operation)) {
+			err = cmp.Or(err, batch.addOperation(kind, operation[kind]))
+		}
+		if err != nil {
+			return badRequest(err)
+		}
+	}
+	return c.forwardBatch(batch, operations)
+}
+
+// respell gives some members of o their usual names, and drops them if they are null.
+func respell(o object, names ...string) error {
+	for _, name := range names {
+		value, err := take(o, name)
+		if err != nil {
+			return err
+		} else if value != nil {
+			o[name] = value
+		}
+	}
+	return nil
+}
+
+// catalogBatch is the services and checks that one request writes.
+type catalogBatch struct {
+	services []catalogService
+	// checks go by node and service ID. One without its service only sets a status, and is not judged.
+	checks map[[2]string][]core.Check
+	errs   []error
+}
+
+// catalogService is an object that has a member "Service".
+type catalogService struct {
+	node   string
+	parent object
+}
+
+func (b *catalogBatch) addOperation(kind string, value any) error {
+	if slices.Contains([]string{"KV", "Node", "Session"}, kind) {
+		return nil
+	} else if kind != "Service" && kind != "Check" {
+		return fmt.Errorf("an operation on %q cannot be judged", kind)
+	}
+	operation, err := asObject(value, kind)
+	if err == nil {
+		err = respell(operation, "Verb", "Node", kind)
+	}
+	if verb, _ := operation["Verb"].(string); err != nil || slices.Contains([]string{"get", "delete", "delete-cas"}, verb) {
+		return err
+	}
+	if kind == "Service" {
+		b.add(operation["Node"], operation)
+	} else {
+		b.add(nil, nil, operation["Check"])
+	}
+	return nil
+}
+
+func (b *catalogBatch) add(node any, parent object, checks ...any) {
+	nodeName, _ := node.(string)
+	if parent["Service"] != nil {
+		b.services = append(b.services, catalogService{nodeName, parent})
+	}
+	for _, value := range checks {
+		check, _ := value.(object)
+		b.errs = append(b.errs, respell(check, "Node", "CheckID", "Name", "ServiceID"))
+		text := func(name string) string {
+			s, _ := check[name].(string)
+			return s
+		}
+		if key := [2]string{cmp.Or(nodeName, text("Node")), text("ServiceID")}; key[1] != "" {
+			if b.checks == nil {
+				b.checks = map[[2]string][]core.Check{}
+			}
+			b.checks[key] = append(b.checks[key], standIn(cmp.Or(text("CheckID"), text("Name")), text("Name")))
+		}
+	}
+}
+
+// forwardBatch admits or refuses a request as a whole.
+func (c *call) forwardBatch(batch catalogBatch, body any) error {
+	if err := badRequest(errors.Join(batch.errs...)); err != nil {
+		return err
+	}
+	for _, s := range batch.services {
+		if err := c.admitInCatalog(s, batch.checks); err != nil {
+			return err
+		}
+	}
+	data, err := json.Marshal(body)
+	if err != nil {
+		return err
+	}
+	c.r.Body, c.r.ContentLength, c.r.TransferEncoding = io.NopCloser(bytes.NewReader(data)), int64(len(data)), nil
+	return c.pass(nil)
+}
+
+func (c *call) admitInCatalog(s catalogService, checks map[[2]string][]core.Check) error {
+	wire, err := asObject(s.parent["Service"], "Service")
+	if err == nil {
+		err = respell(wire, "Service", "Name", "Check", "Checks")
+	}
+	if err != nil || wire["Name"] != nil || wire["Check"] != nil || wire["Checks"] != nil {
+		return badRequest(cmp.Or(err, errors.New(`in the catalog a service's name is "Service", and its checks stand beside it`)))
+	}
+	wire["Name"] = wire["Service"]
+	delete(wire, "Service")
+	decoded, extras, err := decodeService(wire)
+	if err != nil {
+		return badRequest(err)
+	}
+	if decoded.Kind == "" && decoded.Proxy != nil && sameJSON(*decoded.Proxy, core.Proxy{}) {
+		decoded.Proxy = nil // as a client that read it from the catalog sends it back
+	}
+	if decoded.Weights != nil && *decoded.Weights == (core.Weights{}) {
+		decoded.Weights = nil
+	}
+	if holder, _ := c.Host.Engine().Holder(decoded.ID); strings.EqualFold(s.node, c.Host.Environment().Node.Name) && !holder.EnableTagOverride {
+		if err := notManaged("service", holder.ID, holder); err != nil {
+			return err
+		}
+	}
+
+	// Marks in the catalog come from the agent; a client that sends them back keeps them.
+	submitted := decoded
+	submitted.Meta = decoded.AsSubmitted().Meta
+	if submitted.Checks = checks[[2]string{s.node, decoded.ID}]; len(submitted.Checks) == 0 {
+		if submitted.Checks, err = c.checksInCatalog(s.node, decoded.ID); err != nil {
+			return err
+		}
+	}
+	attributes := c.attributes()
+	attributes["catalog_node"] = s.node
+	d := c.judge(c.ctx, submitted, attributes)
+	status, reason := objection(d, false)
+	if status == 0 && len(d.Service.Checks) != len(submitted.Checks) {
+		status, reason = http.StatusForbidden, "refused: hooks would add or drop a check, which cannot be done in the catalog"
+	}
+	if status != 0 {
+		c.Log.Warn("catalog registration refused", "id", d.ID, "node", s.node, "caller", d.Origin, "reason", reason)
+		return cmp.Or(c.mayWrite(submitted.Name), refuse(status, "service %q %s", submitted.Name, reason))
+	}
+
+	result := d.Service
+	result.Checks, result.Meta = nil, maps.Clone(result.Meta)
+	for name, value := range decoded.Meta {
+		if _, submittedToo := submitted.Meta[name]; !submittedToo {
+			result.Meta[name] = value
+		}
+	}
+	wire = withExtras(consul.Body(result), extras)
+	wire["Service"] = wire["Name"]
+	delete(wire, "Name")
+	s.parent["Service"] = wire
+	return nil
+}
+
+// checksInCatalog returns the checks that a service keeps when it is written without any.
+func (c *call) checksInCatalog(node, serviceID string) (checks []core.Check, err error) {
+	answer, err := c.send(http.MethodGet, "/v1/health/node/"+node, nil)
+	var listed []struct{ CheckID, Name, ServiceID string }
+	if err == nil {
+		err = json.Unmarshal(answer, &listed)
+	}
+	for _, check := range listed {
+		if check.ServiceID == serviceID && !strings.HasPrefix(check.CheckID, "_service_maintenance:") {
+			checks = append(checks, standIn(check.CheckID, check.Name))
+		}
+	}
+	return checks, err
+}

@@ -1,0 +1,183 @@
+package gateway
+
+import (
+	"hash/maphash"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/store"
+)
+
+// storeFormat is the version of record as JSON. A change to it needs a migration.
+const storeFormat = 1
+
+// state is where a client's service stands.
+type state string
+
+const (
+	// admitted: the agent has it, as the hooks left it.
+	admitted state = "admitted"
+	// held: the client was told 200, and the agent does not have it.
+	held state = "held"
+	// incomplete is held until the client's next call adds a check.
+	incomplete state = "incomplete"
+	// retained: the client was told 200, and the agent has an earlier version.
+	retained state = "retained"
+)
+
+// record is what the gateway remembers of one service. It is never changed in
+// place, and holds no token, since the model's JSON has none.
+type record struct {
+	State  state     `json:"state"`
+	Reason string    `json:"reason,omitempty"`
+	Since  time.Time `json:"since"`
+	// Submitted has every check that the client has sent, in any call.
+	Submitted core.Service `json:"submitted"`
+	// Admitted is what the agent was last given. It is zero for a held service.
+	Admitted core.Service `json:"admitted,omitzero"`
+	// Dropped has the reason for each submitted check that the agent was not given.
+	Dropped    map[string]string `json:"dropped,omitempty"`
+	Extras     []extra           `json:"extras,omitempty"`
+	Attributes map[string]any    `json:"attributes,omitempty"`
+
+	// outdated says how the hooks now in force would treat it differently.
+	outdated string
+	// nudge asks the client to submit it again.
+	nudge bool
+	// review is when to judge it again; zero is when the hooks change.
+	review time.Time
+}
+
+func (r *record) isHeld() bool { return r != nil && (r.State == held || r.State == incomplete) }
+
+// isLocal reports whether a submitted check is one that the agent does not have.
+func (r *record) isLocal(checkID string) bool {
+	return r != nil && hasCheck(allChecks(r.Submitted), checkID) && !hasCheck(allChecks(r.Admitted), checkID)
+}
+
+func allChecks(s core.Service) []core.Check {
+	if sidecar := s.Sidecar(); sidecar != nil {
+		return slices.Concat(s.Checks, sidecar.Checks)
+	}
+	return s.Checks
+}
+
+func hasCheck(checks []core.Check, id string) bool {
+	return slices.ContainsFunc(checks, func(c core.Check) bool { return c.ID == id })
+}
+
+func withoutCheck(checks []core.Check, id string) []core.Check {
+	return slices.DeleteFunc(slices.Clone(checks), func(c core.Check) bool { return c.ID == id })
+}
+
+// records is the store, with a copy in memory that serves all reads.
+type records struct {
+	store *store.Store[*record]
+	log   hclog.Logger
+	// turns order the writes to one ID.
+	turns [256]sync.Mutex
+	seed  maphash.Seed
+
+	mu      sync.RWMutex
+	byID    map[string]*record
+	byCheck map[string]string
+	// refused holds the IDs that Nomad has been refused once, and when.
+	refused map[string]time.Time
+}
+
+func openRecords(path string, log hclog.Logger) (*records, error) {
+	s, stored, err := store.Open[*record](path, storeFormat, log)
+	rs := &records{store: s, log: log, seed: maphash.MakeSeed(), byID: map[string]*record{}, byCheck: map[string]string{}, refused: map[string]time.Time{}}
+	for id, r := range stored {
+		rs.remember(id, r)
+	}
+	return rs, err
+}
+
+// close waits for the writes in flight.
+func (rs *records) close() error {
+	for i := range rs.turns {
+		rs.turns[i].Lock()
+		defer rs.turns[i].Unlock()
+	}
+	return rs.store.Close()
+}
+
+// lock gives the caller its turn with a service ID and that of its sidecar.
+func (rs *records) lock(id string) (unlock func()) {
+	turn := &rs.turns[maphash.String(rs.seed, strings.TrimSuffix(strings.ToLower(id), sidecarSuffix))%uint64(len(rs.turns))]
+	turn.Lock()
+	return turn.Unlock
+}
+
+func (rs *records) get(id string) *record {
+	rs.mu.RLock()
+	defer rs.mu.RUnlock()
+	return rs.byID[id]
+}
+
+// serviceOf returns the ID of the service that a check was submitted with, or "".
+func (rs *records) serviceOf(checkID string) string {
+	rs.mu.RLock()
+	defer rs.mu.RUnlock()
+	return rs.byCheck[checkID]
+}
+
+func (rs *records) all() []*record {
+	rs.mu.RLock()
+	defer rs.mu.RUnlock()
+	return slices.Collect(maps.Values(rs.byID))
+}
+
+// remember changes only the copy in memory. nil forgets the service.
+func (rs *records) remember(id string, r *record) {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	if old := rs.byID[id]; old != nil {
+		for _, c := range allChecks(old.Submitted) {
+			if rs.byCheck[c.ID] == id {
+				delete(rs.byCheck, c.ID)
+			}
+		}
+	}
+	if delete(rs.byID, id); r != nil {
+		rs.byID[id] = r
+		for _, c := range allChecks(r.Submitted) {
+			rs.byCheck[c.ID] = id
+		}
+	}
+}
+
+// save is remember and a write to disk. A full disk must not stop registrations,
+// so a failure is only logged: the view is then lost at the next restart.
+func (rs *records) save(id string, r *record) {
+	var err error
+	if old := rs.get(id); r == nil && old != nil {
+		err = rs.store.Delete(id)
+	} else if r != nil && (old == nil || !sameJSON(old, r)) {
+		stored := *r
+		stored.Extras = slices.DeleteFunc(slices.Clone(r.Extras), func(e extra) bool {
+			return strings.Contains(strings.ToLower(e.Name+string(e.Value)), "token")
+		})
+		err = rs.store.Put(id, &stored)
+	}
+	if rs.remember(id, r); err != nil {
+		rs.log.Error("cannot write the store; this view will not survive a restart", "id", id, "error", err)
+	}
+}
+
+// refusedBefore notes a refusal, and reports whether the ID had one already.
+func (rs *records) refusedBefore(id string) bool {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	maps.DeleteFunc(rs.refused, func(_ string, at time.Time) bool { return time.Since(at) > waitLimit })
+	_, before := rs.refused[id]
+	rs.refused[id] = time.Now()
+	return before
+}

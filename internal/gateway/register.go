@@ -1,0 +1,200 @@
+package gateway
+
+import (
+	"encoding/json"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/provider/consul"
+)
+
+const sidecarSuffix = "-sidecar-proxy"
+
+// submission is a service with every check that it would have after one call.
+type submission struct {
+	service core.Service
+	extras  []extra
+	// sent are the checks in this call; the others are from earlier ones.
+	sent []core.Check
+	// checkOnly is set for check/register, and replace for replace-existing-checks.
+	checkOnly, replace bool
+
+	previous *record
+	// current is what the agent has now, or nil, and checks are its checks.
+	current *core.Service
+	checks  []core.CheckState
+}
+
+func (s *submission) agentHas(checkID string) bool {
+	return slices.ContainsFunc(s.checks, func(c core.CheckState) bool { return c.ID == checkID })
+}
+
+func (c *call) registerService() error {
+	body, err := c.body(c.Limits.Bytes)
+	if err != nil {
+		return err
+	}
+	service, extras, err := decodeService(body)
+	if err != nil {
+		return badRequest(err)
+	} else if service.Name == "" {
+		return &refusal{http.StatusBadRequest, "Missing service name"}
+	}
+	query := c.r.URL.Query()
+	replace := query.Has("replace-existing-checks") && slices.Contains([]string{"", "true"}, query.Get("replace-existing-checks"))
+
+	defer c.records.lock(service.ID)()
+	s := &submission{service: service, extras: extras, sent: service.Checks, replace: replace}
+	if err := c.lookUp(s, service.Ref()); err != nil {
+		return err
+	}
+	return c.submit(s)
+}
+
+func (c *call) registerCheck() error {
+	body, err := c.body(c.Limits.Bytes)
+	if err != nil {
+		return err
+	}
+	check, extras, err := decodeCheck(body)
+	if err != nil {
+		return badRequest(err)
+	}
+	if err := c.checkIsFree(check.ID); err != nil {
+		return err
+	}
+
+	defer c.records.lock(check.ServiceID)()
+	s := &submission{extras: extras, sent: []core.Check{check.Check}, checkOnly: true}
+	ref := core.Ref{ID: check.ServiceID, Namespace: check.Namespace, Partition: check.Partition}
+	if check.ServiceID == "" { // a check of the node is outside policy
+		return c.put(c.r.URL.Path, checkBody(ref, check.Check, extras))
+	}
+	if err := c.lookUp(s, ref); err != nil {
+		return err
+	}
+	switch {
+	case s.previous != nil:
+		s.service = s.previous.Submitted
+	case s.current != nil:
+		s.service = s.current.AsSubmitted().WithDefaults()
+	default:
+		return &refusal{http.StatusNotFound, `ServiceID "` + check.ServiceID + `" does not exist`}
+	}
+	s.service.Checks = s.sent
+	return c.submit(s)
+}
+
+// lookUp reads the service with the caller's token.
+func (c *call) lookUp(s *submission, ref core.Ref) error {
+	if err := (core.Service{ID: ref.ID, Name: "any"}).Validate(); err != nil {
+		return refuse(http.StatusBadRequest, "%s", err)
+	}
+	listing, err := c.agent.reader.Get(c.ctx, c.scope(ref))
+	if err != nil {
+		return err
+	}
+	if len(listing.Services) > 0 {
+		s.current, s.checks = &listing.Services[0], listing.Checks
+	}
+	if r := c.records.get(ref.ID); s.current != nil || r.isHeld() {
+		s.previous = r // otherwise the agent has lost the service, and its checks
+	}
+	return nil
+}
+
+// guardIDs keeps a client from taking an ID of an engine's service, in any case.
+func (c *call) guardIDs(s *submission) error {
+	var holders []core.Service
+	if s.current != nil {
+		holders = append(holders, *s.current)
+	}
+	ids := []string{s.service.ID}
+	if sidecar := s.service.Sidecar(); sidecar != nil {
+		ids = append(ids, sidecar.ID)
+	}
+	for _, id := range ids {
+		// The engine's view may be a resync old, so the agent's own answer comes first.
+		if holder, ok := c.Host.Engine().Holder(id); ok && holder.ID != s.service.ID {
+			holders = append(holders, holder)
+		}
+	}
+	for _, holder := range holders {
+		if err := notManaged("service", holder.ID, holder); err != nil {
+			return err
+		}
+	}
+	for _, check := range allChecks(s.service) {
+		if err := c.checkIsFree(check.ID); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *call) checkIsFree(id string) error {
+	holder, _ := c.Host.Engine().CheckHolder(id)
+	return notManaged("check", id, holder)
+}
+
+func notManaged(what, id string, holder core.Service) error {
+	if owner, source := holder.Owner(); owner != "" && source != core.GatewaySource {
+		return refuse(http.StatusForbidden, "%s id %q belongs to source %q of owner %q, and cannot be written through the gateway", what, id, source, owner)
+	}
+	return nil
+}
+
+// addEarlierChecks adds the checks that outlive this call.
+func (s *submission) addEarlierChecks() {
+	if s.replace {
+		return
+	}
+	var known []core.Check
+	if r := s.previous; r != nil {
+		known = r.Admitted.Checks
+		for _, c := range r.Submitted.Checks {
+			if !hasCheck(s.service.Checks, c.ID) && (s.agentHas(c.ID) || r.isLocal(c.ID)) {
+				s.service.Checks = append(slices.Clip(s.service.Checks), c)
+			}
+		}
+		for _, e := range r.Extras {
+			if ofCheck := len(e.Path) == 2 && e.Path[0] == "Checks"; ofCheck && !hasCheck(s.sent, e.Path[1]) || !ofCheck && s.checkOnly {
+				s.extras = append(s.extras, e)
+			}
+		}
+	}
+	for _, c := range s.checks {
+		if !hasCheck(s.service.Checks, c.ID) && !hasCheck(known, c.ID) && !strings.HasPrefix(c.ID, "_service_maintenance:") {
+			s.service.Checks = append(slices.Clip(s.service.Checks), standIn(c.ID, c.Name))
+		}
+	}
+}
+
+// unknownDefinition is the notes of a check that hooks see in place of one whose
+// definition the gateway never saw. Such a check is never sent to the agent.
+const unknownDefinition = "registrar: definition unknown"
+
+func standIn(id, name string) core.Check {
+	return core.Check{ID: id, Name: name, Type: core.CheckTTL, TTL: "1m", Notes: unknownDefinition}
+}
+
+func checkBody(service core.Ref, c core.Check, extras []extra) object {
+	whole := withExtras(consul.Body(core.Service{Checks: []core.Check{c}}), extras)
+	body := whole["Checks"].([]any)[0].(object)
+	body["ID"] = body["CheckID"]
+	delete(body, "CheckID")
+	for name, value := range map[string]string{"ServiceID": service.ID, "Namespace": service.Namespace, "Partition": service.Partition} {
+		if value != "" {
+			body[name] = value
+		}
+	}
+	return body
+}
+
+func sameJSON[T any](a, b T) bool {
+	x, _ := json.Marshal(a)
+	y, _ := json.Marshal(b)
+	return string(x) == string(y)
+}

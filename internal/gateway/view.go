@@ -1,0 +1,226 @@
+package gateway
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/provider/consul"
+)
+
+// The agent's local reads show what was submitted, or a client that compares them
+// with its own wishes would register again for ever. No hook runs here, and each
+// view is built from the caller's own answer, so that ACLs apply.
+
+// resubmitKey is meta in the view only. A client that syncs sees a difference and submits again.
+const resubmitKey = "registrar-resubmit"
+
+// rawObject is an object whose members stay encoded unless they are replaced.
+type rawObject map[string]json.RawMessage
+
+func (o rawObject) set(name string, value any) { o[name], _ = json.Marshal(value) }
+
+func parseRaw(data []byte) rawObject {
+	o := rawObject{}
+	_ = json.Unmarshal(data, &o) // it is from the agent, or absent
+	return o
+}
+
+// editBody passes a read through, and lets edit change an answer with status 200.
+func (c *call) editBody(edit func(rawObject) error) error {
+	return c.pass(func(resp *http.Response) error {
+		if resp.StatusCode != http.StatusOK {
+			return nil
+		}
+		var answer rawObject
+		err := json.NewDecoder(resp.Body).Decode(&answer)
+		if _ = resp.Body.Close(); err == nil {
+			err = edit(answer)
+		}
+		if err != nil {
+			return err
+		}
+		data, err := json.Marshal(answer)
+		resp.Body, resp.ContentLength = io.NopCloser(bytes.NewReader(data)), int64(len(data))
+		resp.Header.Set("Content-Length", strconv.Itoa(len(data)))
+		return err
+	})
+}
+
+// readable returns those of the records that pass a test and that the caller may read.
+func (c *call) readable(test func(*record) bool) ([]*record, error) {
+	chosen := slices.DeleteFunc(c.records.all(), func(r *record) bool { return !test(r) })
+	var names []string
+	for _, r := range chosen {
+		names = append(names, r.Submitted.Name)
+	}
+	allowed, err := c.permitted("read", names...)
+	return slices.DeleteFunc(chosen, func(r *record) bool { return !allowed[r.Submitted.Name] }), err
+}
+
+// unfiltered is false when Consul applies a filter, which the gateway cannot do for what it adds.
+func (c *call) unfiltered() bool { return c.r.URL.Query().Get("filter") == "" }
+
+func (c *call) viewServices() error {
+	return c.editBody(func(services rawObject) error {
+		for id, data := range services {
+			if r, submitted, admitted := c.versionsOf(id); r != nil && !r.isHeld() {
+				services.set(id, r.overlay(parseRaw(data), submitted, admitted))
+			}
+		}
+		hidden, err := c.readable(func(r *record) bool { return r.isHeld() && c.unfiltered() })
+		for _, r := range hidden {
+			for _, s := range instances(r.Submitted) {
+				if services[s.ID] == nil {
+					services.set(s.ID, r.overlay(heldEntry(s), s, core.Service{}))
+				}
+			}
+		}
+		return err
+	})
+}
+
+func (c *call) viewService() error {
+	r, submitted, admitted := c.versionsOf(c.id)
+	if r == nil {
+		return c.pass(nil)
+	} else if !r.isHeld() {
+		return c.editBody(func(service rawObject) error {
+			r.overlay(service, submitted, admitted)
+			return nil
+		})
+	}
+	allowed, err := c.permitted("read", r.Submitted.Name)
+	if err != nil {
+		return err
+	} else if !allowed[r.Submitted.Name] || c.r.URL.Query().Has("hash") { // answering a blocking query at once would make it spin
+		return c.pass(nil)
+	}
+	return c.reply(r.overlay(heldEntry(submitted), submitted, admitted))
+}
+
+func instances(s core.Service) []core.Service {
+	if sidecar := s.Sidecar(); sidecar != nil {
+		return []core.Service{s, *sidecar}
+	}
+	return []core.Service{s}
+}
+
+// versionsOf finds a service or a sidecar.
+func (c *call) versionsOf(id string) (_ *record, submitted, admitted core.Service) {
+	if r := c.records.get(id); r != nil {
+		return r, r.Submitted, r.Admitted
+	}
+	if r := c.records.get(strings.TrimSuffix(id, sidecarSuffix)); r != nil && r.Submitted.Sidecar() != nil {
+		return r, *r.Submitted.Sidecar(), *cmp.Or(r.Admitted.Sidecar(), &core.Service{})
+	}
+	return nil, submitted, admitted
+}
+
+func heldEntry(s core.Service) rawObject {
+	entry := rawObject{}
+	for name, value := range (object{"ID": s.ID, "Tags": []string{}, "Address": "", "Port": 0, "EnableTagOverride": false, "Weights": object{"Passing": 1, "Warning": 1}}) {
+		entry.set(name, value)
+	}
+	return entry
+}
+
+// overlay restores the fields that hooks changed. The others stay as the agent
+// has them, with its defaults and with tags set under tag override.
+func (r *record) overlay(entry rawObject, submitted, admitted core.Service) rawObject {
+	var meta map[string]string
+	_ = json.Unmarshal(entry["Meta"], &meta)
+	if source := meta[core.MetaSource]; source != "" && source != core.GatewaySource {
+		return entry // an engine has the ID now
+	}
+	bare := func(s core.Service) object {
+		s.Checks = nil
+		return consul.Body(s.WithSidecar(nil))
+	}
+	was, is := bare(submitted), bare(admitted)
+	for _, name := range slices.Concat(slices.Collect(maps.Keys(was)), slices.Collect(maps.Keys(is))) {
+		switch {
+		case sameJSON(was[name], is[name]), name == "Meta", name == "Port" && submitted.Port == 0 && submitted.Kind != "":
+		case name == "Name":
+			entry.set("Service", submitted.Name)
+		case was[name] != nil:
+			entry.set(name, was[name])
+		case heldEntry(submitted)[name] != nil:
+			entry[name] = heldEntry(submitted)[name]
+		default:
+			delete(entry, name)
+		}
+	}
+	if submitted.Address != admitted.Address || submitted.Port != admitted.Port {
+		if delete(entry, "TaggedAddresses"); was["TaggedAddresses"] != nil { // the agent's own follow the address
+			entry.set("TaggedAddresses", was["TaggedAddresses"])
+		}
+	}
+	meta = map[string]string{}
+	if maps.Copy(meta, submitted.Meta); r.nudge {
+		meta[resubmitKey] = "true"
+	}
+	entry.set("Meta", meta)
+	return entry
+}
+
+func (c *call) viewChecks() error {
+	return c.editBody(func(checks rawObject) error {
+		for _, r := range c.records.all() {
+			if r.isHeld() || r.State == admitted && r.Submitted.Sidecar() == nil && r.Submitted.Name == r.Admitted.Name &&
+				slices.Equal(r.Submitted.Tags, r.Admitted.Tags) && sameJSON(r.Submitted.Checks, r.Admitted.Checks) {
+				continue
+			}
+			for _, s := range instances(r.Submitted) {
+				restoreChecks(checks, s)
+			}
+		}
+		withLocal, err := c.readable(func(r *record) bool { return (r.State != admitted || len(r.Dropped) > 0) && c.unfiltered() })
+		for _, r := range withLocal {
+			for _, s := range instances(r.Submitted) {
+				for _, check := range s.Checks {
+					if checks[check.ID] == nil && r.isLocal(check.ID) && check.Notes != unknownDefinition {
+						checks.set(check.ID, r.localCheck(s, check, c.Host.Environment().Node.Name))
+					}
+				}
+			}
+		}
+		return err
+	})
+}
+
+func restoreChecks(checks rawObject, s core.Service) {
+	for _, check := range s.Checks {
+		var serviceID string
+		entry := parseRaw(checks[check.ID])
+		if json.Unmarshal(entry["ServiceID"], &serviceID) != nil || serviceID != s.ID {
+			continue
+		}
+		entry.set("ServiceName", s.Name)
+		if entry.set("ServiceTags", s.Tags); check.Name != "" {
+			entry.set("Name", check.Name)
+		}
+		checks.set(check.ID, entry)
+	}
+}
+
+// localCheck shows a check that the agent does not have. A dropped one passes.
+// A held one has another name and the status "maintenance": Nomad then fails the
+// deployment, which goes by name, and does not restart the task, which goes by status.
+func (r *record) localCheck(s core.Service, check core.Check, node string) object {
+	name, status, output := cmp.Or(check.Name, "Service '"+s.Name+"' check"), "passing", "dropped by registrar, and never run: "+r.Dropped[check.ID]
+	if r.Dropped[check.ID] == "" {
+		name, status, output = name+" (held by registrar)", "maintenance", r.Reason
+	}
+	return object{
+		"Node": node, "CheckID": check.ID, "Name": name, "Status": status, "Notes": check.Notes, "Output": output, "Type": check.Type,
+		"ServiceID": s.ID, "ServiceName": s.Name, "ServiceTags": s.Tags,
+	}
+}
