@@ -31,10 +31,11 @@ func BenchmarkStartToRegistration(b *testing.B) {
 
 	var followed, plain []float64
 	for i := range 21 {
-		name := fmt.Sprint("c", i)
+		name := fmt.Sprintf("web%02d", i) // the filter below matches prefixes of names and IDs
 		l.serve(name, "--publish 80 --label SERVICE_CHECK_TTL=1h")
 		registered := <-written
-		event, err := strconv.ParseInt(l.docker("events --since 0 --until 0s --filter event=start --format {{.TimeNano}} --filter container="+name), 10, 64)
+		event, err := strconv.ParseInt(l.docker("events --since 1 --filter event=start --format {{.TimeNano}} --filter container="+name,
+			"--until", registered.Format(time.RFC3339Nano)), 10, 64)
 		testenv.Must(b, err)
 		followed = append(followed, registered.Sub(time.Unix(0, event)).Seconds()*1e3)
 
