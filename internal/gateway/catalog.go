@@ -172,7 +172,7 @@ func (c *call) admitInCatalog(s catalogService, checks map[[2]string][]core.Chec
 		decoded.Weights = nil
 	}
 	if holder, _ := c.Host.Engine().Holder(decoded.ID); strings.EqualFold(s.node, c.Host.Environment().Node.Name) && !holder.EnableTagOverride {
-		if err := notManaged("service", holder.ID, holder); err != nil {
+		if err := c.notManaged("service", holder.ID, holder); err != nil {
 			return err
 		}
 	}
@@ -219,7 +219,7 @@ func (c *call) checksInCatalog(node, serviceID string) (checks []core.Check, err
 		err = json.Unmarshal(answer, &listed)
 	}
 	for _, check := range listed {
-		if check.ServiceID == serviceID && !strings.HasPrefix(check.CheckID, "_service_maintenance:") {
+		if check.ServiceID == serviceID && !isMaintenance(check.CheckID) {
 			checks = append(checks, standIn(check.CheckID, check.Name))
 		}
 	}

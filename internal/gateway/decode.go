@@ -142,6 +142,8 @@ func (d *decoder) fields(o object, into reflect.Value, path []string) {
 		}
 		if isCheck && value == "0s" {
 			continue
+		} else if isCheck && field.Name == "Notes" && value == unknownDefinition {
+			d.fail(path, "the notes %q are reserved", value)
 		}
 		d.value(value, into.FieldByIndex(field.Index), append(slices.Clip(path), field.Name))
 	}

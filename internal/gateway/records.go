@@ -45,6 +45,8 @@ type record struct {
 	Dropped    map[string]string `json:"dropped,omitempty"`
 	Extras     []extra           `json:"extras,omitempty"`
 	Attributes map[string]any    `json:"attributes,omitempty"`
+	// Unchecked is set once the client has removed the last check, perhaps to replace it.
+	Unchecked bool `json:"unchecked,omitempty"`
 
 	// outdated says how the hooks now in force would treat it differently.
 	outdated string
@@ -58,7 +60,11 @@ func (r *record) isHeld() bool { return r != nil && (r.State == held || r.State 
 
 // isLocal reports whether a submitted check is one that the agent does not have.
 func (r *record) isLocal(checkID string) bool {
-	return r != nil && hasCheck(allChecks(r.Submitted), checkID) && !hasCheck(allChecks(r.Admitted), checkID)
+	return r != nil && hasCheck(allChecks(r.Submitted), checkID) && !hasCheck(allChecks(r.Admitted), checkID) && !isStandIn(r.Submitted, checkID)
+}
+
+func (r *record) knownChecks() []core.Check {
+	return slices.Concat(allChecks(r.Submitted), allChecks(r.Admitted))
 }
 
 func allChecks(s core.Service) []core.Check {
@@ -72,8 +78,19 @@ func hasCheck(checks []core.Check, id string) bool {
 	return slices.ContainsFunc(checks, func(c core.Check) bool { return c.ID == id })
 }
 
-func withoutCheck(checks []core.Check, id string) []core.Check {
-	return slices.DeleteFunc(slices.Clone(checks), func(c core.Check) bool { return c.ID == id })
+func withoutCheck(s core.Service, id string) core.Service {
+	s.Checks = slices.DeleteFunc(slices.Clone(s.Checks), func(c core.Check) bool { return c.ID == id })
+	if sidecar := s.Sidecar(); sidecar != nil {
+		return s.WithSidecar(new(withoutCheck(*sidecar, id)))
+	}
+	return s
+}
+
+func withoutToken(s core.Service) core.Service {
+	if s.Token = ""; s.Sidecar() != nil {
+		return s.WithSidecar(new(withoutToken(*s.Sidecar())))
+	}
+	return s
 }
 
 // records is the store, with a copy in memory that serves all reads.
@@ -84,16 +101,17 @@ type records struct {
 	turns [256]sync.Mutex
 	seed  maphash.Seed
 
-	mu      sync.RWMutex
-	byID    map[string]*record
-	byCheck map[string]string
+	mu   sync.RWMutex
+	byID map[string]*record
+	// byCheck has service IDs. A check that the agent lacks can share its ID with any other.
+	byCheck map[string][]string
 	// refused holds the IDs that Nomad has been refused once, and when.
 	refused map[string]time.Time
 }
 
 func openRecords(path string, log hclog.Logger) (*records, error) {
 	s, stored, err := store.Open[*record](path, storeFormat, log)
-	rs := &records{store: s, log: log, seed: maphash.MakeSeed(), byID: map[string]*record{}, byCheck: map[string]string{}, refused: map[string]time.Time{}}
+	rs := &records{store: s, log: log, seed: maphash.MakeSeed(), byID: map[string]*record{}, byCheck: map[string][]string{}, refused: map[string]time.Time{}}
 	for id, r := range stored {
 		rs.remember(id, r)
 	}
@@ -122,11 +140,14 @@ func (rs *records) get(id string) *record {
 	return rs.byID[id]
 }
 
-// serviceOf returns the ID of the service that a check was submitted with, or "".
-func (rs *records) serviceOf(checkID string) string {
+// withCheck returns the records that have a check, submitted or admitted.
+func (rs *records) withCheck(checkID string) (found []*record) {
 	rs.mu.RLock()
 	defer rs.mu.RUnlock()
-	return rs.byCheck[checkID]
+	for _, id := range rs.byCheck[checkID] {
+		found = append(found, rs.byID[id])
+	}
+	return found
 }
 
 func (rs *records) all() []*record {
@@ -140,16 +161,18 @@ func (rs *records) remember(id string, r *record) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
 	if old := rs.byID[id]; old != nil {
-		for _, c := range allChecks(old.Submitted) {
-			if rs.byCheck[c.ID] == id {
+		for _, c := range old.knownChecks() {
+			if rs.byCheck[c.ID] = slices.DeleteFunc(rs.byCheck[c.ID], func(other string) bool { return other == id }); len(rs.byCheck[c.ID]) == 0 {
 				delete(rs.byCheck, c.ID)
 			}
 		}
 	}
 	if delete(rs.byID, id); r != nil {
 		rs.byID[id] = r
-		for _, c := range allChecks(r.Submitted) {
-			rs.byCheck[c.ID] = id
+		for _, c := range r.knownChecks() {
+			if !slices.Contains(rs.byCheck[c.ID], id) {
+				rs.byCheck[c.ID] = append(rs.byCheck[c.ID], id)
+			}
 		}
 	}
 }
@@ -157,15 +180,18 @@ func (rs *records) remember(id string, r *record) {
 // save is remember and a write to disk. A full disk must not stop registrations,
 // so a failure is only logged: the view is then lost at the next restart.
 func (rs *records) save(id string, r *record) {
+	if r != nil { // not in memory either, from where a later caller's write would send a token
+		r = new(*r)
+		r.Submitted, r.Admitted = withoutToken(r.Submitted), withoutToken(r.Admitted)
+		r.Extras = slices.DeleteFunc(slices.Clone(r.Extras), func(e extra) bool {
+			return strings.Contains(strings.ToLower(e.Name+string(e.Value)), "token")
+		})
+	}
 	var err error
 	if old := rs.get(id); r == nil && old != nil {
 		err = rs.store.Delete(id)
 	} else if r != nil && (old == nil || !sameJSON(old, r)) {
-		stored := *r
-		stored.Extras = slices.DeleteFunc(slices.Clone(r.Extras), func(e extra) bool {
-			return strings.Contains(strings.ToLower(e.Name+string(e.Value)), "token")
-		})
-		err = rs.store.Put(id, &stored)
+		err = rs.store.Put(id, r)
 	}
 	if rs.remember(id, r); err != nil {
 		rs.log.Error("cannot write the store; this view will not survive a restart", "id", id, "error", err)

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"encoding/json"
 	"net/http"
 	"slices"
@@ -10,7 +11,10 @@ import (
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
-const sidecarSuffix = "-sidecar-proxy"
+const (
+	sidecarSuffix = "-sidecar-proxy"
+	replaceChecks = "replace-existing-checks"
+)
 
 // submission is a service with every check that it would have after one call.
 type submission struct {
@@ -43,10 +47,11 @@ func (c *call) registerService() error {
 		return &refusal{http.StatusBadRequest, "Missing service name"}
 	}
 	query := c.r.URL.Query()
-	replace := query.Has("replace-existing-checks") && slices.Contains([]string{"", "true"}, query.Get("replace-existing-checks"))
+	c.replace = query.Has(replaceChecks) && slices.Contains([]string{"", "true"}, query.Get(replaceChecks))
 
+	defer c.forgetTaken(service.ID)
 	defer c.records.lock(service.ID)()
-	s := &submission{service: service, extras: extras, sent: service.Checks, replace: replace}
+	s := &submission{service: service, extras: extras, sent: service.Checks, replace: c.replace}
 	if err := c.lookUp(s, service.Ref()); err != nil {
 		return err
 	}
@@ -66,11 +71,12 @@ func (c *call) registerCheck() error {
 		return err
 	}
 
+	defer c.forgetTaken(check.ServiceID)
 	defer c.records.lock(check.ServiceID)()
 	s := &submission{extras: extras, sent: []core.Check{check.Check}, checkOnly: true}
 	ref := core.Ref{ID: check.ServiceID, Namespace: check.Namespace, Partition: check.Partition}
 	if check.ServiceID == "" { // a check of the node is outside policy
-		return c.put(c.r.URL.Path, checkBody(ref, check.Check, extras))
+		return c.putCheck(ref, check.Check, extras)
 	}
 	if err := c.lookUp(s, ref); err != nil {
 		return err
@@ -97,7 +103,7 @@ func (c *call) lookUp(s *submission, ref core.Ref) error {
 		return err
 	}
 	if len(listing.Services) > 0 {
-		s.current, s.checks = &listing.Services[0], listing.Checks
+		s.current, s.checks = &listing.Services[0], slices.DeleteFunc(listing.Checks, func(c core.CheckState) bool { return isMaintenance(c.ID) })
 	}
 	if r := c.records.get(ref.ID); s.current != nil || r.isHeld() {
 		s.previous = r // otherwise the agent has lost the service, and its checks
@@ -122,7 +128,7 @@ func (c *call) guardIDs(s *submission) error {
 		}
 	}
 	for _, holder := range holders {
-		if err := notManaged("service", holder.ID, holder); err != nil {
+		if err := c.notManaged("service", holder.ID, holder); err != nil {
 			return err
 		}
 	}
@@ -136,12 +142,13 @@ func (c *call) guardIDs(s *submission) error {
 
 func (c *call) checkIsFree(id string) error {
 	holder, _ := c.Host.Engine().CheckHolder(id)
-	return notManaged("check", id, holder)
+	return c.notManaged("check", id, holder)
 }
 
-func notManaged(what, id string, holder core.Service) error {
+func (c *call) notManaged(what, id string, holder core.Service) error {
 	if owner, source := holder.Owner(); owner != "" && source != core.GatewaySource {
-		return refuse(http.StatusForbidden, "%s id %q belongs to source %q of owner %q, and cannot be written through the gateway", what, id, source, owner)
+		return cmp.Or(c.mayWrite(holder.Name),
+			refuse(http.StatusForbidden, "%s id %q belongs to source %q of owner %q, and cannot be written through the gateway", what, id, source, owner))
 	}
 	return nil
 }
@@ -166,7 +173,7 @@ func (s *submission) addEarlierChecks() {
 		}
 	}
 	for _, c := range s.checks {
-		if !hasCheck(s.service.Checks, c.ID) && !hasCheck(known, c.ID) && !strings.HasPrefix(c.ID, "_service_maintenance:") {
+		if !hasCheck(s.service.Checks, c.ID) && !hasCheck(known, c.ID) {
 			s.service.Checks = append(slices.Clip(s.service.Checks), standIn(c.ID, c.Name))
 		}
 	}
@@ -179,6 +186,13 @@ const unknownDefinition = "registrar: definition unknown"
 func standIn(id, name string) core.Check {
 	return core.Check{ID: id, Name: name, Type: core.CheckTTL, TTL: "1m", Notes: unknownDefinition}
 }
+
+// isStandIn goes by the submitted service, since hooks may edit the notes and clients cannot send them.
+func isStandIn(submitted core.Service, checkID string) bool {
+	return slices.ContainsFunc(submitted.Checks, func(c core.Check) bool { return c.ID == checkID && c.Notes == unknownDefinition })
+}
+
+func isMaintenance(checkID string) bool { return strings.HasPrefix(checkID, "_service_maintenance:") }
 
 func checkBody(service core.Ref, c core.Check, extras []extra) object {
 	whole := withExtras(consul.Body(core.Service{Checks: []core.Check{c}}), extras)

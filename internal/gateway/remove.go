@@ -1,7 +1,10 @@
 package gateway
 
 import (
+	"encoding/json"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,10 +18,8 @@ const checkGrace = 10 * time.Second
 
 func (c *call) deregisterService() error {
 	defer c.records.lock(c.id)()
-	var err error
-	if r := c.records.get(c.id); r.isHeld() {
-		err = c.mayWrite(r.Submitted.Name)
-	} else {
+	local, err := c.isLocalService()
+	if err == nil && !local {
 		_, err = c.send(http.MethodPut, c.r.URL.Path, nil)
 	}
 	if err != nil {
@@ -26,7 +27,7 @@ func (c *call) deregisterService() error {
 	}
 	c.forget(c.id)
 	parent, isSidecar := strings.CutSuffix(c.id, sidecarSuffix)
-	if r := c.records.get(parent); isSidecar && r != nil && !r.isHeld() {
+	if r := c.records.get(parent); isSidecar && r != nil {
 		next := *r
 		next.Submitted, next.Admitted = r.Submitted.WithSidecar(nil), r.Admitted.WithSidecar(nil)
 		c.records.save(parent, &next)
@@ -41,41 +42,113 @@ func (g *Gateway) forget(id string) {
 }
 
 func (c *call) deregisterCheck() error {
-	id := c.records.serviceOf(c.id)
-	defer c.records.lock(id)()
-	r := c.records.get(id)
-	var err error
-	if r.isLocal(c.id) {
-		err = c.mayWrite(r.Submitted.Name)
-	} else {
-		_, err = c.send(http.MethodPut, c.r.URL.Path, nil)
-	}
-	if err != nil || r == nil {
+	if r, err := c.ownerOfLocalCheck(); err != nil {
 		return err
+	} else if r != nil {
+		defer c.records.lock(r.Submitted.ID)()
+		if r = c.records.get(r.Submitted.ID); r.isLocal(c.id) {
+			c.forgetCheck(r, c.id)
+			return nil
+		} // otherwise it was admitted meanwhile
+		return c.removeCheck(r)
 	}
+	var id string
+	if owners := c.admittedWith(c.id); len(owners) > 0 {
+		id = owners[0].Submitted.ID
+	}
+	defer c.records.lock(id)()
+	return c.removeCheck(c.records.get(id))
+}
+
+// removeCheck takes the check from the agent, and from r unless that is nil.
+func (c *call) removeCheck(r *record) error {
+	_, err := c.send(http.MethodPut, c.r.URL.Path, nil)
+	if err == nil && r != nil {
+		c.forgetCheck(r, c.id)
+	}
+	return err
+}
+
+// admittedWith returns the records by which the agent has a check.
+func (g *Gateway) admittedWith(checkID string) []*record {
+	return slices.DeleteFunc(g.records.withCheck(checkID), func(r *record) bool { return r.isLocal(checkID) })
+}
+
+// forgetCheck needs the turn of r.
+func (g *Gateway) forgetCheck(r *record, checkID string) {
 	next := *r
-	next.Submitted.Checks, next.Admitted.Checks = withoutCheck(r.Submitted.Checks, c.id), withoutCheck(r.Admitted.Checks, c.id)
-	next.Dropped, next.review = map[string]string{}, time.Now().Add(checkGrace)
-	for check, reason := range r.Dropped {
-		if check != c.id {
-			next.Dropped[check] = reason
+	next.Submitted, next.Admitted = withoutCheck(r.Submitted, checkID), withoutCheck(r.Admitted, checkID)
+	next.Unchecked = r.Unchecked || len(r.Admitted.Checks) > 0 && len(next.Admitted.Checks) == 0
+	next.Dropped, next.review = maps.Clone(r.Dropped), time.Now().Add(checkGrace)
+	delete(next.Dropped, checkID)
+	g.records.save(r.Submitted.ID, &next)
+}
+
+// forgetTaken tells other records of the checks that a call has written, since Consul moves
+// a check to whoever last used its ID. It takes their turns, so the caller must hold none.
+func (c *call) forgetTaken(serviceID string) {
+	for _, check := range c.written {
+		for _, r := range c.admittedWith(check.ID) {
+			if r.Submitted.ID != serviceID && r.Submitted.ID+sidecarSuffix != serviceID {
+				c.ifCurrent(r, func() { c.forgetCheck(r, check.ID) })
+			}
 		}
 	}
-	c.records.save(id, &next)
-	return nil
 }
 
 // heartbeat accepts the status of a check that the agent was never given.
 func (c *call) heartbeat() error {
-	if r := c.records.get(c.records.serviceOf(c.id)); r.isLocal(c.id) {
-		return c.mayWrite(r.Submitted.Name)
+	if r, err := c.ownerOfLocalCheck(); r != nil || err != nil {
+		return err
 	}
 	return c.pass(nil)
 }
 
 func (c *call) maintenance() error {
-	if r := c.records.get(c.id); r.isHeld() {
-		return c.mayWrite(r.Submitted.Name)
+	if local, err := c.isLocalService(); local || err != nil {
+		return err
 	}
 	return c.pass(nil)
+}
+
+// ownerOfLocalCheck returns the record for which the gateway answers a call about
+// a check, having checked the caller's rights. It is nil if the agent must answer.
+func (c *call) ownerOfLocalCheck() (*record, error) {
+	owners := slices.DeleteFunc(c.records.withCheck(c.id), func(r *record) bool { return !r.isLocal(c.id) })
+	if len(owners) == 0 {
+		return nil, nil
+	}
+	listed, err := c.agentLists("checks")
+	if listed || err != nil {
+		return nil, err
+	}
+	for _, r := range owners {
+		if err = c.mayWrite(r.Submitted.Name); err == nil {
+			return r, nil
+		}
+	}
+	return nil, err
+}
+
+// isLocalService is ownerOfLocalCheck for a service or a sidecar.
+func (c *call) isLocalService() (bool, error) {
+	r, submitted, admitted := c.versionsOf(c.id)
+	if r == nil || admitted.Name != "" {
+		return false, nil
+	}
+	if listed, err := c.agentLists("services"); listed || err != nil {
+		return false, err
+	}
+	return true, c.mayWrite(submitted.Name)
+}
+
+// agentLists reports whether the agent has the call's ID after all. Anyone may have
+// registered it, and what is held must not swallow the calls of what runs.
+func (c *call) agentLists(what string) (bool, error) {
+	answer, err := c.send(http.MethodGet, "/v1/agent/"+what, nil)
+	var listed rawObject
+	if err == nil {
+		err = json.Unmarshal(answer, &listed)
+	}
+	return listed[c.id] != nil, err
 }

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
@@ -57,6 +58,10 @@ type call struct {
 	ctx context.Context
 	// id is the rest of the path after a route's prefix.
 	id string
+	// replace is set if the call is judged as one with replace-existing-checks.
+	replace bool
+	// written are the checks that the call has given to the agent.
+	written []core.Check
 }
 
 // refusal is an error with the status that the client gets.

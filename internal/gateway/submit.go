@@ -3,6 +3,7 @@ package gateway
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -45,7 +46,7 @@ func (c *call) submit(s *submission) error {
 	}
 
 	next := &record{State: admitted, Since: time.Now(), Submitted: s.service, Extras: s.extras, Attributes: c.attributes(), review: d.Expires}
-	status, reason := objection(d, len(s.checks) > 0 && len(s.service.Checks) > 0)
+	status, reason := objection(d, (len(s.checks) > 0 || s.isUnchecked()) && len(s.service.Checks) > 0)
 	if status != 0 {
 		return c.turnDown(s, next, d, status, reason)
 	}
@@ -53,7 +54,10 @@ func (c *call) submit(s *submission) error {
 	if err := c.guardIDs(&submission{service: d.Service}); err != nil { // hooks may have added checks
 		return err
 	}
-	if err := c.write(s, next); err != nil {
+	if err := c.write(s, next); errors.Is(err, errRename) {
+		next.Admitted, next.Dropped = core.Service{}, nil
+		return c.turnDown(s, next, d, http.StatusForbidden, err.Error())
+	} else if err != nil {
 		return err
 	}
 	c.commit(s, next)
@@ -84,7 +88,7 @@ func objection(d core.Decision, isChecked bool) (status int, reason string) {
 func droppedChecks(submitted core.Service, d core.Decision) map[string]string {
 	dropped := map[string]string{}
 	for _, c := range allChecks(submitted) {
-		if !hasCheck(allChecks(d.Service), c.ID) && c.Notes != unknownDefinition {
+		if !hasCheck(allChecks(d.Service), c.ID) && !isStandIn(submitted, c.ID) {
 			dropped[c.ID] = "removed by a hook"
 		}
 	}
@@ -110,7 +114,7 @@ func (c *call) turnDown(s *submission, next *record, d core.Decision, status int
 		next.State, next.Admitted = retained, s.asRegistered()
 	}
 	if previous != nil && next.State == retained {
-		next.Dropped = previous.Dropped
+		next.Dropped, next.Unchecked = previous.Dropped, previous.Unchecked
 	}
 
 	switch alreadyTold := previous != nil && previous.State != admitted && previous.State != incomplete; {
@@ -124,9 +128,14 @@ func (c *call) turnDown(s *submission, next *record, d core.Decision, status int
 	return nil
 }
 
-// names are those that the caller must be able to write: the submitted one, and whichever has the ID now.
+func (s *submission) isUnchecked() bool { return s.previous != nil && s.previous.Unchecked }
+
+// names are those that the caller must be able to write: the submitted ones, and whichever has the ID now.
 func (s *submission) names() []string {
 	names := []string{s.service.Name}
+	if sidecar := s.service.Sidecar(); sidecar != nil && !s.checkOnly {
+		names = append(names, sidecar.Name)
+	}
 	if s.current != nil {
 		names = append(names, s.current.Name)
 	} else if s.previous != nil {
@@ -138,7 +147,9 @@ func (s *submission) names() []string {
 // asRegistered is the service as the agent has it, for one that stays so.
 func (s *submission) asRegistered() core.Service {
 	if s.previous != nil && !s.previous.isHeld() {
-		return s.previous.Admitted
+		registered := s.previous.Admitted
+		registered.Checks = slices.DeleteFunc(slices.Clone(registered.Checks), func(c core.Check) bool { return !s.agentHas(c.ID) })
+		return registered
 	}
 	registered := s.current.AsSubmitted().WithDefaults()
 	for _, c := range s.checks {

@@ -68,7 +68,7 @@ func (g *Gateway) review(ctx context.Context, r *record) {
 	d := g.judge(ctx, r.Submitted, r.Attributes)
 	next := *r
 	next.review, next.nudge, next.outdated = d.Expires, false, ""
-	switch status, reason := objection(d, len(r.Admitted.Checks) > 0); {
+	switch status, reason := objection(d, (len(r.Admitted.Checks) > 0 || r.Unchecked) && len(r.Submitted.Checks) > 0); {
 	case d.Verdict == core.Error:
 		next.review, next.outdated = time.Now().Add(g.Sweep), reason
 	case status != 0 && r.State == admitted:

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
@@ -140,7 +141,7 @@ func (c *call) send(method, path string, body []byte) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(c.ctx, c.agent.timeout)
 	defer cancel()
 	target := *c.agent.base
-	target.Path, target.RawQuery = target.Path+path, c.r.URL.RawQuery
+	target.Path, target.RawQuery = target.Path+path, c.queryFor(method, path).Encode()
 	req, err := http.NewRequestWithContext(ctx, method, target.String(), bytes.NewReader(body))
 	if err != nil {
 		return nil, refuse(http.StatusBadRequest, "the URL is malformed") // the error would quote its token
@@ -161,6 +162,22 @@ func (c *call) send(method, path string, body []byte) ([]byte, error) {
 		err = &refusal{resp.StatusCode, string(answer)}
 	}
 	return answer, err
+}
+
+// queryFor is the caller's query as the gateway has read it, less what would make
+// a write differ from the one that was judged, or bend the answer to a question.
+func (c *call) queryFor(method, path string) url.Values {
+	query := c.r.URL.Query()
+	maps.DeleteFunc(query, func(name string, _ []string) bool {
+		switch {
+		case method == http.MethodPut:
+			return name == replaceChecks && !c.replace
+		case name == "dc":
+			return !strings.HasPrefix(path, "/v1/health/")
+		}
+		return !slices.Contains([]string{"token", "ns", "partition"}, name)
+	})
+	return query
 }
 
 func (c *call) put(path string, body object) error {

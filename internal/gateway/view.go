@@ -71,11 +71,14 @@ func (c *call) unfiltered() bool { return c.r.URL.Query().Get("filter") == "" }
 func (c *call) viewServices() error {
 	return c.editBody(func(services rawObject) error {
 		for id, data := range services {
-			if r, submitted, admitted := c.versionsOf(id); r != nil && !r.isHeld() {
+			if r, submitted, admitted := c.versionsOf(id); r != nil && admitted.Name != "" {
 				services.set(id, r.overlay(parseRaw(data), submitted, admitted))
 			}
 		}
-		hidden, err := c.readable(func(r *record) bool { return r.isHeld() && c.unfiltered() })
+		hidden, err := c.readable(func(r *record) bool {
+			lacksSidecar := r.Submitted.Sidecar() != nil && r.Admitted.Sidecar() == nil && services[r.Submitted.ID] != nil
+			return (r.isHeld() || lacksSidecar) && c.unfiltered()
+		})
 		for _, r := range hidden {
 			for _, s := range instances(r.Submitted) {
 				if services[s.ID] == nil {
@@ -88,22 +91,20 @@ func (c *call) viewServices() error {
 }
 
 func (c *call) viewService() error {
-	r, submitted, admitted := c.versionsOf(c.id)
-	if r == nil {
-		return c.pass(nil)
-	} else if !r.isHeld() {
-		return c.editBody(func(service rawObject) error {
+	// Answering a blocking query at once would make it spin.
+	if r, submitted, admitted := c.versionsOf(c.id); r != nil && admitted.Name == "" && !c.r.URL.Query().Has("hash") {
+		if allowed, err := c.permitted("read", r.Submitted.Name); err != nil {
+			return err
+		} else if allowed[r.Submitted.Name] {
+			return c.reply(r.overlay(heldEntry(submitted), submitted, admitted))
+		}
+	}
+	return c.editBody(func(service rawObject) error {
+		if r, submitted, admitted := c.versionsOf(c.id); r != nil && admitted.Name != "" { // as it is after the wait
 			r.overlay(service, submitted, admitted)
-			return nil
-		})
-	}
-	allowed, err := c.permitted("read", r.Submitted.Name)
-	if err != nil {
-		return err
-	} else if !allowed[r.Submitted.Name] || c.r.URL.Query().Has("hash") { // answering a blocking query at once would make it spin
-		return c.pass(nil)
-	}
-	return c.reply(r.overlay(heldEntry(submitted), submitted, admitted))
+		}
+		return nil
+	})
 }
 
 func instances(s core.Service) []core.Service {
@@ -113,7 +114,7 @@ func instances(s core.Service) []core.Service {
 	return []core.Service{s}
 }
 
-// versionsOf finds a service or a sidecar.
+// versionsOf finds a service or a sidecar. admitted is zero if the agent was not given it.
 func (c *call) versionsOf(id string) (_ *record, submitted, admitted core.Service) {
 	if r := c.records.get(id); r != nil {
 		return r, r.Submitted, r.Admitted
@@ -186,7 +187,7 @@ func (c *call) viewChecks() error {
 		for _, r := range withLocal {
 			for _, s := range instances(r.Submitted) {
 				for _, check := range s.Checks {
-					if checks[check.ID] == nil && r.isLocal(check.ID) && check.Notes != unknownDefinition {
+					if checks[check.ID] == nil && r.isLocal(check.ID) {
 						checks.set(check.ID, r.localCheck(s, check, c.Host.Environment().Node.Name))
 					}
 				}

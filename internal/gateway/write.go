@@ -27,7 +27,7 @@ func (c *call) write(s *submission, next *record) error {
 	relabelled := before.Name != want.Name || !slices.Equal(before.Tags, want.Tags)
 	want.Checks = slices.DeleteFunc(slices.Clone(want.Checks), func(check core.Check) bool {
 		unchanged := s.agentHas(check.ID) && slices.ContainsFunc(before.Checks, func(old core.Check) bool { return sameJSON(old, check) })
-		return check.Notes == unknownDefinition || unchanged && !relabelled && !s.replace && !hasCheck(s.sent, check.ID)
+		return isStandIn(s.service, check.ID) || unchanged && !relabelled && !s.replace && !hasCheck(s.sent, check.ID)
 	})
 
 	var err error
@@ -37,28 +37,62 @@ func (c *call) write(s *submission, next *record) error {
 			err = c.mayWrite(s.previous.Submitted.Name)
 		}
 		if err == nil {
-			err = explainRename(c.put("/v1/agent/service/register", withExtras(consul.Body(c.marked(want)), s.extras)), s.service.Name, want.Name)
+			err = c.put("/v1/agent/service/register", withExtras(consul.Body(c.marked(want)), s.extras))
+			if err = explainRename(err, s.service.Name, want.Name); err == nil {
+				c.written = allChecks(want)
+			}
 		}
 	case len(want.Checks) == 0:
 		err = c.mayWrite(s.names()...)
 	default:
 		for _, check := range want.Checks {
 			check.Name = cmp.Or(check.Name, check.ID)
-			err = cmp.Or(err, c.put("/v1/agent/check/register", checkBody(want.Ref(), check, s.extras)))
+			err = cmp.Or(err, c.putCheck(want.Ref(), check, s.extras))
 		}
 	}
-	for _, old := range s.checks {
-		ours := next.Dropped[old.ID] != "" || s.previous != nil && hasCheck(s.previous.Admitted.Checks, old.ID) && !hasCheck(s.service.Checks, old.ID)
-		if err == nil && ours && !hasCheck(next.Admitted.Checks, old.ID) && !s.replace {
-			_, err = c.send(http.MethodPut, "/v1/agent/check/deregister/"+old.ID, nil)
+	if err != nil || s.replace {
+		return err
+	}
+	obsolete, err := c.obsoleteChecks(s, next)
+	for _, id := range obsolete {
+		if err == nil {
+			_, err = c.send(http.MethodPut, "/v1/agent/check/deregister/"+id, nil)
 		}
 	}
 	return err
 }
 
+// obsoleteChecks are those on the agent that hooks have dropped, or no longer add.
+func (c *call) obsoleteChecks(s *submission, next *record) (ids []string, err error) {
+	checks := s.checks
+	if sidecar := next.Admitted.Sidecar(); sidecar != nil && s.current != nil && len(next.Dropped) > 0 && !s.checkOnly {
+		var listing core.Listing
+		listing, err = c.agent.reader.Get(c.ctx, c.scope(sidecar.Ref()))
+		checks = slices.Concat(checks, listing.Checks)
+	}
+	for _, old := range checks {
+		ours := next.Dropped[old.ID] != "" || s.previous != nil && hasCheck(s.previous.Admitted.Checks, old.ID) && !hasCheck(s.service.Checks, old.ID)
+		if ours && !hasCheck(allChecks(next.Admitted), old.ID) {
+			ids = append(ids, old.ID)
+		}
+	}
+	return ids, err
+}
+
+func (c *call) putCheck(service core.Ref, check core.Check, extras []extra) error {
+	err := c.put("/v1/agent/check/register", checkBody(service, check, extras))
+	if err == nil {
+		c.written = append(c.written, check)
+	}
+	return err
+}
+
+// errRename is for a token that may be good for the submitted name alone. Policy causes that refusal.
+var errRename = errors.New("which the token must be able to write")
+
 func explainRename(err error, submitted, admitted string) error {
 	if refused, ok := errors.AsType[*refusal](err); ok && refused.status == http.StatusForbidden && submitted != admitted {
-		return &refusal{refused.status, fmt.Sprintf("%s (registrar: policy renames %q to %q, which the token must be able to write)", refused.text, submitted, admitted)}
+		return fmt.Errorf("was refused by Consul: %s: policy renames %q to %q, %w", refused.text, submitted, admitted, errRename)
 	}
 	return err
 }
