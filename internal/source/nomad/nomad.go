@@ -157,7 +157,8 @@ func (r *reader) service(ownerName string, s service) {
 	if s.Connect != nil && !s.Connect.Native {
 		r.unknown["its sidecar or gateway (not judged)"] = true
 	}
-	r.notes = append(r.notes, core.Problem{Origin: r.origin, Message: fmt.Sprintf("service %q: not known before placement: its ID, %s", name, strings.Join(slices.Sorted(maps.Keys(r.unknown)), ", "))})
+	unknown := append([]string{"its ID"}, slices.Sorted(maps.Keys(r.unknown))...)
+	r.notes = append(r.notes, core.Problem{Origin: r.origin, Message: fmt.Sprintf("service %q: not known before placement: %s", name, strings.Join(unknown, ", "))})
 }
 
 func (r *reader) add(id, name string, s service) {
@@ -167,6 +168,9 @@ func (r *reader) add(id, name string, s service) {
 	}
 	if out.Address == "" || strings.Contains(out.Address, "${") {
 		out.Address, r.unknown["its address (judged as none)"] = "", true
+	}
+	if s.Connect != nil && s.Connect.Native {
+		out.Connect = &core.Connect{Native: true}
 	}
 	for _, tag := range s.Tags {
 		out.Tags = append(out.Tags, r.expand(tag))
