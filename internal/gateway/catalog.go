@@ -198,7 +198,8 @@ func (c *call) admitInCatalog(s catalogService, checks map[[2]string][]core.Chec
 	}
 
 	result := d.Service
-	result.Checks, result.Meta = nil, maps.Clone(result.Meta)
+	result.Checks, result.Meta = nil, map[string]string{}
+	maps.Copy(result.Meta, d.Service.Meta)
 	for name, value := range decoded.Meta {
 		if _, submittedToo := submitted.Meta[name]; !submittedToo {
 			result.Meta[name] = value

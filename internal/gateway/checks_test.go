@@ -113,3 +113,17 @@ func TestAServiceWhoseCheckIsTakenOverIsJudgedAgain(t *testing.T) {
 		return strings.Contains(l.want(200, "GET "+exceptionsPath, ""), "a check is required")
 	})
 }
+
+func TestACheckDoesNotRewriteAServiceWhoseRecordIsLost(t *testing.T) {
+	l := newLab(t, testenv.AgentOptions{})
+	l.setPolicy(`set.name := $"x-{input.service.name}"`)
+	l.want(200, register, `{"Name":"web"}`)
+	l.opts.DataDir = t.TempDir()
+	l.restart()
+	for _, id := range []string{"c", "d"} {
+		l.want(200, registerCheck, `{"Name":"`+id+`","ServiceID":"web","TTL":"1h"}`)
+		if s := l.agent.Service(t, "web"); s.Service != "x-web" || l.agent.Check(t, id) == nil {
+			t.Errorf("the agent has %+v", s)
+		}
+	}
+}

@@ -47,6 +47,8 @@ type record struct {
 	Attributes map[string]any    `json:"attributes,omitempty"`
 	// Unchecked is set once the client has removed the last check, perhaps to replace it.
 	Unchecked bool `json:"unchecked,omitempty"`
+	// Recovered is set while Submitted is what hooks once made of it, the record having been lost.
+	Recovered bool `json:"recovered,omitempty"`
 
 	// outdated says how the hooks now in force would treat it differently.
 	outdated string
@@ -129,7 +131,8 @@ func (rs *records) close() error {
 
 // lock gives the caller its turn with a service ID and that of its sidecar.
 func (rs *records) lock(id string) (unlock func()) {
-	turn := &rs.turns[maphash.String(rs.seed, strings.TrimSuffix(strings.ToLower(id), sidecarSuffix))%uint64(len(rs.turns))]
+	family, _, _ := strings.Cut(strings.ToLower(id), sidecarSuffix)
+	turn := &rs.turns[maphash.String(rs.seed, family)%uint64(len(rs.turns))]
 	turn.Lock()
 	return turn.Unlock
 }

@@ -24,6 +24,8 @@ type submission struct {
 	sent []core.Check
 	// checkOnly is set for check/register, and replace for replace-existing-checks.
 	checkOnly, replace bool
+	// recovered is set if hooks have already edited service, so that their edits must not be written again.
+	recovered bool
 
 	previous *record
 	// current is what the agent has now, or nil, and checks are its checks.
@@ -78,19 +80,36 @@ func (c *call) registerCheck() error {
 	if check.ServiceID == "" { // a check of the node is outside policy
 		return c.putCheck(ref, check.Check, extras)
 	}
+	if r, _, _ := c.versionsOf(ref.ID); r != nil {
+		ref.ID = r.Submitted.ID // a sidecar is judged with its parent
+	}
 	if err := c.lookUp(s, ref); err != nil {
 		return err
 	}
 	switch {
+	case s.previous != nil && ref.ID != check.ServiceID:
+		s.addToSidecar(check.Check)
+		return c.submit(s)
 	case s.previous != nil:
-		s.service = s.previous.Submitted
-	case s.current != nil:
-		s.service = s.current.AsSubmitted().WithDefaults()
+		s.service, s.recovered = s.previous.Submitted, s.previous.Recovered
+	case s.current != nil && ref.ID == check.ServiceID:
+		_, source := s.current.Owner()
+		s.service, s.recovered = s.current.AsSubmitted().WithDefaults(), source == core.GatewaySource
 	default:
 		return &refusal{http.StatusNotFound, `ServiceID "` + check.ServiceID + `" does not exist`}
 	}
 	s.service.Checks = s.sent
 	return c.submit(s)
+}
+
+func (s *submission) addToSidecar(check core.Check) {
+	sidecar := withoutCheck(*s.previous.Submitted.Sidecar(), check.ID)
+	sidecar.Checks = append(sidecar.Checks, check)
+	s.service, s.sent = s.previous.Submitted.WithSidecar(&sidecar), nil
+	s.service.Checks = nil // addEarlierChecks knows which are still there
+	for i, e := range s.extras {
+		s.extras[i].Path = slices.Concat([]string{"Connect", "SidecarService"}, e.Path)
+	}
 }
 
 // lookUp reads the service with the caller's token.

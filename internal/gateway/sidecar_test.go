@@ -57,3 +57,14 @@ func TestASidecarsTokenIsNotUsedForALaterCaller(t *testing.T) {
 	})
 	l.want(200, registerCheck, `{"Name":"c","ServiceID":"web","TTL":"1h"}`)
 }
+
+func TestACheckForASidecarIsJudgedWithItsParent(t *testing.T) {
+	l := newLab(t, testenv.AgentOptions{})
+	l.setPolicy(`set.name := $"x-{input.service.name}"`)
+	l.want(200, register, `{"Name":"web",`+withSidecar+`}`)
+	l.want(200, registerCheck, `{"Name":"u","ServiceID":"web-sidecar-proxy","TTL":"1h"}`)
+	if s := l.agent.Service(t, "web-sidecar-proxy"); s.Service != "x-web-sidecar-proxy" || l.agent.Check(t, "u") == nil || l.agent.Check(t, "s") == nil {
+		t.Errorf("the agent has %+v", s)
+	}
+	testenv.WantText(t, l.want(200, "GET /v1/agent/service/web-sidecar-proxy", ""), `"Service":"web-sidecar-proxy"`)
+}

@@ -45,12 +45,16 @@ func (c *call) submit(s *submission) error {
 		c.Observer.Decision(core.SourceInfo{Kind: core.GatewaySource, Name: core.GatewaySource}, d)
 	}
 
-	next := &record{State: admitted, Since: time.Now(), Submitted: s.service, Extras: s.extras, Attributes: c.attributes(), review: d.Expires}
+	next := &record{State: admitted, Since: time.Now(), Submitted: s.service, Extras: s.extras, Recovered: s.recovered, Attributes: c.attributes(), review: d.Expires}
 	status, reason := objection(d, (len(s.checks) > 0 || s.isUnchecked()) && len(s.service.Checks) > 0)
 	if status != 0 {
 		return c.turnDown(s, next, d, status, reason)
 	}
 	next.Admitted, next.Dropped = d.Service, droppedChecks(s.service, d)
+	if s.recovered {
+		next.Admitted = s.service
+		next.Admitted.Checks = d.Service.Checks
+	}
 	if err := c.guardIDs(&submission{service: d.Service}); err != nil { // hooks may have added checks
 		return err
 	}

@@ -165,7 +165,7 @@ func (r *record) overlay(entry rawObject, submitted, admitted core.Service) rawO
 		}
 	}
 	meta = map[string]string{}
-	if maps.Copy(meta, submitted.Meta); r.nudge {
+	if maps.Copy(meta, submitted.Meta); r.nudge || r.Recovered {
 		meta[resubmitKey] = "true"
 	}
 	entry.set("Meta", meta)

@@ -65,7 +65,7 @@ func (c *call) write(s *submission, next *record) error {
 // obsoleteChecks are those on the agent that hooks have dropped, or no longer add.
 func (c *call) obsoleteChecks(s *submission, next *record) (ids []string, err error) {
 	checks := s.checks
-	if sidecar := next.Admitted.Sidecar(); sidecar != nil && s.current != nil && len(next.Dropped) > 0 && !s.checkOnly {
+	if sidecar := next.Admitted.Sidecar(); sidecar != nil && s.current != nil && len(next.Dropped) > 0 {
 		var listing core.Listing
 		listing, err = c.agent.reader.Get(c.ctx, c.scope(sidecar.Ref()))
 		checks = slices.Concat(checks, listing.Checks)
