@@ -1,10 +1,13 @@
-.PHONY: build examples demo test lint bench fuzz
+.PHONY: build examples dev demo test lint bench fuzz
 
 build:
 	CGO_ENABLED=0 go build -o bin/registrar ./cmd/registrar
 
 examples:
 	GOOS=wasip1 GOARCH=wasm go build -buildmode=c-shared -ldflags='-s -w' -o examples/quickstart/tidy.wasm ./examples/quickstart/plugin
+
+dev: build examples
+	bin/registrar dev --config examples/quickstart/registrar.hcl
 
 demo: build examples
 	go run ./internal/demo

@@ -204,7 +204,7 @@ func (e *Engine) Status(id string) []Status {
 	return slices.Clone(e.statuses[keyOf(id)])
 }
 
-// Holder returns the service that the default provider was last seen to hold
+// Holder returns the service that a provider was last seen to hold
 // under an ID, in any case.
 func (e *Engine) Holder(serviceID string) (Service, bool) {
 	return e.holder(func(*holdings) key { return keyOf(serviceID) })
@@ -218,8 +218,10 @@ func (e *Engine) CheckHolder(checkID string) (Service, bool) {
 func (e *Engine) holder(find func(*holdings) key) (Service, bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if h := e.world.provider(DefaultProvider); h != nil && h.services[find(h)] != nil {
-		return h.services[find(h)].service, true
+	for _, h := range e.world.providers {
+		if in := h.services[find(h)]; in != nil {
+			return in.service, true
+		}
 	}
 	return Service{}, false
 }

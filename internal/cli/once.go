@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -92,6 +93,15 @@ func (a *app) runJob(ctx context.Context, j *job) (core.Report, error) {
 		c.Services.Files = []config.FileSource{a.flags.pathSource(j.paths, applySource)}
 	case len(c.Services.Files)+len(j.pruneSources) == 0:
 		return core.Report{}, errors.New(`there are no definitions: give a PATH, or a source "file" block in --config`)
+	}
+	if len(j.paths) == 0 && j.kind != report.Check { // the built-in catalog lives in a running process
+		c.Services.Files = slices.DeleteFunc(c.Services.Files, func(f config.FileSource) bool {
+			isLocal := c.Services.Providers[f.Name] == config.LocalProvider
+			if isLocal {
+				j.notes = append(j.notes, core.Problem{Origin: f.Name, Message: "this source is left to `registrar run`, since its provider is the built-in catalog"})
+			}
+			return isLocal
+		})
 	}
 	opts := a.engineOptions(c.Services)
 	if j.nomad {

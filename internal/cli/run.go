@@ -15,7 +15,9 @@ import (
 	"github.com/policy-registrar/registrar/internal/source/file"
 )
 
-func (a *app) runCommand() *cobra.Command {
+func (a *app) runCommand() *cobra.Command { return a.daemonCommand(func(*daemon.Options) {}) }
+
+func (a *app) daemonCommand(adjust func(*daemon.Options)) *cobra.Command {
 	var followDocker bool
 	cmd := &cobra.Command{
 		Use:   "run [PATH...]",
@@ -29,7 +31,7 @@ func (a *app) runCommand() *cobra.Command {
 			hangups := make(chan os.Signal, 1)
 			signal.Notify(hangups, syscall.SIGHUP)
 			defer signal.Stop(hangups)
-			return daemon.Run(cmd.Context(), daemon.Options{
+			opts := daemon.Options{
 				ConfigFile: a.flags.config, Reload: hangups, Stdout: a.stdout, Log: a.log,
 				Load: func() (config.Config, error) {
 					c, err := a.flags.load()
@@ -41,7 +43,9 @@ func (a *app) runCommand() *cobra.Command {
 					}
 					return c, err
 				},
-			})
+			}
+			adjust(&opts)
+			return daemon.Run(cmd.Context(), opts)
 		},
 	}
 	cmd.Flags().BoolVar(&followDocker, "docker", false, "register the containers of the Docker engine, as the source \"docker\"")

@@ -21,6 +21,9 @@ type Config struct {
 	// Services is everything else that a reload takes in.
 	Services Services
 
+	// Local is nil while the built-in catalog is off.
+	Local           *Local
+	GatewayProvider string
 	// Gateway is nil without a gateway block.
 	Gateway     *gateway.Settings
 	DataDir     string
@@ -36,6 +39,8 @@ type Services struct {
 	Files      []FileSource
 	FileLimits definition.Limits
 	Docker     []docker.Options
+	// Providers has the provider of each source that names one.
+	Providers map[string]string
 	// EnableScriptChecks has run execute the script checks of definition files.
 	EnableScriptChecks bool
 }

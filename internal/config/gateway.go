@@ -13,6 +13,7 @@ import (
 type gatewaySyntax struct {
 	At               hcl.Range      `hcl:",def_range"`
 	Address          string         `hcl:"address"`
+	Provider         *hcl.Attribute `hcl:"provider,optional"`
 	SocketMode       *hcl.Attribute `hcl:"socket_mode,optional"`
 	CertFile         string         `hcl:"cert_file,optional"`
 	KeyFile          string         `hcl:"key_file,optional"`
@@ -25,11 +26,9 @@ type gatewaySyntax struct {
 }
 
 func (l *loader) gateway(g gatewaySyntax) *gateway.Settings {
-	s := &gateway.Settings{
-		Address: l.address(g.Address), CertFile: l.path(g.CertFile), KeyFile: l.path(g.KeyFile), ClientCAFile: l.path(g.ClientCAFile),
-		ShowAdmitted: g.ShowAdmitted, AllowWrites: l.names(g.AllowWrites), AgentConnections: int(g.AgentConnections),
-		NomadServices: []string{"nomad", "nomad-client"}, TwoStepServices: []string{"vault"},
-	}
+	s := DefaultGateway(l.address(g.Address))
+	s.CertFile, s.KeyFile, s.ClientCAFile = l.path(g.CertFile), l.path(g.KeyFile), l.path(g.ClientCAFile)
+	s.ShowAdmitted, s.AllowWrites, s.AgentConnections = g.ShowAdmitted, l.names(g.AllowWrites), int(g.AgentConnections)
 	if g.NomadServices != nil {
 		s.NomadServices = l.names(g.NomadServices)
 	}
@@ -56,4 +55,9 @@ func (l *loader) gateway(g gatewaySyntax) *gateway.Settings {
 		}
 	}
 	return s
+}
+
+// DefaultGateway returns the settings of a gateway block that has only an address.
+func DefaultGateway(address string) *gateway.Settings {
+	return &gateway.Settings{Address: address, NomadServices: []string{"nomad", "nomad-client"}, TwoStepServices: []string{"vault"}}
 }

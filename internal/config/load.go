@@ -74,6 +74,7 @@ func (l *loader) config(f fileSyntax) Config {
 		h.Limits = hooks.Limits{Bytes: int(l.size(limits.ServiceSize)), Nesting: nesting}
 		h.PluginSize, h.PluginMemory, h.Timeout = l.size(limits.PluginSize), l.size(limits.PluginMemory), l.duration(limits.HookTimeout)
 	}
+	l.local(f, &c)
 	l.hooks(f, h)
 	return c
 }

@@ -16,6 +16,7 @@ type fileSyntax struct {
 	EnableScriptChecks bool `hcl:"enable_script_checks,optional"`
 
 	Consul   *consulSyntax  `hcl:"consul,block"`
+	Local    *Local         `hcl:"local,block"`
 	Gateway  *gatewaySyntax `hcl:"gateway,block"`
 	Bundles  *bundlesSyntax `hcl:"bundles,block"`
 	Limits   *limitsSyntax  `hcl:"limits,block"`
@@ -60,10 +61,11 @@ type limitsSyntax struct {
 }
 
 type sourceSyntax struct {
-	Kind string    `hcl:"kind,label"`
-	Name string    `hcl:"name,label"`
-	At   hcl.Range `hcl:",def_range"`
-	Body hcl.Body  `hcl:",remain"`
+	Kind     string         `hcl:"kind,label"`
+	Name     string         `hcl:"name,label"`
+	At       hcl.Range      `hcl:",def_range"`
+	Provider *hcl.Attribute `hcl:"provider,optional"`
+	Body     hcl.Body       `hcl:",remain"`
 }
 
 type fileSourceSyntax struct {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/gateway"
 	"github.com/policy-registrar/registrar/internal/hookset"
@@ -26,8 +27,11 @@ type Options struct {
 	ConfigFile string
 	// Reload delivers requests to reload, such as SIGHUP.
 	Reload <-chan os.Signal
-	Stdout io.Writer
-	Log    hclog.Logger
+	// Decided, if set, gets every decision, and Listening the addresses of a gateway before the built-in catalog.
+	Decided   func(core.SourceInfo, core.Decision)
+	Listening func(gateway, http, dns string)
+	Stdout    io.Writer
+	Log       hclog.Logger
 }
 
 type daemon struct {
@@ -38,21 +42,30 @@ type daemon struct {
 	decisions *report.DecisionLog
 	running   atomic.Pointer[registry]
 	gateway   *gateway.Gateway
-	watcher   *fileWatcher
+	builtIn   *builtIn
+	// usesConsul stays set once any configuration has needed Consul.
+	usesConsul bool
+	watcher    *fileWatcher
 }
 
 // Run converges until ctx ends. It fails only on what is wrong at the start.
 func Run(ctx context.Context, opts Options) error {
 	d := &daemon{Options: opts}
+	defer func() {
+		if d.builtIn != nil {
+			d.builtIn.close()
+		}
+	}()
 	if err := d.start(ctx); err != nil {
 		return err
 	}
 	defer d.hooks.Swap(nil)
-	defer func() { d.running.Load().stop() }()
 	if err := d.startGateway(ctx); err != nil {
 		return err
 	}
 	defer d.stopGateway()
+	d.running.Load().start(ctx)
+	defer func() { d.running.Load().stop() }()
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	wg.Go(func() { d.watcher.run(ctx, d.config.Services.Resync) })
@@ -87,6 +100,11 @@ func (d *daemon) start(ctx context.Context) (err error) {
 	if d.decisions, err = report.NewDecisionLog(d.config.DecisionLog, d.Stdout, d.Log); err != nil {
 		return err
 	}
+	if d.config.Local != nil {
+		if d.builtIn, err = d.startBuiltIn(); err != nil {
+			return err
+		}
+	}
 	running, err := d.newRegistry(d.config)
 	if err != nil {
 		return err
@@ -107,7 +125,6 @@ func (d *daemon) start(ctx context.Context) (err error) {
 	d.hooks.Swap(set)
 	d.Log.Info("started", d.describe()...)
 	d.running.Store(running)
-	running.start(ctx)
 	return nil
 }
 
@@ -165,6 +182,10 @@ func (d *daemon) keepFixedSettings(next *config.Config) {
 	keep(d.Log, "data_dir", &next.DataDir, d.config.DataDir)
 	keep(d.Log, "decision_log", &next.DecisionLog, d.config.DecisionLog)
 	keep(d.Log, "gateway", &next.Gateway, d.config.Gateway)
+	keep(d.Log, "gateway.provider", &next.GatewayProvider, d.config.GatewayProvider)
+	if next.Local != nil { // a catalog that is no longer named runs on, so that its services can move out
+		keep(d.Log, "local", &next.Local, d.config.Local)
+	}
 	if d.gateway != nil { // the engine and the gateway must talk to one agent
 		keep(d.Log, "consul", &next.Services.Consul, d.config.Services.Consul)
 	}

@@ -1,9 +1,11 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/gateway"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
@@ -16,15 +18,29 @@ func (h gatewayHost) Admit(ctx context.Context, req core.Request) core.Decision 
 }
 
 func (h gatewayHost) Engine() *core.Engine          { return h.running.Load().engine }
-func (h gatewayHost) Provider() *consul.Provider    { return h.running.Load().consul }
 func (h gatewayHost) Environment() core.Environment { return h.Provider().Known() }
 
+func (h gatewayHost) Provider() *consul.Provider {
+	if h.builtIn != nil && h.builtIn.agent != nil {
+		return h.builtIn.agent
+	}
+	return h.running.Load().consul
+}
+
 func (d *daemon) startGateway(ctx context.Context) (err error) {
-	if c := d.config; c.Gateway != nil {
-		d.gateway, err = gateway.Start(ctx, gateway.Options{
-			Settings: *c.Gateway, Host: gatewayHost{d}, Consul: c.Services.Consul, Owner: c.Services.Owner, DataDir: c.DataDir,
-			Limits: c.Hooks.Limits, Sweep: c.Services.Resync, Observer: d.decisions.Observer(), Log: d.Log,
-		})
+	c := d.config
+	if c.Gateway == nil {
+		return nil
+	}
+	opts := gateway.Options{
+		Settings: *c.Gateway, Host: gatewayHost{d}, Consul: c.Services.Consul, Owner: c.Services.Owner, DataDir: c.DataDir,
+		Limits: c.Hooks.Limits, Sweep: c.Services.Resync, Observer: d.decisionObserver(), Log: d.Log,
+	}
+	if c.GatewayProvider == config.LocalProvider { // without a data directory, neither outlives the process
+		opts.Consul, opts.DataDir = d.builtIn.backDoor, cmp.Or(c.DataDir, d.builtIn.scratch)
+	}
+	if d.gateway, err = gateway.Start(ctx, opts); err == nil && d.Listening != nil {
+		d.Listening(d.gateway.Listening, d.builtIn.http, d.builtIn.dns)
 	}
 	return err
 }

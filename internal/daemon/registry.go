@@ -37,10 +37,12 @@ func (d *daemon) newRegistry(whole config.Config) (*registry, error) {
 	}
 	opts := core.Options{
 		Owner: c.Owner, Resync: c.Resync, Adopt: c.Adopt, Admitter: &d.hooks, Logger: d.Log, ShutdownTimeout: shutdownTimeout,
-		Providers: map[string]core.Provider{core.DefaultProvider: r.consul},
+	}
+	if opts.Providers, err = d.providersFor(whole, r.consul); err != nil {
+		return nil, err
 	}
 	r.monitor = workload.NewMonitor(workload.MonitorOptions{Providers: opts.Providers, Logger: d.Log, Resync: func() { r.engine.Resync() }})
-	opts.Observers = []core.Observer{d.decisions.Observer(), r.monitor.Observer()}
+	opts.Observers = []core.Observer{d.decisionObserver(), r.monitor.Observer()}
 	for _, settings := range c.Docker {
 		source, err := docker.New(settings, c.Resync)
 		if err != nil {
@@ -55,6 +57,9 @@ func (d *daemon) newRegistry(whole config.Config) (*registry, error) {
 	}
 	if len(opts.Sources) == 0 && whole.Gateway == nil {
 		return nil, errors.New("there is nothing to run: give a PATH, --docker, or a source or gateway block in --config")
+	}
+	for i, source := range opts.Sources {
+		opts.Sources[i] = directed{source, c.Providers[source.Info().Name]}
 	}
 	r.engine, err = core.NewEngine(opts)
 	return r, err
@@ -74,4 +79,16 @@ func (r *registry) stop() {
 	}
 	r.done.Wait()
 	r.consul.Close()
+}
+
+func (d *daemon) decisionObserver() core.Observer {
+	observer := d.decisions.Observer()
+	if logged := observer.Decision; d.Decided != nil {
+		observer.Decision = func(source core.SourceInfo, decision core.Decision) {
+			if d.Decided(source, decision); logged != nil {
+				logged(source, decision)
+			}
+		}
+	}
+	return observer
 }

@@ -73,6 +73,9 @@ type Options struct {
 // Gateway is an http.Handler with a listener and a store.
 type Gateway struct {
 	Options
+	// Listening is the address that the gateway got.
+	Listening string
+
 	agent   *upstream
 	records *records
 	server  *http.Server
@@ -114,7 +117,8 @@ func Start(ctx context.Context, opts Options) (_ *Gateway, err error) {
 			g.Log.Error("stopped listening", "error", err)
 		}
 	})
-	g.Log.Info("listening", "address", listener.Addr().String())
+	g.Listening = listener.Addr().String()
+	g.Log.Info("listening", "address", g.Listening)
 	return g, nil
 }
 

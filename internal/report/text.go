@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 
@@ -78,7 +79,7 @@ func (o Outcome) printService(p *Printer, s core.Status, actions []core.Action) 
 	}
 	var place string
 	if s.Entry != nil {
-		place = fmt.Sprintf("  (%s:%d)", s.Entry.Origin, s.Entry.Line)
+		place = strings.Replace(fmt.Sprintf("  (%s:%d)", s.Entry.Origin, s.Entry.Line), ":0)", ")", 1)
 	}
 	p.Line(style, "%s %s: %s%s", sign, s.ID, state, place)
 
@@ -175,4 +176,15 @@ func (o Outcome) countState(state core.State) (n int) {
 		}
 	}
 	return n
+}
+
+// WriteDecision shows one decision as check would.
+func WriteDecision(w io.Writer, d core.Decision) error {
+	state := map[core.Verdict]core.State{core.Allow: core.StateSynced, core.Deny: core.StateDenied, core.Error: core.StateFailing}[d.Verdict]
+	p := NewPrinter(w)
+	Outcome{Job: Check}.printService(p, core.Status{ID: d.ID, State: state, Entry: &core.Entry{Origin: d.Origin}, Decision: &d}, nil)
+	if p.Buffered() == 0 {
+		p.Line(Green, "= %s: allowed  (%s)", d.ID, d.Origin)
+	}
+	return p.Flush()
 }

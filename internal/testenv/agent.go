@@ -22,6 +22,8 @@ type AgentOptions struct {
 	ACLs bool
 	// OnDisk runs a single server with a data directory, not development mode.
 	OnDisk bool
+	// DNS turns on the DNS port.
+	DNS bool
 	// Socket serves HTTP on a unix socket only.
 	Socket bool
 	// TLS adds an HTTPS port, which demands a client certificate if MutualTLS is set.
@@ -35,7 +37,7 @@ type AgentOptions struct {
 type Agent struct {
 	// Client has the root token, if there is one.
 	*api.Client
-	Address, TLSAddress string
+	Address, TLSAddress, DNSAddress string
 
 	binary, dir string
 	opts        AgentOptions
@@ -52,7 +54,7 @@ func StartAgent(dir string, opts AgentOptions) (agent *Agent, err error) {
 	}
 	for range 3 { // another process may take a port before the agent does
 		agent = &Agent{binary: binary, dir: dir, opts: opts}
-		if agent.ports, err = freePorts(4); err != nil {
+		if agent.ports, err = freePorts(5); err != nil {
 			return nil, err
 		}
 		if err = agent.Start(); err == nil {
@@ -90,7 +92,10 @@ func freePorts(n int) ([]int, error) {
 
 func (a *Agent) configure() string {
 	a.Address = fmt.Sprintf("127.0.0.1:%d", a.ports[0])
-	https := -1
+	https, dns := -1, -1
+	if a.opts.DNS {
+		dns, a.DNSAddress = a.ports[4], fmt.Sprintf("127.0.0.1:%d", a.ports[4])
+	}
 	config := `node_name = "lab"
 		node_id = "00000000-0000-0000-0000-00000000000a"
 		bind_addr = "127.0.0.1"
@@ -109,8 +114,8 @@ func (a *Agent) configure() string {
 	if a.opts.ACLs {
 		config += fmt.Sprintf("primary_datacenter = \"dc1\"\nacl { enabled = true, default_policy = \"deny\", tokens { master = %[1]q, agent = %[1]q } }\n", RootToken)
 	}
-	return config + fmt.Sprintf("ports { http = %d, https = %d, serf_lan = %d, server = %d, dns = -1, grpc = -1, serf_wan = -1 }\n%s",
-		a.ports[0], https, a.ports[1], a.ports[2], a.opts.Config)
+	return config + fmt.Sprintf("ports { http = %d, https = %d, serf_lan = %d, server = %d, dns = %d, grpc = -1, serf_wan = -1 }\n%s",
+		a.ports[0], https, a.ports[1], a.ports[2], dns, a.opts.Config)
 }
 
 // Start starts a stopped agent again, empty, on the same address.

@@ -1,0 +1,57 @@
+package cli
+
+import (
+	"sync"
+
+	"github.com/spf13/cobra"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/internal/daemon"
+	"github.com/policy-registrar/registrar/internal/report"
+	"github.com/policy-registrar/registrar/provider/consul"
+)
+
+func (a *app) devCommand() *cobra.Command {
+	cmd := a.daemonCommand(func(opts *daemon.Options) {
+		load := opts.Load
+		opts.Load = func() (config.Config, error) {
+			c, err := load()
+			return onlyLocal(c), err
+		}
+		var printing sync.Mutex
+		opts.Decided = func(_ core.SourceInfo, d core.Decision) {
+			printing.Lock()
+			defer printing.Unlock()
+			_ = report.WriteDecision(a.stdout, d) // a closed terminal must not stop the catalog
+		}
+		opts.Listening = a.printWelcome
+	})
+	cmd.Use, cmd.Short = "dev [PATH...]", "Run on the built-in catalog, with nothing else installed"
+	cmd.Long = "Run with every source on the built-in catalog and the gateway before it, and print each decision.\nNo Consul agent is contacted."
+	return cmd
+}
+
+// onlyLocal lets a production configuration be tried with no chance of touching its Consul.
+func onlyLocal(c config.Config) config.Config {
+	c.UseLocal()
+	c.Services.Consul, c.Services.Providers = consul.Options{}, map[string]string{}
+	for _, name := range c.Services.SourceNames() {
+		c.Services.Providers[name] = config.LocalProvider
+	}
+	if c.GatewayProvider = config.LocalProvider; c.Gateway == nil {
+		c.Gateway = config.DefaultGateway("127.0.0.1:8501")
+	}
+	return c
+}
+
+func (a *app) printWelcome(gateway, http, dns string) {
+	p := report.NewPrinter(a.stdout)
+	p.Line(report.Bold, "gateway  %s", gateway)
+	p.Line(report.Bold, "catalog  %s", http)
+	p.Line(report.Bold, "dns      %s", dns)
+	p.Line(report.Plain, "Try:")
+	p.Line(report.Plain, `  curl -X PUT -d '{"Name": "api", "Port": 80, "Tags": ["team-ops"]}' http://%s/v1/agent/service/register`, gateway)
+	p.Line(report.Plain, "  curl http://%s/v1/catalog/services", http)
+	_ = p.Flush()
+}

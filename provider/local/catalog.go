@@ -1,0 +1,163 @@
+// Package local is a service catalog for one host, inside the process. It runs
+// checks and behaves as a Consul agent does. It never clusters.
+package local
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"os"
+	"sync"
+
+	"github.com/policy-registrar/registrar/core"
+)
+
+// Options configure a [Catalog]. The zero value keeps everything in memory.
+type Options struct {
+	// Node is what hooks and clients see. The defaults are the host's name and "dc1".
+	Node core.Node
+	// Store, if set, gets every change before it is acknowledged, and Stored is what it held at the start.
+	Store  Store
+	Stored map[string]json.RawMessage
+}
+
+// Store keeps records by key. Put and Delete return once the change is durable.
+type Store interface {
+	Put(key string, record json.RawMessage) error
+	Delete(key string) error
+}
+
+// Catalog is a [core.Provider] and a [core.HealthProvider]. It is safe for concurrent use.
+type Catalog struct {
+	node   core.Node
+	nodeID string
+	store  Store
+	// life ends the probes in flight.
+	life   context.Context
+	end    context.CancelFunc
+	probes sync.WaitGroup
+
+	mu sync.Mutex
+	// services has the node itself under "", so that its checks have an owner too.
+	services map[string]*service
+	checks   map[string]*check
+	// byName is in lower case; aliases are by the ID of the service that they follow.
+	byName  index[*service]
+	aliases index[*check]
+	// version counts the changes, and changed is closed at the next one.
+	version uint64
+	changed chan struct{}
+}
+
+type service struct {
+	core.Service
+	checks []*check
+	// nested is set for a sidecar that goes with its parent.
+	nested bool
+}
+
+// index is a set of values for each key.
+type index[T comparable] map[string]map[T]bool
+
+func (x index[T]) add(key string, value T) {
+	if x[key] == nil {
+		x[key] = map[T]bool{}
+	}
+	x[key][value] = true
+}
+
+func (x index[T]) remove(key string, value T) {
+	if delete(x[key], value); len(x[key]) == 0 {
+		delete(x, key)
+	}
+}
+
+var (
+	_ core.Provider       = (*Catalog)(nil)
+	_ core.HealthProvider = (*Catalog)(nil)
+)
+
+// New restores a catalog and starts its checks. The caller must Close it.
+func New(opts Options) (*Catalog, error) {
+	host, _ := os.Hostname()
+	c := &Catalog{
+		node: opts.Node, store: opts.Store, nodeID: newID(), version: 1, changed: make(chan struct{}),
+		services: map[string]*service{"": {}}, checks: map[string]*check{}, byName: index[*service]{}, aliases: index[*check]{},
+	}
+	c.node.Name, c.node.Datacenter = cmp.Or(c.node.Name, host), cmp.Or(c.node.Datacenter, "dc1")
+	c.life, c.end = context.WithCancel(context.Background())
+
+	c.mu.Lock()
+	err := c.restore(opts.Stored)
+	if err == nil {
+		err = c.save("")
+	}
+	c.mu.Unlock()
+	if err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func newID() string {
+	var b [16]byte
+	_, _ = rand.Read(b[:]) // it never fails
+	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:])
+}
+
+// Close stops the checks. Later writes fail.
+func (c *Catalog) Close() {
+	c.mu.Lock()
+	c.end()
+	for _, k := range c.checks {
+		k.stop()
+	}
+	c.mu.Unlock()
+	c.probes.Wait()
+}
+
+// NodeID identifies the catalog for as long as its store lasts.
+func (c *Catalog) NodeID() string { return c.nodeID }
+
+// Environment implements [core.Provider]. There is no Consul version.
+func (c *Catalog) Environment(context.Context) (core.Environment, error) {
+	return core.Environment{Node: c.node}, nil
+}
+
+// Wait blocks while the catalog is at a version and ctx lasts, and returns the version then.
+// No version is 0, so that never blocks.
+func (c *Catalog) Wait(ctx context.Context, version uint64) uint64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if changed := c.changed; c.version == version {
+		c.mu.Unlock()
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+		c.mu.Lock()
+	}
+	return c.version
+}
+
+// announce wakes readers, and the aliases of a service that has changed.
+func (c *Catalog) announce(serviceID string) {
+	c.version++
+	close(c.changed)
+	c.changed = make(chan struct{})
+	for target, aliases := range c.aliasesOf(serviceID) {
+		for alias := range aliases {
+			c.follow(alias, target)
+		}
+	}
+}
+
+func (c *Catalog) aliasesOf(serviceID string) index[*check] {
+	if serviceID == "" {
+		return c.aliases // the node's checks count for every service
+	}
+	return index[*check]{serviceID: c.aliases[serviceID]}
+}

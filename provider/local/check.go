@@ -1,0 +1,182 @@
+package local
+
+import (
+	"cmp"
+	"context"
+	"math/rand/v2"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/policy-registrar/registrar/core"
+)
+
+// Consul's bounds and defaults.
+const (
+	minInterval        = time.Second
+	minReapDelay       = time.Minute
+	defaultTimeout     = 10 * time.Second
+	defaultOutputBytes = 4096
+)
+
+var bySeverity = []core.Health{core.Passing, core.Warning, core.Critical}
+
+// check has timers and no goroutine, so that idle checks cost little.
+type check struct {
+	core.Check
+	owner  *service
+	status core.Health
+	output string
+	// streak counts results in a row: up for passing or warning, down for critical.
+	streak int
+	// next is the next probe or the end of the TTL, which is at expires.
+	next, reaper *time.Timer
+	expires      time.Time
+	stopped      bool
+}
+
+func duration(text string, otherwise time.Duration) time.Duration {
+	d, _ := time.ParseDuration(text)
+	return cmp.Or(d, otherwise)
+}
+
+func (k *check) stop() {
+	k.stopped = true
+	for _, timer := range []*time.Timer{k.next, k.reaper} {
+		if timer != nil {
+			timer.Stop()
+		}
+	}
+}
+
+// after sets one of the timers of k. The action runs under the lock, unless the timer has been replaced.
+func (c *Catalog) after(k *check, timer **time.Timer, d time.Duration, action func()) {
+	if *timer != nil {
+		(*timer).Stop()
+	}
+	var own *time.Timer
+	own = time.AfterFunc(d, func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if !k.stopped && *timer == own {
+			action()
+		}
+	})
+	*timer = own
+}
+
+// putCheck keeps the status of a check with the same ID and type, and the
+// timers too if nothing about it has changed.
+func (c *Catalog) putCheck(owner *service, definition core.Check) error {
+	k := &check{Check: definition, owner: owner, status: cmp.Or(definition.Status, core.Critical)}
+	old := c.checks[k.ID]
+	if old != nil && old.owner == owner && reflect.DeepEqual(old.Check, definition) {
+		return nil
+	} else if old != nil {
+		if c.dropCheck(old); old.Type == k.Type {
+			k.status, k.output = old.status, old.output
+		}
+	}
+	c.start(k)
+	if old != nil && old.owner != owner {
+		return c.save(old.owner.ID)
+	}
+	return nil
+}
+
+func (c *Catalog) start(k *check) {
+	c.checks[k.ID], k.owner.checks = k, append(k.owner.checks, k)
+	switch {
+	case k.Type == core.CheckTTL:
+		c.startTTL(k, duration(k.TTL, 0))
+	case k.Type == core.CheckAlias:
+		c.aliases.add(k.AliasService, k)
+		c.follow(k, k.AliasService)
+	case probes[k.Type] != nil:
+		c.probeAfter(k, rand.N(k.interval())) // staggered, so that checks do not run in step
+	}
+}
+
+func (c *Catalog) dropCheck(k *check) {
+	k.stop()
+	delete(c.checks, k.ID)
+	c.aliases.remove(k.AliasService, k)
+	k.owner.checks = slices.DeleteFunc(k.owner.checks, func(other *check) bool { return other == k })
+}
+
+func (k *check) interval() time.Duration { return max(duration(k.Interval, 0), minInterval) }
+
+func (c *Catalog) startTTL(k *check, left time.Duration) {
+	k.expires = time.Now().Add(left)
+	c.after(k, &k.next, left, func() { c.report(k, core.Critical, "TTL expired") })
+}
+
+func (c *Catalog) probeAfter(k *check, wait time.Duration) {
+	c.after(k, &k.next, wait, func() {
+		c.probes.Go(func() {
+			ctx, cancel := context.WithTimeout(c.life, duration(k.Timeout, defaultTimeout))
+			defer cancel()
+			status, output := probes[k.Type](ctx, k.Check)
+
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			if !k.stopped {
+				c.applyThresholds(k, status, output)
+				c.probeAfter(k, k.interval())
+			}
+		})
+	})
+}
+
+// applyThresholds does as Consul does: the first result counts at once, and a warning is a success.
+func (c *Catalog) applyThresholds(k *check, result core.Health, output string) {
+	first := k.streak == 0
+	if result == core.Critical {
+		k.streak = min(k.streak, 0) - 1
+	} else {
+		k.streak = max(k.streak, 0) + 1
+	}
+	switch {
+	case first, k.streak >= max(k.SuccessBeforePassing, 1), -k.streak >= max(k.FailuresBeforeCritical, 1):
+		c.report(k, result, output)
+	case k.FailuresBeforeWarning > 0 && -k.streak >= k.FailuresBeforeWarning && k.status == core.Passing:
+		c.report(k, core.Warning, output)
+	}
+}
+
+// follow gives an alias the worst status among the checks of its target and of the node.
+func (c *Catalog) follow(alias *check, targetID string) {
+	target := c.services[targetID]
+	if target == nil {
+		c.report(alias, core.Critical, "the aliased service is not registered")
+		return
+	}
+	worst := 0
+	for _, k := range slices.Concat(target.checks, c.services[""].checks) {
+		if k != alias {
+			worst = max(worst, slices.Index(bySeverity, k.status))
+		}
+	}
+	c.report(alias, bySeverity[worst], "the aliased checks are "+string(bySeverity[worst]))
+}
+
+// report takes in a result. The clock for removal starts at the first critical one.
+func (c *Catalog) report(k *check, status core.Health, output string) {
+	if limit := cmp.Or(k.OutputMaxSize, defaultOutputBytes); len(output) > limit {
+		output = strings.Clone(strings.ToValidUTF8(output[:limit], ""))
+	}
+	if delay := duration(k.DeregisterCriticalServiceAfter, 0); status == core.Critical && delay > 0 && k.reaper == nil {
+		c.after(k, &k.reaper, max(delay, minReapDelay), func() {
+			k.reaper = nil
+			_ = c.remove(k.owner.ID) // if the store fails, the next critical result tries again
+		})
+	} else if status != core.Critical && k.reaper != nil {
+		k.reaper.Stop()
+		k.reaper = nil
+	}
+	changed := k.status != status // output alone would wake every blocking query at every probe
+	if k.status, k.output = status, output; changed {
+		c.announce(k.owner.ID)
+	}
+}

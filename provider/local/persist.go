@@ -1,0 +1,83 @@
+package local
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/policy-registrar/registrar/core"
+)
+
+// recordFormat is the version of record as JSON. A change to it needs a migration.
+const recordFormat = 1
+
+// record is one service, or the node. The model's JSON holds no token.
+type record struct {
+	Format  int           `json:"format"`
+	NodeID  string        `json:"node_id,omitempty"`
+	Service core.Service  `json:"service,omitzero"`
+	Nested  bool          `json:"nested,omitempty"`
+	Checks  []checkRecord `json:"checks"`
+}
+
+// checkRecord has a status only for a TTL check. A probed one is critical until it has run again.
+type checkRecord struct {
+	Definition core.Check  `json:"definition"`
+	Status     core.Health `json:"status,omitempty"`
+	Output     string      `json:"output,omitempty"`
+	Expires    time.Time   `json:"expires,omitzero"`
+}
+
+func recordKey(serviceID string) string { return "service/" + serviceID }
+
+func (c *Catalog) save(serviceID string) error {
+	if c.store == nil {
+		return nil
+	}
+	s := c.services[serviceID]
+	r := record{Format: recordFormat, Service: s.Service, Nested: s.nested}
+	if serviceID == "" {
+		r.NodeID = c.nodeID
+	}
+	for _, k := range s.checks {
+		saved := checkRecord{Definition: k.Check}
+		if k.Type == core.CheckTTL {
+			saved.Status, saved.Output, saved.Expires = k.status, k.output, k.expires
+		}
+		r.Checks = append(r.Checks, saved)
+	}
+	data, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	return c.store.Put(recordKey(serviceID), data)
+}
+
+func (c *Catalog) restore(stored map[string]json.RawMessage) error {
+	for key, data := range stored {
+		var r record
+		if err := json.Unmarshal(data, &r); err != nil {
+			return fmt.Errorf("the stored record %q: %w", key, err)
+		} else if r.Format != recordFormat {
+			return fmt.Errorf("the stored record %q has format %d, which this version cannot read", key, r.Format)
+		}
+		owner := c.services[""]
+		if c.nodeID = cmp.Or(r.NodeID, c.nodeID); r.Service.ID != "" {
+			owner = c.putService(r.Service, r.Nested)
+		}
+		for _, saved := range r.Checks {
+			if c.checks[saved.Definition.ID] != nil {
+				continue // a crash while it moved between services
+			}
+			k := &check{Check: saved.Definition, owner: owner, status: core.Critical}
+			if c.start(k); k.Type == core.CheckTTL {
+				if c.startTTL(k, time.Until(saved.Expires)); time.Now().Before(saved.Expires) {
+					k.status, k.output = saved.Status, saved.Output
+				}
+			}
+		}
+	}
+	c.announce("")
+	return nil
+}

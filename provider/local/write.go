@@ -1,0 +1,217 @@
+package local
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/policy-registrar/registrar/core"
+)
+
+const (
+	sidecarSuffix    = "-sidecar-proxy"
+	firstSidecarPort = 21000
+	// maintenance is the type of the check that maintenance mode is.
+	maintenance core.CheckType = "maintenance"
+)
+
+// ErrUnknown is wrapped by errors for a service or a TTL check that is not there.
+var ErrUnknown = fmt.Errorf("%w: unknown", core.ErrRefused)
+
+// write runs a change under the lock.
+func (c *Catalog) write(change func() error) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.life.Err() != nil {
+		return fmt.Errorf("the built-in catalog is %w: it is closed", core.ErrUnavailable)
+	}
+	return change()
+}
+
+// Register implements [core.Provider].
+func (c *Catalog) Register(_ context.Context, s core.Service) error {
+	s = s.WithDefaults()
+	sidecar := s.Sidecar()
+	err := c.runnable(s.Checks...)
+	if sidecar != nil {
+		err = errors.Join(err, c.runnable(sidecar.Checks...))
+	}
+	if s.ID == "" || cmp.Or(s.Namespace, "default") != "default" || cmp.Or(s.Partition, "default") != "default" {
+		err = fmt.Errorf("%w: the built-in catalog needs an ID, and has no namespaces or partitions", core.ErrRefused)
+	}
+	if err != nil {
+		return err
+	}
+	return c.write(func() error {
+		err := c.put(s.WithSidecar(nil), false)
+		if sidecar != nil && err == nil {
+			err = c.put(c.completed(*sidecar, s.ID), true)
+		}
+		return err
+	})
+}
+
+func (c *Catalog) put(s core.Service, nested bool) error {
+	owner := c.putService(s, nested)
+	for _, definition := range s.Checks {
+		definition.Name = cmp.Or(definition.Name, "Service '"+s.Name+"' check")
+		if err := c.putCheck(owner, definition); err != nil {
+			return err
+		}
+	}
+	c.announce(s.ID)
+	return c.save(s.ID)
+}
+
+func (c *Catalog) putService(s core.Service, nested bool) *service {
+	owner := cmp.Or(c.services[s.ID], &service{})
+	c.byName.remove(strings.ToLower(owner.Name), owner)
+	s.Checks, s.Token = nil, ""
+	owner.Service, owner.nested, c.services[s.ID] = s, nested, owner
+	c.byName.add(strings.ToLower(s.Name), owner)
+	return owner
+}
+
+// completed gives a sidecar the port and the checks that Consul would.
+func (c *Catalog) completed(sidecar core.Service, parentID string) core.Service {
+	if old := c.services[sidecar.ID]; old != nil {
+		sidecar.Port = cmp.Or(sidecar.Port, old.Port)
+	}
+	if sidecar.Port == 0 {
+		taken := map[int]bool{}
+		for _, s := range c.services {
+			taken[s.Port] = true
+		}
+		for sidecar.Port = firstSidecarPort; taken[sidecar.Port]; sidecar.Port++ {
+		}
+	}
+	if len(sidecar.Checks) == 0 {
+		sidecar.Checks = []core.Check{
+			{ID: "service:" + sidecar.ID + ":1", Name: "Connect Sidecar Listening", Type: core.CheckTCP, TCP: net.JoinHostPort("127.0.0.1", strconv.Itoa(sidecar.Port)), Interval: "10s"},
+			{ID: "service:" + sidecar.ID + ":2", Name: "Connect Sidecar Aliasing " + parentID, Type: core.CheckAlias, AliasService: parentID},
+		}
+	}
+	return sidecar
+}
+
+func (c *Catalog) runnable(checks ...core.Check) error {
+	for _, k := range checks {
+		var why string
+		switch {
+		case k.Type == core.CheckScript:
+			why = "set enable_script_checks = true to have registrar run the scripts of definition files"
+		case k.Type == core.CheckAlias && k.AliasNode != "" && !strings.EqualFold(k.AliasNode, c.node.Name):
+			why = "there is no other node"
+		case probes[k.Type] == nil && k.Type != core.CheckTTL && k.Type != core.CheckAlias:
+			why = "it runs http, tcp, grpc, ttl and alias checks"
+		default:
+			continue
+		}
+		return fmt.Errorf("%w: the built-in catalog cannot run the %s check %q: %s", core.ErrRefused, k.Type, k.ID, why)
+	}
+	return nil
+}
+
+// RegisterCheck implements [core.Provider]. An empty service ID is the node.
+func (c *Catalog) RegisterCheck(_ context.Context, ref core.Ref, definition core.Check) error {
+	definition = core.Service{ID: ref.ID, Checks: []core.Check{definition}}.WithDefaults().Checks[0]
+	if err := c.runnable(definition); err != nil {
+		return err
+	}
+	return c.write(func() error { return c.attach(ref.ID, definition) })
+}
+
+func (c *Catalog) attach(serviceID string, definition core.Check) error {
+	owner := c.services[serviceID]
+	if owner == nil {
+		return fmt.Errorf("%w service %q", ErrUnknown, serviceID)
+	}
+	err := c.putCheck(owner, definition)
+	c.announce(serviceID)
+	return errors.Join(err, c.save(serviceID))
+}
+
+// Deregister implements [core.Provider].
+func (c *Catalog) Deregister(_ context.Context, ref core.Ref) error {
+	return c.write(func() error { return c.remove(ref.ID) })
+}
+
+func (c *Catalog) remove(id string) error {
+	s := c.services[id]
+	if s == nil || id == "" {
+		return nil
+	}
+	if sidecar := c.services[id+sidecarSuffix]; sidecar != nil && sidecar.nested {
+		if err := c.remove(sidecar.ID); err != nil {
+			return err
+		}
+	}
+	if c.store != nil { // first, so that a failure can be retried
+		if err := c.store.Delete(recordKey(id)); err != nil {
+			return err
+		}
+	}
+	for _, k := range slices.Clone(s.checks) {
+		c.dropCheck(k)
+	}
+	delete(c.services, id)
+	c.byName.remove(strings.ToLower(s.Name), s)
+	c.announce(id)
+	return nil
+}
+
+// DeregisterCheck implements [core.Provider].
+func (c *Catalog) DeregisterCheck(_ context.Context, _ core.Ref, checkID string) error {
+	return c.write(func() error { return c.detach(checkID) })
+}
+
+func (c *Catalog) detach(checkID string) error {
+	k := c.checks[checkID]
+	if k == nil {
+		return nil
+	}
+	c.dropCheck(k)
+	c.announce(k.owner.ID)
+	return c.save(k.owner.ID)
+}
+
+// Heartbeat implements [core.HealthProvider].
+func (c *Catalog) Heartbeat(_ context.Context, _ core.Ref, checkID string, status core.Health, output string) error {
+	if !slices.Contains(bySeverity, status) {
+		return fmt.Errorf("%w: invalid check status %q", core.ErrRefused, status)
+	}
+	return c.write(func() error {
+		k := c.checks[checkID]
+		if k == nil || k.Type != core.CheckTTL {
+			return fmt.Errorf("%w TTL check %q", ErrUnknown, checkID)
+		}
+		c.report(k, status, output)
+		c.startTTL(k, duration(k.TTL, 0))
+		return c.save(k.owner.ID)
+	})
+}
+
+// SetMaintenance takes a service, or with an empty ID the node, out of rotation or
+// puts it back. Enabling it again does not change the reason.
+func (c *Catalog) SetMaintenance(serviceID string, enable bool, reason string) error {
+	k := core.Check{ID: "_service_maintenance:" + serviceID, Name: "Service Maintenance Mode", Type: maintenance}
+	subject := "service"
+	if serviceID == "" {
+		k.ID, k.Name, subject = "_node_maintenance", "Node Maintenance Mode", "node"
+	}
+	k.Notes = cmp.Or(reason, "Maintenance mode is enabled for this "+subject+", with no reason given.")
+	return c.write(func() error {
+		switch {
+		case !enable && c.services[serviceID] != nil:
+			return c.detach(k.ID)
+		case c.checks[k.ID] != nil:
+			return nil
+		}
+		return c.attach(serviceID, k)
+	})
+}
