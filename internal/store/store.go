@@ -6,11 +6,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime/debug"
 	"strconv"
+	"syscall"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -33,7 +33,7 @@ func Open[T any](path string, format int, log hclog.Logger) (*Store[T], map[stri
 		return nil, nil, err
 	}
 	s, records, err := open[T](path, format)
-	_, isSystemError := errors.AsType[*fs.PathError](err)
+	_, isSystemError := errors.AsType[syscall.Errno](err) // such as a full or read-only disk
 	switch {
 	case err == nil:
 		return s, records, nil

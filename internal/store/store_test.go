@@ -61,3 +61,9 @@ func TestADamagedFileIsSetAside(t *testing.T) {
 		testenv.Must(t, s.Close())
 	}
 }
+
+func TestAFileThatCannotBeOpenedIsNotDamage(t *testing.T) {
+	dir := t.TempDir()
+	_, _, err := Open[string](dir, 1, hclog.NewNullLogger())
+	testenv.WantError(t, err, "is a directory")
+}
