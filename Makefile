@@ -15,7 +15,7 @@ demo: build examples
 test:
 	"$$(scripts/tool opa)/opa" test --coverage --threshold 100 policies/ >/dev/null
 	"$$(scripts/tool opa)/opa" test policies/
-	go test -race -timeout 15m ./...
+	go test -race -count 1 -timeout 15m ./... # uncached, since the cache does not see the programs that tests build
 
 lint:
 	go build ./...
