@@ -47,11 +47,12 @@ func Handler(catalog *local.Catalog, token core.Secret, behindGateway bool) http
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		query := r.URL.Query()
 		given := cmp.Or(query.Get("token"), r.Header.Get("X-Consul-Token"), strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))
-		switch dc := query.Get("dc"); {
+		other := func(name, own string) bool { return cmp.Or(query.Get(name), own) != own }
+		switch {
 		case token != "" && subtle.ConstantTimeCompare([]byte(given), []byte(token)) != 1:
 			http.Error(w, "Permission denied", http.StatusForbidden)
-		case query.Get("filter")+query.Get("node-meta")+query.Get("ns") != "" || dc != "" && dc != a.node.Datacenter:
-			http.Error(w, "registrar's built-in catalog does not implement filter, node-meta, ns or other datacenters", http.StatusNotImplemented)
+		case query.Get("filter")+query.Get("node-meta")+query.Get("peer") != "" || other("ns", "default") || other("partition", "default") || other("dc", a.node.Datacenter):
+			http.Error(w, "registrar's built-in catalog does not implement filter, node-meta, peer, or other namespaces, partitions or datacenters", http.StatusNotImplemented)
 		default:
 			a.mux.ServeHTTP(w, r)
 		}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/policy-registrar/registrar/core"
@@ -147,7 +148,10 @@ func (a *api) catalogService(r *http.Request) (any, error) {
 
 func (a *api) healthService(r *http.Request) (any, error) {
 	query := r.URL.Query()
-	onlyPassing := query.Has("passing") && !slices.Contains([]string{"false", "0"}, query.Get("passing"))
+	onlyPassing, err := strconv.ParseBool(cmp.Or(query.Get("passing"), strconv.FormatBool(query.Has("passing"))))
+	if err != nil {
+		return nil, fmt.Errorf("%w: passing must be true or false", core.ErrRefused)
+	}
 	entries := []object{}
 	for _, in := range a.tagged(r) {
 		if !onlyPassing || in.Health() == core.Passing {

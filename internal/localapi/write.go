@@ -61,6 +61,7 @@ func (a *api) register(r *http.Request) error {
 	var s core.Service
 	err := decode(r, &s)
 	if err == nil {
+		s = s.WithDefaults() // the IDs of its checks are compared below
 		err = a.Register(r.Context(), s)
 	}
 	const replace = "replace-existing-checks"

@@ -73,7 +73,10 @@ func (h handler) answer(reply *dns.Msg, q dns.Question) bool {
 	}
 	switch last := len(rest) - 1; {
 	case kind == "service" && last == 1 && rest[0][0] == '_' && rest[1][0] == '_':
-		return h.service(reply, q, rest[0][1:], strings.TrimPrefix(strings.Replace(rest[1]+".", "_tcp.", "", 1), "_"))
+		if rest[1] == "_tcp" { // any tag
+			return h.service(reply, q, rest[0][1:], "")
+		}
+		return h.service(reply, q, rest[0][1:], rest[1][1:])
 	case kind == "service":
 		return h.service(reply, q, rest[last], strings.Join(rest[:last], "."))
 	case kind == "node" && strings.EqualFold(strings.Join(rest, "."), h.node.Name):
@@ -91,9 +94,10 @@ func (h handler) answer(reply *dns.Msg, q dns.Question) bool {
 }
 
 func (h handler) service(reply *dns.Msg, q dns.Question, name, tag string) bool {
-	tag = strings.TrimSuffix(tag, ".")
 	instances := slices.DeleteFunc(localapi.Instances(h.catalog.Named(name)), func(in localapi.Instance) bool {
-		return in.Health() == core.Critical || tag != "" && !in.HasTags(tag)
+		// One address that cannot be encoded would cost the whole reply. Every IP address can be.
+		_, encodable := dns.IsDomainName(cmp.Or(in.Address, localapi.NodeAddress))
+		return !encodable || in.Health() == core.Critical || tag != "" && !in.HasTags(tag)
 	})
 	rand.Shuffle(len(instances), func(i, j int) { instances[i], instances[j] = instances[j], instances[i] })
 	var alias []dns.RR

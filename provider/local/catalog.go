@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"time"
 
 	"github.com/policy-registrar/registrar/core"
 )
@@ -46,7 +47,10 @@ type Catalog struct {
 	// byName is in lower case; aliases are by the ID of the service that they follow.
 	byName  index[*service]
 	aliases index[*check]
-	// version counts the changes, and changed is closed at the next one.
+	// stale has the services whose stored records list a check that they no longer have.
+	stale map[string]bool
+	// version counts the changes from the time of the start, so that a restart does not
+	// repeat one. changed is closed at the next change.
 	version uint64
 	changed chan struct{}
 }
@@ -83,7 +87,7 @@ var (
 func New(opts Options) (*Catalog, error) {
 	host, _ := os.Hostname()
 	c := &Catalog{
-		node: opts.Node, store: opts.Store, nodeID: newID(), version: 1, changed: make(chan struct{}),
+		node: opts.Node, store: opts.Store, nodeID: newID(), version: uint64(max(time.Now().UnixMicro(), 1)), changed: make(chan struct{}), stale: map[string]bool{},
 		services: map[string]*service{"": {}}, checks: map[string]*check{}, byName: index[*service]{}, aliases: index[*check]{},
 	}
 	c.node.Name, c.node.Datacenter = cmp.Or(c.node.Name, host), cmp.Or(c.node.Datacenter, "dc1")
@@ -93,6 +97,9 @@ func New(opts Options) (*Catalog, error) {
 	err := c.restore(opts.Stored)
 	if err == nil {
 		err = c.save("")
+	}
+	if err == nil {
+		err = c.saveStale()
 	}
 	c.mu.Unlock()
 	if err != nil {

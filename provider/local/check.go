@@ -68,11 +68,11 @@ func (c *Catalog) after(k *check, timer **time.Timer, d time.Duration, action fu
 
 // putCheck keeps the status of a check with the same ID and type, and the
 // timers too if nothing about it has changed.
-func (c *Catalog) putCheck(owner *service, definition core.Check) error {
+func (c *Catalog) putCheck(owner *service, definition core.Check) {
 	k := &check{Check: definition, owner: owner, status: cmp.Or(definition.Status, core.Critical)}
 	old := c.checks[k.ID]
 	if old != nil && old.owner == owner && reflect.DeepEqual(old.Check, definition) {
-		return nil
+		return
 	} else if old != nil {
 		if c.dropCheck(old); old.Type == k.Type {
 			k.status, k.output = old.status, old.output
@@ -80,9 +80,8 @@ func (c *Catalog) putCheck(owner *service, definition core.Check) error {
 	}
 	c.start(k)
 	if old != nil && old.owner != owner {
-		return c.save(old.owner.ID)
+		c.stale[old.owner.ID] = true
 	}
-	return nil
 }
 
 func (c *Catalog) start(k *check) {
@@ -161,16 +160,21 @@ func (c *Catalog) follow(alias *check, targetID string) {
 	c.report(alias, bySeverity[worst], "the aliased checks are "+string(bySeverity[worst]))
 }
 
+func (c *Catalog) reapAfter(k *check, delay time.Duration) {
+	c.after(k, &k.reaper, delay, func() {
+		if c.remove(k.owner.ID) != nil {
+			c.reapAfter(k, minReapDelay) // an expired TTL has no next result to try again on
+		}
+	})
+}
+
 // report takes in a result. The clock for removal starts at the first critical one.
 func (c *Catalog) report(k *check, status core.Health, output string) {
-	if limit := cmp.Or(k.OutputMaxSize, defaultOutputBytes); len(output) > limit {
+	if limit := cmp.Or(max(k.OutputMaxSize, 0), defaultOutputBytes); len(output) > limit {
 		output = strings.Clone(strings.ToValidUTF8(output[:limit], ""))
 	}
 	if delay := duration(k.DeregisterCriticalServiceAfter, 0); status == core.Critical && delay > 0 && k.reaper == nil {
-		c.after(k, &k.reaper, max(delay, minReapDelay), func() {
-			k.reaper = nil
-			_ = c.remove(k.owner.ID) // if the store fails, the next critical result tries again
-		})
+		c.reapAfter(k, max(delay, minReapDelay))
 	} else if status != core.Critical && k.reaper != nil {
 		k.reaper.Stop()
 		k.reaper = nil

@@ -33,6 +33,7 @@ func recordKey(serviceID string) string { return "service/" + serviceID }
 
 func (c *Catalog) save(serviceID string) error {
 	if c.store == nil {
+		delete(c.stale, serviceID)
 		return nil
 	}
 	s := c.services[serviceID]
@@ -48,10 +49,23 @@ func (c *Catalog) save(serviceID string) error {
 		r.Checks = append(r.Checks, saved)
 	}
 	data, err := json.Marshal(r)
-	if err != nil {
-		return err
+	if err == nil {
+		err = c.store.Put(recordKey(serviceID), data)
 	}
-	return c.store.Put(recordKey(serviceID), data)
+	if err == nil {
+		delete(c.stale, serviceID)
+	}
+	return err
+}
+
+// saveStale comes after the record that gained a check, so that a crash leaves the check in one at least.
+func (c *Catalog) saveStale() error {
+	for id := range c.stale {
+		if err := c.save(id); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (c *Catalog) restore(stored map[string]json.RawMessage) error {
@@ -68,7 +82,8 @@ func (c *Catalog) restore(stored map[string]json.RawMessage) error {
 		}
 		for _, saved := range r.Checks {
 			if c.checks[saved.Definition.ID] != nil {
-				continue // a crash while it moved between services
+				c.stale[owner.ID] = true // a crash while it moved between services
+				continue
 			}
 			k := &check{Check: saved.Definition, owner: owner, status: core.Critical}
 			if c.start(k); k.Type == core.CheckTTL {

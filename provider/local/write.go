@@ -30,7 +30,10 @@ func (c *Catalog) write(change func() error) error {
 	if c.life.Err() != nil {
 		return fmt.Errorf("the built-in catalog is %w: it is closed", core.ErrUnavailable)
 	}
-	return change()
+	if err := change(); err != nil {
+		return err
+	}
+	return c.saveStale()
 }
 
 // Register implements [core.Provider].
@@ -60,9 +63,7 @@ func (c *Catalog) put(s core.Service, nested bool) error {
 	owner := c.putService(s, nested)
 	for _, definition := range s.Checks {
 		definition.Name = cmp.Or(definition.Name, "Service '"+s.Name+"' check")
-		if err := c.putCheck(owner, definition); err != nil {
-			return err
-		}
+		c.putCheck(owner, definition)
 	}
 	c.announce(s.ID)
 	return c.save(s.ID)
@@ -131,9 +132,9 @@ func (c *Catalog) attach(serviceID string, definition core.Check) error {
 	if owner == nil {
 		return fmt.Errorf("%w service %q", ErrUnknown, serviceID)
 	}
-	err := c.putCheck(owner, definition)
+	c.putCheck(owner, definition)
 	c.announce(serviceID)
-	return errors.Join(err, c.save(serviceID))
+	return c.save(serviceID)
 }
 
 // Deregister implements [core.Provider].
@@ -160,6 +161,7 @@ func (c *Catalog) remove(id string) error {
 		c.dropCheck(k)
 	}
 	delete(c.services, id)
+	delete(c.stale, id)
 	c.byName.remove(strings.ToLower(s.Name), s)
 	c.announce(id)
 	return nil
@@ -177,6 +179,7 @@ func (c *Catalog) detach(checkID string) error {
 	}
 	c.dropCheck(k)
 	c.announce(k.owner.ID)
+	c.stale[k.owner.ID] = true // a retry finds no check, and must still save
 	return c.save(k.owner.ID)
 }
 
@@ -210,7 +213,7 @@ func (c *Catalog) SetMaintenance(serviceID string, enable bool, reason string) e
 		case !enable && c.services[serviceID] != nil:
 			return c.detach(k.ID)
 		case c.checks[k.ID] != nil:
-			return nil
+			return c.save(c.checks[k.ID].owner.ID) // the first attempt may have failed to
 		}
 		return c.attach(serviceID, k)
 	})
