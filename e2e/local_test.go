@@ -1,8 +1,10 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"regexp"
@@ -107,6 +109,17 @@ func play(t *testing.T, d doors) (seen []string) {
 	cli("maint", "-disable")
 	cli("services", "deregister", "-id=web/1")
 	look("deregistered")
+
+	// Replacing checks, with a sidecar and in maintenance.
+	for _, id := range []string{"old", "new"} {
+		testenv.Must(t, writer.Agent().ServiceRegisterOpts(&api.AgentServiceRegistration{
+			Name: "db", Port: 82, Check: &api.AgentServiceCheck{CheckID: id, TTL: "1h"},
+			Connect: &api.AgentServiceConnect{SidecarService: &api.AgentServiceRegistration{Check: &api.AgentServiceCheck{CheckID: id + "-proxy", TTL: "1h"}}},
+		}, api.ServiceRegisterOpts{ReplaceExistingChecks: true}))
+		checks, err := reader.Agent().Checks()
+		testenv.Must(t, errors.Join(err, writer.Agent().EnableServiceMaintenance("db", "")))
+		seen = append(seen, fmt.Sprint(slices.Sorted(maps.Keys(checks))))
+	}
 	instances, _, err := reader.Catalog().Service("web", "", nil)
 	testenv.Must(t, err)
 	return append(seen, fmt.Sprint(instances[0].ServiceID, instances[0].ServiceName, instances[0].ServiceAddress, instances[0].ServicePort, len(instances)))

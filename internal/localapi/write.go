@@ -59,22 +59,14 @@ func (a *api) addRegistration() {
 
 func (a *api) register(r *http.Request) error {
 	var s core.Service
-	err := decode(r, &s)
-	if err == nil {
-		s = s.WithDefaults() // the IDs of its checks are compared below
-		err = a.Register(r.Context(), s)
-	}
-	const replace = "replace-existing-checks"
-	if query := r.URL.Query(); err != nil || !query.Has(replace) || !slices.Contains([]string{"", "true"}, query.Get(replace)) {
+	if err := decode(r, &s); err != nil {
 		return err
 	}
-	listing, err := a.Get(r.Context(), s.Ref())
-	for _, old := range listing.Checks {
-		if err == nil && !slices.ContainsFunc(s.Checks, func(c core.Check) bool { return c.ID == old.ID }) {
-			err = a.DeregisterCheck(r.Context(), s.Ref(), old.ID)
-		}
+	const replace = "replace-existing-checks"
+	if query := r.URL.Query(); query.Has(replace) && slices.Contains([]string{"", "true"}, query.Get(replace)) {
+		return a.Replace(s)
 	}
-	return err
+	return a.Register(r.Context(), s)
 }
 
 // decode goes by Go field names, which in the model are those of Consul's API but for two.

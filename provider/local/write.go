@@ -37,7 +37,13 @@ func (c *Catalog) write(change func() error) error {
 }
 
 // Register implements [core.Provider].
-func (c *Catalog) Register(_ context.Context, s core.Service) error {
+func (c *Catalog) Register(_ context.Context, s core.Service) error { return c.register(s, false) }
+
+// Replace registers a service and, in the same step, drops the checks of it and of its
+// sidecar that it does not list. As in Consul, that ends their maintenance.
+func (c *Catalog) Replace(s core.Service) error { return c.register(s, true) }
+
+func (c *Catalog) register(s core.Service, replace bool) error {
 	s = s.WithDefaults()
 	sidecar := s.Sidecar()
 	err := c.runnable(s.Checks...)
@@ -51,16 +57,21 @@ func (c *Catalog) Register(_ context.Context, s core.Service) error {
 		return err
 	}
 	return c.write(func() error {
-		err := c.put(s.WithSidecar(nil), false)
+		err := c.put(s.WithSidecar(nil), false, replace)
 		if sidecar != nil && err == nil {
-			err = c.put(c.completed(*sidecar, s.ID), true)
+			err = c.put(c.completed(*sidecar, s.ID), true, replace)
 		}
 		return err
 	})
 }
 
-func (c *Catalog) put(s core.Service, nested bool) error {
+func (c *Catalog) put(s core.Service, nested, replace bool) error {
 	owner := c.putService(s, nested)
+	for _, k := range slices.Clone(owner.checks) {
+		if replace && !slices.ContainsFunc(s.Checks, func(listed core.Check) bool { return listed.ID == k.ID }) {
+			c.dropCheck(k)
+		}
+	}
 	for _, definition := range s.Checks {
 		definition.Name = cmp.Or(definition.Name, "Service '"+s.Name+"' check")
 		c.putCheck(owner, definition)
