@@ -91,7 +91,7 @@ func TestOutputIsStableAndHoldsNoSecret(t *testing.T) {
 
 func TestColourOnlyOnATerminal(t *testing.T) {
 	if _, err := exec.LookPath("script"); err != nil || runtime.GOOS != "linux" {
-		t.Skip("needs the script command of util-linux")
+		testenv.Unavailable(t, "needs the script command of util-linux")
 	}
 	p := newProject(t, "", map[string]string{"a.hcl": `service { name = "a" }`})
 	for env, want := range map[string]string{"NO_COLOR=": "\x1b[1m1 service", "NO_COLOR=1": "1 service", "TERM=dumb": "1 service"} {
