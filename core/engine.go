@@ -165,6 +165,19 @@ func (e *Engine) SetAdmitter(admitter Admitter) {
 	e.reconcileAll()
 }
 
+// Rewrite registers every service of a provider again, but for those with tokens of
+// their own. Call it when the provider's token has changed: an agent syncs each
+// service with the token that last registered it.
+func (e *Engine) Rewrite(provider string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if h := e.world.provider(provider); h != nil {
+		h.generation++
+		h.catalog.age = catalogAge // the new token may see more
+		e.reconcileAll()
+	}
+}
+
 // Resync asks a running engine to read its providers now.
 func (e *Engine) Resync() {
 	for _, wake := range e.wakeLister {
@@ -190,10 +203,15 @@ func (e *Engine) report() Report {
 	for _, s := range e.world.sources {
 		r.Sources = append(r.Sources, s.SourceStatus)
 	}
-	for _, h := range e.world.providers {
-		r.Providers = append(r.Providers, h.ProviderStatus)
-	}
+	r.Providers = e.world.providerStatuses()
 	return r
+}
+
+// Providers is the part of [Engine.Report] that is about providers.
+func (e *Engine) Providers() []ProviderStatus {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.world.providerStatuses()
 }
 
 // Status returns the statuses of one service ID: one for each declaration, or
@@ -202,28 +220,6 @@ func (e *Engine) Status(id string) []Status {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return slices.Clone(e.statuses[keyOf(id)])
-}
-
-// Holder returns the service that a provider was last seen to hold
-// under an ID, in any case.
-func (e *Engine) Holder(serviceID string) (Service, bool) {
-	return e.holder(func(*holdings) key { return keyOf(serviceID) })
-}
-
-// CheckHolder is [Engine.Holder] for the service that has a check.
-func (e *Engine) CheckHolder(checkID string) (Service, bool) {
-	return e.holder(func(h *holdings) key { return h.checks[keyOf(checkID)] })
-}
-
-func (e *Engine) holder(find func(*holdings) key) (Service, bool) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	for _, h := range e.world.providers {
-		if in := h.services[find(h)]; in != nil {
-			return in.service, true
-		}
-	}
-	return Service{}, false
 }
 
 // Await calls done now and after every change, until it returns true or ctx

@@ -76,6 +76,9 @@ func (e *Engine) execute(ctx context.Context, provider Provider, k key, w *write
 		h.record(c, time.Now())
 	}
 	progress.unsure, progress.failures, progress.notBefore, progress.reaped = false, 0, time.Time{}, false
+	if w.registers {
+		progress.generation = w.generation
+	}
 	return nil
 }
 

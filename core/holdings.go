@@ -49,6 +49,11 @@ type holdings struct {
 	touched map[key]time.Time
 	// unread is why the last listing says nothing of a service that has its own token.
 	unread map[key]error
+	// generation counts the calls to Rewrite.
+	generation int
+	// health is as of the last listing.
+	health  map[key]Health
+	catalog catalogView
 }
 
 func newHoldings(name, owner string) *holdings {

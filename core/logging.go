@@ -1,6 +1,9 @@
 package core
 
-import "slices"
+import (
+	"errors"
+	"slices"
+)
 
 // The engine logs only under Run. Plan and Apply return a report instead.
 
@@ -16,7 +19,7 @@ func (e *Engine) logStatus(s Status) {
 	case StateDenied, StateRetained, StateConflict, StateOrphaned:
 		e.log.Warn("service "+string(s.State), args...)
 	case StateFailing:
-		if s.Decision != nil && s.Decision.Verdict == Error { // failed writes are logged as they happen
+		if s.Decision != nil && s.Decision.Verdict == Error || e.world.progressOf(keyOf(s.ID)).failures == 0 { // failed writes are logged as they happen
 			e.log.Error("service failing", args...)
 		}
 	default:
@@ -61,6 +64,18 @@ func (e *Engine) logDecision(previous *judgement, d *Decision) {
 		if !slices.Contains(known.RejectedChecks, r) {
 			e.log.Warn("check rejected", "id", d.ID, "check", r.ID, "hook", r.Hook, "reason", r.Reason)
 		}
+	}
+}
+
+func (e *Engine) logCatalog(h *holdings, err error) {
+	switch {
+	case (err == nil) == (h.CatalogErr == nil):
+	case err == nil:
+		e.log.Info("the catalog can be read again", "provider", h.Name)
+	case errors.Is(err, errors.ErrUnsupported):
+		e.log.Info("a catalog that stops following the agent will go unnoticed", "provider", h.Name, "reason", err)
+	default:
+		e.log.Error("cannot read the catalog", "provider", h.Name, "error", err)
 	}
 }
 

@@ -37,6 +37,8 @@ type progress struct {
 	// reaps counts the times in a row that the service was reaped; reaped is set until it is back.
 	reaps  int
 	reaped bool
+	// generation is that of the holdings at the last registration. A lower one asks for another.
+	generation int
 	// ref outlives the claim, because removing a service may need its token.
 	ref Ref
 }
@@ -75,6 +77,13 @@ func (w *world) provider(name string) *holdings {
 		}
 	}
 	return nil
+}
+
+func (w *world) providerStatuses() (statuses []ProviderStatus) {
+	for _, h := range w.providers {
+		statuses = append(statuses, h.ProviderStatus)
+	}
+	return statuses
 }
 
 func (w *world) claims(k key) []*claim {
@@ -234,7 +243,7 @@ func (w *world) planClaim(p *plan, k key, c *claim, now time.Time) (State, strin
 		return refusal(decision)
 	}
 	if lost := lastCheckLost(c, h, registered); lost != "" || decision.Verdict != Allow {
-		p.write = healthWrite(h, k, c)
+		p.write = cmp.Or(w.renewal(h, k, c, now), healthWrite(h, k, c))
 		return StateRetained, retention(cmp.Or(lost, decision.Reason()), decision.Service, registered)
 	}
 	if !h.usable() {
@@ -245,7 +254,7 @@ func (w *world) planClaim(p *plan, k key, c *claim, now time.Time) (State, strin
 		return state, reason
 	}
 
-	write := w.converge(p, h, c, now)
+	write := w.converge(p, h, c, now, w.progressOf(k).unsure || w.needsRewrite(h, k, c))
 	if write == nil {
 		write = healthWrite(h, k, c)
 	}
@@ -257,6 +266,9 @@ func (w *world) planClaim(p *plan, k key, c *claim, now time.Time) (State, strin
 	}
 	if write == nil {
 		p.synced = c.judged
+		if l, ok := h.catalog.lagOf(k); ok {
+			return l.status()
+		}
 		return StateSynced, ""
 	}
 	if w.current(c, now) {

@@ -16,6 +16,9 @@ type write struct {
 	reads []Ref
 	// declared is when the wish behind the write was made.
 	declared time.Time
+	// registers is set if the whole service is sent, in this generation of the holdings.
+	registers  bool
+	generation int
 	// bestEffort writes fail without being reported.
 	bestEffort bool
 }
@@ -52,8 +55,28 @@ type draft struct {
 	changes               []Change
 }
 
+// needsRewrite reports whether a service must be sent again although it has not changed.
+func (w *world) needsRewrite(h *holdings, k key, c *claim) bool {
+	return w.progressOf(k).generation < h.generation && c.entry.Service.Token == ""
+}
+
+// renewal is the rewrite of a retained service, exactly as it stands. It is nil if
+// that is not known, since the definitions of checks cannot be read back.
+func (w *world) renewal(h *holdings, k key, c *claim, now time.Time) *write {
+	progress := w.progressOf(k)
+	if progress.synced == nil || !h.usable() || !h.ours(h.services[k]) || !w.needsRewrite(h, k, c) {
+		return nil
+	}
+	standing := *c
+	standing.judged = progress.synced
+	if w.converge(&plan{}, h, &standing, now, false) != nil {
+		return nil
+	}
+	return w.converge(&plan{}, h, &standing, now, true)
+}
+
 // converge returns the write that makes h hold what c was admitted as, or nil.
-func (w *world) converge(p *plan, h *holdings, c *claim, now time.Time) *write {
+func (w *world) converge(p *plan, h *holdings, c *claim, now time.Time, rewrite bool) *write {
 	k := keyOf(c.entry.Service.ID)
 	progress := w.progressOf(k)
 	// mayDrop applies "unknown is not empty" to the parts of a service.
@@ -67,7 +90,7 @@ func (w *world) converge(p *plan, h *holdings, c *claim, now time.Time) *write {
 	if h.services[k] == nil {
 		out.Op = OpRegister
 	}
-	d := draft{rewrite: progress.unsure}
+	d := draft{rewrite: rewrite}
 	for i, t := range c.judged.targets {
 		have := h.services[keyOf(t.service.ID)]
 		read := t.service.Ref()
@@ -105,7 +128,8 @@ func (w *world) converge(p *plan, h *holdings, c *claim, now time.Time) *write {
 	if out.Op == OpUpdate {
 		out.Changes = d.changes
 	}
-	out.Drift = progress.synced == c.judged && !progress.unsure && len(d.after) == 0
+	out.registers, out.generation = d.rewrite, h.generation
+	out.Drift = progress.synced == c.judged && !rewrite && len(d.after) == 0
 	return out
 }
 

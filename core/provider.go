@@ -45,6 +45,14 @@ type HealthProvider interface {
 	Heartbeat(ctx context.Context, service Ref, checkID string, status Health, output string) error
 }
 
+// A CatalogProvider is a [Provider] that passes its services on to a catalog, which
+// may refuse them. [Engine.Run] does not call a service synced while the two differ.
+type CatalogProvider interface {
+	// Published returns what the catalog has from this provider. The error wraps
+	// [errors.ErrUnsupported] if the provider's credentials cannot tell.
+	Published(ctx context.Context) (Listing, error)
+}
+
 // Ref names a service in a provider.
 type Ref struct {
 	ID        string

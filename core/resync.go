@@ -42,6 +42,7 @@ func (e *Engine) list(ctx context.Context, h *holdings) {
 		for k, in := range before {
 			e.noteReaping(h, k, in)
 		}
+		e.noteHealth(h)
 	}
 	for _, o := range e.opts.Observers {
 		if o.Sync != nil {

@@ -201,6 +201,9 @@ func (l *loop) followProvider(ctx context.Context, h *holdings) {
 		}
 		l.contacted[h.Name] = true
 		l.reconcileAll()
+		if h.Err == nil && l.compareWithCatalog(ctx, h) {
+			wait = min(wait, secondLook)
+		}
 		l.mu.Unlock()
 		if !sleep(ctx, wait, wake) {
 			return

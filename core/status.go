@@ -17,7 +17,7 @@ const (
 	StateRetained State = "retained"
 	// StateConflict: one of its IDs has another holder.
 	StateConflict State = "conflict"
-	// StateFailing: it is invalid, or a hook or a write failed.
+	// StateFailing: it is invalid, a hook or a write failed, or the catalog does not follow.
 	StateFailing State = "failing"
 	// StateWithdrawn: its source no longer declares it, and it is still registered.
 	StateWithdrawn State = "withdrawn"
@@ -66,6 +66,8 @@ type ProviderStatus struct {
 	Listed time.Time
 	// Err is why it cannot be read now.
 	Err error
+	// CatalogErr is why the catalog of a [CatalogProvider] could not be read when that was last tried.
+	CatalogErr error
 }
 
 // Op is a kind of write.
@@ -111,6 +113,8 @@ type Observer struct {
 	Write func(action Action, took time.Duration)
 	// Sync reports an attempt to read a provider in full.
 	Sync func(provider ProviderStatus, took time.Duration)
+	// Health reports that a listing has found one of the owner's services in other health than the last one did.
+	Health func(now Holding, before Health)
 	// Progress reports how many of the known writes [Engine.Apply] has done.
 	Progress func(done, total int)
 }

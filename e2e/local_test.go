@@ -35,7 +35,7 @@ func startDev(p *project, args ...string) (*testenv.Process, doors) {
 	process := p.start(append([]string{"dev", "--config=registrar.hcl"}, args...)...)
 	var found []string
 	testenv.Eventually(p.t, "it prints its addresses", func() bool {
-		found = regexp.MustCompile(`gateway +(\S+)\ncatalog +(\S+)\ndns +(\S+)\nTry:\n`).FindStringSubmatch(process.Stdout())
+		found = regexp.MustCompile(`gateway +(\S+)\ncatalog +(\S+)\ndns +(\S+)\nstatus +http://\S+\nTry:\n`).FindStringSubmatch(process.Stdout())
 		return found != nil
 	})
 	return process, doors{found[1], found[2], found[3]}

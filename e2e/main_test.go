@@ -4,7 +4,6 @@ package e2e
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"testing"
 
@@ -24,8 +23,8 @@ func buildAndRun(m *testing.M) int {
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
 	binary, cache = filepath.Join(dir, "registrar"), filepath.Join(dir, "cache")
-	if output, err := exec.Command("go", "build", "-ldflags=-s -w", "-o", binary, "../cmd/registrar").CombinedOutput(); err != nil {
-		fmt.Printf("%v\n%s", err, output)
+	if err := testenv.Build(binary); err != nil {
+		fmt.Println(err)
 		return 1
 	}
 	return m.Run()

@@ -299,6 +299,9 @@ func (a *admission) call(ctx context.Context, h Hook, phase Phase, in *Input, ru
 	if a.tracing {
 		a.steps = append(a.steps, step)
 	}
+	if a.chain.called != nil {
+		a.chain.called(step)
+	}
 	return step
 }
 

@@ -17,6 +17,8 @@ type Options struct {
 	Hooks      []Hook
 	Exemptions []Exemption
 	Limits     Limits
+	// Called, if set, gets every call to a hook as it ends, from many goroutines.
+	Called func(Step)
 }
 
 // Chain is a fixed set of hooks. It is safe for concurrent use.
@@ -25,12 +27,13 @@ type Chain struct {
 	exemptions []exemption
 	limits     Limits
 	digest     string
+	called     func(Step)
 }
 
 // NewChain checks the options and puts the hooks in order: by Order, then
 // plugins before policies, then by name.
 func NewChain(opts Options) (*Chain, error) {
-	c := &Chain{limits: opts.Limits}
+	c := &Chain{limits: opts.Limits, called: opts.Called}
 	known := map[string]bool{}
 	for _, h := range opts.Hooks {
 		h.Mode, h.Timeout = cmp.Or(h.Mode, Enforce), cmp.Or(h.Timeout, DefaultTimeout)

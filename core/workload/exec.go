@@ -23,6 +23,8 @@ const (
 type HostExecutor struct {
 	// Dir is the working directory. The default is this process's.
 	Dir string
+	// Stdin is what the command reads.
+	Stdin string
 }
 
 // Exec implements [core.Executor].
@@ -34,6 +36,9 @@ func (h HostExecutor) Exec(ctx context.Context, args []string) ([]byte, int, err
 	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = h.Dir, &output, &output, pipeDelay
 	cmd.Env = slices.DeleteFunc(os.Environ(), isCredential)
+	if h.Stdin != "" {
+		cmd.Stdin = strings.NewReader(h.Stdin)
+	}
 	cancelWholeGroup(cmd)
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		return nil, 0, err

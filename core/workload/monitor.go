@@ -20,6 +20,8 @@ type MonitorOptions struct {
 	Providers map[string]core.Provider
 	// Resync, if set, is called when a provider seems to have lost a check.
 	Resync func()
+	// Ran, if set, gets the result of each run of a script, from many goroutines.
+	Ran    func(result core.Health)
 	Logger hclog.Logger
 }
 

@@ -69,6 +69,9 @@ func (s *script) runOnce(ctx context.Context) {
 
 	if status != "" {
 		s.applyThresholds(status)
+		if m.opts.Ran != nil {
+			m.opts.Ran(status)
+		}
 	} else if s.reported == "" {
 		return
 	}

@@ -16,7 +16,7 @@ import (
 func TestSupervisor(t *testing.T) {
 	agent := testenv.Consul(t, testenv.AgentOptions{})
 	proxy, dir := testenv.NewProxy(t, agent), t.TempDir()
-	testenv.Run(t, ".", nil, "go", "build", "-ldflags=-s -w", "-o", dir, ".", "./worker")
+	testenv.Run(t, ".", testenv.BuildEnv, "go", "build", "-ldflags=-s -w", "-o", dir, ".", "./worker")
 	pidOf := func(name string) (pid int) {
 		saved, _ := os.ReadFile(filepath.Join(dir, "state", name))
 		_, _ = fmt.Sscan(string(saved), &pid)

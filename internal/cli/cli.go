@@ -60,7 +60,7 @@ func (a *app) rootCommand() *cobra.Command {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	a.flags.addCommon(root.PersistentFlags())
-	root.AddCommand(a.checkCommand(), a.planCommand(), a.applyCommand(), a.runCommand(), a.devCommand(),
+	root.AddCommand(a.checkCommand(), a.planCommand(), a.applyCommand(), a.runCommand(), a.devCommand(), a.statusCommand(),
 		a.explainCommand(), a.auditCommand(), a.testCommand(), a.pluginCommand(), a.versionCommand())
 	return root
 }

@@ -32,9 +32,10 @@ func (a *app) devCommand() *cobra.Command {
 	return cmd
 }
 
-// onlyLocal lets a production configuration be tried with no chance of touching its Consul.
+// onlyLocal lets a production configuration be tried with no chance of touching its Consul, or of paging anyone.
 func onlyLocal(c config.Config) config.Config {
 	c.UseLocal()
+	c.Watches = nil
 	c.Services.Consul, c.Services.Providers = consul.Options{}, map[string]string{}
 	for _, name := range c.Services.SourceNames() {
 		c.Services.Providers[name] = config.LocalProvider
@@ -45,13 +46,16 @@ func onlyLocal(c config.Config) config.Config {
 	return c
 }
 
-func (a *app) printWelcome(gateway, http, dns string) {
+func (a *app) printWelcome(at daemon.Addresses) {
 	p := report.NewPrinter(a.stdout)
-	p.Line(report.Bold, "gateway  %s", gateway)
-	p.Line(report.Bold, "catalog  %s", http)
-	p.Line(report.Bold, "dns      %s", dns)
+	p.Line(report.Bold, "gateway  %s", at.Gateway)
+	p.Line(report.Bold, "catalog  %s", at.Catalog)
+	p.Line(report.Bold, "dns      %s", at.DNS)
+	if at.Admin != "" {
+		p.Line(report.Bold, "status   http://%s/", at.Admin)
+	}
 	p.Line(report.Plain, "Try:")
-	p.Line(report.Plain, `  curl -X PUT -d '{"Name": "api", "Port": 80, "Tags": ["team-ops"]}' http://%s/v1/agent/service/register`, gateway)
-	p.Line(report.Plain, "  curl http://%s/v1/catalog/services", http)
+	p.Line(report.Plain, `  curl -X PUT -d '{"Name": "api", "Port": 80, "Tags": ["team-ops"]}' http://%s/v1/agent/service/register`, at.Gateway)
+	p.Line(report.Plain, "  curl http://%s/v1/catalog/services", at.Catalog)
 	_ = p.Flush()
 }

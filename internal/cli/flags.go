@@ -5,12 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/spf13/pflag"
 
+	"github.com/policy-registrar/registrar/internal/admin"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/hookset"
 	"github.com/policy-registrar/registrar/wasm"
@@ -19,6 +21,7 @@ import (
 // flags are those that more than one command takes.
 type flags struct {
 	config, owner, dataDir, decisionLog string
+	adminAddr, pidFile                  string
 	consulAddr, consulVersion           string
 	policies, plugins                   []string
 	resync                              time.Duration
@@ -54,6 +57,12 @@ func (f *flags) addAdopt(set *pflag.FlagSet) {
 	set.BoolVar(&f.adopt, "adopt", false, "take over services with the same ID that no registrar has marked")
 }
 
+const adminAddrVariable = "REGISTRAR_ADMIN_ADDR"
+
+func (f *flags) addAdminAddr(set *pflag.FlagSet) {
+	set.StringVar(&f.adminAddr, "admin-addr", "", "the admin listener's `address`, or \"off\" (default: "+adminAddrVariable+", or "+admin.DefaultAddress+")")
+}
+
 func (f *flags) addStrict(set *pflag.FlagSet) {
 	set.BoolVar(&f.strict, "strict", false, "exit with 1 on warnings and rejected checks")
 }
@@ -66,7 +75,7 @@ func (f *flags) addDecisionLog(set *pflag.FlagSet) {
 func (f *flags) check(set *pflag.FlagSet, args []string) error {
 	f.given = map[string]bool{}
 	set.Visit(func(flag *pflag.Flag) { f.given[flag.Name] = true })
-	for _, name := range []string{"config", "owner", "source", "consul-addr"} {
+	for _, name := range []string{"config", "owner", "source", "consul-addr", "admin-addr", "pid-file"} {
 		if f.given[name] && set.Lookup(name).Value.String() == "" {
 			return fmt.Errorf("--%s is empty", name)
 		}
@@ -103,6 +112,7 @@ func (f *flags) load() (config.Config, error) {
 		s.Adopt = f.adopt
 	}
 	c.DataDir, c.DecisionLog = cmp.Or(f.dataDir, c.DataDir), cmp.Or(f.decisionLog, c.DecisionLog)
+	c.Admin.Address, c.PIDFile = cmp.Or(f.adminAddr, os.Getenv(adminAddrVariable), c.Admin.Address), cmp.Or(f.pidFile, c.PIDFile)
 	for i := range s.Files {
 		if f.given["allow-empty"] {
 			s.Files[i].AllowEmpty = f.allowEmpty
@@ -132,9 +142,9 @@ func (f *flags) pathSource(paths []string, defaultName string) config.FileSource
 
 // loadHooks builds the chain for a command that runs once. The caller must close it.
 func (a *app) loadHooks(ctx context.Context, c config.Config) (*hookset.Set, error) {
-	var remote hookset.Remote
-	if _, err := remote.Poll(ctx, c, a.log); err != nil {
+	var loader hookset.Loader
+	if _, err := loader.Poll(ctx, c, a.log); err != nil {
 		return nil, err
 	}
-	return remote.Load(ctx, c, a.log)
+	return loader.Load(ctx, c, a.log)
 }

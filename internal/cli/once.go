@@ -11,7 +11,6 @@ import (
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/report"
-	"github.com/policy-registrar/registrar/internal/source/file"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
@@ -154,11 +153,7 @@ func (a *app) runJob(ctx context.Context, j *job) (core.Report, error) {
 }
 
 func (a *app) engineOptions(c config.Services) core.Options {
-	opts := core.Options{Owner: c.Owner, Adopt: c.Adopt, Logger: a.log, Providers: map[string]core.Provider{}}
-	for _, f := range c.Files {
-		opts.Sources = append(opts.Sources, file.New(file.Options{Name: f.Name, Paths: f.Paths, AllowEmpty: f.AllowEmpty, Limits: c.FileLimits, Stdin: a.stdin, Executor: c.Executor()}))
-	}
-	return opts
+	return core.Options{Owner: c.Owner, Adopt: c.Adopt, Logger: a.log, Sources: c.FileSources(0, a.stdin), Providers: map[string]core.Provider{}}
 }
 
 func runEngine(ctx context.Context, opts core.Options, run func(*core.Engine, context.Context) (core.Report, error)) (core.Report, error) {

@@ -32,7 +32,7 @@ func (a *app) daemonCommand(adjust func(*daemon.Options)) *cobra.Command {
 			signal.Notify(hangups, syscall.SIGHUP)
 			defer signal.Stop(hangups)
 			opts := daemon.Options{
-				ConfigFile: a.flags.config, Reload: hangups, Stdout: a.stdout, Log: a.log,
+				ConfigFile: a.flags.config, Reload: hangups, Version: buildInfo().Version, Stdout: a.stdout, Log: a.log,
 				Load: func() (config.Config, error) {
 					c, err := a.flags.load()
 					if len(paths) > 0 {
@@ -49,6 +49,8 @@ func (a *app) daemonCommand(adjust func(*daemon.Options)) *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&followDocker, "docker", false, "register the containers of the Docker engine, as the source \"docker\"")
+	cmd.Flags().StringVar(&a.flags.pidFile, "pid-file", "", "write the process ID to this `file` while running")
+	a.flags.addAdminAddr(cmd.Flags())
 	a.flags.addPaths(cmd.Flags())
 	a.flags.addAdopt(cmd.Flags())
 	a.flags.addDecisionLog(cmd.Flags())

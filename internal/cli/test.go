@@ -73,11 +73,11 @@ func (a *app) test(ctx context.Context, paths []string, opts testOptions) (resul
 	if paths = slices.Concat(c.Hooks.PolicyPaths, paths); len(paths) == 0 {
 		paths = []string{"."}
 	}
-	var remote hookset.Remote
-	if _, err := remote.Poll(ctx, c, a.log); err != nil {
+	var loader hookset.Loader
+	if _, err := loader.Poll(ctx, c, a.log); err != nil {
 		return result, err
 	}
-	policyOpts, err := hookset.PolicyOptions(c.Hooks, remote.Bundles(c))
+	policyOpts, err := hookset.PolicyOptions(c.Hooks, loader.Bundles(c))
 	if err != nil {
 		return result, err
 	}

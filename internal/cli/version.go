@@ -12,7 +12,10 @@ import (
 )
 
 type build struct {
-	Version  string `json:"version"`
+	Version string `json:"version"`
+	// Commit and Date are empty for a build outside git.
+	Commit   string `json:"commit"`
+	Date     string `json:"date"`
 	Go       string `json:"go"`
 	Platform string `json:"platform"`
 	OPA      string `json:"opa"`
@@ -26,6 +29,14 @@ func buildInfo() build {
 		return b
 	}
 	b.Version = cmp.Or(info.Main.Version, b.Version)
+	for _, setting := range info.Settings {
+		switch setting.Key {
+		case "vcs.revision":
+			b.Commit = setting.Value
+		case "vcs.time":
+			b.Date = setting.Value
+		}
+	}
 	for _, dependency := range info.Deps {
 		switch dependency.Path {
 		case "github.com/open-policy-agent/opa":
@@ -38,7 +49,11 @@ func buildInfo() build {
 }
 
 func (b build) String() string {
-	return fmt.Sprintf("%s (%s, %s, OPA %s, wazero %s)", b.Version, b.Go, b.Platform, b.OPA, b.Wazero)
+	var commit string
+	if b.Commit != "" {
+		commit = fmt.Sprintf("commit %.12s of %.10s, ", b.Commit, b.Date)
+	}
+	return fmt.Sprintf("%s (%s%s, %s, OPA %s, wazero %s)", b.Version, commit, b.Go, b.Platform, b.OPA, b.Wazero)
 }
 
 func (a *app) versionCommand() *cobra.Command {

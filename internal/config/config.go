@@ -2,14 +2,19 @@
 package config
 
 import (
+	"io"
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/workload"
 	"github.com/policy-registrar/registrar/hooks"
+	"github.com/policy-registrar/registrar/internal/admin"
 	"github.com/policy-registrar/registrar/internal/definition"
 	"github.com/policy-registrar/registrar/internal/gateway"
+	"github.com/policy-registrar/registrar/internal/listen"
+	"github.com/policy-registrar/registrar/internal/notify"
 	"github.com/policy-registrar/registrar/internal/source/docker"
+	"github.com/policy-registrar/registrar/internal/source/file"
 	"github.com/policy-registrar/registrar/policy"
 	"github.com/policy-registrar/registrar/provider/consul"
 	"github.com/policy-registrar/registrar/wasm"
@@ -25,9 +30,11 @@ type Config struct {
 	Local           *Local
 	GatewayProvider string
 	// Gateway is nil without a gateway block.
-	Gateway     *gateway.Settings
-	DataDir     string
-	DecisionLog string
+	Gateway *gateway.Settings
+	Admin   admin.Settings
+	Watches []notify.Settings
+
+	DataDir, DecisionLog, PIDFile string
 }
 
 // Services say what is registered where.
@@ -45,12 +52,18 @@ type Services struct {
 	EnableScriptChecks bool
 }
 
-// Executor returns what runs the script checks of definition files, or nil if they are left to the agent.
-func (s Services) Executor() core.Executor {
+// FileSources returns the file sources, which follow their files if poll is set. The path "-" reads stdin.
+func (s Services) FileSources(poll time.Duration, stdin io.Reader) (sources []core.Source) {
+	var executor core.Executor // nil leaves script checks to the agent
 	if s.EnableScriptChecks {
-		return workload.HostExecutor{}
+		executor = workload.HostExecutor{}
 	}
-	return nil
+	for _, f := range s.Files {
+		sources = append(sources, file.New(file.Options{
+			Name: f.Name, Paths: f.Paths, AllowEmpty: f.AllowEmpty, Limits: s.FileLimits, Poll: poll, Stdin: stdin, Executor: executor,
+		}))
+	}
+	return sources
 }
 
 // FileSource is a source "file" block.
@@ -87,6 +100,7 @@ type Bundles struct {
 // Default returns the configuration of an empty file.
 func Default() Config {
 	return Config{
+		Admin:    admin.Settings{Settings: listen.Settings{Address: admin.DefaultAddress}},
 		Services: Services{Owner: "default", Resync: 10 * time.Second},
 		Hooks:    Hooks{Policies: map[string]policy.Config{}, Bundles: Bundles{Poll: time.Minute}},
 	}

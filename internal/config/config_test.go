@@ -87,6 +87,7 @@ exempt {
 
 func TestEveryKey(t *testing.T) {
 	want := Config{
+		Admin:   Default().Admin,
 		DataDir: "/var/lib/registrar", DecisionLog: "-",
 		Services: Services{
 			Owner: "shop", Resync: time.Minute, Adopt: true, FileLimits: definition.Limits{Bytes: 1024, Nesting: 9},
@@ -174,7 +175,7 @@ func TestErrors(t *testing.T) {
 func TestManualNamesEveryKey(t *testing.T) {
 	manual, err := os.ReadFile("../../docs/configuration.md")
 	testenv.Must(t, err)
-	for _, syntax := range []any{fileSyntax{}, consulSyntax{}, bundlesSyntax{}, limitsSyntax{}, fileSourceSyntax{}, hookSyntax{}, exemptSyntax{}} {
+	for _, syntax := range []any{fileSyntax{}, consulSyntax{}, bundlesSyntax{}, limitsSyntax{}, fileSourceSyntax{}, hookSyntax{}, exemptSyntax{}, gatewaySyntax{}, adminSyntax{}, watchSyntax{}, Local{}} {
 		for field := range reflect.TypeOf(syntax).Fields() {
 			if name, kind, _ := strings.Cut(field.Tag.Get("hcl"), ","); name != "" && kind != "label" && !strings.Contains(string(manual), "`"+name+"`") {
 				t.Errorf("the manual lacks %q", name)

@@ -1,13 +1,12 @@
 package config
 
 import (
-	"path"
-	"strconv"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
 
 	"github.com/policy-registrar/registrar/internal/gateway"
+	"github.com/policy-registrar/registrar/internal/listen"
 )
 
 type gatewaySyntax struct {
@@ -28,30 +27,20 @@ type gatewaySyntax struct {
 func (l *loader) gateway(g gatewaySyntax) *gateway.Settings {
 	s := DefaultGateway(l.address(g.Address))
 	s.CertFile, s.KeyFile, s.ClientCAFile = l.path(g.CertFile), l.path(g.KeyFile), l.path(g.ClientCAFile)
+	s.SocketMode = l.socketMode(g.SocketMode)
 	s.ShowAdmitted, s.AllowWrites, s.AgentConnections = g.ShowAdmitted, l.names(g.AllowWrites), int(g.AgentConnections)
 	if g.NomadServices != nil {
 		s.NomadServices = l.names(g.NomadServices)
 	}
 	if g.TwoStepServices != nil {
-		s.TwoStepServices = l.names(g.TwoStepServices)
+		s.TwoStepServices = l.patterns(g.TwoStepServices)
 	}
 	if !strings.Contains(g.Address, ":") {
 		l.fail(g.At, "the gateway's address must be host:port or unix://path")
 	}
-	if g.SocketMode != nil {
-		mode, err := strconv.ParseUint(l.text(g.SocketMode), 8, 9)
-		if s.SocketMode = uint32(mode); err != nil || mode == 0 {
-			l.fail(g.SocketMode.Range, `socket_mode must be such as "0660"`)
-		}
-	}
 	for _, allowed := range s.AllowWrites {
 		if !strings.HasPrefix(allowed, "/") {
 			l.fail(g.AllowWrites.Range, `allow_writes: %q must be a path such as "/v1/snapshot"`, allowed)
-		}
-	}
-	for _, pattern := range s.TwoStepServices {
-		if _, err := path.Match(pattern, ""); err != nil {
-			l.fail(g.TwoStepServices.Range, "two_step_services: %q: %s", pattern, err)
 		}
 	}
 	return s
@@ -59,5 +48,8 @@ func (l *loader) gateway(g gatewaySyntax) *gateway.Settings {
 
 // DefaultGateway returns the settings of a gateway block that has only an address.
 func DefaultGateway(address string) *gateway.Settings {
-	return &gateway.Settings{Address: address, NomadServices: []string{"nomad", "nomad-client"}, TwoStepServices: []string{"vault"}}
+	return &gateway.Settings{
+		Settings:      listen.Settings{Address: address},
+		NomadServices: []string{"nomad", "nomad-client"}, TwoStepServices: []string{"vault"},
+	}
 }

@@ -36,7 +36,7 @@ type loader struct {
 
 func (l *loader) config(f fileSyntax) Config {
 	c := Default()
-	c.DataDir, c.DecisionLog = l.path(f.DataDir), l.path(f.DecisionLog)
+	c.DataDir, c.DecisionLog, c.PIDFile = l.path(f.DataDir), l.path(f.DecisionLog), l.path(f.PIDFile)
 	if f.DecisionLog == "-" {
 		c.DecisionLog = f.DecisionLog
 	}
@@ -49,6 +49,10 @@ func (l *loader) config(f fileSyntax) Config {
 	if f.Gateway != nil {
 		c.Gateway = l.gateway(*f.Gateway)
 	}
+	if f.Admin != nil {
+		c.Admin = l.admin(*f.Admin)
+	}
+	c.Watches = l.watches(f.Watches)
 	for i, source := range f.Sources {
 		if slices.ContainsFunc(f.Sources[:i], func(other sourceSyntax) bool { return other.Name == source.Name }) {
 			l.fail(source.At, "another source is already named %q", source.Name)
@@ -69,7 +73,7 @@ func (l *loader) config(f fileSyntax) Config {
 		}
 	}
 	if limits := f.Limits; limits != nil {
-		nesting := l.levels(limits.Nesting)
+		nesting := l.number(limits.Nesting, 1, maxLevels)
 		s.FileLimits = definition.Limits{Bytes: int(l.size(limits.FileSize)), Nesting: nesting}
 		h.Limits = hooks.Limits{Bytes: int(l.size(limits.ServiceSize)), Nesting: nesting}
 		h.PluginSize, h.PluginMemory, h.Timeout = l.size(limits.PluginSize), l.size(limits.PluginMemory), l.duration(limits.HookTimeout)

@@ -9,6 +9,7 @@ type fileSyntax struct {
 	Owner       *hcl.Attribute `hcl:"owner,optional"`
 	DataDir     string         `hcl:"data_dir,optional"`
 	DecisionLog string         `hcl:"decision_log,optional"`
+	PIDFile     string         `hcl:"pid_file,optional"`
 	Resync      *hcl.Attribute `hcl:"resync,optional"`
 	Adopt       bool           `hcl:"adopt,optional"`
 	PolicyPaths *hcl.Attribute `hcl:"policy_paths,optional"`
@@ -18,12 +19,14 @@ type fileSyntax struct {
 	Consul   *consulSyntax  `hcl:"consul,block"`
 	Local    *Local         `hcl:"local,block"`
 	Gateway  *gatewaySyntax `hcl:"gateway,block"`
+	Admin    *adminSyntax   `hcl:"admin,block"`
 	Bundles  *bundlesSyntax `hcl:"bundles,block"`
 	Limits   *limitsSyntax  `hcl:"limits,block"`
 	Sources  []sourceSyntax `hcl:"source,block"`
 	Policies []hookSyntax   `hcl:"policy,block"`
 	Plugins  []hookSyntax   `hcl:"plugin,block"`
 	Exempt   []exemptSyntax `hcl:"exempt,block"`
+	Watches  []watchSyntax  `hcl:"watch,block"`
 }
 
 type consulSyntax struct {

@@ -3,6 +3,7 @@ package config
 import (
 	"encoding/json"
 	"fmt"
+	"path"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -56,23 +57,38 @@ func (l *loader) name(a *hcl.Attribute) string {
 	return name
 }
 
-func (l *loader) names(a *hcl.Attribute) (names []string) {
+func (l *loader) list(a *hcl.Attribute) (list []string) {
 	if a != nil {
-		l.diagnostics = append(l.diagnostics, gohcl.DecodeExpression(a.Expr, nil, &names)...)
+		l.diagnostics = append(l.diagnostics, gohcl.DecodeExpression(a.Expr, nil, &list)...)
 	}
+	return list
+}
+
+func (l *loader) names(a *hcl.Attribute) []string {
+	names := l.list(a)
 	if slices.Contains(names, "") {
 		l.fail(a.Range, "%s holds an empty string", a.Name)
 	}
 	return names
 }
 
+func (l *loader) patterns(a *hcl.Attribute) []string {
+	patterns := l.names(a)
+	for _, pattern := range patterns {
+		if _, err := path.Match(pattern, ""); err != nil {
+			l.fail(a.Range, "%s: %q: %s", a.Name, pattern, err)
+		}
+	}
+	return patterns
+}
+
 // maxLevels keeps the readers, which recurse, within their stacks.
 const maxLevels = 1000
 
-func (l *loader) levels(a *hcl.Attribute) int {
+func (l *loader) number(a *hcl.Attribute, least, most int) int {
 	n, err := strconv.Atoi(l.text(a))
-	if a != nil && (err != nil || n < 1 || n > maxLevels) {
-		l.fail(a.Range, "%s must be a number from 1 to %d", a.Name, maxLevels)
+	if a != nil && (err != nil || n < least || n > most) {
+		l.fail(a.Range, "%s must be a number from %d to %d", a.Name, least, most)
 		return 0
 	}
 	return n

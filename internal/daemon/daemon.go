@@ -5,7 +5,7 @@ import (
 	"context"
 	"io"
 	"os"
-	"reflect"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,10 +13,14 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/admin"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/gateway"
 	"github.com/policy-registrar/registrar/internal/hookset"
+	"github.com/policy-registrar/registrar/internal/metrics"
+	"github.com/policy-registrar/registrar/internal/notify"
 	"github.com/policy-registrar/registrar/internal/report"
+	"github.com/policy-registrar/registrar/internal/watch"
 )
 
 // Options configure the daemon.
@@ -27,54 +31,71 @@ type Options struct {
 	ConfigFile string
 	// Reload delivers requests to reload, such as SIGHUP.
 	Reload <-chan os.Signal
-	// Decided, if set, gets every decision, and Listening the addresses of a gateway before the built-in catalog.
+	// Decided, if set, gets every decision, and Listening the addresses once all are open.
 	Decided   func(core.SourceInfo, core.Decision)
-	Listening func(gateway, http, dns string)
+	Listening func(Addresses)
+	Version   string
 	Stdout    io.Writer
 	Log       hclog.Logger
 }
 
+// Addresses are where a daemon listens. Those that are off are empty.
+type Addresses struct{ Gateway, Catalog, DNS, Admin string }
+
 type daemon struct {
 	Options
-	config    config.Config
-	hooks     hookset.Live
-	remote    hookset.Remote
-	decisions *report.DecisionLog
-	running   atomic.Pointer[registry]
-	gateway   *gateway.Gateway
-	builtIn   *builtIn
+	// These belong to Run's goroutine.
+	config  config.Config
+	loader  hookset.Loader
+	watches *notify.Watches
 	// usesConsul stays set once any configuration has needed Consul.
 	usesConsul bool
-	watcher    *fileWatcher
+	closers    []func()
+
+	// These are set at the start. The last three may be nil.
+	started   time.Time
+	addresses Addresses
+	observers []core.Observer
+	metrics   *metrics.Metrics
+	notifier  *notify.Notifier
+	watcher   *fileWatcher
+	gateway   *gateway.Gateway
+	builtIn   *builtIn
+	admin     *admin.Server
+
+	hooks    hookset.Live
+	running  atomic.Pointer[registry]
+	loaded   atomic.Pointer[loaded]
+	rotation rotation
+	// converged is set once the first round of writes is over.
+	converged atomic.Bool
 }
 
 // Run converges until ctx ends. It fails only on what is wrong at the start.
 func Run(ctx context.Context, opts Options) error {
-	d := &daemon{Options: opts}
+	d := &daemon{Options: opts, started: time.Now(), watcher: newFileWatcher(opts.ConfigFile)}
 	defer func() {
-		if d.builtIn != nil {
-			d.builtIn.close()
+		for _, closer := range slices.Backward(d.closers) {
+			closer()
 		}
 	}()
 	if err := d.start(ctx); err != nil {
 		return err
 	}
-	defer d.hooks.Swap(nil)
-	if err := d.startGateway(ctx); err != nil {
-		return err
-	}
-	defer d.stopGateway()
-	d.running.Load().start(ctx)
-	defer func() { d.running.Load().stop() }()
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	wg.Go(func() { d.watcher.run(ctx, d.config.Services.Resync) })
+	resync := d.config.Services.Resync
+	wg.Go(func() { d.watcher.run(ctx, resync) })
+	wg.Go(func() { watch.Loop(ctx, resync, func() []string { return d.rotate(ctx) }) })
+	wg.Go(func() { d.feedWatchdog(ctx) })
+	d.notifyReady()
 
 	poll := time.NewTicker(d.config.Hooks.Bundles.Poll)
 	defer poll.Stop()
 	for {
 		select {
 		case <-ctx.Done():
+			d.notifyStopping()
 			d.Log.Info("stopping; services stay registered")
 			return nil
 		case <-d.Reload:
@@ -83,7 +104,7 @@ func Run(ctx context.Context, opts Options) error {
 			d.reload(ctx, "files changed")
 		case <-poll.C:
 			// Every bundle in force has a copy, so Poll logs its failures itself.
-			if changed, _ := d.remote.Poll(ctx, d.config, d.Log); changed {
+			if changed, _ := d.loader.Poll(ctx, d.config, d.Log); changed {
 				d.reload(ctx, "new bundle")
 			}
 		}
@@ -91,30 +112,58 @@ func Run(ctx context.Context, opts Options) error {
 	}
 }
 
+// atExit adds to what Run does last, in reverse order.
+func (d *daemon) atExit(closer func()) { d.closers = append(d.closers, closer) }
+
 func (d *daemon) start(ctx context.Context) (err error) {
-	d.watcher = newFileWatcher(d.ConfigFile)
 	if d.config, err = d.Load(); err != nil {
 		return err
 	}
 	d.watcher.loading(d.config)
-	if d.decisions, err = report.NewDecisionLog(d.config.DecisionLog, d.Stdout, d.Log); err != nil {
-		return err
-	}
-	if d.config.Local != nil {
-		if d.builtIn, err = d.startBuiltIn(); err != nil {
+	for _, step := range []func(context.Context) error{
+		d.startObservers, d.startBuiltIn, d.prepareEngine, d.startGateway, d.startAdmin, d.writePIDFile,
+	} {
+		if err := step(ctx); err != nil {
 			return err
 		}
 	}
-	running, err := d.newRegistry(d.config)
+	d.rotation.follow(d.running.Load(), d.credentialFiles())
+	d.Log.Info("started", d.describe()...)
+	if d.Listening != nil {
+		d.Listening(d.addresses)
+	}
+	d.running.Load().start(ctx)
+	d.atExit(func() { d.running.Load().stop() })
+	return nil
+}
+
+func (d *daemon) startObservers(context.Context) error {
+	decisions, err := report.NewDecisionLog(d.config.DecisionLog, d.Stdout, d.Log)
 	if err != nil {
 		return err
 	}
-	if _, err := d.remote.Poll(ctx, d.config, d.Log); err != nil {
+	d.metrics, d.notifier = metrics.New(d.status), notify.New(d.config.Services.Owner)
+	if d.watches, err = notify.Prepare(d.config.Watches, d.metrics.WatchEvents, d.Log); err != nil {
 		return err
 	}
-	set, err := d.remote.Load(ctx, d.config, d.Log)
+	d.notifier.Swap(d.watches)
+	d.atExit(func() { d.notifier.Swap(&notify.Watches{}) })
+	d.loader.Called = d.metrics.HookCalled
+	d.observers = []core.Observer{{Decision: d.Decided}, decisions.Observer(), d.metrics.Observer(), d.notifier.Observer()}
+	return nil
+}
+
+func (d *daemon) prepareEngine(ctx context.Context) error {
+	running, err := d.newRegistry(ctx, d.config)
+	if err != nil {
+		return err
+	}
+	if _, err := d.loader.Poll(ctx, d.config, d.Log); err != nil {
+		return err
+	}
+	set, err := d.loader.Load(ctx, d.config, d.Log)
 	if err != nil && len(d.config.Hooks.BundleURLs) > 0 {
-		if kept, keptErr := hookset.LoadKept(ctx, d.config, d.Log); keptErr == nil {
+		if kept, keptErr := d.loader.LoadKept(ctx, d.config, d.Log); keptErr == nil {
 			d.Log.Error("the newest bundles do not load; starting with the last good ones", "error", err)
 			set, err = kept, nil
 		}
@@ -123,86 +172,17 @@ func (d *daemon) start(ctx context.Context) (err error) {
 		return err
 	}
 	d.hooks.Swap(set)
-	d.Log.Info("started", d.describe()...)
+	d.atExit(func() { d.hooks.Swap(nil) })
 	d.running.Store(running)
+	d.noteReload("start", nil, nil)
 	return nil
-}
-
-func (d *daemon) reload(ctx context.Context, cause string) {
-	if err := d.replace(ctx); err != nil {
-		d.Log.Error("reload failed; the previous hooks and settings stay in force", "cause", cause, "error", err)
-		return
-	}
-	d.Log.Info("reloaded", append([]any{"cause", cause}, d.describe()...)...)
-}
-
-// replace prepares everything that can fail before it changes anything.
-func (d *daemon) replace(ctx context.Context) error {
-	d.watcher.loading(d.config)
-	next, err := d.Load()
-	if err != nil {
-		return err
-	}
-	d.keepFixedSettings(&next)
-	d.watcher.loading(next)
-	previous := d.running.Load()
-	running := previous
-	if !reflect.DeepEqual(next.Services, d.config.Services) {
-		if running, err = d.newRegistry(next); err != nil {
-			return err
-		}
-	}
-	if _, err := d.remote.Poll(ctx, next, d.Log); err != nil {
-		return err
-	}
-	set, err := d.remote.Load(ctx, next, d.Log)
-	if err != nil {
-		return err
-	}
-
-	d.config = next
-	if d.gateway != nil {
-		defer d.gateway.Rejudge()
-	}
-	if running == previous {
-		d.hooks.Swap(set)
-		running.engine.SetAdmitter(&d.hooks)
-		return nil
-	}
-	// Stopping leaves services registered, so a new engine takes over unseen.
-	previous.stop()
-	d.hooks.Swap(set)
-	d.running.Store(running)
-	running.start(ctx)
-	return nil
-}
-
-func (d *daemon) keepFixedSettings(next *config.Config) {
-	keep(d.Log, "owner", &next.Services.Owner, d.config.Services.Owner)
-	keep(d.Log, "data_dir", &next.DataDir, d.config.DataDir)
-	keep(d.Log, "decision_log", &next.DecisionLog, d.config.DecisionLog)
-	keep(d.Log, "gateway", &next.Gateway, d.config.Gateway)
-	keep(d.Log, "gateway.provider", &next.GatewayProvider, d.config.GatewayProvider)
-	if next.Local != nil { // a catalog that is no longer named runs on, so that its services can move out
-		keep(d.Log, "local", &next.Local, d.config.Local)
-	}
-	if d.gateway != nil { // the engine and the gateway must talk to one agent
-		keep(d.Log, "consul", &next.Services.Consul, d.config.Services.Consul)
-	}
-}
-
-func keep[T any](log hclog.Logger, name string, wanted *T, current T) {
-	if !reflect.DeepEqual(*wanted, current) {
-		log.Warn("this setting changes only with a restart", "setting", name)
-		*wanted = current
-	}
 }
 
 func (d *daemon) describe() []any {
-	chain := d.hooks.Chain()
+	now := d.loaded.Load()
 	var names []string
-	for _, h := range chain.Hooks() {
+	for _, h := range now.hooks {
 		names = append(names, h.Name+"="+string(h.Mode))
 	}
-	return []any{"owner", d.config.Services.Owner, "hooks", names, "digest", chain.Digest()}
+	return []any{"owner", now.owner, "hooks", names, "digest", now.digest}
 }

@@ -34,22 +34,19 @@ func (d *daemon) startGateway(ctx context.Context) (err error) {
 	}
 	opts := gateway.Options{
 		Settings: *c.Gateway, Host: gatewayHost{d}, Consul: c.Services.Consul, Owner: c.Services.Owner, DataDir: c.DataDir,
-		Limits: c.Hooks.Limits, Sweep: c.Services.Resync, Observer: d.decisionObserver(), Log: d.Log,
+		Limits: c.Hooks.Limits, Sweep: c.Services.Resync, Observers: d.observers, Provider: c.GatewayProvider, Log: d.Log,
 	}
 	if c.GatewayProvider == config.LocalProvider { // without a data directory, neither outlives the process
 		opts.Consul, opts.DataDir = d.builtIn.backDoor, cmp.Or(c.DataDir, d.builtIn.scratch)
 	}
-	if d.gateway, err = gateway.Start(ctx, opts); err == nil && d.Listening != nil {
-		d.Listening(d.gateway.Listening, d.builtIn.http, d.builtIn.dns)
+	if d.gateway, err = gateway.Start(ctx, opts); err != nil {
+		return err
 	}
-	return err
-}
-
-func (d *daemon) stopGateway() {
-	if d.gateway == nil {
-		return
-	}
-	if err := d.gateway.Close(); err != nil {
-		d.Log.Error("closing the gateway's store", "error", err)
-	}
+	d.addresses.Gateway = d.gateway.Listening
+	d.atExit(func() {
+		if err := d.gateway.Close(); err != nil {
+			d.Log.Error("closing the gateway's store", "error", err)
+		}
+	})
+	return nil
 }

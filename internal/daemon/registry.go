@@ -1,8 +1,11 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -12,7 +15,6 @@ import (
 	"github.com/policy-registrar/registrar/core/workload"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/source/docker"
-	"github.com/policy-registrar/registrar/internal/source/file"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
@@ -23,16 +25,17 @@ const shutdownTimeout = 5 * time.Second
 type registry struct {
 	engine  *core.Engine
 	consul  *consul.Provider
+	options consul.Options
 	monitor *workload.Monitor
 	log     hclog.Logger
 	cancel  context.CancelFunc
 	done    sync.WaitGroup
 }
 
-func (d *daemon) newRegistry(whole config.Config) (*registry, error) {
-	c, r := whole.Services, &registry{log: d.Log}
-	var err error
-	if r.consul, err = consul.New(c.Consul); err != nil {
+func (d *daemon) newRegistry(ctx context.Context, whole config.Config) (_ *registry, err error) {
+	c := whole.Services
+	r := &registry{log: d.Log, options: c.Consul}
+	if r.consul, err = d.agentFor(ctx, c.Consul); err != nil {
 		return nil, err
 	}
 	opts := core.Options{
@@ -41,28 +44,83 @@ func (d *daemon) newRegistry(whole config.Config) (*registry, error) {
 	if opts.Providers, err = d.providersFor(whole, r.consul); err != nil {
 		return nil, err
 	}
-	r.monitor = workload.NewMonitor(workload.MonitorOptions{Providers: opts.Providers, Logger: d.Log, Resync: func() { r.engine.Resync() }})
-	opts.Observers = []core.Observer{d.decisionObserver(), r.monitor.Observer()}
+	if opts.Sources, err = sourcesOf(c); err != nil {
+		return nil, err
+	}
+	if len(opts.Sources) == 0 && whole.Gateway == nil {
+		return nil, errors.New("there is nothing to run: give a PATH, --docker, or a source or gateway block in --config")
+	}
+	r.monitor = workload.NewMonitor(workload.MonitorOptions{
+		Providers: opts.Providers, Logger: d.Log, Ran: d.metrics.ScriptRan, Resync: func() { r.engine.Resync() },
+	})
+	opts.Observers = append(slices.Clip(d.observers), r.monitor.Observer())
+	r.engine, err = core.NewEngine(opts)
+	return r, err
+}
+
+// agentFor keeps the provider while its options stand, and with it the credentials in force.
+func (d *daemon) agentFor(ctx context.Context, opts consul.Options) (*consul.Provider, error) {
+	previous := d.running.Load()
+	if previous != nil && previous.options == opts {
+		return previous.consul, nil
+	}
+	agent, err := consul.New(opts)
+	if err != nil || previous == nil {
+		return agent, err
+	}
+	if _, err := agent.Checks(ctx); errors.Is(err, core.ErrRefused) {
+		agent.Close()
+		return nil, fmt.Errorf("the new consul block does not work: %w", err)
+	}
+	return agent, nil
+}
+
+// providersFor keeps Consul while a block, a variable or an earlier source names it,
+// so that services which have moved away can be removed from it.
+func (d *daemon) providersFor(c config.Config, agent *consul.Provider) (map[string]core.Provider, error) {
+	providers := map[string]core.Provider{}
+	if d.builtIn != nil {
+		providers[config.LocalProvider] = d.builtIn.Catalog
+	} else if c.Services.Uses(config.LocalProvider) {
+		return nil, errors.New("the built-in catalog starts only with the process; restart it")
+	}
+	d.usesConsul = d.usesConsul || c.Services.Uses(core.DefaultProvider) || c.Services.Consul.Address != "" ||
+		c.Gateway != nil && c.GatewayProvider != config.LocalProvider
+	if d.usesConsul || len(providers) == 0 {
+		providers[core.DefaultProvider] = agent
+	}
+	return providers, nil
+}
+
+func sourcesOf(c config.Services) (sources []core.Source, _ error) {
 	for _, settings := range c.Docker {
 		source, err := docker.New(settings, c.Resync)
 		if err != nil {
 			return nil, err
 		}
-		opts.Sources = append(opts.Sources, source)
+		sources = append(sources, source)
 	}
-	for _, f := range c.Files {
-		opts.Sources = append(opts.Sources, file.New(file.Options{
-			Name: f.Name, Paths: f.Paths, AllowEmpty: f.AllowEmpty, Limits: c.FileLimits, Poll: c.Resync, Executor: c.Executor(),
-		}))
+	sources = append(sources, c.FileSources(c.Resync, nil)...)
+	for i, source := range sources {
+		sources[i] = directed{source, c.Providers[source.Info().Name]}
 	}
-	if len(opts.Sources) == 0 && whole.Gateway == nil {
-		return nil, errors.New("there is nothing to run: give a PATH, --docker, or a source or gateway block in --config")
-	}
-	for i, source := range opts.Sources {
-		opts.Sources[i] = directed{source, c.Providers[source.Info().Name]}
-	}
-	r.engine, err = core.NewEngine(opts)
-	return r, err
+	return sources, nil
+}
+
+// directed sends a source's services to one provider.
+type directed struct {
+	core.Source
+	provider string
+}
+
+func (s directed) Run(ctx context.Context, publish func(core.Snapshot)) error {
+	return s.Source.Run(ctx, func(snapshot core.Snapshot) {
+		snapshot.Entries = slices.Clone(snapshot.Entries)
+		for i := range snapshot.Entries {
+			snapshot.Entries[i].Provider = cmp.Or(s.provider, core.DefaultProvider)
+		}
+		publish(snapshot)
+	})
 }
 
 func (r *registry) start(ctx context.Context) {
@@ -70,6 +128,7 @@ func (r *registry) start(ctx context.Context) {
 	r.done.Go(func() { _ = r.engine.Run(ctx) }) // it fails only if it is run twice
 }
 
+// stop ends a registry that has been started.
 func (r *registry) stop() {
 	r.cancel()
 	ctx, cancel := context.WithTimeout(context.Background(), shutdownTimeout)
@@ -79,16 +138,4 @@ func (r *registry) stop() {
 	}
 	r.done.Wait()
 	r.consul.Close()
-}
-
-func (d *daemon) decisionObserver() core.Observer {
-	observer := d.decisions.Observer()
-	if logged := observer.Decision; d.Decided != nil {
-		observer.Decision = func(source core.SourceInfo, decision core.Decision) {
-			if d.Decided(source, decision); logged != nil {
-				logged(source, decision)
-			}
-		}
-	}
-	return observer
 }

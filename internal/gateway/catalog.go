@@ -10,7 +10,6 @@ import (
 	"maps"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -171,10 +170,8 @@ func (c *call) admitInCatalog(s catalogService, checks map[[2]string][]core.Chec
 	if decoded.Weights != nil && *decoded.Weights == (core.Weights{}) {
 		decoded.Weights = nil
 	}
-	if holder, _ := c.Host.Engine().Holder(decoded.ID); strings.EqualFold(s.node, c.Host.Environment().Node.Name) && !holder.EnableTagOverride {
-		if err := c.notManaged("service", holder.ID, holder); err != nil {
-			return err
-		}
+	if err := c.guardCatalogID(s.node, decoded.ID); err != nil {
+		return err
 	}
 
 	// Marks in the catalog come from the agent; a client that sends them back keeps them.

@@ -17,6 +17,8 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/hooks"
+	"github.com/policy-registrar/registrar/internal/credential"
+	"github.com/policy-registrar/registrar/internal/listen"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
@@ -28,11 +30,7 @@ const (
 
 // Settings are the gateway block of the configuration.
 type Settings struct {
-	// Address is host:port or unix://path.
-	Address    string
-	SocketMode uint32
-	// CertFile and KeyFile turn on TLS, and ClientCAFile demands client certificates.
-	CertFile, KeyFile, ClientCAFile string
+	listen.Settings
 	// ShowAdmitted turns off the submitted view.
 	ShowAdmitted bool
 	// AllowWrites are more paths that writes may be forwarded to, with all below them.
@@ -59,15 +57,18 @@ type Host interface {
 // Options configure a Gateway.
 type Options struct {
 	Settings
-	Host    Host
-	Consul  consul.Options
-	Owner   string
-	DataDir string
-	Limits  hooks.Limits
+	Host Host
+	// Provider is the engine's name for the agent. The default is Consul's.
+	Provider string
+	Consul   consul.Options
+	Owner    string
+	DataDir  string
+	Limits   hooks.Limits
 	// Sweep is how often records are compared with the agent and the hooks.
-	Sweep    time.Duration
-	Observer core.Observer
-	Log      hclog.Logger
+	Sweep time.Duration
+	// Observers get decisions and statuses, from many goroutines.
+	Observers []core.Observer
+	Log       hclog.Logger
 }
 
 // Gateway is an http.Handler with a listener and a store.
@@ -75,10 +76,13 @@ type Gateway struct {
 	Options
 	// Listening is the address that the gateway got.
 	Listening string
+	// Certificates are the listener's.
+	Certificates *credential.TLS
 
-	agent   *upstream
-	records *records
-	server  *http.Server
+	refusals refusals
+	agent    *upstream
+	records  *records
+	server   *http.Server
 	// rejudge asks for every record to be judged again.
 	rejudge chan struct{}
 	stop    context.CancelFunc
@@ -87,8 +91,8 @@ type Gateway struct {
 
 // Start opens the store and listens. The caller must Close the gateway.
 func Start(ctx context.Context, opts Options) (_ *Gateway, err error) {
-	g := &Gateway{Options: opts, rejudge: make(chan struct{}, 1)}
-	g.Limits, g.Log = opts.Limits.WithDefaults(), opts.Log.Named("gateway")
+	g := &Gateway{Options: opts, rejudge: make(chan struct{}, 1), refusals: refusals{byID: map[string]refused{}}}
+	g.Limits, g.Log, g.Provider = opts.Limits.WithDefaults(), opts.Log.Named("gateway"), cmp.Or(opts.Provider, core.DefaultProvider)
 	switch {
 	case opts.DataDir == "":
 		return nil, errors.New("the gateway needs a data_dir, where it keeps what clients have submitted")
@@ -101,7 +105,7 @@ func Start(ctx context.Context, opts Options) (_ *Gateway, err error) {
 	if g.records, err = openRecords(filepath.Join(opts.DataDir, "gateway.db"), g.Log); err != nil {
 		return nil, err
 	}
-	listener, err := opts.listen()
+	listener, certificates, err := opts.Listen("gateway")
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("the gateway cannot listen: %w", err), g.records.store.Close())
 	}
@@ -117,7 +121,7 @@ func Start(ctx context.Context, opts Options) (_ *Gateway, err error) {
 			g.Log.Error("stopped listening", "error", err)
 		}
 	})
-	g.Listening = listener.Addr().String()
+	g.Listening, g.Certificates = listener.Addr().String(), certificates
 	g.Log.Info("listening", "address", g.Listening)
 	return g, nil
 }
@@ -141,6 +145,15 @@ func (g *Gateway) Rejudge() {
 	case g.rejudge <- struct{}{}:
 	default:
 	}
+}
+
+// RotateUpstream takes in new TLS files for the way to the agent.
+func (g *Gateway) RotateUpstream(ctx context.Context) error {
+	rotation, err := g.agent.reader.Rotate(ctx)
+	if rotation.TLS {
+		g.agent.close()
+	}
+	return err
 }
 
 // Close lets writes finish, then cuts off blocking queries, which clients repeat.

@@ -18,6 +18,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/hooks"
+	"github.com/policy-registrar/registrar/internal/listen"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/policy"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -71,7 +72,7 @@ func newLab(t testing.TB, agent testenv.AgentOptions, configure ...func(*Options
 
 	l.setPolicy(rules)
 	l.opts = Options{
-		Settings: Settings{Address: "unix://" + dir + "/gateway.sock", TwoStepServices: []string{"vault*"}, NomadServices: []string{"bad-nomad"}},
+		Settings: Settings{Settings: listen.Settings{Address: "unix://" + dir + "/gateway.sock"}, TwoStepServices: []string{"vault*"}, NomadServices: []string{"bad-nomad"}},
 		Host:     l, Consul: consul.Options{Address: l.proxy.Address, Token: testenv.RootToken}, Owner: "default", DataDir: dir, Sweep: 50 * time.Millisecond,
 		Log: hclog.New(&hclog.LoggerOptions{Output: &l.log, Mutex: &l.logLock, Level: hclog.Debug}),
 	}
@@ -124,10 +125,11 @@ func (l *lab) client(token string) *api.Client {
 
 // request sends "METHOD /path" to an address as it is written.
 func request(ctx context.Context, to consul.Options, line, body string, header ...string) (status int, answer string) {
-	base, transport, err := to.Transport()
+	provider, err := consul.New(to)
 	if err != nil {
 		return 0, err.Error()
 	}
+	base, transport := provider.Transport()
 	defer transport.CloseIdleConnections()
 	method, path, _ := strings.Cut(line, " ")
 	req, err := http.NewRequestWithContext(ctx, method, base.String()+path, strings.NewReader(body))

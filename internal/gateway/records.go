@@ -50,6 +50,8 @@ type record struct {
 	// Recovered is set while Submitted is what hooks once made of it, the record having been lost.
 	Recovered bool `json:"recovered,omitempty"`
 
+	// decision is the latest on Submitted. It is nil after a restart until the first review.
+	decision *core.Decision
 	// outdated says how the hooks now in force would treat it differently.
 	outdated string
 	// nudge asks the client to submit it again.

@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"cmp"
 	"encoding/json"
 	"net/http"
 	"slices"
@@ -126,48 +125,6 @@ func (c *call) lookUp(s *submission, ref core.Ref) error {
 	}
 	if r := c.records.get(ref.ID); s.current != nil || r.isHeld() {
 		s.previous = r // otherwise the agent has lost the service, and its checks
-	}
-	return nil
-}
-
-// guardIDs keeps a client from taking an ID of an engine's service, in any case.
-func (c *call) guardIDs(s *submission) error {
-	var holders []core.Service
-	if s.current != nil {
-		holders = append(holders, *s.current)
-	}
-	ids := []string{s.service.ID}
-	if sidecar := s.service.Sidecar(); sidecar != nil {
-		ids = append(ids, sidecar.ID)
-	}
-	for _, id := range ids {
-		// The engine's view may be a resync old, so the agent's own answer comes first.
-		if holder, ok := c.Host.Engine().Holder(id); ok && holder.ID != s.service.ID {
-			holders = append(holders, holder)
-		}
-	}
-	for _, holder := range holders {
-		if err := c.notManaged("service", holder.ID, holder); err != nil {
-			return err
-		}
-	}
-	for _, check := range allChecks(s.service) {
-		if err := c.checkIsFree(check.ID); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (c *call) checkIsFree(id string) error {
-	holder, _ := c.Host.Engine().CheckHolder(id)
-	return c.notManaged("check", id, holder)
-}
-
-func (c *call) notManaged(what, id string, holder core.Service) error {
-	if owner, source := holder.Owner(); owner != "" && source != core.GatewaySource {
-		return cmp.Or(c.mayWrite(holder.Name),
-			refuse(http.StatusForbidden, "%s id %q belongs to source %q of owner %q, and cannot be written through the gateway", what, id, source, owner))
 	}
 	return nil
 }

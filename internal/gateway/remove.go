@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"encoding/json"
 	"maps"
 	"net/http"
 	"slices"
@@ -36,9 +35,9 @@ func (c *call) deregisterService() error {
 }
 
 func (g *Gateway) forget(id string) {
-	if g.records.save(id, nil); g.Observer.Status != nil {
-		g.Observer.Status(core.Status{ID: id, Source: core.GatewaySource, State: core.StateGone})
-	}
+	g.records.save(id, nil)
+	g.refusals.remove(id)
+	g.notify(core.Status{ID: id, Source: core.GatewaySource, State: core.StateGone})
 }
 
 func (c *call) deregisterCheck() error {
@@ -145,10 +144,7 @@ func (c *call) isLocalService() (bool, error) {
 // agentLists reports whether the agent has the call's ID after all. Anyone may have
 // registered it, and what is held must not swallow the calls of what runs.
 func (c *call) agentLists(what string) (bool, error) {
-	answer, err := c.send(http.MethodGet, "/v1/agent/"+what, nil)
 	var listed rawObject
-	if err == nil {
-		err = json.Unmarshal(answer, &listed)
-	}
+	err := c.readAgent(what, &listed)
 	return listed[c.id] != nil, err
 }

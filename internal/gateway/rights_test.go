@@ -54,3 +54,20 @@ func TestAReadThatWaitedShowsTheLatestSubmission(t *testing.T) {
 	})
 	testenv.WantText(t, l.want(200, "GET /v1/agent/service/web?hash=1", ""), `"Tags":["v2"]`)
 }
+
+func TestIDsAreGuardedBeforeTheEngineHasListed(t *testing.T) {
+	l := newLab(t, testenv.AgentOptions{}, func(o *Options) { o.Provider = "never listed" })
+	testenv.Must(t, l.provider.Register(t.Context(), core.Service{
+		ID: "db", Name: "db", Meta: map[string]string{core.MetaOwner: "default", core.MetaSource: "files"},
+		Checks: []core.Check{{ID: "beat", Name: "beat", Type: core.CheckTTL, TTL: "1h"}},
+	}))
+	for line, body := range map[string]string{
+		"PUT /v1/agent/service/register":    `{"ID": "DB", "Name": "other"}`,
+		"PUT /v1/agent/service/register?ck": `{"Name": "other", "Check": {"CheckID": "beat", "TTL": "1h"}}`,
+		"PUT /v1/agent/check/register":      `{"ID": "beat", "Name": "beat", "TTL": "1h"}`,
+		"PUT /v1/catalog/register":          `{"Node": "lab", "Address": "127.0.0.1", "Service": {"Service": "db"}}`,
+	} {
+		testenv.WantText(t, l.want(403, line, body), `belongs to source "files"`)
+	}
+	l.want(200, "PUT /v1/agent/service/register", `{"Name": "other"}`)
+}

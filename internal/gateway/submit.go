@@ -36,16 +36,16 @@ func (g *Gateway) isNomadItself(s core.Service) bool {
 func isNomads(id string) bool { return strings.HasPrefix(id, "_nomad-") }
 
 func (c *call) submit(s *submission) error {
-	if err := c.guardIDs(s); err != nil {
+	if err := c.guardIDs(s.service, s.current); err != nil {
 		return err
 	}
 	s.addEarlierChecks()
 	d := c.judge(c.ctx, s.service, c.attributes())
-	if c.Observer.Decision != nil {
-		c.Observer.Decision(core.SourceInfo{Kind: core.GatewaySource, Name: core.GatewaySource}, d)
-	}
+	c.notifyDecision(d)
+	shown := d
+	shown.Service = withoutToken(d.Service)
 
-	next := &record{State: admitted, Since: time.Now(), Submitted: s.service, Extras: s.extras, Recovered: s.recovered, Attributes: c.attributes(), review: d.Expires}
+	next := &record{State: admitted, Since: time.Now(), Submitted: s.service, Extras: s.extras, Recovered: s.recovered, Attributes: c.attributes(), review: d.Expires, decision: &shown}
 	status, reason := objection(d, (len(s.checks) > 0 || s.isUnchecked()) && len(s.service.Checks) > 0)
 	if status != 0 {
 		return c.turnDown(s, next, d, status, reason)
@@ -55,7 +55,7 @@ func (c *call) submit(s *submission) error {
 		next.Admitted = s.service
 		next.Admitted.Checks = d.Service.Checks
 	}
-	if err := c.guardIDs(&submission{service: d.Service}); err != nil { // hooks may have added checks
+	if err := c.guardIDs(d.Service, nil); err != nil { // hooks may have added checks
 		return err
 	}
 	if err := c.write(s, next); errors.Is(err, errRename) {
@@ -126,6 +126,7 @@ func (c *call) turnDown(s *submission, next *record, d core.Decision, status int
 		next.State = incomplete
 	case !isNomads(id) || !alreadyTold && !c.records.refusedBefore(id):
 		c.Log.Warn("registration refused", "id", id, "name", s.service.Name, "caller", d.Origin, "reason", reason)
+		c.noteRefusal(next)
 		return refuse(status, "service %q %s", s.service.Name, reason)
 	}
 	c.commit(s, next)
@@ -188,4 +189,6 @@ func (c *call) commit(s *submission, next *record) {
 		}
 	}
 	c.records.save(id, next)
+	c.refusals.remove(id)
+	c.notify(next.status())
 }

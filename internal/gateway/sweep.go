@@ -67,7 +67,7 @@ func (g *Gateway) forgetVanished(ctx context.Context) {
 func (g *Gateway) review(ctx context.Context, r *record) {
 	d := g.judge(ctx, r.Submitted, r.Attributes)
 	next := *r
-	next.review, next.nudge, next.outdated = d.Expires, false, ""
+	next.decision, next.review, next.nudge, next.outdated = &d, d.Expires, false, ""
 	switch status, reason := objection(d, (len(r.Admitted.Checks) > 0 || r.Unchecked) && len(r.Submitted.Checks) > 0); {
 	case d.Verdict == core.Error:
 		next.review, next.outdated = time.Now().Add(g.Sweep), reason
@@ -83,6 +83,7 @@ func (g *Gateway) review(ctx context.Context, r *record) {
 		if g.records.remember(r.Submitted.ID, &next); next.outdated != "" && next.outdated != r.outdated {
 			g.Log.Warn("service outdated, and left as it is", "id", r.Submitted.ID, "reason", next.outdated)
 		}
+		g.notify(next.status())
 	})
 }
 

@@ -48,15 +48,16 @@ type upstream struct {
 func newUpstream(opts consul.Options, connections int, log hclog.Logger) (_ *upstream, err error) {
 	opts.Token, opts.TokenFile, opts.BasicAuth, opts.Namespace, opts.Partition, opts.Version = "", "", "", "", "", ""
 	u := &upstream{timeout: cmp.Or(opts.Timeout, 15*time.Second), waiting: make(chan struct{}, max(connections-reserve, connections/4)), log: log}
-	if u.base, u.blocking, err = opts.Transport(); err != nil {
+	if u.reader, err = consul.New(opts); err != nil {
 		return nil, err
 	}
+	u.base, u.blocking = u.reader.Transport()
 	u.own, u.plain = u.blocking.Clone(), u.blocking.Clone()
 	u.own.MaxConnsPerHost, u.plain.MaxConnsPerHost = ownConnections, plainConnections
-	u.reader, err = consul.New(opts)
-	return u, err
+	return u, nil
 }
 
+// close ends the idle connections.
 func (u *upstream) close() {
 	u.reader.Close()
 	for _, transport := range []*http.Transport{u.own, u.plain, u.blocking} {

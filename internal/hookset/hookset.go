@@ -39,8 +39,8 @@ func stateDir(c config.Config, name string) string {
 	return ""
 }
 
-// Load compiles every policy and plugin, or none. bundles are the remote ones, by name.
-func Load(ctx context.Context, c config.Config, bundles map[string][]byte, log hclog.Logger) (_ *Set, err error) {
+// load compiles every policy and plugin, or none. bundles are the remote ones, by name.
+func (r *Loader) load(ctx context.Context, c config.Config, bundles map[string][]byte, log hclog.Logger) (_ *Set, err error) {
 	s := &Set{}
 	defer func() {
 		if err != nil {
@@ -70,7 +70,7 @@ func Load(ctx context.Context, c config.Config, bundles map[string][]byte, log h
 	for i := range all {
 		all[i].Timeout = cmp.Or(all[i].Timeout, c.Hooks.Timeout)
 	}
-	s.Chain, err = hooks.NewChain(hooks.Options{Hooks: all, Exemptions: c.Hooks.Exemptions, Limits: c.Hooks.Limits})
+	s.Chain, err = hooks.NewChain(hooks.Options{Hooks: all, Exemptions: c.Hooks.Exemptions, Limits: c.Hooks.Limits, Called: r.Called})
 	if err != nil {
 		return nil, err
 	}

@@ -4,7 +4,6 @@ package localapi
 import (
 	"cmp"
 	"context"
-	"crypto/subtle"
 	"encoding/json"
 	"errors"
 	"net/http"
@@ -13,6 +12,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/credential"
 	"github.com/policy-registrar/registrar/provider/local"
 )
 
@@ -33,7 +33,7 @@ type api struct {
 
 // Handler serves a catalog, to callers with the token if there is one. Only the
 // handler behind the gateway registers, so that nothing gets in unjudged.
-func Handler(catalog *local.Catalog, token core.Secret, behindGateway bool) http.Handler {
+func Handler(catalog *local.Catalog, token func() core.Secret, behindGateway bool) http.Handler {
 	env, _ := catalog.Environment(context.Background())
 	a := &api{Catalog: catalog, node: env.Node, mux: http.NewServeMux()}
 	a.addReads()
@@ -49,7 +49,7 @@ func Handler(catalog *local.Catalog, token core.Secret, behindGateway bool) http
 		given := cmp.Or(query.Get("token"), r.Header.Get("X-Consul-Token"), strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))
 		other := func(name, own string) bool { return cmp.Or(query.Get(name), own) != own }
 		switch {
-		case token != "" && subtle.ConstantTimeCompare([]byte(given), []byte(token)) != 1:
+		case !credential.Accepts(token(), given):
 			http.Error(w, "Permission denied", http.StatusForbidden)
 		case query.Get("filter")+query.Get("node-meta")+query.Get("peer") != "" || other("ns", "default") || other("partition", "default") || other("dc", a.node.Datacenter):
 			http.Error(w, "registrar's built-in catalog does not implement filter, node-meta, peer, or other namespaces, partitions or datacenters", http.StatusNotImplemented)

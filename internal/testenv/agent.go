@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -16,6 +17,8 @@ import (
 
 // RootToken is the management token of an agent with ACLs.
 const RootToken = "11111111-2222-3333-4444-555555555555"
+
+const portsPerAgent = 5
 
 // AgentOptions describe an agent. The zero value is plain HTTP without ACLs.
 type AgentOptions struct {
@@ -33,7 +36,7 @@ type AgentOptions struct {
 	Config, ConfigDir string
 }
 
-// Agent is a Consul agent in development mode, which forgets everything when it stops.
+// Agent is a Consul agent. In development mode, the default, it forgets everything when it stops.
 type Agent struct {
 	// Client has the root token, if there is one.
 	*api.Client
@@ -41,6 +44,7 @@ type Agent struct {
 
 	binary, dir string
 	opts        AgentOptions
+	member      *member
 	ports       []int
 	process     *exec.Cmd
 	exited      chan struct{}
@@ -54,7 +58,7 @@ func StartAgent(dir string, opts AgentOptions) (agent *Agent, err error) {
 	}
 	for range 3 { // another process may take a port before the agent does
 		agent = &Agent{binary: binary, dir: dir, opts: opts}
-		if agent.ports, err = freePorts(5); err != nil {
+		if agent.ports, err = freePorts(portsPerAgent); err != nil {
 			return nil, err
 		}
 		if err = agent.Start(); err == nil {
@@ -98,7 +102,11 @@ func (a *Agent) configure() string {
 	}
 	config := `node_name = "lab"
 		node_id = "00000000-0000-0000-0000-00000000000a"
-		bind_addr = "127.0.0.1"
+	`
+	if a.member != nil {
+		config = a.member.config()
+	}
+	config += `bind_addr = "127.0.0.1"
 		client_addr = "127.0.0.1"
 		disable_update_check = true
 		log_level = "warn"
@@ -118,15 +126,17 @@ func (a *Agent) configure() string {
 		a.ports[0], https, a.ports[1], a.ports[2], dns, a.opts.Config)
 }
 
-// Start starts a stopped agent again, empty, on the same address.
-func (a *Agent) Start() error {
+// Launch starts a stopped agent again on the same address, and does not wait for it.
+func (a *Agent) Launch() error {
 	log, err := os.Create(filepath.Join(a.dir, "agent.log"))
 	if err != nil {
 		return err
 	}
 	defer func() { _ = log.Close() }()
 	a.process = exec.Command(a.binary, "agent", "-dev", "-hcl", a.configure())
-	if a.opts.OnDisk {
+	if a.member != nil {
+		a.process = exec.Command(a.binary, "agent", "-data-dir", filepath.Join(a.dir, "data"), "-hcl", a.configure())
+	} else if a.opts.OnDisk {
 		a.process = exec.Command(a.binary, "agent", "-server", "-bootstrap", "-data-dir", filepath.Join(a.dir, "data"), "-hcl", a.configure())
 	}
 	if a.opts.ConfigDir != "" {
@@ -144,7 +154,14 @@ func (a *Agent) Start() error {
 		_ = a.process.Wait()
 		close(a.exited)
 	}()
+	return nil
+}
 
+// Start is Launch, and waits until the agent has synced with the catalog.
+func (a *Agent) Start() error {
+	if err := a.Launch(); err != nil {
+		return err
+	}
 	ready := false
 	poll(func() bool {
 		select {
@@ -153,7 +170,8 @@ func (a *Agent) Start() error {
 		default:
 			// The node has its tagged addresses once the agent has synced.
 			nodes, _, _ := a.Catalog().Nodes(nil)
-			ready = len(nodes) > 0 && len(nodes[0].TaggedAddresses) > 0
+			self, _ := a.Agent().NodeName()
+			ready = slices.ContainsFunc(nodes, func(n *api.Node) bool { return n.Node == self && len(n.TaggedAddresses) > 0 })
 			return ready
 		}
 	})
@@ -161,7 +179,7 @@ func (a *Agent) Start() error {
 		return nil
 	}
 	a.Stop()
-	output, _ := os.ReadFile(log.Name())
+	output, _ := os.ReadFile(filepath.Join(a.dir, "agent.log"))
 	return errors.New("Consul did not start: " + cmp.Or(strings.TrimSpace(string(output)), "it said nothing"))
 }
 

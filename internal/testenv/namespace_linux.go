@@ -40,8 +40,8 @@ func runIsolated(tools []string) error {
 		}
 	}
 	program := filepath.Join(dir, "registrar")
-	if output, err := exec.Command("go", "build", "-ldflags=-s -w", "-o", program, filepath.Join(Root(), "cmd", "registrar")).CombinedOutput(); err != nil {
-		return fmt.Errorf("%s", output)
+	if err := Build(program); err != nil {
+		return err
 	}
 	const prepare = `ip link set lo up && mount -t tmpfs none /run && exec "$@"`
 	cmd := exec.Command("unshare", append([]string{"--net", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", prepare, "sh"}, os.Args...)...)

@@ -37,11 +37,13 @@ func (b *buffer) String() string {
 }
 
 // Start runs a command in dir until it ends or the test does. It inherits no
-// CONSUL_ variable, so it can reach only the agent that env or its arguments name.
+// CONSUL_ variable, so it can reach only the agent that env or its arguments name,
+// and a registrar gets a free port for its admin listener.
 func Start(t testing.TB, dir string, env []string, command ...string) *Process {
 	t.Helper()
 	p := &Process{cmd: exec.Command(command[0], command[1:]...), exited: make(chan struct{})}
 	p.cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "CONSUL_") })
+	p.cmd.Env = append(p.cmd.Env, "REGISTRAR_ADMIN_ADDR=127.0.0.1:0", "REGISTRAR_ADMIN_TOKEN=", "NOTIFY_SOCKET=")
 	p.cmd.Dir, p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr = dir, append(p.cmd.Env, env...), &p.stdout, &p.stderr
 	Must(t, p.cmd.Start())
 	go func() {
@@ -69,6 +71,17 @@ func (p *Process) AwaitLog(t testing.TB, text string, n int) {
 	t.Helper()
 	Eventually(t, "the log says "+text, func() bool { return strings.Count(p.Stderr(), text) >= n })
 }
+
+// Logged waits for a line with key=value on standard error, and returns the value.
+func (p *Process) Logged(t testing.TB, key string) string {
+	t.Helper()
+	p.AwaitLog(t, " "+key+"=", 1)
+	_, rest, _ := strings.Cut(p.Stderr(), " "+key+"=")
+	return strings.Trim(strings.Fields(rest)[0], `"`)
+}
+
+// PID returns the process ID.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
 
 // Signal sends a signal.
 func (p *Process) Signal(t testing.TB, signal os.Signal) {

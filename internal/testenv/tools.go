@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -18,9 +17,15 @@ const patience = 60 * time.Second
 
 // Root returns the repository's folder.
 func Root() string {
-	_, file, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(file), "..", "..")
+	for dir := startDir; ; dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "scripts", "tool")); err == nil || dir == filepath.Dir(dir) {
+			return dir
+		}
+	}
 }
+
+// startDir is inside the repository, wherever a test goes later.
+var startDir, _ = os.Getwd()
 
 // FindTool returns the path of a program, which scripts/tool installs if need be.
 func FindTool(name string) (string, error) {

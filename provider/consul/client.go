@@ -28,7 +28,8 @@ type request struct {
 	method, path string
 	scope        core.Ref
 	query        url.Values
-	body         map[string]any
+	// body is sent as JSON.
+	body any
 	// alsoAccept are statuses besides 200 whose body is the answer.
 	alsoAccept []int
 }
@@ -131,7 +132,7 @@ func (p *Provider) build(ctx context.Context, r request) (*http.Request, error) 
 	if err != nil {
 		return nil, err
 	}
-	if token := cmp.Or(r.scope.Token, p.token); token != "" {
+	if token := cmp.Or(r.scope.Token, p.credentials.Load().token); token != "" {
 		req.Header.Set("X-Consul-Token", string(token))
 	}
 	if p.opts.BasicAuth != "" {

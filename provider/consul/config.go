@@ -2,15 +2,10 @@ package consul
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"net"
-	"net/http"
-	"net/url"
 	"os"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/hashicorp/consul/api"
@@ -73,52 +68,4 @@ func (o Options) WithEnvironment() (Options, error) {
 	o.HTTPS = flag(api.HTTPSSLEnvName, o.HTTPS)
 	o.InsecureSkipVerify = !flag(api.HTTPSSLVerifyEnvName, !o.InsecureSkipVerify)
 	return o, errors.Join(errs...)
-}
-
-func (o Options) token() (core.Secret, error) {
-	if o.TokenFile == "" {
-		return o.Token, nil
-	}
-	content, err := os.ReadFile(o.TokenFile)
-	if err != nil {
-		return "", fmt.Errorf("the Consul token: %w", err)
-	}
-	token := strings.TrimSpace(strings.TrimPrefix(string(content), "\ufeff"))
-	if token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' }) {
-		return "", fmt.Errorf("the Consul token: %s must hold one token and nothing else", o.TokenFile)
-	}
-	return core.Secret(token), nil
-}
-
-// Transport returns the agent's base URL and a transport to it, which adds no credentials
-// other than the client certificate.
-func (o Options) Transport() (*url.URL, *http.Transport, error) {
-	tlsConfig, err := api.SetupTLSConfig(&api.TLSConfig{
-		Address: o.TLSServerName, CAFile: o.CAFile, CAPath: o.CAPath, CertFile: o.CertFile, KeyFile: o.KeyFile,
-		InsecureSkipVerify: o.InsecureSkipVerify,
-	})
-	if err != nil {
-		return nil, nil, fmt.Errorf("the TLS settings for Consul: %w", err)
-	}
-	dialer := &net.Dialer{Timeout: cmp.Or(o.Timeout, defaultTimeout)}
-	transport := &http.Transport{
-		DialContext: dialer.DialContext, TLSClientConfig: tlsConfig, TLSHandshakeTimeout: dialer.Timeout,
-		MaxIdleConnsPerHost: 8, IdleConnTimeout: time.Minute, DisableCompression: true,
-	}
-
-	address := cmp.Or(o.Address, defaultAddress)
-	if socket, ok := strings.CutPrefix(address, "unix://"); ok {
-		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return dialer.DialContext(ctx, "unix", socket)
-		}
-		return &url.URL{Scheme: "http", Host: "localhost"}, transport, nil
-	}
-	if !strings.Contains(address, "://") {
-		address = map[bool]string{false: "http://", true: "https://"}[o.HTTPS] + address
-	}
-	base, err := url.Parse(strings.TrimSuffix(address, "/"))
-	if err != nil || base.Scheme != "http" && base.Scheme != "https" || base.Host == "" || base.RawQuery != "" || base.User != nil {
-		return nil, nil, errors.New("the Consul address must be host:port, http://host:port, https://host:port or unix://path")
-	}
-	return base, transport, nil
 }

@@ -10,24 +10,28 @@ import (
 	"net/http"
 	"net/url"
 	"sync"
+	"sync/atomic"
 
 	"github.com/policy-registrar/registrar/core"
 )
 
-// Provider is a [core.Provider] and a [core.HealthProvider].
+// Provider is a [core.Provider], a [core.HealthProvider] and a [core.CatalogProvider].
 type Provider struct {
 	opts      Options
 	base      *url.URL
 	transport *http.Transport
-	token     core.Secret
+
+	credentials atomic.Pointer[credentials]
+	rotating    sync.Mutex
 
 	mu    sync.Mutex
 	agent agent
 }
 
 var (
-	_ core.Provider       = (*Provider)(nil)
-	_ core.HealthProvider = (*Provider)(nil)
+	_ core.Provider        = (*Provider)(nil)
+	_ core.HealthProvider  = (*Provider)(nil)
+	_ core.CatalogProvider = (*Provider)(nil)
 )
 
 // New checks the options and reads the files that they name. It does not contact the agent.
@@ -40,12 +44,18 @@ func New(opts Options) (*Provider, error) {
 			return nil, fmt.Errorf("the Consul version %q must be three numbers, such as 1.7.3", opts.Version)
 		}
 	}
-	if p.token, err = opts.token(); err != nil {
+	first := credentials{tlsFiles: opts.tlsDigest()}
+	if first.token, err = opts.token(); err != nil {
 		return nil, err
 	}
-	if p.base, p.transport, err = opts.Transport(); err != nil {
+	if first.tls, err = opts.tlsConfig(); err != nil {
 		return nil, err
 	}
+	if p.base, err = opts.baseURL(); err != nil {
+		return nil, err
+	}
+	p.credentials.Store(&first)
+	p.transport = p.newTransport()
 	return p, nil
 }
 

@@ -94,13 +94,13 @@ func (s *Source) follow(ctx context.Context, publish func(core.Snapshot)) error 
 
 // negotiate runs at each connection, since the engine may have been upgraded.
 func (s *Source) negotiate(ctx context.Context) error {
-	if err := s.newClient(); err != nil {
-		return err
-	}
+	unusable := s.newClient() // new certificates that do not load leave the old client in force
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	_, err := s.engine.Load().Ping(ctx, client.PingOptions{NegotiateAPIVersion: true})
-	return err
+	if _, err := s.engine.Load().Ping(ctx, client.PingOptions{NegotiateAPIVersion: true}); err != nil {
+		return errors.Join(err, unusable)
+	}
+	return nil
 }
 
 // affected takes in an event and all that wait behind it, and returns the containers to inspect.

@@ -36,10 +36,9 @@ type Options struct {
 	// AllowEmpty takes a folder without definition files as meant, not as a lost mount.
 	AllowEmpty bool
 	// Poll, if set, makes the source follow its files, and look at least this often.
-	Poll     time.Duration
-	Limits   definition.Limits
-	Stdin    io.Reader
-	Provider string
+	Poll   time.Duration
+	Limits definition.Limits
+	Stdin  io.Reader
 	// Executor, if set, runs the script checks.
 	Executor core.Executor
 }
@@ -119,7 +118,7 @@ func (s *Source) scan() *scan {
 func (sc *scan) snapshot() core.Snapshot {
 	snapshot := definition.Join(sc.files...)
 	for i := range snapshot.Entries {
-		snapshot.Entries[i].Provider, snapshot.Entries[i].Executor = sc.opts.Provider, sc.opts.Executor
+		snapshot.Entries[i].Executor = sc.opts.Executor
 	}
 	return snapshot
 }

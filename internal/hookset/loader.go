@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -14,13 +13,14 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/moby/sys/atomicwriter"
 
+	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/internal/credential"
 )
 
 const (
@@ -28,9 +28,12 @@ const (
 	fetchTimeout   = 15 * time.Second
 )
 
-// Remote follows the bundles at HTTPS URLs. Its zero value is ready; it is not
+// Loader builds sets, and follows the bundles at HTTPS URLs. Its zero value is ready; it is not
 // safe for concurrent use.
-type Remote struct {
+type Loader struct {
+	// Called, if set, gets every call to a hook.
+	Called func(hooks.Step)
+
 	latest map[string]download
 	// failing holds the URLs whose failure has been logged.
 	failing map[string]bool
@@ -45,7 +48,7 @@ type download struct {
 
 // Poll asks each server for a newer bundle. A server that fails is logged, and
 // its last bundle stays.
-func (r *Remote) Poll(ctx context.Context, c config.Config, log hclog.Logger) (changed bool, err error) {
+func (r *Loader) Poll(ctx context.Context, c config.Config, log hclog.Logger) (changed bool, err error) {
 	if r.latest == nil {
 		r.latest, r.failing = map[string]download{}, map[string]bool{}
 	}
@@ -72,7 +75,7 @@ func (r *Remote) Poll(ctx context.Context, c config.Config, log hclog.Logger) (c
 }
 
 // Bundles returns the newest bundles by name.
-func (r *Remote) Bundles(c config.Config) map[string][]byte {
+func (r *Loader) Bundles(c config.Config) map[string][]byte {
 	bundles := map[string][]byte{}
 	for _, address := range c.Hooks.BundleURLs {
 		bundles[displayName(address)] = r.latest[address].archive
@@ -80,15 +83,15 @@ func (r *Remote) Bundles(c config.Config) map[string][]byte {
 	return bundles
 }
 
-// Load is the package's Load with the newest bundles, which it then keeps on disk
+// Load builds a set with the newest bundles, which it then keeps on disk
 // as the last good ones. Bundles that have failed once give way to those, so that
 // a broken one does not hold up every other change.
-func (r *Remote) Load(ctx context.Context, c config.Config, log hclog.Logger) (*Set, error) {
+func (r *Loader) Load(ctx context.Context, c config.Config, log hclog.Logger) (*Set, error) {
 	newest := r.Bundles(c)
-	set, err := Load(ctx, c, newest, log)
+	set, err := r.load(ctx, c, newest, log)
 	if err != nil {
 		if len(newest) > 0 && maps.EqualFunc(newest, r.refused, bytes.Equal) {
-			if kept, keptErr := LoadKept(ctx, c, log); keptErr == nil {
+			if kept, keptErr := r.LoadKept(ctx, c, log); keptErr == nil {
 				log.Error("the newest bundles still do not load; using the last good ones", "error", err)
 				return kept, nil
 			}
@@ -111,7 +114,7 @@ func (r *Remote) Load(ctx context.Context, c config.Config, log hclog.Logger) (*
 }
 
 // LoadKept is Load with the last good bundles, for a start while the newest are broken.
-func LoadKept(ctx context.Context, c config.Config, log hclog.Logger) (*Set, error) {
+func (r *Loader) LoadKept(ctx context.Context, c config.Config, log hclog.Logger) (*Set, error) {
 	bundles := map[string][]byte{}
 	for _, address := range c.Hooks.BundleURLs {
 		archive, err := os.ReadFile(keptPath(c, address))
@@ -120,7 +123,7 @@ func LoadKept(ctx context.Context, c config.Config, log hclog.Logger) (*Set, err
 		}
 		bundles[displayName(address)] = archive
 	}
-	return Load(ctx, c, bundles, log)
+	return r.load(ctx, c, bundles, log)
 }
 
 // keptPath is version 1 of the format: the archive as it was served.
@@ -156,12 +159,10 @@ func fetch(ctx context.Context, address string, settings config.Bundles, known d
 	if known.etag != "" {
 		req.Header.Set("If-None-Match", known.etag)
 	}
-	if settings.TokenFile != "" {
-		token, err := os.ReadFile(settings.TokenFile)
-		if err != nil {
-			return known, err
-		}
-		req.Header.Set("Authorization", "Bearer "+strings.TrimSpace(string(token)))
+	if token, err := credential.ReadToken(settings.TokenFile); err != nil {
+		return known, err
+	} else if token != "" {
+		req.Header.Set("Authorization", "Bearer "+string(token))
 	}
 	client, err := httpsClient(settings.CAFile)
 	if err != nil {
@@ -185,16 +186,11 @@ func fetch(ctx context.Context, address string, settings config.Bundles, known d
 }
 
 func httpsClient(caFile string) (*http.Client, error) {
-	tlsConfig := &tls.Config{MinVersion: tls.VersionTLS12}
-	if caFile != "" {
-		pem, err := os.ReadFile(caFile)
-		if err != nil {
-			return nil, err
-		}
-		if tlsConfig.RootCAs = x509.NewCertPool(); !tlsConfig.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("%s holds no certificate", caFile)
-		}
+	roots, err := credential.Authorities(caFile)
+	if err != nil {
+		return nil, err
 	}
+	tlsConfig := &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}
 	return &http.Client{
 		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: tlsConfig, DisableKeepAlives: true, DisableCompression: true},
 		CheckRedirect: func(req *http.Request, via []*http.Request) error {

@@ -1,0 +1,173 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"hash/maphash"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	// catalogAge is the number of resyncs after which a catalog is read again
+	// although nothing has changed. Those reads load the servers, so they are rare.
+	catalogAge = 30
+	// secondLook is how soon a difference is looked at again. The first sight
+	// proves nothing, since the agent may be just about to sync.
+	secondLook = time.Second
+)
+
+// catalogView is what the catalog behind a provider was last seen to have.
+type catalogView struct {
+	entries map[key]summary
+	// age counts the listings since it was last asked.
+	age  int
+	lags map[key]lag
+}
+
+// summary is enough of a service to tell whether agent and catalog agree. Zero is absent.
+type summary struct {
+	id, source         string
+	definition, health uint64
+}
+
+// lag is a difference between the agent and the catalog.
+type lag struct {
+	agent, catalog summary
+	// certain is set once it has been seen twice.
+	certain bool
+	// unread is why the catalog could not be asked.
+	unread error
+}
+
+func (l lag) status() (State, string) {
+	const causes = "; the agent may lack a leader, or the token that it was registered with may be gone"
+	switch {
+	case l.unread != nil:
+		return StatePending, "the agent has it, but the catalog cannot be read: " + l.unread.Error()
+	case l.agent.id == "":
+		return StateFailing, "the agent has removed it, but the catalog still has it" + causes
+	case l.catalog.id == "":
+		return StateFailing, "the agent has it, but the catalog does not" + causes
+	case l.agent.definition != l.catalog.definition:
+		return StateFailing, "the agent has it, but the catalog has another version" + causes
+	}
+	return StateFailing, "the catalog does not follow the status of its checks" + causes
+}
+
+// lagOf returns the certain lag of a service that the agent holds, or of its sidecar.
+func (v *catalogView) lagOf(k key) (lag, bool) {
+	for _, k := range []key{k, k + sidecarSuffix} {
+		if l := v.lags[k]; l.certain && l.agent.id != "" {
+			return l, true
+		}
+	}
+	return lag{}, false
+}
+
+var summarySeed = maphash.MakeSeed()
+
+// summaries covers the owner's services, the gateway's included.
+func (h *holdings) summaries(instances map[key]*instance) map[key]summary {
+	all := make(map[key]summary, len(instances))
+	for k, in := range instances {
+		if in.marks.owner != h.owner {
+			continue
+		}
+		s := in.service
+		sum := summary{id: s.ID, source: in.marks.source}
+		add := func(to *uint64, n int, a, b string) { // sums, so that order counts only through n
+			*to += maphash.Comparable(summarySeed, struct {
+				n    int
+				a, b string
+			}{n, a, b})
+		}
+		add(&sum.definition, s.Port, s.Name, s.Address)
+		for name, value := range s.Meta {
+			add(&sum.definition, -1, name, value)
+		}
+		for i, tag := range s.Tags {
+			if !s.EnableTagOverride {
+				add(&sum.definition, i, "", tag)
+			}
+		}
+		for _, c := range in.checks {
+			add(&sum.definition, -2, c.ID, c.Notes)
+			add(&sum.health, 0, c.ID, string(c.Status))
+		}
+		all[k] = sum
+	}
+	return all
+}
+
+// compareWithCatalog follows a listing. It reads the catalog only if the listing
+// differs from the last read, or that is old, and releases the lock meanwhile.
+// It reports whether a difference awaits its second look.
+func (e *Engine) compareWithCatalog(ctx context.Context, h *holdings) (uncertain bool) {
+	provider, ok := e.opts.Providers[h.Name].(CatalogProvider)
+	if !ok {
+		return false
+	}
+	v, listed := &h.catalog, h.summaries(h.services)
+	skip := map[key]bool{}
+	for id := range e.privateRefs(h) { // the catalog hides them as the listing does
+		skip[keyOf(id)] = true
+	}
+	differing := func() []key {
+		keys := slices.AppendSeq(slices.Collect(maps.Keys(listed)), maps.Keys(v.entries))
+		return slices.DeleteFunc(keys, func(k key) bool { return skip[k] || listed[k] == v.entries[k] })
+	}
+
+	previous, mayRead := v.lags, !errors.Is(h.CatalogErr, errors.ErrUnsupported)
+	if v.age++; v.age > catalogAge || mayRead && (v.entries == nil || h.CatalogErr != nil || len(differing()) > 0) {
+		var published Listing
+		var err error
+		e.unlocked(func() { published, err = provider.Published(ctx) })
+		if ctx.Err() != nil {
+			return false
+		}
+		e.logCatalog(h, err)
+		if h.CatalogErr, v.age = err, 0; err == nil {
+			v.entries = h.summaries(h.instancesOf(published, time.Time{}))
+		}
+	}
+
+	v.lags = map[key]lag{}
+	for _, k := range differing() {
+		old, seen := previous[k]
+		l := lag{agent: listed[k], catalog: v.entries[k], unread: h.CatalogErr}
+		wasCertain := old.certain && old.unread == nil
+		switch {
+		case errors.Is(l.unread, errors.ErrUnsupported), l.unread != nil && l.agent.id == "":
+			continue
+		case e.world.busy(k) || !h.touched[k].IsZero(): // the listing is out of date
+			l = old
+		case l.unread != nil || wasCertain:
+			l.certain = true
+		case seen && old.agent == l.agent:
+			l.certain = true
+			e.rewriteOnce(h, k)
+		default:
+			uncertain = true
+		}
+		v.lags[k] = l
+	}
+	if changed := slices.AppendSeq(slices.Collect(maps.Keys(previous)), maps.Keys(v.lags)); len(changed) > 0 {
+		slices.Sort(changed)
+		e.reconcileAndUnblock(slices.Compact(changed)...)
+	}
+	return uncertain
+}
+
+// rewriteOnce registers a service again, which gives the agent a live token for
+// it. More tries would only keep restarting its TTL checks.
+func (e *Engine) rewriteOnce(h *holdings, k key) {
+	if in := h.services[k]; h.ours(in) {
+		if in.marks.sidecar {
+			k = key(strings.TrimSuffix(string(k), sidecarSuffix))
+		}
+		e.track(k).generation = -1
+	}
+}

@@ -1,0 +1,183 @@
+package core_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/providertest"
+)
+
+// catalogued is an agent whose catalog follows it until it is frozen.
+type catalogued struct {
+	*providertest.Fake
+
+	mu     sync.Mutex
+	frozen *core.Listing
+	err    error
+	reads  int
+}
+
+func (c *catalogued) Published(ctx context.Context) (core.Listing, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.reads++; c.frozen != nil {
+		return *c.frozen, c.err
+	}
+	return c.List(ctx)
+}
+
+func (c *catalogued) freeze(err error) {
+	listing, _ := c.List(context.Background())
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.frozen, c.err = &listing, err
+}
+
+func (c *catalogued) thaw() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.frozen = nil
+}
+
+func (c *catalogued) takeReads() (reads int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	reads, c.reads = c.reads, 0
+	return reads
+}
+
+func (r *rig) withCatalog(services ...core.Service) *catalogued {
+	catalog := &catalogued{Fake: r.agent}
+	r.opts.Providers[core.DefaultProvider] = catalog
+	r.restart()
+	r.given(services...)
+	r.pass(15 * time.Second)
+	return catalog
+}
+
+func TestACatalogThatDoesNotFollow(t *testing.T) {
+	web, db := service("web", "alive"), service("db")
+	for reason, test := range map[string]struct {
+		change func(r *rig)
+		id     string
+		writes []string
+	}{
+		"the catalog does not;":          {func(r *rig) { r.declare(web, db, service("new")) }, "new", []string{"register new", "register new"}},
+		"the catalog has another":        {func(r *rig) { r.declare(withTags(web, "v2"), db) }, "web", []string{"register web", "register web"}},
+		"does not follow the status":     {func(r *rig) { r.agent.SetStatus("alive", core.Passing) }, "web", []string{"register web"}},
+		"removed it, but the catalog st": {func(r *rig) { r.declare(db) }, "web", []string{"deregister web"}},
+	} {
+		t.Run(reason, func(t *testing.T) {
+			inVirtualTime(t, func(r *rig) {
+				catalog := r.withCatalog(web, db)
+				catalog.freeze(nil)
+				test.change(r)
+				r.pass(10 * time.Minute)
+				r.wantState(test.id, core.StateFailing, reason)
+				r.wantState("db", core.StateSynced, "")
+				r.wantWrites(test.writes...) // one more try, with the token in force
+
+				catalog.thaw()
+				r.pass(10 * time.Second)
+				if statuses := r.Status(test.id); len(statuses) > 0 && statuses[0].State != core.StateSynced {
+					r.Errorf("after the catalog has caught up: %+v", statuses)
+				}
+				r.wantWrites()
+			})
+		})
+	}
+}
+
+func TestAnUnreadableCatalogHoldsBackOnlyWhatIsNew(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		catalog := r.withCatalog(service("db"))
+		catalog.freeze(errors.New("no servers"))
+		r.declare(service("db"), service("web"))
+		r.pass(time.Minute)
+		r.wantState("web", core.StatePending, "no servers")
+		r.wantState("db", core.StateSynced, "")
+		catalog.thaw()
+		r.pass(10 * time.Second)
+		r.wantState("web", core.StateSynced, "")
+		r.wantWrites("register web")
+	})
+}
+
+func TestTheCatalogIsRarelyReadAtRest(t *testing.T) {
+	for _, err := range []error{nil, errors.ErrUnsupported} {
+		inVirtualTime(t, func(r *rig) {
+			catalog := r.withCatalog(service("web", "alive"))
+			if catalog.freeze(err); err != nil {
+				r.declare(withTags(service("web", "alive"), "v2"))
+			}
+			catalog.takeReads()
+			r.pass(time.Hour)
+			if reads := catalog.takeReads(); reads < 10 || reads > 17 {
+				r.Errorf("with %v it was read %d times in an hour", err, reads)
+			}
+			r.wantState("web", core.StateSynced, "")
+		})
+	}
+}
+
+func TestRewrite(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.SetAdmitter(byTag)
+		private := service("private")
+		private.Token = "own"
+		r.given(service("web", "alive"), service("kept", "beat"), private)
+		r.agent.SetStatus("alive", core.Passing)
+		r.given(service("web", "alive"), withTags(service("kept", "beat"), "deny"), withTags(service("denied"), "deny"), private)
+
+		r.Rewrite(core.DefaultProvider)
+		r.pass(time.Minute)
+		if writes := slices.Sorted(slices.Values(r.agent.Writes())); !slices.Equal(writes, []string{"register kept", "register web"}) {
+			r.Errorf("the writes are %q", writes)
+		}
+		r.wantState("kept", core.StateRetained, "")
+		if len(r.held("kept").Tags) > 0 || r.agent.Check("alive").Status != core.Passing {
+			r.Error("a rewrite changed something")
+		}
+	})
+}
+
+func TestARewriteDuringAWriteIsNotLost(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.agent.SetFault(func(_ context.Context, call string, apply func() error) error {
+			if providertest.IsWrite(call) {
+				time.Sleep(time.Second)
+			}
+			return apply()
+		})
+		r.declare(service("web"))
+		r.Rewrite(core.DefaultProvider)
+		r.pass(time.Minute)
+		r.wantWrites("register web", "register web")
+	})
+}
+
+func TestObserversLearnOfChangesOfHealth(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		changes := make(chan string, 10)
+		r.opts.Observers = []core.Observer{{Health: func(now core.Holding, before core.Health) {
+			changes <- fmt.Sprint(now.Service.ID, " ", before, " ", now.Health())
+		}}}
+		r.restart()
+		r.agent.Put(service("foreign", "theirs"))
+		r.given(service("web", "a", "b"))
+		for _, check := range []string{"theirs", "a", "b"} {
+			r.pass(10 * time.Second)
+			r.agent.SetStatus(check, core.Passing)
+		}
+		r.pass(time.Minute)
+		if len(changes) != 1 || <-changes != "web critical passing" {
+			r.Error("there was not exactly one change, from critical to passing")
+		}
+	})
+}

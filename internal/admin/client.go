@@ -1,0 +1,78 @@
+package admin
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/listen"
+	"github.com/policy-registrar/registrar/internal/status"
+)
+
+const clientTimeout = 15 * time.Second
+
+// Client asks a running registrar.
+type Client struct {
+	// Address is host:port, a URL or unix://path. TLS is used if HTTPS is set or the URL says so.
+	Address string
+	HTTPS   bool
+	TLS     *tls.Config
+	Token   core.Secret
+}
+
+// Status returns every service, or if idOrName is set those that have it, with their detail.
+func (c Client) Status(ctx context.Context, idOrName string) (answer status.Status, err error) {
+	ctx, cancel := context.WithTimeout(ctx, clientTimeout)
+	defer cancel()
+	target, transport := c.route()
+	if target += statusPath; idOrName != "" {
+		target += "?id=" + url.QueryEscape(idOrName)
+	}
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, target, nil)
+	if err != nil {
+		return answer, errors.New("the admin address must be host:port, http://host:port, https://host:port or unix://path")
+	}
+	if c.Token != "" {
+		req.Header.Set("Authorization", "Bearer "+string(c.Token))
+	}
+	resp, err := transport.RoundTrip(req)
+	if err != nil {
+		return answer, fmt.Errorf("no registrar answers at %s: %w; start `registrar run`, or give its --admin-addr or --config", c.Address, err)
+	}
+	defer func() { _ = resp.Body.Close() }()
+	if resp.StatusCode != http.StatusOK {
+		text, _ := io.ReadAll(io.LimitReader(resp.Body, 200))
+		return answer, fmt.Errorf("%s answered %s: %q", c.Address, resp.Status, strings.TrimSpace(string(text)))
+	}
+	if json.NewDecoder(resp.Body).Decode(&answer) != nil || answer.Format == 0 {
+		return answer, fmt.Errorf("%s is not a registrar's admin listener", c.Address)
+	}
+	return answer, nil
+}
+
+func (c Client) route() (base string, _ *http.Transport) {
+	transport := &http.Transport{TLSClientConfig: c.TLS, DisableKeepAlives: true}
+	address := c.Address
+	if socket, ok := strings.CutPrefix(address, listen.SocketScheme); ok {
+		address, transport.DialContext = "localhost", func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", socket)
+		}
+	} else if strings.Contains(address, "://") {
+		return strings.TrimSuffix(address, "/"), transport
+	} else if host, port, err := net.SplitHostPort(address); err == nil && (host == "" || net.ParseIP(host).IsUnspecified()) {
+		address = net.JoinHostPort("127.0.0.1", port)
+	}
+	if c.HTTPS {
+		return "https://" + address, transport
+	}
+	return "http://" + address, transport
+}

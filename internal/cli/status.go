@@ -1,0 +1,83 @@
+package cli
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/admin"
+	"github.com/policy-registrar/registrar/internal/credential"
+	"github.com/policy-registrar/registrar/internal/report"
+)
+
+const adminTokenVariable = "REGISTRAR_ADMIN_TOKEN"
+
+// statusFiles are what the caller brings to the admin listener.
+type statusFiles struct{ token, ca, cert, key string }
+
+func (a *app) statusCommand() *cobra.Command {
+	var files statusFiles
+	cmd := &cobra.Command{
+		Use: "status [ID]", Short: "Ask a running registrar for the state of each service", Args: cobra.MaximumNArgs(1),
+		Long: "Ask a running registrar for the state of each service, problems first.\n" +
+			"With the ID or the name of a service, show why it is as it is.\n\nGive the daemon's --config, or its --admin-addr if that is not the default.",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			var id string
+			if len(args) > 0 {
+				if id = args[0]; id == "" {
+					return errors.New("the ID is empty")
+				}
+			}
+			client, err := a.adminClient(files)
+			if err != nil {
+				return err
+			}
+			answer, err := client.Status(cmd.Context(), id)
+			if err != nil {
+				return err
+			}
+			a.status = report.StatusExit(answer, id)
+			if a.flags.format == "json" {
+				return report.WriteJSON(a.stdout, answer)
+			}
+			return report.WriteStatus(a.stdout, answer, id)
+		},
+	}
+	set := cmd.Flags()
+	a.flags.addAdminAddr(set)
+	set.StringVar(&files.token, "admin-token-file", "", "`file` with the listener's token (default: "+adminTokenVariable+", or admin.token_file)")
+	set.StringVar(&files.ca, "admin-ca-file", "", "`file` with the authority of the listener's certificate (default: admin.cert_file, or the system's)")
+	set.StringVar(&files.cert, "admin-cert-file", "", "`file` with a client certificate")
+	set.StringVar(&files.key, "admin-key-file", "", "`file` with its key")
+	return cmd
+}
+
+func (a *app) adminClient(files statusFiles) (client admin.Client, err error) {
+	c, err := a.flags.load()
+	if err != nil {
+		return client, err
+	} else if c.Admin.Address == admin.Off {
+		return client, errors.New("the admin listener is turned off")
+	}
+	trusted := cmp.Or(files.ca, c.Admin.CertFile)
+	client = admin.Client{Address: c.Admin.Address, HTTPS: trusted+files.cert != "", TLS: &tls.Config{MinVersion: tls.VersionTLS12}}
+	if client.Token = core.Secret(os.Getenv(adminTokenVariable)); files.token != "" || client.Token == "" {
+		if client.Token, err = credential.ReadToken(cmp.Or(files.token, c.Admin.TokenFile)); err != nil {
+			return client, fmt.Errorf("the admin token: %w", err)
+		}
+	}
+	if files.cert+files.key != "" {
+		certificate, err := tls.LoadX509KeyPair(files.cert, files.key)
+		if err != nil {
+			return client, fmt.Errorf("--admin-cert-file and --admin-key-file: %w", err)
+		}
+		client.TLS.Certificates = []tls.Certificate{certificate}
+	}
+	client.TLS.RootCAs, err = credential.Authorities(trusted)
+	return client, err
+}

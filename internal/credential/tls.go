@@ -1,0 +1,66 @@
+package credential
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+)
+
+// TLS is a configuration from files.
+type TLS = File[*tls.Config]
+
+// ServerFiles are a listener's TLS settings. ClientCAFile demands client certificates.
+type ServerFiles struct{ CertFile, KeyFile, ClientCAFile string }
+
+// OpenServerTLS reads the files of a block. Without any the configuration is nil.
+func OpenServerTLS(block string, files ServerFiles) (*TLS, error) {
+	return open(block+" certificates", files.load, files.CertFile, files.KeyFile, files.ClientCAFile)
+}
+
+func (f ServerFiles) load() (config *tls.Config, err error) {
+	if f == (ServerFiles{}) {
+		return nil, nil
+	} else if f.CertFile == "" || f.KeyFile == "" {
+		return nil, errors.New("TLS needs both cert_file and key_file")
+	}
+	certificate, err := tls.LoadX509KeyPair(f.CertFile, f.KeyFile)
+	if err != nil {
+		return nil, fmt.Errorf("cert_file and key_file: %w", err)
+	}
+	if end := certificate.Leaf.NotAfter; time.Now().After(end) {
+		return nil, fmt.Errorf("%s expired on %s", f.CertFile, end.Format(time.RFC3339))
+	}
+	config = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
+	if f.ClientCAFile != "" {
+		config.ClientAuth = tls.RequireAndVerifyClientCert
+		config.ClientCAs, err = Authorities(f.ClientCAFile)
+	}
+	return config, err
+}
+
+// OpenClientTLS reads the authorities that a client trusts. Without a path they are the system's.
+func OpenClientTLS(setting, caFile string) (*TLS, error) {
+	return open(setting, func() (*tls.Config, error) {
+		roots, err := Authorities(caFile)
+		return &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}, err
+	}, caFile)
+}
+
+// Authorities reads a file of certificates once. Without a path the pool is nil.
+func Authorities(path string) (*x509.CertPool, error) {
+	if path == "" {
+		return nil, nil
+	}
+	pem, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	pool := x509.NewCertPool()
+	if !pool.AppendCertsFromPEM(pem) {
+		return nil, fmt.Errorf("%s holds no certificate", path)
+	}
+	return pool, nil
+}

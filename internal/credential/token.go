@@ -1,0 +1,39 @@
+package credential
+
+import (
+	"crypto/subtle"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/policy-registrar/registrar/core"
+)
+
+// Token is a token from a file.
+type Token = File[core.Secret]
+
+// OpenToken reads the file that a setting names. Without a path the token is empty.
+func OpenToken(setting, path string) (*Token, error) {
+	return open(setting, func() (core.Secret, error) { return ReadToken(path) }, path)
+}
+
+// ReadToken reads a token once. Without a path it is empty.
+func ReadToken(path string) (core.Secret, error) {
+	if path == "" {
+		return "", nil
+	}
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return "", err
+	}
+	token := strings.TrimSpace(strings.TrimPrefix(string(content), "\ufeff"))
+	if token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return "", fmt.Errorf("%s must hold one token and nothing else", path)
+	}
+	return core.Secret(token), nil
+}
+
+// Accepts reports whether a caller has brought the token, or none is needed.
+func Accepts(token core.Secret, given string) bool {
+	return token == "" || subtle.ConstantTimeCompare([]byte(given), []byte(token)) == 1
+}

@@ -1,0 +1,75 @@
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	systemd "github.com/coreos/go-systemd/v22/daemon"
+	"github.com/moby/sys/atomicwriter"
+)
+
+// What a service manager is told. Without NOTIFY_SOCKET the notices do nothing.
+
+// notifyReady does not wait for Consul: a manager would kill a start that outlasts an outage.
+func (d *daemon) notifyReady() {
+	text := "running"
+	if reload := d.loaded.Load().reload; reload.Error != "" {
+		text = "running; the last reload failed: " + strings.Join(strings.Fields(reload.Error), " ")
+	} else if len(reload.NeedsRestart) > 0 {
+		text = "running; a restart is needed for: " + strings.Join(reload.NeedsRestart, ", ")
+	}
+	d.notifyManager(fmt.Sprintf("%s\nSTATUS=%.500s", systemd.SdNotifyReady, text))
+}
+
+func (d *daemon) notifyReloading() {
+	d.notifyManager(systemd.SdNotifyReloading + "\n" + systemd.SdNotifyMonotonicUsec())
+}
+
+func (d *daemon) notifyStopping() { d.notifyManager(systemd.SdNotifyStopping) }
+
+func (d *daemon) notifyManager(notice string) {
+	if _, err := systemd.SdNotify(false, notice); err != nil {
+		d.Log.Warn("cannot notify the service manager", "error", err)
+	}
+}
+
+// feedWatchdog falls silent only if the engine hangs. An outage of Consul is no reason to restart.
+func (d *daemon) feedWatchdog(ctx context.Context) {
+	limit, err := systemd.SdWatchdogEnabled(false)
+	if err != nil {
+		d.Log.Warn("cannot read the service manager's watchdog setting", "error", err)
+	}
+	if limit == 0 {
+		return
+	}
+	ticker := time.NewTicker(limit / 3)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			d.awaitEngine()
+			d.notifyManager(systemd.SdNotifyWatchdog)
+		}
+	}
+}
+
+func (d *daemon) writePIDFile(context.Context) error {
+	path, pid := d.config.PIDFile, fmt.Sprintln(os.Getpid())
+	if path == "" {
+		return nil
+	}
+	if err := atomicwriter.WriteFile(path, []byte(pid), 0o644); err != nil {
+		return fmt.Errorf("the PID file %s: %w", path, err)
+	}
+	d.atExit(func() {
+		if content, _ := os.ReadFile(path); string(content) == pid { // a successor may have taken it
+			_ = os.Remove(path)
+		}
+	})
+	return nil
+}

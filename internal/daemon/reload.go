@@ -1,0 +1,103 @@
+package daemon
+
+import (
+	"context"
+	"reflect"
+
+	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/internal/notify"
+)
+
+func (d *daemon) reload(ctx context.Context, cause string) {
+	d.notifyReloading()
+	defer d.notifyReady()
+	d.rotate(ctx)
+	fixed, err := d.replace(ctx)
+	d.noteReload(cause, fixed, err)
+	if err != nil {
+		d.Log.Error("reload failed; the previous hooks and settings stay in force", "cause", cause, "error", err)
+		return
+	}
+	for _, name := range fixed {
+		d.Log.Warn("this setting changes only with a restart", "setting", name)
+	}
+	d.Log.Info("reloaded", append([]any{"cause", cause}, d.describe()...)...)
+}
+
+// replace prepares everything that can fail before it changes anything. It returns
+// the settings that have changed and were kept as they are.
+func (d *daemon) replace(ctx context.Context) (fixed []string, err error) {
+	d.watcher.loading(d.config)
+	next, err := d.Load()
+	if err != nil {
+		return nil, err
+	}
+	fixed = d.keepFixedSettings(&next)
+	d.watcher.loading(next)
+	previous := d.running.Load()
+	running, watches := previous, d.watches
+	if !reflect.DeepEqual(next.Services, d.config.Services) {
+		if running, err = d.newRegistry(ctx, next); err != nil {
+			return nil, err
+		}
+	}
+	if !reflect.DeepEqual(next.Watches, d.config.Watches) {
+		if watches, err = notify.Prepare(next.Watches, d.metrics.WatchEvents, d.Log); err != nil {
+			return nil, err
+		}
+	}
+	if _, err := d.loader.Poll(ctx, next, d.Log); err != nil {
+		return nil, err
+	}
+	set, err := d.loader.Load(ctx, next, d.Log)
+	if err != nil {
+		return nil, err
+	}
+
+	d.config = next
+	if watches != d.watches {
+		d.watches = watches
+		d.notifier.Swap(watches)
+	}
+	d.rotation.follow(running, d.credentialFiles())
+	if d.gateway != nil {
+		defer d.gateway.Rejudge()
+	}
+	if running == previous {
+		d.hooks.Swap(set)
+		running.engine.SetAdmitter(&d.hooks)
+		return fixed, nil
+	}
+	// Stopping leaves services registered, so a new engine takes over unseen.
+	previous.stop()
+	d.hooks.Swap(set)
+	d.running.Store(running)
+	running.start(ctx)
+	return fixed, nil
+}
+
+func (d *daemon) keepFixedSettings(next *config.Config) (fixed []string) {
+	now := d.config
+	keep(&fixed, "owner", &next.Services.Owner, now.Services.Owner)
+	keep(&fixed, "data_dir", &next.DataDir, now.DataDir)
+	keep(&fixed, "decision_log", &next.DecisionLog, now.DecisionLog)
+	keep(&fixed, "pid_file", &next.PIDFile, now.PIDFile)
+	keep(&fixed, "admin", &next.Admin, now.Admin)
+	keep(&fixed, "gateway", &next.Gateway, now.Gateway)
+	keep(&fixed, "gateway.provider", &next.GatewayProvider, now.GatewayProvider)
+	if next.Local != nil && d.builtIn != nil {
+		keep(&fixed, "local", &next.Local, &d.builtIn.settings) // one that is no longer named runs on, so that its services can move out
+	} else if next.Local != nil {
+		keep(&fixed, "local", &next.Local, nil)
+	}
+	if d.gateway != nil { // the engine and the gateway must talk to one agent
+		keep(&fixed, "consul", &next.Services.Consul, now.Services.Consul)
+	}
+	return fixed
+}
+
+func keep[T any](fixed *[]string, name string, wanted *T, current T) {
+	if !reflect.DeepEqual(*wanted, current) {
+		*fixed, *wanted = append(*fixed, name), current
+	}
+}

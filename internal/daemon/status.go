@@ -1,0 +1,118 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/admin"
+	"github.com/policy-registrar/registrar/internal/status"
+)
+
+// loaded is what other goroutines may know of the configuration in force.
+type loaded struct {
+	owner, digest string
+	hooks         []status.Hook
+	reload        status.Reload
+}
+
+func (d *daemon) noteReload(cause string, fixed []string, err error) {
+	now, chain := time.Now(), d.hooks.Chain()
+	next := &loaded{
+		owner: d.config.Services.Owner, digest: chain.Digest(), hooks: []status.Hook{},
+		reload: status.Reload{Time: now, Cause: cause, LastGood: now, NeedsRestart: fixed},
+	}
+	if err != nil {
+		good := d.loaded.Load().reload
+		next.reload.Error, next.reload.LastGood, next.reload.NeedsRestart = err.Error(), good.LastGood, good.NeedsRestart
+	}
+	for _, h := range chain.Hooks() {
+		next.hooks = append(next.hooks, status.Hook{Name: h.Name, Kind: h.Kind, Mode: h.Mode, Digest: h.Digest})
+	}
+	d.loaded.Store(next)
+}
+
+func (d *daemon) startAdmin(context.Context) (err error) {
+	settings := d.config.Admin
+	if settings.Address == admin.Off {
+		return nil
+	}
+	d.admin, err = admin.Start(admin.Options{Settings: settings, Status: d.status, Responsive: d.awaitEngine, Metrics: d.metrics.Handler(), Log: d.Log})
+	if call, ok := errors.AsType[*os.SyscallError](err); ok && call.Syscall == "bind" && settings.Address == admin.DefaultAddress {
+		d.Log.Warn("going on without the admin listener; give this registrar its own --admin-addr", "error", err)
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("the admin listener: %w", err)
+	}
+	d.atExit(d.admin.Close)
+	d.addresses.Admin = d.admin.Listening
+	d.Log.Info("the admin listener is open", "admin", d.admin.Listening)
+	if host, _, _ := net.SplitHostPort(d.admin.Listening); host != "" && !net.ParseIP(host).IsLoopback() && settings.CertFile == "" {
+		d.Log.Warn("the admin listener has no cert_file, so its token crosses the network in clear")
+	}
+	return nil
+}
+
+// awaitEngine blocks for ever if the engine has hung.
+func (d *daemon) awaitEngine() { d.running.Load().engine.Providers() }
+
+func (d *daemon) status() status.Status {
+	engine, now := d.running.Load().engine, d.loaded.Load()
+	report := engine.Report()
+	s := status.Status{
+		Format: status.Format, Version: d.Version, Owner: now.owner, Started: d.started, Time: time.Now(), Unready: d.unready(report),
+		Services: []status.Service{}, Hooks: now.hooks, HooksDigest: now.digest, Reload: now.reload, Credentials: d.rotation.status(),
+	}
+	if d.gateway != nil {
+		report.Services = append(report.Services, d.gateway.Statuses()...)
+		report.Sources = append(report.Sources, core.SourceStatus{
+			SourceInfo: core.SourceInfo{Kind: core.GatewaySource, Name: core.GatewaySource}, Reported: d.started, Complete: true,
+		})
+	}
+	counts := map[string]int{}
+	for _, service := range report.Services {
+		var written *core.Service // the engine learns of it only at its next resync
+		if service.Source == core.GatewaySource {
+			service.Provider, written = d.gateway.Provider, d.gateway.Registered(service.ID)
+		}
+		holding, _ := engine.Holder(service.ID)
+		s.Services = append(s.Services, status.NewService(service, holding).WithRegistered(written))
+		counts[service.Source]++
+	}
+	status.SortServices(s.Services)
+	for _, source := range report.Sources {
+		s.Sources = append(s.Sources, status.NewSource(source, counts[source.Name]))
+	}
+	for _, provider := range report.Providers {
+		s.Providers = append(s.Providers, status.NewProvider(provider))
+	}
+	return s
+}
+
+// unready lists what readiness waits for. One service's trouble is never a reason.
+func (d *daemon) unready(report core.Report) []string {
+	reasons := []string{}
+	for _, source := range report.Sources {
+		declares := func(s core.Status) bool { return s.Source == source.Name && s.Entry != nil }
+		if !source.Complete && !slices.ContainsFunc(report.Services, declares) {
+			reasons = append(reasons, fmt.Sprintf("source %s has not been read", source.Name))
+		}
+	}
+	for _, p := range report.Providers {
+		if p.Err != nil || p.Listed.IsZero() {
+			reasons = append(reasons, fmt.Sprintf("provider %s is not synced", p.Name))
+		}
+	}
+	if len(reasons) == 0 && !d.converged.Load() {
+		if slices.ContainsFunc(report.Services, func(s core.Status) bool { return s.State == core.StatePending }) {
+			return append(reasons, "the first sync is under way")
+		}
+		d.converged.Store(true)
+	}
+	return reasons
+}

@@ -1,0 +1,115 @@
+// Package notify is the watches: it tells a URL or a command of what happens to services.
+package notify
+
+import (
+	"os"
+	"sync"
+	"time"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/gateway"
+	"github.com/policy-registrar/registrar/internal/status"
+)
+
+const healthEvent = "health"
+
+// Kinds are the kinds of event: a service's entry into a state, or a change of its health.
+var Kinds = []string{
+	string(core.StateDenied), string(core.StateRetained), string(gateway.StateHeld), string(core.StateConflict), string(core.StateFailing), healthEvent,
+}
+
+// event is what a receiver gets. Its JSON is a contract.
+type event struct {
+	Format int       `json:"format"`
+	Watch  string    `json:"watch"`
+	Kind   string    `json:"event"`
+	Time   time.Time `json:"time"`
+	Host   string    `json:"host"`
+	Owner  string    `json:"owner"`
+
+	ID     string `json:"id"`
+	Name   string `json:"name"`
+	Source string `json:"source"`
+	Origin string `json:"origin,omitempty"`
+	Reason string `json:"reason,omitempty"`
+
+	Health         core.Health    `json:"health,omitempty"`
+	PreviousHealth core.Health    `json:"previous_health,omitempty"`
+	Checks         []status.Check `json:"checks,omitempty"`
+}
+
+// Notifier turns what engines and gateways observe into events. It outlives
+// reloads, so that a new engine does not repeat what the last one said.
+type Notifier struct {
+	owner, host string
+
+	mu      sync.Mutex
+	watches *Watches
+	// told is the last event of each service that is still in trouble.
+	told map[serviceKey]trouble
+}
+
+type serviceKey struct{ source, id string }
+
+type trouble struct {
+	state  core.State
+	reason string
+}
+
+// New returns a notifier without watches.
+func New(owner string) *Notifier {
+	host, _ := os.Hostname()
+	return &Notifier{owner: owner, host: host, watches: &Watches{}, told: map[serviceKey]trouble{}}
+}
+
+// Swap starts watches, and stops those before them. Swap(&Watches{}) ends the notifier.
+func (n *Notifier) Swap(watches *Watches) {
+	watches.start()
+	n.mu.Lock()
+	old := n.watches
+	n.watches = watches
+	n.mu.Unlock()
+	old.stop()
+}
+
+// Observer returns what an engine or a gateway must be given. It never waits for a receiver.
+func (n *Notifier) Observer() core.Observer {
+	return core.Observer{Status: n.statusChanged, Health: n.healthChanged}
+}
+
+func (n *Notifier) statusChanged(s core.Status) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	key, now := serviceKey{s.Source, s.ID}, trouble{s.State, s.Reason}
+	switch s.State {
+	case core.StatePending: // it may come back to where it was
+		return
+	case core.StateSynced, core.StateGone, core.StateWithdrawn, core.StateOrphaned:
+		delete(n.told, key)
+		return
+	case core.StateFailing:
+		now.reason = "" // each attempt may word it differently
+	}
+	if n.told[key] != now {
+		n.told[key] = now
+		service := status.NewService(s, core.Holding{})
+		n.send(event{Kind: string(s.State), ID: s.ID, Name: service.Name, Source: s.Source, Origin: service.Origin, Reason: s.Reason})
+	}
+}
+
+func (n *Notifier) healthChanged(h core.Holding, before core.Health) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	_, source := h.Service.Owner()
+	n.send(event{
+		Kind: healthEvent, ID: h.Service.ID, Name: h.Service.Name, Source: source,
+		Health: h.Health(), PreviousHealth: before, Checks: status.Checks(h.Checks),
+	})
+}
+
+func (n *Notifier) send(e event) {
+	e.Format, e.Time, e.Host, e.Owner = 1, time.Now().UTC(), n.host, n.owner
+	for _, w := range n.watches.all {
+		w.offer(e)
+	}
+}

@@ -1,0 +1,150 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/gateway"
+	"github.com/policy-registrar/registrar/internal/status"
+)
+
+// StatusExit is the exit status of `registrar status`. With an ID, only that service counts.
+func StatusExit(s status.Status, id string) int {
+	if id != "" && len(s.Services) == 0 || id == "" && len(s.Problems()) > 0 {
+		return ExitFailed
+	}
+	exit := ExitOK
+	for _, service := range s.Services {
+		switch service.State {
+		case core.StateFailing, core.StateConflict:
+			return ExitFailed
+		case core.StateDenied, core.StateRetained, gateway.StateHeld:
+			exit = ExitRefused
+		}
+	}
+	return exit
+}
+
+// WriteStatus shows the whole of a status, or the detail of the services that were asked for by id.
+func WriteStatus(w io.Writer, s status.Status, id string) error {
+	p := NewPrinter(w)
+	for _, problem := range s.Problems() {
+		for i, line := range strings.Split(problem, "\n") {
+			p.Line(Red, "%s %s", map[bool]string{true: "!", false: " "}[i == 0], line)
+		}
+	}
+	for _, name := range s.Reload.NeedsRestart {
+		p.Line(Yellow, "! %s has changed, and takes effect only after a restart", name)
+	}
+	switch {
+	case id == "":
+		p.serviceTable(s)
+		p.process(s)
+	case len(s.Services) == 0:
+		p.Line(Red, "no source declares a service with the ID or name %q, and no client has lately sent one", id)
+	default:
+		for _, service := range s.Services {
+			p.serviceDetail(service, s)
+		}
+	}
+	return p.Flush()
+}
+
+func styleOf(s status.Service) Style {
+	switch {
+	case s.State == core.StateFailing || s.State == core.StateConflict || s.State == core.StateDenied:
+		return Red
+	case s.State != core.StateSynced || s.Health == core.Critical || s.Health == core.Warning:
+		return Yellow
+	}
+	return Plain
+}
+
+func (p *Printer) serviceTable(s status.Status) {
+	const widest = 40 // one long ID must not push every reason off the screen
+	rows := [][]string{{"SERVICE", "STATE", "SOURCE", "HEALTH", "AGE", "REASON"}}
+	styles := []Style{Bold}
+	for _, v := range s.Services {
+		rows = append(rows, []string{v.ID, string(v.State), v.Source, cmp.Or(string(v.Health), "-"), status.Age(v.Since, s.Time), v.Note()})
+		styles = append(styles, styleOf(v))
+	}
+	widths := make([]int, len(rows[0]))
+	for _, row := range rows {
+		for i, cell := range row {
+			widths[i] = max(widths[i], min(utf8.RuneCountInString(cell), widest))
+		}
+	}
+	for i, row := range rows {
+		var line strings.Builder
+		for j, cell := range row {
+			fmt.Fprintf(&line, "%-*s  ", widths[j], cell)
+		}
+		p.Line(styles[i], "%s", strings.TrimRight(line.String(), " "))
+	}
+	summary, separator := Count(len(s.Services), "service"), ": "
+	for _, c := range s.Counts() {
+		summary, separator = fmt.Sprintf("%s%s%d %s", summary, separator, c.Services, c.State), ", "
+	}
+	p.Line(Bold, "%s", summary)
+}
+
+func (p *Printer) process(s status.Status) {
+	p.Line(Plain, "")
+	for _, source := range s.Sources {
+		p.Line(Plain, "source    %s (%s): %s, %s", source.Name, source.Kind, source.Health, Count(source.Services, "service"))
+		for _, warning := range source.Warnings {
+			p.Line(Yellow, "          %s", warning)
+		}
+	}
+	for _, provider := range s.Providers {
+		p.Line(Plain, "provider  %s on node %s: synced %s", strings.TrimSpace(provider.Name+" "+provider.Version), provider.Node, status.Ago(provider.Synced, s.Time))
+		if provider.CatalogUnchecked != "" {
+			p.Line(Yellow, "          the catalog is not checked: %s", provider.CatalogUnchecked)
+		}
+	}
+	var hooks []string
+	for _, h := range s.Hooks {
+		hooks = append(hooks, fmt.Sprintf("%s (%s)", h.Name, h.Mode))
+	}
+	p.Line(Plain, "hooks     %s", cmp.Or(strings.Join(hooks, ", "), "none"))
+	outcome := "ok"
+	if s.Reload.Error != "" {
+		outcome = "failed; the last good one was " + status.Ago(s.Reload.LastGood, s.Time)
+	}
+	p.Line(Plain, "reload    %s (%s): %s", status.Ago(s.Reload.Time, s.Time), s.Reload.Cause, outcome)
+	for _, c := range s.Credentials {
+		if !c.Rotated.IsZero() {
+			p.Line(Plain, "rotated   %s, %s", c.Name, status.Ago(c.Rotated, s.Time))
+		}
+	}
+	readiness := "ready"
+	if len(s.Unready) > 0 {
+		readiness = "not ready: " + strings.Join(s.Unready, "; ")
+	}
+	p.Line(Plain, "process   owner %s, up %s, %s", s.Owner, status.Age(s.Started, s.Time), readiness)
+}
+
+func (p *Printer) serviceDetail(v status.Service, s status.Status) {
+	p.Line(cmp.Or(styleOf(v), Green), "%s: %s for %s  (%s)", v.ID, v.State, status.Age(v.Since, s.Time), strings.TrimSuffix("source "+v.Source+", "+v.Origin, ", "))
+	if v.Reason != "" && (v.Decision == nil || !strings.HasSuffix(v.Reason, v.Decision.Reason()) || v.Decision.Verdict == core.Allow || v.State == core.StateRetained) {
+		p.Line(Plain, "    reason: %s", v.Reason)
+	}
+	for _, remark := range v.Remarks() {
+		p.Line(Plain, "    %s: %s", remark.Kind, remark.Message)
+	}
+	if v.Decision != nil {
+		p.Changes("    ", v.Decision.Changes)
+	}
+	if v.Registered == nil {
+		p.Line(Plain, "    not registered")
+		return
+	}
+	p.Line(Plain, "    registered in %s as %s at %s, %s", v.Provider, v.Registered.Name, v.Registered.Endpoint(), cmp.Or(v.Health, "its health not read yet"))
+	for _, c := range v.Checks {
+		p.Line(Plain, "    check %s: %s", c.ID, c.Status)
+	}
+}

@@ -1,0 +1,197 @@
+// Package status is what a running registrar says of itself. The JSON of its types
+// is a contract, which docs/operations.md describes.
+package status
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/hooks"
+)
+
+// Format is the version of [Status] as JSON. Fields may be added without changing it.
+const Format = 1
+
+// Status is one moment of a process.
+type Status struct {
+	Format  int       `json:"format"`
+	Version string    `json:"version"`
+	Owner   string    `json:"owner"`
+	Started time.Time `json:"started"`
+	Time    time.Time `json:"time"`
+	// Unready has the reasons why /readyz fails.
+	Unready []string `json:"unready"`
+
+	// Services have problems first.
+	Services    []Service    `json:"services"`
+	Sources     []Source     `json:"sources"`
+	Providers   []Provider   `json:"providers"`
+	Hooks       []Hook       `json:"hooks"`
+	HooksDigest string       `json:"hooks_digest"`
+	Reload      Reload       `json:"reload"`
+	Credentials []Credential `json:"credentials"`
+}
+
+// The health of a source.
+const (
+	SourceOK = "ok"
+	// SourceWaiting has not reported.
+	SourceWaiting = "waiting"
+	// SourceFailing has errors, or was read only in part.
+	SourceFailing = "failing"
+)
+
+// Source is the health of a source.
+type Source struct {
+	Name     string         `json:"name"`
+	Kind     string         `json:"kind"`
+	Health   string         `json:"health"`
+	Reported time.Time      `json:"reported,omitzero"`
+	Services int            `json:"services"`
+	Errors   []core.Problem `json:"errors,omitempty"`
+	Warnings []core.Problem `json:"warnings,omitempty"`
+}
+
+// NewSource describes a source that has some services.
+func NewSource(s core.SourceStatus, services int) Source {
+	source := Source{Name: s.Name, Kind: s.Kind, Health: SourceOK, Reported: s.Reported, Services: services}
+	for _, p := range s.Problems {
+		if p.Warning {
+			source.Warnings = append(source.Warnings, p)
+		} else {
+			source.Errors = append(source.Errors, p)
+		}
+	}
+	if s.Reported.IsZero() {
+		source.Health = SourceWaiting
+	} else if !s.Complete || len(source.Errors) > 0 {
+		source.Health = SourceFailing
+	}
+	return source
+}
+
+// Provider is the health of a provider.
+type Provider struct {
+	Name    string    `json:"name"`
+	Node    string    `json:"node"`
+	Version string    `json:"version,omitempty"`
+	Synced  time.Time `json:"synced,omitzero"`
+	Error   string    `json:"error,omitempty"`
+	// CatalogError is why the catalog cannot be read, and CatalogUnchecked why it is not tried.
+	CatalogError     string `json:"catalog_error,omitempty"`
+	CatalogUnchecked string `json:"catalog_unchecked,omitempty"`
+}
+
+// NewProvider describes a provider.
+func NewProvider(p core.ProviderStatus) Provider {
+	provider := Provider{Name: p.Name, Node: p.Environment.Node.Name, Version: p.Environment.ConsulVersion, Synced: p.Listed}
+	switch {
+	case p.Err != nil:
+		provider.Error = p.Err.Error()
+	case errors.Is(p.CatalogErr, errors.ErrUnsupported):
+		provider.CatalogUnchecked = p.CatalogErr.Error()
+	case p.CatalogErr != nil:
+		provider.CatalogError = p.CatalogErr.Error()
+	}
+	return provider
+}
+
+// Hook is a hook in force.
+type Hook struct {
+	Name   string     `json:"name"`
+	Kind   hooks.Kind `json:"kind"`
+	Mode   hooks.Mode `json:"mode"`
+	Digest string     `json:"digest"`
+}
+
+// Reload is the last attempt to load the configuration. The start is the first.
+type Reload struct {
+	Time     time.Time `json:"time"`
+	Cause    string    `json:"cause"`
+	Error    string    `json:"error,omitempty"`
+	LastGood time.Time `json:"last_good"`
+	// NeedsRestart names the settings that have changed and are not in force.
+	NeedsRestart []string `json:"needs_restart,omitempty"`
+}
+
+// Credential is a token or a set of certificates whose files have changed since the start.
+type Credential struct {
+	Name    string    `json:"name"`
+	Rotated time.Time `json:"rotated,omitzero"`
+	// Error is why the files as they are now are not in force.
+	Error string `json:"error,omitempty"`
+}
+
+// Problems lists what is wrong with the process itself, as opposed to one service.
+func (s Status) Problems() (problems []string) {
+	for _, p := range s.Providers {
+		if p.Error != "" {
+			problems = append(problems, "provider "+p.Name+": "+p.Error)
+		} else if p.CatalogError != "" {
+			problems = append(problems, "provider "+p.Name+": the catalog cannot be read: "+p.CatalogError)
+		}
+	}
+	for _, source := range s.Sources {
+		for _, p := range source.Errors {
+			problems = append(problems, "source "+source.Name+": "+p.String())
+		}
+		if source.Health == SourceFailing && len(source.Errors) == 0 {
+			problems = append(problems, "source "+source.Name+": it could not be read in full")
+		}
+	}
+	if s.Reload.Error != "" {
+		problems = append(problems, "the last reload failed, and the previous settings are in force: "+s.Reload.Error)
+	}
+	for _, c := range s.Credentials {
+		if c.Error != "" {
+			problems = append(problems, c.Name+": the old files are in force: "+c.Error)
+		}
+	}
+	return problems
+}
+
+// Count is how many services are in a state.
+type Count struct {
+	State    core.State
+	Services int
+}
+
+// Counts has the states that occur, worst first.
+func (s Status) Counts() (counts []Count) {
+	of := map[core.State]int{}
+	for _, service := range s.Services {
+		of[service.State]++
+	}
+	for _, state := range States {
+		if of[state] > 0 {
+			counts = append(counts, Count{state, of[state]})
+		}
+	}
+	return counts
+}
+
+// Select returns the services with an ID or a name, in any case, each with its detail.
+func (s Status) Select(idOrName string) []Service {
+	found := []Service{}
+	for _, service := range s.Services {
+		if strings.EqualFold(service.ID, idOrName) || strings.EqualFold(service.Name, idOrName) {
+			found = append(found, service.WithDetail())
+		}
+	}
+	return found
+}
+
+// SortServices puts problems first.
+func SortServices(services []Service) {
+	healthRank := map[core.Health]int{core.Critical: -2, core.Warning: -1}
+	slices.SortFunc(services, func(a, b Service) int {
+		return cmp.Or(
+			cmp.Compare(slices.Index(States, a.State), slices.Index(States, b.State)),
+			cmp.Compare(healthRank[a.Health], healthRank[b.Health]),
+			cmp.Compare(a.ID, b.ID), cmp.Compare(a.Source, b.Source))
+	})
+}

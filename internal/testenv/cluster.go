@@ -1,0 +1,67 @@
+package testenv
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// Cluster is servers and one client agent, named "client", with ACLs. All keep their state on disk.
+type Cluster struct {
+	Servers []*Agent
+	Client  *Agent
+}
+
+// member is an agent's place in a cluster.
+type member struct {
+	number  int
+	name    string
+	servers int
+	// join are the servers' gossip addresses, each quoted and followed by a comma.
+	join string
+}
+
+// NewCluster starts a cluster for the length of a test.
+func NewCluster(t testing.TB, servers int) *Cluster {
+	t.Helper()
+	binary, dir := Tool(t, "consul"), t.TempDir()
+	ports, err := freePorts(portsPerAgent * (servers + 1))
+	Must(t, err)
+	var join string
+	var agents []*Agent
+	for i := range servers + 1 {
+		a := &Agent{binary: binary, dir: filepath.Join(dir, fmt.Sprint(i)), opts: AgentOptions{ACLs: true}, ports: ports[i*portsPerAgent:]}
+		a.member = &member{number: i + 1, name: "client"}
+		if i < servers {
+			a.member.name, a.member.servers = fmt.Sprint("server", i), servers
+			join += fmt.Sprintf(`"127.0.0.1:%d",`, a.ports[1])
+		}
+		Must(t, os.Mkdir(a.dir, 0o755))
+		agents = append(agents, a)
+	}
+	var group errgroup.Group
+	for _, a := range agents {
+		a.member.join = join
+		group.Go(a.Start)
+		t.Cleanup(a.Stop)
+	}
+	Must(t, group.Wait())
+	return &Cluster{Servers: agents[:servers], Client: agents[servers]}
+}
+
+func (m *member) config() string {
+	return fmt.Sprintf(`node_name = %q
+		node_id = "00000000-0000-0000-0000-%012d"
+		server = %t
+		bootstrap_expect = %d
+		retry_join = [%s]
+		retry_interval = "200ms"
+		performance { raft_multiplier = 1, rpc_hold_timeout = "2s" }
+	`, m.name, m.number, m.servers > 0, m.servers, m.join)
+}
+
+// Wipe deletes what a stopped agent has stored.
+func (a *Agent) Wipe() error { return os.RemoveAll(filepath.Join(a.dir, "data")) }

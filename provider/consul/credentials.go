@@ -1,0 +1,156 @@
+package consul
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/policy-registrar/registrar/core"
+)
+
+// credentials are what the options' files held when they were last taken in.
+type credentials struct {
+	token core.Secret
+	tls   *tls.Config
+	// tlsFiles is a digest of the files behind tls.
+	tlsFiles string
+}
+
+func (o Options) token() (core.Secret, error) {
+	if o.TokenFile == "" {
+		return o.Token, nil
+	}
+	content, err := os.ReadFile(o.TokenFile)
+	if err != nil {
+		return "", fmt.Errorf("the Consul token: %w", err)
+	}
+	token := strings.TrimSpace(strings.TrimPrefix(string(content), "\ufeff"))
+	if token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return "", fmt.Errorf("the Consul token: %s must hold one token and nothing else", o.TokenFile)
+	}
+	return core.Secret(token), nil
+}
+
+func (o Options) tlsConfig() (*tls.Config, error) {
+	if info, err := os.Stat(o.CAFile); err == nil && info.Size() == 0 {
+		return nil, fmt.Errorf("the TLS settings for Consul: %s is empty", o.CAFile)
+	}
+	config, err := api.SetupTLSConfig(&api.TLSConfig{
+		Address: o.TLSServerName, CAFile: o.CAFile, CAPath: o.CAPath, CertFile: o.CertFile, KeyFile: o.KeyFile,
+		InsecureSkipVerify: o.InsecureSkipVerify,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("the TLS settings for Consul: %w", err)
+	}
+	return config, nil
+}
+
+func (o Options) tlsDigest() string {
+	paths := []string{o.CAFile, o.CertFile, o.KeyFile}
+	if o.CAPath != "" {
+		_ = filepath.WalkDir(o.CAPath+"/", func(path string, _ fs.DirEntry, _ error) error {
+			paths = append(paths, path)
+			return nil
+		})
+	}
+	sum := sha256.New()
+	for _, path := range paths {
+		content, _ := os.ReadFile(path) // tlsConfig says what is wrong
+		_, _ = fmt.Fprintf(sum, "%d %s", len(content), content)
+	}
+	return string(sum.Sum(nil))
+}
+
+// Rotation says what [Provider.Rotate] took in.
+type Rotation struct {
+	// After a new Token, call [core.Engine.Rewrite].
+	Token bool
+	TLS   bool
+}
+
+// Rotate reads the token file and the TLS files again. What has changed is tried
+// on the agent first; if it fails, the error says why and the old stays in force.
+// Without a change it makes no call, so it can be called often.
+func (p *Provider) Rotate(ctx context.Context) (r Rotation, err error) {
+	p.rotating.Lock()
+	defer p.rotating.Unlock()
+	var tlsErr, tokenErr error
+	r.TLS, tlsErr = p.rotateTLS(ctx)
+	r.Token, tokenErr = p.rotateToken(ctx)
+	return r, errors.Join(tlsErr, tokenErr)
+}
+
+func (p *Provider) rotateTLS(ctx context.Context) (changed bool, err error) {
+	next := *p.credentials.Load()
+	digest := p.opts.tlsDigest()
+	if digest == next.tlsFiles {
+		return false, nil
+	}
+	if next.tls, err = p.opts.tlsConfig(); err != nil {
+		return false, err
+	}
+	next.tlsFiles = digest
+	trial := &Provider{opts: p.opts, base: p.base, agent: p.known()}
+	trial.credentials.Store(&next)
+	trial.transport = trial.newTransport()
+	defer trial.Close()
+	_, err = trial.do(ctx, request{method: http.MethodGet, path: "agent/health/service/id/registrar-trial"})
+	if _, _, answered := Answer(err); err != nil && !answered {
+		return false, fmt.Errorf("the new TLS files for Consul do not work: %w", err)
+	}
+	p.credentials.Store(&next)
+	p.transport.CloseIdleConnections()
+	return true, nil
+}
+
+func (p *Provider) rotateToken(ctx context.Context) (changed bool, err error) {
+	next := *p.credentials.Load()
+	old := next.token
+	if next.token, err = p.opts.token(); err != nil || next.token == old {
+		return false, err
+	}
+	if err := p.tryToken(ctx, next.token, old); err != nil {
+		return false, fmt.Errorf("the new token in %s does not work: %w", p.opts.TokenFile, err)
+	}
+	p.credentials.Store(&next)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.agent.askAgain = time.Time{} // this token may have agent:read
+	return true, nil
+}
+
+// tryToken refuses a token that is unknown, or could not carry on where a working one leaves off.
+func (p *Provider) tryToken(ctx context.Context, token, old core.Secret) error {
+	scope := p.everywhere()
+	scope.Token = token
+	if _, err := p.checks(ctx, scope); err != nil {
+		return err
+	}
+	listing, _ := p.List(ctx) // an old token that fails sets no bar
+	var wanted []right
+	for _, s := range listing.Services {
+		if owner, source := s.Owner(); owner != "" && source != core.GatewaySource {
+			wanted = append(wanted, right{Resource: "service", Segment: s.Name, Namespace: s.Namespace, Access: "write"})
+		}
+	}
+	had, _ := p.rights(ctx, old, wanted)
+	has, err := p.rights(ctx, token, wanted)
+	for _, r := range wanted {
+		if had[r] && err != nil {
+			return err
+		} else if had[r] && !has[r] {
+			return fmt.Errorf("it cannot write service %q, as the one in force can", r.Segment)
+		}
+	}
+	return nil
+}

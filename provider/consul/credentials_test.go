@@ -1,0 +1,62 @@
+package consul_test
+
+import (
+	"errors"
+	"path/filepath"
+	"testing"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/providertest"
+	"github.com/policy-registrar/registrar/internal/testenv"
+	"github.com/policy-registrar/registrar/provider/consul"
+)
+
+const writeServices = `service_prefix "" { policy = "write" }` + "\n"
+
+func TestATokenThatWouldNotDoIsNotTakenIn(t *testing.T) {
+	agent := testenv.Consul(t, testenv.AgentOptions{ACLs: true})
+	file := filepath.Join(t.TempDir(), "token")
+	testenv.WriteFile(t, file, agent.Token(t, "old", writeServices).SecretID)
+	p := connect(t, consul.Options{Address: agent.Address, TokenFile: file})
+	providertest.Apply(t, p, core.Options{}, core.Service{Name: "web"})
+
+	for content, want := range map[string]string{
+		"":                                     "one token",
+		"two words":                            "one token",
+		"99999999-2222-3333-4444-555555555555": "ACL not found",
+		agent.Token(t, "reader", `service_prefix "" { policy = "read" }`).SecretID: `cannot write service "web"`,
+	} {
+		testenv.WriteFile(t, file, content)
+		rotation, err := p.Rotate(t.Context())
+		testenv.WantError(t, err, want)
+		if rotation.Token || p.Register(t.Context(), core.Service{ID: "probe", Name: "probe"}) != nil {
+			t.Errorf("after %q the old token is not in force", content)
+		}
+	}
+	testenv.WriteFile(t, file, "\ufeff"+agent.Token(t, "new", `service "web" { policy = "write" }`).SecretID+"\r\n")
+	for _, want := range []bool{true, false} {
+		if rotation, err := p.Rotate(t.Context()); err != nil || rotation.Token != want {
+			t.Errorf("got %+v, %v", rotation, err)
+		}
+	}
+}
+
+func TestATokenThatCannotSeeTheCatalogIsNotToldThatItIsEmpty(t *testing.T) {
+	agent := testenv.Consul(t, testenv.AgentOptions{ACLs: true})
+	const readAgent, readNode = `agent "lab" { policy = "read" }` + "\n", `node "lab" { policy = "read" }`
+	for name, test := range map[string]struct{ rules, lacks string }{
+		"a": {writeServices, "agent:read"}, "b": {writeServices + readAgent, "node:read"}, "c": {writeServices + readAgent + readNode, ""},
+	} {
+		p := connect(t, consul.Options{Address: agent.Address, Token: core.Secret(agent.Token(t, name, test.rules).SecretID)})
+		testenv.Must(t, p.Register(t.Context(), core.Service{ID: "web", Name: "web"}))
+		_, err := p.Environment(t.Context())
+		testenv.Must(t, err)
+		listing, err := p.Published(t.Context())
+		if test.lacks != "" {
+			testenv.WantError(t, err, test.lacks)
+		}
+		if errors.Is(err, errors.ErrUnsupported) != (test.lacks != "") || test.lacks == "" && len(listing.Services) != 2 {
+			t.Errorf("%s: got %+v, %v", name, listing, err)
+		}
+	}
+}

@@ -1,0 +1,103 @@
+package consul
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+
+	"github.com/policy-registrar/registrar/core"
+)
+
+var sinceNodeServices = parseVersion("1.7.0")
+
+// lacksRight is an error that wraps [errors.ErrUnsupported].
+type lacksRight string
+
+func (e lacksRight) Error() string { return "the token lacks " + string(e) }
+
+func (lacksRight) Unwrap() error { return errors.ErrUnsupported }
+
+// Published implements [core.CatalogProvider], for the node that Environment has learnt. Any server may answer.
+func (p *Provider) Published(ctx context.Context) (listing core.Listing, err error) {
+	a := p.known()
+	if a.node.Datacenter == "" {
+		return listing, lacksRight("agent:read")
+	}
+	services, found, err := p.servicesOf(ctx, a)
+	if err != nil {
+		return listing, err
+	}
+	if !found { // or hidden
+		read := right{Resource: "node", Segment: a.node.Name, Access: "read"}
+		has, err := p.rights(ctx, "", []right{read})
+		if err == nil && !has[read] || hasStatus(err, http.StatusNotFound) {
+			err = lacksRight("node:read")
+		}
+		return listing, err
+	}
+	for _, s := range services {
+		if err := p.add(&listing, s); err != nil {
+			return listing, err
+		}
+	}
+	var checks []listedCheck
+	err = p.get(ctx, p.staleRead("health/node/"+a.node.Name), &checks)
+	for _, c := range checks {
+		listing.Checks = append(listing.Checks, c.model())
+	}
+	return listing, err
+}
+
+func (p *Provider) staleRead(path string) request {
+	return request{path: path, scope: p.everywhere(), query: url.Values{"stale": {""}}}
+}
+
+func (p *Provider) servicesOf(ctx context.Context, a agent) (_ []listedService, found bool, err error) {
+	if a.has(sinceNodeServices) { // the older route cannot span namespaces
+		var answer struct {
+			Node     *struct{}
+			Services []listedService
+		}
+		err = p.get(ctx, p.staleRead("catalog/node-services/"+a.node.Name), &answer)
+		return answer.Services, answer.Node != nil, err
+	}
+	var answer struct {
+		Node     *struct{}
+		Services map[string]listedService
+	}
+	err = p.get(ctx, p.staleRead("catalog/node/"+a.node.Name), &answer)
+	return slices.Collect(maps.Values(answer.Services)), answer.Node != nil, err
+}
+
+// maxRights is the most that Consul takes in one call.
+const maxRights = 64
+
+type right struct {
+	Resource, Segment, Access string
+	Namespace                 string `json:",omitempty"`
+}
+
+// rights asks what a token may do. Without ACLs it may do everything.
+func (p *Provider) rights(ctx context.Context, token core.Secret, wanted []right) (map[right]bool, error) {
+	has := map[right]bool{}
+	for chunk := range slices.Chunk(wanted, maxRights) {
+		body, err := p.do(ctx, request{method: http.MethodPost, path: "internal/acl/authorize", scope: core.Ref{Token: token}, body: chunk})
+		aclsOff := hasStatus(err, http.StatusUnauthorized)
+		var answers []struct{ Allow bool }
+		if err == nil && (json.Unmarshal(body, &answers) != nil || len(answers) != len(chunk)) {
+			err = fmt.Errorf("%s did not tell a token's rights as Consul does", p.opts.Address)
+		}
+		if err != nil && !aclsOff {
+			return nil, err
+		}
+		for i, r := range chunk {
+			has[r] = aclsOff || answers[i].Allow
+		}
+	}
+	return has, nil
+}
