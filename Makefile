@@ -1,7 +1,11 @@
-.PHONY: build examples dev demo test lint bench fuzz
+.PHONY: build examples dev demo dist test lint bench fuzz
+
+# As for a release, so that the compiled packages are shared. The race detector needs cgo.
+build demo lint bench: export CGO_ENABLED = 0
+build demo lint bench: export GOFLAGS = -trimpath
 
 build:
-	CGO_ENABLED=0 go build -o bin/registrar ./cmd/registrar
+	go build -o bin/registrar ./cmd/registrar
 
 examples:
 	GOOS=wasip1 GOARCH=wasm go build -buildmode=c-shared -ldflags='-s -w' -o examples/quickstart/tidy.wasm ./examples/quickstart/plugin
@@ -11,6 +15,9 @@ dev: build examples
 
 demo: build examples
 	go run ./internal/demo
+
+dist:
+	scripts/dist
 
 test:
 	"$$(scripts/tool opa)/opa" test --coverage --threshold 100 policies/ >/dev/null

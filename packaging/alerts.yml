@@ -1,0 +1,72 @@
+# Alert rules for Prometheus. They expect the scrape job to be named "registrar".
+groups:
+  - name: registrar
+    rules:
+      - alert: RegistrarDown
+        expr: up{job="registrar"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "registrar on {{ $labels.instance }} is down. Services stay registered, but nothing follows their sources, and clients of its gateway cannot reach Consul."
+
+      - alert: RegistrarNotSyncing
+        expr: time() - registrar_last_sync_success_timestamp_seconds > 120
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "registrar on {{ $labels.instance }} cannot read the provider {{ $labels.provider }}."
+
+      - alert: RegistrarCatalogUnreadable
+        expr: registrar_catalog_unreadable == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The agent of {{ $labels.instance }} cannot reach the catalog."
+
+      - alert: RegistrarServicesFailing
+        expr: registrar_services{state=~"failing|conflict"} > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has services of {{ $labels.source }} in the state {{ $labels.state }}."
+
+      - alert: RegistrarServicesRefused
+        expr: registrar_services{state=~"denied|retained|held"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has services of {{ $labels.source }} in the state {{ $labels.state }}."
+
+      - alert: RegistrarSourceFailing
+        expr: registrar_source_up == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The source {{ $labels.source }} on {{ $labels.instance }} cannot be read in full."
+
+      - alert: RegistrarReloadFailed
+        expr: registrar_last_reload_successful == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "registrar on {{ $labels.instance }} runs on its previous settings, and would not survive a restart."
+
+      - alert: RegistrarRotationFailed
+        expr: registrar_credentials_refused > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A new token or certificate on {{ $labels.instance }} is not in force. Do not revoke the old one."
+
+      - alert: RegistrarKeepsRepairing
+        expr: increase(registrar_drift_repaired_total[15m]) > 10
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: "Something keeps editing the services of registrar on {{ $labels.instance }}."
+
+      - alert: RegistrarWatchLosesEvents
+        expr: sum without (result) (increase(registrar_watch_events_total{result!="delivered"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The watch {{ $labels.watch }} on {{ $labels.instance }} has lost events."

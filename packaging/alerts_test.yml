@@ -1,0 +1,36 @@
+# promtool test rules alerts_test.yml
+rule_files: [alerts.yml]
+tests:
+  # A healthy registrar, with one burst of repairs after an agent was wiped.
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="registrar"}', values: 1x60}
+      - {series: 'registrar_last_sync_success_timestamp_seconds', values: 0+60x60}
+      - {series: 'registrar_catalog_unreadable', values: 0x60}
+      - {series: 'registrar_services{state="synced"}', values: 50x60}
+      - {series: 'registrar_services{state="failing"}', values: 0x10 1x2 0x46}
+      - {series: 'registrar_source_up', values: 1x60}
+      - {series: 'registrar_last_reload_successful', values: 1x60}
+      - {series: 'registrar_credentials_refused', values: 0x60}
+      - {series: 'registrar_drift_repaired_total', values: 0x10 50x49}
+      - {series: 'registrar_watch_events_total{result="delivered"}', values: 0+1x60}
+    promql_expr_test:
+      - {expr: 'max_over_time(ALERTS{alertstate="firing"}[1h])', eval_time: 60m, exp_samples: []}
+
+  # Everything is wrong.
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="registrar"}', values: 0x60}
+      - {series: 'registrar_last_sync_success_timestamp_seconds', values: 0x60}
+      - {series: 'registrar_catalog_unreadable', values: 1x60}
+      - {series: 'registrar_services{state="conflict"}', values: 1x60}
+      - {series: 'registrar_services{state="held"}', values: 1x60}
+      - {series: 'registrar_source_up', values: 0x60}
+      - {series: 'registrar_last_reload_successful', values: 0x60}
+      - {series: 'registrar_credentials_refused', values: 1x60}
+      - {series: 'registrar_drift_repaired_total', values: 0+6x60}
+      - {series: 'registrar_watch_events_total{result="dropped"}', values: 0+1x60}
+    promql_expr_test:
+      - expr: 'count(count by (alertname) (ALERTS{alertstate="firing"}))'
+        eval_time: 60m
+        exp_samples: [{labels: '{}', value: 10}]
