@@ -120,17 +120,20 @@ func (e *Engine) compareWithCatalog(ctx context.Context, h *holdings) (uncertain
 		return slices.DeleteFunc(keys, func(k key) bool { return skip[k] || listed[k] == v.entries[k] })
 	}
 
+	var published map[key]*instance
+	var retractions []call
 	previous, mayRead := v.lags, !errors.Is(h.CatalogErr, errors.ErrUnsupported)
 	if v.age++; v.age > catalogAge || mayRead && (v.entries == nil || h.CatalogErr != nil || len(differing()) > 0) {
-		var published Listing
+		var listing Listing
 		var err error
-		e.unlocked(func() { published, err = provider.Published(ctx) })
+		e.unlocked(func() { listing, err = provider.Published(ctx) })
 		if ctx.Err() != nil {
 			return false
 		}
 		e.logCatalog(h, err)
 		if h.CatalogErr, v.age = err, 0; err == nil {
-			v.entries = h.summaries(h.instancesOf(published, time.Time{}))
+			published = h.instancesOf(listing, time.Time{})
+			v.entries = h.summaries(published)
 		}
 	}
 
@@ -152,13 +155,58 @@ func (e *Engine) compareWithCatalog(ctx context.Context, h *holdings) (uncertain
 		default:
 			uncertain = true
 		}
-		v.lags[k] = l
+		if v.lags[k] = l; l.certain && !e.world.busy(k) && h.touched[k].IsZero() {
+			retractions = append(retractions, e.world.leftovers(h, k, published[k], time.Now())...)
+		}
 	}
 	if changed := slices.AppendSeq(slices.Collect(maps.Keys(previous)), maps.Keys(v.lags)); len(changed) > 0 {
 		slices.Sort(changed)
 		e.reconcileAndUnblock(slices.Compact(changed)...)
 	}
+	for _, c := range retractions {
+		e.retract(ctx, provider, h, c)
+	}
 	return uncertain
+}
+
+// leftovers returns the removals that the agent has made and the catalog has missed. Each
+// needs the evidence that it would need on the agent: our marks, and a withdrawal that counts.
+func (w *world) leftovers(h *holdings, k key, published *instance, now time.Time) (removals []call) {
+	if !h.ours(published) || w.source(published.marks.source) == nil {
+		return nil
+	}
+	if counts, _ := w.source(published.marks.source).withdrawalCounts(k, now); !counts || w.source(published.marks.source).keep {
+		return nil
+	}
+	claims, held := w.claims(k), h.services[k]
+	if held == nil && len(claims) == 0 && !(published.marks.sidecar && w.sidecarDeclared(k)) {
+		return []call{{verb: deregisterService, ref: published.service.Ref()}}
+	}
+	for _, c := range published.checks { // a check that the agent lacks while the service is synced is not wanted
+		_, ours := markedType(c.Notes)
+		if _, onAgent := h.checks[keyOf(c.ID)]; ours && !onAgent && h.ours(held) && w.plan(k, now).synced != nil {
+			removals = append(removals, call{verb: deregisterCheck, ref: published.service.Ref(), check: Check{ID: c.ID}})
+		}
+	}
+	return removals
+}
+
+// retract releases the lock meanwhile. It is tried again at each listing, while the lag lasts.
+func (e *Engine) retract(ctx context.Context, provider CatalogProvider, h *holdings, c call) {
+	k := keyOf(c.ref.ID)
+	if e.world.busy(k) || !h.touched[k].IsZero() {
+		return
+	}
+	var err error
+	e.track(k).busy = true
+	e.unlocked(func() { err = provider.Retract(ctx, c.ref, c.check.ID) })
+	e.track(k).busy = false
+	e.reconcileAndUnblock(k)
+	if err != nil {
+		e.log.Debug("could not remove a leftover from the catalog", "id", c.ref.ID, "check", c.check.ID, "error", err)
+	} else {
+		e.log.Info("removed from the catalog, which had missed the agent's removal", "id", c.ref.ID, "check", c.check.ID)
+	}
 }
 
 // rewriteOnce registers a service again, which gives the agent a live token for

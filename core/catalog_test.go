@@ -17,10 +17,11 @@ import (
 type catalogued struct {
 	*providertest.Fake
 
-	mu     sync.Mutex
-	frozen *core.Listing
-	err    error
-	reads  int
+	mu       sync.Mutex
+	frozen   *core.Listing
+	err      error
+	reads    int
+	retracts bool
 }
 
 func (c *catalogued) Published(ctx context.Context) (core.Listing, error) {
@@ -30,6 +31,19 @@ func (c *catalogued) Published(ctx context.Context) (core.Listing, error) {
 		return *c.frozen, c.err
 	}
 	return c.List(ctx)
+}
+
+func (c *catalogued) Retract(_ context.Context, service core.Ref, checkID string) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.retracts {
+		return core.ErrRefused
+	}
+	c.frozen = &core.Listing{
+		Services: slices.DeleteFunc(slices.Clone(c.frozen.Services), func(s core.Service) bool { return s.ID == service.ID && checkID == "" }),
+		Checks:   slices.DeleteFunc(slices.Clone(c.frozen.Checks), func(s core.CheckState) bool { return s.ID == checkID }),
+	}
+	return nil
 }
 
 func (c *catalogued) freeze(err error) {
@@ -92,6 +106,45 @@ func TestACatalogThatDoesNotFollow(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestOnlyWhatIsOursAndWithdrawnIsRetracted(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.opts.Admitter = byTag
+		others := []core.Service{service("foreign"), marked(service("client"), "default", "gateway"), marked(service("orphan"), "default", "retired")}
+		for _, s := range others {
+			r.agent.Put(s)
+		}
+		catalog := r.withCatalog(service("web", "stays", "goes"), service("old"), service("denied", "beat"), service("kept", "only"))
+		r.publish("broken", providertest.Snapshot(service("unknown")))
+		r.agent.PutCheck("web", core.Check{ID: "theirs", Type: core.CheckTTL})
+		catalog.freeze(nil)
+		catalog.mu.Lock()
+		catalog.retracts = true
+		catalog.mu.Unlock()
+
+		r.restart()
+		r.publish("broken", core.Snapshot{Partial: true})
+		r.declare(service("web", "stays"), withTags(service("denied", "beat"), "deny"), withTags(service("kept", "only"), "deny"))
+		for _, id := range []string{"foreign", "client", "orphan", "denied", "unknown"} {
+			r.agent.Remove(id)
+		}
+		r.agent.RemoveCheck("theirs")
+		r.agent.RemoveCheck("only")
+		r.pass(time.Minute)
+
+		var left []string
+		listing, _ := catalog.Published(r.Context())
+		for _, s := range listing.Services {
+			left = append(left, s.ID)
+		}
+		for _, c := range listing.Checks {
+			left = append(left, c.ID)
+		}
+		if slices.Sort(left); fmt.Sprint(left) != "[beat client denied foreign kept only orphan stays theirs unknown web]" {
+			r.Errorf("the catalog has %v", left)
+		}
+	})
 }
 
 func TestAnUnreadableCatalogHoldsBackOnlyWhatIsNew(t *testing.T) {

@@ -51,6 +51,9 @@ type CatalogProvider interface {
 	// Published returns what the catalog has from this provider. The error wraps
 	// [errors.ErrUnsupported] if the provider's credentials cannot tell.
 	Published(ctx context.Context) (Listing, error)
+	// Retract removes from the catalog a check, or if checkID is empty a service,
+	// that the provider no longer holds.
+	Retract(ctx context.Context, service Ref, checkID string) error
 }
 
 // Ref names a service in a provider.

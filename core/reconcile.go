@@ -66,7 +66,8 @@ func (e *Engine) setStatuses(k key, statuses []Status, now time.Time) {
 		status.Since = now
 		var before Status
 		if j := slices.IndexFunc(old, func(s Status) bool { return s.Source == status.Source }); j >= 0 {
-			before, old = old[j], slices.Delete(old, j, j+1)
+			before = old[j]
+			old = slices.Delete(old, j, j+1)
 		}
 		if before.State == status.State {
 			status.Since = before.Since

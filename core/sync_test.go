@@ -283,3 +283,19 @@ func TestHealthThatTheSourceKnowsIsKeptEqual(t *testing.T) {
 		}
 	})
 }
+
+func TestAStateThatStandsIsReportedOnceAndKeepsItsAge(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		var reports atomic.Int32
+		r.opts.Admitter, r.opts.Observers = byTag, []core.Observer{{Status: func(core.Status) { reports.Add(1) }}}
+		r.restart()
+		r.given(service("web"), withTags(service("db"), "deny"))
+		reports.Store(0)
+		r.pass(time.Hour)
+		for _, status := range r.Report().Services {
+			if age := time.Since(status.Since); age < time.Hour || reports.Load() > 0 {
+				r.Errorf("%s is %s old, after %d reports", status.ID, age, reports.Load())
+			}
+		}
+	})
+}

@@ -166,7 +166,7 @@ func TestStatusSaysWhyAServiceIsNotInConsul(t *testing.T) {
 }
 
 func TestACatalogThatRefusesIsNoticed(t *testing.T) {
-	cluster := testenv.NewCluster(t, 1)
+	cluster := testenv.NewCluster(t, 1, testenv.AgentOptions{})
 	agent := cluster.Client
 	old, current := agent.Token(t, "old", minimalRules(t, "client")), agent.Token(t, "current", minimalRules(t, "client"))
 	p := newProject(t, agent.Address, map[string]string{"services/web.hcl": ttlService("web", "v1"), "services/old.hcl": ttlService("old", "v1"), "token": old.SecretID})
@@ -179,11 +179,24 @@ func TestACatalogThatRefusesIsNoticed(t *testing.T) {
 	p.write("token", current.SecretID)
 	_, err := agent.ACL().TokenDelete(old.AccessorID, nil)
 	testenv.Must(t, err)
-	r = p.daemon("services")
+	p.write("registrar.hcl", `gateway { address = "127.0.0.1:0" }`)
+	r = p.daemon("--config=registrar.hcl", "--data-dir=data", "services")
 	testenv.Must(t, agent.Agent().UpdateTTL("service:web", "", "pass"))
 	testenv.Eventually(t, "the catalog follows again", func() bool { return isPassingInCatalog(t, agent, "web") })
 	p.remove("services/old.hcl")
-	r.await(map[string]string{"web": "synced", "old": "failing the agent has removed it, but the catalog still has it"})
+	r.AwaitLog(t, "removed from the catalog", 1)
+	if instances, _, err := agent.Catalog().Service("old", "", nil); err != nil || len(instances) > 0 {
+		t.Errorf("the catalog has %v, %v", instances, err)
+	}
+
+	// Nothing can mend a client's service whose token is gone.
+	theirs := agent.Token(t, "theirs", minimalRules(t, "client"))
+	testenv.Must(t, r.gateway().ServiceRegisterOpts(&api.AgentServiceRegistration{Name: "client", Check: &api.AgentServiceCheck{TTL: "1h"}},
+		api.ServiceRegisterOpts{Token: theirs.SecretID}))
+	_, err = agent.ACL().TokenDelete(theirs.AccessorID, nil)
+	testenv.Must(t, err)
+	testenv.Must(t, agent.Agent().UpdateTTL("service:client", "", "pass"))
+	r.await(map[string]string{"web": "synced", "client": "failing the catalog does not follow the status of its checks"})
 
 	cluster.Servers[0].Stop()
 	p.write("services/db.hcl", ttlService("db", "v1"))

@@ -20,6 +20,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/metrics"
 	"github.com/policy-registrar/registrar/internal/notify"
 	"github.com/policy-registrar/registrar/internal/report"
+	"github.com/policy-registrar/registrar/internal/store"
 	"github.com/policy-registrar/registrar/internal/watch"
 )
 
@@ -139,7 +140,7 @@ func (d *daemon) start(ctx context.Context) (err error) {
 
 func (d *daemon) startObservers(context.Context) error {
 	decisions, err := report.NewDecisionLog(d.config.DecisionLog, d.Stdout, d.Log)
-	if err != nil {
+	if err != nil && !store.IsDiskTrouble(err) { // the log reports that at its first line, and keeps trying
 		return err
 	}
 	d.metrics, d.notifier = metrics.New(d.status), notify.New(d.config.Services.Owner)

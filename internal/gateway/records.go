@@ -111,11 +111,16 @@ type records struct {
 	byCheck map[string][]string
 	// refused holds the IDs that Nomad has been refused once, and when.
 	refused map[string]time.Time
+	// unsaved holds the IDs whose records on disk are out of date.
+	unsaved map[string]bool
 }
 
 func openRecords(path string, log hclog.Logger) (*records, error) {
 	s, stored, err := store.Open[*record](path, storeFormat, log)
-	rs := &records{store: s, log: log, seed: maphash.MakeSeed(), byID: map[string]*record{}, byCheck: map[string][]string{}, refused: map[string]time.Time{}}
+	rs := &records{
+		store: s, log: log, seed: maphash.MakeSeed(),
+		byID: map[string]*record{}, byCheck: map[string][]string{}, refused: map[string]time.Time{}, unsaved: map[string]bool{},
+	}
 	for id, r := range stored {
 		rs.remember(id, r)
 	}
@@ -183,7 +188,7 @@ func (rs *records) remember(id string, r *record) {
 }
 
 // save is remember and a write to disk. A full disk must not stop registrations,
-// so a failure is only logged: the view is then lost at the next restart.
+// so a failure is only logged, and the write is left to saveUnsaved.
 func (rs *records) save(id string, r *record) {
 	if r != nil { // not in memory either, from where a later caller's write would send a token
 		r = new(*r)
@@ -192,14 +197,38 @@ func (rs *records) save(id string, r *record) {
 			return strings.Contains(strings.ToLower(e.Name+string(e.Value)), "token")
 		})
 	}
+	old := rs.get(id)
+	if rs.remember(id, r); !sameJSON(old, r) {
+		rs.persist(id)
+	}
+}
+
+// persist needs the turn of id.
+func (rs *records) persist(id string) {
 	var err error
-	if old := rs.get(id); r == nil && old != nil {
+	if r := rs.get(id); r == nil {
 		err = rs.store.Delete(id)
-	} else if r != nil && (old == nil || !sameJSON(old, r)) {
+	} else {
 		err = rs.store.Put(id, r)
 	}
-	if rs.remember(id, r); err != nil {
-		rs.log.Error("cannot write the store; this view will not survive a restart", "id", id, "error", err)
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	if err != nil && len(rs.unsaved) == 0 {
+		rs.log.Error("cannot write the store; until it can be, a restart loses what clients submit", "error", err)
+	}
+	if delete(rs.unsaved, id); err != nil {
+		rs.unsaved[id] = true
+	}
+}
+
+func (rs *records) saveUnsaved() {
+	rs.mu.RLock()
+	ids := slices.Collect(maps.Keys(rs.unsaved))
+	rs.mu.RUnlock()
+	for _, id := range ids {
+		unlock := rs.lock(id)
+		rs.persist(id)
+		unlock()
 	}
 }
 

@@ -23,6 +23,7 @@ func (g *Gateway) sweepUntil(ctx context.Context) {
 			env, everything = now, true
 		}
 		g.forgetVanished(ctx)
+		g.records.saveUnsaved()
 		for _, r := range g.records.all() {
 			if ctx.Err() == nil && (everything || !r.review.IsZero() && time.Now().After(r.review)) {
 				g.review(ctx, r)

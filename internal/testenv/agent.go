@@ -122,8 +122,8 @@ func (a *Agent) configure() string {
 	if a.opts.ACLs {
 		config += fmt.Sprintf("primary_datacenter = \"dc1\"\nacl { enabled = true, default_policy = \"deny\", tokens { master = %[1]q, agent = %[1]q } }\n", RootToken)
 	}
-	return config + fmt.Sprintf("ports { http = %d, https = %d, serf_lan = %d, server = %d, dns = %d, grpc = -1, serf_wan = -1 }\n%s",
-		a.ports[0], https, a.ports[1], a.ports[2], dns, a.opts.Config)
+	return config + fmt.Sprintf("ports { http = %d, https = %d, serf_lan = %d, server = %d, dns = %d, grpc = -1, serf_wan = -1 }\n",
+		a.ports[0], https, a.ports[1], a.ports[2], dns)
 }
 
 // Launch starts a stopped agent again on the same address, and does not wait for it.
@@ -138,6 +138,9 @@ func (a *Agent) Launch() error {
 		a.process = exec.Command(a.binary, "agent", "-data-dir", filepath.Join(a.dir, "data"), "-hcl", a.configure())
 	} else if a.opts.OnDisk {
 		a.process = exec.Command(a.binary, "agent", "-server", "-bootstrap", "-data-dir", filepath.Join(a.dir, "data"), "-hcl", a.configure())
+	}
+	if a.opts.Config != "" {
+		a.process.Args = append(a.process.Args, "-hcl", a.opts.Config)
 	}
 	if a.opts.ConfigDir != "" {
 		a.process.Args = append(a.process.Args, "-config-dir", a.opts.ConfigDir)

@@ -24,8 +24,8 @@ type member struct {
 	join string
 }
 
-// NewCluster starts a cluster for the length of a test.
-func NewCluster(t testing.TB, servers int) *Cluster {
+// NewCluster starts a cluster for the length of a test. client has the client agent's options.
+func NewCluster(t testing.TB, servers int, client AgentOptions) *Cluster {
 	t.Helper()
 	binary, dir := Tool(t, "consul"), t.TempDir()
 	ports, err := freePorts(portsPerAgent * (servers + 1))
@@ -38,6 +38,9 @@ func NewCluster(t testing.TB, servers int) *Cluster {
 		if i < servers {
 			a.member.name, a.member.servers = fmt.Sprint("server", i), servers
 			join += fmt.Sprintf(`"127.0.0.1:%d",`, a.ports[1])
+		} else {
+			a.opts = client
+			a.opts.ACLs = true
 		}
 		Must(t, os.Mkdir(a.dir, 0o755))
 		agents = append(agents, a)

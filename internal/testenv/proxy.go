@@ -17,6 +17,10 @@ import (
 type Proxy struct {
 	Address string
 
+	server *httptest.Server
+	// inFlight is read-locked by each call.
+	inFlight sync.RWMutex
+
 	mu        sync.Mutex
 	calls     []string
 	intercept Interceptor
@@ -32,6 +36,8 @@ func NewProxy(t testing.TB, agent *Agent) *Proxy {
 	transport := &http.Transport{}
 	upstream.Transport, upstream.ErrorLog = transport, log.New(io.Discard, "", 0)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		p.inFlight.RLock()
+		defer p.inFlight.RUnlock()
 		p.mu.Lock()
 		p.calls = append(p.calls, r.Method+" "+strings.TrimPrefix(r.URL.RequestURI(), "/v1/agent/"))
 		intercept := p.intercept
@@ -44,7 +50,7 @@ func NewProxy(t testing.TB, agent *Agent) *Proxy {
 	}))
 	t.Cleanup(transport.CloseIdleConnections)
 	t.Cleanup(server.Close)
-	p.Address = server.Listener.Addr().String()
+	p.Address, p.server = server.Listener.Addr().String(), server
 	return p
 }
 
@@ -61,6 +67,15 @@ func (p *Proxy) Calls(prefix string) []string {
 	defer p.mu.Unlock()
 	return slices.DeleteFunc(slices.Clone(p.calls), func(call string) bool { return !strings.HasPrefix(call, prefix) })
 }
+
+// Drain waits for the calls in flight.
+func (p *Proxy) Drain() {
+	p.inFlight.Lock()
+	defer p.inFlight.Unlock()
+}
+
+// CloseConnections hangs up on every caller.
+func (p *Proxy) CloseConnections() { p.server.CloseClientConnections() }
 
 // Reset forgets the calls so far.
 func (p *Proxy) Reset() {

@@ -53,6 +53,16 @@ func (p *Provider) Published(ctx context.Context) (listing core.Listing, err err
 	return listing, err
 }
 
+// Retract implements [core.CatalogProvider]. Before 1.15 an agent removes a service from
+// the catalog with the token that registered it, and for ever in vain if that is gone.
+func (p *Provider) Retract(ctx context.Context, service core.Ref, checkID string) error {
+	body := map[string]string{"Node": p.known().node.Name, "ServiceID": service.ID}
+	if checkID != "" { // with a service's ID beside it, the whole service would go
+		body = map[string]string{"Node": body["Node"], "CheckID": checkID}
+	}
+	return p.put(ctx, request{path: "catalog/deregister", scope: service, body: body})
+}
+
 func (p *Provider) staleRead(path string) request {
 	return request{path: path, scope: p.everywhere(), query: url.Values{"stale": {""}}}
 }

@@ -111,7 +111,8 @@ func (p *Provider) getByHealth(ctx context.Context, ref core.Ref) (listing core.
 	for _, c := range health.Checks {
 		listing.Checks = append(listing.Checks, c.model())
 	}
-	return listing, p.add(&listing, *health.Service)
+	err = p.add(&listing, *health.Service)
+	return listing, err
 }
 
 // withFallbackToken tries the provider's token after a service's own is refused,
