@@ -3,6 +3,7 @@ package core
 import (
 	"context"
 	"errors"
+	"fmt"
 	"hash/maphash"
 	"maps"
 	"slices"
@@ -38,6 +39,8 @@ type lag struct {
 	agent, catalog summary
 	// certain is set once it has been seen twice.
 	certain bool
+	// stray is a check that only the catalog has.
+	stray string
 	// unread is why the catalog could not be asked.
 	unread error
 }
@@ -51,6 +54,8 @@ func (l lag) status() (State, string) {
 		return StateFailing, "the agent has removed it, but the catalog still has it" + causes
 	case l.catalog.id == "":
 		return StateFailing, "the agent has it, but the catalog does not" + causes
+	case l.stray != "":
+		return StateFailing, fmt.Sprintf("the catalog still has the check %q, which the agent lacks", l.stray) + causes
 	case l.agent.definition != l.catalog.definition:
 		return StateFailing, "the agent has it, but the catalog has another version" + causes
 	}
@@ -65,6 +70,17 @@ func (v *catalogView) lagOf(k key) (lag, bool) {
 		}
 	}
 	return lag{}, false
+}
+
+func (h *holdings) strayCheck(published *instance) string {
+	if published != nil {
+		for _, c := range published.checks {
+			if _, onAgent := h.checks[keyOf(c.ID)]; !onAgent {
+				return c.ID
+			}
+		}
+	}
+	return ""
 }
 
 var summarySeed = maphash.MakeSeed()
@@ -140,7 +156,7 @@ func (e *Engine) compareWithCatalog(ctx context.Context, h *holdings) (uncertain
 	v.lags = map[key]lag{}
 	for _, k := range differing() {
 		old, seen := previous[k]
-		l := lag{agent: listed[k], catalog: v.entries[k], unread: h.CatalogErr}
+		l := lag{agent: listed[k], catalog: v.entries[k], stray: h.strayCheck(published[k]), unread: h.CatalogErr}
 		wasCertain := old.certain && old.unread == nil
 		switch {
 		case errors.Is(l.unread, errors.ErrUnsupported), l.unread != nil && l.agent.id == "":

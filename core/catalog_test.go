@@ -234,3 +234,19 @@ func TestObserversLearnOfChangesOfHealth(t *testing.T) {
 		}
 	})
 }
+
+func TestARetainedServiceSaysWhatElseIsWrong(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.opts.Admitter = byTag
+		catalog := r.withCatalog(service("web", "alive"))
+		r.restart() // so that its check's definition is not known
+		r.given(withTags(service("web", "alive"), "deny"))
+		r.Rewrite(core.DefaultProvider)
+		r.wantState("web", core.StateRetained, "OLD TOKEN")
+		catalog.freeze(nil)
+		r.agent.SetStatus("alive", core.Passing)
+		r.pass(time.Minute)
+		r.wantState("web", core.StateFailing, "does not follow the status of its checks")
+		r.wantWrites()
+	})
+}

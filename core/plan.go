@@ -243,8 +243,7 @@ func (w *world) planClaim(p *plan, k key, c *claim, now time.Time) (State, strin
 		return refusal(decision)
 	}
 	if lost := lastCheckLost(c, h, registered); lost != "" || decision.Verdict != Allow {
-		p.write = cmp.Or(w.renewal(h, k, c, now), healthWrite(h, k, c))
-		return StateRetained, retention(cmp.Or(lost, decision.Reason()), decision.Service, registered)
+		return w.planRetained(p, h, c, retention(cmp.Or(lost, decision.Reason()), decision.Service, registered), now)
 	}
 	if !h.usable() {
 		return StatePending, "waiting for " + h.Name
@@ -275,6 +274,21 @@ func (w *world) planClaim(p *plan, k key, c *claim, now time.Time) (State, strin
 		p.write = write
 	}
 	return StatePending, "waiting for a write"
+}
+
+// planRetained changes nothing of a service, and says what else is wrong with it.
+func (w *world) planRetained(p *plan, h *holdings, c *claim, reason string, now time.Time) (State, string) {
+	k := keyOf(c.entry.Service.ID)
+	renewal := w.renewal(h, k, c, now)
+	p.write = cmp.Or(renewal, healthWrite(h, k, c))
+	if l, ok := h.catalog.lagOf(k); ok && l.unread == nil {
+		state, lag := l.status()
+		return state, lag + "; it is also retained: " + reason
+	}
+	if renewal == nil && h.usable() && h.generation > 0 && w.needsRewrite(h, k, c) {
+		reason = "OLD TOKEN: it cannot be registered again, and needs the token that it has: " + reason
+	}
+	return StateRetained, reason
 }
 
 // registeredOutside finds our registration of k in a provider other than h.

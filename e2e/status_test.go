@@ -156,6 +156,12 @@ func TestStatusSaysWhyAServiceIsNotInConsul(t *testing.T) {
 	r.AwaitLog(t, "late.hcl", 1)
 	testenv.WantText(t, ask(2, "late"), "source apps: services/late.hcl:1", "the last reload failed", "shop.rego:2", `no source declares a service with the ID or name "late"`)
 
+	r.write("broken.hcl", "admin {")
+	testenv.WantText(t, ask(0, "web", "--config=broken.hcl"), "going on without the configuration", "web: synced")
+	if n := strings.Count(r.Stderr(), "service denied: id=db"); n != 1 {
+		t.Errorf("a denial that stands was logged %d times", n)
+	}
+
 	r.write("policy.d/shop.rego", shopPolicy)
 	r.write("registrar.hcl", string(testenv.ReadFile(t, r.path("registrar.hcl")))+`owner = "other"`)
 	r.AwaitLog(t, "only with a restart", 1)
@@ -245,6 +251,8 @@ func TestReadiness(t *testing.T) {
 func TestTheAdminListenerIsGuarded(t *testing.T) {
 	p := newProject(t, "", map[string]string{"services/web.hcl": ttlService("web", "v1"), "token": "sesame\n"})
 	testenv.WantText(t, p.run(2, "run", "--admin-addr=0.0.0.0:0", "services"), "admin.token_file or admin.client_ca_file must be set")
+
+	testenv.WantText(t, p.run(2, "run", "--admin-addr=127.0.0.1", "services"), "is not host:port")
 
 	open := p.daemon("services")
 	testenv.WantText(t, p.run(2, "run", "--admin-addr", open.admin, "services"), "the admin listener", "in use")

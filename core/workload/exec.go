@@ -48,7 +48,8 @@ func (h HostExecutor) Exec(ctx context.Context, args []string) ([]byte, int, err
 
 func isCredential(variable string) bool {
 	name, _, _ := strings.Cut(strings.ToUpper(variable), "=")
-	return strings.HasPrefix(name, "CONSUL_") && (strings.Contains(name, "TOKEN") || strings.HasSuffix(name, "_AUTH") || strings.HasSuffix(name, "_KEY"))
+	return name == "REGISTRAR_ADMIN_TOKEN" || name == "NOTIFY_SOCKET" ||
+		strings.HasPrefix(name, "CONSUL_") && (strings.Contains(name, "TOKEN") || strings.HasSuffix(name, "_AUTH") || strings.HasSuffix(name, "_KEY"))
 }
 
 type cappedBuffer []byte

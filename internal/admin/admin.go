@@ -64,6 +64,9 @@ type Server struct {
 
 // Start listens. The caller must Close the server.
 func Start(opts Options) (_ *Server, err error) {
+	if _, _, err := net.SplitHostPort(opts.Address); err != nil && !strings.HasPrefix(opts.Address, listen.SocketScheme) {
+		return nil, fmt.Errorf("%q is not host:port, unix://path or %q", opts.Address, Off)
+	}
 	if !listen.IsLocal(opts.Address) && opts.TokenFile == "" && opts.ClientCAFile == "" {
 		return nil, fmt.Errorf("%q is not a port on loopback, so admin.token_file or admin.client_ca_file must be set", opts.Address)
 	}
@@ -163,5 +166,7 @@ func (s *Server) status(w http.ResponseWriter, r *http.Request) {
 		answer.Services = answer.Select(query.Get("id"))
 	}
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(answer) // the caller has gone
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false) // the values of changes reach a terminal as they are written here
+	_ = encoder.Encode(answer)   // the caller has gone
 }

@@ -49,7 +49,9 @@ func (c Client) Status(ctx context.Context, idOrName string) (answer status.Stat
 		return answer, fmt.Errorf("no registrar answers at %s: %w; start `registrar run`, or give its --admin-addr or --config", c.Address, err)
 	}
 	defer func() { _ = resp.Body.Close() }()
-	if resp.StatusCode != http.StatusOK {
+	if resp.StatusCode == http.StatusBadRequest && req.URL.Scheme == "http" {
+		return answer, fmt.Errorf("%s seems to speak TLS; give --admin-ca-file, or an https:// address", c.Address)
+	} else if resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusNotFound {
 		text, _ := io.ReadAll(io.LimitReader(resp.Body, 200))
 		return answer, fmt.Errorf("%s answered %s: %q", c.Address, resp.Status, strings.TrimSpace(string(text)))
 	}

@@ -112,7 +112,7 @@ func (f *flags) load() (config.Config, error) {
 		s.Adopt = f.adopt
 	}
 	c.DataDir, c.DecisionLog = cmp.Or(f.dataDir, c.DataDir), cmp.Or(f.decisionLog, c.DecisionLog)
-	c.Admin.Address, c.PIDFile = cmp.Or(f.adminAddr, os.Getenv(adminAddrVariable), c.Admin.Address), cmp.Or(f.pidFile, c.PIDFile)
+	c.Admin.Address, c.PIDFile = f.adminAddress(c), cmp.Or(f.pidFile, c.PIDFile)
 	for i := range s.Files {
 		if f.given["allow-empty"] {
 			s.Files[i].AllowEmpty = f.allowEmpty
@@ -127,6 +127,10 @@ func (f *flags) load() (config.Config, error) {
 		}
 	}
 	return c, nil
+}
+
+func (f *flags) adminAddress(c config.Config) string {
+	return cmp.Or(f.adminAddr, os.Getenv(adminAddrVariable), c.Admin.Address)
 }
 
 func samePath(a, b string) bool {

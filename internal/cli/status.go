@@ -11,6 +11,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/admin"
+	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/credential"
 	"github.com/policy-registrar/registrar/internal/report"
 )
@@ -59,16 +60,19 @@ func (a *app) statusCommand() *cobra.Command {
 
 func (a *app) adminClient(files statusFiles) (client admin.Client, err error) {
 	c, err := a.flags.load()
-	if err != nil {
-		return client, err
-	} else if c.Admin.Address == admin.Off {
+	if err != nil { // the daemon runs on its last good one, and this is just when it is asked
+		a.log.Warn("going on without the configuration", "error", err)
+		c = config.Default()
+		c.Admin.Address = a.flags.adminAddress(c)
+	}
+	if c.Admin.Address == admin.Off {
 		return client, errors.New("the admin listener is turned off")
 	}
 	trusted := cmp.Or(files.ca, c.Admin.CertFile)
 	client = admin.Client{Address: c.Admin.Address, HTTPS: trusted+files.cert != "", TLS: &tls.Config{MinVersion: tls.VersionTLS12}}
 	if client.Token = core.Secret(os.Getenv(adminTokenVariable)); files.token != "" || client.Token == "" {
 		if client.Token, err = credential.ReadToken(cmp.Or(files.token, c.Admin.TokenFile)); err != nil {
-			return client, fmt.Errorf("the admin token: %w", err)
+			return client, fmt.Errorf("%w; a running registrar keeps its last good token, which --admin-token-file or %s can give", err, adminTokenVariable)
 		}
 	}
 	if files.cert+files.key != "" {
@@ -78,6 +82,8 @@ func (a *app) adminClient(files statusFiles) (client admin.Client, err error) {
 		}
 		client.TLS.Certificates = []tls.Certificate{certificate}
 	}
-	client.TLS.RootCAs, err = credential.Authorities(trusted)
-	return client, err
+	if client.TLS.RootCAs, err = credential.Authorities(trusted); err != nil {
+		return client, fmt.Errorf("%w; a running registrar keeps its last good certificate, whose authority --admin-ca-file can give", err)
+	}
+	return client, nil
 }

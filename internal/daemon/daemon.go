@@ -89,6 +89,7 @@ func Run(ctx context.Context, opts Options) error {
 	wg.Go(func() { d.watcher.run(ctx, resync) })
 	wg.Go(func() { watch.Loop(ctx, resync, func() []string { return d.rotate(ctx) }) })
 	wg.Go(func() { d.feedWatchdog(ctx) })
+	wg.Go(func() { d.awaitFirstSync(ctx) })
 	d.notifyReady()
 
 	poll := time.NewTicker(d.config.Hooks.Bundles.Poll)

@@ -26,16 +26,18 @@ type registry struct {
 	engine  *core.Engine
 	consul  *consul.Provider
 	options consul.Options
-	monitor *workload.Monitor
-	log     hclog.Logger
-	cancel  context.CancelFunc
-	done    sync.WaitGroup
+	// newToken is set if the previous registry had another.
+	newToken bool
+	monitor  *workload.Monitor
+	log      hclog.Logger
+	cancel   context.CancelFunc
+	done     sync.WaitGroup
 }
 
 func (d *daemon) newRegistry(ctx context.Context, whole config.Config) (_ *registry, err error) {
 	c := whole.Services
 	r := &registry{log: d.Log, options: c.Consul}
-	if r.consul, err = d.agentFor(ctx, c.Consul); err != nil {
+	if err := r.connect(ctx, d.running.Load()); err != nil {
 		return nil, err
 	}
 	opts := core.Options{
@@ -58,21 +60,20 @@ func (d *daemon) newRegistry(ctx context.Context, whole config.Config) (_ *regis
 	return r, err
 }
 
-// agentFor keeps the provider while its options stand, and with it the credentials in force.
-func (d *daemon) agentFor(ctx context.Context, opts consul.Options) (*consul.Provider, error) {
-	previous := d.running.Load()
-	if previous != nil && previous.options == opts {
-		return previous.consul, nil
+// connect keeps the previous provider while its options stand, and with it the credentials in force.
+func (r *registry) connect(ctx context.Context, previous *registry) (err error) {
+	if previous != nil && previous.options == r.options {
+		r.consul = previous.consul
+		return nil
 	}
-	agent, err := consul.New(opts)
-	if err != nil || previous == nil {
-		return agent, err
+	if r.consul, err = consul.New(r.options); err != nil || previous == nil {
+		return err
 	}
-	if _, err := agent.Checks(ctx); errors.Is(err, core.ErrRefused) {
-		agent.Close()
-		return nil, fmt.Errorf("the new consul block does not work: %w", err)
+	defer r.consul.Close() // the reload may yet fail
+	if r.newToken, err = r.consul.TakeOver(ctx, previous.consul); err != nil {
+		return fmt.Errorf("the new consul block does not work: %w", err)
 	}
-	return agent, nil
+	return nil
 }
 
 // providersFor keeps Consul while a block, a variable or an earlier source names it,

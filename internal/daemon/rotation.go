@@ -30,11 +30,9 @@ type rotation struct {
 func (r *rotation) follow(running *registry, files []credential.Rotator) {
 	r.turn.Lock()
 	defer r.turn.Unlock()
-	if old := r.running; old != nil && old != running {
-		r.rewriting = r.rewriting || old.options.Token != running.options.Token || old.options.TokenFile != running.options.TokenFile
-		if r.rewriting {
-			running.engine.Rewrite(core.DefaultProvider)
-		}
+	if r.running != running && (r.rewriting || running.newToken) {
+		r.rewriting = true
+		running.engine.Rewrite(core.DefaultProvider)
 	}
 	for _, old := range r.files {
 		if !slices.Contains(files, old) {
@@ -83,7 +81,7 @@ func (d *daemon) rotate(ctx context.Context) []string {
 	}
 	d.noteRotation(ctx, "consul credentials", rotated.Token || rotated.TLS, err)
 	if rotated.Token {
-		d.Log.Info("registering every service again with the new token; revoke the old one once none is pending")
+		d.Log.Info("registering every service again with the new token; read `registrar status` before you revoke the old one")
 		r.rewriting = true
 		r.running.engine.Rewrite(core.DefaultProvider)
 	}

@@ -94,6 +94,17 @@ func (d *daemon) status() status.Status {
 	return s
 }
 
+// awaitFirstSync sees to it that the end of the first sync is noticed even if nobody asks.
+func (d *daemon) awaitFirstSync(ctx context.Context) {
+	for len(d.unready(d.running.Load().engine.Report())) > 0 {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(time.Second):
+		}
+	}
+}
+
 // unready lists what readiness waits for. One service's trouble is never a reason.
 func (d *daemon) unready(report core.Report) []string {
 	reasons := []string{}

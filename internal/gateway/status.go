@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -81,7 +82,7 @@ func (g *Gateway) Registered(id string) *core.Service {
 func (r *record) status() core.Status {
 	address, _ := r.Attributes["address"].(string)
 	s := core.Status{
-		ID: r.Submitted.ID, Source: core.GatewaySource, State: core.StateSynced, Reason: cmp.Or(r.Reason, r.outdated), Since: r.Since,
+		ID: r.Submitted.ID, Source: core.GatewaySource, State: core.StateSynced, Reason: strings.TrimPrefix(cmp.Or(r.Reason, r.outdated), "denied: "), Since: r.Since,
 		Entry: &core.Entry{Service: withoutToken(r.Submitted), Origin: cmp.Or(address, "socket")}, Decision: r.decision,
 	}
 	switch {
@@ -99,9 +100,7 @@ func (r *record) status() core.Status {
 func (g *Gateway) noteRefusal(r *record) {
 	status := r.status()
 	if r.isHeld() {
-		if status.State = core.StateDenied; r.decision.Verdict == core.Error {
-			status.State = core.StateFailing
-		}
+		status.State = core.StateDenied // even if invalid or not judged: it is over, so nothing is failing
 	}
 	if id := g.refusals.add(status); id != "" && g.records.get(id) == nil {
 		g.notify(core.Status{ID: id, Source: core.GatewaySource, State: core.StateGone})

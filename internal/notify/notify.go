@@ -87,8 +87,8 @@ func (n *Notifier) statusChanged(s core.Status) {
 	case core.StateSynced, core.StateGone, core.StateWithdrawn, core.StateOrphaned:
 		delete(n.told, key)
 		return
-	case core.StateFailing:
-		now.reason = "" // each attempt may word it differently
+	case core.StateFailing, core.StateConflict:
+		now.reason = "" // each attempt, and each of two declarations, words it differently
 	}
 	if n.told[key] != now {
 		n.told[key] = now

@@ -45,7 +45,8 @@ func WriteStatus(w io.Writer, s status.Status, id string) error {
 		p.serviceTable(s)
 		p.process(s)
 	case len(s.Services) == 0:
-		p.Line(Red, "no source declares a service with the ID or name %q, and no client has lately sent one", id)
+		p.Line(Red, "no source declares a service with the ID or name %q, and the gateway has not lately refused one", id)
+		p.Line(Plain, "what is registered without registrar, and what Consul itself has refused a client, is not known here")
 	default:
 		for _, service := range s.Services {
 			p.serviceDetail(service, s)
@@ -130,7 +131,7 @@ func (p *Printer) process(s status.Status) {
 
 func (p *Printer) serviceDetail(v status.Service, s status.Status) {
 	p.Line(cmp.Or(styleOf(v), Green), "%s: %s for %s  (%s)", v.ID, v.State, status.Age(v.Since, s.Time), strings.TrimSuffix("source "+v.Source+", "+v.Origin, ", "))
-	if v.Reason != "" && (v.Decision == nil || !strings.HasSuffix(v.Reason, v.Decision.Reason()) || v.Decision.Verdict == core.Allow || v.State == core.StateRetained) {
+	if v.Reason != "" && (v.Decision == nil || v.Reason != v.Decision.Reason()) {
 		p.Line(Plain, "    reason: %s", v.Reason)
 	}
 	for _, remark := range v.Remarks() {

@@ -129,6 +129,16 @@ func (p *Provider) rotateToken(ctx context.Context) (changed bool, err error) {
 	return true, nil
 }
 
+// TakeOver tries p as the successor of a provider with other options, as Rotate tries a
+// token. An agent that does not answer is no error. After a new token, call [core.Engine.Rewrite].
+func (p *Provider) TakeOver(ctx context.Context, previous *Provider) (newToken bool, err error) {
+	token, old := p.credentials.Load().token, previous.credentials.Load().token
+	if err := p.tryToken(ctx, token, old); errors.Is(err, core.ErrRefused) {
+		return false, err
+	}
+	return token != old, nil
+}
+
 // tryToken refuses a token that is unknown, or could not carry on where a working one leaves off.
 func (p *Provider) tryToken(ctx context.Context, token, old core.Secret) error {
 	scope := p.everywhere()
@@ -136,7 +146,8 @@ func (p *Provider) tryToken(ctx context.Context, token, old core.Secret) error {
 	if _, err := p.checks(ctx, scope); err != nil {
 		return err
 	}
-	listing, _ := p.List(ctx) // an old token that fails sets no bar
+	scope.Token = old
+	listing, _ := p.list(ctx, scope) // an old token that fails sets no bar
 	var wanted []right
 	for _, s := range listing.Services {
 		if owner, source := s.Owner(); owner != "" && source != core.GatewaySource {
@@ -149,7 +160,7 @@ func (p *Provider) tryToken(ctx context.Context, token, old core.Secret) error {
 		if had[r] && err != nil {
 			return err
 		} else if had[r] && !has[r] {
-			return fmt.Errorf("it cannot write service %q, as the one in force can", r.Segment)
+			return fmt.Errorf("%w: it cannot write service %q, as the one in force can", core.ErrRefused, r.Segment)
 		}
 	}
 	return nil

@@ -29,6 +29,11 @@ func TestATokenThatWouldNotDoIsNotTakenIn(t *testing.T) {
 		testenv.WriteFile(t, file, content)
 		rotation, err := p.Rotate(t.Context())
 		testenv.WantError(t, err, want)
+		if next, err := consul.New(consul.Options{Address: agent.Address, TokenFile: file}); err == nil {
+			_, err = next.TakeOver(t.Context(), p)
+			testenv.WantError(t, err, want)
+			next.Close()
+		}
 		if rotation.Token || p.Register(t.Context(), core.Service{ID: "probe", Name: "probe"}) != nil {
 			t.Errorf("after %q the old token is not in force", content)
 		}
