@@ -1,0 +1,165 @@
+//go:build linux
+
+package soak
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/policy-registrar/registrar/internal/testenv"
+)
+
+type fault struct {
+	name string
+	// occupies is what only one fault can have at a time.
+	occupies string
+	// longest is the most steps that it lasts.
+	longest int
+	// inject returns the cure, or nil if the fault is not possible just now.
+	inject func(*soak) (heal func())
+	// restarts is set if the daemon does not survive it.
+	restarts bool
+}
+
+type cure struct {
+	heal  func()
+	steps int
+}
+
+var allFaults = []fault{
+	{"kill -9", "daemon", 1, func(s *soak) func() { s.kill(); return func() {} }, true},
+	{"kill -9 in the middle of a write", "wire", 2, onWire(killInFlight), true},
+	{"read-only data directory", "disk", 4, (*soak).readOnlyDisk, true},
+	{"full data directory", "disk", 6, (*soak).fullDisk, false},
+	{"agent restart", "agent", 2, func(s *soak) func() { return s.stopAgents(s.cluster.Client) }, false},
+	{"agent wipe", "agent", 2, (*soak).wipeAgent, false},
+	{"loss of the leader", "servers", 6, func(s *soak) func() { return s.stopServers(1) }, false},
+	{"loss of the quorum", "servers", 3, func(s *soak) func() { return s.stopServers(2) }, false},
+	{"delays", "wire", 3, onWire(delays), false},
+	{"resets", "wire", 4, onWire(resets), false},
+	{"half-applied 500s", "wire", 4, onWire(halfApplies), false},
+	{"revoked token", "token", 8, (*soak).revokeToken, false},
+	{"failing plugin", "plugin", 4, (*soak).breakPlugin, false},
+	{"broken policy", "policy", 4, (*soak).breakPolicy, false},
+	{"cut-off file", "files", 12, (*soak).cutFile, false},
+	{"half-saved file", "files", 1, (*soak).halfSave, false},
+	{"lost mount", "files", 12, (*soak).loseMount, false},
+}
+
+func (s *soak) shuffledFaults(spare bool) []fault {
+	deck := slices.DeleteFunc(slices.Clone(allFaults), func(f fault) bool { return spare && f.restarts })
+	s.random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
+	return deck
+}
+
+func onWire(fault wireFault) func(*soak) func() {
+	return func(s *soak) func() {
+		s.locked(func() { s.wire = fault })
+		return func() { s.locked(func() { s.wire = faithful }) }
+	}
+}
+
+func (s *soak) stopAgents(agents ...*testenv.Agent) func() {
+	for _, agent := range agents {
+		agent.Stop()
+	}
+	return func() {
+		for _, agent := range agents {
+			testenv.Must(s, agent.Launch())
+		}
+	}
+}
+
+func (s *soak) wipeAgent() func() {
+	heal := s.stopAgents(s.cluster.Client)
+	s.outsideIntact = false
+	testenv.Must(s, s.cluster.Client.Wipe())
+	return heal
+}
+
+// stopServers stops the leader first.
+func (s *soak) stopServers(n int) func() {
+	servers := slices.Clone(s.cluster.Servers)
+	for i, server := range servers {
+		if self, _ := s.consulClient("tcp", server.Address, testenv.RootToken).Agent().Self(); strings.Contains(fmt.Sprint(self["Stats"]["consul"]), "leader:true") {
+			servers[0], servers[i] = server, servers[0]
+			return s.stopAgents(servers[:n]...)
+		}
+	}
+	return nil
+}
+
+// revokeToken revokes first and rotates later, as nobody should.
+func (s *soak) revokeToken() func() {
+	acl := s.outsider().ACL()
+	if s.tokens.spare == nil {
+		s.tokens.spare, _, _ = acl.TokenCreate(&api.ACLToken{Policies: s.tokens.own.Policies}, nil)
+	}
+	if s.tokens.spare == nil {
+		return nil
+	}
+	_, err := acl.TokenDelete(s.tokens.own.AccessorID, nil)
+	s.tokens.own, s.tokens.spare = s.tokens.spare, nil
+	rotate := func() { s.write("token", s.tokens.own.SecretID) }
+	if err != nil { // it may have been deleted all the same
+		rotate()
+		return nil
+	}
+	return rotate
+}
+
+func (s *soak) fullDisk() func() {
+	testenv.WantError(s, os.WriteFile(s.path("data/ballast"), make([]byte, 8<<20), 0o600), "no space left")
+	return func() { testenv.Must(s, os.Remove(s.path("data/ballast"))) }
+}
+
+// readOnlyDisk needs a restart, since a file system with open files cannot be made read-only.
+func (s *soak) readOnlyDisk() func() {
+	s.kill()
+	remount := func(flags uintptr) {
+		testenv.Must(s, syscall.Mount("", s.path("data"), "", syscall.MS_REMOUNT|flags, ""))
+	}
+	remount(syscall.MS_RDONLY)
+	return func() { remount(0) }
+}
+
+func (s *soak) breakPlugin() func() {
+	s.write("plugin.wasm", s.plugins[pick(s, "trap", "hang", "nonsense", "garbage")])
+	return func() { s.write("plugin.wasm", s.plugins["good"]) }
+}
+
+func (s *soak) breakPolicy() func() {
+	s.write("policy.rego", pick(s, "", "package registrar.rules\ndeny contains", "package registrar.rules\ndeny contains 1 / 0"))
+	return s.savePolicy
+}
+
+func (s *soak) cutFile() func() {
+	w := s.world.services[pick(s, anchors...)]
+	text := s.definition(w)
+	s.write(w.file(), text[:1+s.random.IntN(len(text)-3)])
+	return func() { s.save(w) }
+}
+
+// halfSave leaves a file without its service for a moment, as an editor may.
+func (s *soak) halfSave() func() {
+	w, started := s.world.services[pick(s, anchors...)], time.Now()
+	testenv.Must(s, os.WriteFile(s.path(w.file()), []byte("# a comment\n"), 0o644))
+	time.Sleep(time.Duration(s.random.IntN(400)) * time.Millisecond)
+	if s.save(w); time.Since(started) > time.Second { // this machine stalled, so the withdrawal may count
+		s.locked(func() { w.lastUnwanted = time.Now() })
+	}
+	return func() {}
+}
+
+func (s *soak) loseMount() func() {
+	folder := s.path(pick(s, "a", "b"))
+	testenv.Must(s, os.Rename(folder, folder+".lost"))
+	testenv.Must(s, os.Mkdir(folder, 0o755))
+	return func() { testenv.Must(s, syscall.Rename(folder+".lost", folder)) }
+}

@@ -1,0 +1,67 @@
+//go:build linux
+
+package soak
+
+import (
+	"encoding/json"
+	"flag"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/policy-registrar/registrar/internal/testenv"
+)
+
+var planted = flag.Bool("planted", false, "soak a build with each planted bug, and expect it to be caught")
+
+const (
+	listing = "func (p *Provider) Environment(ctx context.Context) (core.Environment, error) {"
+	agentGo = "provider/consul/agent.go"
+)
+
+// Each bug replaces one text in one file, through go build's overlay.
+var bugs = map[string]struct {
+	breaks         invariant
+	file, old, new string
+}{
+	"adopts unasked":              {foreignUntouched, "core/plan_conflict.go", `== "" && w.adopt:`, `== "" && !w.adopt:`},
+	"drops foreign checks":        {foreignUntouched, "core/plan_write.go", "if ours && !s.declaresCheck", "if (ours || true) && !s.declaresCheck"},
+	"allows on a denial":          {noneDenied, "hooks/admission.go", "d.Verdict = core.Deny", "d.Verdict = core.Allow"},
+	"allows on an error":          {noneDenied, "hooks/admission.go", "d.Verdict = core.Error", "d.Verdict = core.Allow"},
+	"takes partial for complete":  {noneRemoved, "core/claims.go", "now, !snapshot.Partial,", "now, true,"},
+	"removes without delay":       {noneRemoved, "internal/source/file/file.go", "removalDelay = 2 * time.Second", "removalDelay = 0"},
+	"never updates":               {converges, "core/plan_write.go", "; !reflect.DeepEqual(want, have) {", "; false && !reflect.DeepEqual(want, have) {"},
+	"rewrites at every resync":    {rests, "core/resync.go", "e.noteHealth(h)", "e.noteHealth(h); h.generation++"},
+	"leaks a goroutine a resync":  {flatGoroutines, agentGo, listing, listing + " go func() { select {} }()"},
+	"leaks a descriptor a resync": {flatDescriptors, agentGo, listing, "var kept []*os.File\n" + listing + " f, _ := os.Open(os.DevNull); kept = append(kept, f)"},
+	"leaks 128 KiB a resync":      {flatMemory, agentGo, listing, "var kept [][]byte\n" + listing + " kept = append(kept, make([]byte, 128<<10))"},
+}
+
+// Without -planted, this only checks that each bug can still be planted.
+func TestPlantedBugsAreCaught(t *testing.T) {
+	for name, bug := range bugs {
+		t.Run(name, func(t *testing.T) {
+			original := filepath.Join(testenv.Root(), bug.file)
+			source := string(testenv.ReadFile(t, original))
+			if n := strings.Count(source, bug.old); n != 1 {
+				t.Fatalf("%s has %q %d times", bug.file, bug.old, n)
+			} else if !*planted {
+				return
+			}
+			testenv.NeedIsolation(t)
+			dir := t.TempDir()
+			overlay, _ := json.Marshal(map[string]map[string]string{"Replace": {original: dir + "/planted.go"}})
+			testenv.WriteFile(t, dir+"/planted.go", strings.Replace(source, bug.old, bug.new, 1))
+			testenv.WriteFile(t, dir+"/overlay.json", string(overlay))
+			testenv.Must(t, testenv.Build(dir+"/registrar", "-overlay", dir+"/overlay.json"))
+
+			patience = 30 * time.Second
+			if broken := newSoak(t, dir+"/registrar").run(*faults); broken == nil || broken.invariant != bug.breaks {
+				t.Errorf("it should break %q, and the soak found %+v", bug.breaks, broken)
+			} else {
+				t.Logf("caught: %s: %s", broken.invariant, broken.detail)
+			}
+		})
+	}
+}

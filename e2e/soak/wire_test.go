@@ -1,0 +1,116 @@
+//go:build linux
+
+package soak
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"path"
+	"slices"
+	"strings"
+	"time"
+)
+
+// slack is how long after a service is wanted again its removal may still be on its way.
+const slack = 10 * time.Second
+
+// wireFault is what the proxy does to calls.
+type wireFault int
+
+const (
+	faithful wireFault = iota
+	delays
+	resets
+	halfApplies
+	killInFlight
+)
+
+// intercept sees every call that the daemon makes, so no violation can pass between two looks.
+func (s *soak) intercept(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+	body, err := io.ReadAll(r.Body)
+	if err != nil {
+		return
+	}
+	isWrite := r.Method == http.MethodPut
+	if isWrite {
+		s.inspect(r, body)
+	}
+	// What has left the daemon reaches the agent even if the daemon stops waiting.
+	forward := func(w http.ResponseWriter, body []byte) {
+		ctx, cancel := context.WithTimeout(context.Background(), 3*callTimeout)
+		defer cancel()
+		out := r.Clone(ctx)
+		out.Body, out.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+		agent.ServeHTTP(w, out)
+	}
+	var fault wireFault
+	s.locked(func() { fault = s.wire })
+	switch unheard := httptest.NewRecorder(); {
+	case fault == delays:
+		time.Sleep(rand.N(callTimeout * 3 / 2))
+		forward(w, body)
+	case fault == resets && rand.N(3) > 0:
+		if rand.N(2) == 0 {
+			forward(unheard, body)
+		}
+		panic(http.ErrAbortHandler)
+	case fault == halfApplies && isWrite:
+		var service map[string]json.RawMessage
+		if json.Unmarshal(body, &service) == nil && rand.N(2) == 0 {
+			delete(service, "Checks")
+			body, _ = json.Marshal(service)
+		}
+		forward(unheard, body)
+		http.Error(w, "half applied", http.StatusInternalServerError)
+	case fault == killInFlight && isWrite:
+		s.kill()
+		if rand.N(2) == 0 {
+			forward(unheard, body)
+		}
+	default:
+		forward(w, body)
+	}
+}
+
+func (s *soak) inspect(r *http.Request, body []byte) {
+	var sent struct {
+		ID, ServiceID, CheckID string
+		Port                   int
+		Tags                   []string
+	}
+	_ = json.Unmarshal(body, &sent) // a removal from the agent has no body
+	route, id := strings.TrimPrefix(r.URL.Path, "/v1/"), sent.ID
+	if strings.Contains(route, "/deregister/") {
+		route, id = path.Dir(route), path.Base(route)
+	} else if route == "catalog/deregister" {
+		id = sent.ServiceID + sent.CheckID
+	}
+	s.note("write: %s %s %d %v", route, id, sent.Port, sent.Tags)
+
+	var banned, wanted bool
+	s.locked(func() {
+		s.writes++
+		for revision, name := range s.world.banned {
+			banned = banned || name == id && slices.Contains(sent.Tags, fmt.Sprint("policy-", revision))
+		}
+		w := s.world.services[strings.TrimSuffix(id, ":beat")]
+		wanted = w != nil && !w.withdrawn && time.Since(w.lastUnwanted) > slack
+	})
+	has := func(prefix string) bool {
+		return slices.ContainsFunc(sent.Tags, func(tag string) bool { return strings.HasPrefix(tag, prefix) })
+	}
+	switch {
+	case strings.HasPrefix(id, "foreign") || strings.Contains(id+route, "maintenance") || r.URL.Query().Has("replace-existing-checks"):
+		s.violate(foreignUntouched, "%s %s", route, id)
+	case route == "agent/service/register" && (banned || slices.ContainsFunc(badTags, has) || !has("plugged") || !has("policy-")):
+		s.violate(noneDenied, "%s was registered with the tags %q", id, sent.Tags)
+	case strings.HasSuffix(route, "deregister") && wanted && (route != "catalog/deregister" || sent.CheckID == ""):
+		s.violate(noneRemoved, "%s %s", route, id)
+	}
+}
