@@ -18,6 +18,9 @@ func keyOf(id string) key { return key(strings.ToLower(id)) }
 type claim struct {
 	source *sourceState
 	entry  *Entry
+	// submitted is the entry's service without its defaults. A source that sends the same
+	// maps and slices again has it compared by address.
+	submitted Service
 	// declared is when the entry last changed.
 	declared time.Time
 	judged   *judgement
@@ -103,13 +106,17 @@ func (s *sourceState) accept(snapshot Snapshot, now time.Time) []key {
 
 func (s *sourceState) declare(k key, entries []*Entry, now time.Time) (changed bool) {
 	old := s.claims[k]
+	if len(old) == 1 && len(entries) == 1 && sameRequest(old[0].entry, entries[0], &old[0].submitted) && sameSupervision(old[0].entry, entries[0]) {
+		return false
+	}
 	claims := make([]*claim, len(entries))
 	changed = len(old) != len(entries)
 	for i, submitted := range entries {
 		entry := *submitted
 		entry.Service = entry.Service.WithDefaults()
-		if i < len(old) && sameRequest(old[i].entry, &entry) {
+		if i < len(old) && sameRequest(old[i].entry, &entry, &old[i].entry.Service) {
 			claims[i] = old[i]
+			claims[i].submitted = submitted.Service
 			if !sameSupervision(old[i].entry, &entry) {
 				old[i].entry, changed = &entry, true
 			}
@@ -118,16 +125,16 @@ func (s *sourceState) declare(k key, entries []*Entry, now time.Time) (changed b
 		if i < len(old) && lostParts(old[i].entry.Service, entry.Service) {
 			s.shrunk[k] = now
 		}
-		claims[i], changed = &claim{source: s, entry: &entry, declared: now}, true
+		claims[i], changed = &claim{source: s, entry: &entry, submitted: submitted.Service, declared: now}, true
 	}
 	s.claims[k] = claims
 	return changed
 }
 
-// sameRequest reports whether a decision on a also holds for b.
-func sameRequest(a, b *Entry) bool {
+// sameRequest reports whether a decision on a, whose service is given, also holds for b.
+func sameRequest(a, b *Entry, service *Service) bool {
 	return a.Origin == b.Origin && a.Provider == b.Provider && (a.Executor == nil) == (b.Executor == nil) &&
-		reflect.DeepEqual(a.Service, b.Service) && reflect.DeepEqual(a.Attributes, b.Attributes)
+		reflect.DeepEqual(service, &b.Service) && reflect.DeepEqual(a.Attributes, b.Attributes)
 }
 
 func sameSupervision(a, b *Entry) bool {

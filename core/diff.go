@@ -21,6 +21,13 @@ type Change struct {
 
 // Diff lists the changes from one version of a service to another, sorted by path.
 func Diff(from, to Service) []Change {
+	// These are the bulk of a service, and most edits leave most of them alone.
+	if reflect.DeepEqual(from.Checks, to.Checks) {
+		from.Checks, to.Checks = nil, nil
+	}
+	if reflect.DeepEqual(from.Meta, to.Meta) {
+		from.Meta, to.Meta = nil, nil
+	}
 	var changes []Change
 	diffTrees("", treesOf(from), treesOf(to), &changes)
 	return changes

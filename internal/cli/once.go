@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -80,7 +81,12 @@ func (a *app) jobCommand(j *job, short string) *cobra.Command {
 	return cmd
 }
 
+// headroom is garbage that a job may leave uncollected. Rego makes much of it, and on a
+// small heap the collector would run for every few services.
+const headroom = 24 << 20
+
 func (a *app) runJob(ctx context.Context, j *job) (core.Report, error) {
+	defer runtime.KeepAlive(make([]byte, headroom)) // never touched, so it takes no memory itself
 	c, err := a.flags.load()
 	if err != nil {
 		return core.Report{}, err

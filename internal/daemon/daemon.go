@@ -87,7 +87,7 @@ func Run(ctx context.Context, opts Options) error {
 	defer wg.Wait()
 	resync := d.config.Services.Resync
 	wg.Go(func() { d.watcher.run(ctx, resync) })
-	wg.Go(func() { watch.Loop(ctx, resync, func() []string { return d.rotate(ctx) }) })
+	wg.Go(func() { watch.Loop(ctx, resync, func(watch.Touched) []string { return d.rotate(ctx) }) })
 	wg.Go(func() { d.feedWatchdog(ctx) })
 	wg.Go(func() { d.awaitFirstSync(ctx) })
 	d.notifyReady()

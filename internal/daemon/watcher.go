@@ -55,7 +55,7 @@ func (w *fileWatcher) loading(c config.Config) {
 }
 
 func (w *fileWatcher) run(ctx context.Context, poll time.Duration) {
-	watch.Loop(ctx, poll, func() []string {
+	watch.Loop(ctx, poll, func(watch.Touched) []string {
 		for previous := ""; ; {
 			w.mu.Lock()
 			current, watched := fingerprint(w.paths)

@@ -10,14 +10,23 @@ import (
 // Join makes one snapshot of files, giving each top-level check to its service.
 func Join(files ...File) core.Snapshot {
 	var snapshot core.Snapshot
-	tokens := map[string]core.Secret{} // by the ID of every service and sidecar
+	snapshot.Entries = slices.Grow(snapshot.Entries, len(files))
 	for _, f := range files {
 		snapshot.Problems = append(snapshot.Problems, f.Problems...)
 		snapshot.Entries = append(snapshot.Entries, f.Entries...)
-		for _, entry := range f.Entries {
-			for s := &entry.Service; s != nil; s = s.Sidecar() {
-				tokens[s.ID] = s.Token
-			}
+	}
+	if slices.ContainsFunc(files, func(f File) bool { return len(f.Checks) > 0 }) {
+		addChecks(&snapshot, files)
+	}
+	snapshot.Partial = slices.ContainsFunc(snapshot.Problems, func(p core.Problem) bool { return !p.Warning })
+	return snapshot
+}
+
+func addChecks(snapshot *core.Snapshot, files []File) {
+	tokens := map[string]core.Secret{} // by the ID of every service and sidecar
+	for _, entry := range snapshot.Entries {
+		for s := &entry.Service; s != nil; s = s.Sidecar() {
+			tokens[s.ID] = s.Token
 		}
 	}
 	checks := map[string][]core.Check{}
@@ -39,8 +48,6 @@ func Join(files ...File) core.Snapshot {
 	for i, entry := range snapshot.Entries {
 		snapshot.Entries[i].Service = withChecks(entry.Service, checks)
 	}
-	snapshot.Partial = slices.ContainsFunc(snapshot.Problems, func(p core.Problem) bool { return !p.Warning })
-	return snapshot
 }
 
 func withChecks(s core.Service, checks map[string][]core.Check) core.Service {

@@ -81,6 +81,13 @@ func Consul(t testing.TB, opts AgentOptions) *Agent {
 	return agent
 }
 
+// FreeAddress returns a port on loopback on which nothing listens.
+func FreeAddress(t testing.TB) string {
+	ports, err := freePorts(1)
+	Must(t, err)
+	return fmt.Sprint("127.0.0.1:", ports[0])
+}
+
 func freePorts(n int) ([]int, error) {
 	var ports []int
 	for range n {

@@ -52,6 +52,12 @@ func NewCluster(t testing.TB, servers int, client AgentOptions) *Cluster {
 		t.Cleanup(a.Stop)
 	}
 	Must(t, group.Wait())
+	for _, a := range agents {
+		Eventually(t, "ACLs have left their legacy mode", func() bool {
+			_, _, err := a.ACL().TokenReadSelf(nil)
+			return err == nil
+		})
+	}
 	return &Cluster{Servers: agents[:servers], Client: agents[servers]}
 }
 

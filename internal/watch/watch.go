@@ -19,10 +19,14 @@ const settle = 10 * time.Millisecond
 // maxLinks ends the walk through a loop of links.
 const maxLinks = 40
 
+// Touched has the real paths that events have named since the last read, all of them
+// inside watched folders. It is nil if anything may have changed.
+type Touched map[string]bool
+
 // Loop calls read at once, after every event on the paths that it last returned,
 // and every interval, which covers file systems that send no events. It returns
 // when ctx ends.
-func Loop(ctx context.Context, interval time.Duration, read func() (paths []string)) {
+func Loop(ctx context.Context, interval time.Duration, read func(Touched) (paths []string)) {
 	w := watcher{watched: map[string]fs.FileInfo{}}
 	if notifier, err := fsnotify.NewWatcher(); err == nil {
 		defer func() { _ = notifier.Close() }()
@@ -30,14 +34,16 @@ func Loop(ctx context.Context, interval time.Duration, read func() (paths []stri
 	} else {
 		interval = min(interval, time.Second)
 	}
-	timer := time.NewTimer(0)
-	defer timer.Stop()
-	for w.wait(ctx, timer) {
-		// A change between the read and a new watch would be missed, so read again.
-		if w.follow(read()) {
-			timer.Reset(settle)
-		} else {
-			timer.Reset(interval)
+	var touched Touched
+	for fullRead := time.Now(); ; {
+		if touched == nil {
+			fullRead = time.Now().Add(interval)
+		}
+		if w.follow(read(touched)) { // a change between the read and a new watch would be missed
+			fullRead = time.Now().Add(settle)
+		}
+		if touched = w.wait(ctx, fullRead); ctx.Err() != nil {
+			return
 		}
 	}
 }
@@ -50,32 +56,49 @@ type watcher struct {
 	watched map[string]fs.FileInfo
 }
 
-func (w *watcher) wait(ctx context.Context, timer *time.Timer) bool {
+// wait returns when the next read is due.
+func (w *watcher) wait(ctx context.Context, fullRead time.Time) Touched {
 	var events <-chan fsnotify.Event
 	var failures <-chan error
 	if w.notifier != nil {
 		events, failures = w.notifier.Events, w.notifier.Errors
 	}
-	for woken := false; ; {
-		relevant := true
+	timer := time.NewTimer(time.Until(fullRead))
+	defer timer.Stop()
+	touched, woken, everything, renamed := Touched{}, false, false, ""
+	for saved := false; !saved; {
 		select {
 		case <-ctx.Done():
-			return false
+			return nil
 		case <-timer.C:
-			return true
-		case <-failures: // an overflow: anything may have changed
+			saved = true
+			continue
+		case <-failures: // an overflow
+			everything = true
 		case event := <-events:
 			name := filepath.Clean(event.Name)
-			relevant = w.steps[name] || w.targets[filepath.Dir(name)]
 			if _, ok := w.watched[name]; ok && event.Has(fsnotify.Remove|fsnotify.Rename) {
 				w.drop(name)
 			}
+			if !w.steps[name] && !w.targets[filepath.Dir(name)] {
+				continue
+			}
+			touched[name], everything = true, everything || w.steps[name]
+			// A file that is renamed into place is whole. One that is renamed to its backup's name is yet to be written.
+			saved = event.Has(fsnotify.Create) && renamed != "" && !strings.HasPrefix(name, renamed)
+			if renamed = ""; event.Has(fsnotify.Rename) {
+				renamed = name
+			}
 		}
-		if relevant && !woken {
+		if !woken {
 			woken = true
 			timer.Reset(settle)
 		}
 	}
+	if everything || !time.Now().Before(fullRead) {
+		return nil
+	}
+	return touched
 }
 
 // follow watches each path, and the folders where a swap of it or of a link to it shows.

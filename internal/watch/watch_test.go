@@ -18,7 +18,7 @@ func TestLoopPollsWithoutEvents(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	reads := 0
-	Loop(ctx, time.Millisecond, func() []string {
+	Loop(ctx, time.Millisecond, func(Touched) []string {
 		if reads++; reads == 5 {
 			cancel()
 		}

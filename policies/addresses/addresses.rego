@@ -60,7 +60,7 @@ rewritten := std.into_network(address, destination) if {
 	contains(destination, "/")
 } else := destination
 
-set.address := rewritten
+set.address := rewritten if input.params.rewrite != {}
 
 set.checks[c.id][c.type] := std.with_target_host(c, rewritten) if {
 	input.params.move_checks

@@ -3,8 +3,9 @@ package registrar.lib.std
 
 # In a pattern, * stands for any text and everything else for itself.
 matches(pattern, text) if {
+	startswith(text, split(pattern, "*")[0]) # most fail here, which is far cheaper
 	quoted := regex.replace(pattern, `[\\.+?()|\[\]{}^$]`, `\$0`)
-	regex.match(concat("", ["(?s)^", replace(quoted, "*", ".*"), "$"]), text)
+	regex.match(concat("", ["(?s)^", concat(".*", split(quoted, "*")), "$"]), text)
 }
 
 matches_any(patterns, text) if {

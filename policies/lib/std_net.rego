@@ -13,6 +13,7 @@ in_network(cidr, host) if {
 is_loopback(host) if regex.match(`(^|\.)localhost\.?$`, lower(host))
 
 is_loopback(host) if {
+	regex.match(`^127\.|:`, host) # most fail here, which is far cheaper
 	some cidr in ["127.0.0.0/8", "::1/128"]
 	in_network(cidr, host)
 }

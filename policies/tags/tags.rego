@@ -28,10 +28,12 @@ kept(tag) if std.matches_any(input.params.keep, tag)
 
 spelt(tag) := lower(tag) if {
 	input.params.lowercase
+	lower(tag) != tag
 	not kept(tag)
 } else := tag
 
 removed(tag) if {
+	input.params.remove != []
 	some spelling in {tag, spelt(tag)}
 	std.matches_any(input.params.remove, spelling)
 	not kept(tag)

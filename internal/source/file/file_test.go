@@ -144,7 +144,7 @@ func TestOnlyChangesCount(t *testing.T) {
 		steps   string
 		changed bool
 	}{{"put d/a.hcl a", true}, {"save d/a.hcl a; put d/notes.txt", false}, {"put d/a.hcl b", true}, {"mv d/a.hcl d/b.hcl", true}} {
-		if do(t, tc.steps); s.scan().changed != tc.changed {
+		if do(t, tc.steps); s.scan(nil).changed != tc.changed {
 			t.Errorf("after %q, changed is not %v", tc.steps, tc.changed)
 		}
 	}

@@ -1,0 +1,214 @@
+package file
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"reflect"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/definition"
+	"github.com/policy-registrar/registrar/internal/watch"
+)
+
+// scan is one pass over the paths.
+type scan struct {
+	*Source
+	touched watch.Touched
+	// items are in the order found. readers fill in those that must be read.
+	items   []item
+	readers errgroup.Group
+	// locations are the real paths of the files found, so that two ways to one file count once.
+	locations map[string]bool
+	// links are the files that lead outside their folders.
+	links []string
+
+	files   []definition.File
+	changed bool
+}
+
+type item struct {
+	origin string
+	*parsed
+}
+
+// scan lists every folder. If touched is set, it trusts the cache for the files that events have not named.
+func (s *Source) scan(touched watch.Touched) *scan {
+	n := len(s.cache)
+	sc := &scan{Source: s, touched: touched, items: make([]item, 0, n), files: make([]definition.File, 0, n), locations: make(map[string]bool, n)}
+	sc.readers.SetLimit(runtime.GOMAXPROCS(0))
+	for _, path := range s.opts.Paths {
+		sc.readPath(path)
+	}
+	_ = sc.readers.Wait() // each failure is a problem of its item
+
+	seen := make(map[string]*parsed, len(sc.items))
+	for _, it := range sc.items {
+		if seen[it.origin] == nil {
+			old := s.cache[it.origin]
+			sc.changed = sc.changed || old == nil || old != it.parsed && !reflect.DeepEqual(old.file, it.file)
+			seen[it.origin], sc.files = it.parsed, append(sc.files, it.file)
+		}
+	}
+	sc.changed = sc.changed || s.cache == nil || len(seen) != len(s.cache)
+	s.cache = seen
+	return sc
+}
+
+func (sc *scan) snapshot() core.Snapshot {
+	snapshot := definition.Join(sc.files...)
+	for i := range snapshot.Entries {
+		snapshot.Entries[i].Executor = sc.opts.Executor
+	}
+	return snapshot
+}
+
+func unreadable(path string, err error) parsed {
+	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathError.Err
+	}
+	return parsed{file: definition.File{Problems: []core.Problem{{Origin: path, Message: err.Error()}}}}
+}
+
+func (sc *scan) problem(path string, err error, warning bool) {
+	p := unreadable(path, err)
+	p.file.Problems[0].Warning = warning
+	sc.items = append(sc.items, item{path, &p})
+}
+
+func (sc *scan) readPath(path string) {
+	if path == Stdin {
+		const origin = "<stdin>"
+		sc.items = append(sc.items, item{origin, new(sc.parse(origin, sc.opts.Stdin, nil))})
+		return
+	}
+	if path == "" {
+		sc.problem(path, errors.New(`a path is empty; "." is the working folder`), false)
+		return
+	}
+	path = filepath.Clean(path)
+	if info, err := os.Stat(path); err != nil || !info.IsDir() {
+		sc.readFile(path, realPath(path), sc.opts.Poll == 0)
+		return
+	}
+	// Resolving the folder once keeps a swap from mixing two versions of it.
+	folder := realPath(path)
+	entries, err := os.ReadDir(folder)
+	if err != nil {
+		sc.problem(path, err, false)
+		return
+	}
+
+	found, originPrefix, locationPrefix := false, prefixOf(path), prefixOf(folder)
+	for _, entry := range entries {
+		origin, location := originPrefix+entry.Name(), locationPrefix+entry.Name()
+		switch {
+		case isHidden(entry.Name()):
+		case !entry.IsDir() && isDefinition(entry):
+			found = true
+			if entry.Type()&fs.ModeSymlink != 0 {
+				location, sc.links = realPath(location), append(sc.links, origin)
+			}
+			sc.readFile(origin, location, false)
+		case !entry.Type().IsRegular() && !slices.ContainsFunc(sc.opts.Paths, func(p string) bool { return realPath(p) == realPath(location) }):
+			if inside, _ := os.ReadDir(location); slices.ContainsFunc(inside, isDefinition) {
+				sc.problem(origin, errors.New("as in Consul, a folder inside a folder is not read; name it as a path of its own"), true)
+			}
+		}
+	}
+	if !found && !sc.opts.AllowEmpty {
+		sc.problem(path, errors.New("no .hcl or .json file here, which may be a lost mount; use --allow-empty if it is meant to be empty"), false)
+	}
+}
+
+// prefixOf is what a name must follow to be joined to a folder, without cleaning each path anew.
+func prefixOf(folder string) string { return strings.TrimSuffix(filepath.Join(folder, "x"), "x") }
+
+// realPath returns an absolute path without links, or else path, for its reader to fail on.
+func realPath(path string) string {
+	if absolute, err := filepath.Abs(path); err == nil {
+		if resolved, err := filepath.EvalSymlinks(absolute); err == nil {
+			return resolved
+		}
+	}
+	return path
+}
+
+func isHidden(name string) bool { return strings.IndexAny(name, ".#~") == 0 }
+
+func isDefinition(entry fs.DirEntry) bool {
+	extension := strings.ToLower(filepath.Ext(entry.Name()))
+	return !isHidden(entry.Name()) && (extension == ".hcl" || extension == ".json")
+}
+
+// readFile reads a pipe only if allowed to, since that may block for ever.
+func (sc *scan) readFile(origin, location string, allowPipe bool) {
+	if sc.locations[location] {
+		return
+	}
+	sc.locations[location] = true
+	old := sc.cache[origin]
+	if old != nil && old.location == location && sc.touched != nil && !sc.touched[location] {
+		sc.items = append(sc.items, item{origin, old})
+		return
+	}
+	info, err := os.Stat(location)
+	if err == nil && !info.Mode().IsRegular() && !allowPipe {
+		err = errors.New("not a regular file")
+	}
+	switch {
+	case err != nil:
+		sc.problem(origin, err, false)
+	case old != nil && old.location == location && old.stillHolds(info):
+		sc.items = append(sc.items, item{origin, old})
+	default:
+		p := new(parsed)
+		sc.items = append(sc.items, item{origin, p})
+		sc.readers.Go(func() error {
+			*p = sc.open(origin, location, info)
+			return nil
+		})
+	}
+}
+
+func (p *parsed) stillHolds(now fs.FileInfo) bool {
+	return os.SameFile(p.info, now) && p.info.Size() == now.Size() &&
+		changeTime(p.info).Equal(changeTime(now)) && p.read.Sub(changeTime(now)) > clockGrain
+}
+
+func (s *Source) open(origin, location string, info fs.FileInfo) parsed {
+	file, err := os.Open(location)
+	if err != nil {
+		return unreadable(origin, err)
+	}
+	defer func() { _ = file.Close() }()
+	p := s.parse(origin, file, info)
+	if p.info != nil {
+		p.location = location
+	}
+	return p
+}
+
+func (s *Source) parse(origin string, r io.Reader, info fs.FileInfo) parsed {
+	started := time.Now()
+	content, err := io.ReadAll(io.LimitReader(r, int64(s.opts.Limits.Bytes)+1))
+	if err != nil {
+		return unreadable(origin, err)
+	}
+	file := definition.Parse(origin, content, s.opts.Limits)
+	switch {
+	case file.Blank && s.opts.AllowEmpty:
+		file.Problems = nil
+	case file.Blank && (info == nil || !info.Mode().IsRegular()):
+		return unreadable(origin, errors.New("the input is empty, so the command before may have failed; use --allow-empty if it is meant to be"))
+	}
+	return parsed{info: info, read: started, file: file}
+}
