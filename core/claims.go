@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unsafe"
 )
 
 // key is a service or check ID as Consul's catalog compares it.
@@ -18,9 +19,8 @@ func keyOf(id string) key { return key(strings.ToLower(id)) }
 type claim struct {
 	source *sourceState
 	entry  *Entry
-	// submitted is the entry's service without its defaults. A source that sends the same
-	// maps and slices again has it compared by address.
-	submitted Service
+	// submitted is entry as it came, without its defaults.
+	submitted Entry
 	// declared is when the entry last changed.
 	declared time.Time
 	judged   *judgement
@@ -106,7 +106,7 @@ func (s *sourceState) accept(snapshot Snapshot, now time.Time) []key {
 
 func (s *sourceState) declare(k key, entries []*Entry, now time.Time) (changed bool) {
 	old := s.claims[k]
-	if len(old) == 1 && len(entries) == 1 && sameRequest(old[0].entry, entries[0], &old[0].submitted) && sameSupervision(old[0].entry, entries[0]) {
+	if len(old) == 1 && len(entries) == 1 && isCopy(&old[0].submitted, entries[0]) {
 		return false
 	}
 	claims := make([]*claim, len(entries))
@@ -114,9 +114,9 @@ func (s *sourceState) declare(k key, entries []*Entry, now time.Time) (changed b
 	for i, submitted := range entries {
 		entry := *submitted
 		entry.Service = entry.Service.WithDefaults()
-		if i < len(old) && sameRequest(old[i].entry, &entry, &old[i].entry.Service) {
+		if i < len(old) && sameRequest(old[i].entry, &entry) {
 			claims[i] = old[i]
-			claims[i].submitted = submitted.Service
+			claims[i].submitted = *submitted
 			if !sameSupervision(old[i].entry, &entry) {
 				old[i].entry, changed = &entry, true
 			}
@@ -125,16 +125,23 @@ func (s *sourceState) declare(k key, entries []*Entry, now time.Time) (changed b
 		if i < len(old) && lostParts(old[i].entry.Service, entry.Service) {
 			s.shrunk[k] = now
 		}
-		claims[i], changed = &claim{source: s, entry: &entry, submitted: submitted.Service, declared: now}, true
+		claims[i], changed = &claim{source: s, entry: &entry, submitted: *submitted, declared: now}, true
 	}
 	s.claims[k] = claims
 	return changed
 }
 
-// sameRequest reports whether a decision on a, whose service is given, also holds for b.
-func sameRequest(a, b *Entry, service *Service) bool {
+// isCopy reports whether b is a, bit for bit, and so shares its maps and slices, which no
+// source changes. That holds for most of a new snapshot, and is far quicker to see than equality.
+func isCopy(a, b *Entry) bool {
+	type bits = [unsafe.Sizeof(Entry{})]byte
+	return *(*bits)(unsafe.Pointer(a)) == *(*bits)(unsafe.Pointer(b))
+}
+
+// sameRequest reports whether a decision on a also holds for b.
+func sameRequest(a, b *Entry) bool {
 	return a.Origin == b.Origin && a.Provider == b.Provider && (a.Executor == nil) == (b.Executor == nil) &&
-		reflect.DeepEqual(service, &b.Service) && reflect.DeepEqual(a.Attributes, b.Attributes)
+		reflect.DeepEqual(a.Service, b.Service) && reflect.DeepEqual(a.Attributes, b.Attributes)
 }
 
 func sameSupervision(a, b *Entry) bool {

@@ -18,7 +18,7 @@ func (e *Engine) needsRead(k key, w *write) bool {
 		seen = in.seen
 	}
 	progress := e.world.progressOf(k)
-	return progress.failures > 0 || progress.unsure || w.declared.After(seen) ||
+	return h.blank || progress.failures > 0 || progress.unsure || w.declared.After(seen) ||
 		w.Op != OpRegister && time.Since(seen) > listingTrust
 }
 

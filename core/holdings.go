@@ -49,6 +49,9 @@ type holdings struct {
 	touched map[key]time.Time
 	// unread is why the last listing says nothing of a service that has its own token.
 	unread map[key]error
+	// blank is set after a listing without services. An agent that cannot resolve a token
+	// just then gives that too, whereas it never calls one service absent that it holds.
+	blank bool
 	// generation counts the calls to Rewrite.
 	generation int
 	// health is as of the last listing.
@@ -118,7 +121,7 @@ func (h *holdings) replaceAll(listing Listing, started time.Time, keep func(key)
 			checks[check] = service
 		}
 	}
-	h.services, h.checks, h.Listed = services, checks, started
+	h.services, h.checks, h.Listed, h.blank = services, checks, started, len(listing.Services) == 0
 }
 
 // replaceOne takes in a read of one service.

@@ -50,7 +50,7 @@ func (e *Engine) once(ctx context.Context, dryRun bool) (Report, error) {
 	}
 	e.inParallel(ctx, len(claims), runtime.GOMAXPROCS(0), func(i int) { e.judge(ctx, claims[i]) })
 
-	b := batch{Engine: e, dryRun: dryRun, actions: map[actionKey]Action{}}
+	b := batch{Engine: e, dryRun: dryRun, actions: map[actionKey]Action{}, read: map[key]bool{}}
 	for ctx.Err() == nil && b.round(ctx) {
 	}
 	e.reconcileAll()
@@ -86,6 +86,8 @@ type batch struct {
 	dryRun      bool
 	actions     map[actionKey]Action
 	done, total int
+	// read has the services that a blank listing has made it read.
+	read map[key]bool
 }
 
 type actionKey struct {
@@ -121,7 +123,17 @@ func (b *batch) write(ctx context.Context, k key, w *write) {
 	if b.dryRun {
 		provider = discard{Provider: provider}
 	}
-	err := b.world.provider(w.Provider).Err
+	h := b.world.provider(w.Provider)
+	err := h.Err
+	if err == nil && h.blank && !b.dryRun && w.Op == OpRegister && !b.read[k] {
+		err = b.refresh(ctx, k, w)
+		b.read[k] = err == nil
+		if err == nil && slices.ContainsFunc(w.reads, func(ref Ref) bool { return h.services[keyOf(ref.ID)] != nil }) {
+			b.total--
+			return // it is there after all, so the next round plans again
+		}
+		b.track(k).busy = true
+	}
 	if err == nil {
 		err = b.execute(ctx, provider, k, w)
 	}

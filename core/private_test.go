@@ -68,3 +68,20 @@ func TestAPrivateServiceThatCannotBeReadIsNotTakenForAbsent(t *testing.T) {
 		r.wantWrites()
 	})
 }
+
+// An agent that restarts without its servers lists nothing, and may take writes a moment later.
+func TestAnEmptyListingDoesNotMakeAnIDFree(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.agent.Put(service("theirs"))
+		r.opts.Providers[core.DefaultProvider] = unlisted{r.agent}
+		r.restart()
+		r.declare(service("theirs"))
+		r.pass(time.Minute)
+		r.wantWrites()
+
+		report := providertest.Apply(r, unlisted{r.agent}, core.Options{}, service("theirs"), service("ours"))
+		if r.wantWrites("register ours"); report.Services[1].State != core.StateConflict {
+			r.Errorf("got %+v", report.Services[1])
+		}
+	})
+}

@@ -34,6 +34,7 @@ func (e *Engine) list(ctx context.Context, h *holdings) {
 	if !reflect.DeepEqual(env, h.Environment) {
 		h.Environment = env
 		h.environment++
+		h.catalog.age = catalogAge
 	}
 	if h.Err = err; err == nil {
 		before := h.services

@@ -21,9 +21,9 @@ var (
 	sinceServiceHealth = parseVersion("1.5.0")
 )
 
-// forbiddenPause is the wait before asking again for what the token may not
-// read. The agent logs every refusal.
-const forbiddenPause = 5 * time.Minute
+// The wait before asking again for what the token may not read doubles between these.
+// The agent logs every refusal, but one that has just started refuses a good token too.
+const firstPause, longestPause = 5 * time.Second, 5 * time.Minute
 
 // agent is what has been learnt about the agent.
 type agent struct {
@@ -35,6 +35,7 @@ type agent struct {
 	forbidsScripts bool
 	connections    int
 	askAgain       time.Time
+	pause          time.Duration
 }
 
 func unknownAgent() agent {
@@ -94,7 +95,7 @@ func (p *Provider) Environment(ctx context.Context) (core.Environment, error) {
 	switch err := p.get(ctx, request{path: "agent/self"}, &self); {
 	case err == nil:
 		a.node = core.Node{Name: self.Config.NodeName, Datacenter: self.Config.Datacenter, Meta: self.Meta}
-		a.connections = self.DebugConfig.HTTPMaxConnsPerClient
+		a.pause, a.connections = 0, self.DebugConfig.HTTPMaxConnsPerClient
 		scripts := self.DebugConfig.EnableRemoteScriptChecks
 		a.forbidsScripts = scripts != nil && !*scripts
 	case hasStatus(err, http.StatusForbidden):
@@ -104,7 +105,8 @@ func (p *Provider) Environment(ctx context.Context) (core.Environment, error) {
 			self.Config.Version = open.HumanVersion
 		}
 		if !strings.Contains(err.Error(), "ACL not found") {
-			a.askAgain = time.Now().Add(forbiddenPause)
+			a.pause = min(max(2*a.pause, firstPause), longestPause)
+			a.askAgain = time.Now().Add(a.pause)
 		}
 	default:
 		return p.Known(), err
