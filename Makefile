@@ -1,8 +1,8 @@
-.PHONY: build examples dev demo dist test lint bench fuzz
+.PHONY: build examples dev demo dist test lint soak bench fuzz
 
 # As for a release, so that the compiled packages are shared. The race detector needs cgo.
-build demo lint bench: export CGO_ENABLED = 0
-build demo lint bench: export GOFLAGS = -trimpath
+build demo lint soak bench: export CGO_ENABLED = 0
+build demo lint soak bench: export GOFLAGS = -trimpath
 
 build:
 	go build -o bin/registrar ./cmd/registrar
@@ -32,8 +32,13 @@ lint:
 	"$$(scripts/tool golangci-lint)/golangci-lint" run
 	"$$(scripts/tool opa)/opa" fmt --fail --list policies/ examples/quickstart/policy.d/
 
+FAULTS ?= 1000
+SEED ?= 1
+soak:
+	CI=true go test ./e2e/soak -v -count 1 -timeout 0 -run TestSoak -faults $(FAULTS) -seed $(SEED) -journal "$(CURDIR)/soak.log"
+
 bench:
-	go test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 30m ./...
+	go test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 45m ./...
 
 FUZZTIME ?= 30s
 fuzz:

@@ -7,6 +7,7 @@ package policy
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -121,7 +122,9 @@ func compile(src *sources) (*program, error) {
 		}
 		_, _ = fmt.Fprintln(sum, src.modules[file])
 	}
-	_, _ = fmt.Fprintln(sum, src.data)
+	if err := json.NewEncoder(sum).Encode(src.data); err != nil { // which, unlike printing, tells 1 from "1"
+		return nil, fmt.Errorf("the policies' data: %w", err)
+	}
 	prog.digest = sum.Sum(nil)
 	return prog, lintReferences(prog)
 }

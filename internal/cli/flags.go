@@ -39,7 +39,7 @@ func (f *flags) addCommon(set *pflag.FlagSet) {
 	set.StringArrayVar(&f.policies, "policy", nil, "`path` of policies: a folder, a file, a bundle or its URL (repeats)")
 	set.StringArrayVar(&f.plugins, "plugin", nil, "WebAssembly plugin `file` (repeats)")
 	set.StringVar(&f.owner, "owner", "", "`name` that marks this registrar's services (default \"default\")")
-	set.StringVar(&f.dataDir, "data-dir", "", "`folder` for compiled plugins and bundles (default: the user's cache)")
+	set.StringVar(&f.dataDir, "data-dir", "", "`folder` for stores and caches (default: the user's cache)")
 	set.DurationVar(&f.resync, "resync", 0, "how often run reads Consul in full (default 10s)")
 	set.StringVar(&f.consulAddr, "consul-addr", "", "the agent's `address` (default: CONSUL_HTTP_ADDR, or 127.0.0.1:8500)")
 	set.StringVar(&f.consulVersion, "consul-version", "", "judge for this Consul `version`, whatever the agent reports")

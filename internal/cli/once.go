@@ -11,6 +11,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/internal/hookset"
 	"github.com/policy-registrar/registrar/internal/report"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
@@ -132,7 +133,11 @@ func (a *app) runJob(ctx context.Context, j *job) (core.Report, error) {
 		return core.Report{}, err
 	}
 	defer set.Close()
-	opts.Admitter = set
+	if opts.Admitter = set; j.kind != report.Check {
+		memo := hookset.NewMemo(set, c)
+		defer memo.Save()
+		opts.Admitter = memo
+	}
 
 	switch j.kind {
 	case report.Check:

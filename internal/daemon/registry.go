@@ -1,7 +1,6 @@
 package daemon
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -103,7 +102,9 @@ func sourcesOf(c config.Services) (sources []core.Source, _ error) {
 	}
 	sources = append(sources, c.FileSources(c.Resync, nil)...)
 	for i, source := range sources {
-		sources[i] = directed{source, c.Providers[source.Info().Name]}
+		if c.Providers[source.Info().Name] == config.LocalProvider {
+			sources[i] = directed{source, config.LocalProvider}
+		}
 	}
 	return sources, nil
 }
@@ -118,7 +119,7 @@ func (s directed) Run(ctx context.Context, publish func(core.Snapshot)) error {
 	return s.Source.Run(ctx, func(snapshot core.Snapshot) {
 		snapshot.Entries = slices.Clone(snapshot.Entries)
 		for i := range snapshot.Entries {
-			snapshot.Entries[i].Provider = cmp.Or(s.provider, core.DefaultProvider)
+			snapshot.Entries[i].Provider = s.provider
 		}
 		publish(snapshot)
 	})
