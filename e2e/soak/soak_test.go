@@ -1,7 +1,7 @@
 //go:build linux
 
 // Package soak drives the built program through random edits and faults, against
-// three Consul servers and a client agent. docs/evidence.md describes it.
+// three Consul servers and a client agent. docs/measurements.md describes it.
 package soak
 
 import (

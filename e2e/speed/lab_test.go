@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package speed measures registrar beside the alternatives. docs/evidence.md has the results.
+// Package speed measures registrar beside the alternatives. docs/measurements.md has the results.
 package speed
 
 import (
