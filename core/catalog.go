@@ -7,7 +7,6 @@ import (
 	"hash/maphash"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -127,57 +126,46 @@ func (e *Engine) compareWithCatalog(ctx context.Context, h *holdings) (uncertain
 		return false
 	}
 	v, listed := &h.catalog, h.summaries(h.services)
-	skip := map[key]bool{}
+	private := map[key]bool{}
 	for id := range e.privateRefs(h) { // the catalog hides them as the listing does
-		skip[keyOf(id)] = true
+		private[keyOf(id)] = true
 	}
 	differing := func() []key {
-		keys := slices.AppendSeq(slices.Collect(maps.Keys(listed)), maps.Keys(v.entries))
-		return slices.DeleteFunc(keys, func(k key) bool { return skip[k] || listed[k] == v.entries[k] })
+		return slices.DeleteFunc(keysOf(listed, v.entries), func(k key) bool { return private[k] || listed[k] == v.entries[k] })
 	}
-
 	var published map[key]*instance
-	var retractions []call
-	previous, mayRead := v.lags, !errors.Is(h.CatalogErr, errors.ErrUnsupported)
+	mayRead := !errors.Is(h.CatalogErr, errors.ErrUnsupported)
 	if v.age++; v.age > catalogAge || mayRead && (v.entries == nil || h.CatalogErr != nil || len(differing()) > 0) {
-		var listing Listing
-		var err error
-		e.unlocked(func() { listing, err = provider.Published(ctx) })
-		if ctx.Err() != nil {
-			return false
-		}
-		e.logCatalog(h, err)
-		if h.CatalogErr, v.age = err, 0; err == nil {
-			published = h.instancesOf(listing, time.Time{})
-			v.entries = h.summaries(published)
-		}
+		published = e.readCatalog(ctx, provider, h)
+	}
+	if ctx.Err() != nil {
+		return false
 	}
 
+	var retractions []call
+	previous := v.lags
 	v.lags = map[key]lag{}
 	for _, k := range differing() {
 		old, seen := previous[k]
 		l := lag{agent: listed[k], catalog: v.entries[k], stray: h.strayCheck(published[k]), unread: h.CatalogErr}
-		wasCertain := old.certain && old.unread == nil
 		switch {
 		case errors.Is(l.unread, errors.ErrUnsupported), l.unread != nil && l.agent.id == "":
 			continue
 		case e.world.busy(k) || !h.touched[k].IsZero(): // the listing is out of date
 			l = old
-		case l.unread != nil || wasCertain:
+		case l.unread != nil || old.certain && old.unread == nil:
 			l.certain = true
+			retractions = append(retractions, e.world.leftovers(h, k, published[k], time.Now())...)
 		case seen && old.agent == l.agent:
 			l.certain = true
 			e.rewriteOnce(h, k)
 		default:
 			uncertain = true
 		}
-		if v.lags[k] = l; l.certain && !e.world.busy(k) && h.touched[k].IsZero() {
-			retractions = append(retractions, e.world.leftovers(h, k, published[k], time.Now())...)
-		}
+		v.lags[k] = l
 	}
-	if changed := slices.AppendSeq(slices.Collect(maps.Keys(previous)), maps.Keys(v.lags)); len(changed) > 0 {
-		slices.Sort(changed)
-		e.reconcileAndUnblock(slices.Compact(changed)...)
+	if changed := keysOf(previous, v.lags); len(changed) > 0 {
+		e.reconcileAndUnblock(changed...)
 	}
 	for _, c := range retractions {
 		e.retract(ctx, provider, h, c)
@@ -185,53 +173,24 @@ func (e *Engine) compareWithCatalog(ctx context.Context, h *holdings) (uncertain
 	return uncertain
 }
 
-// leftovers returns the removals that the agent has made and the catalog has missed. Each
-// needs the evidence that it would need on the agent: our marks, and a withdrawal that counts.
-func (w *world) leftovers(h *holdings, k key, published *instance, now time.Time) (removals []call) {
-	if !h.ours(published) || w.source(published.marks.source) == nil {
-		return nil
-	}
-	if counts, _ := w.source(published.marks.source).withdrawalCounts(k, now); !counts || w.source(published.marks.source).keep {
-		return nil
-	}
-	claims, held := w.claims(k), h.services[k]
-	if held == nil && len(claims) == 0 && !(published.marks.sidecar && w.sidecarDeclared(k)) {
-		return []call{{verb: deregisterService, ref: published.service.Ref()}}
-	}
-	for _, c := range published.checks { // a check that the agent lacks while the service is synced is not wanted
-		_, ours := markedType(c.Notes)
-		if _, onAgent := h.checks[keyOf(c.ID)]; ours && !onAgent && h.ours(held) && w.plan(k, now).synced != nil {
-			removals = append(removals, call{verb: deregisterCheck, ref: published.service.Ref(), check: Check{ID: c.ID}})
-		}
-	}
-	return removals
-}
-
-// retract releases the lock meanwhile. It is tried again at each listing, while the lag lasts.
-func (e *Engine) retract(ctx context.Context, provider CatalogProvider, h *holdings, c call) {
-	k := keyOf(c.ref.ID)
-	if e.world.busy(k) || !h.touched[k].IsZero() {
-		return
-	}
+// readCatalog returns nil if it fails. It releases the lock meanwhile.
+func (e *Engine) readCatalog(ctx context.Context, provider CatalogProvider, h *holdings) (published map[key]*instance) {
+	var listing Listing
 	var err error
-	e.track(k).busy = true
-	e.unlocked(func() { err = provider.Retract(ctx, c.ref, c.check.ID) })
-	e.track(k).busy = false
-	e.reconcileAndUnblock(k)
-	if err != nil {
-		e.log.Debug("could not remove a leftover from the catalog", "id", c.ref.ID, "check", c.check.ID, "error", err)
-	} else {
-		e.log.Info("removed from the catalog, which had missed the agent's removal", "id", c.ref.ID, "check", c.check.ID)
+	if e.unlocked(func() { listing, err = provider.Published(ctx) }); ctx.Err() != nil {
+		return nil
 	}
+	e.logCatalog(h, err)
+	if h.CatalogErr, h.catalog.age = err, 0; err == nil {
+		published = h.instancesOf(listing, time.Time{})
+		h.catalog.entries = h.summaries(published)
+	}
+	return published
 }
 
-// rewriteOnce registers a service again, which gives the agent a live token for
-// it. More tries would only keep restarting its TTL checks.
-func (e *Engine) rewriteOnce(h *holdings, k key) {
-	if in := h.services[k]; h.ours(in) {
-		if in.marks.sidecar {
-			k = key(strings.TrimSuffix(string(k), sidecarSuffix))
-		}
-		e.track(k).generation = -1
-	}
+// keysOf returns the keys of two maps, sorted.
+func keysOf[T any](a, b map[key]T) []key {
+	keys := slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))
+	slices.Sort(keys)
+	return slices.Compact(keys)
 }

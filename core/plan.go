@@ -8,41 +8,6 @@ import (
 	"time"
 )
 
-// world is everything that the planner knows. Planning reads it and nothing
-// else: no provider, no clock.
-type world struct {
-	owner          string
-	adopt          bool
-	legacyPrefixes []string
-	// admitter counts the replacements of the admitter.
-	admitter  int
-	sources   []*sourceState
-	providers []*holdings
-	progress  map[key]*progress
-}
-
-// progress is how the writes for one service have gone.
-type progress struct {
-	// busy is set while a read or write is in flight.
-	busy bool
-	// unsure is set after a write of unknown result: a read-back proves nothing.
-	unsure    bool
-	failures  int
-	lastError string
-	notBefore time.Time
-	// synced is the judgement that the provider was last seen to match.
-	synced *judgement
-	// registered remembers the definitions of checks that outlive their declaration.
-	registered []Check
-	// reaps counts the times in a row that the service was reaped; reaped is set until it is back.
-	reaps  int
-	reaped bool
-	// generation is that of the holdings at the last registration. A lower one asks for another.
-	generation int
-	// ref outlives the claim, because removing a service may need its token.
-	ref Ref
-}
-
 // plan is the next step for one service ID.
 type plan struct {
 	statuses []Status
@@ -59,76 +24,6 @@ func (p *plan) wakeAt(t time.Time) {
 	if !t.IsZero() && (p.wake.IsZero() || t.Before(p.wake)) {
 		p.wake = t
 	}
-}
-
-func (w *world) source(name string) *sourceState {
-	for _, s := range w.sources {
-		if s.Name == name {
-			return s
-		}
-	}
-	return nil
-}
-
-func (w *world) provider(name string) *holdings {
-	for _, h := range w.providers {
-		if h.Name == name {
-			return h
-		}
-	}
-	return nil
-}
-
-func (w *world) providerStatuses() (statuses []ProviderStatus) {
-	for _, h := range w.providers {
-		statuses = append(statuses, h.ProviderStatus)
-	}
-	return statuses
-}
-
-func (w *world) claims(k key) []*claim {
-	var claims []*claim
-	for _, s := range w.sources {
-		claims = append(claims, s.claims[k]...)
-	}
-	return claims
-}
-
-func (w *world) progressOf(k key) progress {
-	if p := w.progress[k]; p != nil {
-		return *p
-	}
-	return progress{}
-}
-
-// busy covers a sidecar while its parent is written, and the other way round.
-func (w *world) busy(k key) bool {
-	parent, _ := strings.CutSuffix(string(k), sidecarSuffix)
-	return w.progressOf(k).busy || w.progressOf(key(parent)).busy || w.progressOf(k+sidecarSuffix).busy
-}
-
-// keys returns every ID that is declared or held, sorted.
-func (w *world) keys() []key {
-	var keys []key
-	for _, s := range w.sources {
-		for k := range s.claims {
-			keys = append(keys, k)
-		}
-	}
-	for _, h := range w.providers {
-		for k := range h.services {
-			keys = append(keys, k)
-		}
-	}
-	slices.Sort(keys)
-	return slices.Compact(keys)
-}
-
-// current reports whether c's judgement still holds.
-func (w *world) current(c *claim, now time.Time) bool {
-	j, h := c.judged, w.provider(c.provider())
-	return j != nil && j.admitter == w.admitter && (h == nil || j.environment == h.environment) &&
-		(j.expires.IsZero() || now.Before(j.expires))
 }
 
 // plan decides what to do about one service ID.
@@ -276,21 +171,6 @@ func (w *world) planClaim(p *plan, k key, c *claim, now time.Time) (State, strin
 	return StatePending, "waiting for a write"
 }
 
-// planRetained changes nothing of a service, and says what else is wrong with it.
-func (w *world) planRetained(p *plan, h *holdings, c *claim, reason string, now time.Time) (State, string) {
-	k := keyOf(c.entry.Service.ID)
-	renewal := w.renewal(h, k, c, now)
-	p.write = cmp.Or(renewal, healthWrite(h, k, c))
-	if l, ok := h.catalog.lagOf(k); ok && l.unread == nil {
-		state, lag := l.status()
-		return state, lag + "; it is also retained: " + reason
-	}
-	if renewal == nil && h.usable() && h.generation > 0 && w.needsRewrite(h, k, c) {
-		reason = "OLD TOKEN: it cannot be registered again, and needs the token that it has: " + reason
-	}
-	return StateRetained, reason
-}
-
 // registeredOutside finds our registration of k in a provider other than h.
 func (w *world) registeredOutside(h *holdings, k key) (*holdings, *instance) {
 	for _, other := range w.providers {
@@ -303,37 +183,6 @@ func (w *world) registeredOutside(h *holdings, k key) (*holdings, *instance) {
 		}
 	}
 	return nil, nil
-}
-
-// lastCheckLost says why, if hooks would leave a checked service unchecked and so always healthy.
-func lastCheckLost(c *claim, h *holdings, registered *instance) string {
-	if registered == nil {
-		return ""
-	}
-	submitted := c.entry.Service.instances()
-	for i, t := range c.judged.targets {
-		held := registered
-		if i > 0 {
-			held = h.services[keyOf(t.service.ID)]
-		}
-		rejected := c.judged.decision.RejectedChecks
-		hadCheck := i < len(submitted) && len(submitted[i].Checks) > 0 || i == 0 && len(rejected) > 0
-		if len(t.service.Checks) > 0 || !hadCheck || !held.hasOwnCheck() {
-			continue
-		}
-		if len(rejected) > 0 {
-			return fmt.Sprintf("it would lose its last check: %s: %s", rejected[0].Hook, rejected[0].Reason)
-		}
-		return "it would lose its last check to a hook"
-	}
-	return ""
-}
-
-func retention(reason string, wanted Service, registered *instance) string {
-	if have := registered.service; have.Endpoint() != wanted.Endpoint() {
-		return fmt.Sprintf("ADDRESS MOVED: traffic still goes to %s, not %s: %s", have.Endpoint(), wanted.Endpoint(), reason)
-	}
-	return reason
 }
 
 // registeredChecks finds the definitions whose fingerprints the provider holds.

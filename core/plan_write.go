@@ -60,21 +60,6 @@ func (w *world) needsRewrite(h *holdings, k key, c *claim) bool {
 	return w.progressOf(k).generation < h.generation && c.entry.Service.Token == ""
 }
 
-// renewal is the rewrite of a retained service, exactly as it stands. It is nil if
-// that is not known, since the definitions of checks cannot be read back.
-func (w *world) renewal(h *holdings, k key, c *claim, now time.Time) *write {
-	progress := w.progressOf(k)
-	if progress.synced == nil || !h.usable() || !h.ours(h.services[k]) || !w.needsRewrite(h, k, c) {
-		return nil
-	}
-	standing := *c
-	standing.judged = progress.synced
-	if w.converge(&plan{}, h, &standing, now, false) != nil {
-		return nil
-	}
-	return w.converge(&plan{}, h, &standing, now, true)
-}
-
 // converge returns the write that makes h hold what c was admitted as, or nil.
 func (w *world) converge(p *plan, h *holdings, c *claim, now time.Time, rewrite bool) *write {
 	k := keyOf(c.entry.Service.ID)
