@@ -2,7 +2,6 @@
 package e2e
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -10,25 +9,10 @@ import (
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
-// binary is the program under test, and cache the user's cache as it sees it.
-var binary, cache string
+// binary is the program under test.
+var binary string
 
-func TestMain(m *testing.M) { os.Exit(buildAndRun(m)) }
-
-func buildAndRun(m *testing.M) int {
-	dir, err := os.MkdirTemp("", "registrar-e2e")
-	if err != nil {
-		fmt.Println(err)
-		return 1
-	}
-	defer func() { _ = os.RemoveAll(dir) }()
-	binary, cache = filepath.Join(dir, "registrar"), filepath.Join(dir, "cache")
-	if err := testenv.Build(binary); err != nil {
-		fmt.Println(err)
-		return 1
-	}
-	return m.Run()
-}
+func TestMain(m *testing.M) { os.Exit(testenv.WithProgram(m, &binary)) }
 
 // project is a user's folder, with the agent that their commands talk to.
 type project struct {
@@ -44,7 +28,7 @@ func newProject(t *testing.T, agent string, files map[string]string) *project {
 	if agent == "" {
 		agent = "unix://no-agent.sock"
 	}
-	p.env = []string{"CONSUL_HTTP_ADDR=" + agent, "XDG_CACHE_HOME=" + cache}
+	p.env = []string{"CONSUL_HTTP_ADDR=" + agent, "XDG_CACHE_HOME=" + filepath.Join(filepath.Dir(binary), "cache")}
 	for name, content := range files {
 		p.write(name, content)
 	}

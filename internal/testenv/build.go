@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"testing"
 )
 
 // BuildEnv has every build of the program share one set of compiled packages with the release's.
@@ -17,4 +19,19 @@ func Build(path string, flags ...string) error {
 		return fmt.Errorf("building registrar: %w\n%s", err, output)
 	}
 	return nil
+}
+
+// WithProgram is a TestMain. It builds registrar in a folder of its own, and sets path to it.
+func WithProgram(m *testing.M, path *string) int {
+	dir, err := os.MkdirTemp("", "registrar")
+	if err == nil {
+		defer func() { _ = os.RemoveAll(dir) }()
+		*path = filepath.Join(dir, "bin", "registrar")
+		err = Build(*path)
+	}
+	if err != nil {
+		fmt.Println(err)
+		return 1
+	}
+	return m.Run()
 }

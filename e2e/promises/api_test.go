@@ -1,0 +1,155 @@
+package promises
+
+import (
+	"fmt"
+	"go/importer"
+	"go/token"
+	"go/types"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/policy-registrar/registrar/internal/testenv"
+)
+
+// mayImport has each public package, and the paths that it may import besides the
+// standard library. A path covers those below it only if it ends in a slash.
+var mayImport = map[string][]string{
+	"core":            {"github.com/hashicorp/go-hclog"},
+	"core/workload":   {"core", "github.com/hashicorp/go-hclog"},
+	"hooks":           {"core"},
+	"policies":        {},
+	"policy":          {"core", "hooks", "policies", "github.com/open-policy-agent/opa/", "github.com/agext/levenshtein", "golang.org/x/"},
+	"wasm":            {"core", "hooks", "wasm/internal/", "github.com/tetratelabs/wazero/", "github.com/hashicorp/go-hclog", "golang.org/x/"},
+	"wasm/guest":      {},
+	"provider/consul": {"core", "github.com/hashicorp/consul/api", "github.com/hashicorp/go-version", "github.com/go-viper/mapstructure/v2", "golang.org/x/"},
+	"provider/local":  {"core", "golang.org/x/"},
+	"cmd/registrar":   {"internal/cli"},
+
+	"wasm/internal/meter": {"github.com/tetratelabs/wazero/"},
+}
+
+func goList(t *testing.T, env []string, args ...string) (lines [][]string) {
+	for line := range strings.Lines(testenv.Run(t, testenv.Root(), slices.Concat(testenv.BuildEnv, env), append([]string{"go", "list"}, args...)...)) {
+		if !strings.HasPrefix(line, "go: ") {
+			lines = append(lines, strings.Fields(line))
+		}
+	}
+	return lines
+}
+
+func TestImportRules(t *testing.T) {
+	for _, platform := range [][]string{nil, {"GOOS=windows"}, {"GOOS=wasip1", "GOARCH=wasm"}} {
+		for _, line := range goList(t, platform, "-e", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...") {
+			name := strings.TrimPrefix(line[0], module+"/")
+			allowed, hasRule := mayImport[name]
+			top, _, _ := strings.Cut(name, "/")
+			if !hasRule && !slices.Contains([]string{"internal", "e2e", "examples"}, top) {
+				t.Errorf("%s is public, and has no rule", name)
+			}
+			for _, imported := range line[1:] {
+				host, _, _ := strings.Cut(imported, "/")
+				imported = strings.TrimPrefix(imported, module+"/")
+				covers := func(path string) bool {
+					return imported == path || strings.HasSuffix(path, "/") && strings.HasPrefix(imported+"/", path)
+				}
+				if hasRule && strings.Contains(host, ".") && !slices.ContainsFunc(allowed, covers) || top == "examples" && strings.HasPrefix(imported, "internal/") {
+					t.Errorf("%s must not import %s", name, imported)
+				}
+			}
+		}
+	}
+	if mod := string(testenv.ReadFile(t, testenv.Root()+"/go.mod")); strings.Contains(mod, "\nreplace") {
+		t.Error("a replace directive breaks go install")
+	}
+}
+
+func TestTheGoAPI(t *testing.T) {
+	var paths []string
+	for _, name := range slices.Sorted(maps.Keys(mayImport)) {
+		if !strings.Contains(name, "internal") && !strings.HasPrefix(name, "cmd/") {
+			paths = append(paths, module+"/"+name)
+		}
+	}
+	exports := map[string]string{}
+	for _, line := range goList(t, nil, append([]string{"-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}"}, paths...)...) {
+		exports[line[0]] = line[len(line)-1]
+	}
+	load := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(exports[path]) })
+
+	var facts []string
+	for _, path := range paths {
+		pkg, err := load.Import(path)
+		testenv.Must(t, err)
+		for _, name := range pkg.Scope().Names() {
+			for _, fact := range factsOf(pkg.Scope().Lookup(name)) {
+				facts = append(facts, strings.TrimPrefix(path, module+"/")+": "+fact)
+			}
+		}
+	}
+	wantKept(t, "api.txt", facts)
+}
+
+// factsOf gives each field and method a line, so that adding one breaks nothing. An
+// interface is one line, since a new method breaks its implementations.
+func factsOf(object types.Object) (facts []string) {
+	if !object.Exported() {
+		return nil
+	}
+	switch object := object.(type) {
+	case *types.Const:
+		return []string{fmt.Sprintf("const %s %s = %s", object.Name(), spell(object.Type()), object.Val().ExactString())}
+	case *types.Var:
+		return []string{"var " + object.Name() + " " + spell(object.Type())}
+	case *types.Func:
+		return []string{"func " + object.Name() + signature(object)}
+	}
+	name, kind := "type "+object.Name(), spell(object.Type().Underlying())
+	switch underlying := object.Type().Underlying().(type) {
+	case *types.Interface:
+		kind = "interface"
+		for method := range underlying.Methods() {
+			kind += "; " + method.Name() + signature(method)
+		}
+	case *types.Struct:
+		kind = "struct"
+		for i := range underlying.NumFields() {
+			if field := underlying.Field(i); field.Exported() {
+				facts = append(facts, strings.TrimSpace(fmt.Sprintf("%s, field %s %s %s", name, field.Name(), spell(field.Type()), underlying.Tag(i))))
+			}
+		}
+	}
+	for receiver, typ := range map[string]types.Type{"method": object.Type(), "pointer method": types.NewPointer(object.Type())} {
+		for selection := range types.NewMethodSet(typ).Methods() {
+			onValueToo := receiver != "method" && types.NewMethodSet(object.Type()).Lookup(object.Pkg(), selection.Obj().Name()) != nil
+			if method := selection.Obj().(*types.Func); method.Exported() && !onValueToo && !types.IsInterface(object.Type()) {
+				facts = append(facts, fmt.Sprintf("%s, %s %s%s", name, receiver, method.Name(), signature(method)))
+			}
+		}
+	}
+	return append(facts, name+" "+kind)
+}
+
+func signature(f *types.Func) string { return strings.TrimPrefix(spell(f.Signature()), "func") }
+
+// spell leaves out the names of parameters, which may change.
+func spell(typ types.Type) string {
+	f, ok := typ.(*types.Signature)
+	if !ok {
+		return types.TypeString(typ, (*types.Package).Name)
+	}
+	list := func(tuple *types.Tuple, variadic bool) string {
+		var names []string
+		for v := range tuple.Variables() {
+			names = append(names, spell(v.Type()))
+		}
+		if last := len(names) - 1; variadic {
+			names[last] = "..." + strings.TrimPrefix(names[last], "[]")
+		}
+		return "(" + strings.Join(names, ", ") + ")"
+	}
+	return "func" + list(f.Params(), f.Variadic()) + strings.TrimSuffix(" "+list(f.Results(), false), " ()")
+}

@@ -1,0 +1,3 @@
+policy_paths = ["policy.d"]
+
+source "file" "apps" { paths = ["services"] }
