@@ -57,7 +57,9 @@ func (m *Memo) Admit(ctx context.Context, req core.Request) core.Decision {
 	stored := m.before[key]
 	d, known := m.decode(stored)
 	if !known {
-		d = m.set.Admit(ctx, req)
+		if d = m.set.Admit(ctx, req); len(d.DryRun) > 0 {
+			return d // it may tell of a timeout or an interruption, which the next run need not meet
+		}
 		stored, _ = json.Marshal(d)
 		// What JSON would lose, such as an expiry or the type of a number, is not kept.
 		if again, ok := m.decode(stored); !ok || !reflect.DeepEqual(again, d) || hasSecrets(d.Service) {

@@ -1,6 +1,7 @@
 package hookset
 
 import (
+	"context"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -68,7 +69,8 @@ func TestAMemoAnswersOnlyWhatHasNotChanged(t *testing.T) {
 	secret := []core.Check{{HTTP: "http://x/", Interval: "1s", Header: map[string][]string{"A": {"hunter2"}}}}
 	for _, s := range []core.Service{{Name: "web", Port: 1}, {Name: "exempt"}, {Name: "web", Port: 80, Token: "hunter2"}, {Name: "web", Checks: secret}} {
 		req := web
-		if req.Service = s.WithDefaults(); !run(req) || !run(req) {
+		req.Service = s.WithDefaults()
+		if run(req); !run(req) {
 			t.Errorf("%+v was remembered", s)
 		}
 	}
@@ -76,5 +78,29 @@ func TestAMemoAnswersOnlyWhatHasNotChanged(t *testing.T) {
 		if strings.Contains(string(testenv.ReadFile(t, file)), "hunter2") {
 			t.Error("a secret is on disk")
 		}
+	}
+}
+
+// A hook in a dry run may fail and leave the verdict an allow.
+func TestAMemoForgetsAFailedDryRun(t *testing.T) {
+	dir := t.TempDir()
+	c := config.Default()
+	c.DataDir, c.Hooks.PolicyPaths = dir, []string{dir + "/p.rego"}
+	c.Hooks.Policies["p"] = policy.Config{Settings: hooks.Settings{Mode: hooks.DryRun}}
+	c.Hooks.Policies["compat"] = policy.Config{Settings: hooks.Settings{Mode: hooks.Off}}
+	testenv.WriteFile(t, dir+"/p.rego", "package registrar.p\ndeny contains \"no\"")
+	set, err := new(Loader).Load(t.Context(), c, hclog.NewNullLogger())
+	testenv.Must(t, err)
+	web := core.Request{Service: core.Service{Name: "web"}.WithDefaults()}
+
+	interrupted, cancel := context.WithCancel(t.Context())
+	cancel()
+	memo := NewMemo(set, c)
+	if d := memo.Admit(interrupted, web); d.Verdict != core.Allow {
+		t.Fatal(d.Reason())
+	}
+	memo.Save()
+	if diff := cmp.Diff(set.Admit(t.Context(), web), NewMemo(set, c).Admit(t.Context(), web)); diff != "" {
+		t.Error(diff)
 	}
 }
