@@ -131,7 +131,8 @@ func (c *Case) compare(d core.Decision) (faults []string) {
 			faults = append(faults, fmt.Sprintf("no message holds %q; they are %q", want, said))
 		}
 	}
-	if slices.Sort(rejected); c.RejectedChecks != nil && !slices.Equal(slices.Compact(rejected), slices.Sorted(slices.Values(*c.RejectedChecks))) {
+	slices.Sort(rejected)
+	if rejected = slices.Compact(rejected); c.RejectedChecks != nil && !slices.Equal(rejected, slices.Sorted(slices.Values(*c.RejectedChecks))) {
 		faults = append(faults, fmt.Sprintf("the rejected checks are %q, not %q", rejected, *c.RejectedChecks))
 	}
 	if c.result != nil {

@@ -1,0 +1,17 @@
+package cases
+
+import (
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/policy-registrar/registrar/core"
+)
+
+func TestACheckThatTwoHooksRejectIsNamedOnce(t *testing.T) {
+	d := core.Decision{Verdict: core.Allow, RejectedChecks: []core.RejectedCheck{{Hook: "a", ID: "c"}, {Hook: "b", ID: "c"}}}
+	c := Case{Verdict: "allow", RejectedChecks: &[]string{"other"}}
+	if diff := cmp.Diff([]string{`the rejected checks are ["c"], not ["other"]`}, c.compare(d)); diff != "" {
+		t.Error(diff)
+	}
+}
