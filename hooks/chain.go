@@ -105,7 +105,8 @@ func (c *Chain) Validate(ctx context.Context, req core.Request) core.Decision {
 // Explain is Admit with a record of every call to a hook.
 func (c *Chain) Explain(ctx context.Context, req core.Request) (core.Decision, []Step) {
 	a := &admission{chain: c, tracing: true}
-	return a.admit(ctx, req), a.steps
+	decision := a.admit(ctx, req)
+	return decision, a.steps
 }
 
 // Phase is one of the two passes over the hooks.
