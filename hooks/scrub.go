@@ -66,3 +66,13 @@ func (in *Input) Redact(text string) string {
 	s.learn(in.Service)
 	return s.hide(text)
 }
+
+func (a *admission) scrub(text string) string { return a.secrets.hide(text) }
+
+func (a *admission) scrubAll(messages []string) []string {
+	var scrubbed []string
+	for _, m := range messages {
+		scrubbed = append(scrubbed, a.scrub(m))
+	}
+	return scrubbed
+}

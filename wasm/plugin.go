@@ -8,12 +8,10 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"embed"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -187,10 +185,3 @@ func call[T any](ctx context.Context, p *Plugin, phase hooks.Phase, in *hooks.In
 	})
 	return answer, err
 }
-
-//go:embed guest/guest.go guest/input.go guest/decode.go guest/scan.go guest/encode.go guest/abi_wasip1.go
-var guestFiles embed.FS
-
-// GuestSDK returns the source of package guest, in a folder of that name, for
-// projects that must build without fetching it.
-func GuestSDK() fs.FS { return guestFiles }

@@ -4,28 +4,18 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
-	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
-	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/moby/sys/atomicwriter"
 
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/config"
-	"github.com/policy-registrar/registrar/internal/credential"
-)
-
-const (
-	maxBundleBytes = 64 << 20
-	fetchTimeout   = 15 * time.Second
 )
 
 // Loader builds sets, and follows the bundles at HTTPS URLs. Its zero value is ready; it is not
@@ -39,11 +29,6 @@ type Loader struct {
 	failing map[string]bool
 	// refused are the bundles with which the last load failed.
 	refused map[string][]byte
-}
-
-type download struct {
-	etag    string
-	archive []byte
 }
 
 // Poll asks each server for a newer bundle. A server that fails is logged, and
@@ -147,57 +132,4 @@ func displayName(address string) string {
 		name += fmt.Sprintf("?%.4x", sha256.Sum256([]byte(u.RawQuery)))
 	}
 	return name
-}
-
-func fetch(ctx context.Context, address string, settings config.Bundles, known download) (download, error) {
-	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
-	defer cancel()
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
-	if err != nil || req.URL.Scheme != "https" {
-		return known, errors.New("a remote policy path must be an https:// URL")
-	}
-	if known.etag != "" {
-		req.Header.Set("If-None-Match", known.etag)
-	}
-	if token, err := credential.ReadToken(settings.TokenFile); err != nil {
-		return known, err
-	} else if token != "" {
-		req.Header.Set("Authorization", "Bearer "+string(token))
-	}
-	client, err := httpsClient(settings.CAFile)
-	if err != nil {
-		return known, err
-	}
-	resp, err := client.Do(req)
-	if err != nil {
-		return known, errors.Unwrap(err) // the wrapper quotes the whole URL
-	}
-	defer func() { _ = resp.Body.Close() }()
-	if resp.StatusCode == http.StatusNotModified && known.etag != "" {
-		return known, nil
-	} else if resp.StatusCode != http.StatusOK {
-		return known, fmt.Errorf("the server answered %s", resp.Status)
-	}
-	archive, err := io.ReadAll(io.LimitReader(resp.Body, maxBundleBytes+1))
-	if len(archive) > maxBundleBytes {
-		err = fmt.Errorf("it is larger than the limit of %d bytes", maxBundleBytes)
-	}
-	return download{etag: resp.Header.Get("ETag"), archive: archive}, err
-}
-
-func httpsClient(caFile string) (*http.Client, error) {
-	roots, err := credential.Authorities(caFile)
-	if err != nil {
-		return nil, err
-	}
-	tlsConfig := &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}
-	return &http.Client{
-		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: tlsConfig, DisableKeepAlives: true, DisableCompression: true},
-		CheckRedirect: func(req *http.Request, via []*http.Request) error {
-			if req.URL.Scheme != "https" || len(via) > 5 {
-				return errors.New("the server redirects too often, or away from HTTPS")
-			}
-			return nil
-		},
-	}, nil
 }
