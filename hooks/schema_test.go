@@ -1,4 +1,4 @@
-package policy
+package hooks
 
 import (
 	"encoding/json"
@@ -13,7 +13,10 @@ import (
 	"github.com/policy-registrar/registrar/core"
 )
 
-var update = flag.Bool("update", false, "write input.schema.json from the model")
+// schemaFile is what policies are type-checked against.
+const schemaFile = "../policy/input.schema.json"
+
+var update = flag.Bool("update", false, "write "+schemaFile+" from the model")
 
 type schema = map[string]any
 
@@ -63,29 +66,27 @@ func objectSchema(typ reflect.Type, definitions schema) schema {
 }
 
 func TestSchemaEqualsTheModel(t *testing.T) {
-	type input struct {
-		Service core.Service       `json:"service"`
-		Source  core.RequestSource `json:"source"`
-		Node    core.Node          `json:"node"`
-		Consul  struct {
-			Version string `json:"version,omitempty"`
-		} `json:"consul"`
-		Params map[string]any `json:"params"`
-	}
 	definitions := schema{}
-	root := schemaOf(reflect.TypeFor[input](), definitions)
+	root := schemaOf(reflect.TypeFor[document](), definitions)
+	// Input.JSON appends the parameters to the document.
+	root["properties"].(schema)["params"] = schemaOf(reflect.TypeFor[map[string]any](), definitions)
+	root["required"] = append(root["required"].([]string), "params")
 	root["$schema"], root["title"], root["definitions"] = "http://json-schema.org/draft-07/schema#", "registrar hook input", definitions
 	want, err := json.MarshalIndent(root, "", "  ")
 	if err != nil {
 		t.Fatal(err)
 	}
 	if *update {
-		if err := os.WriteFile("input.schema.json", append(want, '\n'), 0o644); err != nil {
+		if err := os.WriteFile(schemaFile, append(want, '\n'), 0o644); err != nil {
 			t.Fatal(err)
 		}
 		return
 	}
-	if diff := cmp.Diff(string(want)+"\n", string(inputSchema)); diff != "" {
-		t.Errorf("input.schema.json differs from the model; run `go test ./policy -update`:\n%s", diff)
+	got, err := os.ReadFile(schemaFile)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if diff := cmp.Diff(string(want)+"\n", string(got)); diff != "" {
+		t.Errorf("%s differs from the model; run `go test ./hooks -update`:\n%s", schemaFile, diff)
 	}
 }
