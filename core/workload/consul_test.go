@@ -28,35 +28,14 @@ func clientOf(t *testing.T, address string) *workload.Client {
 	return client
 }
 
-func listen(t *testing.T) (net.Listener, int) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	testenv.Must(t, err)
-	t.Cleanup(func() { _ = listener.Close() })
-	return listener, listener.Addr().(*net.TCPAddr).Port
-}
-
-func agentWithDNS(t *testing.T) (httpAddress, dnsAddress string) {
-	var listeners [4]net.Listener
-	var ports [4]any
-	for i := range ports {
-		listeners[i], ports[i] = listen(t)
-	}
-	for _, listener := range listeners {
-		testenv.Must(t, listener.Close())
-	}
-	testenv.Start(t, t.TempDir(), []string{"CHECKPOINT_DISABLE=1"}, testenv.Tool(t, "consul"), "agent", "-dev", "-hcl", fmt.Sprintf(`
-		bind_addr = "127.0.0.1"
-		client_addr = "127.0.0.1"
-		disable_update_check = true
-		ports { http = %d, dns = %d, serf_lan = %d, server = %d, grpc = -1, serf_wan = -1 }`, ports[:]...))
-	return listeners[0].Addr().String(), listeners[1].Addr().String()
-}
-
 func TestTagsOfASelfRegistrationResolve(t *testing.T) {
-	_, rpcPort := listen(t)
-	httpAddress, dnsAddress := agentWithDNS(t)
-	client := clientOf(t, httpAddress)
-	_, err := client.RegisterSelf(t.Context(), workload.SelfRegistration{Role: "server", BindAddress: "127.0.0.1", Services: []workload.Service{
+	rpc, err := net.Listen("tcp", "127.0.0.1:0")
+	testenv.Must(t, err)
+	defer func() { _ = rpc.Close() }()
+	rpcPort := rpc.Addr().(*net.TCPAddr).Port
+	agent := testenv.Consul(t, testenv.AgentOptions{DNS: true})
+	client := clientOf(t, agent.Address)
+	_, err = client.RegisterSelf(t.Context(), workload.SelfRegistration{Role: "server", BindAddress: "127.0.0.1", Services: []workload.Service{
 		{Name: "scheduler", Port: "4646", Tags: []string{"http"}},
 		{Name: "scheduler", Port: fmt.Sprint(":", rpcPort), Tags: []string{"rpc"}, Checks: []workload.Check{{Type: core.CheckTCP, Interval: time.Second}}},
 	}})
@@ -64,7 +43,7 @@ func TestTagsOfASelfRegistrationResolve(t *testing.T) {
 
 	resolves := func(name string, ports ...int) func() bool {
 		return func() bool {
-			reply, err := dns.Exchange(new(dns.Msg).SetQuestion(name+".service.consul.", dns.TypeSRV), dnsAddress)
+			reply, err := dns.Exchange(new(dns.Msg).SetQuestion(name+".service.consul.", dns.TypeSRV), agent.DNSAddress)
 			if err != nil {
 				return false
 			}
