@@ -102,7 +102,7 @@ func failed(w http.ResponseWriter, err error) bool {
 	switch {
 	case err == nil:
 		return false
-	case errors.Is(err, local.ErrUnknown):
+	case errors.Is(err, local.ErrNotFound):
 		http.Error(w, err.Error(), http.StatusNotFound)
 	case errors.Is(err, core.ErrRefused):
 		http.Error(w, err.Error(), http.StatusBadRequest)

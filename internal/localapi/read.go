@@ -86,7 +86,7 @@ func (a *api) agentChecks(r *http.Request) (any, error) {
 func (a *api) one(r *http.Request) (core.Listing, error) {
 	listing, err := a.Get(r.Context(), core.Ref{ID: r.PathValue("id")})
 	if err == nil && len(listing.Services) == 0 {
-		err = fmt.Errorf("%w service: %s not found", local.ErrUnknown, r.PathValue("id"))
+		err = fmt.Errorf("%w service: %s not found", local.ErrNotFound, r.PathValue("id"))
 	}
 	return listing, err
 }

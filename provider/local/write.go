@@ -20,8 +20,8 @@ const (
 	maintenance core.CheckType = "maintenance"
 )
 
-// ErrUnknown is wrapped by errors for a service or a TTL check that is not there.
-var ErrUnknown = fmt.Errorf("%w: unknown", core.ErrRefused)
+// ErrNotFound is wrapped by errors for a service or a TTL check that is not there.
+var ErrNotFound = fmt.Errorf("%w: unknown", core.ErrRefused)
 
 // write runs a change under the lock.
 func (c *Catalog) write(change func() error) error {
@@ -141,7 +141,7 @@ func (c *Catalog) RegisterCheck(_ context.Context, ref core.Ref, definition core
 func (c *Catalog) attach(serviceID string, definition core.Check) error {
 	owner := c.services[serviceID]
 	if owner == nil {
-		return fmt.Errorf("%w service %q", ErrUnknown, serviceID)
+		return fmt.Errorf("%w service %q", ErrNotFound, serviceID)
 	}
 	c.putCheck(owner, definition)
 	c.announce(serviceID)
@@ -202,7 +202,7 @@ func (c *Catalog) Heartbeat(_ context.Context, _ core.Ref, checkID string, statu
 	return c.write(func() error {
 		k := c.checks[checkID]
 		if k == nil || k.Type != core.CheckTTL {
-			return fmt.Errorf("%w TTL check %q", ErrUnknown, checkID)
+			return fmt.Errorf("%w TTL check %q", ErrNotFound, checkID)
 		}
 		c.report(k, status, output)
 		c.startTTL(k, duration(k.TTL, 0))
