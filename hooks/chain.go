@@ -128,6 +128,7 @@ type Step struct {
 	Changes    []core.Change
 	Validation Validation
 	Err        error
-	Printed    []string
-	Took       time.Duration
+	// Printed is the hook's debugging output. Only [Chain.Explain] collects it.
+	Printed []string
+	Took    time.Duration
 }

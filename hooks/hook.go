@@ -52,7 +52,7 @@ const DefaultTimeout = time.Second
 type Hook struct {
 	Name string
 	Kind Kind
-	// Digest identifies the hook's code and parameters.
+	// Digest identifies the hook's code and parameters. It must change whenever its answers may.
 	Digest string
 	// Params is the JSON object that the hook sees as input.params, for showing it.
 	Params    json.RawMessage

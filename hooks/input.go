@@ -8,7 +8,8 @@ import (
 	"github.com/policy-registrar/registrar/core"
 )
 
-// Input is what a hook is asked about. Hooks must not change it. It holds no token.
+// Input is what a hook is asked about. It holds no token. Hooks must not change it,
+// keep it past the call, or use it from two goroutines at once.
 type Input struct {
 	core.Request
 	// Print, unless nil, receives a hook's debugging output.
@@ -68,6 +69,7 @@ func Derive[T any](in *Input, build func(*Input) (T, error)) (T, error) {
 	return value, err
 }
 
+// document is the hook input without its parameters.
 type document struct {
 	Service core.Service       `json:"service"`
 	Source  core.RequestSource `json:"source"`

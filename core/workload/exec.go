@@ -18,8 +18,8 @@ const (
 )
 
 // HostExecutor is a [core.Executor] that runs commands on this host, as this user,
-// without a shell. It keeps Consul's credentials out of their environment, and
-// ends their whole process group at the timeout.
+// without a shell. It keeps Consul's credentials out of their environment. When ctx
+// ends it kills the command, on Unix with its whole process group.
 type HostExecutor struct {
 	// Dir is the working directory. The default is this process's.
 	Dir string

@@ -26,8 +26,8 @@ type MonitorOptions struct {
 }
 
 // Monitor runs the script checks and the restart policies of an engine's entries.
-// A [Client] has one; a program that runs a [core.Engine] itself gives it the
-// Observer of its own.
+// A [Client] has one. A program that runs a [core.Engine] itself makes one, and
+// gives the engine its [Monitor.Observer].
 //
 // It acts on the checks that the provider holds. So a rejected script never runs,
 // and the scripts of a retained service go on.

@@ -25,7 +25,7 @@ func Allocation(allocation string) ID { return Task(allocation, "") }
 // Group names a set of services that belongs to no allocation.
 func Group(name string) ID { return ID{kind: "group", name: name} }
 
-// Self names the services that [Client.RegisterSelf] made for a role.
+// Self names the services that [Client.RegisterSelf] made for a role, for Remove, Wait and Status.
 func Self(role string) ID { return ID{kind: "self", name: role} }
 
 // String returns the start of the IDs of the workload's services, such as "task:a1:web".
