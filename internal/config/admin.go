@@ -27,7 +27,7 @@ func (l *loader) admin(a adminSyntax) admin.Settings {
 	s := admin.Settings{TokenFile: l.path(a.TokenFile), Hosts: l.names(a.Hosts), Pprof: a.Pprof}
 	s.Address, s.SocketMode = l.address(cmp.Or(l.name(a.Address), admin.DefaultAddress)), l.socketMode(a.SocketMode)
 	s.ServerFiles = credential.ServerFiles{CertFile: l.path(a.CertFile), KeyFile: l.path(a.KeyFile), ClientCAFile: l.path(a.ClientCAFile)}
-	if s.Address != admin.Off && (!strings.Contains(s.Address, ":") || strings.HasPrefix(s.Address, "http") && IsURL(s.Address)) {
+	if s.Address != admin.Off && (!strings.Contains(s.Address, ":") || strings.HasPrefix(s.Address, "http") && isURL(s.Address)) {
 		l.fail(a.Address.Range, `address must be host:port, unix://path or "off"`)
 	}
 	return s

@@ -61,7 +61,7 @@ func (l *loader) config(f fileSyntax) Config {
 	}
 
 	for _, path := range l.names(f.PolicyPaths) {
-		if !IsURL(path) {
+		if !isURL(path) {
 			path = l.path(path)
 		}
 		h.AddPolicyPath(path)
@@ -83,12 +83,12 @@ func (l *loader) config(f fileSyntax) Config {
 	return c
 }
 
-// IsURL reports whether a policy path is remote.
-func IsURL(path string) bool { return strings.Contains(path, "://") }
+// isURL reports whether a policy path is remote.
+func isURL(path string) bool { return strings.Contains(path, "://") }
 
 // AddPolicyPath adds a folder, a file, a bundle or a bundle's URL.
 func (h *Hooks) AddPolicyPath(path string) {
-	if IsURL(path) {
+	if isURL(path) {
 		h.BundleURLs = append(h.BundleURLs, path)
 	} else {
 		h.PolicyPaths = append(h.PolicyPaths, path)

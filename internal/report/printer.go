@@ -37,11 +37,11 @@ type Printer struct {
 
 // NewPrinter returns a printer that must be flushed.
 func NewPrinter(w io.Writer) *Printer {
-	return &Printer{Writer: bufio.NewWriter(w), colour: IsTerminal(w) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"}
+	return &Printer{Writer: bufio.NewWriter(w), colour: isTerminal(w) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"}
 }
 
-// IsTerminal reports whether w is a terminal.
-func IsTerminal(w io.Writer) bool {
+// isTerminal reports whether w is a terminal.
+func isTerminal(w io.Writer) bool {
 	file, ok := w.(*os.File)
 	return ok && term.IsTerminal(int(file.Fd()))
 }

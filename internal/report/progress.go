@@ -22,7 +22,7 @@ type ProgressBar struct {
 
 // NewProgressBar returns a bar that must be cleared.
 func NewProgressBar(w io.Writer) *ProgressBar {
-	if !IsTerminal(w) {
+	if !isTerminal(w) {
 		w = io.Discard
 	}
 	return &ProgressBar{w: w, next: time.Now().Add(barDelay)}

@@ -38,7 +38,7 @@ type Options struct {
 	Executor core.Executor
 }
 
-// Source is a core.Source.
+// Source is a core.Source. It is not safe for concurrent use.
 type Source struct {
 	opts  Options
 	cache map[string]*parsed
@@ -69,7 +69,7 @@ func (s *Source) Run(ctx context.Context, publish func(core.Snapshot)) error {
 	if s.opts.Poll == 0 {
 		// Nothing can interrupt the reading of a pipe, so it is left behind.
 		read := make(chan core.Snapshot, 1)
-		go func() { read <- s.Read() }()
+		go func() { read <- s.read() }()
 		select {
 		case snapshot := <-read:
 			publish(snapshot)
@@ -87,5 +87,5 @@ func (s *Source) Run(ctx context.Context, publish func(core.Snapshot)) error {
 	return nil
 }
 
-// Read returns what the files declare now.
-func (s *Source) Read() core.Snapshot { return s.scan(nil).snapshot() }
+// read returns what the files declare now.
+func (s *Source) read() core.Snapshot { return s.scan(nil).snapshot() }

@@ -90,7 +90,7 @@ func TestRead(t *testing.T) {
 			t.Chdir(t.TempDir())
 			do(t, tc.steps)
 			tc.opts.Paths, tc.opts.Stdin = strings.Split(tc.paths, " "), strings.NewReader(tc.stdin)
-			if got := outline(New(tc.opts).Read()); got != tc.want {
+			if got := outline(New(tc.opts).read()); got != tc.want {
 				t.Errorf("got %q, want %q", got, tc.want)
 			}
 		})
@@ -159,7 +159,7 @@ func TestEditThatKeepsSizeAndTime(t *testing.T) {
 		if info, err := os.Stat("a.hcl"); err == nil && changeTime(info).Equal(info.ModTime()) {
 			t.Skip("only the modification time is known here")
 		}
-		if got := outline(s.Read()); got != name {
+		if got := outline(s.read()); got != name {
 			t.Errorf("got %q, want %q", got, name)
 		}
 	}

@@ -30,9 +30,9 @@ const (
 	exportPrefix = "registrar_meter_"
 )
 
-// MaxTableElements bounds all of a module's tables together. Tables live outside
+// maxTableElements bounds all of a module's tables together. Tables live outside
 // the memory limit.
-const MaxTableElements = 1 << 20
+const maxTableElements = 1 << 20
 
 // MaxStack bounds recursion, in bytes of code. The stack is outside the memory limit too.
 const MaxStack = 16 << 20
@@ -148,7 +148,7 @@ func capTables(section []byte) []byte {
 		min, max uint32
 	}
 	var tables []table
-	room := int64(MaxTableElements)
+	room := int64(maxTableElements)
 	r := &reader{data: section}
 	for range r.count() {
 		t := table{kind: r.valueType()}
@@ -156,7 +156,7 @@ func capTables(section []byte) []byte {
 		tables, room = append(tables, t), room-int64(t.min)
 	}
 	if room < 0 {
-		fail("its tables hold more than the limit of %d elements", MaxTableElements)
+		fail("its tables hold more than the limit of %d elements", maxTableElements)
 	}
 	var capped [][]byte
 	for _, t := range tables {

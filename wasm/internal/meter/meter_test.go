@@ -77,7 +77,7 @@ func TestTablesShareTheirLimit(t *testing.T) {
 	for _, step := range []struct {
 		table    string
 		by, want int32
-	}{{"a", 30_000_000, -1}, {"a", MaxTableElements / 2, 0}, {"a", 1, -1}, {"b", 6, -1}, {"b", 5, 0}} {
+	}{{"a", 30_000_000, -1}, {"a", maxTableElements / 2, 0}, {"a", 1, -1}, {"b", 6, -1}, {"b", 5, 0}} {
 		got, err := instance.ExportedFunction(step.table).Call(t.Context(), uint64(step.by))
 		if err != nil || int32(got[0]) != step.want {
 			t.Errorf("%+v: got %v, %v", step, got, err)
