@@ -56,7 +56,9 @@ func TestTheShapesOfJSON(t *testing.T) {
 	}
 	daemon := start(t, dir, append([]string{"run"}, flags...)...)
 	testenv.Eventually(t, "it is ready", func() bool {
-		outputs["status"] = run(t, dir, 0, "status", "web", "--format=json", "--admin-addr", daemon.Logged(t, "admin"))
+		status := start(t, dir, "status", "web", "--format=json", "--admin-addr", daemon.Logged(t, "admin"))
+		status.Wait()
+		outputs["status"] = status.Stdout()
 		return strings.Contains(outputs["status"], `"unready": []`) && strings.Contains(outputs["status"], `"state": "synced"`)
 	})
 	outputs["hook input"] = string(testenv.ReadFile(t, testenv.Root()+"/policy/input.schema.json"))

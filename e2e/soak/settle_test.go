@@ -42,8 +42,11 @@ func (s *soak) settle() {
 			s.outsideIntact = true
 		}
 		for _, id := range clients {
-			if w := s.world.services[id]; s.compare(w) != nil {
-				_ = s.submit(w) // the comparison below says what is still wrong
+			if w := s.world.services[id]; w.unanswered || s.compare(w) != nil {
+				err := s.submit(w)
+				if w.unanswered = err != nil; err != nil {
+					return fmt.Errorf("%s: %w", id, err)
+				}
 			}
 		}
 		return s.converged()

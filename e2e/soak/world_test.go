@@ -39,6 +39,8 @@ type wish struct {
 	// extra is the type of a second check, or empty.
 	extra     string
 	withdrawn bool
+	// unanswered is set while a client has had no clear answer, and so would try again.
+	unanswered bool
 	// lastUnwanted is when it was last declared again.
 	lastUnwanted time.Time
 }
@@ -105,7 +107,7 @@ func (s *soak) edit() {
 	case n < 7:
 		w := s.world.services[pick(s, clients...)]
 		s.change(w)
-		_ = s.submit(w) // a client tries again when things settle
+		w.unanswered = s.submit(w) != nil
 	case n == 7 && s.active["policy"].heal == nil:
 		s.locked(func() {
 			s.world.banned = append(s.world.banned, pick(s, slices.Concat(anchors[1:], volatile, clients)...))

@@ -47,14 +47,11 @@ func newLab(b *testing.B) *lab {
 
 // files writes n services, one to a file, and returns their folder.
 func (l *lab) files(n int) string {
+	folder := fmt.Sprint("services-", n)
 	for i := range n {
-		l.save(n, i, 8080)
+		testenv.WriteFile(l, fmt.Sprintf("%s/%s/%d.json", l.dir, folder, i), `{"service": `+definition(i, 8080)+"}")
 	}
-	return fmt.Sprint("services-", n)
-}
-
-func (l *lab) save(of, i, port int) {
-	testenv.WriteFile(l, fmt.Sprintf("%s/services-%d/%d.json", l.dir, of, i), `{"service": `+definition(i, port)+"}")
+	return folder
 }
 
 // oneFile writes the same services into one file, and returns its name.

@@ -22,10 +22,13 @@ import (
 	"github.com/policy-registrar/registrar/internal/definition"
 )
 
+// maxBytes is small because HCL 2 takes several hundred bytes of memory for each token.
+const maxBytes = 1 << 20
+
 // DecodeFile reads a file into a struct with gohcl's tags. The file cannot set
-// its own limits, so it has a definition file's default ones.
+// its own limits, so they are fixed.
 func DecodeFile[T any](path string, into *T) error {
-	limits := definition.Limits{}.WithDefaults()
+	limits := definition.Limits{Bytes: maxBytes}.WithDefaults()
 	content, err := readText(path, limits.Bytes)
 	if err != nil {
 		return err

@@ -89,12 +89,12 @@ func parse(origin string, content []byte, limits Limits) (*node, *lineError) {
 	// Consul also reads JSON from a file that is named as HCL.
 	start := bytes.TrimSpace(text)
 	if strings.EqualFold(filepath.Ext(origin), ".json") || len(start) > 0 && (start[0] == '{' || start[0] == '[') {
-		return parseJSON(text, limits.Nesting)
+		return parseJSON(text, limits)
 	}
 	if len(start) == 0 {
 		return nil, errBlank
 	}
-	return parseHCL(text, limits.Nesting)
+	return parseHCL(text, limits)
 }
 
 type reader struct {

@@ -19,8 +19,8 @@ type hclConverter struct {
 	maxDepth int
 }
 
-func parseHCL(text []byte, maxDepth int) (root *node, failure *lineError) {
-	c := &hclConverter{line: 1, maxDepth: maxDepth}
+func parseHCL(text []byte, limits Limits) (root *node, failure *lineError) {
+	c := &hclConverter{line: 1, maxDepth: limits.Nesting}
 	defer func() {
 		// The library panics on a number that is too large and on some escapes,
 		// quoting the value, which may be a secret.
@@ -31,7 +31,7 @@ func parseHCL(text []byte, maxDepth int) (root *node, failure *lineError) {
 			}
 		}
 	}()
-	if err := checkTokens(text, maxDepth); err != nil {
+	if err := checkTokens(text, limits); err != nil {
 		return nil, err
 	}
 	file, err := parser.ParseDontErrorOnDuplicateKeys(text)
@@ -58,7 +58,7 @@ func syntaxError(line int, err error) *lineError {
 
 // checkTokens finds what the parser does not: it drops a key without a value,
 // accepts some unclosed brackets, and recurses without bound.
-func checkTokens(text []byte, maxDepth int) (failure *lineError) {
+func checkTokens(text []byte, limits Limits) (failure *lineError) {
 	s := scanner.New(text)
 	s.Error = func(at token.Pos, message string) {
 		if failure == nil {
@@ -67,11 +67,16 @@ func checkTokens(text []byte, maxDepth int) (failure *lineError) {
 	}
 	var open []token.Token
 	var previous token.Token
-	afterKey := false
+	afterKey, values := false, 0
 	isWord := func(t token.Token) bool { return t.Type == token.IDENT || t.Type == token.STRING }
 	for t := s.Scan(); failure == nil; t = s.Scan() {
 		startsValue := t.Type.IsLiteral() || t.Type == token.LBRACE || t.Type == token.LBRACK
+		if startsValue && t.Type != token.IDENT || t.Type == token.COMMENT || afterKey && isWord(t) {
+			values++
+		}
 		switch {
+		case values > limits.values():
+			return tooMany(t.Pos.Line, limits)
 		case t.Type == token.COMMENT:
 			continue
 		case previous.Type == token.ASSIGN && t.Type == token.IDENT && t.Pos.Line == previous.Pos.Line:
@@ -86,8 +91,8 @@ func checkTokens(text []byte, maxDepth int) (failure *lineError) {
 			// The parser would take the next block for a part of this key.
 			return errorAt(previous.Pos.Line, noAssignment)
 		case t.Type == token.LBRACE || t.Type == token.LBRACK:
-			if open = append(open, t); len(open) >= maxDepth {
-				return tooDeep(t.Pos.Line, maxDepth)
+			if open = append(open, t); len(open) >= limits.Nesting {
+				return tooDeep(t.Pos.Line, limits.Nesting)
 			}
 		case t.Type == token.RBRACE || t.Type == token.RBRACK:
 			if len(open) == 0 || (open[len(open)-1].Type == token.LBRACE) != (t.Type == token.RBRACE) {

@@ -9,15 +9,16 @@ import (
 )
 
 type jsonParser struct {
-	text     []byte
-	decoder  *json.Decoder
-	maxDepth int
+	text    []byte
+	decoder *json.Decoder
+	limits  Limits
+	values  int
 	// line is the line of the byte at offset.
 	offset, line int
 }
 
-func parseJSON(text []byte, maxDepth int) (*node, *lineError) {
-	p := &jsonParser{text: text, decoder: json.NewDecoder(bytes.NewReader(text)), maxDepth: maxDepth, line: 1}
+func parseJSON(text []byte, limits Limits) (*node, *lineError) {
+	p := &jsonParser{text: text, decoder: json.NewDecoder(bytes.NewReader(text)), limits: limits, line: 1}
 	p.decoder.UseNumber()
 	root, err := p.value(1)
 	if err != nil {
@@ -54,6 +55,9 @@ func (p *jsonParser) value(depth int) (*node, *lineError) {
 		return nil, err
 	}
 	n := &node{kind: kindNull, line: p.currentLine()}
+	if p.values++; p.values > p.limits.values() {
+		return nil, tooMany(n.line, p.limits)
+	}
 	switch token := token.(type) {
 	case string:
 		n.kind, n.text = kindString, token
@@ -62,8 +66,8 @@ func (p *jsonParser) value(depth int) (*node, *lineError) {
 	case bool:
 		n.kind, n.text = kindBool, strconv.FormatBool(token)
 	case json.Delim:
-		if depth > p.maxDepth {
-			return nil, tooDeep(n.line, p.maxDepth)
+		if depth > p.limits.Nesting {
+			return nil, tooDeep(n.line, p.limits.Nesting)
 		}
 		if n.kind = kindList; token == '{' {
 			n.kind = kindObject

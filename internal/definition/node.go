@@ -46,6 +46,17 @@ func tooDeep(line, limit int) *lineError {
 	return errorAt(line, "nested deeper than the limit (limits.nesting) of %d levels", limit)
 }
 
+// bytesPerValue bounds the values in a file by its size limit. A value takes some
+// hundred bytes of memory, so a file of nothing but "1," would take gigabytes.
+const bytesPerValue = 16
+
+func tooMany(line int, limits Limits) *lineError {
+	return errorAt(line, "more than %d values and comments, which is the limit (limits.file_size, at %d bytes each)", limits.values(), bytesPerValue)
+}
+
+// values leaves room for any one service, however small the size limit.
+func (l Limits) values() int { return max(l.Bytes/bytesPerValue, 1<<16) }
+
 // each returns the items of a list, or any other value as a list of one.
 func (n *node) each() []*node {
 	switch n.kind {

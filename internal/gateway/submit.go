@@ -50,6 +50,7 @@ func (c *call) submit(s *submission) error {
 	if status != 0 {
 		return c.turnDown(s, next, d, status, reason)
 	}
+	c.refusals.remove(s.service.ID) // whatever the write does, which may succeed unheard
 	next.Admitted, next.Dropped = d.Service, droppedChecks(s.service, d)
 	if s.recovered {
 		next.Admitted = s.service

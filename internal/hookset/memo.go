@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -38,7 +39,8 @@ func NewMemo(set *Set, c config.Config) *Memo {
 	program, _ := os.Executable()
 	info, err := os.Stat(program)
 	if dir := stateDir(c, "decisions"); err == nil && dir != "" {
-		scope := fmt.Appendln(nil, program, info.Size(), info.ModTime().UnixNano(), set.Digest(), c.Hooks.Limits, c.Hooks.PluginMemory, c.Services.Files)
+		build, _ := debug.ReadBuildInfo() // an image may give every release the same time
+		scope := fmt.Appendln(nil, build, program, info.Size(), info.ModTime().UnixNano(), set.Digest(), c.Hooks.Limits, c.Hooks.PluginMemory, c.Services.Files)
 		m.path = filepath.Join(dir, "v1", fmt.Sprintf("%.16x.json", sha256.Sum256(scope)))
 		if content, _ := os.ReadFile(m.path); json.Unmarshal(content, &m.before) != nil {
 			m.before = nil

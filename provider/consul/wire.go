@@ -110,7 +110,9 @@ func (l listedService) model() (core.Service, error) {
 		}
 	}
 	if l.AI != nil {
-		return s, mapstructure.Decode(l.AI, &s.AI)
+		if err := mapstructure.Decode(l.AI, &s.AI); err != nil {
+			return s, err
+		}
 	}
 	return s, nil
 }
