@@ -11,8 +11,8 @@ import (
 const (
 	// writeConcurrency is low because the agent serialises writes anyway.
 	writeConcurrency = 4
-	// firstContact is how long judging waits for a provider's environment at
-	// start, so that services are not judged twice.
+	// firstContact is how long judging waits for the providers at the start, so that
+	// services are not judged twice, and one that moves brings its health along.
 	firstContact = 500 * time.Millisecond
 )
 
@@ -99,7 +99,7 @@ func (l *loop) drain() {
 // schedule queues the work that a plan calls for.
 func (l *loop) schedule(k key, p plan, now time.Time) {
 	for _, c := range l.world.claims(k) {
-		if !l.world.current(c, now) && (l.contacted[c.provider()] || l.world.provider(c.provider()) == nil) {
+		if !l.world.current(c, now) && len(l.contacted) == len(l.world.providers) {
 			l.judges.add(k, c.judged != nil && c.judged.failures > 0)
 		}
 	}

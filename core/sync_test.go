@@ -261,6 +261,26 @@ func TestAMoveRegistersBeforeItRemoves(t *testing.T) {
 	})
 }
 
+func TestAMoveAtTheStartWaitsToLearnTheOldHealth(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.given(service("web", "c"))
+		r.agent.SetStatus("c", core.Passing)
+		r.agent.SetFault(func(_ context.Context, _ string, apply func() error) error {
+			time.Sleep(100 * time.Millisecond)
+			return apply()
+		})
+		other := providertest.NewFake()
+		r.opts.Providers["other"] = other
+		r.restart()
+		moved := providertest.Snapshot(service("web", "c"))
+		moved.Entries[0].Provider = "other"
+		r.publish("files", moved)
+		if r.pass(time.Minute); other.Check("c").Status != core.Passing {
+			t.Error("the service did not arrive healthy")
+		}
+	})
+}
+
 func TestHealthThatTheSourceKnowsIsKeptEqual(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		r.SetAdmitter(byTag)

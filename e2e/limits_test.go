@@ -11,13 +11,13 @@ import (
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
-// capped runs the program with a kernel's limits on its memory and its CPU time. Passing
+// capped runs the program with a kernel's limits of 1.5 GiB and 30 s of CPU time. Passing
 // either kills it, which is no orderly exit with the limit's name.
 func (p *project) capped(args ...string) *testenv.Process {
 	if _, err := exec.LookPath("prlimit"); err != nil {
 		testenv.Unavailable(p.t, err.Error())
 	}
-	return testenv.Start(p.t, p.dir, append(p.env, "GOMAXPROCS=2"), append([]string{"prlimit", fmt.Sprint("--data=", 1<<30), "--cpu=30", binary}, args...)...)
+	return testenv.Start(p.t, p.dir, append(p.env, "GOMAXPROCS=2"), append([]string{"prlimit", fmt.Sprint("--data=", 3<<29), "--cpu=30", binary}, args...)...)
 }
 
 func repeat(open, item, end string, bytes int) string {

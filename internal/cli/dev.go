@@ -17,6 +17,7 @@ func (a *app) devCommand() *cobra.Command {
 		load := opts.Load
 		opts.Load = func() (config.Config, error) {
 			c, err := load()
+			c.PIDFile, c.DecisionLog = a.flags.pidFile, a.flags.decisionLog // the file's may be a running daemon's
 			return onlyLocal(c), err
 		}
 		var printing sync.Mutex

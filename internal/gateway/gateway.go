@@ -99,7 +99,8 @@ func Start(ctx context.Context, opts Options) (_ *Gateway, err error) {
 	case opts.Consul.CertFile != "" && opts.ClientCAFile == "":
 		return nil, errors.New("the gateway would lend its client certificate for Consul to any caller; set its client_ca_file")
 	}
-	if g.agent, err = newUpstream(opts.Consul, g.connectionLimit(ctx), g.Log); err != nil {
+	g.meetAgent(ctx)
+	if g.agent, err = newUpstream(opts.Consul, g.Log); err != nil {
 		return nil, err
 	}
 	if g.records, err = openRecords(filepath.Join(opts.DataDir, "gateway.db"), g.Log); err != nil {
@@ -126,17 +127,20 @@ func Start(ctx context.Context, opts Options) (_ *Gateway, err error) {
 	return g, nil
 }
 
-// connectionLimit also has the environment learnt before the first client is judged.
-func (g *Gateway) connectionLimit(ctx context.Context) int {
-	const consulDefault, comfortable = 200, 1000
+// meetAgent has the environment learnt before the first client is judged.
+func (g *Gateway) meetAgent(ctx context.Context) {
+	const comfortable = 1000
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	_, _ = g.Host.Provider().Environment(ctx) // the engine reports an agent that is down
-	limit := cmp.Or(g.AgentConnections, g.Host.Provider().ConnectionLimit(), consulDefault)
-	if limit < comfortable {
-		g.Log.Warn("all clients share the agent's limit of connections for one client; raise its limits.http_max_conns_per_client", "limit", limit)
+	// The engine reports an agent that is down, and learns the limit when it is back.
+	if _, err := g.Host.Provider().Environment(ctx); err == nil && g.connectionLimit() < comfortable {
+		g.Log.Warn("all clients share the agent's limit of connections for one client; raise its limits.http_max_conns_per_client", "limit", g.connectionLimit())
 	}
-	return limit
+}
+
+func (g *Gateway) connectionLimit() int {
+	const consulDefault = 200
+	return cmp.Or(g.AgentConnections, g.Host.Provider().ConnectionLimit(), consulDefault)
 }
 
 // Rejudge finds the services that the hooks now in force would treat differently.

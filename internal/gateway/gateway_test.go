@@ -261,7 +261,7 @@ func TestBlockingQueriesPassAndLeaveRoomForWrites(t *testing.T) {
 	})
 	logs, err := client.Agent().Monitor("debug", ctx.Done(), (&api.QueryOptions{}).WithContext(ctx))
 	testenv.Must(t, err)
-	testenv.Eventually(t, "both wait", func() bool { return len(l.gateway.agent.waiting) == 2 })
+	testenv.Eventually(t, "both wait", func() bool { return l.gateway.agent.waiting.Load() == 2 })
 	l.want(http.StatusTooManyRequests, "GET /v1/kv/k?index=1", "")
 	l.want(200, register, `{"Name":"web"}`)
 	wg.Wait()
@@ -269,7 +269,7 @@ func TestBlockingQueriesPassAndLeaveRoomForWrites(t *testing.T) {
 		t.Error("the stream is empty")
 	}
 	cancel()
-	testenv.Eventually(t, "the cancellation has passed", func() bool { return len(l.gateway.agent.waiting) == 0 })
+	testenv.Eventually(t, "the cancellation has passed", func() bool { return l.gateway.agent.waiting.Load() == 0 })
 }
 
 func TestConsulsCommands(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -39,15 +40,15 @@ type upstream struct {
 	base                 *url.URL
 	timeout              time.Duration
 	own, plain, blocking *http.Transport
-	// waiting has an element for each blocking query or stream.
-	waiting chan struct{}
+	// waiting counts the blocking queries and streams.
+	waiting atomic.Int64
 	reader  *consul.Provider
 	log     hclog.Logger
 }
 
-func newUpstream(opts consul.Options, connections int, log hclog.Logger) (_ *upstream, err error) {
+func newUpstream(opts consul.Options, log hclog.Logger) (_ *upstream, err error) {
 	opts.Token, opts.TokenFile, opts.BasicAuth, opts.Namespace, opts.Partition, opts.Version = "", "", "", "", "", ""
-	u := &upstream{timeout: cmp.Or(opts.Timeout, 15*time.Second), waiting: make(chan struct{}, max(connections-reserve, connections/4)), log: log}
+	u := &upstream{timeout: cmp.Or(opts.Timeout, 15*time.Second), log: log}
 	if u.reader, err = consul.New(opts); err != nil {
 		return nil, err
 	}
@@ -70,13 +71,11 @@ func (c *call) pass(edit func(*http.Response) error) error {
 	transport, query := c.agent.plain, c.r.URL.Query()
 	if query.Has("index") || query.Has("hash") || slices.Contains([]string{"/v1/agent/monitor", "/v1/agent/metrics/stream", "/v1/snapshot"}, c.r.URL.Path) ||
 		strings.HasPrefix(c.r.URL.Path, "/debug/") {
-		select {
-		case c.agent.waiting <- struct{}{}:
-			defer func() { <-c.agent.waiting }()
-			transport = c.agent.blocking
-		default:
-			return refuse(http.StatusTooManyRequests, "%d blocking queries are open, and the rest of the agent's http_max_conns_per_client is kept for writes", cap(c.agent.waiting))
+		defer c.agent.waiting.Add(-1)
+		if most := max(c.connectionLimit()-reserve, c.connectionLimit()/4); c.agent.waiting.Add(1) > int64(most) {
+			return refuse(http.StatusTooManyRequests, "%d blocking queries are open, and the rest of the agent's http_max_conns_per_client is kept for writes", most)
 		}
+		transport = c.agent.blocking
 	}
 	proxy := httputil.ReverseProxy{
 		Transport: transport, ModifyResponse: edit, BufferPool: &copyBuffers,
