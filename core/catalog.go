@@ -38,6 +38,10 @@ type lag struct {
 	agent, catalog summary
 	// certain is set once it has been seen twice.
 	certain bool
+	// published is the catalog's version, if it has one and has just been read.
+	published *instance
+	// rewritten is set once the service has been registered again for this lag.
+	rewritten bool
 	// stray is a check that only the catalog has.
 	stray string
 	// unread is why the catalog could not be asked.
@@ -142,23 +146,24 @@ func (e *Engine) compareWithCatalog(ctx context.Context, h *holdings) (uncertain
 		return false
 	}
 
-	var retractions []call
 	previous := v.lags
 	v.lags = map[key]lag{}
 	for _, k := range differing() {
 		old, seen := previous[k]
-		l := lag{agent: listed[k], catalog: v.entries[k], stray: h.strayCheck(published[k]), unread: h.CatalogErr}
+		l := lag{
+			agent: listed[k], catalog: v.entries[k], published: published[k], stray: h.strayCheck(published[k]),
+			unread: h.CatalogErr, rewritten: old.rewritten,
+		}
 		switch {
-		case errors.Is(l.unread, errors.ErrUnsupported), l.unread != nil && l.agent.id == "":
+		case errors.Is(l.unread, errors.ErrUnsupported):
 			continue
-		case e.world.busy(k) || !h.touched[k].IsZero(): // the listing is out of date
+		case e.world.busy(k) || !h.touched[k].IsZero() || l.unread != nil && l.agent.id == "": // nothing new is known
 			l = old
 		case l.unread != nil || old.certain && old.unread == nil:
 			l.certain = true
-			retractions = append(retractions, e.world.leftovers(h, k, published[k], time.Now())...)
 		case seen && old.agent == l.agent:
 			l.certain = true
-			e.rewriteOnce(h, k)
+			e.rewriteOnce(h, k, &l)
 		default:
 			uncertain = true
 		}
@@ -166,9 +171,6 @@ func (e *Engine) compareWithCatalog(ctx context.Context, h *holdings) (uncertain
 	}
 	if changed := keysOf(previous, v.lags); len(changed) > 0 {
 		e.reconcileAndUnblock(changed...)
-	}
-	for _, c := range retractions {
-		e.retract(ctx, provider, h, c)
 	}
 	return uncertain
 }

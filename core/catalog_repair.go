@@ -1,61 +1,79 @@
 package core
 
 import (
-	"context"
+	"slices"
 	"strings"
 	"time"
 )
 
+// A removal that the agent has made and the catalog has missed is made in the catalog. It
+// needs the evidence that it needed on the agent, and a fresh read that the agent lacks it.
+
 // rewriteOnce registers a service again, which gives the agent a live token for
 // it. More tries would only keep restarting its TTL checks.
-func (e *Engine) rewriteOnce(h *holdings, k key) {
-	if in := h.services[k]; h.ours(in) {
+func (e *Engine) rewriteOnce(h *holdings, k key, l *lag) {
+	if in := h.services[k]; h.ours(in) && !l.rewritten {
 		if in.marks.sidecar {
 			k = key(strings.TrimSuffix(string(k), sidecarSuffix))
 		}
-		e.track(k).generation = -1
+		e.track(k).generation, l.rewritten = -1, true
 	}
 }
 
-// leftovers returns the removals that the agent has made and the catalog has missed. Each
-// needs the evidence that it would need on the agent: our marks, and a withdrawal that counts.
-func (w *world) leftovers(h *holdings, k key, published *instance, now time.Time) (removals []call) {
-	if !h.ours(published) {
-		return nil
-	}
-	source := w.source(published.marks.source)
-	if source == nil || source.keep {
-		return nil
-	} else if counts, _ := source.withdrawalCounts(k, now); !counts {
-		return nil
-	}
-	held, declared := h.services[k], len(w.claims(k)) > 0 || published.marks.sidecar && w.sidecarDeclared(k)
-	if held == nil && !declared {
-		return []call{{verb: deregisterService, ref: published.service.Ref()}}
-	}
-	for _, c := range published.checks { // a check that the agent lacks while the service is synced is not wanted
-		_, ours := markedType(c.Notes)
-		if _, onAgent := h.checks[keyOf(c.ID)]; ours && !onAgent && h.ours(held) && w.plan(k, now).synced != nil {
-			removals = append(removals, call{verb: deregisterCheck, ref: published.service.Ref(), check: Check{ID: c.ID}})
-		}
-	}
-	return removals
-}
-
-// retract releases the lock meanwhile. It is tried again at each listing, while the lag lasts.
-func (e *Engine) retract(ctx context.Context, provider CatalogProvider, h *holdings, c call) {
-	k := keyOf(c.ref.ID)
-	if e.world.busy(k) || !h.touched[k].IsZero() {
+// planLeftover plans for an undeclared service that only the catalog may have.
+func (w *world) planLeftover(p *plan, h *holdings, k key, now time.Time) {
+	l := h.catalog.lags[k]
+	if !l.certain || l.agent.id != "" || !h.ours(l.published) {
 		return
 	}
-	var err error
-	e.track(k).busy = true
-	e.unlocked(func() { err = provider.Retract(ctx, c.ref, c.check.ID) })
-	e.track(k).busy = false
-	e.reconcileAndUnblock(k)
-	if err != nil {
-		e.log.Debug("could not remove a leftover from the catalog", "id", c.ref.ID, "check", c.check.ID, "error", err)
-	} else {
-		e.log.Info("removed from the catalog, which had missed the agent's removal", "id", c.ref.ID, "check", c.check.ID)
+	status := Status{ID: l.catalog.id, Source: l.catalog.source, Provider: h.Name}
+	status.State, status.Reason = l.status()
+	p.statuses = append(p.statuses, status)
+
+	if l.published.marks.sidecar {
+		k = key(strings.TrimSuffix(string(k), sidecarSuffix))
+	}
+	source := w.source(l.catalog.source)
+	if source == nil || source.keep || !h.usable() || p.write != nil {
+		return
+	}
+	counts, at := source.withdrawalCounts(k, now)
+	p.wakeAt(at)
+	if claims := w.claims(k); len(claims) > 0 { // of a sidecar's parent
+		synced := w.progressOf(k).synced
+		counts = counts && synced != nil && synced == claims[0].judged && len(synced.targets) == 1
+	}
+	if counts {
+		p.write = retraction(h, OpDeregister, l.published, "")
 	}
 }
+
+// strayCheckRemoval is for a service that the agent holds as admitted, so that a check which it lacks is not wanted.
+func strayCheckRemoval(p *plan, h *holdings, c *claim, now time.Time) *write {
+	k := keyOf(c.entry.Service.ID)
+	l := h.catalog.lags[k]
+	if !l.certain || !h.ours(l.published) {
+		return nil
+	}
+	i := slices.IndexFunc(l.published.checks, func(check CheckState) bool {
+		_, ours := markedType(check.Notes)
+		_, onAgent := h.checks[keyOf(check.ID)]
+		return ours && !onAgent
+	})
+	counts, at := c.source.withdrawalCounts(k, now)
+	if p.wakeAt(at); i < 0 || !counts {
+		return nil
+	}
+	return retraction(h, OpUpdate, l.published, l.published.checks[i].ID)
+}
+
+func retraction(h *holdings, op Op, published *instance, checkID string) *write {
+	ref := published.service.Ref()
+	return &write{
+		Action: Action{Op: op, ID: ref.ID, Provider: h.Name},
+		reads:  []Ref{ref},
+		calls:  []call{{verb: retract, ref: ref, check: Check{ID: checkID}}},
+	}
+}
+
+func (w *write) isRetraction() bool { return w.calls[0].verb == retract }

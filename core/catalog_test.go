@@ -6,22 +6,25 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/providertest"
+	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
 // catalogued is an agent whose catalog follows it until it is frozen.
 type catalogued struct {
 	*providertest.Fake
 
-	mu       sync.Mutex
-	frozen   *core.Listing
-	err      error
-	reads    int
-	retracts bool
+	mu          sync.Mutex
+	frozen      *core.Listing
+	err         error
+	reads       int
+	retracts    bool
+	retractions int
 }
 
 func (c *catalogued) Published(ctx context.Context) (core.Listing, error) {
@@ -36,7 +39,7 @@ func (c *catalogued) Published(ctx context.Context) (core.Listing, error) {
 func (c *catalogued) Retract(_ context.Context, service core.Ref, checkID string) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.retracts {
+	if c.retractions++; !c.retracts {
 		return core.ErrRefused
 	}
 	c.frozen = &core.Listing{
@@ -248,5 +251,136 @@ func TestARetainedServiceSaysWhatElseIsWrong(t *testing.T) {
 		r.pass(time.Minute)
 		r.wantState("web", core.StateFailing, "does not follow the status of its checks")
 		r.wantWrites()
+	})
+}
+
+func TestRepairsOfALagAreBounded(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		catalog := r.withCatalog(service("web", "alive"), service("old"))
+		catalog.freeze(nil)
+		r.agent.SetStatus("alive", core.Passing)
+		r.declare(service("web", "alive"))
+		for i := range 120 { // the catalog comes and goes
+			r.pass(30 * time.Second)
+			catalog.mu.Lock()
+			catalog.err = []error{errors.New("no servers"), nil}[i%2]
+			catalog.mu.Unlock()
+		}
+		if writes := r.agent.Writes(); len(writes) != 2 {
+			r.Errorf("the writes are %q", writes)
+		}
+		r.stop()
+		if catalog.retractions == 0 || catalog.retractions > 130 {
+			r.Errorf("a refused retraction was tried %d times in an hour", catalog.retractions)
+		}
+	})
+}
+
+func TestWhatAnAgentHidesIsNeverRetracted(t *testing.T) {
+	meshed := service("web").WithSidecar(&core.Service{})
+	for name, snapshot := range map[string]core.Snapshot{
+		"denied without its sidecar": providertest.Snapshot(withTags(service("web"), "deny")),
+		"unknown":                    {Unknown: []string{"web"}},
+		"withdrawn":                  {},
+	} {
+		inVirtualTime(t, func(r *rig) {
+			r.opts.Admitter = byTag
+			catalog := r.withCatalog(meshed)
+			catalog.freeze(nil)
+			r.stop()
+			catalog.retracts = true
+			r.opts.Providers[core.DefaultProvider] = hiding{catalog}
+			r.restart()
+			r.publish("files", snapshot)
+			r.pass(time.Minute)
+			if r.stop(); catalog.retractions > 0 {
+				r.Errorf("%s: something was retracted that the agent held", name)
+			}
+		})
+	}
+}
+
+// hiding is an agent that cannot resolve the token.
+type hiding struct{ *catalogued }
+
+func (hiding) List(context.Context) (core.Listing, error) { return core.Listing{}, nil }
+
+func (h hiding) Get(ctx context.Context, ref core.Ref) (core.Listing, error) {
+	if listing, _ := h.catalogued.Get(ctx, ref); len(listing.Services) > 0 {
+		return core.Listing{}, core.ErrRefused
+	}
+	return core.Listing{}, nil
+}
+
+// recovering hides everything and refuses every write until a time.
+type recovering struct {
+	*providertest.Fake
+	at atomic.Pointer[time.Time]
+}
+
+func (p *recovering) failFor(d time.Duration) *recovering {
+	p.at.Store(new(time.Now().Add(d)))
+	return p
+}
+
+func (p *recovering) List(ctx context.Context) (core.Listing, error) {
+	if time.Now().Before(*p.at.Load()) {
+		return core.Listing{}, nil
+	}
+	return p.Fake.List(ctx)
+}
+
+func (p *recovering) Register(ctx context.Context, s core.Service) error {
+	if time.Now().Before(*p.at.Load()) {
+		return core.ErrRefused
+	}
+	return p.Fake.Register(ctx, s)
+}
+
+func TestNoIDIsTakenAsAnAgentRecovers(t *testing.T) {
+	private := service("private")
+	private.Token = "own"
+	for seconds := range 40 {
+		inVirtualTime(t, func(r *rig) {
+			r.agent.Put(service("Twin", "theirs"))
+			r.given(private)
+			r.opts.Providers[core.DefaultProvider] = (&recovering{Fake: r.agent}).failFor(time.Duration(seconds) * time.Second)
+			r.restart()
+			r.declare(service("twin"), service("thief", "theirs"), private)
+			r.pass(2 * time.Minute)
+			r.wantIDs("Twin private")
+			r.wantState("thief", core.StateConflict, "theirs")
+		})
+	}
+}
+
+func TestAnAgentThatHidesOurServicesHasFailed(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		agent := (&recovering{Fake: r.agent}).failFor(0)
+		r.opts.Providers[core.DefaultProvider], r.opts.Admitter = agent, byTag
+		r.given(service("web"))
+		r.restart()
+		r.given(withTags(service("web"), "deny"))
+		agent.failFor(time.Minute)
+		r.pass(30 * time.Second)
+		r.wantState("web", core.StateRetained, "")
+		testenv.WantError(r, r.Providers()[0].Err, "lists no service")
+	})
+}
+
+func TestARenewalThatFailsIsShown(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.SetAdmitter(byTag)
+		r.given(service("web"))
+		r.given(withTags(service("web"), "deny"))
+		r.agent.SetFault(func(_ context.Context, call string, apply func() error) error {
+			if providertest.IsWrite(call) {
+				return core.ErrRefused
+			}
+			return apply()
+		})
+		r.Rewrite(core.DefaultProvider)
+		r.pass(time.Second)
+		r.wantState("web", core.StateRetained, "OLD TOKEN: registering it again fails")
 	})
 }

@@ -18,7 +18,7 @@ func (e *Engine) needsRead(k key, w *write) bool {
 		seen = in.seen
 	}
 	progress := e.world.progressOf(k)
-	return h.blank || progress.failures > 0 || progress.unsure || w.declared.After(seen) ||
+	return h.blank || w.isRetraction() || progress.failures > 0 || progress.unsure || w.declared.After(seen) ||
 		w.Op != OpRegister && time.Since(seen) > listingTrust
 }
 
@@ -35,6 +35,9 @@ func (e *Engine) refresh(ctx context.Context, k key, w *write) error {
 			return err
 		}
 		before := h.services[keyOf(ref.ID)]
+		if before != nil && before.service.ID != ref.ID && len(listing.Services) == 0 {
+			continue // a listing has meanwhile found it in another spelling, of which this says nothing
+		}
 		h.replaceOne(keyOf(ref.ID), listing, time.Now())
 		e.noteReaping(h, keyOf(ref.ID), before)
 	}
@@ -69,7 +72,7 @@ func (e *Engine) execute(ctx context.Context, provider Provider, k key, w *write
 		var err error
 		e.unlocked(func() { err = c.send(ctx, provider) })
 		if err != nil {
-			progress.unsure = progress.unsure || !errors.Is(err, ErrRefused) && !errors.Is(err, ErrUnavailable)
+			progress.unsure = progress.unsure || c.verb != retract && !errors.Is(err, ErrRefused) && !errors.Is(err, ErrUnavailable)
 			h.touched[k] = time.Now()
 			return err
 		}
@@ -92,6 +95,8 @@ func (c call) send(ctx context.Context, provider Provider) error {
 		return provider.Deregister(ctx, c.ref)
 	case deregisterCheck:
 		return provider.DeregisterCheck(ctx, c.ref, c.check.ID)
+	case retract:
+		return provider.(CatalogProvider).Retract(ctx, c.ref, c.check.ID) // only such a provider has lags
 	}
 	if health, ok := provider.(HealthProvider); ok {
 		return health.Heartbeat(ctx, c.ref, c.check.ID, c.check.Status, "")

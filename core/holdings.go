@@ -52,6 +52,8 @@ type holdings struct {
 	// blank is set after a listing without services. An agent that cannot resolve a token
 	// just then gives that too, whereas it never calls one service absent that it holds.
 	blank bool
+	// witness is a service of ours from the last listing, by which to tell the two apart.
+	witness Ref
 	// generation counts the calls to Rewrite.
 	generation int
 	// health is as of the last listing.
@@ -98,10 +100,11 @@ func (h *holdings) instancesOf(listing Listing, now time.Time) map[key]*instance
 }
 
 // replaceAll takes in a listing that was asked for at started. Services to
-// keep, and those that were touched since, are known better already.
+// keep, and those that were touched since, are known better already, unless
+// all that is known is that a blank listing lacked them.
 func (h *holdings) replaceAll(listing Listing, started time.Time, keep func(key) bool) {
 	maps.DeleteFunc(h.touched, func(_ key, at time.Time) bool { return at.Before(started) })
-	knownBetter := func(k key) bool { return keep(k) || !h.touched[k].IsZero() }
+	knownBetter := func(k key) bool { return (keep(k) || !h.touched[k].IsZero()) && (!h.blank || h.services[k] != nil) }
 
 	services := h.instancesOf(listing, started)
 	maps.DeleteFunc(services, func(k key, _ *instance) bool { return knownBetter(k) })
@@ -117,11 +120,11 @@ func (h *holdings) replaceAll(listing Listing, started time.Time, keep func(key)
 		}
 	}
 	for check, service := range h.checks {
-		if knownBetter(service) {
+		if _, listed := checks[check]; knownBetter(service) || keep(service) && !listed {
 			checks[check] = service
 		}
 	}
-	h.services, h.checks, h.Listed, h.blank = services, checks, started, len(listing.Services) == 0
+	h.services, h.checks, h.Listed = services, checks, started
 }
 
 // replaceOne takes in a read of one service.
@@ -184,6 +187,8 @@ func (h *holdings) record(c call, now time.Time) {
 				in.checks[i].Status, h.touched[k] = c.check.Status, now
 			}
 		}
+	case retract:
+		delete(h.catalog.lags, k)
 	case deregisterCheck:
 		h.dropCheck(c.check.ID, now)
 	case deregisterService:

@@ -49,6 +49,11 @@ func (e *Engine) once(ctx context.Context, dryRun bool) (Report, error) {
 		claims = append(claims, e.world.claims(k)...)
 	}
 	e.inParallel(ctx, len(claims), runtime.GOMAXPROCS(0), func(i int) { e.judge(ctx, claims[i]) })
+	for _, h := range e.world.providers {
+		if h.blank && !dryRun { // judging takes time, in which the agent may have found its servers
+			e.list(ctx, h)
+		}
+	}
 
 	b := batch{Engine: e, dryRun: dryRun, actions: map[actionKey]Action{}, read: map[key]bool{}}
 	for ctx.Err() == nil && b.round(ctx) {

@@ -159,7 +159,9 @@ func (w *world) planClaim(p *plan, k key, c *claim, now time.Time) (State, strin
 		write = w.removal(elsewhere, k)
 	}
 	if write == nil {
-		p.synced = c.judged
+		if p.write = strayCheckRemoval(p, h, c, now); p.write == nil {
+			p.synced = c.judged
+		}
 		if l, ok := h.catalog.lagOf(k); ok {
 			return l.status()
 		}

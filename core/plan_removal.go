@@ -13,11 +13,7 @@ func (w *world) planUndeclared(p *plan, k key, now time.Time) {
 		in := h.services[k]
 		switch {
 		case in == nil:
-			if l := h.catalog.lags[k]; l.certain && l.agent.id == "" && l.catalog.source != GatewaySource {
-				status := Status{ID: l.catalog.id, Source: l.catalog.source, Provider: h.Name}
-				status.State, status.Reason = l.status()
-				p.statuses = append(p.statuses, status)
-			}
+			w.planLeftover(p, h, k, now)
 			continue
 		case !h.ours(in):
 			if p.write == nil && h.usable() && w.isLegacy(in) {

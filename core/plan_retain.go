@@ -15,7 +15,9 @@ func (w *world) planRetained(p *plan, h *holdings, c *claim, reason string, now 
 		state, lag := l.status()
 		return state, lag + "; it is also retained: " + reason
 	}
-	if renewal == nil && h.usable() && h.generation > 0 && w.needsRewrite(h, k, c) {
+	if progress := w.progressOf(k); renewal != nil && progress.failures > 0 {
+		reason = "OLD TOKEN: registering it again fails: " + progress.lastError + "; it is retained: " + reason
+	} else if renewal == nil && h.usable() && h.generation > 0 && w.needsRewrite(h, k, c) {
 		reason = "OLD TOKEN: it cannot be registered again, and needs the token that it has: " + reason
 	}
 	return StateRetained, reason

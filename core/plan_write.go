@@ -31,6 +31,8 @@ const (
 	deregisterService
 	deregisterCheck
 	heartbeat
+	// retract removes a check from the catalog, or without one its service.
+	retract
 )
 
 // call is one request to a provider.

@@ -3,6 +3,7 @@ package core
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"reflect"
 	"slices"
@@ -12,22 +13,26 @@ import (
 // list reads a provider in full. It releases the lock meanwhile.
 func (e *Engine) list(ctx context.Context, h *holdings) {
 	provider, started := e.opts.Providers[h.Name], time.Now()
-	private := e.privateRefs(h)
+	private, witness := e.privateRefs(h), h.witness
 	var (
 		env     Environment
 		listing Listing
 		unread  map[key]error
+		listed  []Service
 		err     error
 	)
 	e.unlocked(func() {
 		if env, err = provider.Environment(ctx); err == nil {
 			listing, err = provider.List(ctx)
 		}
+		if listed = listing.Services; err == nil && len(listed) == 0 && witness.ID != "" {
+			err = wantGone(ctx, provider, witness)
+		}
 		if err == nil {
 			listing, unread = withPrivate(ctx, provider, listing, private)
 		}
 	})
-	if ctx.Err() != nil {
+	if ctx.Err() != nil || started.Before(h.Listed) { // a write may have had a later listing made
 		return
 	}
 
@@ -40,6 +45,10 @@ func (e *Engine) list(ctx context.Context, h *holdings) {
 		before := h.services
 		h.unread = unread
 		h.replaceAll(listing, started, func(k key) bool { return e.world.busy(k) || unread[k] != nil })
+		h.blank, h.witness = len(listed) == 0, Ref{}
+		if i := slices.IndexFunc(listed, func(s Service) bool { return readMarks(s).owner == h.owner }); i >= 0 {
+			h.witness = listed[i].Ref()
+		}
 		for k, in := range before {
 			e.noteReaping(h, k, in)
 		}
@@ -50,6 +59,14 @@ func (e *Engine) list(ctx context.Context, h *holdings) {
 			o.Sync(h.ProviderStatus, time.Since(started))
 		}
 	}
+}
+
+func wantGone(ctx context.Context, provider Provider, ref Ref) error {
+	one, err := provider.Get(ctx, ref)
+	if err == nil && len(one.Services) == 0 {
+		return nil
+	}
+	return fmt.Errorf("it lists no service, and yet %q is not gone; it may lack its servers, or the token its rights", ref.ID)
 }
 
 // privateRefs are the services that have tokens of their own. Consul silently

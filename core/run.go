@@ -144,6 +144,13 @@ func (l *loop) writeKey(k key) {
 			l.writeFailed(k, w, err, started)
 			return
 		}
+		if h := l.world.provider(w.Provider); h.blank { // it may have hidden who holds the IDs of checks
+			if l.list(l.work, h); !h.blank {
+				l.reconcileAll()
+			} else if h.Err != nil {
+				l.Resync()
+			}
+		}
 		w = l.world.plan(k, time.Now()).write
 	}
 	if w == nil {
@@ -154,9 +161,12 @@ func (l *loop) writeKey(k key) {
 		l.writeFailed(k, w, err, started)
 		return
 	}
+	l.world.provider(w.Provider).blank = false // so the listing just before was made with a token that works
 	message := map[Op]string{OpRegister: "registered", OpUpdate: "updated", OpDeregister: "deregistered"}[w.Op]
 	if w.Drift {
 		message = "repaired"
+	} else if w.isRetraction() {
+		message = "removed from the catalog what the agent had removed in vain"
 	}
 	l.log.Info(message, "id", w.ID, "provider", w.Provider)
 	l.notifyWrite(w.Action, time.Since(started))

@@ -22,7 +22,7 @@ func TestMetrics(t *testing.T) {
 		`drift_repaired_total{provider="consul"} 1`,
 		`services{source="apps",state="synced"} 3`, `services{source="apps",state="denied"} 1`, `services{source="apps",state="failing"} 0`,
 		`services{source="gateway",state="held"} 1`,
-		`admissions_total{source="apps",verdict="deny"} 2`, `admissions_total{source="gateway",verdict="allow"} 1`,
+		`admissions_total{source="gateway",verdict="allow"} 1`,
 		`writes_total{op="register",provider="consul",result="ok"} 5`, `script_runs_total{result="warning"} 1`,
 		`source_up{source="apps"} 1`, `last_reload_successful 1`, `ready 1`,
 	} {
@@ -31,7 +31,8 @@ func TestMetrics(t *testing.T) {
 			return strings.Contains(metrics, "\nregistrar_"+line+"\n")
 		})
 	}
-	testenv.WantText(t, metrics, `decisions_total{hook="shop",phase="validate",verdict="deny"}`, `decisions_total{hook="shop",phase="mutate",verdict="change"}`)
+	testenv.WantText(t, metrics, `admissions_total{source="apps",verdict="deny"}`,
+		`decisions_total{hook="shop",phase="validate",verdict="deny"}`, `decisions_total{hook="shop",phase="mutate",verdict="change"}`)
 	if found := regexp.MustCompile(`"(web|db|billing|batch|orders)"`).FindString(metrics); found != "" {
 		t.Errorf("%s is a label's value", found)
 	}

@@ -52,8 +52,10 @@ func (s *soak) setUp() {
 	for name, fault := range map[string]string{"good": "", "trap": "unreachable", "hang": "(loop $ever (br $ever))", "nonsense": "(return (i64.const 0x800000005))"} {
 		s.plugins[name] = string(testenv.ReadFile(s, testenv.WAT(s, strings.Replace(pluginText, "FAULT", fault, 1))))
 	}
-	// The agent's own file outlives a wipe, so this ID is never free.
-	s.write("agent.d/service.hcl", fmt.Sprintf(`service { name = %q, port = 1, token = %q }`, contested, testenv.RootToken))
+	// The agent's own file outlives a wipe, so these IDs are never free.
+	s.write("agent.d/services.hcl", fmt.Sprintf(`services = [
+		{ name = %[1]q, port = 1, token = %[2]q },
+		{ name = "Twin", token = %[2]q, check { id = "foreign-beat", ttl = "1h" } }]`, contested, testenv.RootToken))
 	s.cluster = testenv.NewCluster(s, 3, testenv.AgentOptions{ConfigDir: s.path("agent.d"), Config: `acl { token_ttl = "1s" }`})
 	s.proxy = testenv.NewProxy(s, s.cluster.Client)
 	s.proxy.Intercept(s.intercept)

@@ -55,7 +55,7 @@ func (s *soak) settle() {
 		s.violate(converges, "%s", err)
 	}
 	s.checkOutsiders()
-	s.wantRest()
+	s.wantRest(shortRest)
 }
 
 func (s *soak) get(path string) ([]byte, error) {
@@ -144,9 +144,12 @@ func describe(service *api.AgentService, all api.HealthChecks) string {
 	return fmt.Sprint(service.Port, service.Tags, checks)
 }
 
-// wantRest allows a few writes that were on their way, and then none for ten resyncs.
-func (s *soak) wantRest() {
-	const quiet, tries = 10, 3
+// These are in resyncs. The long one spans a periodic read of the catalog.
+const shortRest, longRest = 10, 35
+
+// wantRest allows for writes that were on their way once, and then demands quiet.
+func (s *soak) wantRest(quiet int) {
+	const tries = 2
 	var writes []string
 	for try := 0; try < tries && s.violation() == nil; try++ {
 		s.proxy.Reset()

@@ -80,8 +80,9 @@ type soak struct {
 	world  world
 	daemon *daemon
 	wire   wireFault
-	writes int
-	broken *violation
+	// disturbed counts the writes that met a fault on the wire.
+	writes, disturbed int
+	broken            *violation
 }
 
 func newSoak(t *testing.T, program string) *soak {
@@ -154,13 +155,14 @@ func (s *soak) run(faults int) *violation {
 		}
 		s.note("round %d of %d is over", round+1, rounds)
 	}
+	s.wantRest(longRest)
 	total := 0
 	for _, name := range slices.Sorted(maps.Keys(counts)) {
 		total += counts[name]
 		s.Logf("%4d %s", counts[name], name)
 	}
 	s.locked(func() {
-		s.Logf("%d faults and %d writes in %s", total, s.writes, time.Since(started).Round(time.Second))
+		s.Logf("%d faults in %s; %d of %d writes met one on the wire", total, time.Since(started).Round(time.Second), s.disturbed, s.writes)
 	})
 	return s.violation()
 }

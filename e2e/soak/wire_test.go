@@ -50,7 +50,11 @@ func (s *soak) intercept(w http.ResponseWriter, r *http.Request, agent http.Hand
 		agent.ServeHTTP(w, out)
 	}
 	var fault wireFault
-	s.locked(func() { fault = s.wire })
+	s.locked(func() {
+		if fault = s.wire; fault != faithful && isWrite {
+			s.disturbed++
+		}
+	})
 	switch unheard := httptest.NewRecorder(); {
 	case fault == delays:
 		time.Sleep(rand.N(callTimeout * 3 / 2))
@@ -110,7 +114,7 @@ func (s *soak) inspect(r *http.Request, body []byte) {
 		s.violate(foreignUntouched, "%s %s", route, id)
 	case route == "agent/service/register" && (banned || slices.ContainsFunc(badTags, has) || !has("plugged") || !has("policy-")):
 		s.violate(noneDenied, "%s was registered with the tags %q", id, sent.Tags)
-	case strings.HasSuffix(route, "deregister") && wanted && (route != "catalog/deregister" || sent.CheckID == ""):
+	case strings.HasSuffix(route, "deregister") && wanted:
 		s.violate(noneRemoved, "%s %s", route, id)
 	}
 }

@@ -70,7 +70,8 @@ func (s *soak) populate() {
 			s.save(w)
 		}
 	}
-	s.write("a/contested.hcl", fmt.Sprintf(`service { name = %q, port = 2 }`, contested))
+	s.write("a/contested.hcl", fmt.Sprintf(`services = [
+		{ name = %q, port = 2 }, { name = "twin" }, { name = "thief", check { id = "foreign-beat", ttl = "1h" } }]`, contested))
 	s.world.banned = []string{""}
 	s.savePolicy()
 }
@@ -213,6 +214,9 @@ func (s *soak) checkOutsiders() {
 		if services[id] == nil || services[id].Port != 1 {
 			s.violate(foreignUntouched, "%s is %+v", id, services[id])
 		}
+	}
+	if services["twin"] != nil || checks["foreign-beat"] == nil || checks["foreign-beat"].ServiceID != "Twin" {
+		s.violate(foreignUntouched, "the ID of Twin, or of its check, has been taken")
 	}
 	if services[contested] == nil || services[contested].Port != 1 || checks["foreign-check"] == nil || checks["_service_maintenance:"+host] == nil {
 		s.violate(foreignUntouched, "%s, or a foreign check of %s, has changed", contested, host)
