@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -131,14 +132,16 @@ func BenchmarkAtRest(b *testing.B) {
 	d := startDaemon(b, "10s")
 	d.proxy.AwaitResyncs(b, 2)
 	d.proxy.Reset()
-	cpu, judged, started, mostMB := d.metric("process_cpu_seconds_total"), d.metric("registrar_admissions_total"), time.Now(), 0.0
-	for range 31 {
-		d.proxy.AwaitResyncs(b, 1)
+	cpu, judged, started := d.metric("process_cpu_seconds_total"), d.metric("registrar_admissions_total"), time.Now()
+	var samples []float64
+	for len(d.proxy.Calls("GET services")) < 31 {
+		time.Sleep(50 * time.Millisecond) // between samples
 		pages, _ := strconv.ParseFloat(strings.Fields(string(testenv.ReadFile(b, fmt.Sprintf("/proc/%d/statm", d.PID()))))[1], 64)
-		mostMB = max(mostMB, pages*4096/1e6)
+		samples = append(samples, pages*float64(os.Getpagesize())/1e6)
 	}
 	took := time.Since(started)
-	b.ReportMetric(mostMB, "MB")
+	b.ReportMetric(median(samples), "MB")
+	b.ReportMetric(slices.Max(samples), "most-MB")
 	b.ReportMetric(100*(d.metric("process_cpu_seconds_total")-cpu)/took.Seconds(), "%-of-a-core")
 	b.ReportMetric(d.metric("registrar_admissions_total")-judged, "judged-again")
 	b.ReportMetric(float64(len(d.proxy.Calls("PUT"))), "writes")

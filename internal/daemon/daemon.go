@@ -90,6 +90,7 @@ func Run(ctx context.Context, opts Options) error {
 	wg.Go(func() { watch.Loop(ctx, resync, func(watch.Touched) []string { return d.rotate(ctx) }) })
 	wg.Go(func() { d.feedWatchdog(ctx) })
 	wg.Go(func() { d.awaitFirstSync(ctx) })
+	wg.Go(func() { returnMemory(ctx, resync) })
 	d.notifyReady()
 
 	poll := time.NewTicker(d.config.Hooks.Bundles.Poll)

@@ -95,6 +95,10 @@ func (p *Provider) get(ctx context.Context, r request, answer any) error {
 	if err != nil {
 		return err
 	}
+	return p.decode(r, body, answer)
+}
+
+func (p *Provider) decode(r request, body []byte, answer any) error {
 	if err := json.Unmarshal(body, answer); err != nil {
 		return fmt.Errorf("%s did not answer %s as Consul does: %w", p.opts.Address, r.path, err)
 	}

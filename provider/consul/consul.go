@@ -22,6 +22,7 @@ type Provider struct {
 	transport *http.Transport
 
 	credentials atomic.Pointer[credentials]
+	listed      atomic.Pointer[decodedServices]
 	rotating    sync.Mutex
 
 	mu    sync.Mutex

@@ -2,6 +2,7 @@ package consul
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -26,17 +27,43 @@ func (p *Provider) everywhere() core.Ref {
 }
 
 func (p *Provider) list(ctx context.Context, scope core.Ref) (listing core.Listing, err error) {
-	var services map[string]listedService
-	if err := p.get(ctx, request{path: "agent/services", scope: scope}, &services); err != nil {
+	if listing.Services, err = p.services(ctx, scope); err != nil {
 		return listing, err
-	}
-	for _, listed := range services {
-		if err := p.add(&listing, listed); err != nil {
-			return listing, err
-		}
 	}
 	listing.Checks, err = p.checks(ctx, scope)
 	return listing, err
+}
+
+// decodedServices is the agent's last list. At rest the next is the same, and decoding it is most of a resync's cost.
+type decodedServices struct {
+	digest   [sha256.Size]byte
+	withMeta bool
+	services []core.Service
+}
+
+func (p *Provider) services(ctx context.Context, scope core.Ref) ([]core.Service, error) {
+	r := request{method: http.MethodGet, path: "agent/services", scope: scope}
+	body, err := p.do(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	now := &decodedServices{digest: sha256.Sum256(body), withMeta: p.known().has(sinceMeta)}
+	if last := p.listed.Load(); last != nil && last.digest == now.digest && last.withMeta == now.withMeta {
+		return slices.Clone(last.services), nil
+	}
+	var services map[string]listedService
+	if err := p.decode(r, body, &services); err != nil {
+		return nil, err
+	}
+	listing := core.Listing{Services: make([]core.Service, 0, len(services))}
+	for _, listed := range services {
+		if err := p.add(&listing, listed); err != nil {
+			return nil, err
+		}
+	}
+	now.services = listing.Services
+	p.listed.Store(now)
+	return slices.Clone(now.services), nil
 }
 
 func (p *Provider) add(listing *core.Listing, listed listedService) error {

@@ -40,8 +40,10 @@ type Options struct {
 
 // Source is a core.Source. It is not safe for concurrent use.
 type Source struct {
-	opts  Options
-	cache map[string]*parsed
+	opts Options
+	// cache has each file by its origin, and folders each listing by its real path, as of the last scan.
+	cache   map[string]*parsed
+	folders map[string][]fs.DirEntry
 }
 
 // parsed is a file as it was last read.

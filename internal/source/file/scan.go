@@ -28,6 +28,7 @@ type scan struct {
 	readers errgroup.Group
 	// locations are the real paths of the files found, so that two ways to one file count once.
 	locations map[string]bool
+	listings  map[string][]fs.DirEntry
 	// links are the files that lead outside their folders.
 	links []string
 
@@ -40,10 +41,11 @@ type item struct {
 	*parsed
 }
 
-// scan lists every folder. If touched is set, it trusts the cache for the files that events have not named.
+// scan trusts the cache for what events have not named, if touched is set.
 func (s *Source) scan(touched watch.Touched) *scan {
 	n := len(s.cache)
 	sc := &scan{Source: s, touched: touched, items: make([]item, 0, n), files: make([]definition.File, 0, n), locations: make(map[string]bool, n)}
+	sc.listings = map[string][]fs.DirEntry{}
 	sc.readers.SetLimit(runtime.GOMAXPROCS(0))
 	for _, path := range s.opts.Paths {
 		sc.readPath(path)
@@ -59,7 +61,7 @@ func (s *Source) scan(touched watch.Touched) *scan {
 		}
 	}
 	sc.changed = sc.changed || s.cache == nil || len(seen) != len(s.cache)
-	s.cache = seen
+	s.cache, s.folders = seen, sc.listings
 	return sc
 }
 
@@ -101,7 +103,7 @@ func (sc *scan) readPath(path string) {
 	}
 	// Resolving the folder once keeps a swap from mixing two versions of it.
 	folder := realPath(path)
-	entries, err := os.ReadDir(folder)
+	entries, err := sc.list(folder)
 	if err != nil {
 		sc.problem(path, err, false)
 		return
@@ -127,6 +129,26 @@ func (sc *scan) readPath(path string) {
 	if !found && !sc.opts.AllowEmpty {
 		sc.problem(path, errors.New("no .hcl or .json file here, which may be a lost mount; use --allow-empty if it is meant to be empty"), false)
 	}
+}
+
+// list reuses a folder's last listing if events have named only regular files that are
+// in it and still there, and files that are gone again, as after most saves.
+func (sc *scan) list(folder string) (entries []fs.DirEntry, err error) {
+	entries, unchanged := sc.folders[folder]
+	for location := range sc.touched {
+		i, listed := slices.BinarySearchFunc(entries, filepath.Base(location), func(e fs.DirEntry, name string) int { return strings.Compare(e.Name(), name) })
+		info, err := os.Lstat(location)
+		if filepath.Dir(location) == folder {
+			unchanged = unchanged && (!listed && errors.Is(err, fs.ErrNotExist) || listed && err == nil && info.Mode().IsRegular() && entries[i].Type().IsRegular())
+		}
+	}
+	if !unchanged || sc.touched == nil {
+		entries, err = os.ReadDir(folder)
+	}
+	if err == nil {
+		sc.listings[folder] = entries
+	}
+	return entries, err
 }
 
 // prefixOf is what a name must follow to be joined to a folder, without cleaning each path anew.
