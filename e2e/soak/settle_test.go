@@ -30,8 +30,16 @@ func (s *soak) settle() {
 	s.note("settling")
 	_ = os.Remove(s.path("data/decisions")) // as logrotate would
 	s.proxy.Drain()
+	healthy := time.Now()
 	err := s.await(func() error {
 		s.supervise()
+		if !s.agentRefusesAGoodToken() {
+			healthy = time.Now()
+		} else if time.Since(healthy) > 10*time.Second {
+			s.Log("restarting the agent, which refuses a good token that is sent to it directly")
+			s.stopAgents(s.cluster.Client)()
+			healthy = time.Now()
+		}
 		if err := s.hasNoFault(); err != nil {
 			return err
 		}
@@ -56,6 +64,17 @@ func (s *soak) settle() {
 	}
 	s.checkOutsiders()
 	s.wantRest(shortRest)
+}
+
+// agentRefusesAGoodToken finds a fault of Consul 1.7.3 itself. An agent that first meets
+// a token while its servers come and go may refuse it for minutes after they are back.
+func (s *soak) agentRefusesAGoodToken() bool {
+	return slices.ContainsFunc([]string{testenv.RootToken, s.tokens.own.SecretID, s.tokens.client}, func(token string) bool {
+		client := s.consulClient("tcp", s.cluster.Client.Address, token)
+		leader, _ := client.Status().Leader()
+		_, err := client.Agent().Self()
+		return leader != "" && hasStatus(err, 403)
+	})
 }
 
 func (s *soak) get(path string) ([]byte, error) {
