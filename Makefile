@@ -2,7 +2,7 @@
 
 # As for a release, so that the compiled packages are shared. The race detector needs cgo.
 build demo lint soak bench: export CGO_ENABLED = 0
-build demo lint soak bench: export GOFLAGS = -trimpath
+build demo lint soak bench: export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 
 build:
 	go build -o bin/registrar ./cmd/registrar

@@ -39,12 +39,21 @@ func TestTwoRegistrarsWithoutSettings(t *testing.T) {
 	testenv.WantText(t, status.Stdout(), "owner first")
 }
 
+// cloneOfTheTree commits the working tree to a repository of its own, and clones that by its URL.
+func cloneOfTheTree(t *testing.T) string {
+	origin, clone := t.TempDir(), t.TempDir()
+	testenv.Run(t, testenv.Root(), []string{"GIT_DIR=" + origin, "GIT_WORK_TREE=.", "GIT_CONFIG_GLOBAL=" + os.DevNull}, "sh", "-ec",
+		`git init --quiet; git add --all; git -c user.name=test -c user.email=test@localhost commit --quiet --message=test`)
+	testenv.Run(t, clone, nil, "git", "clone", "--quiet", "file://"+origin, ".")
+	return clone
+}
+
 func TestFromTheDebianPackage(t *testing.T) {
 	if _, err := exec.LookPath("dpkg-deb"); err != nil {
 		testenv.Unavailable(t, "dpkg-deb is missing")
 	}
 	dist, root := t.TempDir(), t.TempDir()
-	testenv.Run(t, testenv.Root(), []string{"TARGETS=linux/" + runtime.GOARCH}, "scripts/dist", dist)
+	testenv.Run(t, cloneOfTheTree(t), []string{"TARGETS=linux/" + runtime.GOARCH}, "scripts/dist", dist)
 	testenv.WantText(t, testenv.Run(t, dist, nil, "sha256sum", "--check", "SHA256SUMS"), ".deb: OK", "registrar-linux-"+runtime.GOARCH+": OK", "registrar.ps1: OK")
 	packages, _ := filepath.Glob(filepath.Join(dist, "*.deb"))
 	testenv.Run(t, root, nil, "dpkg-deb", "--raw-extract", packages[0], ".")
@@ -68,9 +77,8 @@ func TestFromTheDebianPackage(t *testing.T) {
 }
 
 func TestWithGoInstall(t *testing.T) {
-	clone, bin, etc := t.TempDir(), t.TempDir(), t.TempDir()
-	testenv.Run(t, clone, nil, "git", "clone", "--quiet", "file://"+testenv.Root(), ".")
-	testenv.Run(t, clone, append([]string{"GOBIN=" + bin}, testenv.BuildEnv...), "go", "install", "./cmd/registrar")
+	clone, bin, etc := cloneOfTheTree(t), t.TempDir(), t.TempDir()
+	testenv.Run(t, clone, append([]string{"GOBIN=" + bin}, testenv.BuildEnv...), "go", "install", "-buildvcs=true", "./cmd/registrar")
 	commit := strings.TrimSpace(testenv.Run(t, clone, nil, "git", "rev-parse", "HEAD"))
 	testenv.WriteFile(t, filepath.Join(etc, "registrar.hcl"), string(testenv.ReadFile(t, filepath.Join(clone, "packaging/registrar.hcl"))))
 	testenv.Must(t, os.RemoveAll(clone))

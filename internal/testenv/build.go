@@ -5,11 +5,17 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 )
 
 // BuildEnv has every build of the program share one set of compiled packages with the release's.
-var BuildEnv = []string{"CGO_ENABLED=0", "GOFLAGS=-trimpath"}
+var BuildEnv = []string{"CGO_ENABLED=0", "GOFLAGS=" + usersFlags() + " -trimpath"}
+
+func usersFlags() string {
+	flags, _ := exec.Command("go", "env", "GOFLAGS").Output() // without Go, the build says so
+	return strings.TrimSpace(string(flags))
+}
 
 // Build builds registrar as it is released, with more flags for go build.
 func Build(path string, flags ...string) error {
