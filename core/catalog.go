@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,9 +15,11 @@ const (
 	// catalogAge is the number of resyncs after which a catalog is read again
 	// although nothing has changed. Those reads load the servers, so they are rare.
 	catalogAge = 30
-	// secondLook is how soon a difference is looked at again. The first sight
-	// proves nothing, since the agent may be just about to sync.
-	secondLook = time.Second
+	// writeGrace is how long a difference must last, since the agent may be just about to sync.
+	writeGrace = time.Second
+	// statusGrace replaces it if only statuses differ. Having met a server, a
+	// healthy agent holds those back for up to 3 s, or longer beyond 128 nodes.
+	statusGrace = 5 * time.Second
 )
 
 // catalogView is what the catalog behind a provider was last seen to have.
@@ -36,7 +39,9 @@ type summary struct {
 // lag is a difference between the agent and the catalog.
 type lag struct {
 	agent, catalog summary
-	// certain is set once it has been seen twice.
+	// due is when the grace ends for what the agent now has.
+	due time.Time
+	// certain is set once it has outlasted its grace, or the catalog could not be asked.
 	certain bool
 	// published is the catalog's version, if it has one and has just been read.
 	published *instance
@@ -46,6 +51,13 @@ type lag struct {
 	stray string
 	// unread is why the catalog could not be asked.
 	unread error
+}
+
+func (l lag) grace() time.Duration {
+	if l.agent.id == l.catalog.id && l.agent.definition == l.catalog.definition {
+		return statusGrace
+	}
+	return writeGrace
 }
 
 func (l lag) status() (State, string) {
@@ -123,13 +135,13 @@ func (h *holdings) summaries(instances map[key]*instance) map[key]summary {
 
 // compareWithCatalog follows a listing. It reads the catalog only if the listing
 // differs from the last read, or that is old, and releases the lock meanwhile.
-// It reports whether a difference awaits its second look.
-func (e *Engine) compareWithCatalog(ctx context.Context, h *holdings) (uncertain bool) {
+// It returns the wait for the next listing, shortened if a grace ends sooner.
+func (e *Engine) compareWithCatalog(ctx context.Context, h *holdings, wait time.Duration) time.Duration {
 	provider, ok := e.opts.Providers[h.Name].(CatalogProvider)
 	if !ok {
-		return false
+		return wait
 	}
-	v, listed := &h.catalog, h.summaries(h.services)
+	v, listed, began := &h.catalog, h.summaries(h.services), time.Now()
 	private := map[key]bool{}
 	for id := range e.privateRefs(h) { // the catalog hides them as the listing does
 		private[keyOf(id)] = true
@@ -143,7 +155,7 @@ func (e *Engine) compareWithCatalog(ctx context.Context, h *holdings) (uncertain
 		published = e.readCatalog(ctx, provider, h)
 	}
 	if ctx.Err() != nil {
-		return false
+		return wait
 	}
 
 	previous := v.lags
@@ -154,25 +166,30 @@ func (e *Engine) compareWithCatalog(ctx context.Context, h *holdings) (uncertain
 			agent: listed[k], catalog: v.entries[k], published: published[k], stray: h.strayCheck(published[k]),
 			unread: h.CatalogErr, rewritten: old.rewritten,
 		}
-		switch {
+		switch unchanged := seen && old.agent == l.agent; {
 		case errors.Is(l.unread, errors.ErrUnsupported):
 			continue
 		case e.world.busy(k) || !h.touched[k].IsZero() || l.unread != nil && l.agent.id == "": // nothing new is known
 			l = old
 		case l.unread != nil || old.certain && old.unread == nil:
 			l.certain = true
-		case seen && old.agent == l.agent:
+		case unchanged && !old.due.IsZero() && !began.Before(old.due):
 			l.certain = true
 			e.rewriteOnce(h, k, &l)
 		default:
-			uncertain = true
+			due := time.Now().Add(l.grace())
+			if unchanged { // what was pending stays so
+				l = old
+			}
+			l.due = cmp.Or(l.due, due)
+			wait = min(wait, time.Until(l.due))
 		}
 		v.lags[k] = l
 	}
 	if changed := keysOf(previous, v.lags); len(changed) > 0 {
 		e.reconcileAndUnblock(changed...)
 	}
-	return uncertain
+	return wait
 }
 
 // readCatalog returns nil if it fails. It releases the lock meanwhile.

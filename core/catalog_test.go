@@ -111,6 +111,53 @@ func TestACatalogThatDoesNotFollow(t *testing.T) {
 	}
 }
 
+func TestAShortLagIsNoFault(t *testing.T) {
+	for name, test := range map[string]struct {
+		change func(r *rig)
+		lag    time.Duration
+		writes []string
+	}{
+		"a status":     {func(r *rig) { r.agent.SetStatus("alive", core.Passing) }, 4 * time.Second, nil},
+		"a definition": {func(r *rig) { r.declare(withTags(service("web", "alive"), "v2")) }, 900 * time.Millisecond, []string{"register web"}},
+	} {
+		for _, resync := range []time.Duration{100 * time.Millisecond, 2 * time.Second} {
+			t.Run(fmt.Sprint(name, " at ", resync), func(t *testing.T) {
+				inVirtualTime(t, func(r *rig) {
+					r.opts.Resync = resync
+					catalog := r.withCatalog(service("web", "alive"))
+					catalog.freeze(nil)
+					until := time.Now().Add(test.lag)
+					test.change(r)
+					r.pass(time.Until(until))
+					r.wantState("web", core.StateSynced, "")
+					catalog.thaw()
+					r.pass(time.Minute)
+					r.wantWrites(test.writes...)
+				})
+			})
+		}
+	}
+}
+
+func TestWhatWasPendingStaysSoDuringItsGrace(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.opts.Resync = 100 * time.Millisecond
+		catalog := r.withCatalog(service("web", "alive"))
+		catalog.freeze(errors.New("no servers"))
+		r.agent.SetStatus("alive", core.Passing)
+		r.pass(time.Minute)
+		catalog.mu.Lock()
+		catalog.err = nil
+		catalog.mu.Unlock()
+		r.pass(4 * time.Second)
+		r.wantState("web", core.StatePending, "no servers")
+		r.wantWrites()
+		r.pass(2 * time.Second)
+		r.wantState("web", core.StateFailing, "does not follow the status of its checks")
+		r.wantWrites("register web")
+	})
+}
+
 func TestOnlyWhatIsOursAndWithdrawnIsRetracted(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		r.opts.Admitter = byTag

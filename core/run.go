@@ -211,8 +211,8 @@ func (l *loop) followProvider(ctx context.Context, h *holdings) {
 		}
 		l.contacted[h.Name] = true
 		l.reconcileAll()
-		if h.Err == nil && l.compareWithCatalog(ctx, h) {
-			wait = min(wait, secondLook)
+		if h.Err == nil {
+			wait = l.compareWithCatalog(ctx, h, wait)
 		}
 		l.mu.Unlock()
 		if !sleep(ctx, wait, wake) {
