@@ -3,6 +3,7 @@
 package soak
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -123,7 +124,12 @@ func (s *soak) fullDisk() func() {
 func (s *soak) readOnlyDisk() func() {
 	s.kill()
 	remount := func(flags uintptr) {
-		testenv.Must(s, syscall.Mount("", s.path("data"), "", syscall.MS_REMOUNT|flags, ""))
+		var err error
+		testenv.Eventually(s, "the mount is no longer busy", func() bool { // as it can be just after the exit
+			err = syscall.Mount("", s.path("data"), "", syscall.MS_REMOUNT|flags, "")
+			return !errors.Is(err, syscall.EBUSY)
+		})
+		testenv.Must(s, err)
 	}
 	remount(syscall.MS_RDONLY)
 	return func() { remount(0) }

@@ -192,21 +192,23 @@ func (s *soak) usage() (least usage) {
 		s.proxy.CloseConnections()
 		s.proxy.AwaitResyncs(s, 1)
 		time.Sleep(resync / 4) // between two resyncs
-		_, err := s.get("/debug/pprof/heap?gc=1")
+		// The profile's own figure is taken before it is built. The metric would count that garbage too.
+		heap, err := s.get("/debug/pprof/heap?gc=1&debug=1")
 		metrics, metricsErr := s.get("/metrics")
 		testenv.Must(s, cmp.Or(err, metricsErr))
+		figures := slices.Concat(heap, metrics)
 		lower := func(least *float64, name string, unit float64) {
-			value, err := strconv.ParseFloat(string(regexp.MustCompile(`\n` + name + ` (\S+)`).FindSubmatch(metrics)[1]), 64)
+			value, err := strconv.ParseFloat(string(regexp.MustCompile(`\n` + name + ` (\S+)`).FindSubmatch(figures)[1]), 64)
 			if testenv.Must(s, err); look == 0 || value/unit < *least {
 				*least = value / unit
 			}
 		}
 		lower(&least.goroutines, "go_goroutines", 1)
 		lower(&least.descriptors, "process_open_fds", 1)
-		lower(&least.heapMiB, "go_memstats_heap_alloc_bytes", 1<<20)
+		lower(&least.heapMiB, "# HeapAlloc =", 1<<20)
 		lower(&least.residentMiB, "process_resident_memory_bytes", 1<<20)
 	}
-	s.Logf("at rest: %+.1f", least)
+	s.Logf("at rest: %+.2f", least)
 	return least
 }
 
