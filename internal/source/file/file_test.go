@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -16,6 +17,7 @@ import (
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/definition"
 	"github.com/policy-registrar/registrar/internal/testenv"
+	"github.com/policy-registrar/registrar/internal/watch"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -147,6 +149,30 @@ func TestOnlyChangesCount(t *testing.T) {
 		if do(t, tc.steps); s.scan(nil).changed != tc.changed {
 			t.Errorf("after %q, changed is not %v", tc.steps, tc.changed)
 		}
+	}
+}
+
+// Folder e sends no events, as on a network file system.
+func TestAMoveOutOfSightWithdrawsNothing(t *testing.T) {
+	const check = `{"check":{"id":"c","name":"c","service_id":"a","ttl":"1m"}}`
+	for _, tc := range []struct{ steps, event, want string }{
+		{"mv d/b.hcl e/b.hcl", "d/b.hcl", "a b x"},
+		{"put e/x.hcl b; put d/b.hcl new", "d/b.hcl", "a new b"},
+		{"touch e/c.json " + check + "; touch d/c.json {}", "d/c.json", "a b x"},
+	} {
+		t.Run(tc.steps, func(t *testing.T) {
+			t.Chdir(t.TempDir())
+			do(t, "put d/a.hcl a; put d/b.hcl b; put e/x.hcl x; touch d/c.json "+check)
+			s, event := New(Options{Paths: []string{"d", "e"}}), realPath(tc.event)
+			s.read()
+			do(t, tc.steps)
+			sc := s.scan(watch.Touched{event: true})
+			snapshot := sc.snapshot()
+			snapshot.Problems = slices.DeleteFunc(snapshot.Problems, func(p core.Problem) bool { return p.Warning })
+			if got := outline(snapshot); got != tc.want || len(snapshot.Entries[0].Service.Checks) != 1 || !sc.changed {
+				t.Errorf("got %q, want %q; a has the checks %v; changed is %v", got, tc.want, snapshot.Entries[0].Service.Checks, sc.changed)
+			}
+		})
 	}
 }
 

@@ -41,7 +41,8 @@ type item struct {
 	*parsed
 }
 
-// scan trusts the cache for what events have not named, if touched is set.
+// scan trusts the cache for what events have not named, if touched is set. It does
+// not for a withdrawal, since what is missing may have moved to where no event comes from.
 func (s *Source) scan(touched watch.Touched) *scan {
 	n := len(s.cache)
 	sc := &scan{Source: s, touched: touched, items: make([]item, 0, n), files: make([]definition.File, 0, n), locations: make(map[string]bool, n)}
@@ -60,9 +61,36 @@ func (s *Source) scan(touched watch.Touched) *scan {
 			seen[it.origin], sc.files = it.parsed, append(sc.files, it.file)
 		}
 	}
+	if touched != nil && withdraws(s.cache, seen) {
+		return s.scan(nil)
+	}
 	sc.changed = sc.changed || s.cache == nil || len(seen) != len(s.cache)
 	s.cache, s.folders = seen, sc.listings
 	return sc
+}
+
+// withdraws reports whether a file has gone, or has lost a service or a top-level check.
+func withdraws(before, after map[string]*parsed) bool {
+	for origin, old := range before {
+		now := after[origin]
+		if now == old {
+			continue
+		}
+		if now == nil ||
+			lacksAny(now.file.Entries, old.file.Entries, func(e core.Entry) string { return e.Service.ID }) ||
+			lacksAny(now.file.Checks, old.file.Checks, func(c definition.Check) string { return c.ID }) {
+			return true
+		}
+	}
+	return false
+}
+
+func lacksAny[T any](list, wanted []T, id func(T) string) bool {
+	has := make(map[string]bool, len(list))
+	for _, element := range list {
+		has[id(element)] = true
+	}
+	return slices.ContainsFunc(wanted, func(element T) bool { return !has[id(element)] })
 }
 
 func (sc *scan) snapshot() core.Snapshot {
