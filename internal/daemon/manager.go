@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"time"
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"github.com/moby/sys/atomicwriter"
@@ -45,17 +44,10 @@ func (d *daemon) feedWatchdog(ctx context.Context) {
 	if limit == 0 {
 		return
 	}
-	ticker := time.NewTicker(limit / 3)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-			d.awaitEngine()
-			d.notifyManager(systemd.SdNotifyWatchdog)
-		}
-	}
+	every(ctx, limit/3, func() {
+		d.awaitEngine()
+		d.notifyManager(systemd.SdNotifyWatchdog)
+	})
 }
 
 func (d *daemon) writePIDFile(context.Context) error {
