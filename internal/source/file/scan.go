@@ -159,16 +159,11 @@ func (sc *scan) readPath(path string) {
 	}
 }
 
-// list reuses a folder's last listing if events have named only regular files that are
-// in it and still there, and files that are gone again, as after most saves.
+// list reuses a folder's last listing if no event contradicts it, as after most saves.
 func (sc *scan) list(folder string) (entries []fs.DirEntry, err error) {
 	entries, unchanged := sc.folders[folder]
 	for location := range sc.touched {
-		i, listed := slices.BinarySearchFunc(entries, filepath.Base(location), func(e fs.DirEntry, name string) int { return strings.Compare(e.Name(), name) })
-		info, err := os.Lstat(location)
-		if filepath.Dir(location) == folder {
-			unchanged = unchanged && (!listed && errors.Is(err, fs.ErrNotExist) || listed && err == nil && info.Mode().IsRegular() && entries[i].Type().IsRegular())
-		}
+		unchanged = unchanged && (filepath.Dir(location) != folder || isAsListed(location, entries))
 	}
 	if !unchanged || sc.touched == nil {
 		entries, err = os.ReadDir(folder)
@@ -177,6 +172,16 @@ func (sc *scan) list(folder string) (entries []fs.DirEntry, err error) {
 		sc.listings[folder] = entries
 	}
 	return entries, err
+}
+
+// isAsListed holds for a regular file that was listed as one, and for an unlisted name that is gone again.
+func isAsListed(location string, entries []fs.DirEntry) bool {
+	i, listed := slices.BinarySearchFunc(entries, filepath.Base(location), func(e fs.DirEntry, name string) int { return strings.Compare(e.Name(), name) })
+	info, err := os.Lstat(location)
+	if !listed {
+		return errors.Is(err, fs.ErrNotExist)
+	}
+	return err == nil && info.Mode().IsRegular() && entries[i].Type().IsRegular()
 }
 
 // prefixOf is what a name must follow to be joined to a folder, without cleaning each path anew.
