@@ -66,8 +66,8 @@ func (s *soak) settle() {
 	s.wantRest(shortRest)
 }
 
-// agentRefusesAGoodToken finds a fault of Consul 1.7.3 itself. An agent that first meets
-// a token while its servers come and go may refuse it for minutes after they are back.
+// agentRefusesAGoodToken asks the agent directly, so registrar has no part in the answer. A 1.7.3
+// agent was seen to refuse one for minutes after its servers were back. The cause is not known.
 func (s *soak) agentRefusesAGoodToken() bool {
 	return slices.ContainsFunc([]string{testenv.RootToken, s.tokens.own.SecretID, s.tokens.client}, func(token string) bool {
 		client := s.consulClient("tcp", s.cluster.Client.Address, token)

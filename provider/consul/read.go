@@ -13,7 +13,8 @@ import (
 	"github.com/policy-registrar/registrar/core"
 )
 
-// List implements [core.Provider].
+// List implements [core.Provider]. The services share their tags, maps and pointers
+// with later listings, so a caller must copy what it changes.
 func (p *Provider) List(ctx context.Context) (core.Listing, error) {
 	return p.list(ctx, p.everywhere())
 }
