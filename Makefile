@@ -14,7 +14,7 @@ dev: build examples
 	bin/registrar dev --config examples/quickstart/registrar.hcl
 
 demo: build examples
-	go run ./internal/demo
+	go run ./internal/testenv/demo
 
 dist:
 	scripts/dist
@@ -28,7 +28,7 @@ lint:
 	go build ./...
 	go vet ./...
 	GOOS=wasip1 GOARCH=wasm go vet ./wasm/guest
-	GOOS=windows go vet ./core/... ./wasm/... ./internal/watch
+	GOOS=windows go vet ./core/... ./wasm/... ./internal/support/filewatch
 	"$$(scripts/tool golangci-lint)/golangci-lint" run
 	"$$(scripts/tool opa)/opa" fmt --fail --list policies/ examples/quickstart/policy.d/
 
@@ -42,7 +42,7 @@ bench:
 
 FUZZTIME ?= 30s
 fuzz:
-	go test ./internal/definition -run '^$$' -fuzz FuzzParse -fuzztime $(FUZZTIME)
+	go test ./internal/source/definition -run '^$$' -fuzz FuzzParse -fuzztime $(FUZZTIME)
 	go test ./internal/gateway -run '^$$' -fuzz FuzzDecode -fuzztime $(FUZZTIME)
 	go test ./hooks -run '^$$' -fuzz FuzzAnswer -fuzztime $(FUZZTIME)
 	go test ./wasm/guest -run '^$$' -fuzz FuzzParseInput -fuzztime $(FUZZTIME)

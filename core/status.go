@@ -15,6 +15,8 @@ const (
 	StateDenied State = "denied"
 	// StateRetained: it is no longer allowed, and stays registered as it was.
 	StateRetained State = "retained"
+	// StateHeld: the gateway told its client 200, and it is not registered.
+	StateHeld State = "held"
 	// StateConflict: one of its IDs has another holder.
 	StateConflict State = "conflict"
 	// StateFailing: it is invalid, a hook or a write failed, or the catalog does not follow.

@@ -15,7 +15,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/hooks"
-	definitions "github.com/policy-registrar/registrar/internal/definition"
+	definitions "github.com/policy-registrar/registrar/internal/source/definition"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 

@@ -16,7 +16,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/policy-registrar/registrar/internal/report"
+	"github.com/policy-registrar/registrar/internal/cli/report"
 )
 
 // app is one run of the program.

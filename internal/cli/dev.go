@@ -6,9 +6,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/cli/report"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/daemon"
-	"github.com/policy-registrar/registrar/internal/report"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 

@@ -12,9 +12,9 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/hooks"
+	"github.com/policy-registrar/registrar/internal/cli/report"
 	"github.com/policy-registrar/registrar/internal/config"
-	"github.com/policy-registrar/registrar/internal/report"
-	"github.com/policy-registrar/registrar/internal/suggest"
+	"github.com/policy-registrar/registrar/internal/support/suggest"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 

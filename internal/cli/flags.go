@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/policy-registrar/registrar/internal/admin"
 	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/internal/daemon/admin"
 	"github.com/policy-registrar/registrar/internal/hookset"
 	"github.com/policy-registrar/registrar/wasm"
 )

@@ -8,7 +8,7 @@ import (
 	"os"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/internal/definition"
+	"github.com/policy-registrar/registrar/internal/source/definition"
 	"github.com/policy-registrar/registrar/internal/source/file"
 	"github.com/policy-registrar/registrar/internal/source/nomad"
 )

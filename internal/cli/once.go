@@ -10,9 +10,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/cli/report"
 	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/internal/decisionlog"
 	"github.com/policy-registrar/registrar/internal/hookset"
-	"github.com/policy-registrar/registrar/internal/report"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
@@ -153,7 +154,7 @@ func (a *app) runJob(ctx context.Context, j *job) (core.Report, error) {
 	if c.Services.EnableScriptChecks {
 		a.log.Warn("enable_script_checks is set, so script checks are registered as TTL checks; only `registrar run` feeds them")
 	}
-	decisions, err := report.NewDecisionLog(c.DecisionLog, a.stdout, a.log)
+	decisions, err := decisionlog.New(c.DecisionLog, a.stdout, a.log)
 	if err != nil {
 		return core.Report{}, err
 	}

@@ -13,9 +13,9 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/hooks"
+	"github.com/policy-registrar/registrar/internal/cli/report"
+	"github.com/policy-registrar/registrar/internal/cli/scaffold"
 	"github.com/policy-registrar/registrar/internal/hookset"
-	"github.com/policy-registrar/registrar/internal/report"
-	"github.com/policy-registrar/registrar/internal/scaffold"
 	"github.com/policy-registrar/registrar/wasm"
 )
 

@@ -10,10 +10,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/internal/admin"
+	"github.com/policy-registrar/registrar/internal/cli/report"
 	"github.com/policy-registrar/registrar/internal/config"
-	"github.com/policy-registrar/registrar/internal/credential"
-	"github.com/policy-registrar/registrar/internal/report"
+	"github.com/policy-registrar/registrar/internal/daemon/admin"
+	"github.com/policy-registrar/registrar/internal/support/credential"
 )
 
 const adminTokenVariable = "REGISTRAR_ADMIN_TOKEN"

@@ -14,10 +14,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/policy-registrar/registrar/internal/cases"
+	"github.com/policy-registrar/registrar/internal/cli/cases"
+	"github.com/policy-registrar/registrar/internal/cli/report"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/hookset"
-	"github.com/policy-registrar/registrar/internal/report"
 	"github.com/policy-registrar/registrar/policy"
 )
 

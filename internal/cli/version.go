@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/policy-registrar/registrar/internal/report"
+	"github.com/policy-registrar/registrar/internal/cli/report"
 )
 
 type build struct {

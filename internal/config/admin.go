@@ -7,8 +7,8 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 
-	"github.com/policy-registrar/registrar/internal/admin"
-	"github.com/policy-registrar/registrar/internal/credential"
+	"github.com/policy-registrar/registrar/internal/daemon/admin"
+	"github.com/policy-registrar/registrar/internal/support/credential"
 )
 
 type adminSyntax struct {

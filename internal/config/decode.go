@@ -19,7 +19,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/policy-registrar/registrar/internal/definition"
+	"github.com/policy-registrar/registrar/internal/source/definition"
 )
 
 // maxBytes is small because HCL 2 takes several hundred bytes of memory for each token.

@@ -6,7 +6,7 @@ import (
 	"github.com/hashicorp/hcl/v2"
 
 	"github.com/policy-registrar/registrar/internal/gateway"
-	"github.com/policy-registrar/registrar/internal/listen"
+	"github.com/policy-registrar/registrar/internal/support/listen"
 )
 
 type gatewaySyntax struct {

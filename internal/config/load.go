@@ -11,7 +11,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/hooks"
-	"github.com/policy-registrar/registrar/internal/definition"
+	"github.com/policy-registrar/registrar/internal/source/definition"
 	"github.com/policy-registrar/registrar/policy"
 	"github.com/policy-registrar/registrar/provider/consul"
 	"github.com/policy-registrar/registrar/wasm"

@@ -9,7 +9,7 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 
-	"github.com/policy-registrar/registrar/internal/notify"
+	"github.com/policy-registrar/registrar/internal/daemon/notify"
 )
 
 type watchSyntax struct {

@@ -13,15 +13,15 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/internal/admin"
 	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/internal/daemon/admin"
+	"github.com/policy-registrar/registrar/internal/daemon/metrics"
+	"github.com/policy-registrar/registrar/internal/daemon/notify"
+	"github.com/policy-registrar/registrar/internal/decisionlog"
 	"github.com/policy-registrar/registrar/internal/gateway"
 	"github.com/policy-registrar/registrar/internal/hookset"
-	"github.com/policy-registrar/registrar/internal/metrics"
-	"github.com/policy-registrar/registrar/internal/notify"
-	"github.com/policy-registrar/registrar/internal/report"
-	"github.com/policy-registrar/registrar/internal/store"
-	"github.com/policy-registrar/registrar/internal/watch"
+	"github.com/policy-registrar/registrar/internal/support/filewatch"
+	"github.com/policy-registrar/registrar/internal/support/store"
 )
 
 // Options configure the daemon.
@@ -87,7 +87,7 @@ func Run(ctx context.Context, opts Options) error {
 	defer wg.Wait()
 	resync := d.config.Services.Resync
 	wg.Go(func() { d.watcher.run(ctx, resync) })
-	wg.Go(func() { watch.Loop(ctx, resync, func(watch.Touched) []string { return d.rotate(ctx) }) })
+	wg.Go(func() { filewatch.Loop(ctx, resync, func(filewatch.Touched) []string { return d.rotate(ctx) }) })
 	wg.Go(func() { d.feedWatchdog(ctx) })
 	wg.Go(func() { d.awaitFirstSync(ctx) })
 	wg.Go(func() { returnMemory(ctx, resync) })
@@ -155,7 +155,7 @@ func (d *daemon) start(ctx context.Context) (err error) {
 }
 
 func (d *daemon) startObservers(context.Context) error {
-	decisions, err := report.NewDecisionLog(d.config.DecisionLog, d.Stdout, d.Log)
+	decisions, err := decisionlog.New(d.config.DecisionLog, d.Stdout, d.Log)
 	if err != nil && !store.IsDiskTrouble(err) { // the log reports that at its first line, and keeps trying
 		return err
 	}

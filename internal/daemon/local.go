@@ -14,11 +14,11 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/policy-registrar/registrar/internal/config"
-	"github.com/policy-registrar/registrar/internal/credential"
-	"github.com/policy-registrar/registrar/internal/listen"
-	"github.com/policy-registrar/registrar/internal/localapi"
-	"github.com/policy-registrar/registrar/internal/localdns"
-	"github.com/policy-registrar/registrar/internal/store"
+	"github.com/policy-registrar/registrar/internal/daemon/localapi"
+	"github.com/policy-registrar/registrar/internal/daemon/localdns"
+	"github.com/policy-registrar/registrar/internal/support/credential"
+	"github.com/policy-registrar/registrar/internal/support/listen"
+	"github.com/policy-registrar/registrar/internal/support/store"
 	"github.com/policy-registrar/registrar/provider/consul"
 	"github.com/policy-registrar/registrar/provider/local"
 )

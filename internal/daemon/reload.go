@@ -5,7 +5,7 @@ import (
 	"reflect"
 
 	"github.com/policy-registrar/registrar/internal/config"
-	"github.com/policy-registrar/registrar/internal/notify"
+	"github.com/policy-registrar/registrar/internal/daemon/notify"
 )
 
 func (d *daemon) reload(ctx context.Context, cause string) {

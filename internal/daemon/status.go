@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/internal/admin"
+	"github.com/policy-registrar/registrar/internal/daemon/admin"
 	"github.com/policy-registrar/registrar/internal/status"
 )
 

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/internal/config"
-	"github.com/policy-registrar/registrar/internal/watch"
+	"github.com/policy-registrar/registrar/internal/support/filewatch"
 )
 
 const (
@@ -55,7 +55,7 @@ func (w *fileWatcher) loading(c config.Config) {
 }
 
 func (w *fileWatcher) run(ctx context.Context, poll time.Duration) {
-	watch.Loop(ctx, poll, func(watch.Touched) []string {
+	filewatch.Loop(ctx, poll, func(filewatch.Touched) []string {
 		for previous := ""; ; {
 			w.mu.Lock()
 			current, watched := fingerprint(w.paths)

@@ -17,8 +17,8 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/hooks"
-	"github.com/policy-registrar/registrar/internal/credential"
-	"github.com/policy-registrar/registrar/internal/listen"
+	"github.com/policy-registrar/registrar/internal/support/credential"
+	"github.com/policy-registrar/registrar/internal/support/listen"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 

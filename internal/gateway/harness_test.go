@@ -18,7 +18,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/hooks"
-	"github.com/policy-registrar/registrar/internal/listen"
+	"github.com/policy-registrar/registrar/internal/support/listen"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/policy"
 	"github.com/policy-registrar/registrar/provider/consul"

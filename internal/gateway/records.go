@@ -11,7 +11,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/internal/store"
+	"github.com/policy-registrar/registrar/internal/support/store"
 )
 
 // storeFormat is the version of record as JSON. A change to it needs a migration.

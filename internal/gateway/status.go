@@ -11,9 +11,6 @@ import (
 	"github.com/policy-registrar/registrar/core"
 )
 
-// StateHeld is the state of a service whose client was told 200, and which the agent does not have.
-const StateHeld core.State = "held"
-
 // A refusal leaves no record, so the latest are remembered for whoever asks why a service is missing.
 const maxRefusals, refusalLife = 256, time.Hour
 
@@ -87,7 +84,7 @@ func (r *record) status() core.Status {
 	}
 	switch {
 	case r.isHeld():
-		s.State = StateHeld
+		s.State = core.StateHeld
 	case r.State == retained || r.outdated != "" && !r.nudge:
 		s.State = core.StateRetained
 	case r.nudge:

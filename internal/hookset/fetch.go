@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/internal/config"
-	"github.com/policy-registrar/registrar/internal/credential"
+	"github.com/policy-registrar/registrar/internal/support/credential"
 )
 
 const (

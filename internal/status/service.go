@@ -6,12 +6,11 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/internal/gateway"
 )
 
 // States are all the states, worst first.
 var States = []core.State{
-	core.StateFailing, core.StateConflict, core.StateDenied, core.StateRetained, gateway.StateHeld,
+	core.StateFailing, core.StateConflict, core.StateDenied, core.StateRetained, core.StateHeld,
 	core.StatePending, core.StateOrphaned, core.StateWithdrawn, core.StateSynced,
 }
 

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/internal/definition"
-	"github.com/policy-registrar/registrar/internal/watch"
+	"github.com/policy-registrar/registrar/internal/source/definition"
+	"github.com/policy-registrar/registrar/internal/support/filewatch"
 )
 
 const (
@@ -79,7 +79,7 @@ func (s *Source) Run(ctx context.Context, publish func(core.Snapshot)) error {
 		}
 		return nil
 	}
-	watch.Loop(ctx, s.opts.Poll, func(touched watch.Touched) []string {
+	filewatch.Loop(ctx, s.opts.Poll, func(touched filewatch.Touched) []string {
 		sc := s.scan(touched)
 		if sc.changed {
 			publish(sc.snapshot())

@@ -15,9 +15,9 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/internal/definition"
+	"github.com/policy-registrar/registrar/internal/source/definition"
+	"github.com/policy-registrar/registrar/internal/support/filewatch"
 	"github.com/policy-registrar/registrar/internal/testenv"
-	"github.com/policy-registrar/registrar/internal/watch"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -166,7 +166,7 @@ func TestAMoveOutOfSightWithdrawsNothing(t *testing.T) {
 			s, event := New(Options{Paths: []string{"d", "e"}}), realPath(tc.event)
 			s.read()
 			do(t, tc.steps)
-			sc := s.scan(watch.Touched{event: true})
+			sc := s.scan(filewatch.Touched{event: true})
 			snapshot := sc.snapshot()
 			snapshot.Problems = slices.DeleteFunc(snapshot.Problems, func(p core.Problem) bool { return p.Warning })
 			if got := outline(snapshot); got != tc.want || len(snapshot.Entries[0].Service.Checks) != 1 || !sc.changed {

@@ -15,14 +15,14 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/internal/definition"
-	"github.com/policy-registrar/registrar/internal/watch"
+	"github.com/policy-registrar/registrar/internal/source/definition"
+	"github.com/policy-registrar/registrar/internal/support/filewatch"
 )
 
 // scan is one pass over the paths.
 type scan struct {
 	*Source
-	touched watch.Touched
+	touched filewatch.Touched
 	// items are in the order found. readers fill in those that must be read.
 	items   []item
 	readers errgroup.Group
@@ -43,7 +43,7 @@ type item struct {
 
 // scan trusts the cache for what events have not named, if touched is set. It does
 // not for a withdrawal, since what is missing may have moved to where no event comes from.
-func (s *Source) scan(touched watch.Touched) *scan {
+func (s *Source) scan(touched filewatch.Touched) *scan {
 	n := len(s.cache)
 	sc := &scan{Source: s, touched: touched, items: make([]item, 0, n), files: make([]definition.File, 0, n), locations: make(map[string]bool, n)}
 	sc.listings = map[string][]fs.DirEntry{}

@@ -11,7 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/internal/suggest"
+	"github.com/policy-registrar/registrar/internal/support/suggest"
 )
 
 // decoder fills values of the model from nodes.

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/internal/credential"
+	"github.com/policy-registrar/registrar/internal/support/credential"
 	"github.com/policy-registrar/registrar/provider/local"
 )
 

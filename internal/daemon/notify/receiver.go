@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 
 	"github.com/policy-registrar/registrar/core/workload"
-	"github.com/policy-registrar/registrar/internal/credential"
+	"github.com/policy-registrar/registrar/internal/support/credential"
 )
 
 // A receiver makes one attempt to deliver an event. Its errors never quote the URL, which may be a secret.

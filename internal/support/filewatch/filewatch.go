@@ -1,5 +1,5 @@
-// Package watch wakes a reader of files when they may have changed.
-package watch
+// Package filewatch wakes a reader of files when they may have changed.
+package filewatch
 
 import (
 	"context"

@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/internal/suggest"
+	"github.com/policy-registrar/registrar/internal/support/suggest"
 )
 
 // Limits bound one file. Zero means the default.

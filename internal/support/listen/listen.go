@@ -11,7 +11,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/policy-registrar/registrar/internal/credential"
+	"github.com/policy-registrar/registrar/internal/support/credential"
 )
 
 // SocketScheme starts the address of a unix socket.

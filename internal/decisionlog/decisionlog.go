@@ -1,4 +1,5 @@
-package report
+// Package decisionlog keeps the record of what was decided, for `apply` and `run`.
+package decisionlog
 
 import (
 	"bytes"
@@ -14,8 +15,8 @@ import (
 	"github.com/policy-registrar/registrar/core"
 )
 
-// DecisionLog writes one JSON line for each decision that is new or has changed.
-type DecisionLog struct {
+// Log writes one JSON line for each decision that is new or has changed.
+type Log struct {
 	path   string
 	stdout io.Writer
 	log    hclog.Logger
@@ -26,9 +27,9 @@ type DecisionLog struct {
 	failing bool
 }
 
-// NewDecisionLog checks that path can be written. "-" is stdout, and "" no log at all.
-func NewDecisionLog(path string, stdout io.Writer, log hclog.Logger) (*DecisionLog, error) {
-	l := &DecisionLog{path: path, stdout: stdout, log: log, last: map[[2]string][sha256.Size]byte{}}
+// New checks that path can be written. "-" is stdout, and "" no log at all.
+func New(path string, stdout io.Writer, log hclog.Logger) (*Log, error) {
+	l := &Log{path: path, stdout: stdout, log: log, last: map[[2]string][sha256.Size]byte{}}
 	if path == "" {
 		return l, nil
 	}
@@ -36,7 +37,7 @@ func NewDecisionLog(path string, stdout io.Writer, log hclog.Logger) (*DecisionL
 }
 
 // Observer returns what feeds the log from an engine.
-func (l *DecisionLog) Observer() core.Observer {
+func (l *Log) Observer() core.Observer {
 	if l.path == "" {
 		return core.Observer{}
 	}
@@ -49,7 +50,7 @@ func (l *DecisionLog) Observer() core.Observer {
 	}}
 }
 
-func (l *DecisionLog) record(source core.SourceInfo, d core.Decision) {
+func (l *Log) record(source core.SourceInfo, d core.Decision) {
 	d.Service = d.Service.Redacted()
 	content, _ := json.Marshal(d) // the chain has marshalled it before
 	key, digest := [2]string{source.Name, d.ID}, sha256.Sum256(content)
@@ -80,7 +81,7 @@ func (l *DecisionLog) record(source core.SourceInfo, d core.Decision) {
 }
 
 // append opens the file each time, so that it can be rotated by renaming it.
-func (l *DecisionLog) append(line []byte) error {
+func (l *Log) append(line []byte) error {
 	if l.path == "-" {
 		_, err := l.stdout.Write(line)
 		return err

@@ -12,7 +12,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/policy-registrar/registrar/internal/credential"
+	"github.com/policy-registrar/registrar/internal/support/credential"
 )
 
 const (

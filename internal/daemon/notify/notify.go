@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/internal/gateway"
 	"github.com/policy-registrar/registrar/internal/status"
 )
 
@@ -15,7 +14,7 @@ const healthEvent = "health"
 
 // Kinds are the kinds of event: a service's entry into a state, or a change of its health.
 var Kinds = []string{
-	string(core.StateDenied), string(core.StateRetained), string(gateway.StateHeld), string(core.StateConflict), string(core.StateFailing), healthEvent,
+	string(core.StateDenied), string(core.StateRetained), string(core.StateHeld), string(core.StateConflict), string(core.StateFailing), healthEvent,
 }
 
 // event is what a receiver gets. Its JSON is a contract.

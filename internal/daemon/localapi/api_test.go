@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/internal/localapi"
+	"github.com/policy-registrar/registrar/internal/daemon/localapi"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/local"
 )

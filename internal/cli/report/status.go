@@ -8,7 +8,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/internal/gateway"
 	"github.com/policy-registrar/registrar/internal/status"
 )
 
@@ -22,7 +21,7 @@ func StatusExit(s status.Status, id string) int {
 		switch service.State {
 		case core.StateFailing, core.StateConflict:
 			return ExitFailed
-		case core.StateDenied, core.StateRetained, gateway.StateHeld:
+		case core.StateDenied, core.StateRetained, core.StateHeld:
 			exit = ExitRefused
 		}
 	}

@@ -17,9 +17,9 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/policy-registrar/registrar/internal/credential"
-	"github.com/policy-registrar/registrar/internal/listen"
 	"github.com/policy-registrar/registrar/internal/status"
+	"github.com/policy-registrar/registrar/internal/support/credential"
+	"github.com/policy-registrar/registrar/internal/support/listen"
 )
 
 // Addresses with a meaning of their own.

@@ -14,7 +14,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/internal/localapi"
+	"github.com/policy-registrar/registrar/internal/daemon/localapi"
 	"github.com/policy-registrar/registrar/provider/local"
 )
 

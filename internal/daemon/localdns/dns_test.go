@@ -8,7 +8,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/internal/localdns"
+	"github.com/policy-registrar/registrar/internal/daemon/localdns"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/local"
 )

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/internal/listen"
 	"github.com/policy-registrar/registrar/internal/status"
+	"github.com/policy-registrar/registrar/internal/support/listen"
 )
 
 const clientTimeout = 15 * time.Second

@@ -17,7 +17,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/config"
-	"github.com/policy-registrar/registrar/internal/definition"
+	"github.com/policy-registrar/registrar/internal/source/definition"
 	"github.com/policy-registrar/registrar/policy"
 )
 
