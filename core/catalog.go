@@ -104,11 +104,11 @@ var summarySeed = maphash.MakeSeed()
 func (h *holdings) summaries(instances map[key]*instance) map[key]summary {
 	all := make(map[key]summary, len(instances))
 	for k, in := range instances {
-		if in.marks.owner != h.owner {
+		if in.marks.Owner != h.owner {
 			continue
 		}
 		s := in.service
-		sum := summary{id: s.ID, source: in.marks.source}
+		sum := summary{id: s.ID, source: in.marks.Source}
 		add := func(to *uint64, n int, a, b string) { // sums, so that order counts only through n
 			*to += maphash.Comparable(summarySeed, struct {
 				n    int

@@ -13,7 +13,7 @@ import (
 // it. More tries would only keep restarting its TTL checks.
 func (e *Engine) rewriteOnce(h *holdings, k key, l *lag) {
 	if in := h.services[k]; h.ours(in) && !l.rewritten {
-		if in.marks.sidecar {
+		if in.marks.Sidecar {
 			k = key(strings.TrimSuffix(string(k), sidecarSuffix))
 		}
 		e.track(k).generation, l.rewritten = -1, true
@@ -30,7 +30,7 @@ func (w *world) planLeftover(p *plan, h *holdings, k key, now time.Time) {
 	status.State, status.Reason = l.status()
 	p.statuses = append(p.statuses, status)
 
-	if l.published.marks.sidecar {
+	if l.published.marks.Sidecar {
 		k = key(strings.TrimSuffix(string(k), sidecarSuffix))
 	}
 	source := w.source(l.catalog.source)

@@ -28,7 +28,7 @@ type claim struct {
 
 func (c *claim) provider() string { return cmp.Or(c.entry.Provider, DefaultProvider) }
 
-func (c *claim) place() string { return place(c.entry.Origin, c.entry.Line) }
+func (c *claim) place() string { return c.entry.Place() }
 
 // judgement is a decision and the circumstances that it holds for.
 type judgement struct {
@@ -157,11 +157,11 @@ func identical[T comparable](a, b T) bool {
 
 func lostParts(before, after Service) bool {
 	return before.Sidecar() != nil && after.Sidecar() == nil ||
-		slices.ContainsFunc(before.allChecks(), func(c Check) bool { return !after.declaresCheck(c.ID) })
+		slices.ContainsFunc(before.AllChecks(), func(c Check) bool { return !declaresCheck(after, c.ID) })
 }
 
-func (s Service) declaresCheck(id string) bool {
-	return slices.ContainsFunc(s.allChecks(), func(c Check) bool { return keyOf(c.ID) == keyOf(id) })
+func declaresCheck(s Service, id string) bool {
+	return slices.ContainsFunc(s.AllChecks(), func(c Check) bool { return keyOf(c.ID) == keyOf(id) })
 }
 
 // withdrawalCounts says whether something of service k that the source does not

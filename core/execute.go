@@ -54,7 +54,7 @@ func (e *Engine) reserve(k key, w *write) {
 			h.checks[keyOf(c.check.ID)] = keyOf(c.ref.ID)
 		case registerService:
 			e.track(k).ref = c.ref
-			for _, s := range c.service.instances() {
+			for _, s := range instances(c.service) {
 				for _, check := range s.Checks {
 					h.checks[keyOf(check.ID)] = keyOf(s.ID)
 				}

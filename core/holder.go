@@ -2,31 +2,7 @@ package core
 
 import "slices"
 
-// Holding is what a provider was last seen to hold under one ID.
-type Holding struct {
-	Provider string
-	Service  Service
-	Checks   []CheckState
-	// State is [StateSynced] unless the catalog is known not to have followed the
-	// provider, or cannot be read. Reason then says which.
-	State  State
-	Reason string
-}
-
-// Health is the worst status among the checks.
-func (h Holding) Health() Health { return worst(h.Checks) }
-
-func worst(checks []CheckState) Health {
-	health := Passing
-	for _, c := range checks {
-		if c.Status == Warning {
-			health = Warning
-		} else if c.Status != Passing {
-			return Critical
-		}
-	}
-	return health
-}
+func worst(checks []CheckState) Health { return Holding{Checks: checks}.Health() }
 
 // Holder returns what a provider holds under a service ID, in any case and whoever registered it.
 func (e *Engine) Holder(serviceID string) (Holding, bool) {
@@ -63,7 +39,7 @@ func (e *Engine) noteHealth(h *holdings) {
 	before := h.health
 	h.health = make(map[key]Health, len(before))
 	for k, in := range h.services {
-		if in.marks.owner != h.owner {
+		if in.marks.Owner != h.owner {
 			continue
 		}
 		h.health[k] = worst(in.checks)

@@ -5,12 +5,14 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/policy-registrar/registrar/internal/marks"
 )
 
 // instance is a service as a provider holds it.
 type instance struct {
 	service Service
-	marks   marks
+	marks   marks.Marks
 	checks  []CheckState
 	// seen is when this was read or written.
 	seen time.Time
@@ -74,7 +76,7 @@ func newHoldings(name, owner string) *holdings {
 func (h *holdings) usable() bool { return !h.Listed.IsZero() && h.Err == nil }
 
 func (h *holdings) ours(in *instance) bool {
-	return in != nil && in.marks.owner == h.owner && in.marks.source != GatewaySource && in.marks.source != ""
+	return in != nil && in.marks.Owner == h.owner && in.marks.Source != GatewaySource && in.marks.Source != ""
 }
 
 // instancesOf groups a listing by service. Of IDs that differ only in case, ours
@@ -164,7 +166,7 @@ func (h *holdings) record(c call, now time.Time) {
 	k := keyOf(c.ref.ID)
 	switch c.verb {
 	case registerService:
-		for _, s := range c.service.instances() {
+		for _, s := range instances(c.service) {
 			in := &instance{service: s, marks: readMarks(s), seen: now}
 			if old := h.services[keyOf(s.ID)]; old != nil {
 				in.checks = old.checks
@@ -173,7 +175,7 @@ func (h *holdings) record(c call, now time.Time) {
 			for _, check := range s.Checks {
 				h.putCheck(keyOf(s.ID), check, now)
 			}
-			if in.marks.sidecar && len(s.Checks) == 0 {
+			if in.marks.Sidecar && len(s.Checks) == 0 {
 				for _, check := range automaticChecks(s.ID) {
 					h.putCheck(keyOf(s.ID), check, now)
 				}
@@ -193,7 +195,7 @@ func (h *holdings) record(c call, now time.Time) {
 		h.dropCheck(c.check.ID, now)
 	case deregisterService:
 		h.set(k, nil, now)
-		if sidecar := h.services[k+sidecarSuffix]; sidecar != nil && sidecar.marks.sidecar {
+		if sidecar := h.services[k+sidecarSuffix]; sidecar != nil && sidecar.marks.Sidecar {
 			h.set(k+sidecarSuffix, nil, now)
 		}
 	}

@@ -13,7 +13,7 @@ func (e *Engine) logStatus(s Status) {
 	}
 	args := []any{"id", s.ID, "source", s.Source, "reason", s.Reason}
 	if s.Entry != nil {
-		args = append(args, "origin", place(s.Entry.Origin, s.Entry.Line))
+		args = append(args, "origin", s.Entry.Place())
 	}
 	switch s.State {
 	case StateDenied, StateRetained, StateConflict, StateOrphaned:

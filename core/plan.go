@@ -97,7 +97,7 @@ func (w *world) winner(k key, claims []*claim) *claim {
 	}
 	for _, c := range claims {
 		for _, h := range w.providers {
-			if in := h.services[k]; h.ours(in) && in.marks.source == c.source.Name {
+			if in := h.services[k]; h.ours(in) && in.marks.Source == c.source.Name {
 				return c
 			}
 		}
@@ -180,7 +180,7 @@ func (w *world) registeredOutside(h *holdings, k key) (*holdings, *instance) {
 		if other == h || !other.ours(in) {
 			continue
 		}
-		if s := w.source(in.marks.source); s != nil && (s.Complete || s.claims[k] != nil) {
+		if s := w.source(in.marks.Source); s != nil && (s.Complete || s.claims[k] != nil) {
 			return other, in
 		}
 	}
@@ -199,16 +199,16 @@ func (w *world) registeredChecks(k key, c *claim) (registered []Check, provider 
 	if !h.ours(in) {
 		h, in = w.registeredOutside(h, k)
 	}
-	if in == nil || in.marks.source != c.source.Name {
+	if in == nil || in.marks.Source != c.source.Name {
 		return nil, ""
 	}
 	candidates := slices.Clone(w.progressOf(k).registered)
 	if c.judged != nil {
-		candidates = append(candidates, c.judged.decision.Service.allChecks()...)
+		candidates = append(candidates, c.judged.decision.Service.AllChecks()...)
 	}
-	candidates = append(candidates, c.entry.Service.allChecks()...)
+	candidates = append(candidates, c.entry.Service.AllChecks()...)
 	held := in.checks
-	if sidecar := h.services[k+sidecarSuffix]; h.ours(sidecar) && sidecar.marks.sidecar {
+	if sidecar := h.services[k+sidecarSuffix]; h.ours(sidecar) && sidecar.marks.Sidecar {
 		held = slices.Concat(held, sidecar.checks)
 	}
 

@@ -33,21 +33,21 @@ func (w *world) contestService(p *plan, h *holdings, c *claim, t target, now tim
 		return StateConflict, fmt.Sprintf("id %q belongs to ", in.service.ID) + fmt.Sprintf(format, args...)
 	}
 	switch {
-	case in.marks.owner == "" && w.adopt:
+	case in.marks.Owner == "" && w.adopt:
 		return "", ""
-	case in.marks.owner == "":
+	case in.marks.Owner == "":
 		return conflict("a service that registrar did not register (--adopt takes it over)")
-	case in.marks.source == GatewaySource:
+	case in.marks.Source == GatewaySource:
 		return conflict("a client of the gateway")
 	case !h.ours(in):
-		return conflict("owner %q", in.marks.owner)
-	case t.marks.sidecar && !in.marks.sidecar && len(w.claims(k)) > 0:
+		return conflict("owner %q", in.marks.Owner)
+	case t.marks.Sidecar && !in.marks.Sidecar && len(w.claims(k)) > 0:
 		return conflict("the service declared at %s", w.claims(k)[0].place())
-	case in.marks.sidecar && !t.marks.sidecar && w.sidecarDeclared(k):
+	case in.marks.Sidecar && !t.marks.Sidecar && w.sidecarDeclared(k):
 		return conflict("a sidecar")
 	}
 
-	holder := w.source(in.marks.source)
+	holder := w.source(in.marks.Source)
 	if holder == nil || holder == c.source {
 		return "", ""
 	}
@@ -90,7 +90,7 @@ func (w *world) contestCheck(h *holdings, c *claim, k key, checkID string) strin
 	if _, ours := markedType(state.Notes); ours && h.ours(in) && !w.busy(holder) && c.source.Complete {
 		if claims := w.claims(holder); len(claims) == 1 && claims[0].source == c.source && claims[0].judged != nil {
 			d := claims[0].judged.decision
-			if d.Verdict == Allow && len(d.Service.Checks) > 0 && !d.Service.declaresCheck(checkID) {
+			if d.Verdict == Allow && len(d.Service.Checks) > 0 && !declaresCheck(d.Service, checkID) {
 				return ""
 			}
 		}

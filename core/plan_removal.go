@@ -21,15 +21,15 @@ func (w *world) planUndeclared(p *plan, k key, now time.Time) {
 				p.write.bestEffort = true
 			}
 			continue
-		case in.marks.sidecar:
+		case in.marks.Sidecar:
 			parent := key(strings.TrimSuffix(string(k), sidecarSuffix))
 			if h.ours(h.services[parent]) || w.sidecarDeclared(k) {
 				continue // it shares the fate of its parent
 			}
 		}
 
-		status := Status{ID: in.service.ID, Source: in.marks.source, Provider: h.Name, State: StateWithdrawn}
-		if source := w.source(in.marks.source); source == nil {
+		status := Status{ID: in.service.ID, Source: in.marks.Source, Provider: h.Name, State: StateWithdrawn}
+		if source := w.source(in.marks.Source); source == nil {
 			status.State, status.Reason = StateOrphaned, "this process does not run its source"
 		} else {
 			counts, at := source.withdrawalCounts(k, now)
@@ -53,7 +53,7 @@ func (w *world) planUndeclared(p *plan, k key, now time.Time) {
 // isLegacy reports whether in is a leftover of a predecessor. It waits for every
 // source, since one of them may yet declare the ID.
 func (w *world) isLegacy(in *instance) bool {
-	return in.marks.owner == "" &&
+	return in.marks.Owner == "" &&
 		slices.ContainsFunc(w.legacyPrefixes, func(prefix string) bool { return strings.HasPrefix(in.service.ID, prefix) }) &&
 		len(w.sources) > 0 && !slices.ContainsFunc(w.sources, func(s *sourceState) bool { return !s.Complete })
 }

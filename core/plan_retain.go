@@ -28,7 +28,7 @@ func lastCheckLost(c *claim, h *holdings, registered *instance) string {
 	if registered == nil {
 		return ""
 	}
-	submitted := c.entry.Service.instances()
+	submitted := instances(c.entry.Service)
 	for i, t := range c.judged.targets {
 		held := registered
 		if i > 0 {

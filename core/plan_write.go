@@ -6,6 +6,8 @@ import (
 	"reflect"
 	"slices"
 	"time"
+
+	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
 
 // write is the calls that bring one service, with its sidecar, to its target.
@@ -99,10 +101,10 @@ func (w *world) converge(p *plan, h *holdings, c *claim, now time.Time, rewrite 
 		service := d.compareService(path, t, have)
 		service.Checks = w.initialStatuses(h, service, c.entry.Health, progress.reaped)
 		d.compareChecks(path, h, &service, have)
-		d.dropStaleChecks(path, h, service, have, func(id string) bool { return c.entry.Service.declaresCheck(id) || mayDrop() })
+		d.dropStaleChecks(path, h, service, have, func(id string) bool { return declaresCheck(c.entry.Service, id) || mayDrop() })
 		d.services = append(d.services, service)
 	}
-	if old := h.services[k+sidecarSuffix]; len(d.services) == 1 && h.ours(old) && old.marks.sidecar && mayDrop() {
+	if old := h.services[k+sidecarSuffix]; len(d.services) == 1 && h.ours(old) && old.marks.Sidecar && mayDrop() {
 		ref := old.service.Ref()
 		ref.Token = c.entry.Service.Token
 		d.after = append(d.after, call{verb: deregisterService, ref: ref})
@@ -152,7 +154,7 @@ func (d *draft) compareService(path string, t target, held *instance) Service {
 			d.changes = append(d.changes, c)
 		}
 	}
-	if t.marks.sidecar && len(t.service.Checks) == 0 {
+	if t.marks.Sidecar && len(t.service.Checks) == 0 {
 		for _, automatic := range automaticChecks(t.service.ID) {
 			if _, ok := held.check(automatic.ID); !ok {
 				d.rewrite = true
@@ -201,7 +203,7 @@ func (d *draft) compareChecks(path string, h *holdings, s *Service, have *instan
 		d.checks = append(d.checks, call{verb: registerCheck, ref: s.Ref(), check: *want})
 		edit := change(checkPath(path, want.ID), "", "")
 		if edit.To = definitionOf(*want); exists { // the old definition cannot be read back
-			edit.From = rawJSON(string(cmp.Or(heldType, "unknown")) + " check")
+			edit.From = jsontree.Raw(string(cmp.Or(heldType, "unknown")) + " check")
 		}
 		d.changes = append(d.changes, edit)
 	}
@@ -212,7 +214,7 @@ func (d *draft) compareChecks(path string, h *holdings, s *Service, have *instan
 // the service from counting as healthy for want of a check.
 func (d *draft) clearTheWay(h *holdings, s Service, have *instance, heldID string, want Check) {
 	want.ID += standInSuffix
-	if holder, taken := h.checks[keyOf(want.ID)]; have != nil && (!taken || holder == keyOf(s.ID)) && !s.declaresCheck(want.ID) {
+	if holder, taken := h.checks[keyOf(want.ID)]; have != nil && (!taken || holder == keyOf(s.ID)) && !declaresCheck(s, want.ID) {
 		d.before = append(d.before, call{verb: registerCheck, ref: s.Ref(), check: want})
 		d.after = append(d.after, call{verb: deregisterCheck, ref: s.Ref(), check: Check{ID: want.ID}})
 	}
@@ -227,10 +229,10 @@ func (d *draft) dropStaleChecks(path string, h *holdings, s Service, have *insta
 	}
 	for _, held := range have.checks {
 		typ, ours := markedType(held.Notes)
-		if have.marks.sidecar && len(s.Checks) > 0 && isAutomatic(s.ID, held) {
+		if have.marks.Sidecar && len(s.Checks) > 0 && isAutomatic(s.ID, held) {
 			typ, ours = "automatic", true
 		}
-		if ours && !s.declaresCheck(held.ID) && h.checks[keyOf(held.ID)] == keyOf(s.ID) && mayDrop(held.ID) {
+		if ours && !declaresCheck(s, held.ID) && h.checks[keyOf(held.ID)] == keyOf(s.ID) && mayDrop(held.ID) {
 			d.after = append(d.after, call{verb: deregisterCheck, ref: s.Ref(), check: Check{ID: held.ID}})
 			d.changes = append(d.changes, change(checkPath(path, held.ID), string(typ)+" check", ""))
 		}
@@ -240,7 +242,7 @@ func (d *draft) dropStaleChecks(path string, h *holdings, s Service, have *insta
 // healthWrite sets our TTL checks to the statuses that their source knows, or is nil.
 func healthWrite(h *holdings, k key, c *claim) *write {
 	in := h.services[k]
-	if len(c.entry.Health) == 0 || !h.usable() || !h.ours(in) || in.marks.source != c.source.Name {
+	if len(c.entry.Health) == 0 || !h.usable() || !h.ours(in) || in.marks.Source != c.source.Name {
 		return nil
 	}
 	ref := in.service.Ref()
@@ -273,14 +275,14 @@ func isAutomatic(sidecarID string, held CheckState) bool {
 
 // definitionOf shows a check without what names or marks it.
 func definitionOf(c Check) json.RawMessage {
-	tree := jsonTree(Service{Checks: []Check{c}}.Redacted().Checks[0])
+	tree := jsontree.Of(Service{Checks: []Check{c}}.Redacted().Checks[0])
 	for _, name := range []string{"id", "name", "notes"} {
 		delete(tree, name)
 	}
-	return rawJSON(tree)
+	return jsontree.Raw(tree)
 }
 
-func checkPath(prefix, id string) string { return prefix + "/checks/" + pointerEscaper.Replace(id) }
+func checkPath(prefix, id string) string { return jsontree.Pointer(prefix+"/checks", id) }
 
 // change describes an edit in words; an empty word means absent.
 func change(path, from, to string) Change {
@@ -288,7 +290,7 @@ func change(path, from, to string) Change {
 		if s == "" {
 			return json.RawMessage("null")
 		}
-		return rawJSON(s)
+		return jsontree.Raw(s)
 	}
 	return Change{Path: path, From: text(from), To: text(to)}
 }

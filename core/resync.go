@@ -46,7 +46,7 @@ func (e *Engine) list(ctx context.Context, h *holdings) {
 		h.unread = unread
 		h.replaceAll(listing, started, func(k key) bool { return e.world.busy(k) || unread[k] != nil })
 		h.blank, h.witness = len(listed) == 0, Ref{}
-		if i := slices.IndexFunc(listed, func(s Service) bool { return readMarks(s).owner == h.owner }); i >= 0 {
+		if i := slices.IndexFunc(listed, func(s Service) bool { return readMarks(s).Owner == h.owner }); i >= 0 {
 			h.witness = listed[i].Ref()
 		}
 		for k, in := range before {
@@ -81,7 +81,7 @@ func (e *Engine) privateRefs(h *holdings) map[string]Ref {
 	for _, source := range e.world.sources {
 		for _, claims := range source.claims {
 			if c := claims[0]; c.provider() == h.Name {
-				for _, s := range c.entry.Service.instances() {
+				for _, s := range instances(c.entry.Service) {
 					if s.Token != "" {
 						refs[s.ID] = s.Ref()
 					}

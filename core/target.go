@@ -2,13 +2,14 @@ package core
 
 import (
 	"cmp"
+	"context"
 	"fmt"
-	"maps"
-	"net/netip"
-	"reflect"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/policy-registrar/registrar/internal/marks"
+	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
 
 // scriptTTLBuffer is added to a script's interval to give the TTL that stands
@@ -19,22 +20,14 @@ const scriptTTLBuffer = 31 * time.Second
 type target struct {
 	// service has its marks, and no nested sidecar.
 	service Service
-	marks   marks
+	marks   marks.Marks
 }
 
 func targetsFor(admitted Service, owner, source string, runScripts bool) []target {
 	var targets []target
-	for i, s := range admitted.instances() {
-		if i > 0 && len(s.Tags) == 0 {
-			s.Tags = admitted.Tags // Consul gives a sidecar without tags those of its parent.
-		}
-		if i > 0 {
-			s.Address = cmp.Or(s.Address, admitted.Address)
-		}
-		m := marksFor(s, owner, source, i > 0)
-		meta := m.meta()
-		maps.Copy(meta, s.Meta)
-		s.Meta = meta
+	for _, in := range admitted.Instances() {
+		s := in.Marked(owner, source)
+		m := readMarks(s)
 		s.Checks = slices.Clone(s.Checks)
 		for j, c := range s.Checks {
 			s.Checks[j] = markedCheck(c, s.Name, runScripts)
@@ -55,7 +48,8 @@ func markedCheck(c Check, serviceName string, runScripts bool) Check {
 			OutputMaxSize: c.OutputMaxSize, DeregisterCriticalServiceAfter: c.DeregisterCriticalServiceAfter,
 		}
 	}
-	marked.Notes = strings.TrimLeft(c.Notes+" "+fingerprint(c, marked.Type), " ")
+	c.Status = ""
+	marked.Notes = strings.TrimLeft(c.Notes+" "+marks.Fingerprint(string(marked.Type), marks.Digest([]any{c, marked.Type})), " ")
 	return marked
 }
 
@@ -63,8 +57,8 @@ func markedCheck(c Check, serviceName string, runScripts bool) Check {
 // override, outside tags stay until our own tags change.
 func (t target) over(have *instance) Service {
 	s := t.service
-	if have != nil && t.marks.tags != "" && t.marks.tags == have.marks.tags {
-		s.Tags = slices.DeleteFunc(slices.Clone(have.service.Tags), isMarkTag)
+	if have != nil && t.marks.Tags != "" && t.marks.Tags == have.marks.Tags {
+		s.Tags = slices.DeleteFunc(slices.Clone(have.service.Tags), marks.IsTag)
 	}
 	return s
 }
@@ -73,19 +67,19 @@ func (t target) over(have *instance) Service {
 // unless a write is needed. Checks are compared elsewhere.
 func (t target) comparable(held *instance) (want, have Service) {
 	want, have = t.over(held), held.service
-	if t.marks.sidecar && want.Port == 0 {
+	if t.marks.Sidecar && want.Port == 0 {
 		want.Port = have.Port // assigned by the agent
 	}
 	want, have = withoutAgentDefaults(want), withoutAgentDefaults(have)
 	// The agent adds to these, so only what we set is compared. The hidden digest
 	// in the marks shows when we stop setting something.
-	if contains(have.Proxy, want.Proxy) {
+	if jsontree.Contains(have.Proxy, want.Proxy) {
 		have.Proxy = want.Proxy
 	}
-	if contains(have.Locality, want.Locality) {
+	if jsontree.Contains(have.Locality, want.Locality) {
 		have.Locality = want.Locality
 	}
-	if contains(have.AI, want.AI) {
+	if jsontree.Contains(have.AI, want.AI) {
 		have.AI = want.AI
 	}
 	if sameScope(want, have) {
@@ -100,72 +94,31 @@ func sameScope(want, have Service) bool {
 	return same(want.Namespace, have.Namespace) && same(want.Partition, have.Partition)
 }
 
-// AsSubmitted returns a service that was read from a provider without what the
-// agent and registrar added to it: marks, default weights and automatic addresses.
-func (s Service) AsSubmitted() Service {
-	s = withoutAgentDefaults(s)
-	s.Tags, s.Meta = slices.DeleteFunc(slices.Clone(s.Tags), isMarkTag), maps.Clone(s.Meta)
-	maps.DeleteFunc(s.Meta, func(name, _ string) bool { return strings.HasPrefix(name, markPrefix) })
-	return s
-}
-
 func withoutAgentDefaults(s Service) Service {
-	s.Checks, s.Token = nil, ""
-	s = s.WithSidecar(nil)
-	if len(s.Tags) == 0 {
-		s.Tags = []string{}
-	}
-	if len(s.Ports) == 0 {
-		s.Ports = nil
-	} else {
-		s.Port = 0 // the agent copies the default port here
-	}
-	if s.Weights != nil && *s.Weights == (Weights{Passing: 1, Warning: 1}) {
-		s.Weights = nil
-	}
-
-	var family string
-	if ip, err := netip.ParseAddr(s.Address); err == nil {
-		family = "_ipv6"
-		if ip.Unmap().Is4() {
-			family = "_ipv4"
-		}
-	}
-	var explicit map[string]TaggedAddress
-	for name, tagged := range s.TaggedAddresses {
-		automatic := family != "" && (name == "lan"+family || name == "wan"+family) &&
-			tagged.Address == s.Address && (tagged.Port == s.Port || s.Ports != nil)
-		if automatic || strings.HasPrefix(name, "consul-") {
-			continue
-		}
-		if explicit == nil {
-			explicit = map[string]TaggedAddress{}
-		}
-		explicit[name] = tagged
-	}
-	s.TaggedAddresses = explicit
-	return s
+	bare := s.AsSubmitted()
+	bare.Tags, bare.Meta = append([]string{}, s.Tags...), s.Meta
+	return bare
 }
 
-// contains reports whether whole has every field that part sets.
-func contains[T any](whole, part *T) bool {
-	return part == nil || whole != nil && containsJSON(jsonTree(whole), jsonTree(part))
+const sidecarSuffix = "-sidecar-proxy"
+
+func readMarks(s Service) marks.Marks { return marks.Read(s.Meta, s.Tags) }
+
+func markedType(notes string) (CheckType, bool) {
+	typ := marks.CheckType(notes)
+	return CheckType(typ), typ != ""
 }
 
-func containsJSON(whole, part any) bool {
-	switch part := part.(type) {
-	case map[string]any:
-		object, _ := whole.(map[string]any)
-		for name, value := range part {
-			if !containsJSON(object[name], value) {
-				return false
-			}
-		}
-		return true
-	case []any:
-		list, _ := whole.([]any)
-		return slices.EqualFunc(list, part, containsJSON)
-	default:
-		return reflect.DeepEqual(whole, part)
+func instances(s Service) (services []Service) {
+	for _, in := range s.Instances() {
+		services = append(services, in.Service)
 	}
+	return services
+}
+
+// admitAll is the admitter of an engine without hooks.
+type admitAll struct{}
+
+func (admitAll) Admit(_ context.Context, req Request) Decision {
+	return Decision{Verdict: Allow, Service: req.Service}
 }

@@ -1,6 +1,7 @@
 package promises
 
 import (
+	"cmp"
 	"fmt"
 	"go/importer"
 	"go/token"
@@ -8,6 +9,7 @@ import (
 	"io"
 	"maps"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -18,7 +20,8 @@ import (
 // mayImport has each public package, and the paths that it may import besides the
 // standard library. A path covers those below it only if it ends in a slash.
 var mayImport = map[string][]string{
-	"core":            {"github.com/hashicorp/go-hclog"},
+	"core":            {"core/model", "core/internal/", "internal/marks", "internal/support/jsontree", "github.com/hashicorp/go-hclog"},
+	"core/model":      {"internal/marks", "internal/support/jsontree"},
 	"core/workload":   {"core", "github.com/hashicorp/go-hclog"},
 	"hooks":           {"core"},
 	"policies":        {},
@@ -80,17 +83,39 @@ func TestTheGoAPI(t *testing.T) {
 	}
 	load := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(exports[path]) })
 
+	released := releasedNames(t, load)
 	var facts []string
 	for _, path := range paths {
 		pkg, err := load.Import(path)
 		testenv.Must(t, err)
 		for _, name := range pkg.Scope().Names() {
-			for _, fact := range factsOf(pkg.Scope().Lookup(name)) {
+			object := pkg.Scope().Lookup(name)
+			own := factsOf(object)
+			if alias := released[pkg.Name()+"."+name]; alias != "" { // its members are promised under the alias
+				own = []string{"type " + name + " = " + alias}
+			}
+			for _, fact := range own {
+				fact = movedName.ReplaceAllStringFunc(fact, func(name string) string { return cmp.Or(released[name], name) })
 				facts = append(facts, strings.TrimPrefix(path, module+"/")+": "+fact)
 			}
 		}
 	}
 	wantKept(t, "api.txt", facts)
+}
+
+var movedName = regexp.MustCompile(`\bmodel\.\w+`)
+
+// releasedNames maps each type of the model to the alias under which core released it.
+func releasedNames(t *testing.T, load types.Importer) map[string]string {
+	core, err := load.Import(module + "/core")
+	testenv.Must(t, err)
+	released := map[string]string{}
+	for _, name := range core.Scope().Names() {
+		if object, ok := core.Scope().Lookup(name).(*types.TypeName); ok && object.IsAlias() {
+			released[spell(types.Unalias(object.Type()))] = "core." + name
+		}
+	}
+	return released
 }
 
 // factsOf gives each field and method a line, so that adding one breaks nothing. An

@@ -1,4 +1,4 @@
-package core
+package model
 
 import (
 	"net"
@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/policy-registrar/registrar/internal/marks"
 )
 
 func (f faults) check(c Check) {
@@ -13,8 +15,8 @@ func (f faults) check(c Check) {
 	if id := strings.ToLower(c.ID); id == "serfhealth" || id == "_node_maintenance" || strings.HasPrefix(id, "_service_maintenance:") {
 		f.add("this id is reserved for Consul")
 	}
-	if strings.Contains(c.Notes, fingerprintOpen) {
-		f.add("notes hold %q, which is reserved for registrar's marks", fingerprintOpen)
+	if strings.Contains(c.Notes, marks.FingerprintStart) {
+		f.add("notes hold %q, which is reserved for registrar's marks", marks.FingerprintStart)
 	}
 	f.oneOf("status", string(c.Status), string(Passing), string(Warning), string(Critical))
 	f.duration("timeout", c.Timeout)

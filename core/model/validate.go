@@ -1,4 +1,4 @@
-package core
+package model
 
 import (
 	"errors"
@@ -10,6 +10,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/policy-registrar/registrar/internal/marks"
 )
 
 // Consul's limits on service meta.
@@ -29,7 +31,7 @@ var (
 func (s Service) Validate() error {
 	var found []string
 	f := faults{found: &found}
-	f.service(s, false)
+	f.service(Instance{Service: s})
 	if len(found) == 0 {
 		return nil
 	}
@@ -50,7 +52,8 @@ func (f faults) in(format string, args ...any) faults {
 	return faults{place: f.place + fmt.Sprintf(format, args...) + ": ", found: f.found}
 }
 
-func (f faults) service(s Service, isSidecar bool) {
+func (f faults) service(in Instance) {
+	s, isSidecar := in.Service, in.Parent != ""
 	switch {
 	case s.Name == "":
 		f.add("name is required")
@@ -69,11 +72,11 @@ func (f faults) service(s Service, isSidecar bool) {
 		if !utf8.ValidString(tag) {
 			f.add("tag %q is not valid UTF-8", tag)
 		}
-		if isMarkTag(tag) {
+		if marks.IsTag(tag) {
 			f.add("tag %q is reserved for registrar's marks", tag)
 		}
 	}
-	f.meta(s, isSidecar)
+	f.meta(in)
 	if w := s.Weights; w != nil && (w.Passing < 1 || w.Passing > 65535 || w.Warning < 0 || w.Warning > 65535) {
 		f.add("weights: passing must be 1 to 65535 and warning 0 to 65535, not %d and %d", w.Passing, w.Warning)
 	}
@@ -143,8 +146,9 @@ func (f faults) port(field string, port int) {
 	}
 }
 
-func (f faults) meta(s Service, isSidecar bool) {
-	if room := maxMetaPairs - len(marksFor(s, "", "", isSidecar).meta()); len(s.Meta) > room {
+func (f faults) meta(in Instance) {
+	s := in.Service
+	if room := maxMetaPairs - len(in.marks("", "").Meta()); len(s.Meta) > room {
 		f.add("meta has %d pairs; Consul's limit of %d leaves %d beside registrar's marks", len(s.Meta), maxMetaPairs, room)
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Meta)) {
@@ -153,7 +157,7 @@ func (f faults) meta(s Service, isSidecar bool) {
 			f.add("meta key %q must be 1 to 128 letters, digits, _ or -", name)
 		case strings.HasPrefix(name, "consul-") && !isGatewayMeta(s, name):
 			f.add("meta key %q is reserved for Consul", name)
-		case strings.HasPrefix(strings.ToLower(name), markPrefix):
+		case marks.IsKey(strings.ToLower(name)):
 			f.add("meta key %q is reserved for registrar's marks", name)
 		case len(value) > maxMetaValueBytes:
 			f.add("meta %q is %d bytes; Consul's limit is %d", name, len(value), maxMetaValueBytes)
@@ -169,12 +173,12 @@ func isGatewayMeta(s Service, name string) bool {
 }
 
 func (f faults) distinctCheckIDs(s Service) {
-	seen := map[key]bool{}
-	for _, c := range s.allChecks() {
-		if seen[keyOf(c.ID)] {
+	seen := map[string]bool{}
+	for _, c := range s.AllChecks() {
+		if seen[strings.ToLower(c.ID)] {
 			f.add("two checks have the id %q (IDs are compared without case)", c.ID)
 		}
-		seen[keyOf(c.ID)] = true
+		seen[strings.ToLower(c.ID)] = true
 	}
 }
 
@@ -198,10 +202,10 @@ func (f faults) mesh(s Service, isSidecar bool) {
 	case sidecar == nil:
 	case isSidecar || s.Kind != "" || native:
 		f.add("a proxy, a gateway or a connect.native service cannot have a sidecar_service")
-	case sidecar.ID != s.ID+sidecarSuffix:
-		f.add("sidecar_service cannot set an id; Consul always uses %q", s.ID+sidecarSuffix)
+	case sidecar.ID != SidecarID(s.ID):
+		f.add("sidecar_service cannot set an id; Consul always uses %q", SidecarID(s.ID))
 	default:
-		f.in("sidecar_service").service(*sidecar, true)
+		f.in("sidecar_service").service(Instance{Service: *sidecar, Parent: s.ID})
 	}
 }
 

@@ -1,4 +1,4 @@
-package core
+package model
 
 // Connect is a service's part in Consul's service mesh.
 type Connect struct {

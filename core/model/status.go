@@ -1,4 +1,4 @@
-package core
+package model
 
 import "time"
 
@@ -72,6 +72,30 @@ type ProviderStatus struct {
 	CatalogErr error
 }
 
+// Observation is what a provider was last seen to hold under one ID.
+type Observation struct {
+	Provider string
+	Service  Service
+	Checks   []CheckState
+	// State is [StateSynced] unless the catalog is known not to have followed the
+	// provider, or cannot be read. Reason then says which.
+	State  State
+	Reason string
+}
+
+// Health is the worst status among the checks.
+func (o Observation) Health() Health {
+	health := Passing
+	for _, c := range o.Checks {
+		if c.Status == Warning {
+			health = Warning
+		} else if c.Status != Passing {
+			return Critical
+		}
+	}
+	return health
+}
+
 // Op is a kind of write.
 type Op string
 
@@ -100,7 +124,7 @@ type Report struct {
 	Services  []Status
 	Sources   []SourceStatus
 	Providers []ProviderStatus
-	// Actions are the writes of [Engine.Plan] or [Engine.Apply].
+	// Actions are the writes of Engine.Plan or Engine.Apply.
 	Actions []Action
 }
 
@@ -116,7 +140,7 @@ type Observer struct {
 	// Sync reports an attempt to read a provider in full.
 	Sync func(provider ProviderStatus, took time.Duration)
 	// Health reports that a listing has found one of the owner's services in other health than the last one did.
-	Health func(now Holding, before Health)
-	// Progress reports how many of the known writes [Engine.Apply] has done.
+	Health func(now Observation, before Health)
+	// Progress reports how many of the known writes Engine.Apply has done.
 	Progress func(done, total int)
 }

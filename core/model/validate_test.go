@@ -1,4 +1,4 @@
-package core_test
+package model_test
 
 import (
 	"encoding/json"
@@ -7,12 +7,13 @@ import (
 	"testing"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
-func parse(t *testing.T, fields string) core.Service {
-	s := core.Service{Name: "web"}
+func parse(t *testing.T, fields string) model.Service {
+	s := model.Service{Name: "web"}
 	testenv.Must(t, json.Unmarshal([]byte("{"+fields+"}"), &s))
 	return s.WithDefaults()
 }
@@ -87,7 +88,7 @@ func TestValidateAccepts(t *testing.T) {
 func TestSecretsAreNotShown(t *testing.T) {
 	s := parse(t, `"checks":[{"http":"https://u:hunter2@a/","header":{"Authorization":["hunter2"]}}],"connect":{"sidecar_service":{}}`)
 	s.Token = "hunter2"
-	asJSON, _ := json.Marshal([]any{s.WithDefaults().Redacted(), s.Ref(), core.Diff(service("web"), s)})
+	asJSON, _ := json.Marshal([]any{s.WithDefaults().Redacted(), s.Ref(), model.Diff(service("web"), s)})
 	if shown := fmt.Sprintf("%s %v %#v %q", asJSON, s.Ref(), s.Ref(), s.Token); strings.Contains(shown, "hunter2") {
 		t.Error(shown)
 	}
@@ -104,4 +105,8 @@ func TestVersion1OfTheMarks(t *testing.T) {
 	if got := fmt.Sprint(web.Meta, " ", sidecar.Meta, " ", checks[0].Notes); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
+}
+
+func service(name string) model.Service {
+	return model.Service{ID: name, Name: name, Address: "192.0.2.1", Port: 80}
 }

@@ -1,4 +1,4 @@
-package core
+package model
 
 import (
 	"context"
@@ -107,11 +107,4 @@ func (d Decision) Reason() string {
 		}
 	}
 	return reason
-}
-
-// admitAll is the admitter of an engine without hooks.
-type admitAll struct{}
-
-func (admitAll) Admit(_ context.Context, req Request) Decision {
-	return Decision{Verdict: Allow, Service: req.Service}
 }

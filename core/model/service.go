@@ -1,9 +1,8 @@
-package core
+package model
 
 import (
 	"cmp"
 	"net"
-	"slices"
 	"strconv"
 )
 
@@ -64,24 +63,6 @@ type Locality struct {
 	Zone   string `json:"zone,omitempty"`
 }
 
-// Sidecar returns the nested sidecar service, or nil.
-func (s Service) Sidecar() *Service {
-	if s.Connect == nil {
-		return nil
-	}
-	return s.Connect.SidecarService
-}
-
-// WithSidecar returns s with its sidecar replaced; nil removes it.
-func (s Service) WithSidecar(sidecar *Service) Service {
-	connect := Connect{SidecarService: sidecar, Native: s.Connect != nil && s.Connect.Native}
-	s.Connect = &connect
-	if connect == (Connect{}) {
-		s.Connect = nil
-	}
-	return s
-}
-
 // Endpoint returns where s is reached, for showing to people.
 func (s Service) Endpoint() string {
 	return cmp.Or(s.SocketPath, net.JoinHostPort(cmp.Or(s.Address, "<node>"), strconv.Itoa(s.Port)))
@@ -90,20 +71,4 @@ func (s Service) Endpoint() string {
 // Ref returns what a provider needs to find s.
 func (s Service) Ref() Ref {
 	return Ref{ID: s.ID, Namespace: s.Namespace, Partition: s.Partition, Token: s.Token}
-}
-
-// allChecks returns the checks of s and of its sidecar.
-func (s Service) allChecks() []Check {
-	if sidecar := s.Sidecar(); sidecar != nil {
-		return slices.Concat(s.Checks, sidecar.Checks)
-	}
-	return s.Checks
-}
-
-// instances returns s and its sidecar as the separate entries that a provider holds.
-func (s Service) instances() []Service {
-	if sidecar := s.Sidecar(); sidecar != nil {
-		return []Service{s.WithSidecar(nil), *sidecar}
-	}
-	return []Service{s}
 }

@@ -1,11 +1,12 @@
-package core
+package model
 
 import (
 	"encoding/json"
 	"maps"
 	"reflect"
 	"slices"
-	"strings"
+
+	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
 
 // Change is one edit to a service. From and To are JSON, and null where the
@@ -37,10 +38,10 @@ func Diff(from, to Service) []Change {
 type trees struct{ actual, shown any }
 
 func treesOf(s Service) trees {
-	t := trees{actual: checksByID(jsonTree(s))}
+	t := trees{actual: checksByID(jsontree.Of(s))}
 	t.shown = t.actual
 	if shown := s.Redacted(); !reflect.DeepEqual(shown, s) {
-		t.shown = checksByID(jsonTree(shown))
+		t.shown = checksByID(jsontree.Of(shown))
 	}
 	return t
 }
@@ -51,8 +52,6 @@ func (t trees) at(name string) trees {
 	return trees{actual[name], shown[name]}
 }
 
-var pointerEscaper = strings.NewReplacer("~", "~0", "/", "~1")
-
 func diffTrees(path string, from, to trees, changes *[]Change) {
 	fromObject, fromOK := from.actual.(map[string]any)
 	toObject, toOK := to.actual.(map[string]any)
@@ -60,10 +59,10 @@ func diffTrees(path string, from, to trees, changes *[]Change) {
 		names := slices.AppendSeq(slices.Collect(maps.Keys(fromObject)), maps.Keys(toObject))
 		slices.Sort(names)
 		for _, name := range slices.Compact(names) {
-			diffTrees(path+"/"+pointerEscaper.Replace(name), from.at(name), to.at(name), changes)
+			diffTrees(jsontree.Pointer(path, name), from.at(name), to.at(name), changes)
 		}
 	} else if !reflect.DeepEqual(from.actual, to.actual) {
-		*changes = append(*changes, Change{Path: path, From: rawJSON(from.shown), To: rawJSON(to.shown)})
+		*changes = append(*changes, Change{Path: path, From: jsontree.Raw(from.shown), To: jsontree.Raw(to.shown)})
 	}
 }
 
@@ -77,18 +76,4 @@ func checksByID(service map[string]any) map[string]any {
 	}
 	service["checks"] = byID
 	return service
-}
-
-func jsonTree[T any](v T) map[string]any {
-	var tree map[string]any
-	_ = json.Unmarshal(rawJSON(v), &tree) // the model holds only what JSON can express
-	return tree
-}
-
-func rawJSON[T any](v T) json.RawMessage {
-	var text strings.Builder
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(v)
-	return json.RawMessage(strings.TrimSpace(text.String()))
 }

@@ -1,4 +1,4 @@
-package core
+package model
 
 import (
 	"context"
@@ -21,7 +21,7 @@ type SourceInfo struct {
 	Kind string
 	// Name is written into the marks of the source's services.
 	Name string
-	// RemovalDelay is how long a withdrawal must hold before [Engine.Run] acts on it.
+	// RemovalDelay is how long a withdrawal must hold before Engine.Run acts on it.
 	RemovalDelay time.Duration
 }
 
@@ -101,6 +101,9 @@ func (p Problem) String() string {
 	}
 	return place(p.Origin, p.Line) + ": " + p.Message
 }
+
+// Place formats where e came from, as "origin:line".
+func (e Entry) Place() string { return place(e.Origin, e.Line) }
 
 func place(origin string, line int) string {
 	if line == 0 {

@@ -1,4 +1,4 @@
-package core
+package model
 
 import (
 	"cmp"
@@ -6,10 +6,7 @@ import (
 	"slices"
 )
 
-const (
-	kindProxy     = "connect-proxy"
-	sidecarSuffix = "-sidecar-proxy"
-)
+const kindProxy = "connect-proxy"
 
 // WithDefaults returns s with the gaps filled as Consul would fill them: the
 // service's ID, each check's ID and type, and what a sidecar inherits from its
@@ -43,7 +40,7 @@ func (s Service) WithDefaults() Service {
 }
 
 func (s Service) inherit(sidecar Service) Service {
-	sidecar.ID = cmp.Or(sidecar.ID, s.ID+sidecarSuffix)
+	sidecar.ID = cmp.Or(sidecar.ID, SidecarID(s.ID))
 	sidecar.Name = cmp.Or(sidecar.Name, s.Name+sidecarSuffix)
 	sidecar.Kind = cmp.Or(sidecar.Kind, kindProxy)
 	sidecar.Address = cmp.Or(sidecar.Address, s.Address)

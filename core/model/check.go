@@ -1,4 +1,4 @@
-package core
+package model
 
 // CheckType says how a check learns a service's health.
 type CheckType string

@@ -1,4 +1,4 @@
-package core
+package model
 
 import (
 	"fmt"
@@ -22,6 +22,15 @@ func (s Secret) Format(f fmt.State, _ rune) {
 
 // MarshalText implements encoding.TextMarshaler.
 func (s Secret) MarshalText() ([]byte, error) { return fmt.Append(nil, s), nil }
+
+// WithoutTokens returns s without its token and that of its sidecar.
+func (s Service) WithoutTokens() Service {
+	s.Token = ""
+	if sidecar := s.Sidecar(); sidecar != nil {
+		return s.WithSidecar(new(sidecar.WithoutTokens()))
+	}
+	return s
+}
 
 // Redacted returns s fit to be shown to people: without its token, the values
 // of check headers, or passwords in check URLs.

@@ -1,4 +1,4 @@
-package core
+package model
 
 import (
 	"context"
@@ -46,7 +46,7 @@ type HealthProvider interface {
 }
 
 // A CatalogProvider is a [Provider] that passes its services on to a catalog, which
-// may refuse them. [Engine.Run] does not call a service synced while the two differ.
+// may refuse them. Engine.Run does not call a service synced while the two differ.
 type CatalogProvider interface {
 	// Published returns what the catalog has from this provider. The error wraps
 	// [errors.ErrUnsupported] if the provider's credentials cannot tell.
