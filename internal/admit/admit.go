@@ -1,0 +1,57 @@
+// Package admit is the one way from a submitted service to an outcome. Every door
+// takes it: the engine, the gateway, audit and explain.
+//
+// A door builds a [Request], has it judged by [Judge], and asks [Decide] what the
+// decision means for whatever is registered under the service's ID.
+package admit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/policy-registrar/registrar/core/model"
+)
+
+// Request returns what an admitter is asked about one entry of a source.
+func Request(source model.SourceInfo, entry model.Entry, env model.Environment) model.Request {
+	return model.Request{
+		Service:     entry.Service.WithDefaults(),
+		Source:      model.RequestSource{Kind: source.Kind, Name: source.Name, Origin: entry.Origin, Attributes: entry.Attributes},
+		Environment: env,
+	}
+}
+
+// Func is a function as an admitter.
+type Func func(context.Context, model.Request) model.Decision
+
+// Admit implements [model.Admitter].
+func (f Func) Admit(ctx context.Context, req model.Request) model.Decision { return f(ctx, req) }
+
+// Judge asks the admitter, and does not trust it: whatever it allows is validated
+// again. A nil admitter allows every valid service.
+func Judge(ctx context.Context, admitter model.Admitter, req model.Request) model.Decision {
+	d := model.Decision{Verdict: model.Allow, Service: req.Service}
+	if admitter != nil {
+		d = admitter.Admit(ctx, req)
+	}
+	d.ID, d.Origin = req.Service.ID, req.Source.Origin
+
+	var err error
+	switch {
+	case d.Verdict == model.Deny || d.Verdict == model.Error:
+		if d.Service.ID != d.ID {
+			d.Service = req.Service
+		}
+	case d.Verdict != model.Allow:
+		err = fmt.Errorf("the admitter gave the unknown verdict %q", d.Verdict)
+	case d.Service.ID != d.ID:
+		err = errors.New("the admitter changed the service's ID")
+	default:
+		err = d.Service.Validate()
+	}
+	if err != nil {
+		d.Verdict, d.Errors = model.Error, append(d.Errors, model.Message{Message: err.Error()})
+	}
+	return d
+}
