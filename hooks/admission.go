@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/support/overrun"
 )
 
 // admission is one request on its way through a chain.
@@ -17,19 +18,28 @@ type admission struct {
 	chain        *Chain
 	validateOnly bool
 	tracing      bool
+	job          *overrun.Job
 
 	// hooks are those that the service is not exempt from.
 	hooks    []Hook
 	secrets  secrets
 	decision core.Decision
 	steps    []Step
-	// previews are what each hook in a dry run would validate, were its edits made.
-	previews map[string]*Input
-	// subject is the prefix of messages about a sidecar, and path that of its changes.
-	subject, path string
 }
 
-func (a *admission) admit(ctx context.Context, req core.Request) core.Decision {
+// run admits a request with a's settings. After a hook has overrun it starts again from
+// a copy of them, so that it shares nothing with the abandoned call.
+func (a *admission) run(ctx context.Context, req core.Request) *admission {
+	now := time.Now()
+	return overrun.Do(func(job *overrun.Job) *admission {
+		attempt := *a
+		attempt.job = job
+		attempt.admit(ctx, req, now)
+		return &attempt
+	})
+}
+
+func (a *admission) admit(ctx context.Context, req core.Request, now time.Time) {
 	submitted := req.Service.WithDefaults()
 	d := &a.decision
 	*d = core.Decision{
@@ -38,15 +48,15 @@ func (a *admission) admit(ctx context.Context, req core.Request) core.Decision {
 	}
 	a.secrets.learn(submitted)
 	if err := a.fitForHooks(submitted); err != nil {
-		a.say(&d.Errors, "", err.Error())
+		say(&d.Errors, "", err.Error())
 	} else {
-		a.chooseHooks(submitted.Name)
-		d.Service = a.judgeWithSidecar(ctx, NewInput(req), submitted)
+		a.chooseHooks(submitted.Name, now)
+		d.Service = a.judge(ctx, NewInput(req), submitted)
 	}
 
 	if len(d.Errors)+len(d.Denials) == 0 && !a.validateOnly {
 		if err := errors.Join(a.fitForHooks(d.Service), d.Service.Validate()); err != nil {
-			a.say(&d.Errors, "", a.scrub(err.Error())+a.editors())
+			say(&d.Errors, "", a.secrets.hide(err.Error())+a.editors())
 		}
 	}
 	switch {
@@ -57,7 +67,6 @@ func (a *admission) admit(ctx context.Context, req core.Request) core.Decision {
 	default:
 		d.Verdict = core.Allow
 	}
-	return *d
 }
 
 func (a *admission) fitForHooks(s core.Service) error {
@@ -74,24 +83,25 @@ func (a *admission) editors() string {
 	for _, change := range a.decision.Changes {
 		names = append(names, change.Hook)
 	}
-	if slices.Sort(names); len(names) == 0 {
+	if len(names) == 0 {
 		return ""
 	}
+	slices.Sort(names)
 	return " (after edits by " + strings.Join(slices.Compact(names), ", ") + ")"
 }
 
-func (a *admission) chooseHooks(service string) {
-	d, now := &a.decision, time.Now()
+func (a *admission) chooseHooks(service string, now time.Time) {
+	d := &a.decision
 	for _, h := range a.chain.hooks {
 		e, exempt := a.chain.exemptionFor(h.Name, service, now)
 		if !exempt {
 			a.hooks = append(a.hooks, h)
 			continue
 		}
-		a.say(&d.Exemptions, h.Name, e.Reason)
+		say(&d.Exemptions, h.Name, e.Reason)
 		warning, until := e.notice(now)
 		if warning != "" {
-			a.say(&d.Warnings, h.Name, warning)
+			say(&d.Warnings, h.Name, warning)
 		}
 		if !until.IsZero() && (d.Expires.IsZero() || until.Before(d.Expires)) {
 			d.Expires = until
@@ -99,42 +109,39 @@ func (a *admission) chooseHooks(service string) {
 	}
 }
 
-func (a *admission) judgeWithSidecar(ctx context.Context, in *Input, submitted core.Service) core.Service {
-	admitted := a.judge(ctx, in)
-	admitted.Token = submitted.Token
+// judge runs both phases, and returns the service as edited. Nothing that a hook can
+// see changes after the last round of validation.
+func (a *admission) judge(ctx context.Context, in *Input, submitted core.Service) core.Service {
+	parent := newSubject(in, false)
+	a.mutate(ctx, parent)
 	if submitted.Sidecar() == nil {
-		return admitted
-	}
-
-	a.subject, a.path = "sidecar_service: ", "/connect/sidecar_service"
-	sidecar := a.judge(ctx, in.with(*in.Service.Sidecar()))
-	sidecar.Token = submitted.Sidecar().Token
-	if len(sidecar.Tags) == 0 && len(admitted.Tags) > 0 {
-		if len(submitted.Sidecar().Tags) > 0 {
-			a.say(&a.decision.Warnings, "", "hooks left it no tags, so Consul gives it those of its parent")
+		for again := true; again; {
+			again = a.validate(ctx, parent)
 		}
-		sidecar.Tags = admitted.Tags
+		return withTokensOf(submitted, parent.in.Service)
 	}
-	a.subject, a.path = "", ""
-	return admitted.WithSidecar(new(link(sidecar, submitted, admitted)))
+
+	sidecar := newSubject(in.with(*in.Service.Sidecar()), true)
+	a.mutate(ctx, sidecar)
+	if len(sidecar.in.Service.Tags) == 0 && len(submitted.Sidecar().Tags) > 0 && len(parent.in.Service.Tags) > 0 {
+		sidecar.say(&a.decision.Warnings, "", "hooks left it no tags, so Consul gives it those of its parent")
+	}
+	for again := true; again; {
+		a.join(parent, sidecar, submitted)
+		again = a.validate(ctx, parent, sidecar)
+	}
+	return withTokensOf(submitted, parent.in.Service)
 }
 
-// link points a sidecar at its parent as admitted, wherever it still points at the submitted one.
-func link(sidecar, submitted, admitted core.Service) core.Service {
-	if sidecar.Proxy == nil {
-		return sidecar
+// withTokensOf gives back the tokens, which hooks never see.
+func withTokensOf(submitted, admitted core.Service) core.Service {
+	admitted.Token = submitted.Token
+	if sidecar := submitted.Sidecar(); sidecar != nil {
+		return admitted.WithSidecar(new(withTokensOf(*sidecar, *admitted.Sidecar())))
 	}
-	proxy := *sidecar.Proxy
-	if proxy.DestinationServiceName == submitted.Name {
-		proxy.DestinationServiceName = admitted.Name
-	}
-	if proxy.LocalServicePort == submitted.Port && proxy.LocalServiceSocketPath == "" {
-		proxy.LocalServicePort = admitted.Port
-	}
-	sidecar.Proxy = &proxy
-	return sidecar
+	return admitted
 }
 
-func (a *admission) say(list *[]core.Message, hook, message string) {
-	*list = append(*list, core.Message{Hook: hook, Message: a.subject + message})
+func say(list *[]core.Message, hook, text string) {
+	*list = append(*list, core.Message{Hook: hook, Message: text})
 }

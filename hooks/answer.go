@@ -8,6 +8,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // Mutation is a hook's answer in the mutate phase.
@@ -25,6 +27,9 @@ type Validation struct {
 	Deny         []string
 	Warn         []string
 	RejectChecks []Rejection
+	// Basis may say, for a text of Deny or Warn, whether it rests on a check's
+	// definition. It matters only if the input has GuessedChecks.
+	Basis map[string]model.Basis
 }
 
 // Rejection leaves one check out of its service.
@@ -47,7 +52,8 @@ func ParseMutation(answer []byte, limits Limits) (m Mutation, err error) {
 	}
 	if set := fields["set"]; set != nil {
 		var ok bool
-		if m.Set, ok = set.(map[string]any); !ok {
+		m.Set, ok = set.(map[string]any)
+		if !ok {
 			return m, fmt.Errorf("set must be an object, not %s", kindOf(set))
 		}
 	}

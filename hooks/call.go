@@ -1,49 +1,64 @@
 package hooks
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/policy-registrar/registrar/internal/support/jsontree"
+	"github.com/policy-registrar/registrar/internal/support/overrun"
 )
 
-// call runs one phase of one hook under its deadline, and records any error.
-func (a *admission) call(ctx context.Context, h Hook, phase Phase, in *Input, run func(context.Context, *Step) error) Step {
-	step := Step{Hook: h.Name, Mode: h.Mode, Phase: phase, Input: in.Request}
-	if a.tracing {
-		in.Print = func(line string) { step.Printed = append(step.Printed, a.scrub(line)) }
-	}
-	started := time.Now()
+// reply is what a call to a hook gives, besides its error.
+type reply[T any] struct {
+	answer  T
+	printed []string
+	took    time.Duration
+}
+
+// call runs one phase of one hook, and ends at the hook's timeout whatever the hook does.
+// The caller completes the step, and must then record it.
+func call[T any](ctx context.Context, a *admission, h Hook, in *Input, phase func(context.Context, *Input) (T, error)) (T, Step) {
 	hookCtx, cancel := context.WithTimeout(ctx, h.Timeout)
 	defer cancel()
-	err := recovered(func() error { return run(hookCtx, &step) })
-	step.Took = time.Since(started)
-	if err != nil && ctx.Err() == nil && (hookCtx.Err() != nil || errors.Is(err, context.DeadlineExceeded)) {
+	code := overrun.Code{Name: h.Name, Digest: cmp.Or(h.Digest, a.chain.id)}
+	identify := func() string { return string(jsontree.Raw(in.Request)) }
+	r, err := overrun.Call(hookCtx, a.job, code, identify, func() (r reply[T], err error) {
+		if a.tracing {
+			in.Print = func(line string) { r.printed = append(r.printed, line) }
+		}
+		started := time.Now()
+		r.answer, err = phase(hookCtx, in)
+		r.took = time.Since(started)
+		if err != nil && hookCtx.Err() != nil && ctx.Err() == nil {
+			err = context.DeadlineExceeded
+		}
+		return r, err
+	})
+	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
 		err = fmt.Errorf("it did not finish within its timeout of %s", h.Timeout)
+		r.took = cmp.Or(r.took, h.Timeout) // an abandoned call gives no reply
 	}
+	return r.answer, Step{Hook: h.Name, Mode: h.Mode, Input: in.Request, Err: err, Printed: r.printed, Took: r.took}
+}
 
-	if err != nil {
-		step.Err = errors.New(a.scrub(err.Error()))
-		if h.Mode == DryRun {
-			a.say(&a.decision.DryRun, h.Name, "would fail: "+step.Err.Error())
+// record reports a finished step, and puts its error in the decision.
+func (a *admission) record(s *subject, step Step) {
+	step.Printed = a.secrets.hideAll(step.Printed)
+	if step.Err != nil {
+		step.Err = errors.New(a.secrets.hide(step.Err.Error()))
+		if step.Mode == DryRun {
+			s.say(&a.decision.DryRun, step.Hook, "would fail: "+step.Err.Error())
 		} else {
-			a.say(&a.decision.Errors, h.Name, step.Err.Error())
+			s.say(&a.decision.Errors, step.Hook, step.Err.Error())
 		}
 	}
 	if a.tracing {
 		a.steps = append(a.steps, step)
 	}
-	if a.chain.called != nil {
+	if a.chain.called != nil && !a.job.Repeating() {
 		a.chain.called(step)
 	}
-	return step
-}
-
-func recovered(f func() error) (err error) {
-	defer func() {
-		if r := recover(); r != nil {
-			err = fmt.Errorf("it panicked: %v", r)
-		}
-	}()
-	return f()
 }

@@ -3,6 +3,7 @@ package hooks
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -28,12 +29,14 @@ type Chain struct {
 	limits     Limits
 	digest     string
 	called     func(Step)
+	// id stands in for the digest of a hook that has none.
+	id string
 }
 
 // NewChain checks the options and puts the hooks in order: by Order, then
 // plugins before policies, then by name.
 func NewChain(opts Options) (*Chain, error) {
-	c := &Chain{limits: opts.Limits, called: opts.Called}
+	c := &Chain{limits: opts.Limits, called: opts.Called, id: rand.Text()}
 	known := map[string]bool{}
 	for _, h := range opts.Hooks {
 		h.Mode, h.Timeout = cmp.Or(h.Mode, Enforce), cmp.Or(h.Timeout, DefaultTimeout)
@@ -93,20 +96,19 @@ func (c *Chain) Digest() string { return c.digest }
 
 // Admit implements [core.Admitter].
 func (c *Chain) Admit(ctx context.Context, req core.Request) core.Decision {
-	return (&admission{chain: c}).admit(ctx, req)
+	return (&admission{chain: c}).run(ctx, req).decision
 }
 
 // Validate judges a service as it stands: no hook mutates it, and it is not
 // held to the rules for new registrations.
 func (c *Chain) Validate(ctx context.Context, req core.Request) core.Decision {
-	return (&admission{chain: c, validateOnly: true}).admit(ctx, req)
+	return (&admission{chain: c, validateOnly: true}).run(ctx, req).decision
 }
 
 // Explain is Admit with a record of every call to a hook.
 func (c *Chain) Explain(ctx context.Context, req core.Request) (core.Decision, []Step) {
-	a := &admission{chain: c, tracing: true}
-	decision := a.admit(ctx, req)
-	return decision, a.steps
+	a := (&admission{chain: c, tracing: true}).run(ctx, req)
+	return a.decision, a.steps
 }
 
 // Phase is one of the two passes over the hooks.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/hooks"
+	"github.com/policy-registrar/registrar/internal/support/jsontree"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
@@ -219,7 +220,7 @@ func TestSecrets(t *testing.T) {
 	d := admit(t, withSidecar(s), hooks.Hook{Name: "h", Mutator: add, Validator: quote})
 	equal(t, "tokens", []core.Secret{d.Service.Token, d.Service.Sidecar().Token}, []core.Secret{s.Token, s.Token})
 	equal(t, "header", d.Service.Checks[0].Header["X-Key"], []string{"added-hunter"})
-	if said := fmt.Sprintf("%s %s", d.Warnings, d.Changes); strings.Contains(said, "hunter") || !strings.Contains(said, "<redacted>") {
+	if said := fmt.Sprintf("%s %s", d.Warnings, jsontree.Raw(d.Changes)); strings.Contains(said, "hunter") || !strings.Contains(said, "<redacted>") {
 		t.Errorf("a secret shows in %s", said)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
 
 // apply returns s as m edits it. s is left as it is.
@@ -22,14 +23,30 @@ func (m Mutation) apply(s core.Service) (core.Service, error) {
 		}
 	}
 	if len(m.RemoveTags)+len(m.AddTags) > 0 {
-		s.Tags = slices.DeleteFunc(slices.Clone(s.Tags), func(tag string) bool { return slices.Contains(m.RemoveTags, tag) })
-		for _, tag := range m.AddTags {
-			if !slices.Contains(s.Tags, tag) {
-				s.Tags = append(s.Tags, tag)
-			}
-		}
+		s.Tags = editTags(s.Tags, m.RemoveTags, m.AddTags)
 	}
 	return s, nil
+}
+
+func editTags(tags, remove, add []string) []string {
+	removed := setOf(remove)
+	tags = slices.DeleteFunc(slices.Clone(tags), func(tag string) bool { return removed[tag] })
+	present := setOf(tags)
+	for _, tag := range add {
+		if !present[tag] {
+			present[tag] = true
+			tags = append(tags, tag)
+		}
+	}
+	return tags
+}
+
+func setOf(items []string) map[string]bool {
+	set := make(map[string]bool, len(items))
+	for _, item := range items {
+		set[item] = true
+	}
+	return set
 }
 
 func patchService(s core.Service, set map[string]any) (core.Service, error) {
@@ -54,7 +71,7 @@ func patchService(s core.Service, set map[string]any) (core.Service, error) {
 	if id := destinationID(s); id != "" && destinationID(patched) != id {
 		return s, errors.New("a hook cannot change proxy.destination_service_id")
 	}
-	if !sameJSON(patched.Sidecar(), s.Sidecar()) {
+	if !jsontree.Equal(patched.Sidecar(), s.Sidecar()) {
 		return s, errors.New("a hook cannot edit connect.sidecar_service; the sidecar is judged as a service of its own")
 	}
 	patched.Checks = s.Checks
@@ -78,25 +95,25 @@ func destinationID(s core.Service) string {
 }
 
 func patchChecks(s core.Service, edits map[string]any) ([]core.Check, error) {
-	checks := slices.Clone(s.Checks)
-	find := func(id string) int {
-		return slices.IndexFunc(checks, func(c core.Check) bool { return c.ID == id })
-	}
+	checks, places := slices.Clone(s.Checks), placesOf(s.Checks)
+	removed := map[int]bool{}
 	for _, name := range slices.Sorted(maps.Keys(edits)) {
 		path := fmt.Sprintf("set.checks[%q]", name)
 		id := name
-		if find(id) < 0 && !strings.HasPrefix(id, s.ID+":") {
+		if _, exists := places[id]; !exists && !strings.HasPrefix(id, s.ID+":") {
 			id = s.ID + ":" + name // check IDs are shared by all services of an agent
 		}
-		i := find(id)
+		i, exists := places[id]
 		if edits[name] == nil {
-			if i >= 0 {
-				checks = slices.Delete(checks, i, i+1)
+			if exists {
+				removed[i] = true
+				delete(places, id)
 			}
 			continue
 		}
-		if i < 0 {
-			i, checks = len(checks), append(checks, core.Check{ID: id})
+		if !exists {
+			i, places[id] = len(checks), len(checks)
+			checks = append(checks, core.Check{ID: id})
 		}
 
 		before := checks[i]
@@ -114,7 +131,22 @@ func patchChecks(s core.Service, edits map[string]any) ([]core.Check, error) {
 		after.ID = id
 		checks[i] = after
 	}
-	return checks, nil
+	kept := checks[:0]
+	for i, c := range checks {
+		if !removed[i] {
+			kept = append(kept, c)
+		}
+	}
+	return kept, nil
+}
+
+// placesOf returns the index of the first check with each ID.
+func placesOf(checks []core.Check) map[string]int {
+	places := make(map[string]int, len(checks))
+	for i, c := range slices.Backward(checks) {
+		places[c.ID] = i
+	}
+	return places
 }
 
 func hasCommand(c core.Check) bool {
@@ -172,10 +204,4 @@ func toTree[T any](value T) (any, error) {
 		return nil, err
 	}
 	return decodeJSON(data)
-}
-
-func sameJSON[T any](a, b T) bool {
-	x, _ := toTree(a)
-	y, _ := toTree(b)
-	return reflect.DeepEqual(x, y)
 }

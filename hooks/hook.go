@@ -11,7 +11,8 @@ import (
 )
 
 // A Mutator edits services. It must be safe for concurrent use, return when ctx
-// ends, and answer from its input alone.
+// ends, and answer from its input alone. A call that goes on is abandoned, and while
+// it runs the hook is not asked about the same input, nor at all after four such calls.
 type Mutator interface {
 	Mutate(ctx context.Context, in *Input) (Mutation, error)
 }

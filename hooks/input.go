@@ -20,7 +20,7 @@ type Input struct {
 
 // NewInput returns the input that hooks get for a request.
 func NewInput(req core.Request) *Input {
-	req.Service = withoutTokens(req.Service.WithDefaults())
+	req.Service = req.Service.WithDefaults().WithoutTokens()
 	if req.Source.Attributes == nil {
 		req.Source.Attributes = map[string]any{}
 	}
@@ -37,20 +37,10 @@ func (in *Input) with(service core.Service) *Input {
 	return next
 }
 
-func (in *Input) without(rejected []core.RejectedCheck) *Input {
+func (in *Input) without(checkIDs map[string]bool) *Input {
 	service := in.Service
-	service.Checks = slices.DeleteFunc(slices.Clone(service.Checks), func(c core.Check) bool {
-		return slices.ContainsFunc(rejected, func(r core.RejectedCheck) bool { return r.ID == c.ID })
-	})
+	service.Checks = slices.DeleteFunc(slices.Clone(service.Checks), func(c core.Check) bool { return checkIDs[c.ID] })
 	return in.with(service)
-}
-
-func withoutTokens(s core.Service) core.Service {
-	s.Token = ""
-	if sidecar := s.Sidecar(); sidecar != nil {
-		return s.WithSidecar(new(withoutTokens(*sidecar)))
-	}
-	return s
 }
 
 // Derive returns a form of in that build computes once and the hooks of one

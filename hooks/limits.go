@@ -34,7 +34,8 @@ func (l Limits) check(what string, document []byte) error {
 		case c == '}' || c == ']':
 			depth--
 		case c == '{' || c == '[':
-			if depth++; depth > l.Nesting {
+			depth++
+			if depth > l.Nesting {
 				return fmt.Errorf("%s is nested deeper than the limit (limits.nesting) of %d levels", what, l.Nesting)
 			}
 		}

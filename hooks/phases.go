@@ -1,128 +1,125 @@
 package hooks
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/policy-registrar/registrar/core"
 )
 
-// judge runs both phases on one service or sidecar, and returns it as edited.
-func (a *admission) judge(ctx context.Context, in *Input) core.Service {
-	a.previews = nil
+// mutate lets every hook edit a subject, once and in order.
+func (a *admission) mutate(ctx context.Context, s *subject) {
 	for i, h := range a.hooks {
 		if h.Mutator == nil || a.validateOnly {
 			continue
 		}
-		edited, ok := a.mutate(ctx, h, in)
+		edited, ok := a.mutateWith(ctx, h, s)
 		switch {
-		case h.Mode == DryRun && edited != in:
-			a.preview(ctx, h, a.hooks[i+1:], edited)
+		case h.Mode == DryRun && edited != s.in:
+			s.previews[h.Name] = a.preview(ctx, a.hooks[i+1:], edited)
 		case h.Mode == DryRun:
 		case !ok:
-			return in.Service // later hooks would judge a service that was never meant
+			s.failed = true
+			return
 		default:
-			in = edited
+			s.in = edited
 		}
 	}
 	for _, h := range a.hooks {
-		if preview := a.previews[h.Name]; preview != nil && in.Service.Validate() == nil {
+		if preview := s.previews[h.Name]; preview != nil && s.in.Service.Validate() == nil {
 			if err := preview.Service.Validate(); err != nil {
-				a.say(&a.decision.DryRun, h.Name, "would fail: "+a.scrub(err.Error()))
+				s.say(&a.decision.DryRun, h.Name, "would fail: "+a.secrets.hide(err.Error()))
 			}
 		}
 	}
-	return a.validate(ctx, in)
 }
 
 // preview takes the edits of a hook in a dry run through the later hooks, off the
 // record. Without them it would claim to deny what it would in fact repair.
-func (a *admission) preview(ctx context.Context, h Hook, later []Hook, in *Input) {
-	aside := &admission{chain: a.chain}
+func (a *admission) preview(ctx context.Context, later []Hook, in *Input) *Input {
+	aside := &admission{chain: a.chain, job: a.job}
 	for _, next := range later {
 		if next.Mutator != nil && next.Mode != DryRun {
-			in, _ = aside.mutate(ctx, next, in)
+			in, _ = aside.mutateWith(ctx, next, &subject{in: in})
 		}
 	}
-	if a.previews == nil {
-		a.previews = map[string]*Input{}
-	}
-	a.previews[h.Name] = in
 	a.secrets.learn(in.Service)
+	return in
 }
 
-// mutate returns in itself if the hook changes nothing, or fails.
-func (a *admission) mutate(ctx context.Context, h Hook, in *Input) (_ *Input, ok bool) {
+// mutateWith returns the subject's own input if the hook changes nothing, or fails.
+func (a *admission) mutateWith(ctx context.Context, h Hook, s *subject) (_ *Input, ok bool) {
+	m, step := call(ctx, a, h, s.in, h.Mutator.Mutate)
+	step.Phase = Mutate
 	var edited core.Service
-	step := a.call(ctx, h, Mutate, in, func(ctx context.Context, step *Step) error {
-		m, err := h.Mutator.Mutate(ctx, in)
-		if err != nil || len(m.Set)+len(m.RemoveTags)+len(m.AddTags) == 0 {
-			return err
-		}
-		if edited, err = m.apply(in.Service); err != nil {
-			return err
-		}
-		a.secrets.learn(edited)
-		step.Changes = core.Diff(in.Service, edited)
-		return permitted(h.MayChange, step.Changes)
-	})
+	if step.Err == nil && len(m.Set)+len(m.RemoveTags)+len(m.AddTags) > 0 {
+		edited, step.Changes, step.Err = a.edit(h, m, s.in.Service)
+	}
+	a.record(s, step)
 	if step.Err != nil || len(step.Changes) == 0 {
-		return in, step.Err == nil
+		return s.in, step.Err == nil
 	}
 	for _, change := range step.Changes {
-		change.Hook, change.Path = h.Name, a.path+change.Path
+		change.Hook = h.Name
+		if s.isSidecar {
+			change = change.InSidecar()
+		}
 		if h.Mode == DryRun {
-			a.say(&a.decision.DryRun, h.Name, fmt.Sprintf("would change %s from %s to %s", change.Path, change.From, change.To))
+			s.say(&a.decision.DryRun, h.Name, fmt.Sprintf("would change %s from %s to %s", change.Path, change.From, change.To))
 		} else {
 			a.decision.Changes = append(a.decision.Changes, change)
 		}
 	}
-	return in.with(edited), true
+	return s.in.with(edited), true
 }
 
-// validate repeats without the rejected checks until none is rejected. Only the
-// last round's messages count, since they are about what would be registered.
-func (a *admission) validate(ctx context.Context, in *Input) core.Service {
-	d := &a.decision
-	for {
-		denials, warnings, dryRun, rejected := len(d.Denials), len(d.Warnings), len(d.DryRun), len(d.RejectedChecks)
-		errs := len(d.Errors)
+func (a *admission) edit(h Hook, m Mutation, service core.Service) (edited core.Service, changes []core.Change, err error) {
+	defer func() {
+		if r := recover(); r != nil { // a Go hook's patch may bring its own MarshalJSON
+			err = fmt.Errorf("it panicked: %v", r)
+		}
+	}()
+	if edited, err = m.apply(service); err != nil {
+		return edited, nil, err
+	}
+	a.secrets.learn(edited)
+	changes = core.Diff(service, edited)
+	return edited, changes, permitted(h.MayChange, changes)
+}
+
+// validate runs one round of validation. If checks were rejected it drops them, takes back
+// the round's messages, which are not about what would be registered, and asks for another.
+func (a *admission) validate(ctx context.Context, subjects ...*subject) (again bool) {
+	d, before := &a.decision, a.decision
+	for _, s := range subjects {
 		for _, h := range a.hooks {
-			if h.Validator != nil {
-				a.validateWith(ctx, h, cmp.Or(a.previews[h.Name], in))
+			if h.Validator != nil && !s.failed {
+				a.validateWith(ctx, h, s)
 			}
 		}
-		if len(d.RejectedChecks) == rejected || len(d.Errors) > errs {
-			return in.Service
-		}
-		d.Denials, d.Warnings, d.DryRun = d.Denials[:denials], d.Warnings[:warnings], d.DryRun[:dryRun]
-		in = in.without(d.RejectedChecks[rejected:])
-		for name, preview := range a.previews {
-			a.previews[name] = preview.without(d.RejectedChecks[rejected:])
-		}
 	}
+	rejected := d.RejectedChecks[len(before.RejectedChecks):]
+	if len(rejected) == 0 || len(d.Errors) > len(before.Errors) {
+		return false
+	}
+	d.Denials, d.Warnings, d.DryRun = before.Denials, before.Warnings, before.DryRun
+	for _, s := range subjects {
+		s.drop(rejected)
+	}
+	return true
 }
 
-func (a *admission) validateWith(ctx context.Context, h Hook, in *Input) {
-	step := a.call(ctx, h, Validate, in, func(ctx context.Context, step *Step) error {
-		v, err := h.Validator.Validate(ctx, in)
-		if err != nil {
-			return err
-		}
-		for _, r := range v.RejectChecks {
-			if !slices.ContainsFunc(in.Service.Checks, func(c core.Check) bool { return c.ID == r.ID }) {
-				return fmt.Errorf("reject_checks names %q, which is not a check of this service", r.ID)
-			}
-			step.Validation.RejectChecks = append(step.Validation.RejectChecks, Rejection{ID: r.ID, Reason: a.scrub(r.Reason)})
-		}
-		step.Validation.Deny, step.Validation.Warn = a.scrubAll(v.Deny), a.scrubAll(v.Warn)
-		return nil
-	})
-	if step.Err != nil {
-		return
+func (a *admission) validateWith(ctx context.Context, h Hook, s *subject) {
+	in := s.seenBy(h.Name)
+	v, step := call(ctx, a, h, in, h.Validator.Validate)
+	step.Phase = Validate
+	if step.Err == nil {
+		step.Err = checkRejections(v.RejectChecks, in.Service.Checks)
 	}
+	if step.Err == nil {
+		step.Validation = a.secrets.hideIn(v)
+	}
+	a.record(s, step)
 
 	d := &a.decision
 	denials, warnings, deny, warn := &d.Denials, &d.Warnings, "", ""
@@ -132,17 +129,30 @@ func (a *admission) validateWith(ctx context.Context, h Hook, in *Input) {
 	case DryRun:
 		denials, warnings, deny, warn = &d.DryRun, &d.DryRun, "would deny: ", "would warn: "
 	}
-	for _, m := range step.Validation.Deny {
-		a.say(denials, h.Name, deny+m)
+	for i, text := range step.Validation.Deny {
+		s.add(denials, core.Message{Hook: h.Name, Message: deny + text, Basis: v.Basis[v.Deny[i]]})
 	}
-	for _, m := range step.Validation.Warn {
-		a.say(warnings, h.Name, warn+m)
+	for i, text := range step.Validation.Warn {
+		s.add(warnings, core.Message{Hook: h.Name, Message: warn + text, Basis: v.Basis[v.Warn[i]]})
 	}
 	for _, r := range step.Validation.RejectChecks {
 		if h.Mode == Enforce {
-			d.RejectedChecks = append(d.RejectedChecks, core.RejectedCheck{Hook: h.Name, ID: r.ID, Reason: r.Reason})
+			d.RejectedChecks = append(d.RejectedChecks, core.RejectedCheck{Hook: h.Name, ID: r.ID, Reason: r.Reason, Sidecar: s.isSidecar})
 		} else {
-			a.say(warnings, h.Name, fmt.Sprintf("would reject check %q: %s", r.ID, r.Reason))
+			s.say(warnings, h.Name, fmt.Sprintf("would reject check %q: %s", r.ID, r.Reason))
 		}
 	}
+}
+
+func checkRejections(rejections []Rejection, checks []core.Check) error {
+	if len(rejections) == 0 {
+		return nil
+	}
+	places := placesOf(checks)
+	for _, r := range rejections {
+		if _, ok := places[r.ID]; !ok {
+			return fmt.Errorf("reject_checks names %q, which is not a check of this service", r.ID)
+		}
+	}
+	return nil
 }

@@ -1,7 +1,6 @@
 package hooks
 
 import (
-	"cmp"
 	"encoding/json"
 	"net/url"
 	"slices"
@@ -14,13 +13,17 @@ import (
 // minSecretLength keeps a header such as "X-Probe: 1" from blanking every 1 in a message.
 const minSecretLength = 5
 
-// secrets are the texts to hide in what hooks say, longest first. A hook may
-// quote a whole check.
-type secrets []string
+// secrets are the texts to hide in what hooks say. A hook may quote a whole check.
+type secrets struct {
+	texts map[string]bool
+	// lengths has the lengths of the texts by their first minSecretLength bytes, so that
+	// hiding takes one pass however many there are.
+	lengths map[string][]int
+}
 
 // learn adds the header values and URL passwords of the checks of service.
 func (s *secrets) learn(service core.Service) {
-	for _, c := range service.Checks {
+	for _, c := range service.AllChecks() {
 		for _, values := range c.Header {
 			for _, value := range values {
 				_, credentials, _ := strings.Cut(value, " ") // as in "Bearer …"
@@ -36,28 +39,46 @@ func (s *secrets) learn(service core.Service) {
 			s.add(url.QueryEscape(password))
 		}
 	}
-	if sidecar := service.Sidecar(); sidecar != nil {
-		s.learn(*sidecar)
-	}
 }
 
 // add takes a secret as it is, and as Go and JSON would quote it.
 func (s *secrets) add(secret string) {
-	if len(secret) < minSecretLength || slices.Contains(*s, secret) {
+	if len(secret) < minSecretLength {
 		return
+	}
+	if s.texts == nil {
+		s.texts, s.lengths = map[string]bool{}, map[string][]int{}
 	}
 	asJSON, _ := json.Marshal(secret) // any string marshals
 	asGo := strconv.Quote(secret)
-	*s = append(*s, secret, string(asJSON[1:len(asJSON)-1]), asGo[1:len(asGo)-1])
-	slices.SortFunc(*s, func(a, b string) int { return cmp.Or(cmp.Compare(len(b), len(a)), cmp.Compare(a, b)) })
-	*s = slices.Compact(*s)
+	for _, text := range []string{secret, string(asJSON[1 : len(asJSON)-1]), asGo[1 : len(asGo)-1]} {
+		s.texts[text] = true
+		if start := text[:minSecretLength]; !slices.Contains(s.lengths[start], len(text)) {
+			s.lengths[start] = append(s.lengths[start], len(text))
+		}
+	}
 }
 
+// hide replaces each secret in text. Secrets that overlap are replaced as one.
 func (s *secrets) hide(text string) string {
-	for _, secret := range *s {
-		text = strings.ReplaceAll(text, secret, "<redacted>")
+	if len(s.texts) == 0 {
+		return text
 	}
-	return text
+	var shown strings.Builder
+	done := 0 // text[:done] is shown or hidden
+	for i := 0; i+minSecretLength <= len(text); i++ {
+		for _, length := range s.lengths[text[i:i+minSecretLength]] {
+			end := i + length
+			if end <= done || end > len(text) || !s.texts[text[i:end]] {
+				continue
+			}
+			if i >= done {
+				shown.WriteString(text[done:i] + "<redacted>")
+			}
+			done = end
+		}
+	}
+	return shown.String() + text[done:]
 }
 
 // Redact hides the secrets of the service's checks in text that a hook wants to log.
@@ -67,12 +88,17 @@ func (in *Input) Redact(text string) string {
 	return s.hide(text)
 }
 
-func (a *admission) scrub(text string) string { return a.secrets.hide(text) }
-
-func (a *admission) scrubAll(messages []string) []string {
-	var scrubbed []string
-	for _, m := range messages {
-		scrubbed = append(scrubbed, a.scrub(m))
+func (s *secrets) hideAll(texts []string) (shown []string) {
+	for _, text := range texts {
+		shown = append(shown, s.hide(text))
 	}
-	return scrubbed
+	return shown
+}
+
+func (s *secrets) hideIn(v Validation) Validation {
+	shown := Validation{Deny: s.hideAll(v.Deny), Warn: s.hideAll(v.Warn)}
+	for _, r := range v.RejectChecks {
+		shown.RejectChecks = append(shown.RejectChecks, Rejection{ID: r.ID, Reason: s.hide(r.Reason)})
+	}
+	return shown
 }

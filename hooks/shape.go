@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
 
 // checkShape is stricter than encoding/json: names must match in case, and a
@@ -109,7 +110,7 @@ func touched(change core.Change) (paths []string) {
 		var members map[string]json.RawMessage
 		if strings.Count(change.Path, "/") == 1 && json.Unmarshal(side, &members) == nil {
 			for _, name := range slices.Sorted(maps.Keys(members)) {
-				paths = append(paths, change.Path+"/"+strings.ReplaceAll(name, "/", "~1"))
+				paths = append(paths, jsontree.Pointer(change.Path, name))
 			}
 		}
 	}

@@ -39,7 +39,8 @@ func newCompiler() (*ast.Compiler, error) {
 func checkEveryBodies(modules map[string]*ast.Module) error {
 	copies, found := map[string]*ast.Module{}, false
 	for file, module := range modules {
-		if copies[file] = module; strings.HasPrefix(file, libraryPrefix) {
+		copies[file] = module
+		if strings.HasPrefix(file, libraryPrefix) {
 			continue
 		}
 		copies[file] = module.Copy()

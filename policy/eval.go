@@ -6,7 +6,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"sync"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/metrics"
@@ -16,6 +18,7 @@ import (
 	"github.com/open-policy-agent/opa/v1/util"
 
 	"github.com/policy-registrar/registrar/hooks"
+	"github.com/policy-registrar/registrar/internal/support/overrun"
 )
 
 // undefinedText is what a template string gives for a value that does not exist.
@@ -48,7 +51,7 @@ func (p *program) hook(ctx context.Context, name string, config Config, limits h
 		if err != nil {
 			return hook, err
 		}
-		hook.Validator = &phase{query: q, params: params, limits: limits}
+		hook.Validator = &phase{query: q, params: params, limits: limits, readings: sync.OnceValue(func() readings { return p.readingsOf(name) })}
 	}
 	return hook, nil
 }
@@ -68,12 +71,12 @@ func (p *program) prepare(ctx context.Context, policy string, rules []string) (q
 }
 
 // run returns the value of each rule that is defined. Sets come as sorted lists.
-func (q query) run(ctx context.Context, input ast.Value, printer print.Hook) (map[string]any, error) {
+func (q query) run(ctx context.Context, input ast.Value, options ...rego.EvalOption) (map[string]any, error) {
 	// Without a Cancel of ours, OPA starts a goroutine for every evaluation.
 	cancel := topdown.NewCancel()
 	defer context.AfterFunc(ctx, cancel.Cancel)()
-	results, err := q.prepared.Eval(ctx, rego.EvalParsedInput(input), rego.EvalSortSets(true),
-		rego.EvalPrintHook(printer), rego.EvalExternalCancel(cancel), rego.EvalMetrics(metrics.NoOp()))
+	results, err := q.prepared.Eval(ctx, append(options, rego.EvalParsedInput(input), rego.EvalSortSets(true),
+		rego.EvalExternalCancel(cancel), rego.EvalMetrics(metrics.NoOp()))...)
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
@@ -105,7 +108,14 @@ func (p *program) evaluateOnce(ctx context.Context, policy, rule string, input a
 	}
 	ctx, cancel := context.WithTimeout(ctx, 10*hooks.DefaultTimeout)
 	defer cancel()
-	values, err := q.run(ctx, input, nil)
+	code := overrun.Code{Name: policy + "." + rule, Digest: string(p.digest)}
+	text := fmt.Sprint(input)
+	identify := func() string { return text }
+	var values map[string]any
+	err = overrun.Do(func(job *overrun.Job) (err error) {
+		values, err = overrun.Call(ctx, job, code, identify, func() (map[string]any, error) { return q.run(ctx, input) })
+		return err
+	})
 	if err != nil {
 		return nil, fmt.Errorf("policy %q, rule %s: %w", policy, rule, err)
 	}
@@ -117,6 +127,8 @@ type phase struct {
 	query  query
 	params *ast.Term
 	limits hooks.Limits
+	// readings is set for the validate half. Only an audit calls it.
+	readings func() readings
 }
 
 func (ph *phase) Mutate(ctx context.Context, in *hooks.Input) (hooks.Mutation, error) {
@@ -124,7 +136,8 @@ func (ph *phase) Mutate(ctx context.Context, in *hooks.Input) (hooks.Mutation, e
 	if err != nil {
 		return hooks.Mutation{}, err
 	}
-	if pruneEmpty(values); len(values) == 0 {
+	pruneEmpty(values)
+	if len(values) == 0 {
 		return hooks.Mutation{}, nil
 	}
 	for _, rule := range mutateRules {
@@ -148,7 +161,11 @@ func (ph *phase) Validate(ctx context.Context, in *hooks.Input) (hooks.Validatio
 	if err != nil {
 		return hooks.Validation{}, err
 	}
-	return hooks.ParseValidation(answer, ph.limits)
+	v, err := hooks.ParseValidation(answer, ph.limits)
+	if err == nil && in.GuessedChecks > 0 {
+		v.Basis, err = ph.basisOf(ctx, in, slices.Concat(v.Deny, v.Warn))
+	}
+	return v, err
 }
 
 // sharedInput is the hook input without parameters, converted once for all policies.
@@ -175,18 +192,17 @@ func convertInput(in *hooks.Input) (sharedInput, error) {
 	return items, nil
 }
 
-func (ph *phase) evaluate(ctx context.Context, in *hooks.Input) (map[string]any, error) {
+func (ph *phase) evaluate(ctx context.Context, in *hooks.Input, options ...rego.EvalOption) (map[string]any, error) {
 	shared, err := hooks.Derive(in, convertInput)
 	if err != nil {
 		return nil, err
 	}
 	input := ast.NewObject(shared...)
 	input.Insert(ast.StringTerm("params"), ph.params)
-	var printer print.Hook
 	if in.Print != nil {
-		printer = printFunc(in.Print)
+		options = append(options, rego.EvalPrintHook(printFunc(in.Print)))
 	}
-	values, err := ph.query.run(ctx, input, printer)
+	values, err := ph.query.run(ctx, input, options...)
 	for rule, value := range values {
 		if list, ok := value.([]any); ok && len(list) == 0 && rule != "set" {
 			delete(values, rule)
@@ -206,7 +222,8 @@ func (f printFunc) Print(ctx print.Context, line string) error {
 func pruneEmpty(object map[string]any) {
 	for name, value := range object {
 		if inner, ok := value.(map[string]any); ok {
-			if pruneEmpty(inner); len(inner) == 0 {
+			pruneEmpty(inner)
+			if len(inner) == 0 {
 				delete(object, name)
 			}
 		}

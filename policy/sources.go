@@ -193,7 +193,8 @@ func (src *sources) hasData(path []string) (bool, error) {
 			return true, nil
 		}
 		var found bool
-		if value, found = object[name]; !found {
+		value, found = object[name]
+		if !found {
 			return false, nil
 		}
 	}

@@ -2,6 +2,8 @@ package model
 
 import (
 	"context"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -16,6 +18,9 @@ type Request struct {
 	Service     Service
 	Source      RequestSource
 	Environment Environment
+	// GuessedChecks is the number of checks whose definitions are guesses. Only an audit
+	// sets it, since the catalog shows that a check exists and not how it is defined.
+	GuessedChecks int
 }
 
 // RequestSource says where a submitted service came from.
@@ -78,6 +83,36 @@ type Decision struct {
 type Message struct {
 	Hook    string `json:"hook"`
 	Message string `json:"message"`
+	// Sidecar is set if it is about the service's sidecar.
+	Sidecar bool `json:"sidecar,omitempty"`
+	// Basis is stated only for a request with guessed checks.
+	Basis Basis `json:"-"`
+}
+
+// Basis says whether a message rests on the guessed definition of a check.
+type Basis int
+
+// The bases. A hook that cannot tell leaves it unstated.
+const (
+	BasisUnstated Basis = iota
+	BasisFact
+	BasisGuess
+)
+
+const sidecarLabel = "sidecar_service: "
+
+// InSidecar returns what was said of a sidecar as its parent's decision has it.
+func (m Message) InSidecar() Message {
+	m.Sidecar, m.Message = true, sidecarLabel+m.Message
+	return m
+}
+
+// Relative returns m as it was said of its own subject. It undoes [Message.InSidecar].
+func (m Message) Relative() Message {
+	if m.Sidecar {
+		m.Sidecar, m.Message = false, strings.TrimPrefix(m.Message, sidecarLabel)
+	}
+	return m
 }
 
 // String formats m as "hook: message".
@@ -93,18 +128,15 @@ type RejectedCheck struct {
 	Hook   string `json:"hook"`
 	ID     string `json:"id"`
 	Reason string `json:"reason"`
+	// Sidecar is set if the check is one of the service's sidecar.
+	Sidecar bool `json:"sidecar,omitempty"`
 }
 
 // Reason is one line on why the service was not allowed, or empty if it was.
 func (d Decision) Reason() string {
-	var reason string
-	for _, messages := range [][]Message{d.Errors, d.Denials} {
-		for _, m := range messages {
-			if reason != "" {
-				reason += "; "
-			}
-			reason += m.String()
-		}
+	var reasons []string
+	for _, m := range slices.Concat(d.Errors, d.Denials) {
+		reasons = append(reasons, m.String())
 	}
-	return reason
+	return strings.Join(reasons, "; ")
 }

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
@@ -18,6 +19,24 @@ type Change struct {
 	Path string          `json:"path"`
 	From json.RawMessage `json:"from"`
 	To   json.RawMessage `json:"to"`
+	// Sidecar is set if a hook made the edit to the service's sidecar.
+	Sidecar bool `json:"sidecar,omitempty"`
+}
+
+const sidecarPath = "/connect/sidecar_service"
+
+// InSidecar returns an edit to a sidecar as its parent's decision has it.
+func (c Change) InSidecar() Change {
+	c.Sidecar, c.Path = true, sidecarPath+c.Path
+	return c
+}
+
+// Relative returns c with its path from its own subject. It undoes [Change.InSidecar].
+func (c Change) Relative() Change {
+	if c.Sidecar {
+		c.Sidecar, c.Path = false, strings.TrimPrefix(c.Path, sidecarPath)
+	}
+	return c
 }
 
 // Diff lists the changes from one version of a service to another, sorted by path.
