@@ -87,7 +87,7 @@ func Decide(submitted model.Service, d model.Decision, registered *Registered) O
 func lastCheckLost(submitted model.Service, d model.Decision, registered Registered) string {
 	var ofService, ofSidecar []model.RejectedCheck
 	for _, r := range d.RejectedChecks {
-		if sidecar := submitted.Sidecar(); sidecar != nil && slices.ContainsFunc(sidecar.Checks, func(c model.Check) bool { return c.ID == r.ID }) {
+		if sidecar := submitted.Sidecar(); r.Sidecar || sidecar != nil && slices.ContainsFunc(sidecar.Checks, func(c model.Check) bool { return c.ID == r.ID }) {
 			ofSidecar = append(ofSidecar, r)
 		} else {
 			ofService = append(ofService, r)
