@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/cli/audit"
 	"github.com/policy-registrar/registrar/internal/cli/report"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -81,9 +82,9 @@ func (a *app) audit(ctx context.Context, mutate bool) (auditResult, error) {
 	instances = slices.DeleteFunc(instances, func(i consul.Instance) bool { return i.Service.ID == "consul" && i.Service.Name == "consul" })
 	result.Instances = len(instances)
 	if mutate {
-		result.Findings = audit.Run(ctx, instances, core.GatewaySource, set.Admit)
+		result.Findings = audit.Run(ctx, instances, core.GatewaySource, set)
 	} else {
-		result.Findings = audit.Run(ctx, instances, "catalog", set.Validate)
+		result.Findings = audit.Run(ctx, instances, "catalog", admit.Func(set.Validate))
 	}
 	return result, ctx.Err()
 }

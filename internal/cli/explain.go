@@ -12,6 +12,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/hooks"
+	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/cli/report"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/support/suggest"
@@ -65,7 +66,7 @@ func (a *app) explain(ctx context.Context, id string, paths []string, opts expla
 	}
 	defer set.Close()
 
-	// A plan of everything, since other services may hold this one's IDs.
+	// A plan of everything, since other services may have this one's IDs.
 	engineOpts := a.engineOptions(c.Services)
 	engineOpts.Admitter, engineOpts.Providers[core.DefaultProvider] = set, agent
 	planned, err := runEngine(ctx, engineOpts, (*core.Engine).Plan)
@@ -76,20 +77,23 @@ func (a *app) explain(ctx context.Context, id string, paths []string, opts expla
 	if err != nil {
 		return err
 	}
-	req := core.Request{
-		Service: status.Entry.Service, Environment: planned.Providers[0].Environment,
-		Source: core.RequestSource{Kind: "file", Name: status.Source, Origin: status.Entry.Origin},
-	}
-	decision, steps := set.Explain(ctx, req)
+	source := planned.Sources[slices.IndexFunc(planned.Sources, func(s core.SourceStatus) bool { return s.Name == status.Source })]
+	req := admit.Request(source.SourceInfo, *status.Entry, planned.Providers[0].Environment)
+	var steps []hooks.Step
+	decision := admit.Judge(ctx, admit.Func(func(ctx context.Context, req core.Request) (d core.Decision) {
+		d, steps = set.Explain(ctx, req)
+		return d
+	}), req)
 	if opts.input {
 		return a.printInput(req, set.Hooks(), steps, opts)
 	}
 
 	e := report.Explain(status, decision, steps, planned.Actions)
-	if e.Unreachable = errorText(planned.Providers[0].Err); e.Unreachable == "" {
+	e.Unreachable = errorText(planned.Providers[0].Err)
+	if e.Unreachable == "" {
 		e.Unreachable = errorText(lookUp(ctx, agent, req.Environment.Node, &e))
 	}
-	a.status = map[core.Verdict]int{core.Deny: report.ExitRefused, core.Error: report.ExitFailed}[decision.Verdict]
+	a.status = e.ExitStatus()
 	return e.Write(a.stdout, a.flags.format)
 }
 
@@ -109,7 +113,8 @@ func findDeclared(planned core.Report, id string) (core.Status, error) {
 		if sidecar := s.Entry.Service.Sidecar(); strings.EqualFold(s.ID, id) || sidecar != nil && strings.EqualFold(sidecar.ID, id) {
 			return s, nil
 		}
-		if ids = append(ids, s.ID); s.Entry.Service.Name == id {
+		ids = append(ids, s.ID)
+		if s.Entry.Service.Name == id {
 			named = append(named, s.ID)
 		}
 	}
@@ -137,12 +142,12 @@ func lookUp(ctx context.Context, agent *consul.Provider, node core.Node, e *repo
 	}
 	name := e.Decision.Service.Name
 	if len(listing.Services) > 0 {
-		e.Agent, name = &report.Held{Service: listing.Services[0].WithDefaults(), Checks: listing.Checks}, listing.Services[0].Name
+		e.Agent, name = &report.Observed{Service: listing.Services[0].WithDefaults(), Checks: listing.Checks}, listing.Services[0].Name
 	}
 	instances, err := agent.Instances(ctx, name)
 	for _, instance := range instances {
 		if instance.Service.ID == ref.ID && (instance.Node.Name == node.Name || node.Datacenter == "") {
-			e.Catalog = &report.Held{Node: instance.Node.Name, Service: instance.Service.WithDefaults(), Checks: instance.Checks}
+			e.Catalog = &report.Observed{Node: instance.Node.Name, Service: instance.Service.WithDefaults(), Checks: instance.Checks}
 		}
 	}
 	return err

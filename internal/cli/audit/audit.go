@@ -4,16 +4,16 @@ package audit
 import (
 	"cmp"
 	"context"
-	"net"
-	"regexp"
+	"maps"
 	"runtime"
 	"slices"
 	"strconv"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
@@ -28,7 +28,7 @@ const (
 	Exempt  Kind = "exempt"
 	Rewrite Kind = "rewrite"
 	Error   Kind = "error"
-	// Possible is a finding about checks, which the catalog shows too little of to be sure.
+	// Possible is a finding that rests on a guess, since the catalog does not show how checks are defined.
 	Possible Kind = "possible"
 )
 
@@ -47,9 +47,6 @@ type Instance struct {
 	ID   string `json:"id"`
 }
 
-// Judge is a chain's Validate or Admit.
-type Judge func(context.Context, core.Request) core.Decision
-
 // statement is a finding without its instances.
 type statement struct {
 	hook, service string
@@ -58,7 +55,7 @@ type statement struct {
 }
 
 // Run judges every instance, and returns the findings sorted by hook and service.
-func Run(ctx context.Context, instances []consul.Instance, sourceKind string, judge Judge) []Finding {
+func Run(ctx context.Context, instances []consul.Instance, sourceKind string, admitter core.Admitter) []Finding {
 	results := make([][]statement, len(instances))
 	services := map[Instance]core.Service{}
 	for _, instance := range instances {
@@ -68,13 +65,13 @@ func Run(ctx context.Context, instances []consul.Instance, sourceKind string, ju
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for i, instance := range instances {
 		group.Go(func() error {
-			judge := judge
-			if parentID, ok := strings.CutSuffix(instance.Service.ID, "-sidecar-proxy"); ok && instance.Service.Proxy != nil {
+			admitter := admitter
+			if parentID, ok := model.ParentID(instance.Service.ID); ok && instance.Service.Proxy != nil {
 				if parent, ok := services[Instance{instance.Node.Name, parentID}]; ok {
-					judge = asSidecarOf(parent.AsSubmitted(), judge)
+					admitter = asSidecarOf(parent.AsSubmitted(), admitter)
 				}
 			}
-			results[i] = examine(ctx, instance, sourceKind, judge)
+			results[i] = auditOne(ctx, instance, core.SourceInfo{Kind: sourceKind, Name: sourceKind}, admitter)
 			return nil
 		})
 	}
@@ -96,84 +93,36 @@ func Run(ctx context.Context, instances []consul.Instance, sourceKind string, ju
 	return findings
 }
 
-// examine works around the catalog not showing check definitions. It judges the
-// service with its checks bare, with them filled in, and without them. Only
-// what is said all three times, and is not about checks, is taken as certain.
-func examine(ctx context.Context, instance consul.Instance, sourceKind string, judge Judge) []statement {
-	req := core.Request{
-		Service:     instance.Service.AsSubmitted(),
-		Source:      core.RequestSource{Kind: sourceKind, Name: sourceKind, Origin: instance.Node.Name + "/" + instance.Service.ID},
-		Environment: core.Environment{Node: instance.Node},
-	}
-	var bare, filled []core.Check
-	for _, state := range instance.Checks {
-		if !strings.HasPrefix(state.ID, "_service_maintenance:") {
-			c := core.Check{ID: state.ID, Name: state.Name, Type: state.Type}
-			bare, filled = append(bare, c), append(filled, fill(c, req.Service))
-		}
-	}
-	with := func(checks []core.Check) []statement {
-		req.Service.Checks = checks
-		return statementsOf(req.Service.Name, judge(ctx, req))
-	}
-	unchecked := with(nil)
-	if len(bare) == 0 {
-		return unchecked
-	}
-
-	whenBare := with(bare)
-	// A hook that fails on a bare check silences itself and perhaps others.
-	silenced := slices.ContainsFunc(whenBare, func(s statement) bool { return s.kind == Error })
-	var statements []statement
-	for _, s := range with(filled) {
-		always := slices.Contains(unchecked, s)
-		if !slices.Contains(whenBare, s) && (!silenced || !always) {
-			continue
-		}
-		if !always || s.kind != Exempt && mentionsChecks(s.message) {
-			s.kind = Possible
-		}
-		statements = append(statements, s)
-	}
-	return statements
+func auditOne(ctx context.Context, instance consul.Instance, source core.SourceInfo, admitter core.Admitter) []statement {
+	entry := core.Entry{Service: instance.Service.AsSubmitted(), Origin: instance.Node.Name + "/" + instance.Service.ID}
+	return examine(entry.Service, instance.Checks, func(guesses []core.Check) answer {
+		entry.Service.Checks = guesses
+		req := admit.Request(source, entry, core.Environment{Node: instance.Node})
+		req.GuessedChecks = len(guesses)
+		return answerOf(entry.Service.Name, admit.Judge(ctx, admitter, req))
+	})
 }
 
-var (
-	quotedText = regexp.MustCompile(`"[^"]*"`)
-	checkWord  = regexp.MustCompile(`(?i)(^|[\s/])(health-?)?checks?($|[\s/:;,.])`)
-)
+// answer is what hooks say of one version of an instance, with the basis that they state.
+type answer map[statement]model.Basis
 
-// mentionsChecks catches rules such as "needs a check that runs every 5s", which
-// no guess at a definition can be trusted to satisfy.
-func mentionsChecks(message string) bool {
-	return checkWord.MatchString(quotedText.ReplaceAllString(message, ""))
+func (a answer) statements() []statement { return slices.Collect(maps.Keys(a)) }
+
+func (a answer) has(s statement) bool {
+	_, ok := a[s]
+	return ok
 }
 
-// fill gives a check a plausible value in each field that a policy may require.
-func fill(c core.Check, s core.Service) core.Check {
-	target := net.JoinHostPort(cmp.Or(s.Address, "127.0.0.1"), strconv.Itoa(s.Port))
-	c.Type = cmp.Or(c.Type, core.CheckHTTP)
-	c.Interval, c.Timeout, c.DeregisterCriticalServiceAfter, c.Notes = "10s", "2s", "30m", "notes"
-	c.SuccessBeforePassing, c.FailuresBeforeCritical = 1, 1
-	switch c.Type {
-	case core.CheckHTTP:
-		c.HTTP, c.Method = "https://"+target+"/health", "GET"
-	case core.CheckTCP:
-		c.TCP = target
-	case core.CheckGRPC:
-		c.GRPC, c.GRPCUseTLS = target, true
-	case core.CheckTTL:
-		c.TTL, c.Interval, c.Timeout = "30s", "", ""
-	}
-	return c
+func (a answer) hasKind(kind Kind) bool {
+	return slices.ContainsFunc(a.statements(), func(s statement) bool { return s.kind == kind })
 }
 
-func statementsOf(service string, d core.Decision) []statement {
-	var statements []statement
+func answerOf(service string, d core.Decision) answer {
+	said := answer{}
 	add := func(kind Kind, messages ...core.Message) {
 		for _, m := range messages {
 			if m.Hook != "" { // the rest is about what a new registration must look like
-				statements = append(statements, statement{m.Hook, service, kind, m.Message})
+				said[statement{m.Hook, service, kind, m.Relative().Message}] = m.Basis
 			}
 		}
 	}
@@ -186,7 +135,7 @@ func statementsOf(service string, d core.Decision) []statement {
 		add(Warning, core.Message{Hook: r.Hook, Message: "check " + strconv.Quote(r.ID) + " rejected: " + r.Reason})
 	}
 	for _, c := range d.Changes {
-		add(Rewrite, core.Message{Hook: c.Hook, Message: c.Path + ": " + string(c.From) + " -> " + string(c.To)})
+		add(Rewrite, core.Message{Hook: c.Hook, Message: c.Relative().Path + ": " + string(c.From) + " -> " + string(c.To)})
 	}
-	return statements
+	return said
 }

@@ -16,8 +16,10 @@ import (
 	"github.com/hashicorp/hcl/v2"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/source/definition"
+	"github.com/policy-registrar/registrar/internal/support/jsontree"
 	"github.com/policy-registrar/registrar/policy"
 )
 
@@ -86,7 +88,8 @@ func (c *Case) prepare(path string) error {
 	origin := path
 	content, err := json.Marshal(map[string]any{"service": service})
 	if c.File != "" {
-		if origin = c.File; !filepath.IsAbs(origin) {
+		origin = c.File
+		if !filepath.IsAbs(origin) {
 			origin = filepath.Join(filepath.Dir(path), origin)
 		}
 		content, err = os.ReadFile(origin)
@@ -106,11 +109,8 @@ func (c *Case) prepare(path string) error {
 
 // Run puts the case through an admitter.
 func (c *Case) Run(ctx context.Context, admitter core.Admitter) policy.TestResult {
-	d := admitter.Admit(ctx, core.Request{
-		Service:     c.entry.Service,
-		Source:      core.RequestSource{Kind: "file", Name: "files", Origin: c.entry.Origin},
-		Environment: core.Environment{ConsulVersion: c.ConsulVersion, Node: core.Node{Name: c.Node, Datacenter: c.Datacenter, Meta: c.NodeMeta}},
-	})
+	env := core.Environment{ConsulVersion: c.ConsulVersion, Node: core.Node{Name: c.Node, Datacenter: c.Datacenter, Meta: c.NodeMeta}}
+	d := admit.Judge(ctx, admitter, admit.Request(core.SourceInfo{Kind: "file", Name: "files"}, c.entry, env))
 	faults := c.compare(d)
 	return policy.TestResult{Name: c.Name, File: c.At.Filename, Line: c.At.Start.Line, Passed: len(faults) == 0, Detail: strings.Join(faults, "\n")}
 }
@@ -132,14 +132,12 @@ func (c *Case) compare(d core.Decision) (faults []string) {
 		}
 	}
 	slices.Sort(rejected)
-	if rejected = slices.Compact(rejected); c.RejectedChecks != nil && !slices.Equal(rejected, slices.Sorted(slices.Values(*c.RejectedChecks))) {
+	rejected = slices.Compact(rejected)
+	if c.RejectedChecks != nil && !slices.Equal(rejected, slices.Sorted(slices.Values(*c.RejectedChecks))) {
 		faults = append(faults, fmt.Sprintf("the rejected checks are %q, not %q", rejected, *c.RejectedChecks))
 	}
 	if c.result != nil {
-		var got any
-		data, _ := json.Marshal(d.Service.Redacted()) // the chain has marshalled it before
-		_ = json.Unmarshal(data, &got)
-		faults = append(faults, differences("result", got, c.result)...)
+		faults = append(faults, differences("result", jsontree.Of(d.Service.Redacted()), c.result)...)
 	}
 	return faults
 }

@@ -21,15 +21,15 @@ type Explanation struct {
 	State   core.State    `json:"state"`
 	Reason  string        `json:"reason,omitempty"`
 	// Agent and Catalog are nil where the service is absent, or if Unreachable says why they are unknown.
-	Agent       *Held  `json:"agent"`
-	Catalog     *Held  `json:"catalog"`
-	Unreachable string `json:"unreachable,omitempty"`
+	Agent       *Observed `json:"agent"`
+	Catalog     *Observed `json:"catalog"`
+	Unreachable string    `json:"unreachable,omitempty"`
 
 	ref core.Ref
 }
 
-// Held is a service as Consul has it.
-type Held struct {
+// Observed is a service as Consul has it.
+type Observed struct {
 	Node    string            `json:"node,omitempty"`
 	Service core.Service      `json:"service"`
 	Checks  []core.CheckState `json:"checks"`
@@ -80,11 +80,20 @@ func Explain(status core.Status, decision core.Decision, steps []hooks.Step, act
 // Ref returns what is needed to read the service from the agent.
 func (e *Explanation) Ref() core.Ref { return e.ref }
 
+// ExitStatus is that of a plan of this service alone, except that Consul need not answer.
+func (e *Explanation) ExitStatus() int {
+	status := core.Status{State: e.State, Decision: &e.Decision}
+	if status.State == core.StatePending {
+		status.State = core.StateSynced
+	}
+	return Outcome{Report: core.Report{Services: []core.Status{status}}}.ExitStatus()
+}
+
 // Write shows the explanation as text or json.
 func (e *Explanation) Write(w io.Writer, format string) error {
-	for _, held := range []*Held{e.Agent, e.Catalog} {
-		for i := 0; held != nil && i < len(held.Checks); i++ {
-			held.Checks[i].Output = "" // it may quote a URL with its password, or a whole response
+	for _, observed := range []*Observed{e.Agent, e.Catalog} {
+		for i := 0; observed != nil && i < len(observed.Checks); i++ {
+			observed.Checks[i].Output = "" // it may quote a URL with its password, or a whole response
 		}
 	}
 	if format == "json" {
@@ -153,16 +162,16 @@ func (e *Explanation) printConsul(p *Printer) {
 	}
 }
 
-func (h *Held) print(p *Printer, place string) {
-	if h == nil {
+func (o *Observed) print(p *Printer, place string) {
+	if o == nil {
 		p.Line(Plain, "%s: not registered", place)
 		return
 	}
-	p.Line(Plain, "%s: %s", place, Describe(h.Service))
-	if owner, source := h.Service.Owner(); owner != "" {
+	p.Line(Plain, "%s: %s", place, Describe(o.Service))
+	if owner, source := o.Service.Owner(); owner != "" {
 		p.Line(Faint, "    owner %s, source %s", owner, source)
 	}
-	for _, c := range h.Checks {
+	for _, c := range o.Checks {
 		p.Line(Plain, "    check %s: %s", c.ID, c.Status)
 	}
 }

@@ -1,0 +1,89 @@
+package audit
+
+import (
+	"cmp"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
+)
+
+// examine works around the catalog not showing check definitions. It takes what hooks say
+// of plausible ones, and drops what they do not also say of bare ones. The rest is certain
+// if its hook states that it rests on facts, or else if no other guess changes it.
+func examine(service core.Service, checks []core.CheckState, judge func([]core.Check) answer) []statement {
+	var bare []core.Check
+	for _, state := range checks {
+		if !strings.HasPrefix(state.ID, "_service_maintenance:") {
+			bare = append(bare, core.Check{ID: state.ID, Name: state.Name, Type: state.Type})
+		}
+	}
+	said := judge(fill(bare, service, "10s", "2s"))
+	if len(bare) == 0 || len(said) == 0 {
+		return said.statements()
+	}
+
+	whenBare := judge(bare)
+	unchecked := lazily(judge, nil)
+	eager := lazily(judge, fill(bare, service, "1s", "500ms"))
+	varied := lazily(judge, vary(bare, service))
+	var statements []statement
+	for s, basis := range said {
+		// A hook that fails on a bare check silences itself and perhaps others.
+		if !whenBare.has(s) && (!whenBare.hasKind(Error) || !unchecked().has(s)) {
+			continue
+		}
+		// An edit may have carried a guess into any field, where the hook took it for a fact.
+		isFact := s.kind == Exempt || basis == model.BasisFact && !said.hasKind(Rewrite)
+		if !isFact && (basis == model.BasisGuess || !unchecked().has(s) || !eager().has(s) || !varied().has(s)) {
+			s.kind = Possible
+		}
+		statements = append(statements, s)
+	}
+	return statements
+}
+
+func lazily(judge func([]core.Check) answer, checks []core.Check) func() answer {
+	return sync.OnceValue(func() answer { return judge(checks) })
+}
+
+// fill gives checks a plausible value in each field that a policy may require.
+func fill(bare []core.Check, s core.Service, interval, timeout string) []core.Check {
+	target := net.JoinHostPort(cmp.Or(s.Address, "127.0.0.1"), strconv.Itoa(s.Port))
+	checks := slices.Clone(bare)
+	for i := range checks {
+		c := &checks[i]
+		c.Type = cmp.Or(c.Type, core.CheckHTTP)
+		c.Interval, c.Timeout, c.DeregisterCriticalServiceAfter, c.Notes = interval, timeout, "30m", "notes"
+		c.SuccessBeforePassing, c.FailuresBeforeCritical = 1, 1
+		switch c.Type {
+		case core.CheckHTTP:
+			c.HTTP, c.Method = "https://"+target+"/health", "GET"
+		case core.CheckTCP:
+			c.TCP = target
+		case core.CheckGRPC:
+			c.GRPC, c.GRPCUseTLS = target, true
+		case core.CheckTTL:
+			c.TTL, c.Interval, c.Timeout = "30s", "", ""
+		}
+	}
+	return checks
+}
+
+// vary repeats the checks with each usual interval, to satisfy a rule that asks for one of them.
+func vary(bare []core.Check, s core.Service) (checks []core.Check) {
+	for _, interval := range []string{"2s", "3s", "5s", "15s", "20s", "30s", "60s", "1m", "5m"} {
+		for _, c := range fill(bare, s, interval, "1s") {
+			c.ID += ":" + interval
+			if c.Type == core.CheckTTL {
+				c.TTL = interval
+			}
+			checks = append(checks, c)
+		}
+	}
+	return checks
+}
