@@ -1,18 +1,18 @@
 package cli
 
 import (
-	"sync"
-
 	"github.com/spf13/cobra"
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/cli/report"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/daemon"
+	"github.com/policy-registrar/registrar/internal/decisionlog"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
 func (a *app) devCommand() *cobra.Command {
+	var printed *decisionlog.Output
 	cmd := a.daemonCommand(func(opts *daemon.Options) {
 		load := opts.Load
 		opts.Load = func() (config.Config, error) {
@@ -20,14 +20,15 @@ func (a *app) devCommand() *cobra.Command {
 			c.PIDFile, c.DecisionLog = a.flags.pidFile, a.flags.decisionLog // the file's may be a running daemon's
 			return onlyLocal(c), err
 		}
-		var printing sync.Mutex
-		opts.Decided = func(_ core.SourceInfo, d core.Decision) {
-			printing.Lock()
-			defer printing.Unlock()
-			_ = report.WriteDecision(a.stdout, d) // a closed terminal must not stop the catalog
-		}
+		opts.Decided = func(_ core.SourceInfo, d core.Decision) { printed.Post(report.FormatDecision(a.stdout, d), func() {}) }
 		opts.Listening = a.printWelcome
 	})
+	run := cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
+		printed = &decisionlog.Output{Name: "the list of decisions", To: a.stdout, Log: a.log}
+		defer printed.Close()
+		return run(cmd, paths)
+	}
 	cmd.Use, cmd.Short = "dev [PATH...]", "Run on the built-in catalog, with nothing else installed"
 	cmd.Long = "Run with every source on the built-in catalog and the gateway before it, and print each decision.\nNo Consul agent is contacted."
 	return cmd
@@ -41,7 +42,8 @@ func onlyLocal(c config.Config) config.Config {
 	for _, name := range c.Services.SourceNames() {
 		c.Services.Providers[name] = config.LocalProvider
 	}
-	if c.GatewayProvider = config.LocalProvider; c.Gateway == nil {
+	c.GatewayProvider = config.LocalProvider
+	if c.Gateway == nil {
 		c.Gateway = config.DefaultGateway("127.0.0.1:8501")
 	}
 	return c

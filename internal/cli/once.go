@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"runtime"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -68,7 +67,7 @@ func (a *app) jobCommand(j *job, short string) *cobra.Command {
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			j.paths = paths
 			result, err := a.runJob(cmd.Context(), j)
-			if err != nil && a.flags.format == "text" && len(result.Actions) == 0 {
+			if errors.Is(err, errNoStdout) || err != nil && a.flags.format == "text" && len(result.Actions) == 0 {
 				return err
 			} else if err != nil { // a program that asked for a format still gets it
 				result.Sources = append(result.Sources, core.SourceStatus{Problems: report.Problems(err)})
@@ -83,12 +82,8 @@ func (a *app) jobCommand(j *job, short string) *cobra.Command {
 	return cmd
 }
 
-// headroom is garbage that a job may leave uncollected. Rego makes much of it, and on a
-// small heap the collector would run for every few services.
-const headroom = 24 << 20
-
 func (a *app) runJob(ctx context.Context, j *job) (core.Report, error) {
-	defer runtime.KeepAlive(make([]byte, headroom)) // never touched, so it takes no memory itself
+	collectLessOften()
 	c, err := a.flags.load()
 	if err != nil {
 		return core.Report{}, err
@@ -134,7 +129,8 @@ func (a *app) runJob(ctx context.Context, j *job) (core.Report, error) {
 		return core.Report{}, err
 	}
 	defer set.Close()
-	if opts.Admitter = set; j.kind != report.Check {
+	opts.Admitter = set
+	if j.kind != report.Check {
 		memo := hookset.NewMemo(set, c)
 		defer memo.Save()
 		opts.Admitter = memo
@@ -154,14 +150,28 @@ func (a *app) runJob(ctx context.Context, j *job) (core.Report, error) {
 	if c.Services.EnableScriptChecks {
 		a.log.Warn("enable_script_checks is set, so script checks are registered as TTL checks; only `registrar run` feeds them")
 	}
-	decisions, err := decisionlog.New(c.DecisionLog, a.stdout, a.log)
+	return a.apply(ctx, opts, c.DecisionLog)
+}
+
+// errNoStdout ends a job whose report would wait for ever behind its decision log.
+var errNoStdout = errors.New("standard output is not being read, so there is no report")
+
+func (a *app) apply(ctx context.Context, opts core.Options, logPath string) (core.Report, error) {
+	decisions, err := decisionlog.New(logPath, a.stdout, a.log)
 	if err != nil {
 		return core.Report{}, err
 	}
+	decisions.KeepAll = true
 	bar := report.NewProgressBar(a.stderr)
 	defer bar.Clear()
 	opts.Observers = []core.Observer{decisions.Observer(), {Progress: bar.Update}}
-	return runEngine(ctx, opts, (*core.Engine).Apply)
+	result, err := runEngine(ctx, opts, (*core.Engine).Apply)
+	if stalled := decisions.Drain(ctx); stalled != nil && logPath == decisionlog.Stdout {
+		return result, errors.Join(err, stalled, errNoStdout)
+	} else if stalled != nil {
+		a.log.Error("cannot write the decision log", "error", stalled)
+	}
+	return result, err
 }
 
 func (a *app) engineOptions(c config.Services) core.Options {

@@ -160,6 +160,8 @@ func (d *daemon) startObservers(context.Context) error {
 		return err
 	}
 	d.metrics, d.notifier = metrics.New(d.status), notify.New(d.config.Services.Owner)
+	decisions.Lost = d.metrics.DecisionLost
+	d.atExit(decisions.Close)
 	if d.watches, err = notify.Prepare(d.config.Watches, d.metrics.WatchEvents, d.Log); err != nil {
 		return err
 	}

@@ -1,10 +1,10 @@
-// Package decisionlog keeps the record of what was decided, for `apply` and `run`.
+// Package decisionlog keeps the record of what was decided, for `apply`, `run` and `dev`.
+// If its reader stalls, nothing but the record suffers.
 package decisionlog
 
 import (
-	"bytes"
 	"crypto/sha256"
-	"encoding/json"
+	"errors"
 	"io"
 	"os"
 	"sync"
@@ -13,86 +13,109 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
 
+// Stdout is the path that stands for standard output.
+const Stdout = "-"
+
 // Log writes one JSON line for each decision that is new or has changed.
+// The caller must Close or Drain it.
 type Log struct {
-	path   string
-	stdout io.Writer
-	log    hclog.Logger
+	Output
+	// Lost, if set before the first decision, is called for each one that is not written.
+	Lost func()
 
 	mu sync.Mutex
 	// last holds a digest of each service's latest line.
-	last    map[[2]string][sha256.Size]byte
-	failing bool
+	last map[serviceKey][sha256.Size]byte
 }
 
-// New checks that path can be written. "-" is stdout, and "" no log at all.
+type serviceKey struct{ source, id string }
+
+// New checks that path can be written. "" is no log at all. The log is usable even after an error.
 func New(path string, stdout io.Writer, log hclog.Logger) (*Log, error) {
-	l := &Log{path: path, stdout: stdout, log: log, last: map[[2]string][sha256.Size]byte{}}
-	if path == "" {
+	l := &Log{Output: Output{Name: "the decision log", Log: log}, Lost: func() {}, last: map[serviceKey][sha256.Size]byte{}}
+	switch path {
+	case "":
+		return l, nil
+	case Stdout:
+		l.To = stdout
 		return l, nil
 	}
-	return l, l.append(nil)
+	l.To = file(path)
+	return l, file(path).check()
 }
 
-// Observer returns what feeds the log from an engine.
+// Observer returns what feeds the log from an engine. It never waits for the reader.
 func (l *Log) Observer() core.Observer {
-	if l.path == "" {
+	if l.To == nil {
 		return core.Observer{}
 	}
 	return core.Observer{Decision: l.record, Status: func(s core.Status) {
 		if s.State == core.StateGone {
-			l.mu.Lock()
-			defer l.mu.Unlock()
-			delete(l.last, [2]string{s.Source, s.ID})
+			l.forget(serviceKey{s.Source, s.ID})
 		}
 	}}
 }
 
 func (l *Log) record(source core.SourceInfo, d core.Decision) {
 	d.Service = d.Service.Redacted()
-	content, _ := json.Marshal(d) // the chain has marshalled it before
-	key, digest := [2]string{source.Name, d.ID}, sha256.Sum256(content)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.last[key] == digest {
+	key := serviceKey{source.Name, d.ID}
+	if !l.remember(key, sha256.Sum256(jsontree.Raw(d))) {
 		return
 	}
-	var line bytes.Buffer
-	encoder := json.NewEncoder(&line)
-	encoder.SetEscapeHTML(false)
-	err := encoder.Encode(struct {
+	line := jsontree.Raw(struct {
 		Format int       `json:"format"`
 		Time   time.Time `json:"time"`
 		Source string    `json:"source"`
 		Hooks  string    `json:"hooks"`
 		core.Decision
 	}{1, time.Now().UTC(), source.Name, d.Hooks, d})
-	if err == nil {
-		err = l.append(line.Bytes())
-	}
-	if err == nil {
-		l.last[key] = digest
-	} else if !l.failing {
-		l.log.Error("cannot write the decision log", "error", err)
-	}
-	l.failing = err != nil
+	l.Post(append(line, '\n'), func() {
+		l.forget(key)
+		l.Lost()
+	})
 }
 
-// append opens the file each time, so that it can be rotated by renaming it.
-func (l *Log) append(line []byte) error {
-	if l.path == "-" {
-		_, err := l.stdout.Write(line)
-		return err
-	}
-	file, err := os.OpenFile(l.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+func (l *Log) remember(key serviceKey, digest [sha256.Size]byte) (isNew bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	isNew = l.last[key] != digest
+	l.last[key] = digest
+	return isNew
+}
+
+// forget lets a service's next decision be logged, even if it is the same.
+func (l *Log) forget(key serviceKey) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.last, key)
+}
+
+// file is opened for each write, so that it can be rotated by renaming it.
+type file string
+
+func (path file) Write(line []byte) (int, error) {
+	f, err := os.OpenFile(string(path), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
 	if err != nil {
-		return err
+		return 0, err
 	}
-	if _, err := file.Write(line); err != nil {
-		_ = file.Close()
+	n, err := f.Write(line)
+	return n, errors.Join(err, f.Close())
+}
+
+// check gives the benefit of the doubt to a file that does not open in time, such as a FIFO with no reader yet.
+func (path file) check() error {
+	result := make(chan error, 1)
+	go func() {
+		_, err := path.Write(nil)
+		result <- err
+	}()
+	select {
+	case err := <-result:
 		return err
+	case <-time.After(time.Second):
+		return nil
 	}
-	return file.Close()
 }

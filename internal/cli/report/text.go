@@ -1,6 +1,7 @@
 package report
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"slices"
@@ -79,7 +80,7 @@ func (o Outcome) printService(p *Printer, s core.Status, actions []core.Action) 
 	}
 	var place string
 	if s.Entry != nil {
-		place = strings.Replace(fmt.Sprintf("  (%s:%d)", s.Entry.Origin, s.Entry.Line), ":0)", ")", 1)
+		place = "  (" + s.Entry.Place() + ")"
 	}
 	p.Line(style, "%s %s: %s%s", sign, s.ID, state, place)
 
@@ -87,7 +88,8 @@ func (o Outcome) printService(p *Printer, s core.Status, actions []core.Action) 
 		p.Line(Plain, "    %s", Describe(s.Decision.Service))
 	}
 	for _, action := range actions {
-		if p.Changes("    ", action.Changes); len(action.Changes) > 0 && len(edits) > 0 {
+		p.Changes("    ", action.Changes)
+		if len(action.Changes) > 0 && len(edits) > 0 {
 			p.Line(Faint, "    hooks changed the definition:")
 		}
 	}
@@ -178,13 +180,16 @@ func (o Outcome) countState(state core.State) (n int) {
 	return n
 }
 
-// WriteDecision shows one decision as check would.
-func WriteDecision(w io.Writer, d core.Decision) error {
+// FormatDecision returns one decision as check would show it on w.
+func FormatDecision(w io.Writer, d core.Decision) []byte {
 	state := map[core.Verdict]core.State{core.Allow: core.StateSynced, core.Deny: core.StateDenied, core.Error: core.StateFailing}[d.Verdict]
+	var text bytes.Buffer
 	p := NewPrinter(w)
+	p.Reset(&text)
 	Outcome{Job: Check}.printService(p, core.Status{ID: d.ID, State: state, Entry: &core.Entry{Origin: d.Origin}, Decision: &d}, nil)
 	if p.Buffered() == 0 {
 		p.Line(Green, "= %s: allowed  (%s)", d.ID, d.Origin)
 	}
-	return p.Flush()
+	_ = p.Flush() // into memory
+	return text.Bytes()
 }

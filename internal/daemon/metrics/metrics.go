@@ -24,6 +24,8 @@ type Metrics struct {
 
 	decisions, admissions, writes, drift, syncFailures, scripts, watches *prometheus.CounterVec
 	hookTime, syncTime, writeTime                                        *prometheus.HistogramVec
+
+	decisionsLost prometheus.Counter
 }
 
 // New returns metrics whose gauges are read from current at each scrape.
@@ -38,17 +40,18 @@ func New(current func() status.Status) *Metrics {
 		return promauto.With(registry).NewHistogramVec(prometheus.HistogramOpts{Name: prefix + name, Help: help, Buckets: buckets}, labels)
 	}
 	return &Metrics{
-		registry:     registry,
-		decisions:    counter("decisions_total", "Answers of each hook.", "hook", "phase", "verdict"),
-		admissions:   counter("admissions_total", "Verdicts of the whole chain.", "source", "verdict"),
-		writes:       counter("writes_total", "Writes of the engine, each for one service.", "provider", "op", "result"),
-		drift:        counter("drift_repaired_total", "Writes that undid an outside edit.", "provider"),
-		syncFailures: counter("sync_failures_total", "Full reads of a provider that failed.", "provider"),
-		scripts:      counter("script_runs_total", "Runs of script checks.", "result"),
-		watches:      counter("watch_events_total", "Events of each watch.", "watch", "result"),
-		hookTime:     seconds("hook_duration_seconds", "Time of one call to a hook.", 100*time.Microsecond, "hook", "phase"),
-		syncTime:     seconds("sync_duration_seconds", "Time of one full read of a provider.", time.Millisecond, "provider"),
-		writeTime:    seconds("write_duration_seconds", "Time of one service's write.", time.Millisecond, "provider"),
+		registry:      registry,
+		decisions:     counter("decisions_total", "Answers of each hook.", "hook", "phase", "verdict"),
+		admissions:    counter("admissions_total", "Verdicts of the whole chain.", "source", "verdict"),
+		writes:        counter("writes_total", "Writes of the engine, each for one service.", "provider", "op", "result"),
+		drift:         counter("drift_repaired_total", "Writes that undid an outside edit.", "provider"),
+		syncFailures:  counter("sync_failures_total", "Full reads of a provider that failed.", "provider"),
+		scripts:       counter("script_runs_total", "Runs of script checks.", "result"),
+		watches:       counter("watch_events_total", "Events of each watch.", "watch", "result"),
+		decisionsLost: counter("decision_log_lost_total", "Decisions that the decision log dropped, or failed to write.").WithLabelValues(),
+		hookTime:      seconds("hook_duration_seconds", "Time of one call to a hook.", 100*time.Microsecond, "hook", "phase"),
+		syncTime:      seconds("sync_duration_seconds", "Time of one full read of a provider.", time.Millisecond, "provider"),
+		writeTime:     seconds("write_duration_seconds", "Time of one service's write.", time.Millisecond, "provider"),
 	}
 }
 
@@ -109,6 +112,9 @@ func verdictOf(step hooks.Step) string {
 	}
 	return "allow"
 }
+
+// DecisionLost counts one decision that is missing from the decision log.
+func (m *Metrics) DecisionLost() { m.decisionsLost.Inc() }
 
 // ScriptRan counts one run of a script check.
 func (m *Metrics) ScriptRan(result core.Health) { m.scripts.WithLabelValues(string(result)).Inc() }
