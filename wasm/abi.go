@@ -63,7 +63,8 @@ func checkABI(module wazero.CompiledModule, wasi map[string]api.FunctionDefiniti
 		from, name, _ := imported.Import()
 		fault("it imports the memory %s.%s, and must bring its own", from, name)
 	}
-	if slices.Sort(faults); len(faults) > 0 {
+	slices.Sort(faults)
+	if len(faults) > 0 {
 		return errors.New(strings.Join(faults, "; "))
 	}
 	return nil

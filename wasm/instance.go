@@ -75,7 +75,8 @@ func (inst *instance) call(ctx context.Context, phase hooks.Phase, input []byte)
 			return fmt.Errorf("the answer is %d bytes; the limit (limits.service_size) is %d", size, inst.answerLimit)
 		}
 		var inRange bool
-		if answer, inRange = inst.memory.Read(at, size); !inRange {
+		answer, inRange = inst.memory.Read(at, size)
+		if !inRange {
 			return fmt.Errorf("the answer, %d bytes at %d, is outside its memory", size, at)
 		}
 		return nil

@@ -30,7 +30,8 @@ func (a *app) statusCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var id string
 			if len(args) > 0 {
-				if id = args[0]; id == "" {
+				id = args[0]
+				if id == "" {
 					return errors.New("the ID is empty")
 				}
 			}
@@ -70,7 +71,8 @@ func (a *app) adminClient(files statusFiles) (client admin.Client, err error) {
 	}
 	trusted := cmp.Or(files.ca, c.Admin.CertFile)
 	client = admin.Client{Address: c.Admin.Address, HTTPS: trusted+files.cert != "", TLS: &tls.Config{MinVersion: tls.VersionTLS12}}
-	if client.Token = core.Secret(os.Getenv(adminTokenVariable)); files.token != "" || client.Token == "" {
+	client.Token = core.Secret(os.Getenv(adminTokenVariable))
+	if files.token != "" || client.Token == "" {
 		if client.Token, err = credential.ReadToken(cmp.Or(files.token, c.Admin.TokenFile)); err != nil {
 			return client, fmt.Errorf("%w; a running registrar keeps its last good token, which --admin-token-file or %s can give", err, adminTokenVariable)
 		}

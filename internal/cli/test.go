@@ -70,7 +70,8 @@ func (a *app) test(ctx context.Context, paths []string, opts testOptions) (resul
 	if err != nil {
 		return result, err
 	}
-	if paths = slices.Concat(c.Hooks.PolicyPaths, paths); len(paths) == 0 {
+	paths = slices.Concat(c.Hooks.PolicyPaths, paths)
+	if len(paths) == 0 {
 		paths = []string{"."}
 	}
 	var loader hookset.Loader

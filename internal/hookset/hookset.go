@@ -59,7 +59,8 @@ func (r *Loader) load(ctx context.Context, c config.Config, bundles map[string][
 		}
 		opts.Logger = log
 		plugin, err := wasm.Load(ctx, PluginOptions(c, opts))
-		if errs = append(errs, err); err == nil {
+		errs = append(errs, err)
+		if err == nil {
 			s.plugins, all = append(s.plugins, plugin), append(all, plugin.Hook())
 		}
 	}

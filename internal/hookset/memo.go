@@ -59,7 +59,8 @@ func (m *Memo) Admit(ctx context.Context, req core.Request) core.Decision {
 	stored := m.before[key]
 	d, known := m.decode(stored)
 	if !known {
-		if d = m.set.Admit(ctx, req); len(d.DryRun) > 0 {
+		d = m.set.Admit(ctx, req)
+		if len(d.DryRun) > 0 {
 			return d // it may tell of a timeout or an interruption, which the next run need not meet
 		}
 		stored, _ = json.Marshal(d)

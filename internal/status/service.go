@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // States are all the states, worst first.
@@ -33,9 +34,9 @@ type Service struct {
 	Decision   *core.Decision `json:"decision,omitempty"`
 	Registered *core.Service  `json:"registered,omitempty"`
 
-	entry    *core.Entry
-	decision *core.Decision
-	held     *core.Service
+	entry      *core.Entry
+	decision   *core.Decision
+	registered *core.Service
 }
 
 // Check is a registered check. Its output is left out, since that may quote a URL's password.
@@ -53,30 +54,27 @@ func Checks(states []core.CheckState) (checks []Check) {
 	return checks
 }
 
-// NewService describes a service. holding is what has its ID in a provider, which may be nothing, or another's.
-func NewService(s core.Status, holding core.Holding) Service {
+// NewService describes a service. observed is what has its ID in a provider, which may be nothing, or another's.
+func NewService(s core.Status, observed model.Observation) Service {
 	service := Service{
 		ID: s.ID, Source: s.Source, Provider: s.Provider, State: s.State, Reason: s.Reason, Since: s.Since,
 		entry: s.Entry, decision: s.Decision,
 	}
-	if _, source := holding.Service.Owner(); source == s.Source && s.State != core.StateConflict {
-		service.Name, service.Health, service.Checks, service.held = holding.Service.Name, holding.Health(), Checks(holding.Checks), &holding.Service
+	if _, source := observed.Service.Owner(); source == s.Source && s.State != core.StateConflict {
+		service.Name, service.Health, service.Checks, service.registered = observed.Service.Name, observed.Health(), Checks(observed.Checks), &observed.Service
 		if s.State == core.StateSynced {
-			service.State, service.Reason = holding.State, holding.Reason // the gateway does not read the catalog
+			service.State, service.Reason = observed.State, observed.Reason // the gateway does not read the catalog
 		}
 	}
 	if e := s.Entry; e != nil {
-		service.Name, service.Origin = e.Service.Name, e.Origin
-		if e.Line > 0 {
-			service.Origin = fmt.Sprintf("%s:%d", e.Origin, e.Line)
-		}
+		service.Name, service.Origin = e.Service.Name, e.Place()
 	}
 	return service
 }
 
 // WithRegistered returns s with what its provider is known to hold, unless that is nil.
-func (s Service) WithRegistered(held *core.Service) Service {
-	s.held = cmp.Or(held, s.held)
+func (s Service) WithRegistered(registered *core.Service) Service {
+	s.registered = cmp.Or(registered, s.registered)
 	return s
 }
 
@@ -89,8 +87,8 @@ func (s Service) WithDetail() Service {
 		s.Decision = new(*s.decision)
 		s.Decision.Service = s.decision.Service.Redacted()
 	}
-	if s.held != nil {
-		s.Registered = new(s.held.AsSubmitted().Redacted())
+	if s.registered != nil {
+		s.Registered = new(s.registered.AsSubmitted().Redacted())
 	}
 	return s
 }

@@ -25,7 +25,8 @@ func mutate(_, size uint32) uint64 { return reply(answer(output[:0], input[:size
 func validate(_, size uint32) uint64 { return reply(answer(output[:0], input[:size], validator)) }
 
 func reply(answer []byte) uint64 {
-	if output = answer; len(output) == 0 {
+	output = answer
+	if len(output) == 0 {
 		return 0
 	}
 	return uint64(address(output))<<32 | uint64(len(output))

@@ -7,7 +7,8 @@ package guest
 func ParseInput(data []byte) (Input, error) {
 	s := &scanner{data: string(data)} // one copy, which the strings of the result share
 	in := s.input()
-	if s.peek(); s.at < len(s.data) {
+	s.peek()
+	if s.at < len(s.data) {
 		s.fail("the end")
 	}
 	return in, s.err

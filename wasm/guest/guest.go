@@ -79,7 +79,8 @@ func answer[T interface{ encode(*encoder) }](out, input []byte, phase func(Input
 		return encodeError(out, err)
 	}
 	e := encoder{out: out}
-	if result.encode(&e); e.err != nil {
+	result.encode(&e)
+	if e.err != nil {
 		return encodeError(out, e.err)
 	}
 	return e.out

@@ -96,7 +96,11 @@ func listChange(c core.Change) (removed, added []string) {
 		return nil, nil
 	}
 	without := func(list, others []string) []string {
-		return slices.DeleteFunc(slices.Clone(list), func(item string) bool { return slices.Contains(others, item) })
+		others = slices.Sorted(slices.Values(others))
+		return slices.DeleteFunc(slices.Clone(list), func(item string) bool {
+			_, found := slices.BinarySearch(others, item)
+			return found
+		})
 	}
 	return without(from, to), without(to, from)
 }

@@ -142,7 +142,8 @@ func (s *Server) isOwnName(host string) bool {
 	if !listen.IsLocal(s.opts.Address) {
 		machine, _ := os.Hostname()
 		bound, _, _ := net.SplitHostPort(s.opts.Address)
-		if names = append(names, machine, bound); ip != nil {
+		names = append(names, machine, bound)
+		if ip != nil {
 			return true
 		}
 	}

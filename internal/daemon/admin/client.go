@@ -34,7 +34,8 @@ func (c Client) Status(ctx context.Context, idOrName string) (answer status.Stat
 	ctx, cancel := context.WithTimeout(ctx, clientTimeout)
 	defer cancel()
 	target, transport := c.route()
-	if target += statusPath; idOrName != "" {
+	target += statusPath
+	if idOrName != "" {
 		target += "?id=" + url.QueryEscape(idOrName)
 	}
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, target, nil)

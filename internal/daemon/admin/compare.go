@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"maps"
@@ -10,6 +9,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/status"
+	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
 
 // row is one field of a service, as submitted and as admitted. An absent value is empty.
@@ -25,7 +25,6 @@ func (r row) Changed() bool { return r.Submitted != r.Admitted || len(r.Hooks) >
 var (
 	// leadingFields come first, in this order. The rest follow by name.
 	leadingFields = []string{"id", "name", "address", "port", "tags", "meta", "checks"}
-	escapeKey     = strings.NewReplacer("~", "~0", "/", "~1")
 	readablePath  = strings.NewReplacer("/", ".", "~1", "/", "~0", "~")
 )
 
@@ -38,9 +37,11 @@ func compare(s status.Service) (rows []row) {
 	if d := s.Decision; d != nil {
 		admitted, edits = fieldsOf(d.Service), slices.Clone(d.Changes)
 		for _, r := range d.RejectedChecks {
-			for _, parent := range []string{"", "/connect/sidecar_service"} {
-				edits = append(edits, core.Change{Hook: r.Hook, Path: parent + "/checks/" + escapeKey.Replace(r.ID)})
+			edit := core.Change{Hook: r.Hook, Path: jsontree.Pointer("/checks", r.ID)}
+			if r.Sidecar {
+				edit = edit.InSidecar()
 			}
+			edits = append(edits, edit)
 		}
 	}
 	paths := slices.AppendSeq(slices.Collect(maps.Keys(submitted)), maps.Keys(admitted))
@@ -69,7 +70,7 @@ func rank(path string) int {
 // fieldsOf returns the values that are set, by the paths that [core.Change] uses.
 func fieldsOf(s core.Service) map[string]string {
 	fields := map[string]string{}
-	flatten(fields, "", compactJSON(s))
+	flatten(fields, "", jsontree.Raw(s))
 	return fields
 }
 
@@ -82,21 +83,13 @@ func flatten(fields map[string]string, path string, value json.RawMessage) {
 			var id string
 			_ = json.Unmarshal(check["id"], &id) // the model's own JSON
 			delete(check, "id")
-			flatten(fields, path+"/"+escapeKey.Replace(id), compactJSON(check))
+			flatten(fields, jsontree.Pointer(path, id), jsontree.Raw(check))
 		}
 	case json.Unmarshal(value, &object) == nil:
 		for name, inner := range object {
-			flatten(fields, path+"/"+escapeKey.Replace(name), inner)
+			flatten(fields, jsontree.Pointer(path, name), inner)
 		}
 	case strings.Count(path, "/") > 1 || !slices.Contains([]string{`""`, "0", "[]"}, string(value)):
 		fields[path] = string(value)
 	}
-}
-
-func compactJSON[T any](value T) json.RawMessage {
-	var text bytes.Buffer
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false) // the template escapes
-	_ = encoder.Encode(value)
-	return bytes.TrimSpace(text.Bytes())
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/status"
 )
 
@@ -91,18 +92,18 @@ func (n *Notifier) statusChanged(s core.Status) {
 	}
 	if n.told[key] != now {
 		n.told[key] = now
-		service := status.NewService(s, core.Holding{})
+		service := status.NewService(s, model.Observation{})
 		n.send(event{Kind: string(s.State), ID: s.ID, Name: service.Name, Source: s.Source, Origin: service.Origin, Reason: s.Reason})
 	}
 }
 
-func (n *Notifier) healthChanged(h core.Holding, before core.Health) {
+func (n *Notifier) healthChanged(now model.Observation, before core.Health) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	_, source := h.Service.Owner()
+	_, source := now.Service.Owner()
 	n.send(event{
-		Kind: healthEvent, ID: h.Service.ID, Name: h.Service.Name, Source: source,
-		Health: h.Health(), PreviousHealth: before, Checks: status.Checks(h.Checks),
+		Kind: healthEvent, ID: now.Service.ID, Name: now.Service.Name, Source: source,
+		Health: now.Health(), PreviousHealth: before, Checks: status.Checks(now.Checks),
 	})
 }
 

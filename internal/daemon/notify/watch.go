@@ -114,7 +114,8 @@ func (w *watch) offer(e event) {
 	select {
 	case w.queue <- e:
 	default:
-		if w.count(w.Name, dropped, 1); !w.overflowing {
+		w.count(w.Name, dropped, 1)
+		if !w.overflowing {
 			w.log.Error("a watch's queue is full; new events are dropped", "queue", w.Queue)
 		}
 		w.overflowing = true
@@ -128,7 +129,10 @@ func (w *watch) run(ctx context.Context) {
 		err := w.deliverWithRetries(ctx, body)
 		if err == nil {
 			w.count(w.Name, delivered, 1)
-		} else if w.count(w.Name, failed, 1); !w.failing {
+		} else {
+			w.count(w.Name, failed, 1)
+		}
+		if err != nil && !w.failing {
 			w.log.Error("a watch's receiver fails; events are being lost", "event", e.Kind, "id", e.ID, "error", err)
 		}
 		w.failing = err != nil

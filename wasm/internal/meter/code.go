@@ -114,7 +114,8 @@ func (a *additions) countLocals(r *reader) int {
 		locals += int64(r.u32())
 		r.valueType()
 	}
-	if a.spareLocals -= locals; locals > maxLocals || a.spareLocals < 0 {
+	a.spareLocals -= locals
+	if locals > maxLocals || a.spareLocals < 0 {
 		fail("it declares too many locals; the limit is %d for a function", maxLocals)
 	}
 	return int(locals)

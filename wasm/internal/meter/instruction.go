@@ -3,7 +3,8 @@ package meter
 // instruction passes over one instruction. A bulk one takes a length from the
 // top of the stack.
 func (r *reader) instruction() (op byte, bulk bool) {
-	switch op = r.byte(); {
+	op = r.byte()
+	switch {
 	case op <= 0x01, op == 0x05, op == opEnd, op == 0x0f, op == opDrop, op == 0x1b, op >= 0x45 && op <= 0xc4, op == 0xd1:
 		// control, parametric and numeric instructions without immediates
 	case op >= opBlock && op <= opIf:
@@ -36,7 +37,10 @@ func (r *reader) instruction() (op byte, bulk bool) {
 func (r *reader) blockType() {
 	if r.more() && r.data[r.at] > emptyBlock && r.data[r.at] < 0x80 {
 		r.valueType()
-	} else if r.skipNumber(); r.data[r.at-1] > emptyBlock {
+		return
+	}
+	r.skipNumber()
+	if r.data[r.at-1] > emptyBlock {
 		fail("it holds a malformed block type")
 	}
 }
