@@ -43,7 +43,7 @@ bench:
 FUZZTIME ?= 30s
 fuzz:
 	go test ./internal/source/definition -run '^$$' -fuzz FuzzParse -fuzztime $(FUZZTIME)
-	go test ./internal/gateway -run '^$$' -fuzz FuzzDecode -fuzztime $(FUZZTIME)
+	go test ./internal/consulwire -run '^$$' -fuzz FuzzDecode -fuzztime $(FUZZTIME)
 	go test ./hooks -run '^$$' -fuzz FuzzAnswer -fuzztime $(FUZZTIME)
 	go test ./wasm/guest -run '^$$' -fuzz FuzzParseInput -fuzztime $(FUZZTIME)
 	go test ./wasm/internal/meter -run '^$$' -fuzz FuzzInstrument -fuzztime $(FUZZTIME)

@@ -28,8 +28,8 @@ var mayImport = map[string][]string{
 	"policy":          {"core", "core/model", "hooks", "policies", "internal/support/overrun", "github.com/open-policy-agent/opa/", "github.com/agext/levenshtein", "golang.org/x/"},
 	"wasm":            {"core", "hooks", "wasm/internal/", "github.com/tetratelabs/wazero/", "github.com/hashicorp/go-hclog", "golang.org/x/"},
 	"wasm/guest":      {},
-	"provider/consul": {"core", "github.com/hashicorp/consul/api", "github.com/hashicorp/go-version", "github.com/go-viper/mapstructure/v2", "golang.org/x/"},
-	"provider/local":  {"core", "golang.org/x/"},
+	"provider/consul": {"core", "internal/consulwire", "internal/marks", "github.com/hashicorp/consul/api", "github.com/hashicorp/go-version", "golang.org/x/"},
+	"provider/local":  {"core", "core/model", "golang.org/x/"},
 	"cmd/registrar":   {"internal/cli"},
 
 	"wasm/internal/meter": {"github.com/tetratelabs/wazero/"},

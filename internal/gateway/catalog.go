@@ -12,7 +12,8 @@ import (
 	"slices"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/provider/consul"
+	"github.com/policy-registrar/registrar/internal/consulwire"
+	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
 
 // maxTransactionBytes is above anything that Consul takes: a transaction may be mostly KV values.
@@ -25,12 +26,9 @@ func (c *call) registerInCatalog() error {
 	if err != nil {
 		return err
 	}
-	body, err := asObject(value, "the body")
+	body, err := consulwire.Respell(value.Tree(), "the body", "Node", "Service", "Check", "Checks")
 	if err != nil {
 		return badRequest(err)
-	}
-	if err := badRequest(respell(body, "Node", "Service", "Check", "Checks")); err != nil {
-		return err
 	}
 	list, _ := body["Checks"].([]any)
 	var batch catalogBatch
@@ -43,16 +41,13 @@ func (c *call) transaction() error {
 	if err != nil {
 		return err
 	}
-	operations, ok := value.([]any)
+	operations, ok := value.Tree().([]any)
 	if !ok {
 		return badRequest(errors.New("the body must be a list of operations"))
 	}
 	var batch catalogBatch
 	for _, item := range operations {
-		operation, err := asObject(item, "an operation")
-		if err == nil {
-			err = respell(operation, "KV", "Node", "Session", "Service", "Check")
-		}
+		operation, err := consulwire.Respell(item, "an operation", "KV", "Node", "Session", "Service", "Check")
 		for _, kind := range slices.Sorted(maps.Keys(operation)) {
 			err = cmp.Or(err, batch.addOperation(kind, operation[kind]))
 		}
@@ -61,19 +56,6 @@ func (c *call) transaction() error {
 		}
 	}
 	return c.forwardBatch(batch, operations)
-}
-
-// respell gives some members of o their usual names, and drops them if they are null.
-func respell(o object, names ...string) error {
-	for _, name := range names {
-		value, err := take(o, name)
-		if err != nil {
-			return err
-		} else if value != nil {
-			o[name] = value
-		}
-	}
-	return nil
 }
 
 // catalogBatch is the services and checks that one request writes.
@@ -96,10 +78,7 @@ func (b *catalogBatch) addOperation(kind string, value any) error {
 	} else if kind != "Service" && kind != "Check" {
 		return fmt.Errorf("an operation on %q cannot be judged", kind)
 	}
-	operation, err := asObject(value, kind)
-	if err == nil {
-		err = respell(operation, "Verb", "Node", kind)
-	}
+	operation, err := consulwire.Respell(value, kind, "Verb", "Node", kind)
 	if verb, _ := operation["Verb"].(string); err != nil || slices.Contains([]string{"get", "delete", "delete-cas"}, verb) {
 		return err
 	}
@@ -117,8 +96,11 @@ func (b *catalogBatch) add(node any, parent object, checks ...any) {
 		b.services = append(b.services, catalogService{nodeName, parent})
 	}
 	for _, value := range checks {
-		check, _ := value.(object)
-		b.errs = append(b.errs, respell(check, "Node", "CheckID", "Name", "ServiceID"))
+		if _, isObject := value.(object); !isObject {
+			continue // it is absent, or the agent will refuse it
+		}
+		check, err := consulwire.Respell(value, "a check", "Node", "CheckID", "Name", "ServiceID")
+		b.errs = append(b.errs, err)
 		text := func(name string) string {
 			s, _ := check[name].(string)
 			return s
@@ -151,20 +133,12 @@ func (c *call) forwardBatch(batch catalogBatch, body any) error {
 }
 
 func (c *call) admitInCatalog(s catalogService, checks map[[2]string][]core.Check) error {
-	wire, err := asObject(s.parent["Service"], "Service")
-	if err == nil {
-		err = respell(wire, "Service", "Name", "Check", "Checks")
-	}
-	if err != nil || wire["Name"] != nil || wire["Check"] != nil || wire["Checks"] != nil {
-		return badRequest(cmp.Or(err, errors.New(`in the catalog a service's name is "Service", and its checks stand beside it`)))
-	}
-	wire["Name"] = wire["Service"]
-	delete(wire, "Service")
-	decoded, extras, err := decodeService(wire)
-	if err != nil {
+	decoded, extras, err := consulwire.DecodeCatalogService(s.parent["Service"])
+	if err := cmp.Or(err, refuseStandIns(decoded.AllChecks()...)); err != nil {
 		return badRequest(err)
 	}
-	if decoded.Kind == "" && decoded.Proxy != nil && sameJSON(*decoded.Proxy, core.Proxy{}) {
+	decoded = asSubmission(decoded)
+	if decoded.Kind == "" && decoded.Proxy != nil && jsontree.Equal(*decoded.Proxy, core.Proxy{}) {
 		decoded.Proxy = nil // as a client that read it from the catalog sends it back
 	}
 	if decoded.Weights != nil && *decoded.Weights == (core.Weights{}) {
@@ -202,17 +176,14 @@ func (c *call) admitInCatalog(s catalogService, checks map[[2]string][]core.Chec
 			result.Meta[name] = value
 		}
 	}
-	wire = withExtras(consul.Body(result), extras)
-	wire["Service"] = wire["Name"]
-	delete(wire, "Name")
-	s.parent["Service"] = wire
+	s.parent["Service"] = consulwire.CatalogBody(result, extras...)
 	return nil
 }
 
 // checksInCatalog returns the checks that a service keeps when it is written without any.
 func (c *call) checksInCatalog(node, serviceID string) (checks []core.Check, err error) {
 	answer, err := c.send(http.MethodGet, "/v1/health/node/"+node, nil)
-	var listed []struct{ CheckID, Name, ServiceID string }
+	var listed []consulwire.ListedCheck
 	if err == nil {
 		err = json.Unmarshal(answer, &listed)
 	}

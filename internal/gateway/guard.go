@@ -79,7 +79,7 @@ func (c *call) guardIDs(s core.Service, current *core.Service) error {
 			return err
 		}
 	}
-	for _, check := range allChecks(s) {
+	for _, check := range s.AllChecks() {
 		if err := c.notManaged("check", check.ID, known.ofCheck(check.ID)); err != nil {
 			return err
 		}

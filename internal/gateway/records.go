@@ -11,6 +11,9 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/consulwire"
+	"github.com/policy-registrar/registrar/internal/support/jsontree"
 	"github.com/policy-registrar/registrar/internal/support/store"
 )
 
@@ -42,9 +45,9 @@ type record struct {
 	// Admitted is what the agent was last given. It is zero for a held service.
 	Admitted core.Service `json:"admitted,omitzero"`
 	// Dropped has the reason for each submitted check that the agent was not given.
-	Dropped    map[string]string `json:"dropped,omitempty"`
-	Extras     []extra           `json:"extras,omitempty"`
-	Attributes map[string]any    `json:"attributes,omitempty"`
+	Dropped    map[string]string  `json:"dropped,omitempty"`
+	Extras     []consulwire.Extra `json:"extras,omitempty"`
+	Attributes map[string]any     `json:"attributes,omitempty"`
 	// Unchecked is set once the client has removed the last check, perhaps to replace it.
 	Unchecked bool `json:"unchecked,omitempty"`
 	// Recovered is set while Submitted is what hooks once made of it, the record having been lost.
@@ -64,18 +67,11 @@ func (r *record) isHeld() bool { return r != nil && (r.State == held || r.State 
 
 // isLocal reports whether a submitted check is one that the agent does not have.
 func (r *record) isLocal(checkID string) bool {
-	return r != nil && hasCheck(allChecks(r.Submitted), checkID) && !hasCheck(allChecks(r.Admitted), checkID) && !isStandIn(r.Submitted, checkID)
+	return r != nil && hasCheck(r.Submitted.AllChecks(), checkID) && !hasCheck(r.Admitted.AllChecks(), checkID) && !isStandIn(r.Submitted, checkID)
 }
 
 func (r *record) knownChecks() []core.Check {
-	return slices.Concat(allChecks(r.Submitted), allChecks(r.Admitted))
-}
-
-func allChecks(s core.Service) []core.Check {
-	if sidecar := s.Sidecar(); sidecar != nil {
-		return slices.Concat(s.Checks, sidecar.Checks)
-	}
-	return s.Checks
+	return slices.Concat(r.Submitted.AllChecks(), r.Admitted.AllChecks())
 }
 
 func hasCheck(checks []core.Check, id string) bool {
@@ -86,13 +82,6 @@ func withoutCheck(s core.Service, id string) core.Service {
 	s.Checks = slices.DeleteFunc(slices.Clone(s.Checks), func(c core.Check) bool { return c.ID == id })
 	if sidecar := s.Sidecar(); sidecar != nil {
 		return s.WithSidecar(new(withoutCheck(*sidecar, id)))
-	}
-	return s
-}
-
-func withoutToken(s core.Service) core.Service {
-	if s.Token = ""; s.Sidecar() != nil {
-		return s.WithSidecar(new(withoutToken(*s.Sidecar())))
 	}
 	return s
 }
@@ -138,10 +127,17 @@ func (rs *records) close() error {
 
 // lock gives the caller its turn with a service ID and that of its sidecar.
 func (rs *records) lock(id string) (unlock func()) {
-	family, _, _ := strings.Cut(strings.ToLower(id), sidecarSuffix)
-	turn := &rs.turns[maphash.String(rs.seed, family)%uint64(len(rs.turns))]
+	turn := &rs.turns[maphash.String(rs.seed, family(strings.ToLower(id)))%uint64(len(rs.turns))]
 	turn.Lock()
 	return turn.Unlock
+}
+
+// family is the same for an ID, that of its sidecar, and that of the sidecar's sidecar.
+func family(id string) string {
+	if parentID, ok := model.ParentID(id); ok {
+		return family(parentID)
+	}
+	return id
 }
 
 func (rs *records) get(id string) *record {
@@ -192,13 +188,13 @@ func (rs *records) remember(id string, r *record) {
 func (rs *records) save(id string, r *record) {
 	if r != nil { // not in memory either, from where a later caller's write would send a token
 		r = new(*r)
-		r.Submitted, r.Admitted = withoutToken(r.Submitted), withoutToken(r.Admitted)
-		r.Extras = slices.DeleteFunc(slices.Clone(r.Extras), func(e extra) bool {
+		r.Submitted, r.Admitted = r.Submitted.WithoutTokens(), r.Admitted.WithoutTokens()
+		r.Extras = slices.DeleteFunc(slices.Clone(r.Extras), func(e consulwire.Extra) bool {
 			return strings.Contains(strings.ToLower(e.Name+string(e.Value)), "token")
 		})
 	}
 	old := rs.get(id)
-	if rs.remember(id, r); !sameJSON(old, r) {
+	if rs.remember(id, r); !jsontree.Equal(old, r) {
 		rs.persist(id)
 	}
 }

@@ -1,24 +1,20 @@
 package gateway
 
 import (
-	"encoding/json"
+	"cmp"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/provider/consul"
-)
-
-const (
-	sidecarSuffix = "-sidecar-proxy"
-	replaceChecks = "replace-existing-checks"
+	"github.com/policy-registrar/registrar/internal/consulwire"
 )
 
 // submission is a service with every check that it would have after one call.
 type submission struct {
 	service core.Service
-	extras  []extra
+	extras  []consulwire.Extra
 	// sent are the checks in this call; the others are from earlier ones.
 	sent []core.Check
 	// checkOnly is set for check/register, and replace for replace-existing-checks.
@@ -41,14 +37,15 @@ func (c *call) registerService() error {
 	if err != nil {
 		return err
 	}
-	service, extras, err := decodeService(body)
-	if err != nil {
+	service, extras, err := consulwire.DecodeService(body)
+	if err := cmp.Or(err, refuseStandIns(service.AllChecks()...)); err != nil {
 		return badRequest(err)
-	} else if service.Name == "" {
+	}
+	service = asSubmission(service)
+	if service.Name == "" {
 		return &refusal{http.StatusBadRequest, "Missing service name"}
 	}
-	query := c.r.URL.Query()
-	c.replace = query.Has(replaceChecks) && slices.Contains([]string{"", "true"}, query.Get(replaceChecks))
+	c.replace = consulwire.ReplacesChecks(c.r.URL.Query())
 
 	defer c.forgetTaken(service.ID)
 	defer c.records.lock(service.ID)()
@@ -59,13 +56,21 @@ func (c *call) registerService() error {
 	return c.submit(s)
 }
 
+// asSubmission completes a decoded service, without the token, which grants nothing
+// in a body, and without the key that the view may have lent to the client.
+func asSubmission(s core.Service) core.Service {
+	s.Token = ""
+	delete(s.Meta, resubmitKey)
+	return s.WithDefaults()
+}
+
 func (c *call) registerCheck() error {
 	body, err := c.body(c.Limits.Bytes)
 	if err != nil {
 		return err
 	}
-	check, extras, err := decodeCheck(body)
-	if err != nil {
+	check, extras, err := consulwire.DecodeCheck(body)
+	if err := cmp.Or(err, refuseStandIns(check.Check)); err != nil {
 		return badRequest(err)
 	}
 	if err := c.checkIsFree(check.ID); err != nil {
@@ -163,28 +168,16 @@ func standIn(id, name string) core.Check {
 	return core.Check{ID: id, Name: name, Type: core.CheckTTL, TTL: "1m", Notes: unknownDefinition}
 }
 
+func refuseStandIns(sent ...core.Check) error {
+	if slices.ContainsFunc(sent, func(c core.Check) bool { return c.Notes == unknownDefinition }) {
+		return fmt.Errorf("the notes %q are reserved", unknownDefinition)
+	}
+	return nil
+}
+
 // isStandIn goes by the submitted service, since hooks may edit the notes and clients cannot send them.
 func isStandIn(submitted core.Service, checkID string) bool {
 	return slices.ContainsFunc(submitted.Checks, func(c core.Check) bool { return c.ID == checkID && c.Notes == unknownDefinition })
 }
 
 func isMaintenance(checkID string) bool { return strings.HasPrefix(checkID, "_service_maintenance:") }
-
-func checkBody(service core.Ref, c core.Check, extras []extra) object {
-	whole := withExtras(consul.Body(core.Service{Checks: []core.Check{c}}), extras)
-	body := whole["Checks"].([]any)[0].(object)
-	body["ID"] = body["CheckID"]
-	delete(body, "CheckID")
-	for name, value := range map[string]string{"ServiceID": service.ID, "Namespace": service.Namespace, "Partition": service.Partition} {
-		if value != "" {
-			body[name] = value
-		}
-	}
-	return body
-}
-
-func sameJSON[T any](a, b T) bool {
-	x, _ := json.Marshal(a)
-	y, _ := json.Marshal(b)
-	return string(x) == string(y)
-}

@@ -4,10 +4,10 @@ import (
 	"maps"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // checkGrace lets a client replace a service's only check, which it removes first.
@@ -25,7 +25,7 @@ func (c *call) deregisterService() error {
 		return err
 	}
 	c.forget(c.id)
-	parent, isSidecar := strings.CutSuffix(c.id, sidecarSuffix)
+	parent, isSidecar := model.ParentID(c.id)
 	if r := c.records.get(parent); isSidecar && r != nil {
 		next := *r
 		next.Submitted, next.Admitted = r.Submitted.WithSidecar(nil), r.Admitted.WithSidecar(nil)
@@ -88,7 +88,7 @@ func (g *Gateway) forgetCheck(r *record, checkID string) {
 func (c *call) forgetTaken(serviceID string) {
 	for _, check := range c.written {
 		for _, r := range c.admittedWith(check.ID) {
-			if r.Submitted.ID != serviceID && r.Submitted.ID+sidecarSuffix != serviceID {
+			if r.Submitted.ID != serviceID && model.SidecarID(r.Submitted.ID) != serviceID {
 				c.ifCurrent(r, func() { c.forgetCheck(r, check.ID) })
 			}
 		}

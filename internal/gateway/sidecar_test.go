@@ -17,7 +17,7 @@ func TestASidecarThatTheAgentLacksIsShownAndCanBeRemoved(t *testing.T) {
 	root := []string{tokenHeader, testenv.RootToken}
 	l.want(200, register, `{"ID":"_nomad-task-retained","Name":"web"}`, root...)
 	for _, id := range []string{"_nomad-task-held", "_nomad-task-retained"} {
-		task, sidecar := `{"ID":"`+id+`","Name":"bad",`+withSidecar+`}`, id+sidecarSuffix
+		task, sidecar := `{"ID":"`+id+`","Name":"bad",`+withSidecar+`}`, id+"-sidecar-proxy"
 		l.want(403, register, task, root...)
 		l.want(200, register, task, root...)
 		testenv.WantText(t, l.want(200, "GET /v1/agent/services", "", root...), sidecar)

@@ -80,7 +80,7 @@ func (r *record) status() core.Status {
 	address, _ := r.Attributes["address"].(string)
 	s := core.Status{
 		ID: r.Submitted.ID, Source: core.GatewaySource, State: core.StateSynced, Reason: strings.TrimPrefix(cmp.Or(r.Reason, r.outdated), "denied: "), Since: r.Since,
-		Entry: &core.Entry{Service: withoutToken(r.Submitted), Origin: cmp.Or(address, "socket")}, Decision: r.decision,
+		Entry: &core.Entry{Service: r.Submitted.WithoutTokens(), Origin: cmp.Or(address, "socket")}, Decision: r.decision,
 	}
 	switch {
 	case r.isHeld():

@@ -43,7 +43,7 @@ func (c *call) submit(s *submission) error {
 	d := c.judge(c.ctx, s.service, c.attributes())
 	c.notifyDecision(d)
 	shown := d
-	shown.Service = withoutToken(d.Service)
+	shown.Service = d.Service.WithoutTokens()
 
 	next := &record{State: admitted, Since: time.Now(), Submitted: s.service, Extras: s.extras, Recovered: s.recovered, Attributes: c.attributes(), review: d.Expires, decision: &shown}
 	status, reason := objection(d, (len(s.checks) > 0 || s.isUnchecked()) && len(s.service.Checks) > 0)
@@ -92,8 +92,8 @@ func objection(d core.Decision, isChecked bool) (status int, reason string) {
 
 func droppedChecks(submitted core.Service, d core.Decision) map[string]string {
 	dropped := map[string]string{}
-	for _, c := range allChecks(submitted) {
-		if !hasCheck(allChecks(d.Service), c.ID) && !isStandIn(submitted, c.ID) {
+	for _, c := range submitted.AllChecks() {
+		if !hasCheck(d.Service.AllChecks(), c.ID) && !isStandIn(submitted, c.ID) {
 			dropped[c.ID] = "removed by a hook"
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
 
 // waitLimit is how long the gateway waits for a client's next call.
@@ -19,7 +20,7 @@ func (g *Gateway) sweepUntil(ctx context.Context) {
 	defer ticker.Stop()
 	var env core.Environment
 	for everything := true; ; {
-		if now := g.Host.Environment(); !sameJSON(env, now) {
+		if now := g.Host.Environment(); !jsontree.Equal(env, now) {
 			env, everything = now, true
 		}
 		g.forgetVanished(ctx)

@@ -21,6 +21,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
@@ -171,7 +172,7 @@ func (c *call) queryFor(method, path string) url.Values {
 	maps.DeleteFunc(query, func(name string, _ []string) bool {
 		switch {
 		case method == http.MethodPut:
-			return name == replaceChecks && !c.replace
+			return name == consulwire.ReplaceChecks && !c.replace
 		case name == "dc":
 			return !strings.HasPrefix(path, "/v1/health/")
 		}

@@ -9,10 +9,12 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/provider/consul"
+	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/consulwire"
+	"github.com/policy-registrar/registrar/internal/marks"
+	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
 
 // The agent's local reads show what was submitted, or a client that compares them
@@ -20,7 +22,7 @@ import (
 // view is built from the caller's own answer, so that ACLs apply.
 
 // resubmitKey is meta in the view only. A client that syncs sees a difference and submits again.
-const resubmitKey = "registrar-resubmit"
+const resubmitKey = marks.Prefix + "resubmit"
 
 // rawObject is an object whose members stay encoded unless they are replaced.
 type rawObject map[string]json.RawMessage
@@ -80,9 +82,9 @@ func (c *call) viewServices() error {
 			return (r.isHeld() || lacksSidecar) && c.unfiltered()
 		})
 		for _, r := range hidden {
-			for _, s := range instances(r.Submitted) {
-				if services[s.ID] == nil {
-					services.set(s.ID, r.overlay(heldEntry(s), s, core.Service{}))
+			for _, in := range r.Submitted.Instances() {
+				if s := in.Service; services[s.ID] == nil {
+					services.set(s.ID, r.overlay(blankEntry(s.ID), s, core.Service{}))
 				}
 			}
 		}
@@ -96,7 +98,7 @@ func (c *call) viewService() error {
 		if allowed, err := c.permitted("read", r.Submitted.Name); err != nil {
 			return err
 		} else if allowed[r.Submitted.Name] {
-			return c.reply(r.overlay(heldEntry(submitted), submitted, admitted))
+			return c.reply(r.overlay(blankEntry(submitted.ID), submitted, admitted))
 		}
 	}
 	return c.editBody(func(service rawObject) error {
@@ -107,30 +109,21 @@ func (c *call) viewService() error {
 	})
 }
 
-func instances(s core.Service) []core.Service {
-	if sidecar := s.Sidecar(); sidecar != nil {
-		return []core.Service{s, *sidecar}
-	}
-	return []core.Service{s}
-}
-
 // versionsOf finds a service or a sidecar. admitted is zero if the agent was not given it.
 func (c *call) versionsOf(id string) (_ *record, submitted, admitted core.Service) {
 	if r := c.records.get(id); r != nil {
 		return r, r.Submitted, r.Admitted
 	}
-	if r := c.records.get(strings.TrimSuffix(id, sidecarSuffix)); r != nil && r.Submitted.Sidecar() != nil {
+	parentID, _ := model.ParentID(id)
+	if r := c.records.get(parentID); r != nil && r.Submitted.Sidecar() != nil {
 		return r, *r.Submitted.Sidecar(), *cmp.Or(r.Admitted.Sidecar(), &core.Service{})
 	}
 	return nil, submitted, admitted
 }
 
-func heldEntry(s core.Service) rawObject {
-	entry := rawObject{}
-	for name, value := range (object{"ID": s.ID, "Tags": []string{}, "Address": "", "Port": 0, "EnableTagOverride": false, "Weights": object{"Passing": 1, "Warning": 1}}) {
-		entry.set(name, value)
-	}
-	return entry
+// blankEntry is how the agent would list a service that has nothing but an ID.
+func blankEntry(id string) rawObject {
+	return parseRaw(jsontree.Raw(consulwire.ListService(core.Service{ID: id})))
 }
 
 // overlay restores the fields that hooks changed. The others stay as the agent
@@ -143,18 +136,18 @@ func (r *record) overlay(entry rawObject, submitted, admitted core.Service) rawO
 	}
 	bare := func(s core.Service) object {
 		s.Checks = nil
-		return consul.Body(s.WithSidecar(nil))
+		return consulwire.ServiceBody(s.WithSidecar(nil))
 	}
 	was, is := bare(submitted), bare(admitted)
 	for _, name := range slices.Concat(slices.Collect(maps.Keys(was)), slices.Collect(maps.Keys(is))) {
 		switch {
-		case sameJSON(was[name], is[name]), name == "Meta", name == "Port" && submitted.Port == 0 && submitted.Kind != "":
+		case jsontree.Equal(was[name], is[name]), name == "Meta", name == "Port" && submitted.Port == 0 && submitted.Kind != "":
 		case name == "Name":
 			entry.set("Service", submitted.Name)
 		case was[name] != nil:
 			entry.set(name, was[name])
-		case heldEntry(submitted)[name] != nil:
-			entry[name] = heldEntry(submitted)[name]
+		case blankEntry(submitted.ID)[name] != nil:
+			entry[name] = blankEntry(submitted.ID)[name]
 		default:
 			delete(entry, name)
 		}
@@ -176,19 +169,19 @@ func (c *call) viewChecks() error {
 	return c.editBody(func(checks rawObject) error {
 		for _, r := range c.records.all() {
 			if r.isHeld() || r.State == admitted && r.Submitted.Sidecar() == nil && r.Submitted.Name == r.Admitted.Name &&
-				slices.Equal(r.Submitted.Tags, r.Admitted.Tags) && sameJSON(r.Submitted.Checks, r.Admitted.Checks) {
+				slices.Equal(r.Submitted.Tags, r.Admitted.Tags) && jsontree.Equal(r.Submitted.Checks, r.Admitted.Checks) {
 				continue
 			}
-			for _, s := range instances(r.Submitted) {
-				restoreChecks(checks, s)
+			for _, in := range r.Submitted.Instances() {
+				restoreChecks(checks, in.Service)
 			}
 		}
 		withLocal, err := c.readable(func(r *record) bool { return (r.State != admitted || len(r.Dropped) > 0) && c.unfiltered() })
 		for _, r := range withLocal {
-			for _, s := range instances(r.Submitted) {
-				for _, check := range s.Checks {
+			for _, in := range r.Submitted.Instances() {
+				for _, check := range in.Service.Checks {
 					if checks[check.ID] == nil && r.isLocal(check.ID) {
-						checks.set(check.ID, r.localCheck(s, check, c.Host.Environment().Node.Name))
+						checks.set(check.ID, r.localCheck(in.Service, check, c.Host.Environment().Node.Name))
 					}
 				}
 			}
@@ -216,12 +209,12 @@ func restoreChecks(checks rawObject, s core.Service) {
 // A held one has another name and the status "maintenance": Nomad then fails the
 // deployment, which goes by name, and does not restart the task, which goes by status.
 func (r *record) localCheck(s core.Service, check core.Check, node string) object {
-	name, status, output := cmp.Or(check.Name, "Service '"+s.Name+"' check"), "passing", "dropped by registrar, and never run: "+r.Dropped[check.ID]
+	state := core.CheckState{
+		ID: check.ID, Name: cmp.Or(check.Name, "Service '"+s.Name+"' check"), ServiceID: s.ID, Type: check.Type, Notes: check.Notes,
+		Status: core.Passing, Output: "dropped by registrar, and never run: " + r.Dropped[check.ID],
+	}
 	if r.Dropped[check.ID] == "" {
-		name, status, output = name+" (held by registrar)", "maintenance", r.Reason
+		state.Name, state.Status, state.Output = state.Name+" (held by registrar)", "maintenance", r.Reason
 	}
-	return object{
-		"Node": node, "CheckID": check.ID, "Name": name, "Status": status, "Notes": check.Notes, "Output": output, "Type": check.Type,
-		"ServiceID": s.ID, "ServiceName": s.Name, "ServiceTags": s.Tags,
-	}
+	return consulwire.ListCheck(node, s, state)
 }

@@ -9,7 +9,8 @@ import (
 	"slices"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/provider/consul"
+	"github.com/policy-registrar/registrar/internal/consulwire"
+	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
 
 // write gives the agent an admitted service, and takes from it the checks that hooks have dropped.
@@ -22,11 +23,11 @@ func (c *call) write(s *submission, next *record) error {
 		s.Checks = nil
 		return s
 	}
-	whole := !s.checkOnly || !sameJSON(bare(before), bare(want))
+	whole := !s.checkOnly || !jsontree.Equal(bare(before), bare(want))
 	// An earlier check is sent again only if need be, since that restarts its TTL.
 	relabelled := before.Name != want.Name || !slices.Equal(before.Tags, want.Tags)
 	want.Checks = slices.DeleteFunc(slices.Clone(want.Checks), func(check core.Check) bool {
-		unchanged := s.agentHas(check.ID) && slices.ContainsFunc(before.Checks, func(old core.Check) bool { return sameJSON(old, check) })
+		unchanged := s.agentHas(check.ID) && slices.ContainsFunc(before.Checks, func(old core.Check) bool { return jsontree.Equal(old, check) })
 		return isStandIn(s.service, check.ID) || unchanged && !relabelled && !s.replace && !hasCheck(s.sent, check.ID)
 	})
 
@@ -37,9 +38,9 @@ func (c *call) write(s *submission, next *record) error {
 			err = c.mayWrite(s.previous.Submitted.Name)
 		}
 		if err == nil {
-			err = c.put("/v1/agent/service/register", withExtras(consul.Body(c.marked(want)), s.extras))
+			err = c.put("/v1/agent/service/register", consulwire.ServiceBody(c.marked(want), s.extras...))
 			if err = explainRename(err, s.service.Name, want.Name); err == nil {
-				c.written = allChecks(want)
+				c.written = want.AllChecks()
 			}
 		}
 	case len(want.Checks) == 0:
@@ -72,15 +73,15 @@ func (c *call) obsoleteChecks(s *submission, next *record) (ids []string, err er
 	}
 	for _, old := range checks {
 		ours := next.Dropped[old.ID] != "" || s.previous != nil && hasCheck(s.previous.Admitted.Checks, old.ID) && !hasCheck(s.service.Checks, old.ID)
-		if ours && !hasCheck(allChecks(next.Admitted), old.ID) {
+		if ours && !hasCheck(next.Admitted.AllChecks(), old.ID) {
 			ids = append(ids, old.ID)
 		}
 	}
 	return ids, err
 }
 
-func (c *call) putCheck(service core.Ref, check core.Check, extras []extra) error {
-	err := c.put("/v1/agent/check/register", checkBody(service, check, extras))
+func (c *call) putCheck(service core.Ref, check core.Check, extras []consulwire.Extra) error {
+	err := c.put("/v1/agent/check/register", consulwire.CheckBody(service, check, extras...))
 	if err == nil {
 		c.written = append(c.written, check)
 	}

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/consulwire"
 )
 
 // catalogConcurrency bounds the reads that Catalog has in flight on the servers.
@@ -65,22 +66,22 @@ func (p *Provider) Instances(ctx context.Context, name string) ([]Instance, erro
 			Node, Datacenter string
 			Meta             map[string]string
 		}
-		Service listedService
-		Checks  []listedCheck
+		Service consulwire.ListedService
+		Checks  []consulwire.ListedCheck
 	}
 	if err := p.get(ctx, request{path: "health/service/" + name, query: url.Values{"stale": {""}}}, &entries); err != nil {
 		return nil, fmt.Errorf("service %q: %w", name, err)
 	}
 	var instances []Instance
 	for _, entry := range entries {
-		service, err := entry.Service.model()
+		service, err := entry.Service.Model()
 		if err != nil {
 			return nil, fmt.Errorf("service %q: %w", name, err)
 		}
 		instance := Instance{Node: core.Node{Name: entry.Node.Node, Datacenter: entry.Node.Datacenter, Meta: entry.Node.Meta}, Service: service}
 		for _, c := range entry.Checks {
 			if c.ServiceID == service.ID {
-				instance.Checks = append(instance.Checks, c.model())
+				instance.Checks = append(instance.Checks, c.Model())
 			}
 		}
 		instances = append(instances, instance)

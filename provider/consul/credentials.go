@@ -16,6 +16,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/marks"
 )
 
 // credentials are what the options' files held when they were last taken in.
@@ -104,7 +105,7 @@ func (p *Provider) rotateTLS(ctx context.Context) (changed bool, err error) {
 	trial.credentials.Store(&next)
 	trial.transport = trial.newTransport()
 	defer trial.Close()
-	_, err = trial.do(ctx, request{method: http.MethodGet, path: "agent/health/service/id/registrar-trial"})
+	_, err = trial.do(ctx, request{method: http.MethodGet, path: "agent/health/service/id/" + marks.Prefix + "trial"})
 	if _, _, answered := Answer(err); err != nil && !answered {
 		return false, fmt.Errorf("the new TLS files for Consul do not work: %w", err)
 	}

@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/consulwire"
 )
 
 var sinceNodeServices = parseVersion("1.7.0")
@@ -45,10 +46,10 @@ func (p *Provider) Published(ctx context.Context) (listing core.Listing, err err
 			return listing, err
 		}
 	}
-	var checks []listedCheck
+	var checks []consulwire.ListedCheck
 	err = p.get(ctx, p.staleRead("health/node/"+a.node.Name), &checks)
 	for _, c := range checks {
-		listing.Checks = append(listing.Checks, c.model())
+		listing.Checks = append(listing.Checks, c.Model())
 	}
 	return listing, err
 }
@@ -67,18 +68,18 @@ func (p *Provider) staleRead(path string) request {
 	return request{path: path, scope: p.everywhere(), query: url.Values{"stale": {""}}}
 }
 
-func (p *Provider) servicesOf(ctx context.Context, a agent) (_ []listedService, found bool, err error) {
+func (p *Provider) servicesOf(ctx context.Context, a agent) (_ []consulwire.ListedService, found bool, err error) {
 	if a.has(sinceNodeServices) { // the older route cannot span namespaces
 		var answer struct {
 			Node     *struct{}
-			Services []listedService
+			Services []consulwire.ListedService
 		}
 		err = p.get(ctx, p.staleRead("catalog/node-services/"+a.node.Name), &answer)
 		return answer.Services, answer.Node != nil, err
 	}
 	var answer struct {
 		Node     *struct{}
-		Services map[string]listedService
+		Services map[string]consulwire.ListedService
 	}
 	err = p.get(ctx, p.staleRead("catalog/node/"+a.node.Name), &answer)
 	return slices.Collect(maps.Values(answer.Services)), answer.Node != nil, err

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/consulwire"
 )
 
 // List implements [core.Provider]. The services share their tags, maps and pointers
@@ -52,7 +53,7 @@ func (p *Provider) services(ctx context.Context, scope core.Ref) ([]core.Service
 	if last := p.listed.Load(); last != nil && last.digest == now.digest && last.withMeta == now.withMeta {
 		return slices.Clone(last.services), nil
 	}
-	var services map[string]listedService
+	var services map[string]consulwire.ListedService
 	if err := p.decode(r, body, &services); err != nil {
 		return nil, err
 	}
@@ -67,8 +68,8 @@ func (p *Provider) services(ctx context.Context, scope core.Ref) ([]core.Service
 	return slices.Clone(now.services), nil
 }
 
-func (p *Provider) add(listing *core.Listing, listed listedService) error {
-	s, err := listed.model()
+func (p *Provider) add(listing *core.Listing, listed consulwire.ListedService) error {
+	s, err := listed.Model()
 	if err != nil {
 		return fmt.Errorf("service %q as Consul lists it: %w", listed.ID, err)
 	}
@@ -85,11 +86,11 @@ func (p *Provider) Checks(ctx context.Context) ([]core.CheckState, error) {
 }
 
 func (p *Provider) checks(ctx context.Context, scope core.Ref) ([]core.CheckState, error) {
-	var listed map[string]listedCheck
+	var listed map[string]consulwire.ListedCheck
 	err := p.get(ctx, request{path: "agent/checks", scope: scope}, &listed)
 	checks := make([]core.CheckState, 0, len(listed))
 	for _, c := range listed {
-		checks = append(checks, c.model())
+		checks = append(checks, c.Model())
 	}
 	return checks, err
 }
@@ -130,14 +131,14 @@ func (p *Provider) getByHealth(ctx context.Context, ref core.Ref) (listing core.
 		return listing, err
 	}
 	var health struct {
-		Service *listedService
-		Checks  []listedCheck
+		Service *consulwire.ListedService
+		Checks  []consulwire.ListedCheck
 	}
 	if json.Unmarshal(body, &health) != nil || health.Service == nil {
 		return listing, fmt.Errorf("Consul did not return service %q: %.200s", ref.ID, body)
 	}
 	for _, c := range health.Checks {
-		listing.Checks = append(listing.Checks, c.model())
+		listing.Checks = append(listing.Checks, c.Model())
 	}
 	err = p.add(&listing, *health.Service)
 	return listing, err

@@ -8,7 +8,11 @@ import (
 	"strings"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/consulwire"
 )
+
+// Body returns a service as the body of a registration, for code that makes that call itself.
+func Body(s core.Service) map[string]any { return consulwire.ServiceBody(s) }
 
 // Register implements [core.Provider]. It does not ask for
 // replace-existing-checks, which would end maintenance and delete foreign checks.
@@ -31,7 +35,7 @@ func (p *Provider) Register(ctx context.Context, s core.Service) error {
 		separate, s.Checks = s.Checks, nil
 	}
 
-	err := p.put(ctx, request{path: "agent/service/register", scope: ref, body: wireObject(s)})
+	err := p.put(ctx, request{path: "agent/service/register", scope: ref, body: Body(s)})
 	for _, c := range separate {
 		if err == nil {
 			err = p.RegisterCheck(ctx, ref, c)
@@ -45,9 +49,7 @@ func (p *Provider) RegisterCheck(ctx context.Context, service core.Ref, c core.C
 	if err := p.refuseScripts(core.Service{Checks: []core.Check{c}}); err != nil {
 		return err
 	}
-	body := wireObject(c)
-	rename(body, "CheckID", "ID")
-	body["ServiceID"] = service.ID
+	body := consulwire.CheckBody(core.Ref{ID: service.ID}, c)
 	return explainScripts(p.put(ctx, request{path: "agent/check/register", scope: service, body: body}))
 }
 
@@ -57,13 +59,10 @@ const scriptAdvice = "the agent does not take script checks over its API; " +
 // refuseScripts asks first, because an agent that refuses a script applies the
 // rest of the write, and deletes the check that the script would have replaced.
 func (p *Provider) refuseScripts(s core.Service) error {
-	for _, c := range s.Checks {
+	for _, c := range s.AllChecks() {
 		if len(c.Args) > 0 && p.known().forbidsScripts {
 			return fmt.Errorf("%w: check %q: %s", core.ErrRefused, c.ID, scriptAdvice)
 		}
-	}
-	if sidecar := s.Sidecar(); sidecar != nil {
-		return p.refuseScripts(*sidecar)
 	}
 	return nil
 }

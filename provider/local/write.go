@@ -3,7 +3,6 @@ package local
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"slices"
@@ -11,10 +10,10 @@ import (
 	"strings"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 const (
-	sidecarSuffix    = "-sidecar-proxy"
 	firstSidecarPort = 21000
 	// maintenance is the type of the check that maintenance mode is.
 	maintenance core.CheckType = "maintenance"
@@ -46,10 +45,7 @@ func (c *Catalog) Replace(s core.Service) error { return c.register(s, true) }
 func (c *Catalog) register(s core.Service, replace bool) error {
 	s = s.WithDefaults()
 	sidecar := s.Sidecar()
-	err := c.runnable(s.Checks...)
-	if sidecar != nil {
-		err = errors.Join(err, c.runnable(sidecar.Checks...))
-	}
+	err := c.runnable(s.AllChecks()...)
 	if s.ID == "" || cmp.Or(s.Namespace, "default") != "default" || cmp.Or(s.Partition, "default") != "default" {
 		err = fmt.Errorf("%w: the built-in catalog needs an ID, and has no namespaces or partitions", core.ErrRefused)
 	}
@@ -99,7 +95,9 @@ func (c *Catalog) completed(sidecar core.Service, parentID string) core.Service 
 		for _, s := range c.services {
 			taken[s.Port] = true
 		}
-		for sidecar.Port = firstSidecarPort; taken[sidecar.Port]; sidecar.Port++ {
+		sidecar.Port = firstSidecarPort
+		for taken[sidecar.Port] {
+			sidecar.Port++
 		}
 	}
 	if len(sidecar.Checks) == 0 {
@@ -158,7 +156,7 @@ func (c *Catalog) remove(id string) error {
 	if s == nil || id == "" {
 		return nil
 	}
-	if sidecar := c.services[id+sidecarSuffix]; sidecar != nil && sidecar.nested {
+	if sidecar := c.services[model.SidecarID(id)]; sidecar != nil && sidecar.nested {
 		if err := c.remove(sidecar.ID); err != nil {
 			return err
 		}

@@ -3,14 +3,13 @@ package localapi
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/provider/consul"
+	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/provider/local"
 )
 
@@ -38,14 +37,6 @@ func (a *api) nodeJSON() object {
 	return object{"ID": a.NodeID(), "Node": a.node.Name, "Address": NodeAddress, "Datacenter": a.node.Datacenter, "TaggedAddresses": object{}, "Meta": object{}}
 }
 
-func serviceJSON(s core.Service) object {
-	o := object{"Tags": []string{}, "Meta": object{}, "Address": "", "Port": 0, "EnableTagOverride": false, "Weights": object{"Passing": 1, "Warning": 1}}
-	maps.Copy(o, consul.Body(s))
-	o["Service"] = s.Name
-	delete(o, "Name")
-	return o
-}
-
 func (a *api) checksJSON(listing core.Listing, keep func(core.CheckState) bool) []object {
 	services := map[string]core.Service{}
 	for _, s := range listing.Services {
@@ -53,11 +44,8 @@ func (a *api) checksJSON(listing core.Listing, keep func(core.CheckState) bool) 
 	}
 	checks := []object{}
 	for _, c := range listing.Checks {
-		if s := services[c.ServiceID]; keep(c) {
-			checks = append(checks, object{
-				"Node": a.node.Name, "CheckID": c.ID, "Name": c.Name, "Status": c.Status, "Notes": c.Notes, "Output": c.Output, "Type": c.Type,
-				"ServiceID": c.ServiceID, "ServiceName": s.Name, "ServiceTags": append([]string{}, s.Tags...),
-			})
+		if keep(c) {
+			checks = append(checks, consulwire.ListCheck(a.node.Name, services[c.ServiceID], c))
 		}
 	}
 	return checks
@@ -69,7 +57,7 @@ func (a *api) agentServices(r *http.Request) (any, error) {
 	listing, err := a.List(r.Context())
 	services := object{}
 	for _, s := range listing.Services {
-		services[s.ID] = serviceJSON(s)
+		services[s.ID] = consulwire.ListService(s)
 	}
 	return services, err
 }
@@ -98,7 +86,7 @@ func (a *api) agentService(r *http.Request) (any, error) {
 	} else if r.URL.Query().Has("hash") {
 		return withStatus{http.StatusNotImplemented, object{"Error": "registrar's built-in catalog blocks by index, not by hash"}}, nil
 	}
-	return serviceJSON(listing.Services[0]), nil
+	return consulwire.ListService(listing.Services[0]), nil
 }
 
 func (a *api) agentHealth(r *http.Request) (any, error) {
@@ -112,7 +100,7 @@ func (a *api) agentHealth(r *http.Request) (any, error) {
 		health = own[i].Health()
 	}
 	status := map[core.Health]int{core.Passing: http.StatusOK, core.Warning: http.StatusTooManyRequests, core.Critical: http.StatusServiceUnavailable}[health]
-	return withStatus{status, object{"AggregatedStatus": health, "Service": serviceJSON(listing.Services[0]), "Checks": a.checksJSON(listing, every)}}, nil
+	return withStatus{status, object{"AggregatedStatus": health, "Service": consulwire.ListService(listing.Services[0]), "Checks": a.checksJSON(listing, every)}}, nil
 }
 
 func (a *api) catalogServices(r *http.Request) (any, error) {
@@ -138,7 +126,7 @@ func (a *api) catalogService(r *http.Request) (any, error) {
 		entry := a.nodeJSON()
 		entry["NodeMeta"] = entry["Meta"]
 		delete(entry, "Meta")
-		for name, value := range serviceJSON(in.Service) {
+		for name, value := range consulwire.ListService(in.Service) {
 			entry["Service"+strings.Replace(name, "Service", "Name", 1)] = value
 		}
 		entries = append(entries, entry)
@@ -156,7 +144,7 @@ func (a *api) healthService(r *http.Request) (any, error) {
 	for _, in := range a.tagged(r) {
 		if !onlyPassing || in.Health() == core.Passing {
 			checks := a.checksJSON(core.Listing{Services: []core.Service{in.Service}, Checks: in.States}, every)
-			entries = append(entries, object{"Node": a.nodeJSON(), "Service": serviceJSON(in.Service), "Checks": checks})
+			entries = append(entries, object{"Node": a.nodeJSON(), "Service": consulwire.ListService(in.Service), "Checks": checks})
 		}
 	}
 	return entries, nil

@@ -1,16 +1,14 @@
 package localapi
 
 import (
-	"encoding/json"
+	"cmp"
 	"fmt"
+	"io"
 	"net/http"
-	"slices"
 	"strconv"
-	"strings"
-
-	"github.com/go-viper/mapstructure/v2"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/consulwire"
 )
 
 func (a *api) addUpdates() {
@@ -20,8 +18,8 @@ func (a *api) addUpdates() {
 		})
 	}
 	a.write("check/update/{id...}", func(r *http.Request) error {
-		var update struct{ Status, Output string }
-		if err := decode(r, &update); err != nil {
+		update, err := decode[struct{ Status, Output string }](r, "update")
+		if err != nil {
 			return err
 		}
 		return a.Heartbeat(r.Context(), core.Ref{}, r.PathValue("id"), core.Health(update.Status), update.Output)
@@ -40,12 +38,12 @@ func (a *api) addUpdates() {
 func (a *api) addRegistration() {
 	a.write("service/register", a.register)
 	a.write("check/register", func(r *http.Request) error {
-		var body struct {
-			core.Check
-			ServiceID string
-		}
-		if err := decode(r, &body); err != nil {
+		body, err := decode[consulwire.CheckRegistration](r, "check")
+		if err != nil {
 			return err
+		}
+		if body.Namespace != "" || body.Partition != "" {
+			return fmt.Errorf("%w: the built-in catalog has no namespaces or partitions", core.ErrRefused)
 		}
 		return a.RegisterCheck(r.Context(), core.Ref{ID: body.ServiceID}, body.Check)
 	})
@@ -58,34 +56,31 @@ func (a *api) addRegistration() {
 }
 
 func (a *api) register(r *http.Request) error {
-	var s core.Service
-	if err := decode(r, &s); err != nil {
+	s, err := decode[core.Service](r, "service")
+	if err != nil {
 		return err
 	}
-	const replace = "replace-existing-checks"
-	if query := r.URL.Query(); query.Has(replace) && slices.Contains([]string{"", "true"}, query.Get(replace)) {
+	if consulwire.ReplacesChecks(r.URL.Query()) {
 		return a.Replace(s)
 	}
 	return a.Register(r.Context(), s)
 }
 
-// decode goes by Go field names, which in the model are those of Consul's API but for two.
-func decode[T any](r *http.Request, into *T) error {
-	var body object
-	decoder, err := mapstructure.NewDecoder(&mapstructure.DecoderConfig{
-		Result: into, ErrorUnused: true, Squash: true,
-		MatchName: func(key, field string) bool {
-			return strings.EqualFold(key, field) || key == "CheckID" && field == "ID" || key == "ScriptArgs" && field == "Args"
-		},
-	})
-	if err == nil {
-		err = json.NewDecoder(r.Body).Decode(&body)
+// decode refuses unknown fields, as an agent does. It lets a check name its type, which follows from its other fields.
+func decode[T any](r *http.Request, what string) (value T, err error) {
+	data, readErr := io.ReadAll(r.Body)
+	body, parseErr := consulwire.ParseBody(data, consulwire.AnyNesting)
+	if err := cmp.Or(readErr, parseErr); err != nil {
+		return value, fmt.Errorf("%w: %w", core.ErrRefused, err)
 	}
-	if err == nil {
-		err = decoder.Decode(body)
-	}
+	value, extras, err := consulwire.Decode[T](body, what)
 	if err != nil {
-		return fmt.Errorf("%w: %w", core.ErrRefused, err)
+		return value, fmt.Errorf("%w: %w", core.ErrRefused, err)
 	}
-	return nil
+	for _, e := range extras {
+		if consulwire.Fold(e.Name) != "type" {
+			return value, fmt.Errorf("%w: unknown field %q", core.ErrRefused, e.Name)
+		}
+	}
+	return value, nil
 }

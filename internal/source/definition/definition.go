@@ -6,21 +6,16 @@ import (
 	"bytes"
 	"cmp"
 	"path/filepath"
-	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/support/suggest"
 )
 
-// Limits bound one file. Zero means the default.
-type Limits struct{ Bytes, Nesting int }
-
-// WithDefaults returns l with its zero fields filled in.
-func (l Limits) WithDefaults() Limits {
-	return Limits{Bytes: cmp.Or(l.Bytes, 16<<20), Nesting: cmp.Or(l.Nesting, 64)}
-}
+// Limits bound one file.
+type Limits = consulwire.Limits
 
 // File is what could be read of one file. Whatever is missing from it has a
 // problem that is not a warning.
@@ -35,19 +30,10 @@ type File struct {
 
 // Check is a top-level check of a service.
 type Check struct {
-	topLevelCheck
+	consulwire.TopLevelCheck
 	Origin string
 	Line   int
 }
-
-type topLevelCheck struct {
-	core.Check
-	ServiceID string      `json:"service_id"`
-	Token     core.Secret `json:"-"`
-}
-
-// maxProblems bounds what is reported of one file.
-const maxProblems = 100
 
 var (
 	topLevelKeys = []string{"service", "services", "check", "checks"}
@@ -67,20 +53,20 @@ func Parse(origin string, content []byte, limits Limits) File {
 		r.report(err, r.Blank)
 		return r.File
 	}
-	if root.kind != kindList {
+	if root.Kind != consulwire.KindList {
 		r.document(root)
 	}
-	for _, document := range root.items {
+	for _, document := range root.Items {
 		r.document(document)
 	}
 	return r.File
 }
 
-var errBlank = errorAt(1, "the file is empty; is it cut off?")
+var errBlank = consulwire.ProblemAt(1, "the file is empty; is it cut off?")
 
-func parse(origin string, content []byte, limits Limits) (*node, *lineError) {
+func parse(origin string, content []byte, limits Limits) (*consulwire.Node, *consulwire.Problem) {
 	if len(content) > limits.Bytes {
-		return nil, errorAt(0, "the file is larger than the limit (limits.file_size) of %d bytes", limits.Bytes)
+		return nil, consulwire.ProblemAt(0, "the file is larger than the limit (limits.file_size) of %d bytes", limits.Bytes)
 	}
 	text, err := plainText(content)
 	if err != nil {
@@ -89,7 +75,7 @@ func parse(origin string, content []byte, limits Limits) (*node, *lineError) {
 	// Consul also reads JSON from a file that is named as HCL.
 	start := bytes.TrimSpace(text)
 	if strings.EqualFold(filepath.Ext(origin), ".json") || len(start) > 0 && (start[0] == '{' || start[0] == '[') {
-		return parseJSON(text, limits)
+		return consulwire.ParseJSON(text, limits)
 	}
 	if len(start) == 0 {
 		return nil, errBlank
@@ -103,106 +89,92 @@ type reader struct {
 	errors, warnings int
 }
 
-func (r *reader) report(err *lineError, warning bool) {
+func (r *reader) report(err *consulwire.Problem, warning bool) {
 	count := &r.errors
 	if warning {
 		count = &r.warnings
 	}
-	if *count++; *count > maxProblems+1 {
+	*count++
+	if *count > consulwire.MaxProblems+1 {
 		return
-	} else if *count > maxProblems {
-		err = errorAt(err.line, "more follow; only the first %d are shown", maxProblems)
 	}
-	r.Problems = append(r.Problems, core.Problem{Origin: r.origin, Line: err.line, Message: err.message, Warning: warning})
+	if *count > consulwire.MaxProblems {
+		err = consulwire.ProblemAt(err.Line, "more follow; only the first %d are shown", consulwire.MaxProblems)
+	}
+	r.Problems = append(r.Problems, core.Problem{Origin: r.origin, Line: err.Line, Message: err.Message, Warning: warning})
 }
 
-func (r *reader) document(n *node) {
+func (r *reader) document(n *consulwire.Node) {
 	has := func(keys ...string) bool {
-		return slices.ContainsFunc(n.members, func(m member) bool { return slices.Contains(keys, fold(m.name)) })
+		return slices.ContainsFunc(n.Members, func(m consulwire.Member) bool { return slices.Contains(keys, consulwire.Fold(m.Name)) })
 	}
 	switch {
-	case n.kind != kindObject:
-		r.report(errorAt(n.line, "the file must hold an object, not %s", n.kind), false)
+	case n.Kind != consulwire.KindObject:
+		r.report(consulwire.ProblemAt(n.Line, "the file must hold an object, not %s", n.Kind), false)
 	case has("service", "services") || !has(bodyKeys...):
-		for _, m := range n.members {
+		for _, m := range n.Members {
 			r.topLevel(m)
 		}
 	case has(checkKeys...) && !has(serviceKeys...) && !has("check", "checks"):
-		r.check(n, true)
+		r.check(n, consulwire.SavedBody)
 	default:
-		r.service(n, true)
+		r.service(n, consulwire.SavedBody)
 	}
 }
 
-func (r *reader) topLevel(m member) {
-	switch name := fold(m.name); {
+func (r *reader) topLevel(m consulwire.Member) {
+	switch name := consulwire.Fold(m.Name); {
 	case name == "service" || name == "services":
-		for _, n := range m.value.each() {
-			r.service(n, false)
+		for _, n := range m.Value.Each() {
+			r.service(n, consulwire.Definition)
 		}
 	case name == "check" || name == "checks":
-		for _, n := range m.value.each() {
-			r.check(n, false)
+		for _, n := range m.Value.Each() {
+			r.check(n, consulwire.Definition)
 		}
 	case slices.Contains(bodyKeys, name):
-		r.report(errorAt(m.line, "%q stands outside any service; is a brace misplaced?", m.name), false)
+		r.report(consulwire.ProblemAt(m.Line, "%q stands outside any service; is a brace misplaced?", m.Name), false)
 	case suggest.Closest(name, topLevelKeys) != "":
-		r.report(errorAt(m.line, "unknown top-level key %q%s", m.name, suggest.Hint(name, topLevelKeys)), false)
+		r.report(consulwire.ProblemAt(m.Line, "unknown top-level key %q%s", m.Name, suggest.Hint(name, topLevelKeys)), false)
 	}
 }
 
-// decode reports whether n was read whole.
-func (r *reader) decode(n *node, apiBody bool, into reflect.Value, what string) bool {
-	d := decoder{apiBody: apiBody}
-	if d.is(n, kindObject, what) {
-		d.into(n, into, what)
-	}
-	if s, ok := into.Interface().(core.Service); ok && len(d.checkOwners) > 0 {
-		d.compareOwners(s.WithDefaults())
-	}
-	for _, err := range d.errors {
+// accept reports the problems of a value, and whether it was read whole.
+func (r *reader) accept(result consulwire.Result) bool {
+	for _, err := range result.Errors {
 		r.report(err, false)
 	}
-	for _, warning := range d.warnings {
+	for _, warning := range result.Warnings {
 		r.report(warning, true)
 	}
-	return len(d.errors) == 0
+	return len(result.Errors) == 0
 }
 
-// compareOwners warns of a nested check that names another service, which Consul ignores.
-func (d *decoder) compareOwners(s core.Service) {
-	for _, owner := range d.checkOwners {
-		if owner.text != "" && owner.text != s.ID && (s.Sidecar() == nil || owner.text != s.Sidecar().ID) {
-			d.warn(owner.line, "service_id %q is not used; a check inside service %q belongs to it", owner.text, s.ID)
-		}
-	}
-}
-
-func (r *reader) service(n *node, apiBody bool) {
+func (r *reader) service(n *consulwire.Node, dialect consulwire.Dialect) {
 	var s core.Service
-	if !r.decode(n, apiBody, reflect.ValueOf(&s).Elem(), "service") {
+	if !r.accept(consulwire.Read(n, dialect, "service", &s)) {
 		return
 	}
 	if s.Name == "" {
-		r.report(errorAt(n.line, "service has no name"), false)
+		r.report(consulwire.ProblemAt(n.Line, "service has no name"), false)
 		return
 	}
-	r.Entries = append(r.Entries, core.Entry{Service: s.WithDefaults(), Origin: r.origin, Line: n.line})
+	r.Entries = append(r.Entries, core.Entry{Service: s.WithDefaults(), Origin: r.origin, Line: n.Line})
 }
 
-func (r *reader) check(n *node, apiBody bool) {
-	if n.kind == kindObject && !slices.ContainsFunc(n.members, func(m member) bool {
-		return suggest.Closest(fold(m.name), []string{"serviceid"}) != "" && !m.value.isEmpty()
+func (r *reader) check(n *consulwire.Node, dialect consulwire.Dialect) {
+	if n.Kind == consulwire.KindObject && !slices.ContainsFunc(n.Members, func(m consulwire.Member) bool {
+		return suggest.Closest(consulwire.Fold(m.Name), []string{"serviceid"}) != "" && !m.Value.IsEmpty()
 	}) {
-		r.report(errorAt(n.line, "a check without service_id belongs to the node; it is left to the agent"), true)
+		r.report(consulwire.ProblemAt(n.Line, "a check without service_id belongs to the node; it is left to the agent"), true)
 		return
 	}
-	c := Check{Origin: r.origin, Line: n.line}
-	if !r.decode(n, apiBody, reflect.ValueOf(&c.topLevelCheck).Elem(), "check") {
+	c := Check{Origin: r.origin, Line: n.Line}
+	if !r.accept(consulwire.Read(n, dialect, "check", &c.TopLevelCheck)) {
 		return
 	}
 	if c.ID = cmp.Or(c.ID, c.Name); c.ID == "" {
-		r.report(errorAt(n.line, "a top-level check needs a name or an id"), false)
+		r.report(consulwire.ProblemAt(n.Line, "a top-level check needs a name or an id"), false)
 		return
 	}
 	r.Checks = append(r.Checks, c)

@@ -10,6 +10,8 @@ import (
 	"github.com/hashicorp/hcl/hcl/parser"
 	"github.com/hashicorp/hcl/hcl/scanner"
 	"github.com/hashicorp/hcl/hcl/token"
+
+	"github.com/policy-registrar/registrar/internal/consulwire"
 )
 
 // hclConverter turns HCL 1, which Consul reads, into nodes.
@@ -19,14 +21,14 @@ type hclConverter struct {
 	maxDepth int
 }
 
-func parseHCL(text []byte, limits Limits) (root *node, failure *lineError) {
+func parseHCL(text []byte, limits Limits) (root *consulwire.Node, failure *consulwire.Problem) {
 	c := &hclConverter{line: 1, maxDepth: limits.Nesting}
 	defer func() {
 		// The library panics on a number that is too large and on some escapes,
 		// quoting the value, which may be a secret.
 		if r := recover(); r != nil {
-			root, failure = nil, errorAt(c.line, "not HCL: a number is out of range, or a string has a bad escape or an unclosed ${")
-			if known, ok := r.(*lineError); ok {
+			root, failure = nil, consulwire.ProblemAt(c.line, "not HCL: a number is out of range, or a string has a bad escape or an unclosed ${")
+			if known, ok := r.(*consulwire.Problem); ok {
 				failure = known
 			}
 		}
@@ -46,23 +48,23 @@ func parseHCL(text []byte, limits Limits) (root *node, failure *lineError) {
 const noAssignment = `not HCL: a key needs "=" and a value, or a block`
 
 // syntaxError rewords the parser's errors that quote the text, which may be a secret.
-func syntaxError(line int, err error) *lineError {
+func syntaxError(line int, err error) *consulwire.Problem {
 	switch message := err.Error(); {
 	case strings.HasPrefix(message, "key '") || strings.HasPrefix(message, "nested object expected"):
-		return errorAt(line, noAssignment)
+		return consulwire.ProblemAt(line, noAssignment)
 	case strings.HasPrefix(message, "Unknown token"):
-		return errorAt(line, "not HCL: a value is expected here")
+		return consulwire.ProblemAt(line, "not HCL: a value is expected here")
 	}
-	return errorAt(line, "not HCL: %s", err)
+	return consulwire.ProblemAt(line, "not HCL: %s", err)
 }
 
 // checkTokens finds what the parser does not: it drops a key without a value,
 // accepts some unclosed brackets, and recurses without bound.
-func checkTokens(text []byte, limits Limits) (failure *lineError) {
+func checkTokens(text []byte, limits Limits) (failure *consulwire.Problem) {
 	s := scanner.New(text)
 	s.Error = func(at token.Pos, message string) {
 		if failure == nil {
-			failure = errorAt(at.Line, "not HCL: %s", message)
+			failure = consulwire.ProblemAt(at.Line, "not HCL: %s", message)
 		}
 	}
 	var open []token.Token
@@ -75,28 +77,28 @@ func checkTokens(text []byte, limits Limits) (failure *lineError) {
 			values++
 		}
 		switch {
-		case values > limits.values():
-			return tooMany(t.Pos.Line, limits)
+		case values > limits.Values():
+			return consulwire.TooMany(t.Pos.Line, limits)
 		case t.Type == token.COMMENT:
 			continue
 		case previous.Type == token.ASSIGN && t.Type == token.IDENT && t.Pos.Line == previous.Pos.Line:
-			return errorAt(t.Pos.Line, "not HCL: a string needs double quotes")
+			return consulwire.ProblemAt(t.Pos.Line, "not HCL: a string needs double quotes")
 		case previous.Type == token.ASSIGN && !startsValue:
-			return errorAt(previous.Pos.Line, `a value is missing after "="; is the file cut off?`)
+			return consulwire.ProblemAt(previous.Pos.Line, `a value is missing after "="; is the file cut off?`)
 		case t.Type == token.EOF && len(open) > 0:
-			return errorAt(previous.Pos.Line, "the file is cut off: the %q of line %d is never closed", open[len(open)-1].Text, open[len(open)-1].Pos.Line)
+			return consulwire.ProblemAt(previous.Pos.Line, "the file is cut off: the %q of line %d is never closed", open[len(open)-1].Text, open[len(open)-1].Pos.Line)
 		case t.Type == token.EOF:
 			return nil
 		case afterKey && (t.Type == token.RBRACE || isWord(t) && t.Pos.Line > previous.Pos.Line):
 			// The parser would take the next block for a part of this key.
-			return errorAt(previous.Pos.Line, noAssignment)
+			return consulwire.ProblemAt(previous.Pos.Line, noAssignment)
 		case t.Type == token.LBRACE || t.Type == token.LBRACK:
 			if open = append(open, t); len(open) >= limits.Nesting {
-				return tooDeep(t.Pos.Line, limits.Nesting)
+				return consulwire.TooDeep(t.Pos.Line, limits.Nesting)
 			}
 		case t.Type == token.RBRACE || t.Type == token.RBRACK:
 			if len(open) == 0 || (open[len(open)-1].Type == token.LBRACE) != (t.Type == token.RBRACE) {
-				return errorAt(t.Pos.Line, "not HCL: this %q closes nothing", t.Text)
+				return consulwire.ProblemAt(t.Pos.Line, "not HCL: this %q closes nothing", t.Text)
 			}
 			open = open[:len(open)-1]
 		}
@@ -106,44 +108,44 @@ func checkTokens(text []byte, limits Limits) (failure *lineError) {
 	return failure
 }
 
-func (c *hclConverter) object(list *ast.ObjectList, line, depth int) *node {
-	n := &node{kind: kindObject, line: line}
+func (c *hclConverter) object(list *ast.ObjectList, line, depth int) *consulwire.Node {
+	n := &consulwire.Node{Kind: consulwire.KindObject, Line: line}
 	for _, item := range list.Items {
 		line := item.Pos().Line
 		if depth+len(item.Keys)-1 > c.maxDepth {
-			panic(tooDeep(line, c.maxDepth))
+			panic(consulwire.TooDeep(line, c.maxDepth))
 		}
 		// `a "b" { … }` is short for `a { b { … } }`.
 		value := c.value(item.Val, depth+len(item.Keys))
 		for _, key := range slices.Backward(item.Keys[1:]) {
-			value = &node{kind: kindObject, line: line, members: []member{{c.text(key.Token), line, value}}}
+			value = &consulwire.Node{Kind: consulwire.KindObject, Line: line, Members: []consulwire.Member{{Name: c.text(key.Token), Line: line, Value: value}}}
 		}
-		n.members = append(n.members, member{c.text(item.Keys[0].Token), line, value})
+		n.Members = append(n.Members, consulwire.Member{Name: c.text(item.Keys[0].Token), Line: line, Value: value})
 	}
 	return n
 }
 
-func (c *hclConverter) value(v ast.Node, depth int) *node {
+func (c *hclConverter) value(v ast.Node, depth int) *consulwire.Node {
 	switch v := v.(type) {
 	case *ast.ObjectType:
 		return c.object(v.List, v.Pos().Line, depth)
 	case *ast.ListType:
-		n := &node{kind: kindList, line: v.Pos().Line}
+		n := &consulwire.Node{Kind: consulwire.KindList, Line: v.Pos().Line}
 		for _, item := range v.List {
-			n.items = append(n.items, c.value(item, depth+1))
+			n.Items = append(n.Items, c.value(item, depth+1))
 		}
 		return n
 	case *ast.LiteralType:
-		n := &node{kind: kindString, line: v.Pos().Line, text: c.text(v.Token)}
+		n := &consulwire.Node{Kind: consulwire.KindString, Line: v.Pos().Line, Text: c.text(v.Token)}
 		switch v.Token.Type {
 		case token.NUMBER, token.FLOAT:
-			n.kind = kindNumber
+			n.Kind = consulwire.KindNumber
 		case token.BOOL:
-			n.kind = kindBool
+			n.Kind = consulwire.KindBool
 		}
 		return n
 	}
-	panic(errorAt(c.line, "a value is missing"))
+	panic(consulwire.ProblemAt(c.line, "a value is missing"))
 }
 
 func (c *hclConverter) text(t token.Token) string {

@@ -5,14 +5,16 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/policy-registrar/registrar/internal/consulwire"
 )
 
 // plainText returns content as UTF-8 with LF line ends and no byte order mark.
-func plainText(content []byte) ([]byte, *lineError) {
+func plainText(content []byte) ([]byte, *consulwire.Problem) {
 	if order, ok := utf16Order(content); ok {
 		decoded, err := unicode.UTF16(order, unicode.UseBOM).NewDecoder().Bytes(content)
 		if err != nil || len(content)%2 != 0 {
-			return nil, errorAt(1+bytes.Count(decoded, []byte("\n")), "the file is UTF-16 and cut off in the middle of a character")
+			return nil, consulwire.ProblemAt(1+bytes.Count(decoded, []byte("\n")), "the file is UTF-16 and cut off in the middle of a character")
 		}
 		content = decoded
 	}
@@ -23,7 +25,7 @@ func plainText(content []byte) ([]byte, *lineError) {
 	line := 1
 	for text := range bytes.Lines(content) {
 		if !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
-			return nil, errorAt(line, "this line is not text in UTF-8 or UTF-16; save the file as UTF-8")
+			return nil, consulwire.ProblemAt(line, "this line is not text in UTF-8 or UTF-16; save the file as UTF-8")
 		}
 		line++
 	}

@@ -1,31 +1,40 @@
-package gateway
+package consulwire
 
 import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/support/jsontree"
 	"github.com/policy-registrar/registrar/internal/testenv"
-	"github.com/policy-registrar/registrar/provider/consul"
 )
 
+// withDefaults completes a service as the gateway does, which takes no token from a body.
+func withDefaults(s model.Service) model.Service {
+	s.Token = ""
+	return s.WithDefaults()
+}
+
 func reencode(body []byte) ([]byte, error) {
-	value, err := parseJSON(body, 64)
+	value, err := ParseBody(body, 64)
 	if err != nil {
 		return nil, err
 	}
-	s, extras, err := decodeService(value)
+	s, extras, err := DecodeService(value)
 	if err != nil {
 		return nil, err
 	}
+	s = withDefaults(s)
 	if err := s.Validate(); err != nil {
 		return nil, err
 	}
-	return json.Marshal(withExtras(consul.Body(s), extras))
+	return json.Marshal(ServiceBody(s, extras...))
 }
 
 const future = `{"Checks":[{"CheckID":"service:web","Future":1,"TTL":"1h"}],"Connect":{"SidecarService":{"Future":[2],"Kind":"connect-proxy","Name":"web-sidecar-proxy",` +
@@ -49,13 +58,17 @@ func FuzzDecode(f *testing.F) {
 		}
 		var judged [2]any
 		for i, data := range [][]byte{body, once} {
-			value, parseErr := parseJSON(data, 99)
-			s, _, err := decodeService(value)
-			if judged[i] = consul.Body(s); parseErr != nil || err != nil {
-				t.Fatalf("%s: %v, %v", data, parseErr, err)
+			value, err := ParseBody(data, 99)
+			if err != nil {
+				t.Fatalf("%s: %v", data, err)
 			}
+			s, _, err := DecodeService(value)
+			if err != nil {
+				t.Fatalf("%s: %v", data, err)
+			}
+			judged[i] = ServiceBody(withDefaults(s))
 		}
-		if !sameJSON(judged[0], judged[1]) {
+		if !jsontree.Equal(judged[0], judged[1]) {
 			t.Errorf("%s was forwarded as %s", body, once)
 		}
 	})
@@ -85,7 +98,11 @@ func TestTheAgentReadsBodiesAsTheGatewayDoes(t *testing.T) {
 	}
 	// result registers a body directly, and returns what the agent made of it.
 	result := func(body string) string {
-		status, _ := request(t.Context(), consul.Options{Address: agent.Address}, register, body)
+		req, err := http.NewRequestWithContext(t.Context(), http.MethodPut, "http://"+strings.TrimPrefix(agent.Address, "http://")+"/v1/agent/service/register", strings.NewReader(body))
+		testenv.Must(t, err)
+		resp, err := http.DefaultClient.Do(req)
+		testenv.Must(t, err)
+		testenv.Must(t, resp.Body.Close())
 		services, err := agent.Agent().Services()
 		testenv.Must(t, err)
 		checks, err := agent.Agent().Checks()
@@ -93,7 +110,7 @@ func TestTheAgentReadsBodiesAsTheGatewayDoes(t *testing.T) {
 		for id := range services {
 			testenv.Must(t, agent.Agent().ServiceDeregister(id))
 		}
-		data, _ := json.Marshal([]any{status, services, checks})
+		data, _ := json.Marshal([]any{resp.StatusCode, services, checks})
 		return string(data)
 	}
 

@@ -1,0 +1,86 @@
+package consulwire
+
+import (
+	"encoding/json"
+	"errors"
+	"maps"
+
+	"github.com/policy-registrar/registrar/core/model"
+)
+
+// ListedService is a service as the agent and the catalog return it.
+type ListedService struct {
+	ID, Service, Kind, Address, SocketPath, Namespace, Partition string
+
+	Port              int
+	Tags              []string
+	Meta              map[string]string
+	Ports             []model.NamedPort
+	TaggedAddresses   map[string]model.TaggedAddress
+	EnableTagOverride bool
+	Weights           model.Weights
+	Locality          *model.Locality
+	Connect           struct{ Native bool }
+	// The JSON names of these in the model are not the API's.
+	Proxy, AI json.RawMessage
+}
+
+// Model returns the service that is listed.
+func (l ListedService) Model() (model.Service, error) {
+	s := model.Service{
+		ID: l.ID, Name: l.Service, Kind: l.Kind, Address: l.Address, Port: l.Port, Tags: l.Tags, Meta: l.Meta,
+		Ports: l.Ports, SocketPath: l.SocketPath, TaggedAddresses: l.TaggedAddresses, EnableTagOverride: l.EnableTagOverride,
+		Locality: l.Locality, Namespace: l.Namespace, Partition: l.Partition,
+	}
+	if l.Weights != (model.Weights{}) {
+		s.Weights = &l.Weights
+	}
+	if l.Connect.Native {
+		s.Connect = &model.Connect{Native: true}
+	}
+	if l.Kind == "" {
+		l.Proxy = nil // the catalog lists an empty one for every service
+	}
+	err := errors.Join(decodeBlock(l.Proxy, "Proxy", &s.Proxy), decodeBlock(l.AI, "AI", &s.AI))
+	return s, err
+}
+
+// decodeBlock reads a part of a listed service, if it is there, without the fields that the model lacks.
+func decodeBlock[T any](text json.RawMessage, name string, into **T) error {
+	if text == nil {
+		return nil
+	}
+	block, err := ParseBody(text, AnyNesting)
+	if err == nil && block.Kind != KindNull {
+		*into, _, err = Decode[*T](block, name)
+	}
+	return err
+}
+
+// ListedCheck is a check as the agent and the catalog return it.
+type ListedCheck struct {
+	CheckID, Name, ServiceID, Notes, Output string
+
+	Type   model.CheckType
+	Status model.Health
+}
+
+// Model returns the check that is listed.
+func (l ListedCheck) Model() model.CheckState {
+	return model.CheckState{ID: l.CheckID, Name: l.Name, ServiceID: l.ServiceID, Type: l.Type, Notes: l.Notes, Status: l.Status, Output: l.Output}
+}
+
+// ListService returns a service as an agent lists it, which is with its unset fields.
+func ListService(s model.Service) Object {
+	o := Object{"Service": "", "Tags": []string{}, "Meta": Object{}, "Address": "", "Port": 0, "EnableTagOverride": false, "Weights": Object{"Passing": 1, "Warning": 1}}
+	maps.Copy(o, CatalogBody(s))
+	return o
+}
+
+// ListCheck returns a check of s as an agent lists it.
+func ListCheck(node string, s model.Service, c model.CheckState) Object {
+	return Object{
+		"Node": node, "CheckID": c.ID, "Name": c.Name, "Status": c.Status, "Notes": c.Notes, "Output": c.Output, "Type": c.Type,
+		"ServiceID": c.ServiceID, "ServiceName": s.Name, "ServiceTags": append([]string{}, s.Tags...),
+	}
+}
