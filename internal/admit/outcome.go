@@ -76,10 +76,17 @@ func Decide(submitted model.Service, d model.Decision, registered *Registered) O
 		o.Cause = LastCheck
 	}
 	o.Retained = true
-	if have, want := registered.Service.Endpoint(), d.Service.Endpoint(); have != want {
-		o.Reason = fmt.Sprintf("ADDRESS MOVED: traffic still goes to %s, not %s: %s", have, want, o.Reason)
-	}
+	o.Reason = AddressMoved(d, registered) + o.Reason
 	return o
+}
+
+// AddressMoved returns the start of the reason for a retained service whose traffic
+// goes to an old address, and otherwise "". registered may be nil.
+func AddressMoved(d model.Decision, registered *Registered) string {
+	if registered == nil || registered.Service.Endpoint() == d.Service.Endpoint() {
+		return ""
+	}
+	return fmt.Sprintf("ADDRESS MOVED: traffic still goes to %s, not %s: ", registered.Service.Endpoint(), d.Service.Endpoint())
 }
 
 // lastCheckLost says why, if hooks take the last check from the service or from its sidecar.

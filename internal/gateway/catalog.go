@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
@@ -151,7 +152,8 @@ func (c *call) admitInCatalog(s catalogService, checks map[[2]string][]core.Chec
 	// Marks in the catalog come from the agent; a client that sends them back keeps them.
 	submitted := decoded
 	submitted.Meta = decoded.AsSubmitted().Meta
-	if submitted.Checks = checks[[2]string{s.node, decoded.ID}]; len(submitted.Checks) == 0 {
+	submitted.Checks = checks[[2]string{s.node, decoded.ID}]
+	if len(submitted.Checks) == 0 {
 		if submitted.Checks, err = c.checksInCatalog(s.node, decoded.ID); err != nil {
 			return err
 		}
@@ -159,13 +161,13 @@ func (c *call) admitInCatalog(s catalogService, checks map[[2]string][]core.Chec
 	attributes := c.attributes()
 	attributes["catalog_node"] = s.node
 	d := c.judge(c.ctx, submitted, attributes)
-	status, reason := objection(d, false)
-	if status == 0 && len(d.Service.Checks) != len(submitted.Checks) {
-		status, reason = http.StatusForbidden, "refused: hooks would add or drop a check, which cannot be done in the catalog"
+	o := decide(submitted, d, nil)
+	if o.Cause == admit.None && len(d.Service.Checks) != len(submitted.Checks) {
+		o.Cause, o.Reason = admit.Denied, "refused: hooks would add or drop a check, which cannot be done in the catalog"
 	}
-	if status != 0 {
-		c.Log.Warn("catalog registration refused", "id", d.ID, "node", s.node, "caller", d.Origin, "reason", reason)
-		return cmp.Or(c.mayWrite(submitted.Name), refuse(status, "service %q %s", submitted.Name, reason))
+	if o.Cause != admit.None {
+		c.Log.Warn("catalog registration refused", "id", d.ID, "node", s.node, "caller", d.Origin, "reason", o.Reason)
+		return cmp.Or(c.mayWrite(submitted.Name), refuse(answers[o.Cause].status, "service %q %s", submitted.Name, o.Reason))
 	}
 
 	result := d.Service

@@ -8,29 +8,26 @@ import (
 	"strings"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/consulwire"
 )
 
-// holders finds the service that has an ID, or a check with an ID, in any case. It is zero if none has.
-type holders struct{ ofService, ofCheck func(id string) core.Service }
+// observed finds the service that has an ID, or a check with an ID, in any case. It is zero if none has.
+type observed struct{ ofService, ofCheck func(id string) core.Service }
 
-// holders asks the engine. One that has never listed the agent knows nothing, which
-// is not the same as no holder, so the agent is then asked with the caller's token.
-func (c *call) holders() (holders, error) {
+// observe asks the engine. One that has never listed the agent knows nothing, which
+// does not mean that an ID is free, so the agent is then asked with the caller's token.
+func (c *call) observe() (observed, error) {
 	engine := c.Host.Engine()
 	if slices.ContainsFunc(engine.Providers(), func(p core.ProviderStatus) bool { return p.Name == c.Provider && !p.Listed.IsZero() }) {
-		return holders{
+		return observed{
 			ofService: func(id string) core.Service { h, _ := engine.Holder(id); return h.Service },
 			ofCheck:   func(id string) core.Service { h, _ := engine.CheckHolder(id); return h.Service },
 		}, nil
 	}
-	var services map[string]struct {
-		Service           string
-		Meta              map[string]string
-		EnableTagOverride bool
-	}
-	var checks map[string]struct{ ServiceID string }
+	var services map[string]consulwire.ListedService
+	var checks map[string]consulwire.ListedCheck
 	if err := cmp.Or(c.readAgent("services", &services), c.readAgent("checks", &checks)); err != nil {
-		return holders{}, err
+		return observed{}, err
 	}
 	byID, byCheck := map[string]core.Service{}, map[string]core.Service{}
 	for id, s := range services {
@@ -39,7 +36,7 @@ func (c *call) holders() (holders, error) {
 	for id, check := range checks {
 		byCheck[strings.ToLower(id)] = byID[strings.ToLower(check.ServiceID)]
 	}
-	return holders{
+	return observed{
 		ofService: func(id string) core.Service { return byID[strings.ToLower(id)] },
 		ofCheck:   func(id string) core.Service { return byCheck[strings.ToLower(id)] },
 	}, nil
@@ -54,9 +51,9 @@ func (c *call) readAgent(what string, into any) error {
 }
 
 // guardIDs keeps a client from taking an ID of an engine's service, in any case.
-// current is what the agent has just said that it holds under the ID of s, or nil.
+// current is what the agent has just said that it has under the ID of s, or nil.
 func (c *call) guardIDs(s core.Service, current *core.Service) error {
-	known, err := c.holders()
+	known, err := c.observe()
 	if err != nil {
 		return err
 	}
@@ -70,12 +67,12 @@ func (c *call) guardIDs(s core.Service, current *core.Service) error {
 	}
 	for _, id := range ids {
 		// The engine's view may be a resync old, so the agent's own answer comes first.
-		if holder := known.ofService(id); holder.ID != s.ID {
-			taken = append(taken, holder)
+		if existing := known.ofService(id); existing.ID != s.ID {
+			taken = append(taken, existing)
 		}
 	}
-	for _, holder := range taken {
-		if err := c.notManaged("service", holder.ID, holder); err != nil {
+	for _, existing := range taken {
+		if err := c.notManaged("service", existing.ID, existing); err != nil {
 			return err
 		}
 	}
@@ -88,7 +85,7 @@ func (c *call) guardIDs(s core.Service, current *core.Service) error {
 }
 
 func (c *call) checkIsFree(id string) error {
-	known, err := c.holders()
+	known, err := c.observe()
 	if err != nil {
 		return err
 	}
@@ -100,19 +97,19 @@ func (c *call) guardCatalogID(node, id string) error {
 	if !strings.EqualFold(node, c.Host.Environment().Node.Name) {
 		return nil
 	}
-	known, err := c.holders()
+	known, err := c.observe()
 	if err != nil {
 		return err
 	}
-	if holder := known.ofService(id); !holder.EnableTagOverride {
-		return c.notManaged("service", holder.ID, holder)
+	if existing := known.ofService(id); !existing.EnableTagOverride {
+		return c.notManaged("service", existing.ID, existing)
 	}
 	return nil
 }
 
-func (c *call) notManaged(what, id string, holder core.Service) error {
-	if owner, source := holder.Owner(); owner != "" && source != core.GatewaySource {
-		return cmp.Or(c.mayWrite(holder.Name),
+func (c *call) notManaged(what, id string, existing core.Service) error {
+	if owner, source := existing.Owner(); owner != "" && source != core.GatewaySource {
+		return cmp.Or(c.mayWrite(existing.Name),
 			refuse(http.StatusForbidden, "%s id %q belongs to source %q of owner %q, and cannot be written through the gateway", what, id, source, owner))
 	}
 	return nil

@@ -12,6 +12,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 	"github.com/policy-registrar/registrar/internal/support/store"
@@ -64,6 +65,15 @@ type record struct {
 }
 
 func (r *record) isHeld() bool { return r != nil && (r.State == held || r.State == incomplete) }
+
+// registered returns what the agent has by this record, or nil.
+func (r *record) registered() *admit.Registered {
+	if r.isHeld() {
+		return nil
+	}
+	sidecar := r.Admitted.Sidecar()
+	return &admit.Registered{Service: r.Admitted, Checked: len(r.Admitted.Checks) > 0 || r.Unchecked, SidecarChecked: sidecar != nil && len(sidecar.Checks) > 0}
+}
 
 // isLocal reports whether a submitted check is one that the agent does not have.
 func (r *record) isLocal(checkID string) bool {
@@ -168,12 +178,14 @@ func (rs *records) remember(id string, r *record) {
 	defer rs.mu.Unlock()
 	if old := rs.byID[id]; old != nil {
 		for _, c := range old.knownChecks() {
-			if rs.byCheck[c.ID] = slices.DeleteFunc(rs.byCheck[c.ID], func(other string) bool { return other == id }); len(rs.byCheck[c.ID]) == 0 {
+			rs.byCheck[c.ID] = slices.DeleteFunc(rs.byCheck[c.ID], func(other string) bool { return other == id })
+			if len(rs.byCheck[c.ID]) == 0 {
 				delete(rs.byCheck, c.ID)
 			}
 		}
 	}
-	if delete(rs.byID, id); r != nil {
+	delete(rs.byID, id)
+	if r != nil {
 		rs.byID[id] = r
 		for _, c := range r.knownChecks() {
 			if !slices.Contains(rs.byCheck[c.ID], id) {
@@ -194,7 +206,8 @@ func (rs *records) save(id string, r *record) {
 		})
 	}
 	old := rs.get(id)
-	if rs.remember(id, r); !jsontree.Equal(old, r) {
+	rs.remember(id, r)
+	if !jsontree.Equal(old, r) {
 		rs.persist(id)
 	}
 }
@@ -212,7 +225,8 @@ func (rs *records) persist(id string) {
 	if err != nil && len(rs.unsaved) == 0 {
 		rs.log.Error("cannot write the store; until it can be, a restart loses what clients submit", "error", err)
 	}
-	if delete(rs.unsaved, id); err != nil {
+	delete(rs.unsaved, id)
+	if err != nil {
 		rs.unsaved[id] = true
 	}
 }
@@ -228,12 +242,17 @@ func (rs *records) saveUnsaved() {
 	}
 }
 
-// refusedBefore notes a refusal, and reports whether the ID had one already.
-func (rs *records) refusedBefore(id string) bool {
+// noteRefused remembers for waitLimit that Nomad has been told of a refusal.
+func (rs *records) noteRefused(id string) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
 	maps.DeleteFunc(rs.refused, func(_ string, at time.Time) bool { return time.Since(at) > waitLimit })
-	_, before := rs.refused[id]
 	rs.refused[id] = time.Now()
-	return before
+}
+
+func (rs *records) refusedBefore(id string) bool {
+	rs.mu.RLock()
+	defer rs.mu.RUnlock()
+	at, ok := rs.refused[id]
+	return ok && time.Since(at) <= waitLimit
 }

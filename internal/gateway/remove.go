@@ -45,7 +45,8 @@ func (c *call) deregisterCheck() error {
 		return err
 	} else if r != nil {
 		defer c.records.lock(r.Submitted.ID)()
-		if r = c.records.get(r.Submitted.ID); r.isLocal(c.id) {
+		r = c.records.get(r.Submitted.ID)
+		if r.isLocal(c.id) {
 			c.forgetCheck(r, c.id)
 			return nil
 		} // otherwise it was admitted meanwhile
@@ -122,7 +123,8 @@ func (c *call) ownerOfLocalCheck() (*record, error) {
 		return nil, err
 	}
 	for _, r := range owners {
-		if err = c.mayWrite(r.Submitted.Name); err == nil {
+		err = c.mayWrite(r.Submitted.Name)
+		if err == nil {
 			return r, nil
 		}
 	}

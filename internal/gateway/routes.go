@@ -147,7 +147,8 @@ func (c *call) attributes() map[string]any {
 	attributes := map[string]any{"address": address}
 	if tls := c.r.TLS; tls != nil && len(tls.PeerCertificates) > 0 {
 		certificate := tls.PeerCertificates[0]
-		if attributes["certificate"] = certificate.Subject.CommonName; certificate.Subject.CommonName == "" && len(certificate.DNSNames) > 0 {
+		attributes["certificate"] = certificate.Subject.CommonName
+		if certificate.Subject.CommonName == "" && len(certificate.DNSNames) > 0 {
 			attributes["certificate"] = certificate.DNSNames[0]
 		}
 	}

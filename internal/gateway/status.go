@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/admit"
 )
 
 // A refusal leaves no record, so the latest are remembered for whoever asks why a service is missing.
@@ -24,17 +25,18 @@ type refused struct {
 	at     time.Time
 }
 
-// add returns the ID that had to make room, if any.
-func (rs *refusals) add(status core.Status) (forgotten string) {
+// add returns the IDs that had to make room.
+func (rs *refusals) add(status core.Status) (forgotten []string) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
 	if old, ok := rs.byID[status.ID]; ok && old.status.State == status.State {
 		status.Since = old.status.Since
 	}
-	if rs.byID[status.ID] = (refused{status, time.Now()}); len(rs.byID) > maxRefusals {
+	rs.byID[status.ID] = refused{status, time.Now()}
+	if len(rs.byID) > maxRefusals {
 		oldest := slices.MinFunc(slices.Collect(maps.Values(rs.byID)), func(a, b refused) int { return a.at.Compare(b.at) })
-		forgotten = oldest.status.ID
-		delete(rs.byID, forgotten)
+		forgotten = append(forgotten, oldest.status.ID)
+		delete(rs.byID, oldest.status.ID)
 	}
 	return forgotten
 }
@@ -77,10 +79,9 @@ func (g *Gateway) Registered(id string) *core.Service {
 }
 
 func (r *record) status() core.Status {
-	address, _ := r.Attributes["address"].(string)
 	s := core.Status{
-		ID: r.Submitted.ID, Source: core.GatewaySource, State: core.StateSynced, Reason: strings.TrimPrefix(cmp.Or(r.Reason, r.outdated), "denied: "), Since: r.Since,
-		Entry: &core.Entry{Service: r.Submitted.WithoutTokens(), Origin: cmp.Or(address, "socket")}, Decision: r.decision,
+		ID: r.Submitted.ID, Source: core.GatewaySource, State: core.StateSynced, Reason: strings.TrimPrefix(cmp.Or(r.Reason, r.outdated), answers[admit.Denied].label), Since: r.Since,
+		Entry: &core.Entry{Service: r.Submitted.WithoutTokens(), Origin: origin(r.Attributes)}, Decision: r.decision,
 	}
 	switch {
 	case r.isHeld():
@@ -99,8 +100,11 @@ func (g *Gateway) noteRefusal(r *record) {
 	if r.isHeld() {
 		status.State = core.StateDenied // even if invalid or not judged: it is over, so nothing is failing
 	}
-	if id := g.refusals.add(status); id != "" && g.records.get(id) == nil {
-		g.notify(core.Status{ID: id, Source: core.GatewaySource, State: core.StateGone})
+	forgotten := g.refusals.add(status)
+	for _, id := range forgotten {
+		if g.records.get(id) == nil {
+			g.notify(core.Status{ID: id, Source: core.GatewaySource, State: core.StateGone})
+		}
 	}
 	g.notify(status)
 }
@@ -116,7 +120,7 @@ func (g *Gateway) notify(status core.Status) {
 func (g *Gateway) notifyDecision(d core.Decision) {
 	for _, o := range g.Observers {
 		if o.Decision != nil {
-			o.Decision(core.SourceInfo{Kind: core.GatewaySource, Name: core.GatewaySource}, d)
+			o.Decision(sourceInfo, d)
 		}
 	}
 }

@@ -2,35 +2,16 @@ package gateway
 
 import (
 	"cmp"
-	"context"
 	"errors"
-	"fmt"
 	"maps"
-	"net/http"
 	"path"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/admit"
 )
-
-func (g *Gateway) judge(ctx context.Context, s core.Service, attributes map[string]any) core.Decision {
-	origin := cmp.Or(fmt.Sprint(attributes["address"]), "socket")
-	if g.isNomadItself(s) {
-		return core.Decision{ID: s.ID, Origin: origin, Verdict: core.Allow, Service: s, Exemptions: []core.Message{{Message: "Nomad's own service"}}}
-	}
-	return g.Host.Admit(ctx, core.Request{
-		Service: s, Environment: g.Host.Environment(),
-		Source: core.RequestSource{Kind: core.GatewaySource, Name: core.GatewaySource, Origin: origin, Attributes: attributes},
-	})
-}
-
-// isNomadItself matches the name too, because any client can choose any ID.
-func (g *Gateway) isNomadItself(s core.Service) bool {
-	return (strings.HasPrefix(s.ID, "_nomad-server-") || strings.HasPrefix(s.ID, "_nomad-client-")) && slices.Contains(g.NomadServices, s.Name) &&
-		s.Kind == "" && s.Connect == nil && !slices.ContainsFunc(s.Checks, func(c core.Check) bool { return len(c.Args) > 0 })
-}
 
 // isNomads goes by the ID, since nothing else in a request identifies Nomad.
 func isNomads(id string) bool { return strings.HasPrefix(id, "_nomad-") }
@@ -46,9 +27,12 @@ func (c *call) submit(s *submission) error {
 	shown.Service = d.Service.WithoutTokens()
 
 	next := &record{State: admitted, Since: time.Now(), Submitted: s.service, Extras: s.extras, Recovered: s.recovered, Attributes: c.attributes(), review: d.Expires, decision: &shown}
-	status, reason := objection(d, (len(s.checks) > 0 || s.isUnchecked()) && len(s.service.Checks) > 0)
-	if status != 0 {
-		return c.turnDown(s, next, d, status, reason)
+	registered, err := c.registered(s, d)
+	if err != nil {
+		return err
+	}
+	if o := decide(s.service, d, registered); o.Cause != admit.None {
+		return c.turnDown(s, next, d, o)
 	}
 	c.refusals.remove(s.service.ID) // whatever the write does, which may succeed unheard
 	next.Admitted, next.Dropped = d.Service, droppedChecks(s.service, d)
@@ -61,7 +45,7 @@ func (c *call) submit(s *submission) error {
 	}
 	if err := c.write(s, next); errors.Is(err, errRename) {
 		next.Admitted, next.Dropped = core.Service{}, nil
-		return c.turnDown(s, next, d, http.StatusForbidden, err.Error())
+		return c.turnDown(s, next, d, admit.Outcome{Cause: admit.Denied, Reason: admit.AddressMoved(d, registered) + err.Error()})
 	} else if err != nil {
 		return err
 	}
@@ -72,22 +56,28 @@ func (c *call) submit(s *submission) error {
 	return nil
 }
 
-// objection says why a decision cannot be written, and with which status. It is 0 if it can.
-func objection(d core.Decision, isChecked bool) (status int, reason string) {
-	switch {
-	case d.Verdict == core.Deny:
-		return http.StatusForbidden, "denied: " + d.Reason()
-	case d.Verdict == core.Error && d.Errors[0].Hook == "":
-		return http.StatusBadRequest, "invalid: " + d.Reason()
-	case d.Verdict == core.Error:
-		return http.StatusServiceUnavailable, "not judged: " + d.Reason()
-	case isChecked && len(d.Service.Checks) == 0:
-		for _, r := range d.RejectedChecks {
-			reason += fmt.Sprintf(": %s: %s", r.Hook, r.Reason)
-		}
-		return http.StatusForbidden, "left as it is, since it would lose its last check to a hook" + reason
+// registered returns what stays if a submission is turned down, or nil if the agent has nothing.
+func (c *call) registered(s *submission, d core.Decision) (*admit.Registered, error) {
+	if s.current == nil {
+		return nil, nil
 	}
-	return 0, ""
+	r := &admit.Registered{Service: s.asRegistered(), Checked: len(s.checks) > 0 || s.isUnchecked()}
+	if recorded := r.Service.Sidecar(); recorded != nil {
+		r.SidecarChecked = len(recorded.Checks) > 0
+	} else if sidecar := d.Service.Sidecar(); d.Verdict == core.Allow && sidecar != nil && len(sidecar.Checks) == 0 {
+		// The agent may have a sidecar from before the record.
+		listing, err := c.agent.reader.Get(c.ctx, c.scope(sidecar.Ref()))
+		if err != nil {
+			return nil, err
+		}
+		r.SidecarChecked = slices.ContainsFunc(listing.Checks, isClientsCheck)
+	}
+	return r, nil
+}
+
+// isClientsCheck is false for maintenance, and for the checks that Consul gives a sidecar without any.
+func isClientsCheck(c core.CheckState) bool {
+	return !isMaintenance(c.ID) && !strings.HasPrefix(c.Name, "Connect Sidecar ")
 }
 
 func droppedChecks(submitted core.Service, d core.Decision) map[string]string {
@@ -108,13 +98,13 @@ func droppedChecks(submitted core.Service, d core.Decision) map[string]string {
 // turnDown refuses a submission, or holds it. Nomad is refused once, so that the
 // reason reaches its log, and then held: its sync stops at a failure, and would
 // take other jobs' services with it.
-func (c *call) turnDown(s *submission, next *record, d core.Decision, status int, reason string) error {
+func (c *call) turnDown(s *submission, next *record, d core.Decision, o admit.Outcome) error {
 	// A reason may tell of the policies or of a service that is there, so it needs the right to write too.
 	if err := c.mayWrite(s.names()...); err != nil {
 		return err
 	}
 	id, previous := s.service.ID, s.previous
-	next.State, next.Reason, next.nudge = held, reason, status == http.StatusServiceUnavailable
+	next.State, next.Reason, next.nudge = held, o.Reason, o.Cause == admit.HookFailed
 	if s.current != nil {
 		next.State, next.Admitted = retained, s.asRegistered()
 	}
@@ -122,13 +112,17 @@ func (c *call) turnDown(s *submission, next *record, d core.Decision, status int
 		next.Dropped, next.Unchecked = previous.Dropped, previous.Unchecked
 	}
 
-	switch alreadyTold := previous != nil && previous.State != admitted && previous.State != incomplete; {
+	alreadyTold := previous != nil && previous.State != admitted && previous.State != incomplete
+	switch {
 	case s.current == nil && d.Verdict == core.Deny && c.lacksOnlyACheck(s.service):
 		next.State = incomplete
 	case !isNomads(id) || !alreadyTold && !c.records.refusedBefore(id):
-		c.Log.Warn("registration refused", "id", id, "name", s.service.Name, "caller", d.Origin, "reason", reason)
+		if isNomads(id) {
+			c.records.noteRefused(id)
+		}
+		c.Log.Warn("registration refused", "id", id, "name", s.service.Name, "caller", d.Origin, "reason", o.Reason)
 		c.noteRefusal(next)
-		return refuse(status, "service %q %s", s.service.Name, reason)
+		return refuse(answers[o.Cause].status, "service %q %s", s.service.Name, o.Reason)
 	}
 	c.commit(s, next)
 	return nil

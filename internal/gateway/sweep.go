@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
 
@@ -70,19 +71,20 @@ func (g *Gateway) review(ctx context.Context, r *record) {
 	d := g.judge(ctx, r.Submitted, r.Attributes)
 	next := *r
 	next.decision, next.review, next.nudge, next.outdated = &d, d.Expires, false, ""
-	switch status, reason := objection(d, (len(r.Admitted.Checks) > 0 || r.Unchecked) && len(r.Submitted.Checks) > 0); {
+	switch o := decide(r.Submitted, d, r.registered()); {
 	case d.Verdict == core.Error:
-		next.review, next.outdated = time.Now().Add(g.Sweep), reason
-	case status != 0 && r.State == admitted:
-		next.outdated = reason
-	case status == 0 && (r.State != admitted || len(core.Diff(r.Admitted, d.Service)) > 0):
+		next.review, next.outdated = time.Now().Add(g.Sweep), o.Reason
+	case o.Cause != admit.None && r.State == admitted:
+		next.outdated = o.Reason
+	case o.Cause == admit.None && (r.State != admitted || len(core.Diff(r.Admitted, d.Service)) > 0):
 		next.nudge, next.outdated = true, "the hooks would now admit it differently; its client must register it again"
 	}
 	g.ifCurrent(r, func() {
 		if ctx.Err() != nil {
 			return
 		}
-		if g.records.remember(r.Submitted.ID, &next); next.outdated != "" && next.outdated != r.outdated {
+		g.records.remember(r.Submitted.ID, &next)
+		if next.outdated != "" && next.outdated != r.outdated {
 			g.Log.Warn("service outdated, and left as it is", "id", r.Submitted.ID, "reason", next.outdated)
 		}
 		g.notify(next.status())
@@ -110,7 +112,8 @@ func (c *call) listExceptions() error {
 	counts := map[string]int{string(held): 0, string(incomplete): 0, string(retained): 0, "outdated": 0, "dropped_checks": 0}
 	for _, r := range found {
 		services = append(services, exception{r.Submitted.ID, r.Submitted.Name, r.State, r.Since, r.Reason, r.outdated, r.Dropped})
-		if counts["dropped_checks"] += len(r.Dropped); r.State != admitted {
+		counts["dropped_checks"] += len(r.Dropped)
+		if r.State != admitted {
 			counts[string(r.State)]++
 		}
 		if r.outdated != "" {

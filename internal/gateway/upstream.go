@@ -72,8 +72,9 @@ func (c *call) pass(edit func(*http.Response) error) error {
 	transport, query := c.agent.plain, c.r.URL.Query()
 	if query.Has("index") || query.Has("hash") || slices.Contains([]string{"/v1/agent/monitor", "/v1/agent/metrics/stream", "/v1/snapshot"}, c.r.URL.Path) ||
 		strings.HasPrefix(c.r.URL.Path, "/debug/") {
+		waiting := c.agent.waiting.Add(1)
 		defer c.agent.waiting.Add(-1)
-		if most := max(c.connectionLimit()-reserve, c.connectionLimit()/4); c.agent.waiting.Add(1) > int64(most) {
+		if most := max(c.connectionLimit()-reserve, c.connectionLimit()/4); waiting > int64(most) {
 			return refuse(http.StatusTooManyRequests, "%d blocking queries are open, and the rest of the agent's http_max_conns_per_client is kept for writes", most)
 		}
 		transport = c.agent.blocking

@@ -43,7 +43,8 @@ func (c *call) editBody(edit func(rawObject) error) error {
 		}
 		var answer rawObject
 		err := json.NewDecoder(resp.Body).Decode(&answer)
-		if _ = resp.Body.Close(); err == nil {
+		_ = resp.Body.Close()
+		if err == nil {
 			err = edit(answer)
 		}
 		if err != nil {
@@ -153,12 +154,14 @@ func (r *record) overlay(entry rawObject, submitted, admitted core.Service) rawO
 		}
 	}
 	if submitted.Address != admitted.Address || submitted.Port != admitted.Port {
-		if delete(entry, "TaggedAddresses"); was["TaggedAddresses"] != nil { // the agent's own follow the address
+		delete(entry, "TaggedAddresses")
+		if was["TaggedAddresses"] != nil { // the agent's own follow the address
 			entry.set("TaggedAddresses", was["TaggedAddresses"])
 		}
 	}
 	meta = map[string]string{}
-	if maps.Copy(meta, submitted.Meta); r.nudge || r.Recovered {
+	maps.Copy(meta, submitted.Meta)
+	if r.nudge || r.Recovered {
 		meta[resubmitKey] = "true"
 	}
 	entry.set("Meta", meta)
@@ -198,7 +201,8 @@ func restoreChecks(checks rawObject, s core.Service) {
 			continue
 		}
 		entry.set("ServiceName", s.Name)
-		if entry.set("ServiceTags", s.Tags); check.Name != "" {
+		entry.set("ServiceTags", s.Tags)
+		if check.Name != "" {
 			entry.set("Name", check.Name)
 		}
 		checks.set(check.ID, entry)

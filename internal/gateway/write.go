@@ -34,15 +34,7 @@ func (c *call) write(s *submission, next *record) error {
 	var err error
 	switch {
 	case whole:
-		if s.previous.isHeld() { // Consul does not know it, and so cannot guard it
-			err = c.mayWrite(s.previous.Submitted.Name)
-		}
-		if err == nil {
-			err = c.put("/v1/agent/service/register", consulwire.ServiceBody(c.marked(want), s.extras...))
-			if err = explainRename(err, s.service.Name, want.Name); err == nil {
-				c.written = want.AllChecks()
-			}
-		}
+		err = c.putService(s, want)
 	case len(want.Checks) == 0:
 		err = c.mayWrite(s.names()...)
 	default:
@@ -80,6 +72,19 @@ func (c *call) obsoleteChecks(s *submission, next *record) (ids []string, err er
 	return ids, err
 }
 
+func (c *call) putService(s *submission, want core.Service) error {
+	if s.previous.isHeld() { // Consul does not know it, and so cannot guard it
+		if err := c.mayWrite(s.previous.Submitted.Name); err != nil {
+			return err
+		}
+	}
+	if err := c.put("/v1/agent/service/register", consulwire.ServiceBody(c.marked(want), s.extras...)); err != nil {
+		return explainRename(err, s.service.Name, want.Name)
+	}
+	c.written = want.AllChecks()
+	return nil
+}
+
 func (c *call) putCheck(service core.Ref, check core.Check, extras []consulwire.Extra) error {
 	err := c.put("/v1/agent/check/register", consulwire.CheckBody(service, check, extras...))
 	if err == nil {
@@ -102,7 +107,8 @@ func (g *Gateway) marked(s core.Service) core.Service {
 	meta := map[string]string{}
 	maps.Copy(meta, s.Meta)
 	meta[core.MetaOwner], meta[core.MetaSource] = g.Owner, core.GatewaySource
-	if s.Meta = meta; s.Sidecar() != nil {
+	s.Meta = meta
+	if s.Sidecar() != nil {
 		return s.WithSidecar(new(g.marked(*s.Sidecar())))
 	}
 	return s
