@@ -89,7 +89,8 @@ func (p *jsonParser) value(depth int) (*Node, *Problem) {
 		if depth > p.limits.Nesting {
 			return nil, TooDeep(n.Line, p.limits.Nesting)
 		}
-		if n.Kind = KindList; token == '{' {
+		n.Kind = KindList
+		if token == '{' {
 			n.Kind = KindObject
 		}
 		return n, p.contents(n, depth)

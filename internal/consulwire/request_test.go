@@ -139,3 +139,16 @@ func TestTheAgentReadsBodiesAsTheGatewayDoes(t *testing.T) {
 		t.Errorf("only %d bodies were compared", accepted)
 	}
 }
+
+// The gateway stores extras, so their JSON must not change.
+func TestTheStoredFormOfExtras(t *testing.T) {
+	body, err := ParseBody([]byte(`{"Name":"a","check":{"ttl":"1h","Type":"http"},"tagged_addresses":{"wan":{"Y":{"b":1.0,"a":null}}},"Z":1}`), 64)
+	testenv.Must(t, err)
+	_, extras, err := DecodeService(body)
+	testenv.Must(t, err)
+	const want = `[{"path":["Checks","service:a"],"name":"Type","value":"http"},` +
+		`{"path":["TaggedAddresses","wan"],"name":"Y","value":{"a":null,"b":1.0}},{"path":null,"name":"Z","value":1}]`
+	if got := string(jsontree.Raw(extras)); got != want {
+		t.Errorf("got %s", got)
+	}
+}

@@ -45,7 +45,8 @@ func (p *Provider) Catalog(ctx context.Context) ([]Instance, error) {
 		})
 	}
 	err := group.Wait()
-	if errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil }); len(errs) > 0 {
+	errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil })
+	if len(errs) > 0 {
 		err = fmt.Errorf("%d of %d services could not be read, such as %w", len(errs), len(names), errs[0])
 	}
 

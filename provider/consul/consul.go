@@ -41,7 +41,8 @@ func New(opts Options) (*Provider, error) {
 	p := &Provider{opts: opts, agent: unknownAgent()}
 	var err error
 	if opts.Version != "" {
-		if p.agent.version = parseVersion(opts.Version); p.agent.version == nil {
+		p.agent.version = parseVersion(opts.Version)
+		if p.agent.version == nil {
 			return nil, fmt.Errorf("the Consul version %q must be three numbers, such as 1.7.3", opts.Version)
 		}
 	}

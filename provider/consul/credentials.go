@@ -117,7 +117,8 @@ func (p *Provider) rotateTLS(ctx context.Context) (changed bool, err error) {
 func (p *Provider) rotateToken(ctx context.Context) (changed bool, err error) {
 	next := *p.credentials.Load()
 	old := next.token
-	if next.token, err = p.opts.token(); err != nil || next.token == old {
+	next.token, err = p.opts.token()
+	if err != nil || next.token == old {
 		return false, err
 	}
 	if err := p.tryToken(ctx, next.token, old); err != nil {

@@ -73,7 +73,8 @@ func (x index[T]) add(key string, value T) {
 }
 
 func (x index[T]) remove(key string, value T) {
-	if delete(x[key], value); len(x[key]) == 0 {
+	delete(x[key], value)
+	if len(x[key]) == 0 {
 		delete(x, key)
 	}
 }

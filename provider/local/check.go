@@ -74,7 +74,8 @@ func (c *Catalog) putCheck(owner *service, definition core.Check) {
 	if old != nil && old.owner == owner && reflect.DeepEqual(old.Check, definition) {
 		return
 	} else if old != nil {
-		if c.dropCheck(old); old.Type == k.Type {
+		c.dropCheck(old)
+		if old.Type == k.Type {
 			k.status, k.output = old.status, old.output
 		}
 	}
@@ -180,7 +181,8 @@ func (c *Catalog) report(k *check, status core.Health, output string) {
 		k.reaper = nil
 	}
 	changed := k.status != status // output alone would wake every blocking query at every probe
-	if k.status, k.output = status, output; changed {
+	k.status, k.output = status, output
+	if changed {
 		c.announce(k.owner.ID)
 	}
 }

@@ -77,7 +77,8 @@ func (c *Catalog) restore(stored map[string]json.RawMessage) error {
 			return fmt.Errorf("the stored record %q has format %d, which this version cannot read", key, r.Format)
 		}
 		owner := c.services[""]
-		if c.nodeID = cmp.Or(r.NodeID, c.nodeID); r.Service.ID != "" {
+		c.nodeID = cmp.Or(r.NodeID, c.nodeID)
+		if r.Service.ID != "" {
 			owner = c.putService(r.Service, r.Nested)
 		}
 		for _, saved := range r.Checks {
@@ -86,8 +87,10 @@ func (c *Catalog) restore(stored map[string]json.RawMessage) error {
 				continue
 			}
 			k := &check{Check: saved.Definition, owner: owner, status: core.Critical}
-			if c.start(k); k.Type == core.CheckTTL {
-				if c.startTTL(k, time.Until(saved.Expires)); time.Now().Before(saved.Expires) {
+			c.start(k)
+			if k.Type == core.CheckTTL {
+				c.startTTL(k, time.Until(saved.Expires))
+				if time.Now().Before(saved.Expires) {
 					k.status, k.output = saved.Status, saved.Output
 				}
 			}

@@ -88,7 +88,8 @@ func probeGRPC(ctx context.Context, k core.Check) (core.Health, string) {
 	frame := append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message))), message...)
 	target, protocols := url.URL{Scheme: "http", Host: host, Path: "/grpc.health.v1.Health/Check"}, &http.Protocols{}
 	protocols.SetUnencryptedHTTP2(!k.GRPCUseTLS)
-	if protocols.SetHTTP2(k.GRPCUseTLS); k.GRPCUseTLS {
+	protocols.SetHTTP2(k.GRPCUseTLS)
+	if k.GRPCUseTLS {
 		target.Scheme = "https"
 	}
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, target.String(), bytes.NewReader(frame))

@@ -35,8 +35,12 @@ func (h handler) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
 	reply := new(dns.Msg).SetReply(query)
 	if len(query.Question) != 1 || !dns.IsSubDomain(zone, query.Question[0].Name) {
 		reply.Rcode = dns.RcodeRefused
-	} else if reply.Authoritative = true; !h.answer(reply, query.Question[0]) {
-		reply.Rcode = dns.RcodeNameError
+	} else {
+		reply.Authoritative = true
+		nameExists := h.answer(reply, query.Question[0])
+		if !nameExists {
+			reply.Rcode = dns.RcodeNameError
+		}
 	}
 	if reply.Authoritative && len(reply.Answer) == 0 {
 		reply.Ns = []dns.RR{&dns.SOA{Hdr: header(zone, dns.TypeSOA), Ns: "ns." + zone, Mbox: "hostmaster." + zone, Serial: 1}}
@@ -61,7 +65,8 @@ func header(name string, kind uint16) dns.RR_Header {
 // answer reports whether the name exists.
 func (h handler) answer(reply *dns.Msg, q dns.Question) bool {
 	labels := dns.SplitDomainName(strings.ToLower(q.Name))
-	if labels = labels[:len(labels)-1]; len(labels) > 2 && labels[len(labels)-1] == strings.ToLower(h.node.Datacenter) {
+	labels = labels[:len(labels)-1]
+	if len(labels) > 2 && labels[len(labels)-1] == strings.ToLower(h.node.Datacenter) {
 		labels = labels[:len(labels)-1]
 	}
 	if len(labels) < 2 {
@@ -121,7 +126,8 @@ func (h handler) service(reply *dns.Msg, q dns.Question, name, tag string) bool 
 func (h handler) addSRV(reply *dns.Msg, name string, in localapi.Instance, address string) {
 	target := dns.Fqdn(address)
 	if ip, err := netip.ParseAddr(address); err == nil {
-		if target = hex.EncodeToString(ip.Unmap().AsSlice()) + ".addr."; in.Address == "" {
+		target = hex.EncodeToString(ip.Unmap().AsSlice()) + ".addr."
+		if in.Address == "" {
 			target = h.node.Name + ".node."
 		}
 		target += h.node.Datacenter + "." + zone

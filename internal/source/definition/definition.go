@@ -139,20 +139,20 @@ func (r *reader) topLevel(m consulwire.Member) {
 	}
 }
 
-// accept reports the problems of a value, and whether it was read whole.
-func (r *reader) accept(result consulwire.Result) bool {
+func (r *reader) reportAll(result consulwire.Result) {
 	for _, err := range result.Errors {
 		r.report(err, false)
 	}
 	for _, warning := range result.Warnings {
 		r.report(warning, true)
 	}
-	return len(result.Errors) == 0
 }
 
 func (r *reader) service(n *consulwire.Node, dialect consulwire.Dialect) {
 	var s core.Service
-	if !r.accept(consulwire.Read(n, dialect, "service", &s)) {
+	result := consulwire.Read(n, dialect, "service", &s)
+	r.reportAll(result)
+	if len(result.Errors) > 0 {
 		return
 	}
 	if s.Name == "" {
@@ -170,10 +170,13 @@ func (r *reader) check(n *consulwire.Node, dialect consulwire.Dialect) {
 		return
 	}
 	c := Check{Origin: r.origin, Line: n.Line}
-	if !r.accept(consulwire.Read(n, dialect, "check", &c.TopLevelCheck)) {
+	result := consulwire.Read(n, dialect, "check", &c.TopLevelCheck)
+	r.reportAll(result)
+	if len(result.Errors) > 0 {
 		return
 	}
-	if c.ID = cmp.Or(c.ID, c.Name); c.ID == "" {
+	c.ID = cmp.Or(c.ID, c.Name)
+	if c.ID == "" {
 		r.report(consulwire.ProblemAt(n.Line, "a top-level check needs a name or an id"), false)
 		return
 	}

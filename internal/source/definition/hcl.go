@@ -93,7 +93,8 @@ func checkTokens(text []byte, limits Limits) (failure *consulwire.Problem) {
 			// The parser would take the next block for a part of this key.
 			return consulwire.ProblemAt(previous.Pos.Line, noAssignment)
 		case t.Type == token.LBRACE || t.Type == token.LBRACK:
-			if open = append(open, t); len(open) >= limits.Nesting {
+			open = append(open, t)
+			if len(open) >= limits.Nesting {
 				return consulwire.TooDeep(t.Pos.Line, limits.Nesting)
 			}
 		case t.Type == token.RBRACE || t.Type == token.RBRACK:

@@ -101,7 +101,8 @@ func (s *Source) newClient() error {
 	if err != nil {
 		return err
 	}
-	if old := s.engine.Swap(engine); old != nil {
+	old := s.engine.Swap(engine)
+	if old != nil {
 		_ = old.Close() // only its idle connections
 	}
 	return nil
@@ -128,7 +129,8 @@ func addressOf(host string, preferIPv6 bool) string {
 	addresses, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
 	var best netip.Addr
 	for _, address := range addresses {
-		if address = address.Unmap(); address.IsGlobalUnicast() && (!best.IsValid() || best.Is6() != preferIPv6 && address.Is6() == preferIPv6) {
+		address = address.Unmap()
+		if address.IsGlobalUnicast() && (!best.IsValid() || best.Is6() != preferIPv6 && address.Is6() == preferIPv6) {
 			best = address
 		}
 	}

@@ -44,7 +44,8 @@ func settingsFor(config *container.Config, port int) *settings {
 			if port < low || port > high {
 				continue
 			}
-			if key, rank = match[3], 1; match[2] == "" {
+			key, rank = match[3], 1
+			if match[2] == "" {
 				rank = 2
 			}
 		}

@@ -47,7 +47,8 @@ func (s *Source) candidates(r *record) []candidate {
 			continue
 		}
 		image, _, _ := strings.Cut(path.Base(r.Config.Image), ":")
-		if c.name = cmp.Or(c.values["name"], image); len(all) > 1 && !c.ownName {
+		c.name = cmp.Or(c.values["name"], image)
+		if len(all) > 1 && !c.ownName {
 			c.name += "-" + c.port.Port()
 		}
 		suffix := ":" + c.port.Port()

@@ -141,7 +141,8 @@ func (r *reader) service(ownerName string, s service) {
 		return
 	}
 	id := strings.TrimSuffix("_nomad-task-"+ownerName+"-"+name+"-"+s.PortLabel, "-")
-	if r.ids[id]++; r.ids[id] > 1 {
+	r.ids[id]++
+	if r.ids[id] > 1 {
 		id += fmt.Sprint("-", r.ids[id])
 	}
 	r.add(id, name, s)
