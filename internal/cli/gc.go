@@ -9,7 +9,7 @@ import (
 
 const (
 	// headroom is garbage that a job may leave uncollected, besides Go's usual share.
-	headroom = 32 << 20
+	headroom = 24 << 20
 	// smallestHeap is the size that Go takes a smaller heap to have.
 	smallestHeap = 4 << 20
 )
