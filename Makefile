@@ -1,4 +1,4 @@
-.PHONY: build examples dev demo dist test lint soak bench fuzz
+.PHONY: build examples dev demo dist test test-quick lint soak bench fuzz
 
 # As for a release, so that the compiled packages are shared. The race detector needs cgo.
 build demo lint soak bench: export CGO_ENABLED = 0
@@ -20,9 +20,11 @@ dist:
 	scripts/dist
 
 test:
-	"$$(scripts/tool opa)/opa" test --coverage --threshold 100 policies/ >/dev/null
-	"$$(scripts/tool opa)/opa" test policies/
-	go test -race -count 1 -timeout 15m ./... # uncached, since the cache does not see the programs that tests build
+	scripts/test
+
+# -short leaves out the tests that need any program but Go, or that build one.
+test-quick:
+	go test -short $$(go list ./... | grep -v -e /e2e -e /examples/supervisor)
 
 lint:
 	go build ./...

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"encoding/json"
-	"os/exec"
 	"runtime"
 	"strings"
 	"testing"
@@ -90,13 +89,13 @@ func TestOutputIsStableAndHoldsNoSecret(t *testing.T) {
 }
 
 func TestColourOnlyOnATerminal(t *testing.T) {
-	if _, err := exec.LookPath("script"); err != nil || runtime.GOOS != "linux" {
+	if runtime.GOOS != "linux" {
 		testenv.Unavailable(t, "needs the script command of util-linux")
 	}
 	p := newProject(t, "", map[string]string{"a.hcl": `service { name = "a" }`})
 	for env, want := range map[string]string{"NO_COLOR=": "\x1b[1m1 service", "NO_COLOR=1": "1 service", "TERM=dumb": "1 service"} {
 		process := testenv.Start(t, p.dir, append([]string{"TERM=xterm", "NO_COLOR=", env, "PROGRAM=" + binary}, p.env...),
-			"script", "-qec", `"$PROGRAM" check a.hcl`, "/dev/null")
+			testenv.Tool(t, "script"), "-qec", `"$PROGRAM" check a.hcl`, "/dev/null")
 		if status := process.Wait(); status != 0 || !strings.HasPrefix(process.Stdout(), want) {
 			t.Errorf("%s: status %d, %q", env, status, process.Stdout())
 		}

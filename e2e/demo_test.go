@@ -32,12 +32,15 @@ func TestConsulArchiveIsVerified(t *testing.T) {
 
 	// A PATH with neither consul nor micromamba.
 	path := t.TempDir()
-	for _, name := range []string{"bash", "dirname", "mkdir", "rm", "touch", "uname", "curl", "grep", "sha256sum", "unzip"} {
+	for _, name := range []string{"bash", "dirname", "mkdir", "rm", "touch", "uname", "grep", "sha256sum"} {
 		program, err := exec.LookPath(name)
 		if err != nil {
 			testenv.Unavailable(t, err.Error())
 		}
 		testenv.Must(t, os.Symlink(program, filepath.Join(path, name)))
+	}
+	for _, name := range []string{"curl", "unzip"} {
+		testenv.Must(t, os.Symlink(testenv.Tool(t, name), filepath.Join(path, name)))
 	}
 	for served, wantInstalled := range map[string]bool{archive.String(): true, archive.String() + "tampered": false} {
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -51,7 +54,8 @@ func TestConsulArchiveIsVerified(t *testing.T) {
 		}))
 		defer server.Close()
 		tools := t.TempDir()
-		script := testenv.Start(t, testenv.Root(), []string{"PATH=" + path, "REGISTRAR_TOOLS=" + tools, "CONSUL_RELEASES=" + server.URL, "no_proxy=*"}, "./scripts/tool", "consul")
+		env := []string{"PATH=" + path, "REGISTRAR_TOOLS=" + tools, "REGISTRAR_TOOLS_OFFLINE=", "CONSUL_RELEASES=" + server.URL, "no_proxy=*"}
+		script := testenv.Start(t, testenv.Root(), env, "./scripts/tool", "consul")
 		status := script.Wait()
 		if _, err := os.Stat(filepath.Join(tools, "consul-1.7.3", "bin", "consul")); (err == nil) != wantInstalled || (status == 0) != wantInstalled {
 			t.Errorf("status %d, %v; want installed: %t", status, err, wantInstalled)

@@ -14,10 +14,8 @@ import (
 // capped runs the program with a kernel's limits of 1.5 GiB and 30 s of CPU time. Passing
 // either kills it, which is no orderly exit with the limit's name.
 func (p *project) capped(args ...string) *testenv.Process {
-	if _, err := exec.LookPath("prlimit"); err != nil {
-		testenv.Unavailable(p.t, err.Error())
-	}
-	return testenv.Start(p.t, p.dir, append(p.env, "GOMAXPROCS=2"), append([]string{"prlimit", fmt.Sprint("--data=", 3<<29), "--cpu=30", binary}, args...)...)
+	prlimit := testenv.Tool(p.t, "prlimit")
+	return testenv.Start(p.t, p.dir, append(p.env, "GOMAXPROCS=2"), append([]string{prlimit, fmt.Sprint("--data=", 3<<29), "--cpu=30", binary}, args...)...)
 }
 
 func repeat(open, item, end string, bytes int) string {
@@ -94,7 +92,7 @@ func TestLimitsOnTheWireUnderACap(t *testing.T) {
 		repeat(`{"Name": "`, "a", `"}`, 64<<20): "413",
 		repeat("", "[", "", 500<<10):            "400",
 	} {
-		put := exec.Command("curl", "--silent", "--write-out", "%{http_code}", "--upload-file", "-", "http://"+daemon.Logged(t, "address")+"/v1/agent/service/register")
+		put := exec.Command(testenv.Tool(t, "curl"), "--silent", "--write-out", "%{http_code}", "--upload-file", "-", "http://"+daemon.Logged(t, "address")+"/v1/agent/service/register")
 		put.Stdin = strings.NewReader(body)
 		output, _ := put.Output() // the gateway hangs up on the rest
 		testenv.WantText(t, string(output), want, "limit")

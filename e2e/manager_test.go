@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -56,13 +55,11 @@ func TestNoticesToTheServiceManager(t *testing.T) {
 }
 
 func TestTheUnitIsValidAndHardened(t *testing.T) {
-	if _, err := exec.LookPath("systemd-analyze"); err != nil {
-		testenv.Unavailable(t, "systemd-analyze is missing")
-	}
+	analyze := testenv.Tool(t, "systemd-analyze")
 	unit := string(testenv.ReadFile(t, filepath.Join(testenv.Root(), "packaging", "registrar.service")))
 	p := newProject(t, "", map[string]string{"registrar.service": strings.NewReplacer("/usr/bin/registrar", binary, "/bin/kill", "/bin/sh").Replace(unit)})
-	if output := testenv.Run(t, p.dir, nil, "systemd-analyze", "verify", "--man=no", p.path("registrar.service")); strings.Contains(output, "registrar.service") {
+	if output := testenv.Run(t, p.dir, nil, analyze, "verify", "--man=no", p.path("registrar.service")); strings.Contains(output, "registrar.service") {
 		t.Error(output)
 	}
-	testenv.Run(t, p.dir, nil, "systemd-analyze", "security", "--offline=true", "--threshold=20", p.path("registrar.service"))
+	testenv.Run(t, p.dir, nil, analyze, "security", "--offline=true", "--threshold=20", p.path("registrar.service"))
 }

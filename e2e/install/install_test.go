@@ -7,7 +7,6 @@ import (
 	"debug/elf"
 	"encoding/json"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -17,7 +16,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
-func TestMain(m *testing.M) { os.Exit(testenv.Isolated(m, "consul")) }
+func TestMain(m *testing.M) { os.Exit(testenv.Isolated(m, "consul", "git")) }
 
 // The default port may be used only here, in a network namespace of the test's own.
 func TestTwoRegistrarsWithoutSettings(t *testing.T) {
@@ -42,21 +41,19 @@ func TestTwoRegistrarsWithoutSettings(t *testing.T) {
 // cloneOfTheTree commits the working tree to a repository of its own, and clones that by its URL.
 func cloneOfTheTree(t *testing.T) string {
 	origin, clone := t.TempDir(), t.TempDir()
-	testenv.Run(t, testenv.Root(), []string{"GIT_DIR=" + origin, "GIT_WORK_TREE=.", "GIT_CONFIG_GLOBAL=" + os.DevNull}, "sh", "-ec",
+	testenv.Run(t, testenv.Root(), []string{testenv.PathWith(t, "git"), "GIT_DIR=" + origin, "GIT_WORK_TREE=.", "GIT_CONFIG_GLOBAL=" + os.DevNull}, "sh", "-ec",
 		`git init --quiet; git add --all; git -c user.name=test -c user.email=test@localhost commit --quiet --message=test`)
-	testenv.Run(t, clone, nil, "git", "clone", "--quiet", "file://"+origin, ".")
+	testenv.Run(t, clone, nil, testenv.Tool(t, "git"), "clone", "--quiet", "file://"+origin, ".")
 	return clone
 }
 
 func TestFromTheDebianPackage(t *testing.T) {
-	if _, err := exec.LookPath("dpkg-deb"); err != nil {
-		testenv.Unavailable(t, "dpkg-deb is missing")
-	}
+	path := testenv.PathWith(t, "dpkg-deb", "git")
 	dist, root := t.TempDir(), t.TempDir()
-	testenv.Run(t, cloneOfTheTree(t), []string{"TARGETS=linux/" + runtime.GOARCH}, "scripts/dist", dist)
+	testenv.Run(t, cloneOfTheTree(t), []string{path, "TARGETS=linux/" + runtime.GOARCH}, "scripts/dist", dist)
 	testenv.WantText(t, testenv.Run(t, dist, nil, "sha256sum", "--check", "SHA256SUMS"), ".deb: OK", "registrar-linux-"+runtime.GOARCH+": OK", "registrar.ps1: OK")
 	packages, _ := filepath.Glob(filepath.Join(dist, "*.deb"))
-	testenv.Run(t, root, nil, "dpkg-deb", "--raw-extract", packages[0], ".")
+	testenv.Run(t, root, nil, testenv.Tool(t, "dpkg-deb"), "--raw-extract", packages[0], ".")
 	for _, script := range []string{"postinst", "prerm", "postrm"} {
 		testenv.Run(t, root, nil, "sh", "-n", "DEBIAN/"+script)
 	}
@@ -78,8 +75,8 @@ func TestFromTheDebianPackage(t *testing.T) {
 
 func TestWithGoInstall(t *testing.T) {
 	clone, bin, etc := cloneOfTheTree(t), t.TempDir(), t.TempDir()
-	testenv.Run(t, clone, append([]string{"GOBIN=" + bin}, testenv.BuildEnv...), "go", "install", "-buildvcs=true", "./cmd/registrar")
-	commit := strings.TrimSpace(testenv.Run(t, clone, nil, "git", "rev-parse", "HEAD"))
+	testenv.Run(t, clone, append([]string{testenv.PathWith(t, "git"), "GOBIN=" + bin}, testenv.BuildEnv...), "go", "install", "-buildvcs=true", "./cmd/registrar")
+	commit := strings.TrimSpace(testenv.Run(t, clone, nil, testenv.Tool(t, "git"), "rev-parse", "HEAD"))
 	testenv.WriteFile(t, filepath.Join(etc, "registrar.hcl"), string(testenv.ReadFile(t, filepath.Join(clone, "packaging/registrar.hcl"))))
 	testenv.Must(t, os.RemoveAll(clone))
 

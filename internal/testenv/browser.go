@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"testing"
 )
 
@@ -22,10 +23,7 @@ type object = map[string]any
 // NewBrowser starts a browser that can resolve no name, for the length of a test.
 func NewBrowser(t testing.TB) *Browser {
 	t.Helper()
-	driver, err := exec.LookPath("chromedriver")
-	if err != nil {
-		Unavailable(t, "chromedriver is missing: install Chromium with its driver")
-	}
+	driver := Tool(t, "chromedriver")
 	ports, err := freePorts(1)
 	Must(t, err)
 	profile := t.TempDir()
@@ -39,9 +37,14 @@ func NewBrowser(t testing.TB) *Browser {
 	if os.Geteuid() == 0 {
 		args = append(args, "--no-sandbox")
 	}
+	options := object{"args": args}
+	// A driver looks for its browser only where systems install one.
+	if beside, err := exec.LookPath(filepath.Join(filepath.Dir(driver), "chromium")); err == nil {
+		options["binary"] = beside
+	}
 	b := &Browser{t: t, session: fmt.Sprintf("http://127.0.0.1:%d/session", ports[0])}
 	session := command[struct{ SessionID string }](b, "POST", "", object{"capabilities": object{"alwaysMatch": object{
-		"goog:chromeOptions": object{"args": args}, "goog:loggingPrefs": object{"browser": "ALL"},
+		"goog:chromeOptions": options, "goog:loggingPrefs": object{"browser": "ALL"},
 	}}})
 	b.session += "/" + session.SessionID
 	t.Cleanup(func() { command[any](b, "DELETE", "", object{}) })

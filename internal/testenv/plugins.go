@@ -2,13 +2,9 @@ package testenv
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 	"testing"
 )
-
-// debianCrates has serde_json once librust-serde-json-dev is installed.
-const debianCrates = "/usr/share/cargo/registry"
 
 // PluginInput is what a plugin sees of a service of about 1 KB, with parameters for every example.
 const PluginInput = `{"service":{"id":"shop-web-1","name":"shop-web","kind":"","address":"10.1.2.3","port":8080,` +
@@ -21,23 +17,20 @@ const PluginInput = `{"service":{"id":"shop-web-1","name":"shop-web","kind":"","
 	`"params":{"domain":"example.com","owners":{"shop-":"retail"},"zones":{"10.0.0.0/8":"eu","10.1.0.0/16":"eu-1a"}}}`
 
 // Toolchain returns the environment in which a plugin in a language builds.
-// Go gets no network, and Rust needs none where Debian's crates are installed.
+// No build needs the network: the libraries come from the tool cache.
 func Toolchain(t testing.TB, language string) []string {
 	t.Helper()
 	switch language {
 	case "rust":
-		env := []string{"PATH=" + filepath.Dir(Tool(t, "cargo")) + string(os.PathListSeparator) + os.Getenv("PATH")}
-		if found, _ := filepath.Glob(debianCrates + "/serde_json-*"); len(found) > 0 {
-			home := t.TempDir()
-			WriteFile(t, filepath.Join(home, "config.toml"), "[source.crates-io]\nreplace-with = 'debian'\n[source.debian]\ndirectory = '"+debianCrates+"'\n")
-			env = append(env, "CARGO_HOME="+home)
-		}
-		return env
+		path, home := PathWith(t, "cc", "cargo"), t.TempDir()
+		WriteFile(t, filepath.Join(home, "config.toml"),
+			"[source.crates-io]\nreplace-with = 'fetched'\n[source.fetched]\ndirectory = '"+Tool(t, "crates")+"'\n")
+		return []string{path, "CARGO_HOME=" + home, "CARGO_NET_OFFLINE=true"}
 	case "assemblyscript":
-		if _, err := exec.LookPath("npm"); err != nil {
-			Unavailable(t, err.Error())
+		return []string{
+			PathWith(t, "npm"), "npm_config_cache=" + Tool(t, "npm-cache"), "npm_config_offline=true",
+			"npm_config_audit=false", "npm_config_fund=false", "npm_config_update_notifier=false",
 		}
-		return []string{"npm_config_prefer_offline=true", "npm_config_audit=false", "npm_config_fund=false", "npm_config_update_notifier=false"}
 	default:
 		return []string{"GOPROXY=off", "GOWORK=off", "GOTOOLCHAIN=local"}
 	}

@@ -2,8 +2,6 @@
 package testenv
 
 import (
-	"bytes"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -27,37 +25,6 @@ func Root() string {
 // startDir is inside the repository, wherever a test goes later.
 var startDir, _ = os.Getwd()
 
-// FindTool returns the path of a program, which scripts/tool installs if need be.
-func FindTool(name string) (string, error) {
-	var stderr bytes.Buffer
-	cmd := exec.Command(filepath.Join(Root(), "scripts", "tool"), name)
-	cmd.Stderr = &stderr
-	dir, err := cmd.Output()
-	if err != nil {
-		return "", fmt.Errorf("getting %s: %w: %s", name, err, &stderr)
-	}
-	return filepath.Join(strings.TrimSpace(string(dir)), name), nil
-}
-
-// Tool is FindTool for a test, which is skipped without the tool, except in CI.
-func Tool(t testing.TB, name string) string {
-	t.Helper()
-	path, err := FindTool(name)
-	if err != nil {
-		Unavailable(t, err.Error())
-	}
-	return path
-}
-
-// Unavailable skips a test that lacks something, or fails it in CI.
-func Unavailable(t testing.TB, why string) {
-	t.Helper()
-	if os.Getenv("CI") != "" {
-		t.Fatal(why)
-	}
-	t.Skip(why)
-}
-
 // Run runs a command in dir and returns its output. It fails the test if the command fails.
 func Run(t testing.TB, dir string, env []string, command ...string) string {
 	t.Helper()
@@ -73,6 +40,7 @@ func Run(t testing.TB, dir string, env []string, command ...string) string {
 // GoPlugin builds the Go package in dir, which is relative to the repository, as a plugin.
 func GoPlugin(t testing.TB, dir string) string {
 	t.Helper()
+	skipIfShort(t, "a plugin built from "+dir)
 	path := filepath.Join(t.TempDir(), filepath.Base(dir)+".wasm")
 	Run(t, Root(), []string{"GOOS=wasip1", "GOARCH=wasm"}, "go", "build", "-buildmode=c-shared", "-ldflags=-s -w", "-o", path, "./"+dir)
 	return path
