@@ -46,6 +46,7 @@ var allFaults = []fault{
 	{"resets", "wire", 4, onWire(resets), false},
 	{"half-applied 500s", "wire", 4, onWire(halfApplies), false},
 	{"revoked token", "token", 8, (*soak).revokeToken, false},
+	{"reload with another resync", "configuration", 1, (*soak).reloadAndWithdraw, false},
 	{"failing plugin", "plugin", 4, (*soak).breakPlugin, false},
 	{"broken policy", "policy", 4, (*soak).breakPolicy, false},
 	{"cut-off file", "files", 12, (*soak).cutFile, false},
@@ -158,7 +159,12 @@ func (s *soak) halfSave() func() {
 	testenv.Must(s, os.WriteFile(s.path(w.file()), []byte("# a comment\n"), 0o644))
 	time.Sleep(time.Duration(s.random.IntN(400)) * time.Millisecond)
 	if s.save(w); time.Since(started) > time.Second { // this machine stalled, so the withdrawal may count
-		s.locked(func() { w.lastUnwanted = time.Now() })
+		s.locked(func() {
+			w.lastUnwanted = time.Now()
+			if w.proxy != nil {
+				w.proxy.lastUnwanted = w.lastUnwanted
+			}
+		})
 	}
 	return func() {}
 }

@@ -24,6 +24,7 @@ const (
 	// callTimeout is the daemon's limit for a call to Consul.
 	callTimeout = 2 * time.Second
 	rules       = `service_prefix "" { policy = "write" }
+		service_prefix "private" { policy = "deny" }
 		agent "client" { policy = "read" }
 		node "client" { policy = "read" }`
 )
@@ -32,6 +33,8 @@ type tokens struct {
 	// own is in the daemon's token file, and spare is the next.
 	own, spare *api.ACLToken
 	client     string
+	// private has the token of each private service.
+	private map[string]string
 }
 
 // pluginText tags a service. It traps on one with "!" in its JSON, and hangs on one with "~".
@@ -60,6 +63,7 @@ func (s *soak) setUp() {
 	s.proxy = testenv.NewProxy(s, s.cluster.Client)
 	s.proxy.Intercept(s.intercept)
 	s.tokens = tokens{own: s.cluster.Client.Token(s, "registrar", rules), client: s.cluster.Client.Token(s, "clients", rules).SecretID}
+	s.createPrivateTokens()
 
 	testenv.Must(s, os.Mkdir(s.path("data"), 0o700))
 	testenv.Must(s, syscall.Mount("none", s.path("data"), "tmpfs", 0, "size=4m"))
@@ -67,6 +71,14 @@ func (s *soak) setUp() {
 	s.admin, s.gateway = s.path("admin"), s.path("gateway")
 	s.write("token", s.tokens.own.SecretID)
 	s.write("plugin.wasm", s.plugins["good"])
+	s.saveConfig()
+	s.populate()
+	s.Cleanup(s.kill)
+	s.settle()
+}
+
+// saveConfig writes another resync than the last time.
+func (s *soak) saveConfig() {
 	s.write("registrar.hcl", fmt.Sprintf(`
 		data_dir     = "data"
 		decision_log = "data/decisions"
@@ -88,10 +100,7 @@ func (s *soak) setUp() {
 		admin {
 			address = "unix://admin"
 			pprof   = true
-		}`, resync, s.proxy.Address, callTimeout))
-	s.populate()
-	s.Cleanup(s.kill)
-	s.settle()
+		}`, resync+time.Duration(s.reloads%2)*10*time.Millisecond, s.proxy.Address, callTimeout))
 }
 
 // daemon is one life of the program.

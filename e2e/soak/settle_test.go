@@ -57,6 +57,9 @@ func (s *soak) settle() {
 				}
 			}
 		}
+		if err := s.removeStranded(); err != nil {
+			return err
+		}
 		return s.converged()
 	})
 	if err != nil {
@@ -112,6 +115,7 @@ func (s *soak) converged() error {
 		w := s.world.services[service.ID]
 		switch {
 		case w == nil, w.isClient() && (w.withdrawn || !s.world.allows(w)): // a refusal is remembered
+		case s.world.followsARefusal(w) && service.State != core.StatePending:
 		case w.withdrawn, s.world.allows(w) != (service.State == core.StateSynced), service.State == core.StatePending:
 			return fmt.Errorf("%s is %s: %s", service.ID, service.State, service.Reason)
 		}
@@ -120,7 +124,7 @@ func (s *soak) converged() error {
 }
 
 func (s *soak) compare(w *wish) error {
-	if !w.withdrawn && !s.world.allows(w) {
+	if !w.withdrawn && !s.world.allows(w) || s.world.followsARefusal(w) {
 		return nil // absent or retained, and the proxy has judged every version
 	}
 	client := s.outsider()
@@ -138,6 +142,12 @@ func (s *soak) compare(w *wish) error {
 	if w.extra != "" && !w.isClient() {
 		checks = append(checks, w.id+":extra "+w.extra)
 	}
+	if w.defaultChecks {
+		checks = []string{"service:" + w.id + ":1 tcp", "service:" + w.id + ":2 alias"}
+	}
+	if isProxy := onAgent.Service.Kind == api.ServiceKindConnectProxy; isProxy != (w.parent != nil) {
+		return fmt.Errorf("its kind is %q", onAgent.Service.Kind)
+	}
 	want := fmt.Sprint(w.port, []string{w.tag, "plugged", fmt.Sprint("policy-", len(s.world.banned)-1)}, checks)
 	listed, _ := client.Agent().Checks()
 	for _, c := range onAgent.Checks {
@@ -150,7 +160,7 @@ func (s *soak) compare(w *wish) error {
 	return nil
 }
 
-var ownCheck = regexp.MustCompile(`^(anchor|volatile|client)-`)
+var ownCheck = regexp.MustCompile(`^(service:)?(anchor|volatile|private|client)-`)
 
 func describe(service *api.AgentService, all api.HealthChecks) string {
 	var checks []string

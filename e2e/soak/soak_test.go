@@ -75,6 +75,8 @@ type soak struct {
 	active map[string]cure
 	// outsideIntact is set while all that outsiders have registered should be on the agent.
 	outsideIntact bool
+	// reloads counts the changes of the configuration.
+	reloads int
 
 	mu     sync.Mutex
 	world  world

@@ -4,6 +4,7 @@ package soak
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -82,12 +83,16 @@ func (s *soak) intercept(w http.ResponseWriter, r *http.Request, agent http.Hand
 	}
 }
 
+// write is what the soak reads of a call's body.
+type write struct {
+	ID, ServiceID, CheckID string
+	Port                   int
+	Tags                   []string
+	Connect                struct{ SidecarService *write }
+}
+
 func (s *soak) inspect(r *http.Request, body []byte) {
-	var sent struct {
-		ID, ServiceID, CheckID string
-		Port                   int
-		Tags                   []string
-	}
+	var sent write
 	_ = json.Unmarshal(body, &sent) // a removal from the agent has no body
 	route, id := strings.TrimPrefix(r.URL.Path, "/v1/"), sent.ID
 	if strings.Contains(route, "/deregister/") {
@@ -95,25 +100,40 @@ func (s *soak) inspect(r *http.Request, body []byte) {
 	} else if route == "catalog/deregister" {
 		id = sent.ServiceID + sent.CheckID
 	}
-	s.note("write: %s %s %d %v", route, id, sent.Port, sent.Tags)
+	s.locked(func() { s.writes++ })
+	if r.URL.Query().Has("replace-existing-checks") {
+		s.violate(foreignUntouched, "%s %s replaces existing checks", route, id)
+	}
+	s.judge(route, id, sent)
+	if sidecar := sent.Connect.SidecarService; sidecar != nil {
+		s.judge(route, cmp.Or(sidecar.ID, id+proxySuffix), *sidecar)
+	}
+}
 
-	var banned, wanted bool
+// judge holds one service's or check's part in a write to the invariants.
+func (s *soak) judge(route, id string, sent write) {
+	s.note("write: %s %s %d %v", route, id, sent.Port, sent.Tags)
+	var denied, wanted bool
 	s.locked(func() {
-		s.writes++
+		denied = s.world.refused[version{id, sent.Port}]
 		for revision, name := range s.world.banned {
-			banned = banned || name == id && slices.Contains(sent.Tags, fmt.Sprint("policy-", revision))
+			denied = denied || name == id && slices.Contains(sent.Tags, fmt.Sprint("policy-", revision))
 		}
-		w := s.world.services[strings.TrimSuffix(id, ":beat")]
+		serviceID, isBeat := strings.CutSuffix(id, ":beat")
+		w := s.world.services[serviceID]
 		wanted = w != nil && !w.withdrawn && time.Since(w.lastUnwanted) > slack
+		if wanted && isBeat {
+			wanted = !w.defaultChecks && time.Since(w.lastWithoutBeat) > slack
+		}
 	})
 	has := func(prefix string) bool {
 		return slices.ContainsFunc(sent.Tags, func(tag string) bool { return strings.HasPrefix(tag, prefix) })
 	}
 	switch {
-	case strings.HasPrefix(id, "foreign") || strings.Contains(id+route, "maintenance") || r.URL.Query().Has("replace-existing-checks"):
+	case strings.HasPrefix(id, "foreign") || id == lookalike || strings.Contains(id+route, "maintenance"):
 		s.violate(foreignUntouched, "%s %s", route, id)
-	case route == "agent/service/register" && (banned || slices.ContainsFunc(badTags, has) || !has("plugged") || !has("policy-")):
-		s.violate(noneDenied, "%s was registered with the tags %q", id, sent.Tags)
+	case route == "agent/service/register" && (denied || slices.ContainsFunc(badTags, has) || !has("plugged") || !has("policy-")):
+		s.violate(noneDenied, "%s was registered with port %d and the tags %q", id, sent.Port, sent.Tags)
 	case strings.HasSuffix(route, "deregister") && wanted:
 		s.violate(noneRemoved, "%s %s", route, id)
 	}
