@@ -1,0 +1,153 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/policy-registrar/registrar/core/model"
+)
+
+// Ground is the reason for a removal. Each needs its own evidence.
+type Ground int
+
+// The grounds.
+const (
+	// Withdrawn: its source, read in full, has stopped declaring it.
+	Withdrawn Ground = iota
+	// Rejected: a check that is declared, and that the hooks have left out.
+	Rejected
+	// Replaced: it gives way to a successor that the registry has accepted first.
+	Replaced
+	// Legacy: an unmarked service of a predecessor, which no source declares.
+	Legacy
+)
+
+// Removal takes away a service with its sidecar, or one check. Only the gate puts one into a write.
+type Removal struct {
+	Ground Ground
+	Of     *Observed
+	// CheckID is empty for the whole service.
+	CheckID string
+	// FromCatalog is set if the registry has lost it already, and the catalog has missed that.
+	FromCatalog bool
+
+	// Ref finds the service, with its token. Sidecar is the one that goes with it, or nil. The gate sets both.
+	Ref     model.Ref
+	Sidecar *Observed
+}
+
+// Why the gate refuses, where more than one rule says the same.
+const (
+	notOurs       = "kept, since registrar did not register it"
+	waitsToRemove = "waiting to be removed"
+)
+
+// remove is the removal gate: every removal of a service, a sidecar or a check passes here.
+// It adds r, which is about record, to w, or says why not. by is the declaration whose
+// write this is, or nil if the key is not declared.
+func (p *planner) remove(w *Write, record *Record, r Removal, by *Desired) (refusal string) {
+	if objection := p.objection(record, r, by); objection != "" {
+		return objection
+	}
+	if !p.registry(w.Provider).Usable() {
+		return waitsToRemove
+	}
+
+	// An agent removes a sidecar with its parent, so the sidecar must pass too.
+	sidecar := p.Sidecar.In(w.Provider).Observed
+	if record == p.Record && r.CheckID == "" && !r.FromCatalog && sidecar != nil && sidecar.Parent == r.Of.Service.ID {
+		along := Removal{Ground: Withdrawn, Of: sidecar}
+		if r.Ground == Replaced && len(by.Judgement.Targets) > 1 {
+			along.Ground = Replaced
+		}
+		if objection := p.objection(p.Sidecar, along, by); objection == waitsToRemove {
+			return objection
+		} else if objection != "" {
+			return fmt.Sprintf("its sidecar %q would go with it, and is %s", sidecar.Service.ID, objection)
+		}
+		r.Sidecar = sidecar
+		w.cover(p.Sidecar, p.Sidecar.Attempt.Ref)
+	}
+	covered := w.cover(record, withToken(r.Of.Service.Ref(), record.Attempt.Ref.Token))
+	r.Ref = withToken(r.Of.Service.Ref(), covered.Token)
+	w.Removals = append(w.Removals, r)
+	return ""
+}
+
+// objection says what evidence r lacks, or is empty.
+func (p *planner) objection(record *Record, r Removal, by *Desired) string {
+	adopted := by != nil && p.Adopt && r.Of.Marks.Owner == ""
+	switch {
+	case r.Ground == Legacy:
+		return p.legacyObjection(record, r.Of)
+	case !p.Owns(r.Of) && !adopted:
+		return notOurs
+	case r.Ground == Replaced:
+		return ""
+	case r.CheckID != "" && !mayRemoveCheck(r.Of, r.CheckID):
+		return notOurs
+	case r.Ground == Rejected:
+		return ""
+	case r.CheckID == "" && len(record.Desired) > 0:
+		return "kept, since it is declared at " + record.Desired[0].Entry.Place()
+	case r.CheckID == "" && len(record.AsSidecar) > 0 && by == nil:
+		return "kept, since it is declared as a sidecar at " + record.AsSidecar[0].Entry.Place()
+	}
+
+	source := p.Source(r.Of.Marks.Source)
+	if by != nil {
+		source = by.Source
+	}
+	switch {
+	case source == nil:
+		return "kept, since this process does not run its source"
+	case !source.isSureOf(record.Key):
+		return "kept, since its source could not be read in full"
+	case source.Keep && by == nil:
+		return "kept because pruning is off"
+	case !p.hasWithdrawn(source, record):
+		return waitsToRemove
+	}
+	return ""
+}
+
+// legacyObjection asks every source, since any of them may yet declare the ID.
+func (p *planner) legacyObjection(record *Record, of *Observed) string {
+	hasPrefix := slices.ContainsFunc(p.LegacyPrefixes, func(prefix string) bool { return strings.HasPrefix(of.Service.ID, prefix) })
+	if of.Marks.Owner != "" || !hasPrefix || len(record.Desired)+len(record.AsSidecar) > 0 || len(p.Sources) == 0 {
+		return notOurs
+	}
+	if slices.ContainsFunc(p.Sources, func(s *Source) bool { return !p.hasWithdrawn(s, record) }) {
+		return waitsToRemove
+	}
+	return ""
+}
+
+// hasWithdrawn reports whether the source's silence about something of a record counts as
+// its withdrawal. If only time is lacking, the step wakes when that has passed.
+func (p *planner) hasWithdrawn(source *Source, record *Record) bool {
+	if !source.isSureOf(record.Key) {
+		return false
+	}
+	since := source.CompleteSince
+	if record.Shrunk.After(since) {
+		since = record.Shrunk
+	}
+	due := since.Add(source.RemovalDelay)
+	p.wakeAt(due)
+	return !due.After(p.Now)
+}
+
+// isSureOf is false if the source was read in part, or knows nothing of the ID or of its parent.
+func (s *Source) isSureOf(key model.Key) bool {
+	parent, _ := model.ParentID(key.ID)
+	return s.Complete && !s.Unknown[key.ID] && !s.Unknown[parent]
+}
+
+// mayRemoveCheck is true of checks with our fingerprint, and of those that the agent gave our
+// sidecar. Foreign checks and maintenance mode have neither.
+func mayRemoveCheck(of *Observed, checkID string) bool {
+	state, _ := of.Check(checkID)
+	return isOwnCheck(state) || isAutomatic(of, state)
+}

@@ -1,0 +1,128 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/marks"
+	"github.com/policy-registrar/registrar/internal/support/jsontree"
+)
+
+// scriptTTLBuffer is added to a script's interval to give the TTL that stands
+// for it, so that a slow script or a short restart does not fail the check.
+const scriptTTLBuffer = 31 * time.Second
+
+// Target is an admitted service or sidecar as a registry should have it, marks included.
+type Target struct{ model.Instance }
+
+// Targets expands an admitted service. With runsScripts, its script checks become TTL checks.
+func Targets(admitted model.Service, owner, source string, runsScripts bool) (targets []Target) {
+	for _, in := range admitted.Instances() {
+		in.Service = in.Marked(owner, source)
+		in.Service.Checks = slices.Clone(in.Service.Checks)
+		for i, c := range in.Service.Checks {
+			in.Service.Checks[i] = markedCheck(c, in.Service.Name, runsScripts)
+		}
+		targets = append(targets, Target{in})
+	}
+	return targets
+}
+
+func markedCheck(c model.Check, serviceName string, runsScripts bool) model.Check {
+	marked := c
+	marked.Name = cmp.Or(c.Name, fmt.Sprintf("Service '%s' check", serviceName))
+	if c.Type == model.CheckScript && runsScripts {
+		interval, _ := time.ParseDuration(c.Interval)
+		marked = model.Check{
+			ID: c.ID, Name: marked.Name, Status: c.Status,
+			Type: model.CheckTTL, TTL: (interval + scriptTTLBuffer).String(),
+			OutputMaxSize: c.OutputMaxSize, DeregisterCriticalServiceAfter: c.DeregisterCriticalServiceAfter,
+		}
+	}
+	c.Status = "" // the initial status has no effect on an existing check, so it is no difference
+	fingerprint := marks.Fingerprint(string(marked.Type), marks.Digest([]any{c, marked.Type}))
+	marked.Notes = strings.TrimLeft(c.Notes+" "+fingerprint, " ")
+	return marked
+}
+
+func isOwnCheck(c model.CheckState) bool { return marks.CheckType(c.Notes) != "" }
+
+func hasOwnCheck(o *Observed) bool { return o != nil && slices.ContainsFunc(o.Checks, isOwnCheck) }
+
+// automaticChecks are the checks that Consul gives a sidecar that has none.
+func automaticChecks(in model.Instance) []model.Check {
+	if in.Parent == "" || len(in.Service.Checks) > 0 {
+		return nil
+	}
+	return []model.Check{
+		{ID: "service:" + in.Service.ID + ":1", Type: model.CheckTCP, Name: "Connect Sidecar Listening"},
+		{ID: "service:" + in.Service.ID + ":2", Type: model.CheckAlias, Name: "Connect Sidecar Aliasing " + in.Parent},
+	}
+}
+
+func isAutomatic(of *Observed, got model.CheckState) bool {
+	unchecked := model.Instance{Service: model.Service{ID: of.Service.ID}, Parent: of.Parent}
+	return slices.ContainsFunc(automaticChecks(unchecked), func(c model.Check) bool { return c.ID == got.ID && c.Name == got.Name })
+}
+
+func (t Target) path() string {
+	if t.Parent != "" {
+		return sidecarPath
+	}
+	return ""
+}
+
+func (t Target) checkPath(id string) string { return jsontree.Pointer(t.path()+"/checks", id) }
+
+// over returns the instance to write in place of have, which may be nil. Under tag
+// override, outside tags stay until our own tags change.
+func (t Target) over(have *Observed) model.Instance {
+	if have != nil && t.Service.EnableTagOverride && marks.Read(t.Service.Meta, nil).Tags == have.Marks.Tags {
+		t.Service.Tags = slices.DeleteFunc(slices.Clone(have.Service.Tags), marks.IsTag)
+	}
+	return t.Instance
+}
+
+// comparable returns what is desired and what is observed in forms that are equal
+// unless a write is needed. Checks are compared elsewhere.
+func (t Target) comparable(have *Observed) (want, got model.Service) {
+	want, got = t.over(have).Service, have.Service
+	if t.Parent != "" && want.Port == 0 {
+		want.Port = got.Port // assigned by the agent
+	}
+	want, got = withoutAgentDefaults(want), withoutAgentDefaults(got)
+	// The agent adds to these, so only what we set is compared. The hidden digest
+	// in the marks shows when we stop setting something.
+	if jsontree.Contains(got.Proxy, want.Proxy) {
+		got.Proxy = want.Proxy
+	}
+	if jsontree.Contains(got.Locality, want.Locality) {
+		got.Locality = want.Locality
+	}
+	if jsontree.Contains(got.AI, want.AI) {
+		got.AI = want.AI
+	}
+	if sameScope(want, got) {
+		got.Namespace, got.Partition = want.Namespace, want.Partition
+	}
+	return want, got
+}
+
+// withoutAgentDefaults keeps the marks, which must be compared too.
+func withoutAgentDefaults(s model.Service) model.Service {
+	tags, meta := append([]string{}, s.Tags...), s.Meta
+	s.Tags, s.Meta = nil, nil
+	s = s.AsSubmitted()
+	s.Tags, s.Meta = tags, meta
+	return s
+}
+
+// sameScope reports whether got is in the namespace and partition that want asks for.
+func sameScope(want, got model.Service) bool {
+	same := func(want, got string) bool { return want == "" || want == cmp.Or(got, "default") }
+	return same(want.Namespace, got.Namespace) && same(want.Partition, got.Partition)
+}

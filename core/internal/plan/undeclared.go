@@ -1,0 +1,98 @@
+package plan
+
+import (
+	"github.com/policy-registrar/registrar/core/model"
+)
+
+// planUndeclared plans for a key that no source declares as a service.
+func (p *planner) planUndeclared() {
+	for _, registry := range p.Registries {
+		switch view := p.Record.In(registry.Name); {
+		case view.Observed == nil && view.Lag != nil:
+			p.planLeftover(registry.Name, view.Lag)
+		case view.Observed == nil:
+		case !p.Owns(view.Observed):
+			p.deregister(registry.Name, Removal{Ground: Legacy, Of: view.Observed})
+		case !p.followsParent(registry.Name, view.Observed):
+			p.planWithdrawn(registry.Name, view.Observed)
+		}
+	}
+}
+
+// followsParent reports whether o is a sidecar that its parent's step looks after.
+func (p *planner) followsParent(registry string, o *Observed) bool {
+	return o.Parent != "" && p.Parent != nil && (p.Owns(p.Parent.In(registry).Observed) || len(p.Record.AsSidecar) > 0)
+}
+
+func (p *planner) planWithdrawn(registry string, o *Observed) {
+	status := model.Status{ID: o.Service.ID, Source: o.Marks.Source, Provider: registry, State: model.StateWithdrawn, Reason: waitsToRemove}
+	if p.Source(o.Marks.Source) == nil {
+		status.State, status.Reason = model.StateOrphaned, "this process does not run its source"
+	} else if refusal := p.deregister(registry, Removal{Ground: Withdrawn, Of: o}); refusal != "" {
+		status.Reason = refusal
+	}
+	p.step.Statuses = append(p.step.Statuses, status)
+}
+
+// planLeftover plans for a service that the registry has removed, and the catalog still has.
+func (p *planner) planLeftover(registry string, lag *Lag) {
+	o := lag.Published
+	if !lag.Leftover || !p.Owns(o) {
+		return
+	}
+	p.step.Statuses = append(p.step.Statuses, model.Status{ID: o.Service.ID, Source: o.Marks.Source, Provider: registry, State: lag.State, Reason: lag.Reason})
+
+	// A parent that is retained, or that the agent hides, keeps its sidecar whatever it now declares.
+	if o.Parent != "" && p.Parent != nil && len(p.Parent.Desired) > 0 {
+		synced := p.Parent.Attempt.Synced
+		if synced == nil || synced != p.Parent.Desired[0].Judgement || len(synced.Targets) > 1 {
+			return
+		}
+	}
+	p.deregister(registry, Removal{Ground: Withdrawn, Of: o, FromCatalog: true})
+}
+
+// deregister makes r the step's write, if the gate lets it and there is none yet.
+func (p *planner) deregister(registry string, r Removal) (refusal string) {
+	w := newWrite(model.OpDeregister, r.Of.Service.ID, registry)
+	refusal = p.remove(w, p.Record, r, nil)
+	if refusal == "" && p.step.Write == nil {
+		p.step.Write = w
+	}
+	return refusal
+}
+
+// finishMove removes the old registration of a service that its new registry has accepted.
+func (p *planner) finishMove(d *Desired) (_ *Write, obstacle string) {
+	from := p.movedFrom(d)
+	if from == "" {
+		return nil, ""
+	}
+	old := p.Record.In(from).Observed
+	w := newWrite(model.OpDeregister, old.Service.ID, from)
+	if refusal := p.remove(w, p.Record, Removal{Ground: Replaced, Of: old}, d); refusal != "" {
+		return nil, "waiting for " + from + " to remove the old registration"
+	}
+	return w, ""
+}
+
+// strayCheckRemoval takes from the catalog a check that the registry has removed. It is for
+// a service that the registry has as admitted, so a check that it lacks is not wanted.
+func (p *planner) strayCheckRemoval(d *Desired) *Write {
+	lag := p.Record.In(d.Registry()).Lag
+	if lag == nil {
+		return nil
+	}
+	for _, id := range lag.Strays {
+		_, inUse := p.Taken[CheckKey{d.Registry(), p.Record.Key.With(id)}]
+		_, isBack := p.Record.In(d.Registry()).Observed.Check(id)
+		if inUse || isBack {
+			continue
+		}
+		w := newWrite(model.OpUpdate, lag.Published.Service.ID, d.Registry())
+		if refusal := p.remove(w, p.Record, Removal{Ground: Withdrawn, Of: lag.Published, CheckID: id, FromCatalog: true}, d); refusal == "" {
+			return w
+		}
+	}
+	return nil
+}
