@@ -3,15 +3,14 @@ package core
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"maps"
-	"regexp"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+
+	"github.com/policy-registrar/registrar/core/internal/agent"
+	"github.com/policy-registrar/registrar/core/internal/engine"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // Options configure an [Engine]. Only Providers is required.
@@ -48,122 +47,79 @@ type Options struct {
 // allows. Call one of Run, Plan or Apply, once. The other methods are safe to
 // call at any time, from any goroutine.
 type Engine struct {
-	opts Options
-	log  hclog.Logger
-	// wakeLister asks each provider's loop to list now.
-	wakeLister map[string]chan struct{}
+	inner *engine.Engine
 
-	mu       sync.Mutex
-	world    world
-	admitter Admitter
-	statuses map[key][]Status
-	// changed is closed and replaced whenever something may have changed.
-	changed chan struct{}
-	// loop is set while Run runs.
-	loop    *loop
-	started bool
+	mu sync.Mutex
+	// agents adapt the providers in force, by name.
+	agents map[string]*agent.Agent
 }
-
-var namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.:-]{0,127}$`)
 
 // NewEngine checks the options and returns an engine that has done nothing yet.
 func NewEngine(opts Options) (*Engine, error) {
-	opts.Owner = cmp.Or(opts.Owner, "default")
-	opts.Resync = cmp.Or(opts.Resync, 10*time.Second)
-	opts.ShutdownTimeout = cmp.Or(opts.ShutdownTimeout, 5*time.Second)
-	switch {
-	case !namePattern.MatchString(opts.Owner):
-		return nil, fmt.Errorf("owner %q must be up to 128 letters, digits and _.:-", opts.Owner)
-	case len(opts.Providers) == 0:
-		return nil, errors.New("an engine needs a provider")
-	case opts.Resync < 0:
-		return nil, fmt.Errorf("resync %s is negative", opts.Resync)
-	case slices.Contains(opts.LegacyIDPrefixes, ""):
-		return nil, errors.New("an empty legacy ID prefix would match every service")
+	resolved, agents := opts.resolve(nil)
+	inner, err := engine.New(resolved)
+	if err != nil {
+		return nil, err
 	}
-
-	e := &Engine{
-		opts:       opts,
-		log:        cmp.Or(opts.Logger, hclog.NewNullLogger()),
-		wakeLister: map[string]chan struct{}{},
-		admitter:   cmp.Or[Admitter](opts.Admitter, admitAll{}),
-		statuses:   map[key][]Status{},
-		changed:    make(chan struct{}),
-		world:      world{owner: opts.Owner, adopt: opts.Adopt, legacyPrefixes: opts.LegacyIDPrefixes, progress: map[key]*progress{}},
-	}
-	for _, name := range slices.Sorted(maps.Keys(opts.Providers)) {
-		e.world.providers = append(e.world.providers, newHoldings(name, opts.Owner))
-		e.wakeLister[name] = make(chan struct{}, 1)
-	}
-	for _, source := range opts.Sources {
-		if _, err := e.addSource(source.Info()); err != nil {
-			return nil, err
-		}
-	}
-	for _, name := range opts.PruneSources {
-		source, err := e.addSource(SourceInfo{Name: name})
-		if err != nil {
-			return nil, fmt.Errorf("cannot prune: %w", err)
-		}
-		source.keep = false
-		source.accept(Snapshot{}, time.Now())
-	}
-	return e, nil
+	return &Engine{inner: inner, agents: agents}, nil
 }
 
-func (e *Engine) addSource(info SourceInfo) (*sourceState, error) {
-	switch {
-	case !namePattern.MatchString(info.Name):
-		return nil, fmt.Errorf("source name %q must be up to 128 letters, digits and _.:-", info.Name)
-	case info.Name == GatewaySource:
-		return nil, fmt.Errorf("source name %q is reserved: its services belong to the gateway's clients", info.Name)
-	case e.world.source(info.Name) != nil:
-		return nil, fmt.Errorf("source %q is in use", info.Name)
+// resolve fills in the defaults. A provider that stays the same keeps its adapter.
+func (o Options) resolve(previous map[string]*agent.Agent) (engine.Options, map[string]*agent.Agent) {
+	resolved := engine.Options{
+		Owner: cmp.Or(o.Owner, "default"), Sources: o.Sources, Registries: map[string]engine.Registry{}, Admitter: o.Admitter,
+		Resync: cmp.Or(o.Resync, 10*time.Second), ShutdownTimeout: cmp.Or(o.ShutdownTimeout, 5*time.Second),
+		Adopt: o.Adopt, KeepWithdrawn: o.KeepWithdrawn, PruneSources: o.PruneSources, LegacyIDPrefixes: o.LegacyIDPrefixes,
+		Logger: o.Logger, Observers: o.Observers,
 	}
-	source := newSourceState(info, e.opts.KeepWithdrawn)
-	e.world.sources = append(e.world.sources, source)
-	return source, nil
+	agents := map[string]*agent.Agent{}
+	for name, provider := range o.Providers {
+		a := previous[name]
+		if a == nil || !engine.Identical(a.Provider, provider) {
+			a = agent.New(provider, resolved.Owner)
+		}
+		agents[name], resolved.Registries[name] = a, a
+	}
+	return resolved, agents
+}
+
+// Run converges until ctx ends, then finishes pending writes within the
+// shutdown timeout. It waits for providers that are down, and leaves services
+// registered when it returns.
+func (e *Engine) Run(ctx context.Context) error { return e.inner.Run(ctx) }
+
+// Plan judges the first snapshot of every source and reports what [Engine.Apply]
+// would write. It writes nothing. Services have the states that they would have afterwards.
+func (e *Engine) Plan(ctx context.Context) (Report, error) { return e.inner.Once(ctx, true) }
+
+// Apply converges once on the first snapshot of every source. What can be done
+// is done; the report says what could not. The error is for a context that ended.
+func (e *Engine) Apply(ctx context.Context) (Report, error) { return e.inner.Once(ctx, false) }
+
+// Reconfigure puts new options in force before or under [Engine.Run], all or none. The owner
+// must be the same, and the logger and the observers stay. The engine keeps what it knows,
+// such as backoffs and the tokens of withdrawn services. It runs the sources anew, and one
+// that keeps its name removes nothing until it has reported again.
+func (e *Engine) Reconfigure(opts Options) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	resolved, agents := opts.resolve(e.agents)
+	if err := e.inner.Reconfigure(resolved); err != nil {
+		return err
+	}
+	e.agents = agents
+	return nil
 }
 
 // Publish gives the engine a snapshot directly, for a source that has no loop of
 // its own. The first call for a name adds the source. When Publish returns,
 // statuses reflect the snapshot.
 func (e *Engine) Publish(info SourceInfo, snapshot Snapshot) error {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	source := e.world.source(info.Name)
-	if source == nil {
-		var err error
-		if source, err = e.addSource(info); err != nil {
-			return err
-		}
-	}
-	wasComplete, oldProblems := source.Complete, source.Problems
-	changed := source.accept(snapshot, time.Now())
-	for _, k := range changed {
-		if p := e.world.progress[k]; p != nil {
-			p.failures, p.notBefore = 0, time.Time{} // a new wish deserves a prompt try
-		}
-	}
-	if e.loop != nil {
-		e.logProblems(source, oldProblems)
-	}
-	if wasComplete != source.Complete {
-		e.reconcileAll()
-	} else {
-		e.reconcileAndUnblock(changed...)
-	}
-	return nil
+	return e.inner.Publish(info, snapshot)
 }
 
 // SetAdmitter replaces the admitter and judges every service again.
-func (e *Engine) SetAdmitter(admitter Admitter) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.admitter = cmp.Or[Admitter](admitter, admitAll{})
-	e.world.admitter++
-	e.reconcileAll()
-}
+func (e *Engine) SetAdmitter(admitter Admitter) { e.inner.SetAdmitter(admitter) }
 
 // Rewrite registers every service of a provider again, but for those with tokens of
 // their own. Call it when the provider's token has changed: an agent syncs each
@@ -171,103 +127,41 @@ func (e *Engine) SetAdmitter(admitter Admitter) {
 func (e *Engine) Rewrite(provider string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if h := e.world.provider(provider); h != nil {
-		h.generation++
-		h.catalog.age = catalogAge // the new token may see more
-		e.reconcileAll()
+	if a := e.agents[provider]; a != nil {
+		a.TokenChanged()
+		e.inner.Rewrite(provider)
 	}
 }
 
 // Resync asks a running engine to read its providers now.
-func (e *Engine) Resync() {
-	for _, wake := range e.wakeLister {
-		select {
-		case wake <- struct{}{}:
-		default:
-		}
-	}
-}
+func (e *Engine) Resync() { e.inner.Resync() }
 
 // Report returns the state of every service, source and provider.
-func (e *Engine) Report() Report {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.report()
-}
-
-func (e *Engine) report() Report {
-	var r Report
-	for _, k := range slices.Sorted(maps.Keys(e.statuses)) {
-		r.Services = append(r.Services, e.statuses[k]...)
-	}
-	for _, s := range e.world.sources {
-		r.Sources = append(r.Sources, s.SourceStatus)
-	}
-	r.Providers = e.world.providerStatuses()
-	return r
-}
+func (e *Engine) Report() Report { return e.inner.Report() }
 
 // Providers is the part of [Engine.Report] that is about providers.
-func (e *Engine) Providers() []ProviderStatus {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.world.providerStatuses()
-}
+func (e *Engine) Providers() []ProviderStatus { return e.inner.Providers() }
 
 // Status returns the statuses of one service ID: one for each declaration, or
 // for each provider that holds it undeclared.
-func (e *Engine) Status(id string) []Status {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return slices.Clone(e.statuses[keyOf(id)])
-}
+func (e *Engine) Status(id string) []Status { return e.inner.Status(agent.Key(id)) }
 
 // Await calls done now and after every change, until it returns true or ctx
 // ends. done may call the engine.
-func (e *Engine) Await(ctx context.Context, done func() bool) error {
-	for {
-		e.mu.Lock()
-		changed := e.changed
-		e.mu.Unlock()
-		if done() {
-			return nil
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
+func (e *Engine) Await(ctx context.Context, done func() bool) error { return e.inner.Await(ctx, done) }
+
+// Observed returns what a provider holds under a service ID, in any case and whoever registered it.
+func (e *Engine) Observed(serviceID string) (model.Observation, bool) {
+	return e.inner.Observed(agent.Key(serviceID))
 }
 
-func (e *Engine) announce() {
-	close(e.changed)
-	e.changed = make(chan struct{})
+// ObservedCheck is [Engine.Observed] for the service that has a check.
+func (e *Engine) ObservedCheck(checkID string) (model.Observation, bool) {
+	return e.inner.ObservedCheck(agent.Key(checkID))
 }
 
-func (e *Engine) start() error {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if e.started {
-		return errors.New("an engine runs only once")
-	}
-	e.started = true
-	return nil
-}
+// Holder is another name for [Engine.Observed].
+func (e *Engine) Holder(serviceID string) (Holding, bool) { return e.Observed(serviceID) }
 
-// unlocked runs f, which may block, without the engine's lock.
-func (e *Engine) unlocked(f func()) {
-	e.mu.Unlock()
-	defer e.mu.Lock()
-	f()
-}
-
-// track returns the progress of k for changing it.
-func (e *Engine) track(k key) *progress {
-	p := e.world.progress[k]
-	if p == nil {
-		p = &progress{}
-		e.world.progress[k] = p
-	}
-	return p
-}
+// CheckHolder is another name for [Engine.ObservedCheck].
+func (e *Engine) CheckHolder(checkID string) (Holding, bool) { return e.ObservedCheck(checkID) }

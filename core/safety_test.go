@@ -3,6 +3,7 @@ package core_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
@@ -199,5 +200,52 @@ func TestAnUnknownIDStaysWhileOthersGo(t *testing.T) {
 		r.wantIDs("web")
 		r.declare()
 		r.wantIDs("")
+	})
+}
+
+func TestAProxyStaysWhileItsNewFormIsDenied(t *testing.T) {
+	alone, nested := service("web-sidecar-proxy"), service("web").WithSidecar(&core.Service{})
+	for name, edit := range map[string]struct{ before, denied, allowed []core.Service }{
+		"into a sidecar": {[]core.Service{service("web"), alone}, []core.Service{withTags(nested, "deny")}, []core.Service{nested}},
+		"out of one":     {[]core.Service{nested}, []core.Service{service("web"), withTags(alone, "deny")}, []core.Service{service("web"), alone}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inVirtualTime(t, func(r *rig) {
+				r.SetAdmitter(byTag)
+				r.given(edit.before...)
+				r.declare(edit.denied...)
+				r.pass(time.Minute)
+				r.wantWrites()
+				r.declare(edit.allowed...)
+				r.pass(time.Minute)
+				r.wantState("web", core.StateSynced, "")
+				if writes := r.agent.Writes(); len(writes) == 0 || slices.Contains(writes, "deregister web-sidecar-proxy") {
+					r.Errorf("once allowed, the writes are %q", writes)
+				}
+			})
+		})
+	}
+}
+
+func TestALegacyServiceStaysWhileItsIDIsUnknown(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.agent.Put(service("old-a"))
+		r.agent.Put(service("old-b"))
+		r.opts.LegacyIDPrefixes = []string{"old-"}
+		r.restart()
+		r.publish("files", core.Snapshot{Unknown: []string{"OLD-a"}})
+		r.pass(time.Minute)
+		r.wantIDs("old-a")
+	})
+}
+
+func TestAFalseSidecarMarkIsRepaired(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.given(service("web", "c"))
+		edited := marked(service("web"), "default", "files")
+		edited.Meta["registrar-state"] = "v1,sidecar"
+		r.agent.Put(edited)
+		r.pass(time.Minute)
+		r.wantWrites("register web")
 	})
 }

@@ -15,7 +15,8 @@ type resolver func(label string, mode AddressMode) (host string, port int, err e
 
 func (w Workload) resolve(label string, mode AddressMode) (string, int, error) {
 	if mode == Auto {
-		if mode = Host; w.Driver != nil && w.Driver.Advertise {
+		mode = Host
+		if w.Driver != nil && w.Driver.Advertise {
 			mode = Driver
 		}
 	}

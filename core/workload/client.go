@@ -160,7 +160,8 @@ func (c *Client) register(ctx context.Context, w Workload, resolve resolver) ([]
 		if decision == nil {
 			return decisions, fmt.Errorf("%s: service %q was removed before it was judged", w.ID, entry.Service.Name)
 		}
-		if decisions = append(decisions, *decision); decision.Verdict != core.Allow {
+		decisions = append(decisions, *decision)
+		if decision.Verdict != core.Allow {
 			refusals = append(refusals, fmt.Sprintf("service %q: %s", entry.Service.Name, decision.Reason()))
 		}
 	}

@@ -39,8 +39,9 @@ type Monitor struct {
 	stopping chan struct{}
 	workers  sync.WaitGroup
 
-	mu       sync.Mutex
-	services map[serviceKey]*monitored
+	mu        sync.Mutex
+	providers map[string]core.HealthProvider
+	services  map[serviceKey]*monitored
 	// polling holds the providers whose checks are being polled.
 	polling map[string]bool
 	stopped bool
@@ -62,7 +63,20 @@ func NewMonitor(opts MonitorOptions) *Monitor {
 	opts.Logger = cmp.Or(opts.Logger, hclog.NewNullLogger())
 	m := &Monitor{opts: opts, stopping: make(chan struct{}), services: map[serviceKey]*monitored{}, polling: map[string]bool{}}
 	m.life, m.kill = context.WithCancel(context.Background())
+	m.providers = map[string]core.HealthProvider{}
+	m.SetProviders(opts.Providers)
 	return m
+}
+
+// SetProviders follows [core.Engine.Reconfigure]. A provider that is left out stays, since checks may still run on it.
+func (m *Monitor) SetProviders(providers map[string]core.Provider) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for name, provider := range providers {
+		if health, ok := provider.(core.HealthProvider); ok {
+			m.providers[name] = health
+		}
+	}
 }
 
 // Observer returns what the engine must be given.
@@ -89,7 +103,7 @@ func (m *Monitor) update(status core.Status) {
 		s.ref = status.Entry.Service.Ref()
 	}
 	checks := status.Registered
-	if _, ok := m.opts.Providers[s.provider].(core.HealthProvider); !ok && len(checks) > 0 {
+	if m.providers[s.provider] == nil && len(checks) > 0 {
 		m.opts.Logger.Error("the provider takes no script checks or restart policies", "provider", s.provider, "id", status.ID)
 		checks = nil
 	}
@@ -150,7 +164,9 @@ func (m *Monitor) Stop(ctx context.Context) error {
 const killGrace = 100 * time.Millisecond
 
 func (m *Monitor) health(provider string) core.HealthProvider {
-	return m.opts.Providers[provider].(core.HealthProvider)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.providers[provider]
 }
 
 // durationOr reads a duration that the engine has validated.

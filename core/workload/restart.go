@@ -70,7 +70,8 @@ func (m *Monitor) updateWatches(s *monitored, checks []core.Check, previous *cor
 		}
 		watches[c.ID] = w
 	}
-	if s.watches = watches; len(watches) > 0 && !m.polling[s.provider] {
+	s.watches = watches
+	if len(watches) > 0 && !m.polling[s.provider] {
 		provider := s.provider
 		m.polling[provider] = true
 		m.workers.Go(func() { m.poll(provider) })
@@ -120,7 +121,9 @@ func (m *Monitor) judge(provider string, statuses map[string]core.Health) (watch
 			if script := s.scripts[id]; script != nil && script.unheard.Load() {
 				status = ""
 			}
-			if watching = true; s.watches[id].observe(status) && !m.stopped {
+			watching = true
+			failing := s.watches[id].observe(status)
+			if failing && !m.stopped {
 				m.restart(key.source, s.entry, fmt.Sprintf("check %q is %s", id, status))
 			}
 		}

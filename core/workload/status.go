@@ -24,7 +24,8 @@ func (c *Client) Wait(ctx context.Context, ids ...ID) error {
 			if len(ids) > 0 && !slices.ContainsFunc(ids, func(id ID) bool { return strings.HasPrefix(s.ID, id.String()+":") }) {
 				continue
 			}
-			if found = true; inProgress(s, report) {
+			found = true
+			if inProgress(s, report) {
 				waiting = s.ID + ": " + s.Reason
 			} else if s.Entry != nil && s.State != core.StateSynced {
 				refusals = append(refusals, fmt.Sprintf("%s is %s: %s", s.ID, s.State, s.Reason))
@@ -119,11 +120,13 @@ func (c *Client) serviceStatus(ctx context.Context, source string, entry core.En
 
 func (s *Status) add(task string, service ServiceStatus) {
 	s.Tasks[task] = append(s.Tasks[task], service)
-	if s.Declared++; service.Service != nil {
+	s.Declared++
+	if service.Service != nil {
 		s.Registered++
 	}
 	for _, check := range service.Checks {
-		if s.Checks++; check.Status == core.Passing {
+		s.Checks++
+		if check.Status == core.Passing {
 			s.Passing++
 		}
 	}

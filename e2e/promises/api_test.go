@@ -20,7 +20,7 @@ import (
 // mayImport has each public package, and the paths that it may import besides the
 // standard library. A path covers those below it only if it ends in a slash.
 var mayImport = map[string][]string{
-	"core":            {"core/model", "core/internal/", "internal/marks", "internal/support/jsontree", "github.com/hashicorp/go-hclog"},
+	"core":            {"core/model", "core/internal/", "github.com/hashicorp/go-hclog"},
 	"core/model":      {"internal/marks", "internal/support/jsontree"},
 	"core/workload":   {"core", "github.com/hashicorp/go-hclog"},
 	"hooks":           {"core", "core/model", "internal/support/jsontree", "internal/support/overrun"},
@@ -32,7 +32,10 @@ var mayImport = map[string][]string{
 	"provider/local":  {"core", "core/model", "golang.org/x/"},
 	"cmd/registrar":   {"internal/cli"},
 
-	"wasm/internal/meter": {"github.com/tetratelabs/wazero/"},
+	"core/internal/plan":   {"core/model", "internal/admit", "internal/marks", "internal/support/jsontree"},
+	"core/internal/engine": {"core/model", "core/internal/plan", "internal/admit", "internal/support/outbox", "github.com/hashicorp/go-hclog"},
+	"core/internal/agent":  {"core/model", "core/internal/plan", "core/internal/engine"},
+	"wasm/internal/meter":  {"github.com/tetratelabs/wazero/"},
 }
 
 func goList(t *testing.T, env []string, args ...string) (lines [][]string) {

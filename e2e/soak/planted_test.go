@@ -25,14 +25,14 @@ var bugs = map[string]struct {
 	breaks         invariant
 	file, old, new string
 }{
-	"adopts unasked":              {foreignUntouched, "core/plan_conflict.go", `== "" && w.adopt:`, `== "" && !w.adopt:`},
-	"drops foreign checks":        {foreignUntouched, "core/plan_write.go", "if ours && !s.declaresCheck", "if (ours || true) && !s.declaresCheck"},
+	"adopts unasked":              {foreignUntouched, "core/internal/plan/conflict.go", `== "" && p.Adopt:`, `== "" && !p.Adopt:`},
+	"drops foreign checks":        {foreignUntouched, "core/internal/plan/gate.go", "return isOwnCheck(state) ||", "return true || isOwnCheck(state) ||"},
 	"allows on a denial":          {noneDenied, "hooks/admission.go", "d.Verdict = core.Deny", "d.Verdict = core.Allow"},
 	"allows on an error":          {noneDenied, "hooks/admission.go", "d.Verdict = core.Error", "d.Verdict = core.Allow"},
-	"takes partial for complete":  {noneRemoved, "core/claims.go", "now, !snapshot.Partial,", "now, true,"},
+	"takes partial for complete":  {noneRemoved, "core/internal/engine/desire.go", "now, !snapshot.Partial,", "now, true,"},
 	"removes without delay":       {noneRemoved, "internal/source/file/file.go", "removalDelay = 2 * time.Second", "removalDelay = 0"},
-	"never updates":               {converges, "core/plan_write.go", "; !reflect.DeepEqual(want, have) {", "; false && !reflect.DeepEqual(want, have) {"},
-	"rewrites at every resync":    {rests, "core/resync.go", "e.noteHealth(h)", "e.noteHealth(h); h.generation++"},
+	"never updates":               {converges, "core/internal/plan/converge.go", "; !reflect.DeepEqual(want, got) {", "; false && !reflect.DeepEqual(want, got) {"},
+	"rewrites at every resync":    {rests, "core/internal/engine/observe.go", "r.Listed = started", "r.Listed = started; r.Generation++; e.markAll()"},
 	"leaks a goroutine a resync":  {flatGoroutines, agentGo, listing, listing + " go func() { select {} }()"},
 	"leaks a descriptor a resync": {flatDescriptors, agentGo, listing, "var kept []*os.File\n" + listing + " f, _ := os.Open(os.DevNull); kept = append(kept, f)"},
 	"leaks 128 KiB a resync":      {flatMemory, agentGo, listing, "var kept [][]byte\n" + listing + " kept = append(kept, make([]byte, 128<<10))"},

@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // Fake behaves as a Consul agent does, in memory.
@@ -20,8 +21,10 @@ type Fake struct {
 	env      core.Environment
 	services map[string]core.Service
 	checks   map[string]core.CheckState
-	calls    []string
-	fault    Fault
+	// nested has the services that were registered as sidecars, and so go with their parents.
+	nested map[string]bool
+	calls  []string
+	fault  Fault
 }
 
 // Fault stands around each call, such as "register web". It applies the call by calling apply.
@@ -29,7 +32,7 @@ type Fault func(ctx context.Context, call string, apply func() error) error
 
 // NewFake returns an empty provider.
 func NewFake() *Fake {
-	return &Fake{services: map[string]core.Service{}, checks: map[string]core.CheckState{}}
+	return &Fake{services: map[string]core.Service{}, checks: map[string]core.CheckState{}, nested: map[string]bool{}}
 }
 
 // SetFault sets or, with nil, removes the fault.
@@ -135,7 +138,9 @@ func (f *Fake) put(s core.Service) {
 			}
 		}
 		f.put(sidecar)
+		f.nested[sidecar.ID] = true
 	}
+	delete(f.nested, s.ID)
 	for _, c := range s.Checks {
 		f.putCheck(s.ID, c)
 	}
@@ -171,9 +176,11 @@ func (f *Fake) Deregister(ctx context.Context, service core.Ref) error {
 }
 
 func (f *Fake) remove(id string) {
-	for _, id := range []string{id, id + "-sidecar-proxy"} {
-		delete(f.services, id)
-		maps.DeleteFunc(f.checks, func(_ string, c core.CheckState) bool { return c.ServiceID == id })
+	delete(f.services, id)
+	delete(f.nested, id)
+	maps.DeleteFunc(f.checks, func(_ string, c core.CheckState) bool { return c.ServiceID == id })
+	if sidecar := model.SidecarID(id); f.nested[sidecar] {
+		f.remove(sidecar)
 	}
 }
 

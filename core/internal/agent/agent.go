@@ -1,0 +1,161 @@
+// Package agent makes a provider that behaves as a Consul agent into a registry for the
+// engine. The agent's quirks end here: it may hide services without saying so, has no
+// conditional write, mishandles a check that changes type, and has a catalog that may
+// not follow it.
+package agent
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/policy-registrar/registrar/core/internal/engine"
+	"github.com/policy-registrar/registrar/core/internal/plan"
+	"github.com/policy-registrar/registrar/core/model"
+)
+
+// Agent is an [engine.Registry] and an [engine.Verifier].
+type Agent struct {
+	Provider model.Provider
+	owner    string
+
+	mu sync.Mutex
+	// witness is a service of ours from the last listing, by which to test an empty one.
+	witness model.Ref
+	// standIns has the service of each known check whose ID a stand-in might take.
+	standIns map[model.Key]model.Key
+	catalog  catalog
+}
+
+// New returns the registry for a provider.
+func New(provider model.Provider, owner string) *Agent {
+	return &Agent{Provider: provider, owner: owner, standIns: map[model.Key]model.Key{}, catalog: catalog{writes: map[model.Key]writes{}}}
+}
+
+// Key returns the key of an ID. An agent has one node, and its IDs are kept unique across namespaces.
+func Key(id string) model.Key { return model.NewKey("", "", id) }
+
+// Key implements [engine.Registry].
+func (*Agent) Key(entry *model.Entry) model.Key {
+	return Key(cmp.Or(entry.Service.ID, entry.Service.Name))
+}
+
+// List implements [engine.Registry].
+func (a *Agent) List(ctx context.Context, private []model.Ref) (engine.Listing, error) {
+	a.mu.Lock()
+	witness, began := a.witness, a.catalog.nextTick()
+	a.mu.Unlock()
+
+	env, err := a.Provider.Environment(ctx)
+	var listed model.Listing
+	if err == nil {
+		listed, err = a.Provider.List(ctx)
+	}
+	if err == nil && len(listed.Services) == 0 && witness.ID != "" {
+		err = a.wantGone(ctx, witness)
+	}
+	if err != nil {
+		return engine.Listing{Environment: env}, err
+	}
+
+	witness = model.Ref{}
+	if i := slices.IndexFunc(listed.Services, func(s model.Service) bool { owner, _ := s.Owner(); return owner == a.owner }); i >= 0 {
+		witness = listed.Services[i].Ref()
+	}
+	listing := engine.Listing{Environment: env, Doubtful: len(listed.Services) == 0}
+	listing.Unread = a.addPrivate(ctx, &listed, private)
+	listing.Observed, listing.OtherChecks = a.observe(listed)
+
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.witness = witness
+	clear(a.standIns)
+	for _, c := range listed.Checks {
+		a.noteCheck(c.ID, c.ServiceID)
+	}
+	a.catalog.listed(listing, private, began)
+	return listing, nil
+}
+
+// wantGone tests an empty listing. An agent that cannot resolve a token gives one too,
+// whereas it never calls a single service absent that it has.
+func (a *Agent) wantGone(ctx context.Context, ref model.Ref) error {
+	one, err := a.Provider.Get(ctx, ref)
+	if err == nil && len(one.Services) == 0 {
+		return nil
+	}
+	return fmt.Errorf("it lists no service, and yet %q is not gone; it may lack its servers, or the token its rights", ref.ID)
+}
+
+// addPrivate reads the services that only their own tokens may see, which Consul silently
+// leaves out.
+func (a *Agent) addPrivate(ctx context.Context, listing *model.Listing, private []model.Ref) (unread map[model.Key]error) {
+	if len(private) == 0 {
+		return nil
+	}
+	unread, listed := map[model.Key]error{}, map[string]bool{}
+	for _, s := range listing.Services {
+		listed[s.ID] = true
+	}
+	for _, ref := range private {
+		if listed[ref.ID] {
+			continue
+		}
+		if one, err := a.Provider.Get(ctx, ref); err == nil {
+			listing.Services = append(listing.Services, one.Services...)
+			listing.Checks = append(listing.Checks, one.Checks...)
+		} else {
+			unread[Key(ref.ID)] = err
+		}
+	}
+	return unread
+}
+
+// observe groups a listing by service. Of IDs that differ only in case, ours is
+// kept: the other can then be neither mistaken for it nor written to.
+func (a *Agent) observe(listing model.Listing) (observed map[model.Key]*plan.Observed, otherChecks map[model.Key]string) {
+	checks := make(map[string][]model.CheckState, len(listing.Services))
+	for _, c := range listing.Checks {
+		checks[c.ServiceID] = append(checks[c.ServiceID], c)
+	}
+	ours := (&plan.Setting{Owner: a.owner}).Owns
+	observed = make(map[model.Key]*plan.Observed, len(listing.Services))
+	for _, s := range listing.Services {
+		o := plan.Observe(Key(s.ID), s, checks[s.ID])
+		twin := observed[o.Key]
+		if twin == nil || ours(o) && !ours(twin) || ours(o) == ours(twin) && s.ID < twin.Service.ID {
+			observed[o.Key] = o
+		}
+	}
+	otherChecks = map[model.Key]string{}
+	for _, c := range listing.Checks {
+		if o := observed[Key(c.ServiceID)]; c.ServiceID == "" {
+			otherChecks[Key(c.ID)] = "a check of the node"
+		} else if o == nil || o.Service.ID != c.ServiceID {
+			otherChecks[Key(c.ID)] = fmt.Sprintf("service %q", c.ServiceID)
+		}
+	}
+	return observed, otherChecks
+}
+
+// Confirm implements [engine.Registry]. With no conditional write to be had, it reads each instance again.
+func (a *Agent) Confirm(ctx context.Context, w *plan.Write) (map[model.Key]*plan.Observed, error) {
+	found := map[model.Key]*plan.Observed{}
+	for _, c := range w.Covers {
+		one, err := a.Provider.Get(ctx, c.Ref)
+		if err != nil {
+			return nil, err
+		}
+		one.Checks = slices.Clone(one.Checks)
+		for i, got := range one.Checks {
+			if known, ok := c.Observed.Check(got.ID); ok && got.Type == "" && known.Notes == got.Notes {
+				one.Checks[i].Type = known.Type // only the full listing tells types
+			}
+		}
+		observed, _ := a.observe(one)
+		found[c.Key] = observed[c.Key]
+	}
+	return found, nil
+}

@@ -1,0 +1,130 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/policy-registrar/registrar/core/internal/plan"
+	"github.com/policy-registrar/registrar/core/model"
+)
+
+// standInSuffix makes the ID of a check that stands in while another is replaced.
+const standInSuffix = ":replacing"
+
+// call is one request to the provider.
+type call func(context.Context) error
+
+// Write implements [engine.Registry]. It stops at the first call that fails.
+func (a *Agent) Write(ctx context.Context, w *plan.Write) (err error) {
+	a.mu.Lock()
+	calls := a.calls(w)
+	a.catalog.beginWrite(w)
+	a.mu.Unlock()
+	for _, c := range calls {
+		if err = c(ctx); err != nil {
+			break
+		}
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.catalog.endWrite(w, err)
+	return err
+}
+
+// calls puts a write in order. Nothing goes before the agent has accepted what
+// replaces it, so that a refusal leaves the service as it was.
+func (a *Agent) calls(w *plan.Write) []call {
+	var oldServices, before, after []call
+	for _, r := range w.Removals {
+		switch {
+		case r.Ground != plan.Replaced:
+			after = append(after, a.remove(r))
+		case r.CheckID == "":
+			oldServices = append(oldServices, a.remove(r))
+		default:
+			if part, standIn, ok := a.standIn(w, r.CheckID); ok {
+				ref := part.Service.Ref()
+				before = append(before, a.registerCheck(ref, standIn))
+				after = append(after, a.remove(plan.Removal{Ref: ref, CheckID: standIn.ID}))
+			}
+			before = append(before, a.remove(r))
+		}
+	}
+	for _, c := range w.Statuses {
+		after = append(after, a.heartbeat(w.Covers[0].Ref, c))
+	}
+
+	var sends []call
+	for _, part := range w.Parts {
+		for _, c := range part.Changed {
+			a.noteCheck(c.ID, part.Service.ID)
+			sends = append(sends, a.registerCheck(part.Service.Ref(), c))
+		}
+	}
+	if w.Register { // unchanged checks go along, or they would keep the old name and tags
+		sends = []call{a.register(w.Parts)}
+	}
+	if len(oldServices) > 0 {
+		// Two spellings are one entry in the catalog, which goes with the old one. So register twice.
+		before = slices.Concat(sends, oldServices, before)
+	}
+	return slices.Concat(before, sends, after)
+}
+
+// standIn returns a copy of the check that takes over an ID. It proves that the check is accepted
+// before the old one goes, and keeps the service from counting as healthy for want of a check.
+func (a *Agent) standIn(w *plan.Write, checkID string) (plan.Part, model.Check, bool) {
+	for _, part := range w.Parts {
+		for _, c := range part.Changed {
+			if !strings.EqualFold(c.ID, checkID) {
+				continue
+			}
+			c.ID += standInSuffix
+			user, taken := a.standIns[Key(c.ID)]
+			declared := slices.ContainsFunc(part.Service.Checks, func(other model.Check) bool { return strings.EqualFold(other.ID, c.ID) })
+			return part, c, !part.New && !declared && (!taken || user == part.Key)
+		}
+	}
+	return plan.Part{}, model.Check{}, false
+}
+
+func (a *Agent) noteCheck(checkID, serviceID string) {
+	if key := Key(checkID); strings.HasSuffix(key.ID, standInSuffix) {
+		a.standIns[key] = Key(serviceID)
+	}
+}
+
+func (a *Agent) register(parts []plan.Part) call {
+	service := parts[0].Service
+	if len(parts) > 1 {
+		service = service.WithSidecar(&parts[1].Service)
+	}
+	return func(ctx context.Context) error { return a.Provider.Register(ctx, service) }
+}
+
+func (a *Agent) registerCheck(service model.Ref, c model.Check) call {
+	return func(ctx context.Context) error { return a.Provider.RegisterCheck(ctx, service, c) }
+}
+
+func (a *Agent) remove(r plan.Removal) call {
+	return func(ctx context.Context) error {
+		switch {
+		case r.FromCatalog:
+			return a.Provider.(model.CatalogProvider).Retract(ctx, r.Ref, r.CheckID) // only such a provider has lags
+		case r.CheckID != "":
+			return a.Provider.DeregisterCheck(ctx, r.Ref, r.CheckID)
+		}
+		return a.Provider.Deregister(ctx, r.Ref)
+	}
+}
+
+func (a *Agent) heartbeat(service model.Ref, c model.Check) call {
+	return func(ctx context.Context) error {
+		if health, ok := a.Provider.(model.HealthProvider); ok {
+			return health.Heartbeat(ctx, service, c.ID, c.Status, "")
+		}
+		return fmt.Errorf("%w: the provider takes no heartbeats", model.ErrRefused)
+	}
+}

@@ -1,0 +1,199 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/policy-registrar/registrar/core/internal/plan"
+	"github.com/policy-registrar/registrar/core/model"
+)
+
+// Publish takes in a snapshot of a source that has no loop of its own.
+func (e *Engine) Publish(info model.SourceInfo, snapshot model.Snapshot) error {
+	if err := checkSourceName(info.Name, nil); err != nil {
+		return err
+	}
+	e.update(func() {
+		s := e.setting.Source(info.Name)
+		if s == nil {
+			s = &plan.Source{SourceStatus: model.SourceStatus{SourceInfo: info}, Keep: e.opts.KeepWithdrawn}
+			e.setting.Sources = append(e.setting.Sources, s)
+		}
+		e.accept(s, snapshot)
+	})
+	return e.events.observing.Flush(context.Background())
+}
+
+// runSource runs a source once, and reports whether it failed. Nothing is taken in after ctx has ended.
+func (e *Engine) runSource(ctx context.Context, source model.Source, published func()) (failed bool) {
+	name := source.Info().Name
+	publish := func(snapshot model.Snapshot) {
+		e.update(func() {
+			if ctx.Err() == nil {
+				e.accept(e.setting.Source(name), snapshot)
+			}
+		})
+		published()
+	}
+	err := source.Run(ctx, publish)
+	if err == nil || ctx.Err() != nil {
+		return false
+	}
+	publish(model.Snapshot{Partial: true, Problems: []model.Problem{{Origin: name, Message: err.Error()}}})
+	return true
+}
+
+// accept turns a snapshot into declarations. What it lacks is withdrawn only if it is complete.
+func (e *Engine) accept(s *plan.Source, snapshot model.Snapshot) {
+	now, unknown := time.Now(), map[string]bool{}
+	for _, id := range snapshot.Unknown {
+		unknown[strings.ToLower(id)] = true
+	}
+	if s.Complete == snapshot.Partial || !maps.Equal(s.Unknown, unknown) {
+		e.markAll()
+	}
+	if !s.Complete {
+		s.CompleteSince = now
+	}
+	// What an earlier run of the source declared goes at the first report of this one, complete
+	// or not: its executors may be closed. The removal gate still waits for a complete one.
+	isFirst := s.Reported.IsZero()
+	e.events.problems(s.Name, s.Problems, snapshot.Problems)
+	s.Reported, s.Complete, s.Problems, s.Unknown = now, !snapshot.Partial, snapshot.Problems, unknown
+
+	declared := make(map[*record][]*model.Entry, len(snapshot.Entries))
+	for i := range snapshot.Entries {
+		entry := &snapshot.Entries[i]
+		r := e.record(e.keyOf(entry))
+		declared[r] = append(declared[r], entry)
+	}
+	for r, entries := range declared {
+		e.declare(r, s, entries)
+	}
+	for _, r := range e.records {
+		if len(r.Desired) > 0 && declared[r] == nil && (isFirst || s.Complete && !unknown[r.Key.ID]) {
+			e.declare(r, s, nil)
+		}
+	}
+}
+
+func (e *Engine) keyOf(entry *model.Entry) model.Key {
+	if r := e.registries[cmp.Or(entry.Provider, model.DefaultProvider)]; r != nil {
+		return r.adapter.Key(entry)
+	}
+	return model.NewKey("", "", cmp.Or(entry.Service.ID, entry.Service.Name))
+}
+
+// declare replaces one source's declarations of a key. A judgement stays with a request that has not changed.
+func (e *Engine) declare(r *record, s *plan.Source, entries []*model.Entry) {
+	var old, next []*plan.Desired
+	for _, d := range r.Desired {
+		if d.Source == s {
+			old = append(old, d)
+		}
+	}
+	for i, submitted := range entries {
+		if i < len(old) && sameRequest(old[i], submitted) {
+			if !sameSupervision(old[i].Entry, submitted) {
+				old[i].Entry = withDefaults(*submitted)
+				e.retryNow(r)
+			}
+			next = append(next, old[i])
+		} else {
+			next = append(next, &plan.Desired{Source: s, Entry: withDefaults(*submitted), Submitted: submitted.Service})
+		}
+	}
+	if slices.Equal(old, next) {
+		return
+	}
+
+	r.Desired = append(slices.DeleteFunc(r.Desired, func(d *plan.Desired) bool { return d.Source == s }), next...)
+	slices.SortStableFunc(r.Desired, func(a, b *plan.Desired) int {
+		return slices.Index(e.setting.Sources, a.Source) - slices.Index(e.setting.Sources, b.Source)
+	})
+	e.expand(r, old, next)
+	r.Attempt.Repeat = plan.Repeat{}
+	e.retryNow(r)
+}
+
+// part is a declared instance, or with check set one of its checks.
+type part struct{ instance, check model.Key }
+
+// expand tells the records of a service and of its sidecar how one source's declarations have changed.
+func (e *Engine) expand(r *record, old, next []*plan.Desired) {
+	if sidecar := e.records[r.sidecarKey]; sidecar != nil {
+		sidecar.AsSidecar = slices.DeleteFunc(sidecar.AsSidecar, func(d *plan.Desired) bool { return slices.Contains(old, d) })
+	}
+	declared := map[part]bool{}
+	for _, d := range next {
+		for _, in := range d.Entry.Service.Instances() {
+			own := e.recordOf(r, in)
+			if in.Parent != "" {
+				own.AsSidecar = append(own.AsSidecar, d)
+			}
+			if own.Attempt.Ref.Token == "" {
+				own.Attempt.Ref = in.Service.Ref()
+			}
+			declared[part{instance: own.Key}] = true
+			for _, c := range in.Service.Checks {
+				declared[part{own.Key, own.Key.With(c.ID)}] = true
+			}
+		}
+	}
+	for _, d := range old {
+		for _, in := range d.Entry.Service.Instances() {
+			own := e.recordOf(r, in)
+			lostCheck := slices.ContainsFunc(in.Service.Checks, func(c model.Check) bool { return !declared[part{own.Key, own.Key.With(c.ID)}] })
+			if lostCheck || !declared[part{instance: own.Key}] {
+				own.Shrunk = time.Now()
+				own.keepUntil(own.Shrunk.Add(d.Source.RemovalDelay))
+			}
+			// It may be registered where only its token can see it, so the next listing must use that token.
+			if in.Service.Token != "" && own.Views[d.Registry()] == nil && e.registries[d.Registry()] != nil {
+				own.view(d.Registry()).AsOf = e.nextTick()
+			}
+		}
+	}
+}
+
+// recordOf returns the record of an instance of the service that r stands for.
+func (e *Engine) recordOf(r *record, in model.Instance) *record {
+	if in.Parent == "" {
+		return r
+	}
+	return e.record(r.sidecarKey)
+}
+
+// retryNow ends a backoff, because a new wish deserves a prompt try.
+func (e *Engine) retryNow(r *record) {
+	r.Attempt.Failures, r.Attempt.NotBefore = 0, time.Time{}
+	e.mark(r)
+}
+
+func withDefaults(entry model.Entry) *model.Entry {
+	entry.Service = entry.Service.WithDefaults()
+	return &entry
+}
+
+// sameRequest reports whether a decision on d also holds for an entry.
+func sameRequest(d *plan.Desired, b *model.Entry) bool {
+	a := d.Entry
+	return a.Origin == b.Origin && a.Provider == b.Provider && (a.Executor == nil) == (b.Executor == nil) &&
+		reflect.DeepEqual(&d.Submitted, &b.Service) && (len(a.Attributes)+len(b.Attributes) == 0 || reflect.DeepEqual(a.Attributes, b.Attributes))
+}
+
+func sameSupervision(a, b *model.Entry) bool {
+	return a.Line == b.Line && Identical(a.Executor, b.Executor) && Identical(a.Restarter, b.Restarter) &&
+		maps.Equal(a.RestartOn, b.RestartOn) && maps.Equal(a.Health, b.Health)
+}
+
+// Identical is == on interfaces, except that values which cannot be compared count as different.
+func Identical[T comparable](a, b T) bool {
+	value := reflect.ValueOf(a)
+	return (!value.IsValid() || value.Comparable()) && a == b
+}

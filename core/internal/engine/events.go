@@ -1,0 +1,213 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/policy-registrar/registrar/core/internal/plan"
+	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/support/outbox"
+)
+
+const (
+	// maxLogLines may wait for a log that has stalled. More are dropped.
+	maxLogLines = 100_000
+	// lastWords is how long a stalled log or observer may delay the engine's end.
+	lastWords = 5 * time.Second
+)
+
+// events tells observers and the log what has happened. Its methods are called under
+// the engine's lock, and only post to the outboxes.
+type events struct {
+	observers []model.Observer
+	// logger is nil except under Run: Plan and Apply return a report instead.
+	logger             hclog.Logger
+	observing, logging outbox.Outbox
+}
+
+func newEvents(observers []model.Observer) *events {
+	return &events{observers: observers, logging: outbox.Outbox{Limit: maxLogLines}}
+}
+
+// close waits for what has been posted. It is called without the lock.
+func (v *events) close() {
+	ctx, cancel := context.WithTimeout(context.Background(), lastWords)
+	defer cancel()
+	_ = errors.Join(v.observing.Flush(ctx), v.logging.Flush(ctx)) // there is nobody left to tell
+}
+
+func (v *events) tell(call func(model.Observer)) {
+	if len(v.observers) > 0 {
+		v.observing.Post(func() {
+			for _, o := range v.observers {
+				call(o)
+			}
+		})
+	}
+}
+
+func (v *events) log(level hclog.Level, message string, args ...any) {
+	if logger := v.logger; logger != nil {
+		v.logging.Post(func() { logger.Log(level, message, args...) })
+	}
+}
+
+func (v *events) info(message string, args ...any)  { v.log(hclog.Info, message, args...) }
+func (v *events) warn(message string, args ...any)  { v.log(hclog.Warn, message, args...) }
+func (v *events) error(message string, args ...any) { v.log(hclog.Error, message, args...) }
+
+// status reports a change, if there is one. Failed writes have been logged as they happened.
+func (v *events) status(before, now model.Status, writeFailed bool) {
+	restated := before.State != now.State || before.Reason != now.Reason
+	if restated && now.State != model.StateGone && v.logger != nil {
+		args := []any{"id", now.ID, "source", now.Source, "reason", now.Reason}
+		if now.Entry != nil {
+			args = append(args, "origin", now.Entry.Place())
+		}
+		level := hclog.Debug
+		switch now.State {
+		case model.StateDenied, model.StateRetained, model.StateConflict, model.StateOrphaned:
+			level = hclog.Warn
+		case model.StateFailing:
+			if !writeFailed || now.Decision != nil && now.Decision.Verdict == model.Error {
+				level = hclog.Error
+			}
+		}
+		v.log(level, "service "+string(now.State), args...)
+	}
+	if restated || before.Entry != now.Entry || before.Decision != now.Decision || before.Provider != now.Provider ||
+		before.RegisteredIn != now.RegisteredIn || !reflect.DeepEqual(before.Registered, now.Registered) {
+		v.tell(func(o model.Observer) {
+			if o.Status != nil {
+				o.Status(now)
+			}
+		})
+	}
+}
+
+func (v *events) decision(source model.SourceInfo, before, d *model.Decision) {
+	for _, m := range added(before.Warnings, d.Warnings) {
+		v.warn("policy warning", "id", d.ID, "hook", m.Hook, "message", m.Message)
+	}
+	for _, m := range added(before.DryRun, d.DryRun) {
+		v.info("dry run", "id", d.ID, "hook", m.Hook, "message", m.Message)
+	}
+	for _, r := range added(before.RejectedChecks, d.RejectedChecks) {
+		v.warn("check rejected", "id", d.ID, "check", r.ID, "hook", r.Hook, "reason", r.Reason)
+	}
+	v.tell(func(o model.Observer) {
+		if o.Decision != nil {
+			o.Decision(source, *d)
+		}
+	})
+}
+
+func (v *events) problems(source string, before, now []model.Problem) {
+	for _, p := range added(before, now) {
+		if p.Warning {
+			v.warn(p.String(), "source", source)
+		} else {
+			v.error(p.String(), "source", source)
+		}
+	}
+	if len(before) > 0 && len(now) == 0 {
+		v.info("source has no more problems", "source", source)
+	}
+}
+
+// added returns the items of now that before lacks.
+func added[T comparable](before, now []T) (items []T) {
+	known := make(map[T]bool, len(before))
+	for _, item := range before {
+		known[item] = true
+	}
+	for _, item := range now {
+		if !known[item] {
+			items = append(items, item)
+		}
+	}
+	return items
+}
+
+var pastTense = map[model.Op]string{model.OpRegister: "registered", model.OpUpdate: "updated", model.OpDeregister: "deregistered"}
+
+func (v *events) wrote(w *plan.Write, took time.Duration) {
+	message := pastTense[w.Op]
+	if w.Drift {
+		message = "repaired"
+	} else if w.FromCatalog() {
+		message = "removed from the catalog what the agent had removed in vain"
+	}
+	v.info(message, "id", w.ID, "provider", w.Provider)
+	v.write(w.Action, took)
+}
+
+func (v *events) writeFailed(w *plan.Write, err error, failures int, took time.Duration) {
+	switch {
+	case errors.Is(err, model.ErrUnavailable): // the listing reports an outage
+	case w.Has(plan.Legacy):
+		v.log(hclog.Debug, "could not remove a legacy service", "id", w.ID, "error", err)
+	case worthLogging(failures):
+		v.error("write failed", "op", w.Op, "id", w.ID, "attempts", failures, "error", err)
+	}
+	action := w.Action
+	action.Error = err.Error()
+	v.write(action, took)
+}
+
+func (v *events) write(action model.Action, took time.Duration) {
+	v.tell(func(o model.Observer) {
+		if o.Write != nil {
+			o.Write(action, took)
+		}
+	})
+}
+
+func (v *events) applied(action model.Action, took time.Duration, done, total int) {
+	v.write(action, took)
+	v.tell(func(o model.Observer) {
+		if o.Progress != nil {
+			o.Progress(done, total)
+		}
+	})
+}
+
+func (v *events) synced(status model.ProviderStatus, took time.Duration) {
+	v.tell(func(o model.Observer) {
+		if o.Sync != nil {
+			o.Sync(status, took)
+		}
+	})
+}
+
+func (v *events) health(now model.Observation, before model.Health) {
+	v.tell(func(o model.Observer) {
+		if o.Health != nil {
+			o.Health(now, before)
+		}
+	})
+}
+
+func (v *events) catalog(registry string, before, now error) {
+	switch {
+	case (now == nil) == (before == nil):
+	case now == nil:
+		v.info("the catalog can be read again", "provider", registry)
+	case errors.Is(now, errors.ErrUnsupported):
+		v.info("a catalog that stops following the agent will go unnoticed", "provider", registry, "reason", now)
+	default:
+		v.error("cannot read the catalog", "provider", registry, "error", now)
+	}
+}
+
+// worthLogging picks the first of a run of failures, and then ever fewer: 10, 100, 1000.
+func worthLogging(failures int) bool {
+	for failures >= 10 && failures%10 == 0 {
+		failures /= 10
+	}
+	return failures == 1
+}

@@ -1,0 +1,229 @@
+package engine
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/policy-registrar/registrar/core/internal/plan"
+	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/admit"
+)
+
+const (
+	// writeConcurrency is low because the agent serialises writes anyway.
+	writeConcurrency = 4
+	// promptRepairs is how often in a row the same repair is made without a wait. A removal is made once.
+	promptRepairs = 3
+	// repeatMemory is the number of resyncs for which a write that is needed again counts as undone.
+	repeatMemory = 10
+)
+
+// judge asks the admitter about the first declaration of r that lacks a current judgement.
+func (e *Engine) judge(r *record) (commit func()) {
+	var (
+		d        *plan.Desired
+		entry    *model.Entry
+		source   model.SourceInfo
+		env      model.Environment
+		admitter model.Admitter
+		j        plan.Judgement
+	)
+	e.locked(func() {
+		if len(r.unjudged) > 0 {
+			d = r.unjudged[0]
+			entry, source, admitter, j.Epoch = d.Entry, d.Source.SourceInfo, e.opts.Admitter, e.setting.Epoch
+			if registry := e.registries[d.Registry()]; registry != nil {
+				env = registry.Environment
+			}
+		}
+	})
+	if d == nil {
+		return nil
+	}
+	j.Decision = new(admit.Judge(e.work, admitter, admit.Request(source, *entry, env)))
+	if j.Decision.Verdict == model.Allow {
+		j.Targets = plan.Targets(j.Decision.Service, e.setting.Owner, source.Name, entry.Executor != nil)
+	}
+	if e.work.Err() != nil {
+		return nil
+	}
+
+	return func() {
+		before := &plan.Judgement{Decision: &model.Decision{}}
+		if d.Judgement != nil {
+			before = d.Judgement
+		}
+		switch {
+		case e.batch != nil: // Plan and Apply judge once
+		case admit.CauseOf(*j.Decision) == admit.HookFailed:
+			j.Failures = before.Failures + 1
+			j.Expires = time.Now().Add(retryBackoff.after(j.Failures))
+		default:
+			j.Expires = j.Decision.Expires
+		}
+		d.Judgement = &j
+		e.events.decision(source, before.Decision, j.Decision)
+	}
+}
+
+// write is the one executor. It reads what the write of r covers, plans r again on that,
+// and makes the write if one is still called for.
+func (e *Engine) write(r *record) (commit func()) {
+	var (
+		planned, w *plan.Write
+		target     *registry
+		adapter    Registry
+		doubtful   bool
+		began      int
+	)
+	started := time.Now()
+	e.locked(func() {
+		if r.write != nil {
+			planned, target = r.write, e.registries[r.write.Provider]
+			adapter, doubtful = target.adapter, target.doubtful
+		}
+	})
+	if planned == nil {
+		return nil
+	}
+	if doubtful { // it may have hidden other spellings, and who has the IDs of checks
+		if err := e.list(e.work, target, adapter); err != nil {
+			e.Resync()
+			return nil
+		}
+	}
+	e.locked(func() { began = e.nextTick() })
+	found, err := adapter.Confirm(e.work, planned)
+	if err != nil {
+		return e.failed(r, planned, err, started)
+	}
+	e.update(func() {
+		if target.adapter == adapter && e.takeReading(target, planned, found, began) {
+			w = e.begin(r, planned)
+		}
+	})
+	if w == nil {
+		return nil
+	}
+
+	err = adapter.Write(e.work, w)
+	outcome := func() { e.succeeded(r, w, started) }
+	if err != nil {
+		outcome = e.failed(r, w, err, started)
+	}
+	return func() {
+		e.end(r, w, target, adapter, err)
+		outcome()
+	}
+}
+
+// begin plans r afresh, and marks its write as running. It returns nil if r no longer
+// has one, or has one that covers what was not read.
+func (e *Engine) begin(r *record, read *plan.Write) *plan.Write {
+	e.markOnly(r)
+	e.planDirty()
+	w := r.write
+	if w == nil || w.Provider != read.Provider {
+		return nil
+	}
+	for _, c := range w.Covers {
+		if !slices.ContainsFunc(read.Covers, func(other plan.Cover) bool { return other.Ref == c.Ref }) {
+			return nil
+		}
+	}
+	for _, c := range w.Covers {
+		e.record(c.Key).writing = true
+	}
+	return w
+}
+
+// end records what a write has left in the registry, as far as that is known.
+func (e *Engine) end(r *record, w *plan.Write, target *registry, adapter Registry, err error) {
+	mayHaveLanded := !errors.Is(err, model.ErrRefused) && !errors.Is(err, model.ErrUnavailable)
+	if err != nil && mayHaveLanded && !w.FromCatalog() {
+		r.Attempt.Unsure = true
+	}
+	for _, part := range w.Parts {
+		if mayHaveLanded {
+			e.record(part.Key).Attempt.Ref = part.Service.Ref()
+		}
+	}
+	for _, c := range w.Covers {
+		covered := e.record(c.Key)
+		covered.writing = false
+		e.mark(covered)
+		if target.adapter != adapter {
+			continue
+		}
+		view := covered.view(target.Name)
+		view.AsOf = e.nextTick()
+		if err == nil {
+			e.setObserved(target, covered, w.Result(c.Key, view.Observed), view.AsOf)
+			target.doubtful = false // the listing just before was made with a token that works
+		}
+		if err == nil && w.FromCatalog() {
+			view.Lag = nil
+		}
+	}
+	e.setWrite(r, nil)
+}
+
+func (e *Engine) succeeded(r *record, w *plan.Write, started time.Time) {
+	attempt, now := &r.Attempt, time.Now()
+	attempt.Unsure, attempt.Failures, attempt.NotBefore, attempt.Reaped = false, 0, time.Time{}, false
+	if w.Register {
+		attempt.Generation, attempt.MustRewrite = w.Generation, false
+	}
+	if e.batch != nil {
+		e.finishInBatch(r, w, nil, started)
+		return
+	}
+	attempt.Repeat = repeatAfter(attempt.Repeat, w, now, e.opts.Resync)
+	r.keepUntil(attempt.Repeat.Until)
+	e.events.wrote(w, time.Since(started))
+}
+
+// repeatAfter counts a repair or a removal, and makes the next wait if it keeps being needed.
+// Two processes with one owner and source would otherwise undo each other's work for ever.
+func repeatAfter(before plan.Repeat, w *plan.Write, now time.Time, resync time.Duration) plan.Repeat {
+	repeat := plan.Repeat{Signature: w.Signature(), Times: 1, NotBefore: now}
+	if repeat.Signature == "" {
+		return plan.Repeat{}
+	}
+	if before.Signature == repeat.Signature && now.Before(before.Until) {
+		repeat.Times += before.Times
+	}
+	excess := repeat.Times
+	if !w.Has(plan.Withdrawn) {
+		excess -= promptRepairs - 1
+	}
+	if excess > 0 {
+		repeat.NotBefore = now.Add(repeatBackoff.after(excess))
+	}
+	repeat.Until = repeat.NotBefore.Add(repeatMemory * resync)
+	return repeat
+}
+
+// failed returns the change that puts r on its own backoff. Apply has no timers, so there
+// the worker waits here, and the backoff is over when the change is made.
+func (e *Engine) failed(r *record, w *plan.Write, err error, started time.Time) (commit func()) {
+	var failures int
+	e.locked(func() { failures = r.Attempt.Failures + 1 })
+	if e.batch != nil && applyTriesAgain(err, failures) {
+		sleep(e.work, reachBackoff.after(failures), nil)
+	}
+	return func() {
+		r.Attempt.Failures++
+		r.Attempt.LastError = err.Error()
+		if e.batch != nil {
+			e.finishInBatch(r, w, err, started)
+			return
+		}
+		r.Attempt.NotBefore = time.Now().Add(retryBackoff.after(r.Attempt.Failures))
+		if errors.Is(err, model.ErrUnavailable) {
+			e.wakeRegistries() // the listing finds the outage, and reports it once for all services
+		}
+		e.events.writeFailed(w, err, r.Attempt.Failures, time.Since(started))
+	}
+}

@@ -1,0 +1,74 @@
+package engine
+
+import (
+	"context"
+	"time"
+
+	"github.com/policy-registrar/registrar/core/internal/plan"
+	"github.com/policy-registrar/registrar/core/model"
+)
+
+// A Registry is where services are registered: one agent, or a catalog of many nodes.
+// It must be safe for concurrent use. Only Key is called under the engine's lock.
+type Registry interface {
+	// Key returns the key under which the registry would list an entry's service.
+	Key(entry *model.Entry) model.Key
+	// List reads everything. private are the services with tokens of their own, which
+	// our credentials may not see. The environment is set even with an error.
+	List(ctx context.Context, private []model.Ref) (Listing, error)
+	// Confirm is called just before each write, and returns what the keys that it covers
+	// have now: nil for nothing. A registry that makes the write conditional on the
+	// revisions in its covers need read nothing, and returns an empty map.
+	Confirm(ctx context.Context, w *plan.Write) (map[model.Key]*plan.Observed, error)
+	// Write makes the whole write. An error that wraps neither [model.ErrRefused] nor
+	// [model.ErrUnavailable] means that any part of it may have been made.
+	Write(ctx context.Context, w *plan.Write) error
+}
+
+// Listing is everything that a registry has.
+type Listing struct {
+	Environment model.Environment
+	Observed    map[model.Key]*plan.Observed
+	// Unread has the keys of which the listing says nothing, with the reasons.
+	Unread map[model.Key]error
+	// OtherChecks describes who has each check that belongs to no observed instance.
+	OtherChecks map[model.Key]string
+	// Doubtful is set if the registry may be hiding everything. Until a write has
+	// succeeded, each is then preceded by another listing.
+	Doubtful bool
+}
+
+// A Verifier is a [Registry] that passes its services on to a catalog, which may not follow.
+type Verifier interface {
+	// Verify compares the last listing with the catalog. Run calls it after each resync.
+	Verify(ctx context.Context) Verification
+}
+
+// Verification is how a catalog differs from its registry.
+type Verification struct {
+	Lags map[model.Key]*plan.Lag
+	// Rewrite has the services that one more registration may mend.
+	Rewrite []model.Key
+	// Err is why the catalog could not be read when that was last tried.
+	Err error
+	// Again is when a difference will have lasted long enough to count, or zero.
+	Again time.Time
+}
+
+// registry is the engine's state for one Registry.
+type registry struct {
+	plan.Registry
+	// adapter is replaced by a reload, and nil once the registry is gone. What an
+	// earlier adapter returns is dropped.
+	adapter Registry
+	// checks and reserved find the record that has a check, and the one whose write will register it.
+	checks, reserved map[model.Key]*record
+	// These are from the last listing, which began at the tick listedAt.
+	otherChecks map[model.Key]string
+	doubtful    bool
+	listedAt    int
+
+	// wake asks the registry's loop to list now, and stop ends it.
+	wake chan struct{}
+	stop context.CancelFunc
+}

@@ -1,0 +1,170 @@
+package core_test
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/providertest"
+	"github.com/policy-registrar/registrar/internal/testenv"
+)
+
+func numbered(n int, prefix string) (services []core.Service) {
+	for i := range n {
+		services = append(services, service(fmt.Sprint(prefix, i)))
+	}
+	return services
+}
+
+func TestSlowDecisionsDelayANewServiceByOneTimeout(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.SetAdmitter(providertest.AdmitFunc(func(req core.Request) core.Decision {
+			if req.Service.ID == "web" {
+				return byTag(req)
+			}
+			time.Sleep(time.Second)
+			return core.Decision{Verdict: core.Error, Errors: []core.Message{{Hook: "test", Message: "timeout"}}}
+		}))
+		slow := numbered(600, "slow")
+		r.declare(slow...)
+		r.declare(append(slow, service("web"))...)
+		r.pass(time.Second)
+		r.wantIDs("web")
+	})
+}
+
+func TestAStalledObserverOrLogStopsNothingElse(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		reader, writer := io.Pipe()
+		release := make(chan struct{})
+		r.opts.Logger = hclog.New(&hclog.LoggerOptions{Output: writer})
+		r.opts.Observers = []core.Observer{{Decision: func(core.SourceInfo, core.Decision) { <-release }}}
+		r.opts.Sources = files(service("web"), service("db"))
+		r.restart()
+		r.agent.Remove("web")
+		r.pass(time.Minute)
+		r.wantIDs("db web")
+		r.wantState("web", core.StateSynced, "")
+		r.stop()
+		close(release)
+		testenv.Must(r, reader.Close())
+	})
+}
+
+type lockedBuffer struct {
+	sync.Mutex
+	bytes.Buffer
+}
+
+func TestTwoEnginesWithOneOwnerAndSourceBackOffAndSayWhy(t *testing.T) {
+	for name, theirs := range map[string]core.Service{
+		"other services": service("db"),
+		"other checks":   service("web", "b"),
+		"other tags":     withTags(service("web", "a"), "theirs"),
+	} {
+		t.Run(name, func(t *testing.T) {
+			inVirtualTime(t, func(r *rig) {
+				var log lockedBuffer
+				r.opts.Resync, r.opts.Logger = time.Second, hclog.New(&hclog.LoggerOptions{Output: &log.Buffer, Mutex: &log})
+				r.restart()
+				rival := &rig{T: r.T, agent: r.agent, opts: r.opts, stop: func() {}}
+				rival.restart()
+				r.declare(service("web", "a"))
+				rival.declare(theirs)
+				r.pass(10 * time.Minute)
+				rival.stop()
+				r.stop()
+				if writes := r.agent.Writes(); len(writes) > 30 {
+					r.Errorf("%d writes in ten minutes: %q", len(writes), writes)
+				}
+				testenv.WantText(r, log.String(), `[WARN]  service conflict`, `another registrar on this agent may have the owner \"default\" and the source \"files\"`)
+			})
+		})
+	}
+}
+
+// Allocations stand for work here, since they do not depend on the machine's load.
+func TestTenTimesTheTroubleCostsAboutTenTimesAsMuch(t *testing.T) {
+	for name, trouble := range map[string]func(r *rig, n int){
+		"conflicts": func(r *rig, n int) {
+			services := numbered(n, "taken")
+			for _, s := range services {
+				r.agent.Put(s)
+			}
+			r.restart()
+			r.declare(services...)
+			r.SetAdmitter(byTag)
+		},
+		"rivals for one check": func(r *rig, n int) {
+			services := numbered(n, "rival")
+			for i := range services {
+				services[i].Checks = service("", "shared").Checks
+			}
+			r.declare(services...)
+		},
+		"checks": func(r *rig, n int) {
+			var ids []string
+			for i := range n {
+				ids = append(ids, fmt.Sprint("Check", i))
+			}
+			r.declare(service("web", ids...))
+			r.declare(service("web", slices.Clone(ids[n/2:])...))
+		},
+	} {
+		cost := func(n int) float64 {
+			return testing.AllocsPerRun(1, func() { inVirtualTime(t, func(r *rig) { trouble(r, n); r.pass(15 * time.Second) }) })
+		}
+		if ratio := cost(1000) / cost(100); ratio > 17 {
+			t.Errorf("ten times the %s cost %.0f times as much", name, ratio)
+		}
+	}
+}
+
+func BenchmarkTenTimesTheBrokenFiles(b *testing.B) {
+	cost := func(n int) time.Duration {
+		engine, err := core.NewEngine(core.Options{Providers: map[string]core.Provider{core.DefaultProvider: providertest.NewFake()}})
+		testenv.Must(b, err)
+		var broken core.Snapshot
+		for i := range n {
+			broken.Problems = append(broken.Problems, core.Problem{Origin: fmt.Sprint(i, ".hcl"), Message: strings.Repeat("x", 40)})
+		}
+		started := time.Now()
+		for range 200 {
+			testenv.Must(b, engine.Publish(core.SourceInfo{Name: "files"}, broken))
+		}
+		return time.Since(started)
+	}
+	for b.Loop() {
+		b.ReportMetric(float64(cost(5000))/float64(cost(500)), "x-cost")
+	}
+}
+
+func TestApplyReadsBeforeEachWrite(t *testing.T) {
+	for name, declared := range map[string][]core.Service{"withdrawn": nil, "changed": {withTags(service("web"), "v2")}, "new": {service("web")}} {
+		agent := providertest.NewFake()
+		if name != "new" {
+			providertest.Apply(t, agent, core.Options{}, service("web"))
+		}
+		agent.Put(service("bystander"))
+		agent.Calls()
+		agent.SetFault(func(_ context.Context, call string, apply func() error) error {
+			if call == "list" {
+				defer agent.Put(marked(service("web"), "other", "files"))
+			}
+			return apply()
+		})
+		providertest.Apply(t, agent, core.Options{}, declared...)
+		if writes := agent.Writes(); len(writes) > 0 {
+			t.Errorf("a %s ID that another owner took after the listing got %q", name, writes)
+		}
+	}
+}

@@ -1,0 +1,108 @@
+package core_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/providertest"
+	"github.com/policy-registrar/registrar/internal/testenv"
+)
+
+func files(services ...core.Service) []core.Source {
+	return []core.Source{providertest.Static{Name: "files", Services: services}}
+}
+
+func (r *rig) reconfigure(sources []core.Source) {
+	r.opts.Sources = sources
+	testenv.Must(r, r.Reconfigure(r.opts))
+	r.pass(time.Minute)
+}
+
+func privately(s core.Service) core.Service {
+	s.Token = "own"
+	return s
+}
+
+func TestAReloadKeepsTheTokenOfAWithdrawnService(t *testing.T) {
+	for name, change := range map[string]func(*rig){
+		"the period":   func(r *rig) { r.opts.Resync = time.Second },
+		"the provider": func(r *rig) { r.opts.Providers = map[string]core.Provider{core.DefaultProvider: &unlisted{r.agent}} },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inVirtualTime(t, func(r *rig) {
+				r.opts.Providers[core.DefaultProvider] = unlisted{r.agent}
+				r.reconfigure(files(privately(service("web").WithSidecar(&core.Service{}))))
+				r.wantIDs("web web-sidecar-proxy")
+				change(r)
+				r.reconfigure(files(privately(service("web"))))
+				r.wantIDs("web")
+				change(r)
+				r.reconfigure(files())
+				r.wantIDs("")
+			})
+		})
+	}
+}
+
+func TestAPrivateServiceWithdrawnBeforeItWasEverSeenIsRemoved(t *testing.T) {
+	for _, failure := range []error{core.ErrUnavailable, core.ErrRefused} {
+		inVirtualTime(t, func(r *rig) {
+			r.opts.Providers[core.DefaultProvider] = unlisted{r.agent}
+			r.restart()
+			r.given(privately(service("web")))
+			r.agent.SetFault(func(context.Context, string, func() error) error { return failure })
+			r.restart()
+			r.given(privately(service("web")))
+			r.declare()
+			r.pass(time.Minute)
+			r.agent.SetFault(nil)
+			r.pass(time.Minute)
+			r.wantIDs("")
+		})
+	}
+}
+
+func TestAReloadRemovesNothingByItself(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.reconfigure(files(service("web", "c")))
+		r.wantWrites("register web")
+		r.reconfigure(files(service("web", "c")))
+		r.reconfigure([]core.Source{silent{}})
+		r.wantState("web", core.StateSynced, "")
+		r.reconfigure([]core.Source{silent{context.DeadlineExceeded}})
+		r.wantState("web", core.StateWithdrawn, "in full")
+		r.reconfigure(nil)
+		r.wantState("web", core.StateOrphaned, "")
+		r.wantWrites()
+	})
+}
+
+func TestAReloadIsAllOrNothing(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.reconfigure(files(service("web")))
+		bad := r.opts
+		bad.Sources = append(files(), files()...)
+		testenv.WantError(r, r.Reconfigure(bad), "is in use")
+		bad.Sources, bad.Owner = files(), "other"
+		testenv.WantError(r, r.Reconfigure(bad), "cannot change")
+		r.pass(time.Minute)
+		r.wantState("web", core.StateSynced, "")
+	})
+}
+
+func TestAReloadToAnotherAgentLeavesTheFirstAsItIs(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.reconfigure(files(service("web"), service("old")))
+		first := r.agent
+		r.agent = providertest.NewFake()
+		r.agent.Put(service("old"))
+		r.opts.Providers = map[string]core.Provider{core.DefaultProvider: r.agent}
+		r.reconfigure(files(service("web")))
+		r.wantWrites("register web")
+		if first.IDs() != "old web" {
+			r.Errorf("the first agent holds %q", first.IDs())
+		}
+	})
+}
