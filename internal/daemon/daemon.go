@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/workload"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/daemon/admin"
 	"github.com/policy-registrar/registrar/internal/daemon/metrics"
@@ -60,12 +61,14 @@ type daemon struct {
 	metrics   *metrics.Metrics
 	notifier  *notify.Notifier
 	watcher   *fileWatcher
+	engine    *core.Engine
+	monitor   *workload.Monitor
 	gateway   *gateway.Gateway
 	builtIn   *builtIn
 	admin     *admin.Server
 
 	hooks    hookset.Live
-	running  atomic.Pointer[registry]
+	consul   atomic.Pointer[consulLink]
 	loaded   atomic.Pointer[loaded]
 	rotation rotation
 	// converged is set once the first round of writes is over.
@@ -144,13 +147,12 @@ func (d *daemon) start(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	d.rotation.follow(d.running.Load(), d.credentialFiles())
+	d.rotation.follow(d.credentialFiles())
 	d.Log.Info("started", d.describe()...)
 	if d.Listening != nil {
 		d.Listening(d.addresses)
 	}
-	d.running.Load().start(ctx)
-	d.atExit(func() { d.running.Load().stop() })
+	d.atExit(d.runEngine(ctx))
 	return nil
 }
 
@@ -173,8 +175,7 @@ func (d *daemon) startObservers(context.Context) error {
 }
 
 func (d *daemon) prepareEngine(ctx context.Context) error {
-	running, err := d.newRegistry(ctx, d.config)
-	if err != nil {
+	if err := d.newEngine(ctx); err != nil {
 		return err
 	}
 	if _, err := d.loader.Poll(ctx, d.config, d.Log); err != nil {
@@ -192,7 +193,6 @@ func (d *daemon) prepareEngine(ctx context.Context) error {
 	}
 	d.hooks.Swap(set)
 	d.atExit(func() { d.hooks.Swap(nil) })
-	d.running.Store(running)
 	d.noteReload("start", nil, nil)
 	return nil
 }

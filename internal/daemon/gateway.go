@@ -10,21 +10,21 @@ import (
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
-// gatewayHost shows the gateway the hooks and the engine in force, which a reload replaces.
+// gatewayHost shows the gateway the engine, and the hooks in force.
 type gatewayHost struct{ *daemon }
 
 func (h gatewayHost) Admit(ctx context.Context, req core.Request) core.Decision {
 	return h.hooks.Admit(ctx, req)
 }
 
-func (h gatewayHost) Engine() *core.Engine          { return h.running.Load().engine }
+func (h gatewayHost) Engine() *core.Engine          { return h.engine }
 func (h gatewayHost) Environment() core.Environment { return h.Provider().Known() }
 
 func (h gatewayHost) Provider() *consul.Provider {
 	if h.builtIn != nil && h.builtIn.agent != nil {
 		return h.builtIn.agent
 	}
-	return h.running.Load().consul
+	return h.consul.Load().Provider
 }
 
 func (d *daemon) startGateway(ctx context.Context) (err error) {

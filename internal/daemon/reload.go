@@ -4,6 +4,7 @@ import (
 	"context"
 	"reflect"
 
+	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/daemon/notify"
 )
@@ -34,10 +35,14 @@ func (d *daemon) replace(ctx context.Context) (fixed []string, err error) {
 	}
 	fixed = d.keepFixedSettings(&next)
 	d.watcher.loading(next)
-	previous := d.running.Load()
-	running, watches := previous, d.watches
-	if !reflect.DeepEqual(next.Services, d.config.Services) {
-		if running, err = d.newRegistry(ctx, next); err != nil {
+	link, err := d.connect(ctx, next.Services.Consul)
+	if err != nil {
+		return nil, err
+	}
+	var opts core.Options
+	watches, reconfigure := d.watches, !reflect.DeepEqual(next.Services, d.config.Services)
+	if reconfigure {
+		if opts, err = d.engineOptions(next, link); err != nil {
 			return nil, err
 		}
 	}
@@ -59,21 +64,24 @@ func (d *daemon) replace(ctx context.Context) (fixed []string, err error) {
 		d.watches = watches
 		d.notifier.Swap(watches)
 	}
-	d.rotation.follow(running, d.credentialFiles())
+	d.rotation.follow(d.credentialFiles())
 	if d.gateway != nil {
 		defer d.gateway.Rejudge()
 	}
-	if running == previous {
-		d.hooks.Swap(set)
-		running.engine.SetAdmitter(&d.hooks)
+	d.hooks.Swap(set)
+	if !reconfigure {
+		d.engine.SetAdmitter(&d.hooks)
 		return fixed, nil
 	}
-	// Stopping leaves services registered, so a new engine takes over unseen.
-	previous.stop()
-	d.hooks.Swap(set)
-	d.running.Store(running)
-	running.start(ctx)
-	return fixed, nil
+	d.monitor.SetProviders(opts.Providers)
+	err = d.engine.Reconfigure(opts) // engineOptions has checked them
+	if previous := d.consul.Swap(link); previous != link {
+		previous.Close()
+		if link.newToken {
+			d.engine.Rewrite(core.DefaultProvider)
+		}
+	}
+	return fixed, err
 }
 
 func (d *daemon) keepFixedSettings(next *config.Config) (fixed []string) {

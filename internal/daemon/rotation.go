@@ -16,30 +16,23 @@ import (
 // rotation takes in tokens and certificates as their files change.
 type rotation struct {
 	// turn is held for a whole round, which may wait for the agent.
-	turn    sync.Mutex
-	running *registry
-	files   []credential.Rotator
-	// rewriting is set until every service has been registered with a new token.
-	rewriting bool
+	turn  sync.Mutex
+	files []credential.Rotator
 
 	mu     sync.Mutex
 	states map[string]status.Credential
 }
 
-// follow names what later rounds rotate. A rewrite passes on to the next engine.
-func (r *rotation) follow(running *registry, files []credential.Rotator) {
+// follow names what later rounds rotate.
+func (r *rotation) follow(files []credential.Rotator) {
 	r.turn.Lock()
 	defer r.turn.Unlock()
-	if r.running != running && (r.rewriting || running.newToken) {
-		r.rewriting = true
-		running.engine.Rewrite(core.DefaultProvider)
-	}
 	for _, old := range r.files {
 		if !slices.Contains(files, old) {
 			r.set(status.Credential{Name: old.Name()})
 		}
 	}
-	r.running, r.files = running, files
+	r.files = files
 }
 
 func (d *daemon) credentialFiles() []credential.Rotator {
@@ -61,7 +54,8 @@ func (d *daemon) rotate(ctx context.Context) []string {
 	r := &d.rotation
 	r.turn.Lock()
 	defer r.turn.Unlock()
-	agent := r.running.options
+	link := d.consul.Load()
+	agent := link.options
 	paths := []string{agent.TokenFile, agent.CAFile, agent.CAPath, agent.CertFile, agent.KeyFile}
 	for _, file := range r.files {
 		changed, err := file.Rotate()
@@ -72,8 +66,7 @@ func (d *daemon) rotate(ctx context.Context) []string {
 		_, _ = b.agent.Rotate(ctx) // it reads local.token_file, whose faults are noted above
 	}
 
-	r.rewriting = r.rewriting && hasWorkLeft(r.running.engine.Report())
-	rotated, err := r.running.consul.Rotate(ctx)
+	rotated, err := link.Rotate(ctx)
 	if d.gateway != nil {
 		if gatewayErr := d.gateway.RotateUpstream(ctx); err == nil {
 			err = gatewayErr
@@ -82,21 +75,12 @@ func (d *daemon) rotate(ctx context.Context) []string {
 	d.noteRotation(ctx, "consul credentials", rotated.Token || rotated.TLS, err)
 	if rotated.Token {
 		d.Log.Info("registering every service again with the new token; read `registrar status` before you revoke the old one")
-		r.rewriting = true
-		r.running.engine.Rewrite(core.DefaultProvider)
+		d.engine.Rewrite(core.DefaultProvider)
 	}
 	if rotated.Token || rotated.TLS {
-		r.running.engine.Resync()
+		d.engine.Resync()
 	}
 	return slices.DeleteFunc(paths, func(path string) bool { return path == "" })
-}
-
-// hasWorkLeft reports whether an engine has yet to write something that it may write.
-func hasWorkLeft(report core.Report) bool {
-	return slices.ContainsFunc(report.Sources, func(s core.SourceStatus) bool { return s.Reported.IsZero() }) ||
-		slices.ContainsFunc(report.Services, func(s core.Status) bool {
-			return s.State == core.StatePending || s.State == core.StateFailing && s.Decision != nil && s.Decision.Verdict == core.Allow
-		})
 }
 
 func (d *daemon) noteRotation(ctx context.Context, name string, changed bool, err error) {
@@ -112,7 +96,8 @@ func (d *daemon) noteRotation(ctx context.Context, name string, changed bool, er
 		d.Log.Info("rotated", "what", name)
 	}
 	if err != nil {
-		if now.Error = err.Error(); before.Error == "" {
+		now.Error = err.Error()
+		if before.Error == "" {
 			d.Log.Error("cannot take in new files; the old ones stay in force", "what", name, "error", err)
 		}
 	}
@@ -125,7 +110,8 @@ func (r *rotation) set(c status.Credential) {
 	if r.states == nil {
 		r.states = map[string]status.Credential{}
 	}
-	if r.states[c.Name] = c; c == (status.Credential{Name: c.Name}) {
+	r.states[c.Name] = c
+	if c == (status.Credential{Name: c.Name}) {
 		delete(r.states, c.Name)
 	}
 }

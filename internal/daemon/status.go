@@ -59,11 +59,10 @@ func (d *daemon) startAdmin(context.Context) (err error) {
 }
 
 // awaitEngine blocks for ever if the engine has hung.
-func (d *daemon) awaitEngine() { d.running.Load().engine.Providers() }
+func (d *daemon) awaitEngine() { d.engine.Providers() }
 
 func (d *daemon) status() status.Status {
-	engine, now := d.running.Load().engine, d.loaded.Load()
-	report := engine.Report()
+	now, report := d.loaded.Load(), d.engine.Report()
 	s := status.Status{
 		Format: status.Format, Version: d.Version, Owner: now.owner, Started: d.started, Time: time.Now(), Unready: d.unready(report),
 		Services: []status.Service{}, Hooks: now.hooks, HooksDigest: now.digest, Reload: now.reload, Credentials: d.rotation.status(),
@@ -80,8 +79,8 @@ func (d *daemon) status() status.Status {
 		if service.Source == core.GatewaySource {
 			service.Provider, written = d.gateway.Provider, d.gateway.Registered(service.ID)
 		}
-		holding, _ := engine.Holder(service.ID)
-		s.Services = append(s.Services, status.NewService(service, holding).WithRegistered(written))
+		observed, _ := d.engine.Observed(service.ID)
+		s.Services = append(s.Services, status.NewService(service, observed).WithRegistered(written))
 		counts[service.Source]++
 	}
 	status.SortServices(s.Services)
@@ -96,7 +95,7 @@ func (d *daemon) status() status.Status {
 
 // awaitFirstSync sees to it that the end of the first sync is noticed even if nobody asks.
 func (d *daemon) awaitFirstSync(ctx context.Context) {
-	for len(d.unready(d.running.Load().engine.Report())) > 0 {
+	for len(d.unready(d.engine.Report())) > 0 {
 		select {
 		case <-ctx.Done():
 			return

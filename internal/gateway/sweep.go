@@ -54,7 +54,7 @@ func (g *Gateway) forgetVanished(ctx context.Context) {
 	for _, r := range g.records.all() {
 		id := r.Submitted.ID
 		gone := r.State == incomplete && time.Since(r.Since) > waitLimit
-		if _, listed := g.Host.Engine().Holder(id); !listed && !r.isHeld() {
+		if _, listed := g.Host.Engine().Observed(id); !listed && !r.isHeld() {
 			// ACLs may hide a service from a listing, but not that it is absent.
 			listing, err := g.Host.Provider().Get(ctx, r.Admitted.Ref())
 			gone = err == nil && len(listing.Services) == 0

@@ -8,8 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
-
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/workload"
 	"github.com/policy-registrar/registrar/internal/config"
@@ -20,59 +18,83 @@ import (
 // shutdownTimeout bounds the last writes and script reports.
 const shutdownTimeout = 5 * time.Second
 
-// registry is an engine with its sources and its provider.
-type registry struct {
-	engine  *core.Engine
-	consul  *consul.Provider
+// consulLink is the way to the agent, which a reload or a rotation may change.
+type consulLink struct {
+	*consul.Provider
 	options consul.Options
-	// newToken is set if the previous registry had another.
+	// newToken is set if the previous link had another.
 	newToken bool
-	monitor  *workload.Monitor
-	log      hclog.Logger
-	cancel   context.CancelFunc
-	done     sync.WaitGroup
 }
 
-func (d *daemon) newRegistry(ctx context.Context, whole config.Config) (_ *registry, err error) {
-	c := whole.Services
-	r := &registry{log: d.Log, options: c.Consul}
-	if err := r.connect(ctx, d.running.Load()); err != nil {
-		return nil, err
+// connect keeps the link in force while its options stand, and with it the credentials.
+func (d *daemon) connect(ctx context.Context, options consul.Options) (_ *consulLink, err error) {
+	link, previous := &consulLink{options: options}, d.consul.Load()
+	if previous != nil && previous.options == options {
+		return previous, nil
 	}
-	opts := core.Options{
+	if link.Provider, err = consul.New(options); err != nil || previous == nil {
+		return link, err
+	}
+	defer link.Close() // the reload may yet fail
+	if link.newToken, err = link.TakeOver(ctx, previous.Provider); err != nil {
+		return nil, fmt.Errorf("the new consul block does not work: %w", err)
+	}
+	return link, nil
+}
+
+// engineOptions returns options that an engine will take.
+func (d *daemon) engineOptions(whole config.Config, link *consulLink) (opts core.Options, err error) {
+	c := whole.Services
+	opts = core.Options{
 		Owner: c.Owner, Resync: c.Resync, Adopt: c.Adopt, Admitter: &d.hooks, Logger: d.Log, ShutdownTimeout: shutdownTimeout,
 	}
-	if opts.Providers, err = d.providersFor(whole, r.consul); err != nil {
-		return nil, err
+	if opts.Providers, err = d.providersFor(whole, link.Provider); err != nil {
+		return opts, err
 	}
 	if opts.Sources, err = sourcesOf(c); err != nil {
-		return nil, err
+		return opts, err
 	}
 	if len(opts.Sources) == 0 && whole.Gateway == nil {
-		return nil, errors.New("there is nothing to run: give a PATH, --docker, or a source or gateway block in --config")
+		return opts, errors.New("there is nothing to run: give a PATH, --docker, or a source or gateway block in --config")
 	}
-	r.monitor = workload.NewMonitor(workload.MonitorOptions{
-		Providers: opts.Providers, Logger: d.Log, Ran: d.metrics.ScriptRan, Resync: func() { r.engine.Resync() },
-	})
-	opts.Observers = append(slices.Clip(d.observers), r.monitor.Observer())
-	r.engine, err = core.NewEngine(opts)
-	return r, err
+	_, err = core.NewEngine(opts) // which only checks them
+	return opts, err
 }
 
-// connect keeps the previous provider while its options stand, and with it the credentials in force.
-func (r *registry) connect(ctx context.Context, previous *registry) (err error) {
-	if previous != nil && previous.options == r.options {
-		r.consul = previous.consul
-		return nil
-	}
-	if r.consul, err = consul.New(r.options); err != nil || previous == nil {
+// newEngine makes the engine and the monitor that last as long as the process.
+func (d *daemon) newEngine(ctx context.Context) error {
+	link, err := d.connect(ctx, d.config.Services.Consul)
+	if err != nil {
 		return err
 	}
-	defer r.consul.Close() // the reload may yet fail
-	if r.newToken, err = r.consul.TakeOver(ctx, previous.consul); err != nil {
-		return fmt.Errorf("the new consul block does not work: %w", err)
+	opts, err := d.engineOptions(d.config, link)
+	if err != nil {
+		return err
 	}
-	return nil
+	d.consul.Store(link)
+	d.monitor = workload.NewMonitor(workload.MonitorOptions{
+		Providers: opts.Providers, Logger: d.Log, Ran: d.metrics.ScriptRan, Resync: func() { d.engine.Resync() },
+	})
+	opts.Observers = append(slices.Clip(d.observers), d.monitor.Observer())
+	d.engine, err = core.NewEngine(opts)
+	return err
+}
+
+// runEngine returns the function that stops it.
+func (d *daemon) runEngine(ctx context.Context) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { _ = d.engine.Run(ctx) }) // it fails only if it is run twice
+	return func() {
+		cancel()
+		ctx, cancel := context.WithTimeout(context.Background(), shutdownTimeout)
+		defer cancel()
+		if err := d.monitor.Stop(ctx); err != nil {
+			d.Log.Warn(err.Error())
+		}
+		running.Wait()
+		d.consul.Load().Close()
+	}
 }
 
 // providersFor keeps Consul while a block, a variable or an earlier source names it,
@@ -123,21 +145,4 @@ func (s directed) Run(ctx context.Context, publish func(core.Snapshot)) error {
 		}
 		publish(snapshot)
 	})
-}
-
-func (r *registry) start(ctx context.Context) {
-	ctx, r.cancel = context.WithCancel(ctx)
-	r.done.Go(func() { _ = r.engine.Run(ctx) }) // it fails only if it is run twice
-}
-
-// stop ends a registry that has been started.
-func (r *registry) stop() {
-	r.cancel()
-	ctx, cancel := context.WithTimeout(context.Background(), shutdownTimeout)
-	defer cancel()
-	if err := r.monitor.Stop(ctx); err != nil {
-		r.log.Warn(err.Error())
-	}
-	r.done.Wait()
-	r.consul.Close()
 }
