@@ -70,7 +70,8 @@ func Decide(submitted model.Service, d model.Decision, registered *Registered) O
 		return o
 	}
 	if o.Cause == None {
-		if o.Reason = lastCheckLost(submitted, d, *registered); o.Reason == "" {
+		o.Reason = lastCheckLost(submitted, d, *registered)
+		if o.Reason == "" {
 			return o
 		}
 		o.Cause = LastCheck

@@ -67,7 +67,8 @@ func tooDeepHCL(content []byte, limit int) int {
 	for _, t := range tokens {
 		switch t.Type {
 		case hclsyntax.TokenOBrace, hclsyntax.TokenOBrack, hclsyntax.TokenOParen, hclsyntax.TokenTemplateInterp, hclsyntax.TokenTemplateControl:
-			if depth++; depth > limit {
+			depth++
+			if depth > limit {
 				return t.Range.Start.Line
 			}
 		case hclsyntax.TokenCBrace, hclsyntax.TokenCBrack, hclsyntax.TokenCParen, hclsyntax.TokenTemplateSeqEnd:
@@ -87,7 +88,8 @@ func tooDeepJSON(content []byte, limit int) int {
 		}
 		switch token {
 		case json.Delim('{'), json.Delim('['):
-			if depth++; depth > limit {
+			depth++
+			if depth > limit {
 				return 1 + bytes.Count(content[:decoder.InputOffset()], []byte("\n"))
 			}
 		case json.Delim('}'), json.Delim(']'):

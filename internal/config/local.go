@@ -63,7 +63,8 @@ func (l *loader) local(f fileSyntax, c *Config) {
 	if f.Gateway != nil {
 		c.GatewayProvider = l.provider(f.Gateway.Provider)
 	}
-	if c.Local = f.Local; c.Local != nil || slices.Contains(append(slices.Collect(maps.Values(c.Services.Providers)), c.GatewayProvider), LocalProvider) {
+	c.Local = f.Local
+	if c.Local != nil || slices.Contains(append(slices.Collect(maps.Values(c.Services.Providers)), c.GatewayProvider), LocalProvider) {
 		c.UseLocal()
 		c.Local.TokenFile = l.path(c.Local.TokenFile)
 	}

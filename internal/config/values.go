@@ -28,7 +28,8 @@ func (l *loader) path(path string) string {
 	if path == "" || filepath.IsAbs(path) {
 		return path
 	}
-	if path = filepath.Join(l.dir, path); path == "-" {
+	path = filepath.Join(l.dir, path)
+	if path == "-" {
 		return "./-" // not standard input
 	}
 	return path

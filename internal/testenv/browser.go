@@ -61,7 +61,8 @@ func command[T any](b *Browser, method, path string, body object) T {
 	Must(b.t, err)
 	defer func() { _ = resp.Body.Close() }()
 	var answer struct{ Value T }
-	if data, _ = io.ReadAll(resp.Body); resp.StatusCode != http.StatusOK || json.Unmarshal(data, &answer) != nil {
+	data, _ = io.ReadAll(resp.Body)
+	if resp.StatusCode != http.StatusOK || json.Unmarshal(data, &answer) != nil {
 		b.t.Fatalf("WebDriver %s: %.500s", path, data)
 	}
 	return answer.Value

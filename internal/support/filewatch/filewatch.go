@@ -42,7 +42,8 @@ func Loop(ctx context.Context, interval time.Duration, read func(Touched) (paths
 		if w.follow(read(touched)) { // a change between the read and a new watch would be missed
 			fullRead = time.Now().Add(settle)
 		}
-		if touched = w.wait(ctx, fullRead); ctx.Err() != nil {
+		touched = w.wait(ctx, fullRead)
+		if ctx.Err() != nil {
 			return
 		}
 	}
@@ -86,7 +87,8 @@ func (w *watcher) wait(ctx context.Context, fullRead time.Time) Touched {
 			touched[name], everything = true, everything || w.steps[name]
 			// A file that is renamed into place is whole. One that is renamed to its backup's name is yet to be written.
 			saved = event.Has(fsnotify.Create) && renamed != "" && !strings.HasPrefix(name, renamed)
-			if renamed = ""; event.Has(fsnotify.Rename) {
+			renamed = ""
+			if event.Has(fsnotify.Rename) {
 				renamed = name
 			}
 		}

@@ -86,7 +86,8 @@ func open[T any](path string, format int, readOnly bool) (_ *Store[T], records m
 		if tx.Bucket(metaBucket) == nil {
 			return nil
 		}
-		if found, _ = strconv.Atoi(string(tx.Bucket(metaBucket).Get(formatKey))); found > format {
+		found, _ = strconv.Atoi(string(tx.Bucket(metaBucket).Get(formatKey)))
+		if found > format {
 			return fmt.Errorf("%w, in format %d", errNewer, found)
 		}
 		return tx.Bucket(recordsBucket).ForEach(func(key, data []byte) error {
