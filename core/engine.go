@@ -99,7 +99,7 @@ func (e *Engine) Apply(ctx context.Context) (Report, error) { return e.inner.Onc
 // Reconfigure puts new options in force before or under [Engine.Run], all or none. The owner
 // must be the same, and the logger and the observers stay. The engine keeps what it knows,
 // such as backoffs and the tokens of withdrawn services. It runs the sources anew, and one
-// that keeps its name removes nothing until it has reported again.
+// that keeps its name writes nothing until it has reported again.
 func (e *Engine) Reconfigure(opts Options) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -113,7 +113,7 @@ func (e *Engine) Reconfigure(opts Options) error {
 
 // Publish gives the engine a snapshot directly, for a source that has no loop of
 // its own. The first call for a name adds the source. When Publish returns,
-// statuses reflect the snapshot.
+// statuses reflect the snapshot, and observers have been told.
 func (e *Engine) Publish(info SourceInfo, snapshot Snapshot) error {
 	return e.inner.Publish(info, snapshot)
 }

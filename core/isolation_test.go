@@ -3,6 +3,7 @@ package core_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -167,4 +168,44 @@ func TestApplyReadsBeforeEachWrite(t *testing.T) {
 			t.Errorf("a %s ID that another owner took after the listing got %q", name, writes)
 		}
 	}
+}
+
+func TestAMoveOutOfAFailingProviderBacksOff(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		next := providertest.NewFake()
+		r.opts.Providers["next"] = next
+		r.restart()
+		r.given(service("web", "c"))
+		r.agent.SetFault(func(_ context.Context, call string, apply func() error) error {
+			if strings.HasPrefix(call, "deregister") {
+				return errors.New("500")
+			}
+			return apply()
+		})
+		s := providertest.Snapshot(service("web", "c"))
+		s.Entries[0].Provider = "next"
+		r.publish("files", s)
+		r.pass(10 * time.Minute)
+		if n, m := len(next.Writes()), len(r.agent.Writes()); n+m > 60 {
+			r.Fatalf("%d registrations and %d removals in 10 minutes", n, m)
+		}
+	})
+}
+
+func TestAnEditDoesNotWaitBehindTheRetriesOfOthers(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.SetAdmitter(providertest.AdmitFunc(func(req core.Request) core.Decision {
+			if len(req.Service.Tags) > 0 {
+				return byTag(req)
+			}
+			time.Sleep(time.Second)
+			return core.Decision{Verdict: core.Error, Errors: []core.Message{{Hook: "test", Message: "timeout"}}}
+		}))
+		slow := numbered(600, "slow")
+		r.declare(append(slow, service("web"))...)
+		r.pass(10 * time.Minute)
+		r.declare(append(slow, withTags(service("web"), "mended"))...)
+		r.pass(2 * time.Second)
+		r.wantIDs("web")
+	})
 }

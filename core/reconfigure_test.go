@@ -2,6 +2,7 @@ package core_test
 
 import (
 	"context"
+	"sync"
 	"testing"
 	"time"
 
@@ -104,5 +105,62 @@ func TestAReloadToAnotherAgentLeavesTheFirstAsItIs(t *testing.T) {
 		if first.IDs() != "old web" {
 			r.Errorf("the first agent holds %q", first.IDs())
 		}
+	})
+}
+
+func TestAReloadWritesNoDeclarationFromBeforeIt(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.opts.Admitter = byTag
+		r.reconfigure(files(withTags(service("old"), "deny")))
+		r.wantIDs("")
+		r.opts.Admitter = nil
+		r.reconfigure([]core.Source{silent{}})
+		r.wantIDs("")
+	})
+}
+
+type slowToStop struct {
+	mu            sync.Mutex
+	running, most int
+}
+
+func (*slowToStop) Info() core.SourceInfo { return core.SourceInfo{Name: "files"} }
+func (s *slowToStop) add(n int) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.running += n
+	s.most = max(s.most, s.running)
+	return s.most
+}
+
+func (s *slowToStop) Run(ctx context.Context, _ func(core.Snapshot)) error {
+	s.add(1)
+	defer s.add(-1)
+	<-ctx.Done()
+	time.Sleep(time.Millisecond)
+	return nil
+}
+
+func TestAReloadDoesNotRunASourceTwiceAtOnce(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		s := &slowToStop{}
+		r.reconfigure([]core.Source{s})
+		r.reconfigure([]core.Source{s})
+		if s.add(0) > 1 {
+			r.Fatal("two calls of Run overlap")
+		}
+	})
+}
+
+func TestAServiceThatAnotherAgentLacksDoesNotCountAsReaped(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		web := service("web", "c")
+		web.Checks[0].DeregisterCriticalServiceAfter = "1m"
+		r.reconfigure(files(web))
+		r.agent = providertest.NewFake()
+		r.opts.Providers = map[string]core.Provider{core.DefaultProvider: r.agent}
+		testenv.Must(r, r.Reconfigure(r.opts))
+		r.pass(time.Second)
+		r.wantIDs("web")
 	})
 }

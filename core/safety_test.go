@@ -249,3 +249,35 @@ func TestAFalseSidecarMarkIsRepaired(t *testing.T) {
 		r.wantWrites("register web")
 	})
 }
+
+func TestAFirstReportThatIsPartialIsGivenAsTheReason(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.agent.Put(marked(service("web"), "default", "files"))
+		r.pass(time.Minute)
+		r.publish("files", core.Snapshot{Partial: true})
+		r.pass(time.Hour)
+		r.wantState("web", core.StateWithdrawn, "in full")
+	})
+}
+
+func TestACheckThatAnotherServiceTakesDuringAWriteStaysWithIt(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.agent.Put(service("foreign"))
+		r.given(service("web", "c"))
+		r.agent.SetFault(func(_ context.Context, call string, apply func() error) error {
+			err := apply()
+			if call == "register web" {
+				time.Sleep(time.Second)
+			}
+			return err
+		})
+		r.declare(withTags(service("web", "c"), "v2"))
+		r.agent.SetFault(nil)
+		r.agent.PutCheck("foreign", core.Check{ID: "c", Type: core.CheckTTL})
+		r.Resync()
+		r.pass(time.Minute)
+		if got := r.agent.Check("c").ServiceID; got != "foreign" {
+			r.Fatalf("the foreign check was moved to %q", got)
+		}
+	})
+}

@@ -50,8 +50,8 @@ type daemon struct {
 	config  config.Config
 	loader  hookset.Loader
 	watches *notify.Watches
-	// usesConsul stays set once any configuration has needed Consul.
-	usesConsul bool
+	// usedConsul is set once a configuration that needed Consul has been replaced.
+	usedConsul bool
 	closers    []func()
 
 	// These are set at the start. The last three may be nil.

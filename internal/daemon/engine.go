@@ -106,12 +106,15 @@ func (d *daemon) providersFor(c config.Config, agent *consul.Provider) (map[stri
 	} else if c.Services.Uses(config.LocalProvider) {
 		return nil, errors.New("the built-in catalog starts only with the process; restart it")
 	}
-	d.usesConsul = d.usesConsul || c.Services.Uses(core.DefaultProvider) || c.Services.Consul.Address != "" ||
-		c.Gateway != nil && c.GatewayProvider != config.LocalProvider
-	if d.usesConsul || len(providers) == 0 {
+	if d.usedConsul || needsConsul(d.config) || needsConsul(c) || len(providers) == 0 {
 		providers[core.DefaultProvider] = agent
 	}
 	return providers, nil
+}
+
+func needsConsul(c config.Config) bool {
+	return c.Services.Uses(core.DefaultProvider) || c.Services.Consul.Address != "" ||
+		c.Gateway != nil && c.GatewayProvider != config.LocalProvider
 }
 
 func sourcesOf(c config.Services) (sources []core.Source, _ error) {

@@ -59,6 +59,7 @@ func (d *daemon) replace(ctx context.Context) (fixed []string, err error) {
 		return nil, err
 	}
 
+	d.usedConsul = d.usedConsul || needsConsul(d.config)
 	d.config = next
 	if watches != d.watches {
 		d.watches = watches

@@ -109,7 +109,7 @@ func (e *Engine) finishInBatch(r *record, w *plan.Write, err error, started time
 	}
 	b.done++
 	if !b.dryRun {
-		e.events.applied(action, time.Since(started), b.done, b.done+len(e.writes.has))
+		e.events.applied(action, time.Since(started), b.done, b.done+len(e.writes.jobs))
 	}
 }
 

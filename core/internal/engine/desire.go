@@ -54,17 +54,17 @@ func (e *Engine) accept(s *plan.Source, snapshot model.Snapshot) {
 	for _, id := range snapshot.Unknown {
 		unknown[strings.ToLower(id)] = true
 	}
-	if s.Complete == snapshot.Partial || !maps.Equal(s.Unknown, unknown) {
+	// What an earlier run of the source declared goes at the first report of this one, complete
+	// or not: its executors may be closed. The removal gate still waits for a complete one.
+	isFirst, isComplete := s.Reported.IsZero(), !snapshot.Partial
+	if isFirst || isComplete != s.Complete || !maps.Equal(s.Unknown, unknown) {
 		e.markAll()
 	}
 	if !s.Complete {
 		s.CompleteSince = now
 	}
-	// What an earlier run of the source declared goes at the first report of this one, complete
-	// or not: its executors may be closed. The removal gate still waits for a complete one.
-	isFirst := s.Reported.IsZero()
 	e.events.problems(s.Name, s.Problems, snapshot.Problems)
-	s.Reported, s.Complete, s.Problems, s.Unknown = now, !snapshot.Partial, snapshot.Problems, unknown
+	s.Reported, s.Complete, s.Problems, s.Unknown = now, isComplete, snapshot.Problems, unknown
 
 	declared := make(map[*record][]*model.Entry, len(snapshot.Entries))
 	for i := range snapshot.Entries {

@@ -141,7 +141,8 @@ func (e *Engine) begin(r *record, read *plan.Write) *plan.Write {
 // end records what a write has left in the registry, as far as that is known.
 func (e *Engine) end(r *record, w *plan.Write, target *registry, adapter Registry, err error) {
 	mayHaveLanded := !errors.Is(err, model.ErrRefused) && !errors.Is(err, model.ErrUnavailable)
-	if err != nil && mayHaveLanded && !w.FromCatalog() {
+	leavesOldRegistry := w.Op == model.OpDeregister && w.Has(plan.Replaced)
+	if err != nil && mayHaveLanded && !w.FromCatalog() && !leavesOldRegistry {
 		r.Attempt.Unsure = true
 	}
 	for _, part := range w.Parts {
@@ -164,6 +165,9 @@ func (e *Engine) end(r *record, w *plan.Write, target *registry, adapter Registr
 		}
 		if err == nil && w.FromCatalog() {
 			view.Lag = nil
+		}
+		if err == nil && view.Observed == nil && !covered.isDeclared() { // its token may be revoked now
+			covered.Attempt.Ref = model.Ref{}
 		}
 	}
 	e.setWrite(r, nil)

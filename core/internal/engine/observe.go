@@ -34,10 +34,13 @@ func (e *Engine) list(ctx context.Context, r *registry, adapter Registry) error 
 		}
 		r.Err = err
 		if err == nil {
-			r.Listed = started
 			e.takeListing(r, listing, began)
+			r.Listed = started
 		}
 		for _, record := range e.records {
+			if !record.wake.IsZero() && record.wake.Before(started) { // timers do not follow a jump of the clock
+				e.mark(record)
+			}
 			e.forgetIfEmpty(record, started)
 		}
 		e.events.synced(r.ProviderStatus, time.Since(started))
@@ -85,12 +88,14 @@ func (e *Engine) takeListing(r *registry, listing Listing, began int) {
 			continue
 		}
 		// A declared service whose token is refused counts as absent, so that its write reports why.
-		if unread != nil && (len(record.Desired)+len(record.AsSidecar) == 0 || !errors.Is(unread, model.ErrRefused)) {
+		if unread != nil && (!record.isDeclared() || !errors.Is(unread, model.ErrRefused)) {
 			record.view(r.Name).Unread = unread
 			e.mark(record)
 			continue
 		}
-		e.noteReaping(record, view.Observed, listed)
+		if !r.Listed.IsZero() { // or else what was observed is another agent's
+			e.noteReaping(record, view.Observed, listed)
+		}
 		e.setObserved(r, record, listed, began)
 		e.noteHealth(record, r.Name)
 		if listed == nil && view.Lag == nil {
@@ -105,14 +110,16 @@ func (e *Engine) takeReading(r *registry, w *plan.Write, found map[model.Key]*pl
 	for _, c := range w.Covers {
 		record := e.record(c.Key)
 		view := record.In(r.Name)
-		now, wasRead := found[c.Key]
-		switch {
-		case !wasRead:
-		case now == nil && (view.Observed == nil || view.Observed.Service.ID != c.Ref.ID): // it says nothing of other spellings
-		case !record.writing && view.AsOf < began:
-			e.noteReaping(record, view.Observed, now)
-			e.setObserved(r, record, now, began)
-		case now == nil || view.Observed == nil || now.Marks != view.Observed.Marks:
+		read, wasRead := found[c.Key]
+		// Not finding one spelling of an ID says nothing of another.
+		missedNothing := read == nil && (view.Observed == nil || view.Observed.Service.ID != c.Ref.ID)
+		if !wasRead || missedNothing {
+			continue
+		}
+		if isLatest := !record.writing && view.AsOf < began; isLatest {
+			e.noteReaping(record, view.Observed, read)
+			e.setObserved(r, record, read, began)
+		} else if read == nil || view.Observed == nil || read.Marks != view.Observed.Marks {
 			return false
 		}
 	}
@@ -130,23 +137,28 @@ func (r *record) view(registry string) *plan.View {
 func (e *Engine) setObserved(r *registry, record *record, o *plan.Observed, asOf int) {
 	view := record.view(r.Name)
 	view.AsOf = asOf
-	if view.Unread == nil && reflect.DeepEqual(view.Observed, o) {
-		return
-	}
-	if view.Observed != nil {
-		for _, c := range view.Observed.Checks {
-			if key := record.Key.With(c.ID); r.checks[key] == record {
-				delete(r.checks, key)
+	if view.Unread != nil || !reflect.DeepEqual(view.Observed, o) {
+		if view.Observed != nil {
+			for _, c := range view.Observed.Checks {
+				if key := record.Key.With(c.ID); r.checks[key] == record {
+					delete(r.checks, key)
+				}
 			}
 		}
+		view.Observed, view.Unread = o, nil
+		e.mark(record)
 	}
-	if o != nil {
-		for _, c := range o.Checks {
-			r.checks[record.Key.With(c.ID)] = record
+	if o == nil {
+		return
+	}
+	// Even if o is as before: the result of a write may have claimed one of its checks in between.
+	for _, c := range o.Checks {
+		key := record.Key.With(c.ID)
+		if other := r.checks[key]; other != nil && other != record {
+			e.mark(other)
 		}
+		r.checks[key] = record
 	}
-	view.Observed, view.Unread = o, nil
-	e.mark(record)
 }
 
 // noteHealth tells observers if one of the owner's services has other health than at the last listing.

@@ -1,5 +1,7 @@
 package engine
 
+import "slices"
+
 // lane says when a job may start.
 type lane int
 
@@ -35,19 +37,31 @@ type queue struct {
 	// judged within one timeout, however many slow ones came before it.
 	newestFirst bool
 
-	has     map[*record]bool
+	// jobs has the lane of each record that waits or runs.
+	jobs    map[*record]lane
 	added   []*record
 	waiting [lanes][]*record
 	running [lanes]int
 }
 
-func (q *queue) open(workers int) { q.workers, q.has = workers, map[*record]bool{} }
+func (q *queue) open(workers int) { q.workers, q.jobs = workers, map[*record]lane{} }
+
+func (q *queue) has(r *record) bool {
+	_, ok := q.jobs[r]
+	return ok
+}
 
 func (q *queue) add(r *record, l lane) {
-	if q.workers == 0 || q.has[r] {
+	if l == first && q.jobs[r] == retry { // a new wish does not wait behind the retries of others
+		if i := slices.Index(q.waiting[retry], r); i >= 0 {
+			q.waiting[retry] = slices.Delete(q.waiting[retry], i, i+1)
+			delete(q.jobs, r)
+		}
+	}
+	if q.workers == 0 || q.has(r) {
 		return
 	}
-	q.has[r] = true
+	q.jobs[r] = l
 	if l == first && q.newestFirst {
 		q.added = append(q.added, r)
 	} else {
@@ -91,7 +105,7 @@ func (e *Engine) serve(q *queue, j job) {
 		commit := q.work(j.record)
 		e.update(func() {
 			q.running[j.lane]--
-			delete(q.has, j.record)
+			delete(q.jobs, j.record)
 			if commit != nil {
 				commit()
 			}
@@ -104,6 +118,6 @@ func (e *Engine) serve(q *queue, j job) {
 
 // unfinished counts the jobs that wait or run.
 func (e *Engine) unfinished() (n int) {
-	e.locked(func() { n = len(e.judging.has) + len(e.writes.has) })
+	e.locked(func() { n = len(e.judging.jobs) + len(e.writes.jobs) })
 	return n
 }

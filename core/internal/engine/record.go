@@ -22,12 +22,16 @@ type record struct {
 	// dependants are the records whose last step looked at this one for the sake of a check.
 	dependants map[*record]bool
 	isDirty    bool
-	timer      *time.Timer
+	// timer fires at wake, which is zero for never.
+	timer *time.Timer
+	wake  time.Time
 	// forgetAfter keeps a record that is otherwise empty, for the times in it.
 	forgetAfter time.Time
 }
 
 func compareRecords(a, b *record) int { return a.Key.Compare(b.Key) }
+
+func (r *record) isDeclared() bool { return len(r.Desired)+len(r.AsSidecar) > 0 }
 
 func (r *record) keepUntil(t time.Time) {
 	if t.After(r.forgetAfter) {
@@ -47,8 +51,8 @@ func (e *Engine) record(key model.Key) *record {
 
 // forgetIfEmpty drops a record that nothing declares, no registry has, and no work refers to.
 func (e *Engine) forgetIfEmpty(r *record, now time.Time) {
-	empty := len(r.Desired)+len(r.AsSidecar)+len(r.Views)+len(r.statuses) == 0
-	if empty && r.ReservedBy == nil && !r.isDirty && !e.judging.has[r] && !e.writes.has[r] && !now.Before(r.forgetAfter) {
+	empty := !r.isDeclared() && len(r.Views)+len(r.statuses) == 0
+	if empty && r.ReservedBy == nil && !r.isDirty && !e.judging.has(r) && !e.writes.has(r) && !now.Before(r.forgetAfter) {
 		delete(e.records, r.Key)
 	}
 }
@@ -222,6 +226,7 @@ func (e *Engine) reserve(w *plan.Write, by *record) {
 }
 
 func (e *Engine) wakeAt(r *record, at time.Time) {
+	r.wake = at
 	if r.timer != nil {
 		r.timer.Stop()
 		r.timer = nil
@@ -233,13 +238,13 @@ func (e *Engine) wakeAt(r *record, at time.Time) {
 
 // setStatuses keeps the age of a state that stands, and reports what has changed.
 func (e *Engine) setStatuses(r *record, statuses []model.Status, now time.Time) {
-	old := r.statuses
+	unmatched := r.statuses
 	for i := range statuses {
 		status := &statuses[i]
 		var before model.Status
-		if j := slices.IndexFunc(old, func(s model.Status) bool { return s.Source == status.Source }); j >= 0 {
-			before, old[j] = old[j], old[0]
-			old = old[1:]
+		if j := slices.IndexFunc(unmatched, func(s model.Status) bool { return s.Source == status.Source }); j >= 0 {
+			before = unmatched[j]
+			unmatched = slices.Delete(unmatched, j, j+1)
 		}
 		status.Since = now
 		if before.State == status.State {
@@ -247,7 +252,7 @@ func (e *Engine) setStatuses(r *record, statuses []model.Status, now time.Time) 
 		}
 		e.events.status(before, *status, r.Attempt.Failures > 0)
 	}
-	for _, gone := range old {
+	for _, gone := range unmatched {
 		e.events.status(gone, model.Status{ID: gone.ID, Source: gone.Source, Provider: gone.Provider, State: model.StateGone, Since: now}, false)
 	}
 	r.statuses = statuses

@@ -21,6 +21,13 @@ var errStarted = errors.New("an engine runs only once")
 type run struct {
 	ctx         context.Context
 	stopSources context.CancelFunc
+	// sourceLoops has the latest loop for each name.
+	sourceLoops map[string]sourceLoop
+}
+
+type sourceLoop struct {
+	source model.Source
+	ended  chan struct{}
 }
 
 // Run converges until ctx ends, then finishes pending work within the shutdown timeout.
@@ -32,7 +39,7 @@ func (e *Engine) Run(ctx context.Context) (err error) {
 			err = errStarted
 			return
 		}
-		e.work, e.run, e.events.logger = work, &run{ctx: ctx}, e.opts.Logger
+		e.work, e.run, e.events.logger = work, &run{ctx: ctx, sourceLoops: map[string]sourceLoop{}}, e.opts.Logger
 		e.writes.open(writeConcurrency)
 		e.startLoops()
 	})
@@ -81,8 +88,17 @@ func (e *Engine) startLoops() {
 	}
 	ctx, cancel := context.WithCancel(e.run.ctx)
 	e.run.stopSources = cancel
-	for _, source := range e.opts.Sources {
-		e.loops.Go(func() { e.followSource(ctx, source) })
+	for i, source := range e.opts.Sources {
+		name := e.opts.sources[i].Name
+		previous, loop := e.run.sourceLoops[name], sourceLoop{source, make(chan struct{})}
+		e.run.sourceLoops[name] = loop
+		e.loops.Go(func() {
+			defer close(loop.ended)
+			if Identical(previous.source, source) { // its Run must not overlap itself
+				<-previous.ended
+			}
+			e.followSource(ctx, source)
+		})
 	}
 	for _, r := range e.registries {
 		if r.stop == nil {

@@ -49,12 +49,17 @@ func (p *planner) serviceConflict(d *Desired, t Target) (model.State, string) {
 	}
 
 	// A service passes from one of our sources to another once the first has given it up.
-	switch previous := p.Source(have.Marks.Source); {
-	case previous == nil || previous == d.Source || p.hasWithdrawn(previous, record):
+	previous := p.Source(have.Marks.Source)
+	if previous == nil || previous == d.Source {
+		return "", ""
+	}
+	switch due := previous.withdrawsAt(record); {
+	case previous.isSureOf(record.Key) && !due.After(p.Now):
 		return "", ""
 	case !previous.Complete && !previous.Reported.IsZero():
 		return belongsTo("source %q, which has failed and may still declare it", previous.Name)
 	default:
+		p.wakeAt(due)
 		return model.StatePending, fmt.Sprintf("waiting for source %q to give it up", previous.Name)
 	}
 }

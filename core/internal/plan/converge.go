@@ -116,6 +116,7 @@ func (p *planner) compareChecks(w *Write, d *Desired, t Target, part *Part, have
 			if gotType == "" && user == have {
 				want.Status = got.Status // the type may well be the same
 			}
+			// No refusal is left: conflict has found the service ours, and its registry usable.
 			p.remove(w, record, Removal{Ground: Replaced, Of: user, CheckID: got.ID}, d)
 		}
 		if p.Record.In(w.Provider).Observed != nil { // a registration lists no changes

@@ -1,9 +1,11 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/policy-registrar/registrar/core/model"
 )
@@ -61,18 +63,29 @@ func (p *planner) remove(w *Write, record *Record, r Removal, by *Desired) (refu
 		if r.Ground == Replaced && len(by.Judgement.Targets) > 1 {
 			along.Ground = Replaced
 		}
-		if objection := p.objection(p.Sidecar, along, by); objection == waitsToRemove {
-			return objection
-		} else if objection != "" {
+		if objection := p.objection(p.Sidecar, along, by); objection != "" {
 			return fmt.Sprintf("its sidecar %q would go with it, and is %s", sidecar.Service.ID, objection)
 		}
 		r.Sidecar = sidecar
-		w.cover(p.Sidecar, p.Sidecar.Attempt.Ref)
+		w.cover(p.Sidecar, withToken(sidecar.Service.Ref(), p.tokenToRemove(p.Sidecar, by)))
 	}
-	covered := w.cover(record, withToken(r.Of.Service.Ref(), record.Attempt.Ref.Token))
+	covered := w.cover(record, withToken(r.Of.Service.Ref(), p.tokenToRemove(record, by)))
 	r.Ref = withToken(r.Of.Service.Ref(), covered.Token)
 	w.Removals = append(w.Removals, r)
 	return ""
+}
+
+// tokenToRemove picks the token for a removal. The one that registered the instance may since
+// have been revoked, so every other try uses registrar's own, or for a sidecar its parent's.
+func (p *planner) tokenToRemove(record *Record, by *Desired) model.Secret {
+	var fallback model.Secret
+	if record == p.Sidecar && by != nil {
+		fallback = by.Entry.Service.Token
+	}
+	if p.Record.Attempt.Failures%2 == 1 {
+		return fallback
+	}
+	return cmp.Or(record.Attempt.Ref.Token, fallback)
 }
 
 // objection says what evidence r lacks, or is empty.
@@ -106,7 +119,9 @@ func (p *planner) objection(record *Record, r Removal, by *Desired) string {
 		return "kept, since its source could not be read in full"
 	case source.Keep && by == nil:
 		return "kept because pruning is off"
-	case !p.hasWithdrawn(source, record):
+	}
+	if due := source.withdrawsAt(record); due.After(p.Now) {
+		p.wakeAt(due)
 		return waitsToRemove
 	}
 	return ""
@@ -118,25 +133,21 @@ func (p *planner) legacyObjection(record *Record, of *Observed) string {
 	if of.Marks.Owner != "" || !hasPrefix || len(record.Desired)+len(record.AsSidecar) > 0 || len(p.Sources) == 0 {
 		return notOurs
 	}
-	if slices.ContainsFunc(p.Sources, func(s *Source) bool { return !p.hasWithdrawn(s, record) }) {
-		return waitsToRemove
+	for _, source := range p.Sources {
+		if due := source.withdrawsAt(record); !source.isSureOf(record.Key) || due.After(p.Now) {
+			p.wakeAt(due)
+			return waitsToRemove
+		}
 	}
 	return ""
 }
 
-// hasWithdrawn reports whether the source's silence about something of a record counts as
-// its withdrawal. If only time is lacking, the step wakes when that has passed.
-func (p *planner) hasWithdrawn(source *Source, record *Record) bool {
-	if !source.isSureOf(record.Key) {
-		return false
+// withdrawsAt is when the silence of a source that is sure of a record has lasted long enough to count.
+func (s *Source) withdrawsAt(record *Record) time.Time {
+	if record.Shrunk.After(s.CompleteSince) {
+		return record.Shrunk.Add(s.RemovalDelay)
 	}
-	since := source.CompleteSince
-	if record.Shrunk.After(since) {
-		since = record.Shrunk
-	}
-	due := since.Add(source.RemovalDelay)
-	p.wakeAt(due)
-	return !due.After(p.Now)
+	return s.CompleteSince.Add(s.RemovalDelay)
 }
 
 // isSureOf is false if the source was read in part, or knows nothing of the ID or of its parent.

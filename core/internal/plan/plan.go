@@ -111,6 +111,9 @@ func (p *planner) planDeclared() {
 		status.Registered, status.RegisteredIn = p.supervisedChecks(d)
 		p.step.Statuses = append(p.step.Statuses, status)
 	}
+	if winner != nil && winner.Source.Reported.IsZero() { // the declaration is from before a reload, and may be gone
+		p.step.Write = nil
+	}
 }
 
 // twin returns another declaration of the ID by the same source. Services without an ID are invalid, not twins.
