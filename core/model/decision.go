@@ -21,6 +21,9 @@ type Request struct {
 	// GuessedChecks is the number of checks whose definitions are guesses. Only an audit
 	// sets it, since the catalog shows that a check exists and not how it is defined.
 	GuessedChecks int
+	// Registered is the version that stands under the same ID, as it was admitted, with the source
+	// that submitted it. It is nil if there is none, or if any of that is not known.
+	Registered *Request `json:",omitempty"`
 }
 
 // RequestSource says where a submitted service came from.
@@ -73,11 +76,30 @@ type Decision struct {
 	DryRun []Message `json:"dry_run,omitempty"`
 	// Exemptions name the hooks that were skipped, with the reasons.
 	Exemptions []Message `json:"exemptions,omitempty"`
+	// Result is set by a door that reports a decision only once it has acted on it.
+	Result *Result `json:"result,omitempty"`
 	// Hooks is a digest of the hooks that were in force.
 	Hooks string `json:"-"`
 	// Expires is when the request must be judged again, or zero for never.
 	Expires time.Time `json:"-"`
 }
+
+// Result is what became of a decision.
+type Result struct {
+	Outcome Outcome `json:"outcome"`
+	Reason  string  `json:"reason,omitempty"`
+}
+
+// Outcome says whether Consul has a service as it was decided.
+type Outcome string
+
+// The outcomes. A held service was not written, though its client was told 200.
+const (
+	Written      Outcome = "written"
+	NotWritten   Outcome = "not written"
+	MaybeWritten Outcome = "unknown"
+	Held         Outcome = "held"
+)
 
 // Message is something that a hook said. Hook is empty for registrar's own validation.
 type Message struct {

@@ -36,6 +36,9 @@ type Status struct {
 	Provider string
 	State    State
 	Reason   string
+	// Outdated is set on a service of the gateway that the hooks would now treat differently.
+	// Only its client can register it again.
+	Outdated bool
 	// Since is when State was entered.
 	Since time.Time
 	// Entry is what the source submitted, or nil if it no longer declares the service.

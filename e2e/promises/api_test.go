@@ -33,7 +33,7 @@ var mayImport = map[string][]string{
 	"cmd/registrar":   {"internal/cli"},
 
 	"core/internal/plan":   {"core/model", "internal/admit", "internal/marks", "internal/support/jsontree"},
-	"core/internal/engine": {"core/model", "core/internal/plan", "internal/admit", "internal/support/outbox", "github.com/hashicorp/go-hclog"},
+	"core/internal/engine": {"core/model", "core/internal/plan", "internal/admit", "internal/support/logs", "internal/support/outbox", "github.com/hashicorp/go-hclog"},
 	"core/internal/agent":  {"core/model", "core/internal/plan", "core/internal/engine"},
 	"wasm/internal/meter":  {"github.com/tetratelabs/wazero/"},
 }

@@ -71,13 +71,15 @@ type daemon struct {
 	consul   atomic.Pointer[consulLink]
 	loaded   atomic.Pointer[loaded]
 	rotation rotation
+	// hooksLoaded is closed once the first hooks are in force.
+	hooksLoaded chan struct{}
 	// converged is set once the first round of writes is over.
 	converged atomic.Bool
 }
 
 // Run converges until ctx ends. It fails only on what is wrong at the start.
 func Run(ctx context.Context, opts Options) error {
-	d := &daemon{Options: opts, started: time.Now(), watcher: newFileWatcher(opts.ConfigFile)}
+	d := &daemon{Options: opts, started: time.Now(), watcher: newFileWatcher(opts.ConfigFile), hooksLoaded: make(chan struct{})}
 	defer func() {
 		for _, closer := range slices.Backward(d.closers) {
 			closer()
@@ -192,6 +194,7 @@ func (d *daemon) prepareEngine(ctx context.Context) error {
 		return err
 	}
 	d.hooks.Swap(set)
+	close(d.hooksLoaded)
 	d.atExit(func() { d.hooks.Swap(nil) })
 	d.noteReload("start", nil, nil)
 	return nil

@@ -17,6 +17,8 @@ func (h gatewayHost) Admit(ctx context.Context, req core.Request) core.Decision 
 	return h.hooks.Admit(ctx, req)
 }
 
+func (h gatewayHost) HooksLoaded() <-chan struct{} { return h.hooksLoaded }
+
 func (h gatewayHost) Engine() *core.Engine          { return h.engine }
 func (h gatewayHost) Environment() core.Environment { return h.Provider().Known() }
 

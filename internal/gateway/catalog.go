@@ -1,12 +1,10 @@
 package gateway
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"net/http"
 	"slices"
@@ -14,6 +12,8 @@ import (
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/consulwire"
+	"github.com/policy-registrar/registrar/internal/gateway/ledger"
+	"github.com/policy-registrar/registrar/internal/gateway/proxy"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
 
@@ -110,7 +110,7 @@ func (b *catalogBatch) add(node any, parent object, checks ...any) {
 			if b.checks == nil {
 				b.checks = map[[2]string][]core.Check{}
 			}
-			b.checks[key] = append(b.checks[key], standIn(cmp.Or(text("CheckID"), text("Name")), text("Name")))
+			b.checks[key] = append(b.checks[key], ledger.StandIn(cmp.Or(text("CheckID"), text("Name")), text("Name")))
 		}
 	}
 }
@@ -129,7 +129,7 @@ func (c *call) forwardBatch(batch catalogBatch, body any) error {
 	if err != nil {
 		return err
 	}
-	c.r.Body, c.r.ContentLength, c.r.TransferEncoding = io.NopCloser(bytes.NewReader(data)), int64(len(data)), nil
+	proxy.SetBody(c.r, data)
 	return c.pass(nil)
 }
 
@@ -158,9 +158,15 @@ func (c *call) admitInCatalog(s catalogService, checks map[[2]string][]core.Chec
 			return err
 		}
 	}
-	attributes := c.attributes()
+	attributes := c.caller()
 	attributes["catalog_node"] = s.node
-	d := c.judge(c.ctx, submitted, attributes)
+	if err := c.learnNode(); err != nil {
+		return err
+	}
+	d, err := c.judge(c.request(submitted, attributes))
+	if err != nil {
+		return err
+	}
 	o := decide(submitted, d, nil)
 	if o.Cause == admit.None && len(d.Service.Checks) != len(submitted.Checks) {
 		o.Cause, o.Reason = admit.Denied, "refused: hooks would add or drop a check, which cannot be done in the catalog"
@@ -191,7 +197,7 @@ func (c *call) checksInCatalog(node, serviceID string) (checks []core.Check, err
 	}
 	for _, check := range listed {
 		if check.ServiceID == serviceID && !isMaintenance(check.CheckID) {
-			checks = append(checks, standIn(check.CheckID, check.Name))
+			checks = append(checks, ledger.StandIn(check.CheckID, check.Name))
 		}
 	}
 	return checks, err

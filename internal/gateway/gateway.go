@@ -8,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"path/filepath"
 	"sync"
 	"time"
@@ -17,15 +16,19 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/hooks"
+	"github.com/policy-registrar/registrar/internal/gateway/ledger"
+	"github.com/policy-registrar/registrar/internal/gateway/proxy"
 	"github.com/policy-registrar/registrar/internal/support/credential"
 	"github.com/policy-registrar/registrar/internal/support/listen"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
-// Bounds on clients that are slow, and on stopping.
+// The defaults of the settings.
 const (
-	headerTimeout, bodyTimeout, idleTimeout = 10 * time.Second, time.Minute, 2 * time.Minute
-	shutdownTimeout                         = 2 * time.Second
+	// DefaultAgentWait is below the time after which Patroni gives up on a call.
+	DefaultAgentWait = 3 * time.Second
+	DefaultQueueSize = 1024
+	DefaultQueueWait = 10 * time.Second
 )
 
 // Settings are the gateway block of the configuration.
@@ -41,11 +44,18 @@ type Settings struct {
 	TwoStepServices []string
 	// AgentConnections is the agent's http_max_conns_per_client, for when it cannot be read.
 	AgentConnections int
+	// AgentWait is how long calls wait for an agent that is away, once for each outage.
+	AgentWait time.Duration
+	// QueueSize registrations may wait to be judged, each for QueueWait.
+	QueueSize int
+	QueueWait time.Duration
 }
 
 // Host is the process that the gateway is a part of.
 type Host interface {
 	core.Admitter
+	// HooksLoaded is closed once Admit may be called.
+	HooksLoaded() <-chan struct{}
 	// Environment is what is known of the agent now.
 	Environment() core.Environment
 	// Engine holds the services that clients must not overwrite.
@@ -79,19 +89,28 @@ type Gateway struct {
 	// Certificates are the listener's.
 	Certificates *credential.TLS
 
+	server *proxy.Server
+	agent  *proxy.Agent
+	// reader reads one service for a caller. It has no token of its own.
+	reader   *consul.Provider
+	book     *ledger.Book
 	refusals refusals
-	agent    *upstream
-	records  *records
-	server   *http.Server
+	turns    turns
+	queue    queue
+	// socketOutlives is set if a service manager holds the listener's socket.
+	socketOutlives bool
 	// rejudge asks for every record to be judged again.
 	rejudge chan struct{}
 	stop    context.CancelFunc
 	workers sync.WaitGroup
 }
 
-// Start opens the store and listens. The caller must Close the gateway.
+// Start opens the store and listens, without waiting for the agent or the hooks. The caller must Close the gateway.
 func Start(ctx context.Context, opts Options) (_ *Gateway, err error) {
-	g := &Gateway{Options: opts, rejudge: make(chan struct{}, 1), refusals: refusals{byID: map[string]refused{}}}
+	g := &Gateway{
+		Options: opts, rejudge: make(chan struct{}, 1), turns: turns{families: map[string]*family{}},
+		queue: queue{size: cmp.Or(opts.QueueSize, DefaultQueueSize), wait: cmp.Or(opts.QueueWait, DefaultQueueWait)},
+	}
 	g.Limits, g.Log, g.Provider = opts.Limits.WithDefaults(), opts.Log.Named("gateway"), cmp.Or(opts.Provider, core.DefaultProvider)
 	switch {
 	case opts.DataDir == "":
@@ -99,76 +118,48 @@ func Start(ctx context.Context, opts Options) (_ *Gateway, err error) {
 	case opts.Consul.CertFile != "" && opts.ClientCAFile == "":
 		return nil, errors.New("the gateway would lend its client certificate for Consul to any caller; set its client_ca_file")
 	}
-	g.meetAgent(ctx)
-	if g.agent, err = newUpstream(opts.Consul, g.Log); err != nil {
+	anonymous := opts.Consul
+	anonymous.Token, anonymous.TokenFile, anonymous.BasicAuth, anonymous.Namespace, anonymous.Partition, anonymous.Version = "", "", "", "", "", ""
+	if g.reader, err = consul.New(anonymous); err != nil {
 		return nil, err
 	}
-	if g.records, err = openRecords(filepath.Join(opts.DataDir, "gateway.db"), g.Log); err != nil {
+	if g.book, err = ledger.Open(filepath.Join(opts.DataDir, "gateway.db"), g.Log); err != nil {
 		return nil, err
 	}
 	listener, certificates, err := opts.Listen("gateway")
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("the gateway cannot listen: %w", err), g.records.store.Close())
+		return nil, errors.Join(fmt.Errorf("the gateway cannot listen: %w", err), g.book.Close())
 	}
 
-	g.server = &http.Server{
-		Handler: g, ReadHeaderTimeout: headerTimeout, ReadTimeout: bodyTimeout, IdleTimeout: idleTimeout,
-		ErrorLog: g.Log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
-	}
+	base, transport := g.reader.Transport()
+	g.agent = proxy.New(proxy.Options{Base: base, Transport: transport, Wait: cmp.Or(opts.AgentWait, DefaultAgentWait), Limit: g.connectionLimit, Log: g.Log})
+	g.Listening, g.Certificates = listener.Addr().String(), certificates
+	g.server = proxy.Serve(listener, g, g.Log)
 	ctx, g.stop = context.WithCancel(context.WithoutCancel(ctx))
 	g.workers.Go(func() { g.sweepUntil(ctx) })
-	g.workers.Go(func() {
-		if err := g.server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			g.Log.Error("stopped listening", "error", err)
-		}
-	})
-	g.Listening, g.Certificates = listener.Addr().String(), certificates
 	g.Log.Info("listening", "address", g.Listening)
 	return g, nil
 }
 
-// meetAgent has the environment learnt before the first client is judged.
-func (g *Gateway) meetAgent(ctx context.Context) {
-	const comfortable = 1000
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
-	// The engine reports an agent that is down, and learns the limit when it is back.
-	if _, err := g.Host.Provider().Environment(ctx); err == nil && g.connectionLimit() < comfortable {
-		g.Log.Warn("all clients share the agent's limit of connections for one client; raise its limits.http_max_conns_per_client", "limit", g.connectionLimit())
-	}
-}
-
 func (g *Gateway) connectionLimit() int {
-	const consulDefault = 200
-	return cmp.Or(g.AgentConnections, g.Host.Provider().ConnectionLimit(), consulDefault)
-}
-
-// Rejudge finds the services that the hooks now in force would treat differently.
-func (g *Gateway) Rejudge() {
-	select {
-	case g.rejudge <- struct{}{}:
-	default:
-	}
+	return cmp.Or(g.AgentConnections, g.Host.Provider().ConnectionLimit(), proxy.DefaultLimit)
 }
 
 // RotateUpstream takes in new TLS files for the way to the agent.
 func (g *Gateway) RotateUpstream(ctx context.Context) error {
-	rotation, err := g.agent.reader.Rotate(ctx)
+	rotation, err := g.reader.Rotate(ctx)
 	if rotation.TLS {
-		g.agent.close()
+		g.agent.Transport.CloseIdleConnections()
 	}
 	return err
 }
 
-// Close lets writes finish, then cuts off blocking queries, which clients repeat.
+// Close answers open blocking queries with the current value, and lets calls under way finish.
 func (g *Gateway) Close() error {
-	ctx, cancel := context.WithTimeout(context.Background(), shutdownTimeout)
-	defer cancel()
-	if g.server.Shutdown(ctx) != nil {
-		_ = g.server.Close()
-	}
+	g.server.Stop(g.socketOutlives, g.agent.Stop)
+	g.agent.Close()
+	g.reader.Close()
 	g.stop()
 	g.workers.Wait()
-	g.agent.close()
-	return g.records.close()
+	return g.book.Close()
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/gateway/view"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -112,7 +113,7 @@ func TestClientsSeeWhatTheySubmitted(t *testing.T) {
 
 	testenv.Must(t, l.agent.Agent().ServiceDeregister("a/1"))
 	l.engine.Resync()
-	testenv.Eventually(t, "the record is gone", func() bool { return len(l.gateway.records.all()) == 0 })
+	testenv.Eventually(t, "the record is gone", func() bool { return len(l.gateway.book.All()) == 0 })
 }
 
 func TestAServiceIsJudgedWithAllItsChecks(t *testing.T) {
@@ -160,8 +161,8 @@ func TestNomadIsRefusedOnceAndThenHeld(t *testing.T) {
 	l.want(200, "PUT /v1/agent/service/maintenance/_nomad-task-1?enable=true", "")
 	l.want(200, registerCheck, `{"ID":"d","Name":"d","ServiceID":"_nomad-task-1","TTL":"1h"}`)
 	checks, err := client.Checks()
-	if err != nil || len(l.proxy.Calls("PUT")) > 0 || len(checks) != 2 || checks["c"].Status != "maintenance" || checks["c"].Name == "alive" {
-		t.Fatalf("got %+v, %v, and writes %q", checks, err, l.proxy.Calls("PUT"))
+	if err != nil || len(l.proxy.Calls("PUT service/register")) > 0 || len(checks) != 2 || checks["c"].Status != "maintenance" || checks["c"].Name == "alive" {
+		t.Fatalf("got %+v, %v, and writes %q", checks, err, l.proxy.Calls("PUT service/register"))
 	}
 	testenv.WantText(t, l.want(200, "GET "+exceptionsPath, ""), `"held":1`, "no bad names")
 	l.want(200, register, `{"ID":"_nomad-server-1","Name":"bad-nomad"}`)
@@ -170,7 +171,7 @@ func TestNomadIsRefusedOnceAndThenHeld(t *testing.T) {
 	nudged := func(id string) func() bool {
 		return func() bool {
 			services, err := client.Services()
-			return err == nil && services[id].Meta[resubmitKey] != ""
+			return err == nil && services[id].Meta[view.ResubmitKey] != ""
 		}
 	}
 	l.setPolicy(`add_tags contains "v2"`)
@@ -246,8 +247,8 @@ func TestTheEngineAndClientsKeepToTheirOwn(t *testing.T) {
 }
 
 func TestBlockingQueriesPassAndLeaveRoomForWrites(t *testing.T) {
-	l := newLab(t, testenv.AgentOptions{}, func(o *Options) { o.AgentConnections = 8 })
-	testenv.WantText(t, l.logged(), "http_max_conns_per_client")
+	l := newLab(t, testenv.AgentOptions{}, func(o *Options) { o.AgentConnections = 8 }) // which makes three slots
+	testenv.Eventually(t, "the limit is reported", func() bool { return strings.Contains(l.logged(), "http_max_conns_per_client") })
 	client := l.client("")
 	_, meta, err := client.Health().Service("web", "", false, nil)
 	testenv.Must(t, err)
@@ -261,15 +262,22 @@ func TestBlockingQueriesPassAndLeaveRoomForWrites(t *testing.T) {
 	})
 	logs, err := client.Agent().Monitor("debug", ctx.Done(), (&api.QueryOptions{}).WithContext(ctx))
 	testenv.Must(t, err)
-	testenv.Eventually(t, "both wait", func() bool { return l.gateway.agent.waiting.Load() == 2 })
-	l.want(http.StatusTooManyRequests, "GET /v1/kv/k?index=1", "")
+	second, hangUp := context.WithCancel(ctx)
+	_, err = client.Agent().Monitor("debug", second.Done(), (&api.QueryOptions{}).WithContext(second))
+	testenv.Must(t, err)
+	testenv.Eventually(t, "the query waits", func() bool { return len(l.proxy.Calls("GET /v1/health/service/web?index")) > 0 })
+	l.want(http.StatusTooManyRequests, "GET /v1/agent/monitor", "")
+	l.want(http.StatusNotFound, "GET /v1/kv/k?index=99999&wait=10m", "") // the current value
+	hangUp()
+	testenv.Eventually(t, "a stream that has ended frees its slot", func() bool {
+		l.want(http.StatusNotFound, "GET /v1/kv/free?index=99999&wait=1ms", "")
+		return len(l.proxy.Calls("GET /v1/kv/free?index")) > 0
+	})
 	l.want(200, register, `{"Name":"web"}`)
 	wg.Wait()
 	if line := <-logs; line == "" {
 		t.Error("the stream is empty")
 	}
-	cancel()
-	testenv.Eventually(t, "the cancellation has passed", func() bool { return l.gateway.agent.waiting.Load() == 0 })
 }
 
 func TestConsulsCommands(t *testing.T) {

@@ -108,9 +108,15 @@ func (c *call) guardCatalogID(node, id string) error {
 }
 
 func (c *call) notManaged(what, id string, existing core.Service) error {
-	if owner, source := existing.Owner(); owner != "" && source != core.GatewaySource {
+	if owner, source := existing.Owner(); isEngines(existing) {
 		return cmp.Or(c.mayWrite(existing.Name),
 			refuse(http.StatusForbidden, "%s id %q belongs to source %q of owner %q, and cannot be written through the gateway", what, id, source, owner))
 	}
 	return nil
+}
+
+// isEngines reports whether a registered service is marked by an engine, of any owner.
+func isEngines(s core.Service) bool {
+	owner, source := s.Owner()
+	return owner != "" && source != core.GatewaySource
 }

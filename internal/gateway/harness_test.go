@@ -47,17 +47,22 @@ type lab struct {
 	provider *consul.Provider
 	log      bytes.Buffer
 	logLock  sync.Mutex
+	// hooksLoaded is closed, unless a test replaces it before a restart.
+	hooksLoaded chan struct{}
 }
 
 func (l *lab) Admit(ctx context.Context, req core.Request) core.Decision {
 	return l.chain.Load().Admit(ctx, req)
 }
+func (l *lab) HooksLoaded() <-chan struct{}  { return l.hooksLoaded }
 func (l *lab) Environment() core.Environment { return l.provider.Known() }
 func (l *lab) Engine() *core.Engine          { return l.engine }
 func (l *lab) Provider() *consul.Provider    { return l.provider }
 
 func newLab(t testing.TB, agent testenv.AgentOptions, configure ...func(*Options)) *lab {
 	l := &lab{TB: t, agent: testenv.Consul(t, agent)}
+	l.hooksLoaded = make(chan struct{})
+	close(l.hooksLoaded)
 	l.proxy = testenv.NewProxy(t, l.agent)
 	dir, err := os.MkdirTemp("", "gateway") // short, for the sake of the socket's path
 	testenv.Must(t, err)

@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
 	"net/http"
 	"slices"
@@ -9,29 +8,57 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/admit"
+	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 )
 
 var sourceInfo = core.SourceInfo{Kind: core.GatewaySource, Name: core.GatewaySource}
 
-// origin names a caller by its attributes.
-func origin(attributes map[string]any) string {
-	address, _ := attributes["address"].(string)
-	return cmp.Or(address, "socket")
+// request is what hooks are asked about a caller's service on the gateway's node.
+func (g *Gateway) request(s core.Service, caller ledger.Caller) core.Request {
+	return admit.Request(sourceInfo, core.Entry{Service: s, Origin: ledger.Origin(caller), Attributes: caller}, g.Host.Environment())
 }
 
-// judge lets Nomad's own services by, neither edited nor validated, since a cluster must form whatever the policy.
-func (g *Gateway) judge(ctx context.Context, s core.Service, attributes map[string]any) core.Decision {
-	entry := core.Entry{Service: s, Origin: origin(attributes), Attributes: attributes}
-	if g.isNomadItself(s) {
-		return core.Decision{ID: s.ID, Origin: entry.Origin, Verdict: core.Allow, Service: s, Exemptions: []core.Message{{Message: "Nomad's own service"}}}
+// registeredVersion is what the agent has of a record, as the request that hooks in the mode ratchet
+// compare with. It is nil unless the caller and the definitions of the checks are known.
+func (g *Gateway) registeredVersion(r *ledger.Record, registered core.Service) *core.Request {
+	caller := r.RegisteredBy()
+	isGuessed := func(c core.Check) bool {
+		return ledger.IsStandIn(r.Submitted, c.ID) || c.Notes == ledger.UnknownDefinition
 	}
-	return admit.Judge(ctx, g.Host, admit.Request(sourceInfo, entry, g.Host.Environment()))
+	if caller == nil || slices.ContainsFunc(registered.Checks, isGuessed) {
+		return nil
+	}
+	return new(g.request(registered, caller))
 }
 
-// isNomadItself matches the name too, because any client can choose any ID.
-func (g *Gateway) isNomadItself(s core.Service) bool {
-	return (strings.HasPrefix(s.ID, "_nomad-server-") || strings.HasPrefix(s.ID, "_nomad-client-")) && slices.Contains(g.NomadServices, s.Name) &&
-		s.Kind == "" && s.Connect == nil && !slices.ContainsFunc(s.Checks, func(c core.Check) bool { return len(c.Args) > 0 })
+func (g *Gateway) admit(ctx context.Context, req core.Request) core.Decision {
+	if s := req.Service; g.isNomadItself(s) {
+		return core.Decision{ID: s.ID, Origin: req.Source.Origin, Verdict: core.Allow, Service: s, Exemptions: []core.Message{{Message: "Nomad's own service"}}}
+	}
+	return admit.Judge(ctx, g.Host, req)
+}
+
+// judge waits for the hooks and for a turn. The error says why there is no decision.
+func (c *call) judge(req core.Request) (core.Decision, error) {
+	if !c.isNomadItself(req.Service) {
+		if err := c.queue.enter(c.ctx, c.refusals.forAnError(req.Service.ID)); err != nil {
+			return core.Decision{}, err
+		}
+		defer c.queue.leave()
+	}
+	d := c.admit(c.ctx, req)
+	return d, c.ctx.Err()
+}
+
+// learnNode keeps a request from being judged against an empty node that could have been read.
+func (c *call) learnNode() error {
+	if c.Host.Environment().Node.Datacenter != "" {
+		return nil
+	}
+	return c.read(func(ctx context.Context) error {
+		_, err := c.Host.Provider().Environment(ctx) // a token that may not read it is no error
+		return err
+	})
 }
 
 // answers say how a client is told of each cause.

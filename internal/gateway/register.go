@@ -2,35 +2,17 @@ package gateway
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/consulwire"
+	"github.com/policy-registrar/registrar/internal/gateway/ledger"
+	"github.com/policy-registrar/registrar/internal/gateway/view"
 )
-
-// submission is a service with every check that it would have after one call.
-type submission struct {
-	service core.Service
-	extras  []consulwire.Extra
-	// sent are the checks in this call; the others are from earlier ones.
-	sent []core.Check
-	// checkOnly is set for check/register, and replace for replace-existing-checks.
-	checkOnly, replace bool
-	// recovered is set if hooks have already edited service, so that their edits must not be written again.
-	recovered bool
-
-	previous *record
-	// current is what the agent has now, or nil, and checks are its checks.
-	current *core.Service
-	checks  []core.CheckState
-}
-
-func (s *submission) agentHas(checkID string) bool {
-	return slices.ContainsFunc(s.checks, func(c core.CheckState) bool { return c.ID == checkID })
-}
 
 func (c *call) registerService() error {
 	body, err := c.body(c.Limits.Bytes)
@@ -45,23 +27,27 @@ func (c *call) registerService() error {
 	if service.Name == "" {
 		return &refusal{http.StatusBadRequest, "Missing service name"}
 	}
-	c.replace = consulwire.ReplacesChecks(c.r.URL.Query())
-
-	defer c.forgetTaken(service.ID)
-	defer c.records.lock(service.ID)()
-	s := &submission{service: service, extras: extras, sent: service.Checks, replace: c.replace}
-	if err := c.lookUp(s, service.Ref()); err != nil {
-		return err
-	}
-	return c.submit(s)
+	c.replacesChecks = consulwire.ReplacesChecks(c.r.URL.Query())
+	return c.register(service.ID, service.Name, func() (*submission, error) {
+		s := c.newSubmission(extras, service.Checks)
+		s.Service = service
+		return s, c.lookUp(s, service.Ref())
+	})
 }
 
 // asSubmission completes a decoded service, without the token, which grants nothing
 // in a body, and without the key that the view may have lent to the client.
 func asSubmission(s core.Service) core.Service {
 	s.Token = ""
-	delete(s.Meta, resubmitKey)
+	delete(s.Meta, view.ResubmitKey)
 	return s.WithDefaults()
+}
+
+func refuseStandIns(sent ...core.Check) error {
+	if slices.ContainsFunc(sent, func(c core.Check) bool { return c.Notes == ledger.UnknownDefinition }) {
+		return fmt.Errorf("the notes %q are reserved", ledger.UnknownDefinition)
+	}
+	return nil
 }
 
 func (c *call) registerCheck() error {
@@ -76,108 +62,85 @@ func (c *call) registerCheck() error {
 	if err := c.checkIsFree(check.ID); err != nil {
 		return err
 	}
-
-	defer c.forgetTaken(check.ServiceID)
-	defer c.records.lock(check.ServiceID)()
-	s := &submission{extras: extras, sent: []core.Check{check.Check}, checkOnly: true}
 	ref := core.Ref{ID: check.ServiceID, Namespace: check.Namespace, Partition: check.Partition}
-	if check.ServiceID == "" { // a check of the node is outside policy
+	if ref.ID == "" { // a check of the node is outside policy
+		defer c.forgetTaken("")
 		return c.putCheck(ref, check.Check, extras)
 	}
-	if r, _, _ := c.versionsOf(ref.ID); r != nil {
-		ref.ID = r.Submitted.ID // a sidecar is judged with its parent
+	known, _ := c.book.Find(ref.ID)
+	return c.register(ref.ID, known.Submitted.Name, func() (*submission, error) { return c.withCheck(ref, check.Check, extras) })
+}
+
+// withCheck returns the submission that adds a check to a service. A sidecar is judged with its parent.
+func (c *call) withCheck(ref core.Ref, check core.Check, extras []consulwire.Extra) (*submission, error) {
+	if v, known := c.book.Find(ref.ID); known && v.Record.Submitted.ID != ref.ID {
+		s := c.newSubmission(extras, nil)
+		if err := c.lookUpParent(s, v.Record, ref); err != nil {
+			return nil, err
+		}
+		if s.previous != nil && s.previous.Submitted.Sidecar() != nil {
+			s.addToSidecar(check)
+			return s, nil
+		}
 	}
+
+	s := c.newSubmission(extras, []core.Check{check})
 	if err := c.lookUp(s, ref); err != nil {
-		return err
+		return nil, err
 	}
 	switch {
-	case s.previous != nil && ref.ID != check.ServiceID:
-		s.addToSidecar(check.Check)
-		return c.submit(s)
 	case s.previous != nil:
-		s.service, s.recovered = s.previous.Submitted, s.previous.Recovered
-	case s.current != nil && ref.ID == check.ServiceID:
+		s.Service, s.Recovered = s.previous.Submitted, s.previous.Recovered
+	case s.current != nil:
 		_, source := s.current.Owner()
-		s.service, s.recovered = s.current.AsSubmitted().WithDefaults(), source == core.GatewaySource
+		s.Service, s.Recovered = ledger.FromAgent(*s.current, nil), source == core.GatewaySource
 	default:
-		return &refusal{http.StatusNotFound, `ServiceID "` + check.ServiceID + `" does not exist`}
+		return nil, &refusal{http.StatusNotFound, `ServiceID "` + ref.ID + `" does not exist`}
 	}
-	s.service.Checks = s.sent
-	return c.submit(s)
+	s.Service.Checks, s.checkOnly = s.sent, true
+	return s, nil
 }
 
-func (s *submission) addToSidecar(check core.Check) {
-	sidecar := withoutCheck(*s.previous.Submitted.Sidecar(), check.ID)
-	sidecar.Checks = append(sidecar.Checks, check)
-	s.service, s.sent = s.previous.Submitted.WithSidecar(&sidecar), nil
-	s.service.Checks = nil // addEarlierChecks knows which are still there
-	for i, e := range s.extras {
-		s.extras[i].Path = slices.Concat([]string{"Connect", "SidecarService"}, e.Path)
+// register takes one registration through its turns. assemble reads what the service would be
+// afterwards. Hooks run outside the turn to edit, so that no removal waits for them; if one
+// comes between, the registration is assembled and judged again.
+func (c *call) register(id, name string, assemble func() (*submission, error)) (err error) {
+	ctx, cancel := context.WithCancelCause(c.ctx)
+	defer cancel(nil)
+	c.ctx = ctx
+	defer c.forgetTaken(id)
+	f, leave := c.turns.join(id, &registration{id: id, name: name, cancel: cancel})
+	defer leave()
+
+	err = f.registering.Acquire(ctx, 1)
+	if err == nil {
+		defer f.registering.Release(1)
+		err = errOvertaken
 	}
+	for errors.Is(err, errOvertaken) {
+		err = c.tryToRegister(id, f, assemble)
+	}
+	if errors.Is(err, context.Canceled) && errors.Is(context.Cause(ctx), errSuperseded) {
+		return nil // as the agent would have said, just before it removed the service
+	}
+	return err
 }
 
-// lookUp reads the service with the caller's token.
-func (c *call) lookUp(s *submission, ref core.Ref) error {
-	if err := (core.Service{ID: ref.ID, Name: "any"}).Validate(); err != nil {
-		return refuse(http.StatusBadRequest, "%s", err)
+var errOvertaken = errors.New("the service has changed since it was judged")
+
+func (c *call) tryToRegister(id string, f *family, assemble func() (*submission, error)) error {
+	edits := f.edits.Load()
+	s, err := assemble()
+	if err == nil {
+		err = c.examine(s)
 	}
-	listing, err := c.agent.reader.Get(c.ctx, c.scope(ref))
 	if err != nil {
 		return err
 	}
-	if len(listing.Services) > 0 {
-		s.current, s.checks = &listing.Services[0], slices.DeleteFunc(listing.Checks, func(c core.CheckState) bool { return isMaintenance(c.ID) })
-	}
-	if r := c.records.get(ref.ID); s.current != nil || r.isHeld() {
-		s.previous = r // otherwise the agent has lost the service, and its checks
-	}
-	return nil
-}
-
-// addEarlierChecks adds the checks that outlive this call.
-func (s *submission) addEarlierChecks() {
-	if s.replace {
-		return
-	}
-	var known []core.Check
-	if r := s.previous; r != nil {
-		known = r.Admitted.Checks
-		for _, c := range r.Submitted.Checks {
-			if !hasCheck(s.service.Checks, c.ID) && (s.agentHas(c.ID) || r.isLocal(c.ID)) {
-				s.service.Checks = append(slices.Clip(s.service.Checks), c)
-			}
+	return c.turns.edit(c.ctx, id, func() error {
+		if f.edits.Load() != edits {
+			return errOvertaken
 		}
-		for _, e := range r.Extras {
-			if ofCheck := len(e.Path) == 2 && e.Path[0] == "Checks"; ofCheck && !hasCheck(s.sent, e.Path[1]) || !ofCheck && s.checkOnly {
-				s.extras = append(s.extras, e)
-			}
-		}
-	}
-	for _, c := range s.checks {
-		if !hasCheck(s.service.Checks, c.ID) && !hasCheck(known, c.ID) {
-			s.service.Checks = append(slices.Clip(s.service.Checks), standIn(c.ID, c.Name))
-		}
-	}
+		return c.carryOut(s)
+	})
 }
-
-// unknownDefinition is the notes of a check that hooks see in place of one whose
-// definition the gateway never saw. Such a check is never sent to the agent.
-const unknownDefinition = "registrar: definition unknown"
-
-func standIn(id, name string) core.Check {
-	return core.Check{ID: id, Name: name, Type: core.CheckTTL, TTL: "1m", Notes: unknownDefinition}
-}
-
-func refuseStandIns(sent ...core.Check) error {
-	if slices.ContainsFunc(sent, func(c core.Check) bool { return c.Notes == unknownDefinition }) {
-		return fmt.Errorf("the notes %q are reserved", unknownDefinition)
-	}
-	return nil
-}
-
-// isStandIn goes by the submitted service, since hooks may edit the notes and clients cannot send them.
-func isStandIn(submitted core.Service, checkID string) bool {
-	return slices.ContainsFunc(submitted.Checks, func(c core.Check) bool { return c.ID == checkID && c.Notes == unknownDefinition })
-}
-
-func isMaintenance(checkID string) bool { return strings.HasPrefix(checkID, "_service_maintenance:") }

@@ -1,129 +1,109 @@
 package gateway
 
 import (
-	"maps"
+	"context"
 	"net/http"
-	"slices"
-	"time"
+	"strings"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/gateway/ledger"
+	"github.com/policy-registrar/registrar/internal/gateway/view"
 )
 
-// checkGrace lets a client replace a service's only check, which it removes first.
-const checkGrace = 10 * time.Second
-
-// No removal is refused on policy grounds.
+// No removal or heartbeat is refused on policy grounds, and none waits for a hook.
 
 func (c *call) deregisterService() error {
-	defer c.records.lock(c.id)()
-	local, err := c.isLocalService()
-	if err == nil && !local {
-		_, err = c.send(http.MethodPut, c.r.URL.Path, nil)
-	}
-	if err != nil {
-		return err
-	}
-	c.forget(c.id)
-	parent, isSidecar := model.ParentID(c.id)
-	if r := c.records.get(parent); isSidecar && r != nil {
-		next := *r
-		next.Submitted, next.Admitted = r.Submitted.WithSidecar(nil), r.Admitted.WithSidecar(nil)
-		c.records.save(parent, &next)
-	}
-	return nil
+	superseded := c.supersedeRegistrations()
+	return c.turns.edit(c.ctx, c.id, func() error {
+		_, err := c.send(http.MethodPut, c.r.URL.Path, nil)
+		if v, known := c.book.Find(c.id); isUnknownTarget(err) && known && v.IsLocal() {
+			err = c.mayWrite(v.Submitted.Name)
+		} else if isUnknownTarget(err) && superseded {
+			err = nil
+		}
+		if err != nil {
+			return err
+		}
+		c.forget(c.id)
+		if parentID, isSidecar := model.ParentID(c.id); isSidecar {
+			c.apply(parentID, ledger.SidecarRemoved{})
+		}
+		return nil
+	})
 }
 
+// supersedeRegistrations cancels the unsent registrations of the call's ID that its caller may
+// write, and reports whether there were any. One that has been sent ends before the removal's turn.
+func (c *call) supersedeRegistrations() (found bool) {
+	registrations := c.turns.registrations(c.id)
+	var names []string
+	for _, r := range registrations {
+		names = append(names, r.name)
+	}
+	allowed, _ := c.permitted("write", names...) // without an answer none is cancelled, and the removal meets the same error
+	for _, r := range registrations {
+		if allowed[r.name] {
+			r.cancel(errSuperseded)
+			found = true
+		}
+	}
+	return found
+}
+
+// forget drops the record or the refusal of a service that is gone. It needs the turn to edit.
 func (g *Gateway) forget(id string) {
-	g.records.save(id, nil)
 	g.refusals.remove(id)
-	g.notify(core.Status{ID: id, Source: core.GatewaySource, State: core.StateGone})
+	g.book.Put(id, nil)
+	g.notifyGone(id)
 }
 
 func (c *call) deregisterCheck() error {
-	if r, err := c.ownerOfLocalCheck(); err != nil {
+	admitted, local := c.book.WithCheck(c.id)
+	owner, err := c.ownerOfLocalCheck(local)
+	if err != nil {
 		return err
-	} else if r != nil {
-		defer c.records.lock(r.Submitted.ID)()
-		r = c.records.get(r.Submitted.ID)
-		if r.isLocal(c.id) {
-			c.forgetCheck(r, c.id)
-			return nil
-		} // otherwise it was admitted meanwhile
-		return c.removeCheck(r)
 	}
-	var id string
-	if owners := c.admittedWith(c.id); len(owners) > 0 {
-		id = owners[0].Submitted.ID
+	if owner == nil && len(admitted) == 0 {
+		return c.pass(nil)
 	}
-	defer c.records.lock(id)()
-	return c.removeCheck(c.records.get(id))
-}
-
-// removeCheck takes the check from the agent, and from r unless that is nil.
-func (c *call) removeCheck(r *record) error {
-	_, err := c.send(http.MethodPut, c.r.URL.Path, nil)
-	if err == nil && r != nil {
-		c.forgetCheck(r, c.id)
+	isLocal := owner != nil
+	if !isLocal {
+		owner = admitted[0]
 	}
-	return err
-}
-
-// admittedWith returns the records by which the agent has a check.
-func (g *Gateway) admittedWith(checkID string) []*record {
-	return slices.DeleteFunc(g.records.withCheck(checkID), func(r *record) bool { return r.isLocal(checkID) })
-}
-
-// forgetCheck needs the turn of r.
-func (g *Gateway) forgetCheck(r *record, checkID string) {
-	next := *r
-	next.Submitted, next.Admitted = withoutCheck(r.Submitted, checkID), withoutCheck(r.Admitted, checkID)
-	next.Unchecked = r.Unchecked || len(r.Admitted.Checks) > 0 && len(next.Admitted.Checks) == 0
-	next.Dropped, next.review = maps.Clone(r.Dropped), time.Now().Add(checkGrace)
-	delete(next.Dropped, checkID)
-	g.records.save(r.Submitted.ID, &next)
-}
-
-// forgetTaken tells other records of the checks that a call has written, since Consul moves
-// a check to whoever last used its ID. It takes their turns, so the caller must hold none.
-func (c *call) forgetTaken(serviceID string) {
-	for _, check := range c.written {
-		for _, r := range c.admittedWith(check.ID) {
-			if r.Submitted.ID != serviceID && model.SidecarID(r.Submitted.ID) != serviceID {
-				c.ifCurrent(r, func() { c.forgetCheck(r, check.ID) })
+	id := owner.Submitted.ID
+	return c.turns.edit(c.ctx, id, func() error {
+		if !isLocal || !c.book.Get(id).IsLocal(c.id) { // it may have been admitted meanwhile
+			if _, err := c.send(http.MethodPut, c.r.URL.Path, nil); err != nil {
+				return err
 			}
 		}
-	}
+		c.apply(id, ledger.CheckRemoved{ID: c.id})
+		return nil
+	})
 }
 
-// heartbeat accepts the status of a check that the agent was never given.
-func (c *call) heartbeat() error {
-	if r, err := c.ownerOfLocalCheck(); r != nil || err != nil {
-		return err
-	}
-	return c.pass(nil)
-}
-
-func (c *call) maintenance() error {
-	if local, err := c.isLocalService(); local || err != nil {
-		return err
-	}
-	return c.pass(nil)
-}
-
-// ownerOfLocalCheck returns the record for which the gateway answers a call about
-// a check, having checked the caller's rights. It is nil if the agent must answer.
-func (c *call) ownerOfLocalCheck() (*record, error) {
-	owners := slices.DeleteFunc(c.records.withCheck(c.id), func(r *record) bool { return !r.isLocal(c.id) })
-	if len(owners) == 0 {
+// ownerOfLocalCheck returns the one of some records whose check the gateway removes by itself.
+// It is nil if the agent has a check with that ID: anyone may have registered one, and
+// what is held must not swallow the calls of what runs.
+func (c *call) ownerOfLocalCheck(local []*ledger.Record) (*ledger.Record, error) {
+	if len(local) == 0 {
 		return nil, nil
 	}
-	listed, err := c.agentLists("checks")
-	if listed || err != nil {
+	var listed view.Object
+	if err := c.readAgent("checks", &listed); err != nil || listed[c.id] != nil {
 		return nil, err
 	}
-	for _, r := range owners {
-		err = c.mayWrite(r.Submitted.Name)
+	return c.writable(local)
+}
+
+// writable returns the first of some records whose check, with the call's ID, the caller may write.
+func (c *call) writable(records []*ledger.Record) (_ *ledger.Record, err error) {
+	for _, r := range records {
+		name := r.Submitted.Name
+		if sidecar := r.Submitted.Sidecar(); sidecar != nil && ledger.HasCheck(sidecar.Checks, c.id) {
+			name = sidecar.Name
+		}
+		err = c.mayWrite(name)
 		if err == nil {
 			return r, nil
 		}
@@ -131,22 +111,62 @@ func (c *call) ownerOfLocalCheck() (*record, error) {
 	return nil, err
 }
 
-// isLocalService is ownerOfLocalCheck for a service or a sidecar.
-func (c *call) isLocalService() (bool, error) {
-	r, submitted, admitted := c.versionsOf(c.id)
-	if r == nil || admitted.Name != "" {
-		return false, nil
+// forgetTaken tells other records of the checks that a call has written, since Consul moves
+// a check to whoever last used its ID. It takes their turns, so the caller must hold none.
+func (c *call) forgetTaken(serviceID string) {
+	for _, check := range c.written {
+		admitted, _ := c.book.WithCheck(check.ID)
+		for _, r := range admitted {
+			if id := r.Submitted.ID; id != serviceID && model.SidecarID(id) != serviceID {
+				c.ifCurrent(context.WithoutCancel(c.ctx), r, func() { c.apply(id, ledger.CheckRemoved{ID: check.ID}) })
+			}
+		}
 	}
-	if listed, err := c.agentLists("services"); listed || err != nil {
-		return false, err
-	}
-	return true, c.mayWrite(submitted.Name)
 }
 
-// agentLists reports whether the agent has the call's ID after all. Anyone may have
-// registered it, and what is held must not swallow the calls of what runs.
-func (c *call) agentLists(what string) (bool, error) {
-	var listed rawObject
-	err := c.readAgent(what, &listed)
-	return listed[c.id] != nil, err
+// heartbeat also accepts the status of a check that the agent was never given.
+func (c *call) heartbeat() error {
+	_, local := c.book.WithCheck(c.id)
+	if len(local) == 0 {
+		return c.pass(nil)
+	}
+	return c.passOrAccept(func() error {
+		_, err := c.writable(local)
+		return err
+	})
+}
+
+func (c *call) maintenance() error {
+	v, known := c.book.Find(c.id)
+	if !known || !v.IsLocal() {
+		return c.pass(nil)
+	}
+	return c.passOrAccept(func() error { return c.mayWrite(v.Submitted.Name) })
+}
+
+// passOrAccept is for a call about something that the agent was not given. The agent is asked all
+// the same, since anyone may have registered that ID. If it knows none, a caller with the right gets a 200.
+func (c *call) passOrAccept(checkRight func() error) error {
+	return c.pass(func(resp *http.Response) error {
+		if resp.StatusCode == http.StatusOK {
+			return nil
+		}
+		text, err := takeBody(resp)
+		setBody(resp, text)
+		if err != nil || !isUnknownTarget(&refusal{resp.StatusCode, string(text)}) {
+			return err
+		}
+		resp.StatusCode = http.StatusOK
+		setBody(resp, nil)
+		return checkRight()
+	})
+}
+
+// isUnknownTarget reports whether the agent has answered that it has no such service or TTL check.
+func isUnknownTarget(err error) bool {
+	answer := answerIn(err)
+	if answer == nil || answer.status != http.StatusInternalServerError {
+		return answer != nil && answer.status == http.StatusNotFound
+	}
+	return strings.Contains(answer.text, "Unknown service") || strings.Contains(answer.text, "Unknown check") || strings.Contains(answer.text, "does not have associated TTL")
 }

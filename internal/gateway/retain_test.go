@@ -8,6 +8,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/gateway/view"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
@@ -49,8 +50,8 @@ func TestAPolicyThatWouldTakeASidecarsLastCheckNudgesNobody(t *testing.T) {
 	l.want(200, register, withSidecarCheck("web", "1h"))
 	l.setPolicy(`reject_checks contains {"id": c.id, "reason": "no"} if some c in input.service.checks`)
 	testenv.Eventually(t, "it is retained", func() bool { return l.status("web").State == core.StateRetained })
-	if view := l.want(200, "GET /v1/agent/services", ""); strings.Contains(view, resubmitKey) {
-		t.Errorf("the view has %s", view)
+	if shown := l.want(200, "GET /v1/agent/services", ""); strings.Contains(shown, view.ResubmitKey) {
+		t.Errorf("the view has %s", shown)
 	}
 }
 

@@ -1,70 +1,26 @@
 package gateway
 
 import (
-	"cmp"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
+	"github.com/policy-registrar/registrar/internal/gateway/ledger"
+	"github.com/policy-registrar/registrar/internal/gateway/proxy"
+	"github.com/policy-registrar/registrar/internal/support/logs"
 )
-
-// A refusal leaves no record, so the latest are remembered for whoever asks why a service is missing.
-const maxRefusals, refusalLife = 256, time.Hour
-
-type refusals struct {
-	mu   sync.Mutex
-	byID map[string]refused
-}
-
-type refused struct {
-	status core.Status
-	at     time.Time
-}
-
-// add returns the IDs that had to make room.
-func (rs *refusals) add(status core.Status) (forgotten []string) {
-	rs.mu.Lock()
-	defer rs.mu.Unlock()
-	if old, ok := rs.byID[status.ID]; ok && old.status.State == status.State {
-		status.Since = old.status.Since
-	}
-	rs.byID[status.ID] = refused{status, time.Now()}
-	if len(rs.byID) > maxRefusals {
-		oldest := slices.MinFunc(slices.Collect(maps.Values(rs.byID)), func(a, b refused) int { return a.at.Compare(b.at) })
-		forgotten = append(forgotten, oldest.status.ID)
-		delete(rs.byID, oldest.status.ID)
-	}
-	return forgotten
-}
-
-func (rs *refusals) remove(id string) {
-	rs.mu.Lock()
-	defer rs.mu.Unlock()
-	delete(rs.byID, id)
-}
-
-func (rs *refusals) recent() map[string]core.Status {
-	rs.mu.Lock()
-	defer rs.mu.Unlock()
-	statuses := map[string]core.Status{}
-	for id, r := range rs.byID {
-		if time.Since(r.at) < refusalLife {
-			statuses[id] = r.status
-		}
-	}
-	return statuses
-}
 
 // Statuses returns the clients' services, with those that were lately refused.
 func (g *Gateway) Statuses() []core.Status {
 	statuses := g.refusals.recent()
-	for _, r := range g.records.all() {
+	for _, r := range g.book.All() {
 		if _, refusedSince := statuses[r.Submitted.ID]; !refusedSince {
-			statuses[r.Submitted.ID] = r.status()
+			statuses[r.Submitted.ID] = statusOf(r)
 		}
 	}
 	return slices.Collect(maps.Values(statuses))
@@ -72,38 +28,80 @@ func (g *Gateway) Statuses() []core.Status {
 
 // Registered returns what the agent was last given under an ID, or nil.
 func (g *Gateway) Registered(id string) *core.Service {
-	if r := g.records.get(id); r != nil && !r.isHeld() {
+	if r := g.book.Get(id); r != nil && !r.IsHeld() {
 		return &r.Admitted
 	}
 	return nil
 }
 
-func (r *record) status() core.Status {
-	s := core.Status{
-		ID: r.Submitted.ID, Source: core.GatewaySource, State: core.StateSynced, Reason: strings.TrimPrefix(cmp.Or(r.Reason, r.outdated), answers[admit.Denied].label), Since: r.Since,
-		Entry: &core.Entry{Service: r.Submitted.WithoutTokens(), Origin: origin(r.Attributes)}, Decision: r.decision,
-	}
-	switch {
-	case r.isHeld():
-		s.State = core.StateHeld
-	case r.State == retained || r.outdated != "" && !r.nudge:
-		s.State = core.StateRetained
-	case r.nudge:
-		s.State = core.StatePending
-	}
+// statusOf leaves out a label that the state says already.
+func statusOf(r *ledger.Record) core.Status {
+	s := r.Status()
+	s.Reason = strings.TrimPrefix(s.Reason, answers[admit.Denied].label)
 	return s
 }
 
-// noteRefusal reports a submission that would have become the record r.
-func (g *Gateway) noteRefusal(r *record) {
-	status := r.status()
-	if r.isHeld() {
+// apply moves the record of an ID on by an event. It needs the turn to edit that ID.
+func (g *Gateway) apply(id string, event ledger.Event) {
+	g.replace(id, g.book.Get(id), event)
+}
+
+// replace is apply on a record that may be truer than the book's. It logs and reports what has changed.
+func (g *Gateway) replace(id string, before *ledger.Record, event ledger.Event) {
+	after := ledger.Next(before, event, time.Now())
+	if after == g.book.Get(id) {
+		return
+	}
+	if after == nil {
+		g.forget(id)
+		return
+	}
+	g.book.Put(id, after)
+	if before == nil {
+		before = &ledger.Record{}
+	}
+	g.logChange(before, after)
+	g.notify(statusOf(after))
+}
+
+func (g *Gateway) logChange(before, after *ledger.Record) {
+	id := after.Submitted.ID
+	if after.State != core.StateSynced && (before.Label() != after.Label() || before.Reason != after.Reason) {
+		g.Log.Warn("service "+after.Label(), "id", id, "name", after.Submitted.Name, "reason", after.Reason)
+	}
+	if outdated := after.Review.Outdated; outdated != "" && outdated != before.Review.Outdated {
+		g.Log.Warn("service outdated, and left as it is", "id", id, "reason", outdated)
+	}
+	for _, check := range slices.Sorted(maps.Keys(after.Dropped)) {
+		if before.Dropped[check] == "" {
+			g.Log.Warn("check dropped; its client sees it as passing, so it gates no deployment and no restart", "id", id, "check", check, "reason", after.Dropped[check])
+		}
+	}
+	for _, m := range logs.Added(warningsOf(before), warningsOf(after)) {
+		g.Log.Warn("policy warning", "id", id, "hook", m.Hook, "message", m.Message)
+	}
+}
+
+func warningsOf(r *ledger.Record) []core.Message {
+	if r.Review.Decision == nil {
+		return nil
+	}
+	return slices.Concat(r.Review.Decision.Warnings, r.Review.Decision.DryRun)
+}
+
+// noteRefusal reports a submission that would have become the record r. A client that keeps trying is logged ever more rarely.
+func (g *Gateway) noteRefusal(r *ledger.Record) {
+	status := statusOf(r)
+	if r.IsHeld() {
 		status.State = core.StateDenied // even if invalid or not judged: it is over, so nothing is failing
 	}
-	forgotten := g.refusals.add(status)
+	times, forgotten := g.refusals.add(status)
+	if logs.Worthwhile(times) {
+		g.Log.Warn("registration refused", "id", status.ID, "name", r.Submitted.Name, "caller", status.Entry.Origin, "reason", r.Reason, "times", times)
+	}
 	for _, id := range forgotten {
-		if g.records.get(id) == nil {
-			g.notify(core.Status{ID: id, Source: core.GatewaySource, State: core.StateGone})
+		if g.book.Get(id) == nil {
+			g.notifyGone(id)
 		}
 	}
 	g.notify(status)
@@ -117,10 +115,29 @@ func (g *Gateway) notify(status core.Status) {
 	}
 }
 
-func (g *Gateway) notifyDecision(d core.Decision) {
+func (g *Gateway) notifyGone(id string) {
+	g.notify(core.Status{ID: id, Source: core.GatewaySource, State: core.StateGone})
+}
+
+// notifyDecision reports a decision once it is known what became of it.
+func (g *Gateway) notifyDecision(d core.Decision, result model.Result) {
+	d.Result = &result
 	for _, o := range g.Observers {
 		if o.Decision != nil {
 			o.Decision(sourceInfo, d)
 		}
 	}
+}
+
+// resultOf is the result of an allowed write that ended with err.
+func resultOf(err error) model.Result {
+	switch {
+	case err == nil:
+		return model.Result{Outcome: model.Written}
+	case errors.Is(err, proxy.ErrUnsent):
+		return model.Result{Outcome: model.NotWritten, Reason: "it was not sent: the agent was away, or the call was dropped"}
+	case errors.Is(err, proxy.ErrNoAnswer):
+		return model.Result{Outcome: model.MaybeWritten, Reason: proxy.ErrNoAnswer.Error()}
+	}
+	return model.Result{Outcome: model.NotWritten, Reason: err.Error()}
 }

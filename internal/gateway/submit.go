@@ -1,189 +1,117 @@
 package gateway
 
 import (
-	"cmp"
 	"errors"
-	"maps"
 	"path"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
+	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 )
 
-// isNomads goes by the ID, since nothing else in a request identifies Nomad.
-func isNomads(id string) bool { return strings.HasPrefix(id, "_nomad-") }
-
-func (c *call) submit(s *submission) error {
-	if err := c.guardIDs(s.service, s.current); err != nil {
+// examine judges a submission, and changes nothing.
+func (c *call) examine(s *submission) (err error) {
+	if err := c.guardIDs(s.Service, s.current); err != nil {
+		return err
+	}
+	if err := c.learnNode(); err != nil {
 		return err
 	}
 	s.addEarlierChecks()
-	d := c.judge(c.ctx, s.service, c.attributes())
-	c.notifyDecision(d)
-	shown := d
-	shown.Service = d.Service.WithoutTokens()
-
-	next := &record{State: admitted, Since: time.Now(), Submitted: s.service, Extras: s.extras, Recovered: s.recovered, Attributes: c.attributes(), review: d.Expires, decision: &shown}
-	registered, err := c.registered(s, d)
-	if err != nil {
+	req := c.request(s.Service, s.Caller)
+	if s.current != nil {
+		req.Registered = c.registeredVersion(s.previous, s.asRegistered())
+	}
+	if s.Decision, err = c.judge(req); err != nil {
 		return err
 	}
-	if o := decide(s.service, d, registered); o.Cause != admit.None {
-		return c.turnDown(s, next, d, o)
-	}
-	c.refusals.remove(s.service.ID) // whatever the write does, which may succeed unheard
-	next.Admitted, next.Dropped = d.Service, droppedChecks(s.service, d)
-	if s.recovered {
-		next.Admitted = s.service
-		next.Admitted.Checks = d.Service.Checks
-	}
-	if err := c.guardIDs(d.Service, nil); err != nil { // hooks may have added checks
+	if s.registered, err = c.registered(s); err != nil {
 		return err
 	}
-	if err := c.write(s, next); errors.Is(err, errRename) {
-		next.Admitted, next.Dropped = core.Service{}, nil
-		return c.turnDown(s, next, d, admit.Outcome{Cause: admit.Denied, Reason: admit.AddressMoved(d, registered) + err.Error()})
-	} else if err != nil {
-		return err
+	s.outcome = decide(s.Service, s.Decision, s.registered)
+	if s.current == nil && s.outcome.Cause == admit.Denied {
+		s.awaitsCheck, err = c.lacksOnlyACheck(req)
 	}
-	c.commit(s, next)
-	for _, m := range slices.Concat(d.Warnings, d.DryRun) {
-		c.Log.Warn("policy warning", "id", d.ID, "hook", m.Hook, "message", m.Message)
-	}
-	return nil
+	return err
 }
 
 // registered returns what stays if a submission is turned down, or nil if the agent has nothing.
-func (c *call) registered(s *submission, d core.Decision) (*admit.Registered, error) {
+func (c *call) registered(s *submission) (*admit.Registered, error) {
 	if s.current == nil {
 		return nil, nil
 	}
-	r := &admit.Registered{Service: s.asRegistered(), Checked: len(s.checks) > 0 || s.isUnchecked()}
+	r := &admit.Registered{Service: s.asRegistered(), Checked: len(s.checks) > 0 || s.previous != nil && s.previous.Unchecked}
 	if recorded := r.Service.Sidecar(); recorded != nil {
 		r.SidecarChecked = len(recorded.Checks) > 0
-	} else if sidecar := d.Service.Sidecar(); d.Verdict == core.Allow && sidecar != nil && len(sidecar.Checks) == 0 {
-		// The agent may have a sidecar from before the record.
-		listing, err := c.agent.reader.Get(c.ctx, c.scope(sidecar.Ref()))
+	} else if sidecar := s.Decision.Service.Sidecar(); s.Decision.Verdict == core.Allow && sidecar != nil && len(sidecar.Checks) == 0 {
+		// The agent may have a sidecar from before the record, to which Consul may have given checks of its own.
+		observed, err := c.observeService(c.reader, c.scope(sidecar.Ref()))
 		if err != nil {
 			return nil, err
 		}
-		r.SidecarChecked = slices.ContainsFunc(listing.Checks, isClientsCheck)
+		r.SidecarChecked = slices.ContainsFunc(observed.Checks, func(c core.CheckState) bool { return !strings.HasPrefix(c.Name, "Connect Sidecar ") })
 	}
 	return r, nil
 }
 
-// isClientsCheck is false for maintenance, and for the checks that Consul gives a sidecar without any.
-func isClientsCheck(c core.CheckState) bool {
-	return !isMaintenance(c.ID) && !strings.HasPrefix(c.Name, "Connect Sidecar ")
+// lacksOnlyACheck reports whether a client that adds checks later would be allowed once it has.
+func (c *call) lacksOnlyACheck(req core.Request) (bool, error) {
+	if len(req.Service.Checks) > 0 || !slices.ContainsFunc(c.TwoStepServices, func(pattern string) bool {
+		matches, _ := path.Match(pattern, req.Service.Name)
+		return matches
+	}) {
+		return false, nil
+	}
+	req.Service.Checks = []core.Check{ledger.StandIn("service:"+req.Service.ID, "")}
+	d, err := c.judge(req)
+	return d.Verdict == core.Allow, err
 }
 
-func droppedChecks(submitted core.Service, d core.Decision) map[string]string {
-	dropped := map[string]string{}
-	for _, c := range submitted.AllChecks() {
-		if !hasCheck(d.Service.AllChecks(), c.ID) && !isStandIn(submitted, c.ID) {
-			dropped[c.ID] = "removed by a hook"
-		}
+// carryOut writes a submission that has been examined, or turns it down. It needs the turn to edit.
+func (c *call) carryOut(s *submission) error {
+	if s.outcome.Cause != admit.None {
+		return c.turnDown(s)
 	}
-	for _, r := range d.RejectedChecks {
-		if dropped[r.ID] != "" {
-			dropped[r.ID] = r.Hook + ": " + r.Reason
-		}
+	id := s.Service.ID
+	err := c.guardIDs(s.Decision.Service, nil) // hooks may have added checks
+	if err == nil {
+		err = c.write(s)
 	}
-	return dropped
+	if errors.Is(err, errRename) {
+		s.outcome = admit.Outcome{Cause: admit.Denied, Reason: admit.AddressMoved(s.Decision, s.registered) + err.Error()}
+		return c.turnDown(s)
+	}
+	c.refusals.remove(id) // whatever the write did, which may have succeeded unheard
+	c.notifyDecision(s.Decision, resultOf(err))
+	if err != nil {
+		return err
+	}
+	c.replace(id, s.previous, ledger.Written{Submission: s.Submission})
+	if sidecar := s.Service.Sidecar(); sidecar != nil { // it may have had a record of its own
+		c.apply(sidecar.ID, ledger.Removed{})
+	}
+	return nil
 }
 
-// turnDown refuses a submission, or holds it. Nomad is refused once, so that the
-// reason reaches its log, and then held: its sync stops at a failure, and would
-// take other jobs' services with it.
-func (c *call) turnDown(s *submission, next *record, d core.Decision, o admit.Outcome) error {
+// turnDown refuses a submission, or holds it.
+func (c *call) turnDown(s *submission) error {
+	id, result := s.Service.ID, model.Result{Outcome: model.NotWritten, Reason: s.outcome.Reason}
+	defer func() { c.notifyDecision(s.Decision, result) }()
 	// A reason may tell of the policies or of a service that is there, so it needs the right to write too.
 	if err := c.mayWrite(s.names()...); err != nil {
 		return err
 	}
-	id, previous := s.service.ID, s.previous
-	next.State, next.Reason, next.nudge = held, o.Reason, o.Cause == admit.HookFailed
-	if s.current != nil {
-		next.State, next.Admitted = retained, s.asRegistered()
+	event := ledger.TurnedDown{Submission: s.Submission, Outcome: s.outcome, Registered: s.registered, AwaitsCheck: s.awaitsCheck}
+	if s.awaitsCheck || c.holdsForNomad(id, s.previous) {
+		result.Outcome = model.Held
+		c.refusals.remove(id)
+		c.replace(id, s.previous, event)
+		return nil
 	}
-	if previous != nil && next.State == retained {
-		next.Dropped, next.Unchecked = previous.Dropped, previous.Unchecked
-	}
-
-	alreadyTold := previous != nil && previous.State != admitted && previous.State != incomplete
-	switch {
-	case s.current == nil && d.Verdict == core.Deny && c.lacksOnlyACheck(s.service):
-		next.State = incomplete
-	case !isNomads(id) || !alreadyTold && !c.records.refusedBefore(id):
-		if isNomads(id) {
-			c.records.noteRefused(id)
-		}
-		c.Log.Warn("registration refused", "id", id, "name", s.service.Name, "caller", d.Origin, "reason", o.Reason)
-		c.noteRefusal(next)
-		return refuse(answers[o.Cause].status, "service %q %s", s.service.Name, o.Reason)
-	}
-	c.commit(s, next)
-	return nil
-}
-
-func (s *submission) isUnchecked() bool { return s.previous != nil && s.previous.Unchecked }
-
-// names are those that the caller must be able to write: the submitted ones, and whichever has the ID now.
-func (s *submission) names() []string {
-	names := []string{s.service.Name}
-	if sidecar := s.service.Sidecar(); sidecar != nil && !s.checkOnly {
-		names = append(names, sidecar.Name)
-	}
-	if s.current != nil {
-		names = append(names, s.current.Name)
-	} else if s.previous != nil {
-		names = append(names, s.previous.Submitted.Name)
-	}
-	return names
-}
-
-// asRegistered is the service as the agent has it, for one that stays so.
-func (s *submission) asRegistered() core.Service {
-	if s.previous != nil && !s.previous.isHeld() {
-		registered := s.previous.Admitted
-		registered.Checks = slices.DeleteFunc(slices.Clone(registered.Checks), func(c core.Check) bool { return !s.agentHas(c.ID) })
-		return registered
-	}
-	registered := s.current.AsSubmitted().WithDefaults()
-	for _, c := range s.checks {
-		registered.Checks = append(registered.Checks, standIn(c.ID, c.Name))
-	}
-	return registered
-}
-
-// lacksOnlyACheck reports whether a client that adds checks later would be allowed once it has.
-func (c *call) lacksOnlyACheck(s core.Service) bool {
-	if len(s.Checks) > 0 || !slices.ContainsFunc(c.TwoStepServices, func(pattern string) bool {
-		matches, _ := path.Match(pattern, s.Name)
-		return matches
-	}) {
-		return false
-	}
-	s.Checks = []core.Check{standIn("service:"+s.ID, "")}
-	return c.judge(c.ctx, s, c.attributes()).Verdict == core.Allow
-}
-
-func (c *call) commit(s *submission, next *record) {
-	id, previous := s.service.ID, cmp.Or(s.previous, &record{})
-	if previous.State == next.State {
-		next.Since = previous.Since
-	}
-	if next.State != admitted && (previous.State != next.State || previous.Reason != next.Reason) {
-		c.Log.Warn("service "+string(next.State), "id", id, "name", s.service.Name, "reason", next.Reason)
-	}
-	for _, check := range slices.Sorted(maps.Keys(next.Dropped)) {
-		if previous.Dropped[check] == "" {
-			c.Log.Warn("check dropped; its client sees it as passing, so it gates no deployment and no restart", "id", id, "check", check, "reason", next.Dropped[check])
-		}
-	}
-	c.records.save(id, next)
-	c.refusals.remove(id)
-	c.notify(next.status())
+	c.noteRefusal(ledger.Next(s.previous, event, time.Now()))
+	return refuse(answers[s.outcome.Cause].status, "service %q %s", s.Service.Name, s.outcome.Reason)
 }

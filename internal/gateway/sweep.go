@@ -1,22 +1,37 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
-	"slices"
+	"runtime"
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/internal/admit"
+	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
 
 // waitLimit is how long the gateway waits for a client's next call.
 const waitLimit = 10 * time.Minute
 
-// sweepUntil keeps the records true. It never writes to Consul: the agent stores
-// the token of each write, so a repair would lend registrar's rights to a client's service.
+// Rejudge finds the services that the hooks now in force would treat differently.
+func (g *Gateway) Rejudge() {
+	select {
+	case g.rejudge <- struct{}{}:
+	default:
+	}
+}
+
+// sweepUntil lets judging begin once the hooks have loaded, and then keeps the records true.
+// It never writes to Consul: the agent stores the token of each write, so a repair would
+// lend registrar's rights to a client's service.
 func (g *Gateway) sweepUntil(ctx context.Context) {
+	g.workers.Go(func() { g.meetAgent(ctx) })
+	select {
+	case <-g.Host.HooksLoaded():
+		g.queue.open(max(4, 2*runtime.GOMAXPROCS(0)))
+	case <-ctx.Done():
+		return
+	}
 	ticker := time.NewTicker(g.Sweep)
 	defer ticker.Stop()
 	var env core.Environment
@@ -24,13 +39,7 @@ func (g *Gateway) sweepUntil(ctx context.Context) {
 		if now := g.Host.Environment(); !jsontree.Equal(env, now) {
 			env, everything = now, true
 		}
-		g.forgetVanished(ctx)
-		g.records.saveUnsaved()
-		for _, r := range g.records.all() {
-			if ctx.Err() == nil && (everything || !r.review.IsZero() && time.Now().After(r.review)) {
-				g.review(ctx, r)
-			}
-		}
+		g.sweep(ctx, everything)
 		select {
 		case <-ctx.Done():
 			return
@@ -42,83 +51,73 @@ func (g *Gateway) sweepUntil(ctx context.Context) {
 	}
 }
 
-// ifCurrent runs change unless a client has replaced the record meanwhile.
-func (g *Gateway) ifCurrent(r *record, change func()) {
-	defer g.records.lock(r.Submitted.ID)()
-	if g.records.get(r.Submitted.ID) == r {
-		change()
+// meetAgent learns the node and the limit of connections. The engine reports an agent that is down.
+func (g *Gateway) meetAgent(ctx context.Context) {
+	const comfortable = 1000
+	if _, err := g.Host.Provider().Environment(ctx); err == nil && g.connectionLimit() < comfortable {
+		g.Log.Warn("all clients share the agent's limit of connections for one client; raise its limits.http_max_conns_per_client", "limit", g.connectionLimit())
 	}
 }
 
-func (g *Gateway) forgetVanished(ctx context.Context) {
-	for _, r := range g.records.all() {
-		id := r.Submitted.ID
-		gone := r.State == incomplete && time.Since(r.Since) > waitLimit
-		if _, listed := g.Host.Engine().Observed(id); !listed && !r.isHeld() {
-			// ACLs may hide a service from a listing, but not that it is absent.
-			listing, err := g.Host.Provider().Get(ctx, r.Admitted.Ref())
-			gone = err == nil && len(listing.Services) == 0
-		}
-		if gone {
-			g.ifCurrent(r, func() { g.forget(id) })
-		}
+func (g *Gateway) sweep(ctx context.Context, everything bool) {
+	for _, id := range g.book.Unsaved() {
+		_ = g.turns.edit(ctx, id, func() error { g.book.Save(id); return nil }) // it fails only with ctx
 	}
-}
-
-// review judges a record again. A client is nudged only if its service would be
-// written differently: one that is now denied stays as it is, and is reported.
-func (g *Gateway) review(ctx context.Context, r *record) {
-	d := g.judge(ctx, r.Submitted, r.Attributes)
-	next := *r
-	next.decision, next.review, next.nudge, next.outdated = &d, d.Expires, false, ""
-	switch o := decide(r.Submitted, d, r.registered()); {
-	case d.Verdict == core.Error:
-		next.review, next.outdated = time.Now().Add(g.Sweep), o.Reason
-	case o.Cause != admit.None && r.State == admitted:
-		next.outdated = o.Reason
-	case o.Cause == admit.None && (r.State != admitted || len(core.Diff(r.Admitted, d.Service)) > 0):
-		next.nudge, next.outdated = true, "the hooks would now admit it differently; its client must register it again"
+	for _, r := range g.book.All() {
+		g.compareWithAgent(ctx, r)
 	}
-	g.ifCurrent(r, func() {
-		if ctx.Err() != nil {
+	// Against a node that has not been read yet, a rule on it would call every service outdated.
+	if g.Host.Environment().Node.Datacenter == "" {
+		if _, err := g.Host.Provider().Environment(ctx); err != nil {
 			return
 		}
-		g.records.remember(r.Submitted.ID, &next)
-		if next.outdated != "" && next.outdated != r.outdated {
-			g.Log.Warn("service outdated, and left as it is", "id", r.Submitted.ID, "reason", next.outdated)
+	}
+	for _, r := range g.book.All() {
+		isDue := r.Review.Decision == nil || !r.Review.Due.IsZero() && time.Now().After(r.Review.Due)
+		if ctx.Err() == nil && (everything || isDue) {
+			g.review(ctx, r)
 		}
-		g.notify(next.status())
+	}
+}
+
+// ifCurrent runs change in the turn to edit, unless a client has replaced the record meanwhile or ctx ends.
+func (g *Gateway) ifCurrent(ctx context.Context, r *ledger.Record, change func()) {
+	_ = g.turns.edit(ctx, r.Submitted.ID, func() error {
+		if ctx.Err() == nil && g.book.Get(r.Submitted.ID) == r {
+			change()
+		}
+		return nil
 	})
 }
 
-// exception is a service that Consul does not have as its client believes.
-type exception struct {
-	ID            string            `json:"id"`
-	Name          string            `json:"name"`
-	State         state             `json:"state"`
-	Since         time.Time         `json:"since"`
-	Reason        string            `json:"reason,omitempty"`
-	Outdated      string            `json:"outdated,omitempty"`
-	DroppedChecks map[string]string `json:"dropped_checks,omitempty"`
+// compareWithAgent reads a service that the engine's listing does not show as recorded. ACLs may
+// hide a service from a listing, but not that it is absent.
+func (g *Gateway) compareWithAgent(ctx context.Context, r *ledger.Record) {
+	id := r.Submitted.ID
+	if r.AwaitsCheck && time.Since(r.Since) > waitLimit {
+		g.ifCurrent(ctx, r, func() { g.forget(id) })
+	}
+	if listed, ok := g.Host.Engine().Observed(id); r.IsHeld() || ok && r.Describes(listed.Service) {
+		return
+	}
+	listing, err := g.Host.Provider().Get(ctx, r.Admitted.Ref())
+	if err != nil {
+		return
+	}
+	observed := observedIn(listing)
+	if observed.Service != nil && isEngines(*observed.Service) {
+		observed = ledger.Observed{}
+	}
+	if ledger.Next(r, observed, time.Now()) != r {
+		g.ifCurrent(ctx, r, func() { g.apply(id, observed) })
+	}
 }
 
-func (c *call) listExceptions() error {
-	found, err := c.readable(func(r *record) bool { return r.State != admitted || len(r.Dropped) > 0 || r.outdated != "" })
-	if err != nil {
-		return err
-	}
-	slices.SortFunc(found, func(a, b *record) int { return cmp.Compare(a.Submitted.ID, b.Submitted.ID) })
-	services := []exception{}
-	counts := map[string]int{string(held): 0, string(incomplete): 0, string(retained): 0, "outdated": 0, "dropped_checks": 0}
-	for _, r := range found {
-		services = append(services, exception{r.Submitted.ID, r.Submitted.Name, r.State, r.Since, r.Reason, r.outdated, r.Dropped})
-		counts["dropped_checks"] += len(r.Dropped)
-		if r.State != admitted {
-			counts[string(r.State)]++
-		}
-		if r.outdated != "" {
-			counts["outdated"]++
-		}
-	}
-	return c.reply(object{"counts": counts, "services": services})
+func (g *Gateway) review(ctx context.Context, r *ledger.Record) {
+	req := g.request(r.Submitted, r.Caller)
+	req.Registered = g.registeredVersion(r, r.Admitted)
+	d := g.admit(ctx, req)
+	g.ifCurrent(ctx, r, func() {
+		g.apply(r.Submitted.ID, ledger.Reviewed{Decision: d, Outcome: decide(r.Submitted, d, r.Registered()), Retry: g.Sweep})
+	})
 }

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -10,43 +11,33 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/consulwire"
+	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
 
 // write gives the agent an admitted service, and takes from it the checks that hooks have dropped.
-func (c *call) write(s *submission, next *record) error {
-	want, before := next.Admitted, core.Service{}
+func (c *call) write(s *submission) error {
+	want, before := s.Admitted(), core.Service{}
 	if s.current != nil {
 		before = s.asRegistered()
 	}
-	bare := func(s core.Service) core.Service {
-		s.Checks = nil
-		return s
-	}
-	whole := !s.checkOnly || !jsontree.Equal(bare(before), bare(want))
 	// An earlier check is sent again only if need be, since that restarts its TTL.
 	relabelled := before.Name != want.Name || !slices.Equal(before.Tags, want.Tags)
 	want.Checks = slices.DeleteFunc(slices.Clone(want.Checks), func(check core.Check) bool {
 		unchanged := s.agentHas(check.ID) && slices.ContainsFunc(before.Checks, func(old core.Check) bool { return jsontree.Equal(old, check) })
-		return isStandIn(s.service, check.ID) || unchanged && !relabelled && !s.replace && !hasCheck(s.sent, check.ID)
+		return ledger.IsStandIn(s.Service, check.ID) || unchanged && !relabelled && !s.replace && !ledger.HasCheck(s.sent, check.ID)
 	})
 
 	var err error
-	switch {
-	case whole:
+	if s.checkOnly && jsontree.Equal(s.apartFromChecks(before), s.apartFromChecks(want)) {
+		err = c.putChecks(s, want)
+	} else {
 		err = c.putService(s, want)
-	case len(want.Checks) == 0:
-		err = c.mayWrite(s.names()...)
-	default:
-		for _, check := range want.Checks {
-			check.Name = cmp.Or(check.Name, check.ID)
-			err = cmp.Or(err, c.putCheck(want.Ref(), check, s.extras))
-		}
 	}
 	if err != nil || s.replace {
 		return err
 	}
-	obsolete, err := c.obsoleteChecks(s, next)
+	obsolete, err := c.obsoleteChecks(s)
 	for _, id := range obsolete {
 		if err == nil {
 			_, err = c.send(http.MethodPut, "/v1/agent/check/deregister/"+id, nil)
@@ -55,17 +46,51 @@ func (c *call) write(s *submission, next *record) error {
 	return err
 }
 
+// apartFromChecks is what of a service a call to check/register cannot change.
+func (s *submission) apartFromChecks(service core.Service) core.Service {
+	service.Checks = nil
+	if s.sidecarCheck != nil {
+		return ledger.WithoutCheck(service, s.sidecarCheck.ID)
+	}
+	return service
+}
+
+// putChecks sends the checks of want, and the one that the call adds to its sidecar unless hooks have dropped it.
+func (c *call) putChecks(s *submission, want core.Service) (err error) {
+	for _, check := range want.Checks {
+		err = cmp.Or(err, c.putCheck(want.Ref(), check, s.Extras))
+	}
+	if sidecar := want.Sidecar(); s.sidecarCheck != nil && sidecar != nil {
+		var extras []consulwire.Extra
+		for _, e := range s.Extras {
+			if len(e.Path) > len(sidecarPath) && slices.Equal(e.Path[:len(sidecarPath)], sidecarPath) {
+				e.Path = e.Path[len(sidecarPath):]
+				extras = append(extras, e)
+			}
+		}
+		for _, check := range sidecar.Checks {
+			if check.ID == s.sidecarCheck.ID {
+				err = cmp.Or(err, c.putCheck(sidecar.Ref(), check, extras))
+			}
+		}
+	}
+	if err == nil && len(c.written) == 0 { // the agent has not seen the call, and so cannot have guarded it
+		return c.mayWrite(s.names()...)
+	}
+	return err
+}
+
 // obsoleteChecks are those on the agent that hooks have dropped, or no longer add.
-func (c *call) obsoleteChecks(s *submission, next *record) (ids []string, err error) {
-	checks := s.checks
-	if sidecar := next.Admitted.Sidecar(); sidecar != nil && s.current != nil && len(next.Dropped) > 0 {
-		var listing core.Listing
-		listing, err = c.agent.reader.Get(c.ctx, c.scope(sidecar.Ref()))
-		checks = slices.Concat(checks, listing.Checks)
+func (c *call) obsoleteChecks(s *submission) (ids []string, err error) {
+	checks, admitted, dropped := s.checks, s.Admitted(), s.Dropped()
+	if sidecar := admitted.Sidecar(); sidecar != nil && s.current != nil && len(dropped) > 0 {
+		var observed ledger.Observed
+		observed, err = c.observeService(c.reader, c.scope(sidecar.Ref()))
+		checks = slices.Concat(checks, observed.Checks)
 	}
 	for _, old := range checks {
-		ours := next.Dropped[old.ID] != "" || s.previous != nil && hasCheck(s.previous.Admitted.Checks, old.ID) && !hasCheck(s.service.Checks, old.ID)
-		if ours && !hasCheck(next.Admitted.AllChecks(), old.ID) {
+		ours := dropped[old.ID] != "" || s.previous != nil && ledger.HasCheck(s.previous.Admitted.Checks, old.ID) && !ledger.HasCheck(s.Service.Checks, old.ID)
+		if ours && !ledger.HasCheck(admitted.AllChecks(), old.ID) {
 			ids = append(ids, old.ID)
 		}
 	}
@@ -73,32 +98,38 @@ func (c *call) obsoleteChecks(s *submission, next *record) (ids []string, err er
 }
 
 func (c *call) putService(s *submission, want core.Service) error {
-	if s.previous.isHeld() { // Consul does not know it, and so cannot guard it
+	if s.previous.IsHeld() { // Consul does not know it, and so cannot guard it
 		if err := c.mayWrite(s.previous.Submitted.Name); err != nil {
 			return err
 		}
 	}
-	if err := c.put("/v1/agent/service/register", consulwire.ServiceBody(c.marked(want), s.extras...)); err != nil {
-		return explainRename(err, s.service.Name, want.Name)
+	if err := c.put("/v1/agent/service/register", consulwire.ServiceBody(c.marked(want), s.Extras...)); err != nil {
+		return explainRename(err, s.Service.Name, want.Name)
 	}
-	c.written = want.AllChecks()
+	c.noteWritten(want.AllChecks()...)
 	return nil
 }
 
 func (c *call) putCheck(service core.Ref, check core.Check, extras []consulwire.Extra) error {
+	check.Name = cmp.Or(check.Name, check.ID)
 	err := c.put("/v1/agent/check/register", consulwire.CheckBody(service, check, extras...))
 	if err == nil {
-		c.written = append(c.written, check)
+		c.noteWritten(check)
 	}
 	return err
+}
+
+// noteWritten follows each write. What the agent has begun is then finished, even if the client hangs up.
+func (c *call) noteWritten(checks ...core.Check) {
+	c.ctx, c.written = context.WithoutCancel(c.ctx), append(c.written, checks...)
 }
 
 // errRename is for a token that may be good for the submitted name alone. Policy causes that refusal.
 var errRename = errors.New("which the token must be able to write")
 
 func explainRename(err error, submitted, admitted string) error {
-	if refused, ok := errors.AsType[*refusal](err); ok && refused.status == http.StatusForbidden && submitted != admitted {
-		return fmt.Errorf("was refused by Consul: %s: policy renames %q to %q, %w", refused.text, submitted, admitted, errRename)
+	if isForbidden(err) && submitted != admitted {
+		return fmt.Errorf("was refused by Consul: %s: policy renames %q to %q, %w", err.Error(), submitted, admitted, errRename)
 	}
 	return err
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core/internal/plan"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/support/logs"
 	"github.com/policy-registrar/registrar/internal/support/outbox"
 )
 
@@ -90,13 +91,13 @@ func (v *events) status(before, now model.Status, writeFailed bool) {
 }
 
 func (v *events) decision(source model.SourceInfo, before, d *model.Decision) {
-	for _, m := range added(before.Warnings, d.Warnings) {
+	for _, m := range logs.Added(before.Warnings, d.Warnings) {
 		v.warn("policy warning", "id", d.ID, "hook", m.Hook, "message", m.Message)
 	}
-	for _, m := range added(before.DryRun, d.DryRun) {
+	for _, m := range logs.Added(before.DryRun, d.DryRun) {
 		v.info("dry run", "id", d.ID, "hook", m.Hook, "message", m.Message)
 	}
-	for _, r := range added(before.RejectedChecks, d.RejectedChecks) {
+	for _, r := range logs.Added(before.RejectedChecks, d.RejectedChecks) {
 		v.warn("check rejected", "id", d.ID, "check", r.ID, "hook", r.Hook, "reason", r.Reason)
 	}
 	v.tell(func(o model.Observer) {
@@ -107,7 +108,7 @@ func (v *events) decision(source model.SourceInfo, before, d *model.Decision) {
 }
 
 func (v *events) problems(source string, before, now []model.Problem) {
-	for _, p := range added(before, now) {
+	for _, p := range logs.Added(before, now) {
 		if p.Warning {
 			v.warn(p.String(), "source", source)
 		} else {
@@ -117,20 +118,6 @@ func (v *events) problems(source string, before, now []model.Problem) {
 	if len(before) > 0 && len(now) == 0 {
 		v.info("source has no more problems", "source", source)
 	}
-}
-
-// added returns the items of now that before lacks.
-func added[T comparable](before, now []T) (items []T) {
-	known := make(map[T]bool, len(before))
-	for _, item := range before {
-		known[item] = true
-	}
-	for _, item := range now {
-		if !known[item] {
-			items = append(items, item)
-		}
-	}
-	return items
 }
 
 var pastTense = map[model.Op]string{model.OpRegister: "registered", model.OpUpdate: "updated", model.OpDeregister: "deregistered"}
@@ -151,7 +138,7 @@ func (v *events) writeFailed(w *plan.Write, err error, failures int, took time.D
 	case errors.Is(err, model.ErrUnavailable): // the listing reports an outage
 	case w.Has(plan.Legacy):
 		v.log(hclog.Debug, "could not remove a legacy service", "id", w.ID, "error", err)
-	case worthLogging(failures):
+	case logs.Worthwhile(failures):
 		v.error("write failed", "op", w.Op, "id", w.ID, "attempts", failures, "error", err)
 	}
 	action := w.Action
@@ -202,12 +189,4 @@ func (v *events) catalog(registry string, before, now error) {
 	default:
 		v.error("cannot read the catalog", "provider", registry, "error", now)
 	}
-}
-
-// worthLogging picks the first of a run of failures, and then ever fewer: 10, 100, 1000.
-func worthLogging(failures int) bool {
-	for failures >= 10 && failures%10 == 0 {
-		failures /= 10
-	}
-	return failures == 1
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core/internal/plan"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/support/logs"
 )
 
 // firstContact is how long judging waits for the registries at the start, so that
@@ -126,7 +127,7 @@ func (e *Engine) followRegistry(ctx context.Context, r *registry, adapter Regist
 		e.locked(func() { wait = jitter(e.opts.Resync) })
 		if err != nil {
 			failures++
-			if worthLogging(failures) && ctx.Err() == nil {
+			if logs.Worthwhile(failures) && ctx.Err() == nil {
 				e.locked(func() {
 					e.events.error("cannot read the provider; will keep trying", "provider", r.Name, "attempts", failures, "error", err)
 				})

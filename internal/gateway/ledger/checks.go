@@ -1,0 +1,44 @@
+package ledger
+
+import (
+	"slices"
+
+	"github.com/policy-registrar/registrar/core"
+)
+
+// UnknownDefinition is the notes of a check that hooks see in place of one whose
+// definition the gateway never saw. Such a check is never sent to the agent.
+const UnknownDefinition = "registrar: definition unknown"
+
+// StandIn returns such a check.
+func StandIn(id, name string) core.Check {
+	return core.Check{ID: id, Name: name, Type: core.CheckTTL, TTL: "1m", Notes: UnknownDefinition}
+}
+
+// IsStandIn goes by the submitted service, since hooks may edit the notes and clients cannot send them.
+func IsStandIn(submitted core.Service, checkID string) bool {
+	return slices.ContainsFunc(submitted.Checks, func(c core.Check) bool { return c.ID == checkID && c.Notes == UnknownDefinition })
+}
+
+// FromAgent returns a service of which only the agent's listing is known.
+func FromAgent(listed core.Service, checks []core.CheckState) core.Service {
+	s := listed.AsSubmitted().WithDefaults()
+	for _, c := range checks {
+		s.Checks = append(s.Checks, StandIn(c.ID, c.Name))
+	}
+	return s
+}
+
+// HasCheck goes by the exact ID, as the agent does.
+func HasCheck(checks []core.Check, id string) bool {
+	return slices.ContainsFunc(checks, func(c core.Check) bool { return c.ID == id })
+}
+
+// WithoutCheck takes a check from a service or from its sidecar.
+func WithoutCheck(s core.Service, id string) core.Service {
+	s.Checks = slices.DeleteFunc(slices.Clone(s.Checks), func(c core.Check) bool { return c.ID == id })
+	if sidecar := s.Sidecar(); sidecar != nil {
+		return s.WithSidecar(new(WithoutCheck(*sidecar, id)))
+	}
+	return s
+}

@@ -1,0 +1,207 @@
+package ledger
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/admit"
+	"github.com/policy-registrar/registrar/internal/consulwire"
+)
+
+// checkGrace lets a client replace a service's only check, which it removes first.
+const checkGrace = 10 * time.Second
+
+// An Event is something that has happened to one service.
+type Event interface {
+	next(before *Record, now time.Time) *Record
+}
+
+// Next is the ledger's state machine: it returns the record that follows an event, and changes
+// nothing. Either record is nil for a service that the gateway does not know.
+func Next(before *Record, event Event, now time.Time) *Record {
+	after := event.next(before, now)
+	if after == nil || after == before {
+		return after
+	}
+	after.Since = now
+	if before != nil && before.Label() == after.Label() {
+		after.Since = before.Since
+	}
+	return after
+}
+
+// Submission is a service as a client wants it after one call, and what the hooks said of that.
+type Submission struct {
+	Service core.Service
+	Extras  []consulwire.Extra
+	Caller  Caller
+	// Recovered is set if Service is from the agent's listing, and so was edited by hooks before.
+	Recovered bool
+	Decision  core.Decision
+}
+
+// Admitted is what the agent is to be given. The edits to a recovered service are not made twice.
+func (s Submission) Admitted() core.Service {
+	if !s.Recovered {
+		return s.Decision.Service
+	}
+	s.Service.Checks = s.Decision.Service.Checks
+	return s.Service
+}
+
+// Dropped gives the reason for each check that hooks have left out.
+func (s Submission) Dropped() map[string]string {
+	dropped := map[string]string{}
+	for _, c := range s.Service.AllChecks() {
+		if !HasCheck(s.Decision.Service.AllChecks(), c.ID) && !IsStandIn(s.Service, c.ID) {
+			dropped[c.ID] = "removed by a hook"
+		}
+	}
+	for _, r := range s.Decision.RejectedChecks {
+		if dropped[r.ID] != "" {
+			dropped[r.ID] = r.Hook + ": " + r.Reason
+		}
+	}
+	return dropped
+}
+
+// record leaves out every token, or a later caller's write would send one.
+func (s Submission) record(state core.State) *Record {
+	s.Decision.Service = s.Decision.Service.WithoutTokens()
+	return &Record{
+		State: state, Submitted: s.Service.WithoutTokens(), Caller: s.Caller, Recovered: s.Recovered,
+		Extras: slices.DeleteFunc(slices.Clone(s.Extras), func(e consulwire.Extra) bool {
+			return strings.Contains(strings.ToLower(e.Name+string(e.Value)), "token")
+		}),
+		Review: Review{Decision: &s.Decision, Due: s.Decision.Expires},
+	}
+}
+
+// Written says that the agent has accepted a submission.
+type Written struct{ Submission }
+
+func (e Written) next(*Record, time.Time) *Record {
+	r := e.record(core.StateSynced)
+	r.Admitted, r.Dropped = e.Admitted().WithoutTokens(), e.Dropped()
+	return r
+}
+
+// TurnedDown says that a submission was not written.
+type TurnedDown struct {
+	Submission
+	Outcome admit.Outcome
+	// Registered is what the agent has, and keeps, or nil.
+	Registered *admit.Registered
+	// AwaitsCheck is set if a check is all that it lacks, and its client is known to send that next.
+	AwaitsCheck bool
+}
+
+func (e TurnedDown) next(before *Record, _ time.Time) *Record {
+	r := e.record(core.StateHeld)
+	r.Reason, r.Review.Resubmit = e.Outcome.Reason, e.Outcome.Cause == admit.HookFailed
+	if e.Registered == nil {
+		r.AwaitsCheck = e.AwaitsCheck
+		return r
+	}
+	r.State, r.Admitted, r.RetainedCaller = core.StateRetained, e.Registered.Service, before.RegisteredBy()
+	if before != nil {
+		r.Dropped, r.Unchecked = before.Dropped, before.Unchecked
+	}
+	return r
+}
+
+// Removed says that the service is gone.
+type Removed struct{}
+
+func (Removed) next(*Record, time.Time) *Record { return nil }
+
+// SidecarRemoved says that the service's sidecar is gone.
+type SidecarRemoved struct{}
+
+func (SidecarRemoved) next(before *Record, _ time.Time) *Record {
+	if before == nil {
+		return nil
+	}
+	r := *before
+	r.Submitted, r.Admitted = r.Submitted.WithSidecar(nil), r.Admitted.WithSidecar(nil)
+	return &r
+}
+
+// CheckRemoved says that a check is gone, or that another service has taken its ID.
+type CheckRemoved struct{ ID string }
+
+func (e CheckRemoved) next(before *Record, now time.Time) *Record {
+	if before == nil {
+		return nil
+	}
+	r := *before
+	r.Submitted, r.Admitted = WithoutCheck(r.Submitted, e.ID), WithoutCheck(r.Admitted, e.ID)
+	r.Unchecked = r.Unchecked || len(before.Admitted.Checks) > 0 && len(r.Admitted.Checks) == 0
+	r.Dropped, r.Review.Due = maps.Clone(r.Dropped), now.Add(checkGrace)
+	delete(r.Dropped, e.ID)
+	return &r
+}
+
+// Observed is a fresh read of the agent. The record differs from it after a crash between
+// the agent's write and ours, a write of unknown result, or a write that went round the gateway.
+type Observed struct {
+	// Service is nil if the agent has none.
+	Service *core.Service
+	Checks  []core.CheckState
+}
+
+func (e Observed) next(before *Record, _ time.Time) *Record {
+	switch {
+	case before == nil || before.IsHeld():
+		return before
+	case e.Service == nil:
+		return nil
+	case before.Describes(*e.Service):
+		return before
+	}
+	// The agent's version is the true one, and the submission behind it is lost.
+	r := &Record{State: core.StateSynced, Recovered: true, Caller: before.Caller, Admitted: FromAgent(*e.Service, e.Checks), Dropped: map[string]string{}}
+	r.Submitted = r.Admitted
+	for _, c := range before.Submitted.Checks { // its client may still send their heartbeats
+		if before.Dropped[c.ID] != "" && !HasCheck(r.Admitted.Checks, c.ID) {
+			r.Submitted.Checks, r.Dropped[c.ID] = append(slices.Clip(r.Submitted.Checks), c), before.Dropped[c.ID]
+		}
+	}
+	return r
+}
+
+// Describes reports whether the agent lists what it was last given, by the fields that every agent returns as sent.
+func (r *Record) Describes(listed core.Service) bool {
+	given, has := r.Admitted.AsSubmitted(), listed.AsSubmitted()
+	return given.Name == has.Name && given.Address == has.Address && given.Port == has.Port && maps.Equal(given.Meta, has.Meta) &&
+		given.EnableTagOverride == has.EnableTagOverride && (given.EnableTagOverride || slices.Equal(given.Tags, has.Tags))
+}
+
+// Reviewed is the judgement of a record by the hooks now in force. A client is asked to submit
+// again only if its service would be written differently: one that is now denied stays as it is.
+type Reviewed struct {
+	Decision core.Decision
+	Outcome  admit.Outcome
+	// Retry is how soon to judge it again after an error.
+	Retry time.Duration
+}
+
+func (e Reviewed) next(before *Record, now time.Time) *Record {
+	if before == nil {
+		return nil
+	}
+	r, allowed := *before, e.Outcome.Cause == admit.None
+	r.Review = Review{Decision: &e.Decision, Due: e.Decision.Expires}
+	switch {
+	case e.Decision.Verdict == core.Error:
+		r.Review.Due, r.Review.Outdated = now.Add(e.Retry), e.Outcome.Reason
+	case !allowed && r.State == core.StateSynced:
+		r.Review.Outdated = e.Outcome.Reason
+	case allowed && (r.State != core.StateSynced || len(core.Diff(r.Admitted, e.Decision.Service)) > 0):
+		r.Review.Resubmit, r.Review.Outdated = true, "the hooks would now admit it differently; its client must register it again"
+	}
+	return &r
+}

@@ -1,0 +1,152 @@
+// Package ledger is what the gateway remembers of its clients' services: records, the
+// events that turn one record into the next, and the book that keeps them.
+package ledger
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"time"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/admit"
+	"github.com/policy-registrar/registrar/internal/consulwire"
+)
+
+// Caller is what hooks see of a client as source.attributes.
+type Caller = map[string]any
+
+// Origin names a caller for people.
+func Origin(caller Caller) string {
+	address, _ := caller["address"].(string)
+	return cmp.Or(address, "socket")
+}
+
+// Record is one service. It is never changed in place, and holds no token.
+type Record struct {
+	// State is [core.StateSynced] if the agent has the service as the hooks left it. Otherwise
+	// its client was told 200, and the agent has nothing ([core.StateHeld]) or an earlier
+	// version ([core.StateRetained]).
+	State core.State `json:"-"`
+	// AwaitsCheck is set on a held service that its client's next call may complete.
+	AwaitsCheck bool      `json:"-"`
+	Reason      string    `json:"reason,omitempty"`
+	Since       time.Time `json:"since"`
+
+	// Submitted has every check that the client has sent, in any call.
+	Submitted core.Service       `json:"submitted"`
+	Extras    []consulwire.Extra `json:"extras,omitempty"`
+	Caller    Caller             `json:"attributes,omitempty"`
+	// Admitted is what the agent was last given. It is zero for a held service.
+	Admitted core.Service `json:"admitted,omitzero"`
+	// RetainedCaller submitted what a retained service still is. It is nil if that is not known.
+	RetainedCaller Caller `json:"retained_attributes,omitempty"`
+	// Dropped has the reason for each submitted check that the agent was not given.
+	Dropped map[string]string `json:"dropped,omitempty"`
+	// Unchecked is set once the client has removed the last check, perhaps to replace it.
+	Unchecked bool `json:"unchecked,omitempty"`
+	// Recovered is set while Submitted is what hooks once made of it, the submission having been lost.
+	Recovered bool `json:"recovered,omitempty"`
+
+	Review Review `json:"-"`
+}
+
+// Review is what the hooks in force make of a record. It is not stored.
+type Review struct {
+	// Decision is nil after a restart, until the record has been judged again.
+	Decision *core.Decision
+	// Outdated says how the hooks would now treat it differently.
+	Outdated string
+	// Resubmit asks the client to submit it again.
+	Resubmit bool
+	// Due is when to judge it again; zero is when the hooks change.
+	Due time.Time
+}
+
+// The stored format and the gateway's own route have these names for two cases of State.
+const labelSynced, labelAwaitsCheck = "admitted", "incomplete"
+
+// Label is the state as it is stored.
+func (r *Record) Label() string {
+	switch {
+	case r.AwaitsCheck:
+		return labelAwaitsCheck
+	case r.State == core.StateSynced:
+		return labelSynced
+	}
+	return string(r.State)
+}
+
+// fields is a Record without its methods.
+type fields Record
+
+type stored struct {
+	Label string `json:"state"`
+	*fields
+}
+
+// MarshalJSON gives the stored format.
+func (r *Record) MarshalJSON() ([]byte, error) { return json.Marshal(stored{r.Label(), (*fields)(r)}) }
+
+// UnmarshalJSON reads the stored format.
+func (r *Record) UnmarshalJSON(data []byte) error {
+	s := stored{fields: (*fields)(r)}
+	err := json.Unmarshal(data, &s)
+	switch s.Label {
+	case labelAwaitsCheck:
+		r.State, r.AwaitsCheck = core.StateHeld, true
+	case labelSynced:
+		r.State = core.StateSynced
+	default:
+		r.State = core.State(s.Label)
+	}
+	return err
+}
+
+// IsHeld is false for nil.
+func (r *Record) IsHeld() bool { return r != nil && r.State == core.StateHeld }
+
+// Status is the record as `status` shows it. A synced service that is outdated is
+// pending if its client need only submit it again, and otherwise retained.
+func (r *Record) Status() core.Status {
+	s := core.Status{
+		ID: r.Submitted.ID, Source: core.GatewaySource, State: r.State, Reason: cmp.Or(r.Reason, r.Review.Outdated), Since: r.Since,
+		Entry: &core.Entry{Service: r.Submitted, Origin: Origin(r.Caller)}, Decision: r.Review.Decision,
+	}
+	s.Outdated = r.Review.Outdated != "" && r.Review.Decision.Verdict != core.Error
+	if r.State == core.StateSynced && r.Review.Resubmit {
+		s.State = core.StatePending
+	} else if r.State == core.StateSynced && r.Review.Outdated != "" {
+		s.State = core.StateRetained
+	}
+	return s
+}
+
+// Registered returns what the agent has by this record, or nil.
+func (r *Record) Registered() *admit.Registered {
+	if r.IsHeld() {
+		return nil
+	}
+	sidecar := r.Admitted.Sidecar()
+	return &admit.Registered{Service: r.Admitted, Checked: len(r.Admitted.Checks) > 0 || r.Unchecked, SidecarChecked: sidecar != nil && len(sidecar.Checks) > 0}
+}
+
+// RegisteredBy returns the caller behind what the agent has, or nil if that is not known. r may be nil.
+func (r *Record) RegisteredBy() Caller {
+	switch {
+	case r == nil || r.Recovered:
+		return nil
+	case r.State == core.StateSynced:
+		return r.Caller
+	}
+	return r.RetainedCaller
+}
+
+// IsLocal reports whether a submitted check is one that the agent does not have. r may be nil.
+func (r *Record) IsLocal(checkID string) bool {
+	return r != nil && HasCheck(r.Submitted.AllChecks(), checkID) && !HasCheck(r.Admitted.AllChecks(), checkID) && !IsStandIn(r.Submitted, checkID)
+}
+
+func (r *Record) knownChecks() []core.Check {
+	return slices.Concat(r.Submitted.AllChecks(), r.Admitted.AllChecks())
+}

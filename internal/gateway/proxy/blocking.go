@@ -1,0 +1,123 @@
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	// Consul's default and longest wait for a blocking query.
+	defaultWait, longestWait = 5 * time.Minute, 10 * time.Minute
+	// shortestRound caps the wait toward an agent with the default limit, so that a query
+	// whose client has gone soon frees its connection. Each round costs the servers a
+	// read, so the cap grows with the limit, up to longestRound.
+	shortestRound, longestRound = 5 * time.Second, time.Minute
+	// A query that cannot block gets the current value after a pause, or its client would spin.
+	crowdedPause, stoppingPause = time.Second, 100 * time.Millisecond
+)
+
+// ErrNoSlot is the error of a stream that finds every slot taken.
+var ErrNoSlot = errors.New("every connection for blocking queries and streams is in use; raise the agent's limits.http_max_conns_per_client")
+
+// blockingQuery is what a request waits for.
+type blockingQuery struct {
+	// header is the one in which the agent gives the version of its answer, and version the one that the client has.
+	header, version string
+	wait            time.Duration
+}
+
+// parseBlocking reports false for a request that does not block, or that the agent will refuse.
+func parseBlocking(req *http.Request) (q blockingQuery, ok bool) {
+	query := req.URL.Query()
+	q = blockingQuery{header: "X-Consul-ContentHash", version: query.Get("hash")}
+	if index, _ := strconv.ParseUint(query.Get("index"), 10, 64); index > 0 && q.version == "" {
+		q.header, q.version = "X-Consul-Index", strconv.FormatUint(index, 10)
+	}
+	wait, err := time.ParseDuration(cmp.Or(query.Get("wait"), "0s"))
+	if wait <= 0 {
+		wait = defaultWait
+	}
+	q.wait = min(wait, longestWait)
+	return q, req.Method == http.MethodGet && q.version != "" && err == nil
+}
+
+func isStream(req *http.Request) bool {
+	switch path := req.URL.Path; {
+	case strings.HasSuffix(path, "/v1/agent/monitor"), strings.HasSuffix(path, "/v1/agent/metrics/stream"), strings.HasSuffix(path, "/v1/snapshot"):
+		return true
+	default:
+		return strings.HasPrefix(path, "/debug/")
+	}
+}
+
+// block runs a blocking query in rounds. Whenever it cannot go on blocking, its client gets the
+// current value, which Consul's API allows at any time.
+func (a *Agent) block(req *http.Request, q blockingQuery, lane Lane) (*http.Response, error) {
+	current := func() (*http.Response, error) {
+		return a.Send(withQuery(req, func(query url.Values) { query.Del("index"); query.Del("hash"); query.Del("wait") }), lane)
+	}
+	if a.stopping.Err() != nil {
+		pause(req.Context(), a.closed, min(q.wait, stoppingPause))
+		return current()
+	}
+	leave, hasSlot := a.lanes.tryEnter(slots)
+	if !hasSlot {
+		if !a.outage.isOn() {
+			pause(req.Context(), a.stopping, min(q.wait, crowdedPause))
+		}
+		return current()
+	}
+
+	longest := min(max(shortestRound*time.Duration(a.Limit()/DefaultLimit), shortestRound), longestRound)
+	for deadline := time.Now().Add(q.wait); ; {
+		began, wait := time.Now(), max(min(time.Until(deadline), longest), time.Millisecond)
+		resp, _, err := a.try(a.stopping, withQuery(req, func(query url.Values) { query.Set("wait", wait.String()) }))
+		if err != nil { // the read finds out whether the agent is away, and waits for it
+			leave()
+			return current()
+		}
+		a.outage.answered(began)
+		// An early answer is the agent's choice, whatever its version. Asking again might spin.
+		timedOut := resp.Header.Get(q.header) == q.version && time.Since(began) >= wait
+		if !timedOut || !time.Now().Before(deadline) || req.Context().Err() != nil {
+			return leavingOnClose(resp, nil, leave)
+		}
+		_, _ = io.Copy(io.Discard, resp.Body) // so that the connection serves the next round
+		_ = resp.Body.Close()
+	}
+}
+
+// stream is a call without an end, so it ends with its client, and when the gateway stops.
+func (a *Agent) stream(req *http.Request) (*http.Response, error) {
+	leave, hasSlot := a.lanes.tryEnter(slots)
+	if !hasSlot {
+		return nil, ErrNoSlot
+	}
+	abort, cancel := context.WithCancel(a.stopping)
+	stopWatching := context.AfterFunc(req.Context(), cancel)
+	resp, err := a.exchange(abort, req)
+	return leavingOnClose(resp, err, func() { stopWatching(); cancel(); leave() })
+}
+
+func withQuery(req *http.Request, edit func(url.Values)) *http.Request {
+	query, out := req.URL.Query(), req.Clone(req.Context())
+	edit(query)
+	out.URL.RawQuery = query.Encode()
+	return out
+}
+
+// pause ends early with either context.
+func pause(client, agent context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-client.Done():
+	case <-agent.Done():
+	}
+}

@@ -1,0 +1,143 @@
+package gateway
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/gateway/ledger"
+	"github.com/policy-registrar/registrar/internal/gateway/proxy"
+	"github.com/policy-registrar/registrar/internal/gateway/view"
+)
+
+func (c *call) viewServices() error {
+	return c.editBody(func(services view.Object) error {
+		view.Services(services, c.book)
+		hidden, err := c.readable(func(r *ledger.Record) bool { return view.LacksInstance(services, r) && c.unfiltered() })
+		for _, r := range hidden {
+			view.AddLocalServices(services, r)
+		}
+		return err
+	})
+}
+
+func (c *call) viewService() error {
+	// Answering a blocking query at once would make it spin.
+	if v, known := c.book.Find(c.id); known && v.IsLocal() && !c.r.URL.Query().Has("hash") {
+		if allowed, err := c.permitted("read", v.Record.Submitted.Name); err != nil {
+			return err
+		} else if allowed[v.Record.Submitted.Name] {
+			return c.reply(view.LocalService(v))
+		}
+	}
+	return c.editBody(func(service view.Object) error {
+		view.Service(service, c.id, c.book)
+		return nil
+	})
+}
+
+func (c *call) viewChecks() error {
+	return c.editBody(func(checks view.Object) error {
+		view.Checks(checks, c.book)
+		withLocal, err := c.readable(func(r *ledger.Record) bool {
+			return (r.State != core.StateSynced || len(r.Dropped) > 0) && c.unfiltered()
+		})
+		for _, r := range withLocal {
+			view.AddLocalChecks(checks, r, c.Host.Environment().Node.Name)
+		}
+		return err
+	})
+}
+
+// unfiltered is false when Consul applies a filter, which the gateway cannot do for what it adds.
+func (c *call) unfiltered() bool { return c.r.URL.Query().Get("filter") == "" }
+
+// readable returns those of the records that pass a test and that the caller may read.
+func (c *call) readable(test func(*ledger.Record) bool) ([]*ledger.Record, error) {
+	chosen := slices.DeleteFunc(c.book.All(), func(r *ledger.Record) bool { return !test(r) })
+	var names []string
+	for _, r := range chosen {
+		names = append(names, r.Submitted.Name)
+	}
+	allowed, err := c.permitted("read", names...)
+	return slices.DeleteFunc(chosen, func(r *ledger.Record) bool { return !allowed[r.Submitted.Name] }), err
+}
+
+// editBody passes a read through, and lets edit change an answer with status 200.
+func (c *call) editBody(edit func(view.Object) error) error {
+	return c.pass(func(resp *http.Response) error {
+		if resp.StatusCode != http.StatusOK {
+			return nil
+		}
+		data, err := takeBody(resp)
+		if err != nil {
+			return err
+		}
+		var answer view.Object
+		if err := json.Unmarshal(data, &answer); err != nil {
+			return fmt.Errorf("the agent did not answer as Consul does: %w", err)
+		}
+		if err := edit(answer); err != nil {
+			return err
+		}
+		data, err = json.Marshal(answer)
+		setBody(resp, data)
+		return err
+	})
+}
+
+// takeBody reads and closes the body of an answer, which frees its connection.
+func takeBody(resp *http.Response) ([]byte, error) {
+	defer func() { _ = resp.Body.Close() }()
+	data, err := io.ReadAll(resp.Body)
+	if err != nil {
+		return nil, fmt.Errorf("%w in full: %w", proxy.ErrNoAnswer, err)
+	}
+	return data, nil
+}
+
+func setBody(resp *http.Response, data []byte) {
+	resp.Body, resp.ContentLength = io.NopCloser(bytes.NewReader(data)), int64(len(data))
+	resp.Header.Set("Content-Length", strconv.Itoa(len(data)))
+}
+
+// exception is a service that Consul does not have as its client believes.
+type exception struct {
+	ID            string            `json:"id"`
+	Name          string            `json:"name"`
+	State         string            `json:"state"`
+	Since         time.Time         `json:"since"`
+	Reason        string            `json:"reason,omitempty"`
+	Outdated      string            `json:"outdated,omitempty"`
+	DroppedChecks map[string]string `json:"dropped_checks,omitempty"`
+}
+
+func (c *call) listExceptions() error {
+	found, err := c.readable(func(r *ledger.Record) bool {
+		return r.State != core.StateSynced || len(r.Dropped) > 0 || r.Review.Outdated != ""
+	})
+	if err != nil {
+		return err
+	}
+	slices.SortFunc(found, func(a, b *ledger.Record) int { return cmp.Compare(a.Submitted.ID, b.Submitted.ID) })
+	services := []exception{}
+	counts := map[string]int{"held": 0, "incomplete": 0, "retained": 0, "outdated": 0, "dropped_checks": 0}
+	for _, r := range found {
+		services = append(services, exception{r.Submitted.ID, r.Submitted.Name, r.Label(), r.Since, r.Reason, r.Review.Outdated, r.Dropped})
+		counts["dropped_checks"] += len(r.Dropped)
+		if r.State != core.StateSynced {
+			counts[r.Label()]++
+		}
+		if r.Review.Outdated != "" {
+			counts["outdated"]++
+		}
+	}
+	return c.reply(object{"counts": counts, "services": services})
+}

@@ -1,0 +1,52 @@
+package gateway
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+)
+
+// maxAuthorizations is the most that Consul takes in one call.
+const maxAuthorizations = 64
+
+// permitted asks Consul which service names the caller has an access to. What the
+// gateway answers by itself would otherwise skip the ACLs.
+func (c *call) permitted(access string, names ...string) (map[string]bool, error) {
+	type item struct {
+		Resource, Segment, Access string
+		Allow                     bool `json:",omitempty"`
+	}
+	allowed := map[string]bool{}
+	for chunk := range slices.Chunk(slices.Compact(slices.Sorted(slices.Values(names))), maxAuthorizations) {
+		var items []item
+		for _, name := range chunk {
+			items = append(items, item{Resource: "service", Segment: name, Access: access})
+		}
+		body, _ := json.Marshal(items)
+		answer, err := c.send(http.MethodPost, "/v1/internal/acl/authorize", body)
+		refused, _ := errors.AsType[*refusal](err)
+		aclsOff := refused != nil && refused.status == http.StatusUnauthorized && strings.Contains(refused.text, "ACL support disabled")
+		if err == nil {
+			err = json.Unmarshal(answer, &items)
+		}
+		if err != nil && !aclsOff {
+			return nil, fmt.Errorf("asking Consul for the caller's rights: %w", err)
+		}
+		for _, item := range items {
+			allowed[item.Segment] = item.Allow || aclsOff
+		}
+	}
+	return allowed, nil
+}
+
+func (c *call) mayWrite(names ...string) error {
+	names = slices.DeleteFunc(names, func(name string) bool { return name == "" })
+	allowed, err := c.permitted("write", names...)
+	if err == nil && (len(names) == 0 || slices.ContainsFunc(names, func(name string) bool { return !allowed[name] })) {
+		err = &refusal{http.StatusForbidden, "Permission denied"}
+	}
+	return err
+}

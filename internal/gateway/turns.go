@@ -1,0 +1,96 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/policy-registrar/registrar/core/model"
+)
+
+// errSuperseded ends a registration that a deregistration has overtaken.
+var errSuperseded = errors.New("its service was deregistered before it was sent")
+
+// turns order the calls about each service. Calls about different services never wait for each other.
+type turns struct {
+	mu       sync.Mutex
+	families map[string]*family
+}
+
+// family is the calls about one ID and that of its sidecar, in any case.
+type family struct {
+	// registering keeps registrations in the order of their arrival, and is held while hooks run.
+	// editing is held only while the agent and the book are changed, so a removal needs no more than that.
+	registering, editing *semaphore.Weighted
+	// edits counts the turns at editing. A judgement holds only if there was none since its facts were read.
+	edits atomic.Int64
+
+	// These belong to the lock of turns.
+	members int
+	unsent  map[*registration]bool
+}
+
+// registration is a call that a deregistration of its ID may cancel.
+type registration struct {
+	id, name string
+	cancel   context.CancelCauseFunc
+}
+
+func familyName(id string) string {
+	if parentID, ok := model.ParentID(id); ok {
+		return familyName(parentID)
+	}
+	return id
+}
+
+// join returns the family of an ID. r, unless nil, is listed there until the caller leaves.
+func (t *turns) join(id string, r *registration) (_ *family, leave func()) {
+	name := familyName(strings.ToLower(id))
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	f := t.families[name]
+	if f == nil {
+		f = &family{registering: semaphore.NewWeighted(1), editing: semaphore.NewWeighted(1), unsent: map[*registration]bool{}}
+		t.families[name] = f
+	}
+	f.members++
+	if r != nil {
+		f.unsent[r] = true
+	}
+	return f, func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		delete(f.unsent, r)
+		f.members--
+		if f.members == 0 {
+			delete(t.families, name)
+		}
+	}
+}
+
+// registrations returns those under way for exactly this ID.
+func (t *turns) registrations(id string) []*registration {
+	f, leave := t.join(id, nil)
+	defer leave()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.DeleteFunc(slices.Collect(maps.Keys(f.unsent)), func(r *registration) bool { return r.id != id || r.name == "" })
+}
+
+// edit runs change as the only one to change a service, unless ctx ends first.
+func (t *turns) edit(ctx context.Context, id string, change func() error) error {
+	f, leave := t.join(id, nil)
+	defer leave()
+	if err := f.editing.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer f.editing.Release(1)
+	defer f.edits.Add(1)
+	return change()
+}
