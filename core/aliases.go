@@ -4,7 +4,7 @@ import "github.com/policy-registrar/registrar/core/model"
 
 // Package [model] documents every name in this file.
 
-// A service and its parts.
+// Service and its parts.
 type (
 	Service          = model.Service
 	NamedPort        = model.NamedPort
@@ -27,7 +27,7 @@ type (
 	AI               = model.AI
 )
 
-// Sources, which declare services.
+// Source and what it declares.
 type (
 	Source        = model.Source
 	SourceInfo    = model.SourceInfo
@@ -39,7 +39,7 @@ type (
 	Problem       = model.Problem
 )
 
-// Admitters, which judge them.
+// Admitter and its decisions.
 type (
 	Admitter      = model.Admitter
 	Request       = model.Request
@@ -53,7 +53,7 @@ type (
 	Change        = model.Change
 )
 
-// Providers, which hold them.
+// Provider and what it lists.
 type (
 	Provider        = model.Provider
 	HealthProvider  = model.HealthProvider
@@ -63,7 +63,7 @@ type (
 	CheckState      = model.CheckState
 )
 
-// What an engine reports. A Holding is a [model.Observation].
+// State and the rest of what an engine reports. A Holding is a [model.Observation].
 type (
 	State          = model.State
 	Status         = model.Status
