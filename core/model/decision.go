@@ -46,6 +46,8 @@ type Node struct {
 	Name       string            `json:"name"`
 	Datacenter string            `json:"datacenter"`
 	Meta       map[string]string `json:"meta"`
+	// Address is where a service without an address of its own is reached. It is empty if it is not known.
+	Address string `json:"address"`
 }
 
 // Verdict is the outcome of admission.

@@ -106,7 +106,7 @@ const sampleService = `{"id": "web-1", "name": "web", "address": "10.0.0.5", "po
 func timePhase(ctx context.Context, hook hooks.Hook, phase hooks.Phase) timing {
 	req := core.Request{
 		Source:      core.RequestSource{Kind: "file", Name: daemonSource, Origin: "services/web.hcl"},
-		Environment: core.Environment{Node: core.Node{Name: "node-1", Datacenter: "dc1"}},
+		Environment: core.Environment{Node: core.Node{Name: "node-1", Datacenter: "dc1", Address: "192.0.2.1"}},
 	}
 	err := json.Unmarshal([]byte(sampleService), &req.Service)
 	in := hooks.NewInput(req)

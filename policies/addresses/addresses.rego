@@ -68,19 +68,31 @@ set.checks[c.id][c.type] := std.with_target_host(c, rewritten) if {
 	std.same_host(std.target_host(c), address)
 }
 
-# Tagged addresses are served to clients too. An empty address is the node's.
 advertised.address := address if address != ""
 
+# An empty address is the node's. An agent's is set by its operator, but a catalog write can name any.
+advertised["node address"] := input.node.address if {
+	address == ""
+	input.source.kind == "gateway"
+	input.source.attributes.catalog_node
+	input.node.address != ""
+}
+
+# Tagged addresses are served to clients too.
 advertised[$"tagged address {name}"] := tagged.address if {
 	some name, tagged in input.service.tagged_addresses
 	tagged.address != ""
 }
 
-deny contains $"{field} {host} is loopback, which other hosts cannot reach; use a routable address, or none for the node's" if {
+deny contains $"{field} {host} is loopback, which other hosts cannot reach; use a routable address{alternative(field)}" if {
 	not input.params.allow_loopback
 	some field, host in advertised
 	std.is_loopback(host)
 }
+
+alternative(field) := "" if {
+	field == "node address"
+} else := ", or none for the node's"
 
 places := array.concat(input.params.allowed_cidrs, input.params.allowed_hosts)
 

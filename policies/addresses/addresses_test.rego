@@ -63,6 +63,29 @@ test_tagged_addresses_count if {
 	startswith(message, "tagged address wan 192.0.2.1")
 }
 
+on_node(address, attributes, service) := object.union(given(service, limited), {
+	"node": {"address": address},
+	"source": {"kind": "gateway", "attributes": attributes},
+})
+
+test_a_catalog_write_answers_for_its_node[address] if {
+	some address, message in {
+		"192.0.2.1": "node address 192.0.2.1 is not allowed; use one in 10.0.0.0/8, fd00::/8, *.example",
+		"127.0.0.1": "node address 127.0.0.1 is loopback, which other hosts cannot reach; use a routable address",
+	}
+	addresses.deny == {message} with input as on_node(address, {"catalog_node": "n"}, {})
+}
+
+test_the_node_does_not_count[name] if {
+	some name, request in {
+		"allowed": on_node("10.0.0.1", {"catalog_node": "n"}, {}),
+		"unknown": on_node("", {"catalog_node": "n"}, {}),
+		"own address": on_node("192.0.2.1", {"catalog_node": "n"}, {"address": "10.0.0.1"}),
+		"agent": on_node("127.0.0.1", {}, {}),
+	}
+	addresses.deny == set() with input as request
+}
+
 test_bad_params[name] if {
 	some name, params in {
 		"cidr": {"allowed_cidrs": ["10.0.0.0"]},

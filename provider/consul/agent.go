@@ -86,6 +86,7 @@ func (p *Provider) Environment(ctx context.Context) (core.Environment, error) {
 	}
 	var self struct {
 		Config      struct{ NodeName, Datacenter, Version string }
+		Member      struct{ Addr string }
 		DebugConfig struct {
 			EnableRemoteScriptChecks *bool
 			HTTPMaxConnsPerClient    int
@@ -94,7 +95,7 @@ func (p *Provider) Environment(ctx context.Context) (core.Environment, error) {
 	}
 	switch err := p.get(ctx, request{path: "agent/self"}, &self); {
 	case err == nil:
-		a.node = core.Node{Name: self.Config.NodeName, Datacenter: self.Config.Datacenter, Meta: self.Meta}
+		a.node = core.Node{Name: self.Config.NodeName, Datacenter: self.Config.Datacenter, Meta: self.Meta, Address: self.Member.Addr}
 		a.pause, a.connections = 0, self.DebugConfig.HTTPMaxConnsPerClient
 		scripts := self.DebugConfig.EnableRemoteScriptChecks
 		a.forbidsScripts = scripts != nil && !*scripts

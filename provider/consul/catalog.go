@@ -64,8 +64,8 @@ func compareInstances(a, b Instance) int {
 func (p *Provider) Instances(ctx context.Context, name string) ([]Instance, error) {
 	var entries []struct {
 		Node struct {
-			Node, Datacenter string
-			Meta             map[string]string
+			Node, Datacenter, Address string
+			Meta                      map[string]string
 		}
 		Service consulwire.ListedService
 		Checks  []consulwire.ListedCheck
@@ -79,7 +79,7 @@ func (p *Provider) Instances(ctx context.Context, name string) ([]Instance, erro
 		if err != nil {
 			return nil, fmt.Errorf("service %q: %w", name, err)
 		}
-		instance := Instance{Node: core.Node{Name: entry.Node.Node, Datacenter: entry.Node.Datacenter, Meta: entry.Node.Meta}, Service: service}
+		instance := Instance{Node: core.Node{Name: entry.Node.Node, Datacenter: entry.Node.Datacenter, Meta: entry.Node.Meta, Address: entry.Node.Address}, Service: service}
 		for _, c := range entry.Checks {
 			if c.ServiceID == service.ID {
 				instance.Checks = append(instance.Checks, c.Model())

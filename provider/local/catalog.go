@@ -92,6 +92,7 @@ func New(opts Options) (*Catalog, error) {
 		services: map[string]*service{"": {}}, checks: map[string]*check{}, byName: index[*service]{}, aliases: index[*check]{},
 	}
 	c.node.Name, c.node.Datacenter = cmp.Or(c.node.Name, host), cmp.Or(c.node.Datacenter, "dc1")
+	c.node.Address = cmp.Or(c.node.Address, "127.0.0.1")
 	c.life, c.end = context.WithCancel(context.Background())
 
 	c.mu.Lock()

@@ -227,6 +227,8 @@ func (s *scanner) node() (v Node) {
 			v.Name = s.text()
 		case "datacenter":
 			v.Datacenter = s.text()
+		case "address":
+			v.Address = s.text()
 		case "meta":
 			v.Meta = mapOf(s, (*scanner).text)
 		default:

@@ -102,6 +102,8 @@ type Node struct {
 	Name       string            `json:"name"`
 	Datacenter string            `json:"datacenter"`
 	Meta       map[string]string `json:"meta"`
+	// Address is where a service without an address of its own is reached. It is empty if it is not known.
+	Address string `json:"address"`
 }
 
 // Consul describes the agent. Version is empty while it is unknown.

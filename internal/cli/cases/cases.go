@@ -41,6 +41,7 @@ type Case struct {
 	Node          string            `hcl:"node,optional"`
 	Datacenter    string            `hcl:"datacenter,optional"`
 	NodeMeta      map[string]string `hcl:"node_meta,optional"`
+	NodeAddress   string            `hcl:"node_address,optional"`
 
 	Verdict        string         `hcl:"verdict"`
 	Messages       []string       `hcl:"messages,optional"`
@@ -109,7 +110,7 @@ func (c *Case) prepare(path string) error {
 
 // Run puts the case through an admitter.
 func (c *Case) Run(ctx context.Context, admitter core.Admitter) policy.TestResult {
-	env := core.Environment{ConsulVersion: c.ConsulVersion, Node: core.Node{Name: c.Node, Datacenter: c.Datacenter, Meta: c.NodeMeta}}
+	env := core.Environment{ConsulVersion: c.ConsulVersion, Node: core.Node{Name: c.Node, Datacenter: c.Datacenter, Meta: c.NodeMeta, Address: c.NodeAddress}}
 	d := admit.Judge(ctx, admitter, admit.Request(core.SourceInfo{Kind: "file", Name: "files"}, c.entry, env))
 	faults := c.compare(d)
 	return policy.TestResult{Name: c.Name, File: c.At.Filename, Line: c.At.Start.Line, Passed: len(faults) == 0, Detail: strings.Join(faults, "\n")}
