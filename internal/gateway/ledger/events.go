@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -176,7 +177,8 @@ func (e Observed) next(before *Record, _ time.Time) *Record {
 // Describes reports whether the agent lists what it was last given, by the fields that every agent returns as sent.
 func (r *Record) Describes(listed core.Service) bool {
 	given, has := r.Admitted.AsSubmitted(), listed.AsSubmitted()
-	return given.Name == has.Name && given.Address == has.Address && given.Port == has.Port && maps.Equal(given.Meta, has.Meta) &&
+	sameWeights := listed.Weights == nil || reflect.DeepEqual(given.Weights, has.Weights) // an old agent has none
+	return sameWeights && given.Name == has.Name && given.Address == has.Address && given.Port == has.Port && maps.Equal(given.Meta, has.Meta) &&
 		given.EnableTagOverride == has.EnableTagOverride && (given.EnableTagOverride || slices.Equal(given.Tags, has.Tags))
 }
 
