@@ -51,7 +51,7 @@ func (a *admission) admit(ctx context.Context, req core.Request, now time.Time) 
 		say(&d.Errors, "", err.Error())
 	} else {
 		a.chooseHooks(submitted.Name, now)
-		d.Service = a.judge(ctx, NewInput(req), submitted)
+		d.Service = a.judge(ctx, req, submitted)
 	}
 
 	if len(d.Errors)+len(d.Denials) == 0 && !a.validateOnly {
@@ -103,17 +103,25 @@ func (a *admission) chooseHooks(service string, now time.Time) {
 		if warning != "" {
 			say(&d.Warnings, h.Name, warning)
 		}
-		if !until.IsZero() && (d.Expires.IsZero() || until.Before(d.Expires)) {
-			d.Expires = until
+		if !until.IsZero() {
+			a.expireBy(until)
 		}
+	}
+}
+
+func (a *admission) expireBy(t time.Time) {
+	if d := &a.decision; d.Expires.IsZero() || t.Before(d.Expires) {
+		d.Expires = t
 	}
 }
 
 // judge runs both phases, and returns the service as edited. Nothing that a hook can
 // see changes after the last round of validation.
-func (a *admission) judge(ctx context.Context, in *Input, submitted core.Service) core.Service {
+func (a *admission) judge(ctx context.Context, req core.Request, submitted core.Service) core.Service {
+	in := NewInput(req)
 	parent := newSubject(in, false)
 	a.mutate(ctx, parent)
+	parent.registered = baselineOf(parent.in.Service, req.Registered)
 	if submitted.Sidecar() == nil {
 		for again := true; again; {
 			again = a.validate(ctx, parent)
@@ -123,6 +131,7 @@ func (a *admission) judge(ctx context.Context, in *Input, submitted core.Service
 
 	sidecar := newSubject(in.with(*in.Service.Sidecar()), true)
 	a.mutate(ctx, sidecar)
+	sidecar.registered = parent.registered.ofSidecar(sidecar.in.Service)
 	if len(sidecar.in.Service.Tags) == 0 && len(submitted.Sidecar().Tags) > 0 && len(parent.in.Service.Tags) > 0 {
 		sidecar.say(&a.decision.Warnings, "", "hooks left it no tags, so Consul gives it those of its parent")
 	}

@@ -38,6 +38,10 @@ type Rejection struct {
 	Reason string
 }
 
+func (r Rejection) asWarning() string {
+	return fmt.Sprintf("would reject check %q: %s", r.ID, r.Reason)
+}
+
 var (
 	mutateKeys   = []string{"set", "remove_tags", "add_tags"}
 	validateKeys = []string{"deny", "warn", "reject_checks"}

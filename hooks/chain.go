@@ -75,11 +75,12 @@ func NewChain(opts Options) (*Chain, error) {
 }
 
 func (h Hook) check() error {
+	if err := h.Mode.Check(); err != nil {
+		return err
+	}
 	switch {
 	case h.Name == "":
 		return errors.New("it needs a name")
-	case !slices.Contains([]Mode{Enforce, Warn, DryRun, Off}, h.Mode):
-		return fmt.Errorf("mode %q is not one of enforce, warn, dryrun, off", h.Mode)
 	case h.Mutator == nil && h.Validator == nil && h.Mode != Off:
 		return errors.New("it neither mutates nor validates")
 	case h.Timeout < 0:
@@ -126,8 +127,9 @@ type Step struct {
 	Mode  Mode
 	Phase Phase
 	// Input is the request as the hook saw it. It is not redacted.
-	Input      core.Request
-	Changes    []core.Change
+	Input   core.Request
+	Changes []core.Change
+	// Validation has as warnings what the mode [Ratchet] tolerates.
 	Validation Validation
 	Err        error
 	// Printed is the hook's debugging output. Only [Chain.Explain] collects it.

@@ -41,8 +41,8 @@ func editTags(tags, remove, add []string) []string {
 	return tags
 }
 
-func setOf(items []string) map[string]bool {
-	set := make(map[string]bool, len(items))
+func setOf[T comparable](items []T) map[T]bool {
+	set := make(map[T]bool, len(items))
 	for _, item := range items {
 		set[item] = true
 	}

@@ -7,6 +7,8 @@ package hooks
 import (
 	"context"
 	"encoding/json"
+	"fmt"
+	"slices"
 	"time"
 )
 
@@ -38,6 +40,9 @@ type Mode string
 const (
 	// Enforce applies the whole answer. It is the default.
 	Enforce Mode = "enforce"
+	// Ratchet enforces, but turns a denial or a rejected check into a warning if the hook also
+	// gives it, in the same words, for the request's registered version.
+	Ratchet Mode = "ratchet"
 	// Warn keeps the edits, and turns denials and rejected checks into warnings.
 	Warn Mode = "warn"
 	// DryRun only records what the hook would have done.
@@ -45,6 +50,17 @@ const (
 	// Off skips the hook.
 	Off Mode = "off"
 )
+
+// Check returns an error unless m is one of the modes.
+func (m Mode) Check() error {
+	if !slices.Contains([]Mode{Enforce, Ratchet, Warn, DryRun, Off}, m) {
+		return fmt.Errorf("mode %q is not one of enforce, ratchet, warn, dryrun, off", m)
+	}
+	return nil
+}
+
+// Enforces reports whether a hook in this mode can deny a service or reject a check.
+func (m Mode) Enforces() bool { return m == Enforce || m == Ratchet }
 
 // DefaultTimeout bounds one call to a hook that sets no timeout.
 const DefaultTimeout = time.Second

@@ -8,8 +8,8 @@ import (
 	"github.com/policy-registrar/registrar/core"
 )
 
-// Input is what a hook is asked about. It holds no token. Hooks must not change it,
-// keep it past the call, or use it from two goroutines at once.
+// Input is what a hook is asked about. It holds no token and no registered version. Hooks must
+// not change it, keep it past the call, or use it from two goroutines at once.
 type Input struct {
 	core.Request
 	// Print, unless nil, receives a hook's debugging output.
@@ -20,7 +20,7 @@ type Input struct {
 
 // NewInput returns the input that hooks get for a request.
 func NewInput(req core.Request) *Input {
-	req.Service = req.Service.WithDefaults().WithoutTokens()
+	req.Service, req.Registered = req.Service.WithDefaults().WithoutTokens(), nil
 	if req.Source.Attributes == nil {
 		req.Source.Attributes = map[string]any{}
 	}

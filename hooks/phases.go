@@ -116,6 +116,9 @@ func (a *admission) validateWith(ctx context.Context, h Hook, s *subject) {
 	if step.Err == nil {
 		step.Err = checkRejections(v.RejectChecks, in.Service.Checks)
 	}
+	if step.Err == nil && h.Mode == Ratchet {
+		v, step.Err = a.ratchet(ctx, h, s, v)
+	}
 	if step.Err == nil {
 		step.Validation = a.secrets.hideIn(v)
 	}
@@ -136,10 +139,10 @@ func (a *admission) validateWith(ctx context.Context, h Hook, s *subject) {
 		s.add(warnings, core.Message{Hook: h.Name, Message: warn + text, Basis: v.Basis[v.Warn[i]]})
 	}
 	for _, r := range step.Validation.RejectChecks {
-		if h.Mode == Enforce {
+		if h.Mode.Enforces() {
 			d.RejectedChecks = append(d.RejectedChecks, core.RejectedCheck{Hook: h.Name, ID: r.ID, Reason: r.Reason, Sidecar: s.isSidecar})
 		} else {
-			s.say(warnings, h.Name, fmt.Sprintf("would reject check %q: %s", r.ID, r.Reason))
+			s.say(warnings, h.Name, r.asWarning())
 		}
 	}
 }

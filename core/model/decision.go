@@ -84,6 +84,9 @@ type Decision struct {
 	Hooks string `json:"-"`
 	// Expires is when the request must be judged again, or zero for never.
 	Expires time.Time `json:"-"`
+	// UsesRegistered is set if the decision holds only for the request's registered version, or
+	// for the lack of one. Any other decision holds whatever is registered.
+	UsesRegistered bool `json:"-"`
 }
 
 // Result is what became of a decision.

@@ -125,8 +125,8 @@ func (l *loader) size(a *hcl.Attribute) int64 {
 
 func (l *loader) mode(a *hcl.Attribute) hooks.Mode {
 	mode := hooks.Mode(l.text(a))
-	if a != nil && !slices.Contains([]hooks.Mode{hooks.Enforce, hooks.Warn, hooks.DryRun, hooks.Off}, mode) {
-		l.fail(a.Range, "mode %q is not one of enforce, warn, dryrun, off", mode)
+	if err := mode.Check(); a != nil && err != nil {
+		l.fail(a.Range, "%v", err)
 	}
 	return mode
 }

@@ -51,7 +51,9 @@ func NewMemo(set *Set, c config.Config) *Memo {
 
 // Admit implements core.Admitter.
 func (m *Memo) Admit(ctx context.Context, req core.Request) core.Decision {
-	request, err := json.Marshal(req)
+	alone := req
+	alone.Registered = nil // no decision is kept that depends on it
+	request, err := json.Marshal(alone)
 	if m.path == "" || err != nil || hasSecrets(req.Service) {
 		return m.set.Admit(ctx, req)
 	}
@@ -60,8 +62,9 @@ func (m *Memo) Admit(ctx context.Context, req core.Request) core.Decision {
 	d, known := m.decode(stored)
 	if !known {
 		d = m.set.Admit(ctx, req)
-		if len(d.DryRun) > 0 {
-			return d // it may tell of a timeout or an interruption, which the next run need not meet
+		// A dry run may tell of a timeout or an interruption, which the next run need not meet.
+		if len(d.DryRun) > 0 || d.UsesRegistered {
+			return d
 		}
 		stored, _ = json.Marshal(d)
 		// What JSON would lose, such as an expiry or the type of a number, is not kept.

@@ -101,9 +101,9 @@ func verdictOf(step hooks.Step) string {
 	switch {
 	case step.Err != nil:
 		return "error"
-	case len(v.Deny) > 0 && step.Mode == hooks.Enforce:
+	case len(v.Deny) > 0 && step.Mode.Enforces():
 		return "deny"
-	case len(v.RejectChecks) > 0 && step.Mode == hooks.Enforce:
+	case len(v.RejectChecks) > 0 && step.Mode.Enforces():
 		return "reject_check"
 	case len(v.Deny)+len(v.RejectChecks)+len(v.Warn) > 0, len(step.Changes) > 0 && step.Mode == hooks.DryRun:
 		return "warn"
