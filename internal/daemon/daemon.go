@@ -22,6 +22,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/gateway"
 	"github.com/policy-registrar/registrar/internal/hookset"
 	"github.com/policy-registrar/registrar/internal/support/filewatch"
+	"github.com/policy-registrar/registrar/internal/support/listen"
 	"github.com/policy-registrar/registrar/internal/support/store"
 )
 
@@ -53,6 +54,7 @@ type daemon struct {
 	// usedConsul is set once a configuration that needed Consul has been replaced.
 	usedConsul bool
 	closers    []func()
+	inherited  *listen.Inherited
 
 	// These are set at the start. The last three may be nil.
 	started   time.Time
@@ -143,7 +145,7 @@ func (d *daemon) start(ctx context.Context) (err error) {
 	}
 	d.watcher.loading(d.config)
 	for _, step := range []func(context.Context) error{
-		d.startObservers, d.startBuiltIn, d.prepareEngine, d.startGateway, d.startAdmin, d.writePIDFile,
+		d.inheritSockets, d.startObservers, d.startBuiltIn, d.prepareEngine, d.startGateway, d.startAdmin, d.reportIdleSockets, d.writePIDFile,
 	} {
 		if err := step(ctx); err != nil {
 			return err

@@ -72,10 +72,13 @@ func (d *daemon) newBuiltIn() (_ *builtIn, err error) {
 		return nil, err
 	}
 	b.closers = append(b.closers, func() error { b.Close(); return nil })
-	if b.http, err = b.serveHTTP("tcp", b.settings.HTTP, localapi.Handler(b.Catalog, b.token.Get, false)); err != nil {
+	listener, err := d.inherited.Stream(b.settings.HTTP)
+	if err != nil {
 		return nil, err
 	}
-	if err := b.serveDNS(b.settings.DNS); err != nil {
+	b.http = listener.Addr().String()
+	b.serveHTTP(listener, localapi.Handler(b.Catalog, b.token.Get, false))
+	if err := b.serveDNS(d.inherited); err != nil {
 		return nil, err
 	}
 	if d.config.GatewayProvider == config.LocalProvider {
@@ -100,24 +103,19 @@ func tokenFor(c config.Config) (*credential.Token, error) {
 	return credential.OpenToken("local.token_file", c.Local.TokenFile)
 }
 
-func (b *builtIn) serveHTTP(network, address string, handler http.Handler) (string, error) {
-	listener, err := net.Listen(network, address)
-	if err != nil {
-		return "", err
-	}
+func (b *builtIn) serveHTTP(listener net.Listener, handler http.Handler) {
 	server := &http.Server{Handler: handler, ReadTimeout: time.Minute, IdleTimeout: 2 * time.Minute}
 	go func() { _ = server.Serve(listener) }() // until it is closed
 	b.closers = append(b.closers, server.Close)
-	return listener.Addr().String(), nil
 }
 
-func (b *builtIn) serveDNS(address string) error {
-	stream, err := net.Listen("tcp", address)
+func (b *builtIn) serveDNS(inherited *listen.Inherited) error {
+	stream, err := inherited.Stream(b.settings.DNS)
 	if err != nil {
 		return err
 	}
 	b.dns, b.closers = stream.Addr().String(), append(b.closers, stream.Close)
-	packets, err := net.ListenPacket("udp", b.dns)
+	packets, err := inherited.Packets(b.dns)
 	if err != nil {
 		return err
 	}
@@ -134,10 +132,12 @@ func (b *builtIn) openBackDoor() (err error) {
 		return err
 	}
 	b.closers = append(b.closers, func() error { return os.RemoveAll(b.scratch) })
-	socket, err := b.serveHTTP("unix", filepath.Join(b.scratch, "catalog.sock"), localapi.Handler(b.Catalog, b.token.Get, true))
+	socket := filepath.Join(b.scratch, "catalog.sock")
+	listener, err := net.Listen("unix", socket)
 	if err != nil {
 		return err
 	}
+	b.serveHTTP(listener, localapi.Handler(b.Catalog, b.token.Get, true))
 	b.backDoor = consul.Options{Address: "unix://" + socket, TokenFile: b.settings.TokenFile}
 	b.agent, err = consul.New(b.backDoor)
 	return err

@@ -8,6 +8,8 @@ import (
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"github.com/moby/sys/atomicwriter"
+
+	"github.com/policy-registrar/registrar/internal/support/listen"
 )
 
 // What a service manager is told. Without NOTIFY_SOCKET the notices do nothing.
@@ -48,6 +50,21 @@ func (d *daemon) feedWatchdog(ctx context.Context) {
 		d.awaitEngine()
 		d.notifyManager(systemd.SdNotifyWatchdog)
 	})
+}
+
+// inheritSockets must come before anything that starts a child process.
+func (d *daemon) inheritSockets(context.Context) (err error) {
+	d.inherited, err = listen.Inherit()
+	d.atExit(d.inherited.Close)
+	return err
+}
+
+// reportIdleSockets does not fail: a socket that is left over is no reason to be without the others.
+func (d *daemon) reportIdleSockets(context.Context) error {
+	for _, socket := range d.inherited.Left() {
+		d.Log.Warn("the service manager has passed a socket that is no listener's address; its clients get no answer", "socket", socket)
+	}
+	return nil
 }
 
 func (d *daemon) writePIDFile(context.Context) error {

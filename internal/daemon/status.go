@@ -42,7 +42,9 @@ func (d *daemon) startAdmin(context.Context) (err error) {
 	if settings.Address == admin.Off {
 		return nil
 	}
-	d.admin, err = admin.Start(admin.Options{Settings: settings, Status: d.status, Responsive: d.awaitEngine, Metrics: d.metrics.Handler(), Log: d.Log})
+	d.admin, err = admin.Start(admin.Options{
+		Settings: settings, Inherited: d.inherited, Status: d.status, Responsive: d.awaitEngine, Metrics: d.metrics.Handler(), Log: d.Log,
+	})
 	if call, ok := errors.AsType[*os.SyscallError](err); ok && call.Syscall == "bind" && settings.Address == admin.DefaultAddress {
 		d.Log.Warn("going on without the admin listener; give this registrar its own --admin-addr", "error", err)
 		return nil

@@ -68,6 +68,8 @@ type Host interface {
 type Options struct {
 	Settings
 	Host Host
+	// Inherited may hold the socket to listen on.
+	Inherited *listen.Inherited
 	// Provider is the engine's name for the agent. The default is Consul's.
 	Provider string
 	Consul   consul.Options
@@ -126,18 +128,18 @@ func Start(ctx context.Context, opts Options) (_ *Gateway, err error) {
 	if g.book, err = ledger.Open(filepath.Join(opts.DataDir, "gateway.db"), g.Log); err != nil {
 		return nil, err
 	}
-	listener, certificates, err := opts.Listen("gateway")
+	listener, err := opts.Listen("gateway", opts.Inherited)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("the gateway cannot listen: %w", err), g.book.Close())
 	}
 
 	base, transport := g.reader.Transport()
 	g.agent = proxy.New(proxy.Options{Base: base, Transport: transport, Wait: cmp.Or(opts.AgentWait, DefaultAgentWait), Limit: g.connectionLimit, Log: g.Log})
-	g.Listening, g.Certificates = listener.Addr().String(), certificates
+	g.Listening, g.Certificates, g.socketOutlives = listener.Addr().String(), listener.Certificates, listener.Outlives
 	g.server = proxy.Serve(listener, g, g.Log)
 	ctx, g.stop = context.WithCancel(context.WithoutCancel(ctx))
 	g.workers.Go(func() { g.sweepUntil(ctx) })
-	g.Log.Info("listening", "address", g.Listening)
+	g.Log.Info("listening", "address", g.Listening, "inherited", listener.Outlives)
 	return g, nil
 }
 

@@ -41,7 +41,13 @@ func (b *buffer) String() string {
 // and a registrar gets a free port for its admin listener.
 func Start(t testing.TB, dir string, env []string, command ...string) *Process {
 	t.Helper()
+	return start(t, dir, env, nil, command)
+}
+
+func start(t testing.TB, dir string, env []string, files []*os.File, command []string) *Process {
+	t.Helper()
 	p := &Process{cmd: exec.Command(command[0], command[1:]...), exited: make(chan struct{})}
+	p.cmd.ExtraFiles = files
 	p.cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "CONSUL_") })
 	p.cmd.Env = append(p.cmd.Env, "REGISTRAR_ADMIN_ADDR=127.0.0.1:0", "REGISTRAR_ADMIN_TOKEN=", "NOTIFY_SOCKET=")
 	p.cmd.Dir, p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr = dir, append(p.cmd.Env, env...), &p.stdout, &p.stderr

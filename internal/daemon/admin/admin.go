@@ -42,7 +42,9 @@ type Settings struct {
 // Options configure a Server.
 type Options struct {
 	Settings
-	Status func() status.Status
+	// Inherited may hold the socket to listen on.
+	Inherited *listen.Inherited
+	Status    func() status.Status
 	// Responsive returns once the engine has answered.
 	Responsive func()
 	Metrics    http.Handler
@@ -74,11 +76,11 @@ func Start(opts Options) (_ *Server, err error) {
 	if s.Token, err = credential.OpenToken("admin.token_file", opts.TokenFile); err != nil {
 		return nil, err
 	}
-	listener, certificates, err := opts.Listen("admin")
+	listener, err := opts.Listen("admin", opts.Inherited)
 	if err != nil {
 		return nil, err
 	}
-	s.Listening, s.Certificates, s.routes = listener.Addr().String(), certificates, s.newRoutes()
+	s.Listening, s.Certificates, s.routes = listener.Addr().String(), listener.Certificates, s.newRoutes()
 	s.server = &http.Server{
 		Handler: s, ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 2 * time.Minute,
 		ErrorLog: opts.Log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),

@@ -25,22 +25,40 @@ type Settings struct {
 	credential.ServerFiles
 }
 
-// Listen opens the listener of a block. Each handshake uses the certificates then in force.
-func (s Settings) Listen(block string) (listener net.Listener, certificates *credential.TLS, err error) {
-	if certificates, err = credential.OpenServerTLS(block, s.ServerFiles); err != nil {
-		return nil, nil, err
+// Listener is an open port or socket.
+type Listener struct {
+	net.Listener
+	// Certificates are those that each handshake uses.
+	Certificates *credential.TLS
+	// Outlives is set if a service manager keeps the socket open when the listener is closed.
+	Outlives bool
+}
+
+// Listen opens the listener of a block, on the inherited socket with its address if there is one.
+func (s Settings) Listen(block string, inherited *Inherited) (l Listener, err error) {
+	if l.Certificates, err = credential.OpenServerTLS(block, s.ServerFiles); err != nil {
+		return Listener{}, err
 	}
+	l.Listener = inherited.takeStream(s.Address)
+	l.Outlives = l.Listener != nil
+	if !l.Outlives {
+		if l.Listener, err = s.open(); err != nil {
+			return Listener{}, inherited.explain(err)
+		}
+	}
+	if certificates := l.Certificates; certificates.Get() != nil {
+		l.Listener = tls.NewListener(l.Listener, &tls.Config{
+			GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return certificates.Get(), nil },
+		})
+	}
+	return l, nil
+}
+
+func (s Settings) open() (net.Listener, error) {
 	if socket, ok := strings.CutPrefix(s.Address, SocketScheme); ok {
-		listener, err = onSocket(socket, fs.FileMode(cmp.Or(s.SocketMode, 0o660)))
-	} else {
-		listener, err = net.Listen("tcp", s.Address)
+		return onSocket(socket, fs.FileMode(cmp.Or(s.SocketMode, 0o660)))
 	}
-	if err != nil || certificates.Get() == nil {
-		return listener, certificates, err
-	}
-	return tls.NewListener(listener, &tls.Config{
-		GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return certificates.Get(), nil },
-	}), certificates, nil
+	return net.Listen("tcp", s.Address)
 }
 
 func onSocket(path string, mode fs.FileMode) (net.Listener, error) {
