@@ -173,7 +173,7 @@ func (a *Agent) Start() error {
 		return err
 	}
 	ready := false
-	poll(func() bool {
+	Poll(func() bool {
 		select {
 		case <-a.exited:
 			return true
@@ -193,11 +193,17 @@ func (a *Agent) Start() error {
 	return errors.New("Consul did not start: " + cmp.Or(strings.TrimSpace(string(output)), "it said nothing"))
 }
 
-// Stop ends the agent.
-func (a *Agent) Stop() {
-	_ = a.process.Process.Kill()
+// Stop kills the agent.
+func (a *Agent) Stop() { a.StopWith(os.Kill) }
+
+// StopWith sends a signal, and waits until the agent has exited.
+func (a *Agent) StopWith(signal os.Signal) {
+	a.Signal(signal)
 	<-a.exited
 }
+
+// Signal sends a signal, unless the agent has exited.
+func (a *Agent) Signal(signal os.Signal) { _ = a.process.Process.Signal(signal) }
 
 // Token returns a new token with the given ACL rules.
 func (a *Agent) Token(t testing.TB, name, rules string) *api.ACLToken {

@@ -13,6 +13,7 @@ import (
 type Cluster struct {
 	Servers []*Agent
 	Client  *Agent
+	size    int
 }
 
 // member is an agent's place in a cluster.
@@ -53,12 +54,31 @@ func NewCluster(t testing.TB, servers int, client AgentOptions) *Cluster {
 	}
 	Must(t, group.Wait())
 	for _, a := range agents {
-		Eventually(t, "ACLs have left their legacy mode", func() bool {
-			_, _, err := a.ACL().TokenReadSelf(nil)
-			return err == nil
-		})
+		a.awaitACLs(t)
 	}
-	return &Cluster{Servers: agents[:servers], Client: agents[servers]}
+	return &Cluster{Servers: agents[:servers], Client: agents[servers], size: len(agents)}
+}
+
+// Join starts one more client agent, with the options of the first.
+func (c *Cluster) Join(t testing.TB, name string) *Agent {
+	t.Helper()
+	ports, err := freePorts(portsPerAgent)
+	Must(t, err)
+	c.size++
+	a := &Agent{binary: c.Client.binary, dir: t.TempDir(), opts: c.Client.opts, ports: ports}
+	a.member = &member{number: c.size, name: name, join: c.Client.member.join}
+	Must(t, a.Start())
+	t.Cleanup(a.Stop)
+	a.awaitACLs(t)
+	return a
+}
+
+func (a *Agent) awaitACLs(t testing.TB) {
+	t.Helper()
+	Eventually(t, "ACLs have left their legacy mode", func() bool {
+		_, _, err := a.ACL().TokenReadSelf(nil)
+		return err == nil
+	})
 }
 
 func (m *member) config() string {

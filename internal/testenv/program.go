@@ -41,16 +41,18 @@ func (b *buffer) String() string {
 // and a registrar gets a free port for its admin listener.
 func Start(t testing.TB, dir string, env []string, command ...string) *Process {
 	t.Helper()
-	return start(t, dir, env, nil, command)
+	cmd := exec.Command(command[0], command[1:]...)
+	cmd.Dir = dir
+	return StartCommand(t, cmd, env)
 }
 
-func start(t testing.TB, dir string, env []string, files []*os.File, command []string) *Process {
+// StartCommand is Start for a command that needs more, such as open files or another user.
+func StartCommand(t testing.TB, cmd *exec.Cmd, env []string) *Process {
 	t.Helper()
-	p := &Process{cmd: exec.Command(command[0], command[1:]...), exited: make(chan struct{})}
-	p.cmd.ExtraFiles = files
+	p := &Process{cmd: cmd, exited: make(chan struct{})}
 	p.cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "CONSUL_") })
 	p.cmd.Env = append(p.cmd.Env, "REGISTRAR_ADMIN_ADDR=127.0.0.1:0", "REGISTRAR_ADMIN_TOKEN=", "NOTIFY_SOCKET=")
-	p.cmd.Dir, p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr = dir, append(p.cmd.Env, env...), &p.stdout, &p.stderr
+	p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr = append(p.cmd.Env, env...), &p.stdout, &p.stderr
 	Must(t, p.cmd.Start())
 	go func() {
 		_ = p.cmd.Wait()
@@ -60,7 +62,7 @@ func start(t testing.TB, dir string, env []string, files []*os.File, command []s
 		_ = p.cmd.Process.Kill()
 		<-p.exited
 		if t.Failed() {
-			t.Logf("%s wrote:\n%s%s", strings.Join(command, " "), p.Stdout(), p.Stderr())
+			t.Logf("%s wrote:\n%s%s", strings.Join(cmd.Args, " "), p.Stdout(), p.Stderr())
 		}
 	})
 	return p
@@ -94,6 +96,16 @@ func (p *Process) Signal(t testing.TB, signal os.Signal) {
 	t.Helper()
 	if err := p.cmd.Process.Signal(signal); !errors.Is(err, os.ErrProcessDone) {
 		Must(t, err)
+	}
+}
+
+// Exited reports whether the process has ended, and every other that shares its output.
+func (p *Process) Exited() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
 	}
 }
 

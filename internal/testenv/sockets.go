@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"os/exec"
 	"testing"
 )
 
@@ -41,5 +42,7 @@ func (s *Sockets) keep(t testing.TB, open socket) {
 func (s *Sockets) Start(t testing.TB, dir string, env []string, command ...string) *Process {
 	t.Helper()
 	script := fmt.Sprintf(`export LISTEN_FDS=%d LISTEN_PID=$$; exec "$@"`, len(s.files))
-	return start(t, dir, env, s.files, append([]string{"sh", "-c", script, "sh"}, command...))
+	cmd := exec.Command("sh", append([]string{"-c", script, "sh"}, command...)...)
+	cmd.Dir, cmd.ExtraFiles = dir, s.files
+	return StartCommand(t, cmd, env)
 }

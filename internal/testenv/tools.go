@@ -102,12 +102,13 @@ func WantText(t testing.TB, text string, parts ...string) {
 // Eventually waits until a condition holds.
 func Eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	if !poll(holds) {
+	if !Poll(holds) {
 		t.Fatalf("gave up waiting until %s", what)
 	}
 }
 
-func poll(holds func() bool) bool {
+// Poll is Eventually for a condition that may never hold. It reports whether it did.
+func Poll(holds func() bool) bool {
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
 		if holds() {
 			return true
