@@ -1,6 +1,7 @@
 package hooks
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -122,24 +123,32 @@ func (a *admission) judge(ctx context.Context, req core.Request, submitted core.
 	parent := newSubject(in, false)
 	a.mutate(ctx, parent)
 	parent.registered = baselineOf(parent.in.Service, req.Registered)
-	if submitted.Sidecar() == nil {
-		for again := true; again; {
-			again = a.validate(ctx, parent)
-		}
-		return withTokensOf(submitted, parent.in.Service)
+	subjects := []*subject{parent}
+	if submitted.Sidecar() != nil {
+		subjects = append(subjects, a.mutateSidecar(ctx, in, parent, submitted))
 	}
+	var edited *Input
+	for again := true; again; {
+		if len(subjects) > 1 {
+			a.join(parent, subjects[1], submitted)
+		}
+		edited = cmp.Or(edited, parent.in)
+		again = a.validate(ctx, subjects...)
+	}
+	if a.decision.UsesRegistered {
+		a.decision.Edited = new(withTokensOf(submitted, edited.Service))
+	}
+	return withTokensOf(submitted, parent.in.Service)
+}
 
+func (a *admission) mutateSidecar(ctx context.Context, in *Input, parent *subject, submitted core.Service) *subject {
 	sidecar := newSubject(in.with(*in.Service.Sidecar()), true)
 	a.mutate(ctx, sidecar)
 	sidecar.registered = parent.registered.ofSidecar(sidecar.in.Service)
 	if len(sidecar.in.Service.Tags) == 0 && len(submitted.Sidecar().Tags) > 0 && len(parent.in.Service.Tags) > 0 {
 		sidecar.say(&a.decision.Warnings, "", "hooks left it no tags, so Consul gives it those of its parent")
 	}
-	for again := true; again; {
-		a.join(parent, sidecar, submitted)
-		again = a.validate(ctx, parent, sidecar)
-	}
-	return withTokensOf(submitted, parent.in.Service)
+	return sidecar
 }
 
 // withTokensOf gives back the tokens, which hooks never see.

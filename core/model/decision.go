@@ -87,6 +87,9 @@ type Decision struct {
 	// UsesRegistered is set if the decision holds only for the request's registered version, or
 	// for the lack of one. Any other decision holds whatever is registered.
 	UsesRegistered bool `json:"-"`
+	// Edited may be set with UsesRegistered. It is Service with its rejected checks still in it,
+	// from which an engine recognises the checks that are registered.
+	Edited *Service `json:"-"`
 }
 
 // Result is what became of a decision.

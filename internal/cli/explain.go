@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -68,7 +69,8 @@ func (a *app) explain(ctx context.Context, id string, paths []string, opts expla
 
 	// A plan of everything, since other services may have this one's IDs.
 	engineOpts := a.engineOptions(c.Services)
-	engineOpts.Admitter, engineOpts.Providers[core.DefaultProvider] = set, agent
+	versions := &registeredVersions{Admitter: set, found: map[declaration]*core.Request{}}
+	engineOpts.Admitter, engineOpts.Providers[core.DefaultProvider] = versions, agent
 	planned, err := runEngine(ctx, engineOpts, (*core.Engine).Plan)
 	if err != nil {
 		return err
@@ -79,6 +81,7 @@ func (a *app) explain(ctx context.Context, id string, paths []string, opts expla
 	}
 	source := planned.Sources[slices.IndexFunc(planned.Sources, func(s core.SourceStatus) bool { return s.Name == status.Source })]
 	req := admit.Request(source.SourceInfo, *status.Entry, planned.Providers[0].Environment)
+	req.Registered = versions.found[declarationOf(req)]
 	var steps []hooks.Step
 	decision := admit.Judge(ctx, admit.Func(func(ctx context.Context, req core.Request) (d core.Decision) {
 		d, steps = set.Explain(ctx, req)
@@ -95,6 +98,26 @@ func (a *app) explain(ctx context.Context, id string, paths []string, opts expla
 	}
 	a.status = e.ExitStatus()
 	return e.Write(a.stdout, a.flags.format)
+}
+
+// registeredVersions is an admitter that notes which registered version the engine gave with each request.
+type registeredVersions struct {
+	core.Admitter
+	mu    sync.Mutex
+	found map[declaration]*core.Request
+}
+
+type declaration struct{ source, origin, id string }
+
+func declarationOf(req core.Request) declaration {
+	return declaration{req.Source.Name, req.Source.Origin, req.Service.ID}
+}
+
+func (v *registeredVersions) Admit(ctx context.Context, req core.Request) core.Decision {
+	v.mu.Lock()
+	v.found[declarationOf(req)] = req.Registered
+	v.mu.Unlock()
+	return v.Admitter.Admit(ctx, req)
 }
 
 func errorText(err error) string {

@@ -1,13 +1,13 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
 
 	"github.com/policy-registrar/registrar/core/internal/plan"
 	"github.com/policy-registrar/registrar/core/model"
-	"github.com/policy-registrar/registrar/internal/admit"
 )
 
 const (
@@ -18,54 +18,6 @@ const (
 	// repeatMemory is the number of resyncs for which a write that is needed again counts as undone.
 	repeatMemory = 10
 )
-
-// judge asks the admitter about the first declaration of r that lacks a current judgement.
-func (e *Engine) judge(r *record) (commit func()) {
-	var (
-		d        *plan.Desired
-		entry    *model.Entry
-		source   model.SourceInfo
-		env      model.Environment
-		admitter model.Admitter
-		j        plan.Judgement
-	)
-	e.locked(func() {
-		if len(r.unjudged) > 0 {
-			d = r.unjudged[0]
-			entry, source, admitter, j.Epoch = d.Entry, d.Source.SourceInfo, e.opts.Admitter, e.setting.Epoch
-			if registry := e.registries[d.Registry()]; registry != nil {
-				env = registry.Environment
-			}
-		}
-	})
-	if d == nil {
-		return nil
-	}
-	j.Decision = new(admit.Judge(e.work, admitter, admit.Request(source, *entry, env)))
-	if j.Decision.Verdict == model.Allow {
-		j.Targets = plan.Targets(j.Decision.Service, e.setting.Owner, source.Name, entry.Executor != nil)
-	}
-	if e.work.Err() != nil {
-		return nil
-	}
-
-	return func() {
-		before := &plan.Judgement{Decision: &model.Decision{}}
-		if d.Judgement != nil {
-			before = d.Judgement
-		}
-		switch {
-		case e.batch != nil: // Plan and Apply judge once
-		case admit.CauseOf(*j.Decision) == admit.HookFailed:
-			j.Failures = before.Failures + 1
-			j.Expires = time.Now().Add(retryBackoff.after(j.Failures))
-		default:
-			j.Expires = j.Decision.Expires
-		}
-		d.Judgement = &j
-		e.events.decision(source, before.Decision, j.Decision)
-	}
-}
 
 // write is the one executor. It reads what the write of r covers, plans r again on that,
 // and makes the write if one is still called for.
@@ -179,6 +131,7 @@ func (e *Engine) succeeded(r *record, w *plan.Write, started time.Time) {
 	if w.Register {
 		attempt.Generation, attempt.MustRewrite = w.Generation, false
 	}
+	attempt.Version = cmp.Or(w.Version, attempt.Version)
 	if e.batch != nil {
 		e.finishInBatch(r, w, nil, started)
 		return

@@ -33,6 +33,15 @@ func compareRecords(a, b *record) int { return a.Key.Compare(b.Key) }
 
 func (r *record) isDeclared() bool { return len(r.Desired)+len(r.AsSidecar) > 0 }
 
+func (r *record) isRegistered() bool {
+	for _, view := range r.Views {
+		if view.Observed != nil {
+			return true
+		}
+	}
+	return false
+}
+
 func (r *record) keepUntil(t time.Time) {
 	if t.After(r.forgetAfter) {
 		r.forgetAfter = t
@@ -123,9 +132,13 @@ func (e *Engine) plan(r *record) {
 	}
 	if step.Synced != nil {
 		r.Attempt.Synced, r.Attempt.Failures, r.Attempt.NotBefore, r.Attempt.Reaped = step.Synced, 0, time.Time{}, false
+		r.Attempt.Version = step.Synced.Version
 		for _, t := range step.Synced.Targets {
 			e.recordOf(r, t.Instance).Attempt.Ref = t.Service.Ref()
 		}
+	}
+	if len(r.Desired) == 0 && !r.isRegistered() { // should it be declared again, it is a new service
+		r.Attempt.Version = nil
 	}
 	e.setWrite(r, step.Write)
 }

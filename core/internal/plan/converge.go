@@ -17,7 +17,7 @@ const sidecarPath = "/connect/sidecar_service"
 // With rewrite, the service is sent even then. An obstacle says why there can be no write yet.
 func (p *planner) converge(d *Desired, j *Judgement, rewrite bool) (_ *Write, obstacle string) {
 	w := newWrite(model.OpUpdate, d.Entry.Service.ID, d.Registry())
-	w.Register, w.Generation = rewrite, p.registry(w.Provider).Generation
+	w.Register, w.Generation, w.Version = rewrite, p.registry(w.Provider).Generation, j.Version
 	for _, t := range j.Targets {
 		record := p.recordOf(t)
 		w.cover(record, t.Service.Ref())

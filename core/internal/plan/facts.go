@@ -95,9 +95,12 @@ func (d *Desired) Registry() string { return cmp.Or(d.Entry.Provider, model.Defa
 // Judgement is a decision, and how long it holds.
 type Judgement struct {
 	Decision *model.Decision
-	// Targets are set if it is allowed: the service, then its sidecar.
+	// Targets, the service and then its sidecar, and Version are set if it is allowed.
 	Targets []Target
-	Epoch   int
+	Version *Version
+	// Epoch and Standing are as they were when it was made.
+	Epoch    int
+	Standing Standing
 	// Expires is zero for never. Failures counts the errors of hooks in a row.
 	Expires  time.Time
 	Failures int
@@ -167,6 +170,8 @@ type Lag struct {
 type Attempt struct {
 	// Synced is the judgement that the registry was last seen to match.
 	Synced *Judgement
+	// Version is the last that was written or found in sync, until it is withdrawn and gone.
+	Version *Version
 	// Ref outlives the declaration, because reading and removing a service may need its token.
 	Ref model.Ref
 	// Supervised remembers the definitions of checks that outlive their declaration.

@@ -78,8 +78,9 @@ func (p *planner) pace() {
 	}
 }
 
-func (p *planner) current(j *Judgement) bool {
-	return j != nil && j.Epoch == p.Epoch && (j.Expires.IsZero() || p.Now.Before(j.Expires))
+func (p *planner) current(d *Desired) bool {
+	j := d.Judgement
+	return j != nil && j.Epoch == p.Epoch && (j.Expires.IsZero() || p.Now.Before(j.Expires)) && p.standsAsJudged(d)
 }
 
 func (p *planner) planDeclared() {
@@ -90,7 +91,7 @@ func (p *planner) planDeclared() {
 			status.Decision = d.Judgement.Decision
 			p.wakeAt(d.Judgement.Expires)
 		}
-		if !p.current(d.Judgement) {
+		if !p.current(d) {
 			p.step.Judge = append(p.step.Judge, d)
 		}
 		switch twin := p.twin(d); {
@@ -183,7 +184,7 @@ func (p *planner) planWinner(d *Desired) (model.State, string) {
 		return model.StatePending, obstacle
 	case w == nil:
 		return p.planSynced(d)
-	case p.current(d.Judgement):
+	case p.current(d):
 		p.step.Write = w
 	}
 	return model.StatePending, "waiting for a write"
@@ -192,7 +193,7 @@ func (p *planner) planWinner(d *Desired) (model.State, string) {
 // planSynced is for a service that its registry has as admitted. The catalog may still differ.
 func (p *planner) planSynced(d *Desired) (model.State, string) {
 	p.step.Write = p.strayCheckRemoval(d)
-	if p.step.Write == nil {
+	if p.step.Write == nil && p.standsAsJudged(d) {
 		p.step.Synced = d.Judgement
 	}
 	if lag := p.Lag(d.Registry()); lag != nil {

@@ -24,6 +24,8 @@ type Write struct {
 	Removals []Removal
 	// Generation is the registry's when the write was planned.
 	Generation int
+	// Version is what stands once the write has succeeded, or nil if it leaves that as it is.
+	Version *Version
 }
 
 // Cover is one instance that a write depends on.

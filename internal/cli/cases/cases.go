@@ -36,6 +36,8 @@ type Case struct {
 	// One of these gives the service.
 	Service *hcl.Attribute `hcl:"service,optional"`
 	File    string         `hcl:"file,optional"`
+	// Registered is the version that stands, as it was admitted. Without it the service is new.
+	Registered *hcl.Attribute `hcl:"registered,optional"`
 
 	ConsulVersion string            `hcl:"consul_version,optional"`
 	Node          string            `hcl:"node,optional"`
@@ -48,8 +50,9 @@ type Case struct {
 	RejectedChecks *[]string      `hcl:"rejected_checks,optional"`
 	Result         *hcl.Attribute `hcl:"result,optional"`
 
-	entry  core.Entry
-	result map[string]any
+	entry      core.Entry
+	registered *core.Service
+	result     map[string]any
 }
 
 // Load reads a file of cases.
@@ -80,8 +83,9 @@ func (c *Case) prepare(path string) error {
 		return fmt.Errorf("consul_version %q must be three numbers, such as 1.7.3", c.ConsulVersion)
 	}
 	service, diagnostics := config.Object(c.Service)
-	result, more := config.Object(c.Result)
-	if err := config.Errors(append(diagnostics, more...)); err != nil {
+	registered, ofRegistered := config.Object(c.Registered)
+	result, ofResult := config.Object(c.Result)
+	if err := config.Errors(slices.Concat(diagnostics, ofRegistered, ofResult)); err != nil {
 		return err
 	}
 	c.result = result
@@ -98,21 +102,36 @@ func (c *Case) prepare(path string) error {
 	if err != nil {
 		return err
 	}
+	if c.entry, err = parseOne("its definition", origin, content); err != nil || c.Registered == nil {
+		return err
+	}
+
+	if content, err = json.Marshal(map[string]any{"service": registered}); err != nil {
+		return err
+	}
+	entry, err := parseOne("its registered version", path, content)
+	c.registered = new(entry.Service.WithDefaults())
+	return err
+}
+
+func parseOne(what, origin string, content []byte) (core.Entry, error) {
 	snapshot := definition.Join(definition.Parse(origin, content, definition.Limits{}))
 	if snapshot.Partial {
-		return fmt.Errorf("its definition: %s", snapshot.Problems[0].Message)
+		return core.Entry{}, fmt.Errorf("%s: %s", what, snapshot.Problems[0].Message)
 	} else if len(snapshot.Entries) != 1 {
-		return fmt.Errorf("its definition has %d services, not one", len(snapshot.Entries))
+		return core.Entry{}, fmt.Errorf("%s has %d services, not one", what, len(snapshot.Entries))
 	}
-	c.entry = snapshot.Entries[0]
-	return nil
+	return snapshot.Entries[0], nil
 }
 
 // Run puts the case through an admitter.
 func (c *Case) Run(ctx context.Context, admitter core.Admitter) policy.TestResult {
 	env := core.Environment{ConsulVersion: c.ConsulVersion, Node: core.Node{Name: c.Node, Datacenter: c.Datacenter, Meta: c.NodeMeta, Address: c.NodeAddress}}
-	d := admit.Judge(ctx, admitter, admit.Request(core.SourceInfo{Kind: "file", Name: "files"}, c.entry, env))
-	faults := c.compare(d)
+	req := admit.Request(core.SourceInfo{Kind: "file", Name: "files"}, c.entry, env)
+	if c.registered != nil {
+		req.Registered = &core.Request{Service: *c.registered, Source: req.Source, Environment: env}
+	}
+	faults := c.compare(admit.Judge(ctx, admitter, req))
 	return policy.TestResult{Name: c.Name, File: c.At.Filename, Line: c.At.Start.Line, Passed: len(faults) == 0, Detail: strings.Join(faults, "\n")}
 }
 

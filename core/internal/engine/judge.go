@@ -1,0 +1,79 @@
+package engine
+
+import (
+	"context"
+	"reflect"
+	"time"
+
+	"github.com/policy-registrar/registrar/core/internal/plan"
+	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/admit"
+)
+
+// judge asks the admitter about the first declaration of r that lacks a current judgement.
+func (e *Engine) judge(r *record) (commit func()) {
+	var (
+		d        *plan.Desired
+		entry    *model.Entry
+		provider string
+		source   model.SourceInfo
+		env      model.Environment
+		admitter model.Admitter
+		j        plan.Judgement
+	)
+	e.locked(func() {
+		if len(r.unjudged) > 0 {
+			d = r.unjudged[0]
+			entry, source, admitter, j.Epoch = d.Entry, d.Source.SourceInfo, e.opts.Admitter, e.setting.Epoch
+			provider, j.Standing = d.Registry(), e.family(r).Standing(d)
+			if registry := e.registries[provider]; registry != nil {
+				env = registry.Environment
+			}
+		}
+	})
+	if d == nil {
+		return nil
+	}
+	req, runsScripts := admit.Request(source, *entry, env), entry.Executor != nil
+	j.Decision = new(decide(e.work, admitter, req, j.Standing, runsScripts))
+	if j.Decision.Verdict == model.Allow {
+		j.Targets = plan.Targets(j.Decision.Service, e.setting.Owner, source.Name, runsScripts)
+		j.Version = &plan.Version{Registry: provider, Service: j.Decision.Service, Source: req.Source}
+	}
+	if e.work.Err() != nil {
+		return nil
+	}
+
+	return func() {
+		before := &plan.Judgement{Decision: &model.Decision{}}
+		if d.Judgement != nil {
+			before = d.Judgement
+		}
+		switch {
+		case e.batch != nil: // Plan and Apply judge once
+		case admit.CauseOf(*j.Decision) == admit.HookFailed:
+			j.Failures = before.Failures + 1
+			j.Expires = time.Now().Add(retryBackoff.after(j.Failures))
+		default:
+			j.Expires = j.Decision.Expires
+		}
+		d.Judgement = &j
+		e.events.decision(source, before.Decision, j.Decision)
+	}
+}
+
+// decide judges a request with its registered version. Checks are registered as hooks edited them,
+// so that version may be recognised only from a first decision, which is then not the last.
+func decide(ctx context.Context, admitter model.Admitter, req model.Request, standing plan.Standing, runsScripts bool) model.Decision {
+	req.Registered = standing.Registered(req, nil, runsScripts)
+	d := admit.Judge(ctx, admitter, req)
+	if !d.UsesRegistered {
+		return d
+	}
+	registered := standing.Registered(req, d.Edited, runsScripts)
+	if reflect.DeepEqual(registered, req.Registered) {
+		return d
+	}
+	req.Registered = registered
+	return admit.Judge(ctx, admitter, req)
+}
