@@ -56,7 +56,8 @@ func (a *admission) admit(ctx context.Context, req core.Request, now time.Time) 
 	}
 
 	if len(d.Errors)+len(d.Denials) == 0 && !a.validateOnly {
-		if err := errors.Join(a.fitForHooks(d.Service), d.Service.Validate()); err != nil {
+		_, invalid := req.ValidateAdmitted(d.Service)
+		if err := errors.Join(a.fitForHooks(d.Service), invalid); err != nil {
 			say(&d.Errors, "", a.secrets.hide(err.Error())+a.editors())
 		}
 	}

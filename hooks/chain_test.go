@@ -275,5 +275,5 @@ func TestInputDocument(t *testing.T) {
 	testenv.Must(t, err)
 	equal(t, "input", string(document), `{"service":{"id":"web","name":"web","kind":"","address":"","port":0,"tags":[],"meta":{},`+
 		`"checks":[{"id":"service:web","type":"ttl","ttl":"5s"}]},"source":{"kind":"","name":"","origin":"","attributes":{}},`+
-		`"node":{"name":"","datacenter":"","meta":{}},"consul":{},"params":{}}`)
+		`"node":{"name":"","datacenter":"","meta":{},"address":""},"consul":{},"params":{}}`)
 }

@@ -26,12 +26,18 @@ func (a *admission) mutate(ctx context.Context, s *subject) {
 		}
 	}
 	for _, h := range a.hooks {
-		if preview := s.previews[h.Name]; preview != nil && s.in.Service.Validate() == nil {
-			if err := preview.Service.Validate(); err != nil {
+		if preview := s.previews[h.Name]; preview != nil && invalidity(s.in, s.in) == nil {
+			if err := invalidity(s.in, preview); err != nil {
 				s.say(&a.decision.DryRun, h.Name, "would fail: "+a.secrets.hide(err.Error()))
 			}
 		}
 	}
+}
+
+// invalidity says why a door would refuse what hooks have made of an input.
+func invalidity(before, after *Input) error {
+	_, err := before.ValidateAdmitted(after.Service)
+	return err
 }
 
 // preview takes the edits of a hook in a dry run through the later hooks, off the

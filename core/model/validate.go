@@ -29,43 +29,84 @@ var (
 // Validate reports everything about s that Consul would refuse, or would accept
 // and then mishandle. It expects the result of [Service.WithDefaults].
 func (s Service) Validate() error {
-	var found []string
-	f := faults{found: &found}
-	f.service(Instance{Service: s})
-	if len(found) == 0 {
-		return nil
+	_, err := Request{}.ValidateAdmitted(s)
+	return err
+}
+
+// ValidateAdmitted is [Service.Validate] for what hooks have made of r's service. At the gateway, a
+// fault that the client submitted and that an agent accepts is only a warning: that client works with
+// a bare agent, and must go on working. A fault that a hook has brought in is an error everywhere.
+func (r Request) ValidateAdmitted(admitted Service) (warnings []Message, _ error) {
+	found := faultsOf(admitted)
+	var submitted []fault
+	if len(found) > 0 && r.Source.Kind == GatewaySource {
+		submitted = faultsOf(r.Service.WithDefaults())
 	}
-	return errors.New(strings.Join(found, "; "))
+	var refusals []string
+	for _, f := range found {
+		if f.isTolerable && slices.Contains(submitted, f) {
+			warnings = append(warnings, Message{Message: f.text})
+		} else {
+			refusals = append(refusals, f.text)
+		}
+	}
+	if len(refusals) > 0 {
+		return nil, errors.New(strings.Join(refusals, "; "))
+	}
+	return warnings, nil
+}
+
+// fault is one thing that is wrong with a service.
+type fault struct {
+	text string
+	// isTolerable is set if an agent accepts it, and registrar can still judge, mark and track the service.
+	isTolerable bool
+}
+
+func faultsOf(s Service) (found []fault) {
+	faults{found: &found}.service(Instance{Service: s})
+	return found
 }
 
 // faults collects what is wrong, each fault prefixed with its place.
 type faults struct {
-	place string
-	found *[]string
+	place       string
+	isTolerable bool
+	found       *[]fault
 }
 
 func (f faults) add(format string, args ...any) {
-	*f.found = append(*f.found, f.place+fmt.Sprintf(format, args...))
+	*f.found = append(*f.found, fault{text: f.place + fmt.Sprintf(format, args...), isTolerable: f.isTolerable})
 }
 
 func (f faults) in(format string, args ...any) faults {
-	return faults{place: f.place + fmt.Sprintf(format, args...) + ": ", found: f.found}
+	f.place += fmt.Sprintf(format, args...) + ": "
+	return f
+}
+
+// tolerable returns a collector of faults that are tolerable.
+func (f faults) tolerable() faults { return f.tolerableIf(true) }
+
+func (f faults) tolerableIf(condition bool) faults {
+	f.isTolerable = f.isTolerable || condition
+	return f
 }
 
 func (f faults) service(in Instance) {
 	s, isSidecar := in.Service, in.Parent != ""
+	if !printable(s.Name) {
+		f.tolerable().add("name %q holds a character that cannot be printed", s.Name)
+	}
 	switch {
 	case s.Name == "":
 		f.add("name is required")
-	case !printable(s.Name):
-		f.add("name %q holds a character that cannot be printed", s.Name)
 	case strings.EqualFold(s.ID, "consul"):
 		f.add("id %q is reserved for Consul's servers", s.ID)
 	default:
 		f.id(s.ID)
 	}
 	if s.Kind != "" && !slices.Contains(serviceKinds, s.Kind) {
-		f.add("kind %q is not one of %s", s.Kind, strings.Join(serviceKinds, ", "))
+		f.tolerable().add("kind %q is not one of %s", s.Kind, strings.Join(serviceKinds, ", "))
 	}
 	f.endpoints(s)
 	for _, tag := range s.Tags {
@@ -109,7 +150,7 @@ func printable(s string) bool {
 
 func (f faults) endpoints(s Service) {
 	f.address(s.Address)
-	f.port("port", s.Port)
+	f.tolerable().port("port", s.Port)
 	if s.SocketPath != "" && (s.Address != "" || s.Port != 0) {
 		f.add("socket_path cannot be combined with address or port")
 	}
@@ -120,7 +161,7 @@ func (f faults) endpoints(s Service) {
 		f.in("ports %q", p.Name).port("port", p.Port)
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.TaggedAddresses)) {
-		in := f.in("tagged address %q", name)
+		in := f.in("tagged address %q", name).tolerable()
 		in.address(s.TaggedAddresses[name].Address)
 		in.port("port", s.TaggedAddresses[name].Port)
 	}
@@ -133,10 +174,11 @@ func (f faults) address(address string) {
 	ip, err := netip.ParseAddr(address)
 	switch {
 	case address == "[::]" || err == nil && ip.Unmap().IsUnspecified():
-		f.add("address %q is a wildcard that nobody can dial; leave it out to use the node's address", address)
+		isRecognised := slices.Contains([]string{"0.0.0.0", "::", "[::]"}, address) // an agent knows no other spelling
+		f.tolerableIf(!isRecognised).add("address %q is a wildcard that nobody can dial; leave it out to use the node's address", address)
 	case err == nil:
 	case !hostNamePattern.MatchString(address) || strings.Trim(address, "0123456789.") == "":
-		f.add("address %q is neither an IP address nor a host name (write it without scheme, port or brackets)", address)
+		f.tolerable().add("address %q is neither an IP address nor a host name (write it without scheme, port or brackets)", address)
 	}
 }
 
@@ -186,7 +228,7 @@ func (f faults) mesh(s Service, isSidecar bool) {
 	native := s.Connect != nil && s.Connect.Native
 	switch {
 	case s.Kind == "" && s.Proxy != nil:
-		f.add(`proxy needs a kind such as "connect-proxy"; Consul would drop it`)
+		f.tolerable().add(`proxy needs a kind such as "connect-proxy"; Consul would drop it`)
 	case s.Kind == kindProxy && (s.Proxy == nil || s.Proxy.DestinationServiceName == ""):
 		f.add("a connect-proxy needs proxy.destination_service_name")
 	case s.Kind == kindProxy && native:
@@ -195,30 +237,33 @@ func (f faults) mesh(s Service, isSidecar bool) {
 		f.add("a %s needs a port", s.Kind)
 	}
 	if s.Proxy != nil {
-		f.in("proxy").proxy(*s.Proxy)
+		f.in("proxy").tolerableIf(s.Kind == "").proxy(*s.Proxy)
 	}
 
 	switch sidecar := s.Sidecar(); {
 	case sidecar == nil:
-	case isSidecar || s.Kind != "" || native:
-		f.add("a proxy, a gateway or a connect.native service cannot have a sidecar_service")
+	case isSidecar || s.Kind != "":
+		f.add("a proxy or a gateway cannot have a sidecar_service")
 	case sidecar.ID != SidecarID(s.ID):
 		f.add("sidecar_service cannot set an id; Consul always uses %q", SidecarID(s.ID))
 	default:
+		if native {
+			f.tolerable().add("a connect.native service cannot have a sidecar_service")
+		}
 		f.in("sidecar_service").service(Instance{Service: *sidecar, Parent: s.ID})
 	}
 }
 
 func (f faults) proxy(p Proxy) {
-	f.port("local_service_port", p.LocalServicePort)
+	f.tolerable().port("local_service_port", p.LocalServicePort)
 	f.oneOf("mode", p.Mode, "direct", "transparent")
-	f.oneOf("mesh_gateway.mode", p.MeshGateway.Mode, "none", "local", "remote")
+	f.tolerable().oneOf("mesh_gateway.mode", p.MeshGateway.Mode, "none", "local", "remote")
 	binds := map[string]bool{}
 	for i, u := range p.Upstreams {
 		in := f.in("upstream %d", i+1)
-		in.port("local_bind_port", u.LocalBindPort)
+		in.tolerable().port("local_bind_port", u.LocalBindPort)
 		in.oneOf("destination_type", u.DestinationType, "service", "prepared_query")
-		in.oneOf("mesh_gateway.mode", u.MeshGateway.Mode, "none", "local", "remote")
+		in.tolerable().oneOf("mesh_gateway.mode", u.MeshGateway.Mode, "none", "local", "remote")
 		bind := fmt.Sprint(u.LocalBindAddress, ":", u.LocalBindPort, u.LocalBindSocketPath)
 		switch {
 		case u.DestinationName == "":
@@ -233,7 +278,7 @@ func (f faults) proxy(p Proxy) {
 	for _, path := range p.Expose.Paths {
 		in := f.in("exposed path %q", path.Path)
 		in.port("listener_port", path.ListenerPort)
-		in.port("local_path_port", path.LocalPathPort)
+		in.tolerable().port("local_path_port", path.LocalPathPort)
 		in.oneOf("protocol", strings.ToLower(path.Protocol), "http", "http2")
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/policy-registrar/registrar/core/model"
 )
@@ -48,7 +49,11 @@ func Judge(ctx context.Context, admitter model.Admitter, req model.Request) mode
 	case d.Service.ID != d.ID:
 		err = errors.New("the admitter changed the service's ID")
 	default:
-		err = d.Service.Validate()
+		var warnings []model.Message
+		warnings, err = req.ValidateAdmitted(d.Service)
+		if len(warnings) > 0 {
+			d.Warnings = slices.Concat(d.Warnings, warnings)
+		}
 	}
 	if err != nil {
 		d.Verdict, d.Errors = model.Error, append(d.Errors, model.Message{Message: err.Error()})

@@ -34,7 +34,7 @@ func TestNothingSlipsBy(t *testing.T) {
 		{400, register, `{"Name":"web","name":"bad"}`},
 		{400, register, `{"Name":"web"}{"Name":"bad"}`},
 		{400, register, `{"Name":"web","Port":"80"}`},
-		{400, register, `{"Name":"web","Port":70000}`},
+		{400, register, `{"Name":"web","Address":"0.0.0.0"}`},
 		{400, register, `{"Name":"web","ID":"a//b"}`},
 		{400, register, `{"Name":"web","Meta":{"registrar-source":"files"}}`},
 		{400, register, `{"Name":"web","Check":{"TTL":"1h","proxy_http":"http://elsewhere"}}`},
