@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -9,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/cli/audit"
 	"github.com/policy-registrar/registrar/internal/cli/report"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -28,10 +28,11 @@ type auditResult struct {
 
 func (a *app) auditCommand() *cobra.Command {
 	var mutate bool
+	var files statusFiles
 	cmd := &cobra.Command{
 		Use: "audit", Short: "Validate what is already in the Consul catalog, and write nothing", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			result, err := a.audit(cmd.Context(), mutate)
+			result, err := a.audit(cmd.Context(), mutate, files)
 			if err != nil {
 				return err
 			}
@@ -46,10 +47,11 @@ func (a *app) auditCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&mutate, "mutate", false, "run the mutate phase too, to preview each service's rewrites")
 	a.flags.addStrict(cmd.Flags())
+	a.addAdminFlags(cmd.Flags(), &files)
 	return cmd
 }
 
-func (a *app) audit(ctx context.Context, mutate bool) (auditResult, error) {
+func (a *app) audit(ctx context.Context, mutate bool, files statusFiles) (auditResult, error) {
 	result := auditResult{Errors: []core.Problem{}, Unseen: []string{
 		"check definitions are not in the catalog, so a finding that may depend on one is only \"possible\"",
 		"the version of each node's agent is not known, so rules on consul.version do not apply",
@@ -81,11 +83,13 @@ func (a *app) audit(ctx context.Context, mutate bool) (auditResult, error) {
 	// Consul's servers register themselves, and nobody can change how.
 	instances = slices.DeleteFunc(instances, func(i consul.Instance) bool { return i.Service.ID == "consul" && i.Service.Name == "consul" })
 	result.Instances = len(instances)
+	opts := audit.Options{Chain: set, Mutate: mutate}
 	if mutate {
-		result.Findings = audit.Run(ctx, instances, core.GatewaySource, set)
-	} else {
-		result.Findings = audit.Run(ctx, instances, "catalog", admit.Func(set.Validate))
+		if opts.Submitted, err = a.submissions(ctx, files, instances); err != nil {
+			result.Unseen = append(result.Unseen, "what was submitted to a registrar: "+err.Error())
+		}
 	}
+	result.Findings = audit.Run(ctx, instances, opts)
 	return result, ctx.Err()
 }
 
@@ -115,9 +119,9 @@ func (r auditResult) exitStatus(strict bool) int {
 func (r auditResult) print(p *report.Printer) {
 	styles := map[audit.Kind]report.Style{audit.Denied: report.Red, audit.Error: report.Red, audit.Warning: report.Yellow}
 	var previous audit.Finding
-	for _, f := range r.Findings {
-		if f.Hook != previous.Hook {
-			p.Line(report.Bold, "%s", f.Hook)
+	for i, f := range r.Findings {
+		if i == 0 || f.Hook != previous.Hook {
+			p.Line(report.Bold, "%s", cmp.Or(f.Hook, "registrar"))
 		}
 		if f.Hook != previous.Hook || f.Service != previous.Service {
 			p.Line(report.Plain, "  %s", f.Service)
@@ -140,7 +144,7 @@ func (r auditResult) print(p *report.Printer) {
 		p.Line(report.Faint, "not seen: %s", note)
 	}
 	summary := fmt.Sprintf("%s: %d denied", report.Count(r.Instances, "instance"), r.count(audit.Denied))
-	for _, kind := range []audit.Kind{audit.Warning, audit.DryRun, audit.Possible, audit.Rewrite, audit.Exempt, audit.Error} {
+	for _, kind := range []audit.Kind{audit.Warning, audit.DryRun, audit.Possible, audit.Rewrite, audit.NotPreviewed, audit.Exempt, audit.Error} {
 		if n := r.count(kind); n > 0 {
 			summary += fmt.Sprintf(", %d with %q", n, kind)
 		}

@@ -8,6 +8,7 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/cli/report"
@@ -50,13 +51,16 @@ func (a *app) statusCommand() *cobra.Command {
 			return report.WriteStatus(a.stdout, answer, id)
 		},
 	}
-	set := cmd.Flags()
+	a.addAdminFlags(cmd.Flags(), &files)
+	return cmd
+}
+
+func (a *app) addAdminFlags(set *pflag.FlagSet, files *statusFiles) {
 	a.flags.addAdminAddr(set)
 	set.StringVar(&files.token, "admin-token-file", "", "`file` with the listener's token (default: "+adminTokenVariable+", or admin.token_file)")
 	set.StringVar(&files.ca, "admin-ca-file", "", "`file` with the authority of the listener's certificate (default: admin.cert_file, or the system's)")
 	set.StringVar(&files.cert, "admin-cert-file", "", "`file` with a client certificate")
 	set.StringVar(&files.key, "admin-key-file", "", "`file` with its key")
-	return cmd
 }
 
 func (a *app) adminClient(files statusFiles) (client admin.Client, err error) {

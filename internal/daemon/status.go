@@ -82,7 +82,9 @@ func (d *daemon) status() status.Status {
 			service.Provider, written = d.gateway.Provider, d.gateway.Registered(service.ID)
 		}
 		observed, _ := d.engine.Observed(service.ID)
-		s.Services = append(s.Services, status.NewService(service, observed).WithRegistered(written))
+		described := status.NewService(service, observed).WithRegistered(written)
+		described.Recovered = service.Source == core.GatewaySource && d.gateway.IsRecovered(service.ID)
+		s.Services = append(s.Services, described)
 		counts[service.Source]++
 	}
 	status.SortServices(s.Services)

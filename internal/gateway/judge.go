@@ -31,6 +31,12 @@ func (g *Gateway) registeredVersion(r *ledger.Record, registered core.Service) *
 	return new(g.request(registered, caller))
 }
 
+// IsRecovered reports whether what was submitted under an ID has been lost.
+func (g *Gateway) IsRecovered(id string) bool {
+	r := g.book.Get(id)
+	return r != nil && r.Recovered
+}
+
 func (g *Gateway) admit(ctx context.Context, req core.Request) core.Decision {
 	if s := req.Service; g.isNomadItself(s) {
 		return core.Decision{ID: s.ID, Origin: req.Source.Origin, Verdict: core.Allow, Service: s, Exemptions: []core.Message{{Message: "Nomad's own service"}}}

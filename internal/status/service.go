@@ -28,6 +28,8 @@ type Service struct {
 	// Health and Checks are set while the provider holds the service.
 	Health core.Health `json:"health,omitempty"`
 	Checks []Check     `json:"checks,omitempty"`
+	// Recovered is set if the gateway has lost the submission, and has in its place what hooks once made of it.
+	Recovered bool `json:"recovered,omitempty"`
 
 	// WithDetail sets these. They hold no secrets.
 	Submitted  *core.Service  `json:"submitted,omitempty"`

@@ -28,11 +28,13 @@ const (
 	Exempt  Kind = "exempt"
 	Rewrite Kind = "rewrite"
 	Error   Kind = "error"
-	// Possible is a finding that rests on a guess, since the catalog does not show how checks are defined.
+	// Possible is a finding that rests on a guess, since the catalog shows neither how checks are defined nor what was submitted.
 	Possible Kind = "possible"
+	// NotPreviewed is said of an instance whose edits cannot be foreseen.
+	NotPreviewed Kind = "not previewed"
 )
 
-// Finding is one thing that one hook said, with the instances that it said it of.
+// Finding is one thing that one hook said, with the instances that it said it of. Hook is empty for registrar itself.
 type Finding struct {
 	Hook      string     `json:"hook"`
 	Service   string     `json:"service"`
@@ -54,24 +56,39 @@ type statement struct {
 	message       string
 }
 
+// Chain is the hooks, as a hooks.Chain offers them.
+type Chain interface {
+	core.Admitter
+	Validate(context.Context, core.Request) core.Decision
+}
+
+// Options say how to audit.
+type Options struct {
+	Chain Chain
+	// Mutate foresees what the gateway would answer if each instance were submitted again.
+	Mutate bool
+	// Submitted has what is known to have been submitted for marked instances, with sidecars nested.
+	Submitted map[Instance]core.Service
+}
+
+// IsMarked reports whether a registrar has written an instance, which hooks may then have edited.
+func IsMarked(instance consul.Instance) bool {
+	owner, _ := instance.Service.Owner()
+	return owner != ""
+}
+
 // Run judges every instance, and returns the findings sorted by hook and service.
-func Run(ctx context.Context, instances []consul.Instance, sourceKind string, admitter core.Admitter) []Finding {
+func Run(ctx context.Context, instances []consul.Instance, opts Options) []Finding {
 	results := make([][]statement, len(instances))
-	services := map[Instance]core.Service{}
+	listed := map[Instance]core.Service{}
 	for _, instance := range instances {
-		services[Instance{instance.Node.Name, instance.Service.ID}] = instance.Service
+		listed[Instance{instance.Node.Name, instance.Service.ID}] = instance.Service.AsSubmitted()
 	}
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for i, instance := range instances {
 		group.Go(func() error {
-			admitter := admitter
-			if parentID, ok := model.ParentID(instance.Service.ID); ok && instance.Service.Proxy != nil {
-				if parent, ok := services[Instance{instance.Node.Name, parentID}]; ok {
-					admitter = asSidecarOf(parent.AsSubmitted(), admitter)
-				}
-			}
-			results[i] = auditOne(ctx, instance, core.SourceInfo{Kind: sourceKind, Name: sourceKind}, admitter)
+			results[i] = opts.auditOne(ctx, instance, listed)
 			return nil
 		})
 	}
@@ -93,14 +110,40 @@ func Run(ctx context.Context, instances []consul.Instance, sourceKind string, ad
 	return findings
 }
 
-func auditOne(ctx context.Context, instance consul.Instance, source core.SourceInfo, admitter core.Admitter) []statement {
-	entry := core.Entry{Service: instance.Service.AsSubmitted(), Origin: instance.Node.Name + "/" + instance.Service.ID}
-	return examine(entry.Service, instance.Checks, func(guesses []core.Check) answer {
-		entry.Service.Checks = guesses
-		req := admit.Request(source, entry, core.Environment{Node: instance.Node})
-		req.GuessedChecks = len(guesses)
-		return answerOf(entry.Service.Name, admit.Judge(ctx, admitter, req))
-	})
+func (o Options) auditOne(ctx context.Context, instance consul.Instance, listed map[Instance]core.Service) []statement {
+	at := Instance{instance.Node.Name, instance.Service.ID}
+	source := core.SourceInfo{Kind: "catalog", Name: "catalog"}
+	if o.Mutate {
+		source = core.SourceInfo{Kind: core.GatewaySource, Name: core.GatewaySource}
+	}
+	standing, _ := subjectOf(at, listed)
+	t := trial{
+		admitter: admit.Func(o.Chain.Validate), submitted: standing, registered: &standing,
+		request: admit.Request(source, core.Entry{Origin: at.Node + "/" + at.ID}, core.Environment{Node: instance.Node}),
+	}
+	switch submitted, known := subjectOf(at, o.Submitted); {
+	case !o.Mutate:
+		return t.opinions(ctx, instance.Checks)
+	case !IsMarked(instance):
+		t.registered = nil // the gateway does not know who registered it
+	case known:
+		t.submitted = submitted
+	default:
+		return withoutSubmission(standing.service.Name, t.opinions(ctx, instance.Checks))
+	}
+	t.admitter = o.Chain
+	return append(t.opinions(ctx, instance.Checks), t.faults(ctx)...)
+}
+
+// withoutSubmission is for an instance that was only validated, lest it be edited twice.
+// Whatever hooks hold against it, their edits to its submission might mend.
+func withoutSubmission(service string, statements []statement) []statement {
+	for i, s := range statements {
+		if s.kind != Exempt {
+			statements[i].kind = Possible
+		}
+	}
+	return append(statements, statement{service: service, kind: NotPreviewed, message: "hooks may have edited it already, and what was submitted is not known"})
 }
 
 // answer is what hooks say of one version of an instance, with the basis that they state.
@@ -121,7 +164,7 @@ func answerOf(service string, d core.Decision) answer {
 	said := answer{}
 	add := func(kind Kind, messages ...core.Message) {
 		for _, m := range messages {
-			if m.Hook != "" { // the rest is about what a new registration must look like
+			if m.Hook != "" { // the rest may be about a guess; see [trial.faults]
 				said[statement{m.Hook, service, kind, m.Relative().Message}] = m.Basis
 			}
 		}

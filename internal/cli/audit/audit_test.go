@@ -8,7 +8,6 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/hooks"
-	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/cli/audit"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/policy"
@@ -21,7 +20,7 @@ func wantKinds(t *testing.T, all []hooks.Hook, want map[string]audit.Kind) {
 	chain, err := hooks.NewChain(hooks.Options{Hooks: all})
 	testenv.Must(t, err)
 	web := consul.Instance{Service: core.Service{ID: "web", Name: "web"}, Checks: []core.CheckState{{ID: "c", Type: core.CheckHTTP}}}
-	for _, f := range audit.Run(t.Context(), []consul.Instance{web}, "catalog", admit.Func(chain.Validate)) {
+	for _, f := range audit.Run(t.Context(), []consul.Instance{web}, audit.Options{Chain: chain}) {
 		if f.Kind != want[f.Message] {
 			t.Errorf("%q is %q, not %q", f.Message, f.Kind, want[f.Message])
 		}

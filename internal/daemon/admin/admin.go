@@ -167,6 +167,10 @@ func (s *Server) status(w http.ResponseWriter, r *http.Request) {
 	answer := s.opts.Status()
 	if query := r.URL.Query(); query.Has("id") {
 		answer.Services = answer.Select(query.Get("id"))
+	} else if query.Has("detail") {
+		for i, service := range answer.Services {
+			answer.Services[i] = service.WithDetail()
+		}
 	}
 	w.Header().Set("Content-Type", "application/json")
 	encoder := json.NewEncoder(w)

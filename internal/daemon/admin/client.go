@@ -30,14 +30,21 @@ type Client struct {
 }
 
 // Status returns every service, or if idOrName is set those that have it, with their detail.
-func (c Client) Status(ctx context.Context, idOrName string) (answer status.Status, err error) {
+func (c Client) Status(ctx context.Context, idOrName string) (status.Status, error) {
+	if idOrName == "" {
+		return c.ask(ctx, "")
+	}
+	return c.ask(ctx, "?id="+url.QueryEscape(idOrName))
+}
+
+// Details returns every service with its detail.
+func (c Client) Details(ctx context.Context) (status.Status, error) { return c.ask(ctx, "?detail") }
+
+func (c Client) ask(ctx context.Context, query string) (answer status.Status, err error) {
 	ctx, cancel := context.WithTimeout(ctx, clientTimeout)
 	defer cancel()
 	target, transport := c.route()
-	target += statusPath
-	if idOrName != "" {
-		target += "?id=" + url.QueryEscape(idOrName)
-	}
+	target += statusPath + query
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, target, nil)
 	if err != nil {
 		return answer, errors.New("the admin address must be host:port, http://host:port, https://host:port or unix://path")

@@ -1,0 +1,100 @@
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/hashicorp/consul/api"
+
+	"github.com/policy-registrar/registrar/internal/testenv"
+)
+
+func TestRatchetFromOneApplyToTheNext(t *testing.T) {
+	t.Parallel()
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	config := func(mode string) string {
+		return fmt.Sprintf("policy_paths = [\"p\"]\ndata_dir = \"data\"\nsource \"file\" \"apps\" { paths = [\"db.hcl\"] }\npolicy \"rule\" { mode = %q }\n", mode)
+	}
+	db := func(role string, port int) string {
+		return fmt.Sprintf(`service { name = "db", port = %d, tags = [%q], checks = [{ id = "slow", ttl = "9h" }, { id = "alive", ttl = "1h" }]
+			connect { sidecar_service { check { id = "proxy", ttl = "1h" } } } }`, port, role)
+	}
+	p := newProject(t, agent.Address, map[string]string{
+		"r.hcl": config("warn"), "db.hcl": db("replica", 80),
+		"p/rule.rego": `package registrar.rule
+			set.checks[c.id].notes := "edited" if some c in input.service.checks
+			deny contains $"port {input.service.port}" if input.service.port < 1024
+			reject_checks contains {"id": c.id, "reason": "slow"} if { some c in input.service.checks; c.ttl == "9h" }`,
+		"p/rule_test.hcl": `case "tolerated" {
+				registered = { name = "db", port = 80 }
+				service = { name = "db", port = 80, tags = ["primary"] }
+				verdict = "allow"
+			}
+			case "new" {
+				service = { name = "db", port = 80 }
+				verdict = "deny"
+			}`,
+	})
+	p.run(0, "apply", "--config", "r.hcl")
+	p.write("r.hcl", config("ratchet"))
+	p.write("db.hcl", db("primary", 80))
+	testenv.WantText(t, p.run(1, "check", "--config", "r.hcl"), "denied: rule: port 80")
+	testenv.WantText(t, p.run(0, "test", "--config", "r.hcl", "p"), "2 passed")
+	testenv.WantText(t, p.run(0, "explain", "--config", "r.hcl", "db"), "[ratchet]", "verdict: allow", "port 80 (tolerated")
+	testenv.WantText(t, p.run(0, "apply", "--config", "r.hcl"), "1 updated", "sidecar_service: port 0 (tolerated")
+	if tags := agent.Service(t, "db").Tags; !slices.Equal(tags, []string{"primary"}) || agent.Check(t, "slow") == nil {
+		t.Errorf("the tags are %v, and the tolerated check is %v", tags, agent.Check(t, "slow"))
+	}
+	testenv.WantText(t, p.run(0, "apply", "--config", "r.hcl"), "1 unchanged")
+	testenv.Eventually(t, "the audit sees it", func() bool {
+		return strings.Contains(p.run(0, "audit", "--config", "r.hcl"), "warning: port 80 (tolerated")
+	})
+
+	p.write("db.hcl", db("primary", 22))
+	testenv.WantText(t, p.run(1, "apply", "--config", "r.hcl"), "retained", "port 22")
+	p.write("db.hcl", db("primary", 80))
+	p.run(0, "apply", "--config", "r.hcl")
+	testenv.Must(t, agent.Agent().ServiceDeregister("db"))
+	testenv.WantText(t, p.run(1, "apply", "--config", "r.hcl"), "denied: rule: port 80") // no cache remembers the allow
+}
+
+func TestAuditEditsWhatWasSubmitted(t *testing.T) {
+	t.Parallel()
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	nat := func(to string) string {
+		return fmt.Sprintf(`policy "addresses" { params = { rewrite = { "10.0.0.0/24" = %q }, allowed_cidrs = [%[1]q], allowed_hosts = ["*:9100"] } }`, to)
+	}
+	gateway := testenv.FreeAddress(t)
+	p := newProject(t, agent.Address, map[string]string{
+		"old.hcl":  nat("203.0.113.0/24") + fmt.Sprintf("\ndata_dir = \"data\"\ngateway { address = %q }\n", gateway),
+		"r.hcl":    nat("198.51.100.0/24"),
+		"file.hcl": `service { name = "file", address = "10.0.0.1", connect { sidecar_service { check { ttl = "1h" } } } }`,
+	})
+	daemon := p.daemon("--config", "old.hcl", "--admin-addr", "127.0.0.1:0", "file.hcl")
+	client, err := api.NewClient(&api.Config{Address: gateway})
+	testenv.Must(t, err)
+	testenv.Eventually(t, "the gateway takes a service", func() bool {
+		return client.Agent().ServiceRegister(&api.AgentServiceRegistration{Name: "client", Address: "10.0.0.2"}) == nil
+	})
+	testenv.Must(t, agent.Agent().ServiceRegister(&api.AgentServiceRegistration{Name: "direct", Address: "10.0.0.3:9100"}))
+	testenv.Must(t, agent.Agent().ServiceRegister(&api.AgentServiceRegistration{ID: "a//b", Name: "stuck"}))
+	testenv.Eventually(t, "all are in the catalog", func() bool {
+		services, _, err := agent.Catalog().Services(nil)
+		return err == nil && len(services) == 6
+	})
+
+	invalid := []string{` direct warning [{lab}] address "10.0.0.3:9100" `, ` stuck denied [{lab}] invalid: id "a//b" has a`}
+	want := slices.Concat(invalid, []string{
+		`addresses client rewrite [{lab}] /address: "10.0.0.2" -> `,
+		`addresses file rewrite [{lab}] /address: "10.0.0.1" -> `,
+		`addresses file-sidecar-proxy rewrite [{lab}] /address: "10.0.0.1" -> `,
+	})
+	if diff := cmp.Diff(want, auditFindings(p, 1, "--mutate", "--admin-addr", daemon.admin)); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+	testenv.WantText(t, p.run(1, "audit", "--config", "r.hcl", "--mutate", "--admin-addr", "off"),
+		"possible: address 203.0.113.2 is not allowed", "what was submitted is not known", `1 denied, 1 with "warning", 3 with "possible", 3 with "not previewed"`)
+}

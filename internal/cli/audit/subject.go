@@ -1,0 +1,106 @@
+package audit
+
+import (
+	"context"
+	"slices"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/admit"
+)
+
+// subject is one version of an instance, without its checks. The catalog lists a sidecar
+// apart, but it is judged nested in its parent, whose exemptions it shares.
+type subject struct {
+	service core.Service
+	// parent is nil unless the service is a sidecar.
+	parent *core.Service
+}
+
+// subjectOf finds an instance among the services of the catalog, as they were listed or submitted.
+func subjectOf(at Instance, services map[Instance]core.Service) (_ subject, found bool) {
+	service, found := services[at]
+	parentID, hasSidecarID := model.ParentID(at.ID)
+	parent, hasParent := services[Instance{at.Node, parentID}]
+	if hasSidecarID && hasParent {
+		if sidecar := parent.Sidecar(); sidecar != nil {
+			service, found = *sidecar, true
+		}
+		if service.Proxy != nil {
+			return subject{service: withoutChecks(service), parent: new(withoutChecks(parent.WithSidecar(nil)))}, true
+		}
+	}
+	return subject{service: withoutChecks(service.WithSidecar(nil))}, found
+}
+
+func withoutChecks(s core.Service) core.Service {
+	s.Checks = nil
+	if sidecar := s.Sidecar(); sidecar != nil {
+		return s.WithSidecar(new(withoutChecks(*sidecar)))
+	}
+	return s
+}
+
+// with returns what hooks are asked about, given guesses for the instance's checks.
+func (s subject) with(checks []core.Check) core.Service {
+	s.service.Checks = checks
+	if s.parent == nil {
+		return s.service
+	}
+	return s.parent.WithSidecar(&s.service)
+}
+
+// own keeps what a decision says of the subject itself.
+func (s subject) own(d core.Decision) core.Decision {
+	if s.parent == nil {
+		return d
+	}
+	for _, list := range []*[]core.Message{&d.Denials, &d.Warnings, &d.DryRun, &d.Errors} {
+		*list = slices.DeleteFunc(*list, func(m core.Message) bool { return !m.Sidecar })
+	}
+	d.Changes = slices.DeleteFunc(d.Changes, func(c core.Change) bool { return !c.Sidecar })
+	d.RejectedChecks = slices.DeleteFunc(d.RejectedChecks, func(r core.RejectedCheck) bool { return !r.Sidecar })
+	return d
+}
+
+// trial is how one instance is judged.
+type trial struct {
+	admitter core.Admitter
+	// request lacks its service. submitted is that, and registered, which may be nil, the version that stands.
+	request    core.Request
+	submitted  subject
+	registered *subject
+}
+
+func (t trial) judge(ctx context.Context, guesses []core.Check) (core.Request, core.Decision) {
+	req := t.request
+	req.GuessedChecks = len(guesses)
+	if t.registered != nil {
+		registered := req
+		registered.Service = t.registered.with(guesses).WithDefaults()
+		req.Registered = &registered
+	}
+	req.Service = t.submitted.with(guesses).WithDefaults()
+	return req, admit.Judge(ctx, t.admitter, req)
+}
+
+// opinions are what hooks say of an instance that has these checks.
+func (t trial) opinions(ctx context.Context, checks []core.CheckState) []statement {
+	return examine(t.submitted.service, checks, func(guesses []core.Check) answer {
+		_, d := t.judge(ctx, guesses)
+		return answerOf(t.submitted.service.Name, t.submitted.own(d))
+	})
+}
+
+// faults are what registrar's own validation says. Checks are left out, since theirs would be those of a guess.
+func (t trial) faults(ctx context.Context) (statements []statement) {
+	req, d := t.judge(ctx, nil)
+	warnings, err := req.ValidateAdmitted(withoutChecks(d.Service))
+	if err != nil {
+		return []statement{{service: t.submitted.service.Name, kind: Denied, message: "invalid: " + err.Error()}}
+	}
+	for _, m := range warnings {
+		statements = append(statements, statement{service: t.submitted.service.Name, kind: Warning, message: m.Message})
+	}
+	return statements
+}

@@ -1,0 +1,48 @@
+package cli
+
+import (
+	"context"
+	"slices"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/cli/audit"
+	"github.com/policy-registrar/registrar/provider/consul"
+)
+
+// submissions asks a running registrar what was submitted for those of the instances that it
+// has registered. It asks nobody if no instance has a registrar's marks.
+func (a *app) submissions(ctx context.Context, files statusFiles, instances []consul.Instance) (map[audit.Instance]core.Service, error) {
+	if !slices.ContainsFunc(instances, audit.IsMarked) {
+		return nil, nil
+	}
+	client, err := a.adminClient(files)
+	if err != nil {
+		return nil, err
+	}
+	answer, err := client.Details(ctx)
+	if err != nil {
+		return nil, err
+	}
+	nodes := map[string]string{}
+	for _, p := range answer.Providers {
+		nodes[p.Name] = p.Node
+	}
+	// Another source or owner may have the ID, and what it has registered was not submitted here.
+	type registration struct {
+		audit.Instance
+		owner, source string
+	}
+	listed := map[registration]bool{}
+	for _, instance := range instances {
+		owner, source := instance.Service.Owner()
+		listed[registration{audit.Instance{Node: instance.Node.Name, ID: instance.Service.ID}, owner, source}] = true
+	}
+	submitted := map[audit.Instance]core.Service{}
+	for _, s := range answer.Services {
+		at := audit.Instance{Node: nodes[s.Provider], ID: s.ID}
+		if s.Submitted != nil && !s.Recovered && listed[registration{at, answer.Owner, s.Source}] {
+			submitted[at] = *s.Submitted
+		}
+	}
+	return submitted, nil
+}
