@@ -23,7 +23,7 @@ type gatewaySyntax struct {
 	TwoStepServices  *hcl.Attribute `hcl:"two_step_services,optional"`
 	AgentConnections uint16         `hcl:"agent_connections,optional"`
 	AgentWait        *hcl.Attribute `hcl:"agent_wait,optional"`
-	QueueSize        uint16         `hcl:"queue_size,optional"`
+	QueueSize        *hcl.Attribute `hcl:"queue_size,optional"`
 	QueueWait        *hcl.Attribute `hcl:"queue_wait,optional"`
 }
 
@@ -32,7 +32,7 @@ func (l *loader) gateway(g gatewaySyntax) *gateway.Settings {
 	s.CertFile, s.KeyFile, s.ClientCAFile = l.path(g.CertFile), l.path(g.KeyFile), l.path(g.ClientCAFile)
 	s.SocketMode = l.socketMode(g.SocketMode)
 	s.ShowAdmitted, s.AllowWrites, s.AgentConnections = g.ShowAdmitted, l.names(g.AllowWrites), int(g.AgentConnections)
-	s.AgentWait, s.QueueSize, s.QueueWait = l.duration(g.AgentWait), int(g.QueueSize), l.duration(g.QueueWait)
+	s.AgentWait, s.QueueSize, s.QueueWait = l.duration(g.AgentWait), l.number(g.QueueSize, 1, 100_000), l.duration(g.QueueWait)
 	if g.NomadServices != nil {
 		s.NomadServices = l.names(g.NomadServices)
 	}
