@@ -28,6 +28,7 @@ type running struct {
 
 func (p *project) daemon(args ...string) running {
 	process := p.start(append([]string{"run", "--resync=100ms"}, args...)...)
+	process.AwaitLog(p.t, " started: ", 1) // the listener opens earlier
 	return running{p, process, process.Logged(p.t, "admin")}
 }
 

@@ -37,6 +37,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has services of {{ $labels.source }} in the state {{ $labels.state }}."
 
+      - alert: RegistrarServicesOutdated
+        expr: registrar_services_outdated > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The hooks on {{ $labels.instance }} would now treat {{ $value }} of its gateway's services differently. Their clients must register them again."
+
       - alert: RegistrarSourceFailing
         expr: registrar_source_up == 0
         for: 10m
@@ -49,7 +56,14 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "registrar on {{ $labels.instance }} runs on its previous settings, and would not survive a restart."
+          summary: "registrar on {{ $labels.instance }} runs on its previous settings. Mend them before a restart."
+
+      - alert: RegistrarOnLastGoodHooks
+        expr: registrar_last_good_hooks_in_force == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The hooks of registrar on {{ $labels.instance }} did not load at its start, and older ones are in force."
 
       - alert: RegistrarRotationFailed
         expr: registrar_credentials_refused > 0

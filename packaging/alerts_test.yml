@@ -12,6 +12,8 @@ tests:
       - {series: 'registrar_source_up', values: 1x60}
       - {series: 'registrar_last_reload_successful', values: 1x60}
       - {series: 'registrar_credentials_refused', values: 0x60}
+      - {series: 'registrar_last_good_hooks_in_force', values: 1 0x59}
+      - {series: 'registrar_services_outdated', values: 0x10 3x30 0x18}
       - {series: 'registrar_drift_repaired_total', values: 0x10 50x49}
       - {series: 'registrar_watch_events_total{result="delivered"}', values: 0+1x60}
     promql_expr_test:
@@ -28,9 +30,30 @@ tests:
       - {series: 'registrar_source_up', values: 0x60}
       - {series: 'registrar_last_reload_successful', values: 0x60}
       - {series: 'registrar_credentials_refused', values: 1x60}
+      - {series: 'registrar_last_good_hooks_in_force', values: 1x60}
+      - {series: 'registrar_services_outdated', values: 1x60}
       - {series: 'registrar_drift_repaired_total', values: 0+6x60}
       - {series: 'registrar_watch_events_total{result="dropped"}', values: 0+1x60}
     promql_expr_test:
       - expr: 'count(count by (alertname) (ALERTS{alertstate="firing"}))'
         eval_time: 60m
-        exp_samples: [{labels: '{}', value: 10}]
+        exp_samples: [{labels: '{}', value: 12}]
+
+  # A start on the last good hooks, which are mended, and services whose clients do not come back.
+  - interval: 1m
+    input_series:
+      - {series: 'registrar_last_good_hooks_in_force{instance="n1"}', values: 1x9 0x60}
+      - {series: 'registrar_services_outdated{instance="n1"}', values: 2x70}
+    alert_rule_test:
+      - alertname: RegistrarOnLastGoodHooks
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: n1}
+            exp_annotations: {summary: "The hooks of registrar on n1 did not load at its start, and older ones are in force."}
+      - {alertname: RegistrarOnLastGoodHooks, eval_time: 10m, exp_alerts: []}
+      - {alertname: RegistrarServicesOutdated, eval_time: 59m, exp_alerts: []}
+      - alertname: RegistrarServicesOutdated
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: n1}
+            exp_annotations: {summary: "The hooks on n1 would now treat 2 of its gateway's services differently. Their clients must register them again."}

@@ -24,6 +24,10 @@ import (
 type Options struct {
 	// Paths are folders, Rego files and OPA bundles. Every policy in them is on.
 	Paths []string
+	// Read, if set, gets each file that is taken from Paths, once.
+	Read func(File)
+	// Files are taken as if they were in Paths. Those that Read got load the same policies again.
+	Files []File
 	// Bundles are gzipped OPA bundles held in memory, by a name for messages.
 	Bundles map[string][]byte
 	// BundleKey, if set, must have signed every bundle.
@@ -32,6 +36,14 @@ type Options struct {
 	// library. Of the library, only compat is on without an entry.
 	Policies map[string]Config
 	Limits   hooks.Limits
+}
+
+// File is a Rego file, a data file or a bundle, as the extension of its Path says.
+type File struct {
+	Path string
+	// DataPath is where below data a data file's content lands.
+	DataPath []string
+	Content  []byte
 }
 
 // Config is an operator's choices for one policy.

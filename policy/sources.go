@@ -28,6 +28,8 @@ type sources struct {
 	key     *BundleKey
 	// read holds the real path of each file and folder, which may be reached twice.
 	read map[string]bool
+	// onRead may be nil.
+	onRead func(File)
 	// policyFiles counts the modules of policies, including those reached twice.
 	policyFiles int
 	// policyPaths are the paths that hold a policy.
@@ -36,7 +38,11 @@ type sources struct {
 
 func readSources(opts Options, needPolicy bool) (*sources, error) {
 	src := &sources{modules: map[string]*ast.Module{}, data: map[string]any{}, library: map[string]bool{}, key: opts.BundleKey, read: map[string]bool{}}
+	src.onRead = opts.Read
 	var errs []error
+	for _, file := range opts.Files {
+		errs = append(errs, src.addFile(file, false))
+	}
 	take := func(name string, read func() error) (hasPolicy bool) {
 		before := src.policyFiles
 		err := read()
@@ -100,25 +106,37 @@ func (src *sources) readPath(path string, dataPath, ancestors []string) error {
 }
 
 func (src *sources) readFile(path, resolved string, dataPath []string) error {
-	extension := strings.ToLower(filepath.Ext(path))
-	isBundle := extension == ".tgz" || strings.HasSuffix(strings.ToLower(path), ".tar.gz")
-	if !isBundle && !slices.Contains([]string{".rego", ".json", ".yaml", ".yml"}, extension) {
+	if !isBundle(path) && !slices.Contains([]string{".rego", ".json", ".yaml", ".yml"}, strings.ToLower(filepath.Ext(path))) {
 		return nil
 	}
 	content, err := os.ReadFile(resolved)
 	if err != nil {
 		return err
 	}
-	repeated := src.read[resolved]
+	file, repeated := File{Path: path, DataPath: dataPath, Content: content}, src.read[resolved]
 	src.read[resolved] = true
-	if isBundle {
-		return src.readBundle(path, content, repeated)
+	if src.onRead != nil && !repeated {
+		src.onRead(file)
 	}
-	if content, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), content); err != nil {
+	return src.addFile(file, repeated)
+}
+
+func isBundle(path string) bool {
+	path = strings.ToLower(path)
+	return strings.HasSuffix(path, ".tgz") || strings.HasSuffix(path, ".tar.gz")
+}
+
+func (src *sources) addFile(file File, repeated bool) error {
+	path := file.Path
+	if isBundle(path) {
+		return src.readBundle(path, file.Content, repeated)
+	}
+	content, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), file.Content)
+	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 
-	if extension == ".rego" {
+	if strings.EqualFold(filepath.Ext(path), ".rego") {
 		module, err := parseModule(path, string(content))
 		if err == nil {
 			src.addModule(path, module, repeated)
@@ -132,7 +150,7 @@ func (src *sources) readFile(path, resolved string, dataPath []string) error {
 	if repeated || value == nil {
 		return nil
 	}
-	for _, name := range slices.Backward(dataPath) {
+	for _, name := range slices.Backward(file.DataPath) {
 		value = map[string]any{name: value}
 	}
 	object, ok := value.(map[string]any)

@@ -57,6 +57,7 @@ func TestFromTheDebianPackage(t *testing.T) {
 	for _, script := range []string{"postinst", "prerm", "postrm"} {
 		testenv.Run(t, root, nil, "sh", "-n", "DEBIAN/"+script)
 	}
+	wantTheSocketLeftAlone(t, root)
 	testenv.WantText(t, testenv.Run(t, root, nil, "bash", "-c", ". usr/share/bash-completion/completions/registrar && complete -p registrar"), "registrar")
 
 	program := filepath.Join(root, "usr/bin/registrar")
@@ -71,6 +72,20 @@ func TestFromTheDebianPackage(t *testing.T) {
 	_, start, _ := strings.Cut(string(testenv.ReadFile(t, filepath.Join(root, "lib/systemd/system/registrar.service"))), "\nExecStart=")
 	start, _, _ = strings.Cut(start, "\n")
 	doTheMainJob(t, filepath.Join(root, "etc/registrar"), strings.Fields(strings.ReplaceAll(" "+start, " /", " "+root+"/")))
+}
+
+// wantTheSocketLeftAlone runs an unpacked package's scripts with a systemctl that only prints.
+func wantTheSocketLeftAlone(t *testing.T, root string) {
+	testenv.ReadFile(t, filepath.Join(root, "lib/systemd/system/registrar.socket"))
+	testenv.WantText(t, string(testenv.ReadFile(t, filepath.Join(root, "lib/systemd/system-preset/90-registrar.preset"))), "\ndisable registrar.socket\n")
+	calls := func(name, action string) string {
+		script := strings.NewReplacer("/run/systemd/system", root, "/var/lib", root+"/var/lib").Replace(string(testenv.ReadFile(t, filepath.Join(root, "DEBIAN", name))))
+		return testenv.Run(t, root, nil, "sh", "-c", `systemctl() { echo "$*"; }; getent() { :; }`+"\n"+script, name, action)
+	}
+	if upgrade := calls("prerm", "upgrade") + calls("postrm", "upgrade") + calls("postinst", "configure"); upgrade != "daemon-reload\ndaemon-reload\ntry-restart registrar.service\n" {
+		t.Errorf("an upgrade calls:\n%s", upgrade)
+	}
+	testenv.WantText(t, calls("prerm", "remove"), "disable --now registrar.socket\ndisable --now registrar.service\n")
 }
 
 func TestWithGoInstall(t *testing.T) {

@@ -22,6 +22,7 @@ func (a *app) devCommand() *cobra.Command {
 		}
 		opts.Decided = func(_ core.SourceInfo, d core.Decision) { printed.Post(report.FormatDecision(a.stdout, d), func() {}) }
 		opts.Listening = a.printWelcome
+		opts.KeepHooks = false // a broken policy should fail the trial
 	})
 	run := cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, paths []string) error {

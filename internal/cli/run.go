@@ -32,7 +32,7 @@ func (a *app) daemonCommand(adjust func(*daemon.Options)) *cobra.Command {
 			signal.Notify(hangups, syscall.SIGHUP)
 			defer signal.Stop(hangups)
 			opts := daemon.Options{
-				ConfigFile: a.flags.config, Reload: hangups, Version: buildInfo().Version, Stdout: a.stdout, Log: a.log,
+				ConfigFile: a.flags.config, Reload: hangups, Version: buildInfo().Version, Stdout: a.stdout, Log: a.log, KeepHooks: true,
 				Load: func() (config.Config, error) {
 					c, err := a.flags.load()
 					if len(paths) > 0 {

@@ -23,7 +23,6 @@ import (
 	"github.com/policy-registrar/registrar/internal/hookset"
 	"github.com/policy-registrar/registrar/internal/support/filewatch"
 	"github.com/policy-registrar/registrar/internal/support/listen"
-	"github.com/policy-registrar/registrar/internal/support/store"
 )
 
 // Options configure the daemon.
@@ -32,6 +31,8 @@ type Options struct {
 	Load func() (config.Config, error)
 	// ConfigFile, if set, is watched.
 	ConfigFile string
+	// KeepHooks lets the last good hooks stand in at a start, given a gateway and a data directory.
+	KeepHooks bool
 	// Reload delivers requests to reload, such as SIGHUP.
 	Reload <-chan os.Signal
 	// Decided, if set, gets every decision, and Listening the addresses once all are open.
@@ -54,6 +55,9 @@ type daemon struct {
 	// usedConsul is set once a configuration that needed Consul has been replaced.
 	usedConsul bool
 	closers    []func()
+	decisions  *decisionlog.Log
+	// outputWait is what a stop still gives each of the watches and the decision log.
+	outputWait time.Duration
 	inherited  *listen.Inherited
 
 	// These are set at the start. The last three may be nil.
@@ -87,9 +91,14 @@ func Run(ctx context.Context, opts Options) error {
 			closer()
 		}
 	}()
-	if err := d.start(ctx); err != nil {
+	if err := d.start(ctx); ctx.Err() != nil {
+		d.announceStop()
+		return nil
+	} else if err != nil {
 		return err
 	}
+	startEngine, stopEngine := d.runEngine(ctx)
+	d.atExit(stopEngine)
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	resync := d.config.Services.Resync
@@ -99,27 +108,30 @@ func Run(ctx context.Context, opts Options) error {
 	wg.Go(func() { d.awaitFirstSync(ctx) })
 	wg.Go(func() { returnMemory(ctx, resync) })
 	d.notifyReady()
+	d.catchUpWithBundles(ctx, startEngine)
 
 	poll := time.NewTicker(d.config.Hooks.Bundles.Poll)
 	defer poll.Stop()
 	for {
 		select {
 		case <-ctx.Done():
-			d.notifyStopping()
-			d.Log.Info("stopping; services stay registered")
+			d.announceStop()
 			return nil
 		case <-d.Reload:
 			d.reload(ctx, "signal")
 		case <-d.watcher.changed:
 			d.reload(ctx, "files changed")
 		case <-poll.C:
-			// Every bundle in force has a copy, so Poll logs its failures itself.
-			if changed, _ := d.loader.Poll(ctx, d.config, d.Log); changed {
-				d.reload(ctx, "new bundle")
-			}
+			d.pollBundles(ctx)
+			d.keepHooks()
 		}
 		poll.Reset(d.config.Hooks.Bundles.Poll)
 	}
+}
+
+func (d *daemon) announceStop() {
+	d.notifyStopping()
+	d.Log.Info("stopping; services stay registered")
 }
 
 // every calls do after each period, until ctx ends.
@@ -139,13 +151,15 @@ func every(ctx context.Context, period time.Duration, do func()) {
 // atExit adds to what Run does last, in reverse order.
 func (d *daemon) atExit(closer func()) { d.closers = append(d.closers, closer) }
 
+// start opens the listeners before it loads the hooks, which only registrations need. A stop
+// undoes the steps in reverse, so nothing slow belongs before the gateway in either direction.
 func (d *daemon) start(ctx context.Context) (err error) {
 	if d.config, err = d.Load(); err != nil {
 		return err
 	}
-	d.watcher.loading(d.config)
 	for _, step := range []func(context.Context) error{
-		d.inheritSockets, d.startObservers, d.startBuiltIn, d.prepareEngine, d.startGateway, d.startAdmin, d.reportIdleSockets, d.writePIDFile,
+		d.inheritSockets, d.startObservers, d.startBuiltIn, d.newEngine, d.prepareHooks,
+		d.startGateway, d.startAdmin, d.reportIdleSockets, d.loadFirstHooks, d.writePIDFile,
 	} {
 		if err := step(ctx); err != nil {
 			return err
@@ -156,49 +170,6 @@ func (d *daemon) start(ctx context.Context) (err error) {
 	if d.Listening != nil {
 		d.Listening(d.addresses)
 	}
-	d.atExit(d.runEngine(ctx))
-	return nil
-}
-
-func (d *daemon) startObservers(context.Context) error {
-	decisions, err := decisionlog.New(d.config.DecisionLog, d.Stdout, d.Log)
-	if err != nil && !store.IsDiskTrouble(err) { // the log reports that at its first line, and keeps trying
-		return err
-	}
-	d.metrics, d.notifier = metrics.New(d.status), notify.New(d.config.Services.Owner)
-	decisions.Lost = d.metrics.DecisionLost
-	d.atExit(decisions.Close)
-	if d.watches, err = notify.Prepare(d.config.Watches, d.metrics.WatchEvents, d.Log); err != nil {
-		return err
-	}
-	d.notifier.Swap(d.watches)
-	d.atExit(func() { d.notifier.Swap(&notify.Watches{}) })
-	d.loader.Called = d.metrics.HookCalled
-	d.observers = []core.Observer{{Decision: d.Decided}, decisions.Observer(), d.metrics.Observer(), d.notifier.Observer()}
-	return nil
-}
-
-func (d *daemon) prepareEngine(ctx context.Context) error {
-	if err := d.newEngine(ctx); err != nil {
-		return err
-	}
-	if _, err := d.loader.Poll(ctx, d.config, d.Log); err != nil {
-		return err
-	}
-	set, err := d.loader.Load(ctx, d.config, d.Log)
-	if err != nil && len(d.config.Hooks.BundleURLs) > 0 {
-		if kept, keptErr := d.loader.LoadKept(ctx, d.config, d.Log); keptErr == nil {
-			d.Log.Error("the newest bundles do not load; starting with the last good ones", "error", err)
-			set, err = kept, nil
-		}
-	}
-	if err != nil {
-		return err
-	}
-	d.hooks.Swap(set)
-	close(d.hooksLoaded)
-	d.atExit(func() { d.hooks.Swap(nil) })
-	d.noteReload("start", nil, nil)
 	return nil
 }
 

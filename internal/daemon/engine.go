@@ -80,12 +80,14 @@ func (d *daemon) newEngine(ctx context.Context) error {
 	return err
 }
 
-// runEngine returns the function that stops it.
-func (d *daemon) runEngine(ctx context.Context) (stop func()) {
+// runEngine returns the functions that start and stop it. The first may be called again.
+func (d *daemon) runEngine(ctx context.Context) (start, stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
-	running.Go(func() { _ = d.engine.Run(ctx) }) // it fails only if it is run twice
-	return func() {
+	start = sync.OnceFunc(func() {
+		running.Go(func() { _ = d.engine.Run(ctx) }) // it fails only if it is run twice
+	})
+	return start, func() {
 		cancel()
 		ctx, cancel := context.WithTimeout(context.Background(), shutdownTimeout)
 		defer cancel()

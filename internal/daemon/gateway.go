@@ -46,6 +46,7 @@ func (d *daemon) startGateway(ctx context.Context) (err error) {
 	}
 	d.addresses.Gateway = d.gateway.Listening
 	d.atExit(func() {
+		d.flushOutputs()
 		if err := d.gateway.Close(); err != nil {
 			d.Log.Error("closing the gateway's store", "error", err)
 		}

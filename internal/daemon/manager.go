@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
@@ -14,10 +15,16 @@ import (
 
 // What a service manager is told. Without NOTIFY_SOCKET the notices do nothing.
 
-// notifyReady does not wait for Consul: a manager would kill a start that outlasts an outage.
+func (d *daemon) notifyLoading() { d.notifyManager("STATUS=listening; the hooks are loading") }
+
+// notifyReady says that the listeners are open and hooks are in force. It does not wait
+// for Consul: a manager would kill a start that outlasts an outage.
 func (d *daemon) notifyReady() {
 	text := "running"
-	if reload := d.loaded.Load().reload; reload.Error != "" {
+	now := d.loaded.Load()
+	if reload := now.reload; now.lastGood != nil && now.lastGood.InForce {
+		text = "running on the last good hooks: " + strings.Join(strings.Fields(reload.Error), " ")
+	} else if reload.Error != "" {
 		text = "running; the last reload failed: " + strings.Join(strings.Fields(reload.Error), " ")
 	} else if len(reload.NeedsRestart) > 0 {
 		text = "running; a restart is needed for: " + strings.Join(reload.NeedsRestart, ", ")
@@ -75,7 +82,7 @@ func (d *daemon) writePIDFile(context.Context) error {
 	if err := atomicwriter.WriteFile(path, []byte(pid), 0o644); err != nil {
 		return fmt.Errorf("the PID file %s: %w", path, err)
 	}
-	d.atExit(func() {
+	d.closers = slices.Insert(d.closers, 0, func() { // it goes last, once the ports are free
 		if content, _ := os.ReadFile(path); string(content) == pid { // a successor may have taken it
 			_ = os.Remove(path)
 		}

@@ -19,6 +19,7 @@ func (d *daemon) reload(ctx context.Context, cause string) {
 		d.Log.Error("reload failed; the previous hooks and settings stay in force", "cause", cause, "error", err)
 		return
 	}
+	d.keepHooks()
 	for _, name := range fixed {
 		d.Log.Warn("this setting changes only with a restart", "setting", name)
 	}

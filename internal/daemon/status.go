@@ -19,19 +19,45 @@ type loaded struct {
 	owner, digest string
 	hooks         []status.Hook
 	reload        status.Reload
+	// lastGood is nil in a process that keeps no hooks.
+	lastGood *status.LastGoodHooks
+	// loading is set until the first hooks are in force.
+	loading bool
+}
+
+func (d *daemon) noteLoading() {
+	d.loaded.Store(&loaded{owner: d.config.Services.Owner, hooks: []status.Hook{}, reload: status.Reload{Time: d.started, Cause: "start"}, loading: true})
+}
+
+// noteKept takes the result of keeping the hooks in force.
+func (d *daemon) noteKept(err error) {
+	next := *d.loaded.Load()
+	next.lastGood = &status.LastGoodHooks{InForce: next.lastGood.InForce, Kept: d.loader.LastGood.Kept}
+	if err != nil {
+		next.lastGood.Error = err.Error()
+	}
+	d.loaded.Store(&next)
 }
 
 func (d *daemon) noteReload(cause string, fixed []string, err error) {
-	now, chain := time.Now(), d.hooks.Chain()
+	now, before, set := time.Now(), d.loaded.Load(), d.hooks.Set()
 	next := &loaded{
-		owner: d.config.Services.Owner, digest: chain.Digest(), hooks: []status.Hook{},
+		owner: d.config.Services.Owner, digest: set.Digest(), hooks: []status.Hook{},
 		reload: status.Reload{Time: now, Cause: cause, LastGood: now, NeedsRestart: fixed},
 	}
 	if err != nil {
-		good := d.loaded.Load().reload
-		next.reload.Error, next.reload.LastGood, next.reload.NeedsRestart = err.Error(), good.LastGood, good.NeedsRestart
+		next.reload.Error, next.reload.LastGood, next.reload.NeedsRestart = err.Error(), before.reload.LastGood, before.reload.NeedsRestart
 	}
-	for _, h := range chain.Hooks() {
+	if keeper := d.loader.LastGood; keeper != nil {
+		next.lastGood = &status.LastGoodHooks{InForce: set.StandsInFor != nil, Kept: keeper.Kept}
+		if before.lastGood != nil {
+			next.lastGood.Error = before.lastGood.Error
+		}
+		if next.lastGood.InForce {
+			next.reload.LastGood = keeper.Kept
+		}
+	}
+	for _, h := range set.Hooks() {
 		next.hooks = append(next.hooks, status.Hook{Name: h.Name, Kind: h.Kind, Mode: h.Mode, Digest: h.Digest})
 	}
 	d.loaded.Store(next)
@@ -68,6 +94,7 @@ func (d *daemon) status() status.Status {
 	s := status.Status{
 		Format: status.Format, Version: d.Version, Owner: now.owner, Started: d.started, Time: time.Now(), Unready: d.unready(report),
 		Services: []status.Service{}, Hooks: now.hooks, HooksDigest: now.digest, Reload: now.reload, Credentials: d.rotation.status(),
+		LastGoodHooks: now.lastGood,
 	}
 	if d.gateway != nil {
 		report.Services = append(report.Services, d.gateway.Statuses()...)
@@ -110,6 +137,9 @@ func (d *daemon) awaitFirstSync(ctx context.Context) {
 
 // unready lists what readiness waits for. One service's trouble is never a reason.
 func (d *daemon) unready(report core.Report) []string {
+	if d.loaded.Load().loading {
+		return []string{"the hooks are loading"}
+	}
 	reasons := []string{}
 	for _, source := range report.Sources {
 		declares := func(s core.Status) bool { return s.Source == source.Name && s.Entry != nil }

@@ -97,11 +97,14 @@ func (o *Output) Drain(ctx context.Context) error {
 }
 
 // Close gives the backlog a short time, and logs what is left.
-func (o *Output) Close() {
-	if !flush(context.Background(), &o.writes, closeTime) {
+func (o *Output) Close() { o.CloseWithin(closeTime) }
+
+// CloseWithin is Close with the caller's limit.
+func (o *Output) CloseWithin(limit time.Duration) {
+	if !flush(context.Background(), &o.writes, limit) {
 		o.note(hclog.Error, o.Name+" is incomplete", "lost", o.waiting.Load()+o.dropped.Load(), "error", ErrStalled)
 	}
-	flush(context.Background(), &o.notes, closeTime)
+	flush(context.Background(), &o.notes, limit)
 }
 
 // flush reports whether a box has done its work in time.

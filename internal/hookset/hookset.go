@@ -22,8 +22,13 @@ import (
 // Set is a chain with the plugins behind it.
 type Set struct {
 	*hooks.Chain
+	// StandsInFor is set on a last good set, and is why the configured one did not load.
+	StandsInFor error
+
 	plugins []*wasm.Plugin
 	users   sync.WaitGroup
+	// unkept is set until LastGood has the set.
+	unkept *ingredients
 }
 
 // stateDir is where compiled plugins and downloaded bundles are kept: the data
@@ -38,19 +43,32 @@ func stateDir(c config.Config, name string) string {
 	return ""
 }
 
-// load compiles every policy and plugin, or none. bundles are the remote ones, by name.
-func (r *Loader) load(ctx context.Context, c config.Config, bundles map[string][]byte, log hclog.Logger) (_ *Set, err error) {
-	s := &Set{}
-	defer func() {
-		if err != nil {
-			s.Close()
-		}
-	}()
+// load builds the set of a configuration. bundles are the remote ones, by name.
+func (r *Loader) load(ctx context.Context, c config.Config, bundles map[string][]byte, log hclog.Logger) (*Set, error) {
 	opts, err := PolicyOptions(c.Hooks, bundles)
 	if err != nil {
 		return nil, err
 	}
-	all, err := policy.Load(ctx, opts)
+	var made *ingredients
+	if r.LastGood != nil {
+		made = newIngredients(c.Hooks, bundles)
+		opts.Read = made.addPolicyFile
+	}
+	s, all, err := compile(ctx, c, opts, log)
+	if err != nil {
+		return nil, err
+	}
+	if made != nil {
+		made.addPlugins(c.Hooks.Plugins, s.plugins)
+		s.unkept = made
+	}
+	return r.link(s, all, c.Hooks)
+}
+
+// compile compiles every policy and plugin, or none. The set has no chain yet.
+func compile(ctx context.Context, c config.Config, policies policy.Options, log hclog.Logger) (*Set, []hooks.Hook, error) {
+	s := &Set{}
+	all, err := policy.Load(ctx, policies)
 	errs := []error{err}
 	for _, opts := range c.Hooks.Plugins {
 		if opts.Mode == hooks.Off { // turning a plugin off must work even if its file is broken
@@ -65,13 +83,19 @@ func (r *Loader) load(ctx context.Context, c config.Config, bundles map[string][
 		}
 	}
 	if err := errors.Join(errs...); err != nil {
-		return nil, err
+		s.Close()
+		return nil, nil, err
 	}
 	for i := range all {
 		all[i].Timeout = cmp.Or(all[i].Timeout, c.Hooks.Timeout)
 	}
-	s.Chain, err = hooks.NewChain(hooks.Options{Hooks: all, Exemptions: c.Hooks.Exemptions, Limits: c.Hooks.Limits, Called: r.Called})
-	if err != nil {
+	return s, all, nil
+}
+
+// link gives a compiled set its chain, or closes it.
+func (r *Loader) link(s *Set, all []hooks.Hook, h config.Hooks) (_ *Set, err error) {
+	if s.Chain, err = hooks.NewChain(hooks.Options{Hooks: all, Exemptions: h.Exemptions, Limits: h.Limits, Called: r.Called}); err != nil {
+		s.Close()
 		return nil, err
 	}
 	return s, nil

@@ -5,7 +5,6 @@ import (
 	"sync"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/hooks"
 )
 
 // Live is a core.Admitter whose set can be replaced. Each service is judged by
@@ -26,11 +25,11 @@ func (l *Live) Swap(set *Set) {
 	}
 }
 
-// Chain returns the chain in force, for describing it.
-func (l *Live) Chain() *hooks.Chain {
+// Set returns the set in force. Only the caller of Swap can know that it stays open.
+func (l *Live) Set() *Set {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.set.Chain
+	return l.set
 }
 
 // Admit implements core.Admitter.

@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/moby/sys/atomicwriter"
@@ -23,6 +24,8 @@ import (
 type Loader struct {
 	// Called, if set, gets every call to a hook.
 	Called func(hooks.Step)
+	// LastGood, if set, can keep each set that is built, and stands in at a Start.
+	LastGood *LastGood
 
 	latest map[string]download
 	// failing holds the URLs whose failure has been logged.
@@ -34,13 +37,19 @@ type Loader struct {
 // Poll asks each server for a newer bundle. A server that fails is logged, and
 // its last bundle stays.
 func (r *Loader) Poll(ctx context.Context, c config.Config, log hclog.Logger) (changed bool, err error) {
-	if r.latest == nil {
-		r.latest, r.failing = map[string]download{}, map[string]bool{}
+	r.prepare()
+	downloads, failures := make([]download, len(c.Hooks.BundleURLs)), make([]error, len(c.Hooks.BundleURLs))
+	var fetching sync.WaitGroup
+	for i, address := range c.Hooks.BundleURLs {
+		fetching.Go(func() { downloads[i], failures[i] = fetch(ctx, address, c.Hooks.Bundles, r.latest[address]) })
+	}
+	fetching.Wait()
+	if errors.Is(ctx.Err(), context.Canceled) { // a stop is no fault of a server
+		return false, ctx.Err()
 	}
 	var errs []error
-	for _, address := range c.Hooks.BundleURLs {
-		known := r.latest[address]
-		next, err := fetch(ctx, address, c.Hooks.Bundles, known)
+	for i, address := range c.Hooks.BundleURLs {
+		known, next, err := r.latest[address], downloads[i], failures[i]
 		if err == nil {
 			changed = changed || !bytes.Equal(known.archive, next.archive)
 			r.latest[address], r.failing[address] = next, false
@@ -57,6 +66,21 @@ func (r *Loader) Poll(ctx context.Context, c config.Config, log hclog.Logger) (c
 		r.latest[address], r.failing[address] = known, true
 	}
 	return changed, errors.Join(errs...)
+}
+
+func (r *Loader) prepare() {
+	if r.latest == nil {
+		r.latest, r.failing = map[string]download{}, map[string]bool{}
+	}
+}
+
+// assumeKept takes the kept bundles for the newest, so that a Poll reports only others as a change.
+func (r *Loader) assumeKept(c config.Config) {
+	r.prepare()
+	for _, address := range c.Hooks.BundleURLs {
+		archive, _ := os.ReadFile(keptPath(c, address)) // without it, the Poll costs a reload
+		r.latest[address] = download{archive: archive}
+	}
 }
 
 // Bundles returns the newest bundles by name.
@@ -76,7 +100,7 @@ func (r *Loader) Load(ctx context.Context, c config.Config, log hclog.Logger) (*
 	set, err := r.load(ctx, c, newest, log)
 	if err != nil {
 		if len(newest) > 0 && maps.EqualFunc(newest, r.refused, bytes.Equal) {
-			if kept, keptErr := r.LoadKept(ctx, c, log); keptErr == nil {
+			if kept, keptErr := r.loadKept(ctx, c, log); keptErr == nil {
 				log.Error("the newest bundles still do not load; using the last good ones", "error", err)
 				return kept, nil
 			}
@@ -98,8 +122,8 @@ func (r *Loader) Load(ctx context.Context, c config.Config, log hclog.Logger) (*
 	return set, nil
 }
 
-// LoadKept is Load with the last good bundles, for a start while the newest are broken.
-func (r *Loader) LoadKept(ctx context.Context, c config.Config, log hclog.Logger) (*Set, error) {
+// loadKept is Load with the last good bundles.
+func (r *Loader) loadKept(ctx context.Context, c config.Config, log hclog.Logger) (*Set, error) {
 	bundles := map[string][]byte{}
 	for _, address := range c.Hooks.BundleURLs {
 		archive, err := os.ReadFile(keptPath(c, address))

@@ -25,6 +25,8 @@ type Service struct {
 	State    core.State `json:"state"`
 	Reason   string     `json:"reason,omitempty"`
 	Since    time.Time  `json:"since"`
+	// Outdated is set on a service of the gateway that the hooks would now treat differently.
+	Outdated bool `json:"outdated,omitempty"`
 	// Health and Checks are set while the provider holds the service.
 	Health core.Health `json:"health,omitempty"`
 	Checks []Check     `json:"checks,omitempty"`
@@ -59,7 +61,7 @@ func Checks(states []core.CheckState) (checks []Check) {
 // NewService describes a service. observed is what has its ID in a provider, which may be nothing, or another's.
 func NewService(s core.Status, observed model.Observation) Service {
 	service := Service{
-		ID: s.ID, Source: s.Source, Provider: s.Provider, State: s.State, Reason: s.Reason, Since: s.Since,
+		ID: s.ID, Source: s.Source, Provider: s.Provider, State: s.State, Reason: s.Reason, Since: s.Since, Outdated: s.Outdated,
 		entry: s.Entry, decision: s.Decision,
 	}
 	if _, source := observed.Service.Owner(); source == s.Source && s.State != core.StateConflict {
@@ -97,6 +99,9 @@ func (s Service) WithDetail() Service {
 
 // Note is the reason for a service's state, or else for its health.
 func (s Service) Note() string {
+	if s.Outdated {
+		return "outdated: " + s.Reason
+	}
 	for _, c := range s.Checks {
 		if s.Reason == "" && c.Status != core.Passing && c.Status == s.Health {
 			return fmt.Sprintf("check %q is %s", c.ID, c.Status)

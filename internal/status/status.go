@@ -34,6 +34,8 @@ type Status struct {
 	HooksDigest string       `json:"hooks_digest"`
 	Reload      Reload       `json:"reload"`
 	Credentials []Credential `json:"credentials"`
+	// LastGoodHooks is nil in a process that keeps none.
+	LastGoodHooks *LastGoodHooks `json:"last_good_hooks,omitempty"`
 }
 
 // The health of a source.
@@ -118,6 +120,18 @@ type Reload struct {
 	NeedsRestart []string `json:"needs_restart,omitempty"`
 }
 
+// LastGoodHooks is the set of hooks that is kept for a start at which the configured one does not load.
+type LastGoodHooks struct {
+	// InForce is set from such a start until a reload succeeds. The reload's error says why.
+	InForce bool      `json:"in_force"`
+	Kept    time.Time `json:"kept,omitzero"`
+	// Error is why the hooks in force could not be kept.
+	Error string `json:"error,omitempty"`
+}
+
+// OnLastGoodHooks reports whether kept hooks stand in for the configured ones.
+func (s Status) OnLastGoodHooks() bool { return s.LastGoodHooks != nil && s.LastGoodHooks.InForce }
+
 // Credential is a token or a set of certificates whose files have changed since the start.
 type Credential struct {
 	Name    string    `json:"name"`
@@ -143,7 +157,9 @@ func (s Status) Problems() (problems []string) {
 			problems = append(problems, "source "+source.Name+": it could not be read in full")
 		}
 	}
-	if s.Reload.Error != "" {
+	if s.OnLastGoodHooks() {
+		problems = append(problems, "the configured hooks do not load, and the last good ones, kept "+Ago(s.LastGoodHooks.Kept, s.Time)+", are in force: "+s.Reload.Error)
+	} else if s.Reload.Error != "" {
 		problems = append(problems, "the last reload failed, and the previous settings are in force: "+s.Reload.Error)
 	}
 	for _, c := range s.Credentials {
@@ -172,6 +188,16 @@ func (s Status) Counts() (counts []Count) {
 		}
 	}
 	return counts
+}
+
+// Outdated counts the services that are.
+func (s Status) Outdated() (n int) {
+	for _, service := range s.Services {
+		if service.Outdated {
+			n++
+		}
+	}
+	return n
 }
 
 // Select returns the services with an ID or a name, in any case, each with its detail.

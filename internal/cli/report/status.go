@@ -89,6 +89,9 @@ func (p *Printer) serviceTable(s status.Status) {
 	for _, c := range s.Counts() {
 		summary, separator = fmt.Sprintf("%s%s%d %s", summary, separator, c.Services, c.State), ", "
 	}
+	if outdated := s.Outdated(); outdated > 0 {
+		summary += fmt.Sprintf("; %d outdated", outdated)
+	}
 	p.Line(Bold, "%s", summary)
 }
 
@@ -111,6 +114,9 @@ func (p *Printer) process(s status.Status) {
 		hooks = append(hooks, fmt.Sprintf("%s (%s)", h.Name, h.Mode))
 	}
 	p.Line(Plain, "hooks     %s", cmp.Or(strings.Join(hooks, ", "), "none"))
+	if kept := s.LastGoodHooks; kept != nil && kept.Error != "" {
+		p.Line(Yellow, "          they are not kept for a start at which they do not load: %s", kept.Error)
+	}
 	outcome := "ok"
 	if s.Reload.Error != "" {
 		outcome = "failed; the last good one was " + status.Ago(s.Reload.LastGood, s.Time)
@@ -132,6 +138,9 @@ func (p *Printer) serviceDetail(v status.Service, s status.Status) {
 	p.Line(cmp.Or(styleOf(v), Green), "%s: %s for %s  (%s)", v.ID, v.State, status.Age(v.Since, s.Time), strings.TrimSuffix("source "+v.Source+", "+v.Origin, ", "))
 	if v.Reason != "" && (v.Decision == nil || v.Reason != v.Decision.Reason()) {
 		p.Line(Plain, "    reason: %s", v.Reason)
+	}
+	if v.Outdated {
+		p.Line(Yellow, "    outdated: the hooks would now treat it differently, and only its client can register it again")
 	}
 	for _, remark := range v.Remarks() {
 		p.Line(Plain, "    %s: %s", remark.Kind, remark.Message)

@@ -29,6 +29,7 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 			gauge("services", "Services by source and state.", states[state], prometheus.Labels{"source": source, "state": string(state)})
 		}
 	}
+	gauge("services_outdated", "Services of the gateway that the hooks would now treat differently.", float64(s.Outdated()), nil)
 	for _, source := range s.Sources {
 		gauge("source_up", "1 if a source has been read in full, without errors.", oneIf(source.Health == status.SourceOK), prometheus.Labels{"source": source.Name})
 	}
@@ -41,6 +42,7 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 	gauge("credentials_refused", "Tokens and certificates whose new files are not in force.", float64(len(refused)), nil)
 	gauge("last_reload_successful", "0 if the last reload failed.", oneIf(s.Reload.Error == ""), nil)
 	gauge("last_reload_success_timestamp_seconds", "When the settings in force were loaded.", unix(s.Reload.LastGood), nil)
+	gauge("last_good_hooks_in_force", "1 while kept hooks stand in for those that did not load at the start.", oneIf(s.OnLastGoodHooks()), nil)
 	gauge("restart_needed", "1 if a changed setting waits for a restart.", oneIf(len(s.Reload.NeedsRestart) > 0), nil)
 	gauge("ready", "1 if /readyz succeeds.", oneIf(len(s.Unready) == 0), nil)
 	gauge("build_info", "Always 1.", 1, prometheus.Labels{"version": s.Version})

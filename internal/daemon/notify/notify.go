@@ -11,11 +11,11 @@ import (
 	"github.com/policy-registrar/registrar/internal/status"
 )
 
-const healthEvent = "health"
+const healthEvent, outdatedEvent = "health", "outdated"
 
-// Kinds are the kinds of event: a service's entry into a state, or a change of its health.
+// Kinds are the kinds of event: a service's entry into a state, a change of its health, or its becoming outdated.
 var Kinds = []string{
-	string(core.StateDenied), string(core.StateRetained), string(core.StateHeld), string(core.StateConflict), string(core.StateFailing), healthEvent,
+	string(core.StateDenied), string(core.StateRetained), string(core.StateHeld), string(core.StateConflict), string(core.StateFailing), healthEvent, outdatedEvent,
 }
 
 // event is what a receiver gets. Its JSON is a contract.
@@ -47,6 +47,8 @@ type Notifier struct {
 	watches *Watches
 	// told is the last event of each service that is still in trouble.
 	told map[serviceKey]trouble
+	// outdated is the reason last told of each service that is still outdated.
+	outdated map[serviceKey]string
 }
 
 type serviceKey struct{ source, id string }
@@ -59,17 +61,22 @@ type trouble struct {
 // New returns a notifier without watches.
 func New(owner string) *Notifier {
 	host, _ := os.Hostname()
-	return &Notifier{owner: owner, host: host, watches: &Watches{}, told: map[serviceKey]trouble{}}
+	return &Notifier{owner: owner, host: host, watches: &Watches{}, told: map[serviceKey]trouble{}, outdated: map[serviceKey]string{}}
 }
 
-// Swap starts watches, and stops those before them. Swap(&Watches{}) ends the notifier.
-func (n *Notifier) Swap(watches *Watches) {
+// Swap starts watches, and stops those before them.
+func (n *Notifier) Swap(watches *Watches) { n.swap(watches, drainTime) }
+
+// Close ends the notifier, and gives the events that wait some time.
+func (n *Notifier) Close(limit time.Duration) { n.swap(&Watches{}, limit) }
+
+func (n *Notifier) swap(watches *Watches, limit time.Duration) {
 	watches.start()
 	n.mu.Lock()
 	old := n.watches
 	n.watches = watches
 	n.mu.Unlock()
-	old.stop()
+	old.stop(limit)
 }
 
 // Observer returns what an engine or a gateway must be given. It never waits for a receiver.
@@ -80,6 +87,11 @@ func (n *Notifier) Observer() core.Observer {
 func (n *Notifier) statusChanged(s core.Status) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	n.tellState(s)
+	n.tellOutdated(s)
+}
+
+func (n *Notifier) tellState(s core.Status) {
 	key, now := serviceKey{s.Source, s.ID}, trouble{s.State, s.Reason}
 	switch s.State {
 	case core.StatePending: // it may come back to where it was
@@ -92,9 +104,26 @@ func (n *Notifier) statusChanged(s core.Status) {
 	}
 	if n.told[key] != now {
 		n.told[key] = now
-		service := status.NewService(s, model.Observation{})
-		n.send(event{Kind: string(s.State), ID: s.ID, Name: service.Name, Source: s.Source, Origin: service.Origin, Reason: s.Reason})
+		n.send(eventOf(string(s.State), s))
 	}
+}
+
+// tellOutdated forgets a service only once it is in order or gone. A refused attempt to register it
+// again, or a hook's error, hides that it is outdated and does not end that.
+func (n *Notifier) tellOutdated(s core.Status) {
+	key := serviceKey{s.Source, s.ID}
+	switch told, wasTold := n.outdated[key]; {
+	case s.Outdated && (!wasTold || told != s.Reason):
+		n.outdated[key] = s.Reason
+		n.send(eventOf(outdatedEvent, s))
+	case !s.Outdated && (s.State == core.StateSynced || s.State == core.StateGone):
+		delete(n.outdated, key)
+	}
+}
+
+func eventOf(kind string, s core.Status) event {
+	service := status.NewService(s, model.Observation{})
+	return event{Kind: kind, ID: s.ID, Name: service.Name, Source: s.Source, Origin: service.Origin, Reason: s.Reason}
 }
 
 func (n *Notifier) healthChanged(now model.Observation, before core.Health) {

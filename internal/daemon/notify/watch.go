@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -16,7 +17,7 @@ import (
 )
 
 const (
-	// drainTime is how long queued events get when their watch stops.
+	// drainTime is how long queued events get when a reload replaces their watch.
 	drainTime             = 2 * time.Second
 	firstPause, longPause = time.Second, 30 * time.Second
 )
@@ -59,6 +60,8 @@ type watch struct {
 	queue   chan event
 	count   Counter
 	log     hclog.Logger
+	// unsent counts the events in the queue, and the one under way.
+	unsent atomic.Int64
 	// overflowing belongs to offer, and failing to run. Each keeps the log to one line a spell.
 	overflowing, failing bool
 }
@@ -88,14 +91,25 @@ func (ws *Watches) start() {
 	}
 }
 
-func (ws *Watches) stop() {
+// Flush waits until no event is waiting or under way, or ctx ends.
+func (ws *Watches) Flush(ctx context.Context) {
+	for slices.ContainsFunc(ws.all, func(w *watch) bool { return w.unsent.Load() > 0 }) {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+}
+
+func (ws *Watches) stop(limit time.Duration) {
 	if len(ws.all) == 0 {
 		return
 	}
 	for _, w := range ws.all {
 		close(w.queue)
 	}
-	defer time.AfterFunc(drainTime, ws.cancel).Stop()
+	defer time.AfterFunc(limit, ws.cancel).Stop()
 	ws.workers.Wait()
 	ws.cancel()
 }
@@ -113,6 +127,7 @@ func (w *watch) offer(e event) {
 	e.Watch = w.Name
 	select {
 	case w.queue <- e:
+		w.unsent.Add(1)
 	default:
 		w.count(w.Name, dropped, 1)
 		if !w.overflowing {
@@ -136,6 +151,7 @@ func (w *watch) run(ctx context.Context) {
 			w.log.Error("a watch's receiver fails; events are being lost", "event", e.Kind, "id", e.ID, "error", err)
 		}
 		w.failing = err != nil
+		w.unsent.Add(-1)
 	}
 }
 

@@ -1,0 +1,3 @@
+package registrar.remote
+
+add_tags contains "from-bundle"

@@ -1,0 +1,87 @@
+package daemon
+
+import (
+	"context"
+	"time"
+
+	"github.com/policy-registrar/registrar/internal/hookset"
+)
+
+// prepareHooks comes before the gateway, which must have stopped before its hooks are closed.
+func (d *daemon) prepareHooks(context.Context) error {
+	if d.KeepHooks && d.config.Gateway != nil && d.config.DataDir != "" {
+		d.loader.LastGood = hookset.NewLastGood(d.config.DataDir) // the lock on the gateway's store covers it
+	}
+	d.atExit(func() { d.hooks.Swap(nil) })
+	d.noteLoading()
+	return nil
+}
+
+// loadFirstHooks gives up at once when ctx ends, since a compiler cannot be interrupted.
+func (d *daemon) loadFirstHooks(ctx context.Context) error {
+	d.notifyLoading()
+	type result struct {
+		set *hookset.Set
+		err error
+	}
+	done := make(chan result)
+	go func() {
+		d.watcher.loading(d.config)
+		set, err := d.loader.Start(ctx, d.config, d.Log)
+		select {
+		case done <- result{set, err}:
+		case <-ctx.Done():
+			if err == nil {
+				set.Close()
+			}
+		}
+	}()
+	var first result
+	select {
+	case first = <-done:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if first.err != nil {
+		return first.err
+	}
+
+	if why := first.set.StandsInFor; why != nil {
+		d.Log.Error("the hooks do not load; starting with the last good ones", "kept", d.loader.LastGood.Kept.Format(time.RFC3339), "error", why)
+	}
+	d.hooks.Swap(first.set)
+	d.noteReload("start", nil, first.set.StandsInFor)
+	close(d.hooksLoaded)
+	d.keepHooks()
+	return nil
+}
+
+// keepHooks makes the hooks in force the last good ones, unless they are. A failure is tried again at the next call.
+func (d *daemon) keepHooks() {
+	if d.loader.LastGood == nil {
+		return
+	}
+	err := d.loader.LastGood.Keep(d.hooks.Set())
+	if err != nil && d.loaded.Load().lastGood.Error == "" {
+		d.Log.Warn("cannot keep the hooks in force, so a start at which they do not load has only older ones, or none", "error", err)
+	}
+	d.noteKept(err)
+}
+
+// pollBundles reloads if a server has a newer bundle.
+func (d *daemon) pollBundles(ctx context.Context) {
+	// Poll logs the failures of bundles with a copy. One without has failed the start or a reload, which says so.
+	if changed, _ := d.loader.Poll(ctx, d.config, d.Log); changed {
+		d.reload(ctx, "new bundle")
+	}
+}
+
+// catchUpWithBundles is the poll that a start with kept bundles has left out. The engine waits a
+// little for it, so that the sources are not judged by a bundle that is about to be replaced.
+func (d *daemon) catchUpWithBundles(ctx context.Context, startEngine func()) {
+	defer startEngine()
+	if d.loader.LastGood != nil && len(d.config.Hooks.BundleURLs) > 0 {
+		defer time.AfterFunc(hookset.StartWait, startEngine).Stop()
+		d.pollBundles(ctx)
+	}
+}

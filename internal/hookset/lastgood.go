@@ -1,0 +1,125 @@
+package hookset
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/moby/sys/atomicwriter"
+)
+
+const indexName = "set.json"
+
+var errNoneKept = errors.New("no set of hooks is kept")
+
+// LastGood keeps the last set that loaded, for a start at which the configured one does not.
+// It is not safe for concurrent use, and its folder must have one writer.
+//
+// In version 1 of the format, the folder holds set.json, and each file that this names under its
+// SHA-256. The index is replaced last and at once, so a write that fails leaves the set before it.
+type LastGood struct {
+	dir string
+	// Kept is when the set on disk was written. It is zero until one has been kept or read.
+	Kept time.Time
+}
+
+// index is set.json.
+type index struct {
+	Kept time.Time `json:"kept"`
+	// SHA256 is that of Recipe, in which damage could otherwise pass for another setting.
+	SHA256 string          `json:"sha256"`
+	Recipe json.RawMessage `json:"set"`
+}
+
+// NewLastGood returns the keeper of a data directory.
+func NewLastGood(dataDir string) *LastGood {
+	return &LastGood{dir: filepath.Join(dataDir, "hooks", "v1")}
+}
+
+// Keep writes what the disk lacks of a set. It does nothing for one that it has kept, so it may be repeated.
+func (k *LastGood) Keep(set *Set) error {
+	if set.unkept == nil {
+		return nil
+	}
+	if err := k.write(set.unkept); err != nil {
+		return err
+	}
+	set.unkept = nil
+	return nil
+}
+
+func (k *LastGood) write(made *ingredients) error {
+	encoded, err := json.Marshal(made.recipe)
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(k.dir, 0o700); err != nil {
+		return err
+	}
+	for digest, content := range made.files {
+		if err := k.writeFile(digest, content); err != nil {
+			return err
+		}
+	}
+	current, err := k.readIndex()
+	if err != nil || !bytes.Equal(current.Recipe, encoded) {
+		current = index{Kept: time.Now().UTC(), SHA256: digestOf(encoded), Recipe: encoded}
+		content, _ := json.Marshal(current) // a time, a string and valid JSON
+		if err := atomicwriter.WriteFile(filepath.Join(k.dir, indexName), content, 0o600); err != nil {
+			return err
+		}
+	}
+	k.Kept = current.Kept
+
+	entries, _ := os.ReadDir(k.dir) // what stays costs only space
+	for _, entry := range entries {
+		if name := entry.Name(); name != indexName && made.files[name] == nil {
+			_ = os.Remove(filepath.Join(k.dir, name))
+		}
+	}
+	return nil
+}
+
+// writeFile leaves a sound copy alone, and mends a damaged one.
+func (k *LastGood) writeFile(digest string, read func() ([]byte, error)) error {
+	if _, err := k.readFile(digest); err == nil {
+		return nil
+	}
+	content, err := read()
+	if err != nil {
+		return err
+	}
+	return atomicwriter.WriteFile(k.path(digest), content, 0o600)
+}
+
+func (k *LastGood) path(digest string) string { return filepath.Join(k.dir, filepath.Base(digest)) }
+
+func (k *LastGood) readFile(digest string) ([]byte, error) {
+	content, err := os.ReadFile(k.path(digest))
+	if err == nil && digestOf(content) != digest {
+		return nil, fmt.Errorf("%s is damaged", k.path(digest))
+	}
+	return content, err
+}
+
+func (k *LastGood) readIndex() (i index, _ error) {
+	path := filepath.Join(k.dir, indexName)
+	content, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return i, errNoneKept
+	} else if err != nil {
+		return i, err
+	}
+	if err := json.Unmarshal(content, &i); err != nil || digestOf(i.Recipe) != i.SHA256 {
+		return i, fmt.Errorf("%s is damaged", path)
+	}
+	return i, nil
+}
+
+func digestOf(content []byte) string { return fmt.Sprintf("%x", sha256.Sum256(content)) }
