@@ -71,12 +71,7 @@ set.checks[c.id][c.type] := std.with_target_host(c, rewritten) if {
 advertised.address := address if address != ""
 
 # An empty address is the node's. An agent's is set by its operator, but a catalog write can name any.
-advertised["node address"] := input.node.address if {
-	address == ""
-	input.source.kind == "gateway"
-	input.source.attributes.catalog_node
-	input.node.address != ""
-}
+advertised["node address"] := std.catalog_node_address if address == ""
 
 # Tagged addresses are served to clients too.
 advertised[$"tagged address {name}"] := tagged.address if {

@@ -45,9 +45,12 @@ is_sidecar if {
 	input.service.id == $"{input.service.proxy.destination_service_id}-sidecar-proxy"
 }
 
-host := "127.0.0.1" if {
-	input.service.address == ""
-} else := input.service.address
+# An agent probes from the service's own node, but a check in the catalog is run from elsewhere.
+host := input.service.address if {
+	input.service.address != ""
+} else := std.catalog_node_address if {
+	std.catalog_node_address
+} else := "127.0.0.1"
 
 endpoint := $"{std.bracketed(host)}:{input.service.port}"
 
@@ -120,7 +123,7 @@ faults contains {"id": c.id, "reason": $"it probes {target}, not the service; po
 	not own(target)
 }
 
-own(target) if std.same_host(target, input.service.address)
+own(target) if std.same_host(target, host)
 
 own(target) if {
 	std.is_loopback(host)

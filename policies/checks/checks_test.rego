@@ -57,3 +57,10 @@ test_reject_keeps_the_service if {
 test_bad_params if {
 	count(checks.registrar_param_errors) == 3 with input as given({}, {"add_default": "udp", "action": "drop", "max_timeout": "soon"})
 }
+
+test_a_catalog_write_is_probed_at_its_node if {
+	node := {"node": {"address": "10.0.0.5"}, "source": {"kind": "gateway", "attributes": {"catalog_node": "n"}}}
+	checks.set.checks["default"].tcp == "10.0.0.5:80" with input as object.union(given({"port": 80}, {"add_default": "tcp"}), node)
+	service := object.union(probe({}), {"address": ""})
+	checks.deny == set() with input as object.union(given(service, {"own_address": true}), node)
+}

@@ -18,6 +18,13 @@ is_loopback(host) if {
 	in_network(cidr, host)
 }
 
+# The address of the node that a write to the catalog names. It is undefined for any other request.
+catalog_node_address := input.node.address if {
+	input.source.kind == "gateway"
+	input.source.attributes.catalog_node
+	input.node.address != ""
+}
+
 same_host(a, b) if lower(a) == lower(b)
 
 same_host(a, b) if groups(a) == groups(b)
