@@ -118,6 +118,8 @@ type Action struct {
 	Changes []Change `json:"changes,omitempty"`
 	// Error is set if the write was tried and failed.
 	Error string `json:"error,omitempty"`
+	// Unsure is set with an Error after which the provider may have the write all the same.
+	Unsure bool `json:"-"`
 	// Drift is set if the write repairs an edit made by someone else.
 	Drift bool `json:"-"`
 }

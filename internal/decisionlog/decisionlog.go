@@ -3,6 +3,7 @@
 package decisionlog
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"io"
@@ -13,29 +14,27 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
 
 // Stdout is the path that stands for standard output.
 const Stdout = "-"
 
-// Log writes one JSON line for each decision that is new or has changed.
+// Log writes one JSON line for each decision that is new, or has changed in itself or in its outcome.
 // The caller must Close or Drain it.
 type Log struct {
 	Output
 	// Lost, if set before the first decision, is called for each one that is not written.
 	Lost func()
 
-	mu sync.Mutex
-	// last holds a digest of each service's latest line.
-	last map[serviceKey][sha256.Size]byte
+	mu   sync.Mutex
+	last memory
 }
-
-type serviceKey struct{ source, id string }
 
 // New checks that path can be written. "" is no log at all. The log is usable even after an error.
 func New(path string, stdout io.Writer, log hclog.Logger) (*Log, error) {
-	l := &Log{Output: Output{Name: "the decision log", Log: log}, Lost: func() {}, last: map[serviceKey][sha256.Size]byte{}}
+	l := &Log{Output: Output{Name: "the decision log", Log: log}, Lost: func() {}}
 	switch path {
 	case "":
 		return l, nil
@@ -52,45 +51,87 @@ func (l *Log) Observer() core.Observer {
 	if l.To == nil {
 		return core.Observer{}
 	}
-	return core.Observer{Decision: l.record, Status: func(s core.Status) {
-		if s.State == core.StateGone {
-			l.forget(serviceKey{s.Source, s.ID})
-		}
-	}}
+	return core.Observer{Decision: l.decided, Write: l.wrote, Status: l.statusChanged}
 }
 
-func (l *Log) record(source core.SourceInfo, d core.Decision) {
+func (l *Log) decided(source core.SourceInfo, d core.Decision) {
 	d.Service = d.Service.Redacted()
-	key := serviceKey{source.Name, d.ID}
-	if !l.remember(key, sha256.Sum256(jsontree.Raw(d))) {
+	key, digest := serviceKey{source.Name, d.ID}, sha256.Sum256(jsontree.Raw(d))
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if last := l.last.get(key); last != nil && last.digest == digest && !last.lost.Load() {
 		return
 	}
+	e := &entry{key: key, digest: digest}
+	if d.Verdict == core.Allow && d.Result == nil {
+		e.allowed = &d
+	}
+	l.last.put(e)
+	l.post(e, d)
+}
+
+// wrote has no source to go by. Of the sources that declare an ID, the one that writes it is not obstructed.
+func (l *Log) wrote(action core.Action, _ time.Duration) {
+	if action.Op == core.OpDeregister {
+		return
+	}
+	result := model.Result{Outcome: model.Written}
+	if action.Unsure {
+		result = model.Result{Outcome: model.MaybeWritten, Reason: action.Error}
+	} else if action.Error != "" {
+		result = model.Result{Outcome: model.NotWritten, Reason: action.Error}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, e := range l.last.byID[action.ID] {
+		if !e.obstructed {
+			l.amend(e, result)
+		}
+	}
+}
+
+func (l *Log) statusChanged(s core.Status) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	e := l.last.get(serviceKey{s.Source, s.ID})
+	if e == nil {
+		return
+	}
+	e.obstructed = s.State == core.StateConflict || s.State == core.StateRetained || s.Entry == nil
+	switch s.State {
+	case core.StateGone:
+		l.last.remove(e.key)
+	case core.StateConflict, core.StateRetained:
+		l.amend(e, model.Result{Outcome: model.NotWritten, Reason: s.Reason})
+	case core.StateSynced:
+		l.amend(e, model.Result{Outcome: model.Written})
+	}
+}
+
+// amend logs an engine's allow again if its outcome is not what the log so far implies. An engine
+// reports a decision before it writes, so a line without a result stands for a write that succeeds.
+func (l *Log) amend(e *entry, result model.Result) {
+	if e.allowed == nil || result.Outcome == cmp.Or(e.outcome, model.Written) {
+		return
+	}
+	e.outcome = result.Outcome
+	d := *e.allowed
+	d.Result = &result
+	l.post(e, d)
+}
+
+func (l *Log) post(e *entry, d core.Decision) {
 	line := jsontree.Raw(struct {
 		Format int       `json:"format"`
 		Time   time.Time `json:"time"`
 		Source string    `json:"source"`
 		Hooks  string    `json:"hooks"`
 		core.Decision
-	}{1, time.Now().UTC(), source.Name, d.Hooks, d})
+	}{1, time.Now().UTC(), e.key.source, d.Hooks, d})
 	l.Post(append(line, '\n'), func() {
-		l.forget(key)
+		e.lost.Store(true)
 		l.Lost()
 	})
-}
-
-func (l *Log) remember(key serviceKey, digest [sha256.Size]byte) (isNew bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	isNew = l.last[key] != digest
-	l.last[key] = digest
-	return isNew
-}
-
-// forget lets a service's next decision be logged, even if it is the same.
-func (l *Log) forget(key serviceKey) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	delete(l.last, key)
 }
 
 // file is opened for each write, so that it can be rotated by renaming it.

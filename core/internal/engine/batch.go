@@ -96,7 +96,7 @@ func (e *Engine) finishInBatch(r *record, w *plan.Write, err error, started time
 	if !repeated {
 		action = w.Action
 	}
-	action.Error = ""
+	action.Error, action.Unsure = "", err != nil && !hadNoEffect(err)
 	if err != nil {
 		action.Error, r.Attempt.GaveUp = err.Error(), !applyTriesAgain(err, r.Attempt.Failures)
 	}

@@ -142,7 +142,7 @@ func (v *events) writeFailed(w *plan.Write, err error, failures int, took time.D
 		v.error("write failed", "op", w.Op, "id", w.ID, "attempts", failures, "error", err)
 	}
 	action := w.Action
-	action.Error = err.Error()
+	action.Error, action.Unsure = err.Error(), !hadNoEffect(err)
 	v.write(action, took)
 }
 

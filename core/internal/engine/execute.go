@@ -90,9 +90,13 @@ func (e *Engine) begin(r *record, read *plan.Write) *plan.Write {
 	return w
 }
 
+func hadNoEffect(err error) bool {
+	return errors.Is(err, model.ErrRefused) || errors.Is(err, model.ErrUnavailable)
+}
+
 // end records what a write has left in the registry, as far as that is known.
 func (e *Engine) end(r *record, w *plan.Write, target *registry, adapter Registry, err error) {
-	mayHaveLanded := !errors.Is(err, model.ErrRefused) && !errors.Is(err, model.ErrUnavailable)
+	mayHaveLanded := !hadNoEffect(err)
 	leavesOldRegistry := w.Op == model.OpDeregister && w.Has(plan.Replaced)
 	if err != nil && mayHaveLanded && !w.FromCatalog() && !leavesOldRegistry {
 		r.Attempt.Unsure = true
