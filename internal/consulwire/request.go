@@ -3,14 +3,11 @@ package consulwire
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"maps"
 	"net/url"
 	"slices"
 	"strconv"
 
 	"github.com/policy-registrar/registrar/core/model"
-	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
 
 // Decode reads the body of a call as the agent would. It fills in no defaults.
@@ -55,42 +52,6 @@ func DecodeCheck(body *Node) (CheckRegistration, []Extra, error) {
 		extras[i].Path = []string{"Checks", c.ID}
 	}
 	return c, extras, err
-}
-
-// DecodeCatalogService reads the service in a write to the catalog, from a [Node.Tree].
-func DecodeCatalogService(tree any) (model.Service, []Extra, error) {
-	o, err := Respell(tree, "Service", "Service", "Name", "Check", "Checks")
-	if err != nil || o["Name"] != nil || o["Check"] != nil || o["Checks"] != nil {
-		return model.Service{}, nil, cmp.Or(err, errors.New(`in the catalog a service's name is "Service", and its checks stand beside it`))
-	}
-	rename(o, "Service", "Name")
-	body, err := ParseBody(jsontree.Raw(o), AnyNesting)
-	if err != nil {
-		return model.Service{}, nil, err
-	}
-	return DecodeService(body)
-}
-
-// Respell gives some members of an object their usual names, and drops them if they
-// are null. It changes the object in place. Messages call it what.
-func Respell(tree any, what string, names ...string) (Object, error) {
-	o, ok := tree.(Object)
-	if !ok {
-		return nil, fmt.Errorf("%s must be an object", what)
-	}
-	for _, name := range names {
-		keys := slices.DeleteFunc(slices.Sorted(maps.Keys(o)), func(key string) bool { return Fold(key) != Fold(name) })
-		if len(keys) > 1 {
-			return nil, fmt.Errorf("%q and %q are the same key", keys[0], keys[1])
-		}
-		if len(keys) == 1 {
-			rename(o, keys[0], name)
-		}
-		if o[name] == nil {
-			delete(o, name)
-		}
-	}
-	return o, nil
 }
 
 // ReplaceChecks is the parameter of service/register that removes the checks that its body lacks.

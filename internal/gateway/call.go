@@ -91,8 +91,13 @@ func (c *call) read(read func(context.Context) error) error {
 // send makes a call of the gateway's own for the caller, with the caller's query and
 // Consul headers. A status other than 200 is returned as a refusal, in the agent's words.
 func (c *call) send(method, path string, body []byte) ([]byte, error) {
+	return c.sendQuery(method, path, c.queryFor(method), body)
+}
+
+// sendQuery is send with a query of the gateway's choice.
+func (c *call) sendQuery(method, path string, query url.Values, body []byte) ([]byte, error) {
 	target := *c.agent.Base
-	target.Path, target.RawQuery = target.Path+path, c.queryFor(method, path).Encode()
+	target.Path, target.RawQuery = target.Path+path, query.Encode()
 	req, err := http.NewRequestWithContext(c.ctx, method, target.String(), bytes.NewReader(body))
 	if err != nil {
 		return nil, refuse(http.StatusBadRequest, "the URL is malformed") // the error would quote its token
@@ -116,14 +121,11 @@ func (c *call) send(method, path string, body []byte) ([]byte, error) {
 
 // queryFor is the caller's query as the gateway has read it, less what would make
 // a write differ from the one that was judged, or bend the answer to a question.
-func (c *call) queryFor(method, path string) url.Values {
+func (c *call) queryFor(method string) url.Values {
 	query := c.r.URL.Query()
 	maps.DeleteFunc(query, func(name string, _ []string) bool {
-		switch {
-		case method == http.MethodPut:
+		if method == http.MethodPut {
 			return name == consulwire.ReplaceChecks && !c.replacesChecks
-		case name == "dc":
-			return !strings.HasPrefix(path, "/v1/health/")
 		}
 		return !slices.Contains([]string{"token", "ns", "partition"}, name)
 	})

@@ -16,6 +16,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/hooks"
+	"github.com/policy-registrar/registrar/internal/gateway/catalog"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 	"github.com/policy-registrar/registrar/internal/gateway/proxy"
 	"github.com/policy-registrar/registrar/internal/support/credential"
@@ -97,6 +98,7 @@ type Gateway struct {
 	reader   *consul.Provider
 	book     *ledger.Book
 	refusals refusals
+	journal  catalog.Journal
 	turns    turns
 	queue    queue
 	// socketOutlives is set if a service manager holds the listener's socket.

@@ -321,10 +321,3 @@ func TestMutualTLS(t *testing.T) {
 		t.Errorf("the store: %v, %v", info, err)
 	}
 }
-
-func TestACatalogEntryCanBeSentBackWithItsMarks(t *testing.T) {
-	l := newLab(t, testenv.AgentOptions{})
-	const marks = `"Meta":{"registrar-owner":"default","registrar-source":"gateway"}`
-	l.want(200, "PUT /v1/catalog/register", `{"Node":"n","Address":"192.0.2.1","Service":{"ID":"_nomad-server-1","Service":"bad-nomad",`+marks+`}}`)
-	testenv.WantText(t, l.want(200, "GET /v1/catalog/service/bad-nomad", ""), `"registrar-source"`)
-}

@@ -92,21 +92,6 @@ func (c *call) checkIsFree(id string) error {
 	return c.notManaged("check", id, known.ofCheck(id))
 }
 
-// guardCatalogID lets a client edit an engine's service in the catalog only under tag override.
-func (c *call) guardCatalogID(node, id string) error {
-	if !strings.EqualFold(node, c.Host.Environment().Node.Name) {
-		return nil
-	}
-	known, err := c.observe()
-	if err != nil {
-		return err
-	}
-	if existing := known.ofService(id); !existing.EnableTagOverride {
-		return c.notManaged("service", existing.ID, existing)
-	}
-	return nil
-}
-
 func (c *call) notManaged(what, id string, existing core.Service) error {
 	if owner, source := existing.Owner(); isEngines(existing) {
 		return cmp.Or(c.mayWrite(existing.Name),

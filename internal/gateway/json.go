@@ -10,12 +10,20 @@ import (
 
 type object = consulwire.Object
 
-func (c *call) body(limit int) (*consulwire.Node, error) {
+func (c *call) rawBody(limit int) ([]byte, error) {
 	data, err := io.ReadAll(io.LimitReader(c.r.Body, int64(limit)+1))
 	if err != nil {
 		return nil, refuse(http.StatusBadRequest, "reading the body: %s", err)
 	} else if len(data) > limit {
 		return nil, refuse(http.StatusRequestEntityTooLarge, "the body is larger than the limit of %d bytes", limit)
+	}
+	return data, nil
+}
+
+func (c *call) body(limit int) (*consulwire.Node, error) {
+	data, err := c.rawBody(limit)
+	if err != nil {
+		return nil, err
 	}
 	body, err := consulwire.ParseBody(data, c.Limits.Nesting)
 	return body, badRequest(err)

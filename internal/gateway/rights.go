@@ -15,6 +15,11 @@ const maxAuthorizations = 64
 // permitted asks Consul which service names the caller has an access to. What the
 // gateway answers by itself would otherwise skip the ACLs.
 func (c *call) permitted(access string, names ...string) (map[string]bool, error) {
+	return c.permittedTo("service", access, names...)
+}
+
+// permittedTo is permitted for any kind of resource.
+func (c *call) permittedTo(resource, access string, names ...string) (map[string]bool, error) {
 	type item struct {
 		Resource, Segment, Access string
 		Allow                     bool `json:",omitempty"`
@@ -23,7 +28,7 @@ func (c *call) permitted(access string, names ...string) (map[string]bool, error
 	for chunk := range slices.Chunk(slices.Compact(slices.Sorted(slices.Values(names))), maxAuthorizations) {
 		var items []item
 		for _, name := range chunk {
-			items = append(items, item{Resource: "service", Segment: name, Access: access})
+			items = append(items, item{Resource: resource, Segment: name, Access: access})
 		}
 		body, _ := json.Marshal(items)
 		answer, err := c.send(http.MethodPost, "/v1/internal/acl/authorize", body)

@@ -28,6 +28,7 @@ var writeRoutes = []route{
 	{"/v1/agent/check/fail/", proxy.Heartbeats, (*call).heartbeat},
 	{"/v1/agent/service/maintenance/", proxy.Removals, (*call).maintenance},
 	{"/v1/catalog/register", proxy.Writes, (*call).registerInCatalog},
+	{"/v1/catalog/deregister", proxy.Writes, (*call).deregisterFromCatalog},
 	{"/v1/txn", proxy.Writes, (*call).transaction},
 }
 
@@ -44,7 +45,7 @@ var (
 	// harmlessWrites register nothing.
 	harmlessWrites = []string{
 		"/v1/kv", "/v1/session", "/v1/acl", "/v1/event", "/v1/coordinate", "/v1/connect", "/v1/operator", "/v1/query", "/v1/config",
-		"/v1/discovery-chain", "/v1/agent/connect/authorize", "/v1/internal/acl/authorize", "/v1/agent/maintenance", "/v1/catalog/deregister",
+		"/v1/discovery-chain", "/v1/agent/connect/authorize", "/v1/internal/acl/authorize", "/v1/agent/maintenance",
 		"/v1/agent/leave",
 	}
 	// guardedWrites say why they need allow_writes.

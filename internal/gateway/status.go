@@ -23,7 +23,7 @@ func (g *Gateway) Statuses() []core.Status {
 			statuses[r.Submitted.ID] = statusOf(r)
 		}
 	}
-	return slices.Collect(maps.Values(statuses))
+	return slices.AppendSeq(g.journal.Statuses(time.Now()), maps.Values(statuses))
 }
 
 // Registered returns what the agent was last given under an ID, or nil.
@@ -31,7 +31,7 @@ func (g *Gateway) Registered(id string) *core.Service {
 	if r := g.book.Get(id); r != nil && !r.IsHeld() {
 		return &r.Admitted
 	}
-	return nil
+	return g.journal.Registered(id)
 }
 
 // statusOf leaves out a label that the state says already.

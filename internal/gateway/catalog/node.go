@@ -1,0 +1,191 @@
+// Package catalog works out what a write to Consul's catalog means: which services it
+// changes, what each would be afterwards, and how a decision on one edits the write.
+// It makes no call, and its [Journal] is its only state.
+package catalog
+
+import (
+	"cmp"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/consulwire"
+)
+
+// key is how the catalog compares names and IDs.
+func key(name string) string { return strings.ToLower(name) }
+
+// canonical is equal for two spellings of one place.
+func canonical(p consulwire.Place) consulwire.Place {
+	scope := func(name string) string {
+		if key(name) == "default" {
+			return ""
+		}
+		return key(name)
+	}
+	return consulwire.Place{Datacenter: p.Datacenter, Partition: scope(p.Partition), Namespace: scope(p.Namespace), Node: key(p.Node)}
+}
+
+// affects reports whether a step changes what is seen in a place. A node is the same in every namespace.
+func affects(step *consulwire.Step, place consulwire.Place) bool {
+	if step.Action == consulwire.SetNode || step.Action == consulwire.EnsureNode || step.Action == consulwire.DeleteNode {
+		place.Namespace = step.Place.Namespace
+	}
+	return canonical(step.Place) == canonical(place)
+}
+
+// EntryID names a service of the catalog in statuses and decisions. No ID of an agent's service starts with a slash.
+func EntryID(place consulwire.Place, serviceID string) string {
+	p, scope := canonical(place), url.Values{}
+	for name, value := range map[string]string{"dc": p.Datacenter, "partition": p.Partition, "ns": p.Namespace} {
+		if value != "" {
+			scope.Set(name, value)
+		}
+	}
+	node := url.PathEscape(p.Node)
+	if len(scope) > 0 {
+		node += "?" + scope.Encode()
+	}
+	return "/" + node + "/" + key(serviceID)
+}
+
+// Part is what a write does in one place.
+type Part struct {
+	Place consulwire.Place
+	Steps []*consulwire.Step
+	// Stored is what the catalog has there, as far as it has been read.
+	Stored Stored
+}
+
+// Stored is the content of a place.
+type Stored struct {
+	// Node is nil if there is none, or if the caller may not see it.
+	Node     *core.Node
+	Services []core.Service
+	Checks   []consulwire.CatalogCheck
+}
+
+// Parts divides a write by the places in which it sets something.
+func Parts(steps []*consulwire.Step) (parts []*Part) {
+	seen := map[consulwire.Place]bool{}
+	for _, first := range steps {
+		if place := canonical(first.Place); !first.Deletes() && !seen[place] {
+			seen[place] = true
+			elsewhere := func(s *consulwire.Step) bool { return !affects(s, first.Place) }
+			parts = append(parts, &Part{Place: first.Place, Steps: slices.DeleteFunc(slices.Clone(steps), elsewhere)})
+		}
+	}
+	return parts
+}
+
+// Sets reports whether the part has a step with an action.
+func (p *Part) Sets(action consulwire.Action) bool {
+	return slices.ContainsFunc(p.Steps, func(s *consulwire.Step) bool { return s.Action == action })
+}
+
+// IsHeartbeat reports whether the stored checks alone show that there is nothing to judge.
+func (p *Part) IsHeartbeat() bool {
+	return !p.Sets(consulwire.SetNode) && !p.Sets(consulwire.SetService) && len(p.ChangedChecks()) == 0
+}
+
+// ChangedChecks are the steps that do more to a check than report on it.
+func (p *Part) ChangedChecks() (changed []*consulwire.Step) {
+	stored := p.before().checks
+	for _, step := range p.Steps {
+		if step.Action == consulwire.SetCheck && !onlyReports(step, stored) {
+			changed = append(changed, step)
+		}
+	}
+	return changed
+}
+
+// onlyReports is true of a step that leaves a check as it is but for its status and output. One
+// that states no definition erases the stored one, which is no more than a deletion would do.
+func onlyReports(step *consulwire.Step, stored map[string]consulwire.CatalogCheck) bool {
+	now := step.Check
+	old, exists := stored[key(step.ID)]
+	if !exists || isOvertaken(step, old) {
+		return exists
+	}
+	return key(now.ServiceID) == key(old.ServiceID) && cmp.Or(now.Name, old.Name) == old.Name && cmp.Or(now.Notes, old.Notes) == old.Notes &&
+		(now.Type == "" || now.SameDefinition(old))
+}
+
+// isOvertaken is true of a check-and-set that Consul is certain to refuse, since indexes only grow.
+func isOvertaken(step *consulwire.Step, stored consulwire.CatalogCheck) bool {
+	return step.IfIndex != 0 && step.IfIndex < stored.ModifyIndex
+}
+
+// ChangesNode reports whether hooks would see another node afterwards, under the services that it has.
+func (p *Part) ChangesNode() bool {
+	before, after := p.Stored.Node, p.after().node
+	return before != nil && after != nil && (before.Address != after.Address || !maps.Equal(before.Meta, after.Meta))
+}
+
+// state is a place at one moment, by key.
+type state struct {
+	node     *core.Node
+	services map[string]core.Service
+	checks   map[string]consulwire.CatalogCheck
+	// serviceSteps and checkSteps wrote those that the write carries.
+	serviceSteps, checkSteps map[string]*consulwire.Step
+}
+
+func (p *Part) before() state {
+	s := state{
+		node: p.Stored.Node, services: map[string]core.Service{}, checks: map[string]consulwire.CatalogCheck{},
+		serviceSteps: map[string]*consulwire.Step{}, checkSteps: map[string]*consulwire.Step{},
+	}
+	for _, service := range p.Stored.Services {
+		s.services[key(service.ID)] = service
+	}
+	for _, check := range p.Stored.Checks {
+		s.checks[key(check.ID)] = check
+	}
+	return s
+}
+
+// after is the place if the write succeeds. Nobody ever sees a state between its steps.
+func (p *Part) after() state {
+	s := p.before()
+	for _, step := range p.Steps {
+		switch id := key(step.ID); step.Action {
+		case consulwire.SetNode:
+			s.node = &step.Node
+		case consulwire.EnsureNode:
+			s.node = cmp.Or(s.node, &step.Node)
+		case consulwire.SetService:
+			s.services[id], s.serviceSteps[id] = step.Service, step
+		case consulwire.SetCheck:
+			s.checks[id], s.checkSteps[id] = step.Check, step
+		case consulwire.DeleteNode:
+			s.node = nil
+			clear(s.services)
+			clear(s.checks)
+		case consulwire.DeleteService:
+			delete(s.services, id)
+			maps.DeleteFunc(s.checks, func(_ string, c consulwire.CatalogCheck) bool { return key(c.ServiceID) == id })
+		case consulwire.DeleteCheck:
+			delete(s.checks, id)
+		}
+	}
+	return s
+}
+
+// checksByService groups the checks by the key of their service, each group in the order of IDs.
+func (s state) checksByService() map[string][]consulwire.CatalogCheck {
+	groups := map[string][]consulwire.CatalogCheck{}
+	for _, id := range slices.Sorted(maps.Keys(s.checks)) {
+		if c := s.checks[id]; !IsMaintenance(c) {
+			groups[key(c.ServiceID)] = append(groups[key(c.ServiceID)], c)
+		}
+	}
+	return groups
+}
+
+// IsMaintenance is true of the check by which Consul takes a service out of use. It is outside policy.
+func IsMaintenance(c consulwire.CatalogCheck) bool {
+	return c.Type == "" && strings.HasPrefix(c.ID, "_service_maintenance:")
+}
