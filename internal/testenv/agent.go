@@ -190,6 +190,10 @@ func (a *Agent) Start() error {
 	}
 	a.Stop()
 	output, _ := os.ReadFile(filepath.Join(a.dir, "agent.log"))
+	// Now and then a client agent of 1.7.3 with ACLs loses a race of its own at the start, and panics.
+	if strings.Contains(string(output), "(*Manager).checkServers(0x0,") {
+		return a.Start()
+	}
 	return errors.New("Consul did not start: " + cmp.Or(strings.TrimSpace(string(output)), "it said nothing"))
 }
 
