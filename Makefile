@@ -1,8 +1,8 @@
-.PHONY: build examples dev demo dist test test-quick lint soak bench fuzz
+.PHONY: build examples dev demo dist test test-quick lint soak outages bench fuzz
 
 # As for a release, so that the compiled packages are shared. The race detector needs cgo.
-build demo lint soak bench: export CGO_ENABLED = 0
-build demo lint soak bench: export GOFLAGS := $(shell go env GOFLAGS) -trimpath
+build demo lint soak outages bench: export CGO_ENABLED = 0
+build demo lint soak outages bench: export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 
 build:
 	go build -o bin/registrar ./cmd/registrar
@@ -38,6 +38,10 @@ FAULTS ?= 1000
 SEED ?= 1
 soak:
 	CI=true go test ./e2e/soak -v -count 1 -timeout 0 -run TestSoak -faults $(FAULTS) -seed $(SEED) -journal "$(CURDIR)/soak.log"
+
+RUNS ?= 3
+outages:
+	CI=true go test ./e2e/outages -v -count 1 -timeout 0 -full -runs $(RUNS)
 
 bench:
 	go test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 45m ./...
