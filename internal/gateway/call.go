@@ -79,11 +79,11 @@ func (c *call) read(read func(context.Context) error) error {
 	var refused error
 	err := c.agent.Read(c.ctx, c.lane, func(ctx context.Context) error {
 		err := read(ctx)
-		if answerIn(err) != nil {
-			refused = err
-			return nil
+		if answerIn(err) == nil {
+			return err
 		}
-		return err
+		refused = err
+		return nil
 	})
 	return cmp.Or(err, refused)
 }
@@ -108,7 +108,7 @@ func (c *call) sendQuery(method, path string, query url.Values, body []byte) ([]
 		}
 	}
 	req.Header.Set(consul.GatewayHeader, "1")
-	resp, err := c.agent.Send(req, c.lane)
+	resp, err := c.agent.Send(req, c.lane) //nolint:bodyclose // takeBody closes it
 	if err != nil {
 		return nil, err
 	}

@@ -3,7 +3,6 @@ package gateway
 import (
 	"fmt"
 	"net/http"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -13,10 +12,8 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 	"github.com/policy-registrar/registrar/internal/testenv"
-	"github.com/policy-registrar/registrar/policy"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
@@ -304,17 +301,7 @@ func TestTheRatchetInTheCatalog(t *testing.T) {
 	}
 	l.want(200, putCatalog, at("10.0.0.1", "ours", 1))
 	l.directly(at("10.0.0.1", "theirs", 1))
-	path := filepath.Join(t.TempDir(), "new.rego")
-	testenv.WriteFile(t, path, `package registrar.new
-deny contains $"not on {input.node.address}" if input.source.attributes.catalog_node == "n"`)
-	loaded, err := policy.Load(t.Context(), policy.Options{Paths: []string{path}})
-	testenv.Must(t, err)
-	for i := range loaded {
-		loaded[i].Mode = hooks.Ratchet
-	}
-	chain, err := hooks.NewChain(hooks.Options{Hooks: loaded})
-	testenv.Must(t, err)
-	l.chain.Store(chain)
+	l.setRatchet(`deny contains $"not on {input.node.address}" if input.source.attributes.catalog_node == "n"`)
 
 	l.want(200, putCatalog, at("10.0.0.1", "ours", 2))
 	l.want(200, putCatalog, at("10.0.0.1", "ours", 3))

@@ -98,6 +98,7 @@ type Gateway struct {
 	reader   *consul.Provider
 	book     *ledger.Book
 	refusals refusals
+	departed departed
 	journal  catalog.Journal
 	turns    turns
 	queue    queue

@@ -60,7 +60,11 @@ func (l *lab) Engine() *core.Engine          { return l.engine }
 func (l *lab) Provider() *consul.Provider    { return l.provider }
 
 func newLab(t testing.TB, agent testenv.AgentOptions, configure ...func(*Options)) *lab {
-	l := &lab{TB: t, agent: testenv.Consul(t, agent)}
+	return newLabOn(t, testenv.Consul(t, agent), configure...)
+}
+
+func newLabOn(t testing.TB, agent *testenv.Agent, configure ...func(*Options)) *lab {
+	l := &lab{TB: t, agent: agent}
 	l.hooksLoaded = make(chan struct{})
 	close(l.hooksLoaded)
 	l.proxy = testenv.NewProxy(t, l.agent)

@@ -52,6 +52,9 @@ func (c *call) supersedeRegistrations() (found bool) {
 
 // forget drops the record or the refusal of a service that is gone. It needs the turn to edit.
 func (g *Gateway) forget(id string) {
+	if r := g.book.Get(id); r != nil && !r.IsHeld() {
+		g.departed.add(r)
+	}
 	g.refusals.remove(id)
 	g.book.Put(id, nil)
 	g.notifyGone(id)

@@ -25,6 +25,8 @@ func (c *call) examine(s *submission) (err error) {
 	req := c.request(s.Service, s.Caller)
 	if s.current != nil {
 		req.Registered = c.registeredVersion(s.previous, s.asRegistered())
+	} else if last := c.lastRegistered(s.Service.ID); last != nil {
+		req.Registered = c.registeredVersion(last, last.Admitted)
 	}
 	if s.Decision, err = c.judge(req); err != nil {
 		return err
@@ -37,6 +39,14 @@ func (c *call) examine(s *submission) (err error) {
 		s.awaitsCheck, err = c.lacksOnlyACheck(req)
 	}
 	return err
+}
+
+// lastRegistered returns the record of a service that the agent has lately lost or removed, or nil.
+func (g *Gateway) lastRegistered(id string) *ledger.Record {
+	if r := g.book.Get(id); r != nil && !r.IsHeld() { // no sweep has missed it yet
+		return r
+	}
+	return g.departed.get(id)
 }
 
 // registered returns what stays if a submission is turned down, or nil if the agent has nothing.

@@ -60,6 +60,7 @@ func (g *Gateway) meetAgent(ctx context.Context) {
 }
 
 func (g *Gateway) sweep(ctx context.Context, everything bool) {
+	g.departed.expire()
 	for _, id := range g.book.Unsaved() {
 		_ = g.turns.edit(ctx, id, func() error { g.book.Save(id); return nil }) // it fails only with ctx
 	}

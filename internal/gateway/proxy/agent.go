@@ -93,7 +93,7 @@ func (a *Agent) Read(ctx context.Context, lane Lane, read func(context.Context) 
 func (a *Agent) exchange(abort context.Context, req *http.Request) (resp *http.Response, err error) {
 	var sent bool
 	err = a.outage.persist(req.Context(), func() (mayRepeat bool, err error) {
-		resp, sent, err = a.try(abort, req)
+		resp, sent, err = a.try(abort, req) //nolint:bodyclose // the caller does
 		if abort.Err() != nil && err != nil {
 			return false, context.Canceled
 		}

@@ -1,0 +1,72 @@
+package gateway
+
+import (
+	"fmt"
+	"path/filepath"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/hooks"
+	"github.com/policy-registrar/registrar/internal/gateway/ledger"
+	"github.com/policy-registrar/registrar/internal/testenv"
+	"github.com/policy-registrar/registrar/policy"
+)
+
+func (l *lab) setRatchet(rules string) {
+	path := filepath.Join(l.TempDir(), "new.rego")
+	testenv.WriteFile(l, path, "package registrar.new\n"+rules)
+	loaded, err := policy.Load(l.Context(), policy.Options{Paths: []string{path}})
+	testenv.Must(l, err)
+	for i := range loaded {
+		loaded[i].Mode = hooks.Ratchet
+	}
+	chain, err := hooks.NewChain(hooks.Options{Hooks: loaded})
+	testenv.Must(l, err)
+	l.chain.Store(chain)
+}
+
+func TestUnderRatchetAViolatorSwitchesOverAndReturns(t *testing.T) {
+	l := newLab(t, testenv.AgentOptions{})
+	member := func(id, name, role string) string {
+		return fmt.Sprintf(`{"ID":%q,"Name":%q,"Tags":[%q],"EnableTagOverride":true,"Check":{"TTL":"1h"}}`, id, name, role)
+	}
+	l.want(200, register, member("db/1", "db", "primary"))
+	l.want(200, register, member("db/2", "db", "replica"))
+	l.setRatchet(`deny contains "a team is required" if not input.service.meta.team`)
+	l.restart()
+
+	l.want(200, "PUT /v1/agent/service/deregister/db/1", "")
+	l.want(200, register, member("db/2", "db", "primary"))
+	l.want(403, register, member("db/1", "other", "replica"))
+	l.want(200, register, member("db/1", "db", "replica"))
+	l.want(403, register, member("db/3", "db", "replica"))
+
+	testenv.Must(t, l.agent.Agent().ServiceDeregister("db/2")) // as if the agent had lost it
+	l.want(200, register, member("db/2", "db", "primary"))
+
+	l.want(200, register, `{"ID":"db/1","Name":"db","Meta":{"team":"shop"}}`)
+	l.want(200, "PUT /v1/agent/service/deregister/db/1", "")
+	l.want(403, register, member("db/1", "db", "replica"))
+}
+
+func TestWhatHasDepartedIsForgotten(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var d departed
+		for i := range maxDeparted + 1 {
+			d.add(&ledger.Record{Submitted: core.Service{ID: fmt.Sprint(i)}})
+		}
+		time.Sleep(waitLimit)
+		if d.expire(); d.get("0") == nil || d.get(fmt.Sprint(maxDeparted)) != nil {
+			t.Error("exactly those within the limit should be remembered")
+		}
+		time.Sleep(time.Second)
+		if d.get("0") != nil {
+			t.Error("it outlives its time")
+		}
+		if d.expire(); len(d.byID) > 0 {
+			t.Errorf("%d are left", len(d.byID))
+		}
+	})
+}
