@@ -80,3 +80,14 @@ func TestNomadsOwnServicesAreNeitherEditedNorValidated(t *testing.T) {
 		t.Errorf("the agent has %+v", s)
 	}
 }
+
+func TestARefusalDoesNotHideThatAServiceIsOutdated(t *testing.T) {
+	l := newLab(t, testenv.AgentOptions{})
+	l.want(200, register, `{"Name":"web"}`)
+	l.setPolicy(`deny contains "no" if true`)
+	testenv.Eventually(t, "it is outdated", func() bool { return l.status("web").Outdated })
+	l.want(403, register, `{"Name":"web","Port":2}`)
+	if s := l.status("web"); !s.Outdated || s.Entry.Service.Port != 2 {
+		t.Errorf("got %+v", s)
+	}
+}

@@ -19,9 +19,12 @@ import (
 func (g *Gateway) Statuses() []core.Status {
 	statuses := g.refusals.recent()
 	for _, r := range g.book.All() {
-		if _, refusedSince := statuses[r.Submitted.ID]; !refusedSince {
-			statuses[r.Submitted.ID] = statusOf(r)
+		status := statusOf(r)
+		if refusal, refusedSince := statuses[r.Submitted.ID]; refusedSince {
+			refusal.Outdated = status.Outdated
+			status = refusal
 		}
+		statuses[r.Submitted.ID] = status
 	}
 	return slices.AppendSeq(g.journal.Statuses(time.Now()), maps.Values(statuses))
 }
@@ -94,6 +97,9 @@ func (g *Gateway) noteRefusal(r *ledger.Record) {
 	status := statusOf(r)
 	if r.IsHeld() {
 		status.State = core.StateDenied // even if invalid or not judged: it is over, so nothing is failing
+	}
+	if standing := g.book.Get(status.ID); standing != nil {
+		status.Outdated = standing.Status().Outdated
 	}
 	times, forgotten := g.refusals.add(status)
 	if logs.Worthwhile(times) {

@@ -15,7 +15,9 @@ const (
 	// Bounds on clients that are slow. writeTimeout is for one piece of an answer.
 	headerTimeout, bodyTimeout, idleTimeout, writeTimeout = 10 * time.Second, time.Minute, 2 * time.Minute, 30 * time.Second
 	// drainTime is how long a stop serves open connections, and finishTime how long it then waits for calls under way.
-	drainTime, finishTime = time.Second, 2 * time.Second
+	drainTime, finishTime = time.Second, time.Second
+	// lastCallTime is for calls that came just before the port closed. It stays closed that much longer.
+	lastCallTime = 100 * time.Millisecond
 )
 
 // Server serves clients, and stops without losing a call that it could have answered.
@@ -83,8 +85,9 @@ func (s *Server) Stop(socketOutlives bool, draining func()) {
 	s.draining.Store(true)
 	draining()
 	s.await(drainTime, func(http.ConnState) bool { return true })
+	s.await(finishTime, func(state http.ConnState) bool { return state == http.StateActive })
 	stopAccepting()
-	s.await(finishTime, func(state http.ConnState) bool { return state != http.StateIdle })
+	s.await(lastCallTime, func(state http.ConnState) bool { return state != http.StateIdle })
 	_ = s.http.Close() // which fails only for the listener
 }
 

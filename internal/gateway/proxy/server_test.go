@@ -1,6 +1,7 @@
 package proxy_test
 
 import (
+	"io"
 	"net/http"
 	"testing"
 	"testing/synctest"
@@ -52,4 +53,22 @@ func TestAStopServesOpenConnectionsForASecond(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestACallThatHangsDoesNotKeepThePortClosed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		listener := newPipes()
+		server := proxy.Serve(listener, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }), hclog.NewNullLogger())
+		hanging, _ := listener.dial(t.Context(), "", "")
+		_, _ = io.WriteString(hanging, "GET / HTTP/1.1\r\nHost: gateway\r\n\r\n")
+		closedAt := make(chan time.Time, 1)
+		go func() {
+			<-listener.closed
+			closedAt <- time.Now()
+		}()
+		server.Stop(false, func() {})
+		if gap := time.Since(<-closedAt); gap > 100*time.Millisecond {
+			t.Errorf("the port was closed for %s", gap)
+		}
+	})
 }
