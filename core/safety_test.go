@@ -281,3 +281,12 @@ func TestACheckThatAnotherServiceTakesDuringAWriteStaysWithIt(t *testing.T) {
 		}
 	})
 }
+
+func TestAPartialSnapshotWithdrawsOnlyWhatItNames(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.given(service("seen").WithSidecar(&core.Service{}), service("unseen"), service("doubted"))
+		r.publish("files", core.Snapshot{Partial: true, Withdrawn: []string{"SEEN", "doubted", ""}, Unknown: []string{"doubted"}})
+		r.pass(time.Minute)
+		r.wantIDs("doubted unseen")
+	})
+}

@@ -37,6 +37,18 @@ type Snapshot struct {
 	Unknown []string
 	// Problems are reported to the user. They do not make a snapshot partial.
 	Problems []Problem
+	// Withdrawn lists service IDs that the source has seen go. They are withdrawn even if the snapshot is partial.
+	Withdrawn []string
+	// Skipped explains what the source has seen and does not declare.
+	Skipped []Skipped
+}
+
+// Skipped is something that could have been a service.
+type Skipped struct {
+	Origin string `json:"origin"`
+	// Names are the IDs and names by which someone may look for it.
+	Names  []string `json:"names"`
+	Reason string   `json:"reason"`
 }
 
 // Entry is one submitted service.

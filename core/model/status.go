@@ -61,6 +61,7 @@ type SourceStatus struct {
 	// Complete is false while the source's withdrawals are not acted on.
 	Complete bool
 	Problems []Problem
+	Skipped  []Skipped
 }
 
 // ProviderStatus is the health of a provider.

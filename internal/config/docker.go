@@ -21,6 +21,7 @@ type dockerSyntax struct {
 	Tags             string         `hcl:"tags,optional"`
 	Deregister       *hcl.Attribute `hcl:"deregister,optional"`
 	Hostname         string         `hcl:"hostname,optional"`
+	MetaFromEnv      []string       `hcl:"meta_from_env,optional"`
 	AllowRestart     bool           `hcl:"allow_restart,optional"`
 	AllowHostScripts bool           `hcl:"allow_host_scripts,optional"`
 }
@@ -36,6 +37,6 @@ func (l *loader) docker(source sourceSyntax) docker.Options {
 		Name: source.Name, Host: l.address(d.Host), CAFile: l.path(d.CAFile), CertFile: l.path(d.CertFile), KeyFile: l.path(d.KeyFile),
 		Advertise: d.Advertise, Internal: d.Internal, Network: d.Network, IPv6: d.IPv6, IPFromLabel: d.IPFromLabel,
 		Explicit: d.Explicit, Tags: d.Tags, KeepFailed: deregister == "on-success", Hostname: d.Hostname,
-		AllowRestart: d.AllowRestart, AllowHostScripts: d.AllowHostScripts,
+		MetaFromEnv: d.MetaFromEnv, AllowRestart: d.AllowRestart, AllowHostScripts: d.AllowHostScripts,
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 )
 
@@ -49,18 +50,19 @@ const (
 
 // Source is the health of a source.
 type Source struct {
-	Name     string         `json:"name"`
-	Kind     string         `json:"kind"`
-	Health   string         `json:"health"`
-	Reported time.Time      `json:"reported,omitzero"`
-	Services int            `json:"services"`
-	Errors   []core.Problem `json:"errors,omitempty"`
-	Warnings []core.Problem `json:"warnings,omitempty"`
+	Name     string          `json:"name"`
+	Kind     string          `json:"kind"`
+	Health   string          `json:"health"`
+	Reported time.Time       `json:"reported,omitzero"`
+	Services int             `json:"services"`
+	Errors   []core.Problem  `json:"errors,omitempty"`
+	Warnings []core.Problem  `json:"warnings,omitempty"`
+	Skipped  []model.Skipped `json:"skipped,omitempty"`
 }
 
 // NewSource describes a source that has some services.
 func NewSource(s core.SourceStatus, services int) Source {
-	source := Source{Name: s.Name, Kind: s.Kind, Health: SourceOK, Reported: s.Reported, Services: services}
+	source := Source{Name: s.Name, Kind: s.Kind, Health: SourceOK, Reported: s.Reported, Services: services, Skipped: s.Skipped}
 	for _, p := range s.Problems {
 		if p.Warning {
 			source.Warnings = append(source.Warnings, p)
@@ -206,6 +208,18 @@ func (s Status) Select(idOrName string) []Service {
 	for _, service := range s.Services {
 		if strings.EqualFold(service.ID, idOrName) || strings.EqualFold(service.Name, idOrName) {
 			found = append(found, service.WithDetail())
+		}
+	}
+	return found
+}
+
+// Skipped returns what the sources have skipped under an ID or a name.
+func (s Status) Skipped(idOrName string) (found []model.Skipped) {
+	for _, source := range s.Sources {
+		for _, skipped := range source.Skipped {
+			if slices.ContainsFunc(skipped.Names, func(name string) bool { return strings.EqualFold(name, idOrName) }) {
+				found = append(found, skipped)
+			}
 		}
 	}
 	return found

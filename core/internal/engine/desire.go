@@ -50,14 +50,11 @@ func (e *Engine) runSource(ctx context.Context, source model.Source, published f
 
 // accept turns a snapshot into declarations. What it lacks is withdrawn only if it is complete.
 func (e *Engine) accept(s *plan.Source, snapshot model.Snapshot) {
-	now, unknown := time.Now(), map[string]bool{}
-	for _, id := range snapshot.Unknown {
-		unknown[strings.ToLower(id)] = true
-	}
+	now, unknown, withdrawn := time.Now(), idSet(snapshot.Unknown), idSet(snapshot.Withdrawn)
 	// What an earlier run of the source declared goes at the first report of this one, complete
 	// or not: its executors may be closed. The removal gate still waits for a complete one.
 	isFirst, isComplete := s.Reported.IsZero(), !snapshot.Partial
-	if isFirst || isComplete != s.Complete || !maps.Equal(s.Unknown, unknown) {
+	if isFirst || isComplete != s.Complete || !maps.Equal(s.Unknown, unknown) || !maps.Equal(s.Withdrawn, withdrawn) {
 		e.markAll()
 	}
 	if !s.Complete {
@@ -65,6 +62,7 @@ func (e *Engine) accept(s *plan.Source, snapshot model.Snapshot) {
 	}
 	e.events.problems(s.Name, s.Problems, snapshot.Problems)
 	s.Reported, s.Complete, s.Problems, s.Unknown = now, isComplete, snapshot.Problems, unknown
+	s.Withdrawn, s.Skipped = withdrawn, snapshot.Skipped
 
 	declared := make(map[*record][]*model.Entry, len(snapshot.Entries))
 	for i := range snapshot.Entries {
@@ -76,10 +74,20 @@ func (e *Engine) accept(s *plan.Source, snapshot model.Snapshot) {
 		e.declare(r, s, entries)
 	}
 	for _, r := range e.records {
-		if len(r.Desired) > 0 && declared[r] == nil && (isFirst || s.Complete && !unknown[r.Key.ID]) {
+		if len(r.Desired) > 0 && declared[r] == nil && (isFirst || (s.Complete || withdrawn[r.Key.ID]) && !unknown[r.Key.ID]) {
 			e.declare(r, s, nil)
 		}
 	}
+}
+
+func idSet(ids []string) map[string]bool {
+	set := map[string]bool{}
+	for _, id := range ids {
+		if id != "" {
+			set[strings.ToLower(id)] = true
+		}
+	}
+	return set
 }
 
 func (e *Engine) keyOf(entry *model.Entry) model.Key {

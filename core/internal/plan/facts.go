@@ -41,6 +41,8 @@ type Source struct {
 	CompleteSince time.Time
 	// Unknown has the IDs, in lower case, that it can neither declare nor withdraw.
 	Unknown map[string]bool
+	// Withdrawn has those that it has seen go, of which it is sure even while it is not complete.
+	Withdrawn map[string]bool
 	// Keep leaves its withdrawn services registered.
 	Keep bool
 }

@@ -150,10 +150,10 @@ func (s *Source) withdrawsAt(record *Record) time.Time {
 	return s.CompleteSince.Add(s.RemovalDelay)
 }
 
-// isSureOf is false if the source was read in part, or knows nothing of the ID or of its parent.
+// isSureOf is false if the source knows nothing of the ID or of its parent, or was read in part and has not seen it go.
 func (s *Source) isSureOf(key model.Key) bool {
 	parent, _ := model.ParentID(key.ID)
-	return s.Complete && !s.Unknown[key.ID] && !s.Unknown[parent]
+	return (s.Complete || s.Withdrawn[key.ID] || s.Withdrawn[parent]) && !s.Unknown[key.ID] && !s.Unknown[parent]
 }
 
 // mayRemoveCheck is true of checks with our fingerprint, and of those that the agent gave our

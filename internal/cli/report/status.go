@@ -39,11 +39,15 @@ func WriteStatus(w io.Writer, s status.Status, id string) error {
 	for _, name := range s.Reload.NeedsRestart {
 		p.Line(Yellow, "! %s has changed, and takes effect only after a restart", name)
 	}
+	skipped := s.Skipped(id)
+	for _, k := range skipped {
+		p.Line(Yellow, "skipped %s: %s", k.Origin, k.Reason)
+	}
 	switch {
 	case id == "":
 		p.serviceTable(s)
 		p.process(s)
-	case len(s.Services) == 0:
+	case len(s.Services) == 0 && len(skipped) == 0:
 		p.Line(Red, "no source declares a service with the ID or name %q, and the gateway has not lately refused one", id)
 		p.Line(Plain, "what is registered without registrar, and what Consul itself has refused a client, is not known here")
 	default:
@@ -101,6 +105,13 @@ func (p *Printer) process(s status.Status) {
 		p.Line(Plain, "source    %s (%s): %s, %s", source.Name, source.Kind, source.Health, Count(source.Services, "service"))
 		for _, warning := range source.Warnings {
 			p.Line(Yellow, "          %s", warning)
+		}
+		const shown = 10
+		for _, k := range source.Skipped[:min(len(source.Skipped), shown)] {
+			p.Line(Plain, "          skipped %s: %s", k.Origin, k.Reason)
+		}
+		if more := len(source.Skipped) - shown; more > 0 {
+			p.Line(Plain, "          %d more are skipped; `registrar status NAME` says why", more)
 		}
 	}
 	for _, provider := range s.Providers {

@@ -36,7 +36,7 @@ func (s *Source) addChecks(entry *core.Entry, r *record, set *settings) (warning
 			entry.Restarter = running{s, r.ID, r.State.StartedAt}
 		}
 	}
-	if health := r.State.Health; health != nil && health.Status != container.NoHealthcheck {
+	if health := r.State.Health; health != nil {
 		id, status := healthCheckID(service.ID), core.Critical
 		if health.Status == container.Healthy {
 			status = core.Passing

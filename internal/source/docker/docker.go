@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"path"
 	"sync"
 	"sync/atomic"
 	"text/template"
@@ -48,6 +49,9 @@ type Options struct {
 	KeepFailed bool
 	// Hostname starts the default IDs. The default is this host's.
 	Hostname string
+	// MetaFromEnv has patterns for the SERVICE_* variables that may become meta, without the prefix.
+	// If it is nil, all do, with a warning.
+	MetaFromEnv []string
 
 	AllowRestart, AllowHostScripts bool
 }
@@ -63,6 +67,9 @@ type Source struct {
 	hostIP func() string
 	// containers outlive a lost connection, so that what is known of them does too.
 	containers map[string]*record
+	hasListed  bool
+	// declared has the IDs of the services since the last complete snapshot.
+	declared map[string]bool
 	// execs maps an execKey to the ID of its last run.
 	execs sync.Map
 }
@@ -74,11 +81,16 @@ func New(opts Options, resync time.Duration) (_ *Source, err error) {
 			err = fmt.Errorf("source %q: %w", opts.Name, err)
 		}
 	}()
-	s := &Source{opts: opts, resync: resync, containers: map[string]*record{}}
+	s := &Source{opts: opts, resync: resync, containers: map[string]*record{}, declared: map[string]bool{}}
 	host, _ := os.Hostname()
 	s.opts.Hostname = cmp.Or(opts.Hostname, host)
 	if s.opts.Advertise, err = advertised(opts.Advertise); err != nil {
 		return nil, fmt.Errorf("advertise: %w", err)
+	}
+	for _, pattern := range opts.MetaFromEnv {
+		if _, err := path.Match(pattern, ""); err != nil {
+			return nil, fmt.Errorf("meta_from_env: %q: %w", pattern, err)
+		}
 	}
 	s.hostIP = sync.OnceValue(func() string { return addressOf(host, opts.IPv6) })
 	if s.tags, err = template.New("tags").Funcs(tagFunctions).Option("missingkey=zero").Parse(opts.Tags); err != nil {

@@ -82,8 +82,15 @@ func (e *fakeEngine) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// follow runs a source on the engine until the test ends, and waits for the container.
+// follow is run, and waits for the container.
 func (e *fakeEngine) follow(t *testing.T, opts Options, resync time.Duration) *Source {
+	s := e.run(t, opts, resync)
+	e.await(t, "the container is declared", declares)
+	return s
+}
+
+// run runs a source on the engine until the test ends.
+func (e *fakeEngine) run(t *testing.T, opts Options, resync time.Duration) *Source {
 	opts.Host, opts.Advertise = "tcp://"+e.Listener.Addr().String(), "192.0.2.1"
 	s, err := New(opts, resync)
 	testenv.Must(t, err)
@@ -93,7 +100,6 @@ func (e *fakeEngine) follow(t *testing.T, opts Options, resync time.Duration) *S
 		_ = s.Run(ctx, func(snapshot core.Snapshot) { e.locked(func() { e.snapshots = append(e.snapshots, snapshot) }) })
 	})
 	t.Cleanup(func() { cancel(); wg.Wait() })
-	e.await(t, "the container is declared", declares)
 	return s
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 
@@ -16,7 +17,7 @@ import (
 var ownKeys = []string{"id", "name", "tags", "ip", "network", "weights_passing", "weights_warning", "enable_tag_override"}
 
 func (s *Source) entry(r *record, c candidate) (entry core.Entry, warnings []string, err error) {
-	entry = core.Entry{Origin: "container " + r.name(), Attributes: attributesOf(r)}
+	entry = core.Entry{Origin: r.origin(), Attributes: attributesOf(r)}
 	service := &entry.Service
 	service.ID, service.Name = c.id, c.name
 	if service.Address, service.Port, err = s.endpoint(r, c); err != nil {
@@ -31,7 +32,7 @@ func (s *Source) entry(r *record, c candidate) (entry core.Entry, warnings []str
 	if c.port.Proto() == network.UDP {
 		service.Tags = append(service.Tags, "udp")
 	}
-	service.Meta, warnings = metaOf(c.settings)
+	service.Meta, warnings = s.metaOf(c.settings)
 	service.EnableTagOverride = c.flag("enable_tag_override")
 	if c.values["weights_passing"]+c.values["weights_warning"] != "" {
 		service.Weights = &core.Weights{Passing: c.number("weights_passing", 1), Warning: c.number("weights_warning", 1)}
@@ -41,20 +42,34 @@ func (s *Source) entry(r *record, c candidate) (entry core.Entry, warnings []str
 	return entry, warnings, errors.Join(c.errs...)
 }
 
-func metaOf(set *settings) (meta map[string]string, warnings []string) {
+func (s *Source) metaOf(set *settings) (meta map[string]string, warnings []string) {
 	meta = map[string]string{}
+	var published []string
 	for _, key := range slices.Sorted(maps.Keys(set.values)) {
-		if slices.Contains(ownKeys, key) || strings.HasPrefix(key, "check_") {
+		if slices.Contains(ownKeys, key) || strings.HasPrefix(key, "check_") || set.fromEnv[key] && !s.mayBecomeMeta(key) {
 			continue
 		}
 		alone := core.Service{Name: "any", Meta: map[string]string{key: set.values[key]}}
 		if err := alone.WithDefaults().Validate(); err != nil {
 			warnings = append(warnings, fmt.Sprintf("SERVICE_%s is left out: %s", strings.ToUpper(key), err))
-		} else {
-			meta[key] = set.values[key]
+			continue
+		}
+		meta[key] = set.values[key]
+		if set.fromEnv[key] && s.opts.MetaFromEnv == nil {
+			published = append(published, "SERVICE_"+strings.ToUpper(key))
 		}
 	}
+	if len(published) > 0 {
+		warnings = append(warnings, "variables are published as meta, for any reader of Consul to see: "+strings.Join(published, ", ")+"; the source's meta_from_env chooses which may be")
+	}
 	return meta, warnings
+}
+
+func (s *Source) mayBecomeMeta(key string) bool {
+	return s.opts.MetaFromEnv == nil || slices.ContainsFunc(s.opts.MetaFromEnv, func(pattern string) bool {
+		matches, _ := path.Match(strings.TrimPrefix(strings.ToLower(pattern), "service_"), key) // New has checked it
+		return matches
+	})
 }
 
 // attributesOf never includes the environment, which is where secrets are.

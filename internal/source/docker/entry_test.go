@@ -30,7 +30,7 @@ func snapshotOf(t *testing.T, opts Options, inspect string, env ...string) core.
 	for _, layer := range []string{bridged, "{" + inspect + "}"} {
 		testenv.Must(t, json.Unmarshal([]byte(layer), &r.InspectResponse))
 	}
-	r.Config.Env, s.containers[r.ID] = env, r
+	r.Config.Env, r.imageName, s.containers[r.ID] = env, lastName(r.Config.Image), r
 	return s.snapshot()
 }
 
@@ -70,9 +70,14 @@ func TestLabels(t *testing.T) {
 		{env: "SERVICE_IGNORE= service_name=x", want: web},
 		{env: "SERVICE_NAME=env SERVICE_ID=id", inspect: `"Config": {"Labels": {"SERVICE_NAME": "label"}}`, want: "id label 192.0.2.1:8080"},
 		{env: "SERVICE_80_NAME=port SERVICE_81_ID=x", inspect: `"Config": {"Labels": {"SERVICE_NAME": "label"}}`, want: "host:app:80 port 192.0.2.1:8080"},
-		{opts: Options{Tags: `x,{{ .Name | replace 1 "/" "" | toUpper }}`}, env: `SERVICE_TAGS=a,,b\,c SERVICE_Team=Shop`, want: web + ` ["b,c" "a" "APP" "x"] map[team:Shop]`},
+		{opts: Options{MetaFromEnv: []string{"*"}, Tags: `x,{{ .Name | replace 1 "/" "" | toUpper }}`}, env: `SERVICE_TAGS=a,,b\,c SERVICE_Team=Shop`, want: web + ` ["b,c" "a" "APP" "x"] map[team:Shop]`},
 		{env: "SERVICE_A.B=x", want: web + `; container app: SERVICE_A.B is left out: meta key "a.b" must be 1 to 128 letters, digits, _ or -`},
 		{opts: Options{Explicit: true}},
+		{env: "SERVICE_PASSWORD_DB=x", want: web + ` [] map[password_db:x]; container app: variables are published as meta, for any reader of Consul to see: SERVICE_PASSWORD_DB; the source's meta_from_env chooses which may be`},
+		{opts: Options{MetaFromEnv: []string{}}, env: "SERVICE_PASSWORD_DB=x", inspect: `"Config": {"Labels": {"SERVICE_TEAM": "shop"}}`, want: web + ` [] map[team:shop]`},
+		{opts: Options{MetaFromEnv: []string{"team", "SERVICE_V*"}}, env: "SERVICE_PASSWORD_DB=x SERVICE_TEAM=shop SERVICE_80_VERSION=1", want: web + ` [] map[team:shop version:1]`},
+		{inspect: `"NetworkSettings": {"Ports": {"80/tcp": [{"HostIp": "0.0.0.0", "HostPort": ""}]}}`, want: "host:app:80 web 172.17.0.2:80"},
+		{inspect: `"NetworkSettings": {"Ports": {"80/tcp": [{"HostIp": "0.0.0.0", "HostPort": ""}, {"HostIp": "::", "HostPort": "8081"}]}}`, want: "host:app:80 web 192.0.2.1:8081"},
 
 		{inspect: three, want: `host:app:53 web-53 192.0.2.1:1; host:app:53:udp web-53 192.0.2.9:2 ["udp"] map[]; host:app:80 web-80 192.0.2.1:8080`},
 		{inspect: three, env: "SERVICE_53_IGNORE=1", want: "host:app:80 web-80 192.0.2.1:8080"},
@@ -132,9 +137,28 @@ func TestAGuessedAddressIsNeverLoopback(t *testing.T) {
 
 func TestBadOptions(t *testing.T) {
 	for want, opts := range map[string]Options{
-		"wildcard": {Advertise: "0.0.0.0"}, "no address": {Advertise: `{{ "" }}`}, `"httpGet" not defined`: {Tags: `{{ httpGet "x" }}`},
+		"wildcard": {Advertise: "0.0.0.0"}, "meta_from_env": {MetaFromEnv: []string{"["}}, "no address": {Advertise: `{{ "" }}`}, `"httpGet" not defined`: {Tags: `{{ httpGet "x" }}`},
 	} {
 		_, err := New(opts, time.Hour)
 		testenv.WantError(t, err, want)
+	}
+}
+
+func TestWhatIsSkippedIsExplained(t *testing.T) {
+	const swarm = `"Config": {"Labels": {"com.docker.swarm.task.id": "t"}}`
+	for _, c := range []struct {
+		opts               Options
+		inspect, env, want string
+	}{
+		{env: "SERVICE_9000_NAME=admin", want: "[admin app host:app:9000 web] port 9000/tcp: it is not published; publish it, or set SERVICE_NETWORK"},
+		{inspect: swarm, want: "publish it with mode=host"},
+		{env: "SERVICE_80_IGNORE=1", want: "port 80/tcp: SERVICE_IGNORE is set"},
+		{opts: Options{Explicit: true}, want: "port 80/tcp: it has no SERVICE_NAME"},
+		{inspect: `"HostConfig": {"NetworkMode": "none"}`, want: "port 80/tcp: the container has no network"},
+		{inspect: `"State": {"Paused": true}`, want: "port 80/tcp: the container is paused"},
+		{inspect: `"NetworkSettings": {"Ports": null}`, env: "SERVICE_NAME=shop", want: "[app shop web] the container exposes no port"},
+		{env: "SERVICE_WEIGHTS_PASSING=lots", want: "port 80/tcp: SERVICE_WEIGHTS_PASSING must be a whole number"},
+	} {
+		testenv.WantText(t, fmt.Sprint(snapshotOf(t, c.opts, c.inspect, strings.Fields(c.env)...).Skipped), c.want)
 	}
 }

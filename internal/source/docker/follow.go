@@ -1,44 +1,30 @@
 package docker
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
-	"strings"
+	"sync"
 	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/moby/moby/api/types/container"
-	"github.com/moby/moby/api/types/events"
 	"github.com/moby/moby/client"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/policy-registrar/registrar/core"
 )
 
 const (
-	reconnectDelay     = time.Second
-	inspectConcurrency = 4
-	// minStopWait is how long a container stays out of rotation if it ignores its stop signal.
-	minStopWait = 5 * time.Minute
+	reconnectDelay = time.Second
+	// surveyConcurrency bounds the inspections that follow a listing. Those of events do not wait for them.
+	surveyConcurrency = 4
+	// patience is how long anything waits for one inspection, which may then go on until callTimeout.
+	patience = 2 * time.Second
 )
 
-// record is what is known of one container.
-type record struct {
-	container.InspectResponse
-	// err is why the last inspection failed. Without an ID, none has succeeded.
-	err error
-	// stoppingUntil is set by a stop signal, which no inspection shows.
-	stoppingUntil time.Time
-	// entries are from when it last ran; a stopped container has no ports or addresses.
-	entries []core.Entry
-}
-
-func (r *record) name() string { return strings.TrimPrefix(r.Name, "/") }
+var errOverdue = fmt.Errorf("the engine has not described it within %s; its services stay as they are", patience)
 
 // Run implements core.Source. While the engine is away, snapshots are partial.
 func (s *Source) Run(ctx context.Context, publish func(core.Snapshot)) error {
@@ -59,9 +45,42 @@ func (s *Source) Run(ctx context.Context, publish func(core.Snapshot)) error {
 	}
 }
 
+// follower is one connection to the engine. Calls run in goroutines of their own, so that one which
+// hangs holds up nothing. They send a step back, and only the goroutine of follow changes any state.
+type follower struct {
+	*Source
+	ctx   context.Context
+	calls sync.WaitGroup
+	steps chan func() error
+	// isDue is set by a step that should be published.
+	isDue bool
+
+	// A survey inspects every container after a listing. backlog has those that it has yet
+	// to begin, and surveying counts those that it waits for.
+	backlog     []string
+	surveying   int
+	hasSurveyed bool
+	resyncTimer *time.Timer
+	// beforeListing has the containers that were known when a listing began, and unlisted those
+	// of them that it then lacked. An event takes its container out of both.
+	beforeListing, unlisted map[string]bool
+	inspections             map[string]*inspection
+	// bridges remembers, by ID, whether a network is one that publishes ports.
+	bridges sync.Map
+}
+
+// inspection is one that is under way. A container has at most one.
+type inspection struct {
+	inSurvey bool
+	// outdated is set if an event has come since it began.
+	outdated bool
+}
+
 // follow subscribes before it lists, so that nothing falls between the two.
 func (s *Source) follow(ctx context.Context, publish func(core.Snapshot)) error {
 	ctx, cancel := context.WithCancel(ctx)
+	f := &follower{Source: s, ctx: ctx, steps: make(chan func() error), resyncTimer: time.NewTimer(0), inspections: map[string]*inspection{}}
+	defer f.calls.Wait()
 	defer cancel()
 	if err := s.negotiate(ctx); err != nil {
 		return err
@@ -69,26 +88,41 @@ func (s *Source) follow(ctx context.Context, publish func(core.Snapshot)) error 
 	stream := s.engine.Load().Events(ctx, client.EventsListOptions{Filters: client.Filters{}.
 		Add("type", "container", "network").
 		Add("event", "start", "die", "kill", "pause", "unpause", "rename", "destroy", "health_status", "connect", "disconnect")})
-	resync := time.NewTimer(0)
-	defer resync.Stop()
-	for listed := false; ; {
+	for {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
 		case err := <-stream.Err:
 			return fmt.Errorf("its event stream ended: %w", err)
-		case <-resync.C:
-			if err := s.list(ctx); err != nil {
+		case <-f.resyncTimer.C:
+			f.list()
+		case step := <-f.steps:
+			if err := step(); err != nil {
 				return err
 			}
-			listed = true
-			resync.Reset(s.resync)
 		case event := <-stream.Messages:
-			s.inspect(ctx, s.affected(event, stream.Messages))
+			id, inspect := s.takeEvent(event)
+			delete(f.beforeListing, id)
+			delete(f.unlisted, id)
+			if running := f.inspections[id]; running != nil {
+				running.outdated = true
+			} else if inspect {
+				f.inspect(id, &inspection{})
+			}
+			f.isDue = true
 		}
-		if listed {
+		if f.isDue && f.hasSurveyed {
+			f.isDue = false
 			publish(s.snapshot())
 		}
+	}
+}
+
+// then has a step taken by the goroutine of follow.
+func (f *follower) then(step func() error) {
+	select {
+	case f.steps <- step:
+	case <-f.ctx.Done():
 	}
 }
 
@@ -103,100 +137,114 @@ func (s *Source) negotiate(ctx context.Context) error {
 	return nil
 }
 
-// affected takes in an event and all that wait behind it, and returns the containers to inspect.
-func (s *Source) affected(event events.Message, waiting <-chan events.Message) []string {
-	ids := map[string]bool{}
-	for {
-		known := s.containers[event.Actor.ID]
-		switch {
-		case event.Type == events.NetworkEventType:
-			if id := event.Actor.Attributes["container"]; s.containers[id] != nil {
-				ids[id] = true
+func (f *follower) list() {
+	f.unlisted, f.beforeListing = nil, map[string]bool{}
+	for id := range f.containers {
+		f.beforeListing[id] = true
+	}
+	f.calls.Go(func() {
+		ctx, cancel := context.WithTimeout(f.ctx, callTimeout)
+		defer cancel()
+		listed, err := f.engine.Load().ContainerList(ctx, client.ContainerListOptions{All: f.opts.KeepFailed})
+		f.then(func() error {
+			if err == nil {
+				f.beginSurvey(listed.Items)
 			}
-		case event.Action != events.ActionKill:
-			ids[event.Actor.ID] = true
-		case known != nil && known.ID != "" && stops(known.Config, event.Actor.Attributes["signal"]) && !known.startedAfter(event):
-			known.stoppingUntil = time.Now().Add(max(minStopWait, time.Duration(*cmp.Or(known.Config.StopTimeout, new(0)))*time.Second))
+			return err
+		})
+	})
+}
+
+// beginSurvey also inspects the containers that are no longer listed, and so finds that they have ended.
+func (f *follower) beginSurvey(listed []container.Summary) {
+	f.unlisted, f.beforeListing = f.beforeListing, nil
+	for _, item := range listed {
+		delete(f.unlisted, item.ID)
+		if f.containers[item.ID] == nil {
+			f.containers[item.ID] = &record{predatesSource: !f.hasListed}
 		}
-		select {
-		case event = <-waiting:
-		default:
-			return slices.Sorted(maps.Keys(ids))
+	}
+	f.hasListed, f.backlog = true, slices.Sorted(maps.Keys(f.containers))
+	f.continueSurvey()
+}
+
+func (f *follower) continueSurvey() {
+	for len(f.backlog) > 0 && f.surveying < surveyConcurrency {
+		id := f.backlog[0]
+		f.backlog = f.backlog[1:]
+		if f.inspections[id] == nil {
+			f.surveying++
+			f.inspect(id, &inspection{inSurvey: true})
+		} else if f.unlisted[id] { // and its inspection hangs
+			f.forget(id)
 		}
 	}
-}
-
-// startedAfter reports whether an event is about an earlier run of the container.
-func (r *record) startedAfter(event events.Message) bool {
-	started, err := time.Parse(time.RFC3339Nano, r.State.StartedAt)
-	return err == nil && started.UnixNano() > event.TimeNano
-}
-
-var signalNumbers = map[string]string{"HUP": "1", "INT": "2", "QUIT": "3", "KILL": "9", "USR1": "10", "USR2": "12", "TERM": "15", "WINCH": "28", "PWR": "30"}
-
-// stops reports whether a signal, by its number, asks a container to stop rather than, say, to reload.
-func stops(config *container.Config, signal string) bool {
-	name := strings.TrimPrefix(strings.ToUpper(cmp.Or(config.StopSignal, "TERM")), "SIG")
-	if offset, err := strconv.Atoi(strings.TrimPrefix(name, "RTMIN+")); err == nil && strings.HasPrefix(name, "RTMIN+") {
-		name = strconv.Itoa(34 + offset)
+	if f.surveying == 0 {
+		f.hasSurveyed, f.isDue = true, true
+		f.resyncTimer.Reset(f.resync)
 	}
-	return signal == signalNumbers["KILL"] || signal == cmp.Or(signalNumbers[name], name)
 }
 
-func (s *Source) list(ctx context.Context) error {
-	listCtx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	listed, err := s.engine.Load().ContainerList(listCtx, client.ContainerListOptions{All: s.opts.KeepFailed})
-	if err != nil {
-		return err
+func (f *follower) inspect(id string, in *inspection) {
+	f.inspections[id] = in
+	var imageName string
+	if known := f.containers[id]; known != nil {
+		imageName = known.imageName
 	}
-	// Those that are no longer listed are inspected too, and so found to have ended.
-	ids := slices.Collect(maps.Keys(s.containers))
-	for _, item := range listed.Items {
-		ids = append(ids, item.ID)
-	}
-	slices.Sort(ids)
-	s.inspect(ctx, slices.Compact(ids))
-	return nil
-}
-
-func (s *Source) inspect(ctx context.Context, ids []string) {
-	results := make([]record, len(ids))
-	var group errgroup.Group
-	group.SetLimit(inspectConcurrency)
-	for i, id := range ids {
-		group.Go(func() error {
-			ctx, cancel := context.WithTimeout(ctx, callTimeout)
-			defer cancel()
-			result, err := s.engine.Load().ContainerInspect(ctx, id, client.ContainerInspectOptions{})
-			c := result.Container
-			if err == nil && (c.State == nil || c.Config == nil || c.HostConfig == nil || c.NetworkSettings == nil) {
-				err = errors.New("the engine described it only in part")
+	overdue := time.AfterFunc(patience, func() {
+		f.then(func() error {
+			if f.inspections[id] == in {
+				f.fail(id, errOverdue)
+				f.stopWaiting(in)
 			}
-			results[i] = record{InspectResponse: c, err: err}
 			return nil
 		})
-	}
-	_ = group.Wait()
-
-	for i, id := range ids {
-		next, known := &results[i], cmp.Or(s.containers[id], &record{})
-		switch {
-		case errdefs.IsNotFound(next.err), next.err == nil && !isUp(next.State) && (!s.opts.KeepFailed || !hasFailed(next.State)):
-			delete(s.containers, id)
-			s.forgetCommands(id)
-		case next.err != nil:
-			known.err, s.containers[id] = next.err, known
-		default:
-			if known.ID != "" && known.State.StartedAt == next.State.StartedAt {
-				next.stoppingUntil, next.entries = known.stoppingUntil, known.entries
-			}
-			s.containers[id] = next
-		}
-	}
+	})
+	f.calls.Go(func() {
+		d, err := f.describe(id, imageName)
+		overdue.Stop()
+		f.then(func() error {
+			f.finish(id, in, d, err)
+			return nil
+		})
+	})
 }
 
-func isUp(state *container.State) bool { return state.Running && !state.Restarting }
+func (f *follower) finish(id string, in *inspection, d description, err error) {
+	delete(f.inspections, id)
+	switch {
+	case in.outdated: // the next one takes its place, in the survey too
+		f.inspect(id, &inspection{inSurvey: in.inSurvey})
+		return
+	case errdefs.IsNotFound(err):
+		f.forget(id)
+	case err != nil:
+		f.fail(id, err)
+	default:
+		f.update(id, d)
+	}
+	f.stopWaiting(in)
+}
 
-// hasFailed leaves out exit codes with bit 128, which mean a signal, as registrator does.
-func hasFailed(state *container.State) bool { return state.ExitCode != 0 && state.ExitCode&128 == 0 }
+// stopWaiting publishes what an inspection has found: at once, or with the rest of its survey.
+func (f *follower) stopWaiting(in *inspection) {
+	if !in.inSurvey {
+		f.isDue = true
+		return
+	}
+	in.inSurvey = false
+	f.surveying--
+	f.continueSurvey()
+}
+
+// fail leaves a container as it was, unless a listing has shown it to be gone.
+func (f *follower) fail(id string, err error) {
+	switch known := f.containers[id]; {
+	case f.unlisted[id]:
+		f.forget(id)
+	case known != nil:
+		known.err = err
+	default:
+		f.containers[id] = &record{err: err}
+	}
+}

@@ -15,6 +15,8 @@ import (
 // settings are the SERVICE_* keys that apply to one port, without prefix, in lower case.
 type settings struct {
 	values map[string]string
+	// fromEnv has the keys whose values are from variables and not from labels.
+	fromEnv map[string]bool
 	// ownName is set if the name came from a key for this port.
 	ownName bool
 	// errs collects the values that could not be read.
@@ -30,8 +32,8 @@ func settingsFor(config *container.Config, port int) *settings {
 	for _, name := range slices.Sorted(maps.Keys(config.Labels)) {
 		pairs = append(pairs, name+"="+config.Labels[name])
 	}
-	s, ranks := &settings{values: map[string]string{}}, map[string]int{}
-	for _, pair := range pairs {
+	s, ranks := &settings{values: map[string]string{}, fromEnv: map[string]bool{}}, map[string]int{}
+	for i, pair := range pairs {
 		name, value, _ := strings.Cut(pair, "=")
 		key, ok := strings.CutPrefix(name, "SERVICE_")
 		if !ok {
@@ -50,7 +52,7 @@ func settingsFor(config *container.Config, port int) *settings {
 			}
 		}
 		if rank >= ranks[key] {
-			s.values[key], ranks[key] = value, rank
+			s.values[key], s.fromEnv[key], ranks[key] = value, i < len(config.Env), rank
 		}
 	}
 	maps.DeleteFunc(s.values, func(_, value string) bool { return value == "" })

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,43 +11,51 @@ import (
 	"github.com/moby/moby/api/types/network"
 )
 
-// candidate is a port that gets a service.
+// candidate is a port that may get a service.
 type candidate struct {
 	port     network.Port
 	id, name string
 	*settings
+	// skip is why it gets none, or empty.
+	skip string
 }
 
 func (s *Source) internal(set *settings) bool {
 	return s.opts.Internal || cmp.Or(set.values["network"], s.opts.Network) != ""
 }
 
-func (s *Source) candidates(r *record) []candidate {
-	if r.HostConfig.NetworkMode.IsNone() && len(r.NetworkSettings.Networks) < 2 {
-		return nil
-	}
+// candidates returns every port of a container.
+func (s *Source) candidates(r *record) (all []candidate) {
 	ports := slices.AppendSeq(slices.Collect(maps.Keys(r.Config.ExposedPorts)), maps.Keys(r.NetworkSettings.Ports))
 	slices.SortFunc(ports, func(a, b network.Port) int {
 		return cmp.Or(cmp.Compare(a.Num(), b.Num()), cmp.Compare(a.Proto(), b.Proto()))
 	})
 
-	var all []candidate
+	// A port that the engine has left out counts toward the names and IDs of the others even if it
+	// is skipped, so that these do not depend on whether its network can be inspected.
+	counts := map[network.Port]bool{}
 	for _, port := range slices.Compact(ports) {
 		c := candidate{port: port, settings: settingsFor(r.Config, int(port.Num()))}
-		// A port without an entry at all is on the host's network, or on one that publishes nothing.
-		if bindings, mapped := r.NetworkSettings.Ports[port]; len(bindings) > 0 || !mapped || s.internal(c.settings) {
-			all = append(all, c)
+		// A port without an entry at all is on the host's network, on one that publishes nothing, or under Docker Desktop.
+		bindings, mapped := r.NetworkSettings.Ports[port]
+		if len(bindings) > 0 || !mapped || s.internal(c.settings) {
+			counts[port] = true
 		}
+		switch c.skip = s.optOut(c.settings); {
+		case c.skip != "":
+		case r.HostConfig.NetworkMode.IsNone() && len(r.NetworkSettings.Networks) < 2:
+			c.skip = "the container has no network"
+		case len(bindings) == 0 && (mapped || r.onlyBridged && c.values["ip"] == "") && !s.internal(c.settings):
+			c.skip = "it is not published; publish it, or set SERVICE_NETWORK to register the container's own address" + r.swarmHint()
+		}
+		all = append(all, c)
 	}
 
-	var chosen []candidate
-	for _, c := range all {
-		if c.values["ignore"] != "" || s.opts.Explicit && c.values["name"] == "" {
-			continue
-		}
-		image, _, _ := strings.Cut(path.Base(r.Config.Image), ":")
-		c.name = cmp.Or(c.values["name"], image)
-		if len(all) > 1 && !c.ownName {
+	taken := map[string]bool{}
+	for i := range all {
+		c := &all[i]
+		c.name = cmp.Or(c.values["name"], r.imageName)
+		if len(counts) > 1 && !c.ownName {
 			c.name += "-" + c.port.Port()
 		}
 		suffix := ":" + c.port.Port()
@@ -56,12 +63,32 @@ func (s *Source) candidates(r *record) []candidate {
 			suffix += ":" + string(c.port.Proto())
 		}
 		c.id = cmp.Or(c.values["id"], s.opts.Hostname+":"+r.name()+suffix)
-		if slices.ContainsFunc(chosen, func(other candidate) bool { return other.id == c.id }) {
+		if taken[c.id] {
 			c.id += suffix // one SERVICE_ID for several ports
 		}
-		chosen = append(chosen, c)
+		if counts[c.port] && s.optOut(c.settings) == "" {
+			taken[c.id] = true
+		}
 	}
-	return chosen
+	return all
+}
+
+// optOut says which setting leaves a port out, or is empty.
+func (s *Source) optOut(set *settings) string {
+	switch {
+	case set.values["ignore"] != "":
+		return "SERVICE_IGNORE is set"
+	case s.opts.Explicit && set.values["name"] == "":
+		return "it has no SERVICE_NAME, and the source is explicit"
+	}
+	return ""
+}
+
+func (r *record) swarmHint() string {
+	if r.Config.Labels["com.docker.swarm.task.id"] == "" {
+		return ""
+	}
+	return ". A port of Swarm's ingress network belongs to no container, so publish it with mode=host"
 }
 
 // endpoint returns an address and a port from the same side of the container's network.
@@ -71,13 +98,17 @@ func (s *Source) endpoint(r *record, c candidate) (address string, port int, err
 	if err != nil {
 		return "", 0, err
 	}
-	switch bindings := r.NetworkSettings.Ports[c.port]; {
+	// On a routed network a binding has no port of the host, and opens the container's own.
+	bindings := slices.DeleteFunc(slices.Clone(r.NetworkSettings.Ports[c.port]), func(b network.PortBinding) bool { return b.HostPort == "" })
+	switch {
 	case owner.HostConfig.NetworkMode.IsHost():
 		address = s.hostAddress("")
 	case len(bindings) > 0 && !s.internal(c.settings):
 		i := max(0, slices.IndexFunc(bindings, func(b network.PortBinding) bool { return b.HostIP.Is6() == s.opts.IPv6 }))
 		address = s.hostAddress(addressText(bindings[i].HostIP))
-		port, err = strconv.Atoi(bindings[i].HostPort)
+		if port, err = strconv.Atoi(bindings[i].HostPort); err != nil {
+			return "", 0, fmt.Errorf("the engine says that it is published on port %q", bindings[i].HostPort)
+		}
 	default:
 		address, err = s.containerAddress(owner, cmp.Or(c.values["network"], s.opts.Network))
 	}
