@@ -212,3 +212,25 @@ func TestAnEngineThatTakesItsContainersDown(t *testing.T) {
 	l.awaitCheck("service:returns", "passing")
 	l.wantRest()
 }
+
+func TestImageIDsPortRangesAndSkippedPorts(t *testing.T) {
+	l := newLab(t)
+	l.startRegistrar("--docker")
+	l.docker("run --detach --publish 80 --env SERVICE_ID=by-id --env SERVICE_PASSWORD=x", l.docker("inspect --format {{.Id}} box"), "sleep", "600")
+	if s := l.await("by-id"); s.Service != "box" {
+		t.Errorf("it is named %q", s.Service)
+	}
+	l.daemon.AwaitLog(t, "variables are published as meta", 1)
+	l.serve("hidden", "--expose 80 --label SERVICE_NAME=shop")
+	l.awaitStatus("shop", "skipped container hidden: port 80/tcp: it is not published")
+
+	// The command line would expand the range, where Compose sends it as one key.
+	testenv.Run(t, l.dir, l.env, testenv.Tool(t, "curl"), "--fail", "--silent", "--unix-socket", l.dir+"/docker.sock", "--header", "Content-Type: application/json", "--data",
+		`{"Image": "box", "Cmd": ["sleep", "600"], "Env": ["SERVICE_ID=ranged"], "ExposedPorts": {"80/tcp": {}, "33060-33061/tcp": {}}, "HostConfig": {"PortBindings": {"80/tcp": [{}]}}}`,
+		"http://localhost/containers/create?name=ranged")
+	l.docker("start ranged")
+	testenv.WantText(t, l.docker("inspect ranged"), "33060-33061/tcp")
+	l.await("ranged")
+	l.docker("rm --force by-id")
+	l.awaitGone("by-id")
+}

@@ -16,7 +16,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
-func TestMain(m *testing.M) { os.Exit(testenv.Isolated(m, "consul", "dockerd")) }
+func TestMain(m *testing.M) { os.Exit(testenv.Isolated(m, "consul", "dockerd", "podman", "curl")) }
 
 // lab is an engine with one image, "box", and an agent behind a recording proxy.
 type lab struct {
@@ -30,6 +30,13 @@ type lab struct {
 }
 
 func newLab(t testing.TB) *lab {
+	return newLabWith(t, func(l *lab) {
+		testenv.WriteFile(t, l.dir+"/daemon.json", `{"deprecated-key-path": "`+l.dir+`/key.json"}`)
+		l.startEngine()
+	})
+}
+
+func newLabWith(t testing.TB, startEngine func(*lab)) *lab {
 	testenv.NeedIsolation(t)
 	dir, err := os.MkdirTemp("", "d") // short, for the sake of the sockets' paths
 	testenv.Must(t, err)
@@ -39,8 +46,7 @@ func newLab(t testing.TB) *lab {
 		"PATH=" + l.tools + ":" + os.Getenv("PATH"), "DOCKER_HOST=unix://" + dir + "/docker.sock", "DOCKER_CONFIG=" + dir,
 		"CONSUL_HTTP_ADDR=" + l.proxy.Address, "XDG_CACHE_HOME=" + dir,
 	}
-	testenv.WriteFile(t, dir+"/daemon.json", `{"deprecated-key-path": "`+dir+`/key.json"}`)
-	l.startEngine()
+	startEngine(l)
 	testenv.Run(t, dir, l.env, "sh", "-ec", `mkdir -p image/bin image/tmp; cp -L "$0/busybox" image/bin/
 		for name in sh httpd sleep test touch rm; do ln -s busybox image/bin/$name; done
 		touch image/index.html; tar -C image -c . | docker import - box`, l.tools)
@@ -51,6 +57,11 @@ func newLab(t testing.TB) *lab {
 func (l *lab) startEngine(flags ...string) {
 	l.engine = testenv.Start(l, l.dir, l.env, append([]string{l.tools + "/dockerd", "--host=unix://" + l.dir + "/docker.sock", "--config-file=" + l.dir + "/daemon.json",
 		"--data-root=" + l.dir + "/data", "--exec-root=" + l.dir + "/exec", "--pidfile=" + l.dir + "/pid", "--iptables=false", "--ip-masq=false", "--live-restore", "--log-level=error"}, flags...)...)
+	l.awaitEngine()
+}
+
+// awaitEngine also has the engine and its containers end with the test.
+func (l *lab) awaitEngine() {
 	started := l.engine
 	l.Cleanup(func() {
 		if l.engine != started {
@@ -103,6 +114,16 @@ func (l *lab) awaitGone(id string) {
 func (l *lab) awaitCheck(id, status string) {
 	l.Helper()
 	testenv.Eventually(l, id+" is "+status, func() bool { c := l.agent.Check(l, id); return c != nil && c.Status == status })
+}
+
+// awaitStatus waits until `registrar status NAME` says something.
+func (l *lab) awaitStatus(name, text string) {
+	l.Helper()
+	testenv.Eventually(l, "status says "+text, func() bool {
+		status := testenv.Start(l, l.dir, l.env, testenv.IsolatedProgram(), "status", "--admin-addr="+l.daemon.Logged(l, "admin"), name)
+		status.Wait()
+		return strings.Contains(status.Stdout(), text)
+	})
 }
 
 func (l *lab) wantRest() {

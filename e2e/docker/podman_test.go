@@ -1,0 +1,65 @@
+//go:build linux
+
+package docker
+
+import (
+	"fmt"
+	"path/filepath"
+	"testing"
+
+	"github.com/policy-registrar/registrar/internal/testenv"
+)
+
+// startPodman serves Podman's Docker API, with nothing kept outside the lab's folder.
+// Its network is a plain bridge, which needs no iptables and forwards no published port.
+func startPodman(l *lab) {
+	podman := testenv.Tool(l, "podman")
+	bin := filepath.Dir(podman)
+	for name, content := range map[string]string{
+		".config/containers/policy.json": `{"default": [{"type": "insecureAcceptAnything"}]}`,
+		"net/podman.conflist": `{"cniVersion": "0.4.0", "name": "podman", "plugins": [{"type": "bridge", "bridge": "podman0", "isGateway": true,
+			"ipam": {"type": "host-local", "ranges": [[{"subnet": "10.88.0.0/16"}]]}}]}`,
+		"containers.conf": fmt.Sprintf(`[containers]
+			default_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]
+			[engine]
+			cgroup_manager = "cgroupfs"
+			events_logger = "file"
+			runtime = "runc"
+			conmon_path = ["%[1]s/conmon"]
+			runtimes = { runc = ["%[1]s/runc"] }
+			[network]
+			network_backend = "cni"
+			network_config_dir = "%[2]s/net"
+			cni_plugin_dirs = ["%[1]s/../root/usr/lib/cni"]`, bin, l.dir),
+	} {
+		testenv.WriteFile(l, filepath.Join(l.dir, name), content)
+	}
+	env := []string{"PATH=" + bin + ":" + testenv.PathWith(l, "mount")[len("PATH="):], "HOME=" + l.dir, "CONTAINERS_CONF=" + l.dir + "/containers.conf"}
+	l.engine = testenv.Start(l, l.dir, env, testenv.Tool(l, "unshare"), "--mount", "sh", "-ec", `mount -t tmpfs none /var/lib; mount -t tmpfs none /dev/shm; exec "$@"`, "sh",
+		podman, "--storage-driver=vfs", "system", "service", "--time=0", "unix://"+l.dir+"/docker.sock")
+	l.awaitEngine()
+}
+
+// With no resync to fall back on, each change comes from an event.
+func TestPodman(t *testing.T) {
+	l := newLabWith(t, startPodman)
+	l.serve("early", "--publish 127.0.0.1:18080:80")
+	l.startRegistrar("--docker", "--resync=1h")
+	if s := l.await("early"); s.Service != "box" || s.Port != 18080 || l.agent.Check(t, "docker:early") != nil {
+		t.Errorf("a container without a health check is %+v, with the check %+v", s, l.agent.Check(t, "docker:early"))
+	}
+
+	l.serve("own", "--expose 80 --label SERVICE_NETWORK=podman --label SERVICE_CHECK_HTTP=/ --label SERVICE_CHECK_INTERVAL=1s")
+	l.awaitCheck("service:own", "passing")
+	l.serve("command", "--publish 127.0.0.1:18081:80 --label SERVICE_CHECK_INTERVAL=1s --label", "SERVICE_CHECK_CMD=test -e /index.html")
+	l.awaitCheck("service:command", "passing")
+	l.serve("unpublished", "--expose 80")
+	l.awaitStatus("unpublished", "it is not published")
+
+	l.docker("stop --time 0 early")
+	l.awaitGone("early")
+	l.docker("start early")
+	l.await("early")
+	l.docker("rm --force own")
+	l.awaitGone("own")
+}
