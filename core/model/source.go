@@ -23,6 +23,8 @@ type SourceInfo struct {
 	Name string
 	// RemovalDelay is how long a withdrawal must hold before Engine.Run acts on it.
 	RemovalDelay time.Duration
+	// MassRemovalDelay takes its place when 10 or more services are withdrawn that are over half of the source's.
+	MassRemovalDelay time.Duration
 }
 
 // Snapshot is everything that a source declares at one moment. The source must

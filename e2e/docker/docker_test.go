@@ -216,7 +216,7 @@ func TestAnEngineThatTakesItsContainersDown(t *testing.T) {
 func TestImageIDsPortRangesAndSkippedPorts(t *testing.T) {
 	l := newLab(t)
 	l.startRegistrar("--docker")
-	l.docker("run --detach --publish 80 --env SERVICE_ID=by-id --env SERVICE_PASSWORD=x", l.docker("inspect --format {{.Id}} box"), "sleep", "600")
+	l.docker("run --detach --name by-id --publish 80 --env SERVICE_ID=by-id --env SERVICE_PASSWORD=x", l.docker("inspect --format {{.Id}} box"), "sleep", "600")
 	if s := l.await("by-id"); s.Service != "box" {
 		t.Errorf("it is named %q", s.Service)
 	}

@@ -15,28 +15,27 @@ import (
 
 // nomadJob is one job's services, as the gateway would get them.
 type nomadJob struct {
-	name     string
-	snapshot core.Snapshot
+	nomad.Job
 }
 
 func (j nomadJob) Info() core.SourceInfo {
-	return core.SourceInfo{Kind: core.GatewaySource, Name: j.name}
+	return core.SourceInfo{Kind: core.GatewaySource, Name: "nomad"}
 }
 
 func (j nomadJob) Run(_ context.Context, publish func(core.Snapshot)) error {
-	publish(j.snapshot)
+	publish(j.Snapshot)
 	return nil
 }
 
-func (a *app) readNomadJob(j *job, limits definition.Limits) (core.Source, error) {
+func (a *app) readNomadJob(j *job, limits definition.Limits) (nomadJob, error) {
 	if len(j.paths) != 1 {
-		return nil, errors.New("--nomad takes one PATH: the output of `nomad job run -output`, or - for standard input")
+		return nomadJob{}, errors.New("--nomad takes one PATH: the output of `nomad job run -output`, or - for standard input")
 	}
 	origin, input := "<stdin>", a.stdin
 	if j.paths[0] != file.Stdin {
 		opened, err := os.Open(j.paths[0])
 		if err != nil {
-			return nil, err
+			return nomadJob{}, err
 		}
 		defer func() { _ = opened.Close() }()
 		origin, input = j.paths[0], opened
@@ -44,11 +43,10 @@ func (a *app) readNomadJob(j *job, limits definition.Limits) (core.Source, error
 	limit := limits.WithDefaults().Bytes
 	data, err := io.ReadAll(io.LimitReader(input, int64(limit)+1))
 	if err != nil {
-		return nil, err
+		return nomadJob{}, err
 	} else if len(data) > limit {
-		return nil, fmt.Errorf("%s is larger than the limit (limits.file_size) of %d bytes", origin, limit)
+		return nomadJob{}, fmt.Errorf("%s is larger than the limit (limits.file_size) of %d bytes", origin, limit)
 	}
-	source := nomadJob{name: "nomad"}
-	source.snapshot, j.notes, err = nomad.Read(origin, data)
-	return source, err
+	job, err := nomad.Read(origin, data)
+	return nomadJob{job}, err
 }

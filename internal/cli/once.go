@@ -106,12 +106,12 @@ func (a *app) runJob(ctx context.Context, j *job) (core.Report, error) {
 		})
 	}
 	opts := a.engineOptions(c.Services)
+	var unplaced nomadJob
 	if j.nomad {
-		source, err := a.readNomadJob(j, c.Services.FileLimits)
-		if err != nil {
+		if unplaced, err = a.readNomadJob(j, c.Services.FileLimits); err != nil {
 			return core.Report{}, err
 		}
-		opts.Sources = []core.Source{source}
+		opts.Sources, j.notes = []core.Source{unplaced}, unplaced.Notes
 	}
 	opts.KeepWithdrawn, opts.PruneSources = !j.prune, j.pruneSources
 
@@ -130,6 +130,9 @@ func (a *app) runJob(ctx context.Context, j *job) (core.Report, error) {
 	}
 	defer set.Close()
 	opts.Admitter = set
+	if j.nomad {
+		opts.Admitter = unplaced.Admitter(set)
+	}
 	if j.kind != report.Check {
 		memo := hookset.NewMemo(set, c)
 		defer memo.Save()

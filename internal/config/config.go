@@ -39,13 +39,15 @@ type Config struct {
 
 // Services say what is registered where.
 type Services struct {
-	Owner      string
-	Resync     time.Duration
-	Adopt      bool
-	Consul     consul.Options
-	Files      []FileSource
-	FileLimits definition.Limits
-	Docker     []docker.Options
+	Owner  string
+	Resync time.Duration
+	Adopt  bool
+	Consul consul.Options
+	Files  []FileSource
+	// WithdrawalDelay is the brake of file sources, or zero for the default.
+	WithdrawalDelay time.Duration
+	FileLimits      definition.Limits
+	Docker          []docker.Options
 	// Providers has the provider of each source that names one.
 	Providers map[string]string
 	// EnableScriptChecks has run execute the script checks of definition files.
@@ -61,6 +63,7 @@ func (s Services) FileSources(poll time.Duration, stdin io.Reader) (sources []co
 	for _, f := range s.Files {
 		sources = append(sources, file.New(file.Options{
 			Name: f.Name, Paths: f.Paths, AllowEmpty: f.AllowEmpty, Limits: s.FileLimits, Poll: poll, Stdin: stdin, Executor: executor,
+			MassRemovalDelay: s.WithdrawalDelay,
 		}))
 	}
 	return sources

@@ -78,6 +78,9 @@ func (l *loader) config(f fileSyntax) Config {
 		h.Limits = hooks.Limits{Bytes: int(l.size(limits.ServiceSize)), Nesting: nesting}
 		h.PluginSize, h.PluginMemory, h.Timeout = l.size(limits.PluginSize), l.size(limits.PluginMemory), l.duration(limits.HookTimeout)
 	}
+	if f.Brake != nil {
+		s.WithdrawalDelay = l.duration(f.Brake.WithdrawalDelay)
+	}
 	l.local(f, &c)
 	l.hooks(f, h)
 	return c

@@ -21,6 +21,7 @@ type fileSyntax struct {
 	Gateway  *gatewaySyntax `hcl:"gateway,block"`
 	Admin    *adminSyntax   `hcl:"admin,block"`
 	Bundles  *bundlesSyntax `hcl:"bundles,block"`
+	Brake    *brakeSyntax   `hcl:"brake,block"`
 	Limits   *limitsSyntax  `hcl:"limits,block"`
 	Sources  []sourceSyntax `hcl:"source,block"`
 	Policies []hookSyntax   `hcl:"policy,block"`
@@ -94,4 +95,8 @@ type exemptSyntax struct {
 	Services []string       `hcl:"services"`
 	Reason   string         `hcl:"reason"`
 	Expires  *hcl.Attribute `hcl:"expires,optional"`
+}
+
+type brakeSyntax struct {
+	WithdrawalDelay *hcl.Attribute `hcl:"withdrawal_delay,optional"`
 }

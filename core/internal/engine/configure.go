@@ -142,6 +142,7 @@ func (e *Engine) replaceSources(previous []model.SourceInfo) {
 		if s == nil {
 			s = &plan.Source{}
 		}
+		s.BrakedUntil = time.Time{} // its first report sets the brake again, with the new delay
 		s.SourceStatus, s.Keep = model.SourceStatus{SourceInfo: info}, e.opts.KeepWithdrawn
 		sources = append(sources, s)
 	}

@@ -78,6 +78,7 @@ func (e *Engine) accept(s *plan.Source, snapshot model.Snapshot) {
 			e.declare(r, s, nil)
 		}
 	}
+	e.applyBrakes()
 }
 
 func idSet(ids []string) map[string]bool {

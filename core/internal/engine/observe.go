@@ -36,6 +36,7 @@ func (e *Engine) list(ctx context.Context, r *registry, adapter Registry) error 
 		if err == nil {
 			e.takeListing(r, listing, began)
 			r.Listed = started
+			e.applyBrakes()
 		}
 		for _, record := range e.records {
 			if !record.wake.IsZero() && record.wake.Before(started) { // timers do not follow a jump of the clock

@@ -43,6 +43,8 @@ type Source struct {
 	Unknown map[string]bool
 	// Withdrawn has those that it has seen go, of which it is sure even while it is not complete.
 	Withdrawn map[string]bool
+	// BrakedUntil holds back every withdrawal, after many at once.
+	BrakedUntil time.Time
 	// Keep leaves its withdrawn services registered.
 	Keep bool
 }

@@ -122,6 +122,9 @@ func (p *planner) objection(record *Record, r Removal, by *Desired) string {
 	}
 	if due := source.withdrawsAt(record); due.After(p.Now) {
 		p.wakeAt(due)
+		if due.Equal(source.BrakedUntil) {
+			return fmt.Sprintf("%s, for %s, since its source has withdrawn over half of its services", waitsToRemove, source.MassRemovalDelay)
+		}
 		return waitsToRemove
 	}
 	return ""
@@ -144,10 +147,7 @@ func (p *planner) legacyObjection(record *Record, of *Observed) string {
 
 // withdrawsAt is when the silence of a source that is sure of a record has lasted long enough to count.
 func (s *Source) withdrawsAt(record *Record) time.Time {
-	if record.Shrunk.After(s.CompleteSince) {
-		return record.Shrunk.Add(s.RemovalDelay)
-	}
-	return s.CompleteSince.Add(s.RemovalDelay)
+	return slices.MaxFunc([]time.Time{s.CompleteSince.Add(s.RemovalDelay), record.Shrunk.Add(s.RemovalDelay), s.BrakedUntil}, time.Time.Compare)
 }
 
 // isSureOf is false if the source knows nothing of the ID or of its parent, or was read in part and has not seen it go.

@@ -24,7 +24,8 @@ type File struct {
 	// Checks stand outside their services, which may be in other files.
 	Checks   []Check
 	Problems []core.Problem
-	// Blank is set for HCL with nothing but white space, which Consul accepts.
+	// Blank is set for HCL with nothing but white space, which Consul accepts. It may have been
+	// cut off, so its source is partial.
 	Blank bool
 }
 
@@ -62,7 +63,7 @@ func Parse(origin string, content []byte, limits Limits) File {
 	return r.File
 }
 
-var errBlank = consulwire.ProblemAt(1, "the file is empty; is it cut off?")
+var errBlank = consulwire.ProblemAt(1, "the file is empty; is it cut off? Nothing is removed until it is filled or deleted, or --allow-empty is given")
 
 func parse(origin string, content []byte, limits Limits) (*consulwire.Node, *consulwire.Problem) {
 	if len(content) > limits.Bytes {
@@ -80,7 +81,11 @@ func parse(origin string, content []byte, limits Limits) (*consulwire.Node, *con
 	if len(start) == 0 {
 		return nil, errBlank
 	}
-	return parseHCL(text, limits)
+	root, err := parseHCL(text, limits)
+	if err != nil && nomadJobPattern.Match(text) {
+		return nil, consulwire.ProblemAt(1, isNomadJob)
+	}
+	return root, err
 }
 
 type reader struct {
@@ -105,10 +110,10 @@ func (r *reader) report(err *consulwire.Problem, warning bool) {
 }
 
 func (r *reader) document(n *consulwire.Node) {
-	has := func(keys ...string) bool {
-		return slices.ContainsFunc(n.Members, func(m consulwire.Member) bool { return slices.Contains(keys, consulwire.Fold(m.Name)) })
-	}
-	switch {
+	has := func(keys ...string) bool { return hasKey(n, keys...) }
+	switch other := foreign(n); {
+	case other != nil:
+		r.report(other, false)
 	case n.Kind != consulwire.KindObject:
 		r.report(consulwire.ProblemAt(n.Line, "the file must hold an object, not %s", n.Kind), false)
 	case has("service", "services") || !has(bodyKeys...):
@@ -134,10 +139,12 @@ func (r *reader) topLevel(m consulwire.Member) {
 		}
 	case slices.Contains(bodyKeys, name):
 		r.report(consulwire.ProblemAt(m.Line, "%q stands outside any service; is a brace misplaced?", m.Name), false)
-	case suggest.Closest(name, topLevelKeys) != "":
+	case isNearTopLevel(name):
 		r.report(consulwire.ProblemAt(m.Line, "unknown top-level key %q%s", m.Name, suggest.Hint(name, topLevelKeys)), false)
 	}
 }
+
+func isNearTopLevel(folded string) bool { return suggest.Closest(folded, topLevelKeys) != "" }
 
 func (r *reader) reportAll(result consulwire.Result) {
 	for _, err := range result.Errors {

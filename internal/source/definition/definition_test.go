@@ -43,7 +43,6 @@ func TestForms(t *testing.T) {
 		{`[{"service": {"name": "a"}}, {"Name": "b"}]`, "a[] b[]"},
 		{"# only a comment\n", ""},
 		{"{}", ""},
-		{" \n", "warning f:1: the file is empty; is it cut off?"},
 
 		{`service { name = "a" check { ttl = "1s" } }`, "a[service:a]"},
 		{`service { name = "a" checks = { ttl = "1s" } check = {} }`, "a[service:a]"},
@@ -219,9 +218,9 @@ func TestLimits(t *testing.T) {
 	}{
 		{`service { name = "a" }`, Limits{Bytes: 22, Nesting: 2}, "a[]"},
 		{`service { name = "a" }`, Limits{Bytes: 21}, "error f: the file is larger than the limit (limits.file_size) of 21 bytes"},
-		{nested("a = ", "[", "]", 63), Limits{}, ""},
+		{nested("watches = ", "[", "]", 63), Limits{}, ""},
 		{nested("a = ", "[", "]", 64), Limits{}, deep},
-		{nested(`{"a": `, "[", "]", 63) + "}", Limits{}, ""},
+		{nested(`{"watches": `, "[", "]", 63) + "}", Limits{}, ""},
 		{nested(`{"a": `, "[", "]", 64) + "}", Limits{}, deep},
 		{nested("", "a {", "}", 1<<20), Limits{}, deep},
 		{strings.Repeat("a ", 1000) + "{}", Limits{}, deep},

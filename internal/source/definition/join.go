@@ -12,13 +12,21 @@ func Join(files ...File) core.Snapshot {
 	var snapshot core.Snapshot
 	snapshot.Entries = slices.Grow(snapshot.Entries, len(files))
 	for _, f := range files {
-		snapshot.Problems = append(snapshot.Problems, f.Problems...)
 		snapshot.Entries = append(snapshot.Entries, f.Entries...)
+	}
+	for _, f := range files {
+		for _, p := range f.Problems {
+			if f.Blank && len(snapshot.Entries) == 0 { // or else finding nothing would pass for success
+				p.Warning = false
+			}
+			snapshot.Problems = append(snapshot.Problems, p)
+		}
 	}
 	if slices.ContainsFunc(files, func(f File) bool { return len(f.Checks) > 0 }) {
 		addChecks(&snapshot, files)
 	}
-	snapshot.Partial = slices.ContainsFunc(snapshot.Problems, func(p core.Problem) bool { return !p.Warning })
+	hasBlank := slices.ContainsFunc(files, func(f File) bool { return f.Blank })
+	snapshot.Partial = hasBlank || slices.ContainsFunc(snapshot.Problems, func(p core.Problem) bool { return !p.Warning })
 	return snapshot
 }
 

@@ -87,7 +87,8 @@ func (s *Source) follow(ctx context.Context, publish func(core.Snapshot)) error 
 	}
 	stream := s.engine.Load().Events(ctx, client.EventsListOptions{Filters: client.Filters{}.
 		Add("type", "container", "network").
-		Add("event", "start", "die", "kill", "pause", "unpause", "rename", "destroy", "health_status", "connect", "disconnect")})
+		Add("event", "start", "die", "kill", "pause", "unpause", "rename", "destroy", "health_status", "connect", "disconnect").
+		Add("event", "died", "remove")}) // Podman filters by its own names for die and destroy
 	for {
 		select {
 		case <-ctx.Done():

@@ -2,6 +2,7 @@
 package file
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"io/fs"
@@ -16,6 +17,8 @@ import (
 const (
 	// removalDelay outlasts an editor's save, so a half-saved file removes nothing.
 	removalDelay = 2 * time.Second
+	// DefaultMassRemovalDelay outlasts the refilling of a folder.
+	DefaultMassRemovalDelay = 30 * time.Second
 	// clockGrain is the coarsest modification time of a file system. A file that is
 	// younger may change again without its time changing.
 	clockGrain = 2 * time.Second
@@ -30,6 +33,8 @@ type Options struct {
 	Paths []string
 	// AllowEmpty takes a folder without definition files as meant, not as a lost mount.
 	AllowEmpty bool
+	// MassRemovalDelay is that of [core.SourceInfo]. Zero is the default.
+	MassRemovalDelay time.Duration
 	// Poll, if set, makes the source follow its files, and look at least this often.
 	Poll   time.Duration
 	Limits definition.Limits
@@ -63,7 +68,7 @@ func New(opts Options) *Source {
 
 // Info implements core.Source.
 func (s *Source) Info() core.SourceInfo {
-	return core.SourceInfo{Kind: "file", Name: s.opts.Name, RemovalDelay: removalDelay}
+	return core.SourceInfo{Kind: "file", Name: s.opts.Name, RemovalDelay: removalDelay, MassRemovalDelay: cmp.Or(s.opts.MassRemovalDelay, DefaultMassRemovalDelay)}
 }
 
 // Run implements core.Source.

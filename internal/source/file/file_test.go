@@ -81,7 +81,7 @@ func TestRead(t *testing.T) {
 		{name: "inner folder named", steps: "put d/a.hcl a; put d/e/b.hcl b", paths: "d d/e/", want: "a b"},
 		{name: "empty folder", steps: "mkdir d", paths: "d", want: "!d"},
 		{name: "empty folder allowed", steps: "mkdir d", paths: "d gone", opts: Options{AllowEmpty: true}, want: "!gone"},
-		{name: "empty file", steps: "touch d/a.hcl", paths: "d", want: "?d/a.hcl"},
+		{name: "empty file", steps: "touch d/a.hcl", paths: "d", want: "!d/a.hcl"},
 		{name: "empty path", steps: "put a.hcl a", paths: "", want: "!"},
 		{name: "stdin", paths: "- -", stdin: `{"Name": "a"}`, want: "a"},
 		{name: "empty stdin", paths: "-", want: "!<stdin>"},

@@ -261,7 +261,7 @@ func (s *Source) parse(origin string, r io.Reader, info fs.FileInfo) parsed {
 	file := definition.Parse(origin, content, s.opts.Limits)
 	switch {
 	case file.Blank && s.opts.AllowEmpty:
-		file.Problems = nil
+		file = definition.File{}
 	case file.Blank && (info == nil || !info.Mode().IsRegular()):
 		return unreadable(origin, errors.New("the input is empty, so the command before may have failed; use --allow-empty if it is meant to be"))
 	}

@@ -18,8 +18,14 @@ import (
 	"github.com/policy-registrar/registrar/core"
 )
 
-// placedPort stands for a port that Nomad will choose.
-const placedPort = 20000
+// Job is the services of one job.
+type Job struct {
+	Snapshot core.Snapshot
+	// Notes say what is not known before placement. A service whose name is among that is a warning instead.
+	Notes []core.Problem
+	// placed has each service, by its ID, as other placements might make it.
+	placed map[string][]placed
+}
 
 type job struct {
 	Name, ID, Namespace string
@@ -38,9 +44,9 @@ type job struct {
 
 // owner is a group or a task.
 type owner struct {
-	Name     string
-	Meta     map[string]string
-	Services []service
+	Name      string
+	Meta, Env map[string]string
+	Services  []service
 }
 
 type service struct {
@@ -62,15 +68,24 @@ type check struct {
 	SuccessBeforePassing, FailuresBeforeCritical int
 }
 
-// Read takes the output of `nomad job run -output`. The notes say what is not
-// known before placement; a service whose name is among that is a warning.
-func Read(origin string, data []byte) (snapshot core.Snapshot, notes []core.Problem, err error) {
+// Read takes the output of `nomad job run -output`.
+func Read(origin string, data []byte) (Job, error) {
 	var file struct{ Job *job }
 	if err := json.Unmarshal(data, &file); err != nil || file.Job == nil {
-		return snapshot, nil, errors.Join(fmt.Errorf("%s is not the output of `nomad job run -output`", origin), err)
+		return Job{}, errors.Join(fmt.Errorf("%s is not the output of `nomad job run -output`", origin), err)
 	}
-	j := file.Job
-	r := &reader{origin: origin, ids: map[string]int{}}
+	result := file.Job.read(origin, unplaced)
+	result.placed = map[string][]placed{}
+	for _, p := range samplePlacements {
+		for _, entry := range file.Job.read(origin, p).Snapshot.Entries {
+			result.placed[entry.Service.ID] = append(result.placed[entry.Service.ID], placed{p, entry.Service.WithDefaults()})
+		}
+	}
+	return result, nil
+}
+
+func (j *job) read(origin string, p placement) Job {
+	r := &reader{origin: origin, placement: p, ids: map[string]int{}}
 	for _, group := range j.TaskGroups {
 		r.ports = map[string]int{}
 		for _, network := range group.Networks {
@@ -89,19 +104,31 @@ func Read(origin string, data []byte) (snapshot core.Snapshot, notes []core.Prob
 					r.known["NOMAD_META_"+key] = value
 				}
 			}
+			r.addEnv(o.Env)
 			for _, s := range o.Services {
 				r.service(o.Name, s)
 			}
 		}
 	}
-	return r.snapshot, r.notes, nil
+	return r.Job
+}
+
+// addEnv takes in a task's variables, which may use Nomad's own.
+func (r *reader) addEnv(env map[string]string) {
+	resolved := map[string]string{}
+	for name, value := range env {
+		if text, open := r.resolve(value); len(open) == 0 {
+			resolved[name] = text
+		}
+	}
+	maps.Copy(r.known, resolved)
 }
 
 type reader struct {
-	origin   string
-	snapshot core.Snapshot
-	notes    []core.Problem
-	ids      map[string]int
+	Job
+	origin    string
+	placement placement
+	ids       map[string]int
 	// ports are the group's static ones, and known the variables that do not depend on placement.
 	ports map[string]int
 	known map[string]string
@@ -111,23 +138,33 @@ type reader struct {
 
 var variablePattern = regexp.MustCompile(`\$\{([^}]*)\}`)
 
-func (r *reader) expand(text string) string {
+// resolve fills in the known variables, and returns the others.
+func (r *reader) resolve(text string) (_ string, open []string) {
 	return variablePattern.ReplaceAllStringFunc(text, func(variable string) string {
 		if value, ok := r.known[variable[2:len(variable)-1]]; ok {
 			return value
 		}
+		open = append(open, variable)
+		return cmp.Or(r.placement.value, variable)
+	}), open
+}
+
+// expand is resolve for a part of the current service. It reports whether that part is known.
+func (r *reader) expand(text string) (_ string, isKnown bool) {
+	text, open := r.resolve(text)
+	for _, variable := range open {
 		r.unknown[variable] = true
-		return variable
-	})
+	}
+	return text, len(open) == 0
 }
 
 func (r *reader) port(label string) int {
 	if port, err := strconv.Atoi(label); err == nil || label == "" {
 		return port
 	} else if r.ports[label] == 0 {
-		r.unknown[fmt.Sprintf("port %q (judged as %d)", label, placedPort)] = true
+		r.unknown[fmt.Sprintf("port %q (judged as %d)", label, r.placement.port)] = true
 	}
-	return cmp.Or(r.ports[label], placedPort)
+	return cmp.Or(r.ports[label], r.placement.port)
 }
 
 func (r *reader) service(ownerName string, s service) {
@@ -135,9 +172,9 @@ func (r *reader) service(ownerName string, s service) {
 		return
 	}
 	r.unknown = map[string]bool{}
-	name := r.expand(cmp.Or(s.Name, "${BASE}"))
-	if len(r.unknown) > 0 {
-		r.snapshot.Problems = append(r.snapshot.Problems, core.Problem{Origin: r.origin, Warning: true, Message: fmt.Sprintf("service %q is not judged: its name is not known before placement", name)})
+	name, isKnown := r.expand(cmp.Or(s.Name, "${BASE}"))
+	if !isKnown {
+		r.Snapshot.Problems = append(r.Snapshot.Problems, core.Problem{Origin: r.origin, Warning: true, Message: fmt.Sprintf("service %q is not judged: its name is not known before placement", name)})
 		return
 	}
 	id := strings.TrimSuffix("_nomad-task-"+ownerName+"-"+name+"-"+s.PortLabel, "-")
@@ -159,41 +196,52 @@ func (r *reader) service(ownerName string, s service) {
 		r.unknown["its sidecar or gateway (not judged)"] = true
 	}
 	unknown := append([]string{"its ID"}, slices.Sorted(maps.Keys(r.unknown))...)
-	r.notes = append(r.notes, core.Problem{Origin: r.origin, Message: fmt.Sprintf("service %q: not known before placement: %s", name, strings.Join(unknown, ", "))})
+	r.Notes = append(r.Notes, core.Problem{Origin: r.origin, Message: fmt.Sprintf("service %q: not known before placement: %s", name, strings.Join(unknown, ", "))})
 }
 
 func (r *reader) add(id, name string, s service) {
 	out := core.Service{
-		ID: id, Name: name, Address: r.expand(s.Address), Port: r.port(s.PortLabel), EnableTagOverride: s.EnableTagOverride,
+		ID: id, Name: name, Port: r.port(s.PortLabel), EnableTagOverride: s.EnableTagOverride,
 		Meta: map[string]string{"external-source": "nomad"},
 	}
-	if out.Address == "" || strings.Contains(out.Address, "${") {
-		out.Address, r.unknown["its address (judged as none)"] = "", true
+	if address, isKnown := r.expand(s.Address); isKnown && address != "" {
+		out.Address = address
+	} else {
+		out.Address, r.unknown["its address (judged as none)"] = r.placement.address, true
 	}
 	if s.Connect != nil && s.Connect.Native {
 		out.Connect = &core.Connect{Native: true}
 	}
 	for _, tag := range s.Tags {
-		out.Tags = append(out.Tags, r.expand(tag))
+		if tag, isKnown := r.expand(tag); isKnown || !r.placement.omits {
+			out.Tags = append(out.Tags, tag)
+		}
 	}
 	for key, value := range s.Meta {
-		out.Meta[r.expand(key)] = r.expand(value)
+		key, keyIsKnown := r.expand(key)
+		value, valueIsKnown := r.expand(value)
+		isValidKey := keyIsKnown || r.placement.value != ""
+		if isValidKey && (keyIsKnown && valueIsKnown || !r.placement.omits) {
+			out.Meta[key] = value
+		}
 	}
 	for i, c := range s.Checks {
 		port := strconv.Itoa(r.port(cmp.Or(c.PortLabel, s.PortLabel)))
 		out.Checks = append(out.Checks, r.check(fmt.Sprintf("_nomad-check-%s-%d", id, i+1), net.JoinHostPort(cmp.Or(out.Address, "localhost"), port), c))
 	}
-	r.snapshot.Entries = append(r.snapshot.Entries, core.Entry{Service: out, Origin: r.origin})
+	r.Snapshot.Entries = append(r.Snapshot.Entries, core.Entry{Service: out, Origin: r.origin})
 }
 
 func (r *reader) check(id, target string, c check) core.Check {
+	name, _ := r.expand(c.Name)
+	path, _ := r.expand(c.Path)
 	out := core.Check{
-		ID: id, Name: r.expand(c.Name), Status: c.InitialStatus, Interval: c.Interval.String(), Timeout: c.Timeout.String(),
+		ID: id, Name: name, Status: c.InitialStatus, Interval: c.Interval.String(), Timeout: c.Timeout.String(),
 		TLSSkipVerify: c.TLSSkipVerify, TLSServerName: c.TLSServerName, SuccessBeforePassing: c.SuccessBeforePassing, FailuresBeforeCritical: c.FailuresBeforeCritical,
 	}
 	switch strings.ToLower(c.Type) {
 	case "http":
-		out.HTTP = cmp.Or(c.Protocol, "http") + "://" + target + "/" + strings.TrimPrefix(r.expand(c.Path), "/")
+		out.HTTP = cmp.Or(c.Protocol, "http") + "://" + target + "/" + strings.TrimPrefix(path, "/")
 		out.Method, out.Header, out.Body = c.Method, c.Header, c.Body
 	case "tcp":
 		out.TCP = target

@@ -20,11 +20,12 @@ const shop = `{"Job":{"ID":"shop","Meta":{"team":"retail","tier":"job"},"TaskGro
 		"Checks":[{"Name":"run","Type":"script","Interval":2000000000,"Timeout":1000000000}]}]}]}]}}`
 
 func TestRead(t *testing.T) {
-	snapshot, notes, err := Read("shop.json", []byte(shop))
+	job, err := Read("shop.json", []byte(shop))
 	testenv.Must(t, err)
+	snapshot, notes := job.Snapshot, job.Notes
 	task := func(id string, tags ...string) core.Service {
 		return core.Service{
-			ID: id, Name: "t-web", Port: placedPort, Tags: tags, Meta: map[string]string{"external-source": "nomad", "team": "retail"},
+			ID: id, Name: "t-web", Port: unplaced.port, Tags: tags, Meta: map[string]string{"external-source": "nomad", "team": "retail"},
 			Checks: []core.Check{{ID: "_nomad-check-" + id + "-1", Name: "run", TTL: "33s", Timeout: "1s"}},
 		}
 	}
@@ -56,7 +57,7 @@ func TestRead(t *testing.T) {
 
 func TestBadInput(t *testing.T) {
 	for _, input := range []string{``, `job "web" {}`, `{}`, `[]`, `{"Job":null}`, `{"Job":{"TaskGroups":1}}`} {
-		_, _, err := Read("web.nomad", []byte(input))
+		_, err := Read("web.nomad", []byte(input))
 		testenv.WantError(t, err, "web.nomad is not the output of")
 	}
 }

@@ -1,0 +1,63 @@
+package core_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/providertest"
+	"github.com/policy-registrar/registrar/internal/testenv"
+)
+
+// braked declares services in a source with a brake, and lets time pass.
+func (r *rig) braked(services []core.Service, then time.Duration) {
+	info := core.SourceInfo{Name: "files", RemovalDelay: 2 * time.Second, MassRemovalDelay: 30 * time.Second}
+	testenv.Must(r, r.Publish(info, providertest.Snapshot(services...)))
+	r.pass(then)
+}
+
+func (r *rig) wantCount(want int) {
+	r.Helper()
+	if got := len(strings.Fields(r.agent.IDs())); got != want {
+		r.Fatalf("the agent holds %d services, want %d", got, want)
+	}
+}
+
+func TestAFolderThatIsFilledAgainLosesNothing(t *testing.T) {
+	for name, meanwhile := range map[string]func(*rig){"while running": func(*rig) {}, "across a restart": (*rig).restart} {
+		t.Run(name, func(t *testing.T) {
+			inVirtualTime(t, func(r *rig) {
+				all := numbered(100, "s")
+				r.braked(all, time.Minute)
+				r.agent.Calls()
+				meanwhile(r)
+				for n := range len(all) + 1 {
+					r.braked(all[:n], 250*time.Millisecond)
+				}
+				r.wantWrites()
+				r.braked(all[1:], 2100*time.Millisecond) // the brake is off again
+				r.wantCount(99)
+			})
+		})
+	}
+}
+
+func TestTheBrakeDelaysOnlyAMassWithdrawal(t *testing.T) {
+	for _, c := range []struct {
+		of, withdrawn int
+		after         time.Duration
+	}{{100, 51, 30 * time.Second}, {100, 50, 2 * time.Second}, {10, 10, 30 * time.Second}, {9, 9, 2 * time.Second}} {
+		inVirtualTime(t, func(r *rig) {
+			all := numbered(c.of, "s")
+			r.braked(all, time.Minute)
+			r.braked(all[c.withdrawn:], c.after-time.Millisecond)
+			r.wantCount(c.of)
+			if c.after > 2*time.Second {
+				r.wantState("s0", core.StateWithdrawn, "for 30s, since its source has withdrawn over half")
+			}
+			r.pass(2 * time.Millisecond)
+			r.wantCount(c.of - c.withdrawn)
+		})
+	}
+}

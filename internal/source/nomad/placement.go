@@ -1,0 +1,101 @@
+package nomad
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/admit"
+)
+
+// placement is one guess at what Nomad decides when it places a job.
+type placement struct {
+	// value stands for every variable that is not known. If it is empty, they stay as they are written.
+	value string
+	// omits leaves out the tags and the meta that hold such a variable.
+	omits   bool
+	address string
+	port    int
+}
+
+var (
+	// unplaced is the service that is shown.
+	unplaced = placement{port: 20000}
+	// samplePlacements differ in every way, so that a rule which depends on one of them is seen to.
+	samplePlacements = []placement{
+		{value: "0", address: "10.0.0.1", port: 25000},
+		{value: "a", address: "192.168.0.1", port: 32000},
+		{value: "a", address: "172.16.0.1", port: 20000, omits: true},
+	}
+)
+
+// placed is a service under one placement.
+type placed struct {
+	placement
+	service core.Service
+}
+
+// words undoes what the placement has changed in a message about a check's target.
+func (p placed) words(message string) string {
+	message = strings.ReplaceAll(message, p.address+":", "localhost:")
+	return strings.ReplaceAll(message, ":"+strconv.Itoa(p.port), ":"+strconv.Itoa(unplaced.port))
+}
+
+const dependsOnPlacement = " (not held against it, since that depends on its placement)"
+
+// Admitter judges the job's services with hooks. A denial or a rejected check stands only if the
+// same hook gives it in the same words under every sample placement. Otherwise it is a warning.
+func (j Job) Admitter(hooks core.Admitter) core.Admitter {
+	return admit.Func(func(ctx context.Context, req core.Request) core.Decision {
+		d := hooks.Admit(ctx, req)
+		if d.Verdict == core.Allow && len(d.RejectedChecks) == 0 {
+			return d
+		}
+		for _, p := range j.placed[req.Service.ID] {
+			req.Service = p.service
+			switch other := hooks.Admit(ctx, req); {
+			case other.Verdict == core.Error: // which shows nothing either way
+			case d.Verdict == core.Error: // a hook could not take a variable as it is written
+				d = p.reworded(other)
+			default:
+				d = keepCommon(d, p.reworded(other))
+			}
+		}
+		return d
+	})
+}
+
+func (p placed) reworded(d core.Decision) core.Decision {
+	for i := range d.Denials {
+		d.Denials[i].Message = p.words(d.Denials[i].Message)
+	}
+	for i := range d.RejectedChecks {
+		d.RejectedChecks[i].Reason = p.words(d.RejectedChecks[i].Reason)
+	}
+	return d
+}
+
+func keepCommon(d, other core.Decision) core.Decision {
+	denials, rejected := d.Denials, d.RejectedChecks
+	d.Denials, d.RejectedChecks = []core.Message{}, []core.RejectedCheck{}
+	for _, m := range denials {
+		if slices.Contains(other.Denials, m) {
+			d.Denials = append(d.Denials, m)
+		} else {
+			d.Warnings = append(d.Warnings, core.Message{Hook: m.Hook, Message: m.Message + dependsOnPlacement})
+		}
+	}
+	for _, r := range rejected {
+		if slices.Contains(other.RejectedChecks, r) {
+			d.RejectedChecks = append(d.RejectedChecks, r)
+		} else {
+			d.Warnings = append(d.Warnings, core.Message{Hook: r.Hook, Message: "check " + strconv.Quote(r.ID) + ": " + r.Reason + dependsOnPlacement})
+		}
+	}
+	if len(d.Denials) == 0 {
+		d.Verdict = core.Allow
+	}
+	return d
+}
