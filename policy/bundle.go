@@ -9,6 +9,8 @@ import (
 
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/bundle"
+
+	"github.com/policy-registrar/registrar/internal/support/text"
 )
 
 // maxFileBytes bounds a file in a bundle, which may come from the network.
@@ -31,7 +33,7 @@ func (src *sources) readBundle(name string, archive []byte, repeated bool) error
 		if err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}
-		module, err := ast.ParseModuleWithOpts(path, string(file.Raw), ast.ParserOptions{RegoVersion: version, ProcessAnnotation: true})
+		module, err := ast.ParseModuleWithOpts(path, string(text.Decode(file.Raw)), ast.ParserOptions{RegoVersion: version, ProcessAnnotation: true})
 		if err != nil {
 			return explainErrors(err)
 		}

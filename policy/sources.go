@@ -12,8 +12,8 @@ import (
 
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/util"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/policy-registrar/registrar/internal/support/text"
 )
 
 // v0Symptom is in what OPA says of a rule without `if` or `contains`.
@@ -131,9 +131,9 @@ func (src *sources) addFile(file File, repeated bool) error {
 	if isBundle(path) {
 		return src.readBundle(path, file.Content, repeated)
 	}
-	content, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), file.Content)
-	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
+	content := text.Decode(file.Content)
+	if line, found := text.FirstUnreadable(content); found {
+		return fmt.Errorf("%s:%d: %s", path, line, text.Unreadable)
 	}
 
 	if strings.EqualFold(filepath.Ext(path), ".rego") {

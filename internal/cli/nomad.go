@@ -11,6 +11,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/source/definition"
 	"github.com/policy-registrar/registrar/internal/source/file"
 	"github.com/policy-registrar/registrar/internal/source/nomad"
+	"github.com/policy-registrar/registrar/internal/support/text"
 )
 
 // nomadJob is one job's services, as the gateway would get them.
@@ -46,6 +47,10 @@ func (a *app) readNomadJob(j *job, limits definition.Limits) (nomadJob, error) {
 		return nomadJob{}, err
 	} else if len(data) > limit {
 		return nomadJob{}, fmt.Errorf("%s is larger than the limit (limits.file_size) of %d bytes", origin, limit)
+	}
+	data = text.Decode(data)
+	if line, found := text.FirstUnreadable(data); found {
+		return nomadJob{}, fmt.Errorf("%s:%d: %s", origin, line, text.Unreadable)
 	}
 	job, err := nomad.Read(origin, data)
 	return nomadJob{job}, err

@@ -16,10 +16,9 @@ import (
 	"github.com/hashicorp/hcl/v2/gohcl"
 	"github.com/hashicorp/hcl/v2/hclparse"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/policy-registrar/registrar/internal/source/definition"
+	"github.com/policy-registrar/registrar/internal/support/text"
 )
 
 // maxBytes is small because HCL 2 takes several hundred bytes of memory for each token.
@@ -34,13 +33,18 @@ func DecodeFile[T any](path string, into *T) error {
 		return err
 	}
 	parse, tooDeep := hclparse.NewParser().ParseHCL, tooDeepHCL
-	if strings.EqualFold(filepath.Ext(path), ".json") {
+	isJSON := strings.EqualFold(filepath.Ext(path), ".json")
+	if isJSON {
 		parse, tooDeep = hclparse.NewParser().ParseJSON, tooDeepJSON
 	}
 	if line := tooDeep(content, limits.Nesting); line > 0 {
 		return fmt.Errorf("%s:%d: nested deeper than the limit of %d levels", path, line, limits.Nesting)
 	}
 	file, diagnostics := parse(content, path)
+	// HCL takes any bytes in a comment, and refuses them elsewhere.
+	if line, found := text.FirstUnreadable(content); found && (isJSON || diagnostics.HasErrors()) {
+		return fmt.Errorf("%s:%d: %s", path, line, text.Unreadable)
+	}
 	if !diagnostics.HasErrors() {
 		diagnostics = gohcl.DecodeBody(file.Body, nil, into)
 	}
@@ -53,11 +57,12 @@ func readText(path string, limit int) ([]byte, error) {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }()
-	content, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), int64(limit)+1))
-	if len(content) > limit {
+	content, err := io.ReadAll(io.LimitReader(file, 2*int64(limit)+3)) // UTF-16 takes twice the room, and its mark
+	decoded := text.Decode(content)
+	if len(content) > 2*limit+2 || len(decoded) > limit {
 		return nil, fmt.Errorf("%s is larger than the limit of %d bytes", path, limit)
 	}
-	return content, err
+	return decoded, err
 }
 
 // tooDeepHCL returns the line at which content passes the limit, or 0.

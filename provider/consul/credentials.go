@@ -17,6 +17,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/marks"
+	"github.com/policy-registrar/registrar/internal/support/text"
 )
 
 // credentials are what the options' files held when they were last taken in.
@@ -35,7 +36,7 @@ func (o Options) token() (core.Secret, error) {
 	if err != nil {
 		return "", fmt.Errorf("the Consul token: %w", err)
 	}
-	token := strings.TrimSpace(strings.TrimPrefix(string(content), "\ufeff"))
+	token := strings.TrimSpace(string(text.Decode(content)))
 	if token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return "", fmt.Errorf("the Consul token: %s must hold one token and nothing else", o.TokenFile)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/support/suggest"
+	"github.com/policy-registrar/registrar/internal/support/text"
 )
 
 // Limits bound one file.
@@ -69,20 +70,20 @@ func parse(origin string, content []byte, limits Limits) (*consulwire.Node, *con
 	if len(content) > limits.Bytes {
 		return nil, consulwire.ProblemAt(0, "the file is larger than the limit (limits.file_size) of %d bytes", limits.Bytes)
 	}
-	text, err := plainText(content)
-	if err != nil {
-		return nil, err
+	content = bytes.TrimSuffix(text.Decode(content), []byte{0x1a}) // the end-of-file mark of DOS tools
+	if line, found := text.FirstUnreadable(content); found {
+		return nil, consulwire.ProblemAt(line, text.Unreadable)
 	}
 	// Consul also reads JSON from a file that is named as HCL.
-	start := bytes.TrimSpace(text)
+	start := bytes.TrimSpace(content)
 	if strings.EqualFold(filepath.Ext(origin), ".json") || len(start) > 0 && (start[0] == '{' || start[0] == '[') {
-		return consulwire.ParseJSON(text, limits)
+		return consulwire.ParseJSON(content, limits)
 	}
 	if len(start) == 0 {
 		return nil, errBlank
 	}
-	root, err := parseHCL(text, limits)
-	if err != nil && nomadJobPattern.Match(text) {
+	root, err := parseHCL(content, limits)
+	if err != nil && nomadJobPattern.Match(content) {
 		return nil, consulwire.ProblemAt(1, isNomadJob)
 	}
 	return root, err

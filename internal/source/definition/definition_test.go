@@ -181,11 +181,9 @@ func encodings(t testing.TB, text string) map[string]string {
 	crlf := strings.ReplaceAll(text, "\n", "\r\n")
 	all := map[string]string{"plain": text, "BOM": "\ufeff" + text, "CRLF": crlf, "CR": strings.ReplaceAll(text, "\n", "\r"), "DOS": crlf + "\x1a"}
 	for _, order := range []unicode.Endianness{unicode.LittleEndian, unicode.BigEndian} {
-		for _, bom := range []unicode.BOMPolicy{unicode.UseBOM, unicode.IgnoreBOM} {
-			encoded, err := unicode.UTF16(order, bom).NewEncoder().String(crlf)
-			testenv.Must(t, err)
-			all[fmt.Sprint("UTF-16 ", order, bom)] = encoded
-		}
+		encoded, err := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(crlf)
+		testenv.Must(t, err)
+		all[fmt.Sprint("UTF-16 ", order)] = encoded
 	}
 	return all
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/support/text"
 )
 
 // Token is a token from a file.
@@ -26,7 +27,7 @@ func ReadToken(path string) (core.Secret, error) {
 	if err != nil {
 		return "", err
 	}
-	token := strings.TrimSpace(strings.TrimPrefix(string(content), "\ufeff"))
+	token := strings.TrimSpace(string(text.Decode(content)))
 	if token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return "", fmt.Errorf("%s must hold one token and nothing else", path)
 	}
