@@ -1,6 +1,7 @@
 package outages
 
 import (
+	"slices"
 	"time"
 
 	"github.com/policy-registrar/registrar/internal/testenv"
@@ -10,12 +11,13 @@ const (
 	// In an outage of at least longOutage, whether a lock survives depends on where in its timers
 	// a client is, also on the direct side. A busy machine can stretch a short outage that far.
 	longOutage = 7 * time.Second
-	// The gateway's side fails a long outage if it fares worse this many times in a row.
+	// The gateway's side fails a long outage if one client fares worse this many times in a row.
 	longRounds = 3
 )
 
 // compareOutage is compare for a fault of Consul.
 func (l *lab) compareOutage(record recorder, outage func()) {
+	suspects := clients // those that have fared worse in every round
 	for round := 1; ; round++ {
 		var isLong bool
 		worse := l.worse(l.observe(record, func() {
@@ -23,6 +25,11 @@ func (l *lab) compareOutage(record recorder, outage func()) {
 			outage()
 			isLong = time.Since(began) >= longOutage
 		}))
+		worse = slices.DeleteFunc(worse, func(c *contest) bool { return isLong && !slices.Contains(suspects, c.client) })
+		suspects = nil
+		for _, c := range worse {
+			suspects = append(suspects, c.client)
+		}
 		for _, c := range l.all() {
 			// Vault and consul lock may have stopped renewing a session, which would expire in a later event.
 			c.spent = c.spent || isLong && c.client != patroni

@@ -157,6 +157,6 @@ func killedForGood(l *lab, record recorder) {
 			return !takenAt.IsZero() && (c.leads == "" || l.catalog.lists(c.rival.instance(), c.leads))
 		})
 		heldUntil, takenAt := c.handover()
-		record(c, fmt.Sprintf("gave up at %.1f s, rival at %.1f s", heldUntil.Sub(killed).Seconds(), takenAt.Sub(killed).Seconds()))
+		record(c, fmt.Sprintf("gave up at %.1f s, rival at %.1f s", max(heldUntil.Sub(killed), 0).Seconds(), takenAt.Sub(killed).Seconds()))
 	}
 }
