@@ -61,3 +61,32 @@ func TestTheBrakeDelaysOnlyAMassWithdrawal(t *testing.T) {
 		})
 	}
 }
+
+func TestAFolderThatEmptiesSlowlySetsOffTheBrakeAtItsHalf(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		all := numbered(30, "s")
+		r.braked(all, time.Minute)
+		for n := range len(all) + 1 {
+			r.braked(all[n:], 900*time.Millisecond)
+		}
+		r.wantCount(17) // 13 had been gone for 2 s when the 16th went
+	})
+}
+
+// withBrake gives a source a brake.
+type withBrake struct{ core.Source }
+
+func (s withBrake) Info() core.SourceInfo {
+	return core.SourceInfo{Name: s.Source.Info().Name, MassRemovalDelay: time.Hour}
+}
+
+func TestAReloadDoesNotReleaseTheBrake(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		for _, services := range [][]core.Service{numbered(30, "s"), nil, nil, nil} {
+			r.reconfigure([]core.Source{withBrake{files(services...)[0]}})
+			r.wantCount(30)
+		}
+		r.pass(time.Hour)
+		r.wantCount(0)
+	})
+}

@@ -83,3 +83,17 @@ func TestTheViewShowsNoMarksWhileCallsRace(t *testing.T) {
 		t.Errorf("the agent has it: %t; the book has it: %t", inAgent, inBook)
 	}
 }
+
+func TestOddWritesOfKeysFareAsWithTheAgent(t *testing.T) {
+	l := newLab(t, testenv.AgentOptions{}, direct)
+	l.want(200, "PUT /v1/kv/key", "first")
+	for _, line := range []string{"PUT /v1/kv/key?cas=1;flags=2", "DELETE /v1/kv/key?cas=1%", "PUT /v1/kv/app//key"} {
+		status, answer := request(t.Context(), l.opts.Consul, line, "second")
+		if got := l.want(status, line, "second"); got != answer {
+			t.Errorf("%s gives %q, and %q directly", line, got, answer)
+		}
+	}
+	testenv.WantText(t, l.want(200, "GET /v1/kv/key?raw", ""), "first")
+	l.want(400, "PUT /v1/kv/../agent/service/register", `{"Name":"bad"}`)
+	l.want(200, "PUT /v1/catalog/register?x=1;dc=other", `{"Node":"n","Address":"192.0.2.1"}`)
+}

@@ -3,7 +3,6 @@ package gateway
 import (
 	"context"
 	"net/http"
-	"slices"
 	"strings"
 
 	"github.com/policy-registrar/registrar/core"
@@ -19,13 +18,10 @@ func (g *Gateway) request(s core.Service, caller ledger.Caller) core.Request {
 }
 
 // registeredVersion is what the agent has of a record, as the request that hooks in the mode ratchet
-// compare with. It is nil unless the caller and the definitions of the checks are known.
+// compare with. It is nil unless the caller is known.
 func (g *Gateway) registeredVersion(r *ledger.Record, registered core.Service) *core.Request {
 	caller := r.RegisteredBy()
-	isGuessed := func(c core.Check) bool {
-		return ledger.IsStandIn(r.Submitted, c.ID) || c.Notes == ledger.UnknownDefinition
-	}
-	if caller == nil || slices.ContainsFunc(registered.Checks, isGuessed) {
+	if caller == nil {
 		return nil
 	}
 	return new(g.request(registered, caller))

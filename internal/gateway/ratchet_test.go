@@ -7,6 +7,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/hashicorp/consul/api"
+
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
@@ -36,6 +38,9 @@ func TestUnderRatchetAViolatorSwitchesOverAndReturns(t *testing.T) {
 	l.want(200, register, member("db/2", "db", "replica"))
 	l.setRatchet(`deny contains "a team is required" if not input.service.meta.team`)
 	l.restart()
+	foreign := &api.AgentCheckRegistration{Name: "foreign", ServiceID: "db/2", AgentServiceCheck: api.AgentServiceCheck{TTL: "1h"}}
+	testenv.Must(t, l.agent.Agent().CheckRegister(foreign))
+	l.want(200, register, member("db/2", "db", "candidate"))
 
 	l.want(200, "PUT /v1/agent/service/deregister/db/1", "")
 	l.want(200, register, member("db/2", "db", "primary"))

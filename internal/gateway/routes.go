@@ -91,13 +91,18 @@ func (c *call) dispatch() error {
 	if c.r.Header.Get(consul.GatewayHeader) != "" {
 		return refuse(http.StatusLoopDetected, "a gateway's Consul address is a gateway; give it the agent's own")
 	}
-	if !proxy.IsRead(c.r) && path.Clean(requested) != strings.TrimSuffix(requested, "/") {
+	clean := path.Clean(requested)
+	isKey := strings.HasPrefix(requested, "/v1/kv/") && strings.HasPrefix(clean, "/v1/kv/")
+	if !proxy.IsRead(c.r) && !isKey && clean != strings.TrimSuffix(requested, "/") {
 		return refuse(http.StatusBadRequest, `the path has a "//", or a "." or ".." segment`)
 	}
 	if r, id, ok := match(writeRoutes, requested); ok {
 		if method != http.MethodPut {
 			c.w.Header().Set("Allow", http.MethodPut)
 			return refuse(http.StatusMethodNotAllowed, "method %s not allowed", method)
+		}
+		if r.lane == proxy.Writes { // these are judged and then passed on, so the agent must read the query as the gateway does
+			c.r.URL.RawQuery = c.r.URL.Query().Encode()
 		}
 		c.id, c.lane = id, r.lane
 		return r.handle(c)

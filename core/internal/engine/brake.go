@@ -1,36 +1,68 @@
 package engine
 
 import (
+	"slices"
 	"time"
 
 	"github.com/policy-registrar/registrar/core/internal/plan"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // massWithdrawal is the fewest services that can set off the brake.
 const massWithdrawal = 10
 
+// brake is what the engine remembers of one source's withdrawals.
+type brake struct {
+	// isOn is set while the count is over the mark.
+	isOn bool
+	// removed has the times of recent removals, so that a folder which empties slowly is noticed too.
+	removed []time.Time
+}
+
 // applyBrakes delays the removals of each source that has withdrawn over half of what it has
 // registered, as one does whose folder is being filled again. The delay stands while the
 // folder fills, and starts anew only if the count has been below the mark in between.
 func (e *Engine) applyBrakes() {
+	now := time.Now()
 	for _, s := range e.setting.Sources {
 		if e.run == nil || s.MassRemovalDelay == 0 {
 			continue
 		}
-		withdrawn, registered := e.countWithdrawn(s)
-		isMass := s.Complete && withdrawn >= massWithdrawal && 2*withdrawn > registered
-		if isMass && !e.massWithdrawn[s.Name] {
-			s.BrakedUntil = time.Now().Add(s.MassRemovalDelay)
+		b := e.brakes[s.Name]
+		b.removed = slices.DeleteFunc(b.removed, func(at time.Time) bool { return now.Sub(at) > s.MassRemovalDelay })
+		waiting, registered := e.countWithdrawn(s)
+		withdrawn, of := waiting+len(b.removed), registered+len(b.removed)
+		isMass := s.Complete && waiting > 0 && withdrawn >= massWithdrawal && 2*withdrawn > of
+		if isMass && !b.isOn {
+			s.BrakedUntil = now.Add(s.MassRemovalDelay)
 			e.events.warn("over half of a source's services are withdrawn, so their removal waits",
-				"source", s.Name, "withdrawn", withdrawn, "of", registered, "delay", s.MassRemovalDelay)
+				"source", s.Name, "withdrawn", withdrawn, "of", of, "delay", s.MassRemovalDelay)
 			e.markAll()
 		}
-		if withdrawn == 0 && !s.BrakedUntil.IsZero() {
+		if waiting == 0 && !s.BrakedUntil.IsZero() {
 			s.BrakedUntil = time.Time{}
 			e.markAll()
 		}
-		e.massWithdrawn[s.Name] = isMass
+		b.isOn = isMass
+		e.brakes[s.Name] = b
 	}
+}
+
+// countRemovals notes the services that a write has removed without waiting for a brake.
+func (e *Engine) countRemovals(w *plan.Write) {
+	for _, r := range w.Removals {
+		b, hasBrake := e.brakes[r.Of.Marks.Source]
+		if hasBrake && !b.isOn && w.Op == model.OpDeregister && r.Ground == plan.Withdrawn && !r.FromCatalog {
+			b.removed = append(b.removed, time.Now())
+			e.brakes[r.Of.Marks.Source] = b
+		}
+	}
+}
+
+// releaseBrake is for a source that is about to report anew. That sets the brake again, with the delay then in force.
+func (e *Engine) releaseBrake(s *plan.Source) {
+	s.BrakedUntil = time.Time{}
+	delete(e.brakes, s.Name)
 }
 
 // countWithdrawn leaves out sidecars, which come and go with their parents.

@@ -142,7 +142,7 @@ func (e *Engine) replaceSources(previous []model.SourceInfo) {
 		if s == nil {
 			s = &plan.Source{}
 		}
-		s.BrakedUntil = time.Time{} // its first report sets the brake again, with the new delay
+		e.releaseBrake(s)
 		s.SourceStatus, s.Keep = model.SourceStatus{SourceInfo: info}, e.opts.KeepWithdrawn
 		sources = append(sources, s)
 	}

@@ -27,8 +27,8 @@ type Engine struct {
 	setting    plan.Setting
 	registries map[string]*registry
 	records    map[model.Key]*record
-	// massWithdrawn has, by name, the sources that were over the brake's mark at the last count.
-	massWithdrawn map[string]bool
+	// brakes go by the name of the source.
+	brakes map[string]brake
 	// dirty has the records to plan before the lock is released.
 	dirty []*record
 	// tick orders reads and writes, which a clock could not do within one instant.
@@ -48,7 +48,7 @@ type Engine struct {
 func New(opts Options) (*Engine, error) {
 	e := &Engine{
 		events: newEvents(opts.Observers), registries: map[string]*registry{}, records: map[model.Key]*record{}, changed: make(chan struct{}),
-		setting: plan.Setting{Owner: opts.Owner}, massWithdrawn: map[string]bool{},
+		setting: plan.Setting{Owner: opts.Owner}, brakes: map[string]brake{},
 	}
 	e.judging = queue{work: e.judge, newestFirst: true}
 	e.writes = queue{work: e.write}

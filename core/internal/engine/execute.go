@@ -140,6 +140,7 @@ func (e *Engine) succeeded(r *record, w *plan.Write, started time.Time) {
 		e.finishInBatch(r, w, nil, started)
 		return
 	}
+	e.countRemovals(w)
 	attempt.Repeat = repeatAfter(attempt.Repeat, w, now, e.opts.Resync)
 	r.keepUntil(attempt.Repeat.Until)
 	e.events.wrote(w, time.Since(started))

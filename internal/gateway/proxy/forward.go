@@ -27,6 +27,7 @@ func (a *Agent) Forward(w http.ResponseWriter, r *http.Request, lane Lane, edit 
 		ErrorLog:     a.Log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, cause error) { err = cause },
 		Rewrite: func(r *httputil.ProxyRequest) {
+			r.Out.URL.RawQuery = r.In.URL.RawQuery // dropping what does not parse, such as "cas=1;", would change a write
 			r.SetURL(a.Base)
 			r.Out.Header.Set(consul.GatewayHeader, "1")
 			// What follows an upgrade could not be judged, and the transport would repeat a write that has such a key.

@@ -48,7 +48,7 @@ func foreign(n *consulwire.Node) *consulwire.Problem {
 	})
 	reportsError := slices.ContainsFunc(n.Members, func(m consulwire.Member) bool {
 		name := consulwire.Fold(m.Name)
-		return name == "error" && !m.Value.IsEmpty() || name == "errors" && len(m.Value.Each()) > 0
+		return (name == "error" || name == "message") && !m.Value.IsEmpty() || name == "errors" && len(m.Value.Each()) > 0
 	})
 	switch {
 	case slices.Contains(configEntryKinds, kind) && (!slices.Contains(gatewayKinds, kind) || hasKey(n, gatewayEntryKeys...)):
@@ -60,6 +60,8 @@ func foreign(n *consulwire.Node) *consulwire.Problem {
 		return consulwire.ProblemAt(n.Line, "this is a Kubernetes manifest, not a service definition")
 	case reportsError:
 		return consulwire.ProblemAt(n.Line, "this is an error message, not a service definition; has the program that wrote the file failed?")
+	case len(n.Members) == 1 && hasKey(n, topLevelKeys...) && n.Members[0].Value.Kind == consulwire.KindNull:
+		return consulwire.ProblemAt(n.Line, "%q is null; has the program that wrote the file failed? For none on purpose, write []", n.Members[0].Name)
 	case len(n.Members) > 0 && !slices.ContainsFunc(n.Members, isKnownKey):
 		return consulwire.ProblemAt(n.Line, "this is not a service definition: Consul knows none of its keys, such as %q; has the program that wrote the file failed?", n.Members[0].Name)
 	}
