@@ -65,6 +65,13 @@ groups:
         annotations:
           summary: "The hooks of registrar on {{ $labels.instance }} did not load at its start, and older ones are in force."
 
+      - alert: RegistrarBundleStale
+        expr: (time() - registrar_bundle_last_answer_timestamp_seconds) and ignoring (revision) registrar_bundle_up == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is stuck on revision '{{ $labels.revision }}' of {{ $labels.bundle }}, whose server last answered {{ $value | humanizeDuration }} ago."
+
       - alert: RegistrarRotationFailed
         expr: registrar_credentials_refused > 0
         for: 10m

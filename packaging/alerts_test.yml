@@ -57,3 +57,18 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: n1}
             exp_annotations: {summary: "The hooks on n1 would now treat 2 of its gateway's services differently. Their clients must register them again."}
+
+  # One bundle server stops after 10 minutes. Another is polled once an hour, which is no fault.
+  - interval: 1m
+    input_series:
+      - {series: 'registrar_bundle_up{instance="n1",bundle="https://b/shop"}', values: 1x10 0x50}
+      - {series: 'registrar_bundle_last_answer_timestamp_seconds{instance="n1",bundle="https://b/shop",revision="r7"}', values: 0+60x10 600x50}
+      - {series: 'registrar_bundle_up{instance="n1",bundle="https://b/slow"}', values: 1x60}
+      - {series: 'registrar_bundle_last_answer_timestamp_seconds{instance="n1",bundle="https://b/slow",revision="r1"}', values: 0x60}
+    alert_rule_test:
+      - {alertname: RegistrarBundleStale, eval_time: 25m, exp_alerts: []}
+      - alertname: RegistrarBundleStale
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: n1, bundle: "https://b/shop", revision: r7}
+            exp_annotations: {summary: "n1 is stuck on revision 'r7' of https://b/shop, whose server last answered 20m 0s ago."}

@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
+	"path"
 	"strings"
 
 	"github.com/open-policy-agent/opa/v1/ast"
@@ -28,21 +30,56 @@ func (src *sources) readBundle(name string, archive []byte, repeated bool) error
 	}
 	for _, file := range b.Modules {
 		// Parsed again, so that messages say which bundle a file is in.
-		path := name + "/" + strings.TrimPrefix(file.Path, "/")
+		place := name + "/" + strings.TrimPrefix(file.Path, "/")
 		version, err := b.RegoVersionForFile(file.Path, ast.RegoV1)
 		if err != nil {
-			return fmt.Errorf("%s: %w", path, err)
+			return fmt.Errorf("%s: %w", place, err)
 		}
-		module, err := ast.ParseModuleWithOpts(path, string(text.Decode(file.Raw)), ast.ParserOptions{RegoVersion: version, ProcessAnnotation: true})
+		module, err := ast.ParseModuleWithOpts(place, string(text.Decode(file.Raw)), ast.ParserOptions{RegoVersion: version, ProcessAnnotation: true})
 		if err != nil {
 			return explainErrors(err)
 		}
-		src.addModule(path, module, repeated)
+		src.addModule(place, module, repeated)
 	}
 	if repeated {
 		return nil
 	}
-	return mergeData(src.data, b.Data, "bundle "+name+": data")
+	src.found.Revisions[name] = b.Manifest.Revision
+	if err := src.inspectBundle(name, archive); err != nil {
+		return err
+	}
+	return src.addData(dataFile{path: "bundle " + name, value: b.Data})
+}
+
+// inspectBundle looks for what OPA's reader has dropped from an archive that it has accepted.
+func (src *sources) inspectBundle(name string, archive []byte) error {
+	loader := bundle.NewTarballLoaderWithBaseURL(bytes.NewReader(archive), name)
+	for {
+		entry, err := loader.NextFile()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("bundle %s: %w", name, err)
+		}
+		inside := strings.TrimPrefix(path.Clean("/"+entry.Path()), "/")
+		file, base := name+"/"+inside, path.Base(inside)
+		switch {
+		case base == "data.json" || bundle.IsYAMLDataFile(inside):
+			var content bytes.Buffer
+			if _, err := entry.Read(&content, maxFileBytes); err != nil && !errors.Is(err, io.EOF) {
+				return fmt.Errorf("%s: %w", file, err)
+			}
+			steps := strings.Split(inside, "/")
+			data, err := src.parseData(file, steps[:len(steps)-1], text.Decode(content.Bytes()))
+			if err != nil {
+				return err
+			}
+			src.dataFiles = append(src.dataFiles, data) // for its gap; its value comes with the whole bundle's
+		case strings.HasPrefix(base, ".") || strings.HasSuffix(base, bundle.RegoExt) || base == bundle.PlanFile:
+		case isLoaded(base) || isMisnamed(base):
+			src.warn(file, 0, "this file is not loaded: in a bundle, policies end in .rego, and data is named data.json or data.yaml")
+		}
+	}
 }
 
 func explainBundleError(err error) error {

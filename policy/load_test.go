@@ -105,7 +105,7 @@ func TestLoadErrors(t *testing.T) {
 		{shop(`deny contains 1 if http.send({})`), "p/shop.rego:2: http.send is not available"},
 		{shop(`deny contains 1 if time.now_ns() > 0`), "p/shop.rego:2: time.now_ns is not available"},
 		{shop(`deny contains opa.runtime().env`), "p/shop.rego:2: opa.runtime is not available"},
-		{and(shop(denies), "d.json", "{]"), "p/d.json: "},
+		{and(shop(denies), "d.json", "{]"), "p/d.json:1: not JSON"},
 		{and(and(shop(denies), "a.json", `{"x": 1}`), "b.yaml", "x: 2"), "p/b.yaml: data.x is also set"},
 		{and(shop(denies), "d.json", `{"registrar": {"shop": {"deny": []}}}`), "p/shop.rego:2: conflicting rule"},
 	} {

@@ -26,6 +26,8 @@ type Options struct {
 	Paths []string
 	// Read, if set, gets each file that is taken from Paths, once.
 	Read func(File)
+	// Found, if set, gets the warnings and other findings of policies that have compiled.
+	Found func(Findings)
 	// Files are taken as if they were in Paths. Those that Read got load the same policies again.
 	Files []File
 	// Bundles are gzipped OPA bundles held in memory, by a name for messages.
@@ -82,6 +84,9 @@ func Load(ctx context.Context, opts Options) ([]hooks.Hook, error) {
 
 // hooks returns the policies that are on, by name.
 func (p *program) hooks(ctx context.Context, src *sources, opts Options) ([]hooks.Hook, error) {
+	if err := p.inspect(src, opts); err != nil {
+		return nil, err
+	}
 	var loaded []hooks.Hook
 	var errs []error
 	for _, name := range slices.Sorted(maps.Keys(p.policies)) {

@@ -11,13 +11,15 @@ import (
 	"strings"
 
 	"github.com/open-policy-agent/opa/v1/ast"
-	"github.com/open-policy-agent/opa/v1/util"
 
 	"github.com/policy-registrar/registrar/internal/support/text"
 )
 
 // v0Symptom is in what OPA says of a rule without `if` or `contains`.
 const v0Symptom = "keyword is required"
+
+// textExtensions are those of the files that are loaded, besides bundles.
+var textExtensions = []string{".rego", ".json", ".yaml", ".yml"}
 
 // sources are parsed modules, by file name, and the data beside them.
 type sources struct {
@@ -34,11 +36,15 @@ type sources struct {
 	policyFiles int
 	// policyPaths are the paths that hold a policy.
 	policyPaths []string
+	dataFiles   []dataFile
+	// bare has the package line of each file that holds nothing else.
+	bare  map[string]*ast.Location
+	found Findings
 }
 
 func readSources(opts Options, needPolicy bool) (*sources, error) {
 	src := &sources{modules: map[string]*ast.Module{}, data: map[string]any{}, library: map[string]bool{}, key: opts.BundleKey, read: map[string]bool{}}
-	src.onRead = opts.Read
+	src.onRead, src.bare, src.found.Revisions = opts.Read, map[string]*ast.Location{}, map[string]string{}
 	var errs []error
 	for _, file := range opts.Files {
 		errs = append(errs, src.addFile(file, false))
@@ -89,7 +95,16 @@ func (src *sources) readPath(path string, dataPath, ancestors []string) error {
 	if err != nil {
 		return err
 	}
-	if !info.IsDir() {
+	switch {
+	case info.IsDir():
+	case !isLoaded(path):
+		if isMisnamed(path) {
+			src.warn(path, 0, "this file is not loaded: policies end in .rego, and data in .json, .yaml or .yml")
+		}
+		return nil
+	case !info.Mode().IsRegular(): // reading a pipe or a device may never end
+		return fmt.Errorf("%s: not a regular file", path)
+	default:
 		return src.readFile(path, resolved, dataPath[:max(len(dataPath)-1, 0)])
 	}
 	if slices.Contains(ancestors, resolved) {
@@ -106,9 +121,6 @@ func (src *sources) readPath(path string, dataPath, ancestors []string) error {
 }
 
 func (src *sources) readFile(path, resolved string, dataPath []string) error {
-	if !isBundle(path) && !slices.Contains([]string{".rego", ".json", ".yaml", ".yml"}, strings.ToLower(filepath.Ext(path))) {
-		return nil
-	}
 	content, err := os.ReadFile(resolved)
 	if err != nil {
 		return err
@@ -119,6 +131,10 @@ func (src *sources) readFile(path, resolved string, dataPath []string) error {
 		src.onRead(file)
 	}
 	return src.addFile(file, repeated)
+}
+
+func isLoaded(path string) bool {
+	return isBundle(path) || slices.Contains(textExtensions, strings.ToLower(filepath.Ext(path)))
 }
 
 func isBundle(path string) bool {
@@ -143,21 +159,14 @@ func (src *sources) addFile(file File, repeated bool) error {
 		}
 		return err
 	}
-	var value any
-	if err := util.Unmarshal(content, &value); err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	if repeated || value == nil {
+	if repeated {
 		return nil
 	}
-	for _, name := range slices.Backward(file.DataPath) {
-		value = map[string]any{name: value}
+	data, err := src.parseData(path, file.DataPath, content)
+	if err != nil {
+		return err
 	}
-	object, ok := value.(map[string]any)
-	if !ok {
-		return fmt.Errorf("%s: a data file at the top of a policy path must hold an object", path)
-	}
-	return mergeData(src.data, object, path+": data")
+	return src.addData(data)
 }
 
 func (src *sources) addModule(file string, module *ast.Module, repeated bool) {
@@ -166,6 +175,9 @@ func (src *sources) addModule(file string, module *ast.Module, repeated bool) {
 	}
 	if !repeated {
 		src.modules[file] = module
+		if len(module.Rules)+len(module.Annotations) == 0 && !isTestFile(file) {
+			src.bare[file] = module.Package.Location
+		}
 	}
 }
 
@@ -181,25 +193,6 @@ func parseModule(file, text string) (*ast.Module, error) {
 			"which turns `deny[msg] { … }` into `deny contains msg if { … }`", file)
 	}
 	return nil, explainErrors(cmp.Or(err, fmt.Errorf("%s: the file is empty", file)))
-}
-
-func mergeData(into, from map[string]any, path string) error {
-	for name, value := range from {
-		existing, taken := into[name]
-		a, aIsObject := existing.(map[string]any)
-		b, bIsObject := value.(map[string]any)
-		switch {
-		case !taken:
-			into[name] = value
-		case !aIsObject || !bIsObject:
-			return fmt.Errorf("%s.%s is also set by another file; every JSON and YAML file under a policy path is data", path, name)
-		default:
-			if err := mergeData(a, b, path+"."+name); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }
 
 // hasData reports whether a rule at path would collide with a data file.

@@ -24,6 +24,8 @@ type auditResult struct {
 	// Unseen says what the audit could not take into account.
 	Unseen []string       `json:"unseen"`
 	Errors []core.Problem `json:"errors"`
+	// Warnings are about the policies and the configuration.
+	Warnings []core.Problem `json:"warnings,omitempty"`
 }
 
 func (a *app) auditCommand() *cobra.Command {
@@ -70,6 +72,7 @@ func (a *app) audit(ctx context.Context, mutate bool, files statusFiles) (auditR
 		return result, err
 	}
 	defer set.Close()
+	result.Warnings = set.Warnings
 
 	instances, err := agent.Catalog(ctx)
 	if err != nil && len(instances) == 0 {
@@ -110,7 +113,7 @@ func (r auditResult) exitStatus(strict bool) int {
 	switch {
 	case len(r.Errors)+r.count(audit.Error) > 0:
 		return report.ExitFailed
-	case r.count(audit.Denied) > 0 || strict && r.count(audit.Warning) > 0:
+	case r.count(audit.Denied) > 0 || strict && r.count(audit.Warning)+len(r.Warnings) > 0:
 		return report.ExitRefused
 	}
 	return report.ExitOK
@@ -139,6 +142,9 @@ func (r auditResult) print(p *report.Printer) {
 	}
 	for _, problem := range r.Errors {
 		p.Line(report.Red, "error: %s", problem)
+	}
+	for _, problem := range r.Warnings {
+		p.Line(report.Yellow, "warning: %s", problem)
 	}
 	for _, note := range r.Unseen {
 		p.Line(report.Faint, "not seen: %s", note)

@@ -66,6 +66,7 @@ func (a *app) explain(ctx context.Context, id string, paths []string, opts expla
 		return err
 	}
 	defer set.Close()
+	a.warn(set.Warnings)
 
 	// A plan of everything, since other services may have this one's IDs.
 	engineOpts := a.engineOptions(c.Services)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/daemon/admin"
 	"github.com/policy-registrar/registrar/internal/hookset"
@@ -144,7 +145,14 @@ func (f *flags) pathSource(paths []string, defaultName string) config.FileSource
 	return config.FileSource{Name: cmp.Or(f.source, defaultName), Paths: paths, AllowEmpty: f.allowEmpty}
 }
 
-// loadHooks builds the chain for a command that runs once. The caller must close it.
+// warn logs warnings that have no place in a command's output.
+func (a *app) warn(warnings []core.Problem) {
+	for _, w := range warnings {
+		a.log.Warn(w.String())
+	}
+}
+
+// loadHooks builds the chain for a command that runs once. The caller must show its warnings, and close it.
 func (a *app) loadHooks(ctx context.Context, c config.Config) (*hookset.Set, error) {
 	var loader hookset.Loader
 	if _, err := loader.Poll(ctx, c, a.log); err != nil {

@@ -30,6 +30,8 @@ type job struct {
 	// nomad reads PATH as a Nomad job, and notes say what that leaves open.
 	nomad bool
 	notes []core.Problem
+	// warnings are about the policies and the configuration.
+	warnings []core.Problem
 }
 
 func (a *app) checkCommand() *cobra.Command {
@@ -72,7 +74,7 @@ func (a *app) jobCommand(j *job, short string) *cobra.Command {
 			} else if err != nil { // a program that asked for a format still gets it
 				result.Sources = append(result.Sources, core.SourceStatus{Problems: report.Problems(err)})
 			}
-			outcome := report.Outcome{Report: result, Job: j.kind, Strict: a.flags.strict, Notes: j.notes}
+			outcome := report.Outcome{Report: result, Job: j.kind, Strict: a.flags.strict, Notes: j.notes, Warnings: j.warnings}
 			a.status = outcome.ExitStatus()
 			return errors.Join(err, outcome.Write(a.stdout, a.flags.format))
 		},
@@ -129,7 +131,7 @@ func (a *app) runJob(ctx context.Context, j *job) (core.Report, error) {
 		return core.Report{}, err
 	}
 	defer set.Close()
-	opts.Admitter = set
+	opts.Admitter, j.warnings = set, set.Warnings
 	if j.nomad {
 		opts.Admitter = unplaced.Admitter(set)
 	}

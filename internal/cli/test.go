@@ -82,7 +82,8 @@ func (a *app) test(ctx context.Context, paths []string, opts testOptions) (resul
 	if err != nil {
 		return result, err
 	}
-	policyOpts.Paths = paths
+	a.warn(c.File.Warnings)
+	policyOpts.Paths, policyOpts.Found = paths, func(found policy.Findings) { a.warn(found.Warnings) }
 	rego, err := policy.Test(ctx, policy.TestOptions{Options: policyOpts, Run: opts.run, Coverage: opts.coverage})
 	if err != nil {
 		return result, err
@@ -104,10 +105,11 @@ func (a *app) runCases(ctx context.Context, c config.Config, paths []string, fil
 		return nil, err
 	}
 	for _, file := range files {
-		loaded, err := cases.Load(file)
+		loaded, warnings, err := cases.Load(file)
 		if err != nil {
 			return nil, err
 		}
+		a.warn(warnings)
 		all = append(all, slices.DeleteFunc(loaded, func(c cases.Case) bool { return !filter.MatchString(c.Name) })...)
 	}
 	if len(all) == 0 {

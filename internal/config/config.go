@@ -35,6 +35,9 @@ type Config struct {
 	Watches []notify.Settings
 
 	DataDir, DecisionLog, PIDFile string
+
+	// File is zero without a configuration file.
+	File Reading
 }
 
 // Services say what is registered where.
@@ -100,7 +103,7 @@ type Bundles struct {
 	Algorithm, Scope  string
 }
 
-// Default returns the configuration of an empty file.
+// Default returns the configuration of a file that sets nothing.
 func Default() Config {
 	return Config{
 		Admin:    admin.Settings{Settings: listen.Settings{Address: admin.DefaultAddress}},

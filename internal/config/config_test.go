@@ -121,7 +121,7 @@ func TestEveryKey(t *testing.T) {
 
 func TestDefaultsAndJSON(t *testing.T) {
 	want := Default()
-	for _, tc := range [][2]string{{"c.hcl", ""}, {"c.JSON", `{"source": {"file": {"apps": {"paths": ["./-"]}}}}`}} {
+	for _, tc := range [][2]string{{"c.hcl", "# nothing"}, {"c.JSON", `{"source": {"file": {"apps": {"paths": ["./-"]}}}}`}} {
 		got, err := load(t, tc[0], tc[1])
 		testenv.Must(t, err)
 		if diff := cmp.Diff(want, got); diff != "" {

@@ -17,6 +17,7 @@ import (
 	"github.com/hashicorp/hcl/v2/hclparse"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 
+	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/source/definition"
 	"github.com/policy-registrar/registrar/internal/support/text"
 )
@@ -24,13 +25,20 @@ import (
 // maxBytes is small because HCL 2 takes several hundred bytes of memory for each token.
 const maxBytes = 1 << 20
 
+// Reading is what a file has shown besides its values.
+type Reading struct {
+	// Blank is set for a file with nothing in it, not even a comment. It is among the warnings.
+	Blank    bool
+	Warnings []core.Problem
+}
+
 // DecodeFile reads a file into a struct with gohcl's tags. The file cannot set
 // its own limits, so they are fixed.
-func DecodeFile[T any](path string, into *T) error {
+func DecodeFile[T any](path string, into *T) (Reading, error) {
 	limits := definition.Limits{Bytes: maxBytes}.WithDefaults()
 	content, err := readText(path, limits.Bytes)
 	if err != nil {
-		return err
+		return Reading{}, err
 	}
 	parse, tooDeep := hclparse.NewParser().ParseHCL, tooDeepHCL
 	isJSON := strings.EqualFold(filepath.Ext(path), ".json")
@@ -38,17 +46,21 @@ func DecodeFile[T any](path string, into *T) error {
 		parse, tooDeep = hclparse.NewParser().ParseJSON, tooDeepJSON
 	}
 	if line := tooDeep(content, limits.Nesting); line > 0 {
-		return fmt.Errorf("%s:%d: nested deeper than the limit of %d levels", path, line, limits.Nesting)
+		return Reading{}, fmt.Errorf("%s:%d: nested deeper than the limit of %d levels", path, line, limits.Nesting)
 	}
 	file, diagnostics := parse(content, path)
 	// HCL takes any bytes in a comment, and refuses them elsewhere.
 	if line, found := text.FirstUnreadable(content); found && (isJSON || diagnostics.HasErrors()) {
-		return fmt.Errorf("%s:%d: %s", path, line, text.Unreadable)
+		return Reading{}, fmt.Errorf("%s:%d: %s", path, line, text.Unreadable)
 	}
-	if !diagnostics.HasErrors() {
-		diagnostics = gohcl.DecodeBody(file.Body, nil, into)
+	if diagnostics.HasErrors() {
+		return Reading{}, Errors(diagnostics)
 	}
-	return Errors(diagnostics)
+	reading := Reading{Blank: len(bytes.TrimSpace(content)) == 0 && path != os.DevNull, Warnings: repeatedKeys(file)}
+	if reading.Blank {
+		reading.Warnings = []core.Problem{{Origin: path, Line: 1, Message: "the file is empty; is it cut off? To have nothing in it on purpose, leave a comment"}}
+	}
+	return reading, Errors(gohcl.DecodeBody(file.Body, nil, into))
 }
 
 func readText(path string, limit int) ([]byte, error) {

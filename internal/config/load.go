@@ -20,11 +20,13 @@ import (
 // Load reads a configuration file in HCL, or in JSON if its name says so.
 func Load(path string) (Config, error) {
 	var syntax fileSyntax
-	if err := DecodeFile(path, &syntax); err != nil {
+	reading, err := DecodeFile(path, &syntax)
+	if err != nil {
 		return Config{}, err
 	}
 	l := &loader{dir: filepath.Dir(path)}
 	config := l.config(syntax)
+	config.File = reading
 	return config, Errors(l.diagnostics)
 }
 

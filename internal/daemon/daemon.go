@@ -52,6 +52,10 @@ type daemon struct {
 	config  config.Config
 	loader  hookset.Loader
 	watches *notify.Watches
+	// postponed is the cause of a reload that waits for the files to settle, if one does.
+	postponed string
+	// firstReading began before the configuration was first read.
+	firstReading fileReading
 	// usedConsul is set once a configuration that needed Consul has been replaced.
 	usedConsul bool
 	closers    []func()
@@ -112,20 +116,34 @@ func Run(ctx context.Context, opts Options) error {
 
 	poll := time.NewTicker(d.config.Hooks.Bundles.Poll)
 	defer poll.Stop()
+	retry := time.NewTicker(recheck)
+	defer retry.Stop()
 	for {
+		var resume <-chan time.Time
+		if d.postponed != "" {
+			resume = retry.C
+		}
+		period := d.config.Hooks.Bundles.Poll
 		select {
 		case <-ctx.Done():
 			d.announceStop()
 			return nil
 		case <-d.Reload:
-			d.reload(ctx, "signal")
+			d.reload(ctx, bySignal)
 		case <-d.watcher.changed:
-			d.reload(ctx, "files changed")
+			if d.watcher.hasNews() {
+				d.reload(ctx, byFiles)
+			}
+		case <-resume:
+			d.resumeReload(ctx)
 		case <-poll.C:
 			d.pollBundles(ctx)
 			d.keepHooks()
+			poll.Reset(period)
 		}
-		poll.Reset(d.config.Hooks.Bundles.Poll)
+		if next := d.config.Hooks.Bundles.Poll; next != period {
+			poll.Reset(next)
+		}
 	}
 }
 
@@ -154,6 +172,7 @@ func (d *daemon) atExit(closer func()) { d.closers = append(d.closers, closer) }
 // start opens the listeners before it loads the hooks, which only registrations need. A stop
 // undoes the steps in reverse, so nothing slow belongs before the gateway in either direction.
 func (d *daemon) start(ctx context.Context) (err error) {
+	d.firstReading, _ = d.watcher.begin(true)
 	if d.config, err = d.Load(); err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ func (d *daemon) prepareHooks(context.Context) error {
 	if d.KeepHooks && d.config.Gateway != nil && d.config.DataDir != "" {
 		d.loader.LastGood = hookset.NewLastGood(d.config.DataDir) // the lock on the gateway's store covers it
 	}
+	d.loader.Live = &d.hooks
 	d.atExit(func() { d.hooks.Swap(nil) })
 	d.noteLoading()
 	return nil
@@ -26,7 +27,7 @@ func (d *daemon) loadFirstHooks(ctx context.Context) error {
 	}
 	done := make(chan result)
 	go func() {
-		d.watcher.loading(d.config)
+		d.firstReading.include(d.config)
 		set, err := d.loader.Start(ctx, d.config, d.Log)
 		select {
 		case done <- result{set, err}:
@@ -49,11 +50,22 @@ func (d *daemon) loadFirstHooks(ctx context.Context) error {
 	if why := first.set.StandsInFor; why != nil {
 		d.Log.Error("the hooks do not load; starting with the last good ones", "kept", d.loader.LastGood.Kept.Format(time.RFC3339), "error", why)
 	}
-	d.hooks.Swap(first.set)
+	d.swapHooks(first.set)
 	d.noteReload("start", nil, first.set.StandsInFor)
 	close(d.hooksLoaded)
+	if !d.firstReading.end() { // there is nothing else to run on, but the hooks may be of half a file
+		first.set.NeverKeep()
+		d.postponed = byFiles
+	}
 	d.keepHooks()
 	return nil
+}
+
+func (d *daemon) swapHooks(set *hookset.Set) {
+	for _, warning := range set.Warnings {
+		d.Log.Warn(warning.String())
+	}
+	d.hooks.Swap(set)
 }
 
 // keepHooks makes the hooks in force the last good ones, unless they are. A failure is tried again at the next call.
@@ -72,8 +84,9 @@ func (d *daemon) keepHooks() {
 func (d *daemon) pollBundles(ctx context.Context) {
 	// Poll logs the failures of bundles with a copy. One without has failed the start or a reload, which says so.
 	if changed, _ := d.loader.Poll(ctx, d.config, d.Log); changed {
-		d.reload(ctx, "new bundle")
+		d.reload(ctx, byBundle)
 	}
+	d.noteBundles()
 }
 
 // catchUpWithBundles is the poll that a start with kept bundles has left out. The engine waits a

@@ -2,18 +2,47 @@ package daemon
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"os"
 	"reflect"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/daemon/notify"
 )
 
+// The causes of a reload.
+const (
+	bySignal = "signal"
+	byFiles  = "files changed"
+	byBundle = "new bundle"
+)
+
+// errUnsteady ends a reload that has to be made again.
+var errUnsteady = errors.New("files changed while they were read")
+
+// reload reads every file whatever its cause, so each cause but a signal waits until they have settled.
 func (d *daemon) reload(ctx context.Context, cause string) {
+	reading, settled := d.watcher.begin(cause == bySignal)
+	if settled {
+		d.reloadNow(ctx, cause, reading)
+	} else if cause != byFiles { // of which the watcher tells again, unless the change is undone
+		d.postponed = cause
+	}
+}
+
+func (d *daemon) reloadNow(ctx context.Context, cause string, reading fileReading) {
 	d.notifyReloading()
 	defer d.notifyReady()
 	d.rotate(ctx)
-	fixed, err := d.replace(ctx)
+	d.postponed = ""
+	fixed, err := d.replace(ctx, reading)
+	if errors.Is(err, errUnsteady) || err != nil && !reading.end() {
+		d.postponed = cause
+		return
+	}
 	d.noteReload(cause, fixed, err)
 	if err != nil {
 		d.Log.Error("reload failed; the previous hooks and settings stay in force", "cause", cause, "error", err)
@@ -26,16 +55,32 @@ func (d *daemon) reload(ctx context.Context, cause string) {
 	d.Log.Info("reloaded", append([]any{"cause", cause}, d.describe()...)...)
 }
 
+// resumeReload makes the postponed reload once the files have settled. That of a signal
+// waits too, since they have changed after it.
+func (d *daemon) resumeReload(ctx context.Context) {
+	if reading, settled := d.watcher.begin(false); settled {
+		d.reloadNow(ctx, d.postponed, reading)
+	}
+}
+
 // replace prepares everything that can fail before it changes anything. It returns
 // the settings that have changed and were kept as they are.
-func (d *daemon) replace(ctx context.Context) (fixed []string, err error) {
-	d.watcher.loading(d.config)
+func (d *daemon) replace(ctx context.Context, reading fileReading) (fixed []string, err error) {
+	if err := refusePipes(d.ConfigFile); err != nil {
+		return nil, err
+	}
 	next, err := d.Load()
 	if err != nil {
 		return nil, err
 	}
+	if next.File.Blank && !d.config.File.Blank {
+		return nil, errors.New(next.File.Warnings[0].String())
+	}
 	fixed = d.keepFixedSettings(&next)
-	d.watcher.loading(next)
+	reading.include(d.config, next)
+	if err := refusePipes(singleFilesOf(next.Hooks)...); err != nil {
+		return nil, err
+	}
 	link, err := d.connect(ctx, next.Services.Consul)
 	if err != nil {
 		return nil, err
@@ -59,7 +104,12 @@ func (d *daemon) replace(ctx context.Context) (fixed []string, err error) {
 	if err != nil {
 		return nil, err
 	}
+	if !reading.end() {
+		set.Close()
+		return nil, errUnsteady
+	}
 
+	reading.include(next)
 	d.usedConsul = d.usedConsul || needsConsul(d.config)
 	d.config = next
 	if watches != d.watches {
@@ -70,7 +120,7 @@ func (d *daemon) replace(ctx context.Context) (fixed []string, err error) {
 	if d.gateway != nil {
 		defer d.gateway.Rejudge()
 	}
-	d.hooks.Swap(set)
+	d.swapHooks(set)
 	if !reconfigure {
 		d.engine.SetAdmitter(&d.hooks)
 		return fixed, nil
@@ -84,6 +134,27 @@ func (d *daemon) replace(ctx context.Context) (fixed []string, err error) {
 		}
 	}
 	return fixed, err
+}
+
+// singleFilesOf returns the files that hooks are made of, besides those under policy paths.
+func singleFilesOf(h config.Hooks) []string {
+	paths := []string{h.Bundles.PublicKeyFile, h.Bundles.CAFile, h.Bundles.TokenFile}
+	for _, plugin := range h.Plugins {
+		if plugin.Mode != hooks.Off {
+			paths = append(paths, plugin.Path)
+		}
+	}
+	return paths
+}
+
+// refusePipes fails on a pipe or a device, which cannot be read again and might block every reload and the stop.
+func refusePipes(paths ...string) error {
+	for _, path := range paths {
+		if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() && path != os.DevNull {
+			return fmt.Errorf("%s: not a regular file", path)
+		}
+	}
+	return nil
 }
 
 func (d *daemon) keepFixedSettings(next *config.Config) (fixed []string) {

@@ -19,6 +19,8 @@ type loaded struct {
 	owner, digest string
 	hooks         []status.Hook
 	reload        status.Reload
+	warnings      []core.Problem
+	bundles       []status.Bundle
 	// lastGood is nil in a process that keeps no hooks.
 	lastGood *status.LastGoodHooks
 	// loading is set until the first hooks are in force.
@@ -39,11 +41,19 @@ func (d *daemon) noteKept(err error) {
 	d.loaded.Store(&next)
 }
 
+// noteBundles takes the result of a poll.
+func (d *daemon) noteBundles() {
+	next := *d.loaded.Load()
+	next.bundles = d.loader.DescribeBundles(d.config, d.hooks.Set())
+	d.loaded.Store(&next)
+}
+
 func (d *daemon) noteReload(cause string, fixed []string, err error) {
 	now, before, set := time.Now(), d.loaded.Load(), d.hooks.Set()
 	next := &loaded{
 		owner: d.config.Services.Owner, digest: set.Digest(), hooks: []status.Hook{},
-		reload: status.Reload{Time: now, Cause: cause, LastGood: now, NeedsRestart: fixed},
+		reload:   status.Reload{Time: now, Cause: cause, LastGood: now, NeedsRestart: fixed},
+		warnings: set.Warnings, bundles: d.loader.DescribeBundles(d.config, set),
 	}
 	if err != nil {
 		next.reload.Error, next.reload.LastGood, next.reload.NeedsRestart = err.Error(), before.reload.LastGood, before.reload.NeedsRestart
@@ -94,7 +104,7 @@ func (d *daemon) status() status.Status {
 	s := status.Status{
 		Format: status.Format, Version: d.Version, Owner: now.owner, Started: d.started, Time: time.Now(), Unready: d.unready(report),
 		Services: []status.Service{}, Hooks: now.hooks, HooksDigest: now.digest, Reload: now.reload, Credentials: d.rotation.status(),
-		LastGoodHooks: now.lastGood,
+		LastGoodHooks: now.lastGood, HookWarnings: now.warnings, Bundles: now.bundles,
 	}
 	if d.gateway != nil {
 		report.Services = append(report.Services, d.gateway.Statuses()...)

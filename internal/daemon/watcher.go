@@ -2,13 +2,8 @@ package daemon
 
 import (
 	"context"
-	"crypto/sha256"
-	"fmt"
-	"hash"
-	"os"
-	"path/filepath"
+	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -17,100 +12,123 @@ import (
 )
 
 const (
-	// quiet is how long files must stay the same before they are loaded. Half of a
-	// saved policy may well compile, and allow what the whole denies.
+	// quiet is how long files must stay the same before they are loaded.
 	quiet = 250 * time.Millisecond
-	// Larger files are compared by size and time, not by content.
-	maxHashedBytes = 256 << 10
-	maxFolderDepth = 16
+	// recheck is how often files that wait to be loaded are looked at.
+	recheck = quiet / 2
 )
 
-var policyExtensions = []string{".rego", ".json", ".yaml", ".yml", ".gz", ".tgz"}
-
-// fileWatcher reports changes to the configuration, the policies and the plugins.
+// fileWatcher reports changes to the configuration, the policies and the plugins, and
+// knows when they are safe to read.
 type fileWatcher struct {
 	configFile string
 	changed    chan struct{}
 
 	mu    sync.Mutex
 	paths []string
-	// loaded is the fingerprint of the files that were last tried.
-	loaded string
+	// seen is the last survey, and lastChange when one last differed from that before it.
+	seen       survey
+	lastChange time.Time
+	losses     losses
+	// tried are the files of the last load that has ended, well or not.
+	tried survey
 }
 
 func newFileWatcher(configFile string) *fileWatcher {
-	return &fileWatcher{configFile: configFile, changed: make(chan struct{}, 1)}
+	w := &fileWatcher{configFile: configFile, changed: make(chan struct{}, 1), losses: losses{}}
+	w.paths = w.pathsOf()
+	return w
 }
 
-// loading notes the files of c as they are just before they are read.
-func (w *fileWatcher) loading(c config.Config) {
-	paths := append([]string{w.configFile, c.Hooks.Bundles.PublicKeyFile}, c.Hooks.PolicyPaths...)
-	for _, plugin := range c.Hooks.Plugins {
-		paths = append(paths, plugin.Path)
+func (w *fileWatcher) pathsOf(configs ...config.Config) []string {
+	paths := []string{w.configFile}
+	for _, c := range configs {
+		paths = append(append(paths, c.Hooks.Bundles.PublicKeyFile), c.Hooks.PolicyPaths...)
+		for _, plugin := range c.Hooks.Plugins {
+			paths = append(paths, plugin.Path)
+		}
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.paths = slices.DeleteFunc(paths, func(path string) bool { return path == "" })
-	w.loaded, _ = fingerprint(w.paths)
+	slices.Sort(paths)
+	return slices.DeleteFunc(slices.Compact(paths), func(path string) bool { return path == "" })
+}
+
+// look surveys the files, and reports whether they have settled. The caller holds the lock.
+func (w *fileWatcher) look() (settled bool) {
+	current, now := surveyOf(w.paths), time.Now()
+	if !current.agrees(w.seen, sameContent) {
+		w.lastChange = now
+	}
+	w.seen = current
+	w.losses.note(current, now)
+	return now.Sub(w.lastChange) >= quiet && !w.losses.inDoubt()
 }
 
 func (w *fileWatcher) run(ctx context.Context, poll time.Duration) {
-	filewatch.Loop(ctx, poll, func(filewatch.Touched) []string {
-		for previous := ""; ; {
-			w.mu.Lock()
-			current, watched := fingerprint(w.paths)
-			unchanged := current == w.loaded
-			w.mu.Unlock()
-			if unchanged {
-				return watched
-			}
-			if current == previous {
-				select {
-				case w.changed <- struct{}{}:
-				default:
-				}
-				previous = "" // look again once the reload has named its files
-			} else {
-				previous = current
-			}
+	filewatch.LoopSooner(ctx, poll, func(filewatch.Touched) (paths []string, again time.Duration) {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		settled, differs := w.look(), !w.seen.agrees(w.tried, sameContent)
+		if settled && differs {
 			select {
-			case <-time.After(quiet):
-			case <-ctx.Done():
-				return nil
+			case w.changed <- struct{}{}:
+			default:
 			}
 		}
+		if settled && !differs {
+			return w.seen.watched(), poll
+		}
+		return w.seen.watched(), recheck // also to follow the paths that a reload names
 	})
 }
 
-func fingerprint(paths []string) (digest string, watched []string) {
-	sum := sha256.New()
-	for _, path := range paths {
-		watched = append(append(watched, path), addToFingerprint(sum, path, 0)...)
-	}
-	return string(sum.Sum(nil)), watched
+// hasNews reports whether the files differed from those last tried, at the last look.
+func (w *fileWatcher) hasNews() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return !w.seen.agrees(w.tried, sameContent)
 }
 
-// addToFingerprint returns the folders that it found.
-func addToFingerprint(sum hash.Hash, path string, depth int) (folders []string) {
-	info, err := os.Stat(path)
-	switch {
-	case err == nil && info.IsDir() && depth < maxFolderDepth:
-		entries, _ := os.ReadDir(path)
-		for _, entry := range entries {
-			if !strings.HasPrefix(entry.Name(), ".") {
-				folders = append(folders, addToFingerprint(sum, filepath.Join(path, entry.Name()), depth+1)...)
-			}
-		}
-		return append(folders, path)
-	case depth > 0 && !slices.Contains(policyExtensions, strings.ToLower(filepath.Ext(path))):
-	case err == nil && info.Mode().IsRegular() && info.Size() <= maxHashedBytes:
-		content, err := os.ReadFile(path)
-		_, _ = fmt.Fprintf(sum, "%q %v %d %s", path, err, len(content), content)
-	case err == nil:
-		resolved, _ := filepath.EvalSymlinks(path)
-		_, _ = fmt.Fprintln(sum, resolved, info.Size(), info.ModTime())
-	default:
-		_, _ = fmt.Fprintln(sum, path, err)
+// fileReading is one load's reading of the files, which may change under it.
+type fileReading struct {
+	*fileWatcher
+	began time.Time
+	// before has each tree as it was before the load read it.
+	before survey
+}
+
+// begin comes before a load. With atOnce, the files are believed as they are, and so have settled.
+func (w *fileWatcher) begin(atOnce bool) (_ fileReading, settled bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if atOnce {
+		clear(w.losses)
 	}
-	return nil
+	settled = w.look()
+	return fileReading{fileWatcher: w, began: time.Now(), before: maps.Clone(w.seen)}, settled || atOnce
+}
+
+// include watches the files of configurations, and no others. It comes before they are read.
+func (r fileReading) include(configs ...config.Config) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.paths = r.pathsOf(configs...)
+	r.look()
+	for path, t := range r.seen {
+		if _, known := r.before[path]; !known {
+			r.before[path] = t
+		}
+	}
+}
+
+// end reports whether the files have stayed as they were. If not, the load may have read half of one.
+func (r fileReading) end() (steady bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.look()
+	if r.lastChange.After(r.began) || !r.seen.agrees(r.before, untouched) {
+		r.tried = r.before
+		return false
+	}
+	r.tried = r.seen
+	return true
 }

@@ -21,6 +21,8 @@ const (
 type download struct {
 	etag    string
 	archive []byte
+	// answered is when the server last sent a bundle, or said that it has no newer one.
+	answered time.Time
 }
 
 func fetch(ctx context.Context, address string, settings config.Bundles, known download) (download, error) {

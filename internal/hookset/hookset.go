@@ -9,10 +9,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/policy"
@@ -24,7 +26,12 @@ type Set struct {
 	*hooks.Chain
 	// StandsInFor is set on a last good set, and is why the configured one did not load.
 	StandsInFor error
+	// Warnings are those of the configuration and of the policies.
+	Warnings []core.Problem
 
+	found policy.Findings
+	// bundles are the archives of the remote ones, by name.
+	bundles map[string][]byte
 	plugins []*wasm.Plugin
 	users   sync.WaitGroup
 	// unkept is set until LastGood has the set.
@@ -58,6 +65,12 @@ func (r *Loader) load(ctx context.Context, c config.Config, bundles map[string][
 	if err != nil {
 		return nil, err
 	}
+	if before := r.inForce(); before != nil {
+		if err := s.keepsDataOf(before); err != nil {
+			s.Close()
+			return nil, err
+		}
+	}
 	if made != nil {
 		made.addPlugins(c.Hooks.Plugins, s.plugins)
 		s.unkept = made
@@ -67,8 +80,10 @@ func (r *Loader) load(ctx context.Context, c config.Config, bundles map[string][
 
 // compile compiles every policy and plugin, or none. The set has no chain yet.
 func compile(ctx context.Context, c config.Config, policies policy.Options, log hclog.Logger) (*Set, []hooks.Hook, error) {
-	s := &Set{}
+	s := &Set{bundles: policies.Bundles}
+	policies.Found = func(found policy.Findings) { s.found = found }
 	all, err := policy.Load(ctx, policies)
+	s.Warnings = slices.Concat(c.File.Warnings, s.found.Warnings)
 	errs := []error{err}
 	for _, opts := range c.Hooks.Plugins {
 		if opts.Mode == hooks.Off { // turning a plugin off must work even if its file is broken

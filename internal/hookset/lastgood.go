@@ -54,6 +54,9 @@ func (k *LastGood) Keep(set *Set) error {
 	return nil
 }
 
+// NeverKeep rules a set out as the last good one.
+func (s *Set) NeverKeep() { s.unkept = nil }
+
 func (k *LastGood) write(made *ingredients) error {
 	encoded, err := json.Marshal(made.recipe)
 	if err != nil {

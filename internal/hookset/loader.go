@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/moby/sys/atomicwriter"
@@ -26,10 +27,12 @@ type Loader struct {
 	Called func(hooks.Step)
 	// LastGood, if set, can keep each set that is built, and stands in at a Start.
 	LastGood *LastGood
+	// Live, if set, has the set in force, whose data a new one must not lose.
+	Live *Live
 
 	latest map[string]download
-	// failing holds the URLs whose failure has been logged.
-	failing map[string]bool
+	// failures has why the last fetch of each URL failed, if it did.
+	failures map[string]error
 	// refused are the bundles with which the last load failed.
 	refused map[string][]byte
 }
@@ -52,34 +55,43 @@ func (r *Loader) Poll(ctx context.Context, c config.Config, log hclog.Logger) (c
 		known, next, err := r.latest[address], downloads[i], failures[i]
 		if err == nil {
 			changed = changed || !bytes.Equal(known.archive, next.archive)
-			r.latest[address], r.failing[address] = next, false
+			next.answered = time.Now()
+			r.latest[address], r.failures[address] = next, nil
+			r.dateKept(c, address)
 			continue
 		}
 		if known.archive == nil {
-			known.archive, _ = os.ReadFile(keptPath(c, address))
+			known = readKept(c, address)
 		}
 		if known.archive == nil {
 			errs = append(errs, fmt.Errorf("bundle %s, of which no copy is kept: %w", displayName(address), err))
-		} else if !r.failing[address] {
+		} else if r.failures[address] == nil {
 			log.Warn("cannot fetch a bundle; using the last one", "bundle", displayName(address), "error", err)
 		}
-		r.latest[address], r.failing[address] = known, true
+		r.latest[address], r.failures[address] = known, err
 	}
 	return changed, errors.Join(errs...)
 }
 
 func (r *Loader) prepare() {
 	if r.latest == nil {
-		r.latest, r.failing = map[string]download{}, map[string]bool{}
+		r.latest, r.failures = map[string]download{}, map[string]error{}
 	}
+}
+
+// inForce is nil before the first set, and for a command that runs once.
+func (r *Loader) inForce() *Set {
+	if r.Live == nil {
+		return nil
+	}
+	return r.Live.Set()
 }
 
 // assumeKept takes the kept bundles for the newest, so that a Poll reports only others as a change.
 func (r *Loader) assumeKept(c config.Config) {
 	r.prepare()
 	for _, address := range c.Hooks.BundleURLs {
-		archive, _ := os.ReadFile(keptPath(c, address)) // without it, the Poll costs a reload
-		r.latest[address] = download{archive: archive}
+		r.latest[address] = readKept(c, address) // without it, the Poll costs a reload
 	}
 }
 
@@ -114,6 +126,7 @@ func (r *Loader) Load(ctx context.Context, c config.Config, log hclog.Logger) (*
 		err := errors.New("there is no data_dir")
 		if path != "" {
 			err = errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), atomicwriter.WriteFile(path, r.latest[address].archive, 0o600))
+			r.dateKept(c, address)
 		}
 		if err != nil {
 			log.Warn("cannot keep a bundle, so a restart will need its server", "bundle", displayName(address), "error", err)
@@ -135,7 +148,7 @@ func (r *Loader) loadKept(ctx context.Context, c config.Config, log hclog.Logger
 	return r.load(ctx, c, bundles, log)
 }
 
-// keptPath is version 1 of the format: the archive as it was served.
+// keptPath is version 1 of the format: the archive as it was served, modified when its server last answered.
 func keptPath(c config.Config, address string) string {
 	dir := stateDir(c, "bundles")
 	if dir == "" {

@@ -37,6 +37,9 @@ type Status struct {
 	Credentials []Credential `json:"credentials"`
 	// LastGoodHooks is nil in a process that keeps none.
 	LastGoodHooks *LastGoodHooks `json:"last_good_hooks,omitempty"`
+	// HookWarnings are those of the configuration and the policies in force.
+	HookWarnings []core.Problem `json:"hook_warnings,omitempty"`
+	Bundles      []Bundle       `json:"bundles,omitempty"`
 }
 
 // The health of a source.
@@ -110,6 +113,18 @@ type Hook struct {
 	Kind   hooks.Kind `json:"kind"`
 	Mode   hooks.Mode `json:"mode"`
 	Digest string     `json:"digest"`
+}
+
+// Bundle is a bundle from a server.
+type Bundle struct {
+	// Name is its URL without credentials.
+	Name string `json:"name"`
+	// Revision is from the manifest of the one in force, and may be empty.
+	Revision string `json:"revision"`
+	// Answered is when its server last sent it, or said that it has no newer one.
+	Answered time.Time `json:"answered,omitzero"`
+	// Error is why the one in force may not be the server's newest.
+	Error string `json:"error,omitempty"`
 }
 
 // Reload is the last attempt to load the configuration. The start is the first.

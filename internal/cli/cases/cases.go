@@ -56,20 +56,24 @@ type Case struct {
 }
 
 // Load reads a file of cases.
-func Load(path string) ([]Case, error) {
+func Load(path string) (_ []Case, warnings []core.Problem, _ error) {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() { // reading a pipe may never end
+		return nil, nil, fmt.Errorf("%s: not a regular file", path)
+	}
 	var file struct {
 		Cases []Case `hcl:"case,block"`
 	}
-	if err := config.DecodeFile(path, &file); err != nil {
-		return nil, err
+	reading, err := config.DecodeFile(path, &file)
+	if err != nil {
+		return nil, nil, err
 	}
 	for i := range file.Cases {
 		c := &file.Cases[i]
 		if err := c.prepare(path); err != nil {
-			return nil, fmt.Errorf("%s:%d: case %q: %w", path, c.At.Start.Line, c.Name, err)
+			return nil, nil, fmt.Errorf("%s:%d: case %q: %w", path, c.At.Start.Line, c.Name, err)
 		}
 	}
-	return file.Cases, nil
+	return file.Cases, reading.Warnings, nil
 }
 
 func (c *Case) prepare(path string) error {

@@ -32,6 +32,8 @@ type Outcome struct {
 	Job Job
 	// Strict counts warnings and rejected checks as refusals.
 	Strict bool
+	// Warnings are about the policies and the configuration.
+	Warnings []core.Problem
 	// Notes inform, and change no exit status.
 	Notes []core.Problem
 }
@@ -62,6 +64,9 @@ func (f finding) text() string {
 // general returns the findings that belong to no service.
 func (o Outcome) general() []finding {
 	var findings []finding
+	for _, w := range o.Warnings {
+		findings = append(findings, finding{severity: warning, label: "warning", message: w.Message, origin: w.Origin, line: w.Line})
+	}
 	for _, source := range o.Sources {
 		for _, p := range source.Problems {
 			f := finding{severity: failure, label: "error", message: p.Message, origin: p.Origin, line: p.Line}

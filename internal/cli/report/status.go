@@ -128,6 +128,15 @@ func (p *Printer) process(s status.Status) {
 	if kept := s.LastGoodHooks; kept != nil && kept.Error != "" {
 		p.Line(Yellow, "          they are not kept for a start at which they do not load: %s", kept.Error)
 	}
+	for _, warning := range s.HookWarnings {
+		p.Line(Yellow, "          %s", warning)
+	}
+	for _, b := range s.Bundles {
+		p.Line(Plain, "bundle    %s: revision %s, last answer %s", b.Name, cmp.Or(b.Revision, "not set"), status.Ago(b.Answered, s.Time))
+		if b.Error != "" {
+			p.Line(Yellow, "          stale: %s", b.Error)
+		}
+	}
 	outcome := "ok"
 	if s.Reload.Error != "" {
 		outcome = "failed; the last good one was " + status.Ago(s.Reload.LastGood, s.Time)

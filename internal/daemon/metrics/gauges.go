@@ -38,6 +38,12 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 		gauge("last_sync_success_timestamp_seconds", "When a provider was last read in full, or 0.", unix(p.Synced), labels)
 		gauge("catalog_unreadable", "1 if the agent answers and its catalog does not.", oneIf(p.CatalogError != ""), labels)
 	}
+	for _, b := range s.Bundles {
+		gauge("bundle_up", "1 if a bundle's server answers, and its newest bundle is in force.", oneIf(b.Error == ""), prometheus.Labels{"bundle": b.Name})
+		gauge("bundle_last_answer_timestamp_seconds", "When a bundle's server last answered, or 0, with the revision in force.", unix(b.Answered),
+			prometheus.Labels{"bundle": b.Name, "revision": b.Revision})
+	}
+	gauge("hook_warnings", "Warnings about the configuration and the policies in force.", float64(len(s.HookWarnings)), nil)
 	refused := slices.DeleteFunc(s.Credentials, func(c status.Credential) bool { return c.Error == "" })
 	gauge("credentials_refused", "Tokens and certificates whose new files are not in force.", float64(len(refused)), nil)
 	gauge("last_reload_successful", "0 if the last reload failed.", oneIf(s.Reload.Error == ""), nil)

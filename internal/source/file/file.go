@@ -84,12 +84,19 @@ func (s *Source) Run(ctx context.Context, publish func(core.Snapshot)) error {
 		}
 		return nil
 	}
-	filewatch.Loop(ctx, s.opts.Poll, func(touched filewatch.Touched) []string {
+	var checks lingering
+	filewatch.LoopSooner(ctx, s.opts.Poll, func(touched filewatch.Touched) (paths []string, again time.Duration) {
 		sc := s.scan(touched)
-		if sc.changed {
+		expired := checks.update(sc, time.Now())
+		if sc.changed || expired {
+			sc.files = append(sc.files, checks.file(sc.files))
 			publish(sc.snapshot())
 		}
-		return slices.Concat(s.opts.Paths, sc.links)
+		again = s.opts.Poll
+		if checks.waits() {
+			again = removalDelay / 4
+		}
+		return slices.Concat(s.opts.Paths, sc.links), again
 	})
 	return nil
 }

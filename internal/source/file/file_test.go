@@ -182,7 +182,7 @@ func TestEditThatKeepsSizeAndTime(t *testing.T) {
 	for _, name := range []string{"a", "b"} {
 		do(t, "put a.hcl "+name)
 		testenv.Must(t, os.Chtimes("a.hcl", time.Unix(1, 0), time.Unix(1, 0)))
-		if info, err := os.Stat("a.hcl"); err == nil && changeTime(info).Equal(info.ModTime()) {
+		if info, err := os.Stat("a.hcl"); err == nil && filewatch.ChangeTime(info).Equal(info.ModTime()) {
 			t.Skip("only the modification time is known here")
 		}
 		if got := outline(s.read()); got != name {

@@ -236,7 +236,7 @@ func (sc *scan) readFile(origin, location string, allowPipe bool) {
 
 func (p *parsed) stillHolds(now fs.FileInfo) bool {
 	return os.SameFile(p.info, now) && p.info.Size() == now.Size() &&
-		changeTime(p.info).Equal(changeTime(now)) && p.read.Sub(changeTime(now)) > clockGrain
+		filewatch.ChangeTime(p.info).Equal(filewatch.ChangeTime(now)) && p.read.Sub(filewatch.ChangeTime(now)) > clockGrain
 }
 
 func (s *Source) open(origin, location string, info fs.FileInfo) parsed {

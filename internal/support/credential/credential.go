@@ -48,6 +48,9 @@ func (f *File[T]) Paths() []string { return f.paths }
 func (f *File[T]) Rotate() (changed bool, err error) {
 	sum := sha256.New()
 	for _, path := range f.paths {
+		if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() { // reading a pipe may never end
+			return false, fmt.Errorf("%s: not a regular file", path)
+		}
 		content, err := os.ReadFile(path)
 		if err != nil {
 			return false, err

@@ -27,6 +27,11 @@ type Touched map[string]bool
 // and every interval, which covers file systems that send no events. It returns
 // when ctx ends.
 func Loop(ctx context.Context, interval time.Duration, read func(Touched) (paths []string)) {
+	LoopSooner(ctx, interval, func(touched Touched) ([]string, time.Duration) { return read(touched), interval })
+}
+
+// LoopSooner is [Loop] for a reader that waits for time to pass, and so may ask to be called again before the interval is over.
+func LoopSooner(ctx context.Context, interval time.Duration, read func(Touched) (paths []string, again time.Duration)) {
 	w := watcher{watched: map[string]fs.FileInfo{}}
 	if notifier, err := fsnotify.NewWatcher(); err == nil {
 		defer func() { _ = notifier.Close() }()
@@ -39,7 +44,11 @@ func Loop(ctx context.Context, interval time.Duration, read func(Touched) (paths
 		if touched == nil {
 			fullRead = time.Now().Add(interval)
 		}
-		if w.follow(read(touched)) { // a change between the read and a new watch would be missed
+		paths, again := read(touched)
+		if again < time.Until(fullRead) {
+			fullRead = time.Now().Add(again)
+		}
+		if w.follow(paths) { // a change between the read and a new watch would be missed
 			fullRead = time.Now().Add(settle)
 		}
 		touched = w.wait(ctx, fullRead)

@@ -1,0 +1,129 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/policy-registrar/registrar/internal/status"
+	"github.com/policy-registrar/registrar/internal/testenv"
+)
+
+const blockingPolicy = "package registrar.shop\ndeny contains \"blocked\" if input.service.name in data.org.blocked\n"
+
+func TestWarningsOfALoadFailOnlyStrictRuns(t *testing.T) {
+	t.Parallel()
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	for want, files := range map[string]map[string]string{
+		"p/shop.rego:2: data.org.blocked does not exist": {"r.hcl": `policy_paths = ["p"]`, "p/shop.rego": blockingPolicy},
+		"r.hcl:1: the file is empty":                     {"r.hcl": "\n"},
+		`r.hcl:3: the key "add" is repeated`:             {"r.hcl": "policy \"tags\" {\nparams = { add = [\"a\"]\nadd = [] }\n}"},
+	} {
+		files["web.hcl"] = ttlService("web", "v1")
+		p := newProject(t, agent.Address, files)
+		testenv.WantText(t, p.run(0, "check", "--config=r.hcl", "web.hcl"), "warning: "+want)
+		testenv.WantText(t, p.run(1, "check", "--config=r.hcl", "--strict", "--format=json", "web.hcl"), `"line": `)
+		testenv.WantText(t, p.run(1, "audit", "--config=r.hcl", "--strict"), "warning: "+want)
+	}
+}
+
+func TestAReloadMustNotLoseWhatIsInUse(t *testing.T) {
+	t.Parallel()
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	const config = `policy_paths = ["p"]`
+	p := newProject(t, agent.Address, map[string]string{
+		"r.hcl": config, "p/shop.rego": blockingPolicy, "p/org/data.yaml": "blocked: [db]",
+		"s/web.hcl": ttlService("web", "v1"), "s/db.hcl": ttlService("db", "v1"),
+	})
+	daemon := p.start("run", "--config=r.hcl", "s")
+	testenv.Eventually(t, "web is registered", hasTag(t, agent, "web", "v1"))
+	refused := func(why string) {
+		t.Helper()
+		before := strings.Count(daemon.Stderr(), why)
+		daemon.Signal(t, syscall.SIGHUP)
+		daemon.AwaitLog(t, why, before+1)
+	}
+	p.remove("p/org")
+	refused("p/shop.rego:2: data.org.blocked is in use and would be lost")
+	p.write("p/org/data.yaml", "blocked:")
+	refused("data.org.blocked is in use and would be lost")
+	p.write("r.hcl", "")
+	refused("r.hcl:1: the file is empty")
+	p.remove("r.hcl")
+	testenv.Must(t, syscall.Mkfifo(p.path("r.hcl"), 0o600))
+	refused("r.hcl: not a regular file")
+	p.write("r.hcl", config)
+	testenv.Must(t, syscall.Mkfifo(p.path("p/data.json"), 0o600))
+	refused("p/data.json: not a regular file")
+	if agent.Service(t, "db") != nil {
+		t.Fatal("a denied service is registered")
+	}
+
+	p.remove("p/data.json")
+	p.write("p/org/data.yaml", "blocked: []")
+	daemon.Signal(t, syscall.SIGHUP)
+	testenv.Eventually(t, "an empty list counts", hasTag(t, agent, "db", "v1"))
+	if exit := daemon.Stop(t); exit != 0 {
+		t.Errorf("it stopped with %d", exit)
+	}
+}
+
+func TestAStaleBundleShowsItsAgeAndRevision(t *testing.T) {
+	t.Parallel()
+	b, agent := newBundler(t), testenv.Consul(t, testenv.AgentOptions{})
+	var served atomic.Value
+	good := b.build("shop", "add_tags contains data.shop", "--revision", "r7")
+	served.Store(good)
+	server := b.serve(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, served.Load().(string)) })
+	name := server.URL + "/b.tar.gz"
+	p := newProject(t, agent.Address, map[string]string{
+		"s/web.hcl": ttlService("web", "v1"),
+		"r.hcl":     fmt.Sprintf("data_dir = \"data\"\npolicy_paths = [%q]\nbundles {\npoll = \"50ms\"\nca_file = %q\n}", name, b.certs.CA),
+	})
+	daemon := p.start("run", "--config=r.hcl", "s")
+	get := func(path string) []byte {
+		resp, err := http.Get("http://" + daemon.Logged(t, "admin") + path)
+		testenv.Must(t, err)
+		defer func() { _ = resp.Body.Close() }()
+		body, err := io.ReadAll(resp.Body)
+		testenv.Must(t, err)
+		return body
+	}
+	await := func(what string, holds func(status.Bundle) bool) status.Bundle {
+		t.Helper()
+		var s status.Status
+		testenv.Eventually(t, what, func() bool {
+			s = status.Status{}
+			testenv.Must(t, json.Unmarshal(get("/v1/status"), &s))
+			return len(s.Bundles) == 1 && s.Bundles[0].Revision == "r7" && holds(s.Bundles[0])
+		})
+		return s.Bundles[0]
+	}
+	first := await("it is in force", func(b status.Bundle) bool { return b.Error == "" && !b.Answered.IsZero() })
+	await("a poll makes it young", func(b status.Bundle) bool { return b.Answered.After(first.Answered) })
+	testenv.WantText(t, string(get("/metrics")), fmt.Sprintf("registrar_bundle_up{bundle=%q} 1", name))
+
+	served.Store(b.tampered(b.tampered(good, `"shop"`, `"other"`), "r7", "r8"))
+	await("one that loses data is not in force", func(b status.Bundle) bool { return strings.Contains(b.Error, "not in force") })
+	daemon.AwaitLog(t, "data.shop is in use and would be lost", 1)
+
+	server.Close()
+	isDown := func(b status.Bundle) bool { return strings.Contains(b.Error, "cannot be fetched") }
+	last := await("the server is missed", isDown)
+	for range 2 { // each start writes the kept copy again
+		daemon.Stop(t)
+		daemon = p.start("run", "--config=r.hcl", "s")
+		if now := await("it starts on its copy", isDown); now.Answered.Unix() != last.Answered.Unix() || now.Answered.After(last.Answered) {
+			t.Errorf("a restart moved the last answer from %s to %s", last.Answered, now.Answered)
+		}
+	}
+	testenv.WantText(t, p.run(0, "status", "--admin-addr", daemon.Logged(t, "admin")), "bundle    "+name+": revision r7, last answer ", "stale: it cannot be fetched")
+	testenv.WantText(t, string(get("/")), "revision r7")
+	testenv.WantText(t, string(get("/metrics")), fmt.Sprintf("registrar_bundle_up{bundle=%q} 0", name),
+		fmt.Sprintf(`registrar_bundle_last_answer_timestamp_seconds{bundle=%q,revision="r7"} 1.`, name))
+}
