@@ -12,6 +12,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/support/overrun"
+	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
 // admission is one request on its way through a chain.
@@ -100,7 +101,7 @@ func (a *admission) chooseHooks(service string, now time.Time) {
 			a.hooks = append(a.hooks, h)
 			continue
 		}
-		say(&d.Exemptions, h.Name, e.Reason)
+		say(&d.Exemptions, h.Name, redact.Text(e.Reason))
 		warning, until := e.notice(now)
 		if warning != "" {
 			say(&d.Warnings, h.Name, warning)

@@ -12,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/policy-registrar/registrar/internal/marks"
+	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
 // Consul's limits on service meta.
@@ -45,9 +46,9 @@ func (r Request) ValidateAdmitted(admitted Service) (warnings []Message, _ error
 	var refusals []string
 	for _, f := range found {
 		if f.isTolerable && slices.Contains(submitted, f) {
-			warnings = append(warnings, Message{Message: f.text})
+			warnings = append(warnings, Message{Message: redact.Text(f.text)})
 		} else {
-			refusals = append(refusals, f.text)
+			refusals = append(refusals, redact.Text(f.text))
 		}
 	}
 	if len(refusals) > 0 {
@@ -178,7 +179,7 @@ func (f faults) address(address string) {
 		f.tolerableIf(!isRecognised).add("address %q is a wildcard that nobody can dial; leave it out to use the node's address", address)
 	case err == nil:
 	case !hostNamePattern.MatchString(address) || strings.Trim(address, "0123456789.") == "":
-		f.tolerable().add("address %q is neither an IP address nor a host name (write it without scheme, port or brackets)", address)
+		f.tolerable().add("address %q is neither an IP address nor a host name (write it without scheme, port or brackets)", redact.Target(address))
 	}
 }
 

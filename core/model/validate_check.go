@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/internal/marks"
+	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
 func (f faults) check(c Check) {
@@ -102,7 +103,7 @@ func (f faults) target(c Check) {
 func (f faults) hostPort(field, target string) {
 	_, port, err := net.SplitHostPort(target)
 	if err != nil || port == "" {
-		f.add("%s %q must be host:port, with an IPv6 host in brackets", field, target)
+		f.add("%s %q must be host:port, with an IPv6 host in brackets", field, redact.Target(target))
 	} else if n, err := strconv.Atoi(port); err == nil { // otherwise a service name, such as "ssh"
 		f.port(field+" port", n)
 	}

@@ -21,19 +21,19 @@ import (
 // standard library. A path covers those below it only if it ends in a slash.
 var mayImport = map[string][]string{
 	"core":            {"core/model", "core/internal/", "github.com/hashicorp/go-hclog"},
-	"core/model":      {"internal/marks", "internal/support/jsontree"},
+	"core/model":      {"internal/marks", "internal/support/jsontree", "internal/support/redact"},
 	"core/workload":   {"core", "github.com/hashicorp/go-hclog"},
-	"hooks":           {"core", "core/model", "internal/support/jsontree", "internal/support/overrun"},
+	"hooks":           {"core", "core/model", "internal/support/jsontree", "internal/support/overrun", "internal/support/redact"},
 	"policies":        {},
 	"policy":          {"core", "core/model", "hooks", "policies", "internal/support/overrun", "internal/support/text", "github.com/open-policy-agent/opa/", "github.com/agext/levenshtein", "go.yaml.in/yaml/v3", "golang.org/x/"},
 	"wasm":            {"core", "hooks", "wasm/internal/", "github.com/tetratelabs/wazero/", "github.com/hashicorp/go-hclog", "golang.org/x/"},
 	"wasm/guest":      {},
-	"provider/consul": {"core", "internal/consulwire", "internal/marks", "internal/support/text", "github.com/hashicorp/consul/api", "github.com/hashicorp/go-version", "golang.org/x/"},
-	"provider/local":  {"core", "core/model", "golang.org/x/"},
+	"provider/consul": {"core", "internal/consulwire", "internal/marks", "internal/support/text", "github.com/hashicorp/consul/api", "github.com/hashicorp/go-version", "golang.org/x/", "internal/support/redact"},
+	"provider/local":  {"core", "core/model", "golang.org/x/", "internal/support/redact"},
 	"cmd/registrar":   {"internal/cli"},
 
-	"core/internal/plan":   {"core/model", "internal/admit", "internal/marks", "internal/support/jsontree"},
-	"core/internal/engine": {"core/model", "core/internal/plan", "internal/admit", "internal/support/logs", "internal/support/outbox", "github.com/hashicorp/go-hclog"},
+	"core/internal/plan":   {"core/model", "internal/admit", "internal/marks", "internal/support/jsontree", "internal/support/redact"},
+	"core/internal/engine": {"core/model", "core/internal/plan", "internal/admit", "internal/support/logs", "internal/support/outbox", "github.com/hashicorp/go-hclog", "internal/support/redact"},
 	"core/internal/agent":  {"core/model", "core/internal/plan", "core/internal/engine"},
 	"wasm/internal/meter":  {"github.com/tetratelabs/wazero/"},
 }

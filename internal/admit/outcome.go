@@ -87,7 +87,7 @@ func AddressMoved(d model.Decision, registered *Registered) string {
 	if registered == nil || registered.Service.Endpoint() == d.Service.Endpoint() {
 		return ""
 	}
-	return fmt.Sprintf("ADDRESS MOVED: traffic still goes to %s, not %s: ", registered.Service.Endpoint(), d.Service.Endpoint())
+	return fmt.Sprintf("ADDRESS MOVED: traffic still goes to %s, not %s: ", registered.Service.Redacted().Endpoint(), d.Service.Redacted().Endpoint())
 }
 
 // lastCheckLost says why, if hooks take the last check from the service or from its sidecar.

@@ -17,6 +17,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/policy-registrar/registrar/internal/cli/report"
+	"github.com/policy-registrar/registrar/internal/support/logs"
+	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
 // app is one run of the program.
@@ -39,7 +41,7 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := a.rootCommand()
 	root.SetArgs(withTwoDashes(root, args))
 	if err := root.ExecuteContext(ctx); err != nil {
-		_, _ = fmt.Fprintln(stderr, "error:", err)
+		_, _ = fmt.Fprintln(stderr, "error:", redact.Text(err.Error()))
 		return report.ExitFailed
 	}
 	return a.status
@@ -70,7 +72,7 @@ func (a *app) prepare(cmd *cobra.Command, args []string) error {
 	if level == hclog.NoLevel {
 		return fmt.Errorf("--log-level %q is not one of trace, debug, info, warn, error, off", a.flags.logLevel)
 	}
-	a.log = hclog.New(&hclog.LoggerOptions{Output: a.stderr, Level: level, JSONFormat: a.flags.logJSON})
+	a.log = logs.Redacted(hclog.New(&hclog.LoggerOptions{Output: a.stderr, Level: level, JSONFormat: a.flags.logJSON}))
 
 	formats := []string{"text", "json"}
 	if cmd.Name() == string(report.Check) {

@@ -12,6 +12,7 @@ import (
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/daemon/admin"
 	"github.com/policy-registrar/registrar/internal/status"
+	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
 // loaded is what other goroutines may know of the configuration in force.
@@ -56,7 +57,7 @@ func (d *daemon) noteReload(cause string, fixed []string, err error) {
 		warnings: set.Warnings, bundles: d.loader.DescribeBundles(d.config, set),
 	}
 	if err != nil {
-		next.reload.Error, next.reload.LastGood, next.reload.NeedsRestart = err.Error(), before.reload.LastGood, before.reload.NeedsRestart
+		next.reload.Error, next.reload.LastGood, next.reload.NeedsRestart = redact.Text(err.Error()), before.reload.LastGood, before.reload.NeedsRestart
 	}
 	if keeper := d.loader.LastGood; keeper != nil {
 		next.lastGood = &status.LastGoodHooks{InForce: set.StandsInFor != nil, Kept: keeper.Kept}

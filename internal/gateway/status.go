@@ -13,6 +13,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 	"github.com/policy-registrar/registrar/internal/gateway/proxy"
 	"github.com/policy-registrar/registrar/internal/support/logs"
+	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
 // Statuses returns the clients' services, with those that were lately refused.
@@ -145,5 +146,5 @@ func resultOf(err error) model.Result {
 	case errors.Is(err, proxy.ErrNoAnswer):
 		return model.Result{Outcome: model.MaybeWritten, Reason: proxy.ErrNoAnswer.Error()}
 	}
-	return model.Result{Outcome: model.NotWritten, Reason: err.Error()}
+	return model.Result{Outcome: model.NotWritten, Reason: redact.Text(err.Error())}
 }

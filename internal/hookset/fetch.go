@@ -11,6 +11,7 @@ import (
 
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/support/credential"
+	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
 const (
@@ -46,7 +47,7 @@ func fetch(ctx context.Context, address string, settings config.Bundles, known d
 	}
 	resp, err := client.Do(req)
 	if err != nil {
-		return known, errors.Unwrap(err) // the wrapper quotes the whole URL
+		return known, errors.New(redact.About(address, errors.Unwrap(err).Error())) // the wrapper quotes the whole URL
 	}
 	defer func() { _ = resp.Body.Close() }()
 	if resp.StatusCode == http.StatusNotModified && known.etag != "" {

@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
@@ -161,7 +162,7 @@ func keptPath(c config.Config, address string) string {
 // may be a signature, and may be all that tells two bundles apart.
 func displayName(address string) string {
 	u, err := url.Parse(address)
-	if err != nil {
+	if err != nil || u.Path == "" && strings.Contains(u.RawQuery+u.Fragment, "@") { // its host may be the start of a password
 		return "<malformed URL>"
 	}
 	name := u.Scheme + "://" + u.Host + u.Path

@@ -7,6 +7,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
 // States are all the states, worst first.
@@ -53,7 +54,7 @@ type Check struct {
 // Checks converts what a provider holds.
 func Checks(states []core.CheckState) (checks []Check) {
 	for _, c := range states {
-		checks = append(checks, Check{ID: c.ID, Name: c.Name, Status: c.Status})
+		checks = append(checks, Check{ID: c.ID, Name: redact.Text(c.Name), Status: c.Status})
 	}
 	return checks
 }
@@ -61,7 +62,7 @@ func Checks(states []core.CheckState) (checks []Check) {
 // NewService describes a service. observed is what has its ID in a provider, which may be nothing, or another's.
 func NewService(s core.Status, observed model.Observation) Service {
 	service := Service{
-		ID: s.ID, Source: s.Source, Provider: s.Provider, State: s.State, Reason: s.Reason, Since: s.Since, Outdated: s.Outdated,
+		ID: s.ID, Source: s.Source, Provider: s.Provider, State: s.State, Reason: redact.Text(s.Reason), Since: s.Since, Outdated: s.Outdated,
 		entry: s.Entry, decision: s.Decision,
 	}
 	if _, source := observed.Service.Owner(); source == s.Source && s.State != core.StateConflict {

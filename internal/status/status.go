@@ -12,6 +12,7 @@ import (
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
+	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
 // Format is the version of [Status] as JSON. Fields may be added without changing it.
@@ -98,7 +99,7 @@ func NewProvider(p core.ProviderStatus) Provider {
 	provider := Provider{Name: p.Name, Node: p.Environment.Node.Name, Version: p.Environment.ConsulVersion, Synced: p.Listed}
 	switch {
 	case p.Err != nil:
-		provider.Error = p.Err.Error()
+		provider.Error = redact.Text(p.Err.Error())
 	case errors.Is(p.CatalogErr, errors.ErrUnsupported):
 		provider.CatalogUnchecked = p.CatalogErr.Error()
 	case p.CatalogErr != nil:

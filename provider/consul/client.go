@@ -16,6 +16,7 @@ import (
 	"strings"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
 // GatewayHeader is on every answer of a registrar gateway. A provider refuses to
@@ -30,6 +31,8 @@ type request struct {
 	query        url.Values
 	// body is sent as JSON.
 	body any
+	// about, if set, is a service whose secrets an error may quote.
+	about *core.Service
 	// alsoAccept are statuses besides 200 whose body is the answer.
 	alsoAccept []int
 }
@@ -40,7 +43,9 @@ type statusError struct {
 	text string
 }
 
-func (e *statusError) Error() string { return fmt.Sprintf("Consul answered %d: %s", e.code, e.text) }
+func (e *statusError) Error() string {
+	return fmt.Sprintf("Consul answered %d: %s", e.code, redact.Text(e.text))
+}
 
 // Is counts a 4xx as refused. A 5xx may have been applied in part.
 func (e *statusError) Is(target error) bool {
@@ -82,7 +87,10 @@ func (p *Provider) do(ctx context.Context, r request) ([]byte, error) {
 	if resp.StatusCode != http.StatusOK && !slices.Contains(r.alsoAccept, resp.StatusCode) {
 		text := strings.Join(strings.Fields(string(body)), " ")
 		if token := req.Header.Get("X-Consul-Token"); len(token) > 4 {
-			text = strings.ReplaceAll(text, token, "<redacted>")
+			text = strings.ReplaceAll(text, token, redact.Placeholder)
+		}
+		if r.about != nil {
+			text = redact.Known(text, r.about.Secrets())
 		}
 		return nil, &statusError{code: resp.StatusCode, text: fmt.Sprintf("%.500s", text)}
 	}

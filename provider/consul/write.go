@@ -35,7 +35,7 @@ func (p *Provider) Register(ctx context.Context, s core.Service) error {
 		separate, s.Checks = s.Checks, nil
 	}
 
-	err := p.put(ctx, request{path: "agent/service/register", scope: ref, body: Body(s)})
+	err := p.put(ctx, request{path: "agent/service/register", scope: ref, body: Body(s), about: &s})
 	for _, c := range separate {
 		if err == nil {
 			err = p.RegisterCheck(ctx, ref, c)
@@ -50,7 +50,7 @@ func (p *Provider) RegisterCheck(ctx context.Context, service core.Ref, c core.C
 		return err
 	}
 	body := consulwire.CheckBody(core.Ref{ID: service.ID}, c)
-	return explainScripts(p.put(ctx, request{path: "agent/check/register", scope: service, body: body}))
+	return explainScripts(p.put(ctx, request{path: "agent/check/register", scope: service, body: body, about: &core.Service{Checks: []core.Check{c}}}))
 }
 
 const scriptAdvice = "the agent does not take script checks over its API; " +

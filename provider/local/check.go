@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
 // Consul's bounds and defaults.
@@ -118,6 +119,7 @@ func (c *Catalog) probeAfter(k *check, wait time.Duration) {
 			ctx, cancel := context.WithTimeout(c.life, duration(k.Timeout, defaultTimeout))
 			defer cancel()
 			status, output := probes[k.Type](ctx, k.Check)
+			output = redact.Known(output, core.Service{Checks: []core.Check{k.Check}}.Secrets()) // any reader sees it
 
 			c.mu.Lock()
 			defer c.mu.Unlock()

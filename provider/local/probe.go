@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
 var probes = map[core.CheckType]func(context.Context, core.Check) (core.Health, string){
@@ -74,7 +75,7 @@ func probeHTTP(ctx context.Context, k core.Check) (core.Health, string) {
 	} else if resp.StatusCode == http.StatusTooManyRequests {
 		status = core.Warning
 	}
-	return status, fmt.Sprintf("HTTP %s %s: %s Output: %s", req.Method, req.URL.Redacted(), resp.Status, body)
+	return status, fmt.Sprintf("HTTP %s %s: %s Output: %s", req.Method, redact.Target(k.HTTP), resp.Status, body)
 }
 
 // grpcServing is the whole answer of a healthy server: a frame of two bytes, with status = SERVING.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core/internal/plan"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
 // Publish takes in a snapshot of a source that has no loop of its own.
@@ -60,6 +61,7 @@ func (e *Engine) accept(s *plan.Source, snapshot model.Snapshot) {
 	if !s.Complete {
 		s.CompleteSince = now
 	}
+	snapshot = redacted(snapshot)
 	e.events.problems(s.Name, s.Problems, snapshot.Problems)
 	s.Reported, s.Complete, s.Problems, s.Unknown = now, isComplete, snapshot.Problems, unknown
 	s.Withdrawn, s.Skipped = withdrawn, snapshot.Skipped
@@ -205,4 +207,16 @@ func sameSupervision(a, b *model.Entry) bool {
 func Identical[T comparable](a, b T) bool {
 	value := reflect.ValueOf(a)
 	return (!value.IsValid() || value.Comparable()) && a == b
+}
+
+// redacted hides the secrets in what a source says of its input, which it may quote.
+func redacted(s model.Snapshot) model.Snapshot {
+	s.Problems, s.Skipped = slices.Clone(s.Problems), slices.Clone(s.Skipped)
+	for i, p := range s.Problems {
+		s.Problems[i].Message = redact.Text(p.Message)
+	}
+	for i, skipped := range s.Skipped {
+		s.Skipped[i].Reason = redact.Text(skipped.Reason)
+	}
+	return s
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/marks"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
+	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
 const sidecarPath = "/connect/sidecar_service"
@@ -165,7 +166,7 @@ func word(s string) json.RawMessage {
 	if s == "" {
 		return json.RawMessage("null")
 	}
-	return jsontree.Raw(s)
+	return jsontree.Raw(redact.Text(s))
 }
 
 // definitionOf shows a check without what names or marks it.

@@ -20,6 +20,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/source/definition"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
+	"github.com/policy-registrar/registrar/internal/support/redact"
 	"github.com/policy-registrar/registrar/policy"
 )
 
@@ -151,7 +152,9 @@ func (c *Case) compare(d core.Decision) (faults []string) {
 		said, rejected = append(said, r.Hook+": "+r.Reason), append(rejected, r.ID)
 	}
 	for _, want := range c.Messages {
-		if !slices.ContainsFunc(said, func(message string) bool { return strings.Contains(message, want) }) {
+		if !slices.ContainsFunc(said, func(message string) bool {
+			return strings.Contains(message, want) || strings.Contains(message, redact.Text(want))
+		}) {
 			faults = append(faults, fmt.Sprintf("no message holds %q; they are %q", want, said))
 		}
 	}
@@ -161,28 +164,38 @@ func (c *Case) compare(d core.Decision) (faults []string) {
 		faults = append(faults, fmt.Sprintf("the rejected checks are %q, not %q", rejected, *c.RejectedChecks))
 	}
 	if c.result != nil {
-		faults = append(faults, differences("result", jsontree.Of(d.Service.Redacted()), c.result)...)
+		faults = append(faults, differences("result", jsontree.Of(d.Service), jsontree.Of(d.Service.Redacted()), c.result)...)
 	}
 	return faults
 }
 
 // differences compares only the members of objects that want names, unless it names
-// none. Lists must match in length.
-func differences(path string, got, want any) (faults []string) {
+// none. Lists must match in length. A secret may be wanted as it is, or as it is shown.
+func differences(path string, got, shown, want any) (faults []string) {
 	gotObject, _ := got.(map[string]any)
+	shownObject, _ := shown.(map[string]any)
 	gotList, _ := got.([]any)
+	shownList, _ := shown.([]any)
 	if object, ok := want.(map[string]any); ok && len(object) > 0 && gotObject != nil {
 		for _, name := range slices.Sorted(maps.Keys(object)) {
-			faults = append(faults, differences(path+"."+name, gotObject[name], object[name])...)
+			faults = append(faults, differences(path+"."+name, gotObject[name], shownObject[name], object[name])...)
 		}
 	} else if list, ok := want.([]any); ok && len(list) > 0 && len(list) == len(gotList) {
 		for i := range list {
-			faults = append(faults, differences(fmt.Sprintf("%s[%d]", path, i), gotList[i], list[i])...)
+			faults = append(faults, differences(fmt.Sprintf("%s[%d]", path, i), gotList[i], shownList[i], list[i])...)
 		}
-	} else if !reflect.DeepEqual(got, want) {
-		gotText, _ := json.Marshal(got)
+	} else if !reflect.DeepEqual(got, want) && !isShownAs(shown, want) {
+		shownText, _ := json.Marshal(shown)
 		wantText, _ := json.Marshal(want)
-		faults = append(faults, fmt.Sprintf("%s is %s, not %s", path, gotText, wantText))
+		faults = append(faults, fmt.Sprintf("%s is %s, not %s", path, shownText, redact.Text(string(wantText))))
 	}
 	return faults
+}
+
+// isShownAs also accepts a URL of which only some secrets are masked.
+func isShownAs(shown, want any) bool {
+	if text, ok := want.(string); ok && strings.Contains(text, redact.Mask) {
+		return shown == redact.Text(text)
+	}
+	return reflect.DeepEqual(shown, want)
 }

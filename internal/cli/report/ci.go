@@ -101,6 +101,9 @@ func (o Outcome) writeJUnit(w io.Writer) error {
 
 type object = map[string]any
 
+// sarifBraces keeps a message's braces from being read as placeholders (SARIF 2.1.0, section 3.11.5).
+var sarifBraces = strings.NewReplacer("{", "{{", "}", "}}")
+
 // sarif returns a log in SARIF 2.1.0, with a rule for each hook.
 func (o Outcome) sarif() object {
 	results, used := []object{}, map[string]bool{}
@@ -111,7 +114,7 @@ func (o Outcome) sarif() object {
 		if filepath.IsAbs(f.origin) {
 			location.Scheme = "file"
 		}
-		result := object{"ruleId": rule, "level": o.level(f, "error", "warning", "note"), "message": object{"text": f.withService()}}
+		result := object{"ruleId": rule, "level": o.level(f, "error", "warning", "note"), "message": object{"text": sarifBraces.Replace(f.withService())}}
 		if f.origin != "" {
 			result["locations"] = []object{{"physicalLocation": object{
 				"artifactLocation": object{"uri": location.String()}, "region": object{"startLine": max(f.line, 1)},

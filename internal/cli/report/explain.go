@@ -7,6 +7,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/hooks"
+	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
 // Explanation is one service's way from its source to Consul.
@@ -92,9 +93,7 @@ func (e *Explanation) ExitStatus() int {
 // Write shows the explanation as text or json.
 func (e *Explanation) Write(w io.Writer, format string) error {
 	for _, observed := range []*Observed{e.Agent, e.Catalog} {
-		for i := 0; observed != nil && i < len(observed.Checks); i++ {
-			observed.Checks[i].Output = "" // it may quote a URL with its password, or a whole response
-		}
+		observed.redact()
 	}
 	if format == "json" {
 		return WriteJSON(w, e)
@@ -120,6 +119,19 @@ func (e *Explanation) Write(w io.Writer, format string) error {
 	}
 	e.printConsul(p)
 	return p.Flush()
+}
+
+// redact does nothing for nil.
+func (o *Observed) redact() {
+	if o == nil {
+		return
+	}
+	o.Service = o.Service.Redacted()
+	for i, c := range o.Checks {
+		c.Name, c.Notes = redact.Text(c.Name), redact.Text(c.Notes)
+		c.Output = "" // it may quote a whole response
+		o.Checks[i] = c
+	}
 }
 
 func (s step) print(p *Printer, id string) {

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
 // Style is an ANSI style.
@@ -46,10 +47,11 @@ func isTerminal(w io.Writer) bool {
 	return ok && term.IsTerminal(int(file.Fd()))
 }
 
-// Line writes one line. Control characters, which a service or a hook may supply, are escaped.
+// Line writes one line. Control characters, which a service or a hook may supply, are escaped,
+// and the secrets of URLs hidden.
 func (p *Printer) Line(style Style, format string, args ...any) {
 	var line strings.Builder
-	for _, r := range fmt.Sprintf(format, args...) {
+	for _, r := range redact.Text(fmt.Sprintf(format, args...)) {
 		if unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) {
 			line.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
 		} else {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core/workload"
 	"github.com/policy-registrar/registrar/internal/support/credential"
+	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
 // A receiver makes one attempt to deliver an event. Its errors never quote the URL, which may be a secret.
@@ -68,7 +69,7 @@ func (p poster) post(ctx context.Context, body []byte) error {
 	}
 	resp, err := client.Do(req)
 	if err != nil {
-		return errors.Unwrap(err) // the wrapper quotes the URL
+		return errors.New(redact.About(p.url, errors.Unwrap(err).Error())) // the wrapper quotes the URL
 	}
 	_ = resp.Body.Close()
 	switch code := resp.StatusCode; {

@@ -1,0 +1,120 @@
+package model
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/policy-registrar/registrar/internal/support/redact"
+)
+
+// Redacted returns s fit to be shown to people: without its token, the values of check
+// headers, or the user, password, query values and fragment of a URL in any of its free text.
+func (s Service) Redacted() Service { return redactor{}.service(s) }
+
+// Secrets returns the texts that [Service.Redacted] hides, to be hidden where something quotes them.
+// It leaves out the token, which no hook sees, and what the service's ID or name gives away.
+func (s Service) Secrets() (secrets []Secret) {
+	r := redactor{&redact.Finder{}}
+	r.service(s)
+	for _, text := range r.Found {
+		if !strings.Contains(s.ID, text) && !strings.Contains(s.Name, text) {
+			secrets = append(secrets, Secret(text))
+		}
+	}
+	return secrets
+}
+
+// redactor knows the fields that can hold a secret. It changes none of them in place.
+type redactor struct{ *redact.Finder }
+
+func (r redactor) service(s Service) Service {
+	s.Token, s.Address = "", r.Target(s.Address)
+	s.Tags, s.Meta = editList(s.Tags, r.Text), editMap(s.Meta, r.Text)
+	s.TaggedAddresses = editMap(s.TaggedAddresses, func(a TaggedAddress) TaggedAddress {
+		return TaggedAddress{Address: r.Target(a.Address), Port: a.Port}
+	})
+	s.Checks = editEach(s.Checks, r.check)
+	if s.Proxy != nil {
+		s.Proxy = new(r.proxy(*s.Proxy))
+	}
+	if sidecar := s.Sidecar(); sidecar != nil {
+		return s.WithSidecar(new(r.service(*sidecar)))
+	}
+	return s
+}
+
+func (r redactor) check(c Check) Check {
+	c.HTTP, c.TCP, c.UDP, c.GRPC, c.H2PING = r.Target(c.HTTP), r.Target(c.TCP), r.Target(c.UDP), r.Target(c.GRPC), r.Target(c.H2PING)
+	c.Name, c.Notes, c.Body, c.Args = r.Text(c.Name), r.Text(c.Notes), r.Text(c.Body), editList(c.Args, r.Argument)
+	c.Header = maps.Clone(c.Header)
+	for name, values := range c.Header {
+		c.Header[name] = editEach(values, r.Whole)
+	}
+	return c
+}
+
+func (r redactor) proxy(p Proxy) Proxy {
+	p.LocalServiceAddress, p.Config = r.Target(p.LocalServiceAddress), r.object(p.Config)
+	p.Upstreams = editEach(p.Upstreams, func(u Upstream) Upstream {
+		u.Config = r.object(u.Config)
+		return u
+	})
+	p.EnvoyExtensions = editEach(p.EnvoyExtensions, func(e EnvoyExtension) EnvoyExtension {
+		e.Arguments = r.object(e.Arguments)
+		return e
+	})
+	return p
+}
+
+func (r redactor) object(object map[string]any) map[string]any {
+	object = maps.Clone(object)
+	for name, value := range object {
+		object[name] = r.value(value)
+	}
+	return object
+}
+
+func (r redactor) value(value any) any {
+	switch value := value.(type) {
+	case string:
+		return r.Text(value)
+	case []any:
+		return editEach(value, r.value)
+	case map[string]any:
+		return r.object(value)
+	}
+	return value
+}
+
+func editEach[T any](list []T, edit func(T) T) []T {
+	list = slices.Clone(list)
+	for i, item := range list {
+		list[i] = edit(item)
+	}
+	return list
+}
+
+// editList and editMap copy only what they change.
+func editList(list []string, edit func(string) string) []string {
+	if slices.ContainsFunc(list, func(item string) bool { return edit(item) != item }) {
+		return editEach(list, edit)
+	}
+	return list
+}
+
+func editMap[T comparable](original map[string]T, edit func(T) T) map[string]T {
+	var edited map[string]T
+	for name, value := range original {
+		if next := edit(value); next != value {
+			if edited == nil {
+				edited = maps.Clone(original)
+			}
+			edited[name] = next
+		}
+	}
+	if edited == nil {
+		return original
+	}
+	return edited
+}

@@ -1,0 +1,122 @@
+// Package redact is the one place that decides what of a text is secret. What it cannot parse, it hides.
+//
+// [Target] is for a value that is one URL or address, and [Text] for words that may hold some.
+// [Secrets] finds what those have hidden where it is quoted out of its URL.
+package redact
+
+import (
+	"regexp"
+	"strings"
+)
+
+const (
+	// Placeholder stands for a whole secret.
+	Placeholder = "<redacted>"
+	// Mask stands for a part of a URL, which stays one that parses.
+	Mask = "xxxxx"
+)
+
+var (
+	schemePattern = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]*://`)
+	// evidentHost is what a user's name and the start of a password hardly ever look like.
+	evidentHost = regexp.MustCompile(`^(localhost|[\w-]+(\.[\w-]+)+|\[[0-9A-Fa-f:.]+\])?(:\d+)?$`)
+	portPattern = regexp.MustCompile(`^(-?\d*$|\$\{|\{\{|<)`) // or a variable that stands for one
+	namePattern = regexp.MustCompile(`^[\w.\[\]-]{1,32}$`)
+)
+
+// Target returns a URL, with or without a scheme, or a host:port, without its user, password,
+// query values and fragment. If it is unclear where the password ends, only the scheme stays.
+func Target(raw string) string { return hider{}.target(raw) }
+
+// hider masks secrets.
+type hider struct {
+	// found, if set, gets each one. isCredential is set unless it may well be an ordinary word.
+	found func(secret string, isCredential bool)
+}
+
+func (h hider) mask(secret string, isCredential bool) string {
+	if h.found != nil {
+		h.found(secret, isCredential)
+	}
+	return Mask
+}
+
+func (h hider) target(raw string) string {
+	if !strings.ContainsAny(raw, "@?#") && !strings.Contains(raw, "://") {
+		return raw
+	}
+	scheme := schemePattern.FindString(raw)
+	authority, rest := cutBefore(raw[len(scheme):], "/?#")
+	if strings.Contains(rest, "@") && (rest[0] != '/' || !evidentHost.MatchString(authority)) {
+		return scheme + h.unparsed(authority+rest)
+	}
+	if at := strings.LastIndexByte(authority, '@'); at >= 0 {
+		authority = h.userinfo(authority[:at]) + authority[at:]
+	} else if scheme != "" && hasBadPort(authority) { // what is left of user:password when a text is cut short
+		host, port, _ := strings.Cut(authority, ":")
+		authority = host + ":" + h.mask(port, true)
+	}
+	return scheme + authority + h.afterHost(rest)
+}
+
+func hasBadPort(authority string) bool {
+	colon := strings.LastIndexByte(authority, ':')
+	return colon >= 0 && authority[0] != '[' && !portPattern.MatchString(authority[colon+1:])
+}
+
+// userinfo hides the user too, which is often a token.
+func (h hider) userinfo(text string) string {
+	user, password, _ := strings.Cut(text, ":")
+	h.mask(password, true)
+	return h.mask(user, password == "")
+}
+
+// unparsed hides all that follows a scheme. Another parser may quote any piece of it.
+func (h hider) unparsed(text string) string {
+	at := strings.LastIndexByte(text, '@')
+	for piece := range strings.FieldsFuncSeq(text[:at], func(r rune) bool { return strings.ContainsRune(":/?#@&=", r) }) {
+		h.mask(piece, false)
+	}
+	h.afterHost(text[at:])
+	return h.userinfo(text[:at])
+}
+
+func (h hider) afterHost(text string) string {
+	text, fragment, hasFragment := strings.Cut(text, "#")
+	shown, query, hasQuery := strings.Cut(text, "?")
+	if hasQuery {
+		pairs := strings.Split(query, "&")
+		for i, pair := range pairs {
+			pairs[i] = h.pair(pair)
+		}
+		shown += "?" + strings.Join(pairs, "&")
+	}
+	if fragment != "" {
+		return shown + "#" + h.mask(fragment, false)
+	} else if hasFragment {
+		return shown + "#"
+	}
+	return shown
+}
+
+var credentialName = regexp.MustCompile(`(?i)token|key|secret|pass|pwd|auth|sig|cred|code|session|jwt`)
+
+// pair keeps a parameter's name only if it has a value: alone, it may be a token, padded with "=" or not.
+func (h hider) pair(text string) string {
+	name, value, _ := strings.Cut(text, "=")
+	switch {
+	case text == "":
+		return ""
+	case strings.Trim(value, "=") == "" || !namePattern.MatchString(name):
+		return h.mask(text, false)
+	}
+	return name + "=" + h.mask(value, h.found != nil && credentialName.MatchString(name))
+}
+
+// cutBefore splits text in front of the first of chars.
+func cutBefore(text, chars string) (before, from string) {
+	if i := strings.IndexAny(text, chars); i >= 0 {
+		return text[:i], text[i:]
+	}
+	return text, ""
+}
