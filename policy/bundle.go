@@ -15,11 +15,13 @@ import (
 	"github.com/policy-registrar/registrar/internal/support/text"
 )
 
-// maxFileBytes bounds a file in a bundle, which may come from the network.
-const maxFileBytes = 16 << 20
-
 func (src *sources) readBundle(name string, archive []byte, repeated bool) error {
-	reader := bundle.NewCustomReader(bundle.NewTarballLoaderWithBaseURL(bytes.NewReader(archive), name)).WithSizeLimitBytes(maxFileBytes)
+	if !repeated {
+		if err := src.budget.spendBundle(name, archive); err != nil {
+			return err
+		}
+	}
+	reader := bundle.NewCustomReader(bundle.NewTarballLoaderWithBaseURL(bytes.NewReader(archive), name)).WithSizeLimitBytes(src.budget.limit)
 	if key := src.key; key != nil {
 		keys := map[string]*bundle.KeyConfig{"key": {Key: key.Key, Algorithm: cmp.Or(key.Algorithm, "RS256")}}
 		reader = reader.WithBundleVerificationConfig(bundle.NewVerificationConfig(keys, "key", key.Scope, nil))
@@ -66,7 +68,7 @@ func (src *sources) inspectBundle(name string, archive []byte) error {
 		switch {
 		case base == "data.json" || bundle.IsYAMLDataFile(inside):
 			var content bytes.Buffer
-			if _, err := entry.Read(&content, maxFileBytes); err != nil && !errors.Is(err, io.EOF) {
+			if _, err := entry.Read(&content, src.budget.limit); err != nil && !errors.Is(err, io.EOF) {
 				return fmt.Errorf("%s: %w", file, err)
 			}
 			steps := strings.Split(inside, "/")

@@ -38,6 +38,8 @@ type Options struct {
 	// library. Of the library, only compat is on without an entry.
 	Policies map[string]Config
 	Limits   hooks.Limits
+	// MaxBytes bounds all policy files and data, unpacked. The default is 64 MiB.
+	MaxBytes int64
 }
 
 // File is a Rego file, a data file or a bundle, as the extension of its Path says.

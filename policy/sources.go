@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -29,7 +30,8 @@ type sources struct {
 	library map[string]bool
 	key     *BundleKey
 	// read holds the real path of each file and folder, which may be reached twice.
-	read map[string]bool
+	read   map[string]bool
+	budget budget
 	// onRead may be nil.
 	onRead func(File)
 	// policyFiles counts the modules of policies, including those reached twice.
@@ -43,8 +45,11 @@ type sources struct {
 }
 
 func readSources(opts Options, needPolicy bool) (*sources, error) {
-	src := &sources{modules: map[string]*ast.Module{}, data: map[string]any{}, library: map[string]bool{}, key: opts.BundleKey, read: map[string]bool{}}
-	src.onRead, src.bare, src.found.Revisions = opts.Read, map[string]*ast.Location{}, map[string]string{}
+	src := &sources{
+		modules: map[string]*ast.Module{}, data: map[string]any{}, library: map[string]bool{}, read: map[string]bool{},
+		bare: map[string]*ast.Location{}, found: Findings{Revisions: map[string]string{}},
+		key: opts.BundleKey, onRead: opts.Read, budget: budget{limit: cmp.Or(opts.MaxBytes, DefaultMaxBytes)},
+	}
 	var errs []error
 	for _, file := range opts.Files {
 		errs = append(errs, src.addFile(file, false))
@@ -52,7 +57,7 @@ func readSources(opts Options, needPolicy bool) (*sources, error) {
 	take := func(name string, read func() error) (hasPolicy bool) {
 		before := src.policyFiles
 		err := read()
-		if err == nil && needPolicy && src.policyFiles == before {
+		if err == nil && needPolicy && !src.budget.isSpent() && src.policyFiles == before {
 			err = cmp.Or(src.strayRules(), fmt.Errorf("%s: no policy here: a policy is a .rego file with `package registrar.<name>`", name))
 		}
 		errs = append(errs, err)
@@ -121,7 +126,10 @@ func (src *sources) readPath(path string, dataPath, ancestors []string) error {
 }
 
 func (src *sources) readFile(path, resolved string, dataPath []string) error {
-	content, err := os.ReadFile(resolved)
+	if src.budget.isSpent() {
+		return nil // the file that passed the limit has said so
+	}
+	content, err := src.budget.read(path, resolved)
 	if err != nil {
 		return err
 	}
@@ -146,6 +154,11 @@ func (src *sources) addFile(file File, repeated bool) error {
 	path := file.Path
 	if isBundle(path) {
 		return src.readBundle(path, file.Content, repeated)
+	}
+	if !repeated {
+		if err := src.budget.spend(path, bytes.NewReader(file.Content)); err != nil {
+			return err
+		}
 	}
 	content := text.Decode(file.Content)
 	if line, found := text.FirstUnreadable(content); found {

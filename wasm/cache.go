@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 )
 
@@ -61,14 +62,40 @@ func (e cacheEntry) checksum() string {
 
 func (e cacheEntry) discard() { _ = os.RemoveAll(e.dir) }
 
-// seal marks the entry as whole and in use, and removes those long unused.
+// seal marks the entry as whole and in use.
 func (e cacheEntry) seal() {
 	_ = os.WriteFile(filepath.Join(e.dir, sealName), []byte(e.checksum()), 0o600)
 	_ = os.Chtimes(e.dir, time.Time{}, time.Now())
-	others, _ := os.ReadDir(filepath.Dir(e.dir))
-	for _, other := range others {
-		if info, err := other.Info(); err == nil && time.Since(info.ModTime()) > cacheLife {
-			cacheEntry{dir: filepath.Join(filepath.Dir(e.dir), other.Name())}.discard()
+}
+
+func (e cacheEntry) size() (bytes int64) {
+	_ = filepath.Walk(e.dir, func(_ string, info fs.FileInfo, err error) error {
+		if err == nil && !info.IsDir() {
+			bytes += info.Size()
+		}
+		return nil
+	})
+	return bytes
+}
+
+// trimCache keeps the entries that were used last, as far as they fit, and none that is long unused.
+// A plugin that is loaded does not need its entry.
+func trimCache(root string, room int64) {
+	dir := filepath.Join(root, cacheFormat)
+	entries, _ := os.ReadDir(dir)
+	var infos []fs.FileInfo
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil {
+			infos = append(infos, info)
+		}
+	}
+	slices.SortFunc(infos, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
+	for _, info := range infos {
+		e := cacheEntry{dir: filepath.Join(dir, info.Name())}
+		if size := e.size(); size > room || time.Since(info.ModTime()) > cacheLife {
+			e.discard()
+		} else {
+			room -= size
 		}
 	}
 }

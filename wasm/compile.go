@@ -43,6 +43,10 @@ func compile(ctx context.Context, original []byte, opts Options) (*code, error) 
 	if entry.dir != "" {
 		if c, err := compileInto(ctx, entry.dir, metered, opts); err == nil {
 			entry.seal()
+			if size := entry.size(); size > opts.MaxCacheBytes {
+				opts.Logger.Warn("the compiled plugin is larger than the limit (limits.plugin_cache), so each load compiles it", "bytes", size, "limit", opts.MaxCacheBytes)
+			}
+			trimCache(opts.CacheDir, opts.MaxCacheBytes)
 			return c, nil
 		}
 		entry.discard() // the cache must never be why a plugin fails

@@ -23,6 +23,7 @@ import (
 
 const (
 	defaultSizeLimit = 64 << 20
+	defaultCacheSize = 256 << 20
 	defaultInstances = 8
 )
 
@@ -47,6 +48,8 @@ type Options struct {
 	// CacheDir, if set, keeps compiled code between runs. Whoever can write there
 	// can run native code in this process.
 	CacheDir string
+	// MaxCacheBytes bounds all that CacheDir holds. The default is 256 MiB.
+	MaxCacheBytes int64
 	// Logger gets what the plugin writes to standard error and standard output.
 	Logger hclog.Logger
 }
@@ -76,6 +79,7 @@ func Load(ctx context.Context, opts Options) (*Plugin, error) {
 	opts.Name = cmp.Or(opts.Name, strings.TrimSuffix(filepath.Base(opts.Path), filepath.Ext(opts.Path)))
 	opts.MaxFileBytes = cmp.Or(opts.MaxFileBytes, defaultSizeLimit)
 	opts.MaxMemoryBytes = min(cmp.Or(opts.MaxMemoryBytes, defaultSizeLimit), maxMemory)
+	opts.MaxCacheBytes = cmp.Or(opts.MaxCacheBytes, defaultCacheSize)
 	opts.MaxInstances = cmp.Or(opts.MaxInstances, defaultInstances)
 	opts.Timeout = cmp.Or(opts.Timeout, hooks.DefaultTimeout)
 	opts.Limits = opts.Limits.WithDefaults()

@@ -91,6 +91,7 @@ type Hooks struct {
 
 	Limits                   hooks.Limits
 	PluginSize, PluginMemory int64
+	PolicySize, PluginCache  int64
 	// Timeout is for hooks that set none.
 	Timeout time.Duration
 }

@@ -59,6 +59,8 @@ type limitsSyntax struct {
 	FileSize     *hcl.Attribute `hcl:"file_size,optional"`
 	Nesting      *hcl.Attribute `hcl:"nesting,optional"`
 	ServiceSize  *hcl.Attribute `hcl:"service_size,optional"`
+	PolicySize   *hcl.Attribute `hcl:"policy_size,optional"`
+	PluginCache  *hcl.Attribute `hcl:"plugin_cache,optional"`
 	PluginSize   *hcl.Attribute `hcl:"plugin_size,optional"`
 	PluginMemory *hcl.Attribute `hcl:"plugin_memory,optional"`
 	HookTimeout  *hcl.Attribute `hcl:"hook_timeout,optional"`

@@ -26,7 +26,9 @@ import (
 // builtIn is the built-in catalog with its listeners. It outlives reloads.
 type builtIn struct {
 	*local.Catalog
-	settings  config.Local
+	settings config.Local
+	// disk is nil without a data directory.
+	disk      *watchedStore
 	token     *credential.Token
 	http, dns string
 	// scratch is a private folder that lasts as long as the process.
@@ -66,7 +68,8 @@ func (d *daemon) newBuiltIn() (_ *builtIn, err error) {
 		if err != nil {
 			return nil, err
 		}
-		opts.Store, opts.Stored, b.closers = file, stored, append(b.closers, file.Close)
+		b.disk = &watchedStore{Store: file, log: d.Log}
+		opts.Store, opts.Stored, b.closers = b.disk, stored, append(b.closers, file.Close)
 	}
 	if b.Catalog, err = local.New(opts); err != nil {
 		return nil, err

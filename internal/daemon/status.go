@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/daemon/admin"
 	"github.com/policy-registrar/registrar/internal/status"
 	"github.com/policy-registrar/registrar/internal/support/redact"
@@ -130,7 +131,11 @@ func (d *daemon) status() status.Status {
 		s.Sources = append(s.Sources, status.NewSource(source, counts[source.Name]))
 	}
 	for _, provider := range report.Providers {
-		s.Providers = append(s.Providers, status.NewProvider(provider))
+		described := status.NewProvider(provider)
+		if provider.Name == config.LocalProvider {
+			described.StoreError = d.builtIn.disk.trouble()
+		}
+		s.Providers = append(s.Providers, described)
 	}
 	return s
 }

@@ -1,6 +1,7 @@
 package hookset
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -12,12 +13,10 @@ import (
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/support/credential"
 	"github.com/policy-registrar/registrar/internal/support/redact"
+	"github.com/policy-registrar/registrar/policy"
 )
 
-const (
-	maxBundleBytes = 64 << 20
-	fetchTimeout   = 15 * time.Second
-)
+const fetchTimeout = 15 * time.Second
 
 type download struct {
 	etag    string
@@ -26,7 +25,8 @@ type download struct {
 	answered time.Time
 }
 
-func fetch(ctx context.Context, address string, settings config.Bundles, known download) (download, error) {
+func fetch(ctx context.Context, address string, h config.Hooks, known download) (download, error) {
+	settings, limit := h.Bundles, cmp.Or(h.PolicySize, policy.DefaultMaxBytes)
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
@@ -55,9 +55,9 @@ func fetch(ctx context.Context, address string, settings config.Bundles, known d
 	} else if resp.StatusCode != http.StatusOK {
 		return known, fmt.Errorf("the server answered %s", resp.Status)
 	}
-	archive, err := io.ReadAll(io.LimitReader(resp.Body, maxBundleBytes+1))
-	if len(archive) > maxBundleBytes {
-		err = fmt.Errorf("it is larger than the limit of %d bytes", maxBundleBytes)
+	archive, err := io.ReadAll(io.LimitReader(resp.Body, limit+1))
+	if int64(len(archive)) > limit {
+		err = fmt.Errorf("it is larger than the limit (limits.policy_size) of %d bytes", limit)
 	}
 	return download{etag: resp.Header.Get("ETag"), archive: archive}, err
 }

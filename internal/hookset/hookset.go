@@ -119,13 +119,13 @@ func (r *Loader) link(s *Set, all []hooks.Hook, h config.Hooks) (_ *Set, err err
 // PluginOptions adds a configuration's limits and cache to one plugin's options.
 func PluginOptions(c config.Config, opts wasm.Options) wasm.Options {
 	opts.MaxFileBytes, opts.MaxMemoryBytes, opts.Limits = c.Hooks.PluginSize, c.Hooks.PluginMemory, c.Hooks.Limits
-	opts.Timeout, opts.CacheDir = cmp.Or(opts.Timeout, c.Hooks.Timeout), stateDir(c, "plugins")
+	opts.Timeout, opts.CacheDir, opts.MaxCacheBytes = cmp.Or(opts.Timeout, c.Hooks.Timeout), stateDir(c, "plugins"), c.Hooks.PluginCache
 	return opts
 }
 
 // PolicyOptions returns the policy half of a configuration.
 func PolicyOptions(h config.Hooks, bundles map[string][]byte) (policy.Options, error) {
-	opts := policy.Options{Paths: h.PolicyPaths, Bundles: bundles, Policies: h.Policies, Limits: h.Limits}
+	opts := policy.Options{Paths: h.PolicyPaths, Bundles: bundles, Policies: h.Policies, Limits: h.Limits, MaxBytes: h.PolicySize}
 	if b := h.Bundles; b.PublicKeyFile != "" {
 		key, err := os.ReadFile(b.PublicKeyFile)
 		if err != nil {

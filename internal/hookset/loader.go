@@ -45,7 +45,7 @@ func (r *Loader) Poll(ctx context.Context, c config.Config, log hclog.Logger) (c
 	downloads, failures := make([]download, len(c.Hooks.BundleURLs)), make([]error, len(c.Hooks.BundleURLs))
 	var fetching sync.WaitGroup
 	for i, address := range c.Hooks.BundleURLs {
-		fetching.Go(func() { downloads[i], failures[i] = fetch(ctx, address, c.Hooks.Bundles, r.latest[address]) })
+		fetching.Go(func() { downloads[i], failures[i] = fetch(ctx, address, c.Hooks, r.latest[address]) })
 	}
 	fetching.Wait()
 	if errors.Is(ctx.Err(), context.Canceled) { // a stop is no fault of a server

@@ -28,6 +28,7 @@ type recipe struct {
 
 	ServiceSize  int           `json:"service_size"`
 	Nesting      int           `json:"nesting"`
+	PolicySize   int64         `json:"policy_size,omitempty"`
 	PluginSize   int64         `json:"plugin_size"`
 	PluginMemory int64         `json:"plugin_memory"`
 	HookTimeout  time.Duration `json:"hook_timeout_ns"`
@@ -75,6 +76,7 @@ func newIngredients(h config.Hooks, bundles map[string][]byte) *ingredients {
 	in := &ingredients{files: map[string]func() ([]byte, error){}, recipe: recipe{
 		Bundles: map[string]string{}, Policies: map[string]keptSettings{},
 		ServiceSize: h.Limits.Bytes, Nesting: h.Limits.Nesting, PluginSize: h.PluginSize, PluginMemory: h.PluginMemory, HookTimeout: h.Timeout,
+		PolicySize: h.PolicySize,
 	}}
 	for name, archive := range bundles {
 		in.Bundles[name] = in.add(archive)
@@ -160,7 +162,7 @@ func (r *Loader) loadLastGood(ctx context.Context, today config.Config, log hclo
 func (kept recipe) hooks(from *LastGood, today config.Hooks) (config.Hooks, error) {
 	h := config.Hooks{
 		Bundles: today.Bundles, Policies: map[string]policy.Config{}, Limits: hooks.Limits{Bytes: kept.ServiceSize, Nesting: kept.Nesting},
-		PluginSize: kept.PluginSize, PluginMemory: kept.PluginMemory, Timeout: kept.HookTimeout,
+		PluginSize: kept.PluginSize, PluginMemory: kept.PluginMemory, Timeout: kept.HookTimeout, PolicySize: kept.PolicySize, PluginCache: today.PluginCache,
 	}
 	for name, p := range kept.Policies {
 		h.Policies[name] = policy.Config{Settings: p.settings(), Params: p.Params}

@@ -92,6 +92,8 @@ type Provider struct {
 	// CatalogError is why the catalog cannot be read, and CatalogUnchecked why it is not tried.
 	CatalogError     string `json:"catalog_error,omitempty"`
 	CatalogUnchecked string `json:"catalog_unchecked,omitempty"`
+	// StoreError is why the last write of the built-in catalog to its disk failed.
+	StoreError string `json:"store_error,omitempty"`
 }
 
 // NewProvider describes a provider.
@@ -165,6 +167,8 @@ func (s Status) Problems() (problems []string) {
 			problems = append(problems, "provider "+p.Name+": "+p.Error)
 		} else if p.CatalogError != "" {
 			problems = append(problems, "provider "+p.Name+": the catalog cannot be read: "+p.CatalogError)
+		} else if p.StoreError != "" {
+			problems = append(problems, "provider "+p.Name+": it refuses the changes that it cannot store: "+p.StoreError)
 		}
 	}
 	for _, source := range s.Sources {

@@ -19,7 +19,7 @@ import (
 type Options struct {
 	// Node is what hooks and clients see. The defaults are the host's name and "dc1".
 	Node core.Node
-	// Store, if set, gets every change before it is acknowledged, and Stored is what it held at the start.
+	// Store, if set, gets every change before it is served, and Stored is what it held at the start.
 	Store  Store
 	Stored map[string]json.RawMessage
 }
@@ -47,7 +47,7 @@ type Catalog struct {
 	// byName is in lower case; aliases are by the ID of the service that they follow.
 	byName  index[*service]
 	aliases index[*check]
-	// stale has the services whose stored records list a check that they no longer have.
+	// stale has the services whose stored records differ from what is served, after a crash or a write that failed halfway.
 	stale map[string]bool
 	// version counts the changes from the time of the start, so that a restart does not
 	// repeat one. changed is closed at the next change.
@@ -97,11 +97,11 @@ func New(opts Options) (*Catalog, error) {
 
 	c.mu.Lock()
 	err := c.restore(opts.Stored)
-	if err == nil {
-		err = c.save("")
+	if err == nil && opts.Stored[recordKey("")] == nil {
+		err = c.save(c.services[""])
 	}
 	if err == nil {
-		err = c.saveStale()
+		_ = c.saveStale() // a full disk is no reason not to start, and the next write tries again
 	}
 	c.mu.Unlock()
 	if err != nil {

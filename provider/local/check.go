@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"math/rand/v2"
-	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -65,25 +64,6 @@ func (c *Catalog) after(k *check, timer **time.Timer, d time.Duration, action fu
 		}
 	})
 	*timer = own
-}
-
-// putCheck keeps the status of a check with the same ID and type, and the
-// timers too if nothing about it has changed.
-func (c *Catalog) putCheck(owner *service, definition core.Check) {
-	k := &check{Check: definition, owner: owner, status: cmp.Or(definition.Status, core.Critical)}
-	old := c.checks[k.ID]
-	if old != nil && old.owner == owner && reflect.DeepEqual(old.Check, definition) {
-		return
-	} else if old != nil {
-		c.dropCheck(old)
-		if old.Type == k.Type {
-			k.status, k.output = old.status, old.output
-		}
-	}
-	c.start(k)
-	if old != nil && old.owner != owner {
-		c.stale[old.owner.ID] = true
-	}
 }
 
 func (c *Catalog) start(k *check) {
@@ -173,9 +153,6 @@ func (c *Catalog) reapAfter(k *check, delay time.Duration) {
 
 // report takes in a result. The clock for removal starts at the first critical one.
 func (c *Catalog) report(k *check, status core.Health, output string) {
-	if limit := cmp.Or(max(k.OutputMaxSize, 0), defaultOutputBytes); len(output) > limit {
-		output = strings.Clone(strings.ToValidUTF8(output[:limit], ""))
-	}
 	if delay := duration(k.DeregisterCriticalServiceAfter, 0); status == core.Critical && delay > 0 && k.reaper == nil {
 		c.reapAfter(k, max(delay, minReapDelay))
 	} else if status != core.Critical && k.reaper != nil {
@@ -183,8 +160,15 @@ func (c *Catalog) report(k *check, status core.Health, output string) {
 		k.reaper = nil
 	}
 	changed := k.status != status // output alone would wake every blocking query at every probe
-	k.status, k.output = status, output
+	k.status, k.output = status, k.cut(output)
 	if changed {
 		c.announce(k.owner.ID)
 	}
+}
+
+func (k *check) cut(output string) string {
+	if limit := cmp.Or(max(k.OutputMaxSize, 0), defaultOutputBytes); len(output) > limit {
+		return strings.Clone(strings.ToValidUTF8(output[:limit], ""))
+	}
+	return output
 }

@@ -31,14 +31,19 @@ type checkRecord struct {
 
 func recordKey(serviceID string) string { return "service/" + serviceID }
 
-func (c *Catalog) save(serviceID string) error {
+func (c *Catalog) saveDraft(d *draft) error {
+	if c.store != nil && d.isRemoval {
+		return c.store.Delete(recordKey(d.ID))
+	}
+	return c.save(&d.service)
+}
+
+func (c *Catalog) save(s *service) error {
 	if c.store == nil {
-		delete(c.stale, serviceID)
 		return nil
 	}
-	s := c.services[serviceID]
 	r := record{Format: recordFormat, Service: s.Service, Nested: s.nested}
-	if serviceID == "" {
+	if s.ID == "" {
 		r.NodeID = c.nodeID
 	}
 	for _, k := range s.checks {
@@ -49,21 +54,23 @@ func (c *Catalog) save(serviceID string) error {
 		r.Checks = append(r.Checks, saved)
 	}
 	data, err := json.Marshal(r)
-	if err == nil {
-		err = c.store.Put(recordKey(serviceID), data)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		delete(c.stale, serviceID)
-	}
-	return err
+	return c.store.Put(recordKey(s.ID), data)
 }
 
-// saveStale comes after the record that gained a check, so that a crash leaves the check in one at least.
+// saveStale makes the store equal to what is served.
 func (c *Catalog) saveStale() error {
 	for id := range c.stale {
-		if err := c.save(id); err != nil {
+		d := &draft{service: service{Service: core.Service{ID: id}}, isRemoval: true}
+		if s := c.services[id]; s != nil {
+			d = s.draft()
+		}
+		if err := c.saveDraft(d); err != nil {
 			return err
 		}
+		delete(c.stale, id)
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
@@ -29,10 +30,7 @@ func (c *Catalog) write(change func() error) error {
 	if c.life.Err() != nil {
 		return fmt.Errorf("the built-in catalog is %w: it is closed", core.ErrUnavailable)
 	}
-	if err := change(); err != nil {
-		return err
-	}
-	return c.saveStale()
+	return change()
 }
 
 // Register implements [core.Provider].
@@ -53,27 +51,25 @@ func (c *Catalog) register(s core.Service, replace bool) error {
 		return err
 	}
 	return c.write(func() error {
-		err := c.put(s.WithSidecar(nil), false, replace)
-		if sidecar != nil && err == nil {
-			err = c.put(c.completed(*sidecar, s.ID), true, replace)
+		drafts := []*draft{c.draftOf(s.WithSidecar(nil), false, replace)}
+		if sidecar != nil {
+			drafts = append(drafts, c.draftOf(c.completed(*sidecar, s), true, replace))
 		}
-		return err
+		return c.commit(drafts...)
 	})
 }
 
-func (c *Catalog) put(s core.Service, nested, replace bool) error {
-	owner := c.putService(s, nested)
-	for _, k := range slices.Clone(owner.checks) {
-		if replace && !slices.ContainsFunc(s.Checks, func(listed core.Check) bool { return listed.ID == k.ID }) {
-			c.dropCheck(k)
-		}
+func (c *Catalog) draftOf(s core.Service, nested, replace bool) *draft {
+	d := &draft{service: service{Service: s, nested: nested}}
+	d.Checks, d.Token = nil, ""
+	if old := c.services[s.ID]; old != nil && !replace {
+		d.checks = slices.Clone(old.checks)
 	}
 	for _, definition := range s.Checks {
 		definition.Name = cmp.Or(definition.Name, "Service '"+s.Name+"' check")
-		c.putCheck(owner, definition)
+		c.putCheck(d, definition)
 	}
-	c.announce(s.ID)
-	return c.save(s.ID)
+	return d
 }
 
 func (c *Catalog) putService(s core.Service, nested bool) *service {
@@ -86,12 +82,12 @@ func (c *Catalog) putService(s core.Service, nested bool) *service {
 }
 
 // completed gives a sidecar the port and the checks that Consul would.
-func (c *Catalog) completed(sidecar core.Service, parentID string) core.Service {
+func (c *Catalog) completed(sidecar, parent core.Service) core.Service {
 	if old := c.services[sidecar.ID]; old != nil {
 		sidecar.Port = cmp.Or(sidecar.Port, old.Port)
 	}
 	if sidecar.Port == 0 {
-		taken := map[int]bool{}
+		taken := map[int]bool{parent.Port: true}
 		for _, s := range c.services {
 			taken[s.Port] = true
 		}
@@ -103,7 +99,7 @@ func (c *Catalog) completed(sidecar core.Service, parentID string) core.Service 
 	if len(sidecar.Checks) == 0 {
 		sidecar.Checks = []core.Check{
 			{ID: "service:" + sidecar.ID + ":1", Name: "Connect Sidecar Listening", Type: core.CheckTCP, TCP: net.JoinHostPort("127.0.0.1", strconv.Itoa(sidecar.Port)), Interval: "10s"},
-			{ID: "service:" + sidecar.ID + ":2", Name: "Connect Sidecar Aliasing " + parentID, Type: core.CheckAlias, AliasService: parentID},
+			{ID: "service:" + sidecar.ID + ":2", Name: "Connect Sidecar Aliasing " + parent.ID, Type: core.CheckAlias, AliasService: parent.ID},
 		}
 	}
 	return sidecar
@@ -141,9 +137,9 @@ func (c *Catalog) attach(serviceID string, definition core.Check) error {
 	if owner == nil {
 		return fmt.Errorf("%w service %q", ErrNotFound, serviceID)
 	}
-	c.putCheck(owner, definition)
-	c.announce(serviceID)
-	return c.save(serviceID)
+	d := owner.draft()
+	c.putCheck(d, definition)
+	return c.commit(d)
 }
 
 // Deregister implements [core.Provider].
@@ -151,29 +147,18 @@ func (c *Catalog) Deregister(_ context.Context, ref core.Ref) error {
 	return c.write(func() error { return c.remove(ref.ID) })
 }
 
-func (c *Catalog) remove(id string) error {
+func (c *Catalog) remove(id string) error { return c.commit(c.removals(id)...) }
+
+// removals has a service's sidecar before the service.
+func (c *Catalog) removals(id string) (drafts []*draft) {
 	s := c.services[id]
 	if s == nil || id == "" {
 		return nil
 	}
 	if sidecar := c.services[model.SidecarID(id)]; sidecar != nil && sidecar.nested {
-		if err := c.remove(sidecar.ID); err != nil {
-			return err
-		}
+		drafts = c.removals(sidecar.ID)
 	}
-	if c.store != nil { // first, so that a failure can be retried
-		if err := c.store.Delete(recordKey(id)); err != nil {
-			return err
-		}
-	}
-	for _, k := range slices.Clone(s.checks) {
-		c.dropCheck(k)
-	}
-	delete(c.services, id)
-	delete(c.stale, id)
-	c.byName.remove(strings.ToLower(s.Name), s)
-	c.announce(id)
-	return nil
+	return append(drafts, &draft{service: service{Service: s.Service}, isRemoval: true})
 }
 
 // DeregisterCheck implements [core.Provider].
@@ -184,15 +169,15 @@ func (c *Catalog) DeregisterCheck(_ context.Context, _ core.Ref, checkID string)
 func (c *Catalog) detach(checkID string) error {
 	k := c.checks[checkID]
 	if k == nil {
-		return nil
+		return c.saveStale()
 	}
-	c.dropCheck(k)
-	c.announce(k.owner.ID)
-	c.stale[k.owner.ID] = true // a retry finds no check, and must still save
-	return c.save(k.owner.ID)
+	d := k.owner.draft()
+	d.dropCheck(checkID)
+	return c.commit(d)
 }
 
-// Heartbeat implements [core.HealthProvider].
+// Heartbeat implements [core.HealthProvider]. One that keeps the status succeeds even if it
+// cannot be stored, or a full disk would let every TTL run out.
 func (c *Catalog) Heartbeat(_ context.Context, _ core.Ref, checkID string, status core.Health, output string) error {
 	if !slices.Contains(bySeverity, status) {
 		return fmt.Errorf("%w: invalid check status %q", core.ErrRefused, status)
@@ -202,9 +187,14 @@ func (c *Catalog) Heartbeat(_ context.Context, _ core.Ref, checkID string, statu
 		if k == nil || k.Type != core.CheckTTL {
 			return fmt.Errorf("%w TTL check %q", ErrNotFound, checkID)
 		}
+		ttl, d := duration(k.TTL, 0), k.owner.draft()
+		d.checks[slices.Index(d.checks, k)] = &check{Check: k.Check, status: status, output: k.cut(output), expires: time.Now().Add(ttl)}
+		if err := c.saveDraft(d); err != nil && status != k.status {
+			return err
+		}
 		c.report(k, status, output)
-		c.startTTL(k, duration(k.TTL, 0))
-		return c.save(k.owner.ID)
+		c.startTTL(k, ttl)
+		return nil
 	})
 }
 
@@ -222,7 +212,7 @@ func (c *Catalog) SetMaintenance(serviceID string, enable bool, reason string) e
 		case !enable && c.services[serviceID] != nil:
 			return c.detach(k.ID)
 		case c.checks[k.ID] != nil:
-			return c.save(c.checks[k.ID].owner.ID) // the first attempt may have failed to
+			return c.saveStale()
 		}
 		return c.attach(serviceID, k)
 	})

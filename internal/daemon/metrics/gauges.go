@@ -36,6 +36,7 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 	for _, p := range s.Providers {
 		labels := prometheus.Labels{"provider": p.Name}
 		gauge("last_sync_success_timestamp_seconds", "When a provider was last read in full, or 0.", unix(p.Synced), labels)
+		gauge("store_failing", "1 if the last write of the built-in catalog to its disk failed.", oneIf(p.StoreError != ""), labels)
 		gauge("catalog_unreadable", "1 if the agent answers and its catalog does not.", oneIf(p.CatalogError != ""), labels)
 	}
 	for _, b := range s.Bundles {
