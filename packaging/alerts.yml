@@ -65,6 +65,12 @@ groups:
         annotations:
           summary: "The hooks of registrar on {{ $labels.instance }} did not load at its start, and older ones are in force."
 
+      - alert: RegistrarServicesMoved
+        expr: increase(registrar_mass_moves_total{result="applied"}[15m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "New hooks on {{ $labels.instance }} have changed the name, address or port of most of its services."
+
       - alert: RegistrarBundleStale
         expr: (time() - registrar_bundle_last_answer_timestamp_seconds) and ignoring (revision) registrar_bundle_up == 0
         for: 15m

@@ -72,3 +72,16 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: n1, bundle: "https://b/shop", revision: r7}
             exp_annotations: {summary: "n1 is stuck on revision 'r7' of https://b/shop, whose server last answered 20m 0s ago."}
+
+  # Hooks move most services of one node. On another they are refused, which is a failed reload.
+  - interval: 1m
+    input_series:
+      - {series: 'registrar_mass_moves_total{instance="n1",result="applied"}', values: 0x5 1x30}
+      - {series: 'registrar_mass_moves_total{instance="n2",result="refused"}', values: 0x5 1x30}
+    alert_rule_test:
+      - alertname: RegistrarServicesMoved
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: n1, result: applied}
+            exp_annotations: {summary: "New hooks on n1 have changed the name, address or port of most of its services."}
+      - {alertname: RegistrarServicesMoved, eval_time: 30m, exp_alerts: []}

@@ -88,12 +88,21 @@ type Hooks struct {
 	Policies    map[string]policy.Config
 	Plugins     []wasm.Options
 	Exemptions  []hooks.Exemption
+	Brake       Brake
 
 	Limits                   hooks.Limits
 	PluginSize, PluginMemory int64
 	PolicySize, PluginCache  int64
 	// Timeout is for hooks that set none.
 	Timeout time.Duration
+}
+
+// Brake is the part of the brake block that is about hooks.
+type Brake struct {
+	// MaxMoved is in percent of the running services, or nil to refuse no hooks.
+	MaxMoved *int
+	// Accept is the digest of hooks that may move any number.
+	Accept string
 }
 
 // Bundles is the bundles block.

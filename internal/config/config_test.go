@@ -135,6 +135,8 @@ func TestErrors(t *testing.T) {
 	for content, want := range map[string][]string{
 		"ownr = 1\nb = 2\na = 3":                                      {`1: Unsupported argument: An argument named "ownr" is not expected here. Did you mean "owner"?`, "2: ", "3: "},
 		"resync = 10\nowner = \"\"":                                   {"1: resync must be a duration", "2: owner is empty"},
+		"brake {\n max_moved = 50\n accept = \"yes\"\n}":              {"2: max_moved must be", "3: accept must be the digest"},
+		"brake { max_moved = \"150%\" }":                              {`1: max_moved must be a whole share from "0%" to "100%"`},
 		"resync = soon":                                               {"1: a string needs double quotes"},
 		"consul { token = SECRET }":                                   {"1: a string needs double quotes"},
 		`{"consul": {"token": SECRET}}`:                               {"1: a string needs double quotes"},

@@ -83,6 +83,7 @@ func (l *loader) config(f fileSyntax) Config {
 	}
 	if f.Brake != nil {
 		s.WithdrawalDelay = l.duration(f.Brake.WithdrawalDelay)
+		h.Brake = Brake{MaxMoved: l.percent(f.Brake.MaxMoved), Accept: l.digest(f.Brake.Accept)}
 	}
 	l.local(f, &c)
 	l.hooks(f, h)

@@ -101,4 +101,6 @@ type exemptSyntax struct {
 
 type brakeSyntax struct {
 	WithdrawalDelay *hcl.Attribute `hcl:"withdrawal_delay,optional"`
+	MaxMoved        *hcl.Attribute `hcl:"max_moved,optional"`
+	Accept          *hcl.Attribute `hcl:"accept,optional"`
 }

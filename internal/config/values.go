@@ -1,6 +1,7 @@
 package config
 
 import (
+	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"path"
@@ -165,4 +166,25 @@ func Object(a *hcl.Attribute) (object map[string]any, diagnostics hcl.Diagnostic
 		return nil, hcl.Diagnostics{{Severity: hcl.DiagError, Summary: a.Name + " must be an object", Subject: &a.Range}}
 	}
 	return object, nil
+}
+
+// percent is nil without the attribute.
+func (l *loader) percent(a *hcl.Attribute) *int {
+	if a == nil {
+		return nil
+	}
+	digits, hasSign := strings.CutSuffix(l.text(a), "%")
+	n, err := strconv.Atoi(strings.TrimSpace(digits))
+	if !hasSign || err != nil || n < 0 || n > 100 {
+		l.fail(a.Range, `%s must be a whole share from "0%%" to "100%%", such as "50%%"`, a.Name)
+	}
+	return &n
+}
+
+func (l *loader) digest(a *hcl.Attribute) string {
+	text := strings.ToLower(strings.TrimSpace(l.text(a)))
+	if sum, err := hex.DecodeString(text); text != "" && (err != nil || len(sum) != 8) {
+		l.fail(a.Range, "%s must be the digest of 16 characters that the brake's refusal gives", a.Name)
+	}
+	return text
 }

@@ -31,7 +31,7 @@ type Options struct {
 	Load func() (config.Config, error)
 	// ConfigFile, if set, is watched.
 	ConfigFile string
-	// KeepHooks lets the last good hooks stand in at a start, given a gateway and a data directory.
+	// KeepHooks lets the last good hooks stand in at a start, given a data directory and a gateway or a brake on moves.
 	KeepHooks bool
 	// Reload delivers requests to reload, such as SIGHUP.
 	Reload <-chan os.Signal

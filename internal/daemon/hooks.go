@@ -4,19 +4,33 @@ import (
 	"context"
 	"time"
 
+	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/hookset"
 )
 
 // prepareHooks comes before the gateway, which must have stopped before its hooks are closed.
 func (d *daemon) prepareHooks(context.Context) error {
-	if d.KeepHooks && d.config.Gateway != nil && d.config.DataDir != "" {
-		d.loader.LastGood = hookset.NewLastGood(d.config.DataDir) // the lock on the gateway's store covers it
-	}
-	d.loader.Live = &d.hooks
+	d.keepHooksFor(d.config)
+	d.loader.Live, d.loader.Services = &d.hooks, brakedServices{d}
 	d.atExit(func() { d.hooks.Swap(nil) })
 	d.noteLoading()
 	return nil
 }
+
+// keepHooksFor starts to keep the last good hooks if a configuration has a use for them.
+func (d *daemon) keepHooksFor(c config.Config) {
+	hasUse := c.Gateway != nil || c.Hooks.Brake.MaxMoved != nil
+	switch {
+	case !d.KeepHooks || !hasUse || d.loader.LastGood != nil:
+	case c.DataDir != "":
+		d.loader.LastGood = hookset.NewLastGood(c.DataDir)
+	case c.Hooks.Brake.MaxMoved != nil:
+		d.Log.Warn("without a data_dir, a restart takes in the hooks that brake.max_moved has refused")
+	}
+}
+
+// startsQuickly reports whether clients of a gateway wait for the first hooks, and kept ones may stand in.
+func (d *daemon) startsQuickly() bool { return d.loader.LastGood != nil && d.config.Gateway != nil }
 
 // loadFirstHooks gives up at once when ctx ends, since a compiler cannot be interrupted.
 func (d *daemon) loadFirstHooks(ctx context.Context) error {
@@ -28,7 +42,11 @@ func (d *daemon) loadFirstHooks(ctx context.Context) error {
 	done := make(chan result)
 	go func() {
 		d.firstReading.include(d.config)
-		set, err := d.loader.Start(ctx, d.config, d.Log)
+		start := d.loader.Start
+		if d.startsQuickly() {
+			start = d.loader.StartQuickly
+		}
+		set, err := start(ctx, d.config, d.Log)
 		select {
 		case done <- result{set, err}:
 		case <-ctx.Done():
@@ -70,11 +88,12 @@ func (d *daemon) swapHooks(set *hookset.Set) {
 
 // keepHooks makes the hooks in force the last good ones, unless they are. A failure is tried again at the next call.
 func (d *daemon) keepHooks() {
-	if d.loader.LastGood == nil {
+	before := d.loaded.Load().lastGood
+	if before == nil {
 		return
 	}
 	err := d.loader.LastGood.Keep(d.hooks.Set())
-	if err != nil && d.loaded.Load().lastGood.Error == "" {
+	if err != nil && before.Error == "" {
 		d.Log.Warn("cannot keep the hooks in force, so a start at which they do not load has only older ones, or none", "error", err)
 	}
 	d.noteKept(err)
@@ -93,7 +112,7 @@ func (d *daemon) pollBundles(ctx context.Context) {
 // little for it, so that the sources are not judged by a bundle that is about to be replaced.
 func (d *daemon) catchUpWithBundles(ctx context.Context, startEngine func()) {
 	defer startEngine()
-	if d.loader.LastGood != nil && len(d.config.Hooks.BundleURLs) > 0 {
+	if d.startsQuickly() && len(d.config.Hooks.BundleURLs) > 0 {
 		defer time.AfterFunc(hookset.StartWait, startEngine).Stop()
 		d.pollBundles(ctx)
 	}

@@ -100,6 +100,7 @@ func (d *daemon) replace(ctx context.Context, reading fileReading) (fixed []stri
 	if _, err := d.loader.Poll(ctx, next, d.Log); err != nil {
 		return nil, err
 	}
+	d.keepHooksFor(next)
 	set, err := d.loader.Load(ctx, next, d.Log)
 	if err != nil {
 		return nil, err

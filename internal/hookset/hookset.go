@@ -75,7 +75,14 @@ func (r *Loader) load(ctx context.Context, c config.Config, bundles map[string][
 		made.addPlugins(c.Hooks.Plugins, s.plugins)
 		s.unkept = made
 	}
-	return r.link(s, all, c.Hooks)
+	if s, err = r.link(s, all, c.Hooks); err != nil {
+		return nil, err
+	}
+	if err := r.brake(ctx, c, s, log); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
 }
 
 // compile compiles every policy and plugin, or none. The set has no chain yet.

@@ -22,7 +22,7 @@ var errNoneKept = errors.New("no set of hooks is kept")
 // It is not safe for concurrent use, and its folder must have one writer.
 //
 // In version 1 of the format, the folder holds set.json, and each file that this names under its
-// SHA-256. The index is replaced last and at once, so a write that fails leaves the set before it.
+// SHA-256, and perhaps the brake's last refusal. The index is replaced last and at once, so a write that fails leaves the set before it.
 type LastGood struct {
 	dir string
 	// Kept is when the set on disk was written. It is zero until one has been kept or read.
@@ -52,6 +52,13 @@ func (k *LastGood) Keep(set *Set) error {
 	}
 	set.unkept = nil
 	return nil
+}
+
+// has reports whether the kept set is made of the same as one that has just been built.
+func (k *LastGood) has(set *Set) bool {
+	current, err := k.readIndex()
+	encoded, _ := json.Marshal(set.unkept.recipe) // if that fails, it is another
+	return err == nil && bytes.Equal(current.Recipe, encoded)
 }
 
 // NeverKeep rules a set out as the last good one.

@@ -62,7 +62,7 @@ func (n *node) kept(name string) string { return filepath.Join(n.DataDir, "hooks
 
 func (n *node) tryStart() (*Set, *LastGood, error) {
 	loader := Loader{LastGood: NewLastGood(n.DataDir)}
-	set, err := loader.Start(n.t.Context(), n.Config, hclog.New(&hclog.LoggerOptions{Output: &n.log}))
+	set, err := loader.StartQuickly(n.t.Context(), n.Config, hclog.New(&hclog.LoggerOptions{Output: &n.log}))
 	if err == nil {
 		n.t.Cleanup(set.Close)
 	}

@@ -26,10 +26,12 @@ import (
 type Loader struct {
 	// Called, if set, gets every call to a hook.
 	Called func(hooks.Step)
-	// LastGood, if set, can keep each set that is built, and stands in at a Start.
+	// LastGood, if set, can keep each set that is built, for the brake and for StartQuickly.
 	LastGood *LastGood
 	// Live, if set, has the set in force, whose data a new one must not lose.
 	Live *Live
+	// Services, if set, are what a new set must not move too many of.
+	Services Services
 
 	latest map[string]download
 	// failures has why the last fetch of each URL failed, if it did.

@@ -14,14 +14,18 @@ import (
 // StartWait is how long a start waits for bundle servers while it has other hooks to go on with.
 const StartWait = 2 * time.Second
 
-// Start builds a daemon's first set.
-//
-// With LastGood, clients are waiting, so it prefers kept bundles to asking their servers, and
-// the caller should Poll soon. Hooks that do not load then give way to the last good set.
+// Start builds a daemon's first set. Hooks that the brake refuses give way to the last good set.
 func (r *Loader) Start(ctx context.Context, c config.Config, log hclog.Logger) (*Set, error) {
-	if r.LastGood == nil {
-		return r.startWithNewest(ctx, c, log)
+	set, err := r.startWithNewest(ctx, c, log)
+	if _, braked := errors.AsType[*BrakeError](err); braked {
+		return r.standIn(ctx, c, err, log)
 	}
+	return set, err
+}
+
+// StartQuickly is Start while clients are waiting, and needs LastGood. It prefers kept bundles to asking
+// their servers, so the caller should Poll soon. Any hooks that do not load give way to the last good set.
+func (r *Loader) StartQuickly(ctx context.Context, c config.Config, log hclog.Logger) (*Set, error) {
 	if len(c.Hooks.BundleURLs) > 0 {
 		if set, err := r.loadKept(ctx, c, log); err == nil {
 			r.assumeKept(c)
@@ -39,18 +43,24 @@ func (r *Loader) Start(ctx context.Context, c config.Config, log hclog.Logger) (
 		}
 	}
 
-	standIn, standInErr := r.loadLastGood(ctx, c, log)
-	if standInErr == nil {
-		standIn.StandsInFor = err
-		return standIn, nil
-	}
-	if !errors.Is(standInErr, errNoneKept) {
-		log.Error("the last good hooks cannot stand in", "error", standInErr)
-	}
-	if cutShort {
+	set, err := r.standIn(ctx, c, err, log)
+	if err != nil && cutShort {
 		return r.startWithNewest(ctx, c, log)
 	}
-	return nil, err
+	return set, err
+}
+
+// standIn returns the last good set, or else the failure for which it should have stood in.
+func (r *Loader) standIn(ctx context.Context, c config.Config, failure error, log hclog.Logger) (*Set, error) {
+	set, err := r.loadLastGood(ctx, c, log)
+	if err == nil {
+		set.StandsInFor = failure
+		return set, nil
+	}
+	if !errors.Is(err, errNoneKept) {
+		log.Error("the last good hooks cannot stand in", "error", err)
+	}
+	return nil, failure
 }
 
 // startWithNewest waits for the bundle servers.

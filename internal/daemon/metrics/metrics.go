@@ -25,7 +25,7 @@ type Metrics struct {
 	decisions, admissions, writes, drift, syncFailures, scripts, watches *prometheus.CounterVec
 	hookTime, syncTime, writeTime                                        *prometheus.HistogramVec
 
-	decisionsLost prometheus.Counter
+	decisionsLost, movesRefused, movesApplied prometheus.Counter
 }
 
 // New returns metrics whose gauges are read from current at each scrape.
@@ -39,6 +39,7 @@ func New(current func() status.Status) *Metrics {
 		buckets := prometheus.ExponentialBuckets(least.Seconds(), 4, 8)
 		return promauto.With(registry).NewHistogramVec(prometheus.HistogramOpts{Name: prefix + name, Help: help, Buckets: buckets}, labels)
 	}
+	massMoves := counter("mass_moves_total", "Loads of hooks that change the name, address or port of most running services.", "result")
 	return &Metrics{
 		registry:      registry,
 		decisions:     counter("decisions_total", "Answers of each hook.", "hook", "phase", "verdict"),
@@ -49,6 +50,8 @@ func New(current func() status.Status) *Metrics {
 		scripts:       counter("script_runs_total", "Runs of script checks.", "result"),
 		watches:       counter("watch_events_total", "Events of each watch.", "watch", "result"),
 		decisionsLost: counter("decision_log_lost_total", "Decisions that the decision log dropped, or failed to write.").WithLabelValues(),
+		movesRefused:  massMoves.WithLabelValues("refused"),
+		movesApplied:  massMoves.WithLabelValues("applied"),
 		hookTime:      seconds("hook_duration_seconds", "Time of one call to a hook.", 100*time.Microsecond, "hook", "phase"),
 		syncTime:      seconds("sync_duration_seconds", "Time of one full read of a provider.", time.Millisecond, "provider"),
 		writeTime:     seconds("write_duration_seconds", "Time of one service's write.", time.Millisecond, "provider"),
@@ -115,6 +118,15 @@ func verdictOf(step hooks.Step) string {
 
 // DecisionLost counts one decision that is missing from the decision log.
 func (m *Metrics) DecisionLost() { m.decisionsLost.Inc() }
+
+// MassMove counts one load of hooks that move most services.
+func (m *Metrics) MassMove(refused bool) {
+	if refused {
+		m.movesRefused.Inc()
+	} else {
+		m.movesApplied.Inc()
+	}
+}
 
 // ScriptRan counts one run of a script check.
 func (m *Metrics) ScriptRan(result core.Health) { m.scripts.WithLabelValues(string(result)).Inc() }

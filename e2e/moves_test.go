@@ -1,0 +1,141 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"regexp"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/policy-registrar/registrar/internal/testenv"
+)
+
+const (
+	movesSource = "data_dir = \"data\"\nsource \"file\" \"apps\" { paths = [\"services\"] }\n"
+	movesConfig = movesSource + "policy_paths = [\"shop.rego\"]\n"
+	movesBrake  = `brake { max_moved = "50%" }`
+	shopHeader  = "package registrar.shop\n"
+)
+
+func movingTo(address string) string { return fmt.Sprintf("set.address := %q", address) }
+
+// withTwelveServices returns a project whose policy puts every service at 10.0.0.1.
+func withTwelveServices(t *testing.T, agent *testenv.Agent, config string) *project {
+	var services strings.Builder
+	for i := range 12 {
+		fmt.Fprintf(&services, "service { name = \"s%d\" }\n", i)
+	}
+	return newProject(t, agent.Address, map[string]string{"r.hcl": config, "services/all.hcl": services.String(), "shop.rego": shopHeader + movingTo("10.0.0.1")})
+}
+
+// awaitTwelveAt also has the daemon show them as synced, so that no move is still to come.
+func (r running) awaitTwelveAt(agent *testenv.Agent, address string) {
+	r.t.Helper()
+	for i := range 12 {
+		id := fmt.Sprint("s", i)
+		r.await(map[string]string{id: "synced"})
+		testenv.Eventually(r.t, id+" is at "+address, func() bool { s := agent.Service(r.t, id); return s != nil && s.Address == address })
+	}
+}
+
+func TestHooksThatMoveMostServicesGetAWarning(t *testing.T) {
+	t.Parallel()
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	p := withTwelveServices(t, agent, movesConfig)
+	r := p.daemon("--config=r.hcl")
+	r.awaitTwelveAt(agent, "10.0.0.1")
+	p.write("shop.rego", shopHeader+movingTo("10.0.0.2"))
+	r.awaitTwelveAt(agent, "10.0.0.2")
+	r.AwaitLog(t, "the name, address or port of 12 of 12 running services, such as s0, from s0 at 10.0.0.1", 1)
+	r.wantMetric(`mass_moves_total{result="applied"} 1`)
+}
+
+func TestTheBrakeRefusesAMassMoveUntilItIsAccepted(t *testing.T) {
+	t.Parallel()
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	p := withTwelveServices(t, agent, movesConfig+movesBrake)
+	r := p.daemon("--config=r.hcl")
+	r.awaitTwelveAt(agent, "10.0.0.1")
+	p.write("shop.rego", shopHeader+movingTo("10.0.0.1")+"\n"+tagging("harmless"))
+	r.AwaitLog(t, "reloaded", 1)
+
+	p.write("shop.rego", shopHeader+movingTo("10.0.0.2")+"\n"+tagging("harmless"))
+	r.AwaitLog(t, "reload failed", 1)
+	r.wantMetric(`mass_moves_total{result="refused"} 1`)
+	wantRefusal := func() string {
+		r.awaitTwelveAt(agent, "10.0.0.1")
+		refusal := p.run(2, "status", "--admin-addr", r.admin)
+		testenv.WantText(t, refusal, "12 of 12 running services", "brake.max_moved")
+		return regexp.MustCompile(`accept = "\w+"`).FindString(refusal)
+	}
+	accept := wantRefusal()
+
+	r.Stop(t)
+	r = p.daemon("--config=r.hcl")
+	if again := wantRefusal(); again != accept {
+		t.Errorf("a restart turned %s into %s", accept, again)
+	}
+
+	r.Stop(t)
+	p.write("shop.rego", shopHeader+movingTo("10.0.0.3"))
+	p.write("r.hcl", movesConfig+"brake {\nmax_moved = \"50%\"\n"+accept+"\n}")
+	r = p.daemon("--config=r.hcl")
+	accept = wantRefusal() // of hooks that changed while it was stopped, and that the old digest does not name
+
+	p.write("r.hcl", movesConfig+"brake {\nmax_moved = \"50%\"\n"+accept+"\n}")
+	r.awaitTwelveAt(agent, "10.0.0.3")
+	p.run(0, "status", "--admin-addr", r.admin)
+	r.Stop(t)
+	p.write("r.hcl", movesConfig+movesBrake)
+	r = p.daemon("--config=r.hcl")
+	r.awaitTwelveAt(agent, "10.0.0.3")
+	p.run(0, "status", "--admin-addr", r.admin)
+}
+
+func TestTheBrakeCountsTheServicesOfTheGateway(t *testing.T) {
+	t.Parallel()
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	p := newProject(t, agent.Address, map[string]string{"r.hcl": withGateway + "policy_paths = [\"shop.rego\"]\n" + movesBrake, "shop.rego": shopHeader + movingTo("10.0.0.1")})
+	r := p.daemon("--config=r.hcl")
+	registerAll := func() {
+		for i := range 12 {
+			testenv.Must(t, r.gateway().ServiceRegister(&api.AgentServiceRegistration{Name: fmt.Sprint("s", i)}))
+		}
+		r.awaitTwelveAt(agent, "10.0.0.1")
+	}
+	registerAll()
+	r.Stop(t)
+	p.write("shop.rego", shopHeader+movingTo("10.0.0.2"))
+	r = p.daemon("--config=r.hcl")
+	registerAll()
+	testenv.WantText(t, p.run(2, "status", "--admin-addr", r.admin), "12 of 12 running services")
+}
+
+func TestTheBrakeRefusesABundle(t *testing.T) {
+	t.Parallel()
+	b, agent := newBundler(t), testenv.Consul(t, testenv.AgentOptions{})
+	var served atomic.Pointer[string]
+	served.Store(new(b.signed(movingTo("10.0.0.1"))))
+	server := b.serve(func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprint(w, *served.Load()) })
+	p := withTwelveServices(t, agent, movesSource+movesBrake+fmt.Sprintf(`
+		policy_paths = ["%s/b.tar.gz"]
+		bundles {
+			poll = "50ms"
+			ca_file = %q
+			public_key_file = "key.pem"
+			algorithm = "ES256"
+		}`, server.URL, b.certs.CA))
+	p.write("key.pem", b.publicKey())
+	r := p.daemon("--config=r.hcl")
+	r.awaitTwelveAt(agent, "10.0.0.1")
+	served.Store(new(b.signed(movingTo("10.0.0.2"))))
+	r.AwaitLog(t, "brake.max_moved", 1)
+	r.Stop(t)
+
+	r = p.daemon("--config=r.hcl")
+	r.AwaitLog(t, "brake.max_moved", 1)
+	r.awaitTwelveAt(agent, "10.0.0.1")
+}

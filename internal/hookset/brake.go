@@ -1,0 +1,110 @@
+package hookset
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/moby/sys/atomicwriter"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/internal/hookset/moves"
+)
+
+// warnAbove is the share of moved services, in percent, that is worth a warning whatever the settings.
+const warnAbove = 50
+
+// Services is what the brake needs of a daemon.
+type Services interface {
+	// Running returns the services under the hooks in force.
+	Running() []moves.Running
+	// RunningUnder returns them as they would be under other hooks, before any are in force.
+	RunningUnder(context.Context, core.Admitter) []moves.Running
+	// MassMove is told of hooks that move most of them.
+	MassMove(refused bool)
+}
+
+// BrakeError refuses hooks that would move too many services. Its JSON is a stored format.
+type BrakeError struct {
+	Digest string `json:"digest"`
+	moves.Count
+}
+
+func (e *BrakeError) Error() string {
+	return fmt.Sprintf("the new hooks would change %s. That is over brake.max_moved; if it is meant, set accept = %q in the brake block", e.Count, e.Digest)
+}
+
+// brake refuses a set that would move too many services, or gives it a warning.
+func (r *Loader) brake(ctx context.Context, c config.Config, next *Set, log hclog.Logger) error {
+	settings := c.Hooks.Brake
+	if r.Services == nil || next.Digest() == settings.Accept {
+		return nil
+	}
+	percent := warnAbove
+	if settings.MaxMoved != nil {
+		percent = min(percent, *settings.MaxMoved)
+	}
+	var count moves.Count
+	if before := r.inForce(); before == nil {
+		count = r.movesAtStart(ctx, c, next, percent, log)
+	} else if before.Digest() != next.Digest() {
+		count = moves.Try(ctx, next, r.Services.Running(), percent)
+	}
+
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case settings.MaxMoved != nil && count.Exceeds(*settings.MaxMoved):
+		refusal := &BrakeError{Digest: next.Digest(), Count: count}
+		r.Services.MassMove(true)
+		if err := r.LastGood.keepRefusal(refusal); err != nil {
+			log.Warn("cannot store that the brake has refused these hooks", "error", err)
+		}
+		return refusal
+	case count.Exceeds(warnAbove):
+		r.Services.MassMove(false)
+		next.Warnings = append(next.Warnings, core.Problem{Warning: true, Message: fmt.Sprintf("these hooks change %s; brake.max_moved can refuse such hooks", count)})
+	}
+	return nil
+}
+
+// movesAtStart compares a first set with the last good one. A refusal that was stored
+// stands, since a source such as Docker may have nothing to show yet.
+func (r *Loader) movesAtStart(ctx context.Context, c config.Config, next *Set, percent int, log hclog.Logger) moves.Count {
+	if c.Hooks.Brake.MaxMoved == nil || r.LastGood == nil || r.LastGood.has(next) {
+		return moves.Count{}
+	}
+	if refusal := r.LastGood.refusal(); refusal.Digest == next.Digest() {
+		return refusal.Count
+	}
+	before, err := r.loadLastGood(ctx, c, log)
+	if err != nil {
+		return moves.Count{}
+	}
+	defer before.Close()
+	return moves.Try(ctx, next, r.Services.RunningUnder(ctx, before), percent)
+}
+
+// refusalName is a file beside the last good set, which goes when another set is kept.
+const refusalName = "refused.json"
+
+// keepRefusal does nothing without a kept set to fall back on.
+func (k *LastGood) keepRefusal(refusal *BrakeError) error {
+	if k == nil || k.Kept.IsZero() {
+		return nil
+	}
+	content, _ := json.Marshal(refusal) // strings and numbers
+	return atomicwriter.WriteFile(k.path(refusalName), content, 0o600)
+}
+
+// refusal is zero if none is stored, or if it is damaged.
+func (k *LastGood) refusal() (refusal BrakeError) {
+	content, _ := os.ReadFile(k.path(refusalName))
+	if json.Unmarshal(content, &refusal) != nil {
+		return BrakeError{}
+	}
+	return refusal
+}
