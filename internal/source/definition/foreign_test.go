@@ -13,6 +13,8 @@ func TestAFileThatIsSomethingElseIsNamedAndWithdrawsNothing(t *testing.T) {
 		`{"error": {"code": 500}, "services": []}`:                                "an error message",
 		`{"message": "Not Found", "status": "404"}`:                               "an error message",
 		`{"domain": "global", "message": "x"}`:                                    "an error message",
+		`{"name": "Unauthorized", "message": "x"}`:                                "an error message",
+		`{"status": "error", "message": "x", "services": []}`:                     "an error message",
 		`{"services": null}`:                                                      `"services" is null`,
 		`{"status": 404}`:                                                         `Consul knows none of its keys, such as "status"`,
 		`[{"code": 401}]`:                                                         "Consul knows none of its keys",

@@ -31,7 +31,7 @@ func snapshotOf(t *testing.T, opts Options, inspect string, env ...string) core.
 		testenv.Must(t, json.Unmarshal([]byte(layer), &r.InspectResponse))
 	}
 	r.Config.Env, r.imageName, s.containers[r.ID] = env, lastName(r.Config.Image), r
-	return s.snapshot()
+	return s.snapshot(false)
 }
 
 func describe(snapshot core.Snapshot) string {

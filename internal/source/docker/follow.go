@@ -85,6 +85,7 @@ func (s *Source) follow(ctx context.Context, publish func(core.Snapshot)) error 
 	if err := s.negotiate(ctx); err != nil {
 		return err
 	}
+	isReconnection := s.hasListed // so a death counts even if no listing succeeds any more
 	stream := s.engine.Load().Events(ctx, client.EventsListOptions{Filters: client.Filters{}.
 		Add("type", "container", "network").
 		Add("event", "start", "die", "kill", "pause", "unpause", "rename", "destroy", "health_status", "connect", "disconnect").
@@ -112,9 +113,9 @@ func (s *Source) follow(ctx context.Context, publish func(core.Snapshot)) error 
 			}
 			f.isDue = true
 		}
-		if f.isDue && f.hasSurveyed {
+		if f.isDue && (f.hasSurveyed || isReconnection) {
 			f.isDue = false
-			publish(s.snapshot())
+			publish(s.snapshot(!f.hasSurveyed))
 		}
 	}
 }
@@ -246,6 +247,6 @@ func (f *follower) fail(id string, err error) {
 	case known != nil:
 		known.err = err
 	default:
-		f.containers[id] = &record{err: err}
+		f.containers[id] = &record{err: err, predatesSource: !f.hasListed}
 	}
 }

@@ -11,8 +11,9 @@ import (
 	"github.com/policy-registrar/registrar/core/model"
 )
 
-func (s *Source) snapshot() core.Snapshot {
-	var snapshot core.Snapshot
+// snapshot is partial if events may have been missed since the containers were last inspected.
+func (s *Source) snapshot(mayHaveMissed bool) core.Snapshot {
+	snapshot := core.Snapshot{Partial: mayHaveMissed}
 	for _, id := range slices.Sorted(maps.Keys(s.containers)) {
 		r := s.containers[id]
 		if r.err != nil {

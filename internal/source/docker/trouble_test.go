@@ -24,6 +24,8 @@ type busyEngine struct {
 	containers, others map[string]string
 	hanging            map[string]bool
 	events             chan events.Message
+	// beforeListing, if set, can hold a listing up.
+	beforeListing func(*http.Request)
 }
 
 func newBusyEngine(t *testing.T, ids ...string) *busyEngine {
@@ -40,7 +42,7 @@ func (e *busyEngine) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	path := strings.TrimPrefix(r.URL.Path, "/v1.41")
 	id := strings.TrimSuffix(strings.TrimPrefix(path, "/containers/"), "/json")
 	e.mu.Lock()
-	answer, hangs := e.containers[id]+e.others[path], e.hanging[id]
+	answer, hangs, listing := e.containers[id]+e.others[path], e.hanging[id], e.beforeListing
 	listed := []container.Summary{}
 	for id := range maps.Keys(e.containers) {
 		listed = append(listed, container.Summary{ID: id})
@@ -50,6 +52,9 @@ func (e *busyEngine) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case path == "/_ping":
 		w.Header().Set("Api-Version", "1.41")
 	case path == "/containers/json":
+		if listing != nil {
+			listing(r)
+		}
 		_ = json.NewEncoder(w).Encode(listed)
 	case path == "/events":
 		for {
@@ -177,5 +182,35 @@ func TestWhatOtherEnginesSay(t *testing.T) {
 				return true
 			})
 		})
+	}
+}
+
+func TestAContainerThatHangsBeforeTheFirstListingKeepsItsServices(t *testing.T) {
+	e := newBusyEngine(t, "a", "b")
+	e.hanging["a"] = true
+	e.beforeListing = func(*http.Request) { <-time.After(patience + patience/4) }
+	e.run(t, Options{}, time.Hour)
+	e.send(events.ActionHealthStatus, "a", "")
+	if first := e.awaitLatest(t, "b"); !first.Partial {
+		t.Errorf("got %+v", first)
+	}
+}
+
+func TestADeathCountsWhileListingsHang(t *testing.T) {
+	e := newBusyEngine(t, "a", "b")
+	e.run(t, Options{Hostname: "host"}, time.Hour)
+	e.awaitLatest(t, "a", "b")
+	isListing := make(chan struct{})
+	e.locked(func() {
+		e.beforeListing = func(r *http.Request) {
+			close(isListing)
+			<-r.Context().Done()
+		}
+	})
+	e.CloseClientConnections()
+	<-isListing
+	e.send(events.ActionDie, "b", "0")
+	if latest := e.awaitLatest(t, "a"); !latest.Partial || !slices.Equal(latest.Withdrawn, []string{"host:b:80"}) {
+		t.Errorf("got %+v", latest)
 	}
 }
