@@ -92,6 +92,9 @@ func (l *lab) patroniProgram() string {
 	if l.patroniCopy == "" {
 		l.patroniCopy = publicFolder(l.t)
 		testenv.Run(l.t, filepath.Dir(testenv.Tool(l.t, "patroni")), nil, "sh", "-c", `cp -a ../bin ../root "$0" && chmod -R a+rX "$0"`, l.patroniCopy)
+		// Debian 12's library deregisters with GET, which every agent refuses. Later ones use PUT, and a switchover must survive that.
+		testenv.Run(l.t, l.patroniCopy, nil, "sh", "-c", `sed -zi "s|http.get(\([^/]*/v1/agent/service/deregister/\)|http.put(\1|" "$0" && grep -B1 service/deregister/ "$0" | grep -q http.put`,
+			"root/usr/lib/python3/dist-packages/consul/base.py")
 	}
 	return filepath.Join(l.patroniCopy, "bin", "patroni")
 }
