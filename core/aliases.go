@@ -1,8 +1,7 @@
+//nolint:revive // Package model documents each name; the comments here head groups.
 package core
 
 import "github.com/policy-registrar/registrar/core/model"
-
-// Package [model] documents every name in this file.
 
 // Service and its parts.
 type (
