@@ -113,6 +113,7 @@ func TestWarnings(t *testing.T) {
 		{withOrg("deny contains 1 if 1 in data.org.later"), "p/shop.rego:2: data.org.later is null; for nothing on purpose, write [] or {}"},
 		{and(shop("deny contains 1 if data.registrar.lib.h.bda"), "h.rego", "package registrar.lib.h\nbad := true"), "p/shop.rego:2: data.registrar.lib.h.bda" + missing},
 		{and(shop("deny contains 1 if data.h.bad"), "h.rego", "package h\nbad if data.x"), "p/h.rego:2: data.x" + missing},
+		{withOrg("h := data.org.x\nset.port := 1 if input.service.port == 2\nelse := h"), "p/shop.rego:2: data.org.x" + missing},
 		{and(shop(blocks), "org.json", `{"blocked": []}`), "p/shop.rego:2: data.org.blocked" + missing + `; only folders name data, so move p/org.json into a folder "org"`},
 		{and(shop(blocks), "org/data.json", "{\"blocked\": [\"web\",\n]}"), "p/org/data.json:2: not JSON: invalid character ']' looking for beginning of value; the file is read as YAML"},
 		{and(shop(denies), "more.rego", "package registrar.shop\n# deny contains 1"), "p/more.rego:1: the file has no rule; is it cut off?"},

@@ -37,7 +37,9 @@ func (p *program) dataReads(configured map[string]Config) (reads []dataRead) {
 		for _, module := range modules {
 			for _, rule := range module.Rules {
 				if configured[name].Mode != hooks.Off && (ruleName(rule) == defaultsRule || slices.Contains(answerRules, ruleName(rule))) {
-					rules = append(rules, rule)
+					for ; rule != nil; rule = rule.Else { // each has dependencies of its own
+						rules = append(rules, rule)
+					}
 				}
 			}
 		}
