@@ -84,12 +84,13 @@ func (k *LastGood) write(made *ingredients) error {
 		if err := atomicwriter.WriteFile(filepath.Join(k.dir, indexName), content, 0o600); err != nil {
 			return err
 		}
+		_ = os.Remove(k.path(refusalName)) // it counted the moves from the set before
 	}
 	k.Kept = current.Kept
 
 	entries, _ := os.ReadDir(k.dir) // what stays costs only space
 	for _, entry := range entries {
-		if name := entry.Name(); name != indexName && made.files[name] == nil {
+		if name := entry.Name(); name != indexName && name != refusalName && made.files[name] == nil {
 			_ = os.Remove(filepath.Join(k.dir, name))
 		}
 	}

@@ -199,3 +199,18 @@ func TestADeletedPolicyLeavesTheCopy(t *testing.T) {
 		t.Error("the deleted policy is still kept")
 	}
 }
+
+func TestARefusalStaysUntilAnotherSetIsKept(t *testing.T) {
+	n := newNode(t)
+	set, keeper, err := n.tryStart()
+	testenv.Must(t, err)
+	testenv.Must(t, keeper.Keep(set))
+	testenv.Must(t, keeper.keepRefusal(&BrakeError{Digest: "refused"}))
+	if n.start(); keeper.refusal().Digest != "refused" {
+		t.Error("a start with the same set has dropped the refusal")
+	}
+	n.write("policy/org/teams/data.yaml", "first: other")
+	if n.start(); keeper.refusal().Digest != "" {
+		t.Error("the refusal has outlived the set that it was measured against")
+	}
+}
