@@ -116,26 +116,35 @@ func TestTheBrakeCountsTheServicesOfTheGateway(t *testing.T) {
 
 func TestTheBrakeRefusesABundle(t *testing.T) {
 	t.Parallel()
-	b, agent := newBundler(t), testenv.Consul(t, testenv.AgentOptions{})
-	var served atomic.Pointer[string]
-	served.Store(new(b.signed(movingTo("10.0.0.1"))))
-	server := b.serve(func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprint(w, *served.Load()) })
-	p := withTwelveServices(t, agent, movesSource+movesBrake+fmt.Sprintf(`
-		policy_paths = ["%s/b.tar.gz"]
-		bundles {
-			poll = "50ms"
-			ca_file = %q
-			public_key_file = "key.pem"
-			algorithm = "ES256"
-		}`, server.URL, b.certs.CA))
-	p.write("key.pem", b.publicKey())
-	r := p.daemon("--config=r.hcl")
-	r.awaitTwelveAt(agent, "10.0.0.1")
-	served.Store(new(b.signed(movingTo("10.0.0.2"))))
-	r.AwaitLog(t, "brake.max_moved", 1)
-	r.Stop(t)
+	// A start with a gateway puts the kept bundle in force, and asks for a newer one before it reads the sources.
+	for name, gateway := range map[string]string{"alone": "", "with a gateway": "gateway { address = \"127.0.0.1:0\" }\n"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			b, agent := newBundler(t), testenv.Consul(t, testenv.AgentOptions{})
+			var served atomic.Pointer[string]
+			served.Store(new(b.signed(movingTo("10.0.0.1"))))
+			server := b.serve(func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprint(w, *served.Load()) })
+			p := withTwelveServices(t, agent, movesSource+gateway+movesBrake+fmt.Sprintf(`
+				policy_paths = ["%s/b.tar.gz"]
+				bundles {
+					poll = "50ms"
+					ca_file = %q
+					public_key_file = "key.pem"
+					algorithm = "ES256"
+				}`, server.URL, b.certs.CA))
+			p.write("key.pem", b.publicKey())
+			r := p.daemon("--config=r.hcl")
+			r.awaitTwelveAt(agent, "10.0.0.1")
+			served.Store(new(b.signed(movingTo("10.0.0.2"))))
+			r.AwaitLog(t, "brake.max_moved", 1)
 
-	r = p.daemon("--config=r.hcl")
-	r.AwaitLog(t, "brake.max_moved", 1)
-	r.awaitTwelveAt(agent, "10.0.0.1")
+			for _, address := range []string{"10.0.0.2", "10.0.0.3"} { // the one that was refused, and one that is new
+				r.Stop(t)
+				served.Store(new(b.signed(movingTo(address))))
+				r = p.daemon("--config=r.hcl")
+				r.AwaitLog(t, "brake.max_moved", 1)
+				r.awaitTwelveAt(agent, "10.0.0.1")
+			}
+		})
+	}
 }

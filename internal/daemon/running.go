@@ -19,11 +19,15 @@ type brakedServices struct{ *daemon }
 
 func (b brakedServices) MassMove(refused bool) { b.metrics.MassMove(refused) }
 
+func (b brakedServices) IsStarting() bool {
+	return !b.converged.Load() && len(runningIn(b.engine)) == 0
+}
+
 func (b brakedServices) Running() []moves.Running {
 	return append(runningIn(b.engine), b.runningInGateway()...)
 }
 
-// RunningUnder plans with an engine of its own, since the daemon's has not started.
+// RunningUnder plans with an engine of its own, since the daemon's has judged nothing yet.
 func (b brakedServices) RunningUnder(ctx context.Context, hooks core.Admitter) []moves.Running {
 	opts, err := b.engineOptions(b.config, b.consul.Load())
 	if err != nil {

@@ -19,9 +19,11 @@ const warnAbove = 50
 
 // Services is what the brake needs of a daemon.
 type Services interface {
+	// IsStarting reports whether Running may lack services only because the sources are yet to be judged.
+	IsStarting() bool
 	// Running returns the services under the hooks in force.
 	Running() []moves.Running
-	// RunningUnder returns them as they would be under other hooks, before any are in force.
+	// RunningUnder returns them as they would be under some hooks, at a start.
 	RunningUnder(context.Context, core.Admitter) []moves.Running
 	// MassMove is told of hooks that move most of them.
 	MassMove(refused bool)
@@ -48,9 +50,13 @@ func (r *Loader) brake(ctx context.Context, c config.Config, next *Set, log hclo
 		percent = min(percent, *settings.MaxMoved)
 	}
 	var count moves.Count
-	if before := r.inForce(); before == nil {
-		count = r.movesAtStart(ctx, c, next, percent, log)
-	} else if before.Digest() != next.Digest() {
+	switch before := r.inForce(); {
+	case before == nil:
+		count = r.movesFromLastGood(ctx, c, next, percent, log)
+	case before.Digest() == next.Digest():
+	case settings.MaxMoved != nil && r.Services.IsStarting():
+		count = r.movesAtStart(ctx, before, next, percent)
+	default:
 		count = moves.Try(ctx, next, r.Services.Running(), percent)
 	}
 
@@ -71,20 +77,24 @@ func (r *Loader) brake(ctx context.Context, c config.Config, next *Set, log hclo
 	return nil
 }
 
-// movesAtStart compares a first set with the last good one. A refusal that was stored
-// stands, since a source such as Docker may have nothing to show yet.
-func (r *Loader) movesAtStart(ctx context.Context, c config.Config, next *Set, percent int, log hclog.Logger) moves.Count {
+// movesFromLastGood compares a first set with the last good one.
+func (r *Loader) movesFromLastGood(ctx context.Context, c config.Config, next *Set, percent int, log hclog.Logger) moves.Count {
 	if c.Hooks.Brake.MaxMoved == nil || r.LastGood == nil || r.LastGood.has(next) {
 		return moves.Count{}
-	}
-	if refusal := r.LastGood.refusal(); refusal.Digest == next.Digest() {
-		return refusal.Count
 	}
 	before, err := r.loadLastGood(ctx, c, log)
 	if err != nil {
 		return moves.Count{}
 	}
 	defer before.Close()
+	return r.movesAtStart(ctx, before, next, percent)
+}
+
+// movesAtStart lets a refusal that was stored stand, since a source such as Docker may have nothing to show yet.
+func (r *Loader) movesAtStart(ctx context.Context, before, next *Set, percent int) moves.Count {
+	if refusal := r.LastGood.refusal(); refusal.Digest == next.Digest() {
+		return refusal.Count
+	}
 	return moves.Try(ctx, next, r.Services.RunningUnder(ctx, before), percent)
 }
 
@@ -102,6 +112,9 @@ func (k *LastGood) keepRefusal(refusal *BrakeError) error {
 
 // refusal is zero if none is stored, or if it is damaged.
 func (k *LastGood) refusal() (refusal BrakeError) {
+	if k == nil {
+		return BrakeError{}
+	}
 	content, _ := os.ReadFile(k.path(refusalName))
 	if json.Unmarshal(content, &refusal) != nil {
 		return BrakeError{}
