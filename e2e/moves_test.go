@@ -148,3 +148,25 @@ func TestTheBrakeRefusesABundle(t *testing.T) {
 		})
 	}
 }
+
+func TestTheBrakeDoesNotGoBackToHooksThatRanBeforeItWasOff(t *testing.T) {
+	t.Parallel()
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	p := withTwelveServices(t, agent, movesConfig+movesBrake)
+	r := p.daemon("--config=r.hcl")
+	r.awaitTwelveAt(agent, "10.0.0.1")
+	p.write("shop.rego", shopHeader+movingTo("10.0.0.2"))
+	r.AwaitLog(t, "brake.max_moved", 1)
+
+	for _, config := range []string{movesConfig, movesConfig + movesBrake} {
+		r.Stop(t)
+		p.write("r.hcl", config)
+		r = p.daemon("--config=r.hcl")
+		r.awaitTwelveAt(agent, "10.0.0.2")
+		p.run(0, "status", "--admin-addr", r.admin)
+	}
+	r.Stop(t)
+	p.write("shop.rego", shopHeader+movingTo("10.0.0.3"))
+	r = p.daemon("--config=r.hcl")
+	r.AwaitLog(t, "brake.max_moved", 1)
+}

@@ -68,6 +68,11 @@ func (d *daemon) loadFirstHooks(ctx context.Context) error {
 	if why := first.set.StandsInFor; why != nil {
 		d.Log.Error("the hooks do not load; starting with the last good ones", "kept", d.loader.LastGood.Kept.Format(time.RFC3339), "error", why)
 	}
+	if d.KeepHooks && d.loader.LastGood == nil && d.config.DataDir != "" {
+		if err := hookset.NewLastGood(d.config.DataDir).MarkOutdated(); err != nil {
+			d.Log.Warn("cannot mark the last good hooks as outdated; delete them before brake.max_moved is set again", "error", err)
+		}
+	}
 	d.swapHooks(first.set)
 	d.noteReload("start", nil, first.set.StandsInFor)
 	close(d.hooksLoaded)

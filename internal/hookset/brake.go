@@ -79,7 +79,7 @@ func (r *Loader) brake(ctx context.Context, c config.Config, next *Set, log hclo
 
 // movesFromLastGood compares a first set with the last good one.
 func (r *Loader) movesFromLastGood(ctx context.Context, c config.Config, next *Set, percent int, log hclog.Logger) moves.Count {
-	if c.Hooks.Brake.MaxMoved == nil || r.LastGood == nil || r.LastGood.has(next) {
+	if c.Hooks.Brake.MaxMoved == nil || r.LastGood == nil || r.LastGood.has(next) || r.LastGood.isOutdated() {
 		return moves.Count{}
 	}
 	before, err := r.loadLastGood(ctx, c, log)
@@ -120,4 +120,21 @@ func (k *LastGood) refusal() (refusal BrakeError) {
 		return BrakeError{}
 	}
 	return refusal
+}
+
+// outdatedName is an empty file beside the last good set, which goes when any set is kept.
+const outdatedName = "outdated"
+
+// MarkOutdated is for a daemon that runs hooks without keeping them. Services may then move
+// away from where the kept set has them, and a brake that fell back on it would move them all back.
+func (k *LastGood) MarkOutdated() error {
+	if _, err := os.Stat(k.path(indexName)); err != nil || k.isOutdated() {
+		return nil
+	}
+	return os.WriteFile(k.path(outdatedName), nil, 0o600)
+}
+
+func (k *LastGood) isOutdated() bool {
+	_, err := os.Stat(k.path(outdatedName))
+	return err == nil
 }

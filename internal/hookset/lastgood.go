@@ -22,7 +22,8 @@ var errNoneKept = errors.New("no set of hooks is kept")
 // It is not safe for concurrent use, and its folder must have one writer.
 //
 // In version 1 of the format, the folder holds set.json, and each file that this names under its
-// SHA-256, and perhaps the brake's last refusal. The index is replaced last and at once, so a write that fails leaves the set before it.
+// SHA-256, and perhaps the brake's last refusal and its mark of an outdated set. The index is replaced
+// last and at once, so a write that fails leaves the set before it.
 type LastGood struct {
 	dir string
 	// Kept is when the set on disk was written. It is zero until one has been kept or read.
