@@ -47,6 +47,7 @@ func TestText(t *testing.T) {
 		"try http://bob:SE CRET@h/, or (tcp://SECRET@h:1).":    "try http://xxxxx@h/, or (tcp://xxxxx@h:1).",
 		`curl 'http://SE"CRET@h/#SECRET' -s`:                   `curl 'http://xxxxx@h/#xxxxx' -s`,
 		"--dsn=bob:SECRET@tcp(db)/x\nGET /health?key=SECRET 1": "--dsn=xxxxx@tcp(db)/x\nGET /health?key=xxxxx 1",
+		"redis is at :SECRET@h:6379":                           "redis is at xxxxx@h:6379",
 		"http://h/?t=<redacted> <http://h:1>":                  "http://h/?t=xxxxx <http://h:1>",
 	} {
 		if want == "" {

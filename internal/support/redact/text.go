@@ -7,7 +7,7 @@ import (
 
 var (
 	// urlStart finds a scheme, a user and a password before a host with a port or a path, or a query.
-	urlStart = regexp.MustCompile(`[A-Za-z][A-Za-z0-9+.-]*://|[\w.%-]+:[^\s"/][^\s"]*@[\w.\[\]:-]+(:\d+\b|[/(])|\?[A-Za-z_][\w.-]*=`)
+	urlStart = regexp.MustCompile(`[A-Za-z][A-Za-z0-9+.-]*://|[\w.%-]*:[^\s"/][^\s"]*@[\w.\[\]:-]+(:\d+\b|[/(])|\?[A-Za-z_][\w.-]*=`)
 	// urlEnd is a space, or a quote that ends a string of JSON.
 	urlEnd = regexp.MustCompile(`\s|\\*"[,:}\]]`)
 )
