@@ -48,6 +48,8 @@ func TestText(t *testing.T) {
 		`curl 'http://SE"CRET@h/#SECRET' -s`:                   `curl 'http://xxxxx@h/#xxxxx' -s`,
 		"--dsn=bob:SECRET@tcp(db)/x\nGET /health?key=SECRET 1": "--dsn=xxxxx@tcp(db)/x\nGET /health?key=xxxxx 1",
 		"redis is at :SECRET@h:6379":                           "redis is at xxxxx@h:6379",
+		"https://h/b.tgz?1a2b3c4d/org/shop.rego:3: undefined":  "https://h/b.tgz?xxxxx/org/shop.rego:3: undefined",
+		"https://h/b.tgz?sig=1a2b3c4d/SECRET.json":             "https://h/b.tgz?sig=xxxxx",
 		"http://h/?t=<redacted> <http://h:1>":                  "http://h/?t=xxxxx <http://h:1>",
 	} {
 		if want == "" {

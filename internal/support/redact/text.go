@@ -10,6 +10,8 @@ var (
 	urlStart = regexp.MustCompile(`[A-Za-z][A-Za-z0-9+.-]*://|[\w.%-]*:[^\s"/][^\s"]*@[\w.\[\]:-]+(:\d+\b|[/(])|\?[A-Za-z_][\w.-]*=`)
 	// urlEnd is a space, or a quote that ends a string of JSON.
 	urlEnd = regexp.MustCompile(`\s|\\*"[,:}\]]`)
+	// placeInBundle is a file and a line after the name of a bundle, in which a digest stands for the query.
+	placeInBundle = regexp.MustCompile(`^[^?#]+\?(?:[0-9a-f]{8}|` + Mask + `)(/[\w./-]+\.(?:rego|json|ya?ml)(?::\d+)*)$`)
 )
 
 // Text returns words for people with each URL in them as [Target] leaves it.
@@ -52,6 +54,9 @@ const maxPasswordLength = 256
 // urlAt returns the URL that starts a line, and is known to have a least length.
 func urlAt(line string, least int) string {
 	url := wordAt(line, least)
+	if place := placeInBundle.FindStringSubmatch(url); place != nil {
+		return strings.TrimSuffix(url, place[1])
+	}
 	authority, _ := cutBefore(url[len(schemePattern.FindString(url)):], "/?#")
 	if !strings.Contains(url, "@") && hasBadPort(authority) {
 		if at := strings.IndexByte(line[:min(len(line), len(url)+maxPasswordLength)], '@'); at >= 0 {
