@@ -70,7 +70,7 @@ func (c *Catalog) start(k *check) {
 	c.checks[k.ID], k.owner.checks = k, append(k.owner.checks, k)
 	switch {
 	case k.Type == core.CheckTTL:
-		c.startTTL(k, duration(k.TTL, 0))
+		c.startTTL(k, k.expires)
 	case k.Type == core.CheckAlias:
 		c.aliases.add(k.AliasService, k)
 		c.follow(k, k.AliasService)
@@ -88,9 +88,10 @@ func (c *Catalog) dropCheck(k *check) {
 
 func (k *check) interval() time.Duration { return max(duration(k.Interval, 0), minInterval) }
 
-func (c *Catalog) startTTL(k *check, left time.Duration) {
-	k.expires = time.Now().Add(left)
-	c.after(k, &k.next, left, func() { c.report(k, core.Critical, "TTL expired") })
+// startTTL takes the time that was stored, so that what is served can be stored again unchanged.
+func (c *Catalog) startTTL(k *check, expires time.Time) {
+	k.expires = expires
+	c.after(k, &k.next, time.Until(expires), func() { c.report(k, core.Critical, "TTL expired") })
 }
 
 func (c *Catalog) probeAfter(k *check, wait time.Duration) {

@@ -93,13 +93,10 @@ func (c *Catalog) restore(stored map[string]json.RawMessage) error {
 				c.stale[owner.ID] = true // a crash while it moved between services
 				continue
 			}
-			k := &check{Check: saved.Definition, owner: owner, status: core.Critical}
+			k := &check{Check: saved.Definition, owner: owner, status: core.Critical, expires: saved.Expires}
 			c.start(k)
-			if k.Type == core.CheckTTL {
-				c.startTTL(k, time.Until(saved.Expires))
-				if time.Now().Before(saved.Expires) {
-					k.status, k.output = saved.Status, saved.Output
-				}
+			if k.Type == core.CheckTTL && time.Now().Before(saved.Expires) {
+				k.status, k.output = saved.Status, saved.Output
 			}
 		}
 	}

@@ -187,13 +187,13 @@ func (c *Catalog) Heartbeat(_ context.Context, _ core.Ref, checkID string, statu
 		if k == nil || k.Type != core.CheckTTL {
 			return fmt.Errorf("%w TTL check %q", ErrNotFound, checkID)
 		}
-		ttl, d := duration(k.TTL, 0), k.owner.draft()
-		d.checks[slices.Index(d.checks, k)] = &check{Check: k.Check, status: status, output: k.cut(output), expires: time.Now().Add(ttl)}
+		expires, d := time.Now().Add(duration(k.TTL, 0)), k.owner.draft()
+		d.checks[slices.Index(d.checks, k)] = &check{Check: k.Check, status: status, output: k.cut(output), expires: expires}
 		if err := c.saveDraft(d); err != nil && status != k.status {
 			return err
 		}
 		c.report(k, status, output)
-		c.startTTL(k, ttl)
+		c.startTTL(k, expires)
 		return nil
 	})
 }
