@@ -15,17 +15,18 @@ type losses map[surveyed]extent
 // surveyed is a file in the tree of a path.
 type surveyed struct{ root, path string }
 
-// extent is the size that a file is believed to have.
+// extent is the largest size that a file has had since the version in force was loaded.
 type extent struct {
 	size int64
-	// doubt is set while it is gone or shorter.
-	doubt *shortfall
+	// short is set while it is gone or shorter.
+	short *shortfall
 }
 
 type shortfall struct {
-	size  int64
-	gone  bool
-	since time.Time
+	size     int64
+	gone     bool
+	since    time.Time
+	believed bool
 }
 
 // note takes a survey. A shortfall that changes its size starts to wait anew.
@@ -36,17 +37,40 @@ func (l losses) note(s survey, now time.Time) {
 		switch {
 		case present && state.size >= known.size:
 			delete(l, file)
-		case known.doubt == nil || known.doubt.size != state.size || known.doubt.gone == present:
-			l[file] = extent{size: known.size, doubt: &shortfall{size: state.size, gone: !present, since: now}}
-		case now.Sub(known.doubt.since) >= lossDelay:
-			delete(l, file)
+		case known.short == nil || known.short.size != state.size || known.short.gone == present:
+			l[file] = extent{size: known.size, short: &shortfall{size: state.size, gone: !present, since: now}}
+		case now.Sub(known.short.since) >= lossDelay:
+			known.short.believed = true
 		}
 	}
 	for root, t := range s {
 		for path, state := range t.files {
-			if file := (surveyed{root, path}); l[file].doubt == nil {
+			if file := (surveyed{root, path}); l[file].short == nil {
 				l[file] = extent{size: state.size}
 			}
+		}
+	}
+}
+
+// believe ends the wait of every shortfall.
+func (l losses) believe() {
+	for _, known := range l {
+		if known.short != nil {
+			known.short.believed = true
+		}
+	}
+}
+
+// accept makes the believed sizes those to go by. It is only for a load that has succeeded,
+// since half of a file is longer than the empty one on which a load has failed.
+func (l losses) accept() {
+	for file, known := range l {
+		switch {
+		case known.short == nil || !known.short.believed:
+		case known.short.gone:
+			delete(l, file)
+		default:
+			l[file] = extent{size: known.short.size}
 		}
 	}
 }
@@ -54,7 +78,7 @@ func (l losses) note(s survey, now time.Time) {
 // inDoubt reports whether any file is yet to stay gone or short for long enough.
 func (l losses) inDoubt() bool {
 	for _, known := range l {
-		if known.doubt != nil {
+		if known.short != nil && !known.short.believed {
 			return true
 		}
 	}

@@ -10,17 +10,20 @@ import (
 )
 
 func TestALossMustHold(t *testing.T) {
-	const gone = -1
+	const gone, loaded = -1, -2
 	type look struct {
 		ms, size int64
 		inDoubt  bool
 	}
 	for name, looks := range map[string][]look{
-		"growth":           {{0, 10, false}, {1, 11, false}},
-		"shorter":          {{0, 10, false}, {100, 5, true}, {2099, 5, true}, {2100, 5, false}, {2101, 5, false}},
-		"gone":             {{0, 0, false}, {100, gone, true}, {2100, gone, false}, {2101, 0, false}},
-		"restored":         {{0, 10, false}, {100, 0, true}, {1900, 10, false}, {2000, 0, true}, {3999, 0, true}},
-		"slowly rewritten": {{0, 10, false}, {100, gone, true}, {1900, 0, true}, {3000, 5, true}, {4999, 5, true}, {5000, 5, false}},
+		"growth":            {{0, 10, false}, {1, 11, false}},
+		"shorter":           {{0, 10, false}, {100, 5, true}, {2099, 5, true}, {2100, 5, false}, {2101, 5, false}},
+		"gone":              {{0, 0, false}, {100, gone, true}, {2100, gone, false}, {2101, loaded, false}, {2102, 0, false}},
+		"after a failure":   {{0, 10, false}, {100, 0, true}, {2100, 0, false}, {3000, 5, true}, {4200, 10, false}},
+		"after a success":   {{0, 10, false}, {100, 2, true}, {2100, 2, false}, {2101, loaded, false}, {3000, 5, false}},
+		"cut during a load": {{0, 10, false}, {100, 2, true}, {101, loaded, true}, {200, 5, true}},
+		"restored":          {{0, 10, false}, {100, 0, true}, {1900, 10, false}, {2000, 0, true}, {3999, 0, true}},
+		"slowly rewritten":  {{0, 10, false}, {100, gone, true}, {1900, 0, true}, {3000, 5, true}, {4999, 5, true}, {5000, 5, false}},
 	} {
 		l := losses{}
 		for _, at := range looks {
@@ -28,7 +31,11 @@ func TestALossMustHold(t *testing.T) {
 			if at.size != gone {
 				files["p/f"] = fileState{size: at.size}
 			}
-			l.note(survey{"p": {files: files}}, time.UnixMilli(at.ms))
+			if at.size == loaded {
+				l.accept()
+			} else {
+				l.note(survey{"p": {files: files}}, time.UnixMilli(at.ms))
+			}
 			if l.inDoubt() != at.inDoubt {
 				t.Errorf("%s: at %d ms the doubt is not %t", name, at.ms, at.inDoubt)
 			}
@@ -55,5 +62,11 @@ func TestAReadingNoticesAChangeThatWasUndone(t *testing.T) {
 	}
 	if _, settled := w.begin(true); !settled || w.losses.inDoubt() {
 		t.Error("a signal waits")
+	}
+	testenv.WriteFile(t, path, "cut")
+	w.begin(true)
+	testenv.WriteFile(t, path, "half")
+	if w.begin(false); !w.losses.inDoubt() {
+		t.Error("a signal whose load has not succeeded has lowered the size to go by")
 	}
 }

@@ -110,6 +110,7 @@ func (d *daemon) replace(ctx context.Context, reading fileReading) (fixed []stri
 		return nil, errUnsteady
 	}
 
+	reading.accept()
 	reading.include(next)
 	d.usedConsul = d.usedConsul || needsConsul(d.config)
 	d.config = next

@@ -100,10 +100,10 @@ type fileReading struct {
 func (w *fileWatcher) begin(atOnce bool) (_ fileReading, settled bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if atOnce {
-		clear(w.losses)
-	}
 	settled = w.look()
+	if atOnce {
+		w.losses.believe()
+	}
 	return fileReading{fileWatcher: w, began: time.Now(), before: maps.Clone(w.seen)}, settled || atOnce
 }
 
@@ -131,4 +131,11 @@ func (r fileReading) end() (steady bool) {
 	}
 	r.tried = r.seen
 	return true
+}
+
+// accept follows the end of a load whose result is put in force.
+func (r fileReading) accept() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.losses.accept()
 }
