@@ -3,6 +3,7 @@ package daemon
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -68,5 +69,23 @@ func TestAReadingNoticesAChangeThatWasUndone(t *testing.T) {
 	testenv.WriteFile(t, path, "half")
 	if w.begin(false); !w.losses.inDoubt() {
 		t.Error("a signal whose load has not succeeded has lowered the size to go by")
+	}
+}
+
+func TestHalfOfAFileIsShorterInAnyEncoding(t *testing.T) {
+	for _, lines := range []int{10, maxHashedBytes} {
+		path := filepath.Join(t.TempDir(), "data.yaml")
+		w := newFileWatcher(path)
+		isInDoubt := func(content string) bool {
+			testenv.WriteFile(t, path, content)
+			w.look()
+			w.look()
+			return w.losses.inDoubt()
+		}
+		inUTF16 := func(lines int) string { return "\xff\xfe" + strings.Repeat("a\x00\r\x00\n\x00", lines) }
+		whole := strings.Repeat("a\n", lines)
+		if isInDoubt(whole) || !isInDoubt(inUTF16(lines/2)) || isInDoubt(inUTF16(lines)) || isInDoubt(whole) {
+			t.Errorf("%d lines are not measured as text", lines)
+		}
 	}
 }

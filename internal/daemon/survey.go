@@ -11,15 +11,21 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/internal/support/filewatch"
+	"github.com/policy-registrar/registrar/internal/support/text"
 )
 
 const (
 	// Larger files are compared by size and time, not by content.
 	maxHashedBytes = 256 << 10
-	maxFolderDepth = 16
+	// Larger files are measured in bytes, not as text.
+	maxDecodedBytes = 16 << 20
+	maxFolderDepth  = 16
 )
 
-var policyExtensions = []string{".rego", ".json", ".yaml", ".yml", ".gz", ".tgz"}
+var (
+	policyExtensions = []string{".rego", ".json", ".yaml", ".yml", ".gz", ".tgz"}
+	binaryExtensions = []string{".gz", ".tgz", ".wasm"}
+)
 
 // survey is one look at what a reload reads. It has a tree for each path that a setting names.
 type survey map[string]tree
@@ -31,6 +37,7 @@ type tree struct {
 }
 
 type fileState struct {
+	// size is that of the decoded text, so that half of a file is shorter in any encoding.
 	size int64
 	// content differs if what the file holds does.
 	content string
@@ -38,17 +45,18 @@ type fileState struct {
 	touched time.Time
 }
 
-func surveyOf(paths []string) survey {
+// surveyOf reads no large file that is as it was in the last survey.
+func surveyOf(paths []string, last survey) survey {
 	s := survey{}
 	for _, path := range paths {
 		t := tree{files: map[string]fileState{}}
-		t.add(path, 0)
+		t.add(path, 0, last[path])
 		s[path] = t
 	}
 	return s
 }
 
-func (t *tree) add(path string, depth int) {
+func (t *tree) add(path string, depth int, last tree) {
 	info, err := os.Stat(path)
 	switch {
 	case err == nil && info.IsDir() && depth < maxFolderDepth:
@@ -56,21 +64,39 @@ func (t *tree) add(path string, depth int) {
 		entries, _ := os.ReadDir(path)
 		for _, entry := range entries {
 			if name := entry.Name(); !strings.HasPrefix(name, ".") && !strings.HasPrefix(name, "#") {
-				t.add(filepath.Join(path, name), depth+1)
+				t.add(filepath.Join(path, name), depth+1, last)
 			}
 		}
-	case depth > 0 && !slices.Contains(policyExtensions, strings.ToLower(filepath.Ext(path))):
+	case depth > 0 && !hasExtension(path, policyExtensions):
 	case err != nil:
 		t.files[path] = fileState{content: err.Error()}
 	case !info.Mode().IsRegular():
 		t.files[path] = fileState{content: info.Mode().String()}
 	case info.Size() <= maxHashedBytes:
 		content, err := os.ReadFile(path)
-		t.files[path] = fileState{size: int64(len(content)), content: fmt.Sprint(err, sha256.Sum256(content)), touched: filewatch.ChangeTime(info)}
+		t.files[path] = fileState{size: sizeOf(path, content), content: fmt.Sprint(err, sha256.Sum256(content)), touched: filewatch.ChangeTime(info)}
 	default:
 		resolved, _ := filepath.EvalSymlinks(path)
-		t.files[path] = fileState{size: info.Size(), content: fmt.Sprintln(resolved, info.Size(), info.ModTime()), touched: filewatch.ChangeTime(info)}
+		state := fileState{size: info.Size(), content: fmt.Sprintln(resolved, info.Size(), info.ModTime()), touched: filewatch.ChangeTime(info)}
+		if known := last.files[path]; untouched(known, state) {
+			state.size = known.size
+		} else if info.Size() <= maxDecodedBytes && !hasExtension(path, binaryExtensions) {
+			content, _ := os.ReadFile(path) // what cannot be read counts as lost
+			state.size = sizeOf(path, content)
+		}
+		t.files[path] = state
 	}
+}
+
+func hasExtension(path string, extensions []string) bool {
+	return slices.Contains(extensions, strings.ToLower(filepath.Ext(path)))
+}
+
+func sizeOf(path string, content []byte) int64 {
+	if !hasExtension(path, binaryExtensions) {
+		content = text.Decode(content)
+	}
+	return int64(len(content))
 }
 
 // agrees reports whether the trees that both surveys have are equal by same.

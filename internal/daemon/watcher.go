@@ -54,7 +54,7 @@ func (w *fileWatcher) pathsOf(configs ...config.Config) []string {
 
 // look surveys the files, and reports whether they have settled. The caller holds the lock.
 func (w *fileWatcher) look() (settled bool) {
-	current, now := surveyOf(w.paths), time.Now()
+	current, now := surveyOf(w.paths, w.seen), time.Now()
 	if !current.agrees(w.seen, sameContent) {
 		w.lastChange = now
 	}
