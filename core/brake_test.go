@@ -74,19 +74,36 @@ func TestAFolderThatEmptiesSlowlySetsOffTheBrakeAtItsHalf(t *testing.T) {
 }
 
 // withBrake gives a source a brake.
-type withBrake struct{ core.Source }
+type withBrake struct {
+	core.Source
+	delay time.Duration
+}
 
 func (s withBrake) Info() core.SourceInfo {
-	return core.SourceInfo{Name: s.Source.Info().Name, MassRemovalDelay: time.Hour}
+	return core.SourceInfo{Name: s.Source.Info().Name, MassRemovalDelay: s.delay}
 }
 
 func TestAReloadDoesNotReleaseTheBrake(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		for _, services := range [][]core.Service{numbered(30, "s"), nil, nil, nil} {
-			r.reconfigure([]core.Source{withBrake{files(services...)[0]}})
+			r.reconfigure([]core.Source{withBrake{files(services...)[0], time.Hour}})
 			r.wantCount(30)
 		}
 		r.pass(time.Hour)
 		r.wantCount(0)
+	})
+}
+
+func TestOnlyAShorterDelayEndsTheBrakeOfAFolderThatIsHalfFilledAgain(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		all := numbered(30, "s")
+		for _, n := range []int{30, 0, 20, 20} { // each takes a minute
+			r.reconfigure([]core.Source{withBrake{files(all[:n]...)[0], time.Hour}})
+			r.wantCount(30)
+		}
+		r.reconfigure([]core.Source{withBrake{files(all[:20]...)[0], 5 * time.Minute}})
+		r.wantCount(30)
+		r.pass(61 * time.Second)
+		r.wantCount(20)
 	})
 }

@@ -25,7 +25,7 @@ type brake struct {
 func (e *Engine) applyBrakes() {
 	now := time.Now()
 	for _, s := range e.setting.Sources {
-		if e.run == nil || s.MassRemovalDelay == 0 {
+		if e.run == nil || s.MassRemovalDelay == 0 || s.Reported.IsZero() {
 			continue
 		}
 		b := e.brakes[s.Name]
@@ -59,10 +59,11 @@ func (e *Engine) countRemovals(w *plan.Write) {
 	}
 }
 
-// releaseBrake is for a source that is about to report anew. That sets the brake again, with the delay then in force.
-func (e *Engine) releaseBrake(s *plan.Source) {
-	s.BrakedUntil = time.Time{}
-	delete(e.brakes, s.Name)
+// retimeBrake comes before a source gets another delay. A brake that is set stands, and ends that long after it began.
+func retimeBrake(s *plan.Source, delay time.Duration) {
+	if !s.BrakedUntil.IsZero() {
+		s.BrakedUntil = s.BrakedUntil.Add(delay - s.MassRemovalDelay)
+	}
 }
 
 // countWithdrawn leaves out sidecars, which come and go with their parents.

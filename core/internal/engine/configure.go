@@ -141,8 +141,9 @@ func (e *Engine) replaceSources(previous []model.SourceInfo) {
 		s := e.setting.Source(info.Name)
 		if s == nil {
 			s = &plan.Source{}
+			delete(e.brakes, info.Name)
 		}
-		e.releaseBrake(s)
+		retimeBrake(s, info.MassRemovalDelay)
 		s.SourceStatus, s.Keep = model.SourceStatus{SourceInfo: info}, e.opts.KeepWithdrawn
 		sources = append(sources, s)
 	}
