@@ -10,10 +10,11 @@ import (
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
+var brakedSource = core.SourceInfo{Name: "files", RemovalDelay: 2 * time.Second, MassRemovalDelay: 30 * time.Second}
+
 // braked declares services in a source with a brake, and lets time pass.
 func (r *rig) braked(services []core.Service, then time.Duration) {
-	info := core.SourceInfo{Name: "files", RemovalDelay: 2 * time.Second, MassRemovalDelay: 30 * time.Second}
-	testenv.Must(r, r.Publish(info, providertest.Snapshot(services...)))
+	testenv.Must(r, r.Publish(brakedSource, providertest.Snapshot(services...)))
 	r.pass(then)
 }
 
@@ -39,6 +40,24 @@ func TestAFolderThatIsFilledAgainLosesNothing(t *testing.T) {
 				r.braked(all[1:], 2100*time.Millisecond) // the brake is off again
 				r.wantCount(99)
 			})
+		})
+	}
+}
+
+func TestTheBrakeCountsWhatAPartialSourceHasLost(t *testing.T) {
+	for lost, after := range map[int]time.Duration{100: 30 * time.Second, 50: 2 * time.Second} {
+		inVirtualTime(t, func(r *rig) {
+			all, partial := numbered(100, "s"), core.Snapshot{Partial: true}
+			r.braked(all, time.Minute)
+			for _, s := range all[:lost] {
+				partial.Unknown = append(partial.Unknown, s.Name)
+			}
+			testenv.Must(r, r.Publish(brakedSource, partial))
+			r.pass(time.Minute)
+			r.braked(all[40:], after-time.Millisecond)
+			r.wantCount(100)
+			r.pass(2 * time.Millisecond)
+			r.wantCount(60)
 		})
 	}
 }

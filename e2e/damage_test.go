@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -204,4 +205,26 @@ func TestANewBundleWaitsForADamagedFile(t *testing.T) {
 		writes := strings.Join(lab.proxy.Calls("PUT"), "\n")
 		return strings.Count(writes, "service/register") >= 2 && strings.Contains(writes, "check/deregister/db-good")
 	})
+}
+
+func TestAFolderThatWasEmptySetsOffTheBrakeAsItFills(t *testing.T) {
+	t.Parallel()
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	p := newProject(t, agent.Address, map[string]string{"r.hcl": `source "file" "apps" { paths = ["s"] }`})
+	fill := func(folder string, n int) {
+		for i := range n {
+			p.write(fmt.Sprintf("%s/s%d.hcl", folder, i), fmt.Sprintf(`service { name = "s%d" }`, i))
+		}
+	}
+	fill("s", 12)
+	r := p.daemon("--config=r.hcl")
+	for i := range 12 {
+		r.await(map[string]string{fmt.Sprint("s", i): "synced"})
+	}
+	testenv.Must(t, os.Rename(p.path("s"), p.path("old")))
+	testenv.Must(t, os.Mkdir(p.path("s"), 0o700))
+	r.AwaitLog(t, "may be a lost mount", 1)
+	fill("new", 8)
+	testenv.Must(t, syscall.Rename(p.path("new"), p.path("s")))
+	r.await(map[string]string{"s11": "withdrawn for 30s"})
 }

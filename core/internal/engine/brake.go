@@ -15,6 +15,9 @@ const massWithdrawal = 10
 type brake struct {
 	// isOn is set while the count is over the mark.
 	isOn bool
+	// isDue is set once the count has been over the mark while the source was read in part, as an empty
+	// folder is. Nothing is removed meanwhile, so the delay begins when the source is complete.
+	isDue bool
 	// removed has the times of recent removals, so that a folder which empties slowly is noticed too.
 	removed []time.Time
 }
@@ -32,7 +35,8 @@ func (e *Engine) applyBrakes() {
 		b.removed = slices.DeleteFunc(b.removed, func(at time.Time) bool { return now.Sub(at) > s.MassRemovalDelay })
 		waiting, registered := e.countWithdrawn(s)
 		withdrawn, of := waiting+len(b.removed), registered+len(b.removed)
-		isMass := s.Complete && waiting > 0 && withdrawn >= massWithdrawal && 2*withdrawn > of
+		isOver := waiting > 0 && (b.isDue || withdrawn >= massWithdrawal && 2*withdrawn > of)
+		isMass := isOver && s.Complete
 		if isMass && !b.isOn {
 			s.BrakedUntil = now.Add(s.MassRemovalDelay)
 			e.events.warn("over half of a source's services are withdrawn, so their removal waits",
@@ -43,7 +47,7 @@ func (e *Engine) applyBrakes() {
 			s.BrakedUntil = time.Time{}
 			e.markAll()
 		}
-		b.isOn = isMass
+		b.isOn, b.isDue = isMass, isOver && !s.Complete
 		e.brakes[s.Name] = b
 	}
 }
@@ -66,13 +70,14 @@ func retimeBrake(s *plan.Source, delay time.Duration) {
 	}
 }
 
-// countWithdrawn leaves out sidecars, which come and go with their parents.
+// countWithdrawn leaves out sidecars, which come and go with their parents. Of a source that is
+// read in part, it also counts what that lists as unknown.
 func (e *Engine) countWithdrawn(s *plan.Source) (withdrawn, registered int) {
 	for _, r := range e.records {
 		for _, registry := range e.setting.Registries {
 			if o := r.In(registry.Name).Observed; e.setting.Owns(o) && o.Marks.Source == s.Name && o.Parent == "" {
 				registered++
-				if !r.isDeclared() {
+				if !r.isDeclared() || !s.Complete && s.Unknown[r.Key.ID] {
 					withdrawn++
 				}
 			}

@@ -85,12 +85,19 @@ func (s *Source) Run(ctx context.Context, publish func(core.Snapshot)) error {
 		return nil
 	}
 	var checks lingering
+	var whole []core.Entry // of the last complete snapshot
 	filewatch.LoopSooner(ctx, s.opts.Poll, func(touched filewatch.Touched) (paths []string, again time.Duration) {
 		sc := s.scan(touched)
 		expired := checks.update(sc, time.Now())
 		if sc.changed || expired {
 			sc.files = append(sc.files, checks.file(sc.files))
-			publish(sc.snapshot())
+			snapshot := sc.snapshot()
+			if snapshot.Partial {
+				snapshot.Unknown = s.inLostFiles(whole)
+			} else {
+				whole = snapshot.Entries
+			}
+			publish(snapshot)
 		}
 		again = s.opts.Poll
 		if checks.waits() {
@@ -99,6 +106,16 @@ func (s *Source) Run(ctx context.Context, publish func(core.Snapshot)) error {
 		return slices.Concat(s.opts.Paths, sc.links), again
 	})
 	return nil
+}
+
+// inLostFiles returns the IDs of the entries whose files are gone, for the brake on withdrawals to count.
+func (s *Source) inLostFiles(entries []core.Entry) (ids []string) {
+	for _, entry := range entries {
+		if s.cache[entry.Origin] == nil {
+			ids = append(ids, entry.Service.ID)
+		}
+	}
+	return ids
 }
 
 // read returns what the files declare now.
