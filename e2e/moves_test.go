@@ -170,3 +170,26 @@ func TestTheBrakeDoesNotGoBackToHooksThatRanBeforeItWasOff(t *testing.T) {
 	r = p.daemon("--config=r.hcl")
 	r.AwaitLog(t, "brake.max_moved", 1)
 }
+
+func TestTheBrakeRefusesALostExemptionAcrossARestart(t *testing.T) {
+	t.Parallel()
+	const config = movesSource + movesBrake + "\ngateway { address = \"127.0.0.1:0\" }\npolicy_paths = [\"shop.rego\", \"move.rego\"]\n"
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	p := withTwelveServices(t, agent, config+"exempt {\nhook = \"tail\"\nservices = [\"s*\"]\nreason = \"r\"\nexpires = \"2999-01-01\"\n}")
+	p.write("move.rego", "package registrar.tail\nset.port := 81")
+	r := p.daemon("--config=r.hcl")
+	r.awaitTwelveAt(agent, "10.0.0.1")
+	restart := func() {
+		t.Helper()
+		r.Stop(t)
+		r = p.daemon("--config=r.hcl")
+		r.AwaitLog(t, "brake.max_moved", 1)
+		if r.awaitTwelveAt(agent, "10.0.0.1"); agent.Service(t, "s0").Port != 0 {
+			t.Fatal("the services have moved")
+		}
+	}
+	p.write("r.hcl", config)
+	restart()
+	p.write("shop.rego", "a typo")
+	restart()
+}

@@ -82,11 +82,14 @@ func (r *Loader) movesFromLastGood(ctx context.Context, c config.Config, next *S
 	if c.Hooks.Brake.MaxMoved == nil || r.LastGood == nil || r.LastGood.has(next) || r.LastGood.isOutdated() {
 		return moves.Count{}
 	}
-	before, err := r.loadLastGood(ctx, c, log)
+	before, err := r.loadLastGood(ctx, c, keptExemptions, log)
 	if err != nil {
 		return moves.Count{}
 	}
 	defer before.Close()
+	if before.Digest() == next.Digest() {
+		return moves.Count{}
+	}
 	return r.movesAtStart(ctx, before, next, percent)
 }
 

@@ -57,6 +57,9 @@ func (k *LastGood) Keep(set *Set) error {
 
 // has reports whether the kept set is made of the same as one that has just been built.
 func (k *LastGood) has(set *Set) bool {
+	if set.unkept == nil {
+		return false
+	}
 	current, err := k.readIndex()
 	encoded, _ := json.Marshal(set.unkept.recipe) // if that fails, it is another
 	return err == nil && bytes.Equal(current.Recipe, encoded)

@@ -18,13 +18,15 @@ import (
 )
 
 // recipe is all that builds a set again, with each file as its SHA-256. Its JSON is a stored
-// format. It has no exemption, key or pin: what is trusted is always today's choice.
+// format. It has no key or pin: what is trusted is always today's choice.
 type recipe struct {
 	Files []keptFile `json:"files"`
 	// Bundles are the remote ones, by their names without credentials.
 	Bundles  map[string]string       `json:"bundles"`
 	Policies map[string]keptSettings `json:"policies"`
 	Plugins  []keptPlugin            `json:"plugins"`
+	// Exemptions are only for the brake. They are null in a recipe from before they were kept.
+	Exemptions []keptExemption `json:"exemptions"`
 
 	ServiceSize  int           `json:"service_size"`
 	Nesting      int           `json:"nesting"`
@@ -46,6 +48,13 @@ type keptPlugin struct {
 	// SHA256 is empty for one that is off.
 	SHA256 string `json:"sha256"`
 	keptSettings
+}
+
+type keptExemption struct {
+	Hook     string    `json:"hook"`
+	Services []string  `json:"services"`
+	Reason   string    `json:"reason"`
+	Expires  time.Time `json:"expires,omitzero"`
 }
 
 type keptSettings struct {
@@ -76,8 +85,11 @@ func newIngredients(h config.Hooks, bundles map[string][]byte) *ingredients {
 	in := &ingredients{files: map[string]func() ([]byte, error){}, recipe: recipe{
 		Bundles: map[string]string{}, Policies: map[string]keptSettings{},
 		ServiceSize: h.Limits.Bytes, Nesting: h.Limits.Nesting, PluginSize: h.PluginSize, PluginMemory: h.PluginMemory, HookTimeout: h.Timeout,
-		PolicySize: h.PolicySize,
+		PolicySize: h.PolicySize, Exemptions: []keptExemption{},
 	}}
+	for _, e := range h.Exemptions {
+		in.Exemptions = append(in.Exemptions, keptExemption(e))
+	}
 	for name, archive := range bundles {
 		in.Bundles[name] = in.add(archive)
 	}
@@ -125,8 +137,28 @@ func absolute(path string) string {
 	return path
 }
 
-// loadLastGood builds the kept set with the bundle key, the pins and the exemptions of today's configuration.
-func (r *Loader) loadLastGood(ctx context.Context, today config.Config, log hclog.Logger) (*Set, error) {
+// exemptionChoice says which exemptions a last good set gets.
+type exemptionChoice int
+
+const (
+	// todaysExemptions keep one that is revoked from coming back with a typo elsewhere.
+	todaysExemptions exemptionChoice = iota
+	// keptExemptions leave the services where they are.
+	keptExemptions
+)
+
+func (kept recipe) exemptions(choice exemptionChoice, today []hooks.Exemption) (chosen []hooks.Exemption) {
+	if choice == todaysExemptions || kept.Exemptions == nil {
+		return today
+	}
+	for _, e := range kept.Exemptions {
+		chosen = append(chosen, hooks.Exemption(e))
+	}
+	return chosen
+}
+
+// loadLastGood builds the kept set with the bundle key and the pins of today's configuration.
+func (r *Loader) loadLastGood(ctx context.Context, today config.Config, choice exemptionChoice, log hclog.Logger) (*Set, error) {
 	stored, err := r.LastGood.readIndex()
 	if err != nil {
 		return nil, err
@@ -147,7 +179,7 @@ func (r *Loader) loadLastGood(ctx context.Context, today config.Config, log hclo
 	if err != nil {
 		return nil, err
 	}
-	for _, e := range today.Hooks.Exemptions {
+	for _, e := range kept.exemptions(choice, today.Hooks.Exemptions) {
 		if _, err := hooks.NewChain(hooks.Options{Hooks: all, Exemptions: []hooks.Exemption{e}}); err != nil {
 			log.Warn("an exemption does not fit the last good hooks, and is left out", "error", err)
 		} else {

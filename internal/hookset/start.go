@@ -52,7 +52,7 @@ func (r *Loader) StartQuickly(ctx context.Context, c config.Config, log hclog.Lo
 
 // standIn returns the last good set, or else the failure for which it should have stood in.
 func (r *Loader) standIn(ctx context.Context, c config.Config, failure error, log hclog.Logger) (*Set, error) {
-	set, err := r.loadLastGood(ctx, c, log)
+	set, err := r.loadStandIn(ctx, c, failure, log)
 	if err == nil {
 		set.StandsInFor = failure
 		return set, nil
@@ -61,6 +61,21 @@ func (r *Loader) standIn(ctx context.Context, c config.Config, failure error, lo
 		log.Error("the last good hooks cannot stand in", "error", err)
 	}
 	return nil, failure
+}
+
+// loadStandIn gives the last good set today's exemptions, unless the brake has refused today's hooks or would refuse those exemptions.
+func (r *Loader) loadStandIn(ctx context.Context, c config.Config, failure error, log hclog.Logger) (*Set, error) {
+	if _, braked := errors.AsType[*BrakeError](failure); braked {
+		return r.loadLastGood(ctx, c, keptExemptions, log)
+	}
+	set, err := r.loadLastGood(ctx, c, todaysExemptions, log)
+	limit := c.Hooks.Brake.MaxMoved
+	if err != nil || limit == nil || r.Services == nil || !r.movesFromLastGood(ctx, c, set, *limit, log).Exceeds(*limit) {
+		return set, err
+	}
+	set.Close()
+	log.Warn("today's exemptions would move more services than brake.max_moved allows, so the last good hooks keep their own")
+	return r.loadLastGood(ctx, c, keptExemptions, log)
 }
 
 // startWithNewest waits for the bundle servers.
