@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"os"
 	"regexp"
 	"strings"
 	"sync/atomic"
@@ -192,4 +193,34 @@ func TestTheBrakeRefusesALostExemptionAcrossARestart(t *testing.T) {
 	restart()
 	p.write("shop.rego", "a typo")
 	restart()
+}
+
+func TestTheBrakeCountsTheServicesOfASourceThatCannotBeRead(t *testing.T) {
+	t.Parallel()
+	// These treat a registered service differently from its submission.
+	policy := func(address string) string {
+		return shopHeader + movingTo(address) + ` if input.service.address == ""
+			set.name := concat("-", ["x", input.service.name])
+			deny contains "no origin" if not endswith(input.source.origin, ".hcl")
+			`
+	}
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	p := withTwelveServices(t, agent, movesConfig+movesBrake)
+	p.write("shop.rego", policy("10.0.0.1"))
+	r := p.daemon("--config=r.hcl")
+	r.awaitTwelveAt(agent, "10.0.0.1")
+	startBeforeTheMount := func(policy string) {
+		t.Helper()
+		r.Stop(t)
+		p.write("shop.rego", policy)
+		testenv.Must(t, os.Rename(p.path("services"), p.path("away")))
+		r = p.daemon("--config=r.hcl")
+		r.AwaitLog(t, " started: ", 1)
+		testenv.Must(t, os.Rename(p.path("away"), p.path("services")))
+		r.awaitTwelveAt(agent, "10.0.0.1")
+	}
+	startBeforeTheMount(policy("10.0.0.1") + tagging("harmless"))
+	p.run(0, "status", "--admin-addr", r.admin)
+	startBeforeTheMount(policy("10.0.0.2"))
+	testenv.WantText(t, p.run(2, "status", "--admin-addr", r.admin), "12 of 12 running services")
 }

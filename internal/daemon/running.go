@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -20,7 +21,7 @@ type brakedServices struct{ *daemon }
 func (b brakedServices) MassMove(refused bool) { b.metrics.MassMove(refused) }
 
 func (b brakedServices) IsStarting() bool {
-	return !b.converged.Load() && len(runningIn(b.engine)) == 0
+	return !b.converged.Load() && !slices.ContainsFunc(b.engine.Report().Services, func(s core.Status) bool { return admittedOf(s, b.engine) != nil })
 }
 
 func (b brakedServices) Running() []moves.Running {
@@ -43,16 +44,23 @@ func (b brakedServices) RunningUnder(ctx context.Context, hooks core.Admitter) [
 
 func runningIn(engine *core.Engine) (running []moves.Running) {
 	report := engine.Report()
-	sources, environments := map[string]core.SourceInfo{}, map[string]core.Environment{}
+	sources, environments := map[string]core.SourceStatus{}, map[string]core.Environment{}
 	for _, source := range report.Sources {
-		sources[source.Name] = source.SourceInfo
+		sources[source.Name] = source
 	}
 	for _, provider := range report.Providers {
 		environments[provider.Name] = provider.Environment
 	}
 	for _, s := range report.Services {
-		if admitted := admittedOf(s, engine); admitted != nil {
-			running = append(running, moves.Running{Request: admit.Request(sources[s.Source], *s.Entry, environments[s.Provider]), Admitted: *admitted})
+		source, isRun := sources[s.Source]
+		entry, admitted := s.Entry, admittedOf(s, engine)
+		if entry == nil && isRun && !source.Complete { // it may be declared again at any moment
+			if observed, found := engine.Observed(s.ID); found && observed.Service.Proxy == nil { // a sidecar counts with its parent
+				entry, admitted = &core.Entry{Service: observed.Service.AsSubmitted()}, &observed.Service
+			}
+		}
+		if admitted != nil {
+			running = append(running, moves.Running{Request: admit.Request(source.SourceInfo, *entry, environments[s.Provider]), Admitted: *admitted})
 		}
 	}
 	return running

@@ -21,7 +21,8 @@ const warnAbove = 50
 type Services interface {
 	// IsStarting reports whether Running may lack services only because the sources are yet to be judged.
 	IsStarting() bool
-	// Running returns the services under the hooks in force.
+	// Running returns the services under the hooks in force. One whose source cannot be read
+	// has what is registered for its request, and no origin.
 	Running() []moves.Running
 	// RunningUnder returns them as they would be under some hooks, at a start.
 	RunningUnder(context.Context, core.Admitter) []moves.Running
@@ -57,7 +58,7 @@ func (r *Loader) brake(ctx context.Context, c config.Config, next *Set, log hclo
 	case settings.MaxMoved != nil && r.Services.IsStarting():
 		count = r.movesAtStart(ctx, before, next, percent)
 	default:
-		count = moves.Try(ctx, next, r.Services.Running(), percent)
+		count = countMoves(ctx, before, next, r.Services.Running(), percent)
 	}
 
 	switch {
@@ -98,7 +99,7 @@ func (r *Loader) movesAtStart(ctx context.Context, before, next *Set, percent in
 	if refusal := r.LastGood.refusal(); refusal.Digest == next.Digest() {
 		return refusal.Count
 	}
-	return moves.Try(ctx, next, r.Services.RunningUnder(ctx, before), percent)
+	return countMoves(ctx, before, next, r.Services.RunningUnder(ctx, before), percent)
 }
 
 // refusalName is a file beside the last good set, which goes when another set is kept.
