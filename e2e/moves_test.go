@@ -224,3 +224,18 @@ func TestTheBrakeCountsTheServicesOfASourceThatCannotBeRead(t *testing.T) {
 	startBeforeTheMount(policy("10.0.0.2"))
 	testenv.WantText(t, p.run(2, "status", "--admin-addr", r.admin), "12 of 12 running services")
 }
+
+func TestAReloadThatBringsTheBrakeStaysRefusedAcrossARestart(t *testing.T) {
+	t.Parallel()
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	p := withTwelveServices(t, agent, movesConfig)
+	p.write("next.rego", shopHeader+movingTo("10.0.0.2"))
+	r := p.daemon("--config=r.hcl")
+	r.awaitTwelveAt(agent, "10.0.0.1")
+	p.write("r.hcl", movesSource+"policy_paths = [\"next.rego\"]\n"+movesBrake)
+	r.AwaitLog(t, "brake.max_moved", 1)
+	r.Stop(t)
+	r = p.daemon("--config=r.hcl")
+	r.AwaitLog(t, "brake.max_moved", 1)
+	r.awaitTwelveAt(agent, "10.0.0.1")
+}

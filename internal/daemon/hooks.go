@@ -24,6 +24,11 @@ func (d *daemon) keepHooksFor(c config.Config) {
 	case !d.KeepHooks || !hasUse || d.loader.LastGood != nil:
 	case c.DataDir != "":
 		d.loader.LastGood = hookset.NewLastGood(c.DataDir)
+		if inForce := d.hooks.Set(); inForce != nil { // the reload that brings the brake may be the first that it refuses
+			if err := d.loader.LastGood.Keep(inForce); err != nil {
+				d.Log.Warn("cannot keep the hooks in force, so a restart takes in those that this reload brings", "error", err)
+			}
+		}
 	case c.Hooks.Brake.MaxMoved != nil:
 		d.Log.Warn("without a data_dir, a restart takes in the hooks that brake.max_moved has refused")
 	}

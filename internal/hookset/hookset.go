@@ -57,7 +57,7 @@ func (r *Loader) load(ctx context.Context, c config.Config, bundles map[string][
 		return nil, err
 	}
 	var made *ingredients
-	if r.LastGood != nil {
+	if r.LastGood != nil || r.Live != nil && c.DataDir != "" { // a reload may yet find a use for keeping it
 		made = newIngredients(c.Hooks, bundles)
 		opts.Read = made.addPolicyFile
 	}
