@@ -33,6 +33,9 @@ var leakyServices = map[string]string{
 		{"grpc": "bob:S3CRETgrpc@@@", "interval": "1h"}, {"h2ping": "https://bob:S3CRETping#@@@", "interval": "1h"}]`,
 	"script":  `"checks": [{"args": ["true", "http://bob:S3CRET arg@h/", "--dsn=bob:S3CRETdsn@db:5432", "curl 'http://h/?k=S3CRETshell'"], "interval": "1h"}]`,
 	"address": `"address": "bob:S3CRETaddress@h", "tagged_addresses": {"wan": {"address": "http://S3CRETwan@h", "port": 1}}`,
+	"keys":    `"meta": {"http://bob:S3CRETkey@h/": "x"}`,
+	"line":    `"checks": [{"http": "http://@@/", "interval": "1h", "header": {"Authorization: Bearer S3CRETline": []}}]`,
+	"dotted":  `"meta": {"dsn": "bob:S3CRETbare@db"}, "checks": [{"ttl": "1h", "notes": "http://john.doe:12/S3CRETdotted@@@/"}]`,
 	"denied":  `"checks": [{"http": "http://@@/?k=S3CRETdenied", "interval": "1h"}]`,
 	"failing": `"checks": [{"http": "http://@@/?k=S3CRETfailing", "interval": "1h"}]`,
 	"refused": `"checks": [{"http": "http://@@/?k=S3CRETrefused", "interval": "1h"}]`,
@@ -43,6 +46,7 @@ var leakyServices = map[string]string{
 const talkative = `package registrar.talk
 warn contains json.marshal(input.service) if print(input.service)
 warn contains $"{c.http} has {split(c.http, "=")[1]}" if some c in input.service.checks
+warn contains "never" if data.links["https://bob:S3CRETwarning@h/"]
 warn contains "ask https://bob:S3CRETmessage@h/"
 deny contains $"no {input.service.checks[0].http}" if startswith(input.service.name, "denied")
 deny contains to_number(input.service.checks[0].http) if startswith(input.service.name, "failing")
@@ -95,7 +99,7 @@ func TestNoOutputOrUndocumentedFileHoldsASecret(t *testing.T) {
 	for _, format := range []string{"--format=text", "--format=json"} {
 		command("plan", "--config=r.hcl", format)
 		command("apply", "--config=r.hcl", format)
-		for _, id := range []string{"urls", "public", "sidecar", "targets", "script", "address", "failing"} {
+		for _, id := range []string{"urls", "public", "sidecar", "targets", "script", "address", "failing", "keys", "line", "dotted"} {
 			command("explain", "--config=r.hcl", format, id)
 		}
 		for _, changed := range []string{"s/urls.json", "s/public.json"} { // for the next plan's differences

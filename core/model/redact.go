@@ -30,7 +30,7 @@ type redactor struct{ *redact.Finder }
 
 func (r redactor) service(s Service) Service {
 	s.Token, s.Address = "", r.Target(s.Address)
-	s.Tags, s.Meta = editList(s.Tags, r.Text), editMap(s.Meta, r.Text)
+	s.Tags, s.Meta = editList(s.Tags, r.Text), editKeys(editMap(s.Meta, r.Text), r.Text)
 	s.TaggedAddresses = editMap(s.TaggedAddresses, func(a TaggedAddress) TaggedAddress {
 		return TaggedAddress{Address: r.Target(a.Address), Port: a.Port}
 	})
@@ -51,7 +51,18 @@ func (r redactor) check(c Check) Check {
 	for name, values := range c.Header {
 		c.Header[name] = editEach(values, r.Whole)
 	}
+	c.Header = editKeys(c.Header, r.headerName)
 	return c
+}
+
+// headerName hides the value in a name that is a whole line, such as "Authorization: Bearer …".
+func (r redactor) headerName(name string) string {
+	if end := strings.IndexAny(name, ":= "); end >= 0 {
+		if value := strings.TrimLeft(name[end:], ":= "); value != "" {
+			return strings.TrimSuffix(name, value) + r.Whole(value)
+		}
+	}
+	return name
 }
 
 func (r redactor) proxy(p Proxy) Proxy {
@@ -72,7 +83,7 @@ func (r redactor) object(object map[string]any) map[string]any {
 	for name, value := range object {
 		object[name] = r.value(value)
 	}
-	return object
+	return editKeys(object, r.Text)
 }
 
 func (r redactor) value(value any) any {
@@ -95,7 +106,7 @@ func editEach[T any](list []T, edit func(T) T) []T {
 	return list
 }
 
-// editList and editMap copy only what they change.
+// editList, editMap and editKeys copy only what they change.
 func editList(list []string, edit func(string) string) []string {
 	if slices.ContainsFunc(list, func(item string) bool { return edit(item) != item }) {
 		return editEach(list, edit)
@@ -117,4 +128,18 @@ func editMap[T comparable](original map[string]T, edit func(T) T) map[string]T {
 		return original
 	}
 	return edited
+}
+
+// editKeys keeps the last in order of the keys that become one.
+func editKeys[T any](original map[string]T, edit func(string) string) map[string]T {
+	for name := range original {
+		if edit(name) != name {
+			edited := make(map[string]T, len(original))
+			for _, name := range slices.Sorted(maps.Keys(original)) {
+				edited[edit(name)] = original[name]
+			}
+			return edited
+		}
+	}
+	return original
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/internal/support/redact"
 	"github.com/policy-registrar/registrar/policy"
 	"github.com/policy-registrar/registrar/wasm"
 )
@@ -26,7 +27,7 @@ type Set struct {
 	*hooks.Chain
 	// StandsInFor is set on a last good set, and is why the configured one did not load.
 	StandsInFor error
-	// Warnings are those of the configuration and of the policies.
+	// Warnings are those of the configuration and of the policies, without their secrets.
 	Warnings []core.Problem
 
 	found policy.Findings
@@ -91,6 +92,9 @@ func compile(ctx context.Context, c config.Config, policies policy.Options, log 
 	policies.Found = func(found policy.Findings) { s.found = found }
 	all, err := policy.Load(ctx, policies)
 	s.Warnings = slices.Concat(c.File.Warnings, s.found.Warnings)
+	for i, warning := range s.Warnings {
+		s.Warnings[i].Message = redact.Text(warning.Message)
+	}
 	errs := []error{err}
 	for _, opts := range c.Hooks.Plugins {
 		if opts.Mode == hooks.Off { // turning a plugin off must work even if its file is broken

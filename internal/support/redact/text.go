@@ -6,8 +6,27 @@ import (
 )
 
 var (
-	// urlStart finds a scheme, a user and a password before a host with a port or a path, or a query.
-	urlStart = regexp.MustCompile(`[A-Za-z][A-Za-z0-9+.-]*://|[\w.%-]*:[^\s"/][^\s"]*@[\w.\[\]:-]+(:\d+\b|[/(])|\?[A-Za-z_][\w.-]*=`)
+	// urlStart finds what may start a URL, or the part of one that holds a secret.
+	urlStart = regexp.MustCompile(strings.Join([]string{
+		schemeName + slashes,
+		`//[\w.%-]*:[^\s"]*@`,
+		`[\w.%-]*:[^\s"/][^\s"]*@[\w.\[\]:-]+(:\d+\b|[/(])`,           // a password, before a host with a port or a path
+		`[\w.%-]+:/[^\s"/][^\s"]*@[\w.\[\]:-]+:\d+\b`,                 // one that starts with a slash
+		`[\w.%-]+:[^\s"/]+@(` + ipAddress + `|[A-Za-z]([\w.:-]*\w)?)`, // one before a bare host
+		`[\w.%+~-]+=*@[\w.\[\]:-]+:\d{2,5}\b`,                         // a token in place of a user
+		`\?\w[\w.\[\]%&-]*=`,
+	}, "|"))
+	// ordinary is what urlStart finds in text that holds no secret. Each is as likely as a password would be.
+	ordinary = regexp.MustCompile(`^(` + strings.Join([]string{
+		`[^/?]+@[A-Za-z][\w-]*(\.[\w-]+)+`,                      // a labelled e-mail address
+		`[\w.%-]+(:[\w.-]+)?@sha\d+:[0-9a-f]+`,                  // an image
+		`(service|_service_maintenance):[\w.-]+@[\w.-]+(:\d)?`,  // the ID of a check
+		`[\w./:-]+@[\w.-]+\.(hcl|json|nomad|rego|ya?ml)(:\d+)*`, // a place in a file
+	}, "|") + `)$`)
+	// restOfPassword follows a space in one that starts like a port.
+	restOfPassword = regexp.MustCompile(`^ [^\s"@:/]*@[\w.\[\]-]+(:\d+\b|/)`)
+	// restOfQuery follows a space in a value, up to the next parameter.
+	restOfQuery = regexp.MustCompile(`^[.,;)]*( [^\s"&?:]*){1,8}&[\w.\[\]%-]+=`)
 	// urlEnd is a space, or a quote that ends a string of JSON.
 	urlEnd = regexp.MustCompile(`\s|\\*"[,:}\]]`)
 	// placeInBundle is a file and a line after the name of a bundle, in which a digest stands for the query.
@@ -21,7 +40,7 @@ func Text(text string) string { return hider{}.text(text) }
 func Argument(arg string) string { return hider{}.argument(arg) }
 
 func (h hider) argument(arg string) string {
-	if strings.Contains(arg, "://") && schemePattern.MatchString(arg) {
+	if strings.Contains(arg, "://") && arg[0] != '/' && schemePattern.MatchString(arg) {
 		return h.target(arg)
 	}
 	return h.text(arg)
@@ -34,6 +53,11 @@ func (h hider) text(text string) string {
 	var shown strings.Builder
 	for line := range strings.Lines(text) {
 		for start := urlStart.FindStringIndex(line); start != nil; start = urlStart.FindStringIndex(line) {
+			if ordinary.MatchString(line[start[0]:start[1]]) {
+				shown.WriteString(line[:start[1]])
+				line = line[start[1]:]
+				continue
+			}
 			url := urlAt(line[start[0]:], start[1]-start[0])
 			shown.WriteString(line[:start[0]])
 			if url[0] == '?' {
@@ -57,11 +81,21 @@ func urlAt(line string, least int) string {
 	if place := placeInBundle.FindStringSubmatch(url); place != nil {
 		return strings.TrimSuffix(url, place[1])
 	}
-	authority, _ := cutBefore(url[len(schemePattern.FindString(url)):], "/?#")
+	authority, rest := cutAuthority(url[len(schemePattern.FindString(url)):])
 	if !strings.Contains(url, "@") && hasBadPort(authority) {
 		if at := strings.IndexByte(line[:min(len(line), len(url)+maxPasswordLength)], '@'); at >= 0 {
 			return wordAt(line, at+1)
 		}
+	}
+	if more := restOfPassword.FindString(line[len(url):]); more != "" && rest == "" && strings.Contains(authority, ":") {
+		url = wordAt(line, len(url)+len(more))
+	}
+	for strings.Contains(url, "?") {
+		more := restOfQuery.FindString(line[len(url):])
+		if more == "" {
+			break
+		}
+		url = wordAt(line, len(url)+len(more))
 	}
 	return url
 }

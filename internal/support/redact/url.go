@@ -16,10 +16,19 @@ const (
 	Mask = "xxxxx"
 )
 
+const (
+	schemeName = `[A-Za-z][A-Za-z0-9+.-]*:`
+	// slashes may be escaped, as JSON allows.
+	slashes   = `\\*/\\*/`
+	ipAddress = `\d+(\.\d+){3}|\[[0-9A-Fa-f:.]+\]`
+)
+
 var (
-	schemePattern = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]*://`)
+	schemePattern = regexp.MustCompile(`^(` + schemeName + `)?` + slashes)
 	// evidentHost is what a user's name and the start of a password hardly ever look like.
 	evidentHost = regexp.MustCompile(`^(localhost|[\w-]+(\.[\w-]+)+|\[[0-9A-Fa-f:.]+\])?(:\d+)?$`)
+	// dottedUser is an evident host with a port that may be a user and the start of a password, since another host follows in the path.
+	dottedUser  = regexp.MustCompile(`^[\w-]*[A-Za-z][\w.-]*:\d+/[^?#]*[^/?#]@(` + ipAddress + `|([A-Za-uw-z]|v\D)[\w.-]*)(:\d+)?([/?#]|$)`)
 	portPattern = regexp.MustCompile(`^(-?\d*$|\$\{|\{\{|<)`) // or a variable that stands for one
 	namePattern = regexp.MustCompile(`^[\w.\[\]-]{1,32}$`)
 )
@@ -46,8 +55,8 @@ func (h hider) target(raw string) string {
 		return raw
 	}
 	scheme := schemePattern.FindString(raw)
-	authority, rest := cutBefore(raw[len(scheme):], "/?#")
-	if strings.Contains(rest, "@") && (rest[0] != '/' || !evidentHost.MatchString(authority)) {
+	authority, rest := cutAuthority(raw[len(scheme):])
+	if strings.Contains(rest, "@") && (rest[0] == '?' || rest[0] == '#' || !evidentHost.MatchString(authority) || dottedUser.MatchString(authority+rest)) {
 		return scheme + h.unparsed(authority+rest)
 	}
 	if at := strings.LastIndexByte(authority, '@'); at >= 0 {
@@ -113,10 +122,14 @@ func (h hider) pair(text string) string {
 	return name + "=" + h.mask(value, h.found != nil && credentialName.MatchString(name))
 }
 
-// cutBefore splits text in front of the first of chars.
-func cutBefore(text, chars string) (before, from string) {
-	if i := strings.IndexAny(text, chars); i >= 0 {
-		return text[:i], text[i:]
+// cutAuthority splits what follows a scheme in front of its path, query or fragment.
+func cutAuthority(text string) (authority, rest string) {
+	end := strings.IndexAny(text, "/?#")
+	if end < 0 {
+		return text, ""
 	}
-	return text, ""
+	if text[end] == '/' {
+		end = len(strings.TrimRight(text[:end], `\`))
+	}
+	return text[:end], text[end:]
 }
