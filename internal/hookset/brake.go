@@ -132,10 +132,10 @@ const outdatedName = "outdated"
 // MarkOutdated is for a daemon that runs hooks without keeping them. Services may then move
 // away from where the kept set has them, and a brake that fell back on it would move them all back.
 func (k *LastGood) MarkOutdated() error {
-	if _, err := os.Stat(k.path(indexName)); err != nil || k.isOutdated() {
-		return nil
+	if _, err := os.Stat(k.path(indexName)); err == nil && !k.isOutdated() {
+		return os.WriteFile(k.path(outdatedName), nil, 0o600)
 	}
-	return os.WriteFile(k.path(outdatedName), nil, 0o600)
+	return nil
 }
 
 func (k *LastGood) isOutdated() bool {
