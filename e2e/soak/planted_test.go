@@ -29,7 +29,7 @@ var bugs = map[string]struct {
 	"drops foreign checks":        {foreignUntouched, "core/internal/plan/gate.go", "return isOwnCheck(state) ||", "return true || isOwnCheck(state) ||"},
 	"allows on a denial":          {noneDenied, "hooks/admission.go", "d.Verdict = core.Deny", "d.Verdict = core.Allow"},
 	"allows on an error":          {noneDenied, "hooks/admission.go", "d.Verdict = core.Error", "d.Verdict = core.Allow"},
-	"takes partial for complete":  {noneRemoved, "core/internal/engine/desire.go", "now, !snapshot.Partial,", "now, true,"},
+	"takes partial for complete":  {noneRemoved, "core/internal/engine/desire.go", "IsZero(), !snapshot.Partial", "IsZero(), true"},
 	"removes without delay":       {noneRemoved, "internal/source/file/file.go", "removalDelay = 2 * time.Second", "removalDelay = 0"},
 	"never updates":               {converges, "core/internal/plan/converge.go", "; !reflect.DeepEqual(want, got) {", "; false && !reflect.DeepEqual(want, got) {"},
 	"rewrites at every resync":    {rests, "core/internal/engine/observe.go", "r.Listed = started", "r.Listed = started; r.Generation++; e.markAll()"},
