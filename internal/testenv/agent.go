@@ -13,12 +13,14 @@ import (
 	"testing"
 
 	"github.com/hashicorp/consul/api"
+
+	"github.com/policy-registrar/registrar/internal/testenv/modern"
 )
 
 // RootToken is the management token of an agent with ACLs.
 const RootToken = "11111111-2222-3333-4444-555555555555"
 
-const portsPerAgent = 5
+const portsPerAgent = 6
 
 // AgentOptions describe an agent. The zero value is plain HTTP without ACLs.
 type AgentOptions struct {
@@ -34,6 +36,9 @@ type AgentOptions struct {
 	MutualTLS bool
 	// Config is more HCL, and ConfigDir a folder of definitions for the agent itself.
 	Config, ConfigDir string
+	// As is one of [modern.Versions], to be played in front of the agent. The default comes from REGISTRAR_TEST_AS,
+	// except for an agent with TLS or a socket. A test that names one runs on a real agent if that is as recent.
+	As string
 }
 
 // Agent is a Consul agent. In development mode, the default, it forgets everything when it stops.
@@ -41,23 +46,28 @@ type Agent struct {
 	// Client has the root token, if there is one.
 	*api.Client
 	Address, TLSAddress, DNSAddress string
+	// Version is the one that it reports.
+	Version string
+	// Played is nil unless a recent version is played in front of it.
+	Played *modern.Agent
 
-	binary, dir string
-	opts        AgentOptions
-	member      *member
-	ports       []int
-	process     *exec.Cmd
-	exited      chan struct{}
+	program
+	dir     string
+	opts    AgentOptions
+	member  *member
+	ports   []int
+	process *exec.Cmd
+	exited  chan struct{}
 }
 
 // StartAgent starts an agent that keeps its files in dir.
 func StartAgent(dir string, opts AgentOptions) (agent *Agent, err error) {
-	binary, err := FindTool("consul")
+	consul, err := findConsul()
 	if err != nil {
 		return nil, err
 	}
 	for range 3 { // another process may take a port before the agent does
-		agent = &Agent{binary: binary, dir: dir, opts: opts}
+		agent = &Agent{program: consul, dir: dir, opts: opts}
 		if agent.ports, err = freePorts(portsPerAgent); err != nil {
 			return nil, err
 		}
@@ -71,7 +81,7 @@ func StartAgent(dir string, opts AgentOptions) (agent *Agent, err error) {
 // Consul starts an agent for the length of a test.
 func Consul(t testing.TB, opts AgentOptions) *Agent {
 	t.Helper()
-	Tool(t, "consul")
+	consulFor(t, opts)
 	dir, err := os.MkdirTemp("", "consul") // short, for the sake of the socket's path
 	Must(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
@@ -101,38 +111,6 @@ func freePorts(n int) ([]int, error) {
 	return ports, nil
 }
 
-func (a *Agent) configure() string {
-	a.Address = fmt.Sprintf("127.0.0.1:%d", a.ports[0])
-	https, dns := -1, -1
-	if a.opts.DNS {
-		dns, a.DNSAddress = a.ports[4], fmt.Sprintf("127.0.0.1:%d", a.ports[4])
-	}
-	config := `node_name = "lab"
-		node_id = "00000000-0000-0000-0000-00000000000a"
-	`
-	if a.member != nil {
-		config = a.member.config()
-	}
-	config += `bind_addr = "127.0.0.1"
-		client_addr = "127.0.0.1"
-		disable_update_check = true
-		log_level = "warn"
-	`
-	if a.opts.Socket {
-		a.Address = "unix://" + filepath.Join(a.dir, "http.sock")
-		config += fmt.Sprintf("addresses { http = %q }\n", a.Address)
-	}
-	if tls := a.opts.TLS; tls != nil {
-		https, a.TLSAddress = a.ports[3], fmt.Sprintf("https://127.0.0.1:%d", a.ports[3])
-		config += fmt.Sprintf("ca_file = %q\ncert_file = %q\nkey_file = %q\nverify_incoming_https = %t\n", tls.CA, tls.Cert, tls.Key, a.opts.MutualTLS)
-	}
-	if a.opts.ACLs {
-		config += fmt.Sprintf("primary_datacenter = \"dc1\"\nacl { enabled = true, default_policy = \"deny\", tokens { master = %[1]q, agent = %[1]q } }\n", RootToken)
-	}
-	return config + fmt.Sprintf("ports { http = %d, https = %d, serf_lan = %d, server = %d, dns = %d, grpc = -1, serf_wan = -1 }\n",
-		a.ports[0], https, a.ports[1], a.ports[2], dns)
-}
-
 // Launch starts a stopped agent again on the same address, and does not wait for it.
 func (a *Agent) Launch() error {
 	log, err := os.Create(filepath.Join(a.dir, "agent.log"))
@@ -140,6 +118,7 @@ func (a *Agent) Launch() error {
 		return err
 	}
 	defer func() { _ = log.Close() }()
+	a.chooseVersion()
 	a.process = exec.Command(a.binary, "agent", "-dev", "-hcl", a.configure())
 	if a.member != nil {
 		a.process = exec.Command(a.binary, "agent", "-data-dir", filepath.Join(a.dir, "data"), "-hcl", a.configure())
@@ -152,7 +131,7 @@ func (a *Agent) Launch() error {
 	if a.opts.ConfigDir != "" {
 		a.process.Args = append(a.process.Args, "-config-dir", a.opts.ConfigDir)
 	}
-	a.process.Env, a.process.Stdout, a.process.Stderr = []string{"CHECKPOINT_DISABLE=1", "PATH=" + os.Getenv("PATH")}, log, log
+	a.process.Env, a.process.Stdout, a.process.Stderr = a.environment(), log, log
 	if a.Client, err = api.NewClient(&api.Config{Address: a.Address, Scheme: "http", Token: RootToken}); err != nil {
 		return err
 	}
@@ -160,8 +139,10 @@ func (a *Agent) Launch() error {
 		return err
 	}
 	a.exited = make(chan struct{})
+	stopPlaying := a.play()
 	go func() {
 		_ = a.process.Wait()
+		stopPlaying()
 		close(a.exited)
 	}()
 	return nil
@@ -212,9 +193,15 @@ func (a *Agent) Signal(signal os.Signal) { _ = a.process.Process.Signal(signal) 
 // Token returns a new token with the given ACL rules.
 func (a *Agent) Token(t testing.TB, name, rules string) *api.ACLToken {
 	t.Helper()
-	policy, _, err := a.ACL().PolicyCreate(&api.ACLPolicy{Name: name, Rules: rules}, nil)
+	return a.TokenIn(t, "", name, rules)
+}
+
+// TokenIn is Token for one that is of a namespace.
+func (a *Agent) TokenIn(t testing.TB, namespace, name, rules string) *api.ACLToken {
+	t.Helper()
+	policy, _, err := a.ACL().PolicyCreate(&api.ACLPolicy{Name: name, Rules: rules, Namespace: namespace}, nil)
 	Must(t, err)
-	token, _, err := a.ACL().TokenCreate(&api.ACLToken{Policies: []*api.ACLTokenPolicyLink{{ID: policy.ID}}}, nil)
+	token, _, err := a.ACL().TokenCreate(&api.ACLToken{Namespace: namespace, Policies: []*api.ACLTokenPolicyLink{{ID: policy.ID}}}, nil)
 	Must(t, err)
 	return token
 }
@@ -233,4 +220,21 @@ func (a *Agent) Check(t testing.TB, id string) *api.AgentCheck {
 	checks, err := a.Agent().Checks()
 	Must(t, err)
 	return checks[id]
+}
+
+// CreateNamespaces is for Enterprise.
+func (a *Agent) CreateNamespaces(t testing.TB, names ...string) {
+	t.Helper()
+	for _, name := range names {
+		_, _, err := a.Namespaces().Create(&api.Namespace{Name: name}, nil)
+		Must(t, err)
+	}
+}
+
+// ServiceIn is Service for one in a namespace.
+func (a *Agent) ServiceIn(t testing.TB, namespace, id string) *api.AgentService {
+	t.Helper()
+	services, err := a.Agent().ServicesWithFilterOpts("", &api.QueryOptions{Namespace: namespace})
+	Must(t, err)
+	return services[id]
 }

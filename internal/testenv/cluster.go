@@ -28,13 +28,13 @@ type member struct {
 // NewCluster starts a cluster for the length of a test. client has the client agent's options.
 func NewCluster(t testing.TB, servers int, client AgentOptions) *Cluster {
 	t.Helper()
-	binary, dir := Tool(t, "consul"), t.TempDir()
+	consul, dir := consulFor(t, client), t.TempDir()
 	ports, err := freePorts(portsPerAgent * (servers + 1))
 	Must(t, err)
 	var join string
 	var agents []*Agent
 	for i := range servers + 1 {
-		a := &Agent{binary: binary, dir: filepath.Join(dir, fmt.Sprint(i)), opts: AgentOptions{ACLs: true}, ports: ports[i*portsPerAgent:]}
+		a := &Agent{program: consul, dir: filepath.Join(dir, fmt.Sprint(i)), opts: AgentOptions{ACLs: true}, ports: ports[i*portsPerAgent:]}
 		a.member = &member{number: i + 1, name: "client"}
 		if i < servers {
 			a.member.name, a.member.servers = fmt.Sprint("server", i), servers
@@ -65,7 +65,7 @@ func (c *Cluster) Join(t testing.TB, name string) *Agent {
 	ports, err := freePorts(portsPerAgent)
 	Must(t, err)
 	c.size++
-	a := &Agent{binary: c.Client.binary, dir: t.TempDir(), opts: c.Client.opts, ports: ports}
+	a := &Agent{program: c.Client.program, dir: t.TempDir(), opts: c.Client.opts, ports: ports}
 	a.member = &member{number: c.size, name: name, join: c.Client.member.join}
 	Must(t, a.Start())
 	t.Cleanup(a.Stop)

@@ -39,7 +39,7 @@ func NewProxy(t testing.TB, agent *Agent) *Proxy {
 		p.inFlight.RLock()
 		defer p.inFlight.RUnlock()
 		p.mu.Lock()
-		p.calls = append(p.calls, r.Method+" "+strings.TrimPrefix(r.URL.RequestURI(), "/v1/agent/"))
+		p.calls = append(p.calls, r.Method+" "+strings.TrimPrefix(withoutDefaultScope(*r.URL), "/v1/agent/"))
 		intercept := p.intercept
 		p.mu.Unlock()
 		if intercept != nil {
@@ -89,4 +89,16 @@ func (p *Proxy) AwaitResyncs(t testing.TB, n int) {
 	t.Helper()
 	n += len(p.Calls("GET services"))
 	Eventually(t, "the engine has resynced", func() bool { return len(p.Calls("GET services")) >= n })
+}
+
+// withoutDefaultScope makes a call to Enterprise read as it does to any other agent.
+func withoutDefaultScope(u url.URL) string {
+	query := u.Query()
+	for _, name := range []string{"ns", "partition"} {
+		if query.Get(name) == "default" {
+			query.Del(name)
+			u.RawQuery = query.Encode()
+		}
+	}
+	return u.RequestURI()
 }

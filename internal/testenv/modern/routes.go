@@ -1,0 +1,132 @@
+package modern
+
+import (
+	"net/http"
+	"strings"
+)
+
+// route prepares a call for the real agent, or answers it.
+func (c *call) route() *answer {
+	if !strings.HasPrefix(c.r.URL.Path, "/v1/") {
+		return nil
+	}
+	if c.r.Method == http.MethodGet {
+		return c.read()
+	}
+	switch c.path {
+	case "agent/service/register":
+		return c.editBody(c.registerService)
+	case "agent/check/register":
+		return c.editBody(c.registerCheck)
+	case "catalog/register", "catalog/deregister":
+		return c.editBody(c.writeCatalog)
+	case "txn":
+		c.edit = c.presentAll
+		return c.editItems(c.writeOperation)
+	case "internal/acl/authorize":
+		return c.editItems(c.authorize)
+	case "config":
+		return c.editBody(c.storeEntry)
+	case "namespace":
+		return c.editBody(c.createNamespace)
+	case "acl/policy":
+		return c.editBody(c.createPolicy)
+	case "acl/token":
+		return c.editBody(c.createToken)
+	}
+	return c.writeByID()
+}
+
+func (c *call) editBody(edit func(object) *answer) *answer {
+	tree, _ := c.body()
+	if asObject(tree) == nil {
+		return nil
+	}
+	own := edit(asObject(tree))
+	c.setBody(encode(tree))
+	return own
+}
+
+func (c *call) editItems(edit func(object) *answer) *answer {
+	tree, isJSON := c.body()
+	for _, item := range children(object{"items": tree}, "items") {
+		if own := edit(item); own != nil {
+			return own
+		}
+	}
+	if isJSON {
+		c.setBody(encode(tree))
+	}
+	return nil
+}
+
+// idAfter returns the rest of the path as the real agent knows it, if the path has one of the prefixes.
+func (c *call) idAfter(realID func(string) string, prefixes ...string) (id string, found bool) {
+	for _, prefix := range prefixes {
+		if id, found := strings.CutPrefix(c.path, prefix); found && id != "" {
+			if id != realID(id) {
+				c.r.URL.Path, c.r.URL.RawPath = "/v1/"+prefix+realID(id), ""
+			}
+			return realID(id), true
+		}
+	}
+	return "", false
+}
+
+func (c *call) writeByID() *answer {
+	if id, ok := c.idAfter(c.prefixed, "agent/service/deregister/", "agent/service/maintenance/"); ok {
+		return c.ifUnknown("service", id)
+	}
+	if id, ok := c.idAfter(c.prefixedCheck, "agent/check/deregister/"); ok {
+		return c.ifUnknown("check", id)
+	}
+	if id, ok := c.idAfter(c.prefixedCheck, "agent/check/update/", "agent/check/pass/", "agent/check/warn/", "agent/check/fail/"); ok {
+		c.onFailure = func(string) *answer { return c.ifUnknown("check", id) }
+	}
+	return nil
+}
+
+// ifUnknown refuses a call about a service or a check that the agent lacks. It looks at the token first.
+func (c *call) ifUnknown(kind, realID string) *answer {
+	if c.held(kind + "s")[realID] != nil {
+		return nil
+	}
+	if _, status := c.list("checks", c.token); status == http.StatusForbidden {
+		return refusal(status, "ACL not found")
+	}
+	return refusal(http.StatusNotFound, "Unknown %[1]s ID %[2]q. Ensure that the %[1]s ID is passed, not the %[1]s name.", kind, withoutPrefixes([]byte(realID)))
+}
+
+func (c *call) read() *answer {
+	switch c.path {
+	case "agent/self":
+		c.edit = c.presentSelf
+	case "agent/version":
+		if c.since("1.16") {
+			return success(object{"HumanVersion": c.version})
+		}
+	case "namespaces":
+		return c.listNamespaces()
+	case "acl/token/self":
+		c.edit = func(tree any, _ *http.Response) any { return c.withScope(asObject(tree), c.namespaceOfToken()) }
+	case "catalog/services":
+		c.edit = c.presentNames
+	case "agent/services", "agent/checks":
+		c.edit = c.presentListing
+	default:
+		_, isOfOne := c.idAfter(c.prefixed, "agent/service/", "agent/health/service/id/", "agent/health/service/name/", "health/service/", "health/connect/", "health/checks/", "catalog/service/")
+		if isOfOne || hasPrefix(c.path, "catalog/node/", "catalog/node-services/", "health/node/", "health/state/") {
+			c.edit = c.presentAll
+		}
+	}
+	return nil
+}
+
+func hasPrefix(path string, prefixes ...string) bool {
+	for _, prefix := range prefixes {
+		if strings.HasPrefix(path, prefix) {
+			return true
+		}
+	}
+	return false
+}
