@@ -142,22 +142,42 @@ func (e *Engine) Report() Report { return e.inner.Report() }
 // Providers is the part of [Engine.Report] that is about providers.
 func (e *Engine) Providers() []ProviderStatus { return e.inner.Providers() }
 
-// Status returns the statuses of one service ID: one for each declaration, or
+// Status returns the statuses of one service ID, in every namespace: one for each declaration, or
 // for each provider that holds it undeclared.
-func (e *Engine) Status(id string) []Status { return e.inner.Status(agent.Key(id)) }
+func (e *Engine) Status(id string) []Status { return e.inner.Status(agent.Key("", id)) }
 
 // Await calls done now and after every change, until it returns true or ctx
 // ends. done may call the engine.
 func (e *Engine) Await(ctx context.Context, done func() bool) error { return e.inner.Await(ctx, done) }
 
 // Observed returns what a provider holds under a service ID, in any case and whoever registered it.
+// Namespaces are tried in turn, the default one first.
 func (e *Engine) Observed(serviceID string) (model.Observation, bool) {
-	return e.inner.Observed(agent.Key(serviceID))
+	return e.inAnyNamespace(serviceID, e.ObservedIn)
 }
 
 // ObservedCheck is [Engine.Observed] for the service that has a check.
 func (e *Engine) ObservedCheck(checkID string) (model.Observation, bool) {
-	return e.inner.ObservedCheck(agent.Key(checkID))
+	return e.inAnyNamespace(checkID, e.ObservedCheckIn)
+}
+
+// ObservedIn is [Engine.Observed] for one namespace.
+func (e *Engine) ObservedIn(service model.ScopedID) (model.Observation, bool) {
+	return e.inner.Observed(agent.Key(service.Namespace, service.ID))
+}
+
+// ObservedCheckIn is [Engine.ObservedCheck] for one namespace.
+func (e *Engine) ObservedCheckIn(check model.ScopedID) (model.Observation, bool) {
+	return e.inner.ObservedCheck(agent.Key(check.Namespace, check.ID))
+}
+
+func (e *Engine) inAnyNamespace(id string, find func(model.ScopedID) (model.Observation, bool)) (model.Observation, bool) {
+	for _, namespace := range e.inner.Namespaces() {
+		if observed, found := find(model.NewScopedID(namespace, id)); found {
+			return observed, true
+		}
+	}
+	return model.Observation{}, false
 }
 
 // Holder is another name for [Engine.Observed].

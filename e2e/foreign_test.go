@@ -29,6 +29,7 @@ func TestAFileThatIsReplacedBySomethingElseRemovesAndRegistersNothing(t *testing
 	if writes := proxy.Calls("PUT"); len(writes) > 0 {
 		t.Errorf("the agent got %q", writes)
 	}
+	p.write("services/db.hcl", "")
 	p.run(0, "apply", "--prune", "--allow-empty", "services")
 	if agent.Service(t, "db") != nil {
 		t.Error("a file that is empty on purpose withdraws nothing")

@@ -126,7 +126,7 @@ func everyState(t *testing.T, more map[string]string) (running, *testenv.Agent) 
 }
 
 func TestStatusSaysWhyAServiceIsNotInConsul(t *testing.T) {
-	r, _ := everyState(t, map[string]string{"services/secret.hcl": `service {
+	r, agent := everyState(t, map[string]string{"services/secret.hcl": `service {
 		name = "secret", token = "hunter2", meta { team = "shop" }
 		check { http = "http://me:hunter2@127.0.0.1:0/", interval = "1h", header { Authorization = ["hunter2"] } } }`})
 	testenv.WantError(t, r.gateway().ServiceRegister(&api.AgentServiceRegistration{Name: "script"}), "403")
@@ -140,7 +140,7 @@ func TestStatusSaysWhyAServiceIsNotInConsul(t *testing.T) {
 		t.Errorf("problems are not first:\n%s", all)
 	}
 	testenv.WantText(t, all, `check "service:search" is critical`, "9 services: 1 conflict, 2 denied, 1 retained, 1 held, 4 synced",
-		"source apps (file): ok, 6 services", "consul 1.7.3 on node lab", "compat (enforce), naming (enforce), shop (enforce)", "(start): ok", ", ready")
+		"source apps (file): ok, 6 services", "consul "+agent.Release()+" on node lab", "compat (enforce), naming (enforce), shop (enforce)", "(start): ok", ", ready")
 	testenv.WantText(t, ask(0, "WEB"), "services/web.hcl:1", `~ address: "10.0.0.5" -> "203.0.113.7" (shop)`, "as web at 203.0.113.7:8080, passing")
 	testenv.WantText(t, ask(1, "batch"), "_nomad-task-batch: held", "denied: shop: a team is required", "not registered")
 

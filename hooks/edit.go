@@ -74,6 +74,9 @@ func patchService(s core.Service, set map[string]any) (core.Service, error) {
 	if !jsontree.Equal(patched.Sidecar(), s.Sidecar()) {
 		return s, errors.New("a hook cannot edit connect.sidecar_service; the sidecar is judged as a service of its own")
 	}
+	if _, setsPort := set["port"]; !setsPort && len(s.Ports) > 0 {
+		patched.Port = 0 // it follows the default among the edited ports
+	}
 	patched.Checks = s.Checks
 	if editsChecks {
 		edits, ok := checkEdits.(map[string]any)

@@ -70,6 +70,7 @@ func joined(parent, sidecar *Input, submitted core.Service) (joinedParent, joine
 
 // link points a sidecar at its parent as admitted, wherever it still points at the submitted one.
 func link(sidecar, submitted, admitted core.Service) core.Service {
+	sidecar.Namespace, sidecar.Partition = admitted.Namespace, admitted.Partition
 	if sidecar.Proxy == nil {
 		return sidecar
 	}

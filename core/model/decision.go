@@ -39,6 +39,8 @@ type Environment struct {
 	Node Node
 	// ConsulVersion is three numbers, or empty while it has never been learnt.
 	ConsulVersion string
+	// Namespace and Partition are where a service goes that names none. They are empty for a registry without them.
+	Namespace, Partition string `json:",omitempty"`
 }
 
 // Node is the Consul node that services are registered on.

@@ -9,10 +9,10 @@ import (
 const kindProxy = "connect-proxy"
 
 // WithDefaults returns s with the gaps filled as Consul would fill them: the
-// service's ID, each check's ID and type, and what a sidecar inherits from its
-// parent. Tags, meta and checks are never nil in the result.
+// service's ID, its default port, each check's ID and type, and what a sidecar
+// inherits from its parent. Tags, meta and checks are never nil in the result.
 func (s Service) WithDefaults() Service {
-	s.ID = cmp.Or(s.ID, s.Name)
+	s.ID, s.Port = cmp.Or(s.ID, s.Name), cmp.Or(s.Port, s.DefaultPort())
 	if s.Tags == nil {
 		s.Tags = []string{}
 	}
@@ -44,8 +44,7 @@ func (s Service) inherit(sidecar Service) Service {
 	sidecar.Name = cmp.Or(sidecar.Name, s.Name+sidecarSuffix)
 	sidecar.Kind = cmp.Or(sidecar.Kind, kindProxy)
 	sidecar.Address = cmp.Or(sidecar.Address, s.Address)
-	sidecar.Namespace = cmp.Or(sidecar.Namespace, s.Namespace)
-	sidecar.Partition = cmp.Or(sidecar.Partition, s.Partition)
+	sidecar.Namespace, sidecar.Partition = s.Namespace, s.Partition // whatever it names itself
 	sidecar.Token = cmp.Or(sidecar.Token, s.Token)
 	if len(sidecar.Tags) == 0 {
 		sidecar.Tags = slices.Clone(s.Tags)

@@ -11,10 +11,7 @@ type Key struct{ Node, Namespace, ID string }
 
 // NewKey returns the key of an ID on a node and in a namespace.
 func NewKey(node, namespace, id string) Key {
-	if strings.EqualFold(namespace, "default") {
-		namespace = ""
-	}
-	return Key{Node: strings.ToLower(node), Namespace: strings.ToLower(namespace)}.With(id)
+	return Key{Node: strings.ToLower(node), Namespace: NewScopedID(namespace, id).Namespace}.With(id)
 }
 
 // With returns the key of another ID in the same place.

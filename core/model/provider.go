@@ -78,6 +78,8 @@ type CheckState struct {
 	Name string `json:"name"`
 	// ServiceID is empty for a check of the node.
 	ServiceID string `json:"service_id"`
+	// Namespace is that of its service. A provider that has namespaces must set it.
+	Namespace string `json:"namespace,omitempty"`
 	// Type is empty if the provider does not tell.
 	Type   CheckType `json:"type,omitempty"`
 	Notes  string    `json:"notes,omitempty"`

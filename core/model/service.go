@@ -63,6 +63,16 @@ type Locality struct {
 	Zone   string `json:"zone,omitempty"`
 }
 
+// DefaultPort returns the default among the service's named ports, or 0.
+func (s Service) DefaultPort() int {
+	for _, p := range s.Ports {
+		if p.Default {
+			return p.Port
+		}
+	}
+	return 0
+}
+
 // Endpoint returns where s is reached, for showing to people.
 func (s Service) Endpoint() string {
 	return cmp.Or(s.SocketPath, net.JoinHostPort(cmp.Or(s.Address, "<node>"), strconv.Itoa(s.Port)))

@@ -31,11 +31,13 @@ const (
 
 // Status is the state of one service of one source.
 type Status struct {
-	ID       string
-	Source   string
-	Provider string
-	State    State
-	Reason   string
+	ID string
+	// Namespace is empty for the default one.
+	Namespace string
+	Source    string
+	Provider  string
+	State     State
+	Reason    string
 	// Outdated is set on a service of the gateway that the hooks would now treat differently.
 	// Only its client can register it again.
 	Outdated bool
@@ -112,9 +114,11 @@ const (
 
 // Action is a write to one service, with its checks and sidecar.
 type Action struct {
-	Op       Op     `json:"op"`
-	ID       string `json:"id"`
-	Provider string `json:"provider"`
+	Op Op     `json:"op"`
+	ID string `json:"id"`
+	// Namespace is empty for the default one.
+	Namespace string `json:"namespace,omitempty"`
+	Provider  string `json:"provider"`
 	// Changes are the differences that an update removes.
 	Changes []Change `json:"changes,omitempty"`
 	// Error is set if the write was tried and failed.

@@ -35,19 +35,25 @@ func (s Service) Validate() error {
 }
 
 // ValidateAdmitted is [Service.Validate] for what hooks have made of r's service. At the gateway, a
-// fault that the client submitted and that an agent accepts is only a warning: that client works with
+// fault that the client submitted and that an agent may accept is only a warning: that client works with
 // a bare agent, and must go on working. A fault that a hook has brought in is an error everywhere.
+// What only newer agents refuse is no fault for an older one, and a warning while the version is unknown.
 func (r Request) ValidateAdmitted(admitted Service) (warnings []Message, _ error) {
 	found := faultsOf(admitted)
 	var submitted []fault
-	if len(found) > 0 && r.Source.Kind == GatewaySource {
+	if r.Source.Kind == GatewaySource && len(found) > 0 {
 		submitted = faultsOf(r.Service.WithDefaults())
 	}
 	var refusals []string
+	if r.Source.Kind == GatewaySource && admitted.ScopedID().Namespace != r.Service.ScopedID().Namespace {
+		refusals = append(refusals, "a hook cannot change the namespace at the gateway, since the client could no longer reach its service")
+	}
 	for _, f := range found {
-		if f.isTolerable && slices.Contains(submitted, f) {
+		switch version := r.Environment.ConsulVersion; {
+		case f.isOfNewerAgents && isOlderAgent(version):
+		case f.isOfNewerAgents && version == "", f.isTolerable && slices.Contains(submitted, f):
 			warnings = append(warnings, Message{Message: redact.Text(f.text)})
-		} else {
+		default:
 			refusals = append(refusals, redact.Text(f.text))
 		}
 	}
@@ -60,8 +66,16 @@ func (r Request) ValidateAdmitted(admitted Service) (warnings []Message, _ error
 // fault is one thing that is wrong with a service.
 type fault struct {
 	text string
-	// isTolerable is set if an agent accepts it, and registrar can still judge, mark and track the service.
+	// isTolerable is set if some agent accepts it or may, and registrar can still judge, mark and track the service.
 	isTolerable bool
+	// isOfNewerAgents is set if only agents from 1.15 on are known to refuse it.
+	isOfNewerAgents bool
+}
+
+func isOlderAgent(version string) bool {
+	var major, minor int
+	_, err := fmt.Sscanf(version, "%d.%d", &major, &minor)
+	return err == nil && slices.Compare([]int{major, minor}, []int{1, 15}) < 0
 }
 
 func faultsOf(s Service) (found []fault) {
@@ -71,13 +85,14 @@ func faultsOf(s Service) (found []fault) {
 
 // faults collects what is wrong, each fault prefixed with its place.
 type faults struct {
-	place       string
-	isTolerable bool
-	found       *[]fault
+	place           string
+	isTolerable     bool
+	isOfNewerAgents bool
+	found           *[]fault
 }
 
 func (f faults) add(format string, args ...any) {
-	*f.found = append(*f.found, fault{text: f.place + fmt.Sprintf(format, args...), isTolerable: f.isTolerable})
+	*f.found = append(*f.found, fault{text: f.place + fmt.Sprintf(format, args...), isTolerable: f.isTolerable, isOfNewerAgents: f.isOfNewerAgents})
 }
 
 func (f faults) in(format string, args ...any) faults {
@@ -91,6 +106,12 @@ func (f faults) tolerable() faults { return f.tolerableIf(true) }
 func (f faults) tolerableIf(condition bool) faults {
 	f.isTolerable = f.isTolerable || condition
 	return f
+}
+
+// ofNewerAgents returns a collector of faults that older agents accept.
+func (f faults) ofNewerAgents() faults {
+	f.isOfNewerAgents = true
+	return f.tolerable()
 }
 
 func (f faults) service(in Instance) {
@@ -128,6 +149,9 @@ func (f faults) service(in Instance) {
 	if !isSidecar {
 		f.distinctCheckIDs(s)
 	}
+	if l := s.Locality; l != nil && l.Zone != "" && l.Region == "" {
+		f.ofNewerAgents().add("locality has a zone and no region")
+	}
 	f.mesh(s, isSidecar)
 }
 
@@ -155,16 +179,40 @@ func (f faults) endpoints(s Service) {
 	if s.SocketPath != "" && (s.Address != "" || s.Port != 0) {
 		f.add("socket_path cannot be combined with address or port")
 	}
-	if len(s.Ports) > 0 && s.Port != 0 {
-		f.add("ports cannot be combined with port")
-	}
-	for _, p := range s.Ports {
-		f.in("ports %q", p.Name).port("port", p.Port)
+	if len(s.Ports) > 0 {
+		f.namedPorts(s)
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.TaggedAddresses)) {
 		in := f.in("tagged address %q", name).tolerable()
 		in.address(s.TaggedAddresses[name].Address)
 		in.port("port", s.TaggedAddresses[name].Port)
+	}
+}
+
+func (f faults) namedPorts(s Service) {
+	if s.Port != 0 && s.Port != s.DefaultPort() {
+		f.add("ports cannot be combined with port")
+	}
+	if s.Kind != "" {
+		f.tolerable().add("a proxy or a gateway cannot have ports")
+	}
+	named, defaults := map[string]bool{}, 0
+	for _, p := range s.Ports {
+		switch in := f.in("ports %q", p.Name); {
+		case p.Port < 1 || p.Port > 65535:
+			in.add("port %d is outside 1 to 65535", p.Port)
+		case p.Name == "":
+			in.add("name is required")
+		case named[p.Name]:
+			in.add("another port has this name")
+		}
+		named[p.Name] = true
+		if p.Default {
+			defaults++
+		}
+	}
+	if defaults != 1 {
+		f.add("exactly one of the ports must have default = true, not %d", defaults)
 	}
 }
 
@@ -222,65 +270,6 @@ func (f faults) distinctCheckIDs(s Service) {
 			f.add("two checks have the id %q (IDs are compared without case)", c.ID)
 		}
 		seen[strings.ToLower(c.ID)] = true
-	}
-}
-
-func (f faults) mesh(s Service, isSidecar bool) {
-	native := s.Connect != nil && s.Connect.Native
-	switch {
-	case s.Kind == "" && s.Proxy != nil:
-		f.tolerable().add(`proxy needs a kind such as "connect-proxy"; Consul would drop it`)
-	case s.Kind == kindProxy && (s.Proxy == nil || s.Proxy.DestinationServiceName == ""):
-		f.add("a connect-proxy needs proxy.destination_service_name")
-	case s.Kind == kindProxy && native:
-		f.add("a connect-proxy cannot be connect.native")
-	case (s.Kind == kindProxy || s.Kind == "mesh-gateway") && !isSidecar && s.Port == 0 && s.SocketPath == "":
-		f.add("a %s needs a port", s.Kind)
-	}
-	if s.Proxy != nil {
-		f.in("proxy").tolerableIf(s.Kind == "").proxy(*s.Proxy)
-	}
-
-	switch sidecar := s.Sidecar(); {
-	case sidecar == nil:
-	case isSidecar || s.Kind != "":
-		f.add("a proxy or a gateway cannot have a sidecar_service")
-	case sidecar.ID != SidecarID(s.ID):
-		f.add("sidecar_service cannot set an id; Consul always uses %q", SidecarID(s.ID))
-	default:
-		if native {
-			f.tolerable().add("a connect.native service cannot have a sidecar_service")
-		}
-		f.in("sidecar_service").service(Instance{Service: *sidecar, Parent: s.ID})
-	}
-}
-
-func (f faults) proxy(p Proxy) {
-	f.tolerable().port("local_service_port", p.LocalServicePort)
-	f.oneOf("mode", p.Mode, "direct", "transparent")
-	f.tolerable().oneOf("mesh_gateway.mode", p.MeshGateway.Mode, "none", "local", "remote")
-	binds := map[string]bool{}
-	for i, u := range p.Upstreams {
-		in := f.in("upstream %d", i+1)
-		in.tolerable().port("local_bind_port", u.LocalBindPort)
-		in.oneOf("destination_type", u.DestinationType, "service", "prepared_query")
-		in.tolerable().oneOf("mesh_gateway.mode", u.MeshGateway.Mode, "none", "local", "remote")
-		bind := fmt.Sprint(u.LocalBindAddress, ":", u.LocalBindPort, u.LocalBindSocketPath)
-		switch {
-		case u.DestinationName == "":
-			in.add("destination_name is required")
-		case u.LocalBindPort == 0 && u.LocalBindSocketPath == "":
-			in.add("local_bind_port or local_bind_socket_path is required")
-		case binds[bind]:
-			in.add("another upstream already listens on %s", bind)
-		}
-		binds[bind] = true
-	}
-	for _, path := range p.Expose.Paths {
-		in := f.in("exposed path %q", path.Path)
-		in.port("listener_port", path.ListenerPort)
-		in.tolerable().port("local_path_port", path.LocalPathPort)
-		in.oneOf("protocol", strings.ToLower(path.Protocol), "http", "http2")
 	}
 }
 

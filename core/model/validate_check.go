@@ -31,7 +31,8 @@ func (f faults) check(c Check) {
 
 	switch types := c.impliedTypes(); {
 	case len(types) == 0:
-		f.add("one of http, tcp, udp, grpc, h2ping, ttl, args, alias_service, alias_node or os_service is required")
+		// With an interval, it may be a type that only a later agent knows. Any other agent refuses it.
+		f.tolerableIf(c.Interval != "").add("one of http, tcp, udp, grpc, h2ping, ttl, args, alias_service, alias_node or os_service is required")
 	case len(types) > 1:
 		f.tolerableIf(runsAsFirst(c, types)).add("it is both a %s and a %s check; make it two checks", types[0], types[1])
 	case c.Type != types[0]:

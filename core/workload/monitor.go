@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // MonitorOptions configure a [Monitor].
@@ -47,7 +48,10 @@ type Monitor struct {
 	stopped bool
 }
 
-type serviceKey struct{ source, id string }
+type serviceKey struct {
+	source string
+	id     model.ScopedID
+}
 
 // monitored is one service, with its scripts and watches by check ID.
 type monitored struct {
@@ -85,7 +89,7 @@ func (m *Monitor) Observer() core.Observer { return core.Observer{Status: m.upda
 func (m *Monitor) update(status core.Status) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	key := serviceKey{status.Source, status.ID}
+	key := serviceKey{status.Source, status.ScopedID()}
 	s := m.services[key]
 	if m.stopped || s == nil && len(status.Registered) == 0 {
 		return

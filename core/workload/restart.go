@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 const pollInterval = time.Second
@@ -99,17 +101,17 @@ func (m *Monitor) poll(provider string) {
 			return
 		case <-ticker.C:
 		}
-		statuses := map[string]core.Health{}
+		statuses := map[model.ScopedID]core.Health{}
 		if checks, err := m.health(provider).Checks(ctx); err == nil { // otherwise every status is unknown
 			for _, c := range checks {
-				statuses[c.ID] = c.Status
+				statuses[model.NewScopedID(c.Namespace, c.ID)] = c.Status
 			}
 		}
 		watching = m.judge(provider, statuses)
 	}
 }
 
-func (m *Monitor) judge(provider string, statuses map[string]core.Health) (watching bool) {
+func (m *Monitor) judge(provider string, statuses map[model.ScopedID]core.Health) (watching bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for key, s := range m.services {
@@ -117,7 +119,7 @@ func (m *Monitor) judge(provider string, statuses map[string]core.Health) (watch
 			continue
 		}
 		for _, id := range slices.Sorted(maps.Keys(s.watches)) {
-			status := statuses[id]
+			status := cmp.Or(statuses[key.id.With(id)], statuses[model.NewScopedID("", id)]) // not every provider names the namespace of a check
 			if script := s.scripts[id]; script != nil && script.unheard.Load() {
 				status = ""
 			}

@@ -17,7 +17,7 @@ import (
 // Request returns what an admitter is asked about one entry of a source.
 func Request(source model.SourceInfo, entry model.Entry, env model.Environment) model.Request {
 	return model.Request{
-		Service:     entry.Service.WithDefaults(),
+		Service:     entry.Service.WithDefaults().WithScope(env.Namespace, env.Partition),
 		Source:      model.RequestSource{Kind: source.Kind, Name: source.Name, Origin: entry.Origin, Attributes: entry.Attributes},
 		Environment: env,
 	}
@@ -55,6 +55,7 @@ func Judge(ctx context.Context, admitter model.Admitter, req model.Request) mode
 			d.Warnings = slices.Concat(d.Warnings, warnings)
 		}
 	}
+	d.Service = d.Service.WithScope(req.Environment.Namespace, req.Environment.Partition) // a hook may have unset them
 	if err != nil {
 		d.Verdict, d.Errors = model.Error, append(d.Errors, model.Message{Message: err.Error()})
 	}

@@ -131,7 +131,7 @@ func (r auditResult) print(p *report.Printer) {
 		}
 		var places []string
 		for _, instance := range f.Instances[:min(len(f.Instances), maxListedInstances)] {
-			places = append(places, instance.ID+" on "+instance.Node)
+			places = append(places, instance.String())
 		}
 		if more := len(f.Instances) - len(places); more > 0 {
 			places = append(places, fmt.Sprintf("and %d more", more))

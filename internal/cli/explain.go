@@ -108,10 +108,10 @@ type registeredVersions struct {
 	found map[declaration]*core.Request
 }
 
-type declaration struct{ source, origin, id string }
+type declaration struct{ source, origin, namespace, id string }
 
 func declarationOf(req core.Request) declaration {
-	return declaration{req.Source.Name, req.Source.Origin, req.Service.ID}
+	return declaration{req.Source.Name, req.Source.Origin, req.Service.Namespace, req.Service.ID}
 }
 
 func (v *registeredVersions) Admit(ctx context.Context, req core.Request) core.Decision {
@@ -130,17 +130,27 @@ func errorText(err error) string {
 
 func findDeclared(planned core.Report, id string) (core.Status, error) {
 	var ids, named []string
+	var elsewhere []core.Status // with the ID, in other namespaces than the one that was given
 	for _, s := range planned.Services {
 		if s.Entry == nil {
 			continue
 		}
-		if sidecar := s.Entry.Service.Sidecar(); strings.EqualFold(s.ID, id) || sidecar != nil && strings.EqualFold(sidecar.ID, id) {
-			return s, nil
+		for _, in := range s.Entry.Service.Instances() {
+			if strings.EqualFold(s.ScopedID().With(in.Service.ID).String(), id) {
+				return s, nil
+			} else if strings.EqualFold(in.Service.ID, id) {
+				elsewhere = append(elsewhere, s)
+			}
 		}
-		ids = append(ids, s.ID)
+		ids = append(ids, s.ScopedID().String())
 		if s.Entry.Service.Name == id {
-			named = append(named, s.ID)
+			named = append(named, s.ScopedID().String())
 		}
+	}
+	if len(elsewhere) == 1 {
+		return elsewhere[0], nil
+	} else if len(elsewhere) > 1 {
+		return core.Status{}, fmt.Errorf("several namespaces have the ID %q; give one, as in %s", id, elsewhere[0].ScopedID().With(id))
 	}
 	hint := suggest.Hint(id, ids)
 	if len(named) > 0 {
@@ -168,7 +178,7 @@ func lookUp(ctx context.Context, agent *consul.Provider, node core.Node, e *repo
 	if len(listing.Services) > 0 {
 		e.Agent, name = &report.Observed{Service: listing.Services[0].WithDefaults(), Checks: listing.Checks}, listing.Services[0].Name
 	}
-	instances, err := agent.Instances(ctx, name)
+	instances, err := agent.InstancesIn(ctx, ref.Namespace, name)
 	for _, instance := range instances {
 		if instance.Service.ID == ref.ID && (instance.Node.Name == node.Name || node.Datacenter == "") {
 			e.Catalog = &report.Observed{Node: instance.Node.Name, Service: instance.Service.WithDefaults(), Checks: instance.Checks}

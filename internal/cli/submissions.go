@@ -35,11 +35,11 @@ func (a *app) submissions(ctx context.Context, files statusFiles, instances []co
 	listed := map[registration]bool{}
 	for _, instance := range instances {
 		owner, source := instance.Service.Owner()
-		listed[registration{audit.Instance{Node: instance.Node.Name, ID: instance.Service.ID}, owner, source}] = true
+		listed[registration{audit.InstanceOf(instance), owner, source}] = true
 	}
 	submitted := map[audit.Instance]core.Service{}
 	for _, s := range answer.Services {
-		at := audit.Instance{Node: nodes[s.Provider], ID: s.ID}
+		at := audit.Instance{Node: nodes[s.Provider], ID: s.ID, Namespace: s.Namespace}
 		if s.Submitted != nil && !s.Recovered && listed[registration{at, answer.Owner, s.Source}] {
 			submitted[at] = *s.Submitted
 		}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
@@ -17,7 +18,7 @@ type Place struct{ Datacenter, Partition, Namespace, Node string }
 
 // within returns p with the parts that an object states for itself.
 func (p Place) within(node, partition, namespace string) Place {
-	return Place{p.Datacenter, cmp.Or(partition, p.Partition), cmp.Or(namespace, p.Namespace), cmp.Or(node, p.Node)}
+	return Place{p.Datacenter, cmp.Or(partition, p.Partition), strings.ToLower(cmp.Or(namespace, p.Namespace)), cmp.Or(node, p.Node)}
 }
 
 // Action is what a [Step] does.
@@ -164,7 +165,10 @@ func serviceStep(holder Object, place Place) (*Step, error) {
 	}
 	s.Token = "" // it grants nothing in a body
 	step := &Step{Action: SetService, Place: place.within("", s.Partition, s.Namespace), ID: cmp.Or(s.ID, s.Name), Service: s, holder: holder, extras: extras}
-	step.Replace(s)
+	if step.Place.Namespace != "" { // hooks see it, and Consul infers no other
+		step.Service = s.WithScope(step.Place.Namespace, step.Place.Partition)
+	}
+	step.Replace(step.Service)
 	return step, nil
 }
 

@@ -71,7 +71,11 @@ func checkStep(tree any, place Place) (*Step, error) {
 	}
 	check, err := w.decode()
 	check.wire = o
-	return &Step{Action: SetCheck, Place: place.within(w.Node, w.Partition, w.Namespace), ID: check.ID, Check: check}, cmp.Or(err, refusePeer(w.PeerName))
+	place = place.within(w.Node, w.Partition, w.Namespace)
+	if place.Namespace != "" && check.wire != nil { // so that Consul infers no other
+		check.wire["Namespace"] = place.Namespace
+	}
+	return &Step{Action: SetCheck, Place: place, ID: check.ID, Check: check}, cmp.Or(err, refusePeer(w.PeerName))
 }
 
 func (w wireCheck) decode() (CatalogCheck, error) {

@@ -49,6 +49,10 @@ func toWire(v reflect.Value) any {
 			}
 		}
 		switch typed := v.Interface().(type) {
+		case model.Service:
+			if len(typed.Ports) > 0 && typed.Port == typed.DefaultPort() {
+				delete(object, "Port") // the agent derives it, and refuses both together
+			}
 		case model.Check:
 			delete(object, "Type")
 			rename(object, "ID", "CheckID")

@@ -1,9 +1,12 @@
 package consulwire
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"maps"
+	"slices"
+	"strconv"
 
 	"github.com/policy-registrar/registrar/core/model"
 )
@@ -32,6 +35,7 @@ func (l ListedService) Model() (model.Service, error) {
 		Ports: l.Ports, SocketPath: l.SocketPath, TaggedAddresses: l.TaggedAddresses, EnableTagOverride: l.EnableTagOverride,
 		Locality: l.Locality, Namespace: l.Namespace, Partition: l.Partition,
 	}
+	s.Port = cmp.Or(s.Port, s.DefaultPort()) // some routes leave it out
 	if l.Weights != (model.Weights{}) {
 		s.Weights = &l.Weights
 	}
@@ -41,25 +45,40 @@ func (l ListedService) Model() (model.Service, error) {
 	if l.Kind == "" {
 		l.Proxy = nil // the catalog lists an empty one for every service
 	}
-	err := errors.Join(decodeBlock(l.Proxy, "Proxy", &s.Proxy), decodeBlock(l.AI, "AI", &s.AI))
-	return s, err
+	extras, proxyErr := decodeBlock(l.Proxy, "Proxy", &s.Proxy)
+	_, aiErr := decodeBlock(l.AI, "AI", &s.AI)
+	if err := errors.Join(proxyErr, aiErr); err != nil {
+		return s, err
+	}
+	dropCentralUpstreams(s.Proxy, extras)
+	return s, nil
 }
 
-// decodeBlock reads a part of a listed service, if it is there, without the fields that the model lacks.
-func decodeBlock[T any](text json.RawMessage, name string, into **T) error {
+// decodeBlock reads a part of a listed service, if it is there. It returns the fields that the model lacks.
+func decodeBlock[T any](text json.RawMessage, name string, into **T) (extras []Extra, _ error) {
 	if text == nil {
-		return nil
+		return nil, nil
 	}
 	block, err := ParseBody(text, AnyNesting)
 	if err == nil && block.Kind != KindNull {
-		*into, _, err = Decode[*T](block, name)
+		*into, extras, err = Decode[*T](block, name)
 	}
-	return err
+	return extras, err
+}
+
+// dropCentralUpstreams leaves out those that the agent has added from config entries, in no fixed order. Nobody registered them.
+func dropCentralUpstreams(proxy *model.Proxy, extras []Extra) {
+	for _, e := range slices.Backward(extras) {
+		if e.Name == "CentrallyConfigured" && string(e.Value) == "true" && len(e.Path) == 2 && e.Path[0] == "Upstreams" {
+			i, _ := strconv.Atoi(e.Path[1]) // the decoder has numbered them
+			proxy.Upstreams = slices.Delete(proxy.Upstreams, i, i+1)
+		}
+	}
 }
 
 // ListedCheck is a check as the agent and the catalog return it.
 type ListedCheck struct {
-	CheckID, Name, ServiceID, Notes, Output string
+	CheckID, Name, ServiceID, Namespace, Notes, Output string
 
 	Type   model.CheckType
 	Status model.Health
@@ -67,20 +86,24 @@ type ListedCheck struct {
 
 // Model returns the check that is listed.
 func (l ListedCheck) Model() model.CheckState {
-	return model.CheckState{ID: l.CheckID, Name: l.Name, ServiceID: l.ServiceID, Type: l.Type, Notes: l.Notes, Status: l.Status, Output: l.Output}
+	return model.CheckState{ID: l.CheckID, Name: l.Name, ServiceID: l.ServiceID, Namespace: l.Namespace, Type: l.Type, Notes: l.Notes, Status: l.Status, Output: l.Output}
 }
 
 // ListService returns a service as an agent lists it, which is with its unset fields.
 func ListService(s model.Service) Object {
-	o := Object{"Service": "", "Tags": []string{}, "Meta": Object{}, "Address": "", "Port": 0, "EnableTagOverride": false, "Weights": Object{"Passing": 1, "Warning": 1}}
+	o := Object{"Service": "", "Tags": []string{}, "Meta": Object{}, "Address": "", "Port": s.Port, "EnableTagOverride": false, "Weights": Object{"Passing": 1, "Warning": 1}}
 	maps.Copy(o, CatalogBody(s))
 	return o
 }
 
 // ListCheck returns a check of s as an agent lists it.
 func ListCheck(node string, s model.Service, c model.CheckState) Object {
-	return Object{
+	o := Object{
 		"Node": node, "CheckID": c.ID, "Name": c.Name, "Status": c.Status, "Notes": c.Notes, "Output": c.Output, "Type": c.Type,
 		"ServiceID": c.ServiceID, "ServiceName": s.Name, "ServiceTags": append([]string{}, s.Tags...),
 	}
+	if s.Namespace != "" {
+		o["Namespace"], o["Partition"] = s.Namespace, cmp.Or(s.Partition, model.DefaultScope)
+	}
+	return o
 }

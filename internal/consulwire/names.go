@@ -16,7 +16,10 @@ import (
 // TopLevelCheck is a check that stands outside its service in a file.
 type TopLevelCheck struct {
 	model.Check
-	ServiceID string       `json:"service_id"`
+	ServiceID string `json:"service_id"`
+	// Namespace tells services with that ID apart. The partition is always the agent's.
+	Namespace string       `json:"namespace"`
+	Partition string       `json:"partition"`
 	Token     model.Secret `json:"-"`
 }
 

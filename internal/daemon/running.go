@@ -81,7 +81,7 @@ func admittedOf(s core.Status, engine *core.Engine) *core.Service {
 	case s.Decision != nil && s.Decision.Verdict == core.Allow:
 		return &s.Decision.Service
 	}
-	if observed, found := engine.Observed(s.ID); found {
+	if observed, found := engine.ObservedIn(s.ScopedID()); found {
 		return &observed.Service
 	}
 	return nil

@@ -118,11 +118,11 @@ func (d *daemon) status() status.Status {
 	for _, service := range report.Services {
 		var written *core.Service // the engine learns of it only at its next resync
 		if service.Source == core.GatewaySource {
-			service.Provider, written = d.gateway.Provider, d.gateway.Registered(service.ID)
+			service.Provider, written = d.gateway.Provider, d.gateway.Registered(service.ScopedID())
 		}
-		observed, _ := d.engine.Observed(service.ID)
+		observed, _ := d.engine.ObservedIn(service.ScopedID())
 		described := status.NewService(service, observed).WithRegistered(written)
-		described.Recovered = service.Source == core.GatewaySource && d.gateway.IsRecovered(service.ID)
+		described.Recovered = service.Source == core.GatewaySource && d.gateway.IsRecovered(service.ScopedID())
 		s.Services = append(s.Services, described)
 		counts[service.Source]++
 	}

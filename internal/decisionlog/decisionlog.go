@@ -56,7 +56,7 @@ func (l *Log) Observer() core.Observer {
 
 func (l *Log) decided(source core.SourceInfo, d core.Decision) {
 	d.Service = d.Service.Redacted()
-	key, digest := serviceKey{source.Name, d.ID}, sha256.Sum256(jsontree.Raw(d))
+	key, digest := serviceKey{source.Name, d.ScopedID()}, sha256.Sum256(jsontree.Raw(d))
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if last := l.last.get(key); last != nil && last.digest == digest && !last.lost.Load() {
@@ -83,7 +83,7 @@ func (l *Log) wrote(action core.Action, _ time.Duration) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, e := range l.last.byID[action.ID] {
+	for _, e := range l.last.byID[action.ScopedID()] {
 		if !e.obstructed {
 			l.amend(e, result)
 		}
@@ -93,7 +93,7 @@ func (l *Log) wrote(action core.Action, _ time.Duration) {
 func (l *Log) statusChanged(s core.Status) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	e := l.last.get(serviceKey{s.Source, s.ID})
+	e := l.last.get(serviceKey{s.Source, s.ScopedID()})
 	if e == nil {
 		return
 	}

@@ -12,7 +12,10 @@ import (
 // maxIDs bounds the memory, since an ID that a client has tried in vain is never reported as gone.
 const maxIDs = 200_000
 
-type serviceKey struct{ source, id string }
+type serviceKey struct {
+	source string
+	id     model.ScopedID
+}
 
 // entry is what the log has said last of a service.
 type entry struct {
@@ -29,7 +32,7 @@ type entry struct {
 }
 
 // memory holds an entry for each source of an ID. The zero value is ready.
-type memory struct{ byID map[string][]*entry }
+type memory struct{ byID map[model.ScopedID][]*entry }
 
 func (m *memory) get(key serviceKey) *entry {
 	for _, e := range m.byID[key.id] {
@@ -44,7 +47,7 @@ func (m *memory) get(key serviceKey) *entry {
 func (m *memory) put(e *entry) {
 	m.remove(e.key)
 	if m.byID == nil {
-		m.byID = map[string][]*entry{}
+		m.byID = map[model.ScopedID][]*entry{}
 	}
 	if len(m.byID) >= maxIDs {
 		for id := range m.byID {

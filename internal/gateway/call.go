@@ -31,6 +31,8 @@ type call struct {
 	lane proxy.Lane
 	// id is the rest of the path after a route's prefix.
 	id string
+	// namespace and partition are set by enter. Both are empty for an agent without them.
+	namespace, partition string
 	// replacesChecks is set if the call is judged as one with replace-existing-checks.
 	replacesChecks bool
 	// written are the checks that the call has given to the agent.
@@ -58,15 +60,6 @@ func (c *call) token() core.Secret {
 		bearer = strings.TrimSpace(value)
 	}
 	return core.Secret(cmp.Or(c.r.URL.Query().Get("token"), c.r.Header.Get(tokenHeader), bearer))
-}
-
-// scope adds the caller's token and the namespace and partition of the request to ref.
-func (c *call) scope(ref core.Ref) core.Ref {
-	query := c.r.URL.Query()
-	ref.Token = c.token()
-	ref.Namespace = cmp.Or(ref.Namespace, query.Get("ns"), c.r.Header.Get("X-Consul-Namespace"))
-	ref.Partition = cmp.Or(ref.Partition, query.Get("partition"), c.r.Header.Get("X-Consul-Partition"))
-	return ref
 }
 
 // pass forwards the request as it is. edit, if set, may change the answer.
@@ -129,6 +122,11 @@ func (c *call) queryFor(method string) url.Values {
 		}
 		return !slices.Contains([]string{"token", "ns", "partition"}, name)
 	})
+	for name, value := range map[string]string{"ns": c.namespace, "partition": c.partition} {
+		if value != "" {
+			query.Set(name, value)
+		}
+	}
 	return query
 }
 

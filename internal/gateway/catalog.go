@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/gateway/proxy"
 )
@@ -19,6 +18,9 @@ const maxTransactionBytes = 16 << 20
 func (c *call) registerInCatalog() error {
 	body, err := c.body(c.Limits.Bytes)
 	if err != nil {
+		return err
+	}
+	if err := c.enter("", ""); err != nil {
 		return err
 	}
 	w, err := consulwire.DecodeCatalogRegistration(body, c.defaultPlace())
@@ -45,6 +47,9 @@ func (c *call) transaction() error {
 	if err != nil {
 		return badRequest(err)
 	}
+	if err := c.enter("", ""); err != nil {
+		return err
+	}
 	w, err := consulwire.DecodeTransaction(body, c.defaultPlace())
 	if err != nil {
 		return badRequest(err)
@@ -56,9 +61,10 @@ func (c *call) transaction() error {
 func (c *call) deregisterFromCatalog() error {
 	var start bytes.Buffer
 	_, _ = io.CopyN(&start, c.r.Body, int64(c.Limits.Bytes)) // forwarding meets any error again
+	isEntered := c.tryToEnter()
 	step, err := consulwire.DecodeCatalogDeregistration(start.Bytes(), c.defaultPlace())
 	c.r.Body = io.NopCloser(io.MultiReader(&start, c.r.Body))
-	if err != nil {
+	if err != nil || !isEntered {
 		return c.pass(nil)
 	}
 	c.settleDatacenter(step)
@@ -70,11 +76,13 @@ func (c *call) deregisterFromCatalog() error {
 	})
 }
 
-// defaultPlace is what the URL and the headers say of where a write goes.
+// defaultPlace is where a write goes whose body does not say.
 func (c *call) defaultPlace() consulwire.Place {
-	ref := c.scope(core.Ref{})
-	return consulwire.Place{Datacenter: c.r.URL.Query().Get("dc"), Partition: ref.Partition, Namespace: ref.Namespace}
+	return consulwire.Place{Datacenter: c.r.URL.Query().Get("dc"), Partition: c.partition, Namespace: c.namespace}
 }
+
+// at returns the call as it bears on one place of a write.
+func (c *call) at(place consulwire.Place) *call { return c.within(place.Namespace, place.Partition) }
 
 // settleDatacenter gives the agent's own datacenter one name, the empty one.
 func (c *call) settleDatacenter(steps ...*consulwire.Step) {
@@ -91,11 +99,6 @@ func (c *call) writeCatalog(w *consulwire.CatalogWrite) error {
 	for _, step := range w.Steps {
 		if err := refuseStandIns(step.Check.Check); err != nil {
 			return badRequest(err)
-		}
-	}
-	if slices.ContainsFunc(w.Steps, func(s *consulwire.Step) bool { return s.Place.Datacenter != "" && !s.Deletes() }) {
-		if err := c.learnNode(); err != nil {
-			return err
 		}
 	}
 	c.settleDatacenter(w.Steps...)

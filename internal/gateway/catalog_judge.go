@@ -27,9 +27,7 @@ type catalogDecision struct {
 // first refusal, and returns the services that were admitted until then.
 func (c *call) admitToCatalog(w *consulwire.CatalogWrite, parts []*catalog.Part) (admitted []*catalogDecision, _ error) {
 	for _, p := range parts {
-		if err := c.learnNode(); err != nil {
-			return admitted, err
-		}
+		c := c.at(p.Place)
 		subjects := p.Subjects()
 		if err := c.guardCatalog(p, subjects); err != nil {
 			return admitted, err

@@ -132,7 +132,7 @@ func (c *call) refuseHiddenNode(p *catalog.Part) error {
 	if !needsNode && !needsService {
 		return nil
 	}
-	readable, err := c.permittedTo("node", "read", p.Place.Node)
+	readable, err := c.at(p.Place).permittedTo("node", "read", p.Place.Node)
 	if err == nil && !readable[p.Place.Node] {
 		err = refuse(http.StatusForbidden, "Permission denied: the token needs node:read on %q, since the write is judged against that node", p.Place.Node)
 	}

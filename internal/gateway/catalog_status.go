@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/gateway/catalog"
@@ -69,6 +70,6 @@ func (g *Gateway) noteDeleted(steps ...*consulwire.Step) {
 
 func (g *Gateway) notifyAllGone(ids []string) {
 	for _, id := range ids {
-		g.notifyGone(id)
+		g.notifyGone(model.ScopedID{ID: id})
 	}
 }

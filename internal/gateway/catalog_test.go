@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -241,9 +242,10 @@ func TestCatalogHeartbeatsAndDeletionsNeedNoHooks(t *testing.T) {
 	l.want(200, putTxn, txnOf(operation("Service", "get", `{"ID":"bad","Service":"bad"}`), operation("Check", "delete", `{"Node":"n","CheckID":"c"}`)))
 	l.want(200, deleteCatalog, `{"Node":"n","ServiceID":"bad"}`)
 	testenv.WantText(t, l.want(400, deleteCatalog, `{"Node":`), "Request decode failed")
-	for _, n := range []int{65, 5000} {
+	limit := consulwire.MaxOperations(l.agent.Release())
+	for _, n := range []int{limit + 1, 5000} {
 		tooMany := txnOf(slices.Repeat([]string{operation("Service", "set", `{"Service":"a"}`)}, n)...)
-		testenv.WantText(t, l.want(413, putTxn, tooMany), fmt.Sprintf("registrar: Transaction contains too many operations (%d > 64)", n))
+		testenv.WantText(t, l.want(413, putTxn, tooMany), fmt.Sprintf("registrar: Transaction contains too many operations (%d > %d)", n, limit))
 	}
 	if reads := l.proxy.Calls("GET"); len(reads) > 0 {
 		t.Errorf("the gateway read %q", reads)

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 )
 
@@ -16,7 +17,7 @@ const maxDeparted = 4096
 // The zero value is ready.
 type departed struct {
 	mu   sync.Mutex
-	byID map[string]departure
+	byID map[model.ScopedID]departure
 }
 
 type departure struct {
@@ -30,16 +31,16 @@ func (d *departed) add(r *ledger.Record) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.byID == nil {
-		d.byID = map[string]departure{}
+		d.byID = map[model.ScopedID]departure{}
 	}
-	delete(d.byID, r.Submitted.ID)
+	delete(d.byID, r.ScopedID())
 	if len(d.byID) < maxDeparted {
-		d.byID[r.Submitted.ID] = departure{r, time.Now()}
+		d.byID[r.ScopedID()] = departure{r, time.Now()}
 	}
 }
 
 // get returns the last record of an ID, or nil.
-func (d *departed) get(id string) *ledger.Record {
+func (d *departed) get(id model.ScopedID) *ledger.Record {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if last := d.byID[id]; !last.isOver() {
@@ -51,5 +52,5 @@ func (d *departed) get(id string) *ledger.Record {
 func (d *departed) expire() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	maps.DeleteFunc(d.byID, func(_ string, last departure) bool { return last.isOver() })
+	maps.DeleteFunc(d.byID, func(_ model.ScopedID, last departure) bool { return last.isOver() })
 }

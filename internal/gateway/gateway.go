@@ -15,6 +15,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/gateway/catalog"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
@@ -95,13 +96,14 @@ type Gateway struct {
 	server *proxy.Server
 	agent  *proxy.Agent
 	// reader reads one service for a caller. It has no token of its own.
-	reader   *consul.Provider
-	book     *ledger.Book
-	refusals refusals
-	departed departed
-	journal  catalog.Journal
-	turns    turns
-	queue    queue
+	reader          *consul.Provider
+	book            *ledger.Book
+	refusals        refusals
+	departed        departed
+	journal         catalog.Journal
+	tokenNamespaces tokenNamespaces
+	turns           turns
+	queue           queue
 	// socketOutlives is set if a service manager holds the listener's socket.
 	socketOutlives bool
 	// rejudge asks for every record to be judged again.
@@ -113,7 +115,7 @@ type Gateway struct {
 // Start opens the store and listens, without waiting for the agent or the hooks. The caller must Close the gateway.
 func Start(ctx context.Context, opts Options) (_ *Gateway, err error) {
 	g := &Gateway{
-		Options: opts, rejudge: make(chan struct{}, 1), turns: turns{families: map[string]*family{}},
+		Options: opts, rejudge: make(chan struct{}, 1), turns: turns{families: map[model.ScopedID]*family{}},
 		queue: queue{size: cmp.Or(opts.QueueSize, DefaultQueueSize), wait: cmp.Or(opts.QueueWait, DefaultQueueWait)},
 	}
 	g.Limits, g.Log, g.Provider = opts.Limits.WithDefaults(), opts.Log.Named("gateway"), cmp.Or(opts.Provider, core.DefaultProvider)
@@ -125,6 +127,7 @@ func Start(ctx context.Context, opts Options) (_ *Gateway, err error) {
 	}
 	anonymous := opts.Consul
 	anonymous.Token, anonymous.TokenFile, anonymous.BasicAuth, anonymous.Namespace, anonymous.Partition, anonymous.Version = "", "", "", "", "", ""
+	anonymous.Relay = true
 	if g.reader, err = consul.New(anonymous); err != nil {
 		return nil, err
 	}

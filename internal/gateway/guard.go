@@ -20,8 +20,8 @@ func (c *call) observe() (observed, error) {
 	engine := c.Host.Engine()
 	if slices.ContainsFunc(engine.Providers(), func(p core.ProviderStatus) bool { return p.Name == c.Provider && !p.Listed.IsZero() }) {
 		return observed{
-			ofService: func(id string) core.Service { o, _ := engine.Observed(id); return o.Service },
-			ofCheck:   func(id string) core.Service { o, _ := engine.ObservedCheck(id); return o.Service },
+			ofService: func(id string) core.Service { o, _ := engine.ObservedIn(c.scoped(id)); return o.Service },
+			ofCheck:   func(id string) core.Service { o, _ := engine.ObservedCheckIn(c.scoped(id)); return o.Service },
 		}, nil
 	}
 	var services map[string]consulwire.ListedService

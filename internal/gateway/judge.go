@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 )
@@ -14,7 +15,9 @@ var sourceInfo = core.SourceInfo{Kind: core.GatewaySource, Name: core.GatewaySou
 
 // request is what hooks are asked about a caller's service on the gateway's node.
 func (g *Gateway) request(s core.Service, caller ledger.Caller) core.Request {
-	return admit.Request(sourceInfo, core.Entry{Service: s, Origin: ledger.Origin(caller), Attributes: caller}, g.Host.Environment())
+	env := g.Host.Environment()
+	env.Namespace, env.Partition = s.Namespace, s.Partition // registrar's own defaults are not its caller's
+	return admit.Request(sourceInfo, core.Entry{Service: s, Origin: ledger.Origin(caller), Attributes: caller}, env)
 }
 
 // registeredVersion is what the agent has of a record, as the request that hooks in the mode ratchet
@@ -28,7 +31,7 @@ func (g *Gateway) registeredVersion(r *ledger.Record, registered core.Service) *
 }
 
 // IsRecovered reports whether what was submitted under an ID has been lost.
-func (g *Gateway) IsRecovered(id string) bool {
+func (g *Gateway) IsRecovered(id model.ScopedID) bool {
 	r := g.book.Get(id)
 	return r != nil && r.Recovered
 }
@@ -43,7 +46,7 @@ func (g *Gateway) admit(ctx context.Context, req core.Request) core.Decision {
 // judge waits for the hooks and for a turn. The error says why there is no decision.
 func (c *call) judge(req core.Request) (core.Decision, error) {
 	if !c.isNomadItself(req.Service) {
-		if err := c.queue.enter(c.ctx, c.refusals.forAnError(req.Service.ID)); err != nil {
+		if err := c.queue.enter(c.ctx, c.refusals.forAnError(req.Service.ScopedID())); err != nil {
 			return core.Decision{}, err
 		}
 		defer c.queue.leave()
@@ -59,6 +62,9 @@ func (c *call) learnNode() error {
 	}
 	return c.read(func(ctx context.Context) error {
 		_, err := c.Host.Provider().Environment(ctx) // a token that may not read it is no error
+		if c.Host.Provider().HasNamespaces() {
+			return nil // the agent has answered, and the namespace of registrar's own token is no concern of the caller's
+		}
 		return err
 	})
 }

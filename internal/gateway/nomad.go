@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 )
 
@@ -18,7 +19,7 @@ func (g *Gateway) isNomadItself(s core.Service) bool {
 // holdsForNomad reports whether a submission that is turned down gets a 200 all the same.
 // Nomad's sync stops at a failure, and would take other jobs' services with it. So it is
 // refused once, which puts the reason in its log, and then held. Only the ID identifies Nomad.
-func (g *Gateway) holdsForNomad(id string, previous *ledger.Record) bool {
+func (g *Gateway) holdsForNomad(id model.ScopedID, previous *ledger.Record) bool {
 	isHolding := previous != nil && previous.State != core.StateSynced && !previous.AwaitsCheck
-	return strings.HasPrefix(id, "_nomad-") && (isHolding || g.refusals.within(id, waitLimit))
+	return strings.HasPrefix(id.ID, "_nomad-") && (isHolding || g.refusals.within(id, waitLimit))
 }

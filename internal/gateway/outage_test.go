@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
@@ -163,7 +164,7 @@ func TestADeregistrationCancelsEarlierRegistrationsThatAreUnsent(t *testing.T) {
 	for range 20 {
 		retries.Go(func() { l.want(200, register, `{"Name":"slow","ID":"web"}`) })
 	}
-	testenv.Eventually(t, "all have come", func() bool { return len(l.gateway.turns.registrations("web")) == 20 })
+	testenv.Eventually(t, "all have come", func() bool { return len(l.gateway.turns.registrations(model.ScopedID{ID: "web"})) == 20 })
 	l.want(200, "PUT /v1/agent/service/deregister/web", "")
 	l.release()
 	retries.Wait()
@@ -184,8 +185,8 @@ func TestADeregistrationFollowsARegistrationThatWasSent(t *testing.T) {
 	})
 	l.want(200, register, `{"Name":"web"}`)
 	removal.Wait()
-	if s := l.agent.Service(t, "web"); s != nil || l.gateway.book.Get("web") != nil {
-		t.Errorf("the agent has %+v, and the book %+v", s, l.gateway.book.Get("web"))
+	if s := l.agent.Service(t, "web"); s != nil || l.gateway.book.Get(model.ScopedID{ID: "web"}) != nil {
+		t.Errorf("the agent has %+v, and the book %+v", s, l.gateway.book.Get(model.ScopedID{ID: "web"}))
 	}
 }
 
@@ -195,7 +196,7 @@ func TestARegistrationIsDroppedWhenItsClientHangsUp(t *testing.T) {
 	go request(ctx, consul.Options{Address: l.opts.Address}, register, `{"Name":"slow"}`)
 	testenv.Eventually(t, "it is being judged", func() bool { return l.running.Load() == 1 })
 	hangUp()
-	testenv.Eventually(t, "it has ended", func() bool { return len(l.gateway.turns.registrations("slow")) == 0 })
+	testenv.Eventually(t, "it has ended", func() bool { return len(l.gateway.turns.registrations(model.ScopedID{ID: "slow"})) == 0 })
 	if writes := l.proxy.Calls("PUT"); len(writes) > 0 {
 		t.Errorf("the agent got %q", writes)
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 	"github.com/policy-registrar/registrar/internal/testenv"
@@ -63,11 +64,11 @@ func TestWhatHasDepartedIsForgotten(t *testing.T) {
 			d.add(&ledger.Record{Submitted: core.Service{ID: fmt.Sprint(i)}})
 		}
 		time.Sleep(waitLimit)
-		if d.expire(); d.get("0") == nil || d.get(fmt.Sprint(maxDeparted)) != nil {
+		if d.expire(); d.get(model.ScopedID{ID: "0"}) == nil || d.get(model.ScopedID{ID: fmt.Sprint(maxDeparted)}) != nil {
 			t.Error("exactly those within the limit should be remembered")
 		}
 		time.Sleep(time.Second)
-		if d.get("0") != nil {
+		if d.get(model.ScopedID{ID: "0"}) != nil {
 			t.Error("it outlives its time")
 		}
 		if d.expire(); len(d.byID) > 0 {

@@ -18,9 +18,10 @@ import (
 )
 
 func (c *call) viewServices() error {
+	canAdd := c.canAddToListing()
 	return c.editBody(func(services view.Object) error {
 		view.Services(services, c.book)
-		hidden, err := c.readable(func(r *ledger.Record) bool { return view.LacksInstance(services, r) && c.unfiltered() })
+		hidden, err := c.readable(func(r *ledger.Record) bool { return canAdd(r) && view.LacksInstance(services, r) })
 		for _, r := range hidden {
 			view.AddLocalServices(services, r)
 		}
@@ -29,8 +30,9 @@ func (c *call) viewServices() error {
 }
 
 func (c *call) viewService() error {
+	isEntered := c.tryToEnter()
 	// Answering a blocking query at once would make it spin.
-	if v, known := c.book.Find(c.id); known && v.IsLocal() && !c.r.URL.Query().Has("hash") {
+	if v, known := c.book.Find(c.scoped(c.id)); isEntered && known && v.IsLocal() && !c.r.URL.Query().Has("hash") {
 		if allowed, err := c.permitted("read", v.Record.Submitted.Name); err != nil {
 			return err
 		} else if allowed[v.Record.Submitted.Name] {
@@ -44,10 +46,11 @@ func (c *call) viewService() error {
 }
 
 func (c *call) viewChecks() error {
+	canAdd := c.canAddToListing()
 	return c.editBody(func(checks view.Object) error {
 		view.Checks(checks, c.book)
 		withLocal, err := c.readable(func(r *ledger.Record) bool {
-			return (r.State != core.StateSynced || len(r.Dropped) > 0) && c.unfiltered()
+			return canAdd(r) && (r.State != core.StateSynced || len(r.Dropped) > 0)
 		})
 		for _, r := range withLocal {
 			view.AddLocalChecks(checks, r, c.Host.Environment().Node.Name)
@@ -56,18 +59,33 @@ func (c *call) viewChecks() error {
 	})
 }
 
-// unfiltered is false when Consul applies a filter, which the gateway cannot do for what it adds.
-func (c *call) unfiltered() bool { return c.r.URL.Query().Get("filter") == "" }
+// canAddToListing returns a test for the records that the call's listing covers. It covers
+// one namespace, and none if Consul applies a filter, which the gateway cannot do.
+func (c *call) canAddToListing() func(*ledger.Record) bool {
+	isPossible := c.r.URL.Query().Get("filter") == "" && c.tryToEnter()
+	return func(r *ledger.Record) bool { return isPossible && r.ScopedID() == c.scoped(r.Submitted.ID) }
+}
 
 // readable returns those of the records that pass a test and that the caller may read.
-func (c *call) readable(test func(*ledger.Record) bool) ([]*ledger.Record, error) {
-	chosen := slices.DeleteFunc(c.book.All(), func(r *ledger.Record) bool { return !test(r) })
-	var names []string
-	for _, r := range chosen {
-		names = append(names, r.Submitted.Name)
+func (c *call) readable(test func(*ledger.Record) bool) (readable []*ledger.Record, _ error) {
+	byNamespace := map[string][]*ledger.Record{}
+	for _, r := range c.book.All() {
+		if test(r) {
+			byNamespace[r.Submitted.Namespace] = append(byNamespace[r.Submitted.Namespace], r)
+		}
 	}
-	allowed, err := c.permitted("read", names...)
-	return slices.DeleteFunc(chosen, func(r *ledger.Record) bool { return !allowed[r.Submitted.Name] }), err
+	for namespace, records := range byNamespace {
+		var names []string
+		for _, r := range records {
+			names = append(names, r.Submitted.Name)
+		}
+		allowed, err := c.within(namespace, records[0].Submitted.Partition).permitted("read", names...)
+		if err != nil {
+			return nil, err
+		}
+		readable = append(readable, slices.DeleteFunc(records, func(r *ledger.Record) bool { return !allowed[r.Submitted.Name] })...)
+	}
+	return readable, nil
 }
 
 // editBody passes a read through, and lets edit change an answer with status 200.
@@ -111,6 +129,7 @@ func setBody(resp *http.Response, data []byte) {
 // exception is a service that Consul does not have as its client believes.
 type exception struct {
 	ID            string            `json:"id"`
+	Namespace     string            `json:"namespace,omitempty"`
 	Name          string            `json:"name"`
 	State         string            `json:"state"`
 	Since         time.Time         `json:"since"`
@@ -126,11 +145,11 @@ func (c *call) listExceptions() error {
 	if err != nil {
 		return err
 	}
-	slices.SortFunc(found, func(a, b *ledger.Record) int { return cmp.Compare(a.Submitted.ID, b.Submitted.ID) })
+	slices.SortFunc(found, func(a, b *ledger.Record) int { return cmp.Compare(a.ScopedID().String(), b.ScopedID().String()) })
 	services := []exception{}
 	counts := map[string]int{"held": 0, "incomplete": 0, "retained": 0, "outdated": 0, "dropped_checks": 0}
 	for _, r := range found {
-		services = append(services, exception{r.Submitted.ID, r.Submitted.Name, r.Label(), r.Since, r.Reason, r.Review.Outdated, r.Dropped})
+		services = append(services, exception{r.Submitted.ID, r.ScopedID().Namespace, r.Submitted.Name, r.Label(), r.Since, r.Reason, r.Review.Outdated, r.Dropped})
 		counts["dropped_checks"] += len(r.Dropped)
 		if r.State != core.StateSynced {
 			counts[r.Label()]++

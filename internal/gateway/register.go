@@ -27,11 +27,15 @@ func (c *call) registerService() error {
 	if service.Name == "" {
 		return &refusal{http.StatusBadRequest, "Missing service name"}
 	}
+	if err := c.enter(service.Namespace, service.Partition); err != nil {
+		return err
+	}
+	service = service.WithScope(c.namespace, c.partition)
 	c.replacesChecks = consulwire.ReplacesChecks(c.r.URL.Query())
 	return c.register(service.ID, service.Name, func() (*submission, error) {
 		s := c.newSubmission(extras, service.Checks)
 		s.Service = service
-		return s, c.lookUp(s, service.Ref())
+		return s, c.lookUp(s, service.ID)
 	})
 }
 
@@ -59,23 +63,26 @@ func (c *call) registerCheck() error {
 	if err := cmp.Or(err, refuseStandIns(check.Check)); err != nil {
 		return badRequest(err)
 	}
+	if err := c.enter(check.Namespace, check.Partition); err != nil {
+		return err
+	}
 	if err := c.checkIsFree(check.ID); err != nil {
 		return err
 	}
-	ref := core.Ref{ID: check.ServiceID, Namespace: check.Namespace, Partition: check.Partition}
-	if ref.ID == "" { // a check of the node is outside policy
+	id := check.ServiceID
+	if id == "" { // a check of the node is outside policy
 		defer c.forgetTaken("")
-		return c.putCheck(ref, check.Check, extras)
+		return c.putCheck(c.ref(""), check.Check, extras)
 	}
-	known, _ := c.book.Find(ref.ID)
-	return c.register(ref.ID, known.Submitted.Name, func() (*submission, error) { return c.withCheck(ref, check.Check, extras) })
+	known, _ := c.book.Find(c.scoped(id))
+	return c.register(id, known.Submitted.Name, func() (*submission, error) { return c.withCheck(id, check.Check, extras) })
 }
 
 // withCheck returns the submission that adds a check to a service. A sidecar is judged with its parent.
-func (c *call) withCheck(ref core.Ref, check core.Check, extras []consulwire.Extra) (*submission, error) {
-	if v, known := c.book.Find(ref.ID); known && v.Record.Submitted.ID != ref.ID {
+func (c *call) withCheck(id string, check core.Check, extras []consulwire.Extra) (*submission, error) {
+	if v, known := c.book.Find(c.scoped(id)); known && v.Record.Submitted.ID != id {
 		s := c.newSubmission(extras, nil)
-		if err := c.lookUpParent(s, v.Record, ref); err != nil {
+		if err := c.lookUpParent(s, v.Record); err != nil {
 			return nil, err
 		}
 		if s.previous != nil && s.previous.Submitted.Sidecar() != nil {
@@ -85,7 +92,7 @@ func (c *call) withCheck(ref core.Ref, check core.Check, extras []consulwire.Ext
 	}
 
 	s := c.newSubmission(extras, []core.Check{check})
-	if err := c.lookUp(s, ref); err != nil {
+	if err := c.lookUp(s, id); err != nil {
 		return nil, err
 	}
 	switch {
@@ -95,7 +102,7 @@ func (c *call) withCheck(ref core.Ref, check core.Check, extras []consulwire.Ext
 		_, source := s.current.Owner()
 		s.Service, s.Recovered = ledger.FromAgent(*s.current, nil), source == core.GatewaySource
 	default:
-		return nil, &refusal{http.StatusNotFound, `ServiceID "` + ref.ID + `" does not exist`}
+		return nil, &refusal{http.StatusNotFound, `ServiceID "` + id + `" does not exist`}
 	}
 	s.Service.Checks, s.checkOnly = s.sent, true
 	return s, nil
@@ -109,7 +116,7 @@ func (c *call) register(id, name string, assemble func() (*submission, error)) (
 	defer cancel(nil)
 	c.ctx = ctx
 	defer c.forgetTaken(id)
-	f, leave := c.turns.join(id, &registration{id: id, name: name, cancel: cancel})
+	f, leave := c.turns.join(c.scoped(id), &registration{id: c.scoped(id), name: name, cancel: cancel})
 	defer leave()
 
 	err = f.registering.Acquire(ctx, 1)
@@ -137,7 +144,7 @@ func (c *call) tryToRegister(id string, f *family, assemble func() (*submission,
 	if err != nil {
 		return err
 	}
-	return c.turns.edit(c.ctx, id, func() error {
+	return c.turns.edit(c.ctx, c.scoped(id), func() error {
 		if f.edits.Load() != edits {
 			return errOvertaken
 		}

@@ -13,10 +13,13 @@ import (
 // No removal or heartbeat is refused on policy grounds, and none waits for a hook.
 
 func (c *call) deregisterService() error {
-	superseded := c.supersedeRegistrations()
-	return c.turns.edit(c.ctx, c.id, func() error {
+	if !c.tryToEnter() {
+		return c.pass(nil) // a sweep finds out what has gone
+	}
+	id, superseded := c.scoped(c.id), c.supersedeRegistrations()
+	return c.turns.edit(c.ctx, id, func() error {
 		_, err := c.send(http.MethodPut, c.r.URL.Path, nil)
-		if v, known := c.book.Find(c.id); isUnknownTarget(err) && known && v.IsLocal() {
+		if v, known := c.book.Find(id); isUnknownTarget(err) && known && v.IsLocal() {
 			err = c.mayWrite(v.Submitted.Name)
 		} else if isUnknownTarget(err) && superseded {
 			err = nil
@@ -24,9 +27,9 @@ func (c *call) deregisterService() error {
 		if err != nil {
 			return err
 		}
-		c.forget(c.id)
+		c.forget(id)
 		if parentID, isSidecar := model.ParentID(c.id); isSidecar {
-			c.apply(parentID, ledger.SidecarRemoved{})
+			c.apply(id.With(parentID), ledger.SidecarRemoved{})
 		}
 		return nil
 	})
@@ -35,7 +38,7 @@ func (c *call) deregisterService() error {
 // supersedeRegistrations cancels the unsent registrations of the call's ID that its caller may
 // write, and reports whether there were any. One that has been sent ends before the removal's turn.
 func (c *call) supersedeRegistrations() (found bool) {
-	registrations := c.turns.registrations(c.id)
+	registrations := c.turns.registrations(c.scoped(c.id))
 	var names []string
 	for _, r := range registrations {
 		names = append(names, r.name)
@@ -51,7 +54,7 @@ func (c *call) supersedeRegistrations() (found bool) {
 }
 
 // forget drops the record or the refusal of a service that is gone. It needs the turn to edit.
-func (g *Gateway) forget(id string) {
+func (g *Gateway) forget(id model.ScopedID) {
 	if r := g.book.Get(id); r != nil && !r.IsHeld() {
 		g.departed.add(r)
 	}
@@ -61,7 +64,10 @@ func (g *Gateway) forget(id string) {
 }
 
 func (c *call) deregisterCheck() error {
-	admitted, local := c.book.WithCheck(c.id)
+	if !c.tryToEnter() {
+		return c.pass(nil)
+	}
+	admitted, local := c.book.WithCheck(c.scoped(c.id))
 	owner, err := c.ownerOfLocalCheck(local)
 	if err != nil {
 		return err
@@ -73,7 +79,7 @@ func (c *call) deregisterCheck() error {
 	if !isLocal {
 		owner = admitted[0]
 	}
-	id := owner.Submitted.ID
+	id := owner.ScopedID()
 	return c.turns.edit(c.ctx, id, func() error {
 		if !isLocal || !c.book.Get(id).IsLocal(c.id) { // it may have been admitted meanwhile
 			if _, err := c.send(http.MethodPut, c.r.URL.Path, nil); err != nil {
@@ -118,10 +124,10 @@ func (c *call) writable(records []*ledger.Record) (_ *ledger.Record, err error) 
 // a check to whoever last used its ID. It takes their turns, so the caller must hold none.
 func (c *call) forgetTaken(serviceID string) {
 	for _, check := range c.written {
-		admitted, _ := c.book.WithCheck(check.ID)
+		admitted, _ := c.book.WithCheck(c.scoped(check.ID))
 		for _, r := range admitted {
 			if id := r.Submitted.ID; id != serviceID && model.SidecarID(id) != serviceID {
-				c.ifCurrent(context.WithoutCancel(c.ctx), r, func() { c.apply(id, ledger.CheckRemoved{ID: check.ID}) })
+				c.ifCurrent(context.WithoutCancel(c.ctx), r, func() { c.apply(r.ScopedID(), ledger.CheckRemoved{ID: check.ID}) })
 			}
 		}
 	}
@@ -129,39 +135,41 @@ func (c *call) forgetTaken(serviceID string) {
 
 // heartbeat also accepts the status of a check that the agent was never given.
 func (c *call) heartbeat() error {
-	_, local := c.book.WithCheck(c.id)
-	if len(local) == 0 {
-		return c.pass(nil)
-	}
-	return c.passOrAccept(func() error {
-		_, err := c.writable(local)
-		return err
+	return c.passOrAccept(func() (bool, error) {
+		_, local := c.book.WithCheck(c.scoped(c.id))
+		owner, err := c.writable(local)
+		return owner != nil, err
 	})
 }
 
 func (c *call) maintenance() error {
-	v, known := c.book.Find(c.id)
-	if !known || !v.IsLocal() {
-		return c.pass(nil)
-	}
-	return c.passOrAccept(func() error { return c.mayWrite(v.Submitted.Name) })
+	return c.passOrAccept(func() (bool, error) {
+		v, known := c.book.Find(c.scoped(c.id))
+		if !known || !v.IsLocal() {
+			return false, nil
+		}
+		return true, c.mayWrite(v.Submitted.Name)
+	})
 }
 
-// passOrAccept is for a call about something that the agent was not given. The agent is asked all
-// the same, since anyone may have registered that ID. If it knows none, a caller with the right gets a 200.
-func (c *call) passOrAccept(checkRight func() error) error {
+// passOrAccept is for a call that may be about something which the agent was not given. The agent is asked
+// first, since anyone may have registered that ID. If it knows none, accept says whether the caller gets a 200.
+func (c *call) passOrAccept(accept func() (bool, error)) error {
 	return c.pass(func(resp *http.Response) error {
 		if resp.StatusCode == http.StatusOK {
 			return nil
 		}
 		text, err := takeBody(resp)
 		setBody(resp, text)
-		if err != nil || !isUnknownTarget(&refusal{resp.StatusCode, string(text)}) {
+		if err != nil || !isUnknownTarget(&refusal{resp.StatusCode, string(text)}) || !c.tryToEnter() {
 			return err
 		}
-		resp.StatusCode = http.StatusOK
-		setBody(resp, nil)
-		return checkRight()
+		isAccepted, err := accept()
+		if isAccepted {
+			resp.StatusCode = http.StatusOK
+			setBody(resp, nil)
+		}
+		return err
 	})
 }
 

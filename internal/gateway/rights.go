@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -22,18 +21,19 @@ func (c *call) permitted(access string, names ...string) (map[string]bool, error
 func (c *call) permittedTo(resource, access string, names ...string) (map[string]bool, error) {
 	type item struct {
 		Resource, Segment, Access string
-		Allow                     bool `json:",omitempty"`
+		// Consul takes these from each item alone.
+		Namespace, Partition string `json:",omitempty"`
+		Allow                bool   `json:",omitempty"`
 	}
 	allowed := map[string]bool{}
 	for chunk := range slices.Chunk(slices.Compact(slices.Sorted(slices.Values(names))), maxAuthorizations) {
 		var items []item
 		for _, name := range chunk {
-			items = append(items, item{Resource: resource, Segment: name, Access: access})
+			items = append(items, item{Resource: resource, Segment: name, Access: access, Namespace: c.namespace, Partition: c.partition})
 		}
 		body, _ := json.Marshal(items)
 		answer, err := c.send(http.MethodPost, "/v1/internal/acl/authorize", body)
-		refused, _ := errors.AsType[*refusal](err)
-		aclsOff := refused != nil && refused.status == http.StatusUnauthorized && strings.Contains(refused.text, "ACL support disabled")
+		aclsOff := isACLsOff(err)
 		if err == nil {
 			err = json.Unmarshal(answer, &items)
 		}
@@ -54,4 +54,9 @@ func (c *call) mayWrite(names ...string) error {
 		err = &refusal{http.StatusForbidden, "Permission denied"}
 	}
 	return err
+}
+
+func isACLsOff(err error) bool {
+	answer := answerIn(err)
+	return answer != nil && answer.status == http.StatusUnauthorized && strings.Contains(answer.text, "ACL support disabled")
 }

@@ -46,7 +46,7 @@ var (
 	harmlessWrites = []string{
 		"/v1/kv", "/v1/session", "/v1/acl", "/v1/event", "/v1/coordinate", "/v1/connect", "/v1/operator", "/v1/query", "/v1/config",
 		"/v1/discovery-chain", "/v1/agent/connect/authorize", "/v1/internal/acl/authorize", "/v1/agent/maintenance",
-		"/v1/agent/leave",
+		"/v1/agent/leave", "/v1/namespace", "/v1/partition", "/v1/internal/service-virtual-ip",
 	}
 	// guardedWrites say why they need allow_writes.
 	guardedWrites = map[string]string{
@@ -55,6 +55,7 @@ var (
 		"/v1/agent/token":       "changes the rights with which the agent acts for every client",
 		"/v1/agent/join":        "can bring in nodes with services that no hook has judged",
 		"/v1/agent/force-leave": "can remove another node with all its services",
+		"/api":                  "writes resources, among them services that no hook judges",
 		"/v1/peering":           "imports services that no hook has judged",
 	}
 	// localReads need no server. The rest of /v1/agent may: a certificate, for one.

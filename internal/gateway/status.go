@@ -22,21 +22,21 @@ func (g *Gateway) Statuses() []core.Status {
 	statuses := g.refusals.recent()
 	for _, r := range g.book.All() {
 		status := statusOf(r)
-		if refusal, refusedSince := statuses[r.Submitted.ID]; refusedSince {
+		if refusal, refusedSince := statuses[r.ScopedID()]; refusedSince {
 			refusal.Outdated = status.Outdated
 			status = refusal
 		}
-		statuses[r.Submitted.ID] = status
+		statuses[r.ScopedID()] = status
 	}
 	return slices.AppendSeq(g.journal.Statuses(time.Now()), maps.Values(statuses))
 }
 
 // Registered returns what the agent was last given under an ID, or nil.
-func (g *Gateway) Registered(id string) *core.Service {
+func (g *Gateway) Registered(id model.ScopedID) *core.Service {
 	if r := g.book.Get(id); r != nil && !r.IsHeld() {
 		return &r.Admitted
 	}
-	return g.journal.Registered(id)
+	return g.journal.Registered(id.ID)
 }
 
 // Running returns the services that are on the agent. One that is outdated counts as what it
@@ -63,12 +63,12 @@ func statusOf(r *ledger.Record) core.Status {
 }
 
 // apply moves the record of an ID on by an event. It needs the turn to edit that ID.
-func (g *Gateway) apply(id string, event ledger.Event) {
+func (g *Gateway) apply(id model.ScopedID, event ledger.Event) {
 	g.replace(id, g.book.Get(id), event)
 }
 
 // replace is apply on a record that may be truer than the book's. It logs and reports what has changed.
-func (g *Gateway) replace(id string, before *ledger.Record, event ledger.Event) {
+func (g *Gateway) replace(id model.ScopedID, before *ledger.Record, event ledger.Event) {
 	after := ledger.Next(before, event, time.Now())
 	if after == g.book.Get(id) {
 		return
@@ -86,7 +86,7 @@ func (g *Gateway) replace(id string, before *ledger.Record, event ledger.Event) 
 }
 
 func (g *Gateway) logChange(before, after *ledger.Record) {
-	id := after.Submitted.ID
+	id := after.ScopedID().String()
 	if after.State != core.StateSynced && (before.Label() != after.Label() || before.Reason != after.Reason) {
 		g.Log.Warn("service "+after.Label(), "id", id, "name", after.Submitted.Name, "reason", after.Reason)
 	}
@@ -116,12 +116,12 @@ func (g *Gateway) noteRefusal(r *ledger.Record) {
 	if r.IsHeld() {
 		status.State = core.StateDenied // even if invalid or not judged: it is over, so nothing is failing
 	}
-	if standing := g.book.Get(status.ID); standing != nil {
+	if standing := g.book.Get(status.ScopedID()); standing != nil {
 		status.Outdated = standing.Status().Outdated
 	}
 	times, forgotten := g.refusals.add(status)
 	if logs.Worthwhile(times) {
-		g.Log.Warn("registration refused", "id", status.ID, "name", r.Submitted.Name, "caller", status.Entry.Origin, "reason", r.Reason, "times", times)
+		g.Log.Warn("registration refused", "id", status.ScopedID().String(), "name", r.Submitted.Name, "caller", status.Entry.Origin, "reason", r.Reason, "times", times)
 	}
 	for _, id := range forgotten {
 		if g.book.Get(id) == nil {
@@ -139,8 +139,8 @@ func (g *Gateway) notify(status core.Status) {
 	}
 }
 
-func (g *Gateway) notifyGone(id string) {
-	g.notify(core.Status{ID: id, Source: core.GatewaySource, State: core.StateGone})
+func (g *Gateway) notifyGone(id model.ScopedID) {
+	g.notify(core.Status{ID: id.ID, Namespace: id.Namespace, Source: core.GatewaySource, State: core.StateGone})
 }
 
 // notifyDecision reports a decision once it is known what became of it.

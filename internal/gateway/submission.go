@@ -41,23 +41,21 @@ func (c *call) newSubmission(extras []consulwire.Extra, sent []core.Check) *subm
 }
 
 // lookUp reads the service with the caller's token.
-func (c *call) lookUp(s *submission, ref core.Ref) error {
-	if err := (core.Service{ID: ref.ID, Name: "any"}).Validate(); err != nil {
+func (c *call) lookUp(s *submission, id string) error {
+	if err := (core.Service{ID: id, Name: "any"}).Validate(); err != nil {
 		return refuse(http.StatusBadRequest, "%s", err)
 	}
-	observed, err := c.observeService(c.reader, c.scope(ref))
-	s.observe(c.book.Get(ref.ID), observed)
+	observed, err := c.observeService(c.reader, c.ref(id))
+	s.observe(c.book.Get(c.scoped(id)), observed)
 	return err
 }
 
 // lookUpParent is lookUp for the parent of a sidecar. The caller needs no right to the parent,
 // so registrar's own token is tried next, and the record stands if that is refused too.
-func (c *call) lookUpParent(s *submission, parent *ledger.Record, sidecar core.Ref) error {
-	ref := sidecar
-	ref.ID = parent.Submitted.ID
-	observed, err := c.observeService(c.reader, c.scope(ref))
+func (c *call) lookUpParent(s *submission, parent *ledger.Record) error {
+	ref := c.ref(parent.Submitted.ID)
+	observed, err := c.observeService(c.reader, ref)
 	if isForbidden(err) {
-		ref = c.scope(ref)
 		ref.Token = ""
 		observed, err = c.observeService(c.Host.Provider(), ref)
 	}

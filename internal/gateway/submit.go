@@ -18,14 +18,11 @@ func (c *call) examine(s *submission) (err error) {
 	if err := c.guardIDs(s.Service, s.current); err != nil {
 		return err
 	}
-	if err := c.learnNode(); err != nil {
-		return err
-	}
 	s.addEarlierChecks()
 	req := c.request(s.Service, s.Caller)
 	if s.current != nil {
 		req.Registered = c.registeredVersion(s.previous, s.asRegistered())
-	} else if last := c.lastRegistered(s.Service.ID); last != nil {
+	} else if last := c.lastRegistered(s.Service.ScopedID()); last != nil {
 		req.Registered = c.registeredVersion(last, last.Admitted)
 	}
 	if s.Decision, err = c.judge(req); err != nil {
@@ -42,7 +39,7 @@ func (c *call) examine(s *submission) (err error) {
 }
 
 // lastRegistered returns the record of a service that the agent has lately lost or removed, or nil.
-func (g *Gateway) lastRegistered(id string) *ledger.Record {
+func (g *Gateway) lastRegistered(id model.ScopedID) *ledger.Record {
 	if r := g.book.Get(id); r != nil && !r.IsHeld() { // no sweep has missed it yet
 		return r
 	}
@@ -59,7 +56,7 @@ func (c *call) registered(s *submission) (*admit.Registered, error) {
 		r.SidecarChecked = len(recorded.Checks) > 0
 	} else if sidecar := s.Decision.Service.Sidecar(); s.Decision.Verdict == core.Allow && sidecar != nil && len(sidecar.Checks) == 0 {
 		// The agent may have a sidecar from before the record, to which Consul may have given checks of its own.
-		observed, err := c.observeService(c.reader, c.scope(sidecar.Ref()))
+		observed, err := c.observeService(c.reader, c.ref(sidecar.ID))
 		if err != nil {
 			return nil, err
 		}
@@ -86,7 +83,7 @@ func (c *call) carryOut(s *submission) error {
 	if s.outcome.Cause != admit.None {
 		return c.turnDown(s)
 	}
-	id := s.Service.ID
+	id := s.Service.ScopedID()
 	err := c.guardIDs(s.Decision.Service, nil) // hooks may have added checks
 	if err == nil {
 		err = c.write(s)
@@ -102,14 +99,14 @@ func (c *call) carryOut(s *submission) error {
 	}
 	c.replace(id, s.previous, ledger.Written{Submission: s.Submission})
 	if sidecar := s.Service.Sidecar(); sidecar != nil { // it may have had a record of its own
-		c.apply(sidecar.ID, ledger.Removed{})
+		c.apply(id.With(sidecar.ID), ledger.Removed{})
 	}
 	return nil
 }
 
 // turnDown refuses a submission, or holds it.
 func (c *call) turnDown(s *submission) error {
-	id, result := s.Service.ID, model.Result{Outcome: model.NotWritten, Reason: s.outcome.Reason}
+	id, result := s.Service.ScopedID(), model.Result{Outcome: model.NotWritten, Reason: s.outcome.Reason}
 	defer func() { c.notifyDecision(s.Decision, result) }()
 	// A reason may tell of the policies or of a service that is there, so it needs the right to write too.
 	if err := c.mayWrite(s.names()...); err != nil {

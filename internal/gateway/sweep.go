@@ -1,11 +1,13 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"runtime"
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
@@ -83,8 +85,8 @@ func (g *Gateway) sweep(ctx context.Context, everything bool) {
 
 // ifCurrent runs change in the turn to edit, unless a client has replaced the record meanwhile or ctx ends.
 func (g *Gateway) ifCurrent(ctx context.Context, r *ledger.Record, change func()) {
-	_ = g.turns.edit(ctx, r.Submitted.ID, func() error {
-		if ctx.Err() == nil && g.book.Get(r.Submitted.ID) == r {
+	_ = g.turns.edit(ctx, r.ScopedID(), func() error {
+		if ctx.Err() == nil && g.book.Get(r.ScopedID()) == r {
 			change()
 		}
 		return nil
@@ -94,14 +96,16 @@ func (g *Gateway) ifCurrent(ctx context.Context, r *ledger.Record, change func()
 // compareWithAgent reads a service that the engine's listing does not show as recorded. ACLs may
 // hide a service from a listing, but not that it is absent.
 func (g *Gateway) compareWithAgent(ctx context.Context, r *ledger.Record) {
-	id := r.Submitted.ID
+	id := r.ScopedID()
 	if r.AwaitsCheck && time.Since(r.Since) > waitLimit {
 		g.ifCurrent(ctx, r, func() { g.forget(id) })
 	}
-	if listed, ok := g.Host.Engine().Observed(id); r.IsHeld() || ok && r.Describes(listed.Service) {
+	if listed, ok := g.Host.Engine().ObservedIn(id); r.IsHeld() || ok && r.Describes(listed.Service) {
 		return
 	}
-	listing, err := g.Host.Provider().Get(ctx, r.Admitted.Ref())
+	ref := r.Admitted.Ref()
+	ref.Namespace = cmp.Or(id.Namespace, model.DefaultScope) // and not that of registrar's own token
+	listing, err := g.Host.Provider().Get(ctx, ref)
 	if err != nil {
 		return
 	}
@@ -119,6 +123,6 @@ func (g *Gateway) review(ctx context.Context, r *ledger.Record) {
 	req.Registered = g.registeredVersion(r, r.Admitted)
 	d := g.admit(ctx, req)
 	g.ifCurrent(ctx, r, func() {
-		g.apply(r.Submitted.ID, ledger.Reviewed{Decision: d, Outcome: decide(r.Submitted, d, r.Registered()), Retry: g.Sweep})
+		g.apply(r.ScopedID(), ledger.Reviewed{Decision: d, Outcome: decide(r.Submitted, d, r.Registered()), Retry: g.Sweep})
 	})
 }

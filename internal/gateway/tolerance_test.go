@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
@@ -26,7 +27,7 @@ func TestFaultyServicesAreAnsweredAsTheAgentAnswersThem(t *testing.T) {
 			proxy + `"LocalServicePort":70000,"MeshGateway":{"Mode":"x"}}`,
 			proxy + `"Upstreams":[{"DestinationName":"a","LocalBindPort":70000,"MeshGateway":{"Mode":"x"}}]}`,
 			proxy + `"Expose":{"Paths":[{"Path":"/a","ListenerPort":1,"LocalPathPort":70000}]}}`,
-			`"Connect":{"Native":true,` + sidecar + `}}`, `"Address":"a:1","Connect":{` + sidecar + `,"Port":70000}}`,
+			`"Port":9,"Connect":{"Native":true,` + sidecar + `}}`, `"Address":"a:1","Connect":{` + sidecar + `,"Port":70000}}`,
 			`"Check":{"HTTP":"localhost/health","Interval":"9s"}`, `"Check":{"HTTP":"http://127.0.0.1:70000","Interval":"9s"}`,
 			`"Check":{"TCP":"localhost","Interval":"9s"}`, `"Check":{"TCP":"127.0.0.1:70000","Interval":"9s"}`,
 			`"Check":{"HTTP":"localhost/health","TCP":"localhost","Interval":"9s"}`, `"Check":{"TCP":"localhost","TTL":"0s","Interval":"9s"}`,
@@ -48,7 +49,7 @@ func TestFaultyServicesAreAnsweredAsTheAgentAnswersThem(t *testing.T) {
 			id := fmt.Sprint("s", status, "-", i)
 			body := fmt.Sprintf(`{"Name":%q,%s}`, id, fields)
 			l.want(status, register, body)
-			if r := l.gateway.book.Get(id); status == http.StatusOK && (r == nil || r.State != core.StateSynced || len(r.Review.Decision.Warnings) == 0) {
+			if r := l.gateway.book.Get(model.ScopedID{ID: id}); status == http.StatusOK && (r == nil || r.State != core.StateSynced || len(r.Review.Decision.Warnings) == 0) {
 				t.Errorf("%s is not registered with a warning: %+v", fields, r)
 			}
 			if direct, answer := request(t.Context(), consul.Options{Address: l.agent.Address}, register, body); direct != status {

@@ -20,7 +20,7 @@ var errSuperseded = errors.New("its service was deregistered before it was sent"
 // turns order the calls about each service. Calls about different services never wait for each other.
 type turns struct {
 	mu       sync.Mutex
-	families map[string]*family
+	families map[model.ScopedID]*family
 }
 
 // family is the calls about one ID and that of its sidecar, in any case.
@@ -38,8 +38,9 @@ type family struct {
 
 // registration is a call that a deregistration of its ID may cancel.
 type registration struct {
-	id, name string
-	cancel   context.CancelCauseFunc
+	id     model.ScopedID
+	name   string
+	cancel context.CancelCauseFunc
 }
 
 func familyName(id string) string {
@@ -50,8 +51,8 @@ func familyName(id string) string {
 }
 
 // join returns the family of an ID. r, unless nil, is listed there until the caller leaves.
-func (t *turns) join(id string, r *registration) (_ *family, leave func()) {
-	name := familyName(strings.ToLower(id))
+func (t *turns) join(id model.ScopedID, r *registration) (_ *family, leave func()) {
+	name := id.With(familyName(strings.ToLower(id.ID)))
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	f := t.families[name]
@@ -75,7 +76,7 @@ func (t *turns) join(id string, r *registration) (_ *family, leave func()) {
 }
 
 // registrations returns those under way for exactly this ID.
-func (t *turns) registrations(id string) []*registration {
+func (t *turns) registrations(id model.ScopedID) []*registration {
 	f, leave := t.join(id, nil)
 	defer leave()
 	t.mu.Lock()
@@ -84,7 +85,7 @@ func (t *turns) registrations(id string) []*registration {
 }
 
 // edit runs change as the only one to change a service, unless ctx ends first.
-func (t *turns) edit(ctx context.Context, id string, change func() error) error {
+func (t *turns) edit(ctx context.Context, id model.ScopedID, change func() error) error {
 	f, leave := t.join(id, nil)
 	defer leave()
 	if err := f.editing.Acquire(ctx, 1); err != nil {

@@ -85,7 +85,7 @@ func (c *call) obsoleteChecks(s *submission) (ids []string, err error) {
 	checks, admitted, dropped := s.checks, s.Admitted(), s.Dropped()
 	if sidecar := admitted.Sidecar(); sidecar != nil && s.current != nil && len(dropped) > 0 {
 		var observed ledger.Observed
-		observed, err = c.observeService(c.reader, c.scope(sidecar.Ref()))
+		observed, err = c.observeService(c.reader, c.ref(sidecar.ID))
 		checks = slices.Concat(checks, observed.Checks)
 	}
 	for _, old := range checks {

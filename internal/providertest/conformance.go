@@ -40,7 +40,7 @@ func Conformance(t *testing.T, p Provider) {
 			t.Fatalf("%s: checks are %q, want %q", step, got, want)
 		}
 	}
-	_, err := p.Environment(ctx)
+	env, err := p.Environment(ctx)
 	testenv.Must(t, err)
 
 	web := core.Service{
@@ -49,7 +49,11 @@ func Conformance(t *testing.T, p Provider) {
 		Checks: []core.Check{ttl("one")},
 	}
 	testenv.Must(t, p.Register(ctx, web))
-	if diff := cmp.Diff(web.AsSubmitted(), get(web.ID).Services[0].AsSubmitted(), cmpopts.EquateEmpty()); diff != "" {
+	got := get(web.ID).Services[0].AsSubmitted()
+	if env.Partition == "" { // the token may not be able to read the agent's
+		got.Partition = ""
+	}
+	if diff := cmp.Diff(web.AsSubmitted().WithScope(env.Namespace, env.Partition), got, cmpopts.EquateEmpty()); diff != "" {
 		t.Errorf("the service came back changed:\n%s", diff)
 	}
 	wantChecks("a new check is critical", web.ID, "one critical note")

@@ -226,7 +226,7 @@ func (s Status) Outdated() (n int) {
 func (s Status) Select(idOrName string) []Service {
 	found := []Service{}
 	for _, service := range s.Services {
-		if strings.EqualFold(service.ID, idOrName) || strings.EqualFold(service.Name, idOrName) {
+		if strings.EqualFold(service.ID, idOrName) || strings.EqualFold(service.Label(), idOrName) || strings.EqualFold(service.Name, idOrName) {
 			found = append(found, service.WithDetail())
 		}
 	}
@@ -252,6 +252,6 @@ func SortServices(services []Service) {
 		return cmp.Or(
 			cmp.Compare(slices.Index(States, a.State), slices.Index(States, b.State)),
 			cmp.Compare(healthRank[a.Health], healthRank[b.Health]),
-			cmp.Compare(a.ID, b.ID), cmp.Compare(a.Source, b.Source))
+			cmp.Compare(a.ID, b.ID), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Source, b.Source))
 	})
 }

@@ -31,6 +31,8 @@ type agent struct {
 	// version is nil while unknown; the agent is then taken to be recent.
 	version    *version.Version
 	enterprise bool
+	// partition is the agent's, and namespace that of the token. Both are empty while unknown.
+	partition, namespace string
 	// forbidsScripts is false while unknown.
 	forbidsScripts bool
 	connections    int
@@ -59,6 +61,8 @@ func parseVersion(text string) *version.Version {
 	return v
 }
 
+func isEnterprise(version string) bool { return strings.Contains(version, "+ent") }
+
 func (p *Provider) known() agent {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -72,20 +76,32 @@ func (p *Provider) Known() core.Environment {
 	if a.version != nil {
 		env.ConsulVersion = a.version.String()
 	}
+	env.Namespace, env.Partition = p.scopeOf("", "")
 	return env
 }
+
+// HasNamespaces reports whether the agent is known to be Consul Enterprise.
+func (p *Provider) HasNamespaces() bool { return p.known().enterprise }
 
 // ConnectionLimit returns the agent's http_max_conns_per_client, or 0 while it is unknown.
 func (p *Provider) ConnectionLimit() int { return p.known().connections }
 
 // Environment implements [core.Provider]. A token without agent:read is no error.
 func (p *Provider) Environment(ctx context.Context) (core.Environment, error) {
+	err := p.learnAgent(ctx)
+	if err == nil {
+		err = p.learnNamespace(ctx)
+	}
+	return p.Known(), err
+}
+
+func (p *Provider) learnAgent(ctx context.Context) error {
 	a := p.known()
 	if time.Now().Before(a.askAgain) {
-		return p.Known(), nil
+		return nil
 	}
 	var self struct {
-		Config      struct{ NodeName, Datacenter, Version string }
+		Config      struct{ NodeName, Datacenter, Version, Partition string }
 		Member      struct{ Addr string }
 		DebugConfig struct {
 			EnableRemoteScriptChecks *bool
@@ -93,34 +109,37 @@ func (p *Provider) Environment(ctx context.Context) (core.Environment, error) {
 		}
 		Meta map[string]string
 	}
-	switch err := p.get(ctx, request{path: "agent/self"}, &self); {
+	switch err := p.get(ctx, request{path: "agent/self", unscoped: true}, &self); {
 	case err == nil:
 		a.node = core.Node{Name: self.Config.NodeName, Datacenter: self.Config.Datacenter, Meta: self.Meta, Address: self.Member.Addr}
-		a.pause, a.connections = 0, self.DebugConfig.HTTPMaxConnsPerClient
+		a.pause, a.partition, a.connections = 0, self.Config.Partition, self.DebugConfig.HTTPMaxConnsPerClient
 		scripts := self.DebugConfig.EnableRemoteScriptChecks
 		a.forbidsScripts = scripts != nil && !*scripts
 	case hasStatus(err, http.StatusForbidden):
 		// From 1.16 the version needs no rights. A token that is not found may be a passing outage.
 		var open struct{ HumanVersion string }
-		if p.get(ctx, request{path: "agent/version"}, &open) == nil {
+		if p.get(ctx, request{path: "agent/version", unscoped: true}, &open) == nil {
 			self.Config.Version = open.HumanVersion
+		} else if _, err := p.fetchNamespaces(ctx); err == nil {
+			a.enterprise = true
 		}
 		if !strings.Contains(err.Error(), "ACL not found") {
 			a.pause = min(max(2*a.pause, firstPause), longestPause)
 			a.askAgain = time.Now().Add(a.pause)
 		}
 	default:
-		return p.Known(), err
+		return err
 	}
 
 	if reported := parseVersion(self.Config.Version); reported != nil {
-		a.enterprise = strings.Contains(self.Config.Version, "+ent")
+		a.enterprise = isEnterprise(self.Config.Version)
 		if p.opts.Version == "" {
 			a.version = reported
 		}
 	}
 	p.mu.Lock()
+	defer p.mu.Unlock()
+	a.namespace = p.agent.namespace // another call may have learnt it meanwhile
 	p.agent = a
-	p.mu.Unlock()
-	return p.Known(), nil
+	return nil
 }

@@ -3,10 +3,10 @@ package consul
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
-	"net/url"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -26,21 +26,20 @@ type Instance struct {
 	Checks  []core.CheckState
 }
 
-// Catalog returns every instance in the datacenter that the token may see, sorted
-// by name, node and ID. With an error it returns what it could read.
+// Catalog returns every instance in the datacenter that the token may see, in every namespace,
+// sorted by name, namespace, node and ID. With an error it returns what it could read.
 func (p *Provider) Catalog(ctx context.Context) ([]Instance, error) {
-	var services map[string][]string
-	if err := p.get(ctx, request{path: "catalog/services"}, &services); err != nil {
-		return nil, err
+	names, listErr := p.catalogNames(ctx)
+	if listErr != nil && len(names) == 0 {
+		return nil, listErr
 	}
-	names := slices.Sorted(maps.Keys(services))
 	byName := make([][]Instance, len(names))
 	errs := make([]error, len(names))
 	var group errgroup.Group
 	group.SetLimit(catalogConcurrency)
 	for i, name := range names {
 		group.Go(func() error {
-			byName[i], errs[i] = p.Instances(ctx, name)
+			byName[i], errs[i] = p.InstancesIn(ctx, name.namespace, name.name)
 			return errs[i]
 		})
 	}
@@ -53,15 +52,48 @@ func (p *Provider) Catalog(ctx context.Context) ([]Instance, error) {
 	// Names are looked up without case, so two spellings return the same instances.
 	instances := slices.Concat(byName...)
 	slices.SortFunc(instances, compareInstances)
-	return slices.CompactFunc(instances, func(a, b Instance) bool { return compareInstances(a, b) == 0 }), err
+	return slices.CompactFunc(instances, func(a, b Instance) bool { return compareInstances(a, b) == 0 }), errors.Join(listErr, err)
+}
+
+type catalogName struct{ namespace, name string }
+
+// catalogNames lists the services of each namespace. With an error it returns those that it could.
+func (p *Provider) catalogNames(ctx context.Context) (names []catalogName, err error) {
+	if err := p.learnAgent(ctx); err != nil {
+		return nil, err
+	}
+	namespaces := []string{""}
+	if p.known().enterprise {
+		if namespaces, err = p.fetchNamespaces(ctx); err != nil {
+			namespaces, err = []string{""}, fmt.Errorf("the namespaces cannot be listed, so only one is read: %w", err)
+		}
+	}
+	for _, namespace := range namespaces {
+		var services map[string][]string
+		if failure := p.get(ctx, request{path: "catalog/services", scope: core.Ref{Namespace: namespace}}, &services); failure != nil && namespace != "" {
+			err = errors.Join(err, fmt.Errorf("namespace %q: %w", namespace, failure))
+		} else if failure != nil {
+			return nil, failure
+		}
+		for _, name := range slices.Sorted(maps.Keys(services)) {
+			names = append(names, catalogName{namespace, name})
+		}
+	}
+	return names, err
 }
 
 func compareInstances(a, b Instance) int {
-	return cmp.Or(cmp.Compare(a.Service.Name, b.Service.Name), cmp.Compare(a.Node.Name, b.Node.Name), cmp.Compare(a.Service.ID, b.Service.ID))
+	return cmp.Or(cmp.Compare(a.Service.Name, b.Service.Name), cmp.Compare(a.Service.Namespace, b.Service.Namespace),
+		cmp.Compare(a.Node.Name, b.Node.Name), cmp.Compare(a.Service.ID, b.Service.ID))
 }
 
-// Instances returns the catalog's instances of one service. Any server may answer.
+// Instances is [Provider.InstancesIn] for the provider's own namespace.
 func (p *Provider) Instances(ctx context.Context, name string) ([]Instance, error) {
+	return p.InstancesIn(ctx, "", name)
+}
+
+// InstancesIn returns the catalog's instances of one service. Any server may answer.
+func (p *Provider) InstancesIn(ctx context.Context, namespace, name string) ([]Instance, error) {
 	var entries []struct {
 		Node struct {
 			Node, Datacenter, Address string
@@ -70,7 +102,7 @@ func (p *Provider) Instances(ctx context.Context, name string) ([]Instance, erro
 		Service consulwire.ListedService
 		Checks  []consulwire.ListedCheck
 	}
-	if err := p.get(ctx, request{path: "health/service/" + name, query: url.Values{"stale": {""}}}, &entries); err != nil {
+	if err := p.get(ctx, request{path: "health/service/" + name, scope: core.Ref{Namespace: namespace}, query: stale}, &entries); err != nil {
 		return nil, fmt.Errorf("service %q: %w", name, err)
 	}
 	var instances []Instance
@@ -94,5 +126,5 @@ func (p *Provider) Instances(ctx context.Context, name string) ([]Instance, erro
 // EnforcesACLs reports whether the agent may be hiding services from the token.
 func (p *Provider) EnforcesACLs(ctx context.Context) bool {
 	var token struct{}
-	return !hasStatus(p.get(ctx, request{path: "acl/token/self"}, &token), http.StatusUnauthorized)
+	return !hasStatus(p.get(ctx, request{path: "acl/token/self", unscoped: true}, &token), http.StatusUnauthorized)
 }

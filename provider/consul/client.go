@@ -9,11 +9,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/support/redact"
@@ -29,11 +31,13 @@ type request struct {
 	method, path string
 	scope        core.Ref
 	query        url.Values
+	// unscoped is set for a route that is in no namespace.
+	unscoped bool
 	// body is sent as JSON.
 	body any
 	// about, if set, is a service whose secrets an error may quote.
 	about *core.Service
-	// alsoAccept are statuses besides 200 whose body is the answer.
+	// alsoAccept are statuses besides 200 whose body is the answer, if it is JSON.
 	alsoAccept []int
 }
 
@@ -65,9 +69,32 @@ func hasStatus(err error, code int) bool {
 	return ok && status.code == code
 }
 
+// isRateLimit reports whether Consul has turned a call away unread, for too many calls or connections.
+func isRateLimit(err error) bool {
+	return hasStatus(err, http.StatusTooManyRequests) || hasStatus(err, http.StatusServiceUnavailable) && strings.Contains(err.Error(), "rate limit")
+}
+
+// The wait after a rate limit doubles between these, and is jittered.
+const firstRetry, longestRetry = 100 * time.Millisecond, 2 * time.Second
+
+// do makes a call, and repeats it within the timeout while it meets a rate limit.
 func (p *Provider) do(ctx context.Context, r request) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, p.opts.Timeout)
 	defer cancel()
+	for wait := firstRetry; ; wait = min(2*wait, longestRetry) {
+		body, err := p.try(ctx, r)
+		if !isRateLimit(err) || p.opts.Relay {
+			return body, err
+		}
+		select {
+		case <-time.After(wait/2 + rand.N(wait/2)):
+		case <-ctx.Done():
+			return nil, err
+		}
+	}
+}
+
+func (p *Provider) try(ctx context.Context, r request) ([]byte, error) {
 	req, err := p.build(ctx, r)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", core.ErrRefused, err)
@@ -84,7 +111,7 @@ func (p *Provider) do(ctx context.Context, r request) ([]byte, error) {
 	if err != nil {
 		return nil, p.transportError(err)
 	}
-	if resp.StatusCode != http.StatusOK && !slices.Contains(r.alsoAccept, resp.StatusCode) {
+	if isAnswer := resp.StatusCode == http.StatusOK || slices.Contains(r.alsoAccept, resp.StatusCode) && json.Valid(body); !isAnswer {
 		text := strings.Join(strings.Fields(string(body)), " ")
 		if token := req.Header.Get("X-Consul-Token"); len(token) > 4 {
 			text = strings.ReplaceAll(text, token, redact.Placeholder)
@@ -127,6 +154,9 @@ func (p *Provider) build(ctx context.Context, r request) (*http.Request, error) 
 		query[name] = value
 	}
 	namespace, partition := p.scopeOf(r.scope.Namespace, r.scope.Partition)
+	if r.unscoped {
+		namespace = ""
+	}
 	for name, value := range map[string]string{"ns": namespace, "partition": partition} {
 		if value != "" {
 			query.Set(name, value)
@@ -152,17 +182,6 @@ func (p *Provider) build(ctx context.Context, r request) (*http.Request, error) 
 		req.SetBasicAuth(user, password)
 	}
 	return req, nil
-}
-
-// scopeOf applies the provider's defaults. The community edition refuses even the word "default".
-func (p *Provider) scopeOf(namespace, partition string) (string, string) {
-	choose := func(own, standard string) string {
-		if own == "default" && standard == "" && !p.known().enterprise {
-			return ""
-		}
-		return cmp.Or(own, standard)
-	}
-	return choose(namespace, p.opts.Namespace), choose(partition, p.opts.Partition)
 }
 
 func (p *Provider) transportError(err error) error {

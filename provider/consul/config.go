@@ -35,12 +35,14 @@ type Options struct {
 	TLSServerName      string
 	InsecureSkipVerify bool
 
-	// Namespace and Partition apply to services that name none.
+	// Namespace and Partition apply to services that name none. The defaults are the token's namespace and the agent's partition.
 	Namespace, Partition string
 	// Version states the agent's version, in place of the one that it reports.
 	Version string
 	// Timeout bounds one call. The default is 15 s.
 	Timeout time.Duration
+	// Relay is for calls on behalf of others: namespaces are sent as they are given, and no call is tried again.
+	Relay bool
 }
 
 // WithEnvironment returns o with the CONSUL_* variables of Consul's own CLI laid over it.

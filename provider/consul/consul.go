@@ -25,6 +25,8 @@ type Provider struct {
 	listed      atomic.Pointer[decodedServices]
 	rotating    sync.Mutex
 
+	namespaces namespaces
+
 	mu    sync.Mutex
 	agent agent
 }
@@ -42,6 +44,7 @@ func New(opts Options) (*Provider, error) {
 	var err error
 	if opts.Version != "" {
 		p.agent.version = parseVersion(opts.Version)
+		p.agent.enterprise = isEnterprise(opts.Version)
 		if p.agent.version == nil {
 			return nil, fmt.Errorf("the Consul version %q must be three numbers, such as 1.7.3", opts.Version)
 		}

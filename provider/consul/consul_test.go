@@ -113,7 +113,7 @@ func TestWhatTheAgentAddsIsNoDifference(t *testing.T) {
 		`"address":"web.example","weights":{"passing":1,"warning":1},"namespace":"default"`,
 		`"address":"192.0.2.1","tagged_addresses":{"lan_ipv4":{"address":"192.0.2.7","port":1},"wan":{"address":"web.example"}}`,
 		`"address":"192.0.2.1"`,
-		`"enable_tag_override":true,"connect":{"native":true}`,
+		`"enable_tag_override":true,"port":1,"connect":{"native":true}`,
 		`"kind":"connect-proxy","port":1,"proxy":{"destination_service_name":"db","config":{"a_b":{"c":[1,"x"]}},"mesh_gateway":{"mode":"local"},
 			"expose":{"paths":[{"path":"/m","listener_port":2,"local_path_port":3}]},"upstreams":[{"destination_name":"x","local_bind_port":4}]}`,
 		`"kind":"connect-proxy","port":1,"proxy":{"destination_service_name":"db"}`,
@@ -149,9 +149,16 @@ func TestAForbiddenScriptIsNotHalfApplied(t *testing.T) {
 func TestARefusedReplacementLeavesTheServiceAsItWas(t *testing.T) {
 	l := newLab(t, testenv.AgentOptions{})
 	l.converge(l.service(`"checks":[{"ttl":"1h"}]`))
-	for _, fields := range []string{`"checks":[{"udp":"TARGET","interval":"1h"}]`, `"id":"WEB","socket_path":"/s"`, `"namespace":"other"`} {
+	for _, fields := range []string{`"checks":[{"tcp":"TARGET","interval":"1h"}]`, `"id":"WEB"`, `"namespace":"other"`} {
+		l.proxy.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+			if strings.HasSuffix(r.URL.Path, "/register") {
+				http.Error(w, "not this one", http.StatusBadRequest)
+				return
+			}
+			agent.ServeHTTP(w, r)
+		})
 		report := providertest.Apply(t, l.provider, core.Options{}, l.service(fields))
-		testenv.WantText(t, report.Services[0].Reason, "400")
+		testenv.WantText(t, report.Services[len(report.Services)-1].Reason, "400")
 		if checks, _ := l.agent.Agent().Checks(); l.agent.Service(t, "web") == nil || len(checks) != 1 || checks["service:web"].Type != "ttl" {
 			t.Fatalf("%s: the checks are %+v", fields, checks)
 		}
@@ -234,7 +241,7 @@ func TestPerServiceTokens(t *testing.T) {
 	if testenv.WantText(t, reason, "403"); l.agent.Service(t, "web") == nil || strings.Contains(reason, string(web.Token)) {
 		t.Error(reason)
 	}
-	if env, err := l.provider.Environment(t.Context()); err != nil || env.ConsulVersion != "" || env.Node.Name == "" {
+	if env, err := l.provider.Environment(t.Context()); err != nil || (env.ConsulVersion != "") != l.agent.Since("1.16") || env.Node.Name == "" {
 		t.Errorf("without agent:read: %+v, %v", env, err)
 	}
 }

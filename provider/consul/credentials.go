@@ -136,6 +136,11 @@ func (p *Provider) rotateToken(ctx context.Context) (changed bool, err error) {
 // token. An agent that does not answer is no error. After a new token, call [core.Engine.Rewrite].
 func (p *Provider) TakeOver(ctx context.Context, previous *Provider) (newToken bool, err error) {
 	token, old := p.credentials.Load().token, previous.credentials.Load().token
+	if before := previous.known(); before.enterprise {
+		p.mu.Lock()
+		p.agent.enterprise, p.agent.namespace = true, before.namespace // which tryToken holds the new token to
+		p.mu.Unlock()
+	}
 	if err := p.tryToken(ctx, token, old); errors.Is(err, core.ErrRefused) {
 		return false, err
 	}
@@ -144,17 +149,18 @@ func (p *Provider) TakeOver(ctx context.Context, previous *Provider) (newToken b
 
 // tryToken refuses a token that is unknown, or could not carry on where a working one leaves off.
 func (p *Provider) tryToken(ctx context.Context, token, old core.Secret) error {
-	scope := p.everywhere()
-	scope.Token = token
-	if _, err := p.checks(ctx, scope); err != nil {
+	namespaces := p.everyNamespace(ctx)
+	if _, err := p.checks(ctx, token, namespaces); err != nil {
 		return err
 	}
-	scope.Token = old
-	listing, _ := p.list(ctx, scope) // an old token that fails sets no bar
+	if err := p.keepsNamespace(ctx, token, old); err != nil {
+		return err
+	}
+	listing, _ := p.list(ctx, old, namespaces) // an old token that fails sets no bar
 	var wanted []right
 	for _, s := range listing.Services {
 		if owner, source := s.Owner(); owner != "" && source != core.GatewaySource {
-			wanted = append(wanted, right{Resource: "service", Segment: s.Name, Namespace: s.Namespace, Access: "write"})
+			wanted = append(wanted, right{Resource: "service", Segment: s.Name, Namespace: s.Namespace, Partition: s.Partition, Access: "write"})
 		}
 	}
 	had, _ := p.rights(ctx, old, wanted)
@@ -167,4 +173,17 @@ func (p *Provider) tryToken(ctx context.Context, token, old core.Secret) error {
 		}
 	}
 	return nil
+}
+
+// keepsNamespace refuses a token that would move every service that names no namespace.
+func (p *Provider) keepsNamespace(ctx context.Context, token, old core.Secret) error {
+	before := p.known().namespace
+	if token == old || before == "" || p.opts.Namespace != "" {
+		return nil
+	}
+	after, err := p.namespaceOf(ctx, token)
+	if err == nil && after != before {
+		return fmt.Errorf("%w: it is of the namespace %q, not %q, so services would move; set consul.namespace to the one that you mean", core.ErrRefused, after, before)
+	}
+	return err
 }

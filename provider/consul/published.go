@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"net/url"
 	"slices"
 
 	"github.com/policy-registrar/registrar/core"
@@ -34,7 +33,7 @@ func (p *Provider) Published(ctx context.Context) (listing core.Listing, err err
 		return listing, err
 	}
 	if !found { // or hidden
-		read := right{Resource: "node", Segment: a.node.Name, Access: "read"}
+		read := right{Resource: "node", Segment: a.node.Name, Access: "read", Partition: p.Known().Partition}
 		has, err := p.rights(ctx, "", []right{read})
 		if err == nil && !has[read] || hasStatus(err, http.StatusNotFound) {
 			err = lacksRight("node:read")
@@ -46,12 +45,20 @@ func (p *Provider) Published(ctx context.Context) (listing core.Listing, err err
 			return listing, err
 		}
 	}
-	var checks []consulwire.ListedCheck
-	err = p.get(ctx, p.staleRead("health/node/"+a.node.Name), &checks)
-	for _, c := range checks {
-		listing.Checks = append(listing.Checks, c.Model())
+	namespaces := map[string]bool{}
+	for _, s := range services {
+		namespaces[s.Namespace] = true
 	}
-	return listing, err
+	for namespace := range namespaces { // this route is not known to take a wildcard
+		var checks []consulwire.ListedCheck
+		if err := p.get(ctx, request{path: "health/node/" + a.node.Name, scope: core.Ref{Namespace: namespace}, query: stale}, &checks); err != nil {
+			return listing, err
+		}
+		for _, c := range checks {
+			listing.Checks = append(listing.Checks, c.Model())
+		}
+	}
+	return listing, nil
 }
 
 // Retract implements [core.CatalogProvider]. Before 1.15 an agent removes a service from
@@ -64,24 +71,24 @@ func (p *Provider) Retract(ctx context.Context, service core.Ref, checkID string
 	return p.put(ctx, request{path: "catalog/deregister", scope: service, body: body})
 }
 
-func (p *Provider) staleRead(path string) request {
-	return request{path: path, scope: p.everywhere(), query: url.Values{"stale": {""}}}
-}
-
 func (p *Provider) servicesOf(ctx context.Context, a agent) (_ []consulwire.ListedService, found bool, err error) {
 	if a.has(sinceNodeServices) { // the older route cannot span namespaces
 		var answer struct {
 			Node     *struct{}
 			Services []consulwire.ListedService
 		}
-		err = p.get(ctx, p.staleRead("catalog/node-services/"+a.node.Name), &answer)
+		read := request{path: "catalog/node-services/" + a.node.Name, query: stale}
+		if a.enterprise {
+			read.scope.Namespace = "*"
+		}
+		err = p.get(ctx, read, &answer)
 		return answer.Services, answer.Node != nil, err
 	}
 	var answer struct {
 		Node     *struct{}
 		Services map[string]consulwire.ListedService
 	}
-	err = p.get(ctx, p.staleRead("catalog/node/"+a.node.Name), &answer)
+	err = p.get(ctx, request{path: "catalog/node/" + a.node.Name, query: stale}, &answer)
 	return slices.Collect(maps.Values(answer.Services)), answer.Node != nil, err
 }
 
@@ -90,7 +97,7 @@ const maxRights = 64
 
 type right struct {
 	Resource, Segment, Access string
-	Namespace                 string `json:",omitempty"`
+	Namespace, Partition      string `json:",omitempty"`
 }
 
 // rights asks what a token may do. Without ACLs it may do everything.

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/consulwire"
@@ -17,22 +18,23 @@ import (
 // List implements [core.Provider]. The services share their tags, maps and pointers
 // with later listings, so a caller must copy what it changes.
 func (p *Provider) List(ctx context.Context) (core.Listing, error) {
-	return p.list(ctx, p.everywhere())
-}
-
-// everywhere is the scope of a listing.
-func (p *Provider) everywhere() core.Ref {
-	if p.known().enterprise || p.opts.Namespace != "" {
-		return core.Ref{Namespace: "*"}
+	began := time.Now()
+	listing, err := p.list(ctx, "", p.everyNamespace(ctx))
+	if err == nil {
+		p.namespaces.listed(began)
 	}
-	return core.Ref{}
+	return listing, err
 }
 
-func (p *Provider) list(ctx context.Context, scope core.Ref) (listing core.Listing, err error) {
-	if listing.Services, err = p.services(ctx, scope); err != nil {
+// list reads some namespaces with a token, or with none the provider's.
+func (p *Provider) list(ctx context.Context, token core.Secret, namespaces []string) (listing core.Listing, err error) {
+	if listing.Services, err = p.services(ctx, token, namespaces); err != nil {
 		return listing, err
 	}
-	listing.Checks, err = p.checks(ctx, scope)
+	for _, s := range listing.Services {
+		p.namespaces.use(s.Namespace)
+	}
+	listing.Checks, err = p.checks(ctx, token, namespaces)
 	return listing, err
 }
 
@@ -43,24 +45,33 @@ type decodedServices struct {
 	services []core.Service
 }
 
-func (p *Provider) services(ctx context.Context, scope core.Ref) ([]core.Service, error) {
-	r := request{method: http.MethodGet, path: "agent/services", scope: scope}
-	body, err := p.do(ctx, r)
-	if err != nil {
-		return nil, err
+func (p *Provider) services(ctx context.Context, token core.Secret, namespaces []string) ([]core.Service, error) {
+	r, sum := request{method: http.MethodGet, path: "agent/services"}, sha256.New()
+	var bodies [][]byte
+	for _, namespace := range namespaces {
+		r.scope = core.Ref{Namespace: namespace, Token: token}
+		body, err := p.do(ctx, r)
+		if err != nil {
+			return nil, err
+		}
+		bodies = append(bodies, body)
+		sum.Write(body)
 	}
-	now := &decodedServices{digest: sha256.Sum256(body), withMeta: p.known().has(sinceMeta)}
+	now := &decodedServices{digest: [sha256.Size]byte(sum.Sum(nil)), withMeta: p.known().has(sinceMeta)}
 	if last := p.listed.Load(); last != nil && last.digest == now.digest && last.withMeta == now.withMeta {
 		return slices.Clone(last.services), nil
 	}
-	var services map[string]consulwire.ListedService
-	if err := p.decode(r, body, &services); err != nil {
-		return nil, err
-	}
-	listing := core.Listing{Services: make([]core.Service, 0, len(services))}
-	for _, listed := range services {
-		if err := p.add(&listing, listed); err != nil {
+	listing := core.Listing{Services: []core.Service{}}
+	for _, body := range bodies {
+		var services map[string]consulwire.ListedService
+		if err := p.decode(r, body, &services); err != nil {
 			return nil, err
+		}
+		listing.Services = slices.Grow(listing.Services, len(services))
+		for _, listed := range services {
+			if err := p.add(&listing, listed); err != nil {
+				return nil, err
+			}
 		}
 	}
 	now.services = listing.Services
@@ -82,17 +93,22 @@ func (p *Provider) add(listing *core.Listing, listed consulwire.ListedService) e
 
 // Checks implements [core.HealthProvider].
 func (p *Provider) Checks(ctx context.Context) ([]core.CheckState, error) {
-	return p.checks(ctx, p.everywhere())
+	return p.checks(ctx, "", p.everyNamespace(ctx))
 }
 
-func (p *Provider) checks(ctx context.Context, scope core.Ref) ([]core.CheckState, error) {
-	var listed map[string]consulwire.ListedCheck
-	err := p.get(ctx, request{path: "agent/checks", scope: scope}, &listed)
-	checks := make([]core.CheckState, 0, len(listed))
-	for _, c := range listed {
-		checks = append(checks, c.Model())
+func (p *Provider) checks(ctx context.Context, token core.Secret, namespaces []string) ([]core.CheckState, error) {
+	checks := []core.CheckState{}
+	for _, namespace := range namespaces {
+		var listed map[string]consulwire.ListedCheck
+		if err := p.get(ctx, request{path: "agent/checks", scope: core.Ref{Namespace: namespace, Token: token}}, &listed); err != nil {
+			return nil, err
+		}
+		checks = slices.Grow(checks, len(listed))
+		for _, c := range listed {
+			checks = append(checks, c.Model())
+		}
 	}
-	return checks, err
+	return checks, nil
 }
 
 // Get implements [core.Provider]. It is one call, except on agents before 1.5.0,
@@ -104,12 +120,15 @@ func (p *Provider) Get(ctx context.Context, ref core.Ref) (listing core.Listing,
 			listing, err = p.getByHealth(ctx, ref)
 		}
 		if errors.Is(err, errNoRoute) {
-			listing, err = p.list(ctx, ref)
+			listing, err = p.list(ctx, ref.Token, []string{ref.Namespace})
 		}
 		return err
 	})
 	listing.Services = slices.DeleteFunc(listing.Services, func(s core.Service) bool { return s.ID != ref.ID })
 	listing.Checks = slices.DeleteFunc(listing.Checks, func(c core.CheckState) bool { return c.ServiceID != ref.ID })
+	if len(listing.Services) > 0 {
+		p.namespaces.use(listing.Services[0].Namespace)
+	}
 	return listing, err
 }
 
@@ -138,6 +157,7 @@ func (p *Provider) getByHealth(ctx context.Context, ref core.Ref) (listing core.
 		return listing, fmt.Errorf("Consul did not return service %q: %.200s", ref.ID, body)
 	}
 	for _, c := range health.Checks {
+		c.Namespace = health.Service.Namespace
 		listing.Checks = append(listing.Checks, c.Model())
 	}
 	err = p.add(&listing, *health.Service)

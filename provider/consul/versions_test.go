@@ -78,7 +78,7 @@ func TestVersionsAreReadLeniently(t *testing.T) {
 	}
 }
 
-// No agent that has these was run, so this pins the request against the API's documented names.
+// No agent that has all these was run or played, so this pins the request against the API's documented names.
 func TestFieldsOfNewerAgents(t *testing.T) {
 	l := newLab(t, testenv.AgentOptions{})
 	var got, want map[string]any

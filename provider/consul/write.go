@@ -22,11 +22,7 @@ func (p *Provider) Register(ctx context.Context, s core.Service) error {
 	}
 	agent, ref := p.known(), s.Ref()
 	s.Namespace, s.Partition = p.scopeOf(s.Namespace, s.Partition)
-	if sidecar := s.Sidecar(); sidecar != nil {
-		scoped := *sidecar
-		scoped.Namespace, scoped.Partition = p.scopeOf(scoped.Namespace, scoped.Partition)
-		s = s.WithSidecar(&scoped)
-	}
+	s = s.WithScope("", "")
 	if !agent.has(sinceMeta) {
 		s = marksToTags(s)
 	}
@@ -36,6 +32,9 @@ func (p *Provider) Register(ctx context.Context, s core.Service) error {
 	}
 
 	err := p.put(ctx, request{path: "agent/service/register", scope: ref, body: Body(s), about: &s})
+	if err == nil {
+		p.namespaces.use(s.Namespace)
+	}
 	for _, c := range separate {
 		if err == nil {
 			err = p.RegisterCheck(ctx, ref, c)

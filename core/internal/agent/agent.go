@@ -34,12 +34,12 @@ func New(provider model.Provider, owner string) *Agent {
 	return &Agent{Provider: provider, owner: owner, standIns: map[model.Key]model.Key{}, catalog: catalog{writes: map[model.Key]writes{}}}
 }
 
-// Key returns the key of an ID. An agent has one node, and its IDs are kept unique across namespaces.
-func Key(id string) model.Key { return model.NewKey("", "", id) }
+// Key returns the key of a service or a check. An agent has one node.
+func Key(namespace, id string) model.Key { return model.NewKey("", namespace, id) }
 
 // Key implements [engine.Registry].
 func (*Agent) Key(entry *model.Entry) model.Key {
-	return Key(cmp.Or(entry.Service.ID, entry.Service.Name))
+	return Key(entry.Service.Namespace, cmp.Or(entry.Service.ID, entry.Service.Name))
 }
 
 // List implements [engine.Registry].
@@ -73,7 +73,7 @@ func (a *Agent) List(ctx context.Context, private []model.Ref) (engine.Listing, 
 	a.witness = witness
 	clear(a.standIns)
 	for _, c := range listed.Checks {
-		a.noteCheck(c.ID, c.ServiceID)
+		a.noteCheck(c.ID, Key(c.Namespace, c.ServiceID))
 	}
 	a.catalog.listed(listing, private, began)
 	return listing, nil
@@ -95,19 +95,20 @@ func (a *Agent) addPrivate(ctx context.Context, listing *model.Listing, private 
 	if len(private) == 0 {
 		return nil
 	}
-	unread, listed := map[model.Key]error{}, map[string]bool{}
+	unread, listed := map[model.Key]error{}, map[model.ScopedID]bool{}
 	for _, s := range listing.Services {
-		listed[s.ID] = true
+		listed[s.ScopedID()] = true
 	}
 	for _, ref := range private {
-		if listed[ref.ID] {
+		id := model.NewScopedID(ref.Namespace, ref.ID)
+		if listed[id] {
 			continue
 		}
 		if one, err := a.Provider.Get(ctx, ref); err == nil {
 			listing.Services = append(listing.Services, one.Services...)
 			listing.Checks = append(listing.Checks, one.Checks...)
 		} else {
-			unread[Key(ref.ID)] = err
+			unread[Key(id.Namespace, id.ID)] = err
 		}
 	}
 	return unread
@@ -116,14 +117,16 @@ func (a *Agent) addPrivate(ctx context.Context, listing *model.Listing, private 
 // observe groups a listing by service. Of IDs that differ only in case, ours is
 // kept: the other can then be neither mistaken for it nor written to.
 func (a *Agent) observe(listing model.Listing) (observed map[model.Key]*plan.Observed, otherChecks map[model.Key]string) {
-	checks := make(map[string][]model.CheckState, len(listing.Services))
+	listing.Checks = withNamespaces(listing)
+	checks := make(map[model.ScopedID][]model.CheckState, len(listing.Services))
 	for _, c := range listing.Checks {
-		checks[c.ServiceID] = append(checks[c.ServiceID], c)
+		service := model.NewScopedID(c.Namespace, c.ServiceID)
+		checks[service] = append(checks[service], c)
 	}
 	ours := (&plan.Setting{Owner: a.owner}).Owns
 	observed = make(map[model.Key]*plan.Observed, len(listing.Services))
 	for _, s := range listing.Services {
-		o := plan.Observe(Key(s.ID), s, checks[s.ID])
+		o := plan.Observe(Key(s.Namespace, s.ID), s, checks[s.ScopedID()])
 		twin := observed[o.Key]
 		if twin == nil || ours(o) && !ours(twin) || ours(o) == ours(twin) && s.ID < twin.Service.ID {
 			observed[o.Key] = o
@@ -131,13 +134,36 @@ func (a *Agent) observe(listing model.Listing) (observed map[model.Key]*plan.Obs
 	}
 	otherChecks = map[model.Key]string{}
 	for _, c := range listing.Checks {
-		if o := observed[Key(c.ServiceID)]; c.ServiceID == "" {
-			otherChecks[Key(c.ID)] = "a check of the node"
+		if o := observed[Key(c.Namespace, c.ServiceID)]; c.ServiceID == "" {
+			otherChecks[Key(c.Namespace, c.ID)] = "a check of the node"
 		} else if o == nil || o.Service.ID != c.ServiceID {
-			otherChecks[Key(c.ID)] = fmt.Sprintf("service %q", c.ServiceID)
+			otherChecks[Key(c.Namespace, c.ID)] = fmt.Sprintf("service %q", c.ServiceID)
 		}
 	}
 	return observed, otherChecks
+}
+
+// withNamespaces gives a check that names none the namespace of its service, for a provider whose IDs are unique across them.
+func withNamespaces(listing model.Listing) []model.CheckState {
+	namespaces := map[string]string{}
+	for _, s := range listing.Services {
+		if s.Namespace != "" {
+			namespaces[s.ID] = s.Namespace
+		}
+	}
+	if len(namespaces) == 0 {
+		return listing.Checks
+	}
+	for _, s := range listing.Services {
+		if s.Namespace == "" {
+			delete(namespaces, s.ID)
+		}
+	}
+	checks := slices.Clone(listing.Checks)
+	for i, c := range checks {
+		checks[i].Namespace = cmp.Or(c.Namespace, namespaces[c.ServiceID])
+	}
+	return checks
 }
 
 // Confirm implements [engine.Registry]. With no conditional write to be had, it reads each instance again.

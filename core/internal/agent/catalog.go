@@ -148,7 +148,7 @@ func (c *catalog) differing(onAgent map[model.Key]summary) map[model.Key]bool {
 		}
 	}
 	for _, ref := range c.private {
-		delete(keys, Key(ref.ID))
+		delete(keys, Key(ref.Namespace, ref.ID))
 	}
 	return keys
 }
@@ -213,7 +213,7 @@ func (c *catalog) compare(now comparison) engine.Verification {
 // registeredBy returns the service whose registration writes o: itself, or its parent.
 func registeredBy(o *plan.Observed) model.Key {
 	if o.Parent != "" {
-		return Key(o.Parent)
+		return o.Key.With(o.Parent)
 	}
 	return o.Key
 }
@@ -232,7 +232,7 @@ func checksOf(listing engine.Listing) map[model.Key]bool {
 	}
 	for _, o := range listing.Observed {
 		for _, c := range o.Checks {
-			checks[Key(c.ID)] = true
+			checks[o.Key.With(c.ID)] = true
 		}
 	}
 	return checks
@@ -242,7 +242,7 @@ func describe(onAgent, inCatalog summary, published *plan.Observed, agentChecks 
 	lag := &plan.Lag{State: model.StateFailing, Published: published, Leftover: onAgent.id == ""}
 	if published != nil {
 		for _, c := range published.Checks {
-			if !agentChecks[Key(c.ID)] {
+			if !agentChecks[published.Key.With(c.ID)] {
 				lag.Strays = append(lag.Strays, c.ID)
 			}
 		}

@@ -59,7 +59,7 @@ func (a *Agent) calls(w *plan.Write) []call {
 	var sends []call
 	for _, part := range w.Parts {
 		for _, c := range part.Changed {
-			a.noteCheck(c.ID, part.Service.ID)
+			a.noteCheck(c.ID, part.Key)
 			sends = append(sends, a.registerCheck(part.Service.Ref(), c))
 		}
 	}
@@ -82,7 +82,7 @@ func (a *Agent) standIn(w *plan.Write, checkID string) (plan.Part, model.Check, 
 				continue
 			}
 			c.ID += standInSuffix
-			user, taken := a.standIns[Key(c.ID)]
+			user, taken := a.standIns[part.Key.With(c.ID)]
 			declared := slices.ContainsFunc(part.Service.Checks, func(other model.Check) bool { return strings.EqualFold(other.ID, c.ID) })
 			return part, c, !part.New && !declared && (!taken || user == part.Key)
 		}
@@ -90,16 +90,32 @@ func (a *Agent) standIn(w *plan.Write, checkID string) (plan.Part, model.Check, 
 	return plan.Part{}, model.Check{}, false
 }
 
-func (a *Agent) noteCheck(checkID, serviceID string) {
-	if key := Key(checkID); strings.HasSuffix(key.ID, standInSuffix) {
-		a.standIns[key] = Key(serviceID)
+func (a *Agent) noteCheck(checkID string, service model.Key) {
+	if key := service.With(checkID); strings.HasSuffix(key.ID, standInSuffix) {
+		a.standIns[key] = service
 	}
 }
 
+// toRegister leaves out the TTL checks that are to be spared, which an agent then keeps as they are.
+// A sidecar must bring one check, or the agent would add its own.
+func toRegister(part plan.Part) model.Service {
+	s := part.Service
+	if !part.SparesTTLs {
+		return s
+	}
+	rest := slices.DeleteFunc(slices.Clone(s.Checks), func(c model.Check) bool {
+		return c.Type == model.CheckTTL && !slices.ContainsFunc(part.Changed, func(changed model.Check) bool { return changed.ID == c.ID })
+	})
+	if len(rest) > 0 || part.Parent == "" {
+		s.Checks = rest
+	}
+	return s
+}
+
 func (a *Agent) register(parts []plan.Part) call {
-	service := parts[0].Service
+	service := toRegister(parts[0])
 	if len(parts) > 1 {
-		service = service.WithSidecar(&parts[1].Service)
+		service = service.WithSidecar(new(toRegister(parts[1])))
 	}
 	return func(ctx context.Context) error { return a.Provider.Register(ctx, service) }
 }

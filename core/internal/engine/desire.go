@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"reflect"
@@ -69,7 +68,7 @@ func (e *Engine) accept(s *plan.Source, snapshot model.Snapshot) {
 	declared := make(map[*record][]*model.Entry, len(snapshot.Entries))
 	for i := range snapshot.Entries {
 		entry := &snapshot.Entries[i]
-		r := e.record(e.keyOf(entry))
+		r := e.record(e.keyOf(*entry, e.namespaceOf(s, entry)))
 		declared[r] = append(declared[r], entry)
 	}
 	for r, entries := range declared {
@@ -93,13 +92,6 @@ func idSet(ids []string) map[string]bool {
 	return set
 }
 
-func (e *Engine) keyOf(entry *model.Entry) model.Key {
-	if r := e.registries[cmp.Or(entry.Provider, model.DefaultProvider)]; r != nil {
-		return r.adapter.Key(entry)
-	}
-	return model.NewKey("", "", cmp.Or(entry.Service.ID, entry.Service.Name))
-}
-
 // declare replaces one source's declarations of a key. A judgement stays with a request that has not changed.
 func (e *Engine) declare(r *record, s *plan.Source, entries []*model.Entry) {
 	var old, next []*plan.Desired
@@ -116,14 +108,17 @@ func (e *Engine) declare(r *record, s *plan.Source, entries []*model.Entry) {
 			}
 			next = append(next, old[i])
 		} else {
-			next = append(next, &plan.Desired{Source: s, Entry: withDefaults(*submitted), Submitted: submitted.Service})
+			next = append(next, &plan.Desired{Source: s, Entry: withDefaults(*submitted), Submitted: submitted.Service, Namespace: r.Key.Namespace})
 		}
 	}
-	if slices.Equal(old, next) {
-		return
+	if !slices.Equal(old, next) {
+		e.replaceDesired(r, old, next)
 	}
+}
 
-	r.Desired = append(slices.DeleteFunc(r.Desired, func(d *plan.Desired) bool { return d.Source == s }), next...)
+// replaceDesired takes some declarations of one source from a record, and gives it others.
+func (e *Engine) replaceDesired(r *record, old, next []*plan.Desired) {
+	r.Desired = append(slices.DeleteFunc(r.Desired, func(d *plan.Desired) bool { return slices.Contains(old, d) }), next...)
 	slices.SortStableFunc(r.Desired, func(a, b *plan.Desired) int {
 		return slices.Index(e.setting.Sources, a.Source) - slices.Index(e.setting.Sources, b.Source)
 	})
@@ -148,7 +143,7 @@ func (e *Engine) expand(r *record, old, next []*plan.Desired) {
 				own.AsSidecar = append(own.AsSidecar, d)
 			}
 			if own.Attempt.Ref.Token == "" {
-				own.Attempt.Ref = in.Service.Ref()
+				own.Attempt.Ref = d.RefOf(in.Service)
 			}
 			declared[part{instance: own.Key}] = true
 			for _, c := range in.Service.Checks {

@@ -27,6 +27,8 @@ type Engine struct {
 	setting    plan.Setting
 	registries map[string]*registry
 	records    map[model.Key]*record
+	// elsewhere has the records that are not in the default namespace, by the key that they would have there.
+	elsewhere map[model.Key][]*record
 	// brakes go by the name of the source.
 	brakes map[string]brake
 	// dirty has the records to plan before the lock is released.
@@ -48,7 +50,7 @@ type Engine struct {
 func New(opts Options) (*Engine, error) {
 	e := &Engine{
 		events: newEvents(opts.Observers), registries: map[string]*registry{}, records: map[model.Key]*record{}, changed: make(chan struct{}),
-		setting: plan.Setting{Owner: opts.Owner}, brakes: map[string]brake{},
+		setting: plan.Setting{Owner: opts.Owner}, brakes: map[string]brake{}, elsewhere: map[model.Key][]*record{},
 	}
 	e.judging = queue{work: e.judge, newestFirst: true}
 	e.writes = queue{work: e.write}
@@ -162,14 +164,14 @@ func (e *Engine) providers() (statuses []model.ProviderStatus) {
 	return statuses
 }
 
-// Status returns the statuses under one key.
-func (e *Engine) Status(key model.Key) []model.Status {
+// Status returns the statuses under an ID, in every namespace.
+func (e *Engine) Status(key model.Key) (statuses []model.Status) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if r := e.records[key]; r != nil {
-		return slices.Clone(r.statuses)
+	for _, r := range e.inEveryNamespace(key) {
+		statuses = append(statuses, r.statuses...)
 	}
-	return nil
+	return statuses
 }
 
 // Observed returns what a registry has under a key, whoever registered it.
@@ -180,6 +182,19 @@ func (e *Engine) Observed(key model.Key) (model.Observation, bool) {
 // ObservedCheck is Observed for the service that has a check.
 func (e *Engine) ObservedCheck(key model.Key) (model.Observation, bool) {
 	return e.observed(func(r *registry) *record { return r.checks[key] })
+}
+
+// Namespaces returns those in which the engine knows of anything, the default one first.
+func (e *Engine) Namespaces() []string {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	namespaces := map[string]bool{"": true}
+	for _, records := range e.elsewhere {
+		for _, r := range records {
+			namespaces[r.Key.Namespace] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(namespaces))
 }
 
 func (e *Engine) observed(find func(*registry) *record) (model.Observation, bool) {

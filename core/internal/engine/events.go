@@ -65,7 +65,7 @@ func (v *events) error(message string, args ...any) { v.log(hclog.Error, message
 func (v *events) status(before, now model.Status, writeFailed bool) {
 	restated := before.State != now.State || before.Reason != now.Reason
 	if restated && now.State != model.StateGone && v.logger != nil {
-		args := []any{"id", now.ID, "source", now.Source, "reason", now.Reason}
+		args := []any{"id", now.ScopedID().String(), "source", now.Source, "reason", now.Reason}
 		if now.Entry != nil {
 			args = append(args, "origin", now.Entry.Place())
 		}
@@ -92,13 +92,13 @@ func (v *events) status(before, now model.Status, writeFailed bool) {
 
 func (v *events) decision(source model.SourceInfo, before, d *model.Decision) {
 	for _, m := range logs.Added(before.Warnings, d.Warnings) {
-		v.warn("policy warning", "id", d.ID, "hook", m.Hook, "message", m.Message)
+		v.warn("policy warning", "id", d.ScopedID().String(), "hook", m.Hook, "message", m.Message)
 	}
 	for _, m := range logs.Added(before.DryRun, d.DryRun) {
-		v.info("dry run", "id", d.ID, "hook", m.Hook, "message", m.Message)
+		v.info("dry run", "id", d.ScopedID().String(), "hook", m.Hook, "message", m.Message)
 	}
 	for _, r := range logs.Added(before.RejectedChecks, d.RejectedChecks) {
-		v.warn("check rejected", "id", d.ID, "check", r.ID, "hook", r.Hook, "reason", r.Reason)
+		v.warn("check rejected", "id", d.ScopedID().String(), "check", r.ID, "hook", r.Hook, "reason", r.Reason)
 	}
 	v.tell(func(o model.Observer) {
 		if o.Decision != nil {
@@ -129,7 +129,7 @@ func (v *events) wrote(w *plan.Write, took time.Duration) {
 	} else if w.FromCatalog() {
 		message = "removed from the catalog what the agent had removed in vain"
 	}
-	v.info(message, "id", w.ID, "provider", w.Provider)
+	v.info(message, "id", w.ScopedID().String(), "provider", w.Provider)
 	v.write(w.Action, took)
 }
 
@@ -137,9 +137,9 @@ func (v *events) writeFailed(w *plan.Write, err error, failures int, took time.D
 	switch {
 	case errors.Is(err, model.ErrUnavailable): // the listing reports an outage
 	case w.Has(plan.Legacy):
-		v.log(hclog.Debug, "could not remove a legacy service", "id", w.ID, "error", err)
+		v.log(hclog.Debug, "could not remove a legacy service", "id", w.ScopedID().String(), "error", err)
 	case logs.Worthwhile(failures):
-		v.error("write failed", "op", w.Op, "id", w.ID, "attempts", failures, "error", err)
+		v.error("write failed", "op", w.Op, "id", w.ScopedID().String(), "attempts", failures, "error", err)
 	}
 	action := w.Action
 	action.Error, action.Unsure = err.Error(), !hadNoEffect(err)

@@ -59,6 +59,7 @@ func (e *Engine) judge(r *record) (commit func()) {
 		}
 		d.Judgement = &j
 		e.events.decision(source, before.Decision, j.Decision)
+		e.follow(r, d)
 	}
 }
 

@@ -58,12 +58,12 @@ func (e *Engine) privateRefs(registry string) (refs []model.Ref) {
 		}
 		for _, d := range r.AsSidecar {
 			if sidecar := d.Entry.Service.Sidecar(); sidecar.Token != "" && d.Registry() == registry {
-				ref = sidecar.Ref()
+				ref = d.RefOf(*sidecar)
 			}
 		}
 		for _, d := range r.Desired {
 			if d.Entry.Service.Token != "" && d.Registry() == registry {
-				ref = d.Entry.Service.Ref()
+				ref = d.RefOf(d.Entry.Service)
 			}
 		}
 		if ref.Token != "" {
@@ -196,7 +196,7 @@ func (e *Engine) noteReaping(r *record, before, now *plan.Observed) {
 		attempt.Reaps++
 		wait := reapBackoff.after(attempt.Reaps)
 		attempt.Reaped, attempt.NotBefore = true, time.Now().Add(wait)
-		e.events.warn("service was removed after staying critical", "id", before.Service.ID, "returns_in", wait.Round(time.Second))
+		e.events.warn("service was removed after staying critical", "id", before.Service.ScopedID().String(), "returns_in", wait.Round(time.Second))
 	}
 }
 

@@ -54,6 +54,7 @@ func (e *Engine) record(key model.Key) *record {
 	if r == nil {
 		r = &record{Record: plan.Record{Key: key, Views: map[string]*plan.View{}}, sidecarKey: key.With(model.SidecarID(key.ID))}
 		e.records[key] = r
+		e.indexNamespace(r)
 	}
 	return r
 }
@@ -63,6 +64,7 @@ func (e *Engine) forgetIfEmpty(r *record, now time.Time) {
 	empty := !r.isDeclared() && len(r.Views)+len(r.statuses) == 0
 	if empty && r.ReservedBy == nil && !r.isDirty && !e.judging.has(r) && !e.writes.has(r) && !now.Before(r.forgetAfter) {
 		delete(e.records, r.Key)
+		e.unindexNamespace(r)
 	}
 }
 
@@ -78,6 +80,7 @@ func (e *Engine) relatives(r *record) (parent, sidecar *record) {
 func (e *Engine) mark(r *record) {
 	parent, sidecar := e.relatives(r)
 	e.markOnly(r, parent, sidecar)
+	e.markOnly(e.namesakes(r)...)
 	for dependant := range r.dependants {
 		e.markOnly(dependant)
 	}
@@ -159,6 +162,9 @@ func (e *Engine) family(r *record) plan.Facts {
 // facts adds who else uses the checks that r needs, and makes r depend on them.
 func (e *Engine) facts(r *record) plan.Facts {
 	facts := e.family(r)
+	for _, other := range e.namesakes(r) {
+		facts.Namesakes = append(facts.Namesakes, &other.Record)
+	}
 	for _, need := range r.CheckNeeds() {
 		registry := e.registries[need.Registry]
 		if registry == nil {
@@ -266,7 +272,7 @@ func (e *Engine) setStatuses(r *record, statuses []model.Status, now time.Time) 
 		e.events.status(before, *status, r.Attempt.Failures > 0)
 	}
 	for _, gone := range unmatched {
-		e.events.status(gone, model.Status{ID: gone.ID, Source: gone.Source, Provider: gone.Provider, State: model.StateGone, Since: now}, false)
+		e.events.status(gone, model.Status{ID: gone.ID, Namespace: gone.Namespace, Source: gone.Source, Provider: gone.Provider, State: model.StateGone, Since: now}, false)
 	}
 	r.statuses = statuses
 }

@@ -17,7 +17,7 @@ const sidecarPath = "/connect/sidecar_service"
 // converge returns the write that makes d's registry match a judgement, or nil if it does.
 // With rewrite, the service is sent even then. An obstacle says why there can be no write yet.
 func (p *planner) converge(d *Desired, j *Judgement, rewrite bool) (_ *Write, obstacle string) {
-	w := newWrite(model.OpUpdate, d.Entry.Service.ID, d.Registry())
+	w := p.newWrite(model.OpUpdate, d.Entry.Service.ID, d.Registry())
 	w.Register, w.Generation, w.Version = rewrite, p.registry(w.Provider).Generation, j.Version
 	for _, t := range j.Targets {
 		record := p.recordOf(t)
@@ -32,6 +32,7 @@ func (p *planner) converge(d *Desired, j *Judgement, rewrite bool) (_ *Write, ob
 		}
 		part := Part{Instance: t.over(have), Key: record.Key, New: have == nil}
 		part.Service.Checks = p.initialStatuses(d, t)
+		part.SparesTTLs = !rewrite && p.checksStand(j, part, have)
 		w.compareService(t, have)
 		p.compareChecks(w, d, t, &part, have)
 		p.dropChecks(w, d, t, have)
@@ -53,6 +54,17 @@ func (p *planner) converge(d *Desired, j *Judgement, rewrite bool) (_ *Write, ob
 	return w, ""
 }
 
+// checksStand reports whether the registered checks of part have nothing to gain from being sent again. They carry their
+// service's token, which the marks cover, and its name and tags, so they go along with a first repair of those.
+func (p *planner) checksStand(j *Judgement, part Part, have *Observed) bool {
+	if have == nil || have.Marks != marks.Read(part.Service.Meta, nil) {
+		return false
+	}
+	attempt := p.Record.Attempt
+	isRepeated := attempt.Synced == j && p.Now.Before(attempt.Repeat.Until)
+	return isRepeated || have.Service.Name == part.Service.Name && slices.Equal(have.Service.Tags, part.Service.Tags)
+}
+
 func (w *Write) compareService(t Target, have *Observed) {
 	if have == nil {
 		w.Register = true
@@ -64,8 +76,10 @@ func (w *Write) compareService(t Target, have *Observed) {
 	if want, got := t.comparable(have); !reflect.DeepEqual(want, got) {
 		w.Register = true
 		for _, c := range model.Diff(got, want) {
-			c.Path = t.path() + c.Path
-			w.Changes = append(w.Changes, c)
+			if isAgents := marks.Read(want.Meta, nil).Hidden == have.Marks.Hidden && isAddition(c); !isAgents {
+				c.Path = t.path() + c.Path
+				w.Changes = append(w.Changes, c)
+			}
 		}
 	}
 	for _, c := range automaticChecks(t.Instance) {

@@ -20,6 +20,8 @@ type Facts struct {
 	// Record is the one to plan for. Parent and Sidecar have the IDs that its parent
 	// and its sidecar would have, and may be nil.
 	Record, Parent, Sidecar *Record
+	// Namesakes have the record's ID in other namespaces.
+	Namesakes []*Record
 	// Taken has those of [Record.CheckNeeds] that something else uses.
 	Taken map[CheckKey]CheckUser
 }
@@ -91,10 +93,19 @@ type Desired struct {
 	Submitted model.Service
 	// Judgement is nil until it has been judged.
 	Judgement *Judgement
+	// Namespace is where hooks and defaults last put it. Until it has been judged, that is the submitted one.
+	Namespace string
 }
 
 // Registry names where d belongs.
 func (d *Desired) Registry() string { return cmp.Or(d.Entry.Provider, model.DefaultProvider) }
+
+// RefOf finds d's service or its sidecar, in the namespace where d belongs.
+func (d *Desired) RefOf(s model.Service) model.Ref {
+	ref := s.Ref()
+	ref.Namespace = cmp.Or(d.Namespace, ref.Namespace)
+	return ref
+}
 
 // Judgement is a decision, and how long it holds.
 type Judgement struct {

@@ -19,7 +19,7 @@ const (
 	Withdrawn Ground = iota
 	// Rejected: a check that is declared, and that the hooks have left out.
 	Rejected
-	// Replaced: it gives way to a successor that the registry has accepted first.
+	// Replaced: it gives way to a successor under the same key, which the registry has accepted first.
 	Replaced
 	// Legacy: an unmarked service of a predecessor, which no source declares.
 	Legacy
@@ -120,6 +120,9 @@ func (p *planner) objection(record *Record, r Removal, by *Desired) string {
 	case source.Keep && by == nil:
 		return "kept because pruning is off"
 	}
+	if successor := p.successorElsewhere(source); by == nil && successor != nil {
+		return fmt.Sprintf("kept until %s is registered, which its source declares and may mean in its place", model.NewScopedID(successor.Key.Namespace, r.Of.Service.ID))
+	}
 	if due := source.withdrawsAt(record); due.After(p.Now) {
 		p.wakeAt(due)
 		if due.Equal(source.BrakedUntil) {
@@ -128,6 +131,16 @@ func (p *planner) objection(record *Record, r Removal, by *Desired) string {
 		return waitsToRemove
 	}
 	return ""
+}
+
+// successorElsewhere returns a record by which a source declares the ID in another namespace, and that is not yet registered, or nil.
+func (p *planner) successorElsewhere(source *Source) *Record {
+	for _, other := range p.Namesakes {
+		if slices.ContainsFunc(other.Desired, func(d *Desired) bool { return d.Source == source && !p.Owns(other.In(d.Registry()).Observed) }) {
+			return other
+		}
+	}
+	return nil
 }
 
 // legacyObjection asks every source, since any of them may yet declare the ID.

@@ -14,7 +14,7 @@ func (p *planner) healthWrite(d *Desired, registry *Registry) *Write {
 	if len(d.Entry.Health) == 0 || !registry.Usable() || !p.Owns(have) || have.Marks.Source != d.Source.Name {
 		return nil
 	}
-	w := newWrite(model.OpUpdate, have.Service.ID, registry.Name)
+	w := p.newWrite(model.OpUpdate, have.Service.ID, registry.Name)
 	w.cover(p.Record, d.Entry.Service.Ref())
 	for _, got := range have.Checks {
 		want := d.Entry.Health[got.ID]

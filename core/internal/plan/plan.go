@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/policy-registrar/registrar/core/model"
@@ -43,6 +44,9 @@ func Next(f Facts) Step {
 	if p.step.Write != nil {
 		p.pace()
 	}
+	for i := range p.step.Statuses {
+		p.step.Statuses[i].Namespace = f.Record.Key.Namespace
+	}
 	return p.step
 }
 
@@ -60,9 +64,7 @@ func (p *planner) pace() {
 		switch status := &p.step.Statuses[i]; {
 		case status.State != model.StatePending && status.State != model.StateWithdrawn:
 		case undone:
-			status.State = model.StateConflict
-			status.Reason = fmt.Sprintf("someone undoes what registrar writes, so it waits longer each time; "+
-				"another registrar on this agent may have the owner %q and the source %q, and needs an owner of its own", p.Owner, status.Source)
+			status.State, status.Reason = model.StateConflict, p.whyUndone(w, status.Source)
 		case attempt.Failures > 0:
 			status.State, status.Reason = model.StateFailing, attempt.LastError
 		case attempt.Reaped:
@@ -76,6 +78,15 @@ func (p *planner) pace() {
 		p.wakeAt(attempt.NotBefore)
 		p.wakeAt(attempt.Repeat.NotBefore)
 	}
+}
+
+func (p *planner) whyUndone(w *Write, source string) string {
+	rival := fmt.Sprintf("another registrar on this agent may have the owner %q and the source %q, and needs an owner of its own", p.Owner, source)
+	if !w.Drift {
+		return "someone undoes what registrar writes, so it waits longer each time; " + rival
+	}
+	return fmt.Sprintf("each repair leaves the same difference in %s, so it waits longer each time; Consul may not keep that as it is written, "+
+		"or someone undoes what registrar writes: %s", strings.Join(w.paths(), ", "), rival)
 }
 
 func (p *planner) current(d *Desired) bool {

@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -97,6 +98,7 @@ func (t Target) comparable(have *Observed) (want, got model.Service) {
 	want, got = withoutAgentDefaults(want), withoutAgentDefaults(got)
 	// The agent adds to these, so only what we set is compared. The hidden digest
 	// in the marks shows when we stop setting something.
+	want.Proxy = asListed(want.Proxy)
 	if jsontree.Contains(got.Proxy, want.Proxy) {
 		got.Proxy = want.Proxy
 	}
@@ -112,6 +114,25 @@ func (t Target) comparable(have *Observed) (want, got model.Service) {
 	return want, got
 }
 
+// asListed returns a proxy without what an agent takes and does not give back. p may be nil.
+func asListed(p *model.Proxy) *model.Proxy {
+	if p == nil {
+		return nil
+	}
+	listed := *p
+	listed.EnvoyExtensions, listed.LocalServicePorts, listed.Upstreams = nil, nil, slices.Clone(p.Upstreams)
+	for i, u := range listed.Upstreams {
+		listed.Upstreams[i].Config = maps.Clone(u.Config)
+		delete(listed.Upstreams[i].Config, "mesh_gateway") // it goes when central defaults are merged in
+	}
+	return &listed
+}
+
+// isAddition reports whether a change would only take away what the agent has added to a block.
+func isAddition(c model.Change) bool {
+	return string(c.To) == "null" && slices.ContainsFunc([]string{"/proxy/", "/locality/", "/ai/"}, func(block string) bool { return strings.HasPrefix(c.Path, block) })
+}
+
 // withoutAgentDefaults keeps the marks, which must be compared too.
 func withoutAgentDefaults(s model.Service) model.Service {
 	tags, meta := append([]string{}, s.Tags...), s.Meta
@@ -123,6 +144,8 @@ func withoutAgentDefaults(s model.Service) model.Service {
 
 // sameScope reports whether got is in the namespace and partition that want asks for.
 func sameScope(want, got model.Service) bool {
-	same := func(want, got string) bool { return want == "" || want == cmp.Or(got, "default") }
+	same := func(want, got string) bool {
+		return want == "" || strings.EqualFold(want, cmp.Or(got, model.DefaultScope))
+	}
 	return same(want.Namespace, got.Namespace) && same(want.Partition, got.Partition)
 }

@@ -54,7 +54,7 @@ func (p *planner) planLeftover(registry string, lag *Lag) {
 
 // deregister makes r the step's write, if the gate lets it and there is none yet.
 func (p *planner) deregister(registry string, r Removal) (refusal string) {
-	w := newWrite(model.OpDeregister, r.Of.Service.ID, registry)
+	w := p.newWrite(model.OpDeregister, r.Of.Service.ID, registry)
 	refusal = p.remove(w, p.Record, r, nil)
 	if refusal == "" && p.step.Write == nil {
 		p.step.Write = w
@@ -69,7 +69,7 @@ func (p *planner) finishMove(d *Desired) (_ *Write, obstacle string) {
 		return nil, ""
 	}
 	old := p.Record.In(from).Observed
-	w := newWrite(model.OpDeregister, old.Service.ID, from)
+	w := p.newWrite(model.OpDeregister, old.Service.ID, from)
 	if refusal := p.remove(w, p.Record, Removal{Ground: Replaced, Of: old}, d); refusal != "" {
 		return nil, "waiting for " + from + " to remove the old registration"
 	}
@@ -89,7 +89,7 @@ func (p *planner) strayCheckRemoval(d *Desired) *Write {
 		if inUse || isBack {
 			continue
 		}
-		w := newWrite(model.OpUpdate, lag.Published.Service.ID, d.Registry())
+		w := p.newWrite(model.OpUpdate, lag.Published.Service.ID, d.Registry())
 		if refusal := p.remove(w, p.Record, Removal{Ground: Withdrawn, Of: lag.Published, CheckID: id, FromCatalog: true}, d); refusal == "" {
 			return w
 		}

@@ -42,14 +42,17 @@ type Cover struct {
 type Part struct {
 	model.Instance
 	Key model.Key
-	// New is set unless it is registered already, under the same spelling and in the same namespace.
+	// New is set unless it is registered already, under the same spelling and in the same partition.
 	New bool
+	// SparesTTLs is set if its unchanged TTL checks should not be sent with it. That would restart
+	// their timers, and so keep a dead service passing for as long as it is written again and again.
+	SparesTTLs bool
 	// Changed are those of its checks that are new or differ.
 	Changed []model.Check
 }
 
-func newWrite(op model.Op, id, registry string) *Write {
-	return &Write{Action: model.Action{Op: op, ID: id, Provider: registry}}
+func (p *planner) newWrite(op model.Op, id, registry string) *Write {
+	return &Write{Action: model.Action{Op: op, ID: id, Namespace: p.Record.Key.Namespace, Provider: registry}}
 }
 
 // cover makes w depend on a record, once, and returns the reference by which w finds it.
@@ -86,11 +89,14 @@ func (w *Write) Signature() string {
 	if w.Op == model.OpRegister || w.FromCatalog() || !w.Drift && !w.Has(Withdrawn) {
 		return ""
 	}
-	parts := []string{w.Provider, string(w.Op)}
+	return strings.Join(append([]string{w.Provider, string(w.Op)}, w.paths()...), " ")
+}
+
+func (w *Write) paths() (paths []string) {
 	for _, c := range w.Changes {
-		parts = append(parts, c.Path)
+		paths = append(paths, c.Path)
 	}
-	return strings.Join(parts, " ")
+	return paths
 }
 
 // Result returns what the registry has under a covered key once w has succeeded, given what it had.
@@ -123,7 +129,7 @@ func (w *Write) Result(key model.Key, before *Observed) *Observed {
 		}
 		for _, c := range sent { // a check that is sent again keeps its status
 			status := cmp.Or(checks[key.With(c.ID)].Status, c.Status, model.Critical)
-			checks[key.With(c.ID)] = model.CheckState{ID: c.ID, Name: c.Name, ServiceID: part.Service.ID, Type: c.Type, Notes: c.Notes, Status: status}
+			checks[key.With(c.ID)] = model.CheckState{ID: c.ID, Name: c.Name, ServiceID: part.Service.ID, Namespace: part.Service.Namespace, Type: c.Type, Notes: c.Notes, Status: status}
 		}
 	}
 	for _, c := range w.Statuses {

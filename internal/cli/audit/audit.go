@@ -47,6 +47,17 @@ type Finding struct {
 type Instance struct {
 	Node string `json:"node"`
 	ID   string `json:"id"`
+	// Namespace is empty for the default one.
+	Namespace string `json:"namespace,omitempty"`
+}
+
+// InstanceOf names an instance of the catalog.
+func InstanceOf(listed consul.Instance) Instance {
+	return Instance{Node: listed.Node.Name, ID: listed.Service.ID, Namespace: listed.Service.ScopedID().Namespace}
+}
+
+func (i Instance) String() string {
+	return model.NewScopedID(i.Namespace, i.ID).String() + " on " + i.Node
 }
 
 // statement is a finding without its instances.
@@ -82,7 +93,7 @@ func Run(ctx context.Context, instances []consul.Instance, opts Options) []Findi
 	results := make([][]statement, len(instances))
 	listed := map[Instance]core.Service{}
 	for _, instance := range instances {
-		listed[Instance{instance.Node.Name, instance.Service.ID}] = instance.Service.AsSubmitted()
+		listed[InstanceOf(instance)] = instance.Service.AsSubmitted()
 	}
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
@@ -97,7 +108,7 @@ func Run(ctx context.Context, instances []consul.Instance, opts Options) []Findi
 	where := map[statement][]Instance{}
 	for i, statements := range results {
 		for _, s := range statements {
-			where[s] = append(where[s], Instance{Node: instances[i].Node.Name, ID: instances[i].Service.ID})
+			where[s] = append(where[s], InstanceOf(instances[i]))
 		}
 	}
 	findings := []Finding{}
@@ -111,7 +122,7 @@ func Run(ctx context.Context, instances []consul.Instance, opts Options) []Findi
 }
 
 func (o Options) auditOne(ctx context.Context, instance consul.Instance, listed map[Instance]core.Service) []statement {
-	at := Instance{instance.Node.Name, instance.Service.ID}
+	at := InstanceOf(instance)
 	source := core.SourceInfo{Kind: "catalog", Name: "catalog"}
 	if o.Mutate {
 		source = core.SourceInfo{Kind: core.GatewaySource, Name: core.GatewaySource}

@@ -21,7 +21,7 @@ type subject struct {
 func subjectOf(at Instance, services map[Instance]core.Service) (_ subject, found bool) {
 	service, found := services[at]
 	parentID, hasSidecarID := model.ParentID(at.ID)
-	parent, hasParent := services[Instance{at.Node, parentID}]
+	parent, hasParent := services[Instance{Node: at.Node, ID: parentID, Namespace: at.Namespace}]
 	if hasSidecarID && hasParent {
 		if sidecar := parent.Sidecar(); sidecar != nil {
 			service, found = *sidecar, true

@@ -83,7 +83,7 @@ func (o Outcome) writeJUnit(w io.Writer) error {
 	}
 	for _, s := range o.Services {
 		if s.Entry != nil {
-			add(s.ID, s.Entry.Origin, s.Entry.Line, findingsOf(s))
+			add(s.ScopedID().String(), s.Entry.Origin, s.Entry.Line, findingsOf(s))
 		}
 	}
 	for _, f := range o.general() {

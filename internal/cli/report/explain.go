@@ -71,7 +71,7 @@ func Explain(status core.Status, decision core.Decision, steps []hooks.Step, act
 		e.Steps = append(e.Steps, shown)
 	}
 	for _, action := range actions {
-		if action.ID == status.ID {
+		if action.ScopedID() == status.ScopedID() {
 			e.Actions = append(e.Actions, action)
 		}
 	}
@@ -100,7 +100,7 @@ func (e *Explanation) Write(w io.Writer, format string) error {
 	}
 	p := NewPrinter(w)
 	d := e.Decision
-	p.Line(Bold, "%s, from %s:%d (source %s)", d.ID, d.Origin, e.Line, e.Source)
+	p.Line(Bold, "%s, from %s:%d (source %s)", d.ScopedID(), d.Origin, e.Line, e.Source)
 	p.Line(Plain, "    %s", Describe(e.Submitted))
 	for _, exemption := range d.Exemptions {
 		p.Line(Faint, "exempt from %s", exemption)

@@ -24,9 +24,10 @@ type decision struct {
 }
 
 type undeclared struct {
-	ID     string     `json:"id"`
-	Source string     `json:"source"`
-	State  core.State `json:"state"`
+	ID        string     `json:"id"`
+	Namespace string     `json:"namespace,omitempty"`
+	Source    string     `json:"source"`
+	State     core.State `json:"state"`
 }
 
 func (o Outcome) document() document {
@@ -35,7 +36,7 @@ func (o Outcome) document() document {
 	doc.Actions = append(doc.Actions, o.Actions...)
 	for _, s := range o.Services {
 		if s.Entry == nil {
-			doc.Undeclared = append(doc.Undeclared, undeclared{ID: s.ID, Source: s.Source, State: s.State})
+			doc.Undeclared = append(doc.Undeclared, undeclared{ID: s.ID, Namespace: s.Namespace, Source: s.Source, State: s.State})
 		}
 		if s.Entry == nil || s.Decision == nil {
 			continue

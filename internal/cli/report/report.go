@@ -91,7 +91,7 @@ func findingsOf(s core.Status) []finding {
 	var findings []finding
 	add := func(severity severity, label string, messages ...core.Message) {
 		for _, m := range messages {
-			f := finding{severity: severity, label: label, rule: m.Hook, message: m.Message, service: s.ID}
+			f := finding{severity: severity, label: label, rule: m.Hook, message: m.Message, service: s.ScopedID().String()}
 			if s.Entry != nil {
 				f.origin, f.line = s.Entry.Origin, s.Entry.Line
 			}

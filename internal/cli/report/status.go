@@ -73,7 +73,7 @@ func (p *Printer) serviceTable(s status.Status) {
 	rows := [][]string{{"SERVICE", "STATE", "SOURCE", "HEALTH", "AGE", "REASON"}}
 	styles := []Style{Bold}
 	for _, v := range s.Services {
-		rows = append(rows, []string{v.ID, string(v.State), v.Source, cmp.Or(string(v.Health), "-"), status.Age(v.Since, s.Time), v.Note()})
+		rows = append(rows, []string{v.Label(), string(v.State), v.Source, cmp.Or(string(v.Health), "-"), status.Age(v.Since, s.Time), v.Note()})
 		styles = append(styles, styleOf(v))
 	}
 	widths := make([]int, len(rows[0]))
@@ -155,7 +155,7 @@ func (p *Printer) process(s status.Status) {
 }
 
 func (p *Printer) serviceDetail(v status.Service, s status.Status) {
-	p.Line(cmp.Or(styleOf(v), Green), "%s: %s for %s  (%s)", v.ID, v.State, status.Age(v.Since, s.Time), strings.TrimSuffix("source "+v.Source+", "+v.Origin, ", "))
+	p.Line(cmp.Or(styleOf(v), Green), "%s: %s for %s  (%s)", v.Label(), v.State, status.Age(v.Since, s.Time), strings.TrimSuffix("source "+v.Source+", "+v.Origin, ", "))
 	if v.Reason != "" && (v.Decision == nil || v.Reason != v.Decision.Reason()) {
 		p.Line(Plain, "    reason: %s", v.Reason)
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 var (
@@ -18,23 +19,23 @@ var (
 )
 
 func (o Outcome) print(p *Printer) {
-	actions := map[string][]core.Action{}
+	actions := map[model.ScopedID][]core.Action{}
 	for _, action := range o.Actions {
-		actions[action.ID] = append(actions[action.ID], action)
+		actions[action.ScopedID()] = append(actions[action.ScopedID()], action)
 	}
 	for _, s := range o.Services {
 		var own []core.Action
-		if s.State != core.StateConflict && s.State != core.StateDenied && (s.Decision != nil || removes(actions[s.ID])) {
-			own = actions[s.ID]
-			delete(actions, s.ID)
+		if s.State != core.StateConflict && s.State != core.StateDenied && (s.Decision != nil || removes(actions[s.ScopedID()])) {
+			own = actions[s.ScopedID()]
+			delete(actions, s.ScopedID())
 		}
 		o.printService(p, s, own)
 	}
 	for _, action := range o.Actions {
-		if actions[action.ID] != nil && action.Error != "" {
-			p.Line(Red, "! %s: failed to %s: %s", action.ID, action.Op, action.Error)
-		} else if actions[action.ID] != nil {
-			p.Line(opStyles[action.Op], "%s %s: %s", opSigns[action.Op], action.ID, o.verb(action.Op))
+		if actions[action.ScopedID()] != nil && action.Error != "" {
+			p.Line(Red, "! %s: failed to %s: %s", action.ScopedID(), action.Op, action.Error)
+		} else if actions[action.ScopedID()] != nil {
+			p.Line(opStyles[action.Op], "%s %s: %s", opSigns[action.Op], action.ScopedID(), o.verb(action.Op))
 		}
 	}
 	for _, f := range o.general() {
@@ -82,7 +83,7 @@ func (o Outcome) printService(p *Printer, s core.Status, actions []core.Action) 
 	if s.Entry != nil {
 		place = "  (" + s.Entry.Place() + ")"
 	}
-	p.Line(style, "%s %s: %s%s", sign, s.ID, state, place)
+	p.Line(style, "%s %s: %s%s", sign, s.ScopedID(), state, place)
 
 	if len(actions) > 0 && actions[0].Op == core.OpRegister {
 		p.Line(Plain, "    %s", Describe(s.Decision.Service))
@@ -119,11 +120,11 @@ func Describe(s core.Service) string {
 
 func (o Outcome) summary() string {
 	counts := map[string]int{}
-	written := map[string]bool{}
+	written := map[model.ScopedID]bool{}
 	for _, action := range o.Actions {
 		if action.Error == "" {
 			counts[string(action.Op)]++
-			written[action.ID] = true
+			written[action.ScopedID()] = true
 		}
 	}
 	services, unchanged := 0, 0
@@ -131,7 +132,7 @@ func (o Outcome) summary() string {
 		if s.Entry != nil {
 			services++
 		}
-		if s.State == core.StateSynced && !written[s.ID] {
+		if s.State == core.StateSynced && !written[s.ScopedID()] {
 			unchanged++
 			if s.Decision != nil && len(s.Decision.Changes) > 0 {
 				counts["rewritten"]++
@@ -186,9 +187,9 @@ func FormatDecision(w io.Writer, d core.Decision) []byte {
 	var text bytes.Buffer
 	p := NewPrinter(w)
 	p.Reset(&text)
-	Outcome{Job: Check}.printService(p, core.Status{ID: d.ID, State: state, Entry: &core.Entry{Origin: d.Origin}, Decision: &d}, nil)
+	Outcome{Job: Check}.printService(p, core.Status{ID: d.ID, Namespace: d.ScopedID().Namespace, State: state, Entry: &core.Entry{Origin: d.Origin}, Decision: &d}, nil)
 	if p.Buffered() == 0 {
-		p.Line(Green, "= %s: allowed  (%s)", d.ID, d.Origin)
+		p.Line(Green, "= %s: allowed  (%s)", d.ScopedID(), d.Origin)
 	}
 	_ = p.Flush() // into memory
 	return text.Bytes()

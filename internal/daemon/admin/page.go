@@ -64,5 +64,5 @@ func (s *Server) page(w http.ResponseWriter, r *http.Request) {
 
 // searchText is what the filter looks at, here and in the browser.
 func searchText(s status.Service) string {
-	return strings.ToLower(strings.Join([]string{s.ID, s.Name, s.Source, s.Origin, string(s.State), string(s.Health), s.Note()}, " "))
+	return strings.ToLower(strings.Join([]string{s.Label(), s.Name, s.Source, s.Origin, string(s.State), string(s.Health), s.Note()}, " "))
 }

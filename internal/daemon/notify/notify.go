@@ -27,11 +27,12 @@ type event struct {
 	Host   string    `json:"host"`
 	Owner  string    `json:"owner"`
 
-	ID     string `json:"id"`
-	Name   string `json:"name"`
-	Source string `json:"source"`
-	Origin string `json:"origin,omitempty"`
-	Reason string `json:"reason,omitempty"`
+	ID        string `json:"id"`
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name"`
+	Source    string `json:"source"`
+	Origin    string `json:"origin,omitempty"`
+	Reason    string `json:"reason,omitempty"`
 
 	Health         core.Health    `json:"health,omitempty"`
 	PreviousHealth core.Health    `json:"previous_health,omitempty"`
@@ -51,7 +52,10 @@ type Notifier struct {
 	outdated map[serviceKey]string
 }
 
-type serviceKey struct{ source, id string }
+type serviceKey struct {
+	source string
+	id     model.ScopedID
+}
 
 type trouble struct {
 	state  core.State
@@ -92,7 +96,7 @@ func (n *Notifier) statusChanged(s core.Status) {
 }
 
 func (n *Notifier) tellState(s core.Status) {
-	key, now := serviceKey{s.Source, s.ID}, trouble{s.State, s.Reason}
+	key, now := serviceKey{s.Source, s.ScopedID()}, trouble{s.State, s.Reason}
 	switch s.State {
 	case core.StatePending: // it may come back to where it was
 		return
@@ -111,7 +115,7 @@ func (n *Notifier) tellState(s core.Status) {
 // tellOutdated forgets a service only once it is in order or gone. A refused attempt to register it
 // again, or a hook's error, hides that it is outdated and does not end that.
 func (n *Notifier) tellOutdated(s core.Status) {
-	key := serviceKey{s.Source, s.ID}
+	key := serviceKey{s.Source, s.ScopedID()}
 	switch told, wasTold := n.outdated[key]; {
 	case s.Outdated && (!wasTold || told != s.Reason):
 		n.outdated[key] = s.Reason
@@ -123,7 +127,7 @@ func (n *Notifier) tellOutdated(s core.Status) {
 
 func eventOf(kind string, s core.Status) event {
 	service := status.NewService(s, model.Observation{})
-	return event{Kind: kind, ID: s.ID, Name: service.Name, Source: s.Source, Origin: service.Origin, Reason: s.Reason}
+	return event{Kind: kind, ID: s.ID, Namespace: s.Namespace, Name: service.Name, Source: s.Source, Origin: service.Origin, Reason: s.Reason}
 }
 
 func (n *Notifier) healthChanged(now model.Observation, before core.Health) {
@@ -131,7 +135,7 @@ func (n *Notifier) healthChanged(now model.Observation, before core.Health) {
 	defer n.mu.Unlock()
 	_, source := now.Service.Owner()
 	n.send(event{
-		Kind: healthEvent, ID: now.Service.ID, Name: now.Service.Name, Source: source,
+		Kind: healthEvent, ID: now.Service.ID, Namespace: now.Service.ScopedID().Namespace, Name: now.Service.Name, Source: source,
 		Health: now.Health(), PreviousHealth: before, Checks: status.Checks(now.Checks),
 	})
 }

@@ -23,28 +23,42 @@ type Book struct {
 	log   hclog.Logger
 
 	mu   sync.RWMutex
-	byID map[string]*Record
+	byID map[model.ScopedID]*Record
 	// byCheck has service IDs. A check that the agent lacks can share its ID with any other.
-	byCheck map[string][]string
+	byCheck map[model.ScopedID][]model.ScopedID
 	// unsaved has the IDs whose records on disk are out of date.
-	unsaved map[string]bool
+	unsaved map[model.ScopedID]bool
 }
 
 // Open reads a book, which must be closed.
 func Open(path string, log hclog.Logger) (*Book, error) {
 	s, stored, err := store.Open[*Record](path, storeFormat, log)
-	b := &Book{store: s, log: log, byID: map[string]*Record{}, byCheck: map[string][]string{}, unsaved: map[string]bool{}}
-	for id, r := range stored {
-		b.remember(id, r)
+	b := &Book{store: s, log: log, byID: map[model.ScopedID]*Record{}, byCheck: map[model.ScopedID][]model.ScopedID{}, unsaved: map[model.ScopedID]bool{}}
+	for _, r := range stored {
+		b.remember(r.ScopedID(), r)
+	}
+	for key, r := range stored { // the first release kept a record under its bare ID, whatever its namespace
+		if id := r.ScopedID(); key != storeKey(id) {
+			b.Save(id)
+			b.Save(model.ScopedID{ID: key})
+		}
 	}
 	return b, err
+}
+
+// storeKey is unambiguous, since no ID starts with a slash and no namespace has one.
+func storeKey(id model.ScopedID) string {
+	if id.Namespace == "" {
+		return id.ID
+	}
+	return "/" + id.String()
 }
 
 // Close closes the store.
 func (b *Book) Close() error { return b.store.Close() }
 
 // Get returns the record with an ID, or nil.
-func (b *Book) Get(id string) *Record {
+func (b *Book) Get(id model.ScopedID) *Record {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
 	return b.byID[id]
@@ -60,12 +74,12 @@ type Versions struct {
 func (v Versions) IsLocal() bool { return v.Admitted.Name == "" }
 
 // Find is Get for the ID of a service or of a sidecar.
-func (b *Book) Find(id string) (Versions, bool) {
+func (b *Book) Find(id model.ScopedID) (Versions, bool) {
 	if r := b.Get(id); r != nil {
 		return Versions{r, r.Submitted, r.Admitted}, true
 	}
-	parentID, _ := model.ParentID(id)
-	r := b.Get(parentID)
+	parentID, _ := model.ParentID(id.ID)
+	r := b.Get(id.With(parentID))
 	if r == nil || r.Submitted.Sidecar() == nil {
 		return Versions{}, false
 	}
@@ -77,11 +91,11 @@ func (b *Book) Find(id string) (Versions, bool) {
 }
 
 // WithCheck returns the records that have a check: those by which the agent has it, and those that only show it.
-func (b *Book) WithCheck(checkID string) (admitted, local []*Record) {
+func (b *Book) WithCheck(check model.ScopedID) (admitted, local []*Record) {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
-	for _, id := range b.byCheck[checkID] {
-		if r := b.byID[id]; r.IsLocal(checkID) {
+	for _, id := range b.byCheck[check] {
+		if r := b.byID[id]; r.IsLocal(check.ID) {
 			local = append(local, r)
 		} else {
 			admitted = append(admitted, r)
@@ -99,21 +113,21 @@ func (b *Book) All() []*Record {
 
 // Put replaces a record; nil forgets it. A full disk must not stop registrations, so a failure
 // to store it is only logged, and the ID is listed by Unsaved.
-func (b *Book) Put(id string, r *Record) {
+func (b *Book) Put(id model.ScopedID, r *Record) {
 	if old := b.remember(id, r); !jsontree.Equal(old, r) {
 		b.Save(id)
 	}
 }
 
-func (b *Book) remember(id string, r *Record) (old *Record) {
+func (b *Book) remember(id model.ScopedID, r *Record) (old *Record) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	old = b.byID[id]
 	if old != nil {
 		for _, c := range old.knownChecks() {
-			b.byCheck[c.ID] = slices.DeleteFunc(b.byCheck[c.ID], func(other string) bool { return other == id })
-			if len(b.byCheck[c.ID]) == 0 {
-				delete(b.byCheck, c.ID)
+			b.byCheck[id.With(c.ID)] = slices.DeleteFunc(b.byCheck[id.With(c.ID)], func(other model.ScopedID) bool { return other == id })
+			if len(b.byCheck[id.With(c.ID)]) == 0 {
+				delete(b.byCheck, id.With(c.ID))
 			}
 		}
 	}
@@ -121,8 +135,8 @@ func (b *Book) remember(id string, r *Record) (old *Record) {
 	if r != nil {
 		b.byID[id] = r
 		for _, c := range r.knownChecks() {
-			if !slices.Contains(b.byCheck[c.ID], id) {
-				b.byCheck[c.ID] = append(b.byCheck[c.ID], id)
+			if !slices.Contains(b.byCheck[id.With(c.ID)], id) {
+				b.byCheck[id.With(c.ID)] = append(b.byCheck[id.With(c.ID)], id)
 			}
 		}
 	}
@@ -130,12 +144,12 @@ func (b *Book) remember(id string, r *Record) (old *Record) {
 }
 
 // Save stores the record of an ID as it is in memory.
-func (b *Book) Save(id string) {
+func (b *Book) Save(id model.ScopedID) {
 	var err error
 	if r := b.Get(id); r == nil {
-		err = b.store.Delete(id)
+		err = b.store.Delete(storeKey(id))
 	} else {
-		err = b.store.Put(id, r)
+		err = b.store.Put(storeKey(id), r)
 	}
 	b.mu.Lock()
 	isFirstFailure := err != nil && len(b.unsaved) == 0
@@ -150,7 +164,7 @@ func (b *Book) Save(id string) {
 }
 
 // Unsaved lists the IDs that could not be stored.
-func (b *Book) Unsaved() []string {
+func (b *Book) Unsaved() []model.ScopedID {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
 	return slices.Collect(maps.Keys(b.unsaved))

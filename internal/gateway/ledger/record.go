@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 )
@@ -103,6 +104,9 @@ func (r *Record) UnmarshalJSON(data []byte) error {
 	return err
 }
 
+// ScopedID is by what the book keeps it.
+func (r *Record) ScopedID() model.ScopedID { return r.Submitted.ScopedID() }
+
 // IsHeld is false for nil.
 func (r *Record) IsHeld() bool { return r != nil && r.State == core.StateHeld }
 
@@ -110,7 +114,7 @@ func (r *Record) IsHeld() bool { return r != nil && r.State == core.StateHeld }
 // pending if its client need only submit it again, and otherwise retained.
 func (r *Record) Status() core.Status {
 	s := core.Status{
-		ID: r.Submitted.ID, Source: core.GatewaySource, State: r.State, Reason: cmp.Or(r.Reason, r.Review.Outdated), Since: r.Since,
+		ID: r.Submitted.ID, Namespace: r.ScopedID().Namespace, Source: core.GatewaySource, State: r.State, Reason: cmp.Or(r.Reason, r.Review.Outdated), Since: r.Since,
 		Entry: &core.Entry{Service: r.Submitted, Origin: Origin(r.Caller)}, Decision: r.Review.Decision,
 	}
 	s.Outdated = r.Review.Outdated != "" && r.Review.Decision.Verdict != core.Error

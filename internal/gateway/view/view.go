@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 	"github.com/policy-registrar/registrar/internal/marks"
@@ -24,6 +25,12 @@ const ResubmitKey = marks.Prefix + "resubmit"
 type Object map[string]json.RawMessage
 
 func (o Object) set(name string, value any) { o[name], _ = json.Marshal(value) }
+
+// text is empty for a member that is absent, or no string.
+func (o Object) text(name string) (text string) {
+	_ = json.Unmarshal(o[name], &text)
+	return text
+}
 
 func parse(data []byte) Object {
 	o := Object{}
@@ -45,7 +52,7 @@ func Service(entry Object, id string, book *ledger.Book) bool {
 	var meta map[string]string
 	_ = json.Unmarshal(entry["Meta"], &meta)
 	source := meta[core.MetaSource]
-	switch v, known := book.Find(id); {
+	switch v, known := book.Find(model.NewScopedID(entry.text("Namespace"), id)); {
 	case source != "" && source != core.GatewaySource:
 		return false
 	case known && !v.IsLocal():
@@ -107,6 +114,9 @@ func overlay(entry Object, v ledger.Versions) {
 			delete(entry, name)
 		}
 	}
+	if len(submitted.Ports) > 0 { // a body has no port beside them, and a listing does
+		entry.set("Port", submitted.Port)
+	}
 	if submitted.Address != v.Admitted.Address || submitted.Port != v.Admitted.Port {
 		delete(entry, "TaggedAddresses")
 		if was["TaggedAddresses"] != nil { // the agent's own follow the address
@@ -136,9 +146,8 @@ func Checks(checks Object, book *ledger.Book) {
 
 func restoreChecks(checks Object, s core.Service) {
 	for _, check := range s.Checks {
-		var serviceID string
 		entry := parse(checks[check.ID])
-		if json.Unmarshal(entry["ServiceID"], &serviceID) != nil || serviceID != s.ID {
+		if model.NewScopedID(entry.text("Namespace"), entry.text("ServiceID")) != s.ScopedID() {
 			continue
 		}
 		entry.set("ServiceName", s.Name)

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
 )
 
@@ -85,10 +86,15 @@ func (r Running) moveBy(ctx context.Context, hooks core.Admitter) string {
 	if isSamePlace(before, after) {
 		return ""
 	}
-	return fmt.Sprintf("%s, from %s at %s to %s at %s", d.ID, before.Name, before.Redacted().Endpoint(), after.Name, after.Redacted().Endpoint())
+	return fmt.Sprintf("%s, from %s at %s to %s at %s", d.ID, fullName(before), before.Redacted().Endpoint(), fullName(after), after.Redacted().Endpoint())
 }
 
-func isSamePlace(a, b core.Service) bool { return a.Name == b.Name && a.Endpoint() == b.Endpoint() }
+// fullName is by what a service is discovered.
+func fullName(s core.Service) model.ScopedID { return s.ScopedID().With(s.Name) }
+
+func isSamePlace(a, b core.Service) bool {
+	return fullName(a) == fullName(b) && a.Endpoint() == b.Endpoint()
+}
 
 // tally is a Count in the making.
 type tally struct {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/support/suggest"
 	"github.com/policy-registrar/registrar/internal/support/text"
@@ -190,3 +191,6 @@ func (r *reader) check(n *consulwire.Node, dialect consulwire.Dialect) {
 	}
 	r.Checks = append(r.Checks, c)
 }
+
+// ScopedID returns the check's ID in the namespace that it names.
+func (c Check) ScopedID() model.ScopedID { return model.NewScopedID(c.Namespace, c.ID) }

@@ -67,7 +67,7 @@ func TestEveryFieldOfTheModel(t *testing.T) {
 	fill(reflect.ValueOf(&want).Elem(), &next, map[string]bool{"SidecarService": true})
 	fill(reflect.ValueOf(&sidecar).Elem(), &next, map[string]bool{"Connect": true})
 	want = want.WithSidecar(&sidecar)
-	sidecar.Token = want.Token
+	sidecar.Token, sidecar.Namespace, sidecar.Partition = want.Token, want.Namespace, want.Partition
 
 	var tree map[string]any
 	data, err := json.Marshal(want)

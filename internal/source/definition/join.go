@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // Join makes one snapshot of files, giving each top-level check to its service.
@@ -31,23 +32,22 @@ func Join(files ...File) core.Snapshot {
 }
 
 func addChecks(snapshot *core.Snapshot, files []File) {
-	tokens := map[string]core.Secret{} // by the ID of every service and sidecar
+	declared := map[string][]core.Service{} // every service and sidecar
 	for _, entry := range snapshot.Entries {
 		for s := &entry.Service; s != nil; s = s.Sidecar() {
-			tokens[s.ID] = s.Token
+			declared[s.ID] = append(declared[s.ID], *s)
 		}
 	}
-	checks := map[string][]core.Check{}
+	checks := map[model.ScopedID][]core.Check{}
 	for _, f := range files {
 		for _, c := range f.Checks {
-			token, found := tokens[c.ServiceID]
-			if !found {
-				snapshot.Problems = append(snapshot.Problems, core.Problem{Origin: c.Origin, Line: c.Line,
-					Message: fmt.Sprintf("check %q is for service %q, which no readable file of this source declares", c.ID, c.ServiceID)})
+			owner, err := c.ownerAmong(declared[c.ServiceID])
+			if err != nil {
+				snapshot.Problems = append(snapshot.Problems, core.Problem{Origin: c.Origin, Line: c.Line, Message: err.Error()})
 				continue
 			}
-			checks[c.ServiceID] = append(checks[c.ServiceID], c.Check)
-			if c.Token != "" && c.Token != token {
+			checks[owner.ScopedID()] = append(checks[owner.ScopedID()], c.Check)
+			if c.Token != "" && c.Token != owner.Token {
 				snapshot.Problems = append(snapshot.Problems, core.Problem{Origin: c.Origin, Line: c.Line, Warning: true,
 					Message: fmt.Sprintf("the token of check %q is not used; a check is registered with its service's", c.ID)})
 			}
@@ -58,11 +58,26 @@ func addChecks(snapshot *core.Snapshot, files []File) {
 	}
 }
 
-func withChecks(s core.Service, checks map[string][]core.Check) core.Service {
+// ownerAmong picks the check's service from those with its service_id. A check that names no namespace may be for the only one.
+func (c Check) ownerAmong(services []core.Service) (core.Service, error) {
+	want := model.NewScopedID(c.Namespace, c.ServiceID)
+	if i := slices.IndexFunc(services, func(s core.Service) bool { return s.ScopedID() == want }); i >= 0 {
+		return services[i], nil
+	}
+	switch {
+	case len(services) == 0 || c.Namespace != "":
+		return core.Service{}, fmt.Errorf("check %q is for service %q, which no readable file of this source declares", c.ID, want)
+	case slices.ContainsFunc(services, func(s core.Service) bool { return s.ScopedID() != services[0].ScopedID() }):
+		return core.Service{}, fmt.Errorf("check %q is for service %q, which is in several namespaces; give the check a namespace", c.ID, want)
+	}
+	return services[0], nil
+}
+
+func withChecks(s core.Service, checks map[model.ScopedID][]core.Check) core.Service {
 	if sidecar := s.Sidecar(); sidecar != nil {
 		s = s.WithSidecar(new(withChecks(*sidecar, checks)))
 	}
-	if more := checks[s.ID]; len(more) > 0 {
+	if more := checks[s.ScopedID()]; len(more) > 0 {
 		s.Checks = slices.Concat(s.Checks, more)
 		s = s.WithDefaults()
 	}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/source/definition"
 )
 
@@ -29,13 +30,13 @@ func (l *lingering) update(sc *scan, now time.Time) (expired bool) {
 		l.gone = append(l.gone, goneCheck{Check: c, since: now})
 	}
 	l.declared = nil
-	ids := map[string]bool{}
+	ids := map[model.ScopedID]bool{}
 	for _, f := range sc.files {
 		for _, c := range f.Checks {
-			l.declared, ids[c.ID] = append(l.declared, c), true
+			l.declared, ids[c.ScopedID()] = append(l.declared, c), true
 		}
 	}
-	l.gone = slices.DeleteFunc(l.gone, func(c goneCheck) bool { return ids[c.ID] })
+	l.gone = slices.DeleteFunc(l.gone, func(c goneCheck) bool { return ids[c.ScopedID()] })
 
 	for i, c := range l.gone {
 		p := sc.cache[c.Origin]
@@ -63,19 +64,21 @@ func (l *lingering) file(files []definition.File) (lingers definition.File) {
 	if len(l.gone) == 0 {
 		return lingers
 	}
-	services, checks := map[string]bool{}, map[string]bool{}
+	services, checks := map[model.ScopedID]bool{}, map[model.ScopedID]bool{}
 	for _, f := range files {
 		for _, entry := range f.Entries {
 			for s := &entry.Service; s != nil; s = s.Sidecar() {
-				services[s.ID] = true
-				for _, c := range s.Checks {
-					checks[c.ID] = true
+				for _, namespace := range []string{s.Namespace, ""} { // a check need not name it
+					services[model.NewScopedID(namespace, s.ID)] = true
+					for _, c := range s.Checks {
+						checks[model.NewScopedID(namespace, c.ID)] = true
+					}
 				}
 			}
 		}
 	}
 	for _, c := range l.gone {
-		if services[c.ServiceID] && !checks[c.ID] {
+		if id := c.ScopedID(); services[id.With(c.ServiceID)] && !checks[id] {
 			lingers.Checks = append(lingers.Checks, c.Check)
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/source/definition"
 	"github.com/policy-registrar/registrar/internal/support/filewatch"
 )
@@ -77,16 +78,16 @@ func withdraws(before, after map[string]*parsed) bool {
 			continue
 		}
 		if now == nil ||
-			lacksAny(now.file.Entries, old.file.Entries, func(e core.Entry) string { return e.Service.ID }) ||
-			lacksAny(now.file.Checks, old.file.Checks, func(c definition.Check) string { return c.ID }) {
+			lacksAny(now.file.Entries, old.file.Entries, func(e core.Entry) model.ScopedID { return e.Service.ScopedID() }) ||
+			lacksAny(now.file.Checks, old.file.Checks, definition.Check.ScopedID) {
 			return true
 		}
 	}
 	return false
 }
 
-func lacksAny[T any](list, wanted []T, id func(T) string) bool {
-	has := make(map[string]bool, len(list))
+func lacksAny[T any](list, wanted []T, id func(T) model.ScopedID) bool {
+	has := make(map[model.ScopedID]bool, len(list))
 	for _, element := range list {
 		has[id(element)] = true
 	}
