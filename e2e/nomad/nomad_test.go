@@ -16,13 +16,51 @@ import (
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
-func TestMain(m *testing.M) { os.Exit(testenv.Isolated(m, "consul", "nomad")) }
+func TestMain(m *testing.M) { os.Exit(testenv.Isolated(m, "consul", "nomad", "nomad-1.11")) }
 
-// The ports are fixed, since the test has a network of its own.
+// release is a Nomad, and what sets it apart.
+type release struct {
+	tool string
+	// consul is the version that the agent must have or play.
+	consul string
+	// rawExec is more configuration for the driver, and serviceFields more for each job's service.
+	rawExec, serviceFields, checkFields string
+	// firstPort is that of Nomad's API. The ports are fixed, since the test has a network of its own.
+	firstPort int
+}
+
+var releases = []release{
+	{tool: "nomad", rawExec: "no_cgroups = true", firstPort: 4646},
+	{
+		tool: "nomad-1.11", consul: "1.15.10", firstPort: 5646,
+		serviceFields: `weights { passing = 5 }
+			tagged_addresses {
+				public = "192.0.2.9"
+				backup = "192.0.2.10:81"
+			}`,
+		checkFields: `notes = "not sent"
+			failures_before_warning = 2
+			failures_before_critical = 3`,
+	},
+}
+
+func (r release) api() string { return fmt.Sprint("http://127.0.0.1:", r.firstPort) }
+
+func (r release) gateway() string { return fmt.Sprint("127.0.0.1:", r.firstPort+3) }
+
+func (r release) config() string {
+	return fmt.Sprintf(nomadConfig, r.firstPort, r.firstPort+1, r.firstPort+2, r.rawExec, r.gateway())
+}
+
 const nomadConfig = `
 bind_addr            = "127.0.0.1"
 disable_update_check = true
 log_level            = "warn"
+ports {
+  http = %d
+  rpc  = %d
+  serf = %d
+}
 advertise {
   http = "127.0.0.1"
   rpc  = "127.0.0.1"
@@ -43,11 +81,11 @@ client {
 }
 plugin "raw_exec" {
   config {
-    enabled    = true
-    no_cgroups = true
+    enabled = true
+    %s
   }
 }
-consul { address = "127.0.0.1:8500" }
+consul { address = %q }
 `
 
 const jobTemplate = `
@@ -75,6 +113,7 @@ job %[1]q {
         name = %[2]q
         port = "http"
         tags = ["live", "${NOMAD_JOB_NAME}", "node-${node.unique.name}"]
+        %[3]s
         check {
           name     = "script"
           type     = "script"
@@ -91,6 +130,7 @@ job %[1]q {
           type     = "tcp"
           interval = "2s"
           timeout  = "1s"
+          %[4]s
         }
       }
     }
@@ -104,10 +144,18 @@ add_tags contains %q
 reject_checks contains {"id": c.id, "reason": "no tcp"} if {
 	some c in input.service.checks
 	c.type == "tcp"
-}`
+}
 
-func get(path string, answer any) bool {
-	resp, err := http.Get("http://127.0.0.1:4646/v1/" + path)
+# What the hook saw, so that a job's preview can be compared with its registration.
+set.meta.seen := json.marshal([
+	input.service.weights,
+	input.service.tagged_addresses.backup,
+	input.service.tagged_addresses.public.port == input.service.port,
+	[object.filter(c, ["notes", "failures_before_warning", "failures_before_critical"]) | some c in input.service.checks; c.type == "tcp"],
+])`
+
+func (r release) get(path string, answer any) bool {
+	resp, err := http.Get(r.api() + "/v1/" + path)
 	if err != nil {
 		return false
 	}
@@ -117,19 +165,29 @@ func get(path string, answer any) bool {
 
 func TestNomad(t *testing.T) {
 	testenv.NeedIsolation(t)
-	nomad, dir := testenv.Tool(t, "nomad"), t.TempDir()
-	agent := testenv.Consul(t, testenv.AgentOptions{})
+	for _, r := range releases {
+		t.Run(r.tool, func(t *testing.T) {
+			t.Parallel()
+			r.deploy(t)
+		})
+	}
+}
+
+func (r release) deploy(t *testing.T) {
+	nomad, dir := testenv.Tool(t, r.tool), t.TempDir()
+	agent := testenv.Consul(t, testenv.AgentOptions{As: r.consul})
 	proxy := testenv.NewProxy(t, agent)
-	env := []string{"CHECKPOINT_DISABLE=1", "NOMAD_ADDR=http://127.0.0.1:4646"}
+	env := []string{"CHECKPOINT_DISABLE=1", "NOMAD_ADDR=" + r.api()}
 	write := func(name, content string) { testenv.WriteFile(t, dir+"/"+name, content) }
-	write("nomad.hcl", nomadConfig)
+	write("nomad.hcl", r.config())
 	write("policy.d/rewrite.rego", fmt.Sprintf(policy, "v1"))
 	write("registrar.hcl", fmt.Sprintf(`data_dir = "data"
 		resync = "1h"
 		policy_paths = ["policy.d"]
 		consul { address = %q }
-		gateway { address = "127.0.0.1:8500" }
-		policy "naming" {}`, proxy.Address))
+		gateway { address = %q }
+		admin { address = "off" }
+		policy "naming" {}`, proxy.Address, r.gateway()))
 	registrar := func(args ...string) *testenv.Process {
 		return testenv.Start(t, dir, env, append([]string{testenv.IsolatedProgram(), "--config=registrar.hcl"}, args...)...)
 	}
@@ -146,17 +204,17 @@ func TestNomad(t *testing.T) {
 	})
 	testenv.Eventually(t, "Nomad is ready", func() bool {
 		var nodes []struct{ Status string }
-		return get("nodes", &nodes) && len(nodes) == 1 && nodes[0].Status == "ready"
+		return r.get("nodes", &nodes) && len(nodes) == 1 && nodes[0].Status == "ready"
 	})
 
 	submit := func(job, service string) {
-		write(job+".nomad", fmt.Sprintf(jobTemplate, job, service))
+		write(job+".nomad", fmt.Sprintf(jobTemplate, job, service, r.serviceFields, r.checkFields))
 		testenv.Run(t, dir, env, nomad, "job", "run", "-detach", job+".nomad")
 	}
 	outcome := func(job string) string {
 		var deployment struct{ Status string }
 		testenv.Eventually(t, job+" has deployed or failed", func() bool {
-			return get("job/"+job+"/deployment", &deployment) && slices.Contains([]string{"successful", "failed"}, deployment.Status)
+			return r.get("job/"+job+"/deployment", &deployment) && slices.Contains([]string{"successful", "failed"}, deployment.Status)
 		})
 		return deployment.Status
 	}
@@ -214,5 +272,23 @@ func TestNomad(t *testing.T) {
 			t.Errorf("check --nomad of %s ended with %d", job, status)
 		}
 		testenv.WantText(t, check.Stdout(), "no tcp", `not known before placement: its ID, ${node.unique.name}, its address (judged as none), port "http"`)
+	}
+	if r.serviceFields != "" {
+		write("job.json", testenv.Run(t, dir, env, nomad, "job", "run", "-output", "a.nomad"))
+		check := registrar("check", "--nomad", "--format=json", "job.json")
+		check.Wait()
+		var preview struct {
+			Decisions []struct {
+				Service struct{ Meta map[string]string }
+			}
+		}
+		testenv.Must(t, json.Unmarshal([]byte(check.Stdout()), &preview))
+		entries, _, err := agent.Health().Service("shop-a", "", true, nil)
+		testenv.Must(t, err)
+		seen := entries[0].Service.Meta["seen"]
+		testenv.WantText(t, seen, `"passing":5`, `"192.0.2.10"`, `"failures_before_warning":2`)
+		if previewed := preview.Decisions[0].Service.Meta["seen"]; previewed != seen {
+			t.Errorf("check --nomad showed the hook\n%s\nand Nomad\n%s", previewed, seen)
+		}
 	}
 }

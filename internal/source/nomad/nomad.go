@@ -27,47 +27,6 @@ type Job struct {
 	placed map[string][]placed
 }
 
-type job struct {
-	Name, ID, Namespace string
-	Meta                map[string]string
-	TaskGroups          []struct {
-		owner
-		Networks []struct {
-			ReservedPorts []struct {
-				Label string
-				Value int
-			}
-		}
-		Tasks []owner
-	}
-}
-
-// owner is a group or a task.
-type owner struct {
-	Name      string
-	Meta, Env map[string]string
-	Services  []service
-}
-
-type service struct {
-	Name, PortLabel, Address, Provider string
-	Tags, CanaryTags                   []string
-	Meta, CanaryMeta                   map[string]string
-	EnableTagOverride                  bool
-	Connect                            *struct{ Native bool }
-	Checks                             []check
-}
-
-type check struct {
-	Name, Type, Path, Protocol, PortLabel, Method, Body, GRPCService, TLSServerName string
-
-	InitialStatus                                core.Health
-	Header                                       map[string][]string
-	Interval, Timeout                            time.Duration
-	TLSSkipVerify, GRPCUseTLS                    bool
-	SuccessBeforePassing, FailuresBeforeCritical int
-}
-
 // Read takes the output of `nomad job run -output`.
 func Read(origin string, data []byte) (Job, error) {
 	var file struct{ Job *job }
@@ -105,8 +64,9 @@ func (j *job) read(origin string, p placement) Job {
 				}
 			}
 			r.addEnv(o.Env)
+			r.namespace, r.partition = cmp.Or(o.Consul.Namespace, group.Consul.Namespace, j.ConsulNamespace), cmp.Or(o.Consul.Partition, group.Consul.Partition)
 			for _, s := range o.Services {
-				r.service(o.Name, s)
+				r.service(o.Name, s.value, s.unread)
 			}
 		}
 	}
@@ -132,6 +92,8 @@ type reader struct {
 	// ports are the group's static ones, and known the variables that do not depend on placement.
 	ports map[string]int
 	known map[string]string
+	// namespace and partition are Consul's, for the current group or task.
+	namespace, partition string
 	// unknown collects what the current service leaves open.
 	unknown map[string]bool
 }
@@ -167,7 +129,7 @@ func (r *reader) port(label string) int {
 	return cmp.Or(r.ports[label], r.placement.port)
 }
 
-func (r *reader) service(ownerName string, s service) {
+func (r *reader) service(ownerName string, s service, unread []string) {
 	if s.Provider != "" && s.Provider != "consul" {
 		return
 	}
@@ -176,6 +138,13 @@ func (r *reader) service(ownerName string, s service) {
 	if !isKnown {
 		r.Snapshot.Problems = append(r.Snapshot.Problems, core.Problem{Origin: r.origin, Warning: true, Message: fmt.Sprintf("service %q is not judged: its name is not known before placement", name)})
 		return
+	}
+	for _, c := range s.Checks {
+		unread = append(unread, c.unread...)
+	}
+	if len(unread) > 0 {
+		r.Snapshot.Problems = append(r.Snapshot.Problems, core.Problem{Origin: r.origin, Warning: true,
+			Message: fmt.Sprintf("service %q is judged without %s, which this version of registrar does not know", name, strings.Join(unread, ", "))})
 	}
 	id := strings.TrimSuffix("_nomad-task-"+ownerName+"-"+name+"-"+s.PortLabel, "-")
 	r.ids[id]++
@@ -201,9 +170,13 @@ func (r *reader) service(ownerName string, s service) {
 
 func (r *reader) add(id, name string, s service) {
 	out := core.Service{
-		ID: id, Name: name, Port: r.port(s.PortLabel), EnableTagOverride: s.EnableTagOverride,
-		Meta: map[string]string{"external-source": "nomad"},
+		ID: id, Name: name, Kind: s.Kind, Port: r.port(s.PortLabel), EnableTagOverride: s.EnableTagOverride,
+		Meta: map[string]string{"external-source": "nomad"}, Namespace: r.namespace, Partition: r.partition,
 	}
+	if w := s.Weights; w != nil {
+		out.Weights = &core.Weights{Passing: max(w.Passing, 1), Warning: max(w.Warning, 1)}
+	}
+	out.TaggedAddresses = r.taggedAddresses(s.TaggedAddresses, out.Port)
 	if address, isKnown := r.expand(s.Address); isKnown && address != "" {
 		out.Address = address
 	} else {
@@ -225,11 +198,34 @@ func (r *reader) add(id, name string, s service) {
 			out.Meta[key] = value
 		}
 	}
-	for i, c := range s.Checks {
+	for i, listed := range s.Checks {
+		c := listed.value
 		port := strconv.Itoa(r.port(cmp.Or(c.PortLabel, s.PortLabel)))
 		out.Checks = append(out.Checks, r.check(fmt.Sprintf("_nomad-check-%s-%d", id, i+1), net.JoinHostPort(cmp.Or(out.Address, "localhost"), port), c))
 	}
 	r.Snapshot.Entries = append(r.Snapshot.Entries, core.Entry{Service: out, Origin: r.origin})
+}
+
+// taggedAddresses gives those without a port the service's. One that depends on placement is left out, or a sample.
+func (r *reader) taggedAddresses(written map[string]string, servicePort int) (addresses map[string]core.TaggedAddress) {
+	for name, text := range written {
+		address, isKnown := r.expand(text)
+		tagged := core.TaggedAddress{Address: address, Port: servicePort}
+		if host, port, err := net.SplitHostPort(address); !isKnown {
+			tagged.Address = r.placement.address
+		} else if err == nil {
+			tagged.Address = host
+			tagged.Port, _ = strconv.Atoi(port) // Nomad refuses what is no number
+		}
+		if tagged.Address == "" {
+			continue
+		}
+		if addresses == nil {
+			addresses = map[string]core.TaggedAddress{}
+		}
+		addresses[name] = tagged
+	}
+	return addresses
 }
 
 func (r *reader) check(id, target string, c check) core.Check {
@@ -237,7 +233,8 @@ func (r *reader) check(id, target string, c check) core.Check {
 	path, _ := r.expand(c.Path)
 	out := core.Check{
 		ID: id, Name: name, Status: c.InitialStatus, Interval: c.Interval.String(), Timeout: c.Timeout.String(),
-		TLSSkipVerify: c.TLSSkipVerify, TLSServerName: c.TLSServerName, SuccessBeforePassing: c.SuccessBeforePassing, FailuresBeforeCritical: c.FailuresBeforeCritical,
+		TLSSkipVerify: c.TLSSkipVerify, TLSServerName: c.TLSServerName,
+		SuccessBeforePassing: c.SuccessBeforePassing, FailuresBeforeWarning: c.FailuresBeforeWarning, FailuresBeforeCritical: c.FailuresBeforeCritical,
 	}
 	switch strings.ToLower(c.Type) {
 	case "http":

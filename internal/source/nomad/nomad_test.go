@@ -61,3 +61,28 @@ func TestBadInput(t *testing.T) {
 		testenv.WantError(t, err, "web.nomad is not the output of")
 	}
 }
+
+func TestReadTheFormatOfRecentVersions(t *testing.T) {
+	job, err := Read("edge.json", []byte(`{"Job":{"ID":"edge","TaskGroups":[{"Name":"g","Consul":{"Namespace":"prod","Partition":"eu"},"Services":[{
+		"Name":"edge","Kind":"api-gateway","PortLabel":"443","Weights":{"Passing":5},"Cluster":"default","Novel":true,"NovelAndUnset":null,
+		"TaggedAddresses":{"public":"192.0.2.9","backup":"192.0.2.10:81","own":"${attr.unique.network.ip-address}"},
+		"Checks":[{"Name":"up","Type":"tcp","Notes":"n","Interval":2000000000,"Timeout":1000000000,"FailuresBeforeWarning":2,"FailuresBeforeCritical":3,"Jitter":5}]}]}]}}`))
+	testenv.Must(t, err)
+	const id = "_nomad-task-g-edge-443"
+	want := core.Service{
+		ID: id, Name: "edge", Kind: "api-gateway", Port: 443, Namespace: "prod", Partition: "eu",
+		Meta: map[string]string{"external-source": "nomad"}, Weights: &core.Weights{Passing: 5, Warning: 1},
+		TaggedAddresses: map[string]core.TaggedAddress{"public": {Address: "192.0.2.9", Port: 443}, "backup": {Address: "192.0.2.10", Port: 81}},
+		Checks: []core.Check{{
+			ID: "_nomad-check-" + id + "-1", Name: "up", TCP: "localhost:443", Interval: "2s", Timeout: "1s",
+			FailuresBeforeWarning: 2, FailuresBeforeCritical: 3,
+		}},
+	}
+	if diff := cmp.Diff(want, job.Snapshot.Entries[0].Service); diff != "" {
+		t.Error(diff)
+	}
+	if len(job.Snapshot.Problems) != 1 {
+		t.Fatalf("got %+v", job.Snapshot.Problems)
+	}
+	testenv.WantText(t, job.Snapshot.Problems[0].Message, "is judged without Novel, Jitter, which")
+}

@@ -54,7 +54,7 @@ func (j Job) Admitter(hooks core.Admitter) core.Admitter {
 			return d
 		}
 		for _, p := range j.placed[req.Service.ID] {
-			req.Service = p.service
+			req.Service = p.service.WithScope(req.Environment.Namespace, req.Environment.Partition)
 			switch other := hooks.Admit(ctx, req); {
 			case other.Verdict == core.Error: // which shows nothing either way
 			case d.Verdict == core.Error: // a hook could not take a variable as it is written
