@@ -1,4 +1,4 @@
-.PHONY: build examples dev demo dist test test-quick lint soak outages bench fuzz
+.PHONY: build examples dev demo dist test test-consul test-quick lint soak outages bench fuzz
 
 # As for a release, so that the compiled packages are shared. The race detector needs cgo.
 build demo lint soak outages bench: export CGO_ENABLED = 0
@@ -22,6 +22,9 @@ dist:
 test:
 	scripts/test
 
+test-consul:
+	scripts/test-consul "$$CONSUL"
+
 # -short leaves out the tests that need any program but Go, or that build one.
 test-quick:
 	go test -short $$(go list ./... | grep -v -e /e2e -e /examples/supervisor)
@@ -32,6 +35,7 @@ lint:
 	GOOS=wasip1 GOARCH=wasm go vet ./wasm/guest
 	GOOS=windows go vet ./core/... ./wasm/... ./internal/support/filewatch
 	"$$(scripts/tool golangci-lint)/golangci-lint" run
+	"$$(scripts/tool actionlint)/actionlint" .github/workflows/*.yml
 	"$$(scripts/tool opa)/opa" fmt --fail --list policies/ examples/quickstart/policy.d/
 
 FAULTS ?= 1000
