@@ -368,7 +368,7 @@ func BenchmarkKVTransaction(b *testing.B) {
 			ops := api.TxnOps{{KV: &api.KVTxnOp{Verb: api.KVSet, Key: "k", Value: make([]byte, size)}}}
 			clients := []*api.Client{l.agent.Client, l.client("")}
 			var txn, put [2]time.Duration
-			for i := 0; b.Loop(); i++ {
+			for i := range 400 {
 				started := time.Now()
 				_, _, _, err := clients[i%2].Txn().Txn(ops, nil)
 				testenv.Must(b, err)

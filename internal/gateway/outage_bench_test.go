@@ -70,17 +70,24 @@ func heartbeatPercentiles(b *testing.B, direct, through *api.Client) (ofDirect, 
 	return slices.Sorted(slices.Values(times[0]))[n*99/100], slices.Sorted(slices.Values(times[1]))[n*99/100]
 }
 
-// BenchmarkRegistrationsAtOnce has 200 clients register under a policy that keeps a core busy for tens of milliseconds.
+// BenchmarkRegistrationsAtOnce has 200 clients register under a policy that keeps a core busy for about 46 ms.
 func BenchmarkRegistrationsAtOnce(b *testing.B) {
 	l := newLab(b, testenv.AgentOptions{OnDisk: true}, direct, func(o *Options) { o.Sweep = time.Hour })
-	l.setPolicy(`deny contains "never" if { some i in numbers.range(1, 30000); i + input.service.port < 0 }`)
-	started := time.Now()
-	l.Admit(b.Context(), core.Request{Service: core.Service{Name: "web"}.WithDefaults()})
-	b.ReportMetric(time.Since(started).Seconds()*1e3, "policy-ms")
+	spin := func(turns int) time.Duration {
+		l.setPolicy(fmt.Sprintf(`deny contains "never" if { some i in numbers.range(1, %d); i + input.service.port < 0 }`, turns))
+		const calls = 10
+		started := time.Now()
+		for range calls {
+			l.Admit(b.Context(), core.Request{Service: core.Service{Name: "web"}.WithDefaults()})
+		}
+		return time.Since(started) / calls
+	}
+	const trial = 20_000
+	b.ReportMetric(spin(int(trial*46*time.Millisecond/spin(trial))).Seconds()*1e3, "policy-ms")
 
 	var passed atomic.Int64
 	var clients sync.WaitGroup
-	started = time.Now()
+	started := time.Now()
 	for i := range 200 {
 		clients.Go(func() {
 			if status, _ := request(b.Context(), consul.Options{Address: l.opts.Address}, register, fmt.Sprintf(`{"Name":"s%d"}`, i)); status == http.StatusOK {
