@@ -11,6 +11,7 @@ import (
 	"github.com/policy-registrar/registrar/core/internal/agent"
 	"github.com/policy-registrar/registrar/core/internal/engine"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/claims"
 )
 
 // Options configure an [Engine]. Only Providers is required.
@@ -22,6 +23,8 @@ type Options struct {
 	Providers map[string]Provider
 	// Admitter judges every service. Without one, every valid service is allowed.
 	Admitter Admitter
+	// Claims is the scope in which the claims of hooks are settled. The default is the engine alone.
+	Claims *Claims
 
 	// Resync is about how often providers are read in full. The default is 10 s.
 	Resync time.Duration
@@ -42,6 +45,10 @@ type Options struct {
 	Logger    hclog.Logger
 	Observers []Observer
 }
+
+// Claims is a scope that several engines can share. The zero value is ready. Until each
+// of them runs and has read its providers, no key gets a first holder.
+type Claims = claims.Book
 
 // An Engine keeps providers equal to what its sources declare and its admitter
 // allows. Call one of Run, Plan or Apply, once. The other methods are safe to
@@ -67,7 +74,7 @@ func NewEngine(opts Options) (*Engine, error) {
 // resolve fills in the defaults. A provider that stays the same keeps its adapter.
 func (o Options) resolve(previous map[string]*agent.Agent) (engine.Options, map[string]*agent.Agent) {
 	resolved := engine.Options{
-		Owner: cmp.Or(o.Owner, "default"), Sources: o.Sources, Registries: map[string]engine.Registry{}, Admitter: o.Admitter,
+		Owner: cmp.Or(o.Owner, "default"), Sources: o.Sources, Registries: map[string]engine.Registry{}, Admitter: o.Admitter, Claims: o.Claims,
 		Resync: cmp.Or(o.Resync, 10*time.Second), ShutdownTimeout: cmp.Or(o.ShutdownTimeout, 5*time.Second),
 		Adopt: o.Adopt, KeepWithdrawn: o.KeepWithdrawn, PruneSources: o.PruneSources, LegacyIDPrefixes: o.LegacyIDPrefixes,
 		Logger: o.Logger, Observers: o.Observers,
@@ -97,7 +104,7 @@ func (e *Engine) Plan(ctx context.Context) (Report, error) { return e.inner.Once
 func (e *Engine) Apply(ctx context.Context) (Report, error) { return e.inner.Once(ctx, false) }
 
 // Reconfigure puts new options in force before or under [Engine.Run], all or none. The owner
-// must be the same, and the logger and the observers stay. The engine keeps what it knows,
+// must be the same, and the logger, the observers and the claims stay. The engine keeps what it knows,
 // such as backoffs and the tokens of withdrawn services. It runs the sources anew, and one
 // that keeps its name writes nothing until it has reported again.
 func (e *Engine) Reconfigure(opts Options) error {

@@ -19,8 +19,10 @@ import (
 type admission struct {
 	chain        *Chain
 	validateOnly bool
-	tracing      bool
-	job          *overrun.Job
+	// claimsOnly leaves out the hooks that make none.
+	claimsOnly bool
+	tracing    bool
+	job        *overrun.Job
 
 	// hooks are those that the service is not exempt from.
 	hooks    []Hook
@@ -96,6 +98,9 @@ func (a *admission) editors() string {
 func (a *admission) chooseHooks(service string, now time.Time) {
 	d := &a.decision
 	for _, h := range a.chain.hooks {
+		if a.claimsOnly && !h.mayClaim() {
+			continue
+		}
 		e, exempt := a.chain.exemptionFor(h.Name, service, now)
 		if !exempt {
 			a.hooks = append(a.hooks, h)
@@ -122,12 +127,20 @@ func (a *admission) expireBy(t time.Time) {
 // see changes after the last round of validation.
 func (a *admission) judge(ctx context.Context, req core.Request, submitted core.Service) core.Service {
 	in := NewInput(req)
+	previous := in.Previous
+	in.Previous = nil // edits follow from the submission alone
 	parent := newSubject(in, false)
 	a.mutate(ctx, parent)
 	parent.registered = baselineOf(parent.in.Service, req.Registered)
 	subjects := []*subject{parent}
 	if submitted.Sidecar() != nil {
 		subjects = append(subjects, a.mutateSidecar(ctx, in, parent, submitted))
+	}
+	if previous != nil {
+		a.secrets.learn(*previous)
+		for _, s := range subjects {
+			s.showPrevious(previous)
+		}
 	}
 	var edited *Input
 	for again := true; again; {

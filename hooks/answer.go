@@ -27,6 +27,7 @@ type Validation struct {
 	Deny         []string
 	Warn         []string
 	RejectChecks []Rejection
+	Claims       []Claim
 	// Basis may say, for a text of Deny or Warn, whether it rests on a check's
 	// definition. It matters only if the input has GuessedChecks.
 	Basis map[string]model.Basis
@@ -44,7 +45,7 @@ func (r Rejection) asWarning() string {
 
 var (
 	mutateKeys   = []string{"set", "remove_tags", "add_tags"}
-	validateKeys = []string{"deny", "warn", "reject_checks"}
+	validateKeys = []string{"deny", "warn", "reject_checks", "claims"}
 )
 
 // ParseMutation reads a JSON answer. Anything of the wrong shape is an error,
@@ -79,6 +80,9 @@ func ParseValidation(answer []byte, limits Limits) (v Validation, err error) {
 		return v, err
 	}
 	if v.Warn, err = listOf(fields, "warn", aMessage, message); err != nil {
+		return v, err
+	}
+	if v.Claims, err = listOf(fields, "claims", `an object with the strings "key" and "holder" and nothing else`, claim); err != nil {
 		return v, err
 	}
 	v.RejectChecks, err = listOf(fields, "reject_checks", `an object with the strings "id" and "reason" and nothing else`, rejection)
@@ -163,6 +167,13 @@ func rejection(item any) (Rejection, bool) {
 	id, hasID := text(object["id"])
 	reason, hasReason := text(object["reason"])
 	return Rejection{ID: id, Reason: reason}, hasID && hasReason && len(object) == 2
+}
+
+func claim(item any) (Claim, bool) {
+	object, _ := item.(map[string]any)
+	key, hasKey := text(object["key"])
+	holder, hasHolder := text(object["holder"])
+	return Claim{Key: key, Holder: holder}, hasKey && hasHolder && len(object) == 2
 }
 
 func kindOf(value any) string {

@@ -6,9 +6,10 @@ import (
 	"slices"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
-// Input is what a hook is asked about. It holds no token and no registered version. Hooks must
+// Input is what a hook is asked about. It holds no token, and Registered is nil. Hooks must
 // not change it, keep it past the call, or use it from two goroutines at once.
 type Input struct {
 	core.Request
@@ -21,6 +22,9 @@ type Input struct {
 // NewInput returns the input that hooks get for a request.
 func NewInput(req core.Request) *Input {
 	req.Service, req.Registered = req.Service.WithDefaults().WithoutTokens(), nil
+	if req.Previous != nil {
+		req.Previous = new(req.Previous.WithDefaults().WithoutTokens())
+	}
 	if req.Source.Attributes == nil {
 		req.Source.Attributes = map[string]any{}
 	}
@@ -34,6 +38,12 @@ func NewInput(req core.Request) *Input {
 func (in *Input) with(service core.Service) *Input {
 	next := &Input{Request: in.Request}
 	next.Service = service
+	return next
+}
+
+func (in *Input) withPrevious(previous *core.Service) *Input {
+	next := &Input{Request: in.Request}
+	next.Previous = previous
 	return next
 }
 
@@ -67,6 +77,8 @@ type document struct {
 	Consul  struct {
 		Version string `json:"version,omitempty"`
 	} `json:"consul"`
+	Caller   *model.Caller `json:"caller,omitempty"`
+	Previous *core.Service `json:"previous,omitempty"`
 }
 
 // encodedDocument is a JSON object without its closing brace.
@@ -76,7 +88,7 @@ type encodedDocument []byte
 // object, or empty for none.
 func (in *Input) JSON(params json.RawMessage) ([]byte, error) {
 	open, err := Derive(in, func(in *Input) (encodedDocument, error) {
-		doc := document{Service: in.Service, Source: in.Source, Node: in.Environment.Node}
+		doc := document{Service: in.Service, Source: in.Source, Node: in.Environment.Node, Caller: in.Caller, Previous: in.Previous}
 		doc.Consul.Version = in.Environment.ConsulVersion
 		data, err := json.Marshal(doc)
 		if err != nil {

@@ -1,6 +1,7 @@
 package hooks
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -108,7 +109,7 @@ func (a *admission) validate(ctx context.Context, subjects ...*subject) (again b
 	if len(rejected) == 0 || len(d.Errors) > len(before.Errors) {
 		return false
 	}
-	d.Denials, d.Warnings, d.DryRun = before.Denials, before.Warnings, before.DryRun
+	d.Denials, d.Warnings, d.DryRun, d.Claims = before.Denials, before.Warnings, before.DryRun, before.Claims
 	for _, s := range subjects {
 		s.drop(rejected)
 	}
@@ -120,7 +121,7 @@ func (a *admission) validateWith(ctx context.Context, h Hook, s *subject) {
 	v, step := call(ctx, a, h, in, h.Validator.Validate)
 	step.Phase = Validate
 	if step.Err == nil {
-		step.Err = checkRejections(v.RejectChecks, in.Service.Checks)
+		step.Err = cmp.Or(checkRejections(v.RejectChecks, in.Service.Checks), a.checkClaims(v.Claims))
 	}
 	if step.Err == nil && h.Mode == Ratchet {
 		v, step.Err = a.ratchet(ctx, h, s, v)
@@ -129,6 +130,7 @@ func (a *admission) validateWith(ctx context.Context, h Hook, s *subject) {
 		step.Validation = a.secrets.hideIn(v)
 	}
 	a.record(s, step)
+	a.addClaims(h, s, step.Validation.Claims)
 
 	d := &a.decision
 	denials, warnings, deny, warn := &d.Denials, &d.Warnings, "", ""

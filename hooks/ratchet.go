@@ -100,7 +100,7 @@ func (a *admission) ratchet(ctx context.Context, h Hook, s *subject, v Validatio
 
 // soften leaves v as it is, since it is the hook's.
 func (b *baseline) soften(v, before Validation) Validation {
-	soft := Validation{Warn: slices.Clone(v.Warn), Basis: maps.Clone(v.Basis)}
+	soft := Validation{Warn: slices.Clone(v.Warn), Claims: v.Claims, Basis: maps.Clone(v.Basis)}
 	denied, rejected := setOf(before.Deny), setOf(before.RejectChecks)
 	for _, text := range v.Deny {
 		if !denied[text] {

@@ -39,5 +39,8 @@ func (s *secrets) hideIn(v Validation) Validation {
 	for _, r := range v.RejectChecks {
 		shown.RejectChecks = append(shown.RejectChecks, Rejection{ID: r.ID, Reason: s.hide(r.Reason)})
 	}
+	for _, c := range v.Claims {
+		shown.Claims = append(shown.Claims, Claim{Key: s.hide(c.Key), Holder: s.hide(c.Holder)})
+	}
 	return shown
 }

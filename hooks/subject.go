@@ -26,6 +26,17 @@ func newSubject(in *Input, isSidecar bool) *subject {
 // seenBy returns what a hook validates.
 func (s *subject) seenBy(hook string) *Input { return cmp.Or(s.previews[hook], s.in) }
 
+// showPrevious adds what is registered under the subject's ID, given what is under its parent's.
+func (s *subject) showPrevious(previous *core.Service) {
+	if s.isSidecar {
+		previous = previous.Sidecar()
+	}
+	s.in = s.in.withPrevious(previous)
+	for hook, preview := range s.previews {
+		s.previews[hook] = preview.withPrevious(previous)
+	}
+}
+
 func (s *subject) say(list *[]core.Message, hook, text string) {
 	s.add(list, core.Message{Hook: hook, Message: text})
 }

@@ -20,18 +20,27 @@ func unpredictable(b *ast.Builtin) bool {
 	return b.Nondeterministic || strings.HasPrefix(b.Name, "crypto.x509.parse_and_verify_certificates")
 }
 
-func newCompiler() (*ast.Compiler, error) {
-	capabilities := ast.CapabilitiesForThisVersion()
-	capabilities.Builtins = slices.DeleteFunc(capabilities.Builtins, unpredictable)
-	capabilities.AllowNet = []string{}
+func capabilities() *ast.Capabilities {
+	offered := ast.CapabilitiesForThisVersion()
+	offered.Builtins = slices.DeleteFunc(offered.Builtins, unpredictable)
+	offered.AllowNet = []string{}
+	return offered
+}
 
+// InputSchema returns the JSON schema of the hook input, for `opa check --schema`.
+func InputSchema() []byte { return slices.Clone(inputSchema) }
+
+// Capabilities returns the built-ins that a policy may use, for `opa check --capabilities`.
+func Capabilities() ([]byte, error) { return json.MarshalIndent(capabilities(), "", "  ") }
+
+func newCompiler() (*ast.Compiler, error) {
 	var schema any
 	if err := json.Unmarshal(inputSchema, &schema); err != nil {
 		return nil, fmt.Errorf("the input schema: %w", err)
 	}
 	schemas := ast.NewSchemaSet()
 	schemas.Put(ast.SchemaRootRef, schema)
-	return ast.NewCompiler().WithCapabilities(capabilities).WithSchemas(schemas).WithEnablePrintStatements(true), nil
+	return ast.NewCompiler().WithCapabilities(capabilities()).WithSchemas(schemas).WithEnablePrintStatements(true), nil
 }
 
 // checkEveryBodies holds the variables of `every` to the schema, which OPA does only

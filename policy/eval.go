@@ -39,6 +39,7 @@ func (p *program) hook(ctx context.Context, name string, config Config, limits h
 	}
 	hook.Digest = fmt.Sprintf("%.8x", sha256.Sum256(fmt.Append(nil, p.digest, params)))
 
+	hook.NeverClaims = len(p.rulesOf(name, []string{claimsRule})) == 0
 	if rules := p.rulesOf(name, mutateRules); len(rules) > 0 {
 		q, err := p.prepare(ctx, name, rules)
 		if err != nil {
@@ -142,7 +143,7 @@ func (ph *phase) Mutate(ctx context.Context, in *hooks.Input) (hooks.Mutation, e
 	}
 	for _, rule := range mutateRules {
 		if holdsUndefined(values[rule]) {
-			return hooks.Mutation{}, fmt.Errorf("%s holds %s: a template string used a value that does not exist", rule, undefinedText)
+			return hooks.Mutation{}, undefinedError(rule)
 		}
 	}
 	answer, err := json.Marshal(values)
@@ -156,6 +157,13 @@ func (ph *phase) Validate(ctx context.Context, in *hooks.Input) (hooks.Validatio
 	values, err := ph.evaluate(ctx, in)
 	if err != nil || len(values) == 0 {
 		return hooks.Validation{}, err
+	}
+	if claims, ok := values[claimsRule]; ok {
+		if holdsUndefined(claims) {
+			return hooks.Validation{}, undefinedError(claimsRule)
+		}
+		values["claims"] = claims
+		delete(values, claimsRule)
 	}
 	answer, err := json.Marshal(values)
 	if err != nil {
@@ -228,6 +236,10 @@ func pruneEmpty(object map[string]any) {
 			}
 		}
 	}
+}
+
+func undefinedError(rule string) error {
+	return fmt.Errorf("%s holds %s: a template string used a value that does not exist", rule, undefinedText)
 }
 
 func holdsUndefined(value any) bool {

@@ -18,6 +18,8 @@ type Findings struct {
 	Warnings []core.Problem
 	// Data has each place where a policy that is on reads data, or a rule, by name.
 	Data []DataUse
+	// TokenReads has a place for each policy that is on and reads input.caller.token.
+	TokenReads []core.Problem
 	// Revisions has the revision in the manifest of each bundle, by the bundle's name.
 	Revisions map[string]string
 }
@@ -35,7 +37,7 @@ func (src *sources) warn(file string, line int, format string, args ...any) {
 	src.found.Warnings = append(src.found.Warnings, core.Problem{Origin: file, Line: line, Message: fmt.Sprintf(format, args...)})
 }
 
-// inspect holds the data to what the policies read, and reports the findings. A file with a gap
+// inspect holds the data to what the policies read, and notes the findings. A file with a gap
 // is an error if a policy may read its data, and else a warning.
 func (p *program) inspect(src *sources, opts Options) error {
 	reads := p.dataReads(opts.Policies)
@@ -67,9 +69,6 @@ func (p *program) inspect(src *sources, opts Options) error {
 	slices.SortStableFunc(src.found.Warnings, func(a, b core.Problem) int {
 		return cmp.Or(cmp.Compare(a.Origin, b.Origin), cmp.Compare(a.Line, b.Line))
 	})
-	if opts.Found != nil {
-		opts.Found(src.found)
-	}
 	return nil
 }
 

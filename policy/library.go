@@ -45,7 +45,7 @@ func (src *sources) addLibrary(configured map[string]Config) error {
 		if name != helperFolder {
 			known[name] = true
 		}
-		if isTestFile(file) ||
+		if isTestFile(file) || name != helperFolder && userPackages["registrar."+name] ||
 			!on && name != onByDefault && name != helperFolder && !strings.Contains(userText.String(), "registrar."+name) {
 			continue
 		}

@@ -14,12 +14,16 @@ const (
 	reservedPrefix = "registrar_"
 	// paramErrorsRule lets a policy of the library refuse its parameters at load.
 	paramErrorsRule = reservedPrefix + "param_errors"
+	// readsTokenRule lets a policy say that it reads the caller's token only with some parameters.
+	readsTokenRule = reservedPrefix + "reads_token"
+	claimsRule     = reservedPrefix + "claims"
 )
 
 var (
 	mutateRules   = []string{"set", "remove_tags", "add_tags"}
-	validateRules = []string{"deny", "warn", "reject_checks"}
+	validateRules = []string{"deny", "warn", "reject_checks", claimsRule}
 	answerRules   = slices.Concat(mutateRules, validateRules)
+	reservedRules = []string{paramErrorsRule, readsTokenRule, claimsRule}
 
 	// foreignRules are what other tools, or a guess, would call our rules.
 	foreignRules = map[string]string{
@@ -69,8 +73,8 @@ func lintRule(rule *ast.Rule) error {
 	name, head := ruleName(rule), rule.Head
 	isSet := head.RuleKind() == ast.MultiValue
 	switch {
-	case strings.HasPrefix(name, reservedPrefix) && name != paramErrorsRule:
-		return errorAt(rule.Location, "%s: names that start with %s are reserved", name, reservedPrefix)
+	case strings.HasPrefix(name, reservedPrefix) && !slices.Contains(reservedRules, name):
+		return errorAt(rule.Location, "%s: names that start with %s are reserved%s", name, reservedPrefix, choices(name, reservedRules))
 	case name != defaultsRule && !slices.Contains(answerRules, name):
 		return nil
 	case len(head.Args) > 0:
@@ -155,7 +159,7 @@ func strayRuleError(rule *ast.Rule) error {
 // nearMiss returns the rule that name was probably meant to be.
 func nearMiss(name string) string {
 	known := append(slices.Clone(answerRules), defaultsRule)
-	if slices.Contains(known, name) || name == paramErrorsRule {
+	if slices.Contains(known, name) || slices.Contains(reservedRules, name) {
 		return ""
 	}
 	prefix, _, _ := strings.Cut(strings.ToLower(name), "_")

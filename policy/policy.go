@@ -1,7 +1,7 @@
 // Package policy turns Rego packages into hooks.
 //
 // A policy is a package registrar.<name> with any of the rules deny, warn,
-// reject_checks, set, add_tags and remove_tags. docs/policies.md is the guide.
+// reject_checks, registrar_claims, set, add_tags and remove_tags. docs/policies.md is the guide.
 package policy
 
 import (
@@ -97,7 +97,13 @@ func (p *program) hooks(ctx context.Context, src *sources, opts Options) ([]hook
 			continue // compiled only because another policy refers to it
 		}
 		hook, err := p.hook(ctx, name, config, opts.Limits)
+		if err == nil && config.Mode != hooks.Off {
+			err = p.noteTokenRead(ctx, hook, &src.found)
+		}
 		loaded, errs = append(loaded, hook), append(errs, err)
+	}
+	if opts.Found != nil {
+		opts.Found(src.found)
 	}
 	if err := errors.Join(errs...); err != nil {
 		return nil, err

@@ -30,28 +30,38 @@ func (r dataRead) path() (names []string) {
 	return names
 }
 
-// dataReads returns what the policies that are on read, through helpers too, in the order of the text.
-func (p *program) dataReads(configured map[string]Config) (reads []dataRead) {
-	var rules []*ast.Rule
-	for name, modules := range p.policies {
-		for _, module := range modules {
-			for _, rule := range module.Rules {
-				if configured[name].Mode != hooks.Off && (ruleName(rule) == defaultsRule || slices.Contains(answerRules, ruleName(rule))) {
-					for ; rule != nil; rule = rule.Else { // each has dependencies of its own
-						rules = append(rules, rule)
-					}
+// reachedBy returns the rules that a policy's answers and defaults rest on, helpers included.
+func (p *program) reachedBy(policy string) (rules []*ast.Rule) {
+	for _, module := range p.policies[policy] {
+		for _, rule := range module.Rules {
+			if ruleName(rule) == defaultsRule || slices.Contains(answerRules, ruleName(rule)) {
+				for ; rule != nil; rule = rule.Else { // each has dependencies of its own
+					rules = append(rules, rule)
 				}
 			}
 		}
 	}
-	var supplied []ast.Ref // by `with`
 	for i := 0; i < len(rules); i++ {
 		for dependency := range p.compiler.Graph.Dependencies(rules[i]) {
 			if rule := dependency.(*ast.Rule); !slices.Contains(rules, rule) {
 				rules = append(rules, rule)
 			}
 		}
-		ast.WalkWiths(rules[i], func(with *ast.With) bool {
+	}
+	return rules
+}
+
+// dataReads returns what the policies that are on read, through helpers too, in the order of the text.
+func (p *program) dataReads(configured map[string]Config) (reads []dataRead) {
+	var rules []*ast.Rule
+	for name := range p.policies {
+		if configured[name].Mode != hooks.Off {
+			rules = append(rules, p.reachedBy(name)...)
+		}
+	}
+	var supplied []ast.Ref // by `with`
+	for _, rule := range rules {
+		ast.WalkWiths(rule, func(with *ast.With) bool {
 			if target, ok := with.Target.Value.(ast.Ref); ok {
 				supplied = append(supplied, target)
 			}

@@ -24,6 +24,10 @@ type Request struct {
 	// Registered is the version that stands under the same ID, as it was admitted, with the source
 	// that submitted it. It is nil if there is none, or if any of that is not known.
 	Registered *Request `json:",omitempty"`
+	// Caller and Previous are set only at the gateway. Previous is whatever is registered
+	// under the service's ID, by anyone. Hooks see it only when they validate.
+	Caller   *Caller  `json:",omitempty"`
+	Previous *Service `json:",omitempty"`
 }
 
 // RequestSource says where a submitted service came from.
@@ -80,6 +84,8 @@ type Decision struct {
 	DryRun []Message `json:"dry_run,omitempty"`
 	// Exemptions name the hooks that were skipped, with the reasons.
 	Exemptions []Message `json:"exemptions,omitempty"`
+	// Claims are the keys that hooks want for the service. A door fills in who else holds them, and denies for those that are lost.
+	Claims []Claim `json:"claims,omitempty"`
 	// Result is set by a door that reports a decision only once it has acted on it.
 	Result *Result `json:"result,omitempty"`
 	// Hooks is a digest of the hooks that were in force.

@@ -20,7 +20,7 @@ import (
 // mayImport has each public package, and the paths that it may import besides the
 // standard library. A path covers those below it only if it ends in a slash.
 var mayImport = map[string][]string{
-	"core":            {"core/model", "core/internal/", "github.com/hashicorp/go-hclog"},
+	"core":            {"core/model", "core/internal/", "internal/claims", "github.com/hashicorp/go-hclog"},
 	"core/model":      {"internal/marks", "internal/support/jsontree", "internal/support/redact"},
 	"core/workload":   {"core", "core/model", "github.com/hashicorp/go-hclog"},
 	"hooks":           {"core", "core/model", "internal/support/jsontree", "internal/support/overrun", "internal/support/redact"},
@@ -33,7 +33,7 @@ var mayImport = map[string][]string{
 	"cmd/registrar":   {"internal/cli"},
 
 	"core/internal/plan":   {"core/model", "internal/admit", "internal/marks", "internal/support/jsontree", "internal/support/redact"},
-	"core/internal/engine": {"core/model", "core/internal/plan", "internal/admit", "internal/support/logs", "internal/support/outbox", "github.com/hashicorp/go-hclog", "internal/support/redact"},
+	"core/internal/engine": {"core/model", "core/internal/plan", "internal/admit", "internal/claims", "internal/support/logs", "internal/support/outbox", "github.com/hashicorp/go-hclog", "internal/support/redact"},
 	"core/internal/agent":  {"core/model", "core/internal/plan", "core/internal/engine"},
 	"wasm/internal/meter":  {"github.com/tetratelabs/wazero/"},
 }

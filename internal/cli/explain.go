@@ -14,8 +14,10 @@ import (
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/admit"
+	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/cli/report"
 	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/internal/hookset"
 	"github.com/policy-registrar/registrar/internal/support/suggest"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
@@ -70,7 +72,7 @@ func (a *app) explain(ctx context.Context, id string, paths []string, opts expla
 
 	// A plan of everything, since other services may have this one's IDs.
 	engineOpts := a.engineOptions(c.Services)
-	versions := &registeredVersions{Admitter: set, found: map[declaration]*core.Request{}}
+	versions := &registeredVersions{Set: set, found: map[declaration]*core.Request{}}
 	engineOpts.Admitter, engineOpts.Providers[core.DefaultProvider] = versions, agent
 	planned, err := runEngine(ctx, engineOpts, (*core.Engine).Plan)
 	if err != nil {
@@ -92,6 +94,9 @@ func (a *app) explain(ctx context.Context, id string, paths []string, opts expla
 		return a.printInput(req, set.Hooks(), steps, opts)
 	}
 
+	if status.Decision != nil && len(status.Decision.Claims) > 0 {
+		decision = claims.Settle(decision, status.Decision.Claims)
+	}
 	e := report.Explain(status, decision, steps, planned.Actions)
 	e.Unreachable = errorText(planned.Providers[0].Err)
 	if e.Unreachable == "" {
@@ -103,7 +108,7 @@ func (a *app) explain(ctx context.Context, id string, paths []string, opts expla
 
 // registeredVersions is an admitter that notes which registered version the engine gave with each request.
 type registeredVersions struct {
-	core.Admitter
+	*hookset.Set
 	mu    sync.Mutex
 	found map[declaration]*core.Request
 }
@@ -118,7 +123,7 @@ func (v *registeredVersions) Admit(ctx context.Context, req core.Request) core.D
 	v.mu.Lock()
 	v.found[declarationOf(req)] = req.Registered
 	v.mu.Unlock()
-	return v.Admitter.Admit(ctx, req)
+	return v.Set.Admit(ctx, req)
 }
 
 func errorText(err error) string {

@@ -77,7 +77,7 @@ func (l *loader) config(f fileSyntax) Config {
 	if limits := f.Limits; limits != nil {
 		nesting := l.number(limits.Nesting, 1, maxLevels)
 		s.FileLimits = definition.Limits{Bytes: int(l.size(limits.FileSize)), Nesting: nesting}
-		h.Limits = hooks.Limits{Bytes: int(l.size(limits.ServiceSize)), Nesting: nesting}
+		h.Limits = hooks.Limits{Bytes: int(l.size(limits.ServiceSize)), Nesting: nesting, Claims: l.number(limits.Claims, 1, 10_000), ClaimBytes: int(l.size(limits.ClaimSize))}
 		h.PolicySize, h.PluginCache = l.size(limits.PolicySize), l.size(limits.PluginCache)
 		h.PluginSize, h.PluginMemory, h.Timeout = l.size(limits.PluginSize), l.size(limits.PluginMemory), l.duration(limits.HookTimeout)
 	}

@@ -63,6 +63,8 @@ type limitsSyntax struct {
 	PluginCache  *hcl.Attribute `hcl:"plugin_cache,optional"`
 	PluginSize   *hcl.Attribute `hcl:"plugin_size,optional"`
 	PluginMemory *hcl.Attribute `hcl:"plugin_memory,optional"`
+	Claims       *hcl.Attribute `hcl:"claims,optional"`
+	ClaimSize    *hcl.Attribute `hcl:"claim_size,optional"`
 	HookTimeout  *hcl.Attribute `hcl:"hook_timeout,optional"`
 }
 

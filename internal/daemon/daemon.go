@@ -78,6 +78,7 @@ type daemon struct {
 	admin     *admin.Server
 
 	hooks    hookset.Live
+	claims   core.Claims
 	consul   atomic.Pointer[consulLink]
 	loaded   atomic.Pointer[loaded]
 	rotation rotation

@@ -76,6 +76,7 @@ func (d *daemon) newEngine(ctx context.Context) error {
 		Providers: opts.Providers, Logger: d.Log, Ran: d.metrics.ScriptRan, Resync: func() { d.engine.Resync() },
 	})
 	opts.Observers = append(slices.Clip(d.observers), d.monitor.Observer())
+	opts.Claims = &d.claims
 	d.engine, err = core.NewEngine(opts)
 	return err
 }

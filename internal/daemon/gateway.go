@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/gateway"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -15,6 +16,10 @@ type gatewayHost struct{ *daemon }
 
 func (h gatewayHost) Admit(ctx context.Context, req core.Request) core.Decision {
 	return h.hooks.Admit(ctx, req)
+}
+
+func (h gatewayHost) ClaimsOf(ctx context.Context, req core.Request) ([]model.Claim, error) {
+	return h.hooks.ClaimsOf(ctx, req)
 }
 
 func (h gatewayHost) HooksLoaded() <-chan struct{} { return h.hooksLoaded }
@@ -36,7 +41,7 @@ func (d *daemon) startGateway(ctx context.Context) (err error) {
 	}
 	opts := gateway.Options{
 		Settings: *c.Gateway, Host: gatewayHost{d}, Inherited: d.inherited, Consul: c.Services.Consul, Owner: c.Services.Owner, DataDir: c.DataDir,
-		Limits: c.Hooks.Limits, Sweep: c.Services.Resync, Observers: d.observers, Provider: c.GatewayProvider, Log: d.Log,
+		Limits: c.Hooks.Limits, Sweep: c.Services.Resync, Observers: d.observers, Provider: c.GatewayProvider, Claims: &d.claims, Log: d.Log,
 	}
 	if c.GatewayProvider == config.LocalProvider { // without a data directory, neither outlives the process
 		opts.Consul, opts.DataDir = d.builtIn.backDoor, cmp.Or(c.DataDir, d.builtIn.scratch)

@@ -96,7 +96,9 @@ func (d *daemon) newBuiltIn() (_ *builtIn, err error) {
 func tokenFor(c config.Config) (*credential.Token, error) {
 	addresses := []string{c.Local.HTTP, c.Local.DNS}
 	if c.GatewayProvider == config.LocalProvider {
-		addresses = append(addresses, c.Gateway.Address)
+		for _, l := range c.Gateway.AllListeners() {
+			addresses = append(addresses, l.Address)
+		}
 	}
 	for _, address := range addresses {
 		if !listen.IsLocal(address) && c.Local.TokenFile == "" {

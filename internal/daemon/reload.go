@@ -9,6 +9,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/hooks"
+	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/daemon/notify"
 )
@@ -119,6 +120,7 @@ func (d *daemon) replace(ctx context.Context, reading fileReading) (fixed []stri
 		d.notifier.Swap(watches)
 	}
 	d.rotation.follow(d.credentialFiles())
+	defer claims.Pause(&d.claims)() // until each door knows of the new hooks
 	if d.gateway != nil {
 		defer d.gateway.Rejudge()
 	}

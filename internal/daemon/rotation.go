@@ -41,7 +41,7 @@ func (d *daemon) credentialFiles() []credential.Rotator {
 		files = append(files, d.builtIn.token)
 	}
 	if d.gateway != nil {
-		files = append(files, d.gateway.Certificates)
+		files = append(files, d.gateway.Certificates()...)
 	}
 	if d.admin != nil {
 		files = append(files, d.admin.Token, d.admin.Certificates)

@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/json"
 	"maps"
-	"net"
 	"net/http"
 	"net/url"
 	"slices"
@@ -14,7 +13,6 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/consulwire"
-	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 	"github.com/policy-registrar/registrar/internal/gateway/proxy"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
@@ -26,6 +24,8 @@ type call struct {
 	*Gateway
 	w http.ResponseWriter
 	r *http.Request
+	// listener is the name of the one that took the call.
+	listener string
 	// ctx ends when the client hangs up, until the agent has taken a write.
 	ctx  context.Context
 	lane proxy.Lane
@@ -37,29 +37,6 @@ type call struct {
 	replacesChecks bool
 	// written are the checks that the call has given to the agent.
 	written []core.Check
-}
-
-// caller is what hooks learn of the client.
-func (c *call) caller() ledger.Caller {
-	address, _, _ := net.SplitHostPort(c.r.RemoteAddr) // empty on a unix socket
-	caller := ledger.Caller{"address": address}
-	if tls := c.r.TLS; tls != nil && len(tls.PeerCertificates) > 0 {
-		certificate := tls.PeerCertificates[0]
-		caller["certificate"] = certificate.Subject.CommonName
-		if certificate.Subject.CommonName == "" && len(certificate.DNSNames) > 0 {
-			caller["certificate"] = certificate.DNSNames[0]
-		}
-	}
-	return caller
-}
-
-// token is the caller's, by Consul's order of precedence.
-func (c *call) token() core.Secret {
-	var bearer string
-	if scheme, value, _ := strings.Cut(c.r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "bearer") {
-		bearer = strings.TrimSpace(value)
-	}
-	return core.Secret(cmp.Or(c.r.URL.Query().Get("token"), c.r.Header.Get(tokenHeader), bearer))
 }
 
 // pass forwards the request as it is. edit, if set, may change the answer.

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"strings"
 
@@ -23,6 +24,8 @@ type catalogDecision struct {
 	written core.Service
 }
 
+func (d *catalogDecision) id() model.ScopedID { return model.ScopedID{ID: d.subject.ID()} }
+
 // admitToCatalog judges each service that a write changes, and edits the write. It stops at the
 // first refusal, and returns the services that were admitted until then.
 func (c *call) admitToCatalog(w *consulwire.CatalogWrite, parts []*catalog.Part) (admitted []*catalogDecision, _ error) {
@@ -33,9 +36,12 @@ func (c *call) admitToCatalog(w *consulwire.CatalogWrite, parts []*catalog.Part)
 			return admitted, err
 		}
 		for _, s := range subjects {
-			d, err := c.judgeInCatalog(s)
-			if err == nil && d != nil {
-				err = c.carry(w, d)
+			var d *catalogDecision
+			err := errOvertaken
+			for errors.Is(err, errOvertaken) {
+				if d, err = c.judgeInCatalog(s); err == nil && d != nil {
+					err = c.carry(w, d)
+				}
 			}
 			if err != nil {
 				return admitted, err
@@ -72,15 +78,21 @@ func (c *call) guardCatalog(p *catalog.Part, subjects []*catalog.Subject) error 
 
 // judgeInCatalog returns nil for a service that is only on a node that changes, and is none the worse for it.
 func (c *call) judgeInCatalog(s *catalog.Subject) (_ *catalogDecision, err error) {
-	d := &catalogDecision{subject: s, caller: c.caller()}
-	d.caller["catalog_node"] = s.Place.Node
+	d := &catalogDecision{subject: s}
+	if d.caller, err = c.caller(); err != nil {
+		return nil, err
+	}
+	d.caller.Attributes["catalog_node"] = s.Place.Node
 	req := c.catalogRequest(s.Version, d.caller)
-	if caller := c.journal.RegisteredBy(s); caller != nil {
+	if s.Before != nil {
+		req.Previous = &s.Before.Service
+	}
+	if caller := c.journal.RegisteredBy(s); caller.IsKnown() {
 		req.Registered = new(c.catalogRequest(*s.Before, caller))
 	}
 	if s.ForgesMarks { // validation refuses it, even where hooks are skipped
 		d.decision = admit.Judge(c.ctx, nil, req)
-	} else if d.decision, err = c.judge(req); err != nil {
+	} else if d.decision, err = c.judge(d.id(), req); err != nil {
 		return nil, err
 	}
 	if s.Reach == catalog.Relabelled {
@@ -111,7 +123,9 @@ func (c *call) isWorseOff(d *catalogDecision) (bool, error) {
 	if d.decision.Verdict == core.Allow {
 		return false, nil
 	}
-	old, err := c.judge(c.catalogRequest(*d.subject.Before, d.caller))
+	req := c.catalogRequest(*d.subject.Before, d.caller)
+	req.Previous = &d.subject.Before.Service
+	old, err := c.judge(d.id(), req)
 	isNew := func(m core.Message) bool { return !slices.Contains(old.Denials, m) }
 	return admit.CauseOf(d.decision) == admit.HookFailed || slices.ContainsFunc(d.decision.Denials, isNew), err
 }
@@ -133,6 +147,9 @@ func (c *call) carry(w *consulwire.CatalogWrite, d *catalogDecision) error {
 			c.notifyDecision(d.decision, resultOf(err))
 			return err
 		}
+	}
+	if err := c.takeClaims(d.id(), d.decision.Claims, d.decision.Service.Name); err != nil {
+		return err
 	}
 	written, warnings := s.Carry(w, d.decision.Service)
 	d.written, d.decision.Warnings = written, append(slices.Clip(d.decision.Warnings), warnings...)

@@ -9,7 +9,6 @@ import (
 	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/gateway/catalog"
-	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 	"github.com/policy-registrar/registrar/internal/support/logs"
 )
 
@@ -17,12 +16,13 @@ func (d *catalogDecision) status(state core.State) core.Status {
 	return core.Status{
 		ID: d.decision.ID, Source: core.GatewaySource, State: state, Since: time.Now(),
 		Reason: strings.TrimPrefix(d.outcome.Reason, answers[admit.Denied].label),
-		Entry:  &core.Entry{Service: d.subject.Service, Origin: ledger.Origin(d.caller)}, Decision: new(d.decision),
+		Entry:  &core.Entry{Service: d.subject.Service, Origin: d.caller.Origin()}, Decision: new(d.decision),
 	}
 }
 
 // noteCatalogWrite reports a service that Consul has taken, and logs what is new about it.
 func (g *Gateway) noteCatalogWrite(d *catalogDecision) {
+	g.endWrite(d.id(), d.decision.Claims, model.Written)
 	status := d.status(core.StateSynced)
 	previous, forgotten := g.journal.Wrote(catalog.Written{Status: status, Service: d.written, Caller: d.caller})
 	var before core.Decision
@@ -57,6 +57,7 @@ func (g *Gateway) noteCatalogRefusal(d *catalogDecision) {
 // noteUnwritten reports services that hooks admitted, in a write that ended with err.
 func (g *Gateway) noteUnwritten(admitted []*catalogDecision, err error) {
 	for _, d := range admitted {
+		g.claims.GiveBack(claimant(d.id()))
 		g.notifyDecision(d.decision, resultOf(err))
 	}
 }
@@ -70,6 +71,7 @@ func (g *Gateway) noteDeleted(steps ...*consulwire.Step) {
 
 func (g *Gateway) notifyAllGone(ids []string) {
 	for _, id := range ids {
+		g.claims.Forget(claimant(model.ScopedID{ID: id}))
 		g.notifyGone(model.ScopedID{ID: id})
 	}
 }

@@ -7,9 +7,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -17,10 +17,10 @@ import (
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
+	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/gateway/catalog"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 	"github.com/policy-registrar/registrar/internal/gateway/proxy"
-	"github.com/policy-registrar/registrar/internal/support/credential"
 	"github.com/policy-registrar/registrar/internal/support/listen"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
@@ -36,6 +36,9 @@ const (
 // Settings are the gateway block of the configuration.
 type Settings struct {
 	listen.Settings
+	Listeners []Listener
+	// ResolveTokens shows hooks what Consul says of each caller's token.
+	ResolveTokens bool
 	// ShowAdmitted turns off the submitted view.
 	ShowAdmitted bool
 	// AllowWrites are more paths that writes may be forwarded to, with all below them.
@@ -78,6 +81,8 @@ type Options struct {
 	Owner    string
 	DataDir  string
 	Limits   hooks.Limits
+	// Claims is the scope that the gateway shares with the engine. The default is the gateway alone.
+	Claims *claims.Book
 	// Sweep is how often records are compared with the agent and the hooks.
 	Sweep time.Duration
 	// Observers get decisions and statuses, from many goroutines.
@@ -85,29 +90,27 @@ type Options struct {
 	Log       hclog.Logger
 }
 
-// Gateway is an http.Handler with a listener and a store.
+// Gateway has listeners and a store.
 type Gateway struct {
 	Options
-	// Listening is the address that the gateway got.
+	// Listening is the address that the default listener got.
 	Listening string
-	// Certificates are the listener's.
-	Certificates *credential.TLS
 
-	server *proxy.Server
-	agent  *proxy.Agent
+	doors []*door
+	agent *proxy.Agent
 	// reader reads one service for a caller. It has no token of its own.
-	reader          *consul.Provider
-	book            *ledger.Book
-	refusals        refusals
-	departed        departed
-	journal         catalog.Journal
-	tokenNamespaces tokenNamespaces
-	turns           turns
-	queue           queue
-	// socketOutlives is set if a service manager holds the listener's socket.
-	socketOutlives bool
-	// rejudge asks for every record to be judged again.
-	rejudge chan struct{}
+	reader   *consul.Provider
+	book     *ledger.Book
+	refusals refusals
+	departed departed
+	journal  catalog.Journal
+	tokens   tokens
+	claims   claiming
+	turns    turns
+	queue    queue
+	// wake asks for a sweep now, in which every record is judged again if rejudge is set.
+	wake    chan struct{}
+	rejudge atomic.Bool
 	stop    context.CancelFunc
 	workers sync.WaitGroup
 }
@@ -115,15 +118,12 @@ type Gateway struct {
 // Start opens the store and listens, without waiting for the agent or the hooks. The caller must Close the gateway.
 func Start(ctx context.Context, opts Options) (_ *Gateway, err error) {
 	g := &Gateway{
-		Options: opts, rejudge: make(chan struct{}, 1), turns: turns{families: map[model.ScopedID]*family{}},
+		Options: opts, wake: make(chan struct{}, 1), turns: turns{families: map[model.ScopedID]*family{}},
 		queue: queue{size: cmp.Or(opts.QueueSize, DefaultQueueSize), wait: cmp.Or(opts.QueueWait, DefaultQueueWait)},
 	}
 	g.Limits, g.Log, g.Provider = opts.Limits.WithDefaults(), opts.Log.Named("gateway"), cmp.Or(opts.Provider, core.DefaultProvider)
-	switch {
-	case opts.DataDir == "":
+	if opts.DataDir == "" {
 		return nil, errors.New("the gateway needs a data_dir, where it keeps what clients have submitted")
-	case opts.Consul.CertFile != "" && opts.ClientCAFile == "":
-		return nil, errors.New("the gateway would lend its client certificate for Consul to any caller; set its client_ca_file")
 	}
 	anonymous := opts.Consul
 	anonymous.Token, anonymous.TokenFile, anonymous.BasicAuth, anonymous.Namespace, anonymous.Partition, anonymous.Version = "", "", "", "", "", ""
@@ -134,18 +134,17 @@ func Start(ctx context.Context, opts Options) (_ *Gateway, err error) {
 	if g.book, err = ledger.Open(filepath.Join(opts.DataDir, "gateway.db"), g.Log); err != nil {
 		return nil, err
 	}
-	listener, err := opts.Listen("gateway", opts.Inherited)
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("the gateway cannot listen: %w", err), g.book.Close())
+	if err := g.listen(); err != nil {
+		return nil, errors.Join(err, g.book.Close())
 	}
+	g.claims = claiming{Desk: claims.Open(cmp.Or(opts.Claims, &claims.Book{})), unsure: map[model.ScopedID]bool{}}
+	g.Rejudge()
 
 	base, transport := g.reader.Transport()
 	g.agent = proxy.New(proxy.Options{Base: base, Transport: transport, Wait: cmp.Or(opts.AgentWait, DefaultAgentWait), Limit: g.connectionLimit, Log: g.Log})
-	g.Listening, g.Certificates, g.socketOutlives = listener.Addr().String(), listener.Certificates, listener.Outlives
-	g.server = proxy.Serve(listener, g, g.Log)
 	ctx, g.stop = context.WithCancel(context.WithoutCancel(ctx))
 	g.workers.Go(func() { g.sweepUntil(ctx) })
-	g.Log.Info("listening", "address", g.Listening, "inherited", listener.Outlives)
+	g.serve()
 	return g, nil
 }
 
@@ -164,7 +163,7 @@ func (g *Gateway) RotateUpstream(ctx context.Context) error {
 
 // Close answers open blocking queries with the current value, and lets calls under way finish.
 func (g *Gateway) Close() error {
-	g.server.Stop(g.socketOutlives, g.agent.Stop)
+	g.stopServing()
 	g.agent.Close()
 	g.reader.Close()
 	g.stop()

@@ -17,6 +17,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/support/listen"
 	"github.com/policy-registrar/registrar/internal/testenv"
@@ -54,6 +55,11 @@ type lab struct {
 func (l *lab) Admit(ctx context.Context, req core.Request) core.Decision {
 	return l.chain.Load().Admit(ctx, req)
 }
+
+func (l *lab) ClaimsOf(ctx context.Context, req core.Request) ([]model.Claim, error) {
+	return l.chain.Load().ClaimsOf(ctx, req)
+}
+
 func (l *lab) HooksLoaded() <-chan struct{}  { return l.hooksLoaded }
 func (l *lab) Environment() core.Environment { return l.provider.Known() }
 func (l *lab) Engine() *core.Engine          { return l.engine }

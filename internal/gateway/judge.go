@@ -17,14 +17,16 @@ var sourceInfo = core.SourceInfo{Kind: core.GatewaySource, Name: core.GatewaySou
 func (g *Gateway) request(s core.Service, caller ledger.Caller) core.Request {
 	env := g.Host.Environment()
 	env.Namespace, env.Partition = s.Namespace, s.Partition // registrar's own defaults are not its caller's
-	return admit.Request(sourceInfo, core.Entry{Service: s, Origin: ledger.Origin(caller), Attributes: caller}, env)
+	req := admit.Request(sourceInfo, core.Entry{Service: s, Origin: caller.Origin(), Attributes: caller.Attributes}, env)
+	req.Caller = caller.Identity
+	return req
 }
 
 // registeredVersion is what the agent has of a record, as the request that hooks in the mode ratchet
 // compare with. It is nil unless the caller is known.
 func (g *Gateway) registeredVersion(r *ledger.Record, registered core.Service) *core.Request {
 	caller := r.RegisteredBy()
-	if caller == nil {
+	if !caller.IsKnown() {
 		return nil
 	}
 	return new(g.request(registered, caller))
@@ -43,8 +45,17 @@ func (g *Gateway) admit(ctx context.Context, req core.Request) core.Decision {
 	return admit.Judge(ctx, g.Host, req)
 }
 
-// judge waits for the hooks and for a turn. The error says why there is no decision.
-func (c *call) judge(req core.Request) (core.Decision, error) {
+// judge returns the decision on a service with an ID, its claims settled. The error says why there is none.
+func (c *call) judge(id model.ScopedID, req core.Request) (core.Decision, error) {
+	d, err := c.askHooks(req)
+	if err == nil {
+		err = c.awaitClaims(d)
+	}
+	return c.claims.settled(id, d), err
+}
+
+// askHooks waits for the hooks and for a turn.
+func (c *call) askHooks(req core.Request) (core.Decision, error) {
 	if !c.isNomadItself(req.Service) {
 		if err := c.queue.enter(c.ctx, c.refusals.forAnError(req.Service.ScopedID())); err != nil {
 			return core.Decision{}, err

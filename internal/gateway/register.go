@@ -133,7 +133,7 @@ func (c *call) register(id, name string, assemble func() (*submission, error)) (
 	return err
 }
 
-var errOvertaken = errors.New("the service has changed since it was judged")
+var errOvertaken = errors.New("the service, or who holds its claims, has changed since it was judged")
 
 func (c *call) tryToRegister(id string, f *family, assemble func() (*submission, error)) error {
 	edits := f.edits.Load()

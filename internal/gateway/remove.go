@@ -60,6 +60,8 @@ func (g *Gateway) forget(id model.ScopedID) {
 	}
 	g.refusals.remove(id)
 	g.book.Put(id, nil)
+	g.claims.setUnsure(id, false)
+	g.claims.Forget(claimant(id))
 	g.notifyGone(id)
 }
 

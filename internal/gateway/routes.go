@@ -62,10 +62,10 @@ var (
 	localReads = []string{"/v1/agent/self", "/v1/agent/services", "/v1/agent/service", "/v1/agent/checks", "/v1/agent/health", "/v1/agent/members", "/v1/agent/metrics"}
 )
 
-// ServeHTTP implements http.Handler.
-func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+// serveOn answers a request that a listener has taken.
+func (g *Gateway) serveOn(listener string, w http.ResponseWriter, r *http.Request) {
 	w.Header().Set(consul.GatewayHeader, "1")
-	c := &call{Gateway: g, w: w, r: r, ctx: r.Context(), lane: laneOf(r)}
+	c := &call{Gateway: g, w: w, r: r, listener: listener, ctx: r.Context(), lane: laneOf(r)}
 	if err := c.dispatch(); err != nil {
 		c.fail(err)
 	}

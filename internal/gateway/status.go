@@ -78,6 +78,12 @@ func (g *Gateway) replace(id model.ScopedID, before *ledger.Record, event ledger
 		return
 	}
 	g.book.Put(id, after)
+	if after.IsHeld() {
+		g.claims.Hold(claimant(id), nil)
+	}
+	if d := after.Review.Decision; d != nil {
+		g.claims.Watch(claimant(id), d.Claims)
+	}
 	if before == nil {
 		before = &ledger.Record{}
 	}

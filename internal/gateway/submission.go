@@ -37,7 +37,7 @@ type submission struct {
 }
 
 func (c *call) newSubmission(extras []consulwire.Extra, sent []core.Check) *submission {
-	return &submission{Submission: ledger.Submission{Extras: slices.Clone(extras), Caller: c.caller()}, sent: sent, replace: c.replacesChecks}
+	return &submission{Submission: ledger.Submission{Extras: slices.Clone(extras)}, sent: sent, replace: c.replacesChecks}
 }
 
 // lookUp reads the service with the caller's token.
@@ -158,6 +158,17 @@ func (s *submission) names() []string {
 		names = append(names, s.current.Name)
 	} else if s.previous != nil {
 		names = append(names, s.previous.Submitted.Name)
+	}
+	return names
+}
+
+// admittedNames are those that the agent will ask the caller to be able to write.
+func (s *submission) admittedNames() (names []string) {
+	for _, in := range s.Decision.Service.Instances() {
+		names = append(names, in.Service.Name)
+	}
+	if s.current != nil {
+		names = append(names, s.current.Name)
 	}
 	return names
 }

@@ -19,13 +19,17 @@ func (c *call) examine(s *submission) (err error) {
 		return err
 	}
 	s.addEarlierChecks()
+	if s.Caller, err = c.caller(); err != nil {
+		return err
+	}
 	req := c.request(s.Service, s.Caller)
+	req.Previous = c.previous(s)
 	if s.current != nil {
 		req.Registered = c.registeredVersion(s.previous, s.asRegistered())
 	} else if last := c.lastRegistered(s.Service.ScopedID()); last != nil {
 		req.Registered = c.registeredVersion(last, last.Admitted)
 	}
-	if s.Decision, err = c.judge(req); err != nil {
+	if s.Decision, err = c.judge(s.Service.ScopedID(), req); err != nil {
 		return err
 	}
 	if s.registered, err = c.registered(s); err != nil {
@@ -36,6 +40,21 @@ func (c *call) examine(s *submission) (err error) {
 		s.awaitsCheck, err = c.lacksOnlyACheck(req)
 	}
 	return err
+}
+
+// previous returns what a submission would replace, or nil. Another spelling of its ID is replaced in the catalog.
+func (c *call) previous(s *submission) *core.Service {
+	if s.current != nil {
+		return new(s.asRegistered())
+	}
+	id := s.Service.ScopedID()
+	if other := c.book.InAnyCase(id); other != nil && other.ID != id.ID {
+		return other
+	}
+	if listed, found := c.Host.Engine().ObservedIn(id); found && listed.Service.ID != id.ID {
+		return new(ledger.FromAgent(listed.Service, listed.Checks))
+	}
+	return nil
 }
 
 // lastRegistered returns the record of a service that the agent has lately lost or removed, or nil.
@@ -74,7 +93,7 @@ func (c *call) lacksOnlyACheck(req core.Request) (bool, error) {
 		return false, nil
 	}
 	req.Service.Checks = []core.Check{ledger.StandIn("service:"+req.Service.ID, "")}
-	d, err := c.judge(req)
+	d, err := c.judge(req.Service.ScopedID(), req)
 	return d.Verdict == core.Allow, err
 }
 
@@ -86,7 +105,15 @@ func (c *call) carryOut(s *submission) error {
 	id := s.Service.ScopedID()
 	err := c.guardIDs(s.Decision.Service, nil) // hooks may have added checks
 	if err == nil {
+		err = c.takeClaims(id, s.Decision.Claims, s.admittedNames()...)
+		err = explainRename(err, s.Service.Name, s.Decision.Service.Name)
+	}
+	if err == nil {
 		err = c.write(s)
+		c.endWrite(id, s.Decision.Claims, resultOf(err).Outcome)
+	}
+	if errors.Is(err, errOvertaken) {
+		return err
 	}
 	if errors.Is(err, errRename) {
 		s.outcome = admit.Outcome{Cause: admit.Denied, Reason: admit.AddressMoved(s.Decision, s.registered) + err.Error()}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
@@ -16,9 +17,16 @@ import (
 const waitLimit = 10 * time.Minute
 
 // Rejudge finds the services that the hooks now in force would treat differently.
+// Until it has, no key gets a first holder.
 func (g *Gateway) Rejudge() {
+	g.rejudge.Store(true)
+	g.claims.pause()
+	g.wakeSweep()
+}
+
+func (g *Gateway) wakeSweep() {
 	select {
-	case g.rejudge <- struct{}{}:
+	case g.wake <- struct{}{}:
 	default:
 	}
 }
@@ -37,18 +45,47 @@ func (g *Gateway) sweepUntil(ctx context.Context) {
 	ticker := time.NewTicker(g.Sweep)
 	defer ticker.Stop()
 	var env core.Environment
-	for everything := true; ; {
+	for {
+		// Rejudge sets its flag before it pauses, so each of these pauses is followed by a review of everything.
+		resume := g.claims.pauses()
+		everything := g.rejudge.Swap(false)
 		if now := g.Host.Environment(); !jsontree.Equal(env, now) {
 			env, everything = now, true
 		}
-		g.sweep(ctx, everything)
+		if g.sweep(ctx, everything) {
+			resume()
+		} else if everything {
+			g.rejudge.Store(true)
+		}
+		if !g.awaitSweep(ctx, ticker.C) {
+			return
+		}
+	}
+}
+
+// awaitSweep meanwhile judges again the services whose keys change hands. It returns false once ctx has ended.
+func (g *Gateway) awaitSweep(ctx context.Context, due <-chan time.Time) bool {
+	for {
 		select {
 		case <-ctx.Done():
-			return
-		case <-g.rejudge:
-			everything = true
-		case <-ticker.C:
-			everything = false
+			return false
+		case <-g.wake:
+			return true
+		case <-due:
+			return true
+		case <-g.claims.Changed():
+			for _, key := range g.claims.Stirred() {
+				g.lookAgain(ctx, model.ScopedID{Namespace: key.Namespace, ID: key.ID})
+			}
+		}
+	}
+}
+
+// lookAgain reviews a record if another answer is now given to its claims.
+func (g *Gateway) lookAgain(ctx context.Context, id model.ScopedID) {
+	if r := g.book.Get(id); r != nil && r.Review.Decision != nil {
+		if wanted := r.Review.Decision.Claims; !slices.Equal(g.claims.Look(claimant(id), wanted), wanted) {
+			g.review(ctx, r)
 		}
 	}
 }
@@ -61,8 +98,10 @@ func (g *Gateway) meetAgent(ctx context.Context) {
 	}
 }
 
-func (g *Gateway) sweep(ctx context.Context, everything bool) {
+// sweep reports whether it has come as far as judging.
+func (g *Gateway) sweep(ctx context.Context, everything bool) bool {
 	g.departed.expire()
+	g.giveBackUnwritten(ctx)
 	for _, id := range g.book.Unsaved() {
 		_ = g.turns.edit(ctx, id, func() error { g.book.Save(id); return nil }) // it fails only with ctx
 	}
@@ -72,7 +111,7 @@ func (g *Gateway) sweep(ctx context.Context, everything bool) {
 	// Against a node that has not been read yet, a rule on it would call every service outdated.
 	if g.Host.Environment().Node.Datacenter == "" {
 		if _, err := g.Host.Provider().Environment(ctx); err != nil {
-			return
+			return false
 		}
 	}
 	for _, r := range g.book.All() {
@@ -81,6 +120,7 @@ func (g *Gateway) sweep(ctx context.Context, everything bool) {
 			g.review(ctx, r)
 		}
 	}
+	return true
 }
 
 // ifCurrent runs change in the turn to edit, unless a client has replaced the record meanwhile or ctx ends.
@@ -103,13 +143,10 @@ func (g *Gateway) compareWithAgent(ctx context.Context, r *ledger.Record) {
 	if listed, ok := g.Host.Engine().ObservedIn(id); r.IsHeld() || ok && r.Describes(listed.Service) {
 		return
 	}
-	ref := r.Admitted.Ref()
-	ref.Namespace = cmp.Or(id.Namespace, model.DefaultScope) // and not that of registrar's own token
-	listing, err := g.Host.Provider().Get(ctx, ref)
+	observed, err := g.observeAsRegistrar(ctx, id)
 	if err != nil {
 		return
 	}
-	observed := observedIn(listing)
 	if observed.Service != nil && isEngines(*observed.Service) {
 		observed = ledger.Observed{}
 	}
@@ -118,11 +155,27 @@ func (g *Gateway) compareWithAgent(ctx context.Context, r *ledger.Record) {
 	}
 }
 
+// observeAsRegistrar reads a service with registrar's own token, in the namespace of the ID and not in that of the token.
+func (g *Gateway) observeAsRegistrar(ctx context.Context, id model.ScopedID) (ledger.Observed, error) {
+	listing, err := g.Host.Provider().Get(ctx, core.Ref{ID: id.ID, Namespace: cmp.Or(id.Namespace, model.DefaultScope)})
+	return observedIn(listing), err
+}
+
+// review judges a record as its caller would be judged now. If the hooks cannot tell what it claims, it keeps what it holds.
 func (g *Gateway) review(ctx context.Context, r *ledger.Record) {
-	req := g.request(r.Submitted, r.Caller)
+	id, req := r.ScopedID(), g.request(r.Submitted, r.Caller)
 	req.Registered = g.registeredVersion(r, r.Admitted)
+	if !r.IsHeld() {
+		req.Previous = &r.Admitted
+	}
 	d := g.admit(ctx, req)
+	held, err := g.registeredClaims(ctx, r, d)
 	g.ifCurrent(ctx, r, func() {
-		g.apply(r.ScopedID(), ledger.Reviewed{Decision: d, Outcome: decide(r.Submitted, d, r.Registered()), Retry: g.Sweep})
+		if err == nil {
+			g.claims.Hold(claimant(id), held)
+		}
+		g.claims.Watch(claimant(id), d.Claims) // before the look, so that no change is missed
+		d = g.claims.settled(id, d)
+		g.apply(id, ledger.Reviewed{Decision: d, Outcome: decide(r.Submitted, d, r.Registered()), Retry: g.Sweep})
 	})
 }

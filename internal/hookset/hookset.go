@@ -96,6 +96,11 @@ func compile(ctx context.Context, c config.Config, policies policy.Options, log 
 		s.Warnings[i].Message = redact.Text(warning.Message)
 	}
 	errs := []error{err}
+	if c.Gateway != nil && !c.Gateway.ResolveTokens {
+		for _, read := range s.found.TokenReads {
+			errs = append(errs, fmt.Errorf("%s, which is absent unless the gateway block has resolve_tokens = true", read))
+		}
+	}
 	for _, opts := range c.Hooks.Plugins {
 		if opts.Mode == hooks.Off { // turning a plugin off must work even if its file is broken
 			all = append(all, hooks.Hook{Name: opts.Name, Kind: hooks.Plugin, Settings: opts.Settings})

@@ -2,9 +2,11 @@ package hookset
 
 import (
 	"context"
+	"errors"
 	"sync"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // Live is a core.Admitter whose set can be replaced. Each service is judged by
@@ -32,16 +34,35 @@ func (l *Live) Set() *Set {
 	return l.set
 }
 
+// use returns the set in force, or nil, and keeps it open until done is called.
+func (l *Live) use() (_ *Set, done func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.set == nil {
+		return nil, func() {}
+	}
+	l.set.users.Add(1)
+	return l.set, l.set.users.Done
+}
+
+var errStopping = errors.New("it is stopping")
+
 // Admit implements core.Admitter.
 func (l *Live) Admit(ctx context.Context, req core.Request) core.Decision {
-	l.mu.Lock()
-	set := l.set
+	set, done := l.use()
+	defer done()
 	if set == nil {
-		l.mu.Unlock()
-		return core.Decision{Verdict: core.Error, Errors: []core.Message{{Hook: "registrar", Message: "it is stopping"}}}
+		return core.Decision{Verdict: core.Error, Errors: []core.Message{{Hook: "registrar", Message: errStopping.Error()}}}
 	}
-	set.users.Add(1)
-	l.mu.Unlock()
-	defer set.users.Done()
 	return set.Admit(ctx, req)
+}
+
+// ClaimsOf implements model.Claimer.
+func (l *Live) ClaimsOf(ctx context.Context, req core.Request) ([]model.Claim, error) {
+	set, done := l.use()
+	defer done()
+	if set == nil {
+		return nil, errStopping
+	}
+	return set.ClaimsOf(ctx, req)
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/moby/sys/atomicwriter"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/config"
 )
 
@@ -76,6 +77,11 @@ func (m *Memo) Admit(ctx context.Context, req core.Request) core.Decision {
 	defer m.mu.Unlock()
 	m.now[key] = stored
 	return d
+}
+
+// ClaimsOf implements model.Claimer.
+func (m *Memo) ClaimsOf(ctx context.Context, req core.Request) ([]model.Claim, error) {
+	return m.set.ClaimsOf(ctx, req)
 }
 
 func (m *Memo) decode(stored json.RawMessage) (d core.Decision, ok bool) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
@@ -163,5 +164,10 @@ func (s Service) Remarks() (remarks []Remark) {
 	add("warning", d.Warnings...)
 	add("dry run", d.DryRun...)
 	add("exempt", d.Exemptions...)
+	for _, c := range d.Claims {
+		if !c.Lost {
+			add("claims", core.Message{Hook: c.Hook, Message: claims.Name(c)})
+		}
+	}
 	return remarks
 }

@@ -25,6 +25,10 @@ func (s *scanner) input() (v Input) {
 			v.Node = s.node()
 		case "consul":
 			v.Consul = s.consul()
+		case "caller":
+			v.Caller = optional(s, (*scanner).caller)
+		case "previous":
+			v.Previous = optional(s, (*scanner).service)
 		case "params":
 			v.Params = s.values()
 		default:
@@ -243,6 +247,62 @@ func (s *scanner) consul() (v Consul) {
 		switch s.key() {
 		case "version":
 			v.Version = s.text()
+		default:
+			s.value()
+		}
+	}
+	return v
+}
+
+func (s *scanner) caller() (v Caller) {
+	for more := s.open('{', '}'); more; more = s.next('}') {
+		switch s.key() {
+		case "listener":
+			v.Listener = s.text()
+		case "address":
+			v.Address = s.text()
+		case "uid":
+			v.UID = optional(s, (*scanner).integer)
+		case "certificate":
+			v.Certificate = optional(s, (*scanner).certificate)
+		case "token":
+			v.Token = optional(s, (*scanner).token)
+		default:
+			s.value()
+		}
+	}
+	return v
+}
+
+func (s *scanner) certificate() (v Certificate) {
+	for more := s.open('{', '}'); more; more = s.next('}') {
+		switch s.key() {
+		case "name":
+			v.Name = s.text()
+		case "dns_names":
+			v.DNSNames = s.texts()
+		case "uris":
+			v.URIs = s.texts()
+		default:
+			s.value()
+		}
+	}
+	return v
+}
+
+func (s *scanner) token() (v Token) {
+	for more := s.open('{', '}'); more; more = s.next('}') {
+		switch s.key() {
+		case "accessor_id":
+			v.AccessorID = s.text()
+		case "auth_method":
+			v.AuthMethod = s.text()
+		case "policies":
+			v.Policies = s.texts()
+		case "roles":
+			v.Roles = s.texts()
+		case "service_identities":
+			v.ServiceIdentities = s.texts()
 		default:
 			s.value()
 		}

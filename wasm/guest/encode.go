@@ -29,7 +29,7 @@ func (m Mutation) encode(e *encoder) {
 }
 
 func (v Validation) encode(e *encoder) {
-	if len(v.Deny)+len(v.Warn)+len(v.RejectChecks) == 0 {
+	if len(v.Deny)+len(v.Warn)+len(v.RejectChecks)+len(v.Claims) == 0 {
 		return
 	}
 	var rejections []any
@@ -39,6 +39,13 @@ func (v Validation) encode(e *encoder) {
 	e.member(`{"deny":`, v.Deny)
 	e.member(`,"warn":`, v.Warn)
 	e.member(`,"reject_checks":`, rejections)
+	var claims []any
+	for _, c := range v.Claims {
+		claims = append(claims, map[string]string{"key": c.Key, "holder": c.Holder})
+	}
+	if len(claims) > 0 { // the first release refuses the member, even if it is empty
+		e.member(`,"claims":`, claims)
+	}
 	e.out = append(e.out, '}')
 }
 

@@ -42,6 +42,13 @@ type Validation struct {
 	Deny         []string
 	Warn         []string
 	RejectChecks []Rejection
+	Claims       []Claim
+}
+
+// Claim asks for a key in a holder's name. The service is denied while another holder has the key.
+type Claim struct {
+	Key    string
+	Holder string
 }
 
 // Rejection leaves one check out of its service.

@@ -6,6 +6,10 @@ type Input struct {
 	Source  Source  `json:"source"`
 	Node    Node    `json:"node"`
 	Consul  Consul  `json:"consul"`
+	// Caller and Previous are nil except at the gateway. Previous is what is registered
+	// under the service's ID, and is shown only to the validate phase.
+	Caller   *Caller  `json:"caller"`
+	Previous *Service `json:"previous"`
 	// Params are those of the plugin's block in the configuration.
 	Params Values `json:"params"`
 }
@@ -95,6 +99,33 @@ type Source struct {
 	Name       string `json:"name"`
 	Origin     string `json:"origin"`
 	Attributes Values `json:"attributes"`
+}
+
+// Caller is the client of the gateway.
+type Caller struct {
+	Listener string `json:"listener"`
+	Address  string `json:"address"`
+	// UID is nil except on a unix socket.
+	UID         *int         `json:"uid"`
+	Certificate *Certificate `json:"certificate"`
+	// Token is nil without a token, without ACLs, and unless the gateway has resolve_tokens.
+	Token *Token `json:"token"`
+}
+
+// Certificate is a client certificate that has been verified.
+type Certificate struct {
+	Name     string   `json:"name"`
+	DNSNames []string `json:"dns_names"`
+	URIs     []string `json:"uris"`
+}
+
+// Token is what Consul says of the caller's token. Policies are those that are attached directly.
+type Token struct {
+	AccessorID        string   `json:"accessor_id"`
+	AuthMethod        string   `json:"auth_method"`
+	Policies          []string `json:"policies"`
+	Roles             []string `json:"roles"`
+	ServiceIdentities []string `json:"service_identities"`
 }
 
 // Node is the Consul node that the service is registered on.

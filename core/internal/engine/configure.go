@@ -12,6 +12,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core/internal/plan"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/claims"
 )
 
 // Options are core.Options with their defaults filled in, and registries for providers.
@@ -20,6 +21,7 @@ type Options struct {
 	Sources                 []model.Source
 	Registries              map[string]Registry
 	Admitter                model.Admitter
+	Claims                  *claims.Book
 	Resync, ShutdownTimeout time.Duration
 	Adopt, KeepWithdrawn    bool
 	PruneSources            []string

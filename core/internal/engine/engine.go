@@ -7,6 +7,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core/internal/plan"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/claims"
 )
 
 // Engine is the machinery behind core.Engine, which documents its methods.
@@ -36,6 +38,7 @@ type Engine struct {
 	// tick orders reads and writes, which a clock could not do within one instant.
 	tick            int
 	judging, writes queue
+	claims          claiming
 	// changed is closed and replaced by each update.
 	changed chan struct{}
 
@@ -54,6 +57,7 @@ func New(opts Options) (*Engine, error) {
 	}
 	e.judging = queue{work: e.judge, newestFirst: true}
 	e.writes = queue{work: e.write}
+	e.claims = claiming{Desk: claims.Open(cmp.Or(opts.Claims, &claims.Book{})), newcomers: map[*record]bool{}}
 	if err := e.Reconfigure(opts); err != nil {
 		return nil, err
 	}
@@ -66,7 +70,7 @@ func (e *Engine) update(change func()) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	change()
-	e.planDirty()
+	e.settle()
 	for _, q := range []*queue{&e.judging, &e.writes} {
 		for j, ok := e.nextJob(q); ok; j, ok = e.nextJob(q) {
 			e.workers.Go(func() { e.serve(q, j) })

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"reflect"
 	"time"
@@ -10,7 +11,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/admit"
 )
 
-// judge asks the admitter about the first declaration of r that lacks a current judgement.
+// judge asks the admitter about the first declaration of r that lacks a current judgement, or else about its registered version.
 func (e *Engine) judge(r *record) (commit func()) {
 	var (
 		d        *plan.Desired
@@ -32,23 +33,20 @@ func (e *Engine) judge(r *record) (commit func()) {
 		}
 	})
 	if d == nil {
-		return nil
+		return e.survey(r)
 	}
 	req, runsScripts := admit.Request(source, *entry, env), entry.Executor != nil
 	j.Decision = new(decide(e.work, admitter, req, j.Standing, runsScripts))
 	if j.Decision.Verdict == model.Allow {
 		j.Targets = plan.Targets(j.Decision.Service, e.setting.Owner, source.Name, runsScripts)
-		j.Version = &plan.Version{Registry: provider, Service: j.Decision.Service, Source: req.Source}
+		j.Version = &plan.Version{Registry: provider, Service: j.Decision.Service, Source: req.Source, Claims: j.Decision.Claims, Epoch: j.Epoch}
 	}
 	if e.work.Err() != nil {
 		return nil
 	}
 
 	return func() {
-		before := &plan.Judgement{Decision: &model.Decision{}}
-		if d.Judgement != nil {
-			before = d.Judgement
-		}
+		before := cmp.Or(d.Judgement, &plan.Judgement{})
 		switch {
 		case e.batch != nil: // Plan and Apply judge once
 		case admit.CauseOf(*j.Decision) == admit.HookFailed:
@@ -58,8 +56,18 @@ func (e *Engine) judge(r *record) (commit func()) {
 			j.Expires = j.Decision.Expires
 		}
 		d.Judgement = &j
-		e.events.decision(source, before.Decision, j.Decision)
+		if len(j.Decision.Claims) == 0 { // or else it is reported once they are settled
+			e.report(d)
+		}
 		e.follow(r, d)
+	}
+}
+
+// report tells of a declaration's decision, unless that has been done.
+func (e *Engine) report(d *plan.Desired) {
+	if d.Judgement != nil && d.Reported != d.Judgement.Decision {
+		e.events.decision(d.Source.SourceInfo, cmp.Or(d.Reported, &model.Decision{}), d.Judgement.Decision)
+		d.Reported = d.Judgement.Decision
 	}
 }
 

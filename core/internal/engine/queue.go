@@ -51,6 +51,11 @@ func (q *queue) has(r *record) bool {
 	return ok
 }
 
+// isIdle reports whether the queue is open, and has nothing but retries.
+func (q *queue) isIdle() bool {
+	return q.workers > 0 && len(q.added)+len(q.waiting[first])+q.running[first] == 0
+}
+
 func (q *queue) add(r *record, l lane) {
 	if l == first && q.jobs[r] == retry { // a new wish does not wait behind the retries of others
 		if i := slices.Index(q.waiting[retry], r); i >= 0 {

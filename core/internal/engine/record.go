@@ -27,6 +27,7 @@ type record struct {
 	wake  time.Time
 	// forgetAfter keeps a record that is otherwise empty, for the times in it.
 	forgetAfter time.Time
+	claims      recordClaims
 }
 
 func compareRecords(a, b *record) int { return a.Key.Compare(b.Key) }
@@ -65,6 +66,7 @@ func (e *Engine) forgetIfEmpty(r *record, now time.Time) {
 	if empty && r.ReservedBy == nil && !r.isDirty && !e.judging.has(r) && !e.writes.has(r) && !now.Before(r.forgetAfter) {
 		delete(e.records, r.Key)
 		e.unindexNamespace(r)
+		e.claims.Forget(r.Key)
 	}
 }
 
@@ -115,35 +117,50 @@ func (e *Engine) planDirty() {
 }
 
 func (e *Engine) plan(r *record) {
-	facts := e.facts(r)
-	step := plan.Next(facts)
+	step, now := e.nextStep(r)
+	if e.lookAtClaims(r) {
+		step, now = e.nextStep(r)
+	}
+	waitsForClaims := false
+	if !r.writing { // or else the facts are about to change, and it is planned again then
+		waitsForClaims = e.takeClaims(r, &step)
+		e.setWrite(r, step.Write)
+	}
+	if !waitsForClaims {
+		for _, d := range r.Desired {
+			e.report(d)
+		}
+	}
 	for _, status := range step.Statuses {
 		if len(status.Registered) > 0 {
 			r.Attempt.Supervised = status.Registered
 		}
 	}
-	e.setStatuses(r, step.Statuses, facts.Now)
+	e.setStatuses(r, step.Statuses, now)
 	e.wakeAt(r, step.Wake)
+}
 
+// nextStep asks the planner, and takes in what its step says of judging and of the registered version.
+func (e *Engine) nextStep(r *record) (_ plan.Step, now time.Time) {
+	facts := e.facts(r)
+	step := plan.Next(facts)
 	r.unjudged = step.Judge
 	if len(step.Judge) > 0 {
 		failedBefore := slices.ContainsFunc(step.Judge, func(d *plan.Desired) bool { return d.Judgement != nil && d.Judgement.Failures > 0 })
 		e.judging.add(r, laneFor(failedBefore))
 	}
-	if r.writing { // the facts are about to change, and it is planned again then
-		return
-	}
-	if step.Synced != nil {
+	if step.Synced != nil && !r.writing {
 		r.Attempt.Synced, r.Attempt.Failures, r.Attempt.NotBefore, r.Attempt.Reaped = step.Synced, 0, time.Time{}, false
 		r.Attempt.Version = step.Synced.Version
 		for _, t := range step.Synced.Targets {
 			e.recordOf(r, t.Instance).Attempt.Ref = t.Service.Ref()
 		}
 	}
-	if len(r.Desired) == 0 && !r.isRegistered() { // should it be declared again, it is a new service
+	if len(r.Desired) == 0 && !r.isRegistered() && !r.writing { // should it be declared again, it is a new service
 		r.Attempt.Version = nil
 	}
-	e.setWrite(r, step.Write)
+	e.enterClaims(r, &step, facts.Now)
+	return step, facts.Now
 }
 
 // family is the facts about r, its parent and its sidecar.

@@ -43,6 +43,7 @@ func (e *Engine) Run(ctx context.Context) (err error) {
 		e.work, e.run, e.events.logger = work, &run{ctx: ctx, sourceLoops: map[string]sourceLoop{}}, e.opts.Logger
 		e.writes.open(writeConcurrency)
 		e.startLoops()
+		e.loops.Go(func() { e.followClaims(ctx) })
 	})
 	if err != nil {
 		return err

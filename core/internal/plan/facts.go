@@ -93,6 +93,8 @@ type Desired struct {
 	Submitted model.Service
 	// Judgement is nil until it has been judged.
 	Judgement *Judgement
+	// Reported is the last decision that observers were told of, or nil.
+	Reported *model.Decision
 	// Namespace is where hooks and defaults last put it. Until it has been judged, that is the submitted one.
 	Namespace string
 }
@@ -119,6 +121,8 @@ type Judgement struct {
 	// Expires is zero for never. Failures counts the errors of hooks in a row.
 	Expires  time.Time
 	Failures int
+	// Unsettled is the judgement as the hooks gave it, if what others hold has changed it.
+	Unsettled *Judgement
 }
 
 // View is what one registry is known to have under a key.

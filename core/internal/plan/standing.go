@@ -13,6 +13,9 @@ type Version struct {
 	Registry string
 	Service  model.Service
 	Source   model.RequestSource
+	// Claims are those that the hooks of Epoch made for it.
+	Claims []model.Claim
+	Epoch  int
 }
 
 // Standing is the evidence of what is registered under a declaration's ID. It is zero if there is

@@ -60,6 +60,8 @@ func (i Instance) String() string {
 	return model.NewScopedID(i.Namespace, i.ID).String() + " on " + i.Node
 }
 
+var catalogSource = core.SourceInfo{Kind: "catalog", Name: "catalog"}
+
 // statement is a finding without its instances.
 type statement struct {
 	hook, service string
@@ -70,6 +72,7 @@ type statement struct {
 // Chain is the hooks, as a hooks.Chain offers them.
 type Chain interface {
 	core.Admitter
+	model.Claimer
 	Validate(context.Context, core.Request) core.Decision
 }
 
@@ -90,7 +93,7 @@ func IsMarked(instance consul.Instance) bool {
 
 // Run judges every instance, and returns the findings sorted by hook and service.
 func Run(ctx context.Context, instances []consul.Instance, opts Options) []Finding {
-	results := make([][]statement, len(instances))
+	results, claimed := make([][]statement, len(instances)), make([][]model.Claim, len(instances))
 	listed := map[Instance]core.Service{}
 	for _, instance := range instances {
 		listed[InstanceOf(instance)] = instance.Service.AsSubmitted()
@@ -99,15 +102,15 @@ func Run(ctx context.Context, instances []consul.Instance, opts Options) []Findi
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for i, instance := range instances {
 		group.Go(func() error {
-			results[i] = opts.auditOne(ctx, instance, listed)
+			results[i], claimed[i] = opts.auditOne(ctx, instance, listed), opts.claimsOf(ctx, instance, listed)
 			return nil
 		})
 	}
 	_ = group.Wait()
 
 	where := map[statement][]Instance{}
-	for i, statements := range results {
-		for _, s := range statements {
+	for i, collided := range collisions(instances, claimed) {
+		for _, s := range slices.Concat(results[i], collided) {
 			where[s] = append(where[s], InstanceOf(instances[i]))
 		}
 	}
@@ -123,7 +126,7 @@ func Run(ctx context.Context, instances []consul.Instance, opts Options) []Findi
 
 func (o Options) auditOne(ctx context.Context, instance consul.Instance, listed map[Instance]core.Service) []statement {
 	at := InstanceOf(instance)
-	source := core.SourceInfo{Kind: "catalog", Name: "catalog"}
+	source := catalogSource
 	if o.Mutate {
 		source = core.SourceInfo{Kind: core.GatewaySource, Name: core.GatewaySource}
 	}

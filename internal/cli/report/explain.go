@@ -6,7 +6,9 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
+	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
@@ -46,6 +48,7 @@ type step struct {
 	Deny         []string      `json:"deny,omitempty"`
 	Warn         []string      `json:"warn,omitempty"`
 	RejectChecks []string      `json:"reject_checks,omitempty"`
+	Claims       []string      `json:"claims,omitempty"`
 	Printed      []string      `json:"printed,omitempty"`
 	Error        string        `json:"error,omitempty"`
 }
@@ -64,6 +67,9 @@ func Explain(status core.Status, decision core.Decision, steps []hooks.Step, act
 		}
 		for _, r := range s.Validation.RejectChecks {
 			shown.RejectChecks = append(shown.RejectChecks, r.ID+": "+r.Reason)
+		}
+		for _, c := range s.Validation.Claims {
+			shown.Claims = append(shown.Claims, claims.Name(model.Claim{Key: c.Key, Holder: c.Holder}))
 		}
 		if s.Err != nil {
 			shown.Error = s.Err.Error()
@@ -153,6 +159,7 @@ func (s step) print(p *Printer, id string) {
 	list(Red, "deny", s.Deny...)
 	list(Yellow, "warn", s.Warn...)
 	list(Yellow, "reject check", s.RejectChecks...)
+	list(Plain, "claim", s.Claims...)
 	if s.Error != "" {
 		list(Red, "error", s.Error)
 	}

@@ -157,10 +157,10 @@ func (j *Journal) Registered(id string) *core.Service {
 }
 
 // RegisteredBy returns the caller behind what the catalog has of a subject. It is
-// nil if no write is remembered, or if the service has changed by another door since.
+// zero if no write is remembered, or if the service has changed by another door since.
 func (j *Journal) RegisteredBy(s *Subject) ledger.Caller {
 	if w := j.written(s.ID()); w != nil && s.Before != nil && sameInCatalog(w.Service, s.Before.Service) {
 		return w.Caller
 	}
-	return nil
+	return ledger.Caller{}
 }

@@ -29,16 +29,16 @@ func TestARefusalPassesAndTheWriteBeforeItStays(t *testing.T) {
 	web, now := core.Service{ID: "web", Name: "web", Port: 1}, time.Now()
 	s := &Subject{Place: consulwire.Place{Node: "n"}, Version: Version{Service: web}, Before: &Version{Service: web}}
 	var j Journal
-	j.Wrote(Written{Status: core.Status{ID: s.ID(), State: core.StateSynced}, Service: web, Caller: ledger.Caller{"address": "a"}})
+	j.Wrote(Written{Status: core.Status{ID: s.ID(), State: core.StateSynced}, Service: web, Caller: ledger.Caller{Attributes: map[string]any{"address": "a"}}})
 	j.Refused(core.Status{ID: s.ID(), State: core.StateRetained, Since: now})
 	if soon, later := j.Statuses(now)[0].State, j.Statuses(now.Add(refusalLife))[0].State; soon != core.StateRetained || later != core.StateSynced {
 		t.Errorf("it is %s, and later %s", soon, later)
 	}
-	if caller := j.RegisteredBy(s); caller["address"] != "a" {
+	if caller := j.RegisteredBy(s); caller.Origin() != "a" {
 		t.Errorf("it was registered by %v", caller)
 	}
 	s.Before.Service.Port = 2
-	if caller := j.RegisteredBy(s); caller != nil {
+	if caller := j.RegisteredBy(s); caller.IsKnown() {
 		t.Errorf("a write by another door is put down to %v", caller)
 	}
 }

@@ -26,6 +26,8 @@ type Book struct {
 	byID map[model.ScopedID]*Record
 	// byCheck has service IDs. A check that the agent lacks can share its ID with any other.
 	byCheck map[model.ScopedID][]model.ScopedID
+	// byKey has the IDs that the catalog takes for one, since it ignores case.
+	byKey map[model.Key][]model.ScopedID
 	// unsaved has the IDs whose records on disk are out of date.
 	unsaved map[model.ScopedID]bool
 }
@@ -34,6 +36,7 @@ type Book struct {
 func Open(path string, log hclog.Logger) (*Book, error) {
 	s, stored, err := store.Open[*Record](path, storeFormat, log)
 	b := &Book{store: s, log: log, byID: map[model.ScopedID]*Record{}, byCheck: map[model.ScopedID][]model.ScopedID{}, unsaved: map[model.ScopedID]bool{}}
+	b.byKey = map[model.Key][]model.ScopedID{}
 	for _, r := range stored {
 		b.remember(r.ScopedID(), r)
 	}
@@ -90,6 +93,25 @@ func (b *Book) Find(id model.ScopedID) (Versions, bool) {
 	return v, true
 }
 
+// InAnyCase returns the service or the sidecar that the agent was given under some spelling of an ID, or nil.
+func (b *Book) InAnyCase(id model.ScopedID) *core.Service {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	key := model.NewKey("", id.Namespace, id.ID)
+	for _, spelling := range b.byKey[key] {
+		if r := b.byID[spelling]; !r.IsHeld() {
+			return &r.Admitted
+		}
+	}
+	parentID, isSidecar := model.ParentID(key.ID)
+	for _, spelling := range b.byKey[key.With(parentID)] {
+		if sidecar := b.byID[spelling].Admitted.Sidecar(); isSidecar && sidecar != nil {
+			return sidecar
+		}
+	}
+	return nil
+}
+
 // WithCheck returns the records that have a check: those by which the agent has it, and those that only show it.
 func (b *Book) WithCheck(check model.ScopedID) (admitted, local []*Record) {
 	b.mu.RLock()
@@ -123,6 +145,13 @@ func (b *Book) remember(id model.ScopedID, r *Record) (old *Record) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	old = b.byID[id]
+	key := model.NewKey("", id.Namespace, id.ID)
+	b.byKey[key] = slices.DeleteFunc(b.byKey[key], func(other model.ScopedID) bool { return other == id })
+	if r != nil {
+		b.byKey[key] = append(b.byKey[key], id)
+	} else if len(b.byKey[key]) == 0 {
+		delete(b.byKey, key)
+	}
 	if old != nil {
 		for _, c := range old.knownChecks() {
 			b.byCheck[id.With(c.ID)] = slices.DeleteFunc(b.byCheck[id.With(c.ID)], func(other model.ScopedID) bool { return other == id })

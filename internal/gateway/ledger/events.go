@@ -122,12 +122,15 @@ func (Removed) next(*Record, time.Time) *Record { return nil }
 // SidecarRemoved says that the service's sidecar is gone.
 type SidecarRemoved struct{}
 
-func (SidecarRemoved) next(before *Record, _ time.Time) *Record {
+func (SidecarRemoved) next(before *Record, now time.Time) *Record {
 	if before == nil {
 		return nil
 	}
 	r := *before
 	r.Submitted, r.Admitted = r.Submitted.WithSidecar(nil), r.Admitted.WithSidecar(nil)
+	if d := r.Review.Decision; d != nil && len(d.Claims) > 0 { // some may have been the sidecar's
+		r.Review.Due = now
+	}
 	return &r
 }
 

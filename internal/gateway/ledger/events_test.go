@@ -28,13 +28,13 @@ func web(port int, checks ...string) core.Service {
 func allow(s core.Service) core.Decision { return core.Decision{Verdict: core.Allow, Service: s} }
 
 func written(submitted, admitted core.Service) ledger.Written {
-	return ledger.Written{Submission: ledger.Submission{Service: submitted, Caller: ledger.Caller{"address": "first"}, Decision: allow(admitted)}}
+	return ledger.Written{Submission: ledger.Submission{Service: submitted, Caller: ledger.Caller{Attributes: map[string]any{"address": "first"}}, Decision: allow(admitted)}}
 }
 
 // turnedDown is the denial of version 2. registered may be nil.
 func turnedDown(registered *core.Service) ledger.TurnedDown {
 	e := ledger.TurnedDown{
-		Submission: ledger.Submission{Service: web(2, "c"), Caller: ledger.Caller{"address": "second"}, Decision: core.Decision{Verdict: core.Deny}},
+		Submission: ledger.Submission{Service: web(2, "c"), Caller: ledger.Caller{Attributes: map[string]any{"address": "second"}}, Decision: core.Decision{Verdict: core.Deny}},
 		Outcome:    admit.Outcome{Cause: admit.Denied, Reason: "no"},
 	}
 	if registered != nil {
@@ -168,10 +168,10 @@ func TestAStateKeepsItsAge(t *testing.T) {
 
 func TestARetainedServiceKeepsTheCallerThatRegisteredIt(t *testing.T) {
 	v1 := web(1, "c")
-	if got := ledger.Origin(play(written(v1, v1), turnedDown(&v1), turnedDown(&v1)).RegisteredBy()); got != "first" {
+	if got := play(written(v1, v1), turnedDown(&v1), turnedDown(&v1)).RegisteredBy().Origin(); got != "first" {
 		t.Errorf("got %s", got)
 	}
-	if got := play(turnedDown(&v1)).RegisteredBy(); got != nil {
+	if got := play(turnedDown(&v1)).RegisteredBy(); got.IsKnown() {
 		t.Errorf("with no earlier record, got %v", got)
 	}
 }

@@ -14,12 +14,20 @@ import (
 	"github.com/policy-registrar/registrar/internal/consulwire"
 )
 
-// Caller is what hooks see of a client as source.attributes.
-type Caller = map[string]any
+// Caller is a client. It is zero if nothing is known of it.
+type Caller struct {
+	// Attributes are what hooks see as source.attributes.
+	Attributes map[string]any
+	// Identity is nil in a record of the first release.
+	Identity *model.Caller
+}
 
-// Origin names a caller for people.
-func Origin(caller Caller) string {
-	address, _ := caller["address"].(string)
+// IsKnown is false for the zero value.
+func (c Caller) IsKnown() bool { return c.Attributes != nil }
+
+// Origin names the caller for people.
+func (c Caller) Origin() string {
+	address, _ := c.Attributes["address"].(string)
 	return cmp.Or(address, "socket")
 }
 
@@ -37,11 +45,11 @@ type Record struct {
 	// Submitted has every check that the client has sent, in any call.
 	Submitted core.Service       `json:"submitted"`
 	Extras    []consulwire.Extra `json:"extras,omitempty"`
-	Caller    Caller             `json:"attributes,omitempty"`
+	Caller    Caller             `json:"-"`
 	// Admitted is what the agent was last given. It is zero for a held service.
 	Admitted core.Service `json:"admitted,omitzero"`
-	// RetainedCaller submitted what a retained service still is. It is nil if that is not known.
-	RetainedCaller Caller `json:"retained_attributes,omitempty"`
+	// RetainedCaller submitted what a retained service still is.
+	RetainedCaller Caller `json:"-"`
 	// Dropped has the reason for each submitted check that the agent was not given.
 	Dropped map[string]string `json:"dropped,omitempty"`
 	// Unchecked is set once the client has removed the last check, perhaps to replace it.
@@ -82,17 +90,24 @@ func (r *Record) Label() string {
 type fields Record
 
 type stored struct {
-	Label string `json:"state"`
+	Label              string         `json:"state"`
+	Attributes         map[string]any `json:"attributes,omitempty"`
+	Identity           *model.Caller  `json:"caller,omitempty"`
+	RetainedAttributes map[string]any `json:"retained_attributes,omitempty"`
+	RetainedIdentity   *model.Caller  `json:"retained_caller,omitempty"`
 	*fields
 }
 
 // MarshalJSON gives the stored format.
-func (r *Record) MarshalJSON() ([]byte, error) { return json.Marshal(stored{r.Label(), (*fields)(r)}) }
+func (r *Record) MarshalJSON() ([]byte, error) {
+	return json.Marshal(stored{r.Label(), r.Caller.Attributes, r.Caller.Identity, r.RetainedCaller.Attributes, r.RetainedCaller.Identity, (*fields)(r)})
+}
 
 // UnmarshalJSON reads the stored format.
 func (r *Record) UnmarshalJSON(data []byte) error {
 	s := stored{fields: (*fields)(r)}
 	err := json.Unmarshal(data, &s)
+	r.Caller, r.RetainedCaller = Caller{s.Attributes, s.Identity}, Caller{s.RetainedAttributes, s.RetainedIdentity}
 	switch s.Label {
 	case labelAwaitsCheck:
 		r.State, r.AwaitsCheck = core.StateHeld, true
@@ -115,7 +130,7 @@ func (r *Record) IsHeld() bool { return r != nil && r.State == core.StateHeld }
 func (r *Record) Status() core.Status {
 	s := core.Status{
 		ID: r.Submitted.ID, Namespace: r.ScopedID().Namespace, Source: core.GatewaySource, State: r.State, Reason: cmp.Or(r.Reason, r.Review.Outdated), Since: r.Since,
-		Entry: &core.Entry{Service: r.Submitted, Origin: Origin(r.Caller)}, Decision: r.Review.Decision,
+		Entry: &core.Entry{Service: r.Submitted, Origin: r.Caller.Origin()}, Decision: r.Review.Decision,
 	}
 	s.Outdated = r.Review.Outdated != "" && r.Review.Decision.Verdict != core.Error
 	if r.State == core.StateSynced && r.Review.Resubmit {
@@ -135,11 +150,11 @@ func (r *Record) Registered() *admit.Registered {
 	return &admit.Registered{Service: r.Admitted, Checked: len(r.Admitted.Checks) > 0 || r.Unchecked, SidecarChecked: sidecar != nil && len(sidecar.Checks) > 0}
 }
 
-// RegisteredBy returns the caller behind what the agent has, or nil if that is not known. r may be nil.
+// RegisteredBy returns the caller behind what the agent has, as far as that is known. r may be nil.
 func (r *Record) RegisteredBy() Caller {
 	switch {
 	case r == nil || r.Recovered:
-		return nil
+		return Caller{}
 	case r.State == core.StateSynced:
 		return r.Caller
 	}

@@ -38,7 +38,7 @@ func Serve(listener net.Listener, handler http.Handler, log hclog.Logger) *Serve
 	s := &Server{listener: listener, served: make(chan struct{}), states: map[net.Conn]http.ConnState{}, changed: make(chan struct{}, 1)}
 	s.http = &http.Server{
 		Handler:           http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.serve(handler, w, r) }),
-		ReadHeaderTimeout: headerTimeout, ReadTimeout: bodyTimeout, IdleTimeout: idleTimeout, ConnState: s.track,
+		ReadHeaderTimeout: headerTimeout, ReadTimeout: bodyTimeout, IdleTimeout: idleTimeout, ConnState: s.track, ConnContext: withPeer,
 		ErrorLog: log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
 	}
 	go func() {

@@ -1,0 +1,27 @@
+package model
+
+import "context"
+
+// Claim is a key that a hook wants for a service, in the name of a holder. Any number of services
+// may claim a key in one holder's name, and the first holder keeps it while any of them does.
+type Claim struct {
+	// Hook is whose key it is. The keys of two hooks never meet.
+	Hook   string `json:"hook"`
+	Key    string `json:"key"`
+	Holder string `json:"holder"`
+	// Mode is the hook's if that does not enforce, and else empty.
+	Mode string `json:"mode,omitempty"`
+	// Sidecar is set if the service's sidecar makes it.
+	Sidecar bool `json:"sidecar,omitempty"`
+
+	// HeldBy is another holder that has the key. The claim is then Lost, unless its own holder has the key too.
+	HeldBy string `json:"held_by,omitempty"`
+	Lost   bool   `json:"lost,omitempty"`
+}
+
+// A Claimer is an [Admitter] that can tell what a registered service claims. Without one, a service
+// has the claims of the decision that it was written with, and none that was made before a restart.
+type Claimer interface {
+	// ClaimsOf takes the service as it stands, and does not edit it.
+	ClaimsOf(ctx context.Context, registered Request) ([]Claim, error)
+}

@@ -1,0 +1,145 @@
+// Package claims keeps who holds which key, for the doors of one process.
+//
+// Each door has a [Desk]. It enters what its registered services claim with [Desk.Hold], and takes
+// what a write would add with [Desk.Take], which it gives back once the write has ended either way.
+// No method blocks, and none calls a door, so the engine may call them under its lock.
+package claims
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/policy-registrar/registrar/core/model"
+)
+
+// Book is one scope of claims. The zero value is ready.
+type Book struct {
+	mu    sync.Mutex
+	keys  map[key]*entry
+	desks []*Desk
+	// pauses counts the doors that have yet to enter what is registered. resumed is closed when none is left.
+	pauses  int
+	resumed chan struct{}
+}
+
+type key struct{ hook, key string }
+
+func keyOf(c model.Claim) key { return key{c.Hook, c.Key} }
+
+// entry is one key. It has several holders only if they were registered before they met.
+type entry struct {
+	// holders count how often each claimant holds or has taken the key in their name.
+	holders  map[string]map[*claimant]int
+	watchers map[*claimant]bool
+}
+
+// claimant is one service of one door.
+type claimant struct {
+	desk                 *Desk
+	id                   model.Key
+	held, taken, watched []model.Claim
+}
+
+// Pause keeps any key from getting a first holder until resume is called, which may be done twice.
+// That puts what is registered before what is not, at a start and when the hooks change.
+func Pause(b *Book) (resume func()) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.pauses == 0 {
+		b.resumed = make(chan struct{})
+	}
+	b.pauses++
+	return sync.OnceFunc(func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		if b.pauses--; b.pauses == 0 {
+			close(b.resumed)
+			for _, d := range b.desks {
+				d.signal()
+			}
+		}
+	})
+}
+
+func (b *Book) entry(k key) *entry {
+	if b.keys == nil {
+		b.keys = map[key]*entry{}
+	}
+	if b.keys[k] == nil {
+		b.keys[k] = &entry{holders: map[string]map[*claimant]int{}, watchers: map[*claimant]bool{}}
+	}
+	return b.keys[k]
+}
+
+func (b *Book) dropIfEmpty(k key) {
+	if e := b.keys[k]; len(e.holders)+len(e.watchers) == 0 {
+		delete(b.keys, k)
+	}
+}
+
+// replace changes one of a claimant's lists. It adds first, so that a key in both is never free.
+func (b *Book) replace(c *claimant, list *[]model.Claim, next []model.Claim) {
+	for _, claim := range next {
+		b.count(c, claim, +1)
+	}
+	for _, claim := range *list {
+		b.count(c, claim, -1)
+	}
+	*list = next
+}
+
+func (b *Book) count(c *claimant, claim model.Claim, by int) {
+	e := b.entry(keyOf(claim))
+	defer b.dropIfEmpty(keyOf(claim))
+	holders, claimants := len(e.holders), e.holders[claim.Holder]
+	if claimants == nil {
+		claimants = map[*claimant]int{}
+		e.holders[claim.Holder] = claimants
+	}
+	before := len(claimants)
+	if claimants[c] += by; claimants[c] == 0 {
+		delete(claimants, c)
+	}
+	if len(claimants) == 0 {
+		delete(e.holders, claim.Holder)
+	}
+	// A holder's third claimant changes nothing for anyone. Its second keeps the first from passing the key on.
+	if before != len(claimants) && min(before, len(claimants)) < 2 && (holders > 0 || len(e.watchers) > 1 || !e.watchers[c]) {
+		for watcher := range e.watchers {
+			watcher.desk.stir(watcher.id)
+		}
+	}
+}
+
+// look fills in who else has each key. c may be nil. What c has itself is no obstacle, since its new version replaces that.
+func (b *Book) look(c *claimant, claims []model.Claim) []model.Claim {
+	looked := slices.Clone(claims)
+	for i := range looked {
+		claim := &looked[i]
+		var holders map[string]map[*claimant]int
+		if e := b.keys[keyOf(*claim)]; e != nil {
+			holders = e.holders
+		}
+		var rivals []string
+		for holder, claimants := range holders {
+			if holder != claim.Holder && (len(claimants) > 1 || claimants[c] == 0) {
+				rivals = append(rivals, holder)
+			}
+		}
+		for _, earlier := range claims[:i] { // as when a sidecar has its parent's tags
+			if keyOf(earlier) == keyOf(*claim) && earlier.Holder != claim.Holder {
+				rivals = append(rivals, earlier.Holder)
+			}
+		}
+		claim.HeldBy, claim.Lost = "", false
+		if len(rivals) > 0 {
+			claim.HeldBy, claim.Lost = slices.Min(rivals), holders[claim.Holder] == nil
+		}
+	}
+	return looked
+}
+
+func (b *Book) isNew(claim model.Claim) bool {
+	e := b.keys[keyOf(claim)]
+	return e == nil || e.holders[claim.Holder] == nil
+}

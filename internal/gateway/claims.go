@@ -1,0 +1,152 @@
+package gateway
+
+import (
+	"context"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/claims"
+	"github.com/policy-registrar/registrar/internal/gateway/ledger"
+)
+
+// claiming is the gateway's part in a book of claims.
+type claiming struct {
+	*claims.Desk
+	mu sync.Mutex
+	// resumes end the pauses that the next review of every record makes needless.
+	resumes []func()
+	// unsure has the services whose writes may have landed. They keep their keys until the agent is seen not to have them.
+	unsure map[model.ScopedID]bool
+}
+
+// claimant keeps the case of an ID, as the agent does.
+func claimant(id model.ScopedID) model.Key { return model.Key{Namespace: id.Namespace, ID: id.ID} }
+
+func (c *claiming) pause() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.resumes = append(c.resumes, c.Pause())
+}
+
+// pauses returns a function that ends the pauses made until now.
+func (c *claiming) pauses() (resume func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	made := c.resumes
+	return func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		for _, resume := range made {
+			resume()
+		}
+		c.resumes = c.resumes[len(made):]
+	}
+}
+
+func (c *claiming) setUnsure(id model.ScopedID, isUnsure bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if isUnsure {
+		c.unsure[id] = true
+	} else {
+		delete(c.unsure, id)
+	}
+}
+
+func (c *claiming) allUnsure() (ids []model.ScopedID) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for id := range c.unsure {
+		ids = append(ids, id)
+	}
+	return ids
+}
+
+// settled is a decision with what others hold now.
+func (c *claiming) settled(id model.ScopedID, d core.Decision) core.Decision {
+	if len(d.Claims) == 0 {
+		return d
+	}
+	return claims.Settle(d, c.Look(claimant(id), d.Claims))
+}
+
+// awaitClaims waits until an allowed service could be the first to get its keys.
+func (c *call) awaitClaims(d core.Decision) error {
+	if d.Verdict != core.Allow || len(d.Claims) == 0 || !c.claims.AnyIsNew(d.Claims) {
+		return nil
+	}
+	for limit := time.After(c.queue.wait); ; {
+		resumed := c.claims.Paused()
+		if resumed == nil {
+			return nil
+		}
+		c.wakeSweep()
+		select {
+		case <-resumed:
+		case <-c.ctx.Done():
+			return c.ctx.Err()
+		case <-limit:
+			return refuse(http.StatusServiceUnavailable,
+				"not judged: what is registered has not been read and judged within the limit (gateway.queue_wait) of %s, so no new claim can be settled", c.queue.wait)
+		}
+	}
+}
+
+// takeClaims takes the keys of an allowed service, for a caller that may write all the names. It
+// returns errOvertaken if they are no longer to be had as they were when the service was judged.
+func (c *call) takeClaims(id model.ScopedID, wanted []model.Claim, names ...string) error {
+	if len(wanted) == 0 {
+		return nil
+	}
+	if c.claims.AnyIsNew(wanted) {
+		if err := c.mayWrite(names...); err != nil {
+			return err
+		}
+	}
+	if _, isTaken := c.claims.Take(claimant(id), wanted); !isTaken {
+		return errOvertaken
+	}
+	return nil
+}
+
+// endWrite holds the claims of a write that has succeeded, and gives back those of one that has not.
+func (g *Gateway) endWrite(id model.ScopedID, wanted []model.Claim, outcome model.Outcome) {
+	if outcome == model.Written {
+		g.claims.Hold(claimant(id), wanted)
+	}
+	isUnsure := outcome == model.MaybeWritten && len(wanted) > 0
+	g.claims.setUnsure(id, isUnsure)
+	if !isUnsure {
+		g.claims.GiveBack(claimant(id))
+	}
+}
+
+// giveBackUnwritten ends the doubt about each write of unknown result that the agent turns out not to have.
+func (g *Gateway) giveBackUnwritten(ctx context.Context) {
+	for _, id := range g.claims.allUnsure() {
+		_ = g.turns.edit(ctx, id, func() error { // an agent that cannot be read is asked at the next sweep
+			observed, err := g.observeAsRegistrar(ctx, id)
+			if r := g.book.Get(id); err == nil && (observed.Service == nil || r != nil && !r.IsHeld() && r.Describes(*observed.Service)) {
+				g.endWrite(id, nil, model.NotWritten)
+			}
+			return err
+		})
+	}
+}
+
+// registeredClaims returns what the agent's version of a record claims, given the decision on its submission.
+func (g *Gateway) registeredClaims(ctx context.Context, r *ledger.Record, d core.Decision) ([]model.Claim, error) {
+	claimer, canSurvey := g.Host.(model.Claimer)
+	switch {
+	case r.IsHeld() || g.isNomadItself(r.Submitted):
+		return nil, nil
+	case !canSurvey || d.Verdict == core.Allow && len(core.Diff(r.Admitted, d.Service)) == 0:
+		return d.Claims, nil
+	}
+	req := g.request(r.Admitted, r.RegisteredBy())
+	req.Previous = &r.Admitted
+	return claimer.ClaimsOf(ctx, req)
+}

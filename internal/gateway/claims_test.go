@@ -1,0 +1,131 @@
+package gateway
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/policy-registrar/registrar/internal/testenv"
+	"github.com/policy-registrar/registrar/provider/consul"
+)
+
+const claimsTags = `registrar_claims contains {"key": tag, "holder": input.service.name} if some tag in input.service.tags`
+
+func tagged(id, key string) string { return fmt.Sprintf(`{"Name":%q,"Tags":[%q]}`, id, key) }
+
+func TestOfManyCallersAtOnceOneGetsAKey(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, testenv.AgentOptions{})
+	l.setPolicy(claimsTags)
+	var winners atomic.Int32
+	var callers sync.WaitGroup
+	for i := range 20 {
+		callers.Go(func() {
+			status, answer := request(t.Context(), consul.Options{Address: l.opts.Address}, register, tagged(fmt.Sprint("s", i), "k"))
+			if status == http.StatusOK {
+				winners.Add(1)
+			} else {
+				testenv.WantText(t, answer, `"k" is held by "s`)
+			}
+		})
+	}
+	if callers.Wait(); winners.Load() != 1 {
+		t.Errorf("%d have it", winners.Load())
+	}
+}
+
+func TestAKeyIsOnlyForACallerWhoseWriteMayHaveLanded(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, testenv.AgentOptions{ACLs: true})
+	l.setPolicy(claimsTags)
+	root := []string{tokenHeader, testenv.RootToken}
+	l.want(http.StatusForbidden, register, tagged("anonymous", "k"))
+	if writes := l.proxy.Calls("PUT agent/service/register"); len(writes) > 0 {
+		t.Errorf("the key was taken for %q", writes)
+	}
+	write := func(answer func(http.ResponseWriter, *http.Request, http.Handler)) {
+		l.proxy.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+			if r.Method != http.MethodPut {
+				agent.ServeHTTP(w, r)
+				return
+			}
+			answer(w, r, agent)
+		})
+	}
+	write(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+		http.Error(w, "no", http.StatusBadRequest)
+	})
+	l.want(http.StatusBadRequest, register, tagged("refused", "k"), root...)
+	write(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+		agent.ServeHTTP(discarded{w}, r)
+		panic(http.ErrAbortHandler)
+	})
+	l.want(0, register, tagged("unheard", "k"), root...)
+	write(func(http.ResponseWriter, *http.Request, http.Handler) { panic(http.ErrAbortHandler) })
+	l.want(0, register, tagged("lost", "l"), root...)
+
+	l.proxy.Intercept(nil)
+	testenv.Eventually(t, "the key of the write that never landed is free", func() bool {
+		status, _ := request(t.Context(), consul.Options{Address: l.opts.Address}, register, tagged("other", "l"), root...)
+		return status == http.StatusOK
+	})
+	testenv.WantText(t, l.want(http.StatusForbidden, register, tagged("other", "k"), root...), `held by "unheard"`)
+}
+
+// discarded is an answer that nobody hears.
+type discarded struct{ http.ResponseWriter }
+
+func (discarded) WriteHeader(int)             {}
+func (discarded) Write(p []byte) (int, error) { return len(p), nil }
+
+func TestARetainedServiceKeepsItsKeyAcrossARestart(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, testenv.AgentOptions{})
+	l.setPolicy(claimsTags)
+	l.want(http.StatusOK, register, tagged("first", "k"))
+	l.want(http.StatusOK, register, tagged("second", "l"))
+	testenv.WantText(t, l.want(http.StatusForbidden, register, tagged("second", "k")), `held by "first"`)
+	l.setPolicy(claimsTags + "\n" + `remove_tags contains "l" if input.service.name == "second"`) // which is not made until it registers again
+	l.restart()
+	testenv.WantText(t, l.want(http.StatusForbidden, register, tagged("third", "l")), `held by "second"`)
+}
+
+func TestAHeldServiceIsAskedBackWhenItsKeyIsFreed(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, testenv.AgentOptions{})
+	l.setPolicy(claimsTags)
+	l.want(http.StatusOK, register, tagged("first", "k"))
+	l.want(http.StatusForbidden, register, tagged("_nomad-task-1", "k"))
+	l.want(http.StatusOK, register, tagged("_nomad-task-1", "k"))
+	l.want(http.StatusOK, "PUT /v1/agent/service/deregister/first", "")
+	testenv.Eventually(t, "its view differs", func() bool {
+		return strings.Contains(l.want(http.StatusOK, "GET /v1/agent/services", ""), "registrar-resubmit")
+	})
+	l.want(http.StatusOK, register, tagged("_nomad-task-1", "k"))
+	if l.agent.Service(t, "_nomad-task-1") == nil {
+		t.Error("it is still held")
+	}
+}
+
+func TestCatalogWritesClaimToo(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, testenv.AgentOptions{})
+	l.setPolicy(claimsTags)
+	external := func(name, key string) string {
+		return fmt.Sprintf(`{"Node":"ext","Address":"192.0.2.1","Service":{"Service":%q,"Tags":[%q]}}`, name, key)
+	}
+	l.want(http.StatusOK, register, tagged("web", "k"))
+	testenv.WantText(t, l.want(http.StatusForbidden, "PUT /v1/catalog/register", external("db", "k")), `held by "web"`)
+	l.want(http.StatusOK, "PUT /v1/catalog/register", external("db", "l"))
+	l.want(http.StatusForbidden, register, tagged("web", "l"))
+	l.want(http.StatusOK, "PUT /v1/catalog/deregister", `{"Node":"ext"}`)
+	l.want(http.StatusOK, register, tagged("web", "l"))
+
+	const both = `[{"Node":{"Verb":"set","Node":{"Node":"n","Address":"192.0.2.1"}}},
+		{"Service":{"Verb":"set","Node":"n","Service":{"ID":"a","Service":"a","Tags":["m"]}}},{"Service":{"Verb":"set","Node":"n","Service":{"ID":"b","Service":"b","Tags":["m"]}}}]`
+	testenv.WantText(t, l.want(http.StatusForbidden, "PUT /v1/txn", both), `held by "a"`)
+	l.want(http.StatusOK, register, tagged("web", "m"))
+}

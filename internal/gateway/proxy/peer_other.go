@@ -1,0 +1,5 @@
+//go:build !linux
+
+package proxy
+
+func peerUID(int) *int { return nil }

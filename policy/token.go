@@ -1,0 +1,71 @@
+package policy
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/open-policy-agent/opa/v1/ast"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/hooks"
+)
+
+var (
+	callerRef = ast.MustParseRef("input.caller")
+	tokenRef  = ast.MustParseRef("input.caller.token")
+)
+
+// noteTokenRead finds out whether a policy reads the caller's token. One that has the rule for that says so itself.
+func (p *program) noteTokenRead(ctx context.Context, hook hooks.Hook, found *Findings) error {
+	problem := core.Problem{Origin: fmt.Sprintf("policy %q", hook.Name), Message: "with these parameters it reads input.caller.token"}
+	if len(p.rulesOf(hook.Name, []string{readsTokenRule})) == 0 {
+		if at := p.placeOfTokenRead(hook.Name); at != nil {
+			found.TokenReads = append(found.TokenReads, core.Problem{Origin: at.File, Line: at.Row, Message: fmt.Sprintf("policy %q reads input.caller.token", hook.Name)})
+		}
+		return nil
+	}
+	input, err := ast.ParseTerm(fmt.Sprintf(`{"params": %s}`, hook.Params))
+	if err != nil {
+		return err
+	}
+	answer, err := p.evaluateOnce(ctx, hook.Name, readsTokenRule, input.Value)
+	if answer != nil && answer != false {
+		found.TokenReads = append(found.TokenReads, problem)
+	}
+	return err
+}
+
+// placeOfTokenRead also takes the key "token" for one in a policy that passes on the whole
+// caller, or names it as a key, as with object.get. It returns nil if there is none.
+func (p *program) placeOfTokenRead(policy string) *ast.Location {
+	var direct, byKey []*ast.Location
+	handlesCaller := false
+	for _, rule := range p.reachedBy(policy) {
+		aliases := aliasesIn(rule)
+		ast.WalkTerms(rule, func(term *ast.Term) bool {
+			switch value := term.Value.(type) {
+			case ast.Ref:
+				ref := p.resolve(value, aliases)
+				handlesCaller = handlesCaller || ref.Equal(callerRef)
+				if ref.HasPrefix(tokenRef) {
+					direct = append(direct, rule.Location)
+				}
+				return ref.HasPrefix(ast.InputRootRef)
+			case ast.String:
+				handlesCaller = handlesCaller || value == "caller"
+				if value == "token" {
+					byKey = append(byKey, rule.Location)
+				}
+			}
+			return false
+		})
+	}
+	if handlesCaller {
+		direct = append(direct, byKey...)
+	}
+	if len(direct) == 0 {
+		return nil
+	}
+	return slices.MinFunc(direct, (*ast.Location).Compare)
+}
