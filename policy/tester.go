@@ -2,7 +2,9 @@ package policy
 
 import (
 	"context"
+	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -11,6 +13,7 @@ import (
 	"github.com/open-policy-agent/opa/v1/cover"
 	"github.com/open-policy-agent/opa/v1/storage/inmem"
 	"github.com/open-policy-agent/opa/v1/tester"
+	"github.com/open-policy-agent/opa/v1/topdown"
 )
 
 // TestOptions say which Rego tests to run.
@@ -71,22 +74,22 @@ func Test(ctx context.Context, opts TestOptions) (TestReport, error) {
 	if _, err := prog.hooks(ctx, src, opts.Options); err != nil {
 		return report, err
 	}
-	compiler, err := newCompiler()
+	var coverage *cover.Cover
+	if opts.Coverage {
+		coverage = cover.New()
+	}
+	results, err := runTests(ctx, src, opts.Run, func(runner *tester.Runner, _ *ast.Compiler) {
+		if coverage != nil {
+			runner.SetCoverageQueryTracer(coverage).SetParallel(1)
+		}
+	})
+	if err == nil {
+		err = addTraces(ctx, src, results)
+	}
 	if err != nil {
 		return report, err
 	}
-
-	coverage := cover.New()
-	runner := tester.NewRunner().SetCompiler(compiler).SetStore(inmem.NewFromObject(src.data)).SetModules(src.modules).
-		RaiseBuiltinErrors(true).CapturePrintOutput(true).Filter(opts.Run).SetTimeout(time.Minute)
-	if opts.Coverage {
-		runner.SetCoverageQueryTracer(coverage).SetParallel(1)
-	}
-	results, err := runner.RunTests(ctx, nil)
-	if err != nil {
-		return report, explainErrors(err)
-	}
-	for r := range results {
+	for _, r := range results {
 		report.Results = append(report.Results, testResult(r))
 	}
 	slices.SortFunc(report.Results, func(a, b TestResult) int {
@@ -98,23 +101,90 @@ func Test(ctx context.Context, opts TestOptions) (TestReport, error) {
 	return report, nil
 }
 
+func runTests(ctx context.Context, src *sources, filter string, configure func(*tester.Runner, *ast.Compiler)) (all []*tester.Result, _ error) {
+	compiler, err := newCompiler()
+	if err != nil {
+		return nil, err
+	}
+	runner := tester.NewRunner().SetCompiler(compiler).SetStore(inmem.NewFromObject(src.data)).SetModules(src.modules).
+		RaiseBuiltinErrors(true).CapturePrintOutput(true).Filter(filter).SetTimeout(time.Minute)
+	configure(runner, compiler)
+	results, err := runner.RunTests(ctx, nil)
+	if err != nil {
+		return nil, explainErrors(err)
+	}
+	for r := range results {
+		all = append(all, r)
+	}
+	return all, nil
+}
+
+// addTraces runs the tests that have failed once more, since a trace is slow and excludes coverage.
+func addTraces(ctx context.Context, src *sources, results []*tester.Result) error {
+	var names []string
+	for _, r := range results {
+		if r.Fail {
+			name, _, _ := strings.Cut(r.Name, "#") // which numbers the tests that share a name
+			names = append(names, regexp.QuoteMeta(r.Package+"."+name))
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	traced, err := runTests(ctx, src, strings.Join(names, "|"), func(runner *tester.Runner, compiler *ast.Compiler) {
+		runner.EnableTracing(true)
+		compiler.WithRewriteTestRules(true)
+	})
+	for _, again := range traced {
+		if i := slices.IndexFunc(results, func(r *tester.Result) bool { return r.Fail && r.Location.Compare(again.Location) == 0 }); i >= 0 {
+			results[i].Trace = again.Trace
+			for name, sub := range results[i].SubResults.Iter {
+				for other, same := range again.SubResults.Iter {
+					if slices.Equal(name, other) {
+						sub.Trace = same.Trace
+					}
+				}
+			}
+		}
+	}
+	return err
+}
+
 func testResult(r *tester.Result) TestResult {
 	result := TestResult{
 		Name: strings.TrimPrefix(r.Package, "data.") + "." + r.Name, File: r.Location.File, Line: r.Location.Row,
 		Passed: r.Pass(), Skipped: r.Skip, Output: string(r.Output),
 	}
-	var failed []string
+	var failed, expressions []string
 	for name, sub := range r.SubResults.Iter {
 		if sub.Fail && len(sub.SubResults) == 0 {
 			failed = append(failed, strings.Join(name, "/"))
+			expressions = append(expressions, failedExpression(sub.Trace))
 		}
 	}
-	if r.Error != nil {
+	switch {
+	case r.Error != nil:
 		result.Detail = r.Error.Error()
-	} else if len(failed) > 0 {
-		result.Detail = "failed cases: " + strings.Join(failed, ", ")
+	case len(failed) > 0:
+		result.Detail = strings.TrimSpace("failed cases: " + strings.Join(failed, ", ") + "\n" + strings.Join(expressions, ""))
+	case r.Fail:
+		result.Detail = strings.TrimSpace(failedExpression(r.Trace))
 	}
 	return result
+}
+
+// failedExpression shows the last expression that failed in a trace, with the values in it.
+func failedExpression(trace []*topdown.Event) string {
+	for _, event := range slices.Backward(trace) {
+		expr, isExpr := event.Node.(*ast.Expr)
+		if event.Op != topdown.FailOp || event.Location == nil || event.QueryID == 0 || isExpr && expr.IsEvery() { // the fault is inside an every
+			continue
+		}
+		var shown strings.Builder
+		_ = topdown.PrettyEvent(&shown, event, topdown.PrettyEventOpts{PrettyVars: true}) // a Builder takes every write
+		return fmt.Sprintf("%s:%d:\n%s\n", event.Location.File, event.Location.Row, strings.TrimRight(shown.String(), "\n"))
+	}
+	return ""
 }
 
 func fileCoverage(report cover.Report, modules map[string]*ast.Module) []FileCoverage {

@@ -2,6 +2,7 @@
 package cases
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -11,12 +12,15 @@ import (
 	"reflect"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
+	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/source/definition"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
@@ -39,6 +43,11 @@ type Case struct {
 	File    string         `hcl:"file,optional"`
 	// Registered is the version that stands, as it was admitted. Without it the service is new.
 	Registered *hcl.Attribute `hcl:"registered,optional"`
+	// Source, Caller and Previous are as in the hook input. Others are registered, and hold what they claim.
+	Source   *hcl.Attribute `hcl:"source,optional"`
+	Caller   *hcl.Attribute `hcl:"caller,optional"`
+	Previous *hcl.Attribute `hcl:"previous,optional"`
+	Others   *hcl.Attribute `hcl:"others,optional"`
 
 	ConsulVersion string            `hcl:"consul_version,optional"`
 	Node          string            `hcl:"node,optional"`
@@ -46,14 +55,15 @@ type Case struct {
 	NodeMeta      map[string]string `hcl:"node_meta,optional"`
 	NodeAddress   string            `hcl:"node_address,optional"`
 
-	Verdict        string         `hcl:"verdict"`
-	Messages       []string       `hcl:"messages,optional"`
-	RejectedChecks *[]string      `hcl:"rejected_checks,optional"`
-	Result         *hcl.Attribute `hcl:"result,optional"`
+	Verdict        string            `hcl:"verdict"`
+	Messages       []string          `hcl:"messages,optional"`
+	RejectedChecks *[]string         `hcl:"rejected_checks,optional"`
+	Claims         map[string]string `hcl:"claims,optional"`
+	Result         *hcl.Attribute    `hcl:"result,optional"`
 
-	entry      core.Entry
-	registered *core.Service
-	result     map[string]any
+	entry     core.Entry
+	situation situation
+	result    map[string]any
 }
 
 // Load reads a file of cases.
@@ -88,9 +98,8 @@ func (c *Case) prepare(path string) error {
 		return fmt.Errorf("consul_version %q must be three numbers, such as 1.7.3", c.ConsulVersion)
 	}
 	service, diagnostics := config.Object(c.Service)
-	registered, ofRegistered := config.Object(c.Registered)
 	result, ofResult := config.Object(c.Result)
-	if err := config.Errors(slices.Concat(diagnostics, ofRegistered, ofResult)); err != nil {
+	if err := config.Errors(slices.Concat(diagnostics, ofResult)); err != nil {
 		return err
 	}
 	c.result = result
@@ -107,15 +116,10 @@ func (c *Case) prepare(path string) error {
 	if err != nil {
 		return err
 	}
-	if c.entry, err = parseOne("its definition", origin, content); err != nil || c.Registered == nil {
+	if c.entry, err = parseOne("its definition", origin, content); err != nil {
 		return err
 	}
-
-	if content, err = json.Marshal(map[string]any{"service": registered}); err != nil {
-		return err
-	}
-	entry, err := parseOne("its registered version", path, content)
-	c.registered = new(entry.Service.WithDefaults())
+	c.situation, err = c.readSituation(path)
 	return err
 }
 
@@ -131,13 +135,39 @@ func parseOne(what, origin string, content []byte) (core.Entry, error) {
 
 // Run puts the case through an admitter.
 func (c *Case) Run(ctx context.Context, admitter core.Admitter) policy.TestResult {
-	env := core.Environment{ConsulVersion: c.ConsulVersion, Node: core.Node{Name: c.Node, Datacenter: c.Datacenter, Meta: c.NodeMeta, Address: c.NodeAddress}}
-	req := admit.Request(core.SourceInfo{Kind: "file", Name: "files"}, c.entry, env)
-	if c.registered != nil {
-		req.Registered = &core.Request{Service: *c.registered, Source: req.Source, Environment: env}
+	req, desk := c.request(), claims.Open(&claims.Book{})
+	var faults []string
+	hold := func(id model.Key, registered core.Service) {
+		if claimer, ok := admitter.(model.Claimer); ok {
+			held, err := claimer.ClaimsOf(ctx, core.Request{Service: registered, Source: req.Source, Environment: req.Environment})
+			if err != nil {
+				faults = append(faults, fmt.Sprintf("the claims of %q are not known: %s", registered.ID, err))
+			}
+			desk.Hold(id, held)
+		}
 	}
-	faults := c.compare(admit.Judge(ctx, admitter, req))
+	var own model.Key
+	if standing := cmp.Or(c.situation.registered, c.situation.previous); standing != nil {
+		hold(own, *standing)
+	}
+	for i, other := range c.situation.others {
+		hold(model.Key{ID: strconv.Itoa(i)}, other)
+	}
+	d := admit.Judge(ctx, admitter, req)
+	faults = append(faults, c.compare(claims.Settle(d, desk.Look(own, d.Claims)))...)
 	return policy.TestResult{Name: c.Name, File: c.At.Filename, Line: c.At.Start.Line, Passed: len(faults) == 0, Detail: strings.Join(faults, "\n")}
+}
+
+func (c *Case) request() core.Request {
+	s, entry := c.situation, c.entry
+	env := core.Environment{ConsulVersion: c.ConsulVersion, Node: core.Node{Name: c.Node, Datacenter: c.Datacenter, Meta: c.NodeMeta, Address: c.NodeAddress}}
+	entry.Origin, entry.Attributes = cmp.Or(s.source.Origin, entry.Origin), s.source.Attributes
+	req := admit.Request(core.SourceInfo{Kind: s.source.Kind, Name: s.source.Name}, entry, env)
+	req.Caller, req.Previous = s.caller, s.previous
+	if s.registered != nil {
+		req.Registered = &core.Request{Service: *s.registered, Source: req.Source, Environment: env, Caller: s.caller}
+	}
+	return req
 }
 
 func (c *Case) compare(d core.Decision) (faults []string) {
@@ -162,6 +192,13 @@ func (c *Case) compare(d core.Decision) (faults []string) {
 	rejected = slices.Compact(rejected)
 	if c.RejectedChecks != nil && !slices.Equal(rejected, slices.Sorted(slices.Values(*c.RejectedChecks))) {
 		faults = append(faults, fmt.Sprintf("the rejected checks are %q, not %q", rejected, *c.RejectedChecks))
+	}
+	claimed := map[string]string{}
+	for _, claim := range d.Claims {
+		claimed[claim.Key] = claim.Holder
+	}
+	if c.Claims != nil && !maps.Equal(claimed, c.Claims) {
+		faults = append(faults, fmt.Sprintf("the claims are %s, not %s", jsontree.Raw(claimed), jsontree.Raw(c.Claims)))
 	}
 	if c.result != nil {
 		faults = append(faults, differences("result", jsontree.Of(d.Service), jsontree.Of(d.Service.Redacted()), c.result)...)

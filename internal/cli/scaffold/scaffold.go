@@ -1,4 +1,4 @@
-// Package scaffold writes new plugin projects.
+// Package scaffold writes new plugin and policy projects.
 package scaffold
 
 import (
@@ -31,11 +31,8 @@ func Write(dir, language string) error {
 	if !slices.Contains(Languages(), language) {
 		return fmt.Errorf("--lang %q is not one of %s", language, strings.Join(Languages(), ", "))
 	}
-	if !namePattern.MatchString(name) {
-		return fmt.Errorf("the name %q must be lower-case letters, digits, - and _, and start with a letter", name)
-	}
-	if existing, _ := os.ReadDir(dir); len(existing) > 0 {
-		return fmt.Errorf("%s exists and is not empty", dir)
+	if err := checkProject(dir, name); err != nil {
+		return err
 	}
 	project, err := fs.Sub(templates, "templates/"+language)
 	if err == nil {
@@ -47,9 +44,22 @@ func Write(dir, language string) error {
 	return err
 }
 
+func checkProject(dir, name string) error {
+	if !namePattern.MatchString(name) {
+		return fmt.Errorf("the name %q must be lower-case letters, digits, - and _, and start with a letter", name)
+	}
+	if existing, _ := os.ReadDir(dir); len(existing) > 0 {
+		return fmt.Errorf("%s exists and is not empty", dir)
+	}
+	return nil
+}
+
+// identifier is a name as Rust and Rego take it.
+func identifier(name string) string { return strings.ReplaceAll(name, "-", "_") }
+
 func copyFiles(from fs.FS, dir, name string) error {
 	return fs.WalkDir(from, ".", func(path string, entry fs.DirEntry, err error) error {
-		target := filepath.Join(dir, filepath.FromSlash(strings.TrimSuffix(path, ".tmpl")))
+		target := filepath.Join(dir, filepath.FromSlash(strings.ReplaceAll(strings.TrimSuffix(path, ".tmpl"), "NAME", identifier(name))))
 		if err != nil {
 			return err
 		} else if entry.IsDir() {
@@ -60,7 +70,7 @@ func copyFiles(from fs.FS, dir, name string) error {
 			return err
 		}
 		content = bytes.ReplaceAll(content, []byte("{{name}}"), []byte(name))
-		content = bytes.ReplaceAll(content, []byte("{{crate}}"), []byte(strings.ReplaceAll(name, "-", "_")))
+		content = bytes.ReplaceAll(content, []byte("{{identifier}}"), []byte(identifier(name)))
 		return os.WriteFile(target, content, 0o644)
 	})
 }
