@@ -79,7 +79,7 @@ func replaySession(p *project, agent *testenv.Agent, session string) (transcript
 func TestLibraryPageListsEveryParameter(t *testing.T) {
 	page := string(testenv.ReadFile(t, filepath.Join(testenv.Root(), "docs", "library.md")))
 	parameters := strings.Fields(testenv.Run(t, testenv.Root(), nil, testenv.Tool(t, "opa"), "eval", "-f", "raw", "-d", "policies",
-		`concat(" ", [$"{name}.{key}" | some name in ["naming", "tags", "meta", "addresses", "checks"]; some key, _ in data.registrar[name].defaults])`))
+		`concat(" ", [$"{name}.{key}" | some name in ["naming", "tags", "meta", "addresses", "checks", "ownership", "routes"]; some key, _ in data.registrar[name].defaults])`))
 	if len(parameters) == 0 {
 		t.Fatal("the library has no parameters")
 	}

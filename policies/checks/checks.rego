@@ -9,6 +9,7 @@ defaults := {
 	"default_path": "/health",
 	"default_interval": "10s",
 	"default_timeout": "2s",
+	"deregister_after": "",
 	"min_interval": "",
 	"max_interval": "",
 	"min_timeout": "",
@@ -29,8 +30,8 @@ registrar_param_errors contains `action must be "deny" or "reject"` if {
 
 registrar_param_errors contains $`{name} must be a duration such as "10s"` if {
 	some name, value in input.params
-	regex.match(`_(interval|timeout)$`, name)
-	[value, defaults[name]] != ["", ""] # only a bound may be left empty
+	regex.match(`_(interval|timeout|after)$`, name)
+	[value, defaults[name]] != ["", ""] # only what is off by default may be left empty
 	not std.nanoseconds(value)
 }
 
@@ -56,11 +57,23 @@ endpoint := $"{std.bracketed(host)}:{input.service.port}"
 
 default_targets := {"tcp": endpoint, "http": $"http://{endpoint}{input.params.default_path}"}
 
-set.checks["default"] := {
+reaping := {"deregister_critical_service_after": after |
+	after := input.params.deregister_after
+	after != ""
+}
+
+set.checks[c.id] := reaping if {
+	count(reaping) > 0
+	some c in input.service.checks
+	not c.deregister_critical_service_after
+	object.get(c, "notes", "") != "registrar: definition unknown" # which is never rewritten
+}
+
+set.checks["default"] := object.union(reaping, {
 	input.params.add_default: default_targets[input.params.add_default],
 	"interval": input.params.default_interval,
 	"timeout": input.params.default_timeout,
-} if {
+}) if {
 	input.params.add_default != ""
 	unchecked
 	input.service.port > 0

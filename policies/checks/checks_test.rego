@@ -64,3 +64,12 @@ test_a_catalog_write_is_probed_at_its_node if {
 	service := object.union(probe({}), {"address": ""})
 	checks.deny == set() with input as object.union(given(service, {"own_address": true}), node)
 }
+
+test_deregister_after if {
+	params := {"deregister_after": "1h", "add_default": "tcp"}
+	checks.set.checks == {"c": {"deregister_critical_service_after": "1h"}} with input as given(probe({}), params)
+	checks.set.checks == {} with input as given(probe({"deregister_critical_service_after": "5m"}), params)
+	checks.set.checks == {} with input as given(probe({"notes": "registrar: definition unknown"}), params)
+	checks.set.checks == {} with input as given(probe({}), {})
+	checks.set.checks["default"].deregister_critical_service_after == "1h" with input as given({"port": 80}, params)
+}

@@ -1,0 +1,78 @@
+# Tags for Traefik and Fabio that work, and that take or break no other service's route.
+package registrar.routes
+
+import data.registrar.lib.routes.fabio
+import data.registrar.lib.routes.traefik
+import data.registrar.lib.std
+
+defaults := {
+	"traefik_version": 3,
+	"traefik_prefix": "traefik",
+	"exposed_by_default": true,
+	"extra_options": [],
+	"fabio_prefix": "urlprefix-",
+	"hosts": {},
+	"shared": [],
+}
+
+registrar_param_errors contains "traefik_version must be 2 or 3" if not input.params.traefik_version in {2, 3}
+
+registrar_param_errors contains $"hosts.{team} must be a list of patterns" if {
+	some team, patterns in input.params.hosts
+	not is_array(patterns)
+}
+
+registrar_param_errors contains $"hosts.{message}" if {
+	some message in std.not_strings(input.params.hosts, object.keys(input.params.hosts))
+}
+
+registrar_param_errors contains message if {
+	some message in std.not_strings(input.params, ["extra_options", "shared"])
+}
+
+registrar_param_errors contains $`extra_options: write "{pattern}" in lower case, and without "{traefik.prefix}"` if {
+	some pattern in input.params.extra_options
+	is_string(pattern)
+	pattern != trim_prefix(lower(pattern), traefik.prefix)
+}
+
+deny contains fault if some fault in (traefik.faults | fabio.faults)
+
+warn contains doubt if some doubt in traefik.doubts
+
+team := input.service.meta.team if input.service.meta.team != ""
+
+host_holder := team if {
+	team
+} else := input.service.name
+
+routes := traefik.routes | fabio.routes
+
+deny contains $"team {team} may not serve {host_in_words(route.host)}; name one of its own, which are {concat(", ", patterns)}" if {
+	patterns := input.params.hosts[team]
+	some route in routes
+	not is_within(route, patterns)
+}
+
+host_in_words(host) := "every host" if {
+	host == "*"
+} else := $`the host "{host}"`
+
+# An expression may match more than it seems to, so it must be listed as it is written.
+is_within(route, patterns) if route.host in patterns
+
+is_within(route, patterns) if {
+	not route.is_expression
+	std.matches_any([lower(pattern) | some pattern in patterns], route.host)
+}
+
+wanted contains {"key": name, "holder": input.service.name} if some name in traefik.names
+
+wanted contains {"key": $"host {route.host}{trim_right(route.path, "/")}", "holder": host_holder} if some route in routes
+
+wanted contains {"key": key, "holder": host_holder} if some key in (traefik.entry_points | fabio.ports)
+
+registrar_claims contains claim if {
+	some claim in wanted
+	not std.matches_any(input.params.shared, claim.key)
+}

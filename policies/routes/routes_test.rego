@@ -1,0 +1,152 @@
+# e2e/teams compares the verdicts with a real Traefik. These tests are for the words and the claims.
+package registrar.routes_test
+
+import data.registrar.routes
+
+# In a tag, ' stands for a backtick.
+given(tags, params) := {
+	"service": {"name": "my_web", "port": 80, "meta": {"team": "shop"}, "tags": [replace(tag, "'", "`") | some tag in tags]},
+	"params": object.union(routes.defaults, params),
+}
+
+rule(text) := $"traefik.http.routers.r.rule={text}"
+
+keys(start) := {trim_prefix(claim.key, start) | some claim in routes.registrar_claims; startswith(claim.key, start)}
+
+test_default_names if {
+	routes.registrar_claims == {
+		{"key": "http router my-web", "holder": "my_web"},
+		{"key": "http service my-web", "holder": "my_web"},
+	} with input as given([], {})
+	keys("") == set() with input as given([], {"exposed_by_default": false})
+	keys("") == set() with input as given(["traefik.enable=false", rule("nonsense")], {})
+	keys("") == set() with input as given(["traefik.consulcatalog.canary=true"], {})
+	keys("") == set() with input as given([rule("Host('a')")], {"traefik_prefix": ""})
+	keys("") == {"tcp service Db"} with input as given(["traefik.TCP.Services.Db.loadbalancer.server.port=1"], {})
+}
+
+test_hosts[text] if {
+	some text, want in {
+		"Host('A.com.')": {"a.com"},
+		`Host("a") && PathPrefix("/x/")`: {"a/x"},
+		"(Host('a') || Host('b')) && (Path('/x') || Path('/y'))": {"a/x", "a/y", "b/x", "b/y"},
+		"Host('a') && Path('/x') || Host('b') && Path('/y')": {"a/x", "b/y"},
+		"Host('a') && (Path('/x') || Method('GET'))": {"a"},
+		"Host('a') && !PathPrefix('/x')": {"a"},
+		"Host('a') && PathPrefix('/x') && Path('/x/y')": {"a/x/y"},
+		"(Host('a') || PathPrefix('/x'))": {"a", "*/x"},
+		"!Host('a')": {"*"},
+		"HostRegexp('^a+$')": {"^a+$"},
+		"((((((((((Host('a'))))))))))) && !(!(Path('/x')))": {"a/x"},
+	}
+	keys("host ") == want with input as given([rule(text)], {})
+	routes.deny == set() with input as given([rule(text)], {})
+}
+
+test_a_host_is_held_for_the_team_or_else_the_name if {
+	tagged := given(["urlprefix-A.com:80/x/ strip=/x", "urlprefix-/y", "urlprefix-:3306 proto=tcp"], {"exposed_by_default": false})
+	routes.registrar_claims == {{"key": key, "holder": "shop"} | some key in ["host a.com/x", "host */y", "port 3306"]} with input as tagged
+	{claim.holder | some claim in routes.registrar_claims} == {"my_web"} with input as tagged with input.service.meta as {}
+}
+
+test_entry_points if {
+	tags := ["traefik.tcp.routers.t.rule=HostSNI('*')", "traefik.tcp.routers.t.entrypoints=db", "traefik.udp.routers.u.entrypoints=dns, ntp"]
+	{key | some key in keys(""); contains(key, "entry")} == {"tcp entry point db", "udp entry point dns", "udp entry point ntp"} with input as given(tags, {})
+	keys("host ") == set() with input as given(tags, {})
+	keys("host ") == {"a"} with input as given(["traefik.tcp.routers.t.rule=HostSNI('a')", "traefik.tcp.routers.t.tls=true"], {})
+}
+
+test_shared if {
+	keys("") == {"http router r", "http service my-web"} with input as given([rule("Host('a')")], {"shared": ["host a*"]})
+}
+
+test_a_team_is_limited_to_its_hosts[text] if {
+	some text, is_allowed in {
+		"Host('a.shop.com')": true,
+		"HostRegexp('^b$')": true,
+		"Host('a.pay.com')": false,
+		"PathPrefix('/x')": false,
+		"(Host('a.shop.com') || Method('GET'))": false,
+		"HostRegexp('.*|a.shop.com')": false,
+	}
+	denials := routes.deny with input as given([rule(text)], {"hosts": {"shop": ["*.Shop.com", "^b$"]}})
+	count(denials) == {true: 0, false: 1}[is_allowed]
+}
+
+uses := "traefik.http.routers.r.middlewares=m"
+
+test_denials[text] if {
+	some text, tags in {
+		`(write "traefik.http.services.s.loadbalancer.server.port")`: ["traefik.http.services.s.server.port=80"],
+		"add it to extra_options": ["traefik.http.routers.r.novel=1"],
+		`has "yes", which is no boolean`: ["traefik.enable=yes"],
+		"which is no integer": ["traefik.http.routers.r.priority=high"],
+		"which is no duration": ["traefik.http.middlewares.m.ratelimit.period=1d"],
+		"has a url and a port": ["traefik.http.services.s.loadbalancer.server.url=http://a", "traefik.http.services.s.loadbalancer.server.port=1"],
+		"write a port's number": ["traefik.http.services.s.loadbalancer.server.port=http"],
+		"names no service": [rule("Host('a')"), "traefik.http.services.a.loadbalancer.server.port=1", "traefik.http.services.b.loadbalancer.server.port=1"],
+		"has no rule": ["traefik.tcp.routers.t.entrypoints=db"],
+		"without TLS": ["traefik.tcp.routers.t.rule=HostSNI('a')"],
+		"has no load balancer": ["traefik.http.services.s.weighted.services[0].name=a"],
+		"it is malformed": [rule("Host(a)")],
+		"has no matcher Headers": [rule("Headers('a', 'b')")],
+		"too few arguments": [rule("Header('a')")],
+		"too many arguments": [rule("Host('a', 'b')")],
+		"is empty": [rule("Host('')")],
+		"must start with /": [rule("Path('a')")],
+		"Punycode": [rule("Host('ü')")],
+		"write one such as 10.0.0.0/8": [rule("ClientIP('ten')")],
+		"is no regular expression; mend it": [rule("PathRegexp('(')")],
+		"several types": [uses, "traefik.http.middlewares.m.compress=true", "traefik.http.middlewares.m.retry.attempts=1"],
+		"regex is no regular expression": [uses, "traefik.http.middlewares.m.redirectregex.regex=("],
+		`"ten" is no address`: [uses, "traefik.http.middlewares.m.ipallowlist.sourcerange=::1, ten"],
+		"NAME:HASH": [uses, "traefik.http.middlewares.m.basicauth.users=bob"],
+		"has no route": ["urlprefix-"],
+		"has a scheme": ["urlprefix-https://a/"],
+		"write weight=0.25": ["urlprefix-/ weight=25%"],
+	}
+	denials := routes.deny with input as given(tags, {})
+	count(denials) == 1
+	contains(min(denials), text)
+}
+
+test_a_port_is_needed if {
+	contains(min(routes.warn), "has no port") with input as given([rule("Host('a')")], {}) with input.service.port as 0
+	routes.warn == set() with input as given([], {}) with input.service.port as 0
+}
+
+test_what_passes[text] if {
+	some text, [tags, params] in {
+		"an extra option": [["traefik.http.routers.r.Novel=1"], {"extra_options": ["http.routers.*.novel"]}],
+		"a plugin": [["traefik.http.middlewares.m.plugin.p.a=1"], {}],
+		"a header": [["traefik.http.middlewares.m.headers.customRequestHeaders.X-A=1"], {}],
+		"an index": [["traefik.http.routers.r.tls.domains[0].main=a"], {}],
+		"durations": [["traefik.http.middlewares.m.retry.timeout=5", "traefik.http.middlewares.m.retry.initialinterval=5s"], {}],
+		"passthrough": [["traefik.tcp.routers.t.rule=HostSNI('a')", "traefik.tcp.routers.t.tls.passthrough=true"], {}],
+		"a value beside options": [["traefik.http.routers.r=x", rule("Host('a')")], {}],
+		"a url in the old version": [["traefik.http.services.s.loadbalancer.server.url=http://a"], {"traefik_version": 2}],
+		"with TLS": [["traefik.tcp.routers.t.rule=HostSNI('a')", "traefik.tcp.routers.t.tls=true"], {}],
+		"the old syntax": [[rule("Host('a', 'b')"), "traefik.http.routers.r.ruleSyntax=v2"], {}],
+		"the old version": [[rule("Headers('a', 'b')")], {"traefik_version": 2}],
+		"the last of two": [[rule("nonsense"), rule("Host('a')")], {}],
+	}
+	routes.deny == set() with input as given(tags, params)
+}
+
+test_warnings if {
+	tags := [uses, "traefik.http.routers.r.service=s", "traefik.htp.x=1", "traefik.http.routers.q.middlewares=auth@file"]
+	count(routes.warn) == 3 with input as given(tags, {})
+	routes.warn == set() with input as given([uses, "traefik.http.middlewares.m.compress=true", "traefik.enable=true"], {})
+}
+
+test_parameters[text] if {
+	routes.registrar_param_errors == set() with input as given([], {})
+	some text, params in {
+		"2 or 3": {"traefik_version": 1},
+		"hosts.a must be a list": {"hosts": {"a": "x"}},
+		"hosts.a must hold only strings": {"hosts": {"a": [1]}},
+		"shared must hold only strings": {"shared": [1]},
+		"in lower case": {"extra_options": ["traefik.http.x"]},
+	}
+	contains(concat("", routes.registrar_param_errors), text) with input as given([], params)
+}

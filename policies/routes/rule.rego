@@ -1,0 +1,161 @@
+# Traefik's rules, such as Host(`a`) && (Path(`/b`) || !Method(`GET`)).
+package registrar.lib.routes.rule
+
+import data.registrar.lib.std
+
+# The matchers of each protocol and syntax, with the least and the most arguments of each.
+matchers := {
+	"http": {
+		"2": {
+			"ClientIP": [1, 999], "Headers": [2, 2], "HeadersRegexp": [2, 2], "Host": [1, 999], "HostHeader": [1, 999],
+			"HostRegexp": [1, 999], "Method": [1, 999], "Path": [1, 999], "PathPrefix": [1, 999], "Query": [1, 999],
+		},
+		"3": {
+			"ClientIP": [1, 1], "Header": [2, 2], "HeaderRegexp": [2, 2], "Host": [1, 1], "HostRegexp": [1, 1], "Method": [1, 1],
+			"Path": [1, 1], "PathPrefix": [1, 1], "PathRegexp": [1, 1], "Query": [1, 2], "QueryRegexp": [1, 2],
+		},
+	},
+	"tcp": {
+		"2": {"ALPN": [1, 999], "ClientIP": [1, 999], "HostSNI": [1, 999], "HostSNIRegexp": [1, 999]},
+		"3": {"ALPN": [1, 1], "ClientIP": [1, 1], "HostSNI": [1, 1], "HostSNIRegexp": [1, 1]},
+	},
+}
+
+host_matchers := {"host", "hostheader", "hostsni"}
+
+host_expressions := {"hostregexp", "hostsniregexp"}
+
+path_matchers := {"path", "pathprefix", "pathregexp"}
+
+quoted := `"(?:[^"\\\n]|\\.)*"|\x60[^\x60]*\x60`
+
+call_pattern := $`([A-Za-z]+)\s*\(\s*((?:{quoted})\s*(?:,\s*(?:{quoted})\s*)*,?\s*)?\)`
+
+# A rule as its calls, and the text before, between and after them.
+parse(text) := {
+	"calls": [{"written": match[1], "name": lower(match[1]), "args": arguments(match[2])} |
+		some match in regex.find_all_string_submatch_n(call_pattern, text, -1)
+	],
+	"gaps": regex.split(call_pattern, text),
+}
+
+arguments(text) := [unquoted(literal) | some literal in regex.find_n(quoted, text, -1)]
+
+unquoted(literal) := json.unmarshal(literal) if {
+	json.is_valid(literal)
+} else := substring(literal, 1, count(literal) - 2)
+
+# Why Traefik would not take a rule.
+faults(parsed, protocol, syntax) := {fault |
+	some call in parsed.calls
+	some fault in call_faults(call, matchers[protocol][syntax], syntax)
+} if {
+	is_well_formed(parsed)
+} else := {"it is malformed; write calls such as Host(`example.com`), with backticks, and join them with && or ||"}
+
+is_well_formed(parsed) if {
+	regex.match(`^(\s|[()!]|&&|\|\||x)*$`, concat("x", parsed.gaps))
+	not contains(concat("", parsed.gaps), "x")
+	outcome(parsed, ["U" | some _ in parsed.calls]) == "U"
+}
+
+call_faults(call, known, syntax) := argument_faults(call, known[name], syntax) if {
+	some name in object.keys(known)
+	call.written in {name, lower(name), upper(name), concat("", [substring(name, 0, 1), lower(substring(name, 1, -1))])}
+} else := {$"Traefik {syntax} has no matcher {call.written}; use one of {concat(", ", object.keys(known))}"}
+
+argument_faults(call, bounds, syntax) := {$"{call.written} has too few arguments; give it {bounds[0]}"} if {
+	count(call.args) < bounds[0]
+} else := {$"{call.written} has too many arguments for Traefik {syntax}; write a call for each, and join them with ||"} if {
+	count(call.args) > bounds[1]
+} else := {$`{call.written}: "{arg}" {fault}` |
+	some i, arg in call.args
+	fault := argument_fault(call.name, i, arg, syntax)
+}
+
+argument_fault(name, i, arg, syntax) := "is empty; remove the call" if {
+	arg == ""
+} else := "must start with /" if {
+	name in {"path", "pathprefix"}
+	not startswith(arg, "/")
+} else := "is not ASCII; write it in Punycode" if {
+	name in (host_matchers | host_expressions)
+	regex.match(`[^\x00-\x7f]`, arg)
+} else := "is no address or network; write one such as 10.0.0.0/8" if {
+	name == "clientip"
+	not std.is_ip(arg)
+	not net.cidr_is_valid(arg)
+} else := "is no regular expression; mend it" if {
+	[name, i, syntax] in expressions
+	not regex.is_valid(arg)
+}
+
+# The matcher, the place and the syntax of each argument that is a regular expression.
+expressions := {
+	["headerregexp", 1, "3"], ["headersregexp", 1, "2"], ["hostregexp", 0, "3"],
+	["hostsniregexp", 0, "3"], ["pathregexp", 0, "3"], ["queryregexp", 1, "3"],
+}
+
+# What a rule can serve. The host * is any that it does not name, and the path / is all of a host.
+routes(parsed) := {{"host": host, "path": path, "is_expression": is_expression(parsed, host)} |
+	some host in ({host | some call in parsed.calls; some host in hosts_of(call)} | {"*"})
+	some path in paths_served(parsed, host)
+}
+
+is_expression(parsed, host) if {
+	some call in parsed.calls
+	call.name in host_expressions
+	host in call.args
+} else := false
+
+hosts_of(call) := {trim_suffix(lower(arg), ".") | some arg in call.args} if {
+	call.name in host_matchers
+} else := call.args if {
+	call.name in host_expressions
+}
+
+paths_served(parsed, host) := {"/"} if {
+	may_serve(parsed, host, "/")
+} else := {path |
+	some call in parsed.calls
+	call.name in path_matchers
+	some path in call.args
+	may_serve(parsed, host, path)
+}
+
+may_serve(parsed, host, path) if outcome(parsed, [truth(call, host, path) | some call in parsed.calls]) != "F"
+
+# Whether a call matches a request: True, False, or Unknown if it is about anything but the host and the path.
+truth(call, host, path) := "T" if {
+	host in hosts_of(call)
+} else := "T" if {
+	call.name in path_matchers
+	path in call.args
+} else := "T" if {
+	call.name == "pathprefix"
+	strings.any_prefix_match(path, call.args)
+} else := "F" if {
+	call.name in ((host_matchers | host_expressions) | path_matchers)
+} else := "U"
+
+# The value of a rule whose calls have these values. What is left of a malformed one is longer than a letter.
+# Rego has no recursion, so this takes sixteen levels of parentheses.
+outcome(parsed, values) := reduced_4(reduced_4(reduced_4(reduced_4(text)))) if {
+	ends := array.concat(values, [")"])
+	written := concat("", [concat("", [gap, ends[i]]) | some i, gap in parsed.gaps])
+	text := strings.replace_n({"&&": "&", "||": "|", "!!": ""}, regex.replace($"({written}", `\s`, ""))
+}
+
+reduced_4(text) := text if {
+	count(text) == 1
+} else := reduced(reduced(reduced(reduced(text))))
+
+# One level: first !, then &&, then || with its parentheses.
+reduced(text) := text if {
+	count(text) == 1
+} else := regex.replace(maybe, `\(F(\|F)*\)`, "F") if {
+	negated := strings.replace_n({"!T": "F", "!F": "T", "!U": "U"}, text)
+	all_true := regex.replace(regex.replace(negated, `([TU]&)*F(&[TFU])*`, "F"), `T(&T)+`, "T")
+	joined := regex.replace(all_true, `(T&)*U(&[TU])*`, "U")
+	maybe := regex.replace(regex.replace(joined, `\(([FU]\|)*T(\|[TFU])*\)`, "T"), `\((F\|)*U(\|[FU])*\)`, "U")
+}

@@ -1,0 +1,341 @@
+# What Traefik's provider for the Consul catalog makes of one instance's tags.
+package registrar.lib.routes.traefik
+
+import data.registrar.lib.routes.options
+import data.registrar.lib.routes.rule
+import data.registrar.lib.std
+
+prefix := $"{input.params.traefik_prefix}."
+
+version := format_int(input.params.traefik_version, 10)
+
+tags := [tag | some tag in input.service.tags; startswith(tag, prefix)]
+
+# Each tag's value by its key, without the prefix. Of two with one key the last counts.
+labels[key] := values[count(values) - 1] if {
+	pairs := [[substring(tag, count(prefix), at - count(prefix)), substring(tag, at + 1, -1)] |
+		some tag in tags
+		at := indexof(tag, "=")
+		at >= count(prefix)
+	]
+	some [key, _] in pairs
+	values := [pair[1] | some pair in pairs; pair[0] == key]
+}
+
+# The same by keys in lower case, as Traefik compares them.
+settings[lower(key)] := max({value | some other, value in labels; lower(other) == lower(key)}) if some key, _ in labels
+
+truths := {"1", "t", "T", "true", "TRUE", "True"}
+
+falsehoods := {"0", "f", "F", "false", "FALSE", "False"}
+
+is_exposed := false if {
+	input.params.traefik_prefix == ""
+} else := settings.enable in truths if {
+	settings.enable
+} else := input.params.exposed_by_default
+
+# ---- Tags that do not decode, for which Traefik skips the whole instance
+
+faults contains fault if some fault in bad_tags
+
+bad_tags contains $`tag "{prefix}{key}" {fault}, so Traefik skips the whole instance` if {
+	some key, value in labels
+	is_decoded(lower(key))
+	not std.matches_any(input.params.extra_options, lower(key))
+	not is_passed_over(lower(key))
+	fault := label_fault(lower(key), value)
+}
+
+is_decoded(key) if strings.any_prefix_match(key, ["enable", "consulcatalog."])
+
+is_decoded(key) if {
+	is_exposed
+	strings.any_prefix_match(key, ["http", "tcp", "udp", "tls.stores"])
+}
+
+# Traefik neither uses these nor objects to them.
+is_passed_over(key) if regex.match(`^\w+\.services\.[^.]+\.(weighted|mirroring|failover)\.|\.tls\.domains\.\w+$`, key)
+
+is_passed_over(key) if {
+	version == "2"
+	endswith(key, ".loadbalancer.server.url")
+}
+
+is_passed_over(key) if {
+	not type_of(key)
+	strings.any_prefix_match(object.keys(settings), $"{key}.")
+}
+
+label_fault(key, value) := $"is no option of Traefik {version}{hint(key)}" if {
+	not type_of(key)
+} else := $`has "{value}", which is no {type}` if {
+	type := type_of(key)
+	not is_a(type, value)
+}
+
+type_of(key) := "boolean" if {
+	key in {"enable", "consulcatalog.connect", "consulcatalog.canary"}
+} else := "text" if {
+	regex.match(`^http\.middlewares\.[^.]+\.plugin\.[^.]+`, key)
+} else := known_type(group, option) if {
+	[group, _, option] := parts(key)
+}
+
+# A key as its group, such as "http.routers", a name and an option.
+parts(key) := array.slice(regex.find_all_string_submatch_n(`^([^.]+\.[^.]+)\.([^.]+)\.(.+)$`, key, 1)[0], 1, 4)
+
+known_type(group, option) := table_type(group, regex.replace(option, `\[\d+\]`, "[]")) if {
+	not contains(option, "[]")
+	table_type(group, regex.replace(option, `\[\d+\]`, "[]"))
+} else := table_type(group, regex.replace(option, `((headers|statusrewrites)\.)[^.]+$`, "$1*")) if {
+	regex.match(`\.(\w*headers|statusrewrites)\.[^.]+$`, option)
+}
+
+table_type(group, option) := options.since_3[group][option] if {
+	version == "3"
+	options.since_3[group][option]
+} else := options.since_2[group][option]
+
+hint(key) := $` (write "{prefix}{group}.{name}.{near}")` if {
+	[group, name, option] := parts(key)
+	near := min({known |
+		some table in [options.since_2, options.since_3]
+		some known, _ in table[group]
+		table_type(group, known)
+		endswith(known, regex.replace($".{option}", `^.*(\.[^.]+)$`, "$1"))
+		count({word | some word in split(option, "."); contains(known, word)}) == count(split(option, "."))
+	})
+} else := " (mend it, or add it to extra_options)"
+
+is_a("text", _)
+
+is_a("boolean", value) if value in (truths | falsehoods)
+
+is_a("integer", value) if is_a_number(value)
+
+is_a("duration", value) if is_a_number(value)
+
+is_a("duration", value) if std.nanoseconds(value)
+
+is_a_number(value) if regex.match(`^[-+]?\d+$`, value)
+
+# ---- What the instance defines
+
+# The names in each group, in lower case, with the spelling that Traefik takes.
+declared[group][lower(name)] := min({other | some key, _ in labels; other := split(key, ".")[2]; is_named(key, group, name)}) if {
+	is_exposed
+	some label, _ in labels
+	[written, name, _] := parts(label)
+	group := lower(written)
+	group in groups
+}
+
+groups := {"http.routers", "http.services", "http.middlewares", "tcp.routers", "tcp.services", "tcp.middlewares", "udp.routers", "udp.services"}
+
+is_named(key, group, name) if startswith(lower(key), $"{group}.{lower(name)}.")
+
+names_in(group) := object.get(declared, group, {})
+
+option(group, name, key) := settings[$"{group}.{name}.{key}"]
+
+protocols contains protocol if {
+	some protocol in ["tcp", "udp"]
+	some kind in ["routers", "services"]
+	declared[$"{protocol}.{kind}"]
+}
+
+protocols contains "http" if {
+	is_exposed
+	count({"tcp.routers", "tcp.services", "udp.routers", "udp.services"} & object.keys(declared)) == 0
+}
+
+protocols contains "http" if {
+	some group, _ in declared
+	startswith(group, "http.")
+}
+
+# A canary's default name has a hash of its tags, and so meets no other.
+default_names := {trim(regex.replace(input.service.name, `[^\pL\pN]+`, "-"), "-")} if {
+	not is_canary
+} else := set()
+
+is_canary if settings["consulcatalog.canary"] in truths
+
+# Each router, service and middleware, as "http router NAME".
+names contains $"{replace(trim_suffix(group, "s"), ".", " ")} {name}" if {
+	some group, spellings in declared
+	some name in spellings
+}
+
+names contains $"{protocol} service {name}" if {
+	some protocol in protocols
+	not declared[$"{protocol}.services"]
+	some name in default_names
+}
+
+names contains $"http router {name}" if {
+	"http" in protocols
+	not declared["http.routers"]
+	count(names_in("http.services")) < 2
+	some name in default_names
+}
+
+routers contains {"protocol": protocol, "group": group, "name": name, "title": $`{protocol} router "{spelling}"`} if {
+	some protocol in protocols
+	group := $"{protocol}.routers"
+	some name, spelling in names_in(group)
+}
+
+# ---- Services without an address to send to
+
+faults contains $`{protocol} service "{name}" has no load balancer, so Traefik skips the whole instance; add the tag "{prefix}{group}.{name}.loadbalancer.server.port"` if {
+	some protocol in protocols
+	group := $"{protocol}.services"
+	some name, _ in names_in(group)
+	not strings.any_prefix_match(object.keys(settings), $"{group}.{name}.loadbalancer")
+	count(bad_tags) == 0 # or else that is the cause
+}
+
+doubts contains $"the service has no port, so Traefik sends its traffic to port 0; give it one, or the tag \"{prefix}{protocol}.services.{name}.loadbalancer.server.port\"" if {
+	count(tags) > 0 # one that asks for no route loses none
+	input.service.port == 0
+	some protocol in protocols
+	some name, _ in object.get(declared, $"{protocol}.services", {"NAME": true})
+	not option($"{protocol}.services", name, "loadbalancer.server.port")
+	not option($"{protocol}.services", name, "loadbalancer.server.url")
+}
+
+faults contains $`http service "{name}" has a url and a {other}, so Traefik skips the whole instance; remove one` if {
+	version == "3"
+	some name, _ in names_in("http.services")
+	option("http.services", name, "loadbalancer.server.url")
+	some other in ["port", "scheme"]
+	option("http.services", name, $"loadbalancer.server.{other}")
+}
+
+faults contains $`tag "{prefix}{key}" has "{value}", so Traefik has nowhere to send requests; write a port's number` if {
+	is_exposed
+	some key, value in settings
+	endswith(key, ".loadbalancer.server.port")
+	not regex.match(`^\d*$`, value)
+}
+
+# ---- Routers that Traefik drops
+
+faults contains $`{router.title} names no service, and the instance has several, so Traefik drops it; add the tag "{prefix}{router.group}.{router.name}.service"` if {
+	some router in routers
+	count(names_in($"{router.protocol}.services")) > 1
+	not is_set(router, "service")
+}
+
+is_set(router, key) if option(router.group, router.name, key) != ""
+
+faults contains $"{router.title} has no rule, so Traefik drops it; add one such as HostSNI(`*`)" if {
+	some router in routers
+	router.protocol == "tcp"
+	not is_set(router, "rule")
+}
+
+rules[router] := rule.parse(option(router.group, router.name, "rule")) if {
+	some router in routers
+	router.protocol != "udp"
+	is_set(router, "rule")
+}
+
+syntax_of(router) := "2" if {
+	option(router.group, router.name, "rulesyntax") == "v2"
+} else := version
+
+rule_faults[router] := rule.faults(parsed, router.protocol, syntax_of(router)) if some router, parsed in rules
+
+faults contains $"Traefik drops {router.title} for its rule: {fault}" if {
+	some router, found in rule_faults
+	some fault in found
+}
+
+faults contains $`{router.title} matches a host name without TLS, so Traefik drops it; add the tag "{prefix}{router.group}.{router.name}.tls=true"` if {
+	some router, parsed in rules
+	some call in parsed.calls
+	call.name == "hostsni"
+	call.args != ["*"]
+	not has_tls(router)
+}
+
+has_tls(router) if lower(option(router.group, router.name, "tls")) in {"", "true"}
+
+has_tls(router) if {
+	not option(router.group, router.name, "tls")
+	strings.any_prefix_match(object.keys(settings), $"{router.group}.{router.name}.tls.")
+}
+
+middlewares_of(router) := {trim_space(name) | some name in split(option(router.group, router.name, "middlewares"), ",")} - {""}
+
+faults contains $`middleware "{name}" is of several types ({concat(", ", types)}), so Traefik drops {router.title}; give each type a middleware of its own` if {
+	some router in routers
+	router.protocol == "http"
+	some name in middlewares_of(router)
+	types := {split(key, ".")[3] | some key, _ in settings; is_named(key, "http.middlewares", name)}
+	count(types) > 1
+}
+
+faults contains $`middleware "{name}" cannot be built, so Traefik drops {router.title}: {fault}` if {
+	some router in routers
+	some name in middlewares_of(router)
+	some key, value in settings
+	is_named(key, $"{router.protocol}.middlewares", name)
+	some fault in middleware_faults(parts(key)[2], value)
+}
+
+middleware_faults(key, value) := {$"{key} is no regular expression" | not regex.is_valid(value)} if {
+	key in {"redirectregex.regex", "replacepathregex.regex"}
+} else := {$`"{range}" is no address or network` |
+	some item in split(value, ",")
+	range := trim_space(item)
+	not std.is_ip(range)
+	not net.cidr_is_valid(range)
+} if {
+	endswith(key, ".sourcerange")
+} else := {"each of its users must be NAME:HASH" | some user in split(value, ","); count(split(user, ":")) != 2} if {
+	key == "basicauth.users"
+}
+
+# ---- What may be a mistake
+
+doubts contains $`{router.title} uses the {kind} "{name}", which this service does not define; Traefik drops it unless another does` if {
+	some router in routers
+	some [kind, name] in references(router)
+	not contains(name, "@")
+	not $"{router.protocol} {kind} {name}" in names
+}
+
+references(router) := {["middleware", name] | some name in middlewares_of(router)} | {["service", name] |
+	name := option(router.group, router.name, "service")
+	name != ""
+}
+
+doubts contains $`Traefik ignores the tag "{tag}"; write it as {prefix}KEY=VALUE, with a key under http, tcp or udp` if {
+	input.params.traefik_prefix != ""
+	some tag in tags
+	not regex.match(`(?i)^(enable|consulcatalog\.|http|tcp|udp|tls\.)[^=]*=`, trim_prefix(tag, prefix))
+}
+
+# ---- What it serves
+
+routes contains route if {
+	some router, parsed in rules
+	count(rule_faults[router]) == 0
+	some route in rule.routes(parsed)
+	[router.protocol, route.host] != ["tcp", "*"]
+}
+
+# A router that takes all the traffic of an entry point leaves none for another.
+entry_points contains $"{router.protocol} entry point {trim_space(name)}" if {
+	some router in routers
+	takes_all(router)
+	some name in split(option(router.group, router.name, "entrypoints"), ",")
+}
+
+takes_all(router) if router.protocol == "udp"
+
+takes_all(router) if [[call.name, call.args] | some call in rules[router].calls] == [["hostsni", ["*"]]]
