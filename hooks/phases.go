@@ -121,7 +121,7 @@ func (a *admission) validateWith(ctx context.Context, h Hook, s *subject) {
 	v, step := call(ctx, a, h, in, h.Validator.Validate)
 	step.Phase = Validate
 	if step.Err == nil {
-		step.Err = cmp.Or(checkRejections(v.RejectChecks, in.Service.Checks), a.checkClaims(v.Claims))
+		step.Err = cmp.Or(checkRejections(v.RejectChecks, in.Service.Checks), a.checkClaims(v.Claims), refuseSecrets(v.Claims, in.Service))
 	}
 	if step.Err == nil && h.Mode == Ratchet {
 		v, step.Err = a.ratchet(ctx, h, s, v)

@@ -1,0 +1,42 @@
+package hooks_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/hooks"
+	"github.com/policy-registrar/registrar/internal/testenv"
+)
+
+// claimer claims one key for the team "payments".
+type claimer string
+
+func (key claimer) Validate(context.Context, *hooks.Input) (hooks.Validation, error) {
+	return hooks.Validation{Claims: []hooks.Claim{{Key: string(key), Holder: "payments"}}}, nil
+}
+
+func TestAClaimIsTheSameWhateverSecretsItsServiceHas(t *testing.T) {
+	decide := func(key, header string) core.Decision {
+		chain, err := hooks.NewChain(hooks.Options{Hooks: []hooks.Hook{{Name: "hosts", Validator: claimer(key)}}})
+		testenv.Must(t, err)
+		return chain.Admit(t.Context(), core.Request{Service: core.Service{
+			Name: "web", Tags: []string{"Host(`PAY.example.com`)"}, Meta: map[string]string{"team": "payments"},
+			Checks: []core.Check{{HTTP: "http://192.0.2.1/", Interval: "10s", Header: map[string][]string{"Host": {header}}}},
+		}})
+	}
+	for _, header := range []string{"pay.example.com", "payments"} {
+		if d := decide("host pay.example.com", header); len(d.Claims) != 1 || d.Claims[0].Key != "host pay.example.com" || d.Claims[0].Holder != "payments" {
+			t.Errorf("with the header %q, it claims %v: %s", header, d.Claims, d.Reason())
+		}
+	}
+	if d := decide("key hunter2", "hunter2"); d.Verdict != core.Error || strings.Contains(fmt.Sprint(d.Claims, d.Errors), "hunter2") {
+		t.Errorf("a secret as a key gives %s, %v, %v", d.Verdict, d.Claims, d.Errors)
+	}
+	a, b := decide("http://u:first@db/", "").Claims[0].Key, decide("http://u:second@db/", "").Claims[0].Key
+	if a == b || strings.Contains(a, "first") {
+		t.Errorf("two URLs give the keys %q and %q", a, b)
+	}
+}
