@@ -40,3 +40,11 @@ func TestAClaimIsTheSameWhateverSecretsItsServiceHas(t *testing.T) {
 		t.Errorf("two URLs give the keys %q and %q", a, b)
 	}
 }
+
+func TestAHooksLogHidesTheSecretsOfThePreviousVersion(t *testing.T) {
+	previous := core.Service{Name: "web", Checks: []core.Check{{Header: map[string][]string{"X-Key": {"hunter2"}}}}}
+	in := hooks.NewInput(core.Request{Service: core.Service{Name: "web"}, Previous: &previous})
+	if got := in.Redact("it had hunter2"); strings.Contains(got, "hunter2") {
+		t.Errorf("it logs %q", got)
+	}
+}

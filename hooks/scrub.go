@@ -24,8 +24,14 @@ func (s *secrets) hide(text string) string {
 	return s.known.Hide(text)
 }
 
-// Redact hides the service's secrets, and those of any URL, in text that a hook wants to log.
-func (in *Input) Redact(text string) string { return redact.Known(text, in.Service.Secrets()) }
+// Redact hides the secrets of the service, of its previous version and of any URL in text that a hook wants to log.
+func (in *Input) Redact(text string) string {
+	known := in.Service.Secrets()
+	if in.Previous != nil {
+		known = append(known, in.Previous.Secrets()...)
+	}
+	return redact.Known(text, known)
+}
 
 func (s *secrets) hideAll(texts []string) (shown []string) {
 	for _, text := range texts {
