@@ -290,3 +290,24 @@ func TestAPartialSnapshotWithdrawsOnlyWhatItNames(t *testing.T) {
 		r.wantIDs("doubted unseen")
 	})
 }
+
+func TestAnErrorRemovesNothingFromTheNamespaceThatHooksWouldSet(t *testing.T) {
+	registered := service("old-a")
+	registered.Namespace = "prod"
+	for name, registered := range map[string]core.Service{"legacy": registered, "of another source": marked(registered, "default", "before")} {
+		t.Run(name, func(t *testing.T) {
+			inVirtualTime(t, func(r *rig) {
+				r.agent.Put(registered)
+				r.opts.LegacyIDPrefixes, r.opts.Admitter = []string{"old-"}, byTag
+				r.restart()
+				r.declare(withTags(service("old-a"), "error"))
+				r.publish("before", core.Snapshot{})
+				r.pass(time.Minute)
+				r.wantIDs("old-a")
+				r.declare(withTags(service("old-a"), "deny")) // which is known to be in another
+				r.pass(time.Minute)
+				r.wantIDs("")
+			})
+		})
+	}
+}

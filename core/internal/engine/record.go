@@ -83,6 +83,9 @@ func (e *Engine) mark(r *record) {
 	parent, sidecar := e.relatives(r)
 	e.markOnly(r, parent, sidecar)
 	e.markOnly(e.namesakes(r)...)
+	if sidecar != nil { // their removal may wait for r's judgement
+		e.markOnly(e.namesakes(sidecar)...)
+	}
 	for dependant := range r.dependants {
 		e.markOnly(dependant)
 	}

@@ -123,6 +123,9 @@ func (p *planner) objection(record *Record, r Removal, by *Desired) string {
 	if successor := p.successorElsewhere(source); by == nil && successor != nil {
 		return fmt.Sprintf("kept until %s is registered, which its source declares and may mean in its place", model.NewScopedID(successor.Key.Namespace, r.Of.Service.ID))
 	}
+	if d := p.unplacedNamesake(); by == nil && d != nil {
+		return "kept until hooks have given a namespace to the service that is declared at " + d.Entry.Place()
+	}
 	if due := source.withdrawsAt(record); due.After(p.Now) {
 		p.wakeAt(due)
 		if due.Equal(source.BrakedUntil) {
@@ -143,11 +146,26 @@ func (p *planner) successorElsewhere(source *Source) *Record {
 	return nil
 }
 
+// unplacedNamesake returns a declaration of the ID, by any source, that hooks may yet put into this namespace, or nil.
+func (p *planner) unplacedNamesake() *Desired {
+	for _, other := range p.Namesakes {
+		for _, d := range slices.Concat(other.Desired, other.AsSidecar) {
+			if d.Judgement == nil || d.Judgement.Decision.Verdict == model.Error {
+				return d
+			}
+		}
+	}
+	return nil
+}
+
 // legacyObjection asks every source, since any of them may yet declare the ID.
 func (p *planner) legacyObjection(record *Record, of *Observed) string {
 	hasPrefix := slices.ContainsFunc(p.LegacyPrefixes, func(prefix string) bool { return strings.HasPrefix(of.Service.ID, prefix) })
 	if of.Marks.Owner != "" || !hasPrefix || len(record.Desired)+len(record.AsSidecar) > 0 || len(p.Sources) == 0 {
 		return notOurs
+	}
+	if p.unplacedNamesake() != nil {
+		return waitsToRemove
 	}
 	for _, source := range p.Sources {
 		if due := source.withdrawsAt(record); !source.isSureOf(record.Key) || due.After(p.Now) {
