@@ -12,6 +12,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/hooks"
+	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
@@ -218,4 +219,29 @@ func TestNoKeyEverHasTwoHoldersOnTheAgent(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestANewcomerWhoseIDAWriteCoversWaitsForIt(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.opts.Claims = &core.Claims{}
+		r.setClaims(hooks.Enforce)
+		r.restart()
+		web := service("web", "c").WithSidecar(&core.Service{Port: 81})
+		r.given(service("db", "c", "d"))
+		r.given(service("db", "c", "d"), web)
+		resume, release := claims.Pause(r.opts.Claims), make(chan struct{})
+		r.agent.SetFault(func(_ context.Context, call string, apply func() error) error {
+			if call == "register web" {
+				<-release
+			}
+			return apply()
+		})
+		r.publish("other", providertest.Snapshot(claiming("web-sidecar-proxy", "k")))
+		r.given(service("db", "d"), web) // which frees the ID of its check
+		resume()
+		r.pass(time.Second)
+		close(release)
+		r.pass(time.Second)
+		r.wantIDs("db web web-sidecar-proxy")
+	})
 }

@@ -193,7 +193,6 @@ func (e *Engine) takeClaims(r *record, step *plan.Step) (waits bool) {
 	if w := step.Write; w != nil && w.Version != nil && w.Version != r.Attempt.Version && len(w.Version.Claims) > 0 {
 		next = w.Version
 	}
-	delete(e.claims.newcomers, r)
 	if next != nil && next != c.taken && (c.isDue || !e.claims.AnyIsNew(next.Claims)) {
 		if _, isTaken := e.claims.Take(r.Key, next.Claims); isTaken {
 			c.taken = next

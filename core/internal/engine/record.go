@@ -124,6 +124,7 @@ func (e *Engine) plan(r *record) {
 	if e.lookAtClaims(r) {
 		step, now = e.nextStep(r)
 	}
+	delete(e.claims.newcomers, r) // even while it is written, or settle would give it turn after turn
 	waitsForClaims := false
 	if !r.writing { // or else the facts are about to change, and it is planned again then
 		waitsForClaims = e.takeClaims(r, &step)
