@@ -245,3 +245,24 @@ func TestANewcomerWhoseIDAWriteCoversWaitsForIt(t *testing.T) {
 		r.wantIDs("db web web-sidecar-proxy")
 	})
 }
+
+func TestNobodyJoinsAKeyThatIsChangingHands(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.setClaims(hooks.Enforce)
+		r.given(claiming("b-1", "k"))
+		release := make(chan struct{})
+		r.agent.SetFault(func(_ context.Context, call string, apply func() error) error {
+			if call == "register b-1" {
+				<-release
+			}
+			return apply()
+		})
+		renamed := claiming("b-1", "k")
+		renamed.Name = "c"
+		r.declare(renamed)
+		r.declare(renamed, claiming("b-2", "k"), claiming("c-2", "k"))
+		close(release)
+		r.pass(time.Second)
+		r.wantIDs("b-1 c-2")
+	})
+}

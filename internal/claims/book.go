@@ -133,10 +133,27 @@ func (b *Book) look(c *claimant, claims []model.Claim) []model.Claim {
 		}
 		claim.HeldBy, claim.Lost = "", false
 		if len(rivals) > 0 {
-			claim.HeldBy, claim.Lost = slices.Min(rivals), holders[claim.Holder] == nil
+			claim.HeldBy, claim.Lost = slices.Min(rivals), !keeps(holders[claim.Holder], c, keyOf(*claim))
 		}
 	}
 	return looked
+}
+
+// keeps reports whether c may count on a holder with these claimants to have a key. One
+// that is passing it to another holder does not count, since its write may end either way.
+func keeps(claimants map[*claimant]int, c *claimant, k key) bool {
+	for other := range claimants {
+		if other == c || !other.passesOn(k) {
+			return true
+		}
+	}
+	return false
+}
+
+func (c *claimant) passesOn(k key) bool {
+	return slices.ContainsFunc(c.taken, func(next model.Claim) bool {
+		return keyOf(next) == k && slices.ContainsFunc(c.held, func(old model.Claim) bool { return keyOf(old) == k && old.Holder != next.Holder })
+	})
 }
 
 func (b *Book) isNew(claim model.Claim) bool {
