@@ -266,3 +266,40 @@ func TestNobodyJoinsAKeyThatIsChangingHands(t *testing.T) {
 		r.wantIDs("b-1 c-2")
 	})
 }
+
+// leaveUnheard makes the registrations of a service fail with an unknown result. Those that land are the first few.
+func (r *rig) leaveUnheard(id string, landing int) {
+	r.agent.SetFault(func(_ context.Context, call string, apply func() error) error {
+		if call != "register "+id {
+			return apply()
+		}
+		if landing--; landing >= 0 {
+			_ = apply()
+		}
+		return errors.New("timeout")
+	})
+}
+
+func TestADeniedServiceThatTheAgentLacksHoldsNothing(t *testing.T) {
+	denied := claiming("a", "k")
+	denied.Port = 1
+	for _, wasWritten := range []bool{true, false} {
+		inVirtualTime(t, func(r *rig) {
+			r.setClaims(hooks.Enforce)
+			if !wasWritten {
+				r.leaveUnheard("a", 0)
+			}
+			r.given(claiming("a", "k"), claiming("other"))
+			r.given(denied, claiming("b", "k"), claiming("other"))
+			if wasWritten {
+				r.wantIDs("a other")
+				testenv.Must(r, r.agent.Deregister(r.Context(), denied.Ref()))
+			}
+			r.pass(time.Minute)
+			r.wantIDs("b other")
+			r.agent.SetFault(nil)
+			r.given(claiming("a", "k"), claiming("b", "k"), claiming("other"))
+			r.wantState("a", core.StateDenied, `held by "b"`)
+		})
+	}
+}

@@ -29,6 +29,8 @@ type claiming struct {
 type recordClaims struct {
 	// entered is the registered version whose claims are held.
 	entered registeredVersion
+	// lapsed is a version that is remembered but gone. Others may have taken its keys since.
+	lapsed *plan.Version
 	// needsSurvey is set while the hooks must be asked for them. After an error that waits for retry.
 	needsSurvey bool
 	failures    int
@@ -48,7 +50,7 @@ type registeredVersion struct {
 }
 
 func (e *Engine) registeredVersion(r *record) registeredVersion {
-	if v := r.Attempt.Version; v != nil {
+	if v := r.Attempt.Version; v != nil && v != r.claims.lapsed {
 		return registeredVersion{epoch: e.setting.Epoch, registry: v.Registry, version: v}
 	}
 	for _, registry := range e.setting.Registries {
@@ -66,8 +68,18 @@ func (e *Engine) registeredVersion(r *record) registeredVersion {
 	return registeredVersion{}
 }
 
+// staysAbsent reports whether a listing since r's last write lacks it, and no declaration will bring it back.
+func (r *record) staysAbsent() bool {
+	return len(r.Views) == 0 && !slices.ContainsFunc(r.Desired, func(d *plan.Desired) bool {
+		return d.Judgement == nil || d.Judgement.Decision.Verdict == model.Allow || admit.CauseOf(*d.Judgement.Decision) == admit.HookFailed
+	})
+}
+
 // enterClaims holds the claims of r's registered version if a decision has them, and else asks for a survey.
 func (e *Engine) enterClaims(r *record, step *plan.Step, now time.Time) {
+	if r.staysAbsent() {
+		r.claims.lapsed = r.Attempt.Version
+	}
 	registered, c := e.registeredVersion(r), &r.claims
 	_, canSurvey := e.opts.Admitter.(model.Claimer)
 	c.needsSurvey = false
@@ -198,7 +210,7 @@ func (e *Engine) takeClaims(r *record, step *plan.Step) (waits bool) {
 			c.taken = next
 		}
 	}
-	if c.taken != nil && c.taken != next && (!r.Attempt.Unsure || !r.isDeclared()) {
+	if c.taken != nil && c.taken != next && (!r.Attempt.Unsure || !r.isDeclared() || r.staysAbsent()) {
 		e.claims.GiveBack(r.Key)
 		c.taken = nil
 	}

@@ -101,6 +101,7 @@ func (e *Engine) takeListing(r *registry, listing Listing, began int) {
 		e.noteHealth(record, r.Name)
 		if listed == nil && view.Lag == nil {
 			delete(record.Views, r.Name)
+			e.markOnly(record) // its keys may be free now
 		}
 	}
 }
