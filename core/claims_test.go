@@ -303,3 +303,22 @@ func TestADeniedServiceThatTheAgentLacksHoldsNothing(t *testing.T) {
 		})
 	}
 }
+
+func TestAWriteOfUnknownResultKeepsItsKeysWhateverIsDeclaredNext(t *testing.T) {
+	for name, next := range map[string][]core.Service{"another key": {claiming("a", "l")}, "nothing": nil} {
+		t.Run(name, func(t *testing.T) {
+			inVirtualTime(t, func(r *rig) {
+				r.setClaims(hooks.Enforce)
+				r.given(claiming("a", "j"))
+				r.leaveUnheard("a", 1)
+				r.given(claiming("a", "k"))
+				r.declare(append(next, claiming("b", "k"))...)
+				r.pass(time.Duration(len(next))*time.Minute + time.Second)
+				r.wantIDs("a")
+				r.agent.SetFault(nil)
+				r.pass(2 * time.Minute)
+				r.wantState("b", core.StateSynced, "")
+			})
+		})
+	}
+}

@@ -53,3 +53,14 @@ func describe(c model.Claim) string {
 
 // Name is a claim for people.
 func Name(c model.Claim) string { return fmt.Sprintf("%q for %q", c.Key, c.Holder) }
+
+// Beside returns what to take for a write that follows one of unknown result: its own claims, and the earlier ones for other keys.
+func Beside(next, earlier []model.Claim) []model.Claim {
+	all := slices.Clip(next)
+	for _, claim := range earlier {
+		if !slices.ContainsFunc(all, func(c model.Claim) bool { return keyOf(c) == keyOf(claim) }) {
+			all = append(all, claim)
+		}
+	}
+	return all
+}

@@ -35,8 +35,9 @@ type recordClaims struct {
 	needsSurvey bool
 	failures    int
 	retry       time.Time
-	// taken is the version whose claims are taken for a write.
+	// taken is the version whose claims are taken for a write. keys has those, and those of earlier writes that may have landed.
 	taken             *plan.Version
+	keys              []model.Claim
 	isWatching, isDue bool
 }
 
@@ -206,13 +207,17 @@ func (e *Engine) takeClaims(r *record, step *plan.Step) (waits bool) {
 		next = w.Version
 	}
 	if next != nil && next != c.taken && (c.isDue || !e.claims.AnyIsNew(next.Claims)) {
-		if _, isTaken := e.claims.Take(r.Key, next.Claims); isTaken {
-			c.taken = next
+		wanted := next.Claims
+		if r.Attempt.Unsure {
+			wanted = claims.Beside(wanted, c.keys)
+		}
+		if _, isTaken := e.claims.Take(r.Key, wanted); isTaken {
+			c.taken, c.keys = next, wanted
 		}
 	}
-	if c.taken != nil && c.taken != next && (!r.Attempt.Unsure || !r.isDeclared() || r.staysAbsent()) {
+	if c.taken != nil && c.taken != next && (!r.Attempt.Unsure || r.staysAbsent()) {
 		e.claims.GiveBack(r.Key)
-		c.taken = nil
+		c.taken, c.keys = nil, nil
 	}
 	if next == nil || next == c.taken {
 		return false
