@@ -18,8 +18,8 @@ type claiming struct {
 	mu sync.Mutex
 	// resumes end the pauses that the next review of every record makes needless.
 	resumes []func()
-	// unsure has the services whose writes may have landed. They keep their keys until the agent is seen not to have them.
-	unsure map[model.ScopedID]bool
+	// unsure has the services whose writes may have landed, with the keys that they keep until the agent is seen not to have them.
+	unsure map[model.ScopedID][]model.Claim
 }
 
 // claimant keeps the case of an ID, as the agent does.
@@ -46,14 +46,20 @@ func (c *claiming) pauses() (resume func()) {
 	}
 }
 
-func (c *claiming) setUnsure(id model.ScopedID, isUnsure bool) {
+func (c *claiming) setUnsure(id model.ScopedID, kept []model.Claim) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if isUnsure {
-		c.unsure[id] = true
+	if len(kept) > 0 {
+		c.unsure[id] = kept
 	} else {
 		delete(c.unsure, id)
 	}
+}
+
+func (c *claiming) unsureOf(id model.ScopedID) []model.Claim {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.unsure[id]
 }
 
 func (c *claiming) allUnsure() (ids []model.ScopedID) {
@@ -106,22 +112,35 @@ func (c *call) takeClaims(id model.ScopedID, wanted []model.Claim, names ...stri
 			return err
 		}
 	}
-	if _, isTaken := c.claims.Take(claimant(id), wanted); !isTaken {
+	if _, isTaken := c.claims.Take(claimant(id), claims.Beside(wanted, c.claims.unsureOf(id))); !isTaken {
 		return errOvertaken
 	}
 	return nil
 }
 
 // endWrite holds the claims of a write that has succeeded, and gives back those of one that has not.
+// Those of a write that may have landed stay taken, also when a later one fails.
 func (g *Gateway) endWrite(id model.ScopedID, wanted []model.Claim, outcome model.Outcome) {
-	if outcome == model.Written {
+	kept := g.claims.unsureOf(id)
+	switch outcome {
+	case model.Written:
 		g.claims.Hold(claimant(id), wanted)
+		kept = nil
+	case model.MaybeWritten:
+		kept = claims.Beside(wanted, kept)
 	}
-	isUnsure := outcome == model.MaybeWritten && len(wanted) > 0
-	g.claims.setUnsure(id, isUnsure)
-	if !isUnsure {
-		g.claims.GiveBack(claimant(id))
+	if _, isTaken := g.claims.Take(claimant(id), kept); !isTaken { // a key has passed to this write's holder for good
+		kept = claims.Beside(wanted, kept)
 	}
+	g.claims.setUnsure(id, kept)
+}
+
+// outcomeOf says what a write that ended with err may have left on the agent, which can fail halfway.
+func (s *submission) outcomeOf(err error) model.Outcome {
+	if answer := answerIn(err); err != nil && (s.isSent || answer != nil && answer.status >= http.StatusInternalServerError) {
+		return model.MaybeWritten
+	}
+	return resultOf(err).Outcome
 }
 
 // giveBackUnwritten ends the doubt about each write of unknown result that the agent turns out not to have.
@@ -130,7 +149,8 @@ func (g *Gateway) giveBackUnwritten(ctx context.Context) {
 		_ = g.turns.edit(ctx, id, func() error { // an agent that cannot be read is asked at the next sweep
 			observed, err := g.observeAsRegistrar(ctx, id)
 			if r := g.book.Get(id); err == nil && (observed.Service == nil || r != nil && !r.IsHeld() && r.Describes(*observed.Service)) {
-				g.endWrite(id, nil, model.NotWritten)
+				g.claims.setUnsure(id, nil)
+				g.claims.GiveBack(claimant(id))
 			}
 			return err
 		})

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -128,4 +129,47 @@ func TestCatalogWritesClaimToo(t *testing.T) {
 		{"Service":{"Verb":"set","Node":"n","Service":{"ID":"a","Service":"a","Tags":["m"]}}},{"Service":{"Verb":"set","Node":"n","Service":{"ID":"b","Service":"b","Tags":["m"]}}}]`
 	testenv.WantText(t, l.want(http.StatusForbidden, "PUT /v1/txn", both), `held by "a"`)
 	l.want(http.StatusOK, register, tagged("web", "m"))
+}
+
+// onWrites stands around the agent's writes whose path has a text.
+func (l *lab) onWrites(text string, answer func(http.ResponseWriter, *http.Request, http.Handler)) {
+	l.proxy.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+		if r.Method == http.MethodPut && strings.Contains(r.URL.Path, text) {
+			answer(w, r, agent)
+		} else {
+			agent.ServeHTTP(w, r)
+		}
+	})
+}
+
+func TestAFailedWriteThatLandedKeepsItsKeys(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, testenv.AgentOptions{}, func(o *Options) { o.Sweep = time.Hour })
+	l.setPolicy(claimsTags + "\n" + `reject_checks contains {"id": c.id, "reason": "no"} if { some c in input.service.checks; c.ttl == "9h" }`)
+	refuse := func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+		http.Error(w, "no", http.StatusBadRequest)
+	}
+
+	l.onWrites("register", func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+		agent.ServeHTTP(discarded{w}, r)
+		panic(http.ErrAbortHandler)
+	})
+	l.want(0, register, tagged("unheard", "k"))
+	l.onWrites("register", refuse)
+	l.want(http.StatusBadRequest, register, tagged("unheard", "j"))
+
+	l.onWrites("register", func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+		agent.ServeHTTP(discarded{w}, r)
+		http.Error(w, "half done", http.StatusInternalServerError)
+	})
+	l.want(http.StatusInternalServerError, register, tagged("half", "l"))
+
+	l.onWrites("check/deregister", refuse)
+	l.want(http.StatusOK, register, `{"Name":"pruned","Checks":[{"CheckID":"a","TTL":"1h"},{"CheckID":"b","TTL":"1h"}]}`)
+	l.want(http.StatusBadRequest, register, `{"Name":"pruned","Tags":["m"],"Checks":[{"CheckID":"b","TTL":"9h"}]}`)
+
+	for key, holder := range map[string]string{"k": "unheard", "l": "half", "m": "pruned"} {
+		testenv.WantText(t, l.want(http.StatusForbidden, register, tagged("other", key)), fmt.Sprintf("held by %q", holder))
+	}
+	l.want(http.StatusOK, register, tagged("other", "j"))
 }

@@ -137,7 +137,7 @@ func Start(ctx context.Context, opts Options) (_ *Gateway, err error) {
 	if err := g.listen(); err != nil {
 		return nil, errors.Join(err, g.book.Close())
 	}
-	g.claims = claiming{Desk: claims.Open(cmp.Or(opts.Claims, &claims.Book{})), unsure: map[model.ScopedID]bool{}}
+	g.claims = claiming{Desk: claims.Open(cmp.Or(opts.Claims, &claims.Book{})), unsure: map[model.ScopedID][]model.Claim{}}
 	g.Rejudge()
 
 	base, transport := g.reader.Transport()

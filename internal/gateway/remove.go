@@ -60,7 +60,7 @@ func (g *Gateway) forget(id model.ScopedID) {
 	}
 	g.refusals.remove(id)
 	g.book.Put(id, nil)
-	g.claims.setUnsure(id, false)
+	g.claims.setUnsure(id, nil)
 	g.claims.Forget(claimant(id))
 	g.notifyGone(id)
 }

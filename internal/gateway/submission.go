@@ -34,6 +34,8 @@ type submission struct {
 	registered  *admit.Registered
 	outcome     admit.Outcome
 	awaitsCheck bool
+	// isSent is set once the agent has taken the service, whatever becomes of the calls after that.
+	isSent bool
 }
 
 func (c *call) newSubmission(extras []consulwire.Extra, sent []core.Check) *submission {

@@ -110,7 +110,7 @@ func (c *call) carryOut(s *submission) error {
 	}
 	if err == nil {
 		err = c.write(s)
-		c.endWrite(id, s.Decision.Claims, resultOf(err).Outcome)
+		c.endWrite(id, s.Decision.Claims, s.outcomeOf(err))
 	}
 	if errors.Is(err, errOvertaken) {
 		return err

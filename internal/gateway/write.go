@@ -106,6 +106,7 @@ func (c *call) putService(s *submission, want core.Service) error {
 	if err := c.put("/v1/agent/service/register", consulwire.ServiceBody(c.marked(want), s.Extras...)); err != nil {
 		return explainRename(err, s.Service.Name, want.Name)
 	}
+	s.isSent = true
 	c.noteWritten(want.AllChecks()...)
 	return nil
 }
