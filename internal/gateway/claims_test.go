@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
@@ -172,4 +174,38 @@ func TestAFailedWriteThatLandedKeepsItsKeys(t *testing.T) {
 		testenv.WantText(t, l.want(http.StatusForbidden, register, tagged("other", key)), fmt.Sprintf("held by %q", holder))
 	}
 	l.want(http.StatusOK, register, tagged("other", "j"))
+}
+
+// slowHost is a lab whose next decision can be held back once it is made.
+type slowHost struct {
+	*lab
+	next atomic.Pointer[func()]
+}
+
+func (h *slowHost) use(o *Options) { h.lab, o.Host = o.Host.(*lab), h }
+
+func (h *slowHost) Admit(ctx context.Context, req core.Request) core.Decision {
+	d := h.lab.Admit(ctx, req)
+	if meanwhile := h.next.Swap(nil); meanwhile != nil {
+		(*meanwhile)()
+	}
+	return d
+}
+
+func (l *lab) awaitReview() {
+	testenv.Eventually(l, "every record has been reviewed", func() bool { return l.gateway.claims.Paused() == nil })
+}
+
+func TestARecordThatChangesUnderItsReviewHoldsItsKeys(t *testing.T) {
+	t.Parallel()
+	var host slowHost
+	l := newLab(t, testenv.AgentOptions{}, host.use)
+	l.want(http.StatusOK, register, `{"Name":"web","Tags":["k"],"Check":{"CheckID":"c","TTL":"1h"}}`)
+	l.awaitReview()
+	l.setPolicy(claimsTags)
+	l.awaitReview()
+	host.next.Store(new(func() { l.want(http.StatusOK, "PUT /v1/agent/check/deregister/c", "") }))
+	l.setPolicy(`registrar_claims contains {"key": "new", "holder": input.service.name}`)
+	l.awaitReview()
+	testenv.WantText(t, l.want(http.StatusForbidden, register, tagged("other", "k")), `held by "web"`)
 }

@@ -161,8 +161,18 @@ func (g *Gateway) observeAsRegistrar(ctx context.Context, id model.ScopedID) (le
 	return observedIn(listing), err
 }
 
-// review judges a record as its caller would be judged now. If the hooks cannot tell what it claims, it keeps what it holds.
+// reviewTries keeps a client that never stops changing its record from holding up a sweep.
+const reviewTries = 4
+
+// review goes on to the record that replaces r meanwhile, whose registered version may be no better known.
 func (g *Gateway) review(ctx context.Context, r *ledger.Record) {
+	for try := 0; r != nil && try < reviewTries && ctx.Err() == nil && !g.tryToReview(ctx, r); try++ {
+		r = g.book.Get(r.ScopedID())
+	}
+}
+
+// tryToReview judges a record as its caller would be judged now. If the hooks cannot tell what it claims, it keeps what it holds.
+func (g *Gateway) tryToReview(ctx context.Context, r *ledger.Record) (isDone bool) {
 	id, req := r.ScopedID(), g.request(r.Submitted, r.Caller)
 	req.Registered = g.registeredVersion(r, r.Admitted)
 	if !r.IsHeld() {
@@ -177,5 +187,7 @@ func (g *Gateway) review(ctx context.Context, r *ledger.Record) {
 		g.claims.Watch(claimant(id), d.Claims) // before the look, so that no change is missed
 		d = g.claims.settled(id, d)
 		g.apply(id, ledger.Reviewed{Decision: d, Outcome: decide(r.Submitted, d, r.Registered()), Retry: g.Sweep})
+		isDone = true
 	})
+	return isDone
 }
