@@ -209,3 +209,16 @@ func TestARecordThatChangesUnderItsReviewHoldsItsKeys(t *testing.T) {
 	l.awaitReview()
 	testenv.WantText(t, l.want(http.StatusForbidden, register, tagged("other", "k")), `held by "web"`)
 }
+
+func TestAServiceThatTheOldHooksJudgedHoldsTheKeysOfTheNew(t *testing.T) {
+	t.Parallel()
+	var host slowHost
+	l := newLab(t, testenv.AgentOptions{}, host.use)
+	l.awaitReview()
+	host.next.Store(new(func() {
+		l.setPolicy(claimsTags)
+		l.awaitReview()
+	}))
+	l.want(http.StatusOK, register, tagged("web", "k"))
+	testenv.WantText(t, l.want(http.StatusForbidden, register, tagged("other", "k")), `held by "web"`)
+}

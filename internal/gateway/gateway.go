@@ -111,6 +111,8 @@ type Gateway struct {
 	// wake asks for a sweep now, in which every record is judged again if rejudge is set.
 	wake    chan struct{}
 	rejudge atomic.Bool
+	// epoch counts the changes of hooks.
+	epoch   atomic.Int64
 	stop    context.CancelFunc
 	workers sync.WaitGroup
 }

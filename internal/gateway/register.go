@@ -136,7 +136,7 @@ func (c *call) register(id, name string, assemble func() (*submission, error)) (
 var errOvertaken = errors.New("the service, or who holds its claims, has changed since it was judged")
 
 func (c *call) tryToRegister(id string, f *family, assemble func() (*submission, error)) error {
-	edits := f.edits.Load()
+	edits, epoch := f.edits.Load(), c.epoch.Load()
 	s, err := assemble()
 	if err == nil {
 		err = c.examine(s)
@@ -148,6 +148,10 @@ func (c *call) tryToRegister(id string, f *family, assemble func() (*submission,
 		if f.edits.Load() != edits {
 			return errOvertaken
 		}
-		return c.carryOut(s)
+		err := c.carryOut(s)
+		if c.epoch.Load() != epoch { // the review for the new hooks may have come before its record
+			c.reviewAll()
+		}
+		return err
 	})
 }

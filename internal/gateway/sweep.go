@@ -19,6 +19,11 @@ const waitLimit = 10 * time.Minute
 // Rejudge finds the services that the hooks now in force would treat differently.
 // Until it has, no key gets a first holder.
 func (g *Gateway) Rejudge() {
+	g.epoch.Add(1)
+	g.reviewAll()
+}
+
+func (g *Gateway) reviewAll() {
 	g.rejudge.Store(true)
 	g.claims.pause()
 	g.wakeSweep()
@@ -46,7 +51,7 @@ func (g *Gateway) sweepUntil(ctx context.Context) {
 	defer ticker.Stop()
 	var env core.Environment
 	for {
-		// Rejudge sets its flag before it pauses, so each of these pauses is followed by a review of everything.
+		// reviewAll sets its flag before it pauses, so each of these pauses is followed by a review of everything.
 		resume := g.claims.pauses()
 		everything := g.rejudge.Swap(false)
 		if now := g.Host.Environment(); !jsontree.Equal(env, now) {
