@@ -222,3 +222,22 @@ func TestAServiceThatTheOldHooksJudgedHoldsTheKeysOfTheNew(t *testing.T) {
 	l.want(http.StatusOK, register, tagged("web", "k"))
 	testenv.WantText(t, l.want(http.StatusForbidden, register, tagged("other", "k")), `held by "web"`)
 }
+
+func TestAKeyThatIsFreedWhileItsLoserIsBeingHeldIsNotMissed(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, testenv.AgentOptions{})
+	l.setPolicy(claimsTags)
+	l.want(http.StatusOK, register, tagged("first", "k"))
+	l.want(http.StatusForbidden, register, tagged("_nomad-task-1", "k"))
+	var isFreed atomic.Bool
+	l.proxy.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+		if strings.HasSuffix(r.URL.Path, "/authorize") && !isFreed.Swap(true) {
+			l.want(http.StatusOK, "PUT /v1/agent/service/deregister/first", "")
+		}
+		agent.ServeHTTP(w, r)
+	})
+	l.want(http.StatusOK, register, tagged("_nomad-task-1", "k"))
+	testenv.Eventually(t, "its view differs", func() bool {
+		return strings.Contains(l.want(http.StatusOK, "GET /v1/agent/services", ""), "registrar-resubmit")
+	})
+}

@@ -83,6 +83,11 @@ func (g *Gateway) replace(id model.ScopedID, before *ledger.Record, event ledger
 	}
 	if d := after.Review.Decision; d != nil {
 		g.claims.Watch(claimant(id), d.Claims)
+		if !slices.Equal(g.claims.Look(claimant(id), d.Claims), d.Claims) { // a key changed hands before the watch began
+			due := *after
+			due.Review.Due = time.Now()
+			g.book.Put(id, &due)
+		}
 	}
 	if before == nil {
 		before = &ledger.Record{}
