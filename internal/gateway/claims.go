@@ -144,16 +144,22 @@ func (s *submission) outcomeOf(err error) model.Outcome {
 }
 
 // giveBackUnwritten ends the doubt about each write of unknown result that the agent turns out not to have.
+// It reads outside the turn to edit, for which removals wait. An agent that cannot be read is asked at the next sweep.
 func (g *Gateway) giveBackUnwritten(ctx context.Context) {
 	for _, id := range g.claims.allUnsure() {
-		_ = g.turns.edit(ctx, id, func() error { // an agent that cannot be read is asked at the next sweep
-			observed, err := g.observeAsRegistrar(ctx, id)
-			if r := g.book.Get(id); err == nil && (observed.Service == nil || r != nil && !r.IsHeld() && r.Describes(*observed.Service)) {
-				g.claims.setUnsure(id, nil)
-				g.claims.GiveBack(claimant(id))
-			}
-			return err
-		})
+		f, leave := g.turns.join(id, nil)
+		edits := f.edits.Load()
+		observed, err := g.observeAsRegistrar(ctx, id)
+		if r := g.book.Get(id); err == nil && (observed.Service == nil || r != nil && !r.IsHeld() && r.Describes(*observed.Service)) {
+			_ = g.turns.edit(ctx, id, func() error { // it fails only with ctx
+				if f.edits.Load() == edits {
+					g.claims.setUnsure(id, nil)
+					g.claims.GiveBack(claimant(id))
+				}
+				return nil
+			})
+		}
+		leave()
 	}
 }
 

@@ -241,3 +241,41 @@ func TestAKeyThatIsFreedWhileItsLoserIsBeingHeldIsNotMissed(t *testing.T) {
 		return strings.Contains(l.want(http.StatusOK, "GET /v1/agent/services", ""), "registrar-resubmit")
 	})
 }
+
+// proxiedHost is a lab whose own reads pass its proxy too.
+type proxiedHost struct {
+	*lab
+	proxied *consul.Provider
+}
+
+func (h proxiedHost) Provider() *consul.Provider { return h.proxied }
+
+func TestNoDeregistrationWaitsForTheReadAfterAnUnheardWrite(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, testenv.AgentOptions{}, func(o *Options) {
+		provider, err := consul.New(o.Consul)
+		testenv.Must(t, err)
+		o.Host = proxiedHost{o.Host.(*lab), provider}
+	})
+	l.setPolicy(claimsTags)
+	var isRead atomic.Bool
+	l.proxy.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+		switch {
+		case strings.HasSuffix(r.URL.Path, "/register"):
+			agent.ServeHTTP(discarded{w}, r)
+			panic(http.ErrAbortHandler)
+		case strings.HasSuffix(r.URL.Path, "/id/web") && r.Header.Get(tokenHeader) != "":
+			isRead.Store(true)
+			<-r.Context().Done()
+		default:
+			agent.ServeHTTP(w, r)
+		}
+	})
+	l.want(0, register, tagged("web", "k"))
+	testenv.Eventually(t, "the sweep reads it", isRead.Load)
+	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+	defer cancel()
+	if status, answer := request(ctx, consul.Options{Address: l.opts.Address}, "PUT /v1/agent/service/deregister/web", ""); status != http.StatusOK {
+		t.Errorf("it got %d %s", status, answer)
+	}
+}
