@@ -138,9 +138,14 @@ func (a *admission) judge(ctx context.Context, req core.Request, submitted core.
 	}
 	if previous != nil {
 		a.secrets.learn(*previous)
-		for _, s := range subjects {
-			s.showPrevious(previous)
+		parent.showPrevious(previous)
+		for _, sidecar := range subjects[1:] {
+			sidecar.showPrevious(previous.Sidecar())
 		}
+	}
+	if other := req.PreviousAtSidecar; other != nil && len(subjects) > 1 {
+		a.secrets.learn(*other)
+		subjects[1].showPrevious(new(other.WithDefaults().WithoutTokens()))
 	}
 	var edited *Input
 	for again := true; again; {

@@ -22,6 +22,7 @@ type Input struct {
 // NewInput returns the input that hooks get for a request.
 func NewInput(req core.Request) *Input {
 	req.Service, req.Registered = req.Service.WithDefaults().WithoutTokens(), nil
+	req.PreviousAtSidecar = nil
 	if req.Previous != nil {
 		req.Previous = new(req.Previous.WithDefaults().WithoutTokens())
 	}

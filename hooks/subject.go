@@ -26,11 +26,8 @@ func newSubject(in *Input, isSidecar bool) *subject {
 // seenBy returns what a hook validates.
 func (s *subject) seenBy(hook string) *Input { return cmp.Or(s.previews[hook], s.in) }
 
-// showPrevious adds what is registered under the subject's ID, given what is under its parent's.
+// showPrevious adds what is registered under the subject's ID.
 func (s *subject) showPrevious(previous *core.Service) {
-	if s.isSidecar {
-		previous = previous.Sidecar()
-	}
 	s.in = s.in.withPrevious(previous)
 	for hook, preview := range s.previews {
 		s.previews[hook] = preview.withPrevious(previous)

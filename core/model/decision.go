@@ -28,6 +28,8 @@ type Request struct {
 	// under the service's ID, by anyone. Hooks see it only when they validate.
 	Caller   *Caller  `json:",omitempty"`
 	Previous *Service `json:",omitempty"`
+	// PreviousAtSidecar is a service of its own that has the ID of the submitted sidecar. Hooks see it as the sidecar's Previous.
+	PreviousAtSidecar *Service `json:",omitempty"`
 }
 
 // RequestSource says where a submitted service came from.

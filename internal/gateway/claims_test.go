@@ -279,3 +279,11 @@ func TestNoDeregistrationWaitsForTheReadAfterAnUnheardWrite(t *testing.T) {
 		t.Errorf("it got %d %s", status, answer)
 	}
 }
+
+func TestASidecarIsShownTheServiceThatHasItsID(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, testenv.AgentOptions{})
+	l.setPolicy(`deny contains $"it is {input.previous.name}'s" if input.previous.name != input.service.name`)
+	l.want(http.StatusOK, register, `{"ID":"web-sidecar-proxy","Name":"pay"}`)
+	testenv.WantText(t, l.want(http.StatusForbidden, register, `{"Name":"web","Port":80,"Connect":{"SidecarService":{}}}`), "it is pay's")
+}

@@ -23,7 +23,7 @@ func (c *call) examine(s *submission) (err error) {
 		return err
 	}
 	req := c.request(s.Service, s.Caller)
-	req.Previous = c.previous(s)
+	req.Previous, req.PreviousAtSidecar = c.previous(s), c.previousAtSidecar(s.Service)
 	if s.current != nil {
 		req.Registered = c.registeredVersion(s.previous, s.asRegistered())
 	} else if last := c.lastRegistered(s.Service.ScopedID()); last != nil {
@@ -53,6 +53,17 @@ func (c *call) previous(s *submission) *core.Service {
 	}
 	if listed, found := c.Host.Engine().ObservedIn(id); found && listed.Service.ID != id.ID {
 		return new(ledger.FromAgent(listed.Service, listed.Checks))
+	}
+	return nil
+}
+
+// previousAtSidecar returns a service with a record of its own that the sidecar of s would replace, or nil.
+func (g *Gateway) previousAtSidecar(s core.Service) *core.Service {
+	if sidecar := s.Sidecar(); sidecar != nil {
+		id := s.ScopedID()
+		if other := g.book.InAnyCase(id.With(sidecar.ID)); other != nil && g.book.Get(id.With(other.ID)) != nil {
+			return other
+		}
 	}
 	return nil
 }
