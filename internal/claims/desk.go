@@ -60,11 +60,11 @@ func (d *Desk) AnyIsNew(claims []model.Claim) bool {
 }
 
 // Take is Look, and takes all the keys unless one is lost to a hook that enforces. It reports
-// whether it has. While the book is paused, it takes none if one is new.
+// whether it has. While the book is paused, it takes none if one that is enforced is new.
 func (d *Desk) Take(id model.Key, claims []model.Claim) (looked []model.Claim, isTaken bool) {
 	d.edit(id, func(c *claimant) {
 		looked = d.book.look(c, claims)
-		mustWait := d.book.pauses > 0 && slices.ContainsFunc(claims, d.book.isNew)
+		mustWait := d.book.pauses > 0 && slices.ContainsFunc(Enforced(claims), d.book.isNew)
 		isTaken = !mustWait && !AnyDenies(looked)
 		if isTaken {
 			d.book.replace(c, &c.taken, claims)

@@ -12,6 +12,11 @@ const dryRun = "dryrun"
 
 func denies(c model.Claim) bool { return c.Lost && c.Mode == "" }
 
+// Enforced returns the claims of the hooks that enforce.
+func Enforced(claims []model.Claim) []model.Claim {
+	return slices.DeleteFunc(slices.Clone(claims), func(c model.Claim) bool { return c.Mode != "" })
+}
+
 // AnyDenies reports whether a claim is lost to a hook that enforces.
 func AnyDenies(looked []model.Claim) bool { return slices.ContainsFunc(looked, denies) }
 

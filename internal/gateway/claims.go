@@ -81,7 +81,7 @@ func (c *claiming) settled(id model.ScopedID, d core.Decision) core.Decision {
 
 // awaitClaims waits until an allowed service could be the first to get its keys.
 func (c *call) awaitClaims(d core.Decision) error {
-	if d.Verdict != core.Allow || len(d.Claims) == 0 || !c.claims.AnyIsNew(d.Claims) {
+	if d.Verdict != core.Allow || len(d.Claims) == 0 || !c.claims.AnyIsNew(claims.Enforced(d.Claims)) {
 		return nil
 	}
 	for limit := time.After(c.queue.wait); ; {

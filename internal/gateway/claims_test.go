@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
@@ -286,4 +287,20 @@ func TestASidecarIsShownTheServiceThatHasItsID(t *testing.T) {
 	l.setPolicy(`deny contains $"it is {input.previous.name}'s" if input.previous.name != input.service.name`)
 	l.want(http.StatusOK, register, `{"ID":"web-sidecar-proxy","Name":"pay"}`)
 	testenv.WantText(t, l.want(http.StatusForbidden, register, `{"Name":"web","Port":80,"Connect":{"SidecarService":{}}}`), "it is pay's")
+}
+
+func TestADryRunMakesNobodyWaitForItsClaims(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, testenv.AgentOptions{}, func(o *Options) { o.QueueWait = time.Second })
+	l.setPolicy(claimsTags)
+	defer l.gateway.claims.Pause()()
+	l.want(http.StatusServiceUnavailable, register, tagged("web", "k"))
+	all := l.chain.Load().Hooks()
+	for i := range all {
+		all[i].Mode = hooks.DryRun
+	}
+	chain, err := hooks.NewChain(hooks.Options{Hooks: all})
+	testenv.Must(t, err)
+	l.chain.Store(chain)
+	l.want(http.StatusOK, register, tagged("web", "k"))
 }
