@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -303,4 +304,26 @@ func TestADryRunMakesNobodyWaitForItsClaims(t *testing.T) {
 	testenv.Must(t, err)
 	l.chain.Store(chain)
 	l.want(http.StatusOK, register, tagged("web", "k"))
+}
+
+// unsteadyHost is a lab that fails the first time it is asked what a service claims.
+type unsteadyHost struct {
+	*lab
+	hasFailed atomic.Bool
+}
+
+func (h *unsteadyHost) ClaimsOf(ctx context.Context, req core.Request) ([]model.Claim, error) {
+	if !h.hasFailed.Swap(true) {
+		return nil, context.DeadlineExceeded
+	}
+	return h.lab.ClaimsOf(ctx, req)
+}
+
+func TestHooksThatFailToTellWhatAServiceClaimsAreAskedAgain(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, testenv.AgentOptions{}, func(o *Options) { o.Host = &unsteadyHost{lab: o.Host.(*lab)} })
+	l.awaitReview()
+	l.want(http.StatusOK, register, tagged("web", "k"))
+	l.setPolicy(claimsTags + "\n" + `deny contains "retained" if input.service.name == "web"`)
+	testenv.Eventually(t, "it holds its key", func() bool { return !l.gateway.claims.AnyIsNew([]model.Claim{{Hook: "test", Key: "k", Holder: "web"}}) })
 }

@@ -191,7 +191,7 @@ func (g *Gateway) tryToReview(ctx context.Context, r *ledger.Record) (isDone boo
 		}
 		g.claims.Watch(claimant(id), d.Claims) // before the look, so that no change is missed
 		d = g.claims.settled(id, d)
-		g.apply(id, ledger.Reviewed{Decision: d, Outcome: decide(r.Submitted, d, r.Registered()), Retry: g.Sweep})
+		g.apply(id, ledger.Reviewed{Decision: d, Outcome: decide(r.Submitted, d, r.Registered()), Retry: g.Sweep, LacksClaims: err != nil})
 		isDone = true
 	})
 	return isDone

@@ -192,6 +192,8 @@ type Reviewed struct {
 	Outcome  admit.Outcome
 	// Retry is how soon to judge it again after an error.
 	Retry time.Duration
+	// LacksClaims is set if hooks failed on the registered version, which is an error too.
+	LacksClaims bool
 }
 
 func (e Reviewed) next(before *Record, now time.Time) *Record {
@@ -200,6 +202,9 @@ func (e Reviewed) next(before *Record, now time.Time) *Record {
 	}
 	r, allowed := *before, e.Outcome.Cause == admit.None
 	r.Review = Review{Decision: &e.Decision, Due: e.Decision.Expires}
+	if e.LacksClaims {
+		r.Review.Due = now.Add(e.Retry)
+	}
 	switch {
 	case e.Decision.Verdict == core.Error:
 		r.Review.Due, r.Review.Outdated = now.Add(e.Retry), e.Outcome.Reason
