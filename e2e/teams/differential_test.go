@@ -247,3 +247,29 @@ func TestRoutesDeniesTheServiceThatWouldCostAnotherItsRoute(t *testing.T) {
 		})
 	}
 }
+
+func TestRoutesJudgesSidecarsAsTraefikDoesThroughConnect(t *testing.T) {
+	var services []api.AgentServiceRegistration
+	add := func(name, text string, sidecarTags ...string) {
+		s := newSample(name, text).AgentServiceRegistration
+		s.Connect = &api.AgentServiceConnect{SidecarService: &api.AgentServiceRegistration{Tags: sidecarTags, Checks: api.AgentServiceChecks{{TTL: "1h", Status: "passing"}}}}
+		services = append(services, s)
+	}
+	add("inherits", host+" ; consulcatalog.connect=true")
+	add("defaults", "consulcatalog.connect=true")
+	add("hidden", host+" ; consulcatalog.connect=true", "traefik.enable=false")
+	add("direct", host, "traefik.enable=false")
+	add("twice", host)
+	for tool, version := range versions {
+		t.Run(tool, func(t *testing.T) {
+			t.Parallel()
+			works := routed(t, tool, services, "--providers.consulcatalog.connectaware")
+			reasons := denials(t, fmt.Sprint("traefik_version = ", version), services)
+			for _, s := range services {
+				if isRouted := works["http "+s.Name]; isRouted != (reasons[s.Name] == "") {
+					t.Errorf("%s: routed is %t, and the policy says %q", s.Name, isRouted, reasons[s.Name])
+				}
+			}
+		})
+	}
+}

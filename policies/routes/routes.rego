@@ -9,6 +9,7 @@ defaults := {
 	"traefik_version": 3,
 	"traefik_prefix": "traefik",
 	"exposed_by_default": true,
+	"connect_by_default": false,
 	"extra_options": [],
 	"fabio_prefix": "urlprefix-",
 	"hosts": {},
@@ -44,7 +45,7 @@ team := input.service.meta.team if input.service.meta.team != ""
 
 host_holder := team if {
 	team
-} else := input.service.name
+} else := traefik.service_name
 
 routes := traefik.routes | fabio.routes
 
@@ -66,7 +67,7 @@ is_within(route, patterns) if {
 	std.matches_any([lower(pattern) | some pattern in patterns], route.host)
 }
 
-wanted contains {"key": name, "holder": input.service.name} if some name in traefik.names
+wanted contains {"key": name, "holder": traefik.service_name} if some name in traefik.names
 
 wanted contains {"key": $"host {route.host}{trim_right(route.path, "/")}", "holder": host_holder} if some route in routes
 

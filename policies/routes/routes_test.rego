@@ -56,6 +56,24 @@ test_entry_points if {
 	keys("host ") == {"a"} with input as given(["traefik.tcp.routers.t.rule=HostSNI('a')", "traefik.tcp.routers.t.tls=true"], {})
 }
 
+meshed := ["traefik.consulcatalog.connect=true", rule("Host('a')")]
+
+test_through_connect_a_proxy_claims_for_the_service_behind_it if {
+	proxy := {"service": {"name": "my_web-sidecar-proxy", "kind": "connect-proxy", "proxy": {"destination_service_name": "my_web"}}}
+	want := routes.registrar_claims with input as given(meshed, {})
+	routes.registrar_claims == want with input as object.union(given(meshed, {}), proxy)
+	routes.registrar_claims == want with input as object.union(given([meshed[1]], {"connect_by_default": true}), proxy)
+	routes.registrar_claims != want with input as object.union(given([meshed[1]], {}), proxy)
+}
+
+test_through_connect_the_sidecar_needs_the_tags if {
+	parent := given(meshed, {})
+	contains(min(routes.deny), "remove that tag") with input as parent with input.service.connect.sidecar_service.tags as ["traefik.enable=false"]
+	contains(min(routes.warn), "the sidecar lacks") with input as parent with input.service.connect.sidecar_service.tags as ["v1"]
+	routes.warn == set() with input as parent with input.service.connect.sidecar_service.tags as parent.service.tags
+	routes.deny == set() with input as given([meshed[1]], {}) with input.service.connect.sidecar_service.tags as ["traefik.enable=false"]
+}
+
 test_shared if {
 	keys("") == {"http router r", "http service my-web"} with input as given([rule("Host('a')")], {"shared": ["host a*"]})
 }

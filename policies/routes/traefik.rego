@@ -155,8 +155,18 @@ protocols contains "http" if {
 	startswith(group, "http.")
 }
 
+# Through Connect, Traefik takes a proxy, with its tags, for an instance of the service behind it.
+uses_connect := settings["consulcatalog.connect"] in truths if {
+	settings["consulcatalog.connect"]
+} else := input.params.connect_by_default
+
+service_name := input.service.proxy.destination_service_name if {
+	input.service.kind == "connect-proxy"
+	uses_connect
+} else := input.service.name
+
 # A canary's default name has a hash of its tags, and so meets no other.
-default_names := {trim(regex.replace(input.service.name, `[^\pL\pN]+`, "-"), "-")} if {
+default_names := {trim(regex.replace(service_name, `[^\pL\pN]+`, "-"), "-")} if {
 	not is_canary
 } else := set()
 
@@ -298,6 +308,25 @@ middleware_faults(key, value) := {$"{key} is no regular expression" | not regex.
 	endswith(key, ".sourcerange")
 } else := {"each of its users must be NAME:HASH" | some user in split(value, ","); count(split(user, ":")) != 2} if {
 	key == "basicauth.users"
+}
+
+# ---- Sidecars through which Traefik connects
+
+sidecar_tags := input.service.connect.sidecar_service.tags if {
+	count(input.service.connect.sidecar_service.tags) > 0 # or else it has its parent's
+	is_exposed
+	uses_connect
+}
+
+faults contains $`the sidecar has the tag "{tag}", and through Connect Traefik reads the sidecar's tags, so it makes no route; remove that tag` if {
+	tag := $"{prefix}enable=false"
+	tag in sidecar_tags
+}
+
+doubts contains $`the sidecar lacks the tag "{prefix}{min(missing)}", and through Connect Traefik reads the sidecar's tags; give it these too, or none` if {
+	own := sidecar_tags
+	missing := {key | some key, value in labels; not $"{prefix}{key}={value}" in own}
+	count(missing) > 0
 }
 
 # ---- What may be a mistake
