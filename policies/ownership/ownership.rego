@@ -19,6 +19,8 @@ registrar_param_errors contains $`teams.{name} needs names, such as ["{name}-*"]
 	not has_any(spec, "names")
 }
 
+registrar_param_errors contains "a team needs a name" if input.params.teams[""]
+
 registrar_param_errors contains $"teams.{name} has the unknown key {key}; the keys are {concat(", ", lists)}" if {
 	some name, spec in input.params.teams
 	some key, _ in spec
@@ -81,12 +83,14 @@ owned_name := trim_suffix(input.service.name, "-sidecar-proxy") if {
 } else := input.service.name
 
 # Consul finds a service by its name in any case.
-owners := {name |
+owners_of(names) := {name |
 	some name, spec in input.params.teams
 	some pattern in spec.names
-	some candidate in {input.service.name, owned_name}
+	some candidate in names
 	std.matches(lower(pattern), lower(candidate))
 }
+
+owners := owners_of({input.service.name, owned_name})
 
 # A submitter that is of several teams acts for the one that has the name.
 team := min(candidates & owners) if {
@@ -119,7 +123,7 @@ submitter := "the service" if {
 	input.caller
 } else := $`source "{input.source.name}"`
 
-remedy := $"register it as one of {concat(", ", object.keys(input.params.teams))}, which sets meta.team" if {
+remedy := $"register it as one of {concat(", ", object.keys(input.params.teams))}, which sets meta.team; a job that is only checked must set it itself" if {
 	is_unrecorded
 } else := "use a team's token, certificate or user, or have it added to a team" if {
 	input.caller
@@ -129,6 +133,23 @@ deny contains $`name "{input.service.name}" belongs to team {min(owners)}; choos
 	not team
 	input.params.unknown == "allow"
 	count(owners) > 0
+}
+
+# Where there is no team, routes holds a host in the service's name, which must not pass for a team's.
+deny contains $`name "{owned_name}" is that of a team; choose another, or register it as that team` if {
+	not team
+	input.params.unknown == "allow"
+	input.params.teams[owned_name]
+	count(owners) == 0
+}
+
+# A proxy gets the mesh's traffic for its destination, whatever its own name is.
+deny contains $`the proxy's destination "{destination}" belongs to team {min(holders)}; choose another, or register it as that team` if {
+	destination := input.service.proxy.destination_service_name
+	destination != owned_name # which is judged above
+	holders := owners_of({destination})
+	count(holders) > 0
+	count(holders & candidates) == 0
 }
 
 deny contains $`id "{input.previous.id}" belongs to team {holder}; choose another` if {

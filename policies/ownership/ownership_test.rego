@@ -43,6 +43,12 @@ test_a_sidecar_goes_with_its_parent if {
 	ownership.deny == set() with input as given("ledger-sidecar-proxy", sidecar)
 }
 
+test_a_proxy_stands_only_for_its_own_team if {
+	proxy := given("shop-proxy", {"caller": shop, "service": {"kind": "connect-proxy", "meta": {"team": "shop"}}})
+	contains(min(ownership.deny), `destination "ledger" belongs to team pay`) with input as proxy with input.service.proxy.destination_service_name as "ledger"
+	ownership.deny == set() with input as proxy with input.service.proxy.destination_service_name as "shop-web"
+}
+
 test_ids if {
 	own := object.union({"caller": shop}, stamped("shop"))
 	previous := {"id": "web", "meta": {"team": "pay"}}
@@ -60,6 +66,7 @@ test_the_rest if {
 	allowed := object.union(nobody, {"params": {"unknown": "allow"}})
 	ownership.deny == set() with input as given("web", allowed)
 	contains(min(ownership.deny), "belongs to team shop") with input as given("shop-web", allowed)
+	contains(min(ownership.deny), "is that of a team") with input as given("shop", allowed)
 }
 
 test_without_a_caller_the_registered_team_counts if {
@@ -83,6 +90,7 @@ test_parameters[text] if {
 	some text, params in {
 		"unknown must be": {"teams": teams, "unknown": "warn"},
 		"teams is empty": {},
+		"needs a name": {"teams": {"": {"names": ["a"]}}},
 		"needs names": {"teams": {"a": {"roles": ["a"]}}},
 		"unknown key role": {"teams": {"a": {"names": ["a"], "role": ["a"]}}},
 		"uids must be a list of numbers": {"teams": {"a": {"names": ["a"], "uids": ["0"]}}},
