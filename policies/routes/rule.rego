@@ -60,7 +60,8 @@ is_well_formed(parsed) if {
 }
 
 call_faults(call, known, syntax) := argument_faults(call, known[name], syntax) if {
-	some name in object.keys(known)
+	some name, _ in known
+	lower(name) == call.name
 	call.written in {name, lower(name), upper(name), concat("", [substring(name, 0, 1), lower(substring(name, 1, -1))])}
 } else := {$"Traefik {syntax} has no matcher {call.written}; use one of {concat(", ", object.keys(known))}"}
 

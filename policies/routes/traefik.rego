@@ -12,18 +12,14 @@ version := format_int(input.params.traefik_version, 10)
 tags := [tag | some tag in input.service.tags; startswith(tag, prefix)]
 
 # Each tag's value by its key, without the prefix. Of two with one key the last counts.
-labels[key] := values[count(values) - 1] if {
-	pairs := [[substring(tag, count(prefix), at - count(prefix)), substring(tag, at + 1, -1)] |
-		some tag in tags
-		at := indexof(tag, "=")
-		at >= count(prefix)
-	]
-	some [key, _] in pairs
-	values := [pair[1] | some pair in pairs; pair[0] == key]
-}
+labels := object.union_n([{substring(tag, count(prefix), at - count(prefix)): substring(tag, at + 1, -1)} |
+	some tag in tags
+	at := indexof(tag, "=")
+	at >= count(prefix)
+])
 
 # The same by keys in lower case, as Traefik compares them.
-settings[lower(key)] := max({value | some other, value in labels; lower(other) == lower(key)}) if some key, _ in labels
+settings := object.union_n([{lower(key): value} | some key, value in labels])
 
 truths := {"1", "t", "T", "true", "TRUE", "True"}
 
@@ -41,9 +37,6 @@ faults contains fault if some fault in bad_tags
 
 bad_tags contains $`tag "{prefix}{key}" {fault}, so Traefik skips the whole instance` if {
 	some key, value in labels
-	is_decoded(lower(key))
-	not std.matches_any(input.params.extra_options, lower(key))
-	not is_passed_over(lower(key))
 	fault := label_fault(lower(key), value)
 }
 
@@ -67,12 +60,18 @@ is_passed_over(key) if {
 	strings.any_prefix_match(object.keys(settings), $"{key}.")
 }
 
-label_fault(key, value) := $"is no option of Traefik {version}{hint(key)}" if {
-	not type_of(key)
-} else := $`has "{value}", which is no {type}` if {
-	type := type_of(key)
-	not is_a(type, value)
+label_fault(key, value) := fault_in_words(key, value) if {
+	not is_sound(key, value) # first, since most tags end here
+	is_decoded(key)
+	not std.matches_any(input.params.extra_options, key)
+	not is_passed_over(key)
 }
+
+is_sound(key, value) if is_a(type_of(key), value)
+
+fault_in_words(key, value) := $`has "{value}", which is no {type}` if {
+	type := type_of(key)
+} else := $"is no option of Traefik {version}{hint(key)}"
 
 type_of(key) := "boolean" if {
 	key in {"enable", "consulcatalog.connect", "consulcatalog.canary"}
@@ -85,9 +84,9 @@ type_of(key) := "boolean" if {
 # A key as its group, such as "http.routers", a name and an option.
 parts(key) := array.slice(regex.find_all_string_submatch_n(`^([^.]+\.[^.]+)\.([^.]+)\.(.+)$`, key, 1)[0], 1, 4)
 
-known_type(group, option) := table_type(group, regex.replace(option, `\[\d+\]`, "[]")) if {
+known_type(group, option) := type if {
 	not contains(option, "[]")
-	table_type(group, regex.replace(option, `\[\d+\]`, "[]"))
+	type := table_type(group, regex.replace(option, `\[\d+\]`, "[]"))
 } else := table_type(group, regex.replace(option, `((headers|statusrewrites)\.)[^.]+$`, "$1*")) if {
 	regex.match(`\.(\w*headers|statusrewrites)\.[^.]+$`, option)
 }
@@ -123,11 +122,20 @@ is_a_number(value) if regex.match(`^[-+]?\d+$`, value)
 # ---- What the instance defines
 
 # The names in each group, in lower case, with the spelling that Traefik takes.
-declared[group][lower(name)] := min({other | some key, _ in labels; other := split(key, ".")[2]; is_named(key, group, name)}) if {
+# Rules that are looked up by key are comprehensions here, which OPA evaluates only once.
+declared := {group: spellings_in(group) | some [group, _] in written_names}
+
+spellings_in(group) := {lower(name): min({other | some [_, other] in written; lower(other) == lower(name)}) |
+	written := {pair | some pair in written_names; pair[0] == group}
+	some [_, name] in written
+}
+
+written_names := {[group, words[2]] |
 	is_exposed
 	some label, _ in labels
-	[written, name, _] := parts(label)
-	group := lower(written)
+	words := split(label, ".")
+	count(words) > 3
+	group := lower($"{words[0]}.{words[1]}")
 	group in groups
 }
 
@@ -247,7 +255,7 @@ faults contains $"{router.title} has no rule, so Traefik drops it; add one such 
 	not is_set(router, "rule")
 }
 
-rules[router] := rule.parse(option(router.group, router.name, "rule")) if {
+rules := {router: rule.parse(option(router.group, router.name, "rule")) |
 	some router in routers
 	router.protocol != "udp"
 	is_set(router, "rule")
@@ -257,7 +265,7 @@ syntax_of(router) := "2" if {
 	option(router.group, router.name, "rulesyntax") == "v2"
 } else := version
 
-rule_faults[router] := rule.faults(parsed, router.protocol, syntax_of(router)) if some router, parsed in rules
+rule_faults := {router: rule.faults(parsed, router.protocol, syntax_of(router)) | some router, parsed in rules}
 
 faults contains $"Traefik drops {router.title} for its rule: {fault}" if {
 	some router, found in rule_faults
