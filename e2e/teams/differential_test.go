@@ -19,7 +19,16 @@ import (
 // A sample is the tags of one service, without "traefik.", parted by " ; ". In it ~ is a name of its own, and ' a backtick.
 const host = "http.routers.~.rule=Host('~.test')"
 
+// usesOwn begins an option of a middleware that the router uses.
+const usesOwn = host + " ; http.routers.~.middlewares=~ ; http.middlewares.~."
+
 var samples = []string{
+	usesOwn + "redirectscheme.permanent=true", usesOwn + "redirectscheme.scheme=https", usesOwn + "addprefix.prefix=", usesOwn + "retry.initialinterval=1s",
+	usesOwn + "ipallowlist.ipstrategy.depth=2", usesOwn + "ipwhitelist.sourcerange=", usesOwn + "compress=false", usesOwn + "compress=True", usesOwn + "compress=",
+	usesOwn + "chain.middlewares=~a ; http.middlewares.~a.redirectregex.regex=(", usesOwn + "chain.middlewares=~a ; http.middlewares.~a.compress=true",
+	usesOwn + "headers.customresponseheaders.X.Y=1", host + " ; http.routers.~.middlewares=~@consulcatalog ; http.middlewares.~.redirectregex.regex=(",
+	host + " ; http.routers.~.entrypoints[0]=web", host + " ; http.routers.~.tls.domains[0].sans[0]=a.test", host + " ; http.serverstransports.~.insecureskipverify=true",
+	"tcp.routers.~.rule=HostSNI('*.~.test') ; tcp.routers.~.tls=true",
 	"", host, "HTTP.Routers.~.Rule=Host('~.test')", host + " ; http.routers.~.rule=Nonsense", "http.routers.~.rule=Nonsense ; " + host,
 	host + " ; enabled=true", host + " ; consulcatalog.canary=maybe", host + " ; consulcatalog.novel=1", host + " ; docker.network=web", host + " ; htp.x=1",
 	host + " ; https.routers.~.tls=true", host + " ; http.router.~.tls=true", host + " ; http.routers.~=x", host + " ; http.routers.~.tls",
@@ -57,6 +66,7 @@ var rules = []string{
 	`Host("~.test")`, "host('~.test')", "HOST('~.test')", "hOst('~.test')", "Host(~.test)", "Host(\u2019~.test\u2019)", "Host:~.test", "~.test", "Host('~.test'", "Host('~.test'))",
 	"Host()", "Host('')", "Host('~.test',)", "Host('~.test','b.~.test')", "Host('ü.~.test')", " Host ( '~.test' ) ", "Host('~.test') Path('/')",
 	"Host('~.test') & Path('/')", "Host('~.test') and Path('/')", "Host('~.test') &&", "Host('~.test') && ()", "Host('~.test') ! Path('/')", "!!Host('~.test')",
+	`HostRegexp("~\.test")`, `HostRegexp("~\\.test")`, "Host('~.test')\n&& Path('/')", "Host('~.test') &&\nPath('/')\n",
 	"HostHeader('~.test')", "HostRegexp('^.+~.test$')", "HostRegexp('{a:[a-z]+}.~.test')",
 }
 

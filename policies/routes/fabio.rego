@@ -32,7 +32,8 @@ forms := {
 
 routes contains {"host": host_of(match[1]), "path": match[2], "is_expression": regex.match(`[?\[{]`, match[1])} if {
 	some entry in entries
-	regex.match(`^[^:]`, entry.source)
+	entry.source != ""
+	not is_port(entry)
 	match := regex.find_all_string_submatch_n(`^([^/]*)(.*)$`, entry.source, 1)[0]
 }
 
@@ -40,7 +41,14 @@ host_of(text) := "*" if {
 	text == ""
 } else := regex.replace(lower(text), `\.?(:\d+)?$`, "")
 
-ports contains $"port {substring(entry.source, 1, -1)}" if {
+ports contains $"port {trim_prefix(entry.source, ":")}" if {
 	some entry in entries
-	startswith(entry.source, ":")
+	is_port(entry)
+}
+
+is_port(entry) if startswith(entry.source, ":")
+
+is_port(entry) if {
+	"proto=tcp" in entry.options
+	regex.match(`^[\d.]+:\d+$`, entry.source)
 }

@@ -37,6 +37,8 @@ registrar_param_errors contains $`extra_options: write "{pattern}" in lower case
 	pattern != trim_prefix(lower(pattern), traefik.prefix)
 }
 
+registrar_param_errors contains "write traefik_prefix without the dot at its end" if endswith(input.params.traefik_prefix, ".")
+
 deny contains fault if some fault in (traefik.faults | fabio.faults)
 
 warn contains doubt if some doubt in traefik.doubts

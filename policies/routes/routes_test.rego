@@ -119,6 +119,11 @@ test_denials[text] if {
 		"regex is no regular expression": [uses, "traefik.http.middlewares.m.redirectregex.regex=("],
 		`"ten" is no address`: [uses, "traefik.http.middlewares.m.ipallowlist.sourcerange=::1, ten"],
 		"NAME:HASH": [uses, "traefik.http.middlewares.m.basicauth.users=bob"],
+		"set basicauth.users": [uses, "traefik.http.middlewares.m.basicauth.users="],
+		"compress must be true": [uses, "traefik.http.middlewares.m.chain.middlewares=N@consulcatalog", "traefik.http.middlewares.N.compress=false"],
+		"with backticks": [rule(`HostRegexp("a\.b")`)],
+		"join them with &&": [rule("Host('a')\n&& Path('/')")],
+		"use HostSNIRegexp": ["traefik.tcp.routers.t.rule=HostSNI('*.a')", "traefik.tcp.routers.t.tls=true", "traefik.tcp.routers.t.rulesyntax=v2"],
 		"has no route": ["urlprefix-"],
 		"has a scheme": ["urlprefix-https://a/"],
 		"write weight=0.25": ["urlprefix-/ weight=25%"],
@@ -157,9 +162,24 @@ test_warnings if {
 	routes.warn == set() with input as given([uses, "traefik.http.middlewares.m.compress=true", "traefik.enable=true"], {})
 }
 
+test_what_is_allowed_with_a_warning[text] if {
+	some text, tag in {
+		"with commas": "traefik.http.routers.r.middlewares[0]=auth@file",
+		"file provider": "traefik.http.serversTransports.t.insecureSkipVerify=true",
+		"every entry point": "traefik.tcp.routers.t.rule=HostSNI('*')",
+	}
+	routes.deny == set() with input as given([tag], {})
+	contains(min(routes.warn), text) with input as given([tag], {})
+}
+
+test_fabio_tells_the_ports_of_one_address_apart if {
+	keys("") == {"port 10.0.0.1:3306"} with input as given(["urlprefix-10.0.0.1:3306 proto=tcp"], {"exposed_by_default": false})
+}
+
 test_parameters[text] if {
 	routes.registrar_param_errors == set() with input as given([], {})
 	some text, params in {
+		"without the dot": {"traefik_prefix": "traefik."},
 		"2 or 3": {"traefik_version": 1},
 		"hosts.a must be a list": {"hosts": {"a": "x"}},
 		"hosts.a must hold only strings": {"hosts": {"a": [1]}},

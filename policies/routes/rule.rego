@@ -27,7 +27,7 @@ host_expressions := {"hostregexp", "hostsniregexp"}
 
 path_matchers := {"path", "pathprefix", "pathregexp"}
 
-quoted := `"(?:[^"\\\n]|\\.)*"|\x60[^\x60]*\x60`
+quoted := `"(?:[^"\\\n]|\\[abfnrtv\\"xuU0-7])*"|\x60[^\x60]*\x60`
 
 call_pattern := $`([A-Za-z]+)\s*\(\s*((?:{quoted})\s*(?:,\s*(?:{quoted})\s*)*,?\s*)?\)`
 
@@ -56,6 +56,7 @@ faults(parsed, protocol, syntax) := {fault |
 is_well_formed(parsed) if {
 	regex.match(`^(\s|[()!]|&&|\|\||x)*$`, concat("x", parsed.gaps))
 	not contains(concat("", parsed.gaps), "x")
+	not regex.match(`[x)][ \t\r]*\n\s*\S`, concat("x", parsed.gaps)) # as in Go, a line may end only after an operator
 	outcome(parsed, ["U" | some _ in parsed.calls]) == "U"
 }
 
@@ -82,6 +83,10 @@ argument_fault(name, i, arg, syntax) := "is empty; remove the call" if {
 } else := "is not ASCII; write it in Punycode" if {
 	name in (host_matchers | host_expressions)
 	regex.match(`[^\x00-\x7f]`, arg)
+} else := "has a wildcard; use HostSNIRegexp" if {
+	[name, syntax] == ["hostsni", "2"]
+	contains(arg, "*")
+	arg != "*"
 } else := "is no address or network; write one such as 10.0.0.0/8" if {
 	name == "clientip"
 	not std.is_ip(arg)

@@ -50,6 +50,15 @@ is_decoded(key) if {
 # Traefik neither uses these nor objects to them.
 is_passed_over(key) if regex.match(`^\w+\.services\.[^.]+\.(weighted|mirroring|failover)\.|\.tls\.domains\.\w+$`, key)
 
+is_passed_over(key) if why_ignored(key)
+
+why_ignored(key) := "write a list as one tag, with commas" if {
+	endswith(key, "]")
+	type_of(regex.replace(key, `\[\d+\]$`, "")) == "text"
+} else := "a transport must be defined in Traefik's file provider" if {
+	startswith(key, "http.serverstransports.")
+}
+
 is_passed_over(key) if {
 	version == "2"
 	endswith(key, ".loadbalancer.server.url")
@@ -87,8 +96,8 @@ parts(key) := array.slice(regex.find_all_string_submatch_n(`^([^.]+\.[^.]+)\.([^
 known_type(group, option) := type if {
 	not contains(option, "[]")
 	type := table_type(group, regex.replace(option, `\[\d+\]`, "[]"))
-} else := table_type(group, regex.replace(option, `((headers|statusrewrites)\.)[^.]+$`, "$1*")) if {
-	regex.match(`\.(\w*headers|statusrewrites)\.[^.]+$`, option)
+} else := table_type(group, regex.replace(option, `(\.(\w*headers|statusrewrites)\.).+$`, "$1*")) if {
+	regex.match(`\.(\w*headers|statusrewrites)\..+$`, option)
 }
 
 table_type(group, option) := options.since_3[group][option] if {
@@ -140,8 +149,6 @@ written_names := {[group, words[2]] |
 }
 
 groups := {"http.routers", "http.services", "http.middlewares", "tcp.routers", "tcp.services", "tcp.middlewares", "udp.routers", "udp.services"}
-
-is_named(key, group, name) if startswith(lower(key), $"{group}.{lower(name)}.")
 
 names_in(group) := object.get(declared, group, {})
 
@@ -289,20 +296,50 @@ has_tls(router) if {
 
 middlewares_of(router) := {trim_space(name) | some name in split(option(router.group, router.name, "middlewares"), ",")} - {""}
 
-faults contains $`middleware "{name}" is of several types ({concat(", ", types)}), so Traefik drops {router.title}; give each type a middleware of its own` if {
+# The middlewares that each router uses, directly or through chains, with the options that this instance gives them.
+used contains {"router": router, "name": name, "options": options_of(group, name)} if {
 	some router in routers
-	router.protocol == "http"
-	some name in middlewares_of(router)
-	types := {split(key, ".")[3] | some key, _ in settings; is_named(key, "http.middlewares", name)}
+	group := $"{router.protocol}.middlewares"
+	chains := {own: local_names(object.get(settings, $"{group}.{own}.chain.middlewares", "")) | some own, _ in declared[group]}
+	some name in graph.reachable(chains, local_names(option(router.group, router.name, "middlewares")))
+}
+
+local_names(list) := {trim_suffix(lower(trim_space(name)), "@consulcatalog") | some name in split(list, ",")}
+
+options_of(group, name) := {trim_prefix(key, start): value |
+	start := $"{group}.{name}."
+	some key, value in settings
+	startswith(key, start)
+}
+
+types_of(middleware) := {split(key, ".")[0] | some key, _ in middleware.options}
+
+faults contains $`middleware "{middleware.name}" is of several types ({concat(", ", types)}), so Traefik drops {middleware.router.title}; give each type a middleware of its own` if {
+	some middleware in used
+	middleware.router.protocol == "http"
+	types := types_of(middleware)
 	count(types) > 1
 }
 
-faults contains $`middleware "{name}" cannot be built, so Traefik drops {router.title}: {fault}` if {
-	some router in routers
-	some name in middlewares_of(router)
-	some key, value in settings
-	is_named(key, $"{router.protocol}.middlewares", name)
-	some fault in middleware_faults(parts(key)[2], value)
+faults contains $`middleware "{middleware.name}" cannot be built, so Traefik drops {middleware.router.title}: {fault}` if {
+	some middleware in used
+	some key, value in middleware.options
+	some fault in middleware_faults(key, value)
+}
+
+# Worst is a basicauth without users: Traefik 3.7 panics, and takes no change of any service while it is there.
+faults contains $`middleware "{middleware.name}" cannot be built, so {middleware.router.title} cannot work; set {type}.{needed[type][0]}` if {
+	some middleware in used
+	some type in types_of(middleware)
+	every key in needed[type] {
+		object.get(middleware.options, $"{type}.{key}", "") == ""
+	}
+}
+
+# A middleware of each type needs one of these options.
+needed := {
+	"addprefix": ["prefix"], "basicauth": ["users", "usersfile"], "ipallowlist": ["sourcerange"],
+	"ipwhitelist": ["sourcerange"], "redirectscheme": ["scheme"], "retry": ["attempts"],
 }
 
 middleware_faults(key, value) := {$"{key} is no regular expression" | not regex.is_valid(value)} if {
@@ -314,8 +351,13 @@ middleware_faults(key, value) := {$"{key} is no regular expression" | not regex.
 	not net.cidr_is_valid(range)
 } if {
 	endswith(key, ".sourcerange")
+	value != ""
+} else := {"compress must be true; to turn it off, take it from the router"} if {
+	key == "compress"
+	not lower(value) in {"", "true"}
 } else := {"each of its users must be NAME:HASH" | some user in split(value, ","); count(split(user, ":")) != 2} if {
 	key == "basicauth.users"
+	value != ""
 }
 
 # ---- Sidecars through which Traefik connects
@@ -355,6 +397,19 @@ doubts contains $`Traefik ignores the tag "{tag}"; write it as {prefix}KEY=VALUE
 	input.params.traefik_prefix != ""
 	some tag in tags
 	not regex.match(`(?i)^(enable|consulcatalog\.|http|tcp|udp|tls\.)[^=]*=`, trim_prefix(tag, prefix))
+}
+
+doubts contains $`Traefik ignores the tag "{prefix}{key}"; {why_ignored(key)}` if {
+	is_exposed
+	some key, _ in settings
+	why_ignored(key)
+}
+
+doubts contains $`{router.title} takes the connections of every entry point, other services' HTTP too; add the tag "{prefix}{router.group}.{router.name}.entrypoints"` if {
+	some router in routers
+	router.protocol == "tcp"
+	takes_all(router)
+	not is_set(router, "entrypoints")
 }
 
 # ---- What it serves
