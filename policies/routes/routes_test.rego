@@ -136,6 +136,7 @@ test_denials[text] if {
 test_a_port_is_needed if {
 	contains(min(routes.warn), "has no port") with input as given([rule("Host('a')")], {}) with input.service.port as 0
 	routes.warn == set() with input as given([], {}) with input.service.port as 0
+	routes.warn == set() with input as given([rule("Host('a')")], {}) with input.service.port as 0 with input.service.kind as "connect-proxy"
 }
 
 test_what_passes[text] if {

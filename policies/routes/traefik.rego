@@ -225,6 +225,7 @@ faults contains $`{protocol} service "{name}" has no load balancer, so Traefik s
 doubts contains $"the service has no port, so Traefik sends its traffic to port 0; give it one, or the tag \"{prefix}{protocol}.services.{name}.loadbalancer.server.port\"" if {
 	count(tags) > 0 # one that asks for no route loses none
 	input.service.port == 0
+	not input.service.kind == "connect-proxy" # the agent gives a sidecar its port
 	some protocol in protocols
 	some name, _ in object.get(declared, $"{protocol}.services", {"NAME": true})
 	not option($"{protocol}.services", name, "loadbalancer.server.port")
