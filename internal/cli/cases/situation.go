@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 
 	"github.com/hashicorp/hcl/v2"
 
@@ -82,11 +83,16 @@ func decodeStrictly[T any](a *hcl.Attribute, target *T) error {
 	data, _ := json.Marshal(object) // it has come from JSON
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(target); err != nil {
+	err := decoder.Decode(target)
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fmt.Errorf("%s.%s must be %s", a.Name, wrong.Field, cmp.Or(kindsInWords[wrong.Type.Kind()], "an object"))
+	} else if err != nil {
 		return fmt.Errorf("%s: %w", a.Name, err)
 	}
 	return nil
 }
+
+var kindsInWords = map[reflect.Kind]string{reflect.String: "text", reflect.Int: "a whole number", reflect.Slice: "a list"}
 
 func serviceIn(a *hcl.Attribute, what, path string) (*core.Service, error) {
 	object, diagnostics := config.Object(a)
