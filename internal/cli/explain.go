@@ -204,6 +204,9 @@ func (a *app) printInput(req core.Request, chain []hooks.Hook, steps []hooks.Ste
 		req, params = steps[i].Input, chain[slices.IndexFunc(chain, func(h hooks.Hook) bool { return h.Name == opts.hook })].Params
 	}
 	req.Service = req.Service.Redacted()
+	if req.Previous != nil {
+		req.Previous = new(req.Previous.Redacted())
+	}
 	input, err := hooks.NewInput(req).JSON(params)
 	if err != nil {
 		return err

@@ -133,3 +133,21 @@ func TestOnlyValidationSeesThePreviousVersion(t *testing.T) {
 	l.want(http.StatusOK, "PUT /v1/catalog/register", fmt.Sprintf(external, 5))
 	testenv.WantText(t, l.want(http.StatusForbidden, "PUT /v1/catalog/register", fmt.Sprintf(external, 4)), "db was on 5")
 }
+
+func TestAStrangerChangesNothingOfAnothersService(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, testenv.AgentOptions{ACLs: true}, resolving)
+	l.setPolicy(`deny contains "taken" if input.previous.name != input.service.name`)
+	shop := []string{tokenHeader, l.agent.Token(t, "shop", writesAll).SecretID}
+	pay := []string{tokenHeader, l.agent.Token(t, "pay", writesAll).SecretID}
+	l.want(http.StatusOK, register, `{"ID":"_nomad-1","Name":"shop","Check":{"CheckID":"ok","TTL":"1m"}}`, shop...)
+
+	for range 2 { // Nomad's own second try would be held
+		l.want(http.StatusForbidden, register, `{"ID":"_nomad-1","Name":"pay"}`, pay...)
+	}
+	testenv.WantText(t, l.want(http.StatusForbidden, register, `{"Name":"pay","Check":{"CheckID":"ok","TTL":"1m"}}`, pay...), `check id "ok" belongs to`)
+	if statuses := l.gateway.Statuses(); len(statuses) != 1 || statuses[0].State != core.StateSynced || statuses[0].Reason != "" {
+		t.Errorf("the statuses are %+v", statuses)
+	}
+	l.want(http.StatusOK, register, `{"Name":"shop-2","Check":{"CheckID":"ok","TTL":"1m"}}`, shop...)
+}

@@ -314,7 +314,7 @@ func TestMutualTLS(t *testing.T) {
 	testenv.WantText(t, answer, `"address": "127.0.0.1"`, `"certificate": "localhost"`)
 
 	lending := l.opts
-	lending.Consul, lending.ClientCAFile = caller, ""
+	lending.Consul, lending.ClientCAFile, lending.DataDir = caller, "", t.TempDir()
 	_, err := Start(t.Context(), lending)
 	testenv.WantError(t, err, "client_ca_file")
 	if info, err := os.Stat(l.opts.DataDir + "/gateway.db"); err != nil || info.Mode().Perm() != 0o600 {

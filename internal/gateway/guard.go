@@ -9,6 +9,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/consulwire"
+	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 )
 
 // observed finds the service that has an ID, or a check with an ID, in any case. It is zero if none has.
@@ -79,6 +80,24 @@ func (c *call) guardIDs(s core.Service, current *core.Service) error {
 	for _, check := range s.AllChecks() {
 		if err := c.notManaged("check", check.ID, known.ofCheck(check.ID)); err != nil {
 			return err
+		}
+	}
+	return nil
+}
+
+// guardStrangersChecks refuses a check whose ID another party's service has. The agent would move
+// the check, unseen by any hook, and leave that service passing for good.
+func (c *call) guardStrangersChecks(s *submission) error {
+	if !c.ResolveTokens {
+		return nil
+	}
+	for _, check := range s.Service.AllChecks() {
+		owners, _ := c.book.WithCheck(c.scoped(check.ID))
+		if slices.ContainsFunc(owners, func(r *ledger.Record) bool {
+			return r.Submitted.ID != s.Service.ID && s.Caller.IsStrangerTo(r.RegisteredBy())
+		}) {
+			return cmp.Or(c.mayWrite(s.Service.Name),
+				refuse(http.StatusForbidden, "check id %q belongs to a service that another caller has registered; choose another", check.ID))
 		}
 	}
 	return nil

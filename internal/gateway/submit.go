@@ -22,6 +22,9 @@ func (c *call) examine(s *submission) (err error) {
 	if s.Caller, err = c.caller(); err != nil {
 		return err
 	}
+	if err := c.guardStrangersChecks(s); err != nil {
+		return err
+	}
 	req := c.request(s.Service, s.Caller)
 	req.Previous, req.PreviousAtSidecar = c.previous(s), c.previousAtSidecar(s.Service)
 	if s.current != nil {
@@ -150,6 +153,12 @@ func (c *call) turnDown(s *submission) error {
 	if err := c.mayWrite(s.names()...); err != nil {
 		return err
 	}
+	refused := refuse(answers[s.outcome.Cause].status, "service %q %s", s.Service.Name, s.outcome.Reason)
+	if s.current != nil && s.previous != nil && s.Caller.IsStrangerTo(s.previous.RegisteredBy()) {
+		// It is no new version of that service, whose record and status stay its own.
+		c.Log.Warn("registration refused", "id", id.String(), "name", s.Service.Name, "caller", s.Caller.Origin(), "reason", s.outcome.Reason)
+		return refused
+	}
 	event := ledger.TurnedDown{Submission: s.Submission, Outcome: s.outcome, Registered: s.registered, AwaitsCheck: s.awaitsCheck}
 	if s.awaitsCheck || c.holdsForNomad(id, s.previous) {
 		result.Outcome = model.Held
@@ -158,5 +167,5 @@ func (c *call) turnDown(s *submission) error {
 		return nil
 	}
 	c.noteRefusal(ledger.Next(s.previous, event, time.Now()))
-	return refuse(answers[s.outcome.Cause].status, "service %q %s", s.Service.Name, s.outcome.Reason)
+	return refused
 }

@@ -25,6 +25,22 @@ type Caller struct {
 // IsKnown is false for the zero value.
 func (c Caller) IsKnown() bool { return c.Attributes != nil }
 
+// IsStrangerTo reports whether two callers are known to act for different parties: they differ in
+// user, certificate, roles or policies. A new token with the same rights is the same party.
+func (c Caller) IsStrangerTo(other Caller) bool {
+	a, b := c.Identity, other.Identity
+	if a == nil || b == nil {
+		return false
+	}
+	return a.UID != nil && b.UID != nil && *a.UID != *b.UID ||
+		a.Certificate != nil && b.Certificate != nil && a.Certificate.Name != b.Certificate.Name ||
+		a.Token != nil && b.Token != nil && (differ(a.Token.Roles, b.Token.Roles) || differ(a.Token.Policies, b.Token.Policies))
+}
+
+func differ(a, b []string) bool {
+	return !slices.Equal(slices.Sorted(slices.Values(a)), slices.Sorted(slices.Values(b)))
+}
+
 // Origin names the caller for people.
 func (c Caller) Origin() string {
 	address, _ := c.Attributes["address"].(string)
