@@ -39,6 +39,10 @@ type request struct {
 	about *core.Service
 	// alsoAccept are statuses besides 200 whose body is the answer, if it is JSON.
 	alsoAccept []int
+	// wait is how long a blocking query may take beyond the timeout.
+	wait time.Duration
+	// header, if set, gets that of the answer.
+	header *http.Header
 }
 
 // statusError is an answer from the agent other than success.
@@ -79,7 +83,7 @@ const firstRetry, longestRetry = 100 * time.Millisecond, 2 * time.Second
 
 // do makes a call, and repeats it within the timeout while it meets a rate limit.
 func (p *Provider) do(ctx context.Context, r request) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, p.opts.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, p.opts.Timeout+r.wait)
 	defer cancel()
 	for wait := firstRetry; ; wait = min(2*wait, longestRetry) {
 		body, err := p.try(ctx, r)
@@ -106,6 +110,9 @@ func (p *Provider) try(ctx context.Context, r request) ([]byte, error) {
 	defer func() { _ = resp.Body.Close() }()
 	if resp.Header.Get(GatewayHeader) != "" {
 		return nil, fmt.Errorf("%w: %s is a registrar gateway; give the agent's own address, or hooks would run twice", core.ErrUnavailable, p.opts.Address)
+	}
+	if r.header != nil {
+		*r.header = resp.Header
 	}
 	body, err := io.ReadAll(resp.Body)
 	if err != nil {
