@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/internal/cli/audit"
+	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/cli/report"
 	"github.com/policy-registrar/registrar/provider/consul"
 )

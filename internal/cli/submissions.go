@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/internal/cli/audit"
+	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 

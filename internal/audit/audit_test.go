@@ -8,7 +8,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/hooks"
-	"github.com/policy-registrar/registrar/internal/cli/audit"
+	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/policy"
 	"github.com/policy-registrar/registrar/provider/consul"
