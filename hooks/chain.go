@@ -34,7 +34,7 @@ type Chain struct {
 }
 
 // NewChain checks the options and puts the hooks in order: by Order, then
-// plugins before policies, then by name.
+// those that are late last, then plugins before policies, then by name.
 func NewChain(opts Options) (*Chain, error) {
 	c := &Chain{limits: opts.Limits, called: opts.Called, id: rand.Text()}
 	known := map[string]bool{}
@@ -52,7 +52,7 @@ func NewChain(opts Options) (*Chain, error) {
 		}
 	}
 	slices.SortFunc(c.hooks, func(a, b Hook) int {
-		return cmp.Or(cmp.Compare(a.Order, b.Order), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(cmp.Compare(a.Order, b.Order), cmp.Compare(a.lateness(), b.lateness()), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name))
 	})
 
 	sum := sha256.New()
@@ -72,6 +72,13 @@ func NewChain(opts Options) (*Chain, error) {
 	}
 	c.digest = fmt.Sprintf("%x", sum.Sum(nil)[:8])
 	return c, nil
+}
+
+func (h Hook) lateness() int {
+	if h.IsLate {
+		return 1
+	}
+	return 0
 }
 
 func (h Hook) check() error {

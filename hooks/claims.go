@@ -85,15 +85,14 @@ func refuseSecrets(claims []Claim, s core.Service) error {
 
 func (a *admission) addClaims(h Hook, s *subject, claims []Claim) {
 	for _, c := range claims {
-		claim := model.Claim{Hook: h.Name, Key: c.Key, Holder: c.Holder}
+		claim := model.Claim{Hook: h.Name, Key: c.Key, Holder: c.Holder, Service: s.in.Service.Name, Sidecar: s.isSidecar}
 		if !h.Mode.Enforces() {
 			claim.Mode = string(h.Mode)
 		}
-		if slices.Contains(a.decision.Claims, claim) { // its parent makes it too
-			continue
+		isSame := func(other model.Claim) bool {
+			return other.Hook == h.Name && other.Key == c.Key && other.Holder == c.Holder
 		}
-		claim.Sidecar = s.isSidecar
-		if !slices.Contains(a.decision.Claims, claim) {
+		if !slices.ContainsFunc(a.decision.Claims, isSame) { // a sidecar often has its parent's
 			a.decision.Claims = append(a.decision.Claims, claim)
 		}
 	}

@@ -75,6 +75,8 @@ type Hook struct {
 	Params    json.RawMessage
 	Mutator   Mutator
 	Validator Validator
+	// IsLate puts the hook after the others of its Order.
+	IsLate bool
 	// NeverClaims spares the Validator the calls that only ask what a registered service claims.
 	NeverClaims bool
 

@@ -11,8 +11,9 @@ type Claim struct {
 	Holder string `json:"holder"`
 	// Mode is the hook's if that does not enforce, and else empty.
 	Mode string `json:"mode,omitempty"`
-	// Sidecar is set if the service's sidecar makes it.
-	Sidecar bool `json:"sidecar,omitempty"`
+	// Service is the name of the service that makes it. Sidecar is set if that is the sidecar.
+	Service string `json:"service"`
+	Sidecar bool   `json:"sidecar,omitempty"`
 
 	// HeldBy is another holder that has the key. The claim is then Lost, unless its own holder has the key too.
 	HeldBy string `json:"held_by,omitempty"`

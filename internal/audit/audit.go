@@ -14,6 +14,7 @@ import (
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
+	"github.com/policy-registrar/registrar/internal/marks"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
@@ -62,11 +63,39 @@ func (i Instance) String() string {
 
 var catalogSource = core.SourceInfo{Kind: "catalog", Name: "catalog"}
 
-// statement is a finding without its instances.
-type statement struct {
+// Statement is a finding without its instances.
+type Statement struct {
 	hook, service string
 	kind          Kind
 	message       string
+}
+
+// Statement returns what f says.
+func (f Finding) Statement() Statement { return Statement{f.Hook, f.Service, f.Kind, f.Message} }
+
+// Collector gathers findings, and joins the instances of those that say the same. The zero value is ready.
+type Collector struct{ where map[Statement][]Instance }
+
+// Add takes one finding.
+func (c *Collector) Add(f Finding) { c.add(f.Statement(), f.Instances...) }
+
+func (c *Collector) add(s Statement, instances ...Instance) {
+	if c.where == nil {
+		c.where = map[Statement][]Instance{}
+	}
+	c.where[s] = append(c.where[s], instances...)
+}
+
+// Findings are sorted by hook and service.
+func (c *Collector) Findings() []Finding {
+	findings := []Finding{}
+	for s, instances := range c.where {
+		findings = append(findings, Finding{Hook: s.hook, Service: s.service, Kind: s.kind, Message: s.message, Instances: slices.Compact(instances)})
+	}
+	slices.SortFunc(findings, func(a, b Finding) int {
+		return cmp.Or(cmp.Compare(a.Hook, b.Hook), cmp.Compare(a.Service, b.Service), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Message, b.Message))
+	})
+	return findings
 }
 
 // Chain is the hooks, as a hooks.Chain offers them.
@@ -83,6 +112,13 @@ type Options struct {
 	Mutate bool
 	// Submitted has what is known to have been submitted for marked instances, with sidecars nested.
 	Submitted map[Instance]core.Service
+	// Memo may be nil. It is not for Mutate.
+	Memo *Memo
+}
+
+// IsExcepted reports whether an instance is one of Consul's servers, or a member of a fleet. No hook has a say in how those register.
+func IsExcepted(i consul.Instance) bool {
+	return i.Service.ID == "consul" && i.Service.Name == "consul" || marks.Read(i.Service.Meta, nil).IsMember(i.Service.ID)
 }
 
 // IsMarked reports whether a registrar has written an instance, which hooks may then have edited.
@@ -93,7 +129,7 @@ func IsMarked(instance consul.Instance) bool {
 
 // Run judges every instance, and returns the findings sorted by hook and service.
 func Run(ctx context.Context, instances []consul.Instance, opts Options) []Finding {
-	results, claimed := make([][]statement, len(instances)), make([][]model.Claim, len(instances))
+	results, prints := make([]result, len(instances)), make([]fingerprint, len(instances))
 	listed := map[Instance]core.Service{}
 	for _, instance := range instances {
 		listed[InstanceOf(instance)] = instance.Service.AsSubmitted()
@@ -102,29 +138,37 @@ func Run(ctx context.Context, instances []consul.Instance, opts Options) []Findi
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for i, instance := range instances {
 		group.Go(func() error {
-			results[i], claimed[i] = opts.auditOne(ctx, instance, listed), opts.claimsOf(ctx, instance, listed)
+			isKnown := false
+			if opts.Memo != nil {
+				prints[i] = fingerprintOf(instance, listed)
+				results[i], isKnown = opts.Memo.results[prints[i]]
+			}
+			if !isKnown {
+				results[i] = result{opts.auditOne(ctx, instance, listed), opts.claimsOf(ctx, instance, listed)}
+			}
 			return nil
 		})
 	}
 	_ = group.Wait()
 
-	where := map[statement][]Instance{}
-	for i, collided := range collisions(instances, claimed) {
-		for _, s := range slices.Concat(results[i], collided) {
-			where[s] = append(where[s], InstanceOf(instances[i]))
+	if opts.Memo != nil {
+		opts.Memo.results = map[fingerprint]result{}
+		for i, r := range results {
+			if !slices.ContainsFunc(r.statements, func(s Statement) bool { return s.kind == Error }) { // which may have been a timeout
+				opts.Memo.results[prints[i]] = r
+			}
 		}
 	}
-	findings := []Finding{}
-	for s, instances := range where {
-		findings = append(findings, Finding{Hook: s.hook, Service: s.service, Kind: s.kind, Message: s.message, Instances: slices.Compact(instances)})
+	var found Collector
+	for i, collided := range collisions(instances, results) {
+		for _, s := range slices.Concat(results[i].statements, collided) {
+			found.add(s, InstanceOf(instances[i]))
+		}
 	}
-	slices.SortFunc(findings, func(a, b Finding) int {
-		return cmp.Or(cmp.Compare(a.Hook, b.Hook), cmp.Compare(a.Service, b.Service), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Message, b.Message))
-	})
-	return findings
+	return found.Findings()
 }
 
-func (o Options) auditOne(ctx context.Context, instance consul.Instance, listed map[Instance]core.Service) []statement {
+func (o Options) auditOne(ctx context.Context, instance consul.Instance, listed map[Instance]core.Service) []Statement {
 	at := InstanceOf(instance)
 	source := catalogSource
 	if o.Mutate {
@@ -137,41 +181,41 @@ func (o Options) auditOne(ctx context.Context, instance consul.Instance, listed 
 	}
 	switch submitted, known := subjectOf(at, o.Submitted); {
 	case !o.Mutate:
-		return t.opinions(ctx, instance.Checks)
+		return t.opinions(ctx, bareChecks(instance))
 	case !IsMarked(instance):
 		t.registered = nil // the gateway does not know who registered it
 	case known:
 		t.submitted = submitted
 	default:
-		return withoutSubmission(standing.service.Name, t.opinions(ctx, instance.Checks))
+		return withoutSubmission(standing.service.Name, t.opinions(ctx, bareChecks(instance)))
 	}
 	t.admitter = o.Chain
-	return append(t.opinions(ctx, instance.Checks), t.faults(ctx)...)
+	return append(t.opinions(ctx, bareChecks(instance)), t.faults(ctx)...)
 }
 
 // withoutSubmission is for an instance that was only validated, lest it be edited twice.
 // Whatever hooks hold against it, their edits to its submission might mend.
-func withoutSubmission(service string, statements []statement) []statement {
+func withoutSubmission(service string, statements []Statement) []Statement {
 	for i, s := range statements {
 		if s.kind != Exempt {
 			statements[i].kind = Possible
 		}
 	}
-	return append(statements, statement{service: service, kind: NotPreviewed, message: "hooks may have edited it already, and what was submitted is not known"})
+	return append(statements, Statement{service: service, kind: NotPreviewed, message: "hooks may have edited it already, and what was submitted is not known"})
 }
 
 // answer is what hooks say of one version of an instance, with the basis that they state.
-type answer map[statement]model.Basis
+type answer map[Statement]model.Basis
 
-func (a answer) statements() []statement { return slices.Collect(maps.Keys(a)) }
+func (a answer) statements() []Statement { return slices.Collect(maps.Keys(a)) }
 
-func (a answer) has(s statement) bool {
+func (a answer) has(s Statement) bool {
 	_, ok := a[s]
 	return ok
 }
 
 func (a answer) hasKind(kind Kind) bool {
-	return slices.ContainsFunc(a.statements(), func(s statement) bool { return s.kind == kind })
+	return slices.ContainsFunc(a.statements(), func(s Statement) bool { return s.kind == kind })
 }
 
 func answerOf(service string, d core.Decision) answer {
@@ -179,7 +223,7 @@ func answerOf(service string, d core.Decision) answer {
 	add := func(kind Kind, messages ...core.Message) {
 		for _, m := range messages {
 			if m.Hook != "" { // the rest may be about a guess; see [trial.faults]
-				said[statement{m.Hook, service, kind, m.Relative().Message}] = m.Basis
+				said[Statement{m.Hook, service, kind, m.Relative().Message}] = m.Basis
 			}
 		}
 	}

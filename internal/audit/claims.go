@@ -25,14 +25,14 @@ func (i Instance) claimant() model.Key {
 }
 
 // collisions says of each instance which of its keys another holder has too.
-func collisions(instances []consul.Instance, claimed [][]model.Claim) [][]statement {
+func collisions(instances []consul.Instance, results []result) [][]Statement {
 	desk := claims.Open(&claims.Book{})
 	for i, instance := range instances {
-		desk.Hold(InstanceOf(instance).claimant(), claimed[i])
+		desk.Hold(InstanceOf(instance).claimant(), results[i].claims)
 	}
-	statements := make([][]statement, len(instances))
+	statements := make([][]Statement, len(instances))
 	for i, instance := range instances {
-		d := claims.Settle(core.Decision{}, desk.Look(InstanceOf(instance).claimant(), claimed[i]))
+		d := claims.Settle(core.Decision{}, desk.Look(InstanceOf(instance).claimant(), results[i].claims))
 		statements[i] = answerOf(instance.Service.Name, d).statements()
 	}
 	return statements

@@ -3,6 +3,7 @@ package audit
 import (
 	"cmp"
 	"net"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,28 +11,40 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/provider/consul"
 )
+
+// bareChecks returns an instance's checks as far as the catalog shows them: in full, or by their IDs, names and types.
+func bareChecks(instance consul.Instance) (bare []core.Check) {
+	for _, state := range instance.Checks {
+		if i := slices.IndexFunc(instance.Definitions, func(c core.Check) bool { return c.ID == state.ID }); i >= 0 {
+			bare = append(bare, instance.Definitions[i])
+		} else if !strings.HasPrefix(state.ID, "_service_maintenance:") {
+			bare = append(bare, core.Check{ID: state.ID, Name: state.Name, Type: state.Type})
+		}
+	}
+	return bare
+}
+
+// isDefined reports whether a check is no guess.
+func isDefined(c core.Check) bool {
+	return !reflect.DeepEqual(c, core.Check{ID: c.ID, Name: c.Name, Type: c.Type})
+}
 
 // examine works around the catalog not showing check definitions. It takes what hooks say
 // of plausible ones, and drops what they do not also say of bare ones. The rest is certain
 // if its hook states that it rests on facts, or else if no other guess changes it.
-func examine(service core.Service, checks []core.CheckState, judge func([]core.Check) answer) []statement {
-	var bare []core.Check
-	for _, state := range checks {
-		if !strings.HasPrefix(state.ID, "_service_maintenance:") {
-			bare = append(bare, core.Check{ID: state.ID, Name: state.Name, Type: state.Type})
-		}
-	}
+func examine(service core.Service, bare []core.Check, judge func([]core.Check) answer) []Statement {
 	said := judge(fill(bare, service, "10s", "2s"))
-	if len(bare) == 0 || len(said) == 0 {
+	if !slices.ContainsFunc(bare, func(c core.Check) bool { return !isDefined(c) }) || len(said) == 0 {
 		return said.statements()
 	}
 
 	whenBare := judge(bare)
-	unchecked := lazily(judge, nil)
+	unchecked := lazily(judge, slices.DeleteFunc(slices.Clone(bare), func(c core.Check) bool { return !isDefined(c) }))
 	eager := lazily(judge, fill(bare, service, "1s", "500ms"))
 	varied := lazily(judge, vary(bare, service))
-	var statements []statement
+	var statements []Statement
 	for s, basis := range said {
 		// A hook that fails on a bare check silences itself and perhaps others.
 		if !whenBare.has(s) && (!whenBare.hasKind(Error) || !unchecked().has(s)) {
@@ -57,6 +70,9 @@ func fill(bare []core.Check, s core.Service, interval, timeout string) []core.Ch
 	checks := slices.Clone(bare)
 	for i := range checks {
 		c := &checks[i]
+		if isDefined(*c) {
+			continue
+		}
 		c.Type = cmp.Or(c.Type, core.CheckHTTP)
 		c.Interval, c.Timeout, c.DeregisterCriticalServiceAfter, c.Notes = interval, timeout, "30m", "notes"
 		c.SuccessBeforePassing, c.FailuresBeforeCritical = 1, 1
@@ -76,6 +92,8 @@ func fill(bare []core.Check, s core.Service, interval, timeout string) []core.Ch
 
 // vary repeats the checks with each usual interval, to satisfy a rule that asks for one of them.
 func vary(bare []core.Check, s core.Service) (checks []core.Check) {
+	checks = slices.DeleteFunc(slices.Clone(bare), func(c core.Check) bool { return !isDefined(c) })
+	bare = slices.DeleteFunc(slices.Clone(bare), isDefined)
 	for _, interval := range []string{"2s", "3s", "5s", "15s", "20s", "30s", "60s", "1m", "5m"} {
 		for _, c := range fill(bare, s, interval, "1s") {
 			c.ID += ":" + interval

@@ -85,7 +85,7 @@ func (t trial) judge(ctx context.Context, guesses []core.Check) (core.Request, c
 }
 
 // opinions are what hooks say of an instance that has these checks.
-func (t trial) opinions(ctx context.Context, checks []core.CheckState) []statement {
+func (t trial) opinions(ctx context.Context, checks []core.Check) []Statement {
 	return examine(t.submitted.service, checks, func(guesses []core.Check) answer {
 		_, d := t.judge(ctx, guesses)
 		return answerOf(t.submitted.service.Name, t.submitted.own(d))
@@ -93,14 +93,14 @@ func (t trial) opinions(ctx context.Context, checks []core.CheckState) []stateme
 }
 
 // faults are what registrar's own validation says. Checks are left out, since theirs would be those of a guess.
-func (t trial) faults(ctx context.Context) (statements []statement) {
+func (t trial) faults(ctx context.Context) (statements []Statement) {
 	req, d := t.judge(ctx, nil)
 	warnings, err := req.ValidateAdmitted(withoutChecks(d.Service))
 	if err != nil {
-		return []statement{{service: t.submitted.service.Name, kind: Denied, message: "invalid: " + err.Error()}}
+		return []Statement{{service: t.submitted.service.Name, kind: Denied, message: "invalid: " + err.Error()}}
 	}
 	for _, m := range warnings {
-		statements = append(statements, statement{service: t.submitted.service.Name, kind: Warning, message: m.Message})
+		statements = append(statements, Statement{service: t.submitted.service.Name, kind: Warning, message: m.Message})
 	}
 	return statements
 }

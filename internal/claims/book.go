@@ -2,7 +2,7 @@
 //
 // Each door has a [Desk]. It enters what its registered services claim with [Desk.Hold], and takes
 // what a write would add with [Desk.Take], which it gives back once the write has ended either way.
-// No method blocks, and none calls a door, so the engine may call them under its lock.
+// No method but [Desk.Confirm] blocks, and none calls a door, so the engine may call them under its lock.
 package claims
 
 import (
@@ -15,16 +15,15 @@ import (
 // Book is one scope of claims. The zero value is ready.
 type Book struct {
 	mu    sync.Mutex
-	keys  map[key]*entry
+	keys  map[Key]*entry
 	desks []*Desk
+	// store may be nil. others is the desk of its link.
+	store  Store
+	others *Desk
 	// pauses counts the doors that have yet to enter what is registered. resumed is closed when none is left.
 	pauses  int
 	resumed chan struct{}
 }
-
-type key struct{ hook, key string }
-
-func keyOf(c model.Claim) key { return key{c.Hook, c.Key} }
 
 // entry is one key. It has several holders only if they were registered before they met.
 type entry struct {
@@ -61,9 +60,9 @@ func Pause(b *Book) (resume func()) {
 	})
 }
 
-func (b *Book) entry(k key) *entry {
+func (b *Book) entry(k Key) *entry {
 	if b.keys == nil {
-		b.keys = map[key]*entry{}
+		b.keys = map[Key]*entry{}
 	}
 	if b.keys[k] == nil {
 		b.keys[k] = &entry{holders: map[string]map[*claimant]int{}, watchers: map[*claimant]bool{}}
@@ -71,7 +70,7 @@ func (b *Book) entry(k key) *entry {
 	return b.keys[k]
 }
 
-func (b *Book) dropIfEmpty(k key) {
+func (b *Book) dropIfEmpty(k Key) {
 	if e := b.keys[k]; len(e.holders)+len(e.watchers) == 0 {
 		delete(b.keys, k)
 	}
@@ -85,12 +84,17 @@ func (b *Book) replace(c *claimant, list *[]model.Claim, next []model.Claim) {
 	for _, claim := range *list {
 		b.count(c, claim, -1)
 	}
+	if b.store != nil && c.desk != b.others && !slices.Equal(*list, next) {
+		for _, claim := range Enforced(slices.Concat(*list, next)) {
+			b.store.Touch(KeyOf(claim))
+		}
+	}
 	*list = next
 }
 
 func (b *Book) count(c *claimant, claim model.Claim, by int) {
-	e := b.entry(keyOf(claim))
-	defer b.dropIfEmpty(keyOf(claim))
+	e := b.entry(KeyOf(claim))
+	defer b.dropIfEmpty(KeyOf(claim))
 	holders, claimants := len(e.holders), e.holders[claim.Holder]
 	if claimants == nil {
 		claimants = map[*claimant]int{}
@@ -117,7 +121,7 @@ func (b *Book) look(c *claimant, claims []model.Claim) []model.Claim {
 	for i := range looked {
 		claim := &looked[i]
 		var holders map[string]map[*claimant]int
-		if e := b.keys[keyOf(*claim)]; e != nil {
+		if e := b.keys[KeyOf(*claim)]; e != nil {
 			holders = e.holders
 		}
 		var rivals []string
@@ -127,13 +131,13 @@ func (b *Book) look(c *claimant, claims []model.Claim) []model.Claim {
 			}
 		}
 		for _, earlier := range claims[:i] { // as when a sidecar has its parent's tags
-			if keyOf(earlier) == keyOf(*claim) && earlier.Holder != claim.Holder {
+			if KeyOf(earlier) == KeyOf(*claim) && earlier.Holder != claim.Holder {
 				rivals = append(rivals, earlier.Holder)
 			}
 		}
 		claim.HeldBy, claim.Lost = "", false
 		if len(rivals) > 0 {
-			claim.HeldBy, claim.Lost = slices.Min(rivals), !keeps(holders[claim.Holder], c, keyOf(*claim))
+			claim.HeldBy, claim.Lost = slices.Min(rivals), !keeps(holders[claim.Holder], c, KeyOf(*claim))
 		}
 	}
 	return looked
@@ -141,7 +145,7 @@ func (b *Book) look(c *claimant, claims []model.Claim) []model.Claim {
 
 // keeps reports whether c may count on a holder with these claimants to have a key. One
 // that is passing it to another holder does not count, since its write may end either way.
-func keeps(claimants map[*claimant]int, c *claimant, k key) bool {
+func keeps(claimants map[*claimant]int, c *claimant, k Key) bool {
 	for other := range claimants {
 		if other == c || !other.passesOn(k) {
 			return true
@@ -150,13 +154,13 @@ func keeps(claimants map[*claimant]int, c *claimant, k key) bool {
 	return false
 }
 
-func (c *claimant) passesOn(k key) bool {
+func (c *claimant) passesOn(k Key) bool {
 	return slices.ContainsFunc(c.taken, func(next model.Claim) bool {
-		return keyOf(next) == k && slices.ContainsFunc(c.held, func(old model.Claim) bool { return keyOf(old) == k && old.Holder != next.Holder })
+		return KeyOf(next) == k && slices.ContainsFunc(c.held, func(old model.Claim) bool { return KeyOf(old) == k && old.Holder != next.Holder })
 	})
 }
 
 func (b *Book) isNew(claim model.Claim) bool {
-	e := b.keys[keyOf(claim)]
+	e := b.keys[KeyOf(claim)]
 	return e == nil || e.holders[claim.Holder] == nil
 }

@@ -82,11 +82,11 @@ func (d *Desk) GiveBack(id model.Key) {
 func (d *Desk) Watch(id model.Key, claims []model.Claim) {
 	d.edit(id, func(c *claimant) {
 		for _, claim := range c.watched {
-			delete(d.book.entry(keyOf(claim)).watchers, c)
-			d.book.dropIfEmpty(keyOf(claim))
+			delete(d.book.entry(KeyOf(claim)).watchers, c)
+			d.book.dropIfEmpty(KeyOf(claim))
 		}
 		for _, claim := range claims {
-			d.book.entry(keyOf(claim)).watchers[c] = true
+			d.book.entry(KeyOf(claim)).watchers[c] = true
 		}
 		c.watched = claims
 	})

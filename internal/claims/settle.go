@@ -63,7 +63,7 @@ func Name(c model.Claim) string { return fmt.Sprintf("%q for %q", c.Key, c.Holde
 func Beside(next, earlier []model.Claim) []model.Claim {
 	all := slices.Clip(next)
 	for _, claim := range earlier {
-		if !slices.ContainsFunc(all, func(c model.Claim) bool { return keyOf(c) == keyOf(claim) }) {
+		if !slices.ContainsFunc(all, func(c model.Claim) bool { return KeyOf(c) == KeyOf(claim) }) {
 			all = append(all, claim)
 		}
 	}

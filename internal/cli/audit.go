@@ -55,7 +55,7 @@ func (a *app) auditCommand() *cobra.Command {
 
 func (a *app) audit(ctx context.Context, mutate bool, files statusFiles) (auditResult, error) {
 	result := auditResult{Errors: []core.Problem{}, Unseen: []string{
-		"check definitions are not in the catalog, so a finding that may depend on one is only \"possible\"",
+		"the definitions of agents' checks are not in the catalog, so a finding that may depend on one is only \"possible\"",
 		"the version of each node's agent is not known, so rules on consul.version do not apply",
 	}}
 	c, err := a.flags.load()
@@ -83,8 +83,7 @@ func (a *app) audit(ctx context.Context, mutate bool, files statusFiles) (auditR
 	if agent.EnforcesACLs(ctx) {
 		result.Unseen = append(result.Unseen, "ACLs are on: services and nodes that this token may not read are silently left out")
 	}
-	// Consul's servers register themselves, and nobody can change how.
-	instances = slices.DeleteFunc(instances, func(i consul.Instance) bool { return i.Service.ID == "consul" && i.Service.Name == "consul" })
+	instances = slices.DeleteFunc(instances, audit.IsExcepted)
 	result.Instances = len(instances)
 	opts := audit.Options{Chain: set, Mutate: mutate}
 	if mutate {

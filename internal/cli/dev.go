@@ -43,7 +43,7 @@ func onlyLocal(c config.Config) config.Config {
 	for _, name := range c.Services.SourceNames() {
 		c.Services.Providers[name] = config.LocalProvider
 	}
-	c.GatewayProvider = config.LocalProvider
+	c.GatewayProvider, c.Fleet = config.LocalProvider, nil
 	if c.Gateway == nil {
 		c.Gateway = config.DefaultGateway("127.0.0.1:8501")
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/daemon/admin"
 	"github.com/policy-registrar/registrar/internal/daemon/notify"
+	"github.com/policy-registrar/registrar/internal/fleet"
 	"github.com/policy-registrar/registrar/internal/gateway"
 	"github.com/policy-registrar/registrar/internal/source/definition"
 	"github.com/policy-registrar/registrar/internal/source/docker"
@@ -31,6 +32,8 @@ type Config struct {
 	GatewayProvider string
 	// Gateway is nil without a gateway block.
 	Gateway *gateway.Settings
+	// Fleet is nil without a fleet block.
+	Fleet   *fleet.Settings
 	Admin   admin.Settings
 	Watches []notify.Settings
 

@@ -19,6 +19,7 @@ type fileSyntax struct {
 	Consul   *consulSyntax  `hcl:"consul,block"`
 	Local    *Local         `hcl:"local,block"`
 	Gateway  *gatewaySyntax `hcl:"gateway,block"`
+	Fleet    *fleetSyntax   `hcl:"fleet,block"`
 	Admin    *adminSyntax   `hcl:"admin,block"`
 	Bundles  *bundlesSyntax `hcl:"bundles,block"`
 	Brake    *brakeSyntax   `hcl:"brake,block"`
@@ -65,6 +66,8 @@ type limitsSyntax struct {
 	PluginMemory *hcl.Attribute `hcl:"plugin_memory,optional"`
 	Claims       *hcl.Attribute `hcl:"claims,optional"`
 	ClaimSize    *hcl.Attribute `hcl:"claim_size,optional"`
+	ReleaseSize  *hcl.Attribute `hcl:"release_size,optional"`
+	ReportSize   *hcl.Attribute `hcl:"report_size,optional"`
 	HookTimeout  *hcl.Attribute `hcl:"hook_timeout,optional"`
 }
 

@@ -143,3 +143,18 @@ func (c CatalogCheck) Edit(from, to model.Check) {
 		c.wire["Type"] = to.Type
 	}
 }
+
+// DefinedCheck is a listed check with its definition, which the catalog has only if it was written there directly.
+type DefinedCheck struct {
+	ListedCheck
+	Definition json.RawMessage
+}
+
+// Defined returns the check as it would be run. A definition that names nothing to run, or cannot be read, is none.
+func (l DefinedCheck) Defined() (_ model.Check, isDefined bool) {
+	if len(l.Definition) <= len("{}") {
+		return model.Check{}, false
+	}
+	c, err := wireCheck{CheckID: l.CheckID, Name: l.Name, Notes: l.Notes, Definition: l.Definition}.decode()
+	return c.Check, err == nil && c.Type != ""
+}

@@ -64,7 +64,7 @@ type daemon struct {
 	outputWait time.Duration
 	inherited  *listen.Inherited
 
-	// These are set at the start. The last three may be nil.
+	// These are set at the start. The last four may be nil.
 	started   time.Time
 	addresses Addresses
 	observers []core.Observer
@@ -76,6 +76,7 @@ type daemon struct {
 	gateway   *gateway.Gateway
 	builtIn   *builtIn
 	admin     *admin.Server
+	fleet     *membership
 
 	hooks    hookset.Live
 	claims   core.Claims
@@ -113,6 +114,7 @@ func Run(ctx context.Context, opts Options) error {
 	wg.Go(func() { d.awaitFirstSync(ctx) })
 	wg.Go(func() { returnMemory(ctx, resync) })
 	d.notifyReady()
+	tasks, startEngine := d.runFleet(ctx, &wg, startEngine)
 	d.catchUpWithBundles(ctx, startEngine)
 
 	poll := time.NewTicker(d.config.Hooks.Bundles.Poll)
@@ -135,6 +137,8 @@ func Run(ctx context.Context, opts Options) error {
 			if d.watcher.hasNews() {
 				d.reload(ctx, byFiles)
 			}
+		case task := <-tasks:
+			task()
 		case <-resume:
 			d.resumeReload(ctx)
 		case <-poll.C:
@@ -178,7 +182,7 @@ func (d *daemon) start(ctx context.Context) (err error) {
 		return err
 	}
 	for _, step := range []func(context.Context) error{
-		d.inheritSockets, d.startObservers, d.startBuiltIn, d.newEngine, d.prepareHooks,
+		d.inheritSockets, d.startObservers, d.startBuiltIn, d.newEngine, d.prepareHooks, d.joinFleet,
 		d.startGateway, d.startAdmin, d.reportIdleSockets, d.loadFirstHooks, d.writePIDFile,
 	} {
 		if err := step(ctx); err != nil {

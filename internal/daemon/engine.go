@@ -54,7 +54,7 @@ func (d *daemon) engineOptions(whole config.Config, link *consulLink) (opts core
 	if opts.Sources, err = sourcesOf(c); err != nil {
 		return opts, err
 	}
-	if len(opts.Sources) == 0 && whole.Gateway == nil {
+	if len(opts.Sources) == 0 && whole.Gateway == nil && whole.Fleet == nil {
 		return opts, errors.New("there is nothing to run: give a PATH, --docker, or a source or gateway block in --config")
 	}
 	_, err = core.NewEngine(opts) // which only checks them
@@ -116,7 +116,7 @@ func (d *daemon) providersFor(c config.Config, agent *consul.Provider) (map[stri
 }
 
 func needsConsul(c config.Config) bool {
-	return c.Services.Uses(core.DefaultProvider) || c.Services.Consul.Address != "" ||
+	return c.Services.Uses(core.DefaultProvider) || c.Services.Consul.Address != "" || c.Fleet != nil ||
 		c.Gateway != nil && c.GatewayProvider != config.LocalProvider
 }
 

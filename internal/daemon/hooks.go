@@ -12,7 +12,7 @@ import (
 func (d *daemon) prepareHooks(context.Context) error {
 	d.keepHooksFor(d.config)
 	d.loader.Live, d.loader.Services = &d.hooks, brakedServices{d}
-	d.atExit(func() { d.hooks.Swap(nil) })
+	d.atExit(func() { d.hooks.Swap(nil) }) // a release's plugins end with the process
 	d.noteLoading()
 	return nil
 }
@@ -47,6 +47,7 @@ func (d *daemon) loadFirstHooks(ctx context.Context) error {
 	done := make(chan result)
 	go func() {
 		d.firstReading.include(d.config)
+		d.loadKeptRelease(ctx)
 		start := d.loader.Start
 		if d.startsQuickly() {
 			start = d.loader.StartQuickly
@@ -80,7 +81,9 @@ func (d *daemon) loadFirstHooks(ctx context.Context) error {
 	}
 	d.swapHooks(first.set)
 	d.noteReload("start", nil, first.set.StandsInFor)
-	close(d.hooksLoaded)
+	if !d.awaitsRelease() {
+		close(d.hooksLoaded)
+	}
 	if !d.firstReading.end() { // there is nothing else to run on, but the hooks may be of half a file
 		first.set.NeverKeep()
 		d.postponed = byFiles

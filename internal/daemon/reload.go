@@ -50,6 +50,9 @@ func (d *daemon) reloadNow(ctx context.Context, cause string, reading fileReadin
 		return
 	}
 	d.keepHooks()
+	if d.fleet != nil {
+		d.fleet.Retry()
+	}
 	for _, name := range fixed {
 		d.Log.Warn("this setting changes only with a restart", "setting", name)
 	}
@@ -167,6 +170,7 @@ func (d *daemon) keepFixedSettings(next *config.Config) (fixed []string) {
 	keep(&fixed, "data_dir", &next.DataDir, now.DataDir)
 	keep(&fixed, "decision_log", &next.DecisionLog, now.DecisionLog)
 	keep(&fixed, "pid_file", &next.PIDFile, now.PIDFile)
+	keep(&fixed, "fleet", &next.Fleet, now.Fleet)
 	keep(&fixed, "admin", &next.Admin, now.Admin)
 	keep(&fixed, "gateway", &next.Gateway, now.Gateway)
 	keep(&fixed, "gateway.provider", &next.GatewayProvider, now.GatewayProvider)

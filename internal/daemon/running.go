@@ -28,18 +28,22 @@ func (b brakedServices) Running() []moves.Running {
 	return append(runningIn(b.engine), b.runningInGateway()...)
 }
 
-// RunningUnder plans with an engine of its own, since the daemon's has judged nothing yet.
 func (b brakedServices) RunningUnder(ctx context.Context, hooks core.Admitter) []moves.Running {
-	opts, err := b.engineOptions(b.config, b.consul.Load())
+	return append(runningIn(b.rehearse(ctx, hooks)), b.runningInGateway()...)
+}
+
+// rehearse plans with an engine of its own, for a daemon whose engine has judged nothing yet.
+func (d *daemon) rehearse(ctx context.Context, hooks core.Admitter) *core.Engine {
+	opts, err := d.engineOptions(d.config, d.consul.Load())
 	if err != nil {
-		return nil
+		return d.engine
 	}
 	opts.Admitter, opts.Logger = hooks, hclog.NewNullLogger()
 	rehearsal, _ := core.NewEngine(opts) // engineOptions has checked them
 	ctx, cancel := context.WithTimeout(ctx, rehearsalTime)
 	defer cancel()
 	_, _ = rehearsal.Plan(ctx) // what it has judged in time will do
-	return append(runningIn(rehearsal), b.runningInGateway()...)
+	return rehearsal
 }
 
 func runningIn(engine *core.Engine) (running []moves.Running) {

@@ -12,6 +12,7 @@ import (
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/daemon/admin"
+	"github.com/policy-registrar/registrar/internal/hookset"
 	"github.com/policy-registrar/registrar/internal/status"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 )
@@ -53,7 +54,7 @@ func (d *daemon) noteBundles() {
 func (d *daemon) noteReload(cause string, fixed []string, err error) {
 	now, before, set := time.Now(), d.loaded.Load(), d.hooks.Set()
 	next := &loaded{
-		owner: d.config.Services.Owner, digest: set.Digest(), hooks: []status.Hook{},
+		owner: d.config.Services.Owner, digest: set.Digest(),
 		reload:   status.Reload{Time: now, Cause: cause, LastGood: now, NeedsRestart: fixed},
 		warnings: set.Warnings, bundles: d.loader.DescribeBundles(d.config, set),
 	}
@@ -69,10 +70,23 @@ func (d *daemon) noteReload(cause string, fixed []string, err error) {
 			next.reload.LastGood = keeper.Kept
 		}
 	}
-	for _, h := range set.Hooks() {
-		next.hooks = append(next.hooks, status.Hook{Name: h.Name, Kind: h.Kind, Mode: h.Mode, Digest: h.Digest})
-	}
+	next.hooks = hooksOf(set)
 	d.loaded.Store(next)
+}
+
+// noteHooks takes a change of the hooks that was no reload.
+func (d *daemon) noteHooks() {
+	next, set := *d.loaded.Load(), d.hooks.Set()
+	next.digest, next.hooks, next.warnings = set.Digest(), hooksOf(set), set.Warnings
+	d.loaded.Store(&next)
+}
+
+func hooksOf(set *hookset.Set) []status.Hook {
+	all := []status.Hook{}
+	for _, h := range set.Hooks() {
+		all = append(all, status.Hook{Name: h.Name, Kind: h.Kind, Mode: h.Mode, Digest: h.Digest})
+	}
+	return all
 }
 
 func (d *daemon) startAdmin(context.Context) (err error) {
@@ -106,7 +120,7 @@ func (d *daemon) status() status.Status {
 	s := status.Status{
 		Format: status.Format, Version: d.Version, Owner: now.owner, Started: d.started, Time: time.Now(), Unready: d.unready(report),
 		Services: []status.Service{}, Hooks: now.hooks, HooksDigest: now.digest, Reload: now.reload, Credentials: d.rotation.status(),
-		LastGoodHooks: now.lastGood, HookWarnings: now.warnings, Bundles: now.bundles,
+		LastGoodHooks: now.lastGood, HookWarnings: now.warnings, Bundles: now.bundles, Fleet: d.fleetStatus(),
 	}
 	if d.gateway != nil {
 		report.Services = append(report.Services, d.gateway.Statuses()...)
@@ -155,6 +169,8 @@ func (d *daemon) awaitFirstSync(ctx context.Context) {
 func (d *daemon) unready(report core.Report) []string {
 	if d.loaded.Load().loading {
 		return []string{"the hooks are loading"}
+	} else if d.awaitsRelease() {
+		return []string{"the fleet's release has not come"}
 	}
 	reasons := []string{}
 	for _, source := range report.Sources {

@@ -1,7 +1,9 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"net/http"
 	"sync"
 	"time"
@@ -115,7 +117,15 @@ func (c *call) takeClaims(id model.ScopedID, wanted []model.Claim, names ...stri
 	if _, isTaken := c.claims.Take(claimant(id), claims.Beside(wanted, c.claims.unsureOf(id))); !isTaken {
 		return errOvertaken
 	}
-	return nil
+	err := c.claims.Confirm(c.ctx, claimant(id))
+	if err == nil {
+		return nil
+	}
+	c.endWrite(id, nil, model.NotWritten)
+	if errors.Is(err, claims.ErrLost) {
+		return errOvertaken
+	}
+	return cmp.Or(c.ctx.Err(), refuse(http.StatusServiceUnavailable, "not judged: %s", err))
 }
 
 // endWrite holds the claims of a write that has succeeded, and gives back those of one that has not.

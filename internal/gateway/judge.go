@@ -32,6 +32,26 @@ func (g *Gateway) registeredVersion(r *ledger.Record, registered core.Service) *
 	return new(g.request(registered, caller))
 }
 
+// resubmission is what hooks would be asked if a record's caller sent it again.
+func (g *Gateway) resubmission(r *ledger.Record) core.Request {
+	req := g.request(r.Submitted, r.Caller)
+	req.Registered = g.registeredVersion(r, r.Admitted)
+	if !r.IsHeld() {
+		req.Previous = &r.Admitted
+	}
+	return req
+}
+
+// Submissions returns a resubmission of each service that hooks judge.
+func (g *Gateway) Submissions() (all []core.Request) {
+	for _, r := range g.book.All() {
+		if !g.isNomadItself(r.Submitted) {
+			all = append(all, g.resubmission(r))
+		}
+	}
+	return all
+}
+
 // IsRecovered reports whether what was submitted under an ID has been lost.
 func (g *Gateway) IsRecovered(id model.ScopedID) bool {
 	r := g.book.Get(id)

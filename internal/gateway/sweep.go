@@ -178,12 +178,7 @@ func (g *Gateway) review(ctx context.Context, r *ledger.Record) {
 
 // tryToReview judges a record as its caller would be judged now. If the hooks cannot tell what it claims, it keeps what it holds.
 func (g *Gateway) tryToReview(ctx context.Context, r *ledger.Record) (isDone bool) {
-	id, req := r.ScopedID(), g.request(r.Submitted, r.Caller)
-	req.Registered = g.registeredVersion(r, r.Admitted)
-	if !r.IsHeld() {
-		req.Previous = &r.Admitted
-	}
-	d := g.admit(ctx, req)
+	id, d := r.ScopedID(), g.admit(ctx, g.resubmission(r))
 	held, err := g.registeredClaims(ctx, r, d)
 	g.ifCurrent(ctx, r, func() {
 		if err == nil {

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -33,10 +34,36 @@ type Set struct {
 	found policy.Findings
 	// bundles are the archives of the remote ones, by name.
 	bundles map[string][]byte
-	plugins []*wasm.Plugin
-	users   sync.WaitGroup
+	// local is the process's own hooks. fleet is those of its release, or nil.
+	local, fleet *part
+	limits       hooks.Limits
+	users        sync.WaitGroup
 	// unkept is set until LastGood has the set.
 	unkept *ingredients
+}
+
+// part is hooks that were compiled together. Several sets may share it.
+type part struct {
+	hooks      []hooks.Hook
+	exemptions []hooks.Exemption
+	plugins    []*wasm.Plugin
+	// sharers counts its users beyond the first.
+	sharers atomic.Int32
+}
+
+func (p *part) retain() *part {
+	p.sharers.Add(1)
+	return p
+}
+
+// release frees the plugins after the last user. p may be nil.
+func (p *part) release() {
+	if p == nil || p.sharers.Add(-1) >= 0 {
+		return
+	}
+	for _, plugin := range p.plugins {
+		_ = plugin.Close() // it only releases memory
+	}
 }
 
 // stateDir is where compiled plugins and downloaded bundles are kept: the data
@@ -62,7 +89,7 @@ func (r *Loader) load(ctx context.Context, c config.Config, bundles map[string][
 		made = newIngredients(c.Hooks, bundles)
 		opts.Read = made.addPolicyFile
 	}
-	s, all, err := compile(ctx, c, opts, log)
+	s, err := compile(ctx, c, opts, log)
 	if err != nil {
 		return nil, err
 	}
@@ -73,10 +100,11 @@ func (r *Loader) load(ctx context.Context, c config.Config, bundles map[string][
 		}
 	}
 	if made != nil {
-		made.addPlugins(c.Hooks.Plugins, s.plugins)
+		made.addPlugins(c.Hooks.Plugins, s.local.plugins)
 		s.unkept = made
 	}
-	if s, err = r.link(s, all, c.Hooks); err != nil {
+	s.local.exemptions = c.Hooks.Exemptions
+	if err := s.link(r.Release, r.Called); err != nil {
 		return nil, err
 	}
 	if err := r.brake(ctx, c, s, log); err != nil {
@@ -87,8 +115,8 @@ func (r *Loader) load(ctx context.Context, c config.Config, bundles map[string][
 }
 
 // compile compiles every policy and plugin, or none. The set has no chain yet.
-func compile(ctx context.Context, c config.Config, policies policy.Options, log hclog.Logger) (*Set, []hooks.Hook, error) {
-	s := &Set{bundles: policies.Bundles}
+func compile(ctx context.Context, c config.Config, policies policy.Options, log hclog.Logger) (*Set, error) {
+	s := &Set{bundles: policies.Bundles, local: &part{}, limits: c.Hooks.Limits}
 	policies.Found = func(found policy.Findings) { s.found = found }
 	all, err := policy.Load(ctx, policies)
 	s.Warnings = slices.Concat(c.File.Warnings, s.found.Warnings)
@@ -110,26 +138,31 @@ func compile(ctx context.Context, c config.Config, policies policy.Options, log 
 		plugin, err := wasm.Load(ctx, PluginOptions(c, opts))
 		errs = append(errs, err)
 		if err == nil {
-			s.plugins, all = append(s.plugins, plugin), append(all, plugin.Hook())
+			s.local.plugins, all = append(s.local.plugins, plugin), append(all, plugin.Hook())
 		}
 	}
 	if err := errors.Join(errs...); err != nil {
 		s.Close()
-		return nil, nil, err
+		return nil, err
 	}
 	for i := range all {
 		all[i].Timeout = cmp.Or(all[i].Timeout, c.Hooks.Timeout)
 	}
-	return s, all, nil
+	s.local.hooks = all
+	return s, nil
 }
 
-// link gives a compiled set its chain, or closes it.
-func (r *Loader) link(s *Set, all []hooks.Hook, h config.Hooks) (_ *Set, err error) {
-	if s.Chain, err = hooks.NewChain(hooks.Options{Hooks: all, Exemptions: h.Exemptions, Limits: h.Limits, Called: r.Called}); err != nil {
-		s.Close()
-		return nil, err
+// link gives a compiled set its release, which may be nil, and its chain, or closes it.
+func (s *Set) link(release *Release, called func(hooks.Step)) (err error) {
+	opts := hooks.Options{Hooks: s.local.hooks, Exemptions: s.local.exemptions, Limits: s.limits, Called: called}
+	if release != nil {
+		s.fleet = release.part.retain()
+		opts.Hooks, opts.Exemptions = slices.Concat(opts.Hooks, s.fleet.hooks), slices.Concat(opts.Exemptions, s.fleet.exemptions)
 	}
-	return s, nil
+	if s.Chain, err = hooks.NewChain(opts); err != nil {
+		s.Close()
+	}
+	return err
 }
 
 // PluginOptions adds a configuration's limits and cache to one plugin's options.
@@ -155,7 +188,6 @@ func PolicyOptions(h config.Hooks, bundles map[string][]byte) (policy.Options, e
 // Close frees the plugins.
 func (s *Set) Close() {
 	s.users.Wait()
-	for _, plugin := range s.plugins {
-		_ = plugin.Close() // it only releases memory
-	}
+	s.local.release()
+	s.fleet.release()
 }

@@ -34,8 +34,8 @@ func (l *Live) Set() *Set {
 	return l.set
 }
 
-// use returns the set in force, or nil, and keeps it open until done is called.
-func (l *Live) use() (_ *Set, done func()) {
+// Use returns the set in force, or nil, and keeps it open until done is called.
+func (l *Live) Use() (_ *Set, done func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.set == nil {
@@ -49,7 +49,7 @@ var errStopping = errors.New("it is stopping")
 
 // Admit implements core.Admitter.
 func (l *Live) Admit(ctx context.Context, req core.Request) core.Decision {
-	set, done := l.use()
+	set, done := l.Use()
 	defer done()
 	if set == nil {
 		return core.Decision{Verdict: core.Error, Errors: []core.Message{{Hook: "registrar", Message: errStopping.Error()}}}
@@ -59,7 +59,7 @@ func (l *Live) Admit(ctx context.Context, req core.Request) core.Decision {
 
 // ClaimsOf implements model.Claimer.
 func (l *Live) ClaimsOf(ctx context.Context, req core.Request) ([]model.Claim, error) {
-	set, done := l.use()
+	set, done := l.Use()
 	defer done()
 	if set == nil {
 		return nil, errStopping

@@ -30,6 +30,8 @@ type Loader struct {
 	LastGood *LastGood
 	// Live, if set, has the set in force, whose data a new one must not lose.
 	Live *Live
+	// Release, if set, is a part of every set that is built.
+	Release *Release
 	// Services, if set, are what a new set must not move too many of.
 	Services Services
 

@@ -175,25 +175,28 @@ func (r *Loader) loadLastGood(ctx context.Context, today config.Config, choice e
 	if err != nil {
 		return nil, err
 	}
-	set, all, err := compile(ctx, c, opts, log)
+	set, err := compile(ctx, c, opts, log)
 	if err != nil {
 		return nil, err
 	}
 	for _, e := range kept.exemptions(choice, today.Hooks.Exemptions) {
-		if _, err := hooks.NewChain(hooks.Options{Hooks: all, Exemptions: []hooks.Exemption{e}}); err != nil {
+		if _, err := hooks.NewChain(hooks.Options{Hooks: set.local.hooks, Exemptions: []hooks.Exemption{e}}); err != nil {
 			log.Warn("an exemption does not fit the last good hooks, and is left out", "error", err)
 		} else {
-			c.Hooks.Exemptions = append(c.Hooks.Exemptions, e)
+			set.local.exemptions = append(set.local.exemptions, e)
 		}
 	}
 	r.LastGood.Kept = stored.Kept
-	return r.link(set, all, c.Hooks)
+	if err := set.link(r.Release, r.Called); err != nil {
+		return nil, err
+	}
+	return set, nil
 }
 
 // hooks is the recipe as a configuration without paths of policies and without exemptions.
 func (kept recipe) hooks(from *LastGood, today config.Hooks) (config.Hooks, error) {
 	h := config.Hooks{
-		Bundles: today.Bundles, Policies: map[string]policy.Config{}, Limits: hooks.Limits{Bytes: kept.ServiceSize, Nesting: kept.Nesting},
+		Bundles: today.Bundles, Policies: map[string]policy.Config{}, Limits: hooks.Limits{Bytes: kept.ServiceSize, Nesting: kept.Nesting, Claims: today.Limits.Claims, ClaimBytes: today.Limits.ClaimBytes},
 		PluginSize: kept.PluginSize, PluginMemory: kept.PluginMemory, Timeout: kept.HookTimeout, PolicySize: kept.PolicySize, PluginCache: today.PluginCache,
 	}
 	for name, p := range kept.Policies {

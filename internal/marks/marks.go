@@ -21,6 +21,15 @@ const (
 	stateKey  = Prefix + "state"
 )
 
+// MemberSource marks the service by which a registrar is a member of a fleet. No source can have that name.
+const MemberSource = "(fleet)"
+
+// MemberID is the ID of that service.
+func MemberID(owner string) string { return "registrar:" + owner }
+
+// IsMember reports whether these marks and an ID are those of a member.
+func (m Marks) IsMember(id string) bool { return m.Source == MemberSource && id == MemberID(m.Owner) }
+
 // FingerprintStart begins the mark in a check's notes.
 const FingerprintStart = "[registrar:"
 

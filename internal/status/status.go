@@ -41,6 +41,8 @@ type Status struct {
 	// HookWarnings are those of the configuration and the policies in force.
 	HookWarnings []core.Problem `json:"hook_warnings,omitempty"`
 	Bundles      []Bundle       `json:"bundles,omitempty"`
+	// Fleet is nil without a fleet block.
+	Fleet *Fleet `json:"fleet,omitempty"`
 }
 
 // The health of a source.
@@ -183,6 +185,11 @@ func (s Status) Problems() (problems []string) {
 		problems = append(problems, "the configured hooks do not load, and the last good ones, kept "+Ago(s.LastGoodHooks.Kept, s.Time)+", are in force: "+s.Reload.Error)
 	} else if s.Reload.Error != "" {
 		problems = append(problems, "the last reload failed, and the previous settings are in force: "+s.Reload.Error)
+	}
+	if s.Fleet != nil {
+		for _, problem := range s.Fleet.Problems {
+			problems = append(problems, "fleet: "+redact.Text(problem))
+		}
 	}
 	for _, c := range s.Credentials {
 		if c.Error != "" {

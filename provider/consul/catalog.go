@@ -19,11 +19,13 @@ import (
 const catalogConcurrency = 4
 
 // Instance is a service instance in the catalog. Consul does not return the
-// definitions of its checks.
+// definitions of the checks that an agent runs.
 type Instance struct {
 	Node    core.Node
 	Service core.Service
 	Checks  []core.CheckState
+	// Definitions are those of the checks that were written to the catalog with one.
+	Definitions []core.Check
 }
 
 // Catalog returns every instance in the datacenter that the token may see, in every namespace,
@@ -100,7 +102,7 @@ func (p *Provider) InstancesIn(ctx context.Context, namespace, name string) ([]I
 			Meta                      map[string]string
 		}
 		Service consulwire.ListedService
-		Checks  []consulwire.ListedCheck
+		Checks  []consulwire.DefinedCheck
 	}
 	if err := p.get(ctx, request{path: "health/service/" + name, scope: core.Ref{Namespace: namespace}, query: stale}, &entries); err != nil {
 		return nil, fmt.Errorf("service %q: %w", name, err)
@@ -115,6 +117,9 @@ func (p *Provider) InstancesIn(ctx context.Context, namespace, name string) ([]I
 		for _, c := range entry.Checks {
 			if c.ServiceID == service.ID {
 				instance.Checks = append(instance.Checks, c.Model())
+				if definition, isDefined := c.Defined(); isDefined {
+					instance.Definitions = append(instance.Definitions, definition)
+				}
 			}
 		}
 		instances = append(instances, instance)

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -57,7 +58,7 @@ func (e *Engine) registeredVersion(r *record) registeredVersion {
 	for _, registry := range e.setting.Registries {
 		// A running gateway enters its own services. Plan and Apply have none beside them.
 		o := r.In(registry.Name).Observed
-		if isOurs := e.setting.Owns(o) || e.batch != nil && o != nil && o.Marks.Owner == e.setting.Owner; !isOurs || o.Parent != "" {
+		if isOurs := e.setting.Owns(o) || e.batch != nil && o != nil && o.Marks.Owner == e.setting.Owner && o.Marks.Source == model.GatewaySource; !isOurs || o.Parent != "" {
 			continue
 		}
 		found := registeredVersion{epoch: e.setting.Epoch, registry: registry.Name, service: o}
@@ -229,6 +230,30 @@ func (e *Engine) takeClaims(r *record, step *plan.Step) (waits bool) {
 		}
 	}
 	return true
+}
+
+// unsettled is a store's error. Nothing has been written, and the registry is not at fault.
+type unsettled struct{ cause error }
+
+func (u unsettled) Error() string        { return u.cause.Error() }
+func (u unsettled) Is(target error) bool { return target == model.ErrRefused }
+
+// confirmClaims has the book's store settle what r has taken for a write. If that fails, it returns what to change.
+func (e *Engine) confirmClaims(r *record, w *plan.Write, taken *plan.Version, started time.Time) (commit func(), isSettled bool) {
+	if taken == nil || w.Version != taken {
+		return nil, true
+	}
+	switch err := e.claims.Confirm(e.work, r.Key); {
+	case err == nil:
+		return nil, true
+	case errors.Is(err, claims.ErrLost): // the next look says to whom
+		return func() {
+			e.claims.GiveBack(r.Key)
+			r.claims.taken, r.claims.keys = nil, nil
+		}, false
+	default:
+		return e.failed(r, w, unsettled{err}, started), false
+	}
 }
 
 // settle plans the marked records and those that the book has stirred, and then gives newcomers their turns.

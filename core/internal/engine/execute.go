@@ -28,16 +28,20 @@ func (e *Engine) write(r *record) (commit func()) {
 		adapter    Registry
 		doubtful   bool
 		began      int
+		taken      *plan.Version
 	)
 	started := time.Now()
 	e.locked(func() {
 		if r.write != nil {
-			planned, target = r.write, e.registries[r.write.Provider]
+			planned, target, taken = r.write, e.registries[r.write.Provider], r.claims.taken
 			adapter, doubtful = target.adapter, target.doubtful
 		}
 	})
 	if planned == nil {
 		return nil
+	}
+	if commit, isSettled := e.confirmClaims(r, planned, taken, started); !isSettled {
+		return commit
 	}
 	if doubtful { // it may have hidden other spellings, and who has the IDs of checks
 		if err := e.list(e.work, target, adapter); err != nil {
@@ -52,7 +56,7 @@ func (e *Engine) write(r *record) (commit func()) {
 	}
 	e.update(func() {
 		if target.adapter == adapter && e.takeReading(target, planned, found, began) {
-			w = e.begin(r, planned)
+			w = e.begin(r, planned, taken)
 		}
 	})
 	if w == nil {
@@ -71,12 +75,12 @@ func (e *Engine) write(r *record) (commit func()) {
 }
 
 // begin plans r afresh, and marks its write as running. It returns nil if r no longer
-// has one, or has one that covers what was not read.
-func (e *Engine) begin(r *record, read *plan.Write) *plan.Write {
+// has one, or has one that covers what was not read, or needs other claims than were confirmed.
+func (e *Engine) begin(r *record, read *plan.Write, confirmed *plan.Version) *plan.Write {
 	e.markOnly(r)
 	e.planDirty()
 	w := r.write
-	if w == nil || w.Provider != read.Provider {
+	if w == nil || w.Provider != read.Provider || r.claims.taken != confirmed {
 		return nil
 	}
 	for _, c := range w.Covers {

@@ -255,7 +255,7 @@ func (r *Record) CheckNeeds() (needs []CheckKey) {
 
 // Owns reports whether o was written by one of this owner's engines. o may be nil.
 func (s *Setting) Owns(o *Observed) bool {
-	return o != nil && o.Marks.Owner == s.Owner && o.Marks.Source != model.GatewaySource && o.Marks.Source != ""
+	return o != nil && o.Marks.Owner == s.Owner && !slices.Contains([]string{"", model.GatewaySource, marks.MemberSource}, o.Marks.Source)
 }
 
 // Source returns the source with a name, or nil.

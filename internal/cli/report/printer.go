@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -14,6 +13,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/support/edits"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
@@ -65,46 +65,20 @@ func (p *Printer) Line(style Style, format string, args ...any) {
 	}
 }
 
+// EditStyle is the style of a line of a diff.
+func EditStyle(line string) Style { return map[byte]Style{'+': Green, '-': Red, '~': Yellow}[line[0]] }
+
 // Changes writes edits as a diff.
 func (p *Printer) Changes(indent string, changes []core.Change) {
 	for _, c := range changes {
-		field := strings.NewReplacer("/", ".", "~1", "/", "~0", "~").Replace(c.Path[1:])
 		var by string
 		if c.Hook != "" {
 			by = "  (" + c.Hook + ")"
 		}
-		removed, added := listChange(c)
-		switch {
-		case len(removed)+len(added) > 0:
-			for _, item := range removed {
-				p.Line(Red, "%s- %s: %q%s", indent, field, item, by)
-			}
-			for _, item := range added {
-				p.Line(Green, "%s+ %s: %q%s", indent, field, item, by)
-			}
-		case string(c.From) == "null":
-			p.Line(Green, "%s+ %s: %s%s", indent, field, c.To, by)
-		case string(c.To) == "null":
-			p.Line(Red, "%s- %s: %s%s", indent, field, c.From, by)
-		default:
-			p.Line(Yellow, "%s~ %s: %s -> %s%s", indent, field, c.From, c.To, by)
+		for _, line := range edits.Lines(c) {
+			p.Line(EditStyle(line), "%s%s%s", indent, line, by)
 		}
 	}
-}
-
-func listChange(c core.Change) (removed, added []string) {
-	var from, to []string
-	if !strings.HasSuffix(c.Path, "/tags") || json.Unmarshal(c.From, &from) != nil || json.Unmarshal(c.To, &to) != nil {
-		return nil, nil
-	}
-	without := func(list, others []string) []string {
-		others = slices.Sorted(slices.Values(others))
-		return slices.DeleteFunc(slices.Clone(list), func(item string) bool {
-			_, found := slices.BinarySearch(others, item)
-			return found
-		})
-	}
-	return without(from, to), without(to, from)
 }
 
 // Count returns "1 service" or "2 services".

@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/fleet"
 	"github.com/policy-registrar/registrar/internal/status"
 )
 
@@ -137,6 +138,7 @@ func (p *Printer) process(s status.Status) {
 			p.Line(Yellow, "          stale: %s", b.Error)
 		}
 	}
+	p.fleet(s)
 	outcome := "ok"
 	if s.Reload.Error != "" {
 		outcome = "failed; the last good one was " + status.Ago(s.Reload.LastGood, s.Time)
@@ -152,6 +154,22 @@ func (p *Printer) process(s status.Status) {
 		readiness = "not ready: " + strings.Join(s.Unready, "; ")
 	}
 	p.Line(Plain, "process   owner %s, up %s, %s", s.Owner, status.Age(s.Started, s.Time), readiness)
+}
+
+func (p *Printer) fleet(s status.Status) {
+	f := s.Fleet
+	if f == nil {
+		return
+	}
+	p.Line(Plain, "fleet     %s: release %s", f.Prefix, fleet.Short(f.Release))
+	if f.Rollout != nil {
+		p.Line(Yellow, "          release %s is being rolled out, and has reached %d%%", fleet.Short(f.Rollout.Release), f.Rollout.Percent)
+	}
+	if c := f.Coordinator; c != nil && c.Leading {
+		p.Line(Plain, "          this is the coordinator: %s among %s, audited %s", Count(len(c.Findings), "finding"), Count(c.Instances, "instance"), status.Ago(c.Audited, s.Time))
+	} else if c != nil {
+		p.Line(Plain, "          the coordinator is %s", cmp.Or(c.Leader, "not elected"))
+	}
 }
 
 func (p *Printer) serviceDetail(v status.Service, s status.Status) {

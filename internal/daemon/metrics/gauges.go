@@ -44,6 +44,7 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 		gauge("bundle_last_answer_timestamp_seconds", "When a bundle's server last answered, or 0, with the revision in force.", unix(b.Answered),
 			prometheus.Labels{"bundle": b.Name, "revision": b.Revision})
 	}
+	fleetGauges(s.Fleet, gauge)
 	gauge("hook_warnings", "Warnings about the configuration and the policies in force.", float64(len(s.HookWarnings)), nil)
 	refused := slices.DeleteFunc(s.Credentials, func(c status.Credential) bool { return c.Error == "" })
 	gauge("credentials_refused", "Tokens and certificates whose new files are not in force.", float64(len(refused)), nil)

@@ -8,14 +8,15 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/status"
 )
 
-const healthEvent, outdatedEvent = "health", "outdated"
+const healthEvent, outdatedEvent, findingEvent = "health", "outdated", "finding"
 
-// Kinds are the kinds of event: a service's entry into a state, a change of its health, or its becoming outdated.
+// Kinds are the kinds of event: a service's entry into a state, a change of its health, its becoming outdated, or a finding of the coordinator.
 var Kinds = []string{
-	string(core.StateDenied), string(core.StateRetained), string(core.StateHeld), string(core.StateConflict), string(core.StateFailing), healthEvent, outdatedEvent,
+	string(core.StateDenied), string(core.StateRetained), string(core.StateHeld), string(core.StateConflict), string(core.StateFailing), healthEvent, outdatedEvent, findingEvent,
 }
 
 // event is what a receiver gets. Its JSON is a contract.
@@ -37,6 +38,8 @@ type event struct {
 	Health         core.Health    `json:"health,omitempty"`
 	PreviousHealth core.Health    `json:"previous_health,omitempty"`
 	Checks         []status.Check `json:"checks,omitempty"`
+
+	Finding *audit.Finding `json:"finding,omitempty"`
 }
 
 // Notifier turns what engines and gateways observe into events. It outlives
@@ -138,6 +141,16 @@ func (n *Notifier) healthChanged(now model.Observation, before core.Health) {
 		Kind: healthEvent, ID: now.Service.ID, Namespace: now.Service.ScopedID().Namespace, Name: now.Service.Name, Source: source,
 		Health: now.Health(), PreviousHealth: before, Checks: status.Checks(now.Checks),
 	})
+}
+
+// Found tells of a new finding of the coordinator's audit.
+func (n *Notifier) Found(f audit.Finding) {
+	if f.Kind != audit.Denied && f.Kind != audit.Warning && f.Kind != audit.Error {
+		return
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.send(event{Kind: findingEvent, ID: f.Instances[0].ID, Name: f.Service, Source: "catalog", Reason: f.Hook + ": " + f.Message, Finding: &f})
 }
 
 func (n *Notifier) send(e event) {

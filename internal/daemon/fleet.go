@@ -1,0 +1,143 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"net/url"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/policy-registrar/registrar/hooks"
+	"github.com/policy-registrar/registrar/internal/audit"
+	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/internal/fleet"
+	"github.com/policy-registrar/registrar/internal/fleet/coordinator"
+	"github.com/policy-registrar/registrar/internal/fleet/kv"
+	"github.com/policy-registrar/registrar/internal/fleet/shared"
+	"github.com/policy-registrar/registrar/internal/hookset"
+	"github.com/policy-registrar/registrar/provider/consul"
+)
+
+// membership is a daemon's part in a fleet.
+type membership struct {
+	*fleet.Member
+	claims *shared.Store
+	// coordinator is nil until the node's name is known, and on a member that does not stand for election.
+	coordinator atomic.Pointer[coordinator.Coordinator]
+	// tasks are run by the goroutine that owns the configuration and the loader.
+	tasks chan func()
+
+	// kept is the release on disk at the start, unless keptErr says why it cannot be read.
+	kept    fleet.Unpacked
+	keptErr error
+	// awaitsRelease is set while nothing may be judged for want of a release.
+	awaitsRelease atomic.Bool
+	startEngine   func()
+}
+
+// agentInForce follows reloads of the consul block.
+type agentInForce struct{ *daemon }
+
+func (a agentInForce) Call(ctx context.Context, method, path string, query url.Values, body any) ([]byte, uint64, error) {
+	return a.consul.Load().Call(ctx, method, path, query, body)
+}
+
+// joinFleet comes before the gateway and the engine's start, whose claims the fleet must know.
+func (d *daemon) joinFleet(context.Context) error {
+	c := d.config
+	if c.Fleet == nil {
+		return nil
+	} else if c.DataDir == "" {
+		return errors.New("a member of a fleet needs a data_dir, where it keeps the release in force")
+	} else if _, err := c.Fleet.ReadTrust(); err != nil {
+		return err
+	}
+	host, m := fleetHost{d}, &membership{tasks: make(chan func())}
+	opts := fleet.MemberOptions{
+		Fleet: fleet.Fleet{Settings: *c.Fleet, KV: kv.Client{Consul: agentInForce{d}}}, Host: host, Owner: c.Services.Owner, Version: d.Version,
+		Disk: fleet.DiskIn(c.DataDir, hookset.UnpackedSize(c.Hooks)), Download: hookset.Download(c.Hooks), Log: d.Log.Named("fleet"),
+	}
+	m.Member, m.kept, m.keptErr = fleet.NewMember(opts)
+	m.claims = shared.NewStore(opts.Fleet, &d.claims, opts.Disk.Dir, func(ctx context.Context) (string, error) {
+		node, err := host.Node(ctx)
+		return fleet.Name(node, opts.Owner), err
+	})
+	count := d.loader.Called
+	d.loader.Called = func(step hooks.Step) {
+		if count(step); step.Err != nil && step.Mode != hooks.DryRun && strings.HasPrefix(step.Hook, config.ReleasePrefix) {
+			m.HookFailed(step.Hook, step.Err)
+		}
+	}
+	d.fleet = m
+	return nil
+}
+
+// loadKeptRelease is part of loading the first hooks. A release that is kept and does not load is waited for, even in an optional fleet.
+func (d *daemon) loadKeptRelease(ctx context.Context) {
+	m := d.fleet
+	if m == nil {
+		return
+	}
+	err := m.keptErr
+	if err == nil && m.kept.Digest != "" {
+		d.loader.Release, err = fleetHost{d}.load(ctx, d.config, m.kept)
+	}
+	m.Loaded(m.kept, err)
+	m.awaitsRelease.Store(err != nil || m.kept.Digest == "" && !m.Optional)
+}
+
+func (d *daemon) awaitsRelease() bool { return d.fleet != nil && d.fleet.awaitsRelease.Load() }
+
+// runFleet returns the tasks to run, and what to call in place of startEngine, which may have to wait for a release.
+func (d *daemon) runFleet(ctx context.Context, running *sync.WaitGroup, startEngine func()) (tasks <-chan func(), startOrWait func()) {
+	m := d.fleet
+	if m == nil {
+		return nil, startEngine
+	}
+	m.startEngine = startEngine
+	running.Go(func() { m.Run(ctx) })
+	running.Go(func() { m.claims.Run(ctx) })
+	if m.Coordinator {
+		opts := d.coordinatorOptions()
+		running.Go(func() { d.coordinate(ctx, opts) })
+	}
+	if d.awaitsRelease() {
+		d.Log.Warn("waiting for the fleet's release; nothing is registered until then")
+		return m.tasks, func() {}
+	}
+	return m.tasks, startEngine
+}
+
+func (d *daemon) coordinatorOptions() coordinator.Options {
+	return coordinator.Options{
+		Fleet: d.fleet.Fleet, Found: d.notifier.Found, Period: d.config.Services.Resync, Log: d.fleet.Log,
+		Agent: func() *consul.Provider { return d.consul.Load().Provider },
+		Hooks: func() (audit.Chain, string, func()) {
+			set, done := d.hooks.Use()
+			if set == nil || d.awaitsRelease() {
+				done()
+				return nil, "", nil
+			}
+			quiet, err := set.Quiet()
+			if done(); err != nil {
+				return nil, "", nil
+			}
+			return quiet, quiet.Digest(), quiet.Close
+		},
+	}
+}
+
+func (d *daemon) coordinate(ctx context.Context, opts coordinator.Options) {
+	for failures := 1; ; failures++ {
+		if node, err := (fleetHost{d}).Node(ctx); err == nil {
+			opts.Name = fleet.Listed{Node: node, Owner: d.fleet.Owner}.String()
+			break
+		} else if !fleet.Sleep(ctx, fleet.Backoff(failures)) {
+			return
+		}
+	}
+	c := coordinator.New(opts)
+	d.fleet.coordinator.Store(c)
+	c.Run(ctx)
+}

@@ -1,0 +1,188 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/admit"
+	"github.com/policy-registrar/registrar/internal/claims"
+	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/internal/fleet"
+	"github.com/policy-registrar/registrar/internal/hookset"
+	"github.com/policy-registrar/registrar/internal/status"
+)
+
+// fleetHost shows a member the daemon.
+type fleetHost struct{ *daemon }
+
+func (h fleetHost) Node(ctx context.Context) (string, error) {
+	env, err := h.consul.Load().Known(), error(nil)
+	if env.Node.Datacenter == "" {
+		env, err = h.consul.Load().Environment(ctx)
+	}
+	if err == nil && env.Node.Datacenter == "" {
+		err = errors.New("the token cannot read the agent, so the member does not know its node; give it agent:read")
+	}
+	return env.Node.Name, err
+}
+
+// onMainLoop runs a task between two reloads, and waits for it.
+func (h fleetHost) onMainLoop(ctx context.Context, task func()) error {
+	done := make(chan struct{})
+	select {
+	case h.fleet.tasks <- func() { defer close(done); task() }:
+		<-done
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// load returns nil for no release.
+func (h fleetHost) load(ctx context.Context, c config.Config, release fleet.Unpacked) (*hookset.Release, error) {
+	if release.Digest == "" {
+		return nil, nil
+	}
+	loaded, err := hookset.LoadRelease(ctx, c, release.Dir, h.Log)
+	return loaded, hookset.Relative(err, release.Dir)
+}
+
+// try compiles a release, which the caller must close, and compares it with the hooks in force.
+func (h fleetHost) try(ctx context.Context, release fleet.Unpacked) (_ *hookset.Release, effects fleet.Effects, err error) {
+	var c config.Config
+	if err := h.onMainLoop(ctx, func() { c = h.config }); err != nil {
+		return nil, effects, err
+	}
+	loaded, err := h.load(ctx, c, release)
+	if err != nil {
+		return nil, effects, err
+	}
+	inForce, done := h.hooks.Use()
+	before, beforeErr := inForce.Quiet()
+	after, afterErr := inForce.With(loaded)
+	done() // the two keep open what they need, so that a reload need not wait for them
+	if err = errors.Join(beforeErr, afterErr); err == nil {
+		effects = fleet.Compare(ctx, h.submitted(ctx, before), before, after)
+		before.Close()
+		after.Close()
+	}
+	return loaded, effects, errors.Join(err, ctx.Err())
+}
+
+func (h fleetHost) Preview(ctx context.Context, release fleet.Unpacked) (fleet.Effects, error) {
+	loaded, effects, err := h.try(ctx, release)
+	loaded.Close()
+	return effects, err
+}
+
+func (h fleetHost) Swap(ctx context.Context, release fleet.Unpacked, overrideBrake bool) (fleet.Effects, error) {
+	loaded, effects, err := h.try(ctx, release)
+	if err == nil {
+		var refusal error
+		stopped := h.onMainLoop(ctx, func() { refusal = h.swapRelease(ctx, loaded, overrideBrake) })
+		err = errors.Join(stopped, refusal)
+	}
+	if err != nil {
+		loaded.Close()
+	}
+	return effects, err
+}
+
+// swapRelease is a reload that reads no file, so that a typo on one node holds up no roll-out.
+func (d *daemon) swapRelease(ctx context.Context, release *hookset.Release, overrideBrake bool) error {
+	set, err := d.loader.Replace(ctx, d.config, release, overrideBrake, d.Log)
+	if err != nil {
+		return err
+	}
+	defer claims.Pause(&d.claims)() // until each door knows of the new hooks
+	d.loader.Release.Close()
+	d.loader.Release = release
+	d.hooks.Swap(set)
+	d.noteHooks()
+	d.engine.SetAdmitter(&d.hooks)
+	if d.gateway != nil {
+		d.gateway.Rejudge()
+	}
+	if d.fleet.awaitsRelease.Swap(false) {
+		close(d.hooksLoaded)
+		d.fleet.startEngine()
+	}
+	return nil
+}
+
+// submitted returns every service that a source or a client has given this process.
+func (h fleetHost) submitted(ctx context.Context, hooks core.Admitter) (all []fleet.Submitted) {
+	engine := h.engine
+	if h.awaitsRelease() || (brakedServices{h.daemon}).IsStarting() { // its own may have judged nothing yet
+		_ = h.onMainLoop(ctx, func() { engine = h.rehearse(ctx, hooks) }) // it fails only with ctx
+	}
+	isHealthy := func(s core.Service) bool {
+		observed, found := engine.ObservedIn(s.ScopedID())
+		return found && observed.Health() != core.Critical
+	}
+	report := engine.Report()
+	for _, s := range report.Services {
+		source := slices.IndexFunc(report.Sources, func(other core.SourceStatus) bool { return other.Name == s.Source })
+		provider := slices.IndexFunc(report.Providers, func(p core.ProviderStatus) bool { return p.Name == s.Provider })
+		if s.Entry == nil || s.State == core.StateConflict || source < 0 || provider < 0 {
+			continue
+		}
+		req := admit.Request(report.Sources[source].SourceInfo, *s.Entry, report.Providers[provider].Environment)
+		registered := req
+		if admitted := admittedOf(s, engine); admitted != nil {
+			registered.Service, req.Registered = *admitted, &registered
+		}
+		all = append(all, fleet.Submitted{Request: req, IsHealthy: isHealthy(registered.Service)})
+	}
+	if h.gateway != nil {
+		for _, req := range h.gateway.Submissions() {
+			all = append(all, fleet.Submitted{Request: req, IsHealthy: isHealthy(req.Service)})
+		}
+	}
+	return all
+}
+
+func (h fleetHost) Summary() (counts fleet.Counts, problems []string) {
+	s := h.status()
+	for _, service := range s.Services {
+		counts.Services++
+		switch service.State {
+		case core.StateDenied, core.StateRetained, core.StateHeld:
+			counts.Denied++
+		case core.StateFailing, core.StateConflict:
+			counts.Failing++
+		}
+	}
+	problems = s.Fleet.OfProcess
+	s.Fleet = nil // the member has its own
+	return counts, append(s.Problems(), problems...)
+}
+
+// fleetStatus is nil outside a fleet.
+func (d *daemon) fleetStatus() *status.Fleet {
+	m := d.fleet
+	if m == nil {
+		return nil
+	}
+	view := m.View()
+	s := &status.Fleet{Prefix: m.Prefix, Release: view.Release, Serial: view.Pointer.Serial}
+	if stage := view.Pointer.Stage; stage != nil {
+		s.Rollout = &status.Rollout{Release: view.Pointer.Release.Digest, Percent: stage.Percent}
+	}
+	if err := m.claims.Err(); err != nil {
+		s.OfProcess = append(s.OfProcess, err.Error())
+	}
+	if c := m.coordinator.Load(); c != nil {
+		election, last := c.State()
+		s.Coordinator = &status.Coordinator{Leader: election.Leader, Leading: election.Leading, Audited: last.Time, Instances: last.Instances, Findings: last.Findings, Members: last.Members}
+		if election.Err != nil {
+			s.OfProcess = append(s.OfProcess, "it cannot stand as the coordinator: "+election.Err.Error())
+		} else if last.Err != "" {
+			s.OfProcess = append(s.OfProcess, "the coordinator cannot audit the catalog: "+last.Err)
+		}
+	}
+	s.Problems = slices.Concat([]string{}, view.Problems, s.OfProcess)
+	return s
+}

@@ -1,0 +1,121 @@
+package coordinator
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/policy-registrar/registrar/internal/audit"
+	"github.com/policy-registrar/registrar/internal/fleet/kv"
+	"github.com/policy-registrar/registrar/provider/consul"
+)
+
+// readsAtOnce bounds the load on the servers.
+const readsAtOnce = 4
+
+// mirror is a copy of the catalog that reads again only the services that have changed. The zero value is empty.
+type mirror struct {
+	services map[serviceName]mirrored
+	// indexes are those of the whole catalog at the last refresh.
+	indexes []uint64
+}
+
+type serviceName struct{ namespace, name string }
+
+type mirrored struct {
+	index     uint64
+	instances []consul.Instance
+}
+
+// unmatched is a tag that no instance has. A read by it gives a service's index without its instances.
+const unmatched = "registrar: only the index"
+
+// refresh returns every instance that is audited. After an error the copy is as it was.
+func (m *mirror) refresh(ctx context.Context, client kv.Client, agent *consul.Provider) ([]consul.Instance, error) {
+	names, indexes, err := listServices(ctx, client, agent)
+	if err != nil {
+		return nil, err
+	}
+	if !slices.Equal(indexes, m.indexes) {
+		next := map[serviceName]mirrored{}
+		var mu sync.Mutex
+		reading, ctx := errgroup.WithContext(ctx)
+		reading.SetLimit(readsAtOnce)
+		for _, name := range names {
+			reading.Go(func() error {
+				service, err := m.read(ctx, client, agent, name)
+				mu.Lock()
+				defer mu.Unlock()
+				next[name] = service
+				return err
+			})
+		}
+		if err := reading.Wait(); err != nil {
+			return nil, err
+		}
+		m.services, m.indexes = next, indexes
+	}
+	var instances []consul.Instance
+	for _, name := range slices.SortedFunc(maps.Keys(m.services), func(a, b serviceName) int {
+		return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.namespace, b.namespace))
+	}) {
+		instances = append(instances, m.services[name].instances...)
+	}
+	return instances, nil
+}
+
+func (m *mirror) read(ctx context.Context, client kv.Client, agent *consul.Provider, name serviceName) (mirrored, error) {
+	index, err := client.Read(ctx, "health/service/"+name.name, staleIn(name.namespace, "tag", unmatched), new([]struct{}))
+	if known, found := m.services[name]; err != nil || found && known.index == index {
+		return known, err
+	}
+	instances, err := agent.InstancesIn(ctx, name.namespace, name.name)
+	return mirrored{index, slices.DeleteFunc(instances, audit.IsExcepted)}, err
+}
+
+// listServices also returns indexes that move with any instance, and with any check.
+func listServices(ctx context.Context, client kv.Client, agent *consul.Provider) (names []serviceName, indexes []uint64, _ error) {
+	namespaces := []struct{ Name string }{{}}
+	if agent.HasNamespaces() {
+		if _, err := client.Read(ctx, "namespaces", staleIn(""), &namespaces); err != nil {
+			return nil, nil, err
+		}
+	}
+	for _, namespace := range namespaces {
+		var services map[string][]string
+		ofServices, err := client.Read(ctx, "catalog/services", staleIn(namespace.Name), &services)
+		if err != nil {
+			return nil, nil, err
+		}
+		ofChecks, err := client.Read(ctx, "health/state/warning", staleIn(namespace.Name), new([]struct{}))
+		if err != nil {
+			return nil, nil, err
+		}
+		indexes = append(indexes, ofServices, ofChecks)
+		seen := map[string]bool{}
+		for name := range services {
+			if lower := strings.ToLower(name); !seen[lower] { // two spellings have the same instances
+				seen[lower], names = true, append(names, serviceName{namespace.Name, lower})
+			}
+		}
+	}
+	return names, indexes, nil
+}
+
+// staleIn is a query that any server may answer, with more names and values.
+func staleIn(namespace string, more ...string) url.Values {
+	query := url.Values{"stale": {""}}
+	if namespace != "" {
+		query.Set("ns", namespace)
+	}
+	for pair := range slices.Chunk(more, 2) {
+		query.Set(pair[0], pair[1])
+	}
+	return query
+}

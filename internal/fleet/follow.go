@@ -1,0 +1,245 @@
+package fleet
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/policy-registrar/registrar/internal/audit"
+	"github.com/policy-registrar/registrar/internal/fleet/kv"
+	"github.com/policy-registrar/registrar/internal/support/redact"
+)
+
+// follow acts on what is published. It reports false if something may work when it is tried again.
+func (m *Member) follow(ctx context.Context, name string, entries []kv.Entry) (isDone bool) {
+	stored := map[string][]byte{}
+	for _, entry := range entries {
+		stored[entry.Key] = append([]byte{}, entry.Value...)
+	}
+	trust, err := m.ReadTrust() // each time, so that a new key needs no restart
+	if err != nil {
+		m.setProblem(aboutPointer, err)
+		return false
+	}
+
+	isDone = true
+	var unsent error
+	pointer, err := m.accept(stored[m.Key(pointerKey)], trust)
+	if m.setProblem(aboutPointer, err); err == nil && pointer.Serial > 0 {
+		isDone = m.converge(ctx, name, pointer)
+		unsent = m.reportStage(ctx, name, pointer)
+	}
+	if candidate := stored[m.Key(candidateKey)]; candidate != nil {
+		unsent = errors.Join(unsent, m.answer(ctx, name, candidate, trust))
+	}
+	if unsent != nil {
+		unsent = fmt.Errorf("its report cannot be written: %w", unsent)
+	}
+	if ctx.Err() == nil {
+		m.setProblem(aboutReports, unsent)
+	}
+	return isDone && unsent == nil
+}
+
+// accept returns the pointer if it may be followed. It is zero if nothing has ever been published.
+func (m *Member) accept(stored []byte, trust Trust) (Pointer, error) {
+	p, err := m.open(stored, kindPointer, trust)
+	switch {
+	case stored == nil && m.state.Serial == 0:
+		m.setPointer(Pointer{}, "")
+		return Pointer{}, nil
+	case stored == nil:
+		return Pointer{}, errors.New("the pointer is gone, so the hooks stay as they are; apply the release again")
+	case err == nil && (p.Serial < m.state.Serial || p.Serial == m.state.Serial && fingerprint(stored) != m.state.Fingerprint):
+		err = fmt.Errorf("its serial %d is not above %d, which this member has seen, so it is replayed or restored; apply the release again", p.Serial, m.state.Serial)
+	}
+	if err != nil {
+		m.setPointer(m.View().Pointer, fingerprint(stored))
+		return Pointer{}, fmt.Errorf("the pointer is refused, and the hooks stay as they are: %w", err)
+	}
+	m.setPointer(p, "")
+	if p.Serial != m.state.Serial {
+		m.state.Serial, m.state.Fingerprint = p.Serial, fingerprint(stored)
+		m.save()
+	}
+	return p, nil
+}
+
+func (m *Member) setPointer(p Pointer, refuses string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.view.Pointer, m.refuses = p, refuses
+}
+
+func (m *Member) save() {
+	err := m.Disk.writeState(m.state)
+	if err != nil {
+		err = fmt.Errorf("the release in force cannot be recorded, so a restart may begin with an older one: %w", err)
+	}
+	m.setProblem(aboutDisk, err)
+}
+
+// wanted is the release that a pointer asks of this member. It is zero for none.
+func (m *Member) wanted(name string, p Pointer) Ref {
+	if named := p.For(name); named != (Ref{}) {
+		return named
+	}
+	if p.Undoes == m.state.InForce.Digest {
+		return m.state.Before
+	}
+	return m.state.InForce
+}
+
+// converge puts the wanted release in force. It reports false if that should be tried again soon.
+func (m *Member) converge(ctx context.Context, name string, p Pointer) bool {
+	want := m.wanted(name, p)
+	m.mu.Lock()
+	inForce, mayRetry := m.view.Release, m.mayRetry
+	m.mayRetry = false
+	m.mu.Unlock()
+	if p.Stage != nil && m.stage.Serial != p.Stage.Rollout {
+		m.stage, m.stageSent = Report{Serial: p.Stage.Rollout, Release: p.Release.Digest}, nil
+		m.forgetFailure()
+	}
+	switch {
+	case want.Digest == inForce:
+		m.setProblem(aboutRelease, nil)
+		return true
+	case want == Ref{} && !m.Optional:
+		m.setProblem(aboutRelease, fmt.Errorf("release %s is rolled back, and stays in force here, since there is none before it and the fleet is not optional", Short(inForce)))
+		return true
+	case m.refusedSerial == p.Serial && !mayRetry:
+		return true
+	}
+
+	unpacked, err := m.obtain(ctx, want)
+	isFetched := err == nil
+	var effects Effects
+	if isFetched {
+		m.forgetFailure()
+		effects, err = m.Host.Swap(ctx, unpacked, p.Accept || p.Undoes != "")
+	}
+	if ctx.Err() != nil {
+		return true
+	}
+	if p.Stage != nil && want == p.Release {
+		m.stage.Effects, m.stage.Error = effects, ""
+		if err != nil {
+			m.stage.Error = redact.Text(err.Error())
+		}
+	}
+	if err != nil {
+		if isFetched {
+			m.refusedSerial = p.Serial
+		}
+		m.setProblem(aboutRelease, fmt.Errorf("release %s is not in force: %w", Short(want.Digest), err))
+		return isFetched
+	}
+	m.noteInForce(want, p)
+	return true
+}
+
+func (m *Member) forgetFailure() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.failure = ""
+}
+
+func (m *Member) noteInForce(now Ref, p Pointer) {
+	switch {
+	case p.Undoes != "": // what has been rolled back is nothing to go back to
+		m.state.Before = Ref{}
+	case m.state.InForce.Digest != now.Digest:
+		m.state.Before = m.state.InForce
+	}
+	m.state.InForce = now
+	m.save()
+	m.Disk.removeAllBut(m.state.InForce, m.state.Before, m.candidate)
+	m.mu.Lock()
+	m.view.Release = now.Digest
+	m.mu.Unlock()
+	m.setProblem(aboutRelease, nil)
+	m.Log.Info("release in force", "release", Short(now.Digest), "serial", p.Serial)
+	signal(m.news)
+}
+
+// obtain prefers the disk, so that a rollback needs nothing but its pointer.
+func (m *Member) obtain(ctx context.Context, ref Ref) (Unpacked, error) {
+	if ref == (Ref{}) {
+		return Unpacked{}, nil
+	}
+	if unpacked, err := m.Disk.unpackKept(ref.Digest); err == nil {
+		return unpacked, nil
+	}
+	archive, err := m.Fetch(ctx, ref, m.Download)
+	if err != nil {
+		return Unpacked{}, err
+	}
+	return m.Disk.Keep(archive)
+}
+
+// reportStage writes the report for a roll-out that has reached this member, and again if it changes.
+func (m *Member) reportStage(ctx context.Context, name string, p Pointer) error {
+	if p.Stage == nil || !p.Reaches(name) {
+		return nil
+	}
+	if m.stageSent == nil && m.stage.Judged == 0 && m.stage.Error == "" { // the release may have come before a restart, and then so has the report
+		entry, err := m.KV.Get(ctx, m.reportKey(name, stageReport))
+		if err != nil {
+			return err
+		}
+		if earlier, err := decodeReport(entry); err == nil && earlier.Serial == m.stage.Serial && earlier.Error == "" {
+			m.stage, m.stageSent = earlier, entry.Value
+		}
+	}
+	m.mu.Lock()
+	m.stage.Failure = cmp.Or(m.stage.Failure, firstError(m.stage.Effects), m.failure)
+	m.mu.Unlock()
+	encoded := m.stage.encode(m.ReportSize)
+	if bytes.Equal(encoded, m.stageSent) {
+		return nil
+	}
+	err := m.writeReport(ctx, name, stageReport, m.stage)
+	if err == nil {
+		m.stageSent = encoded
+	}
+	return err
+}
+
+func firstError(e Effects) string {
+	if i := slices.IndexFunc(e.Findings, func(f audit.Finding) bool { return f.Kind == audit.Error }); i >= 0 {
+		return fmt.Sprintf("%s, on %s: %s", cmp.Or(e.Findings[i].Hook, "registrar"), e.Findings[i].Service, e.Findings[i].Message)
+	}
+	return ""
+}
+
+// answer leaves one report on a candidate.
+func (m *Member) answer(ctx context.Context, name string, stored []byte, trust Trust) error {
+	// Even one that is refused gets an answer, so that its publisher learns why. Nothing else of it is used then.
+	candidate, err := m.open(stored, kindCandidate, nil)
+	if err != nil || candidate.Serial == m.answered {
+		return nil
+	}
+	report := Report{Serial: candidate.Serial, Release: candidate.Release.Digest}
+	var unpacked Unpacked
+	if _, err = m.open(stored, kindCandidate, trust); err != nil {
+		err = fmt.Errorf("the candidate is refused: %w", err)
+	} else {
+		m.candidate = candidate.Release
+		m.Disk.removeAllBut(m.state.InForce, m.state.Before, m.candidate)
+		unpacked, err = m.obtain(ctx, candidate.Release)
+	}
+	if err == nil {
+		report.Effects, err = m.Host.Preview(ctx, unpacked)
+	}
+	if err != nil {
+		report.Error = redact.Text(err.Error())
+	}
+	if err = m.writeReport(ctx, name, planReport, report); err == nil {
+		m.answered = candidate.Serial
+	}
+	return err
+}

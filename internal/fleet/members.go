@@ -1,0 +1,109 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/marks"
+)
+
+// Counts are a member's services, and those of them that are refused or in trouble.
+type Counts struct {
+	Services int `json:"services"`
+	Denied   int `json:"denied"`
+	Failing  int `json:"failing"`
+}
+
+// Listed is a member as the catalog has it.
+type Listed struct {
+	Node    string `json:"node"`
+	Owner   string `json:"owner"`
+	Version string `json:"version"`
+	// Release is a digest, and empty for none.
+	Release string `json:"release"`
+	Counts
+	Problems []string `json:"problems"`
+	// Down is set if its process or its node does not answer.
+	Down bool `json:"down,omitempty"`
+	// refuses is the fingerprint of a pointer that it has refused.
+	refuses string
+}
+
+// Name is by what stages, reports and claims know a member.
+func (m Listed) Name() string { return Name(m.Node, m.Owner) }
+
+// Name is [Listed.Name].
+func Name(node, owner string) string { return strings.ToLower(node) + "/" + owner }
+
+// String leaves out the usual owner.
+func (m Listed) String() string {
+	if m.Owner == "default" {
+		return m.Node
+	}
+	return m.Node + "/" + m.Owner
+}
+
+// maxProblems fit a registration's meta, each within Consul's limit on a value.
+const maxProblems, maxMetaValue = 4, 512
+
+// meta is the stored form.
+func (m Listed) meta(prefix string) map[string]string {
+	meta := marks.Marks{Owner: m.Owner, Source: marks.MemberSource}.Meta()
+	maps.Copy(meta, map[string]string{
+		"format": strconv.Itoa(format), "prefix": prefix, "version": m.Version, "release": m.Release, "refuses": m.refuses,
+		"services": strconv.Itoa(m.Services), "denied": strconv.Itoa(m.Denied), "failing": strconv.Itoa(m.Failing),
+	})
+	for i, problem := range m.Problems[:min(len(m.Problems), maxProblems)] {
+		meta["problem-"+strconv.Itoa(i+1)] = cut(problem, maxMetaValue)
+	}
+	return meta
+}
+
+func listedOf(node string, meta map[string]string) Listed {
+	m := Listed{Node: node, Owner: meta[marks.OwnerKey], Version: meta["version"], Release: meta["release"], refuses: meta["refuses"], Problems: []string{}}
+	for key, count := range map[string]*int{"services": &m.Services, "denied": &m.Denied, "failing": &m.Failing} {
+		*count, _ = strconv.Atoi(meta[key]) // one that is no number counts nothing
+	}
+	for i := range maxProblems {
+		if problem := meta["problem-"+strconv.Itoa(i+1)]; problem != "" {
+			m.Problems = append(m.Problems, problem)
+		}
+	}
+	return m
+}
+
+// Members lists the fleet by name, as far as the token may read it.
+func (f Fleet) Members(ctx context.Context) ([]Listed, error) {
+	var entries []struct {
+		Node    struct{ Node string }
+		Service struct {
+			ID   string
+			Meta map[string]string
+		}
+		Checks []struct {
+			CheckID string
+			Status  core.Health
+		}
+	}
+	if _, err := f.KV.Read(ctx, "health/service/"+f.Service, nil, &entries); err != nil {
+		return nil, err
+	}
+	members := []Listed{}
+	for _, e := range entries {
+		if !marks.Read(e.Service.Meta, nil).IsMember(e.Service.ID) || e.Service.Meta["prefix"] != f.Prefix {
+			continue
+		}
+		m := listedOf(e.Node.Node, e.Service.Meta)
+		for _, c := range e.Checks {
+			m.Down = m.Down || c.Status == core.Critical && (c.CheckID == "serfHealth" || c.CheckID == e.Service.ID)
+		}
+		members = append(members, m)
+	}
+	slices.SortFunc(members, func(a, b Listed) int { return cmp.Compare(a.Name(), b.Name()) })
+	return members, nil
+}

@@ -1,0 +1,127 @@
+package fleet
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/policy-registrar/registrar/internal/audit"
+	"github.com/policy-registrar/registrar/internal/fleet/kv"
+)
+
+// Plan is what a release would do to every member. Its JSON is a contract.
+type Plan struct {
+	Release string `json:"release"`
+	// InForce is the pointer's release, and empty for none.
+	InForce  string `json:"in_force"`
+	Members  int    `json:"members"`
+	Services int    `json:"services"`
+	// Denied and Rewritten count services, also those whose findings are Omitted for the size of a report.
+	Denied    int             `json:"denied"`
+	Rewritten int             `json:"rewritten"`
+	Findings  []audit.Finding `json:"findings"`
+	Omitted   int             `json:"omitted,omitempty"`
+	// Errors are of members that cannot load it. Silent are those that have not answered.
+	Errors []MemberError `json:"errors"`
+	Silent []string      `json:"silent"`
+
+	// rewrites has the names of the healthy services that each member would rewrite.
+	rewrites map[string][]string
+}
+
+// MemberError is one fault, with the members that have it.
+type MemberError struct {
+	Message string   `json:"message"`
+	Members []string `json:"members"`
+}
+
+// Fails reports whether the release does not load somewhere, or a hook fails.
+func (p Plan) Fails() bool {
+	return len(p.Errors) > 0 || slices.ContainsFunc(p.Findings, func(f audit.Finding) bool { return f.Kind == audit.Error })
+}
+
+// Plan stores a release, and has every member judge its services with it. It needs the lock.
+func (p *Publisher) Plan(ctx context.Context, c Current, ref Ref, archive []byte) (Plan, error) {
+	if stage := c.Pointer.Stage; stage != nil {
+		return Plan{}, fmt.Errorf("release %s is being rolled out, and has reached %d%%; finish with `registrar fleet apply` of that release, or end it with `registrar fleet rollback`",
+			Short(c.Pointer.Release.Digest), stage.Percent)
+	}
+	if ref.URL == "" {
+		if err := p.upload(ctx, ref, archive); err != nil {
+			return Plan{}, err
+		}
+	}
+	candidate := Pointer{Kind: kindCandidate, Prefix: p.Prefix, Serial: nextSerial(c.serial), Time: time.Now().UTC().Truncate(time.Second), Release: ref}
+	if err := p.offer(ctx, c, candidate); err != nil {
+		return Plan{}, err
+	}
+	// The candidate goes with the session in any case.
+	defer func() { _, _ = p.KV.Do(ctx, p.fenced(kv.Op{Verb: "delete", Key: p.Key(candidateKey)})...) }()
+
+	in := &inbox{Fleet: p.Fleet}
+	isAnswer := func(r Report) bool { return r.Serial == candidate.Serial }
+	isAwaited := func(m Listed) bool {
+		_, found := in.get(m.Name(), planReport, isAnswer)
+		return !found && !m.Down
+	}
+	for deadline := time.Now().Add(p.Timeout); ; Sleep(ctx, pollPause) {
+		if err := in.refresh(ctx); err != nil {
+			return Plan{}, err
+		}
+		if !slices.ContainsFunc(c.Members, isAwaited) || time.Now().After(deadline) {
+			return gather(c, ref, func(m Listed) (Report, bool) { return in.get(m.Name(), planReport, isAnswer) }), nil
+		}
+	}
+}
+
+// offer publishes a candidate, and clears away the last reports and the releases that are no longer kept.
+func (p *Publisher) offer(ctx context.Context, c Current, candidate Pointer) error {
+	sealed, err := candidate.seal(p.Signer)
+	if err != nil {
+		return err
+	}
+	var ops []kv.Op
+	if c.Doubt == nil { // or else any of them may be in force
+		if ops, err = p.removalsOfAllBut(ctx, slices.Concat([]Ref{candidate.Release, c.Pointer.Release}, c.Pointer.Before)); err != nil {
+			return err
+		}
+	}
+	key := p.Key(candidateKey)
+	ops = append(ops, kv.Op{Verb: "delete-tree", Key: p.Key(reports)}, kv.Op{Verb: "delete", Key: key}, kv.Op{Verb: "lock", Key: key, Value: sealed, Session: p.session})
+	if _, err := p.KV.Do(ctx, p.fenced(ops...)...); err != nil {
+		return fmt.Errorf("offering the candidate: %w", err)
+	}
+	return nil
+}
+
+func gather(c Current, ref Ref, reportOf func(Listed) (Report, bool)) Plan {
+	plan := Plan{Release: ref.Digest, InForce: c.Pointer.Release.Digest, Members: len(c.Members), Errors: []MemberError{}, Silent: []string{}, rewrites: map[string][]string{}}
+	var all audit.Collector
+	for _, m := range c.Members {
+		r, found := reportOf(m)
+		if !found {
+			plan.Silent = append(plan.Silent, m.String())
+			continue
+		}
+		if r.Error != "" {
+			i := slices.IndexFunc(plan.Errors, func(e MemberError) bool { return e.Message == r.Error })
+			if i < 0 {
+				i, plan.Errors = len(plan.Errors), append(plan.Errors, MemberError{Message: r.Error})
+			}
+			plan.Errors[i].Members = append(plan.Errors[i].Members, m.String())
+		}
+		plan.Services, plan.Denied, plan.Rewritten, plan.Omitted = plan.Services+r.Judged, plan.Denied+r.Denied, plan.Rewritten+r.Rewritten, plan.Omitted+r.Omitted
+		for _, f := range r.Findings {
+			for i := range f.Instances {
+				f.Instances[i].Node = m.Node
+			}
+			all.Add(f)
+		}
+		for _, w := range r.Healthy {
+			plan.rewrites[m.Name()] = append(plan.rewrites[m.Name()], w.Service)
+		}
+	}
+	plan.Findings = all.Findings()
+	return plan
+}

@@ -1,0 +1,93 @@
+package fleet
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/policy-registrar/registrar/internal/marks"
+)
+
+const (
+	// A member's check has this TTL. A heartbeat that changes no status reaches no server.
+	presenceTTL, heartbeatPeriod = 30 * time.Second, 10 * time.Second
+	// summaryPeriod bounds how often a member writes for its counts, and for problems that are not the fleet's.
+	summaryPeriod = time.Minute
+	// firstSummary is when they are first taken, by which time the sources have been judged.
+	firstSummary = 2 * time.Second
+)
+
+// stayRegistered keeps the member's own service on the agent. A failure is reported, and stops nothing.
+func (m *Member) stayRegistered(ctx context.Context, node string) {
+	var (
+		written    map[string]string
+		counts     Counts
+		ofProcess  []string
+		summaryDue = time.Now().Add(firstSummary)
+	)
+	for failures := 0; ; {
+		if !time.Now().Before(summaryDue) {
+			counts, ofProcess = m.Host.Summary()
+			summaryDue = time.Now().Add(summaryPeriod)
+		}
+		meta := m.listed(node, counts, ofProcess).meta(m.Prefix)
+		var err error
+		if !maps.Equal(meta, written) || m.heartbeat(ctx) != nil { // the agent may have lost it
+			err = m.register(ctx, meta)
+		}
+		wait := min(heartbeatPeriod, time.Until(summaryDue))
+		if written = meta; err != nil {
+			failures++
+			written, wait, err = nil, Backoff(failures), fmt.Errorf("it cannot register as a member, so the fleet does not see it: %w", err)
+		} else {
+			failures = 0
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		m.setProblem(aboutRegistration, err)
+		select {
+		case <-ctx.Done():
+			return
+		case <-m.news:
+		case <-time.After(wait):
+		}
+	}
+}
+
+func (m *Member) listed(node string, counts Counts, ofProcess []string) Listed {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	listed := Listed{Node: node, Owner: m.Owner, Version: m.Version, Release: m.view.Release, Counts: counts, refuses: m.refuses}
+	for _, about := range slices.Sorted(maps.Keys(m.problems)) {
+		if about != aboutRegistration {
+			listed.Problems = append(listed.Problems, m.problems[about])
+		}
+	}
+	if listed.Release == "" && !m.Optional && m.problems[aboutRelease] == "" {
+		listed.Problems = append(listed.Problems, AwaitsRelease)
+	}
+	listed.Problems = append(listed.Problems, ofProcess...)
+	return listed
+}
+
+// AwaitsRelease is said of a member that is not optional, and has no release.
+const AwaitsRelease = "it waits for a first release, and registers nothing until then"
+
+func (m *Member) register(ctx context.Context, meta map[string]string) error {
+	id := marks.MemberID(m.Owner)
+	check := map[string]string{"CheckID": id, "Name": "registrar is running", "TTL": presenceTTL.String(), "Status": "passing"}
+	_, _, err := m.KV.Call(ctx, http.MethodPut, "agent/service/register", nil, map[string]any{"ID": id, "Name": m.Service, "Meta": meta, "Check": check})
+	if err != nil {
+		return err
+	}
+	return m.heartbeat(ctx) // a check that exists keeps its status
+}
+
+func (m *Member) heartbeat(ctx context.Context) error {
+	_, _, err := m.KV.Call(ctx, http.MethodPut, "agent/check/pass/"+marks.MemberID(m.Owner), nil, nil)
+	return err
+}

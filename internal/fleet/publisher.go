@@ -1,0 +1,154 @@
+package fleet
+
+import (
+	"context"
+	"crypto"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/policy-registrar/registrar/internal/fleet/kv"
+	"github.com/policy-registrar/registrar/internal/support/election"
+)
+
+const (
+	// pollWait and pollPause pace a publisher's reads of the reports.
+	pollWait, pollPause = time.Second, 200 * time.Millisecond
+	// lockWait outlasts the session of a publisher that was killed.
+	lockWait = 25 * time.Second
+)
+
+// Publisher plans, rolls out and rolls back. It is not safe for concurrent use.
+type Publisher struct {
+	Fleet
+	// Signer is nil for a fleet that takes unsigned pointers.
+	Signer crypto.Signer
+	Trust  Trust
+	// Name is what another publisher is told while this one has the lock.
+	Name string
+	// Timeout is how long members may take to answer.
+	Timeout time.Duration
+	// Progress gets a line for each step.
+	Progress func(format string, args ...any)
+
+	// session is set inside Exclusively.
+	session string
+}
+
+// Current is the pointer as it is stored, and the members.
+type Current struct {
+	// Pointer is zero if there is none, or if it cannot be built on. Doubt then says why not.
+	Pointer Pointer
+	Doubt   error
+	Members []Listed
+
+	entry  kv.Entry
+	serial uint64
+}
+
+// Current reads the state of the fleet.
+func (f Fleet) Current(ctx context.Context, trust Trust) (c Current, err error) {
+	if c.entry, err = f.KV.Get(ctx, f.Key(pointerKey)); err != nil {
+		return c, err
+	}
+	if c.Members, err = f.Members(ctx); err != nil {
+		return c, err
+	}
+	if c.entry.Key == "" {
+		if slices.ContainsFunc(c.Members, func(m Listed) bool { return m.Release != "" }) {
+			c.Doubt = errors.New("the pointer is gone, and members keep the releases that they have")
+		}
+		return c, nil
+	}
+	pointer, err := f.open(c.entry.Value, kindPointer, trust)
+	c.serial = pointer.Serial
+	refusing := slices.DeleteFunc(slices.Clone(c.Members), func(m Listed) bool { return m.refuses != fingerprint(c.entry.Value) })
+	isAhead := func(m Listed) bool { return m.Release != "" && m.Release != pointer.For(m.Name()).Digest }
+	switch {
+	case err != nil:
+		c.Doubt = fmt.Errorf("the pointer is not valid: %w", err)
+	case 2*len(refusing) > len(c.Members) && slices.ContainsFunc(refusing, isAhead): // one member with a wrong key casts no doubt
+		c.Doubt = errors.New("most members refuse the pointer, and keep the releases that they have")
+	default:
+		c.Pointer = pointer
+	}
+	return c, nil
+}
+
+// nextSerial goes by the clock too, so that it rises even after the prefix has been lost.
+func nextSerial(last uint64) uint64 { return max(last+1, uint64(time.Now().UnixMilli())) }
+
+// ErrPreempted ends a roll-out whose pointer someone else has changed.
+var ErrPreempted = errors.New("someone else has changed the pointer, as a rollback does, so this command has stopped")
+
+// publish replaces the pointer if it is as c has read it, and brings c up to date.
+func (p *Publisher) publish(ctx context.Context, c *Current, next Pointer) error {
+	next.Kind, next.Prefix, next.Serial, next.Time = kindPointer, p.Prefix, max(next.Serial, nextSerial(c.serial)), time.Now().UTC().Truncate(time.Second)
+	sealed, err := next.seal(p.Signer)
+	if err != nil {
+		return err
+	}
+	written, err := p.KV.Do(ctx, p.fenced(kv.Replace(p.Key(pointerKey), c.entry, sealed))...)
+	if errors.Is(err, kv.ErrConflict) {
+		return ErrPreempted
+	} else if err != nil {
+		return fmt.Errorf("writing the pointer: %w", err)
+	}
+	c.Pointer, c.Doubt, c.serial = next, nil, next.Serial
+	c.entry = written[slices.IndexFunc(written, func(e kv.Entry) bool { return e.Key == p.Key(pointerKey) })]
+	return nil
+}
+
+// fenced makes operations depend on the lock, if it is held.
+func (p *Publisher) fenced(ops ...kv.Op) []kv.Op {
+	if p.session == "" {
+		return ops
+	}
+	return append(ops, kv.Op{Verb: "check-session", Key: p.Key(publisherKey), Session: p.session})
+}
+
+// Exclusively runs work while no other publisher plans or rolls out.
+func (p *Publisher) Exclusively(ctx context.Context, work func(context.Context) error) error {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	lock := &election.Election{Consul: p.KV, Key: p.Key(publisherKey), Name: p.Name}
+	var (
+		hasBegun atomic.Bool
+		result   error
+		waiting  sync.WaitGroup
+	)
+	waiting.Go(func() { p.awaitLock(ctx, lock, &hasBegun, stop) })
+	lock.Run(ctx, func(term context.Context, session string) {
+		hasBegun.Store(true)
+		p.session = session
+		if result = work(term); result != nil && term.Err() != nil && ctx.Err() == nil {
+			result = errors.New("the publisher's lock was lost, so this command has stopped; run it again to go on")
+		}
+		p.session = ""
+		stop(nil)
+	})
+	waiting.Wait()
+	if !hasBegun.Load() {
+		return context.Cause(ctx)
+	}
+	return result
+}
+
+func (p *Publisher) awaitLock(ctx context.Context, lock *election.Election, hasBegun *atomic.Bool, giveUp context.CancelCauseFunc) {
+	holder := ""
+	for began := time.Now(); Sleep(ctx, pollPause) && !hasBegun.Load(); {
+		switch state := lock.State(); {
+		case state.Leading:
+		case state.Err != nil:
+			giveUp(fmt.Errorf("the lock %s cannot be taken: %w", lock.Key, state.Err))
+		case time.Since(began) > lockWait:
+			giveUp(fmt.Errorf("%s is planning or rolling out; wait for it, or stop it with `registrar fleet rollback`", holder))
+		case state.Leader != "" && holder == "":
+			holder = state.Leader
+			p.Progress("%s has the lock; waiting up to %s, in case it was killed", holder, lockWait)
+		}
+	}
+}

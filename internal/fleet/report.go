@@ -1,0 +1,123 @@
+package fleet
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"github.com/policy-registrar/registrar/internal/audit"
+	"github.com/policy-registrar/registrar/internal/fleet/kv"
+)
+
+// The two reports of a member: on a candidate, and on a release that a stage has brought it.
+const planReport, stageReport = "plan", "stage"
+
+// Report is what one release does to one member's services.
+type Report struct {
+	Format int `json:"format"`
+	// Serial is that of the candidate, or the one with which the roll-out began.
+	Serial  uint64 `json:"serial"`
+	Release string `json:"release"`
+	// Error is why the release does not load there, and Failure the first error of one of its hooks.
+	Error   string `json:"error,omitempty"`
+	Failure string `json:"failure,omitempty"`
+	Effects
+	// Omitted counts the findings that the limit on its size has left out.
+	Omitted int `json:"omitted,omitempty"`
+}
+
+// Effects are the differences that other hooks make. They hold no secrets.
+type Effects struct {
+	// Judged counts the submitted services, Denied those that are newly denied, and Rewritten those that are admitted differently.
+	Judged    int `json:"judged"`
+	Denied    int `json:"denied"`
+	Rewritten int `json:"rewritten"`
+	// Findings have the gravest first. Their instances have no node.
+	Findings []audit.Finding `json:"findings,omitempty"`
+	// Healthy are the rewritten instances that were healthy before.
+	Healthy []Watched `json:"healthy,omitempty"`
+}
+
+// Watched is an instance under the name that it has once it is rewritten.
+type Watched struct {
+	Service   string `json:"service"`
+	Namespace string `json:"namespace,omitempty"`
+	ID        string `json:"id"`
+}
+
+// maxText bounds the errors in a report.
+const maxText = 1024
+
+func cut(text string, size int) string {
+	if len(text) <= size {
+		return text
+	}
+	return strings.ToValidUTF8(text[:size-len("…")], "") + "…"
+}
+
+// encode leaves out the least grave findings until the report fits. The counts stay whole.
+func (r Report) encode(limit int) []byte {
+	r.Format, r.Error, r.Failure = format, cut(r.Error, maxText), cut(r.Failure, maxText)
+	for {
+		encoded, _ := json.Marshal(r) // strings and numbers
+		switch {
+		case len(encoded) <= limit || len(r.Findings)+len(r.Healthy) == 0:
+			return encoded
+		case len(r.Findings) > len(r.Healthy)/2:
+			kept := len(r.Findings) * 3 / 4
+			r.Findings, r.Omitted = r.Findings[:kept], r.Omitted+len(r.Findings)-kept
+		default:
+			r.Healthy = r.Healthy[:len(r.Healthy)*3/4]
+		}
+	}
+}
+
+func (f Fleet) reportKey(member, kind string) string { return f.Key(reports + member + "/" + kind) }
+
+func (f Fleet) writeReport(ctx context.Context, member, kind string, r Report) error {
+	_, err := f.KV.Do(ctx, kv.Op{Verb: "set", Key: f.reportKey(member, kind), Value: r.encode(f.ReportSize)})
+	return err
+}
+
+func decodeReport(entry kv.Entry) (r Report, _ error) {
+	if err := json.Unmarshal(entry.Value, &r); err != nil || r.Format == 0 {
+		return Report{}, fmt.Errorf("%s is not a report", entry.Key)
+	} else if r.Format != format {
+		return Report{}, fmt.Errorf("%s has the format %d, and this registrar reads %d; upgrade it", entry.Key, r.Format, format)
+	}
+	return r, nil
+}
+
+// inbox is a publisher's view of the reports.
+type inbox struct {
+	Fleet
+	index   uint64
+	entries map[string]kv.Entry
+}
+
+// refresh waits up to a second for a change.
+func (in *inbox) refresh(ctx context.Context) error {
+	entries, index, err := in.KV.List(ctx, in.Key(reports), in.index, pollWait)
+	if err != nil {
+		return err
+	}
+	in.index, in.entries = index, map[string]kv.Entry{}
+	for _, entry := range entries {
+		in.entries[entry.Key] = entry
+	}
+	return nil
+}
+
+// get returns a member's report if it is wanted. One that cannot be read is taken to be, and says so as its error.
+func (in *inbox) get(member, kind string, wanted func(Report) bool) (_ Report, found bool) {
+	entry, found := in.entries[in.reportKey(member, kind)]
+	if !found {
+		return Report{}, false
+	}
+	r, err := decodeReport(entry)
+	if err != nil {
+		return Report{Error: err.Error()}, true
+	}
+	return r, wanted(r)
+}

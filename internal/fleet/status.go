@@ -1,0 +1,69 @@
+package fleet
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/policy-registrar/registrar/internal/fleet/kv"
+)
+
+// Status is the state of a fleet. Its JSON is a contract.
+type Status struct {
+	Prefix string `json:"prefix"`
+	// Pointer is nil without one that is valid.
+	Pointer *Pointer `json:"pointer"`
+	Members []Listed `json:"members"`
+	// Ungoverned are the nodes that run no member.
+	Ungoverned []string `json:"ungoverned"`
+	// Coordinator is empty while there is none.
+	Coordinator string   `json:"coordinator"`
+	Problems    []string `json:"problems"`
+	Warnings    []string `json:"warnings"`
+}
+
+// Status reads the fleet. A member that is down, or runs another release than it should, has that among its problems.
+func (f Fleet) Status(ctx context.Context, trust Trust) (Status, error) {
+	c, err := f.Current(ctx, trust)
+	if err != nil {
+		return Status{}, err
+	}
+	s := Status{Prefix: f.Prefix, Members: c.Members, Ungoverned: []string{}, Problems: []string{}, Warnings: []string{}}
+	if c.Doubt != nil {
+		s.Problems = append(s.Problems, c.Doubt.Error())
+	} else if c.Pointer.Serial > 0 {
+		s.Pointer = &c.Pointer
+	}
+	governed := map[string]bool{}
+	for i, m := range s.Members {
+		governed[strings.ToLower(m.Node)] = true
+		if want := c.Pointer.For(m.Name()).Digest; m.Down {
+			s.Members[i].Problems = slices.Insert(m.Problems, 0, "it is not running, or its node is down")
+		} else if want != "" && want != m.Release && len(m.Problems) == 0 {
+			s.Members[i].Problems = []string{fmt.Sprintf("it should run release %s", Short(want))}
+		}
+	}
+	var nodes []struct{ Node string }
+	if _, err := f.KV.Read(ctx, "catalog/nodes", nil, &nodes); err != nil {
+		return s, err
+	}
+	for _, node := range nodes {
+		if !governed[strings.ToLower(node.Node)] {
+			s.Ungoverned = append(s.Ungoverned, node.Node)
+		}
+	}
+	lock, err := f.KV.Get(ctx, f.Key(CoordinatorKey))
+	s.Coordinator = strings.Trim(string(lock.Value), `"`)
+	return s, err
+}
+
+// IsOpenTo reports whether a client may write any of the keys that decide what members do.
+func (f Fleet) IsOpenTo(ctx context.Context, client kv.Client) (bool, error) {
+	for _, name := range []string{pointerKey, releases, reports, ClaimsPrefix} {
+		if may, err := client.Permits(ctx, kv.Right{Resource: "key", Segment: f.Key(name), Access: "write"}); may || err != nil {
+			return may, err
+		}
+	}
+	return false, nil
+}
