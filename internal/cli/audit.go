@@ -67,7 +67,7 @@ func (a *app) audit(ctx context.Context, mutate bool, files statusFiles) (auditR
 		return result, err
 	}
 	defer agent.Close()
-	set, err := a.loadHooks(ctx, c)
+	set, err := a.loadNodeHooks(ctx, c, agent)
 	if err != nil {
 		return result, err
 	}

@@ -63,7 +63,7 @@ func (a *app) explain(ctx context.Context, id string, paths []string, opts expla
 		return err
 	}
 	defer agent.Close()
-	set, err := a.loadHooks(ctx, c)
+	set, err := a.loadNodeHooks(ctx, c, agent)
 	if err != nil {
 		return err
 	}
@@ -74,6 +74,9 @@ func (a *app) explain(ctx context.Context, id string, paths []string, opts expla
 	engineOpts := a.engineOptions(c.Services)
 	versions := &registeredVersions{Set: set, found: map[declaration]*core.Request{}}
 	engineOpts.Admitter, engineOpts.Providers[core.DefaultProvider] = versions, agent
+	if engineOpts.Claims, err = nodeClaims(ctx, c, agent); err != nil {
+		a.log.Warn("only this node's claims are counted", "error", err)
+	}
 	planned, err := runEngine(ctx, engineOpts, (*core.Engine).Plan)
 	if err != nil {
 		return err

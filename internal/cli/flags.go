@@ -76,7 +76,7 @@ func (f *flags) addDecisionLog(set *pflag.FlagSet) {
 func (f *flags) check(set *pflag.FlagSet, args []string) error {
 	f.given = map[string]bool{}
 	set.Visit(func(flag *pflag.Flag) { f.given[flag.Name] = true })
-	for _, name := range []string{"config", "owner", "source", "consul-addr", "admin-addr", "pid-file"} {
+	for _, name := range []string{"config", "owner", "source", "consul-addr", "admin-addr", "pid-file", "signing-key", "url"} {
 		if f.given[name] && set.Lookup(name).Value.String() == "" {
 			return fmt.Errorf("--%s is empty", name)
 		}
@@ -154,7 +154,10 @@ func (a *app) warn(warnings []core.Problem) {
 
 // loadHooks builds the chain for a command that runs once. The caller must show its warnings, and close it.
 func (a *app) loadHooks(ctx context.Context, c config.Config) (*hookset.Set, error) {
-	var loader hookset.Loader
+	return a.loadWith(ctx, c, hookset.Loader{})
+}
+
+func (a *app) loadWith(ctx context.Context, c config.Config, loader hookset.Loader) (*hookset.Set, error) {
 	if _, err := loader.Poll(ctx, c, a.log); err != nil {
 		return nil, err
 	}

@@ -27,6 +27,8 @@ type job struct {
 	prune        bool
 	pruneSources []string
 	node         core.Node
+	// fleet adds the fleet's release and claims to a check.
+	fleet bool
 	// nomad reads PATH as a Nomad job, and notes say what that leaves open.
 	nomad bool
 	notes []core.Problem
@@ -39,6 +41,7 @@ func (a *app) checkCommand() *cobra.Command {
 	cmd := a.jobCommand(j, "Judge definitions with no Consul: verdicts and rewrites")
 	cmd.Example = "  registrar check --policy policy.d services/\n  registrar check --consul-version 0.7.1 - < web.hcl"
 	cmd.Flags().BoolVar(&j.nomad, "nomad", false, "PATH is a Nomad job, as nomad job run -output prints it")
+	cmd.Flags().BoolVar(&j.fleet, "fleet", false, "read the fleet's release and claims from Consul, and judge with them")
 	cmd.Flags().StringVar(&j.node.Name, "node", "", "the node `name` that hooks see (default: the host's)")
 	cmd.Flags().StringVar(&j.node.Datacenter, "datacenter", "", "the datacenter `name` that hooks see")
 	return cmd
@@ -117,7 +120,7 @@ func (a *app) runJob(ctx context.Context, j *job) (core.Report, error) {
 	}
 	opts.KeepWithdrawn, opts.PruneSources = !j.prune, j.pruneSources
 
-	if j.kind == report.Check {
+	if j.kind == report.Check && !j.fleet {
 		c.Services.Consul = consul.Options{Version: c.Services.Consul.Version} // CI need not have the token or the certificates
 	}
 	agent, err := consul.New(c.Services.Consul)
@@ -126,12 +129,14 @@ func (a *app) runJob(ctx context.Context, j *job) (core.Report, error) {
 	}
 	defer agent.Close()
 	opts.Providers[core.DefaultProvider] = agent
-	set, err := a.loadHooks(ctx, c)
+	checked := agent.Known() // before a fleet is read, which tells the agent's node and version
+	checked.Node.Name, checked.Node.Datacenter = cmp.Or(j.node.Name, checked.Node.Name), j.node.Datacenter
+	set, claims, err := a.hooksAndClaims(ctx, j, c, agent)
 	if err != nil {
 		return core.Report{}, err
 	}
 	defer set.Close()
-	opts.Admitter, j.warnings = set, set.Warnings
+	opts.Admitter, opts.Claims, j.warnings = set, claims, set.Warnings
 	if j.nomad {
 		opts.Admitter = unplaced.Admitter(set)
 	}
@@ -143,9 +148,7 @@ func (a *app) runJob(ctx context.Context, j *job) (core.Report, error) {
 
 	switch j.kind {
 	case report.Check:
-		env := agent.Known()
-		env.Node.Name, env.Node.Datacenter = cmp.Or(j.node.Name, env.Node.Name), j.node.Datacenter
-		opts.Providers[core.DefaultProvider] = emptyAgent{env: env}
+		opts.Providers[core.DefaultProvider] = emptyAgent{env: checked}
 		result, err := runEngine(ctx, opts, (*core.Engine).Plan)
 		result.Actions = nil
 		return result, err
@@ -156,6 +159,33 @@ func (a *app) runJob(ctx context.Context, j *job) (core.Report, error) {
 		a.log.Warn("enable_script_checks is set, so script checks are registered as TTL checks; only `registrar run` feeds them")
 	}
 	return a.apply(ctx, opts, c.DecisionLog)
+}
+
+// hooksAndClaims returns what a job judges with. The claims are nil outside a fleet. The caller must close the set.
+func (a *app) hooksAndClaims(ctx context.Context, j *job, c config.Config, agent *consul.Provider) (set *hookset.Set, claims *core.Claims, err error) {
+	switch {
+	case j.kind != report.Check:
+		if claims, err = nodeClaims(ctx, c, agent); err == nil {
+			set, err = a.loadNodeHooks(ctx, c, agent)
+		}
+		return set, claims, err
+	case !j.fleet:
+		if c.Fleet != nil {
+			j.notes = append(j.notes, core.Problem{Origin: "fleet", Message: "its release and claims are left out; give --fleet"})
+		}
+		set, err = a.loadHooks(ctx, c)
+		return set, nil, err
+	}
+	link, err := linkToFleet(c, agent)
+	if err != nil {
+		return nil, nil, err
+	}
+	if claims, err = link.claimsBeyond(ctx, j.node.Name); err != nil {
+		return nil, nil, err
+	}
+	release, err := a.publishedRelease(ctx, link)
+	set, err = a.loadBeside(ctx, c, release, err)
+	return set, claims, err
 }
 
 // errNoStdout ends a job whose report would wait for ever behind its decision log.

@@ -71,16 +71,31 @@ func (d Disk) Kept() (Unpacked, error) {
 	return d.unpackKept(s.InForce.Digest)
 }
 
+// KeptArchive returns that of the release that was last in force, or nil. It writes nothing.
+func (d Disk) KeptArchive() ([]byte, error) {
+	s, err := d.readState()
+	if err != nil || s.InForce == (Ref{}) {
+		return nil, err
+	}
+	return d.readArchive(s.InForce.Digest)
+}
+
+func (d Disk) readArchive(digest string) ([]byte, error) {
+	archive, err := os.ReadFile(d.archivePath(digest))
+	if err == nil && release.Digest(archive) != digest {
+		return nil, fmt.Errorf("%s is damaged", d.archivePath(digest))
+	}
+	return archive, err
+}
+
 func (d Disk) archivePath(digest string) string {
 	return filepath.Join(d.Dir, "releases", filepath.Base(digest)+".tar.gz")
 }
 
 func (d Disk) unpackKept(digest string) (Unpacked, error) {
-	archive, err := os.ReadFile(d.archivePath(digest))
+	archive, err := d.readArchive(digest)
 	if err != nil {
 		return Unpacked{}, err
-	} else if release.Digest(archive) != digest {
-		return Unpacked{}, fmt.Errorf("%s is damaged", d.archivePath(digest))
 	}
 	unpacked := Unpacked{Digest: digest, Dir: strings.TrimSuffix(d.archivePath(digest), ".tar.gz")}
 	if err := release.Unpack(archive, unpacked.Dir, d.MaxBytes); err != nil {

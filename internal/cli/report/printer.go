@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	"golang.org/x/term"
 
@@ -62,6 +63,24 @@ func (p *Printer) Line(style Style, format string, args ...any) {
 		_, _ = fmt.Fprintf(p, "\x1b[%sm%s\x1b[0m\n", style, &line) // Flush reports errors
 	} else {
 		_, _ = fmt.Fprintln(p, &line)
+	}
+}
+
+// table writes rows in columns, each in its style.
+func (p *Printer) table(rows [][]string, styles []Style) {
+	const widest = 40 // one long ID must not push every reason off the screen
+	widths := make([]int, len(rows[0]))
+	for _, row := range rows {
+		for i, cell := range row {
+			widths[i] = max(widths[i], min(utf8.RuneCountInString(cell), widest))
+		}
+	}
+	for i, row := range rows {
+		var line strings.Builder
+		for j, cell := range row {
+			fmt.Fprintf(&line, "%-*s  ", widths[j], cell)
+		}
+		p.Line(styles[i], "%s", strings.TrimRight(line.String(), " "))
 	}
 }
 

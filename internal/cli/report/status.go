@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/fleet"
@@ -70,26 +69,13 @@ func styleOf(s status.Service) Style {
 }
 
 func (p *Printer) serviceTable(s status.Status) {
-	const widest = 40 // one long ID must not push every reason off the screen
 	rows := [][]string{{"SERVICE", "STATE", "SOURCE", "HEALTH", "AGE", "REASON"}}
 	styles := []Style{Bold}
 	for _, v := range s.Services {
 		rows = append(rows, []string{v.Label(), string(v.State), v.Source, cmp.Or(string(v.Health), "-"), status.Age(v.Since, s.Time), v.Note()})
 		styles = append(styles, styleOf(v))
 	}
-	widths := make([]int, len(rows[0]))
-	for _, row := range rows {
-		for i, cell := range row {
-			widths[i] = max(widths[i], min(utf8.RuneCountInString(cell), widest))
-		}
-	}
-	for i, row := range rows {
-		var line strings.Builder
-		for j, cell := range row {
-			fmt.Fprintf(&line, "%-*s  ", widths[j], cell)
-		}
-		p.Line(styles[i], "%s", strings.TrimRight(line.String(), " "))
-	}
+	p.table(rows, styles)
 	summary, separator := Count(len(s.Services), "service"), ": "
 	for _, c := range s.Counts() {
 		summary, separator = fmt.Sprintf("%s%s%d %s", summary, separator, c.Services, c.State), ", "

@@ -1,0 +1,142 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/policy-registrar/registrar/internal/cli/report"
+	"github.com/policy-registrar/registrar/internal/fleet"
+)
+
+// applied is the JSON of `fleet apply`.
+type applied struct {
+	Release string `json:"release"`
+	// Outcome is "rolled out", "unchanged", "rolled back" or "stopped". The last two have a reason.
+	Outcome string `json:"outcome"`
+	Reason  string `json:"reason,omitempty"`
+	// Plan is nil unless this command has planned.
+	Plan *report.FleetPlan `json:"plan,omitempty"`
+}
+
+func (a *app) fleetApplyCommand() *cobra.Command {
+	var f publishFlags
+	cmd := &cobra.Command{
+		Use: "apply DIR", Short: "Plan a release, ask, and roll it out in stages; roll it back if it does harm", Args: cobra.ExactArgs(1),
+		RunE: a.withFleet(func(ctx context.Context, link *fleetLink, args []string) (err error) {
+			if f.rollout.Stages, err = checkStages(f.rollout.Stages); err != nil {
+				return err
+			} else if f.rollout.Watch < 0 {
+				return errors.New("--watch must not be below zero")
+			}
+			f.rollout.Instances = link.agent.InstancesIn
+			result := applied{Outcome: "rolled out"}
+			err = a.publish(ctx, link, f, args[0], func(ctx context.Context, p publication) error { return a.rollOut(ctx, p, f, &result) })
+			if err != nil && ctx.Err() != nil {
+				err = errors.New("interrupted; a stage that has begun stays as it is. Run the command again to go on, or run `registrar fleet rollback`")
+			}
+			return a.finishApply(result, err)
+		}),
+	}
+	f.addRelease(cmd.Flags())
+	f.addYes(cmd.Flags())
+	cmd.Flags().IntSliceVar(&f.rollout.Stages, "stages", []int{1, 10, 50, 100}, "the `percentages` of members in each stage")
+	cmd.Flags().DurationVar(&f.rollout.Watch, "watch", 30*time.Second, "how long each stage is watched")
+	cmd.Flags().BoolVar(&f.rollout.Accept, "accept", false, "override the members' brakes")
+	return cmd
+}
+
+// checkStages adds the last stage if it is left out.
+func checkStages(stages []int) ([]int, error) {
+	before := 0
+	for _, percent := range stages {
+		if percent <= before || percent > 100 {
+			return nil, errors.New("--stages must be rising percentages from 1 to 100, such as 1,10,50,100")
+		}
+		before = percent
+	}
+	if before < 100 {
+		stages = append(stages, 100)
+	}
+	return stages, nil
+}
+
+func (a *app) rollOut(ctx context.Context, p publication, f publishFlags, result *applied) error {
+	result.Release = p.ref.Digest
+	pointer, name := p.current.Pointer, fleet.Short(p.ref.Digest)
+	lacksIt := func(m fleet.Listed) bool { return !m.Down && m.Release != p.ref.Digest }
+	switch {
+	case pointer.Stage != nil && pointer.Release.Digest == p.ref.Digest:
+		if err := a.confirm(ctx, f.yes, "Release %s has reached %d%%. Go on?", name, pointer.Stage.Percent); err != nil {
+			return err
+		}
+		a.say(report.Plain, "resuming the roll-out of release %s", name)
+		return p.Resume(ctx, p.current, p.archive, f.rollout)
+	case pointer.Release == p.ref && p.isServed(ctx) && !slices.ContainsFunc(p.current.Members, lacksIt):
+		result.Outcome = "unchanged"
+		return nil
+	}
+	plan, err := p.plan(ctx)
+	if err != nil {
+		return err
+	}
+	result.Plan = &plan
+	if err := plan.Write(a.progress()); err != nil {
+		return err
+	} else if plan.Fails() {
+		return errors.New("the release fails on some members, so nothing was changed")
+	}
+	if err := a.confirm(ctx, f.yes, "Roll release %s out to %s?", name, report.Count(plan.Members, "member")); err != nil {
+		return err
+	}
+	return p.Begin(ctx, p.current, p.ref, plan.Plan, f.rollout)
+}
+
+func (a *app) finishApply(result applied, err error) error {
+	name := fleet.Short(result.Release)
+	if rolledBack, isRolledBack := errors.AsType[*fleet.RolledBack](err); isRolledBack {
+		result.Outcome, result.Reason, err, a.status = "rolled back", rolledBack.Reason, nil, report.ExitRefused
+		a.say(report.Red, "release %s is rolled back: %s", name, result.Reason)
+	} else if err != nil {
+		result.Outcome, result.Reason = "stopped", report.Problems(err)[0].Message
+	} else if result.Outcome == "unchanged" {
+		a.say(report.Bold, "release %s is in force already", name)
+	} else {
+		a.say(report.Bold, "release %s is in force", name)
+	}
+	if a.flags.format == "json" {
+		return errors.Join(err, report.WriteJSON(a.stdout, result))
+	}
+	return err
+}
+
+// confirm returns nil if the answer on standard input is yes.
+func (a *app) confirm(ctx context.Context, isGiven bool, format string, args ...any) error {
+	if isGiven {
+		return nil
+	}
+	_, _ = fmt.Fprintf(a.stderr, format+" [y/N] ", args...)
+	answers := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(a.stdin).ReadString('\n')
+		answers <- line
+	}()
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case answer := <-answers:
+		if answer == "" {
+			_, _ = fmt.Fprintln(a.stderr)
+			return errors.New("nobody has answered, so nothing was changed; give --yes")
+		} else if !slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer))) {
+			return errors.New("nothing was changed")
+		}
+		return nil
+	}
+}

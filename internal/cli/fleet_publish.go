@@ -1,0 +1,205 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/policy-registrar/registrar/internal/audit"
+	"github.com/policy-registrar/registrar/internal/cli/report"
+	"github.com/policy-registrar/registrar/internal/fleet"
+	"github.com/policy-registrar/registrar/internal/hookset"
+	"github.com/policy-registrar/registrar/provider/consul"
+)
+
+// publishFlags are those of the commands that write to a fleet.
+type publishFlags struct {
+	signingKey, url string
+	timeout         time.Duration
+	yes             bool
+	rollout         fleet.Rollout
+}
+
+func (f *publishFlags) addPublisher(set *pflag.FlagSet) {
+	set.StringVar(&f.signingKey, "signing-key", "", "`file` with the private key, in PEM form, whose public key the members have")
+	set.DurationVar(&f.timeout, "timeout", 30*time.Second, "how long members may take to answer")
+}
+
+func (f *publishFlags) addRelease(set *pflag.FlagSet) {
+	f.addPublisher(set)
+	set.StringVar(&f.url, "url", "", "https:// `URL` that serves what \"fleet pack\" has written, so that KV holds only the address")
+	set.BoolVar(&f.rollout.SkipSilent, "skip-silent", false, "go on without members that do not answer")
+}
+
+func (f *publishFlags) addYes(set *pflag.FlagSet) { set.BoolVar(&f.yes, "yes", false, "do not ask") }
+
+// progress is where a command tells of its steps: beside its result, unless that is JSON.
+func (a *app) progress() io.Writer {
+	if a.flags.format == "json" {
+		return a.stderr
+	}
+	return a.stdout
+}
+
+func (a *app) say(style report.Style, format string, args ...any) {
+	p := report.NewPrinter(a.progress())
+	p.Line(style, format, args...)
+	_ = p.Flush() // the work goes on unwatched
+}
+
+func (a *app) publisher(link *fleetLink, f publishFlags) (_ *fleet.Publisher, err error) {
+	host, _ := os.Hostname()
+	p := &fleet.Publisher{
+		Fleet: link.Fleet, Trust: link.trust, Name: fmt.Sprintf("process %d on %s", os.Getpid(), host), Timeout: f.timeout,
+		Progress: func(format string, args ...any) { a.say(report.Plain, format, args...) },
+	}
+	switch {
+	case f.timeout <= 0:
+		return nil, errors.New("--timeout must be above zero")
+	case f.signingKey == "" && len(link.trust) > 0:
+		return nil, errors.New("the members take only what is signed; give --signing-key")
+	case f.signingKey == "":
+		return p, nil
+	}
+	if p.Signer, err = fleet.ReadSigner(f.signingKey); err != nil {
+		return nil, fmt.Errorf("--signing-key: %w", err)
+	}
+	if link.config.Fleet == nil { // lest it build on a pointer that someone else has written
+		p.Trust = fleet.Trust{p.Signer.Public()}
+	} else if len(link.trust) > 0 && !link.trust.Includes(p.Signer) {
+		return nil, fmt.Errorf("--signing-key: %s lacks the public key of %s, so the members would refuse it", link.PublicKeyFile, f.signingKey)
+	}
+	return p, nil
+}
+
+// publication is one release on its way to a fleet, under the publisher's lock.
+type publication struct {
+	*fleet.Publisher
+	packedRelease
+	link    *fleetLink
+	current fleet.Current
+}
+
+func (a *app) publish(ctx context.Context, link *fleetLink, f publishFlags, dir string, work func(context.Context, publication) error) (err error) {
+	p := publication{link: link}
+	if p.Publisher, err = a.publisher(link, f); err != nil {
+		return err
+	}
+	if p.packedRelease, err = a.pack(ctx, link.config, dir); err != nil {
+		return err
+	}
+	defer p.hooks.Close()
+	if p.ref.URL = f.url; f.url != "" {
+		if u, err := url.Parse(f.url); err != nil || u.Scheme != "https" || u.User != nil || u.RawQuery != "" || u.Fragment != "" {
+			return errors.New("--url must be https:// with no password or query, since it is stored in KV; members send the token of their bundles block")
+		}
+		if _, err := p.Fetch(ctx, p.ref, hookset.Download(link.config.Hooks)); err != nil {
+			return fmt.Errorf("--url must serve what `registrar fleet pack` writes for %s: %w", dir, err)
+		}
+	}
+	return p.Exclusively(ctx, func(ctx context.Context) (err error) {
+		if p.current, err = p.Current(ctx, p.Trust); err != nil {
+			return err
+		} else if len(p.current.Members) == 0 {
+			return link.noMembers()
+		} else if p.current.Doubt != nil {
+			a.say(report.Yellow, "warning: %s", p.current.Doubt)
+		}
+		return work(ctx, p)
+	})
+}
+
+// isServed reports whether a new member could fetch the release. publish has tried its URL.
+func (p publication) isServed(ctx context.Context) bool {
+	if p.ref.URL != "" {
+		return true
+	}
+	_, err := p.Fetch(ctx, p.ref, nil)
+	return err == nil
+}
+
+func (a *app) fleetPlanCommand() *cobra.Command {
+	var f publishFlags
+	cmd := &cobra.Command{
+		Use: "plan DIR", Short: "Show what a release would deny or rewrite on every member, and change nothing", Args: cobra.ExactArgs(1),
+		RunE: a.withFleet(func(ctx context.Context, link *fleetLink, args []string) error {
+			return a.publish(ctx, link, f, args[0], func(ctx context.Context, p publication) error {
+				plan, err := p.plan(ctx)
+				if err != nil {
+					return err
+				}
+				a.status = plan.ExitStatus(f.rollout.SkipSilent)
+				if a.flags.format == "json" {
+					return report.WriteJSON(a.stdout, plan)
+				}
+				return plan.Write(a.stdout)
+			})
+		}),
+	}
+	f.addRelease(cmd.Flags())
+	return cmd
+}
+
+// plan asks the members, and audits with the release what none of them has registered.
+func (p publication) plan(ctx context.Context) (plan report.FleetPlan, err error) {
+	if plan.Plan, err = p.Plan(ctx, p.current, p.ref, p.archive); err != nil {
+		return plan, err
+	}
+	chain, err := p.hooks.Alone(p.link.config.Hooks.Limits)
+	if err != nil {
+		return plan, err
+	}
+	isMember := map[string]bool{}
+	for _, m := range p.current.Members {
+		isMember[m.Name()] = true
+	}
+	instances, err := p.link.agent.Catalog(ctx)
+	instances = slices.DeleteFunc(instances, func(i consul.Instance) bool {
+		owner, _ := i.Service.Owner()
+		return audit.IsExcepted(i) || isMember[fleet.Name(i.Node.Name, owner)]
+	})
+	plan.Ungoverned = report.Ungoverned{Instances: len(instances), Findings: audit.Run(ctx, instances, audit.Options{Chain: chain}), Error: errorText(err)}
+	return plan, ctx.Err()
+}
+
+func (a *app) fleetRollbackCommand() *cobra.Command {
+	var f publishFlags
+	cmd := &cobra.Command{
+		Use: "rollback", Short: "Go back to the release before, also in the middle of a roll-out", Args: cobra.NoArgs,
+		RunE: a.withFleet(func(ctx context.Context, link *fleetLink, _ []string) error {
+			p, err := a.publisher(link, f)
+			if err != nil {
+				return err
+			}
+			current, err := p.Current(ctx, p.Trust)
+			if err != nil {
+				return err
+			} else if err := current.CanRollBack(); err != nil {
+				return err
+			}
+			undone := current.Pointer
+			if err := a.confirm(ctx, f.yes, "Go back from release %s to %s?", fleet.Short(undone.Release.Digest), undone.BackTo()); err != nil {
+				return err
+			}
+			if err := p.Rollback(ctx, current); err != nil {
+				return err
+			}
+			if a.flags.format == "json" {
+				return report.WriteJSON(a.stdout, map[string]string{"undone": undone.Release.Digest, "release": undone.Previous().Digest})
+			}
+			a.say(report.Bold, "release %s is rolled back", fleet.Short(undone.Release.Digest))
+			return nil
+		}),
+	}
+	f.addPublisher(cmd.Flags())
+	f.addYes(cmd.Flags())
+	return cmd
+}

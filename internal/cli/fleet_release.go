@@ -1,0 +1,143 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/internal/fleet"
+	"github.com/policy-registrar/registrar/internal/fleet/release"
+	"github.com/policy-registrar/registrar/internal/fleet/shared"
+	"github.com/policy-registrar/registrar/internal/hookset"
+	"github.com/policy-registrar/registrar/provider/consul"
+)
+
+// packedRelease is a release that is ready to be published. The caller must close its hooks.
+type packedRelease struct {
+	ref     fleet.Ref
+	archive []byte
+	hooks   *hookset.Release
+}
+
+// pack compiles a folder, packs the files that this has read, and compiles the archive as a member will.
+func (a *app) pack(ctx context.Context, c config.Config, dir string) (p packedRelease, _ error) {
+	if filepath.Base(dir) == release.ConfigFile {
+		dir = filepath.Dir(dir)
+	}
+	if _, err := os.Stat(filepath.Join(dir, release.ConfigFile)); err != nil {
+		return p, fmt.Errorf("a release is a folder with a %s: %w", release.ConfigFile, err)
+	}
+	source, err := hookset.LoadRelease(ctx, c, dir, a.log)
+	if err != nil {
+		return p, err
+	}
+	defer source.Close()
+	a.warn(source.Warnings)
+	if p.archive, err = release.Pack(dir, source.Files); err != nil {
+		return p, err
+	}
+	p.ref = fleet.Ref{Digest: release.Digest(p.archive), Size: len(p.archive)}
+	if p.hooks, err = a.loadArchive(ctx, c, p.archive); err != nil {
+		return p, fmt.Errorf("the release does not load once it is packed: %w", err)
+	}
+	return p, nil
+}
+
+func (a *app) loadArchive(ctx context.Context, c config.Config, archive []byte) (*hookset.Release, error) {
+	dir, err := os.MkdirTemp("", "registrar-release")
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	if err := release.Unpack(archive, dir, hookset.UnpackedSize(c.Hooks)); err != nil {
+		return nil, err
+	}
+	loaded, err := hookset.LoadRelease(ctx, c, dir, a.log)
+	return loaded, hookset.Relative(err, dir)
+}
+
+// loadNodeHooks is loadHooks for a command that acts for a node: a fleet block adds the release that is in force there.
+func (a *app) loadNodeHooks(ctx context.Context, c config.Config, agent *consul.Provider) (*hookset.Set, error) {
+	if c.Fleet == nil {
+		return a.loadHooks(ctx, c)
+	}
+	link, err := linkToFleet(c, agent)
+	if err != nil {
+		return nil, err
+	}
+	var loaded *hookset.Release
+	if archive := link.keptArchive(); archive != nil {
+		loaded, err = a.loadArchive(ctx, c, archive)
+	} else {
+		loaded, err = a.publishedRelease(ctx, link)
+	}
+	return a.loadBeside(ctx, c, loaded, err)
+}
+
+// loadBeside takes over a release, which may be nil, unless err says why there is none.
+func (a *app) loadBeside(ctx context.Context, c config.Config, loaded *hookset.Release, err error) (*hookset.Set, error) {
+	if err != nil {
+		return nil, fmt.Errorf("the fleet's release: %w", err)
+	}
+	defer loaded.Close()
+	return a.loadWith(ctx, c, hookset.Loader{Release: loaded})
+}
+
+// keptArchive is that of the member that has the data directory, or nil.
+func (l *fleetLink) keptArchive() []byte {
+	if l.config.DataDir == "" {
+		return nil
+	}
+	archive, _ := fleet.DiskIn(l.config.DataDir, 0).KeptArchive() // KV is asked instead
+	return archive
+}
+
+// publishedRelease is the pointer's, also while that has reached only some members. It is nil for an optional fleet that has none.
+func (a *app) publishedRelease(ctx context.Context, link *fleetLink) (*hookset.Release, error) {
+	current, err := link.Current(ctx, link.trust)
+	switch {
+	case err != nil:
+		return nil, err
+	case current.Doubt != nil:
+		return nil, current.Doubt
+	case current.Pointer.Release == fleet.Ref{} && link.Optional:
+		return nil, nil
+	case current.Pointer.Release == fleet.Ref{}:
+		return nil, errors.New("none is in force; publish one with `registrar fleet apply`")
+	}
+	archive, err := link.Fetch(ctx, current.Pointer.Release, hookset.Download(link.config.Hooks))
+	if err != nil {
+		return nil, err
+	}
+	return a.loadArchive(ctx, link.config, archive)
+}
+
+// claimsBeyond returns a scope with what the fleet's members hold, but for those of one node and owner.
+func (l *fleetLink) claimsBeyond(ctx context.Context, node string) (*core.Claims, error) {
+	book, own := &core.Claims{}, fleet.Name(node, l.config.Services.Owner)
+	if err := shared.Show(ctx, l.Fleet, book, func(use shared.Use) bool { return strings.EqualFold(use.Member, own) }); err != nil {
+		return nil, fmt.Errorf("the fleet's claims cannot be read: %w", err)
+	}
+	return book, nil
+}
+
+// nodeClaims is the scope for a command that acts for the agent's node. It is nil outside a fleet.
+func nodeClaims(ctx context.Context, c config.Config, agent *consul.Provider) (*core.Claims, error) {
+	if c.Fleet == nil {
+		return nil, nil
+	}
+	link, err := linkToFleet(c, agent)
+	if err != nil {
+		return nil, err
+	}
+	env, err := agent.Environment(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return link.claimsBeyond(ctx, env.Node.Name)
+}

@@ -1,0 +1,95 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/policy-registrar/registrar/internal/fleet"
+	"github.com/policy-registrar/registrar/internal/status"
+)
+
+// FleetExit is the exit status of `registrar fleet status`.
+func FleetExit(s fleet.Status) int {
+	switch {
+	case len(s.Problems) > 0 || slices.ContainsFunc(s.Members, func(m fleet.Listed) bool { return len(m.Problems)+m.Failing > 0 }):
+		return ExitFailed
+	case slices.ContainsFunc(s.Members, func(m fleet.Listed) bool { return m.Denied > 0 }):
+		return ExitRefused
+	}
+	return ExitOK
+}
+
+// maxMemberRows is how many members get a row each. Of more, those that are alike share one.
+const maxMemberRows = 20
+
+// memberRow is members with the same version, release and problems.
+type memberRow struct {
+	fleet.Listed
+	names []string
+}
+
+func rowsOf(members []fleet.Listed) (rows []*memberRow) {
+	alike := map[string]*memberRow{}
+	for _, m := range members {
+		key := fmt.Sprint(m.Version, m.Release, m.Problems, m.Denied > 0, m.Failing > 0)
+		row := alike[key]
+		if row == nil || len(members) <= maxMemberRows {
+			row = &memberRow{Listed: fleet.Listed{Version: m.Version, Release: m.Release, Problems: m.Problems}}
+			alike[key], rows = row, append(rows, row)
+		}
+		row.names = append(row.names, m.String())
+		row.Services, row.Denied, row.Failing = row.Services+m.Services, row.Denied+m.Denied, row.Failing+m.Failing
+	}
+	return rows
+}
+
+// WriteFleet shows a fleet's status.
+func WriteFleet(w io.Writer, s fleet.Status) error {
+	p := NewPrinter(w)
+	for _, problem := range s.Problems {
+		p.Line(Red, "! %s", problem)
+	}
+	for _, warning := range s.Warnings {
+		p.Line(Yellow, "warning: %s", warning)
+	}
+	rows, styles, troubled := [][]string{{"MEMBER", "VERSION", "RELEASE", "SERVICES", "DENIED", "FAILING", "PROBLEMS"}}, []Style{Bold}, 0
+	for _, row := range rowsOf(s.Members) {
+		style, name := Plain, row.names[0]
+		if len(row.Problems)+row.Failing > 0 {
+			style, troubled = Red, troubled+len(row.names)
+		}
+		if len(row.names) > 1 {
+			name = fmt.Sprintf("%s and %d more", name, len(row.names)-1)
+		}
+		cells := []string{name, row.Version, fleet.Short(row.Release), strconv.Itoa(row.Services), strconv.Itoa(row.Denied), strconv.Itoa(row.Failing), strings.Join(row.Problems, "; ")}
+		rows, styles = append(rows, cells), append(styles, style)
+	}
+	p.table(rows, styles)
+	p.Line(Bold, "%s, %d in trouble", Count(len(s.Members), "member"), troubled)
+	p.Line(Plain, "")
+	p.pointer(s.Pointer)
+	p.Line(Plain, "coordinator  %s", cmp.Or(s.Coordinator, "none"))
+	if len(s.Ungoverned) > 0 {
+		p.Line(Plain, "no member    %s: %s", Count(len(s.Ungoverned), "node"), fleet.Few(s.Ungoverned))
+	}
+	return p.Flush()
+}
+
+func (p *Printer) pointer(pointer *fleet.Pointer) {
+	if pointer == nil {
+		p.Line(Plain, "release      none")
+		return
+	}
+	p.Line(Plain, "release      %s, published %s", fleet.Short(pointer.Release.Digest), status.Ago(pointer.Time, time.Now()))
+	if pointer.Stage != nil {
+		p.Line(Yellow, "             it is being rolled out, and has reached %d%%; the others run %s", pointer.Stage.Percent, pointer.BackTo())
+	}
+	if pointer.Undoes != "" {
+		p.Line(Yellow, "             release %s has ended: %s", fleet.Short(pointer.Undoes), pointer.Reason)
+	}
+}

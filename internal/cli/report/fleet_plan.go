@@ -1,0 +1,164 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/policy-registrar/registrar/internal/audit"
+	"github.com/policy-registrar/registrar/internal/fleet"
+)
+
+// These keep a plan of any size on a screen or two. JSON has everything.
+const maxGroupsOfHook, maxLinesOfGroup = 8, 6
+
+// FleetPlan is the result of `registrar fleet plan`. Its JSON is a contract.
+type FleetPlan struct {
+	fleet.Plan
+	Ungoverned Ungoverned `json:"ungoverned"`
+}
+
+// Ungoverned is an audit, with the release, of the instances that no member has registered.
+type Ungoverned struct {
+	Instances int             `json:"instances"`
+	Findings  []audit.Finding `json:"findings"`
+	// Error is why it is not of the whole catalog.
+	Error string `json:"error,omitempty"`
+}
+
+// ExitStatus does not count the ungoverned findings, about which the release does nothing.
+func (plan FleetPlan) ExitStatus(skipSilent bool) int {
+	switch {
+	case plan.Fails() || plan.Ungoverned.Error != "" || len(plan.Silent) > 0 && !skipSilent:
+		return ExitFailed
+	case plan.Denied > 0:
+		return ExitRefused
+	}
+	return ExitOK
+}
+
+func (plan FleetPlan) Write(w io.Writer) error {
+	p := NewPrinter(w)
+	p.Line(Bold, "release %s, in place of %s", fleet.Short(plan.Release), fleet.Short(plan.InForce))
+	p.groupedFindings(plan.Findings)
+	if plan.Omitted > 0 {
+		p.Line(Yellow, "%s did not fit the members' reports (limits.report_size)", Count(plan.Omitted, "more finding"))
+	}
+	if u := plan.Ungoverned; len(u.Findings) > 0 {
+		p.Line(Plain, "")
+		p.Line(Bold, "among %s that no member governs, which stay as they are:", Count(u.Instances, "instance"))
+		p.groupedFindings(u.Findings)
+	}
+	p.Line(Plain, "")
+	if plan.Ungoverned.Error != "" {
+		p.Line(Red, "error: the catalog is not audited in full: %s", plan.Ungoverned.Error)
+	}
+	for _, e := range plan.Errors[:min(len(plan.Errors), maxGroupsOfHook)] {
+		for i, line := range strings.Split(e.Message, "\n") {
+			p.Line(Red, "%s%s", map[bool]string{true: "error on " + fleet.Few(e.Members) + ": ", false: "  "}[i == 0], line)
+		}
+	}
+	if more := len(plan.Errors) - maxGroupsOfHook; more > 0 {
+		p.Line(Red, "and %s; --format json has all", Count(more, "more error"))
+	}
+	if len(plan.Silent) > 0 {
+		p.Line(Yellow, "no answer from %s", fleet.Few(plan.Silent))
+	}
+	p.Line(Bold, "%s on %d of %s: %d newly denied, %d rewritten",
+		Count(plan.Services, "service"), plan.Members-len(plan.Silent), Count(plan.Members, "member"), plan.Denied, plan.Rewritten)
+	return p.Flush()
+}
+
+// group is services of which one hook says the same.
+type group struct {
+	services []string
+	// lines have the gravest first, and then those of the most instances.
+	lines     []audit.Finding
+	instances map[audit.Instance]bool
+}
+
+func groupsOf(findings []audit.Finding) (groups []*group) {
+	byService := map[string][]audit.Finding{}
+	for _, f := range findings {
+		byService[f.Service] = append(byService[f.Service], f)
+	}
+	bySaying := map[string]*group{}
+	for _, service := range slices.Sorted(maps.Keys(byService)) {
+		var saying strings.Builder
+		for _, f := range byService[service] {
+			fmt.Fprintf(&saying, "%q%q", f.Kind, f.Message)
+		}
+		g := bySaying[saying.String()]
+		if g == nil {
+			g = &group{instances: map[audit.Instance]bool{}, lines: make([]audit.Finding, len(byService[service]))}
+			bySaying[saying.String()], groups = g, append(groups, g)
+		}
+		g.services = append(g.services, service)
+		for i, f := range byService[service] {
+			g.lines[i] = audit.Finding{Kind: f.Kind, Message: f.Message, Instances: append(g.lines[i].Instances, f.Instances...)}
+			for _, instance := range f.Instances {
+				g.instances[instance] = true
+			}
+		}
+	}
+	for _, g := range groups {
+		slices.SortStableFunc(g.lines, func(a, b audit.Finding) int {
+			return cmp.Or(cmp.Compare(fleet.Gravity(a.Kind), fleet.Gravity(b.Kind)), cmp.Compare(len(b.Instances), len(a.Instances)))
+		})
+	}
+	slices.SortStableFunc(groups, func(a, b *group) int {
+		return cmp.Or(cmp.Compare(fleet.Gravity(a.lines[0].Kind), fleet.Gravity(b.lines[0].Kind)), cmp.Compare(len(b.instances), len(a.instances)))
+	})
+	return groups
+}
+
+func (p *Printer) groupedFindings(findings []audit.Finding) {
+	byHook := map[string][]audit.Finding{}
+	for _, f := range findings {
+		byHook[f.Hook] = append(byHook[f.Hook], f)
+	}
+	for _, hook := range slices.Sorted(maps.Keys(byHook)) {
+		p.Line(Plain, "")
+		p.Line(Bold, "%s", cmp.Or(hook, "registrar"))
+		groups, rest := groupsOf(byHook[hook]), map[audit.Kind]int{}
+		for i, g := range groups {
+			if i < maxGroupsOfHook {
+				p.group(g)
+			} else {
+				rest[g.lines[0].Kind] += len(g.services)
+			}
+		}
+		for _, kind := range slices.Sorted(maps.Keys(rest)) {
+			p.Line(styleOfKind(kind), "  and %s with %q; --format json has all", Count(rest[kind], "more service"), kind)
+		}
+	}
+}
+
+func (p *Printer) group(g *group) {
+	nodes := map[string]bool{}
+	for instance := range g.instances {
+		nodes[instance.Node] = true
+	}
+	p.Line(Plain, "  %s  (%s on %s)", fleet.Few(g.services), Count(len(g.instances), "instance"), fleet.Few(slices.Sorted(maps.Keys(nodes))))
+	for _, f := range g.lines[:min(len(g.lines), maxLinesOfGroup)] {
+		where := ""
+		if len(f.Instances) < len(g.instances) {
+			where = "  (" + few(f.Instances) + ")"
+		}
+		if f.Kind == audit.Rewrite && f.Message != "" {
+			p.Line(EditStyle(f.Message), "    %s%s", f.Message, where)
+		} else {
+			p.Line(styleOfKind(f.Kind), "    %s: %s%s", f.Kind, f.Message, where)
+		}
+	}
+	if more := len(g.lines) - maxLinesOfGroup; more > 0 {
+		p.Line(Faint, "    and %s", Count(more, "more line"))
+	}
+}
+
+func styleOfKind(kind audit.Kind) Style {
+	return map[audit.Kind]Style{audit.Error: Red, audit.Denied: Red, audit.Warning: Yellow, fleet.Allowed: Green}[kind]
+}
