@@ -55,7 +55,7 @@ func TestTableCasesRefuseASituationThatCannotBe(t *testing.T) {
 		`source = { kind = "nomad" }`:                  "is not one of file",
 		"source = { kind = \"file\" }\ncaller = {}":    "only at the gateway",
 		`others = { name = "a" }`:                      "must be a list of services",
-		`others = [{ name = "a" }, { called = "b" }]`:    "others[1]",
+		`others = [{ name = "a" }, { called = "b" }]`:  "others[1]",
 		`previous = { name = "web", port = "eighty" }`: "its previous version",
 	} {
 		p := newProject(t, "", map[string]string{"a_test.hcl": "case \"c\" {\nservice = { name = \"web\" }\nverdict = \"allow\"\n" + setting + "\n}"})
