@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"sync"
 	"time"
 
@@ -10,17 +11,20 @@ import (
 
 	"github.com/policy-registrar/registrar/core/internal/agent"
 	"github.com/policy-registrar/registrar/core/internal/engine"
+	"github.com/policy-registrar/registrar/core/internal/nodes"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/claims"
 )
 
-// Options configure an [Engine]. Only Providers is required.
+// Options configure an [Engine]. Only Providers, or Catalogs, is required.
 type Options struct {
 	// Owner marks the engine's services. Two engines on one agent need two owners.
 	// The default is "default".
 	Owner     string
 	Sources   []Source
 	Providers map[string]Provider
+	// Catalogs are providers of many nodes, under names that Providers does not have.
+	Catalogs map[string]model.Catalog
 	// Admitter judges every service. Without one, every valid service is allowed.
 	Admitter Admitter
 	// Claims is the scope in which the claims of hooks are settled. The default is the engine alone.
@@ -57,37 +61,49 @@ type Engine struct {
 	inner *engine.Engine
 
 	mu sync.Mutex
-	// agents adapt the providers in force, by name.
-	agents map[string]*agent.Agent
+	// registries adapt the providers and the catalogs in force, by name.
+	registries map[string]engine.Registry
 }
 
 // NewEngine checks the options and returns an engine that has done nothing yet.
 func NewEngine(opts Options) (*Engine, error) {
-	resolved, agents := opts.resolve(nil)
+	resolved, err := opts.resolve(nil)
+	if err != nil {
+		return nil, err
+	}
 	inner, err := engine.New(resolved)
 	if err != nil {
 		return nil, err
 	}
-	return &Engine{inner: inner, agents: agents}, nil
+	return &Engine{inner: inner, registries: resolved.Registries}, nil
 }
 
 // resolve fills in the defaults. A provider that stays the same keeps its adapter.
-func (o Options) resolve(previous map[string]*agent.Agent) (engine.Options, map[string]*agent.Agent) {
+func (o Options) resolve(previous map[string]engine.Registry) (engine.Options, error) {
 	resolved := engine.Options{
 		Owner: cmp.Or(o.Owner, "default"), Sources: o.Sources, Registries: map[string]engine.Registry{}, Admitter: o.Admitter, Claims: o.Claims,
 		Resync: cmp.Or(o.Resync, 10*time.Second), ShutdownTimeout: cmp.Or(o.ShutdownTimeout, 5*time.Second),
 		Adopt: o.Adopt, KeepWithdrawn: o.KeepWithdrawn, PruneSources: o.PruneSources, LegacyIDPrefixes: o.LegacyIDPrefixes,
 		Logger: o.Logger, Observers: o.Observers,
 	}
-	agents := map[string]*agent.Agent{}
 	for name, provider := range o.Providers {
-		a := previous[name]
+		a, _ := previous[name].(*agent.Agent)
 		if a == nil || !engine.Identical(a.Provider, provider) {
 			a = agent.New(provider, resolved.Owner)
 		}
-		agents[name], resolved.Registries[name] = a, a
+		resolved.Registries[name] = a
 	}
-	return resolved, agents
+	for name, catalog := range o.Catalogs {
+		if resolved.Registries[name] != nil {
+			return resolved, fmt.Errorf("%q names both a provider and a catalog", name)
+		}
+		r, _ := previous[name].(*nodes.Registry)
+		if r == nil || !engine.Identical(r.Catalog, catalog) {
+			r = &nodes.Registry{Catalog: catalog}
+		}
+		resolved.Registries[name] = r
+	}
+	return resolved, nil
 }
 
 // Run converges until ctx ends, then finishes pending writes within the
@@ -110,11 +126,14 @@ func (e *Engine) Apply(ctx context.Context) (Report, error) { return e.inner.Onc
 func (e *Engine) Reconfigure(opts Options) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	resolved, agents := opts.resolve(e.agents)
+	resolved, err := opts.resolve(e.registries)
+	if err != nil {
+		return err
+	}
 	if err := e.inner.Reconfigure(resolved); err != nil {
 		return err
 	}
-	e.agents = agents
+	e.registries = resolved.Registries
 	return nil
 }
 
@@ -134,7 +153,7 @@ func (e *Engine) SetAdmitter(admitter Admitter) { e.inner.SetAdmitter(admitter) 
 func (e *Engine) Rewrite(provider string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if a := e.agents[provider]; a != nil {
+	if a, ok := e.registries[provider].(*agent.Agent); ok {
 		a.TokenChanged()
 		e.inner.Rewrite(provider)
 	}
@@ -168,14 +187,14 @@ func (e *Engine) ObservedCheck(checkID string) (model.Observation, bool) {
 	return e.inAnyNamespace(checkID, e.ObservedCheckIn)
 }
 
-// ObservedIn is [Engine.Observed] for one namespace.
+// ObservedIn is [Engine.Observed] for one namespace, or for one node of a catalog.
 func (e *Engine) ObservedIn(service model.ScopedID) (model.Observation, bool) {
-	return e.inner.Observed(agent.Key(service.Namespace, service.ID))
+	return e.inner.Observed(model.NewKey(service.Node, service.Namespace, service.ID))
 }
 
 // ObservedCheckIn is [Engine.ObservedCheck] for one namespace.
 func (e *Engine) ObservedCheckIn(check model.ScopedID) (model.Observation, bool) {
-	return e.inner.ObservedCheck(agent.Key(check.Namespace, check.ID))
+	return e.inner.ObservedCheck(model.NewKey(check.Node, check.Namespace, check.ID))
 }
 
 func (e *Engine) inAnyNamespace(id string, find func(model.ScopedID) (model.Observation, bool)) (model.Observation, bool) {

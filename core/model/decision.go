@@ -47,6 +47,8 @@ type Environment struct {
 	ConsulVersion string
 	// Namespace and Partition are where a service goes that names none. They are empty for a registry without them.
 	Namespace, Partition string `json:",omitempty"`
+	// Agentless is set for a [Catalog].
+	Agentless bool `json:",omitempty"`
 }
 
 // Node is the Consul node that services are registered on.
@@ -70,7 +72,9 @@ const (
 
 // Decision is an admitter's answer.
 type Decision struct {
-	ID      string  `json:"id"`
+	ID string `json:"id"`
+	// Node is set for a service of a [Catalog].
+	Node    string  `json:"node,omitempty"`
 	Origin  string  `json:"origin"`
 	Verdict Verdict `json:"verdict"`
 	// Service is the service after all edits. Only an allowed one is registered.

@@ -8,10 +8,12 @@ import (
 // DefaultScope is the name of the namespace, and of the partition, that always exists.
 const DefaultScope = "default"
 
-// ScopedID names a service or a check of one agent, which has each ID once in every namespace.
+// ScopedID names a service or a check of one node, which has each ID once in every namespace.
 type ScopedID struct {
 	// Namespace is empty for the default one.
 	Namespace, ID string
+	// Node is in lower case, and set only in a [Catalog].
+	Node string `json:",omitempty"`
 }
 
 // NewScopedID gives equal results for every spelling of a namespace.
@@ -23,10 +25,21 @@ func NewScopedID(namespace, id string) ScopedID {
 }
 
 // With returns another ID in the same namespace.
-func (s ScopedID) With(id string) ScopedID { return ScopedID{Namespace: s.Namespace, ID: id} }
+func (s ScopedID) With(id string) ScopedID {
+	return ScopedID{Namespace: s.Namespace, ID: id, Node: s.Node}
+}
 
-// String is for people: "web" in the default namespace, and "prod/web" in another.
+// On returns the ID on a node of a [Catalog].
+func (s ScopedID) On(node string) ScopedID {
+	s.Node = strings.ToLower(node)
+	return s
+}
+
+// String is for people: "web" in the default namespace, and "prod/web" in another. A node follows as in "web@db1".
 func (s ScopedID) String() string {
+	if s.Node != "" {
+		s.ID += "@" + s.Node
+	}
 	if s.Namespace == "" {
 		return s.ID
 	}
@@ -37,10 +50,10 @@ func (s ScopedID) String() string {
 func (s Service) ScopedID() ScopedID { return NewScopedID(s.Namespace, s.ID) }
 
 // ScopedID returns the service's ID in its namespace.
-func (s Status) ScopedID() ScopedID { return NewScopedID(s.Namespace, s.ID) }
+func (s Status) ScopedID() ScopedID { return NewScopedID(s.Namespace, s.ID).On(s.Node) }
 
 // ScopedID returns the service's ID in its namespace.
-func (a Action) ScopedID() ScopedID { return NewScopedID(a.Namespace, a.ID) }
+func (a Action) ScopedID() ScopedID { return NewScopedID(a.Namespace, a.ID).On(a.Node) }
 
 // ScopedID returns the service's ID in the namespace that hooks have left it in. A decision
 // on an entry of the catalog has another ID than its service, which names the place in full.
@@ -48,7 +61,7 @@ func (d Decision) ScopedID() ScopedID {
 	if d.ID != d.Service.ID {
 		return ScopedID{ID: d.ID}
 	}
-	return d.Service.ScopedID()
+	return d.Service.ScopedID().On(d.Node)
 }
 
 // WithScope returns s in a namespace and a partition unless it names its own, spelt as Consul

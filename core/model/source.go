@@ -64,6 +64,8 @@ type Entry struct {
 	Attributes map[string]any
 	// Provider names the provider that gets the service. Empty means [DefaultProvider].
 	Provider string
+	// Node is required by a [Catalog], and ignored by an agent. What it leaves unset stays as the catalog has it.
+	Node *Node
 
 	// Health holds the statuses of those TTL checks, by ID, that the source knows
 	// itself. The engine keeps the provider equal to them, for a retained service too.

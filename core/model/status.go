@@ -34,10 +34,12 @@ type Status struct {
 	ID string
 	// Namespace is empty for the default one.
 	Namespace string
-	Source    string
-	Provider  string
-	State     State
-	Reason    string
+	// Node is in lower case, and set only in a [Catalog].
+	Node     string
+	Source   string
+	Provider string
+	State    State
+	Reason   string
 	// Outdated is set on a service of the gateway that the hooks would now treat differently.
 	// Only its client can register it again.
 	Outdated bool
@@ -49,7 +51,7 @@ type Status struct {
 	Decision *Decision
 	// Registered are the definitions behind the checks that the provider holds
 	// for the service now, as far as they are known. It is set only for an entry
-	// with an executor or a restarter.
+	// with an executor, a restarter or a node.
 	Registered []Check
 	// RegisteredIn is that provider. It is the old one until a move has succeeded.
 	RegisteredIn string
@@ -81,8 +83,10 @@ type ProviderStatus struct {
 // Observation is what a provider was last seen to hold under one ID.
 type Observation struct {
 	Provider string
-	Service  Service
-	Checks   []CheckState
+	// Node is in lower case, and set only in a [Catalog].
+	Node    string
+	Service Service
+	Checks  []CheckState
 	// State is [StateSynced] unless the catalog is known not to have followed the
 	// provider, or cannot be read. Reason then says which.
 	State  State
@@ -118,7 +122,9 @@ type Action struct {
 	ID string `json:"id"`
 	// Namespace is empty for the default one.
 	Namespace string `json:"namespace,omitempty"`
-	Provider  string `json:"provider"`
+	// Node is in lower case, and set only in a [Catalog].
+	Node     string `json:"node,omitempty"`
+	Provider string `json:"provider"`
 	// Changes are the differences that an update removes.
 	Changes []Change `json:"changes,omitempty"`
 	// Error is set if the write was tried and failed.

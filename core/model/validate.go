@@ -40,6 +40,9 @@ func (s Service) Validate() error {
 // What only newer agents refuse is no fault for an older one, and a warning while the version is unknown.
 func (r Request) ValidateAdmitted(admitted Service) (warnings []Message, _ error) {
 	found := faultsOf(admitted)
+	if r.Environment.Agentless {
+		faults{found: &found}.agentless(r.Environment.Node, admitted)
+	}
 	var submitted []fault
 	if r.Source.Kind == GatewaySource && len(found) > 0 {
 		submitted = faultsOf(r.Service.WithDefaults())

@@ -20,21 +20,23 @@ import (
 // mayImport has each public package, and the paths that it may import besides the
 // standard library. A path covers those below it only if it ends in a slash.
 var mayImport = map[string][]string{
-	"core":            {"core/model", "core/internal/", "internal/claims", "github.com/hashicorp/go-hclog"},
-	"core/model":      {"internal/marks", "internal/support/jsontree", "internal/support/redact"},
-	"core/workload":   {"core", "core/model", "github.com/hashicorp/go-hclog"},
-	"hooks":           {"core", "core/model", "internal/support/jsontree", "internal/support/overrun", "internal/support/redact"},
-	"policies":        {},
-	"policy":          {"core", "core/model", "hooks", "policies", "internal/support/overrun", "internal/support/text", "github.com/open-policy-agent/opa/", "github.com/agext/levenshtein", "go.yaml.in/yaml/v3", "golang.org/x/"},
-	"wasm":            {"core", "hooks", "wasm/internal/", "github.com/tetratelabs/wazero/", "github.com/hashicorp/go-hclog", "golang.org/x/"},
-	"wasm/guest":      {},
-	"provider/consul": {"core", "core/model", "internal/consulwire", "internal/marks", "internal/support/text", "github.com/hashicorp/consul/api", "github.com/hashicorp/go-version", "golang.org/x/", "internal/support/redact"},
-	"provider/local":  {"core", "core/model", "golang.org/x/", "internal/support/redact"},
-	"cmd/registrar":   {"internal/cli"},
+	"core":             {"core/model", "core/internal/", "internal/claims", "github.com/hashicorp/go-hclog"},
+	"core/model":       {"internal/marks", "internal/support/jsontree", "internal/support/redact"},
+	"core/workload":    {"core", "core/model", "github.com/hashicorp/go-hclog"},
+	"hooks":            {"core", "core/model", "internal/support/jsontree", "internal/support/overrun", "internal/support/redact"},
+	"policies":         {},
+	"policy":           {"core", "core/model", "hooks", "policies", "internal/support/overrun", "internal/support/text", "github.com/open-policy-agent/opa/", "github.com/agext/levenshtein", "go.yaml.in/yaml/v3", "golang.org/x/"},
+	"wasm":             {"core", "hooks", "wasm/internal/", "github.com/tetratelabs/wazero/", "github.com/hashicorp/go-hclog", "golang.org/x/"},
+	"wasm/guest":       {},
+	"provider/consul":  {"core", "core/model", "internal/consulwire", "internal/marks", "internal/support/text", "github.com/hashicorp/consul/api", "github.com/hashicorp/go-version", "golang.org/x/", "internal/support/redact"},
+	"provider/catalog": {"core", "core/model", "internal/consulwire", "internal/marks", "internal/probe", "internal/support/election", "internal/support/jsontree", "github.com/hashicorp/go-hclog", "golang.org/x/"},
+	"provider/local":   {"core", "core/model", "internal/probe", "golang.org/x/", "internal/support/redact"},
+	"cmd/registrar":    {"internal/cli"},
 
 	"core/internal/plan":   {"core/model", "internal/admit", "internal/marks", "internal/support/jsontree", "internal/support/redact"},
 	"core/internal/engine": {"core/model", "core/internal/plan", "internal/admit", "internal/claims", "internal/support/logs", "internal/support/outbox", "github.com/hashicorp/go-hclog", "internal/support/redact"},
 	"core/internal/agent":  {"core/model", "core/internal/plan", "core/internal/engine"},
+	"core/internal/nodes":  {"core/model", "core/internal/plan", "core/internal/engine"},
 	"wasm/internal/meter":  {"github.com/tetratelabs/wazero/"},
 }
 

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/policy-registrar/registrar/core/model"
@@ -16,6 +17,14 @@ import (
 
 // Request returns what an admitter is asked about one entry of a source.
 func Request(source model.SourceInfo, entry model.Entry, env model.Environment) model.Request {
+	if env.Agentless && entry.Node != nil {
+		env.Node = env.Node.With(*entry.Node)
+	}
+	if env.Agentless { // as for a write to the catalog at the gateway
+		attributes := map[string]any{"catalog_node": env.Node.Name}
+		maps.Copy(attributes, entry.Attributes)
+		entry.Attributes = attributes
+	}
 	return model.Request{
 		Service:     entry.Service.WithDefaults().WithScope(env.Namespace, env.Partition),
 		Source:      model.RequestSource{Kind: source.Kind, Name: source.Name, Origin: entry.Origin, Attributes: entry.Attributes},
@@ -37,6 +46,9 @@ func Judge(ctx context.Context, admitter model.Admitter, req model.Request) mode
 		d = admitter.Admit(ctx, req)
 	}
 	d.ID, d.Origin = req.Service.ID, req.Source.Origin
+	if req.Environment.Agentless {
+		d.Node = req.Environment.Node.Name
+	}
 
 	var err error
 	switch {

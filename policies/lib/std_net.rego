@@ -18,9 +18,8 @@ is_loopback(host) if {
 	in_network(cidr, host)
 }
 
-# The address of the node that a write to the catalog names. It is undefined for any other request.
+# The address of the node of a service without an agent, or that a write to the catalog names. It is undefined for any other request.
 catalog_node_address := input.node.address if {
-	input.source.kind == "gateway"
 	input.source.attributes.catalog_node
 	input.node.address != ""
 }

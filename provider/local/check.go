@@ -2,23 +2,16 @@ package local
 
 import (
 	"cmp"
-	"context"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/internal/support/redact"
+	"github.com/policy-registrar/registrar/internal/probe"
 )
 
-// Consul's bounds and defaults.
-const (
-	minInterval        = time.Second
-	minReapDelay       = time.Minute
-	defaultTimeout     = 10 * time.Second
-	defaultOutputBytes = 4096
-)
+// minReapDelay is Consul's.
+const minReapDelay = time.Minute
 
 var bySeverity = []core.Health{core.Passing, core.Warning, core.Critical}
 
@@ -28,8 +21,7 @@ type check struct {
 	owner  *service
 	status core.Health
 	output string
-	// streak counts results in a row: up for passing or warning, down for critical.
-	streak int
+	streak probe.Streak
 	// next is the next probe or the end of the TTL, which is at expires.
 	next, reaper *time.Timer
 	expires      time.Time
@@ -74,8 +66,8 @@ func (c *Catalog) start(k *check) {
 	case k.Type == core.CheckAlias:
 		c.aliases.add(k.AliasService, k)
 		c.follow(k, k.AliasService)
-	case probes[k.Type] != nil:
-		c.probeAfter(k, rand.N(k.interval())) // staggered, so that checks do not run in step
+	case probe.Knows(k.Type):
+		c.probeAfter(k, rand.N(probe.Interval(k.Check))) // staggered, so that checks do not run in step
 	}
 }
 
@@ -86,8 +78,6 @@ func (c *Catalog) dropCheck(k *check) {
 	k.owner.checks = slices.DeleteFunc(k.owner.checks, func(other *check) bool { return other == k })
 }
 
-func (k *check) interval() time.Duration { return max(duration(k.Interval, 0), minInterval) }
-
 // startTTL takes the time that was stored, so that what is served can be stored again unchanged.
 func (c *Catalog) startTTL(k *check, expires time.Time) {
 	k.expires = expires
@@ -97,35 +87,19 @@ func (c *Catalog) startTTL(k *check, expires time.Time) {
 func (c *Catalog) probeAfter(k *check, wait time.Duration) {
 	c.after(k, &k.next, wait, func() {
 		c.probes.Go(func() {
-			ctx, cancel := context.WithTimeout(c.life, duration(k.Timeout, defaultTimeout))
-			defer cancel()
-			status, output := probes[k.Type](ctx, k.Check)
-			output = redact.Known(output, core.Service{Checks: []core.Check{k.Check}}.Secrets()) // any reader sees it
+			result, output := probe.Run(c.life, k.Check)
 
 			c.mu.Lock()
 			defer c.mu.Unlock()
-			if !k.stopped {
-				c.applyThresholds(k, status, output)
-				c.probeAfter(k, k.interval())
+			if k.stopped {
+				return
 			}
+			if status, report := k.streak.Count(k.Check, k.status, result); report {
+				c.report(k, status, output)
+			}
+			c.probeAfter(k, probe.Interval(k.Check))
 		})
 	})
-}
-
-// applyThresholds does as Consul does: the first result counts at once, and a warning is a success.
-func (c *Catalog) applyThresholds(k *check, result core.Health, output string) {
-	first := k.streak == 0
-	if result == core.Critical {
-		k.streak = min(k.streak, 0) - 1
-	} else {
-		k.streak = max(k.streak, 0) + 1
-	}
-	switch {
-	case first, k.streak >= max(k.SuccessBeforePassing, 1), -k.streak >= max(k.FailuresBeforeCritical, 1):
-		c.report(k, result, output)
-	case k.FailuresBeforeWarning > 0 && -k.streak >= k.FailuresBeforeWarning && k.status == core.Passing:
-		c.report(k, core.Warning, output)
-	}
 }
 
 // follow gives an alias the worst status among the checks of its target and of the node.
@@ -161,15 +135,8 @@ func (c *Catalog) report(k *check, status core.Health, output string) {
 		k.reaper = nil
 	}
 	changed := k.status != status // output alone would wake every blocking query at every probe
-	k.status, k.output = status, k.cut(output)
+	k.status, k.output = status, probe.Cut(k.Check, output)
 	if changed {
 		c.announce(k.owner.ID)
 	}
-}
-
-func (k *check) cut(output string) string {
-	if limit := cmp.Or(max(k.OutputMaxSize, 0), defaultOutputBytes); len(output) > limit {
-		return strings.Clone(strings.ToValidUTF8(output[:limit], ""))
-	}
-	return output
 }

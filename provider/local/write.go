@@ -12,6 +12,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/probe"
 )
 
 const (
@@ -113,7 +114,7 @@ func (c *Catalog) runnable(checks ...core.Check) error {
 			why = "set enable_script_checks = true to have registrar run the scripts of definition files"
 		case k.Type == core.CheckAlias && k.AliasNode != "" && !strings.EqualFold(k.AliasNode, c.node.Name):
 			why = "there is no other node"
-		case probes[k.Type] == nil && k.Type != core.CheckTTL && k.Type != core.CheckAlias:
+		case !probe.Knows(k.Type) && k.Type != core.CheckTTL && k.Type != core.CheckAlias:
 			why = "it runs http, tcp, grpc, ttl and alias checks"
 		default:
 			continue
@@ -188,7 +189,7 @@ func (c *Catalog) Heartbeat(_ context.Context, _ core.Ref, checkID string, statu
 			return fmt.Errorf("%w TTL check %q", ErrNotFound, checkID)
 		}
 		expires, d := time.Now().Add(duration(k.TTL, 0)), k.owner.draft()
-		d.checks[slices.Index(d.checks, k)] = &check{Check: k.Check, status: status, output: k.cut(output), expires: expires}
+		d.checks[slices.Index(d.checks, k)] = &check{Check: k.Check, status: status, output: probe.Cut(k.Check, output), expires: expires}
 		if err := c.saveDraft(d); err != nil && status != k.status {
 			return err
 		}

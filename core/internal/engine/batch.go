@@ -63,8 +63,9 @@ func (e *Engine) Once(ctx context.Context, dryRun bool) (model.Report, error) {
 
 	// Everything is judged before anything is written, so that who wins an ID does not depend on timing.
 	e.drain(ctx, &e.judging, runtime.GOMAXPROCS(0))
+	e.locked(func() { e.batched.open(batchConcurrency) })
 	e.drain(ctx, &e.writes, writeConcurrency)
-	e.locked(func() { e.judging.workers, e.writes.workers = 0, 0 })
+	e.locked(func() { e.judging.workers, e.writes.workers, e.batched.workers = 0, 0, 0 })
 	e.workers.Wait()
 	e.events.close()
 
@@ -86,7 +87,7 @@ func (e *Engine) drain(ctx context.Context, q *queue, workers int) {
 }
 
 func applyTriesAgain(err error, failures int) bool {
-	return !errors.Is(err, model.ErrRefused) && !errors.Is(err, model.ErrUnavailable) && failures < applyAttempts
+	return (!hadNoEffect(err) || errors.Is(err, model.ErrStale)) && failures < applyAttempts
 }
 
 // finishInBatch notes one attempt. The report has a service's first write, with the error of its last.
@@ -109,7 +110,7 @@ func (e *Engine) finishInBatch(r *record, w *plan.Write, err error, started time
 	}
 	b.done++
 	if !b.dryRun {
-		e.events.applied(action, time.Since(started), b.done, b.done+len(e.writes.jobs))
+		e.events.applied(action, time.Since(started), b.done, b.done+len(e.writes.jobs)+len(e.batched.jobs))
 	}
 }
 

@@ -141,7 +141,7 @@ func (e *Engine) survey(r *record) (commit func()) {
 func (e *Engine) requestFor(r *record, registered registeredVersion) model.Request {
 	var env model.Environment
 	if registry := e.registries[registered.registry]; registry != nil {
-		env = registry.Environment
+		env = registry.EnvironmentOf(r.Key)
 	}
 	if v := registered.version; v != nil {
 		return model.Request{Service: v.Service, Source: v.Source, Environment: env}

@@ -189,7 +189,7 @@ func withDefaults(entry model.Entry) *model.Entry {
 // sameRequest reports whether a decision on d also holds for an entry.
 func sameRequest(d *plan.Desired, b *model.Entry) bool {
 	a := d.Entry
-	return a.Origin == b.Origin && a.Provider == b.Provider && (a.Executor == nil) == (b.Executor == nil) &&
+	return a.Origin == b.Origin && a.Provider == b.Provider && reflect.DeepEqual(a.Node, b.Node) && (a.Executor == nil) == (b.Executor == nil) &&
 		reflect.DeepEqual(&d.Submitted, &b.Service) && (len(a.Attributes)+len(b.Attributes) == 0 || reflect.DeepEqual(a.Attributes, b.Attributes))
 }
 

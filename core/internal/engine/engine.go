@@ -31,14 +31,16 @@ type Engine struct {
 	records    map[model.Key]*record
 	// elsewhere has the records that are not in the default namespace, by the key that they would have there.
 	elsewhere map[model.Key][]*record
+	onNodes   nodeIndex
 	// brakes go by the name of the source.
 	brakes map[string]brake
 	// dirty has the records to plan before the lock is released.
 	dirty []*record
 	// tick orders reads and writes, which a clock could not do within one instant.
-	tick            int
-	judging, writes queue
-	claims          claiming
+	tick int
+	// batched has the writes to catalogs, and writes those to agents.
+	judging, writes, batched queue
+	claims                   claiming
 	// changed is closed and replaced by each update.
 	changed chan struct{}
 
@@ -56,7 +58,8 @@ func New(opts Options) (*Engine, error) {
 		setting: plan.Setting{Owner: opts.Owner}, brakes: map[string]brake{}, elsewhere: map[model.Key][]*record{},
 	}
 	e.judging = queue{work: e.judge, newestFirst: true}
-	e.writes = queue{work: e.write}
+	e.writes, e.batched = queue{work: e.write}, queue{work: e.write}
+	e.onNodes = nodeIndex{byNode: index{}, byID: index{}}
 	e.claims = claiming{Desk: claims.Open(cmp.Or(opts.Claims, &claims.Book{})), newcomers: map[*record]bool{}}
 	if err := e.Reconfigure(opts); err != nil {
 		return nil, err
@@ -71,7 +74,7 @@ func (e *Engine) update(change func()) {
 	defer e.mu.Unlock()
 	change()
 	e.settle()
-	for _, q := range []*queue{&e.judging, &e.writes} {
+	for _, q := range []*queue{&e.judging, &e.writes, &e.batched} {
 		for j, ok := e.nextJob(q); ok; j, ok = e.nextJob(q) {
 			e.workers.Go(func() { e.serve(q, j) })
 		}
@@ -214,7 +217,7 @@ func (e *Engine) observed(find func(*registry) *record) (model.Observation, bool
 
 func (e *Engine) observation(r *record, registry string) model.Observation {
 	have := r.In(registry).Observed
-	o := model.Observation{Provider: registry, Service: have.Service, Checks: slices.Clone(have.Checks), State: model.StateSynced}
+	o := model.Observation{Provider: registry, Node: r.Key.Node, Service: have.Service, Checks: slices.Clone(have.Checks), State: model.StateSynced}
 	if lag := e.family(r).Lag(registry); lag != nil {
 		o.State, o.Reason = lag.State, lag.Reason
 	}

@@ -187,8 +187,8 @@ func (e *Engine) failed(r *record, w *plan.Write, err error, started time.Time) 
 			return
 		}
 		r.Attempt.NotBefore = time.Now().Add(retryBackoff.after(r.Attempt.Failures))
-		if errors.Is(err, model.ErrUnavailable) {
-			e.wakeRegistries() // the listing finds the outage, and reports it once for all services
+		if errors.Is(err, model.ErrUnavailable) || errors.Is(err, model.ErrStale) {
+			e.wakeRegistries() // the listing finds the outage and reports it once for all services, or finds the change
 		}
 		e.events.writeFailed(w, err, r.Attempt.Failures, time.Since(started))
 	}

@@ -28,7 +28,7 @@ func (e *Engine) judge(r *record) (commit func()) {
 			entry, source, admitter, j.Epoch = d.Entry, d.Source.SourceInfo, e.opts.Admitter, e.setting.Epoch
 			provider, j.Standing = d.Registry(), e.family(r).Standing(d)
 			if registry := e.registries[provider]; registry != nil {
-				env = registry.Environment
+				env = registry.EnvironmentOf(r.Key)
 			}
 		}
 	})
@@ -36,6 +36,9 @@ func (e *Engine) judge(r *record) (commit func()) {
 		return e.survey(r)
 	}
 	req, runsScripts := admit.Request(source, *entry, env), entry.Executor != nil
+	if r.Key.Node != "" && entry.Node != nil {
+		j.Node = req.Environment.Node
+	}
 	j.Decision = new(decide(e.work, admitter, req, j.Standing, runsScripts))
 	if j.Decision.Verdict == model.Allow {
 		j.Targets = plan.Targets(j.Decision.Service, e.setting.Owner, source.Name, runsScripts)

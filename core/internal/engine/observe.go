@@ -80,6 +80,7 @@ func (e *Engine) takeListing(r *registry, listing Listing, began int) {
 		e.markAll()
 	}
 	r.otherChecks, r.doubtful, r.listedAt = listing.OtherChecks, listing.Doubtful, began
+	e.takeNodes(r, listing)
 	for key := range listing.Observed {
 		e.record(key)
 	}

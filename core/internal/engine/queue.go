@@ -123,6 +123,6 @@ func (e *Engine) serve(q *queue, j job) {
 
 // unfinished counts the jobs that wait or run.
 func (e *Engine) unfinished() (n int) {
-	e.locked(func() { n = len(e.judging.jobs) + len(e.writes.jobs) })
+	e.locked(func() { n = len(e.judging.jobs) + len(e.writes.jobs) + len(e.batched.jobs) })
 	return n
 }

@@ -19,7 +19,7 @@ type record struct {
 	write    *plan.Write
 	// writing is set on each record that a running write covers.
 	writing bool
-	// dependants are the records whose last step looked at this one for the sake of a check.
+	// dependants are the records whose last step looked at this one for the sake of a check or a node.
 	dependants map[*record]bool
 	isDirty    bool
 	// timer fires at wake, which is zero for never.
@@ -43,6 +43,13 @@ func (r *record) isRegistered() bool {
 	return false
 }
 
+func (r *record) addDependant(other *record) {
+	if r.dependants == nil {
+		r.dependants = map[*record]bool{}
+	}
+	r.dependants[other] = true
+}
+
 func (r *record) keepUntil(t time.Time) {
 	if t.After(r.forgetAfter) {
 		r.forgetAfter = t
@@ -56,6 +63,7 @@ func (e *Engine) record(key model.Key) *record {
 		r = &record{Record: plan.Record{Key: key, Views: map[string]*plan.View{}}, sidecarKey: key.With(model.SidecarID(key.ID))}
 		e.records[key] = r
 		e.indexNamespace(r)
+		e.onNodes.add(r)
 	}
 	return r
 }
@@ -63,9 +71,10 @@ func (e *Engine) record(key model.Key) *record {
 // forgetIfEmpty drops a record that nothing declares, no registry has, and no work refers to.
 func (e *Engine) forgetIfEmpty(r *record, now time.Time) {
 	empty := !r.isDeclared() && len(r.Views)+len(r.statuses) == 0
-	if empty && r.ReservedBy == nil && !r.isDirty && !e.judging.has(r) && !e.writes.has(r) && !now.Before(r.forgetAfter) {
+	if empty && r.ReservedBy == nil && !r.isDirty && !e.judging.has(r) && !e.queueOf(r).has(r) && !now.Before(r.forgetAfter) {
 		delete(e.records, r.Key)
 		e.unindexNamespace(r)
+		e.onNodes.remove(r)
 		e.claims.Forget(r.Key)
 	}
 }
@@ -186,6 +195,7 @@ func (e *Engine) facts(r *record) plan.Facts {
 	for _, other := range e.namesakes(r) {
 		facts.Namesakes = append(facts.Namesakes, &other.Record)
 	}
+	e.addNodeFacts(r, &facts)
 	for _, need := range r.CheckNeeds() {
 		registry := e.registries[need.Registry]
 		if registry == nil {
@@ -208,10 +218,7 @@ func (e *Engine) facts(r *record) plan.Facts {
 		}
 		facts.Taken[need] = user
 		if other != nil && other != r {
-			if other.dependants == nil {
-				other.dependants = map[*record]bool{}
-			}
-			other.dependants[r] = true
+			other.addDependant(r)
 		}
 	}
 	return facts
@@ -220,7 +227,7 @@ func (e *Engine) facts(r *record) plan.Facts {
 // setWrite replaces the write that r waits for, and with it the reservations that keep
 // other writes off its keys and its check IDs.
 func (e *Engine) setWrite(r *record, w *plan.Write) {
-	if e.writes.workers == 0 { // writing has not begun, or is over
+	if e.queueOf(r).workers == 0 { // writing has not begun, or is over
 		w = nil
 	}
 	if old := r.write; old != nil {
@@ -240,7 +247,7 @@ func (e *Engine) setWrite(r *record, w *plan.Write) {
 	if e.batch != nil && w.Op == model.OpDeregister {
 		lane = last // with no delay for withdrawals, this lets a renamed service arrive before its old ID goes
 	}
-	e.writes.add(r, lane)
+	e.queueOf(r).add(r, lane)
 }
 
 // reserve gives the keys and check IDs of w to a record, or with nil frees them.
@@ -293,7 +300,7 @@ func (e *Engine) setStatuses(r *record, statuses []model.Status, now time.Time) 
 		e.events.status(before, *status, r.Attempt.Failures > 0)
 	}
 	for _, gone := range unmatched {
-		e.events.status(gone, model.Status{ID: gone.ID, Namespace: gone.Namespace, Source: gone.Source, Provider: gone.Provider, State: model.StateGone, Since: now}, false)
+		e.events.status(gone, model.Status{ID: gone.ID, Namespace: gone.Namespace, Node: gone.Node, Source: gone.Source, Provider: gone.Provider, State: model.StateGone, Since: now}, false)
 	}
 	r.statuses = statuses
 }

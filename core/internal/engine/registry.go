@@ -36,6 +36,9 @@ type Listing struct {
 	// Doubtful is set if the registry may be hiding everything. Until a write has
 	// succeeded, each is then preceded by another listing.
 	Doubtful bool
+	// Nodes and Leads are those of [plan.Registry].
+	Nodes map[string]plan.ListedNode
+	Leads map[string]bool
 }
 
 // A Verifier is a [Registry] that passes its services on to a catalog, which may not follow.

@@ -42,6 +42,7 @@ func (e *Engine) Run(ctx context.Context) (err error) {
 		}
 		e.work, e.run, e.events.logger = work, &run{ctx: ctx, sourceLoops: map[string]sourceLoop{}}, e.opts.Logger
 		e.writes.open(writeConcurrency)
+		e.batched.open(batchConcurrency)
 		e.startLoops()
 		e.loops.Go(func() { e.followClaims(ctx) })
 	})

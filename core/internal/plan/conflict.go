@@ -10,6 +10,9 @@ import (
 
 // conflict returns a state if an ID that d needs belongs to someone else.
 func (p *planner) conflict(d *Desired) (model.State, string) {
+	if state, reason := p.nodeConflict(d); state != "" {
+		return state, reason
+	}
 	for _, t := range d.Judgement.Targets {
 		if state, reason := p.serviceConflict(d, t); state != "" {
 			return state, reason

@@ -19,6 +19,7 @@ const sidecarPath = "/connect/sidecar_service"
 func (p *planner) converge(d *Desired, j *Judgement, rewrite bool) (_ *Write, obstacle string) {
 	w := p.newWrite(model.OpUpdate, d.Entry.Service.ID, d.Registry())
 	w.Register, w.Generation, w.Version = rewrite, p.registry(w.Provider).Generation, j.Version
+	p.compareNode(w, d, p.Record.In(w.Provider).Observed)
 	for _, t := range j.Targets {
 		record := p.recordOf(t)
 		w.cover(record, t.Service.Ref())

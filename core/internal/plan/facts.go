@@ -20,8 +20,10 @@ type Facts struct {
 	// Record is the one to plan for. Parent and Sidecar have the IDs that its parent
 	// and its sidecar would have, and may be nil.
 	Record, Parent, Sidecar *Record
-	// Namesakes have the record's ID in other namespaces.
+	// Namesakes have the record's ID in other namespaces, and for a withdrawal also on other nodes.
 	Namesakes []*Record
+	// Neighbours are registered on the record's node, and reached at its address. They are set only if [Setting.MovesNode].
+	Neighbours []*Record
 	// Taken has those of [Record.CheckNeeds] that something else uses.
 	Taken map[CheckKey]CheckUser
 }
@@ -56,6 +58,9 @@ type Registry struct {
 	model.ProviderStatus
 	// Generation rises with each new token, with which every service must be registered again.
 	Generation int
+	// Nodes, by their names in lower case, and Leads are from the last listing of a catalog. See [model.CatalogListing].
+	Nodes map[string]ListedNode
+	Leads map[string]bool
 }
 
 // Usable reports whether the registry's last listing succeeded.
@@ -115,8 +120,9 @@ type Judgement struct {
 	// Targets, the service and then its sidecar, and Version are set if it is allowed.
 	Targets []Target
 	Version *Version
-	// Epoch and Standing are as they were when it was made.
+	// Epoch, Standing and Node are as they were when it was made. Only a catalog's service has a Node.
 	Epoch    int
+	Node     model.Node
 	Standing Standing
 	// Expires is zero for never. Failures counts the errors of hooks in a row.
 	Expires  time.Time
@@ -147,6 +153,8 @@ type Observed struct {
 	Checks []model.CheckState
 	// Revision is for a registry with conditional writes. An agent has none.
 	Revision uint64
+	// Node is nil on an agent, and from a registration until the next listing.
+	Node *model.Node
 }
 
 // Observe reads the marks of a registered service. It takes over checks, and sorts them.

@@ -49,12 +49,16 @@ const (
 // It adds r, which is about record, to w, or says why not. by is the declaration whose
 // write this is, or nil if the key is not declared.
 func (p *planner) remove(w *Write, record *Record, r Removal, by *Desired) (refusal string) {
+	if p.neverDeclared(w.Provider, record, r) {
+		return "kept, since the files of this process never declared it; `apply --prune` removes it"
+	}
 	if objection := p.objection(record, r, by); objection != "" {
 		return objection
 	}
 	if !p.registry(w.Provider).Usable() {
 		return waitsToRemove
 	}
+	w.Source = cmp.Or(w.Source, r.Of.Marks.Source)
 
 	// An agent removes a sidecar with its parent, so the sidecar must pass too.
 	sidecar := p.Sidecar.In(w.Provider).Observed
@@ -121,7 +125,7 @@ func (p *planner) objection(record *Record, r Removal, by *Desired) string {
 		return "kept because pruning is off"
 	}
 	if successor := p.successorElsewhere(source); by == nil && successor != nil {
-		return fmt.Sprintf("kept until %s is registered, which its source declares and may mean in its place", model.NewScopedID(successor.Key.Namespace, r.Of.Service.ID))
+		return fmt.Sprintf("kept until %s is registered, which its source declares and may mean in its place", model.NewScopedID(successor.Key.Namespace, r.Of.Service.ID).On(successor.Key.Node))
 	}
 	if d := p.unplacedNamesake(); by == nil && d != nil {
 		return "kept until hooks have given a namespace to the service that is declared at " + d.Entry.Place()
@@ -136,7 +140,7 @@ func (p *planner) objection(record *Record, r Removal, by *Desired) string {
 	return ""
 }
 
-// successorElsewhere returns a record by which a source declares the ID in another namespace, and that is not yet registered, or nil.
+// successorElsewhere returns a record by which a source declares the ID in another namespace or on another node, and that is not yet registered, or nil.
 func (p *planner) successorElsewhere(source *Source) *Record {
 	for _, other := range p.Namesakes {
 		if slices.ContainsFunc(other.Desired, func(d *Desired) bool { return d.Source == source && !p.Owns(other.In(d.Registry()).Observed) }) {
@@ -161,7 +165,7 @@ func (p *planner) unplacedNamesake() *Desired {
 // legacyObjection asks every source, since any of them may yet declare the ID.
 func (p *planner) legacyObjection(record *Record, of *Observed) string {
 	hasPrefix := slices.ContainsFunc(p.LegacyPrefixes, func(prefix string) bool { return strings.HasPrefix(of.Service.ID, prefix) })
-	if of.Marks.Owner != "" || !hasPrefix || len(record.Desired)+len(record.AsSidecar) > 0 || len(p.Sources) == 0 {
+	if of.Marks.Owner != "" || record.Key.Node != "" || !hasPrefix || len(record.Desired)+len(record.AsSidecar) > 0 || len(p.Sources) == 0 {
 		return notOurs
 	}
 	if p.unplacedNamesake() != nil {

@@ -30,10 +30,10 @@ func (p *planner) healthWrite(d *Desired, registry *Registry) *Write {
 }
 
 // supervisedChecks finds the definitions whose fingerprints a registry has, for whoever runs
-// scripts and restarts. A retained service is matched against what it submits too, so that
+// scripts, restarts and the probes of a catalog. A retained service is matched against what it submits too, so that
 // its scripts keep running after a restart.
 func (p *planner) supervisedChecks(d *Desired) (found []model.Check, registry string) {
-	if d.Entry.Executor == nil && d.Entry.Restarter == nil {
+	if d.Entry.Executor == nil && d.Entry.Restarter == nil && p.Record.Key.Node == "" {
 		return nil, ""
 	}
 	registry = p.registeredIn(d)

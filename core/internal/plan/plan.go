@@ -42,10 +42,13 @@ func Next(f Facts) Step {
 		p.planDeclared()
 	}
 	if p.step.Write != nil {
+		p.standBy()
+	}
+	if p.step.Write != nil {
 		p.pace()
 	}
 	for i := range p.step.Statuses {
-		p.step.Statuses[i].Namespace = f.Record.Key.Namespace
+		p.step.Statuses[i].Namespace, p.step.Statuses[i].Node = f.Record.Key.Namespace, f.Record.Key.Node
 	}
 	return p.step
 }
@@ -91,7 +94,7 @@ func (p *planner) whyUndone(w *Write, source string) string {
 
 func (p *planner) current(d *Desired) bool {
 	j := d.Judgement
-	return j != nil && j.Epoch == p.Epoch && (j.Expires.IsZero() || p.Now.Before(j.Expires)) && p.standsAsJudged(d)
+	return j != nil && j.Epoch == p.Epoch && (j.Expires.IsZero() || p.Now.Before(j.Expires)) && p.standsAsJudged(d) && j.Node.Equal(p.nodeOf(d))
 }
 
 func (p *planner) planDeclared() {
@@ -102,7 +105,7 @@ func (p *planner) planDeclared() {
 			status.Decision = d.Judgement.Decision
 			p.wakeAt(d.Judgement.Expires)
 		}
-		if !p.current(d) {
+		if !p.current(d) && !p.awaitsNode(d) {
 			p.step.Judge = append(p.step.Judge, d)
 		}
 		switch twin := p.twin(d); {
@@ -210,7 +213,7 @@ func (p *planner) planSynced(d *Desired) (model.State, string) {
 	if lag := p.Lag(d.Registry()); lag != nil {
 		return lag.State, lag.Reason
 	}
-	return model.StateSynced, ""
+	return model.StateSynced, p.unprobedChecks(d)
 }
 
 // Lag returns how the catalog lags behind a registered service or its sidecar, or nil.

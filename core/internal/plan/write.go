@@ -26,6 +26,11 @@ type Write struct {
 	Generation int
 	// Version is what stands once the write has succeeded, or nil if it leaves that as it is.
 	Version *Version
+	// Source is whose service it is. It is set for a catalog.
+	Source string
+	// Stated is what the declaration says of its node in a catalog, which had the ListedAddress.
+	Stated        model.Node
+	ListedAddress string
 }
 
 // Cover is one instance that a write depends on.
@@ -52,7 +57,7 @@ type Part struct {
 }
 
 func (p *planner) newWrite(op model.Op, id, registry string) *Write {
-	return &Write{Action: model.Action{Op: op, ID: id, Namespace: p.Record.Key.Namespace, Provider: registry}}
+	return &Write{Action: model.Action{Op: op, ID: id, Namespace: p.Record.Key.Namespace, Node: p.Record.Key.Node, Provider: registry}}
 }
 
 // cover makes w depend on a record, once, and returns the reference by which w finds it.
@@ -141,5 +146,9 @@ func (w *Write) Result(key model.Key, before *Observed) *Observed {
 	if service == nil {
 		return nil
 	}
-	return Observe(key, *service, slices.Collect(maps.Values(checks)))
+	result := Observe(key, *service, slices.Collect(maps.Values(checks)))
+	if before != nil && before.Node != nil {
+		result.Node = new(before.Node.With(w.Stated))
+	}
+	return result
 }

@@ -1,0 +1,109 @@
+package engine
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/policy-registrar/registrar/core/internal/plan"
+	"github.com/policy-registrar/registrar/core/model"
+)
+
+// batchConcurrency is how many writes a catalog gets at once. It lets one transaction fill while the last is made.
+const batchConcurrency = 256
+
+// index finds records by a part of their keys.
+type index map[string]map[*record]bool
+
+func (x index) add(name string, r *record) {
+	if x[name] == nil {
+		x[name] = map[*record]bool{}
+	}
+	x[name][r] = true
+}
+
+func (x index) remove(name string, r *record) {
+	delete(x[name], r)
+	if len(x[name]) == 0 {
+		delete(x, name)
+	}
+}
+
+// nodeIndex has the records whose keys name a node.
+type nodeIndex struct{ byNode, byID index }
+
+func (x nodeIndex) add(r *record) {
+	if r.Key.Node != "" {
+		x.byNode.add(r.Key.Node, r)
+		x.byID.add(r.Key.ID, r)
+	}
+}
+
+func (x nodeIndex) remove(r *record) {
+	x.byNode.remove(r.Key.Node, r)
+	x.byID.remove(r.Key.ID, r)
+}
+
+// queueOf returns where the writes of r wait.
+func (e *Engine) queueOf(r *record) *queue {
+	if r.Key.Node != "" {
+		return &e.batched
+	}
+	return &e.writes
+}
+
+// addNodeFacts adds the records that only some steps depend on, since a node may have thousands
+// of services, and an ID may be on thousands of nodes.
+func (e *Engine) addNodeFacts(r *record, facts *plan.Facts) {
+	var found []*record
+	if r.Key.Node != "" && e.setting.MovesNode(&r.Record) {
+		for other := range e.onNodes.byNode[r.Key.Node] {
+			if other.isObserved(func(o *plan.Observed) bool { return o.Service.Address == "" }) {
+				found = append(found, other)
+			}
+		}
+		facts.Neighbours = r.dependOn(found)
+	}
+	if len(r.Desired) == 0 && r.isObserved(e.setting.Owns) { // it may be on its way to another node, or between an agent and a catalog
+		found = slices.AppendSeq([]*record{e.records[model.NewKey("", r.Key.Namespace, r.Key.ID)]}, maps.Keys(e.onNodes.byID[r.Key.ID]))
+		found = slices.DeleteFunc(found, func(other *record) bool {
+			return other == nil || len(other.Desired) == 0 || other.isObserved(e.setting.Owns)
+		})
+		facts.Namesakes = append(facts.Namesakes, r.dependOn(found)...)
+	}
+}
+
+// dependOn has r planned again when one of the others changes, and returns their facts in a stable order.
+func (r *record) dependOn(others []*record) (facts []*plan.Record) {
+	slices.SortFunc(others, compareRecords)
+	for _, other := range others {
+		if other != r {
+			other.addDependant(r)
+			facts = append(facts, &other.Record)
+		}
+	}
+	return facts
+}
+
+func (r *record) isObserved(as func(*plan.Observed) bool) bool {
+	for _, view := range r.Views {
+		if view.Observed != nil && as(view.Observed) {
+			return true
+		}
+	}
+	return false
+}
+
+// takeNodes takes in the nodes and the leadership of a listing.
+func (e *Engine) takeNodes(r *registry, listing Listing) {
+	if !maps.Equal(r.Leads, listing.Leads) {
+		e.markAll()
+	}
+	for name, records := range e.onNodes.byNode {
+		if before, now := r.Nodes[name], listing.Nodes[name]; before.HasAgent != now.HasAgent || !before.Equal(now.Node) {
+			for record := range records {
+				e.markOnly(record)
+			}
+		}
+	}
+	r.Nodes, r.Leads = listing.Nodes, listing.Leads
+}

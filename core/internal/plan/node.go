@@ -1,0 +1,152 @@
+package plan
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/policy-registrar/registrar/core/model"
+)
+
+// The rules of a catalog of many nodes. They apply to the keys that name one.
+
+// ListedNode is a node of a catalog.
+type ListedNode struct {
+	model.Node
+	HasAgent bool
+}
+
+// EnvironmentOf returns the environment of a key, with its node as it is listed.
+func (r *Registry) EnvironmentOf(key model.Key) model.Environment {
+	env := r.Environment
+	if key.Node != "" {
+		env.Node = model.Node{Name: key.Node, Datacenter: env.Node.Datacenter}.With(r.Nodes[key.Node].Node)
+	}
+	return env
+}
+
+// namesNode is false for an agent's service, whatever its entry states.
+func (p *planner) namesNode(d *Desired) bool { return p.Record.Key.Node != "" && d.Entry.Node != nil }
+
+// nodeOf is the node of a declaration as it will be, which is what hooks see. It is zero for an agent's service.
+func (p *planner) nodeOf(d *Desired) model.Node {
+	registry := p.registry(d.Registry())
+	if registry == nil || !p.namesNode(d) {
+		return model.Node{}
+	}
+	return registry.EnvironmentOf(p.Record.Key).Node.With(*d.Entry.Node)
+}
+
+// awaitsNode reports whether d's node has yet to be read for the first time.
+func (p *planner) awaitsNode(d *Desired) bool {
+	registry := p.registry(d.Registry())
+	return p.Record.Key.Node != "" && registry != nil && registry.Listed.IsZero() && registry.Err == nil
+}
+
+// MovesNode reports whether a declaration of r gives an existing node another address. Its step then needs the neighbours.
+func (s *Setting) MovesNode(r *Record) bool {
+	for _, d := range r.Desired {
+		if registry := s.registry(d.Registry()); registry != nil && d.Entry.Node != nil {
+			if listed, exists := registry.Nodes[r.Key.Node]; exists && listed.With(*d.Entry.Node).Address != listed.Address {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// nodeConflict returns a state if d cannot be written to its node.
+func (p *planner) nodeConflict(d *Desired) (model.State, string) {
+	if !p.namesNode(d) {
+		return "", ""
+	}
+	registry, node := p.registry(d.Registry()), p.nodeOf(d)
+	if registry.Nodes[p.Record.Key.Node].HasAgent {
+		return model.StateConflict, fmt.Sprintf("node %q has an agent, which would remove whatever is written beside it", node.Name)
+	}
+	if own := registry.Environment.Node.Datacenter; own != "" && !strings.EqualFold(own, node.Datacenter) {
+		return model.StateFailing, fmt.Sprintf("it is for the datacenter %q, and the agent is in %q", node.Datacenter, own)
+	}
+
+	// These would move too, and hooks must have allowed that.
+	for _, other := range p.Neighbours {
+		have := other.In(registry.Name).Observed
+		if have == nil {
+			continue
+		}
+		neighbour := &planner{Facts: Facts{Setting: p.Setting, Now: p.Now, Record: other}}
+		if len(other.Desired) == 1 && (p.Owns(have) || p.Adopt && have.Marks.Owner == "") {
+			switch theirs := other.Desired[0]; {
+			case !neighbour.current(theirs):
+				return model.StatePending, "waiting for decisions on the other services of its node"
+			case theirs.Judgement.Decision.Verdict == model.Allow && theirs.Judgement.Node.Address == node.Address:
+				continue
+			}
+		}
+		return model.StateConflict, fmt.Sprintf("the node's new address %s would also move the service %q, which is not declared and allowed with it", node.Address, have.Service.ID)
+	}
+	return "", ""
+}
+
+// compareNode has w write the service if its node lacks something that d states.
+func (p *planner) compareNode(w *Write, d *Desired, have *Observed) {
+	if !p.namesNode(d) {
+		return
+	}
+	w.Source, w.Stated, w.ListedAddress = d.Source.Name, *d.Entry.Node, p.registry(w.Provider).Nodes[p.Record.Key.Node].Address
+	if have == nil || have.Node == nil {
+		return
+	}
+	if want := have.Node.With(w.Stated); want.Address != have.Node.Address {
+		w.Register = true
+		w.note("/node/address", have.Node.Address, want.Address)
+	}
+	for _, name := range slices.Sorted(maps.Keys(w.Stated.Meta)) {
+		if got, ok := have.Node.Meta[name]; !ok || got != w.Stated.Meta[name] {
+			w.Register = true
+			w.note("/node/meta/"+name, got, w.Stated.Meta[name])
+		}
+	}
+}
+
+// standBy takes the write from a process that does not lead its source.
+func (p *planner) standBy() {
+	w := p.step.Write
+	if leads := p.registry(w.Provider).Leads; leads == nil || leads[w.Source] {
+		return
+	}
+	p.step.Write = nil
+	for i := range p.step.Statuses {
+		if status := &p.step.Statuses[i]; status.State == model.StatePending || status.State == model.StateWithdrawn {
+			status.Reason = "waiting for the leader of its source"
+		}
+	}
+}
+
+// neverDeclared reports whether a removal is of something that an elected process has not seen its own source give up.
+// Its files may be older than those of the last leader.
+func (p *planner) neverDeclared(registry string, record *Record, r Removal) bool {
+	if p.registry(registry).Leads == nil || r.Ground != Withdrawn {
+		return false
+	}
+	if r.CheckID != "" {
+		return !slices.ContainsFunc(record.Attempt.Supervised, func(c model.Check) bool { return strings.EqualFold(c.ID, r.CheckID) })
+	}
+	return record.Shrunk.IsZero()
+}
+
+// unprobedChecks tells of a check that stays for want of that evidence, or is empty.
+func (p *planner) unprobedChecks(d *Desired) string {
+	if p.Record.Key.Node == "" {
+		return ""
+	}
+	have := p.Record.In(d.Registry()).Observed
+	wanted := checkKeys(have.Key, d.Judgement.Decision.Service.Checks)
+	for _, c := range have.Checks {
+		if isOwnCheck(c) && !wanted[have.Key.With(c.ID)] && p.neverDeclared(d.Registry(), p.Record, Removal{Ground: Withdrawn, CheckID: c.ID}) {
+			return fmt.Sprintf("check %q is kept and not probed, since the files of this process never declared it; `apply` removes it", c.ID)
+		}
+	}
+	return ""
+}

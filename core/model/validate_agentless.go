@@ -1,0 +1,39 @@
+package model
+
+import (
+	"maps"
+	"slices"
+	"strings"
+)
+
+// agentless finds what is wrong with a node of a [Catalog], and what of a service needs an agent.
+func (f faults) agentless(node Node, s Service) {
+	if node.Name == "" || !printable(node.Name) || strings.Contains(node.Name, "/") || strings.Trim(node.Name, ".") == "" {
+		f.add("a service without an agent needs a node, whose name is printable and has no /")
+	}
+	in := f.in("node %q", node.Name)
+	in.address(node.Address)
+	if len(node.Meta) > maxMetaPairs {
+		in.add("meta has %d pairs; Consul's limit is %d", len(node.Meta), maxMetaPairs)
+	}
+	for _, name := range slices.Sorted(maps.Keys(node.Meta)) {
+		if !metaKeyPattern.MatchString(name) || len(node.Meta[name]) > maxMetaValueBytes {
+			in.add("meta %q must have a key of 1 to 128 letters, digits, _ or -, and a value of up to %d bytes", name, maxMetaValueBytes)
+		}
+	}
+
+	if s.Sidecar() != nil {
+		f.add(`only an agent expands a sidecar_service; declare the proxy as a service of the kind "connect-proxy"`)
+	}
+	if s.Token != "" {
+		f.add("a service without an agent cannot have a token of its own")
+	}
+	for _, c := range s.Checks {
+		switch in := f.in("check %q", c.ID); {
+		case !slices.Contains([]CheckType{CheckHTTP, CheckTCP, CheckGRPC, CheckAlias, ""}, c.Type):
+			in.add("a %s check needs an agent; without one, the types are http, tcp, grpc and alias", c.Type)
+		case c.AliasNode != "" && !strings.EqualFold(c.AliasNode, node.Name):
+			in.add("without an agent, an alias can follow only its own node")
+		}
+	}
+}
