@@ -1,0 +1,113 @@
+// Package catalog is the provider for services without an agent. It writes them into Consul's
+// catalog by batched transactions with check-and-set, and runs their checks while it leads.
+// It needs Consul 1.7 or later, and never removes a node.
+//
+// Give a [Provider] to an engine as one of [core.Options.Catalogs]. For Plan and Apply that is all.
+// For Run, also set [Options.Candidate], add [Provider.Observer], and call [Provider.Lead] for each source.
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
+)
+
+// Consul is the way to any agent of the datacenter. The Provider of provider/consul is one.
+type Consul interface {
+	Environment(ctx context.Context) (core.Environment, error)
+	Call(ctx context.Context, method, path string, query url.Values, body any) (answer []byte, index uint64, err error)
+}
+
+// Options configure a [Provider]. The zero value suits Plan and Apply.
+type Options struct {
+	// Candidate names this process to others. If it is set, the provider writes only for the sources that it leads.
+	Candidate string
+	// LeadChanged, if set, is called when a term has begun or ended. Give it [core.Engine.Resync].
+	LeadChanged func()
+	// ESM writes the definitions of checks into the catalog, and leaves their statuses to
+	// consul-esm. That looks only at nodes whose entries state the meta external-node=true.
+	ESM    bool
+	Logger hclog.Logger
+}
+
+// Provider is a [model.Catalog].
+type Provider struct {
+	consul Consul
+	opts   Options
+
+	// listing is held by List, and guards lastRead.
+	listing  sync.Mutex
+	lastRead reading
+	// turn is held to write to the catalog or to change what is known of it, so that the two stay in step.
+	turn chan struct{}
+
+	mu  sync.Mutex
+	env core.Environment
+	// nodes go by their names in lower case. tick counts the changes to them.
+	nodes   map[string]*node
+	tick    int
+	waiting []*job
+	sources map[string]*source
+}
+
+var _ model.Catalog = (*Provider)(nil)
+
+// New does not contact Consul.
+func New(consul Consul, opts Options) *Provider {
+	opts.Logger = cmp.Or(opts.Logger, hclog.NewNullLogger())
+	if opts.LeadChanged == nil {
+		opts.LeadChanged = func() {}
+	}
+	return &Provider{consul: consul, opts: opts, turn: make(chan struct{}, 1), nodes: map[string]*node{}, sources: map[string]*source{}}
+}
+
+// Environment implements [model.Catalog].
+func (p *Provider) Environment(ctx context.Context) (core.Environment, error) {
+	env, err := p.consul.Environment(ctx)
+	p.locked(func() { p.env = env })
+	return env, err
+}
+
+func (p *Provider) locked(do func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	do()
+}
+
+// inTurn calls do once no write is in flight.
+func (p *Provider) inTurn(ctx context.Context, do func() error) error {
+	select {
+	case p.turn <- struct{}{}:
+		defer func() { <-p.turn }()
+		return do()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (p *Provider) get(ctx context.Context, path string, query url.Values, into any) error {
+	answer, _, err := p.consul.Call(ctx, http.MethodGet, path, query, nil)
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(answer, into); err != nil {
+		return fmt.Errorf("%s was not answered as Consul does: %w", path, err)
+	}
+	return nil
+}
+
+// reading is how the catalog stood when it was last read in full.
+type reading struct {
+	indexes [2]uint64
+	at      time.Time
+}

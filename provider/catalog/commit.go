@@ -1,0 +1,123 @@
+package catalog
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
+)
+
+// job is one write that waits for a transaction.
+type job struct {
+	ctx   context.Context
+	fence fence
+	// node is the name of the service's node.
+	node    string
+	service model.Key
+	// draft is called in turn, just before the write.
+	draft func(*node) (draft, error)
+	// isAlone is set once a transaction with it has been refused as a whole, to find whose fault that is.
+	isAlone bool
+	done    chan error
+}
+
+// Commit implements [model.Catalog]. Changes that arrive while a transaction is in flight share the next.
+func (p *Provider) Commit(ctx context.Context, change model.CatalogChange) error {
+	j := &job{
+		node: change.Node.Name, service: keyOf(change.Ref.Namespace, change.Ref.ID),
+		draft: func(n *node) (draft, error) { return p.draftOf(n, change) },
+	}
+	if p.opts.Candidate != "" {
+		var t *term
+		p.locked(func() { t = p.source(change.Source).term })
+		if t == nil {
+			return fmt.Errorf("%w: this process does not lead source %q", core.ErrUnavailable, change.Source)
+		}
+		j.fence = t.fence
+	}
+	return p.submit(ctx, j)
+}
+
+// submit waits until j is done. Whoever gets the turn writes for all who wait.
+func (p *Provider) submit(ctx context.Context, j *job) error {
+	j.ctx, j.done = ctx, make(chan error, 1)
+	p.locked(func() { p.waiting = append(p.waiting, j) })
+	for {
+		select {
+		case err := <-j.done:
+			return err
+		case <-ctx.Done():
+			return ctx.Err()
+		case p.turn <- struct{}{}:
+			if len(j.done) == 0 {
+				p.writeNext(ctx)
+			}
+			<-p.turn
+		}
+	}
+}
+
+// writeNext makes one transaction of the jobs that have waited longest.
+func (p *Provider) writeNext(ctx context.Context) {
+	var queue, later []*job
+	t := newTransaction()
+	p.locked(func() { queue, p.waiting = p.waiting, nil })
+	for len(queue) > 0 && !t.isFull {
+		j := queue[0]
+		queue = queue[1:]
+		if j.ctx.Err() == nil && !p.place(ctx, t, j) {
+			later = append(later, j)
+		}
+	}
+	again := p.transact(ctx, t)
+	p.locked(func() { p.waiting = slices.Concat(again, later, queue, p.waiting) })
+}
+
+// place adds a job to t or ends it. It reports false if the job must wait for another transaction.
+func (p *Provider) place(ctx context.Context, t *transaction, j *job) bool {
+	if t.services[model.NewKey(j.node, j.service.Namespace, j.service.ID)] { // its revisions are about to change
+		return false
+	}
+	err := p.freshen(ctx, j.node)
+	var n *node
+	var d draft
+	p.locked(func() { n = p.node(j.node) })
+	if err == nil {
+		d, err = j.draft(n)
+	}
+	if err != nil {
+		j.done <- err
+		return true
+	}
+	if d.survivesTransaction() {
+		operations := p.operations(d)
+		if len(operations) == 0 {
+			j.done <- nil
+			return true
+		}
+		if t.add(j, n, d.node, operations) {
+			return true
+		}
+	}
+	if len(t.jobs) > 0 {
+		return false
+	}
+	j.done <- p.register(ctx, j) // it has what a transaction loses, or is too large for one
+	t.isFull = true
+	return true
+}
+
+func (p *Provider) markStale(name string) {
+	p.change(name, func(n *node) { n.isStale = true })
+}
+
+// refusal words what Consul has said of one operation.
+func refusal(what string) error {
+	if strings.Contains(what, "index is stale") {
+		return fmt.Errorf("%w, or the token cannot read all of the node: %s", model.ErrStale, what)
+	}
+	return fmt.Errorf("%w: %.500s", core.ErrRefused, what)
+}

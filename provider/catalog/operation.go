@@ -1,0 +1,195 @@
+package catalog
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/consulwire"
+	"github.com/policy-registrar/registrar/internal/support/jsontree"
+)
+
+type object = consulwire.Object
+
+// operation is one of a transaction. Each is conditional on a revision, and zero means that nothing is there.
+type operation struct {
+	body json.RawMessage
+	// hasResult is set unless it deletes. apply takes its effect into what is known of its node.
+	hasResult bool
+	apply     func(*node, result) error
+}
+
+// result is what a transaction returns for an operation.
+type result struct {
+	Node    json.RawMessage
+	Service *listedService
+	Check   *listedCheck
+}
+
+var errUnlikeConsul = errors.New("a transaction was not answered as Consul does")
+
+// fence fails a transaction unless a session still holds a lock. It is zero for a process that elects nobody.
+type fence struct{ key, session string }
+
+func (f fence) operation() operation {
+	body := object{"KV": object{"Verb": "check-session", "Key": f.key, "Session": f.session}}
+	return operation{body: jsontree.Raw(body), hasResult: true, apply: func(*node, result) error { return nil }}
+}
+
+// setNode keeps whatever else the node has, since Consul replaces it whole.
+func setNode(n *node, want core.Node) operation {
+	body := object{"Node": want.Name}
+	if n.listed != nil {
+		_ = json.Unmarshal(n.listed, &body) // it has been decoded before
+	}
+	body["Address"], body["Meta"] = want.Address, want.Meta
+	return operation{
+		body: jsontree.Raw(object{"Node": object{"Verb": "cas", "Node": body}}), hasResult: true,
+		apply: func(n *node, r result) error { return n.setListed(r.Node) },
+	}
+}
+
+func setService(nodeName string, body object, revision uint64) operation {
+	body["ModifyIndex"] = revision
+	return operation{
+		body: jsontree.Raw(object{"Service": object{"Verb": "cas", "Node": nodeName, "Service": body}}), hasResult: true,
+		apply: func(n *node, r result) error {
+			if r.Service == nil {
+				return errUnlikeConsul
+			}
+			return n.putService(*r.Service)
+		},
+	}
+}
+
+func deleteService(n *node, have model.CatalogService) operation {
+	s := have.Service
+	body := consulwire.CatalogBody(core.Service{ID: s.ID, Name: s.Name, Namespace: s.Namespace, Partition: s.Partition})
+	body["ModifyIndex"] = have.Revision
+	return operation{
+		body: jsontree.Raw(object{"Service": object{"Verb": "delete-cas", "Node": n.Name, "Service": body}}),
+		apply: func(n *node, _ result) error {
+			n.dropService(keyOf(s.Namespace, s.ID))
+			return nil
+		},
+	}
+}
+
+func (p *Provider) setCheck(body object, revision uint64) operation {
+	body["ModifyIndex"] = revision
+	return operation{
+		body: jsontree.Raw(object{"Check": object{"Verb": "cas", "Check": body}}), hasResult: true,
+		apply: func(n *node, r result) error {
+			if r.Check == nil {
+				return errUnlikeConsul
+			}
+			n.putCheck(*r.Check, p.opts.ESM)
+			return nil
+		},
+	}
+}
+
+func deleteCheck(n *node, s core.Service, c check) operation {
+	body := consulwire.CatalogCheckBody(n.Name, s, core.CheckState{ID: c.ID, Name: c.Name})
+	body["ModifyIndex"] = c.revision
+	return operation{
+		body: jsontree.Raw(object{"Check": object{"Verb": "delete-cas", "Check": body}}),
+		apply: func(n *node, _ result) error {
+			n.dropCheck(keyOf(c.Namespace, c.ID))
+			return nil
+		},
+	}
+}
+
+// draft is a change as it applies to what is known of its node.
+type draft struct {
+	// node is what the node must become first, or nil.
+	node *core.Node
+	// nodeName is spelt as the catalog has it, or will.
+	nodeName string
+	// service and checks are the bodies to write, each with the revision that it replaces.
+	service  revised
+	checks   []revised
+	removals []operation
+}
+
+type revised struct {
+	body     object
+	revision uint64
+}
+
+// draftOf fails if n is not as the change was planned on. The catalog may have moved on since, which the revisions find.
+func (p *Provider) draftOf(n *node, change model.CatalogChange) (d draft, _ error) {
+	key := keyOf(change.Ref.Namespace, change.Ref.ID)
+	have, exists := n.services[key]
+	switch {
+	case n.hasAgent:
+		return d, fmt.Errorf("%w: node %q has an agent", model.ErrStale, n.Name)
+	case change.Service == nil && !exists:
+		return d, nil
+	case have.Revision != change.Revision:
+		return d, model.ErrStale
+	case change.Service == nil:
+		return draft{removals: []operation{deleteService(n, have)}}, nil
+	}
+
+	s, want := *change.Service, n.With(change.Node)
+	if n.listed != nil {
+		want.Name, want.Datacenter = n.Name, n.Datacenter
+	}
+	switch {
+	case want.Address != n.Address && n.Address != change.ListedAddress:
+		return d, fmt.Errorf("%w: node %q now has the address %q", model.ErrStale, n.Name, n.Address)
+	case want.Address == "" && s.Address == "" && s.SocketPath == "":
+		return d, fmt.Errorf("%w: neither the service nor its node %q has an address", core.ErrRefused, want.Name)
+	case n.listed == nil || !want.Equal(n.Node):
+		d.node = &want
+	}
+	for _, c := range s.Checks {
+		old, exists := n.checks[key.With(c.ID)]
+		if exists && old.owner() != key && !slices.ContainsFunc(change.TakeChecks, func(id string) bool { return strings.EqualFold(id, c.ID) }) {
+			return d, fmt.Errorf("%w: check %q is now another's", model.ErrStale, c.ID)
+		}
+		// Consul replaces a check whole, so its status must be sent again.
+		state := core.CheckState{ID: c.ID, Name: c.Name, Type: c.Type, Notes: c.Notes, Status: cmp.Or(old.Status, c.Status, core.Critical), Output: old.Output}
+		body := consulwire.CatalogCheckBody(want.Name, s, state)
+		if p.opts.ESM && c.Type == core.CheckAlias {
+			return d, fmt.Errorf("%w: consul-esm cannot run the alias check %q", core.ErrRefused, c.ID)
+		} else if p.opts.ESM {
+			body["Definition"] = consulwire.DefinitionBody(c)
+		}
+		d.checks = append(d.checks, revised{body, old.revision})
+	}
+	for _, id := range change.DropChecks {
+		if old, exists := n.checks[key.With(id)]; exists && old.owner() == key {
+			d.removals = append(d.removals, deleteCheck(n, s, old))
+		}
+	}
+	s.Checks, s.Weights = nil, cmp.Or(s.Weights, &core.Weights{Passing: 1, Warning: 1})
+	d.nodeName, d.service = want.Name, revised{consulwire.CatalogBody(s), have.Revision}
+	return d, nil
+}
+
+// survivesTransaction is false if a transaction may drop a field of d.
+func (d draft) survivesTransaction() bool {
+	return len(consulwire.LostInTransaction(d.service.body)) == 0 && !slices.ContainsFunc(d.checks, func(c revised) bool {
+		definition, _ := c.body["Definition"].(object)
+		return len(consulwire.LostInTransaction(definition)) > 0
+	})
+}
+
+// operations are those of d but for its node.
+func (p *Provider) operations(d draft) (operations []operation) {
+	if d.service.body != nil {
+		operations = append(operations, setService(d.nodeName, d.service.body, d.service.revision))
+	}
+	for _, c := range d.checks {
+		operations = append(operations, p.setCheck(c.body, c.revision))
+	}
+	return append(operations, d.removals...)
+}

@@ -1,0 +1,175 @@
+package catalog
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
+)
+
+// A transaction keeps to what every version takes, and stays below the default of txn_max_req_len.
+const maxOperations, maxBytes = 64, 480 << 10
+
+// transaction is the operations of several jobs. Those for a fence or a node are there once, for all that need them.
+type transaction struct {
+	bytes  int
+	isFull bool
+
+	jobs     []*job
+	entries  []*entry
+	services map[model.Key]bool
+	fences   map[fence]*entry
+	nodes    map[*node]*entry
+}
+
+// entry is an operation with the jobs that fail if it does.
+type entry struct {
+	operation
+	jobs    []*job
+	isFence bool
+	// node is what it makes of its node, if it is about that.
+	node *core.Node
+}
+
+func newTransaction() *transaction {
+	return &transaction{services: map[model.Key]bool{}, fences: map[fence]*entry{}, nodes: map[*node]*entry{}}
+}
+
+// add reports whether the job fits. want is what n must become first, or nil.
+func (t *transaction) add(j *job, n *node, want *core.Node, operations []operation) bool {
+	ofFence, ofNode := t.fences[j.fence], t.nodes[n]
+	if j.isAlone && len(t.jobs) > 0 || want != nil && ofNode != nil && !want.Equal(*ofNode.node) {
+		return false
+	}
+	var added []*entry
+	if ofFence == nil && j.fence != (fence{}) {
+		ofFence = &entry{operation: j.fence.operation(), isFence: true}
+		added = append(added, ofFence)
+	}
+	if ofNode == nil && want != nil {
+		ofNode = &entry{operation: setNode(n, *want), node: want}
+		added = append(added, ofNode)
+	}
+	for _, o := range operations {
+		added = append(added, &entry{operation: o, jobs: []*job{j}})
+	}
+	bytes := t.bytes
+	for _, e := range added {
+		bytes += len(e.body) + 1
+	}
+	if len(t.entries)+len(added) > maxOperations || bytes > maxBytes {
+		t.isFull = true
+		return false
+	}
+
+	if ofFence != nil {
+		t.fences[j.fence], ofFence.jobs = ofFence, append(ofFence.jobs, j)
+	}
+	if want != nil {
+		t.nodes[n], ofNode.jobs = ofNode, append(ofNode.jobs, j)
+	}
+	t.jobs, t.entries, t.bytes, t.isFull = append(t.jobs, j), append(t.entries, added...), bytes, j.isAlone
+	t.services[model.NewKey(j.node, j.service.Namespace, j.service.ID)] = true
+	return true
+}
+
+// transact ends the jobs of t, but for those that only the failure of others has kept from being written.
+func (p *Provider) transact(ctx context.Context, t *transaction) (again []*job) {
+	faults, err := p.send(ctx, t)
+	for _, j := range t.jobs {
+		switch {
+		case errors.Is(err, core.ErrRefused) && len(t.jobs) > 1:
+			j.isAlone, again = true, append(again, j)
+		case err != nil:
+			j.done <- err
+		case len(faults) > 0 && faults[j] == nil:
+			again = append(again, j)
+		default:
+			j.done <- faults[j]
+		}
+	}
+	return again
+}
+
+// send makes a transaction, and takes in its results. With faults, which are by job, none of it was applied.
+func (p *Provider) send(ctx context.Context, t *transaction) (faults map[*job]error, err error) {
+	if len(t.entries) == 0 {
+		return nil, nil
+	}
+	defer func() {
+		for _, j := range t.jobs {
+			if err != nil || faults[j] != nil {
+				p.markStale(j.node)
+			}
+		}
+	}()
+	var bodies []json.RawMessage
+	for _, e := range t.entries {
+		bodies = append(bodies, e.body)
+	}
+	text, _, err := p.consul.Call(ctx, http.MethodPut, "txn", nil, bodies)
+	if err != nil {
+		return nil, err
+	}
+	var answer struct {
+		Results []result
+		Errors  []operationError
+	}
+	if json.Unmarshal(text, &answer) != nil || slices.ContainsFunc(answer.Errors, func(e operationError) bool { return e.OpIndex < 0 || e.OpIndex >= len(t.entries) }) {
+		return nil, errUnlikeConsul
+	}
+	if len(answer.Errors) > 0 {
+		return t.blame(answer.Errors), nil
+	}
+	return nil, p.takeResults(t, answer.Results)
+}
+
+type operationError struct {
+	OpIndex int
+	What    string
+}
+
+// blame gives each job its first error, of which the later ones follow.
+func (t *transaction) blame(errs []operationError) map[*job]error {
+	faults := map[*job]error{}
+	for _, failed := range slices.Backward(errs) {
+		e, err := t.entries[failed.OpIndex], refusal(failed.What)
+		if e.isFence {
+			err = fmt.Errorf("%w: this process no longer leads: %s", core.ErrUnavailable, failed.What)
+		}
+		for _, j := range e.jobs {
+			faults[j] = err
+		}
+	}
+	return faults
+}
+
+// takeResults leaves it to a reading if Consul has left out a result, as it does with what the token cannot read.
+func (p *Provider) takeResults(t *transaction, results []result) error {
+	expected := 0
+	for _, e := range t.entries {
+		if e.hasResult {
+			expected++
+		}
+	}
+	if len(results) != expected {
+		for _, j := range t.jobs {
+			p.markStale(j.node)
+		}
+		return nil
+	}
+	var errs []error
+	for _, e := range t.entries {
+		var r result
+		if e.hasResult {
+			r, results = results[0], results[1:]
+		}
+		p.change(e.jobs[0].node, func(n *node) { errs = append(errs, e.apply(n, r)) })
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,282 @@
+package catalog_test
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/providertest"
+	"github.com/policy-registrar/registrar/internal/testenv"
+	"github.com/policy-registrar/registrar/internal/testenv/modern"
+)
+
+func TestEveryFieldArrivesAndRests(t *testing.T) {
+	for _, version := range append([]string{""}, modern.Versions...) {
+		t.Run(version, func(t *testing.T) {
+			l := newLab(t, testenv.AgentOptions{As: version})
+			plain, tagged, proxy := entry("DB1", "db", idle("alive")), entry("db2", "db", idle("alive"), idle("extra")), entry("db2", "db-proxy")
+			plain.Service.Tags, plain.Service.Meta, plain.Service.Weights = []string{"b", "a"}, map[string]string{"k": "v"}, &core.Weights{Passing: 5}
+			plain.Service.EnableTagOverride, plain.Node.Meta = true, map[string]string{"zone": "a"}
+			tagged.Service.TaggedAddresses = map[string]core.TaggedAddress{"wan": {Address: "192.0.2.2", Port: 81}}
+			proxy.Service.Kind, proxy.Service.Proxy = "connect-proxy", &core.Proxy{DestinationServiceName: "db", LocalServicePort: 80}
+			l.converge("register db@db1\nregister db@db2\nregister db-proxy@db2", plain, tagged, proxy)
+			if n := l.node("db2"); n.Services["db"].TaggedAddresses["wan"].Port != 81 || n.Services["db-proxy"].Proxy.DestinationServiceName != "db" {
+				t.Errorf("what a transaction drops is lost: %+v", n.Services)
+			}
+			if n := l.node("db1"); n.Node.Node != "DB1" || n.Node.Meta["zone"] != "a" || n.Services["db"].Weights.Passing != 5 {
+				t.Errorf("db1 is %+v with %+v", n.Node, n.Services["db"])
+			}
+
+			plain.Service.ID, plain.Service.Checks[0] = "DB", core.Check{ID: "alive", HTTP: "http://127.0.0.1:1", Interval: "24h"}
+			tagged.Service.Checks = tagged.Service.Checks[:1]
+			l.converge("update DB@db1\nupdate db@db2\nderegister db-proxy@db2", plain, tagged)
+			if got := l.check("db2", "extra").Status; got != "absent" || len(l.node("db1").Services) != 1 {
+				t.Errorf("the dropped check is %s, and db1 has %v", got, l.node("db1").Services)
+			}
+			l.converge("deregister DB@db1\nderegister db@db2")
+			if l.node("db1") == nil {
+				t.Error("an empty node was removed")
+			}
+		})
+	}
+}
+
+func TestNamespaces(t *testing.T) {
+	l := newLab(t, testenv.AgentOptions{As: modern.Enterprise})
+	l.agent.CreateNamespaces(t, "prod")
+	plain, prod := entry("n", "db", idle("alive")), entry("n", "db", idle("alive"))
+	prod.Service.Namespace = "prod"
+	l.converge("register db@n\nregister prod/db@n", plain, prod)
+	l.converge("deregister prod/db@n", plain)
+}
+
+func TestAFieldThatConsulDropsIsReported(t *testing.T) {
+	l := newLab(t, testenv.AgentOptions{})
+	if l.agent.Since("1.16") {
+		t.Skip("this agent knows the field")
+	}
+	db := entry("n", "db")
+	db.Service.Locality = &core.Locality{Region: "eu"}
+	testenv.WantText(t, l.apply(db), "failing db@n", "Locality")
+}
+
+func TestWritesShareTransactionsAndOneFailureStaysOne(t *testing.T) {
+	l := newLab(t, testenv.AgentOptions{ACLs: true})
+	l.token = core.Secret(l.agent.Token(t, "w", `node_prefix "" { policy = "write" }
+		service_prefix "" { policy = "write" }
+		service "s7" { policy = "read" }`).SecretID)
+	var entries []core.Entry
+	for i := range 600 {
+		entries = append(entries, entry(fmt.Sprint("n", i%30), fmt.Sprint("s", i), idle(fmt.Sprint("c", i))))
+	}
+	for i := range 70 { // more than one transaction takes
+		entries[0].Service.Checks = append(entries[0].Service.Checks, idle(fmt.Sprint("many", i)))
+	}
+	got := l.apply(entries...)
+	testenv.WantText(t, got, "failing s7@n7", "Permission denied")
+	if n := strings.Count(got, "register s"); n != 599 || len(l.writes()) > 100 || l.check("n0", "many69").Status != "critical" {
+		t.Errorf("%d services were registered, by %d calls", n, len(l.writes()))
+	}
+}
+
+func TestAdoptionLosesNothing(t *testing.T) {
+	for _, lossy := range []bool{false, true} {
+		t.Run(fmt.Sprint("by catalog/register: ", lossy), func(t *testing.T) {
+			l := newLab(t, testenv.AgentOptions{})
+			node := api.CatalogRegistration{
+				Node: "n", ID: "40e4a748-2192-161a-0510-9bf59fe950b5", Address: "192.0.2.1",
+				NodeMeta: map[string]string{"external-node": "true"}, TaggedAddresses: map[string]string{"wan": "192.0.2.9"},
+			}
+			for _, id := range []string{"db", "other"} {
+				node.Service = &api.AgentService{ID: id, Service: id, Port: 80, Meta: map[string]string{"external-source": "terraform"}}
+				node.Checks = api.HealthChecks{
+					{CheckID: id + "-alive", Name: "alive", ServiceID: id, Status: "passing", Output: "fine", Definition: api.HealthCheckDefinition{TCP: "127.0.0.1:1"}},
+					{CheckID: id + "-manual", Name: "manual", ServiceID: id, Status: "warning"},
+					{CheckID: "externalNodeHealth", Name: "ping", Status: "passing"},
+				}
+				l.register(node)
+			}
+			before := l.node("n")
+			db := entry("n", "db", idle("db-alive"))
+			db.Node.Meta = map[string]string{"zone": "a"}
+			if lossy {
+				db.Service.TaggedAddresses = map[string]core.TaggedAddress{"wan": {Address: "192.0.2.2", Port: 81}}
+			}
+			testenv.WantText(t, l.apply(db), "conflict db@n", "--adopt")
+
+			l.engine.Adopt = true
+			l.converge("update db@n", db)
+			after := l.node("n")
+			if n := after.Node; n.ID != node.ID || n.TaggedAddresses["wan"] == "" || !maps.Equal(n.Meta, map[string]string{"external-node": "true", "zone": "a"}) {
+				t.Errorf("the node is %+v", n)
+			}
+			if s := after.Services["db"]; s.CreateIndex != before.Services["db"].CreateIndex || s.Meta[core.MetaOwner] != owner {
+				t.Errorf("it was not taken over in place: %+v", s)
+			}
+			if c := l.check("n", "db-alive"); c.Status != "passing" || c.Output != "fine" || c.Definition.TCP != "" || l.check("n", "db-manual").Status != "warning" {
+				t.Errorf("its check is %+v, and the foreign one %s", c, l.check("n", "db-manual").Status)
+			}
+
+			l.converge("deregister db@n")
+			if l.node("n").Services["other"].ModifyIndex != before.Services["other"].ModifyIndex ||
+				l.check("n", "other-alive").Definition.TCP == "" || l.check("n", "externalNodeHealth").Status != "passing" {
+				t.Error("something foreign was touched")
+			}
+			testenv.WantText(t, l.apply(entry("n", "a", idle("other-alive")), entry("n", "b", idle("externalNodeHealth"))),
+				`conflict a@n: check id "other-alive" belongs to service "other"`, "belongs to a check of the node")
+		})
+	}
+}
+
+func TestANodeWithAnAgentIsLeftAlone(t *testing.T) {
+	l := newLab(t, testenv.AgentOptions{})
+	marked := map[string]string{core.MetaOwner: owner, core.MetaSource: source.Name}
+	testenv.Must(t, l.agent.Agent().ServiceRegister(&api.AgentServiceRegistration{Name: "web", Meta: marked}))
+	testenv.Eventually(t, "the agent has synced", func() bool {
+		return l.node("lab").Services["web"] != nil && l.check("lab", "serfHealth").Status == "passing"
+	})
+	l.converge(`conflict db@lab: node "lab" has an agent, which would remove whatever is written beside it`, entry("lab", "db"))
+}
+
+func TestAForeignWriteAfterTheReadingIsNotOverwritten(t *testing.T) {
+	theirs := api.CatalogRegistration{Node: "n", Address: "192.0.2.1", NodeMeta: map[string]string{"theirs": "1"}, Service: &api.AgentService{ID: "db", Service: "theirs"}}
+	meddle := func(l *lab, r api.CatalogRegistration) {
+		var once sync.Once
+		l.proxy.Intercept(func(w http.ResponseWriter, call *http.Request, agent http.Handler) {
+			if call.Method == http.MethodPut {
+				once.Do(func() { l.register(r) })
+			}
+			agent.ServeHTTP(w, call)
+		})
+	}
+	for title, test := range map[string]func(*lab){
+		"a registration": func(l *lab) {
+			meddle(l, theirs)
+			testenv.WantText(l, l.apply(entry("n", "db")), "conflict db@n")
+		},
+		"a removal": func(l *lab) {
+			l.apply(entry("n", "db"))
+			meddle(l, theirs)
+			l.apply()
+		},
+		"a node": func(l *lab) {
+			meddle(l, theirs)
+			web := entry("n", "web")
+			web.Node.Meta = map[string]string{"ours": "1"}
+			l.converge("register web@n", web)
+		},
+	} {
+		t.Run(title, func(t *testing.T) {
+			l := newLab(t, testenv.AgentOptions{})
+			test(l)
+			if n := l.node("n"); n.Services["db"] == nil || n.Services["db"].Service != "theirs" || n.Node.Meta["theirs"] == "" {
+				t.Errorf("the node is %+v with %+v", n.Node, n.Services)
+			}
+		})
+	}
+}
+
+func TestAWriteWhoseAnswerIsLostIsRepeated(t *testing.T) {
+	l := newLab(t, testenv.AgentOptions{})
+	var once sync.Once
+	l.proxy.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+		if r.Method == http.MethodPut {
+			once.Do(func() {
+				w.WriteHeader(http.StatusInternalServerError)
+				w = httptest.NewRecorder()
+			})
+		}
+		agent.ServeHTTP(w, r)
+	})
+	l.converge("register db@n", entry("n", "db", idle("alive")))
+}
+
+func TestATokenThatSeesNothingDestroysNothing(t *testing.T) {
+	l := newLab(t, testenv.AgentOptions{ACLs: true})
+	db := entry("n", "db")
+	l.converge("register db@n", db)
+	before := l.node("n").Services["db"].ModifyIndex
+	l.token = core.Secret(l.agent.Token(t, "blind", `service_prefix "" { policy = "write" }`).SecretID)
+	db.Service.Port++
+	testenv.WantText(t, l.apply(db), "failing db@n", "Permission denied")
+	if l.apply(); l.node("n").Services["db"].ModifyIndex != before {
+		t.Error("the service was changed")
+	}
+}
+
+func TestANodeMovesOnlyWithAllThatUseItsAddress(t *testing.T) {
+	l := newLab(t, testenv.AgentOptions{})
+	var seen sync.Map
+	l.engine.Admitter = providertest.AdmitFunc(func(req core.Request) core.Decision {
+		seen.Store(req.Service.ID, req.Environment.Node)
+		if req.Service.Address == "" && req.Environment.Node.Address == "203.0.113.1" {
+			return core.Decision{Verdict: core.Deny, Denials: []core.Message{{Message: "not there"}}}
+		}
+		return core.Decision{Verdict: core.Allow, Service: req.Service}
+	})
+	borrows, own := entry("n", "borrows"), entry("n", "own")
+	own.Service.Address, own.Node = "192.0.2.7", borrows.Node
+	l.converge("register borrows@n\nregister own@n", borrows, own)
+
+	own.Node.Address = "203.0.113.1"
+	testenv.WantText(t, l.apply(borrows, own), "retained borrows@n", `conflict own@n: the node's new address 203.0.113.1 would also move the service "borrows"`)
+	own.Node.Address = "192.0.2.2"
+	l.converge("update borrows@n\nupdate own@n", borrows, own)
+
+	l.register(api.CatalogRegistration{Node: "n", Address: "192.0.2.2", NodeMeta: map[string]string{"rack": "1"}, Service: &api.AgentService{Service: "foreign"}})
+	own.Node.Address = "192.0.2.3"
+	testenv.WantText(t, l.apply(borrows, own), `would also move the service "foreign"`)
+	own.Node.Address = ""
+	l.converge("", borrows, own)
+	if node, _ := seen.Load("borrows"); !node.(core.Node).Equal(core.Node{Name: "n", Datacenter: "dc1", Address: "192.0.2.2", Meta: map[string]string{"rack": "1"}}) {
+		t.Errorf("hooks saw the node %+v", node)
+	}
+}
+
+func TestAServiceLeavesItsNodeOnlyOnceItIsOnTheNext(t *testing.T) {
+	l := newLab(t, testenv.AgentOptions{})
+	l.converge("register db@old", entry("old", "db"))
+	testenv.WantText(t, l.apply(entry("lab", "db")), "conflict db@lab", "withdrawn db@old: kept until db@lab is registered")
+	l.converge("register db@new\nderegister db@old", entry("new", "db"))
+}
+
+func TestWhatNeedsAnAgentIsRefused(t *testing.T) {
+	l := newLab(t, testenv.AgentOptions{})
+	for want, edit := range map[string]func(*core.Entry){
+		"only an agent expands a sidecar_service": func(e *core.Entry) { e.Service = e.Service.WithSidecar(&core.Service{}) },
+		"a ttl check needs an agent":              func(e *core.Entry) { e.Service.Checks = []core.Check{{TTL: "1m"}} },
+		"a token of its own":                      func(e *core.Entry) { e.Service.Token = "secret" },
+		"needs a node":                            func(e *core.Entry) { e.Node = nil },
+		"nor its node \"n\" has an address":       func(e *core.Entry) { e.Node.Address = "" },
+		"it is for the datacenter \"dc2\"":        func(e *core.Entry) { e.Node.Datacenter = "dc2" },
+	} {
+		e := entry("n", "db")
+		edit(&e)
+		testenv.WantText(t, l.apply(e), "failing db", want)
+	}
+	if len(l.writes()) > 0 {
+		t.Errorf("it wrote %q", l.writes())
+	}
+}
+
+func TestChecksPassToConsulESMAndBack(t *testing.T) {
+	l := newLab(t, testenv.AgentOptions{})
+	header := map[string][]string{"X-Key": {"k"}}
+	web := entry("n", "web", core.Check{ID: "http", HTTP: "http://127.0.0.1:1", Header: header, Interval: "24h", Status: core.Passing})
+	rpc := entry("n", "rpc", core.Check{ID: "grpc", GRPC: "127.0.0.1:1", Interval: "24h"})
+	l.converge("register rpc@n\nregister web@n", web, rpc)
+	for _, l.esm = range []bool{true, false} {
+		l.converge("update rpc@n\nupdate web@n", web, rpc)
+		c := l.check("n", "http")
+		if d := c.Definition; c.Status != "passing" || (d.HTTP != "") != l.esm || (d.Header != nil) != l.esm || (d.IntervalDuration > 0) != l.esm {
+			t.Errorf("for consul-esm: %t; the check is %+v", l.esm, c)
+		}
+	}
+}
