@@ -23,6 +23,20 @@ groups:
         annotations:
           summary: "The agent of {{ $labels.instance }} cannot reach the catalog."
 
+      - alert: RegistrarNoLeader
+        expr: max by (owner, source) (registrar_election_leading) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Nobody leads the source {{ $labels.source }} of {{ $labels.owner }}, so the statuses of its checks stand still."
+
+      - alert: RegistrarElectionFailing
+        expr: registrar_election_failing == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot stand for the lead of {{ $labels.source }}, or leads and cannot write a status."
+
       - alert: RegistrarServicesFailing
         expr: registrar_services{state=~"failing|conflict"} > 0
         for: 5m

@@ -85,3 +85,23 @@ tests:
           - exp_labels: {severity: critical, instance: n1, result: applied}
             exp_annotations: {summary: "New hooks on n1 have changed the name, address or port of most of its services."}
       - {alertname: RegistrarServicesMoved, eval_time: 30m, exp_alerts: []}
+
+  # The lead of one source passes on. Nobody takes up that of another.
+  - interval: 1m
+    input_series:
+      - {series: 'registrar_election_leading{instance="n1",owner="o",source="a"}', values: 1x4 0x20}
+      - {series: 'registrar_election_leading{instance="n2",owner="o",source="a"}', values: 0x4 1x20}
+      - {series: 'registrar_election_leading{instance="n1",owner="o",source="b"}', values: 1x4 0x20}
+      - {series: 'registrar_election_failing{instance="n1",owner="o",source="b"}', values: 0x4 1x20}
+    alert_rule_test:
+      - {alertname: RegistrarNoLeader, eval_time: 4m, exp_alerts: []}
+      - alertname: RegistrarNoLeader
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: critical, owner: o, source: b}
+            exp_annotations: {summary: "Nobody leads the source b of o, so the statuses of its checks stand still."}
+      - alertname: RegistrarElectionFailing
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: n1, owner: o, source: b}
+            exp_annotations: {summary: "n1 cannot stand for the lead of b, or leads and cannot write a status."}

@@ -56,7 +56,7 @@ func (a *app) explain(ctx context.Context, id string, paths []string, opts expla
 		return err
 	}
 	if len(paths) > 0 {
-		c.Services.Files = []config.FileSource{a.flags.pathSource(paths, daemonSource)}
+		c.Services.Files = []config.FileSource{a.flags.pathSource(&c.Services, paths, daemonSource)}
 	}
 	agent, err := consul.New(c.Services.Consul)
 	if err != nil {
@@ -72,8 +72,11 @@ func (a *app) explain(ctx context.Context, id string, paths []string, opts expla
 
 	// A plan of everything, since other services may have this one's IDs.
 	engineOpts := a.engineOptions(c.Services)
-	versions := &registeredVersions{Set: set, found: map[declaration]*core.Request{}}
+	versions := &registeredVersions{Set: set, found: map[declaration]core.Request{}}
 	engineOpts.Admitter, engineOpts.Providers[core.DefaultProvider] = versions, agent
+	if engineOpts.Catalogs, err = catalogsFor(c.Services, agent); err != nil {
+		return err
+	}
 	if engineOpts.Claims, err = nodeClaims(ctx, c, agent); err != nil {
 		a.log.Warn("only this node's claims are counted", "error", err)
 	}
@@ -86,8 +89,11 @@ func (a *app) explain(ctx context.Context, id string, paths []string, opts expla
 		return err
 	}
 	source := planned.Sources[slices.IndexFunc(planned.Sources, func(s core.SourceStatus) bool { return s.Name == status.Source })]
-	req := admit.Request(source.SourceInfo, *status.Entry, planned.Providers[0].Environment)
-	req.Registered = versions.found[declarationOf(req)]
+	provider := planned.Providers[slices.IndexFunc(planned.Providers, func(p core.ProviderStatus) bool { return p.Name == status.Provider })]
+	req := admit.Request(source.SourceInfo, *status.Entry, provider.Environment)
+	if judged, found := versions.found[declarationOf(req)]; found {
+		req = judged
+	}
 	var steps []hooks.Step
 	decision := admit.Judge(ctx, admit.Func(func(ctx context.Context, req core.Request) (d core.Decision) {
 		d, steps = set.Explain(ctx, req)
@@ -101,30 +107,32 @@ func (a *app) explain(ctx context.Context, id string, paths []string, opts expla
 		decision = claims.Settle(decision, status.Decision.Claims)
 	}
 	e := report.Explain(status, decision, steps, planned.Actions)
-	e.Unreachable = errorText(planned.Providers[0].Err)
-	if e.Unreachable == "" {
+	e.Unreachable = errorText(provider.Err)
+	if e.Unreachable == "" && status.Node != "" {
+		e.Unreachable = errorText(lookUpOnNode(ctx, engineOpts.Catalogs[status.Provider], status.Node, &e))
+	} else if e.Unreachable == "" {
 		e.Unreachable = errorText(lookUp(ctx, agent, req.Environment.Node, &e))
 	}
 	a.status = e.ExitStatus()
 	return e.Write(a.stdout, a.flags.format)
 }
 
-// registeredVersions is an admitter that notes which registered version the engine gave with each request.
+// registeredVersions is an admitter that notes each request as the engine made it, with its registered version and its node.
 type registeredVersions struct {
 	*hookset.Set
 	mu    sync.Mutex
-	found map[declaration]*core.Request
+	found map[declaration]core.Request
 }
 
-type declaration struct{ source, origin, namespace, id string }
+type declaration struct{ source, origin, node, namespace, id string }
 
 func declarationOf(req core.Request) declaration {
-	return declaration{req.Source.Name, req.Source.Origin, req.Service.Namespace, req.Service.ID}
+	return declaration{req.Source.Name, req.Source.Origin, req.Environment.Node.Name, req.Service.Namespace, req.Service.ID}
 }
 
 func (v *registeredVersions) Admit(ctx context.Context, req core.Request) core.Decision {
 	v.mu.Lock()
-	v.found[declarationOf(req)] = req.Registered
+	v.found[declarationOf(req)] = req
 	v.mu.Unlock()
 	return v.Set.Admit(ctx, req)
 }
@@ -138,7 +146,7 @@ func errorText(err error) string {
 
 func findDeclared(planned core.Report, id string) (core.Status, error) {
 	var ids, named []string
-	var elsewhere []core.Status // with the ID, in other namespaces than the one that was given
+	var elsewhere []core.Status // with the ID, in a namespace or on a node that was not given
 	for _, s := range planned.Services {
 		if s.Entry == nil {
 			continue
@@ -157,6 +165,8 @@ func findDeclared(planned core.Report, id string) (core.Status, error) {
 	}
 	if len(elsewhere) == 1 {
 		return elsewhere[0], nil
+	} else if i := slices.IndexFunc(elsewhere, func(s core.Status) bool { return s.Node != "" }); i >= 0 {
+		return core.Status{}, fmt.Errorf("several nodes have the ID %q; give one, as in %s", id, elsewhere[i].ScopedID().With(id))
 	} else if len(elsewhere) > 1 {
 		return core.Status{}, fmt.Errorf("several namespaces have the ID %q; give one, as in %s", id, elsewhere[0].ScopedID().With(id))
 	}

@@ -29,7 +29,7 @@ type flags struct {
 	format, logLevel                    string
 	logJSON                             bool
 
-	source                    string
+	source, provider          string
 	allowEmpty, adopt, strict bool
 	// given are the flags on the command line, by name.
 	given map[string]bool
@@ -51,6 +51,7 @@ func (f *flags) addCommon(set *pflag.FlagSet) {
 
 func (f *flags) addPaths(set *pflag.FlagSet) {
 	set.StringVar(&f.source, "source", "", "`name` of the source that PATH makes (default \"apply\" for plan and apply, else \"files\")")
+	set.StringVar(&f.provider, "provider", "", "`name` of the provider for PATH: consul, or catalog for services without an agent")
 	set.BoolVar(&f.allowEmpty, "allow-empty", false, "take a folder without definition files as empty, not as lost")
 }
 
@@ -90,6 +91,8 @@ func (f *flags) check(set *pflag.FlagSet, args []string) error {
 		return errors.New("--resync must be above zero")
 	case f.source != "" && len(args) == 0:
 		return errors.New("--source names the source that PATH makes, and there is no PATH")
+	case f.given["provider"] && (len(args) == 0 || f.provider != core.DefaultProvider && f.provider != config.CatalogProvider):
+		return errors.New("--provider is consul or catalog, and goes with a PATH")
 	}
 	return nil
 }
@@ -140,9 +143,13 @@ func samePath(a, b string) bool {
 	return a == b
 }
 
-// pathSource returns the file source that a command's PATH arguments make.
-func (f *flags) pathSource(paths []string, defaultName string) config.FileSource {
-	return config.FileSource{Name: cmp.Or(f.source, defaultName), Paths: paths, AllowEmpty: f.allowEmpty}
+// pathSource returns the file source that a command's PATH arguments make, and gives it its provider in s.
+func (f *flags) pathSource(s *config.Services, paths []string, defaultName string) config.FileSource {
+	name := cmp.Or(f.source, defaultName)
+	if f.provider != "" {
+		s.SetProvider(name, f.provider)
+	}
+	return config.FileSource{Name: name, Paths: paths, AllowEmpty: f.allowEmpty}
 }
 
 // warn logs warnings that have no place in a command's output.

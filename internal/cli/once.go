@@ -95,9 +95,9 @@ func (a *app) runJob(ctx context.Context, j *job) (core.Report, error) {
 	}
 	switch {
 	case len(j.paths) > 0 && j.kind == report.Check:
-		c.Services.Files = []config.FileSource{a.flags.pathSource(j.paths, daemonSource)}
+		c.Services.Files = []config.FileSource{a.flags.pathSource(&c.Services, j.paths, daemonSource)}
 	case len(j.paths) > 0:
-		c.Services.Files = []config.FileSource{a.flags.pathSource(j.paths, applySource)}
+		c.Services.Files = []config.FileSource{a.flags.pathSource(&c.Services, j.paths, applySource)}
 	case len(c.Services.Files)+len(j.pruneSources) == 0:
 		return core.Report{}, errors.New(`there are no definitions: give a PATH, or a source "file" block in --config`)
 	}
@@ -129,6 +129,9 @@ func (a *app) runJob(ctx context.Context, j *job) (core.Report, error) {
 	}
 	defer agent.Close()
 	opts.Providers[core.DefaultProvider] = agent
+	if opts.Catalogs, err = catalogsFor(c.Services, agent); err != nil && j.kind != report.Check {
+		return core.Report{}, err
+	}
 	checked := agent.Known() // before a fleet is read, which tells the agent's node and version
 	checked.Node.Name, checked.Node.Datacenter = cmp.Or(j.node.Name, checked.Node.Name), j.node.Datacenter
 	set, claims, err := a.hooksAndClaims(ctx, j, c, agent)
@@ -149,6 +152,9 @@ func (a *app) runJob(ctx context.Context, j *job) (core.Report, error) {
 	switch j.kind {
 	case report.Check:
 		opts.Providers[core.DefaultProvider] = emptyAgent{env: checked}
+		for name := range opts.Catalogs {
+			opts.Catalogs[name] = emptyCatalog{env: checked}
+		}
 		result, err := runEngine(ctx, opts, (*core.Engine).Plan)
 		result.Actions = nil
 		return result, err

@@ -36,7 +36,7 @@ func (a *app) daemonCommand(adjust func(*daemon.Options)) *cobra.Command {
 				Load: func() (config.Config, error) {
 					c, err := a.flags.load()
 					if len(paths) > 0 {
-						c.Services.Files = append(c.Services.Files, a.flags.pathSource(paths, daemonSource))
+						c.Services.Files = append(c.Services.Files, a.flags.pathSource(&c.Services, paths, daemonSource))
 					}
 					if followDocker && len(c.Services.Docker) == 0 {
 						c.Services.Docker = []docker.Options{{Name: "docker"}}

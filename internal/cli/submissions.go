@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -39,7 +40,7 @@ func (a *app) submissions(ctx context.Context, files statusFiles, instances []co
 	}
 	submitted := map[audit.Instance]core.Service{}
 	for _, s := range answer.Services {
-		at := audit.Instance{Node: nodes[s.Provider], ID: s.ID, Namespace: s.Namespace}
+		at := audit.Instance{Node: cmp.Or(s.Node, nodes[s.Provider]), ID: s.ID, Namespace: s.Namespace}
 		if s.Submitted != nil && !s.Recovered && listed[registration{at, answer.Owner, s.Source}] {
 			submitted[at] = *s.Submitted
 		}

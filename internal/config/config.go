@@ -56,6 +56,8 @@ type Services struct {
 	Docker          []docker.Options
 	// Providers has the provider of each source that names one.
 	Providers map[string]string
+	// Catalog is nil without a catalog block.
+	Catalog *definition.External
 	// EnableScriptChecks has run execute the script checks of definition files.
 	EnableScriptChecks bool
 }
@@ -67,10 +69,14 @@ func (s Services) FileSources(poll time.Duration, stdin io.Reader) (sources []co
 		executor = workload.HostExecutor{}
 	}
 	for _, f := range s.Files {
-		sources = append(sources, file.New(file.Options{
+		opts := file.Options{
 			Name: f.Name, Paths: f.Paths, AllowEmpty: f.AllowEmpty, Limits: s.FileLimits, Poll: poll, Stdin: stdin, Executor: executor,
 			MassRemovalDelay: s.WithdrawalDelay,
-		}))
+		}
+		if s.Providers[f.Name] == CatalogProvider {
+			opts.Provider, opts.External, opts.Executor = CatalogProvider, new(s.External()), nil
+		}
+		sources = append(sources, file.New(opts))
 	}
 	return sources
 }

@@ -86,6 +86,7 @@ func (l *loader) config(f fileSyntax) Config {
 		h.Brake = Brake{MaxMoved: l.percent(f.Brake.MaxMoved), Accept: l.digest(f.Brake.Accept)}
 	}
 	l.local(f, &c)
+	l.catalog(f, &c)
 	l.hooks(f, h)
 	return c
 }

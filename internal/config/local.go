@@ -45,8 +45,8 @@ func (s Services) Uses(provider string) bool {
 
 func (l *loader) provider(a *hcl.Attribute) string {
 	name := l.text(a)
-	if a != nil && name != core.DefaultProvider && name != LocalProvider {
-		l.fail(a.Range, "provider %q is not one of consul, local", name)
+	if a != nil && name != core.DefaultProvider && name != LocalProvider && name != CatalogProvider {
+		l.fail(a.Range, "provider %q is not one of consul, local, catalog", name)
 	}
 	return name
 }
@@ -54,10 +54,7 @@ func (l *loader) provider(a *hcl.Attribute) string {
 func (l *loader) local(f fileSyntax, c *Config) {
 	for _, source := range f.Sources {
 		if source.Provider != nil {
-			if c.Services.Providers == nil {
-				c.Services.Providers = map[string]string{}
-			}
-			c.Services.Providers[source.Name] = l.provider(source.Provider)
+			c.Services.SetProvider(source.Name, l.provider(source.Provider))
 		}
 	}
 	if f.Gateway != nil {

@@ -18,6 +18,7 @@ type fileSyntax struct {
 
 	Consul   *consulSyntax  `hcl:"consul,block"`
 	Local    *Local         `hcl:"local,block"`
+	Catalog  *catalogSyntax `hcl:"catalog,block"`
 	Gateway  *gatewaySyntax `hcl:"gateway,block"`
 	Fleet    *fleetSyntax   `hcl:"fleet,block"`
 	Admin    *adminSyntax   `hcl:"admin,block"`

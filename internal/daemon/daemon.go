@@ -78,11 +78,12 @@ type daemon struct {
 	admin     *admin.Server
 	fleet     *membership
 
-	hooks    hookset.Live
-	claims   core.Claims
-	consul   atomic.Pointer[consulLink]
-	loaded   atomic.Pointer[loaded]
-	rotation rotation
+	hooks     hookset.Live
+	claims    core.Claims
+	consul    atomic.Pointer[consulLink]
+	loaded    atomic.Pointer[loaded]
+	rotation  rotation
+	externals externals
 	// hooksLoaded is closed once the first hooks are in force.
 	hooksLoaded chan struct{}
 	// converged is set once the first round of writes is over.
@@ -104,7 +105,9 @@ func Run(ctx context.Context, opts Options) error {
 		return err
 	}
 	startEngine, stopEngine := d.runEngine(ctx)
+	d.atExit(d.externals.resign)
 	d.atExit(stopEngine)
+	d.standForElection()
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	resync := d.config.Services.Resync

@@ -51,6 +51,9 @@ func (d *daemon) engineOptions(whole config.Config, link *consulLink) (opts core
 	if opts.Providers, err = d.providersFor(whole, link.Provider); err != nil {
 		return opts, err
 	}
+	if opts.Catalogs, err = d.catalogsFor(c); err != nil {
+		return opts, err
+	}
 	if opts.Sources, err = sourcesOf(c); err != nil {
 		return opts, err
 	}
@@ -75,7 +78,7 @@ func (d *daemon) newEngine(ctx context.Context) error {
 	d.monitor = workload.NewMonitor(workload.MonitorOptions{
 		Providers: opts.Providers, Logger: d.Log, Ran: d.metrics.ScriptRan, Resync: func() { d.engine.Resync() },
 	})
-	opts.Observers = append(slices.Clip(d.observers), d.monitor.Observer())
+	opts.Observers = append(slices.Clip(d.observers), d.monitor.Observer(), d.externals.observer())
 	opts.Claims = &d.claims
 	d.engine, err = core.NewEngine(opts)
 	return err
@@ -116,7 +119,7 @@ func (d *daemon) providersFor(c config.Config, agent *consul.Provider) (map[stri
 }
 
 func needsConsul(c config.Config) bool {
-	return c.Services.Uses(core.DefaultProvider) || c.Services.Consul.Address != "" || c.Fleet != nil ||
+	return c.Services.Uses(core.DefaultProvider) || c.Services.HasCatalog() || c.Services.Consul.Address != "" || c.Fleet != nil ||
 		c.Gateway != nil && c.GatewayProvider != config.LocalProvider
 }
 

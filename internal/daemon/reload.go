@@ -140,6 +140,7 @@ func (d *daemon) replace(ctx context.Context, reading fileReading) (fixed []stri
 			d.engine.Rewrite(core.DefaultProvider)
 		}
 	}
+	d.standForElection()
 	return fixed, err
 }
 

@@ -120,7 +120,7 @@ func (d *daemon) status() status.Status {
 	s := status.Status{
 		Format: status.Format, Version: d.Version, Owner: now.owner, Started: d.started, Time: time.Now(), Unready: d.unready(report),
 		Services: []status.Service{}, Hooks: now.hooks, HooksDigest: now.digest, Reload: now.reload, Credentials: d.rotation.status(),
-		LastGoodHooks: now.lastGood, HookWarnings: now.warnings, Bundles: now.bundles, Fleet: d.fleetStatus(),
+		LastGoodHooks: now.lastGood, HookWarnings: now.warnings, Bundles: now.bundles, Fleet: d.fleetStatus(), Elections: d.externals.elections(),
 	}
 	if d.gateway != nil {
 		report.Services = append(report.Services, d.gateway.Statuses()...)
@@ -174,8 +174,7 @@ func (d *daemon) unready(report core.Report) []string {
 	}
 	reasons := []string{}
 	for _, source := range report.Sources {
-		declares := func(s core.Status) bool { return s.Source == source.Name && s.Entry != nil }
-		if !source.Complete && !slices.ContainsFunc(report.Services, declares) {
+		if !hasBeenRead(report, source.Name) {
 			reasons = append(reasons, fmt.Sprintf("source %s has not been read", source.Name))
 		}
 	}
@@ -185,7 +184,7 @@ func (d *daemon) unready(report core.Report) []string {
 		}
 	}
 	if len(reasons) == 0 && !d.converged.Load() {
-		if slices.ContainsFunc(report.Services, func(s core.Status) bool { return s.State == core.StatePending }) {
+		if slices.ContainsFunc(report.Services, func(s core.Status) bool { return s.State == core.StatePending && !d.externals.standsBy(s) }) {
 			return append(reasons, "the first sync is under way")
 		}
 		d.converged.Store(true)

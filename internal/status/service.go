@@ -21,14 +21,16 @@ var States = []core.State{
 type Service struct {
 	ID string `json:"id"`
 	// Namespace is empty for the default one.
-	Namespace string     `json:"namespace,omitempty"`
-	Name      string     `json:"name"`
-	Source    string     `json:"source"`
-	Origin    string     `json:"origin,omitempty"`
-	Provider  string     `json:"provider"`
-	State     core.State `json:"state"`
-	Reason    string     `json:"reason,omitempty"`
-	Since     time.Time  `json:"since"`
+	Namespace string `json:"namespace,omitempty"`
+	// Node is set for a service without an agent.
+	Node     string     `json:"node,omitempty"`
+	Name     string     `json:"name"`
+	Source   string     `json:"source"`
+	Origin   string     `json:"origin,omitempty"`
+	Provider string     `json:"provider"`
+	State    core.State `json:"state"`
+	Reason   string     `json:"reason,omitempty"`
+	Since    time.Time  `json:"since"`
 	// Outdated is set on a service of the gateway that the hooks would now treat differently.
 	Outdated bool `json:"outdated,omitempty"`
 	// Health and Checks are set while the provider holds the service.
@@ -65,12 +67,12 @@ func Checks(states []core.CheckState) (checks []Check) {
 // NewService describes a service. observed is what has its ID in a provider, which may be nothing, or another's.
 func NewService(s core.Status, observed model.Observation) Service {
 	service := Service{
-		ID: s.ID, Namespace: s.Namespace, Source: s.Source, Provider: s.Provider, State: s.State, Reason: redact.Text(s.Reason), Since: s.Since, Outdated: s.Outdated,
+		ID: s.ID, Namespace: s.Namespace, Node: s.Node, Source: s.Source, Provider: s.Provider, State: s.State, Reason: redact.Text(s.Reason), Since: s.Since, Outdated: s.Outdated,
 		entry: s.Entry, decision: s.Decision,
 	}
 	if _, source := observed.Service.Owner(); source == s.Source && s.State != core.StateConflict {
 		service.Name, service.Health, service.Checks, service.registered = observed.Service.Name, observed.Health(), Checks(observed.Checks), &observed.Service
-		if s.State == core.StateSynced {
+		if s.State == core.StateSynced && s.Node == "" {
 			service.State, service.Reason = observed.State, observed.Reason // the gateway does not read the catalog
 		}
 	}
@@ -80,8 +82,8 @@ func NewService(s core.Status, observed model.Observation) Service {
 	return service
 }
 
-// Label is the ID as people see and give it, after its namespace unless that is the default one.
-func (s Service) Label() string { return model.NewScopedID(s.Namespace, s.ID).String() }
+// Label is the ID as people see and give it, after its namespace unless that is the default one, and before any node.
+func (s Service) Label() string { return model.NewScopedID(s.Namespace, s.ID).On(s.Node).String() }
 
 // WithRegistered returns s with what its provider is known to hold, unless that is nil.
 func (s Service) WithRegistered(registered *core.Service) Service {

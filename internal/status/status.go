@@ -43,6 +43,8 @@ type Status struct {
 	Bundles      []Bundle       `json:"bundles,omitempty"`
 	// Fleet is nil without a fleet block.
 	Fleet *Fleet `json:"fleet,omitempty"`
+	// Elections are those of the sources whose provider is catalog.
+	Elections []Election `json:"elections,omitempty"`
 }
 
 // The health of a source.
@@ -181,6 +183,11 @@ func (s Status) Problems() (problems []string) {
 			problems = append(problems, "source "+source.Name+": it could not be read in full")
 		}
 	}
+	for _, e := range s.Elections {
+		if e.problem() != "" {
+			problems = append(problems, "source "+e.Source+": "+e.problem())
+		}
+	}
 	if s.OnLastGoodHooks() {
 		problems = append(problems, "the configured hooks do not load, and the last good ones, kept "+Ago(s.LastGoodHooks.Kept, s.Time)+", are in force: "+s.Reload.Error)
 	} else if s.Reload.Error != "" {
@@ -259,6 +266,6 @@ func SortServices(services []Service) {
 		return cmp.Or(
 			cmp.Compare(slices.Index(States, a.State), slices.Index(States, b.State)),
 			cmp.Compare(healthRank[a.Health], healthRank[b.Health]),
-			cmp.Compare(a.ID, b.ID), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Source, b.Source))
+			cmp.Compare(a.ID, b.ID), cmp.Compare(a.Node, b.Node), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Source, b.Source))
 	})
 }

@@ -170,7 +170,9 @@ func (e *Explanation) printConsul(p *Printer) {
 		p.Line(Yellow, "agent and catalog: not known: %s", e.Unreachable)
 		return
 	}
-	e.Agent.print(p, "agent")
+	if e.Decision.Node == "" {
+		e.Agent.print(p, "agent")
+	}
 	e.Catalog.print(p, "catalog")
 	for _, action := range e.Actions {
 		p.Line(opStyles[action.Op], "next: %s", action.Op)

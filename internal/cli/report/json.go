@@ -26,6 +26,7 @@ type decision struct {
 type undeclared struct {
 	ID        string     `json:"id"`
 	Namespace string     `json:"namespace,omitempty"`
+	Node      string     `json:"node,omitempty"`
 	Source    string     `json:"source"`
 	State     core.State `json:"state"`
 }
@@ -36,7 +37,7 @@ func (o Outcome) document() document {
 	doc.Actions = append(doc.Actions, o.Actions...)
 	for _, s := range o.Services {
 		if s.Entry == nil {
-			doc.Undeclared = append(doc.Undeclared, undeclared{ID: s.ID, Namespace: s.Namespace, Source: s.Source, State: s.State})
+			doc.Undeclared = append(doc.Undeclared, undeclared{ID: s.ID, Namespace: s.Namespace, Node: s.Node, Source: s.Source, State: s.State})
 		}
 		if s.Entry == nil || s.Decision == nil {
 			continue

@@ -102,10 +102,17 @@ func (p *Printer) process(s status.Status) {
 		}
 	}
 	for _, provider := range s.Providers {
-		p.Line(Plain, "provider  %s on node %s: synced %s", strings.TrimSpace(provider.Name+" "+provider.Version), provider.Node, status.Ago(provider.Synced, s.Time))
+		name := strings.TrimSpace(provider.Name + " " + provider.Version)
+		if provider.Node != "" {
+			name += " on node " + provider.Node
+		}
+		p.Line(Plain, "provider  %s: synced %s", name, status.Ago(provider.Synced, s.Time))
 		if provider.CatalogUnchecked != "" {
 			p.Line(Yellow, "          the catalog is not checked: %s", provider.CatalogUnchecked)
 		}
+	}
+	for _, e := range s.Elections {
+		p.Line(Plain, "leader    of source %s: %s", e.Source, e.Summary())
 	}
 	var hooks []string
 	for _, h := range s.Hooks {

@@ -187,7 +187,7 @@ func FormatDecision(w io.Writer, d core.Decision) []byte {
 	var text bytes.Buffer
 	p := NewPrinter(w)
 	p.Reset(&text)
-	Outcome{Job: Check}.printService(p, core.Status{ID: d.ID, Namespace: d.ScopedID().Namespace, State: state, Entry: &core.Entry{Origin: d.Origin}, Decision: &d}, nil)
+	Outcome{Job: Check}.printService(p, core.Status{ID: d.ID, Namespace: d.ScopedID().Namespace, Node: d.Node, State: state, Entry: &core.Entry{Origin: d.Origin}, Decision: &d}, nil)
 	if p.Buffered() == 0 {
 		p.Line(Green, "= %s: allowed  (%s)", d.ScopedID(), d.Origin)
 	}

@@ -39,6 +39,11 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 		gauge("store_failing", "1 if the last write of the built-in catalog to its disk failed.", oneIf(p.StoreError != ""), labels)
 		gauge("catalog_unreadable", "1 if the agent answers and its catalog does not.", oneIf(p.CatalogError != ""), labels)
 	}
+	for _, e := range s.Elections {
+		labels := prometheus.Labels{"owner": s.Owner, "source": e.Source}
+		gauge("election_leading", "1 if this process leads a source of services without an agent.", oneIf(e.Leading), labels)
+		gauge("election_failing", "1 if it cannot take part in the election, or as the leader cannot write a status.", oneIf(e.Error != ""), labels)
+	}
 	for _, b := range s.Bundles {
 		gauge("bundle_up", "1 if a bundle's server answers, and its newest bundle is in force.", oneIf(b.Error == ""), prometheus.Labels{"bundle": b.Name})
 		gauge("bundle_last_answer_timestamp_seconds", "When a bundle's server last answered, or 0, with the revision in force.", unix(b.Answered),

@@ -30,6 +30,7 @@ type event struct {
 
 	ID        string `json:"id"`
 	Namespace string `json:"namespace,omitempty"`
+	Node      string `json:"node,omitempty"`
 	Name      string `json:"name"`
 	Source    string `json:"source"`
 	Origin    string `json:"origin,omitempty"`
@@ -130,7 +131,7 @@ func (n *Notifier) tellOutdated(s core.Status) {
 
 func eventOf(kind string, s core.Status) event {
 	service := status.NewService(s, model.Observation{})
-	return event{Kind: kind, ID: s.ID, Namespace: s.Namespace, Name: service.Name, Source: s.Source, Origin: service.Origin, Reason: s.Reason}
+	return event{Kind: kind, ID: s.ID, Namespace: s.Namespace, Node: s.Node, Name: service.Name, Source: s.Source, Origin: service.Origin, Reason: s.Reason}
 }
 
 func (n *Notifier) healthChanged(now model.Observation, before core.Health) {
@@ -138,7 +139,7 @@ func (n *Notifier) healthChanged(now model.Observation, before core.Health) {
 	defer n.mu.Unlock()
 	_, source := now.Service.Owner()
 	n.send(event{
-		Kind: healthEvent, ID: now.Service.ID, Namespace: now.Service.ScopedID().Namespace, Name: now.Service.Name, Source: source,
+		Kind: healthEvent, ID: now.Service.ID, Namespace: now.Service.ScopedID().Namespace, Node: now.Node, Name: now.Service.Name, Source: source,
 		Health: now.Health(), PreviousHealth: before, Checks: status.Checks(now.Checks),
 	})
 }

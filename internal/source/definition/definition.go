@@ -24,7 +24,9 @@ type Limits = consulwire.Limits
 type File struct {
 	Entries []core.Entry
 	// Checks stand outside their services, which may be in other files.
-	Checks   []Check
+	Checks []Check
+	// Nodes are set only by [External.Parse].
+	Nodes    []Node
 	Problems []core.Problem
 	// Blank is set for HCL with nothing but white space, which Consul accepts. It may have been
 	// cut off, so its source is partial.
@@ -36,6 +38,8 @@ type Check struct {
 	consulwire.TopLevelCheck
 	Origin string
 	Line   int
+	// Node is set only by [External.Parse].
+	Node string
 }
 
 var (
@@ -49,18 +53,26 @@ var (
 
 // Parse reads one file. The extension of origin gives the syntax, or else the content does.
 func Parse(origin string, content []byte, limits Limits) File {
-	r := &reader{origin: origin}
-	root, err := parse(origin, content, limits.WithDefaults())
+	return (&reader{origin: origin}).file(content, limits)
+}
+
+func (r *reader) file(content []byte, limits Limits) File {
+	root, err := parse(r.origin, content, limits.WithDefaults())
 	if err != nil {
 		r.Blank = err == errBlank
 		r.report(err, r.Blank)
 		return r.File
 	}
+	documents := root.Items
 	if root.Kind != consulwire.KindList {
-		r.document(root)
+		documents = []*consulwire.Node{root}
 	}
-	for _, document := range root.Items {
-		r.document(document)
+	for _, document := range documents {
+		if r.external != nil {
+			r.externalDocument(document)
+		} else {
+			r.document(document)
+		}
 	}
 	return r.File
 }
@@ -94,6 +106,8 @@ type reader struct {
 	File
 	origin           string
 	errors, warnings int
+	// external is nil for an agent's files.
+	external *External
 }
 
 func (r *reader) report(err *consulwire.Problem, warning bool) {
@@ -171,10 +185,15 @@ func (r *reader) service(n *consulwire.Node, dialect consulwire.Dialect) {
 	r.Entries = append(r.Entries, core.Entry{Service: s.WithDefaults(), Origin: r.origin, Line: n.Line})
 }
 
-func (r *reader) check(n *consulwire.Node, dialect consulwire.Dialect) {
-	if n.Kind == consulwire.KindObject && !slices.ContainsFunc(n.Members, func(m consulwire.Member) bool {
+// namesService also holds for a near miss of the key, which gets a message of its own.
+func namesService(check *consulwire.Node) bool {
+	return slices.ContainsFunc(check.Members, func(m consulwire.Member) bool {
 		return suggest.Closest(consulwire.Fold(m.Name), []string{"serviceid"}) != "" && !m.Value.IsEmpty()
-	}) {
+	})
+}
+
+func (r *reader) check(n *consulwire.Node, dialect consulwire.Dialect) {
+	if n.Kind == consulwire.KindObject && !namesService(n) {
 		r.report(consulwire.ProblemAt(n.Line, "a check without service_id belongs to the node; it is left to the agent"), true)
 		return
 	}
@@ -192,5 +211,5 @@ func (r *reader) check(n *consulwire.Node, dialect consulwire.Dialect) {
 	r.Checks = append(r.Checks, c)
 }
 
-// ScopedID returns the check's ID in the namespace that it names.
-func (c Check) ScopedID() model.ScopedID { return model.NewScopedID(c.Namespace, c.ID) }
+// ScopedID returns the check's ID in the namespace that it names, and on its node.
+func (c Check) ScopedID() model.ScopedID { return model.NewScopedID(c.Namespace, c.ID).On(c.Node) }

@@ -26,27 +26,32 @@ func Join(files ...File) core.Snapshot {
 	if slices.ContainsFunc(files, func(f File) bool { return len(f.Checks) > 0 }) {
 		addChecks(&snapshot, files)
 	}
+	if slices.ContainsFunc(files, func(f File) bool { return len(f.Nodes) > 0 }) {
+		addNodes(&snapshot, files)
+	}
 	hasBlank := slices.ContainsFunc(files, func(f File) bool { return f.Blank })
 	snapshot.Partial = hasBlank || slices.ContainsFunc(snapshot.Problems, func(p core.Problem) bool { return !p.Warning })
 	return snapshot
 }
 
 func addChecks(snapshot *core.Snapshot, files []File) {
-	declared := map[string][]core.Service{} // every service and sidecar
+	declared := map[model.ScopedID][]core.Service{} // every service and sidecar, in any namespace
 	for _, entry := range snapshot.Entries {
 		for s := &entry.Service; s != nil; s = s.Sidecar() {
-			declared[s.ID] = append(declared[s.ID], *s)
+			id := model.ScopedID{ID: s.ID}.On(NodeOf(entry))
+			declared[id] = append(declared[id], *s)
 		}
 	}
 	checks := map[model.ScopedID][]core.Check{}
 	for _, f := range files {
 		for _, c := range f.Checks {
-			owner, err := c.ownerAmong(declared[c.ServiceID])
+			owner, err := c.ownerAmong(declared[model.ScopedID{ID: c.ServiceID}.On(c.Node)])
 			if err != nil {
 				snapshot.Problems = append(snapshot.Problems, core.Problem{Origin: c.Origin, Line: c.Line, Message: err.Error()})
 				continue
 			}
-			checks[owner.ScopedID()] = append(checks[owner.ScopedID()], c.Check)
+			id := owner.ScopedID().On(c.Node)
+			checks[id] = append(checks[id], c.Check)
 			if c.Token != "" && c.Token != owner.Token {
 				snapshot.Problems = append(snapshot.Problems, core.Problem{Origin: c.Origin, Line: c.Line, Warning: true,
 					Message: fmt.Sprintf("the token of check %q is not used; a check is registered with its service's", c.ID)})
@@ -54,7 +59,7 @@ func addChecks(snapshot *core.Snapshot, files []File) {
 		}
 	}
 	for i, entry := range snapshot.Entries {
-		snapshot.Entries[i].Service = withChecks(entry.Service, checks)
+		snapshot.Entries[i].Service = withChecks(entry.Service, NodeOf(entry), checks)
 	}
 }
 
@@ -66,18 +71,18 @@ func (c Check) ownerAmong(services []core.Service) (core.Service, error) {
 	}
 	switch {
 	case len(services) == 0 || c.Namespace != "":
-		return core.Service{}, fmt.Errorf("check %q is for service %q, which no readable file of this source declares", c.ID, want)
+		return core.Service{}, fmt.Errorf("check %q is for service %q, which no readable file of this source declares", c.ID, want.On(c.Node))
 	case slices.ContainsFunc(services, func(s core.Service) bool { return s.ScopedID() != services[0].ScopedID() }):
 		return core.Service{}, fmt.Errorf("check %q is for service %q, which is in several namespaces; give the check a namespace", c.ID, want)
 	}
 	return services[0], nil
 }
 
-func withChecks(s core.Service, checks map[model.ScopedID][]core.Check) core.Service {
+func withChecks(s core.Service, node string, checks map[model.ScopedID][]core.Check) core.Service {
 	if sidecar := s.Sidecar(); sidecar != nil {
-		s = s.WithSidecar(new(withChecks(*sidecar, checks)))
+		s = s.WithSidecar(new(withChecks(*sidecar, node, checks)))
 	}
-	if more := checks[s.ScopedID()]; len(more) > 0 {
+	if more := checks[s.ScopedID().On(node)]; len(more) > 0 {
 		s.Checks = slices.Concat(s.Checks, more)
 		s = s.WithDefaults()
 	}

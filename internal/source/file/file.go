@@ -41,6 +41,9 @@ type Options struct {
 	Stdin  io.Reader
 	// Executor, if set, runs the script checks.
 	Executor core.Executor
+	// External is set for services without an agent. Provider is that of every entry.
+	External *definition.External
+	Provider string
 }
 
 // Source is a core.Source. It is not safe for concurrent use.

@@ -69,9 +69,9 @@ func (l *lingering) file(files []definition.File) (lingers definition.File) {
 		for _, entry := range f.Entries {
 			for s := &entry.Service; s != nil; s = s.Sidecar() {
 				for _, namespace := range []string{s.Namespace, ""} { // a check need not name it
-					services[model.NewScopedID(namespace, s.ID)] = true
+					services[model.NewScopedID(namespace, s.ID).On(definition.NodeOf(entry))] = true
 					for _, c := range s.Checks {
-						checks[model.NewScopedID(namespace, c.ID)] = true
+						checks[model.NewScopedID(namespace, c.ID).On(definition.NodeOf(entry))] = true
 					}
 				}
 			}

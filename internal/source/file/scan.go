@@ -78,7 +78,7 @@ func withdraws(before, after map[string]*parsed) bool {
 			continue
 		}
 		if now == nil ||
-			lacksAny(now.file.Entries, old.file.Entries, func(e core.Entry) model.ScopedID { return e.Service.ScopedID() }) ||
+			lacksAny(now.file.Entries, old.file.Entries, func(e core.Entry) model.ScopedID { return e.Service.ScopedID().On(definition.NodeOf(e)) }) ||
 			lacksAny(now.file.Checks, old.file.Checks, definition.Check.ScopedID) {
 			return true
 		}
@@ -97,7 +97,7 @@ func lacksAny[T any](list, wanted []T, id func(T) model.ScopedID) bool {
 func (sc *scan) snapshot() core.Snapshot {
 	snapshot := definition.Join(sc.files...)
 	for i := range snapshot.Entries {
-		snapshot.Entries[i].Executor = sc.opts.Executor
+		snapshot.Entries[i].Executor, snapshot.Entries[i].Provider = sc.opts.Executor, sc.opts.Provider
 	}
 	return snapshot
 }
@@ -259,7 +259,11 @@ func (s *Source) parse(origin string, r io.Reader, info fs.FileInfo) parsed {
 	if err != nil {
 		return unreadable(origin, err)
 	}
-	file := definition.Parse(origin, content, s.opts.Limits)
+	parse := definition.Parse
+	if s.opts.External != nil {
+		parse = s.opts.External.Parse
+	}
+	file := parse(origin, content, s.opts.Limits)
 	switch {
 	case file.Blank && s.opts.AllowEmpty:
 		file = definition.File{}

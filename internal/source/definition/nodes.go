@@ -1,0 +1,85 @@
+package definition
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/policy-registrar/registrar/core"
+)
+
+// Node is what one file says of a node.
+type Node struct {
+	core.Node
+	Origin string
+	Line   int
+}
+
+// NodeOf returns the name of an entry's node, which is empty for an agent's service.
+func NodeOf(entry core.Entry) string {
+	if entry.Node == nil {
+		return ""
+	}
+	return entry.Node.Name
+}
+
+// addNodes gives each entry all that the files say of its node.
+func addNodes(snapshot *core.Snapshot, files []File) {
+	descriptions := map[string][]Node{}
+	for _, f := range files {
+		for _, n := range f.Nodes {
+			descriptions[strings.ToLower(n.Name)] = append(descriptions[strings.ToLower(n.Name)], n)
+		}
+	}
+	nodes := map[string]*core.Node{}
+	for _, name := range slices.Sorted(maps.Keys(descriptions)) {
+		node, problems := merge(descriptions[name])
+		nodes[name], snapshot.Problems = &node, append(snapshot.Problems, problems...)
+	}
+	for i, entry := range snapshot.Entries {
+		node := nodes[strings.ToLower(NodeOf(entry))]
+		snapshot.Entries[i].Node = node
+		if node.Address == "" && entry.Service.Address == "" && entry.Service.SocketPath == "" {
+			snapshot.Problems = append(snapshot.Problems, core.Problem{Origin: entry.Origin, Line: entry.Line, Warning: true,
+				Message: fmt.Sprintf("no file gives service %q or its node %q an address, so the catalog must have one for the node", entry.Service.ID, node.Name)})
+		}
+	}
+}
+
+// merge leaves out an address or a meta key on which the files disagree, so that it stays as the catalog has it.
+// Two datacenters cannot be left open, and the first stands.
+func merge(descriptions []Node) (node core.Node, problems []core.Problem) {
+	type statement struct {
+		value string
+		by    Node
+	}
+	first, disputed := map[string]statement{}, map[string]bool{}
+	state := func(n Node, field, value string) {
+		if earlier, isStated := first[field]; !isStated {
+			first[field] = statement{value, n}
+		} else if earlier.value != value {
+			disputed[field] = true
+			problems = append(problems, core.Problem{Origin: n.Origin, Line: n.Line,
+				Message: fmt.Sprintf("node %q has another %s at %s:%d", n.Name, field, earlier.by.Origin, earlier.by.Line)})
+		}
+	}
+	for _, n := range descriptions {
+		if n.Address != "" {
+			state(n, "address", n.Address)
+		}
+		if n.Datacenter != "" {
+			state(n, "datacenter", n.Datacenter)
+		}
+		for _, key := range slices.Sorted(maps.Keys(n.Meta)) {
+			state(n, "value for the meta "+key, n.Meta[key])
+		}
+		node = n.With(node)
+	}
+	if disputed["address"] {
+		node.Address = ""
+	}
+	node.Meta = maps.Clone(node.Meta) // it may be a file's own, which is kept for the next scan
+	maps.DeleteFunc(node.Meta, func(key, _ string) bool { return disputed["value for the meta "+key] })
+	return node, problems
+}
