@@ -80,7 +80,10 @@ func (d *daemon) standForElection() {
 	x, c := &d.externals, d.config.Services
 	var ended []func()
 	x.mu.Lock()
-	x.isUsed = x.isUsed || c.HasCatalog()
+	if !x.isUsed && c.HasCatalog() {
+		x.isUsed = true
+		collectSooner()
+	}
 	if x.candidacies == nil {
 		x.candidacies = map[string]func(){}
 	}

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"os"
 	"runtime/debug"
 	"time"
 )
@@ -10,4 +11,12 @@ import (
 // Left to itself the collector keeps twice the live heap, on every node of a fleet.
 func returnMemory(ctx context.Context, resync time.Duration) {
 	every(ctx, max(resync, 10*time.Second), debug.FreeOSMemory)
+}
+
+// collectSooner keeps less garbage, unless the user has set GOGC. It is for a process that
+// probes a catalog, whose heap is large and whose probes make garbage all the time.
+func collectSooner() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(40)
+	}
 }

@@ -119,7 +119,7 @@ func (d *daemon) status() status.Status {
 	now, report := d.loaded.Load(), d.engine.Report()
 	s := status.Status{
 		Format: status.Format, Version: d.Version, Owner: now.owner, Started: d.started, Time: time.Now(), Unready: d.unready(report),
-		Services: []status.Service{}, Hooks: now.hooks, HooksDigest: now.digest, Reload: now.reload, Credentials: d.rotation.status(),
+		Services: make([]status.Service, 0, len(report.Services)), Hooks: now.hooks, HooksDigest: now.digest, Reload: now.reload, Credentials: d.rotation.status(),
 		LastGoodHooks: now.lastGood, HookWarnings: now.warnings, Bundles: now.bundles, Fleet: d.fleetStatus(), Elections: d.externals.elections(),
 	}
 	if d.gateway != nil {

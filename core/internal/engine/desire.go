@@ -182,8 +182,17 @@ func (e *Engine) retryNow(r *record) {
 }
 
 func withDefaults(entry model.Entry) *model.Entry {
+	submitted := entry.Service.Checks
 	entry.Service = entry.Service.WithDefaults()
+	shareChecks(&entry.Service, submitted)
 	return &entry
+}
+
+// shareChecks lets go of a copy that has turned out the same. Checks are most of a record's memory.
+func shareChecks(s *model.Service, original []model.Check) {
+	if reflect.DeepEqual(s.Checks, original) {
+		s.Checks = slices.Clip(original)
+	}
 }
 
 // sameRequest reports whether a decision on d also holds for an entry.

@@ -148,6 +148,7 @@ func (e *Engine) Await(ctx context.Context, done func() bool) error {
 func (e *Engine) Report() (report model.Report) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	report.Services = slices.Grow(report.Services, len(e.records))
 	for _, r := range slices.SortedFunc(maps.Values(e.records), compareRecords) {
 		report.Services = append(report.Services, r.statuses...)
 	}

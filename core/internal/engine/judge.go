@@ -40,6 +40,7 @@ func (e *Engine) judge(r *record) (commit func()) {
 		j.Node = req.Environment.Node
 	}
 	j.Decision = new(decide(e.work, admitter, req, j.Standing, runsScripts))
+	shareChecks(&j.Decision.Service, entry.Service.Checks)
 	if j.Decision.Verdict == model.Allow {
 		j.Targets = plan.Targets(j.Decision.Service, e.setting.Owner, source.Name, runsScripts)
 		j.Version = &plan.Version{Registry: provider, Service: j.Decision.Service, Source: req.Source, Claims: j.Decision.Claims, Epoch: j.Epoch}

@@ -41,6 +41,9 @@ func (p *planner) supervisedChecks(d *Desired) (found []model.Check, registry st
 	if service == nil || service.Marks.Source != d.Source.Name {
 		return nil, ""
 	}
+	if p.namesNode(d) && hasJustTheChecksOf(service, d.Judgement) { // as thousands do, so neither digests nor a copy
+		return d.Judgement.Decision.Service.Checks, registry
+	}
 	candidates := slices.Clone(p.Record.Attempt.Supervised)
 	if d.Judgement != nil {
 		candidates = append(candidates, d.Judgement.Decision.Service.AllChecks()...)
@@ -57,4 +60,18 @@ func (p *planner) supervisedChecks(d *Desired) (found []model.Check, registry st
 	}
 	slices.SortFunc(found, func(a, b model.Check) int { return strings.Compare(a.ID, b.ID) })
 	return found, registry
+}
+
+// hasJustTheChecksOf reports whether our checks of o are those that j allows. j may be nil.
+func hasJustTheChecksOf(o *Observed, j *Judgement) bool {
+	if j == nil || len(j.Targets) != 1 {
+		return false
+	}
+	wanted := j.Targets[0].Service.Checks
+	for i := range wanted {
+		if got, _ := o.Check(wanted[i].ID); got.ID != wanted[i].ID || got.Notes != wanted[i].Notes {
+			return false
+		}
+	}
+	return len(o.Checks) == len(wanted) || len(o.fingerprints()) == len(wanted)
 }

@@ -184,7 +184,15 @@ func (r *reader) externalCheck(n *consulwire.Node, only string) {
 		_, c = partition(c, func(key string) bool { return key == "serviceid" })
 		c.Members = append(c.Members, consulwire.Member{Name: "service_id", Line: n.Line, Value: &consulwire.Node{Kind: consulwire.KindString, Line: n.Line, Text: only}})
 	}
+	before := len(r.Checks)
 	r.check(c, dialect)
+
+	// In catalog/register this is how a service has its checks, so they need not wait for the other files.
+	if len(r.Checks) > before && dialect == consulwire.SavedBody && r.Checks[before].ServiceID == only && r.Checks[before].Namespace == "" {
+		s := &r.Entries[len(r.Entries)-1].Service
+		s.Checks, r.Checks = append(s.Checks, r.Checks[before].Check), r.Checks[:before]
+		*s = s.WithDefaults()
+	}
 }
 
 // partition returns two objects with the members of n: those whose folded keys match, and the rest.
