@@ -71,18 +71,23 @@ func (e *Election) Run(ctx context.Context, lead func(term context.Context, sess
 	defer e.set(State{})
 	defer e.resign(ctx)
 	var index uint64
-	for ctx.Err() == nil {
+	for hasJustStood := false; ctx.Err() == nil; {
 		held, err := e.read(ctx, index)
-		index = held.index
-		if err == nil && held.session != "" && held.session != e.session {
+		index = 0
+		switch {
+		case err != nil:
+			e.set(State{Err: err})
+			sleep(ctx, pause)
+		case held.session != "" && held.session != e.session:
 			e.set(State{Leader: held.name})
-			continue
+			index, hasJustStood = held.index, false
+		case hasJustStood:
+			sleep(ctx, pause)
+			hasJustStood = false
+		default:
+			e.set(State{Err: e.stand(ctx, lead)})
+			hasJustStood = true
 		}
-		if err == nil {
-			index, err = 0, e.stand(ctx, lead)
-		}
-		e.set(State{Err: err})
-		sleep(ctx, pause)
 	}
 }
 
