@@ -36,8 +36,8 @@ func TestTheManual(t *testing.T) {
 
 	testenv.Must(t, os.Remove(filepath.Join(p.dir, "external", "billing-db.json")))
 	testenv.WantText(t, p.run(0, "apply"), "postgres@billing-db: withdrawn", "nothing written")
-	p.write("external/broken.hcl", "node = \"n\"\nservice {\nnmae = \"x\"\n}")
-	testenv.WantText(t, p.run(2, "apply", "--prune"), `external/broken.hcl:3: service has the unknown key "nmae"`, "nothing written")
+	p.write("external/broken.hcl", "node = \"n\"\nservice {\nnaem = \"x\"\n}")
+	testenv.WantText(t, p.run(2, "apply", "--prune"), `external/broken.hcl:3: service has the unknown key "naem"`, "nothing written")
 	p.write("external/broken.hcl", "# mended")
 	testenv.WantText(t, p.run(0, "apply", "--prune", "--format", "json"), `"op": "deregister"`, `"node": "billing-db"`)
 	testenv.WantText(t, p.run(0, "apply", "--prune-source", "other"), "2 unchanged")

@@ -138,9 +138,12 @@ func (p *Provider) probe(t *term, r *runner) (result core.Health, output string)
 // report takes in a result. The status in the catalog counts as an earlier one, so that a new leader keeps to the thresholds.
 func (p *Provider) report(t *term, r *runner, result core.Health, output string) error {
 	var have check
-	var isOurs bool
-	p.locked(func() { _, have, isOurs = r.find(p.node(r.service.Node)) })
-	if !isOurs {
+	var isOurs, isStopped bool
+	p.locked(func() {
+		_, have, isOurs = r.find(p.node(r.service.Node))
+		isStopped = r.isStopped
+	})
+	if !isOurs || isStopped {
 		return nil
 	}
 	if r.streak == 0 && have.Status == core.Critical {

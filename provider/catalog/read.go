@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/url"
+	"path"
 	"strings"
 	"time"
 
@@ -26,9 +27,9 @@ func (p *Provider) List(ctx context.Context) (listing model.CatalogListing, _ er
 	p.listing.Lock()
 	defer p.listing.Unlock()
 	now := reading{at: time.Now()}
-	for i, path := range []string{"catalog/services", "health/state/any"} {
+	for i, route := range []string{"catalog/services", "health/state/any"} {
 		var err error // no node has this meta, so only the index comes back
-		if _, now.indexes[i], err = p.consul.Call(ctx, http.MethodGet, path, url.Values{"node-meta": {"registrar-none:none"}}, nil); err != nil {
+		if _, now.indexes[i], err = p.consul.Call(ctx, http.MethodGet, route, url.Values{"node-meta": {"registrar-none:none"}}, nil); err != nil {
 			return listing, err
 		}
 	}
@@ -116,7 +117,9 @@ func (p *Provider) readAll(ctx context.Context) error {
 		if err := n.setListed(object); err != nil {
 			return err
 		}
-		nodes[strings.ToLower(n.Name)] = n
+		if path.Clean("/"+n.Name) == "/"+n.Name { // no URL reaches any other, and no entry may name it
+			nodes[strings.ToLower(n.Name)] = n
+		}
 	}
 	if err := p.fill(ctx, nodes, "health/state/any"); err != nil {
 		return err

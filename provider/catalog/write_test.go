@@ -135,6 +135,12 @@ func TestAdoptionLosesNothing(t *testing.T) {
 	}
 }
 
+func TestOddNamesOfNodes(t *testing.T) {
+	l := newLab(t, testenv.AgentOptions{})
+	l.register(api.CatalogRegistration{Node: "theirs//../x", Address: "192.0.2.9"})
+	l.converge("register db@a b?#%2f", entry("a b?#%2F", "db", idle("alive")))
+}
+
 func TestANodeWithAnAgentIsLeftAlone(t *testing.T) {
 	l := newLab(t, testenv.AgentOptions{})
 	marked := map[string]string{core.MetaOwner: owner, core.MetaSource: source.Name}

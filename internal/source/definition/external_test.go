@@ -85,8 +85,8 @@ warning 0:1: the node meta external-node is not written, since registrar runs th
 			want:  "error 0:1: the file names no node; give it one, as in node = \"db1\", or set catalog { node } in the configuration\npartial",
 		},
 		"misspelt keys": {
-			External: External{Node: "x"}, files: []string{"adress = \"h\"\nservices = []", "{\"Node\": \"n\",\n\"Service\": {\"Service\": \"db\",\n\"Prot\": 1}}", `node = 1`},
-			want: `error 0:1: unknown top-level key "adress"; did you mean "address"?
+			External: External{Node: "x"}, files: []string{"addrezs = \"h\"\nservices = []", "{\"Node\": \"n\",\n\"Service\": {\"Service\": \"db\",\n\"Prot\": 1}}", `node = 1`},
+			want: `error 0:1: unknown top-level key "addrezs"; did you mean "address"?
 error 1:3: service has the unknown key "Prot"; did you mean "port"?
 error 2:1: file.node must be a string, not a number
 partial`,

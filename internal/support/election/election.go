@@ -110,6 +110,7 @@ func (e *Election) stand(ctx context.Context, lead func(context.Context, string)
 
 	e.set(State{Leader: e.Name, Leading: true})
 	term, end := context.WithCancel(ctx)
+	defer end()
 	var duties sync.WaitGroup
 	for _, duty := range []func(){func() { e.renew(term, began) }, func() { e.watch(term) }, func() { lead(term, e.session) }} {
 		duties.Go(func() {
