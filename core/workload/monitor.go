@@ -87,6 +87,9 @@ func (m *Monitor) SetProviders(providers map[string]core.Provider) {
 func (m *Monitor) Observer() core.Observer { return core.Observer{Status: m.update} }
 
 func (m *Monitor) update(status core.Status) {
+	if status.Node != "" { // its catalog runs its checks
+		return
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	key := serviceKey{status.Source, status.ScopedID()}

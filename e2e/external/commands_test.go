@@ -53,6 +53,7 @@ func TestCheckNeedsNoConsul(t *testing.T) {
 	})
 	testenv.WantText(t, p.run(1, "check"), "db@a: denied  (external/a.hcl:3)", "node address 192.0.2.1 is not allowed", "1 allowed")
 	testenv.WantText(t, p.run(2, "check", "--provider", "catalog", "other"), "other/sidecar.hcl:3", "only an agent expands a sidecar_service")
+	testenv.WantText(t, p.run(2, "check", "other"), "other/sidecar.hcl:1: a file that describes a node is for", "--provider catalog")
 	testenv.WantText(t, p.run(2, "apply", "--owner", "default"), "needs an owner")
 	for config, want := range map[string]string{
 		"\ncatalog { checks = \"nobody\" }":            `registrar.hcl:2: checks "nobody" is not one of`,
@@ -97,13 +98,16 @@ func TestStatusReloadsAndClaims(t *testing.T) {
 	// A reload keeps the term, and a service that is now denied is still probed.
 	p.write("policy/one.rego", "package registrar.one\n\ndeny contains \"no more\" if input.service.name == \"single\"")
 	leader.AwaitLog(t, "service retained", 1)
+	if strings.Contains(leader.Stderr(), "[ERROR]") {
+		t.Error("the log has errors")
+	}
 	p.write("registrar.hcl", baseConfig+"policy_paths = [\"policy\"]\ncatalog { node = \"rest\" }")
 	p.write("external/c.hcl", `service { name = "mail", address = "192.0.2.3" }`)
 	testenv.Eventually(t, "the default node is in use", isOn("rest", "mail", "passing"))
 	target.isDown.Store(true)
 	testenv.Eventually(t, "the retained service is critical", isOn("a", "single", "critical"))
-	if n := strings.Count(leader.Stderr(), "leading"); n != 1 {
-		t.Errorf("the log has %d lines on leading", n)
+	if strings.Count(leader.Stderr(), "leading") != 1 {
+		t.Error("the term has ended")
 	}
 	p.write("registrar.hcl", baseConfig+"policy_paths = [\"policy\"]\ncatalog { checks = \"esm\" }")
 	leader.AwaitLog(t, "catalog.checks changes only with a restart", 1)

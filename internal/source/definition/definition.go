@@ -127,6 +127,9 @@ func (r *reader) report(err *consulwire.Problem, warning bool) {
 
 func (r *reader) document(n *consulwire.Node) {
 	has := func(keys ...string) bool { return hasKey(n, keys...) }
+	if r.external == nil && has("node") && has("address") { // each of the cases below has an error for one of these
+		r.report(consulwire.ProblemAt(n.Line, `a file that describes a node is for a source with provider = "catalog", or for --provider catalog`), false)
+	}
 	switch other := foreign(n); {
 	case other != nil:
 		r.report(other, false)
