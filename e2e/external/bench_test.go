@@ -109,6 +109,7 @@ func BenchmarkTenThousand(b *testing.B) {
 	b.ReportMetric(first[rounds/2], "s-first-apply")
 	b.ReportMetric(direct[rounds/2]/first[rounds/2], "times-faster")
 
+	// Its data directory is another, so it judges each service afresh.
 	proxy := testenv.NewProxy(b, agent)
 	b.ReportMetric(seconds(func() { p.run(0, "apply", "--consul-addr", proxy.Address) }), "s-unchanged-apply")
 	b.ReportMetric(float64(len(proxy.Calls("PUT"))), "writes-unchanged")

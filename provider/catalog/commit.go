@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
@@ -24,7 +25,9 @@ type job struct {
 	done    chan error
 }
 
-// Commit implements [model.Catalog]. Changes that arrive while a transaction is in flight share the next.
+func (j *job) key() model.Key { return model.NewKey(j.node, j.service.Namespace, j.service.ID) }
+
+// Commit implements [model.Catalog]. Changes that arrive while transactions are in flight share the next ones.
 func (p *Provider) Commit(ctx context.Context, change model.CatalogChange) error {
 	j := &job{
 		node: change.Node.Name, service: keyOf(change.Ref.Namespace, change.Ref.ID),
@@ -60,25 +63,44 @@ func (p *Provider) submit(ctx context.Context, j *job) error {
 	}
 }
 
-// writeNext makes one transaction of the jobs that have waited longest.
+// inFlight is how many transactions one turn makes at once. The servers then read one while they apply another.
+const inFlight = 4
+
+// writeNext makes transactions of the jobs that have waited longest.
 func (p *Provider) writeNext(ctx context.Context) {
 	var queue, later []*job
-	t := newTransaction()
 	p.locked(func() { queue, p.waiting = p.waiting, nil })
-	for len(queue) > 0 && !t.isFull {
-		j := queue[0]
-		queue = queue[1:]
-		if j.ctx.Err() == nil && !p.place(ctx, t, j) {
-			later = append(later, j)
+	var round []*transaction
+	for len(queue) > 0 && len(round) < inFlight {
+		t := newTransaction(round)
+		for len(queue) > 0 && !t.isFull {
+			j := queue[0]
+			switch {
+			case j.ctx.Err() != nil, p.place(ctx, t, j):
+			case t.isFull:
+				continue
+			default:
+				later = append(later, j)
+			}
+			queue = queue[1:]
 		}
+		if len(t.jobs) == 0 { // the rest must wait, or the turn went to catalog/register
+			break
+		}
+		round = append(round, t)
 	}
-	again := p.transact(ctx, t)
-	p.locked(func() { p.waiting = slices.Concat(again, later, queue, p.waiting) })
+	again := make([][]*job, len(round))
+	var sending sync.WaitGroup
+	for i, t := range round {
+		sending.Go(func() { again[i] = p.transact(ctx, t) })
+	}
+	sending.Wait()
+	p.locked(func() { p.waiting = slices.Concat(slices.Concat(again...), later, queue, p.waiting) })
 }
 
 // place adds a job to t or ends it. It reports false if the job must wait for another transaction.
 func (p *Provider) place(ctx context.Context, t *transaction, j *job) bool {
-	if t.services[model.NewKey(j.node, j.service.Namespace, j.service.ID)] { // its revisions are about to change
+	if t.mustPrecede(j) {
 		return false
 	}
 	err := p.freshen(ctx, j.node)
@@ -102,7 +124,7 @@ func (p *Provider) place(ctx context.Context, t *transaction, j *job) bool {
 			return true
 		}
 	}
-	if len(t.jobs) > 0 {
+	if !t.isFirstAndEmpty() {
 		return false
 	}
 	j.done <- p.register(ctx, j) // it has what a transaction loses, or is too large for one

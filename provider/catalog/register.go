@@ -60,7 +60,7 @@ func (p *Provider) register(ctx context.Context, j *job) error {
 }
 
 func (p *Provider) transactAlone(ctx context.Context, j *job, n *node, want *core.Node, operations []operation) error {
-	t := newTransaction()
+	t := newTransaction(nil)
 	if !t.add(j, n, want, operations) {
 		return fmt.Errorf("%w: it is too large for a transaction", core.ErrRefused)
 	}

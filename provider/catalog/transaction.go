@@ -24,7 +24,9 @@ type transaction struct {
 	entries  []*entry
 	services map[model.Key]bool
 	fences   map[fence]*entry
-	nodes    map[*node]*entry
+	nodes    map[string]*entry
+	// beside are those that are made at the same time, and were filled before it.
+	beside []*transaction
 }
 
 // entry is an operation with the jobs that fail if it does.
@@ -36,13 +38,21 @@ type entry struct {
 	node *core.Node
 }
 
-func newTransaction() *transaction {
-	return &transaction{services: map[model.Key]bool{}, fences: map[fence]*entry{}, nodes: map[*node]*entry{}}
+func newTransaction(beside []*transaction) *transaction {
+	return &transaction{services: map[model.Key]bool{}, fences: map[fence]*entry{}, nodes: map[string]*entry{}, beside: beside}
 }
+
+// mustPrecede reports whether j needs the results of t, or of one beside it.
+func (t *transaction) mustPrecede(j *job) bool {
+	key := j.key()
+	return t.services[key] || slices.ContainsFunc(t.beside, func(other *transaction) bool { return other.services[key] || other.nodes[key.Node] != nil })
+}
+
+func (t *transaction) isFirstAndEmpty() bool { return len(t.beside)+len(t.jobs) == 0 }
 
 // add reports whether the job fits. want is what n must become first, or nil.
 func (t *transaction) add(j *job, n *node, want *core.Node, operations []operation) bool {
-	ofFence, ofNode := t.fences[j.fence], t.nodes[n]
+	ofFence, ofNode := t.fences[j.fence], t.nodes[j.key().Node]
 	if j.isAlone && len(t.jobs) > 0 || want != nil && ofNode != nil && !want.Equal(*ofNode.node) {
 		return false
 	}
@@ -71,10 +81,10 @@ func (t *transaction) add(j *job, n *node, want *core.Node, operations []operati
 		t.fences[j.fence], ofFence.jobs = ofFence, append(ofFence.jobs, j)
 	}
 	if want != nil {
-		t.nodes[n], ofNode.jobs = ofNode, append(ofNode.jobs, j)
+		t.nodes[j.key().Node], ofNode.jobs = ofNode, append(ofNode.jobs, j)
 	}
 	t.jobs, t.entries, t.bytes, t.isFull = append(t.jobs, j), append(t.entries, added...), bytes, j.isAlone
-	t.services[model.NewKey(j.node, j.service.Namespace, j.service.ID)] = true
+	t.services[j.key()] = true
 	return true
 }
 

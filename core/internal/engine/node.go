@@ -8,7 +8,7 @@ import (
 	"github.com/policy-registrar/registrar/core/model"
 )
 
-// batchConcurrency is how many writes a catalog gets at once. It lets one transaction fill while the last is made.
+// batchConcurrency is how many writes a catalog gets at once. It lets the next transactions fill while the last are made.
 const batchConcurrency = 256
 
 // index finds records by a part of their keys.
