@@ -1,8 +1,8 @@
-.PHONY: build examples dev demo dist test test-consul test-quick lint soak outages bench fuzz
+.PHONY: build examples dev demo demo-fleet dist test test-consul test-quick lint soak outages bench fuzz
 
 # As for a release, so that the compiled packages are shared. The race detector needs cgo.
-build demo lint soak outages bench: export CGO_ENABLED = 0
-build demo lint soak outages bench: export GOFLAGS := $(shell go env GOFLAGS) -trimpath
+build demo demo-fleet lint soak outages bench: export CGO_ENABLED = 0
+build demo demo-fleet lint soak outages bench: export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 
 build:
 	go build -o bin/registrar ./cmd/registrar
@@ -15,6 +15,9 @@ dev: build examples
 
 demo: build examples
 	go run ./internal/testenv/demo
+
+demo-fleet:
+	cd e2e/fleet && CI=true go test -run TestDemo -count 1 -show
 
 dist:
 	scripts/dist
