@@ -1,0 +1,162 @@
+package stale
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path"
+	"regexp"
+	"strings"
+	"unicode"
+	"unicode/utf16"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/provider/consul"
+)
+
+// shell writes commands for a POSIX shell. Each is one line of printable characters, and holds no token.
+type shell struct {
+	// agent is the one that was asked. It is nil for a command that is run on another node.
+	agent                  *consul.Options
+	hasACLs, hasNamespaces bool
+}
+
+// forceLeave returns "" for a name that Consul's API cannot take.
+func (sh shell) forceLeave(node string) string {
+	switch {
+	case !fitsPath(node):
+		return ""
+	case strings.HasPrefix(node, "-"):
+		return sh.consul("force-leave", "-prune", "--", node)
+	}
+	return sh.consul("force-leave", "-prune", node)
+}
+
+func (sh shell) deregisterNode(node string) string {
+	return sh.curl("catalog/deregister", map[string]string{"Node": node})
+}
+
+func (sh shell) deregisterFromCatalog(node string, s core.Service) string {
+	return sh.curl("catalog/deregister", sh.scoped(s, map[string]string{"Node": node, "ServiceID": s.ID}))
+}
+
+// deregisterFromAgent leaves an ID that no URL can carry to the agent's reaper, by a check that expires at once.
+func (sh shell) deregisterFromAgent(s core.Service) string {
+	if !fitsPath(s.ID) {
+		return sh.curl("agent/check/register", sh.scoped(s, map[string]string{
+			"Name": "remove:" + s.ID, "ServiceID": s.ID, "TTL": "1s", "DeregisterCriticalServiceAfter": "1m",
+		}))
+	}
+	args := []string{"services", "deregister", "-id=" + s.ID}
+	if sh.hasNamespaces {
+		args = append(args, "-namespace="+cmp.Or(s.Namespace, model.DefaultScope))
+	}
+	return sh.consul(args...)
+}
+
+func (sh shell) scoped(s core.Service, body map[string]string) map[string]string {
+	if sh.hasNamespaces {
+		body["Namespace"] = cmp.Or(s.Namespace, model.DefaultScope)
+	}
+	return body
+}
+
+// consul sets the variables that the user's environment lacks, or the command might reach another cluster.
+func (sh shell) consul(args ...string) string {
+	var words []string
+	if o := sh.agent; o != nil {
+		address := o.Address
+		if o.HTTPS && !strings.Contains(address, "://") {
+			address = sh.url()
+		}
+		for _, v := range [][2]string{
+			{api.HTTPAddrEnvName, address}, {api.HTTPCAFile, o.CAFile}, {api.HTTPCAPath, o.CAPath}, {api.HTTPClientCert, o.CertFile},
+			{api.HTTPClientKey, o.KeyFile}, {api.HTTPTLSServerName, o.TLSServerName}, {api.HTTPPartitionEnvName, o.Partition},
+		} {
+			if v[1] != os.Getenv(v[0]) {
+				words = append(words, v[0]+"="+quote(v[1]))
+			}
+		}
+	}
+	words = append(words, "consul")
+	for _, arg := range args {
+		words = append(words, quote(arg))
+	}
+	return strings.Join(words, " ")
+}
+
+// curl is for the calls that Consul's CLI lacks.
+func (sh shell) curl(route string, body map[string]string) string {
+	words := []string{"curl -fsS -X PUT"}
+	if sh.hasACLs {
+		words = append(words, `-H "X-Consul-Token: $CONSUL_HTTP_TOKEN"`)
+	}
+	target := `"${CONSUL_HTTP_ADDR:-` + defaultAddress + `}/v1/` + route + `"`
+	if o := sh.agent; o != nil {
+		target = quote(sh.url() + "/v1/" + route)
+		var socket string
+		if rest, isSocket := strings.CutPrefix(o.Address, "unix://"); isSocket {
+			socket = rest
+		}
+		for _, flag := range [][2]string{{"--unix-socket", socket}, {"--cacert", o.CAFile}, {"--capath", o.CAPath}, {"--cert", o.CertFile}, {"--key", o.KeyFile}} {
+			if flag[1] != "" {
+				words = append(words, flag[0], quote(flag[1]))
+			}
+		}
+		if o.Partition != "" && sh.hasNamespaces {
+			body["Partition"] = o.Partition
+		}
+	}
+	return strings.Join(append(words, "-d", quote(printableJSON(body)), target), " ")
+}
+
+const defaultAddress = "127.0.0.1:8500"
+
+func (sh shell) url() string {
+	switch address := cmp.Or(sh.agent.Address, defaultAddress); {
+	case strings.HasPrefix(address, "unix://"):
+		return "http://localhost"
+	case strings.Contains(address, "://"):
+		return strings.TrimSuffix(address, "/")
+	case sh.agent.HTTPS:
+		return "https://" + address
+	default:
+		return "http://" + address
+	}
+}
+
+// fitsPath reports whether a name can end a URL. An agent refuses unprintable
+// characters there, and redirects a path that is not clean to that of another name.
+func fitsPath(name string) bool {
+	rooted := "/" + strings.TrimSuffix(name, "/")
+	return rooted != "/" && path.Clean(rooted) == rooted && !strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) })
+}
+
+func printableJSON(body map[string]string) string {
+	encoded, _ := json.Marshal(body) // strings cannot fail
+	var text strings.Builder
+	for _, r := range string(encoded) {
+		if unicode.IsPrint(r) {
+			text.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&text, `\u%04x`, unit)
+		}
+	}
+	return text.String()
+}
+
+// plainWord needs no quotes. zsh expands a leading "=".
+var plainWord = regexp.MustCompile(`^[\w@%+:,./-][\w@%+:,./=-]*$`)
+
+func quote(word string) string {
+	if plainWord.MatchString(word) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}
