@@ -1,0 +1,105 @@
+package fleet_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/admit"
+	"github.com/policy-registrar/registrar/internal/audit"
+	"github.com/policy-registrar/registrar/internal/fleet"
+	"github.com/policy-registrar/registrar/internal/testenv"
+)
+
+func finding(kind audit.Kind, service string) audit.Finding {
+	return audit.Finding{Hook: "fleet/team", Service: service, Kind: kind, Message: "no team", Instances: []audit.Instance{{ID: service}}}
+}
+
+func denying(services ...string) fleet.Effects {
+	effects := fleet.Effects{Judged: len(services), Denied: len(services)}
+	for _, service := range services {
+		effects.Findings = append(effects.Findings, finding(audit.Denied, service))
+	}
+	return effects
+}
+
+func answering(effects fleet.Effects, err error) func(string) (fleet.Effects, error) {
+	return func(string) (fleet.Effects, error) { return effects, err }
+}
+
+func TestAPlanGathersAndChangesNothing(t *testing.T) {
+	l := newLab(t)
+	members := l.join(5)
+	members[0].onPreview(answering(denying("web", "db"), nil))
+	members[1].onPreview(answering(denying("web"), nil))
+	members[2].onPreview(answering(fleet.Effects{}, errors.New("no such built-in")))
+	members[3].onPreview(answering(fleet.Effects{}, errors.New("no such built-in")))
+	l.takeDown(members[4])
+
+	plan := must(l.plan(l.publisher(), l.pack("a")))
+	if plan.Members != 5 || plan.Denied != 3 || len(plan.Findings) != 2 || plan.Findings[1].Instances[0] != (audit.Instance{Node: node, ID: "web"}) || !plan.Fails() ||
+		len(plan.Errors) != 1 || len(plan.Errors[0].Members) != 2 || !slices.Equal(plan.Silent, []string{"lab/m4"}) {
+		t.Errorf("%+v", plan)
+	}
+	if left := must(l.KV.Names(t.Context(), l.Key("published/"))); len(left)+len(members[0].history()) > 0 {
+		t.Errorf("published: %v, swaps: %v", left, members[0].history())
+	}
+}
+
+func TestAReportIsBounded(t *testing.T) {
+	l := newLab(t)
+	l.ReportSize = 4 << 10
+	var services []string
+	for i := range 500 {
+		services = append(services, fmt.Sprint("web", i))
+	}
+	l.join(1)[0].onPreview(answering(denying(services...), nil))
+	plan := must(l.plan(l.publisher(), l.pack("a")))
+	if size := len(l.get("reports/lab/m0/plan")); size > l.ReportSize || plan.Denied != 500 || plan.Omitted == 0 || plan.Omitted+len(plan.Findings) != 500 {
+		t.Errorf("%d bytes, %d denied, %d findings and %d omitted", size, plan.Denied, len(plan.Findings), plan.Omitted)
+	}
+}
+
+func TestADamagedPlanReportIsAnError(t *testing.T) {
+	l := newLab(t)
+	members := l.join(3)
+	members[0].stop()
+	members[1].stop()
+	members[2].onPreview(func(string) (fleet.Effects, error) {
+		l.put("reports/lab/m0/plan", []byte("damaged"))
+		l.put("reports/lab/m1/plan", []byte(`{"format":2}`))
+		return fleet.Effects{}, nil
+	})
+	testenv.WantText(t, fmt.Sprint(must(l.plan(l.publisher(), l.pack("a"))).Errors), "m0/plan is not a report", "m1/plan has the format 2")
+}
+
+func TestCompareFindsWhatChanges(t *testing.T) {
+	judge := func(denied, moved string) core.Admitter {
+		return admit.Func(func(_ context.Context, req core.Request) core.Decision {
+			d := core.Decision{Verdict: core.Allow, Service: req.Service}
+			switch req.Service.Name {
+			case denied, "always":
+				d.Verdict, d.Denials = core.Deny, []core.Message{{Hook: "h", Message: "no"}}
+			case moved:
+				d.Service.Port++
+			}
+			return d
+		})
+	}
+	var services []fleet.Submitted
+	for _, name := range []string{"always", "freed", "denied", "moved", "same"} {
+		services = append(services, fleet.Submitted{Request: core.Request{Service: core.Service{ID: name, Name: name, Port: 80}}, IsHealthy: true})
+	}
+	effects := fleet.Compare(t.Context(), services, judge("freed", ""), judge("denied", "moved"))
+	var found []string
+	for _, f := range effects.Findings {
+		found = append(found, f.Service+": "+string(f.Kind))
+	}
+	if !slices.Equal(found, []string{"denied: denied", "moved: rewrite", "freed: no longer denied"}) || effects.Denied != 1 || effects.Rewritten != 1 ||
+		!slices.Equal(effects.Healthy, []fleet.Watched{{Service: "moved", ID: "moved"}}) {
+		t.Errorf("%+v", effects)
+	}
+}
