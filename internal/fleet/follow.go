@@ -119,7 +119,6 @@ func (m *Member) converge(ctx context.Context, name string, p Pointer) bool {
 	isFetched := err == nil
 	var effects Effects
 	if isFetched {
-		m.forgetFailure()
 		effects, err = m.Host.Swap(ctx, unpacked, p.Accept || p.Undoes != "")
 	}
 	if ctx.Err() != nil {
@@ -138,6 +137,7 @@ func (m *Member) converge(ctx context.Context, name string, p Pointer) bool {
 		m.setProblem(aboutRelease, fmt.Errorf("release %s is not in force: %w", Short(want.Digest), err))
 		return isFetched
 	}
+	m.forgetFailure() // the old release's hooks have run until now
 	m.noteInForce(want, p)
 	return true
 }

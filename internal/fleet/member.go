@@ -125,7 +125,7 @@ func (m *Member) HookFailed(hook string, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.failure == "" {
-		m.failure = hook + ": " + err.Error()
+		m.failure = hook + ": " + redact.Text(err.Error())
 		signal(m.nudges)
 	}
 }

@@ -242,3 +242,24 @@ func TestRightsAreEnoughOrMissed(t *testing.T) {
 	testenv.WantError(t, apply(t.Context(), p, a, l.stages(100)), "cannot be taken", "Permission denied")
 	testenv.WantError(t, p.Rollback(t.Context(), l.current()), "the token may not use the key")
 }
+
+func TestAnErrorOfTheLastReleaseIsNoHarm(t *testing.T) {
+	l := newLab(t)
+	m := l.join(1)[0]
+	m.onSwap(func(string) (fleet.Effects, error) {
+		m.HookFailed("fleet/old", errors.New("it has trapped"))
+		return fleet.Effects{Judged: 1}, nil
+	})
+	l.release("the fix")
+}
+
+func TestAHooksErrorBringsNoSecretIntoKV(t *testing.T) {
+	l := newLab(t)
+	m := l.join(1)[0]
+	l.applyUntil("in force on 1", l.pack("a"), 100)
+	m.HookFailed("fleet/team", errors.New("cannot parse https://ann:hunter22@db.test/"))
+	testenv.Eventually(t, "it is reported", func() bool { return bytes.Contains(l.get("reports/lab/m0/stage"), []byte("cannot parse")) })
+	if report := l.get("reports/lab/m0/stage"); bytes.Contains(report, []byte("hunter22")) {
+		t.Errorf("%s", report)
+	}
+}
