@@ -15,9 +15,10 @@ import (
 
 // follow acts on what is published. It reports false if something may work when it is tried again.
 func (m *Member) follow(ctx context.Context, name string, entries []kv.Entry) (isDone bool) {
-	stored := map[string][]byte{}
+	stored := map[string]kv.Entry{}
 	for _, entry := range entries {
-		stored[entry.Key] = append([]byte{}, entry.Value...)
+		entry.Value = append([]byte{}, entry.Value...) // nil stands for a key that is missing
+		stored[entry.Key] = entry
 	}
 	trust, err := m.ReadTrust() // each time, so that a new key needs no restart
 	if err != nil {
@@ -27,12 +28,12 @@ func (m *Member) follow(ctx context.Context, name string, entries []kv.Entry) (i
 
 	isDone = true
 	var unsent error
-	pointer, err := m.accept(stored[m.Key(pointerKey)], trust)
+	pointer, err := m.accept(stored[m.Key(pointerKey)].Value, trust)
 	if m.setProblem(aboutPointer, err); err == nil && pointer.Serial > 0 {
 		isDone = m.converge(ctx, name, pointer)
 		unsent = m.reportStage(ctx, name, pointer)
 	}
-	if candidate := stored[m.Key(candidateKey)]; candidate != nil {
+	if candidate, found := stored[m.Key(candidateKey)]; found {
 		unsent = errors.Join(unsent, m.answer(ctx, name, candidate, trust))
 	}
 	if unsent != nil {
@@ -217,15 +218,15 @@ func firstError(e Effects) string {
 }
 
 // answer leaves one report on a candidate.
-func (m *Member) answer(ctx context.Context, name string, stored []byte, trust Trust) error {
+func (m *Member) answer(ctx context.Context, name string, stored kv.Entry, trust Trust) error {
 	// Even one that is refused gets an answer, so that its publisher learns why. Nothing else of it is used then.
-	candidate, err := m.open(stored, kindCandidate, nil)
-	if err != nil || candidate.Serial == m.answered {
+	candidate, err := m.open(stored.Value, kindCandidate, nil)
+	if err != nil || stored.ModifyIndex == m.answered {
 		return nil
 	}
 	report := Report{Serial: candidate.Serial, Release: candidate.Release.Digest}
 	var unpacked Unpacked
-	if _, err = m.open(stored, kindCandidate, trust); err != nil {
+	if _, err = m.open(stored.Value, kindCandidate, trust); err != nil {
 		err = fmt.Errorf("the candidate is refused: %w", err)
 	} else {
 		m.candidate = candidate.Release
@@ -239,7 +240,7 @@ func (m *Member) answer(ctx context.Context, name string, stored []byte, trust T
 		report.Error = redact.Text(err.Error())
 	}
 	if err = m.writeReport(ctx, name, planReport, report); err == nil {
-		m.answered = candidate.Serial
+		m.answered = stored.ModifyIndex
 	}
 	return err
 }

@@ -46,7 +46,8 @@ type Member struct {
 	state state
 	// refusedSerial is that of a pointer whose release does not load. That stands until the pointer or the configuration changes.
 	refusedSerial uint64
-	// answered is the serial of the last candidate. stage is the report for a roll-out, and stageSent what KV has of it.
+	// answered is the index in KV of the last candidate, since two may have one serial.
+	// stage is the report for a roll-out, and stageSent what KV has of it.
 	answered  uint64
 	candidate Ref
 	stage     Report

@@ -60,7 +60,7 @@ func (p *Publisher) Plan(ctx context.Context, c Current, ref Ref, archive []byte
 	defer func() { _, _ = p.KV.Do(ctx, p.fenced(kv.Op{Verb: "delete", Key: p.Key(candidateKey)})...) }()
 
 	in := &inbox{Fleet: p.Fleet}
-	isAnswer := func(r Report) bool { return r.Serial == candidate.Serial }
+	isAnswer := func(r Report) bool { return r.Serial == candidate.Serial && r.Release == ref.Digest }
 	isAwaited := func(m Listed) bool {
 		_, found := in.get(m.Name(), planReport, isAnswer)
 		return !found && !m.Down

@@ -103,3 +103,15 @@ func TestCompareFindsWhatChanges(t *testing.T) {
 		t.Errorf("%+v", effects)
 	}
 }
+
+func TestPlansAreAnsweredWithAClockBehindThePointer(t *testing.T) {
+	l := newLab(t)
+	l.join(1)
+	a := l.release("a")
+	l.put(pointerKey, fmt.Appendf(nil, `{"format":1,"payload":{"kind":"pointer","prefix":"registrar","serial":9000000000000000,"release":{"digest":%q,"size":%d}}}`, a.Digest, a.Size))
+	for _, content := range []string{"b", "b", "c"} {
+		if plan := must(l.plan(l.publisher(), l.pack(content))); len(plan.Silent) > 0 {
+			t.Fatalf("%+v", plan)
+		}
+	}
+}
