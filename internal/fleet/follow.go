@@ -187,14 +187,16 @@ func (m *Member) reportStage(ctx context.Context, name string, p Pointer) error 
 	if p.Stage == nil || !p.Reaches(name) {
 		return nil
 	}
-	if m.stageSent == nil && m.stage.Judged == 0 && m.stage.Error == "" { // the release may have come before a restart, and then so has the report
+	if m.stageRead != p.Serial { // each pointer has a report mended that was lost or damaged
 		entry, err := m.KV.Get(ctx, m.reportKey(name, stageReport))
 		if err != nil {
 			return err
 		}
-		if earlier, err := decodeReport(entry); err == nil && earlier.Serial == m.stage.Serial && earlier.Error == "" {
-			m.stage, m.stageSent = earlier, entry.Value
+		isBlank := m.stageSent == nil && m.stage.Judged == 0 && m.stage.Error == "" // the release came before a restart, and so may have the report
+		if earlier, err := decodeReport(entry); isBlank && err == nil && earlier.Serial == m.stage.Serial && earlier.Error == "" {
+			m.stage = earlier
 		}
+		m.stageSent, m.stageRead = entry.Value, p.Serial
 	}
 	m.mu.Lock()
 	m.stage.Failure = cmp.Or(m.stage.Failure, firstError(m.stage.Effects), m.failure)

@@ -47,9 +47,10 @@ type Member struct {
 	// refusedSerial is that of a pointer whose release does not load. That stands until the pointer or the configuration changes.
 	refusedSerial uint64
 	// answered is the index in KV of the last candidate, since two may have one serial.
-	// stage is the report for a roll-out, and stageSent what KV has of it.
 	answered  uint64
 	candidate Ref
+	// stage is the report for a roll-out, stageSent what KV has of it, and stageRead the serial of the pointer for which that was read.
+	stageRead uint64
 	stage     Report
 	stageSent []byte
 

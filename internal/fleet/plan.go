@@ -60,9 +60,15 @@ func (p *Publisher) Plan(ctx context.Context, c Current, ref Ref, archive []byte
 	defer func() { _, _ = p.KV.Do(ctx, p.fenced(kv.Op{Verb: "delete", Key: p.Key(candidateKey)})...) }()
 
 	in := &inbox{Fleet: p.Fleet}
-	isAnswer := func(r Report) bool { return r.Serial == candidate.Serial && r.Release == ref.Digest }
+	answerOf := func(m Listed) (Report, bool) {
+		l := in.get(m, planReport)
+		if l.damage != nil {
+			return Report{Error: l.damage.Error()}, true
+		}
+		return l.Report, l.Serial == candidate.Serial && l.Release == ref.Digest
+	}
 	isAwaited := func(m Listed) bool {
-		_, found := in.get(m.Name(), planReport, isAnswer)
+		_, found := answerOf(m)
 		return !found && !m.Down
 	}
 	for deadline := time.Now().Add(p.Timeout); ; Sleep(ctx, pollPause) {
@@ -70,7 +76,7 @@ func (p *Publisher) Plan(ctx context.Context, c Current, ref Ref, archive []byte
 			return Plan{}, err
 		}
 		if !slices.ContainsFunc(c.Members, isAwaited) || time.Now().After(deadline) {
-			return gather(c, ref, func(m Listed) (Report, bool) { return in.get(m.Name(), planReport, isAnswer) }), nil
+			return gather(c, ref, answerOf), nil
 		}
 	}
 }

@@ -88,36 +88,3 @@ func decodeReport(entry kv.Entry) (r Report, _ error) {
 	}
 	return r, nil
 }
-
-// inbox is a publisher's view of the reports.
-type inbox struct {
-	Fleet
-	index   uint64
-	entries map[string]kv.Entry
-}
-
-// refresh waits up to a second for a change.
-func (in *inbox) refresh(ctx context.Context) error {
-	entries, index, err := in.KV.List(ctx, in.Key(reports), in.index, pollWait)
-	if err != nil {
-		return err
-	}
-	in.index, in.entries = index, map[string]kv.Entry{}
-	for _, entry := range entries {
-		in.entries[entry.Key] = entry
-	}
-	return nil
-}
-
-// get returns a member's report if it is wanted. One that cannot be read is taken to be, and says so as its error.
-func (in *inbox) get(member, kind string, wanted func(Report) bool) (_ Report, found bool) {
-	entry, found := in.entries[in.reportKey(member, kind)]
-	if !found {
-		return Report{}, false
-	}
-	r, err := decodeReport(entry)
-	if err != nil {
-		return Report{Error: err.Error()}, true
-	}
-	return r, wanted(r)
-}

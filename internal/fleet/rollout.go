@@ -97,30 +97,34 @@ func (p *Publisher) watchStage(ctx context.Context, c *Current, in *inbox, membe
 		if err := p.lookAgain(ctx, c, in); err != nil {
 			return err
 		}
-		reports, silent := map[string]Report{}, []Listed{}
+		reports, silent, damage := map[string]Report{}, []Listed{}, ""
 		for _, m := range members {
-			report, found := in.get(m.Name(), stageReport, func(r Report) bool { return r.Serial == pointer.Stage.Rollout })
-			if !found {
+			report, planned := in.get(m, stageReport), in.get(m, planReport).Report
+			if report.damage != nil {
+				damage = fmt.Sprintf(" (%s)", report.damage)
+			}
+			if report.Serial != pointer.Stage.Rollout {
 				silent = append(silent, m)
 				continue
 			}
-			planned, isPlanned := in.get(m.Name(), planReport, func(r Report) bool { return r.Release == pointer.Release.Digest })
-			if !isPlanned {
+			if planned.Release != pointer.Release.Digest {
 				planned = Report{}
 			}
-			if harm := harmIn(m, report, planned); harm != "" {
+			if harm := harmIn(m, report.Report, planned); harm != "" {
 				return &RolledBack{harm}
 			}
-			reports[m.Name()] = report
+			reports[m.Name()] = report.Report
 		}
 
 		switch isAwaited := slices.ContainsFunc(silent, func(m Listed) bool { return !m.Down }); {
-		case !watchEnds.IsZero() && time.Now().After(watchEnds):
-			return lostInstances(ctx, members, reports, r)
-		case !watchEnds.IsZero() || isAwaited && time.Since(began) < p.Timeout:
+		case watchEnds.IsZero() && isAwaited && time.Since(began) < p.Timeout:
 		case len(silent) > 0 && !r.SkipSilent:
-			return fmt.Errorf("the roll-out is halted at %d%%: no answer from %s. Run the command again to go on, with --skip-silent to leave them behind, or run `registrar fleet rollback`",
-				pointer.Stage.Percent, Few(namesOf(silent)))
+			return fmt.Errorf("the roll-out is halted at %d%%: no answer from %s%s. Run the command again to go on, with --skip-silent to leave them behind, or run `registrar fleet rollback`",
+				pointer.Stage.Percent, Few(namesOf(silent)), damage)
+		case !watchEnds.IsZero():
+			if time.Now().After(watchEnds) {
+				return lostInstances(ctx, members, reports, r)
+			}
 		default:
 			if len(silent) > 0 {
 				p.Progress("  going on without %s", Few(namesOf(silent)))

@@ -263,3 +263,13 @@ func TestAHooksErrorBringsNoSecretIntoKV(t *testing.T) {
 		t.Errorf("%s", report)
 	}
 }
+
+func TestADamagedStageReportHaltsUntilItIsMended(t *testing.T) {
+	l := newLab(t)
+	m := l.join(1)[0]
+	a, p := l.pack("a"), l.publisher()
+	on(p, "watching", func() { l.put("reports/lab/m0/stage", []byte("damaged")) })
+	testenv.WantError(t, apply(t.Context(), p, a, l.stages(100)), "halted at 100%", "m0/stage is not a report")
+	testenv.Must(t, apply(t.Context(), l.publisher(), a, l.stages(100)))
+	l.awaitRelease(a, m)
+}
