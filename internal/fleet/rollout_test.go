@@ -2,10 +2,12 @@ package fleet_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -272,4 +274,31 @@ func TestADamagedStageReportHaltsUntilItIsMended(t *testing.T) {
 	testenv.WantError(t, apply(t.Context(), p, a, l.stages(100)), "halted at 100%", "m0/stage is not a report")
 	testenv.Must(t, apply(t.Context(), l.publisher(), a, l.stages(100)))
 	l.awaitRelease(a, m)
+}
+
+func TestTheFirstStageHasAMemberThatRuns(t *testing.T) {
+	l := newLab(t)
+	members := l.join(4)
+	a := l.pack("a")
+	for _, m := range members[1:] {
+		l.takeDown(m)
+	}
+	for i := 0; !ranksLast(a, members); i++ {
+		a = l.pack(fmt.Sprint(i))
+	}
+	p, rollout, first := l.publisher(), l.stages(1, 100), ""
+	rollout.SkipSilent = true
+	p.Progress = func(format string, args ...any) {
+		if line := fmt.Sprintf(format, args...); strings.Contains(line, "in force on") {
+			first = cmp.Or(first, line)
+		}
+	}
+	testenv.Must(t, apply(t.Context(), p, a, rollout))
+	testenv.WantText(t, first, "in force on 1 ")
+}
+
+// ranksLast reports whether the first of some members is the only one that a release reaches in the upper half of the ranks.
+func ranksLast(r packed, members []*member) bool {
+	half := fleet.Pointer{Release: r.Ref, Stage: &fleet.Stage{Through: "8"}}
+	return !slices.ContainsFunc(members, func(m *member) bool { return half.Reaches(fleet.Name(node, m.Owner)) == (m == members[0]) })
 }

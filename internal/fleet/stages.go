@@ -36,14 +36,22 @@ func chooseFirst(rewrites map[string][]string, digest string, room int) (first [
 	return first
 }
 
-// widened returns a stage with a share of the members, and with all that s has.
+// widened returns a stage with a share of the members, with all that s has, and with one at least that is running.
 func (s Stage) widened(percent int, digest string, members []Listed) Stage {
 	s.Percent = percent
-	var ranks []string
+	var ranks, running []string
 	for _, m := range members {
+		r := "" // the least, for one that is in the stage by name
 		if !slices.Contains(s.First, m.Name()) {
-			ranks = append(ranks, rank(digest, m.Name()))
+			r = rank(digest, m.Name())
+			ranks = append(ranks, r)
 		}
+		if !m.Down {
+			running = append(running, r)
+		}
+	}
+	if len(running) > 0 {
+		s.Through = max(s.Through, slices.Min(running))
 	}
 	slices.Sort(ranks)
 	if more := sizeOf(percent, len(members)) - (len(members) - len(ranks)); more > 0 {
