@@ -86,7 +86,13 @@ func (p *Publisher) rollOut(ctx context.Context, c *Current, next Pointer, r Rol
 		}
 	}
 	next.Stage = nil
-	return p.publish(ctx, c, next)
+	if err := p.publish(ctx, c, next); err != nil {
+		return err
+	}
+	if ops, _ := p.removalsOfAllBut(ctx, append([]Ref{next.Release}, next.Before...)); len(ops) > 0 {
+		_, _ = p.KV.Do(ctx, p.fenced(ops...)...) // or else the next plan deletes them
+	}
+	return nil
 }
 
 // watchStage returns a RolledBack if the release has done harm to the members of a stage.

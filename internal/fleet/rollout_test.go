@@ -302,3 +302,22 @@ func ranksLast(r packed, members []*member) bool {
 	half := fleet.Pointer{Release: r.Ref, Stage: &fleet.Stage{Through: "8"}}
 	return !slices.ContainsFunc(members, func(m *member) bool { return half.Reaches(fleet.Name(node, m.Owner)) == (m == members[0]) })
 }
+
+func TestTheLastFiveReleasesAreKept(t *testing.T) {
+	l := newLab(t)
+	must(l.plan(l.publisher(), l.pack("only planned")))
+	var all []packed
+	for i := range 7 {
+		all = append(all, l.release(fmt.Sprint(i)))
+	}
+	if names := must(l.KV.Names(t.Context(), l.Key("releases/"))); len(names) != 5 {
+		t.Errorf("kept: %v", names)
+	}
+	for _, want := range slices.Backward(all[2:]) {
+		if got := l.current().Pointer.Release; got != want.Ref {
+			t.Fatalf("%v is in force, not %v", got, want.Ref)
+		}
+		must(l.Fetch(t.Context(), want.Ref, nil))
+		l.rollback()
+	}
+}
