@@ -94,6 +94,9 @@ func (m *Member) wanted(name string, p Pointer) Ref {
 	return m.state.InForce
 }
 
+// releaseProblem begins each problem that keeps a member from the wanted release.
+const releaseProblem = "release "
+
 // converge puts the wanted release in force. It reports false if that should be tried again soon.
 func (m *Member) converge(ctx context.Context, name string, p Pointer) bool {
 	want := m.wanted(name, p)
@@ -110,7 +113,7 @@ func (m *Member) converge(ctx context.Context, name string, p Pointer) bool {
 		m.setProblem(aboutRelease, nil)
 		return true
 	case want == Ref{} && !m.Optional:
-		m.setProblem(aboutRelease, fmt.Errorf("release %s is rolled back, and stays in force here, since there is none before it and the fleet is not optional", Short(inForce)))
+		m.setProblem(aboutRelease, fmt.Errorf(releaseProblem+"%s is rolled back, and stays in force here, since there is none before it and the fleet is not optional", Short(inForce)))
 		return true
 	case m.refusedSerial == p.Serial && !mayRetry:
 		return true
@@ -135,7 +138,7 @@ func (m *Member) converge(ctx context.Context, name string, p Pointer) bool {
 		if isFetched {
 			m.refusedSerial = p.Serial
 		}
-		m.setProblem(aboutRelease, fmt.Errorf("release %s is not in force: %w", Short(want.Digest), err))
+		m.setProblem(aboutRelease, fmt.Errorf(releaseProblem+"%s is not in force: %w", Short(want.Digest), err))
 		return isFetched
 	}
 	m.forgetFailure() // the old release's hooks have run until now

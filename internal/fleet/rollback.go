@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -46,7 +47,7 @@ func (p *Publisher) undo(ctx context.Context, c *Current, reason string) error {
 	for deadline := time.Now().Add(p.Timeout); Sleep(ctx, pollPause); {
 		members, err := p.Members(ctx)
 		lagging := slices.DeleteFunc(members, func(m Listed) bool { return m.Release != next.Undoes })
-		isAwaited := slices.ContainsFunc(lagging, func(m Listed) bool { return !m.Down && len(m.Problems) == 0 })
+		isAwaited := slices.ContainsFunc(lagging, func(m Listed) bool { return !m.isStuck() })
 		if err == nil && isAwaited && time.Now().Before(deadline) {
 			continue
 		}
@@ -64,4 +65,9 @@ func (p Pointer) BackTo() string {
 		return "release " + Short(previous.Digest)
 	}
 	return "what each member ran before it"
+}
+
+// isStuck reports whether a member says that it cannot follow the pointer, or can say nothing.
+func (m Listed) isStuck() bool {
+	return m.Down || m.refuses != "" || slices.ContainsFunc(m.Problems, func(problem string) bool { return strings.HasPrefix(problem, releaseProblem) })
 }

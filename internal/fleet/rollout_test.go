@@ -321,3 +321,22 @@ func TestTheLastFiveReleasesAreKept(t *testing.T) {
 		l.rollback()
 	}
 }
+
+func TestARollbackWaitsForAMemberWithOtherProblems(t *testing.T) {
+	l := newLab(t)
+	opts := l.options("m")
+	opts.Host.(*host).problems = []string{"a service is failing"}
+	m := l.start(opts)
+	l.release("a")
+	b := l.release("b")
+	l.awaitMembers("its problem is listed", 1, func(m fleet.Listed) bool { return m.Release == b.Digest && len(m.Problems) == 1 })
+
+	c, p, proxy := l.current(), l.publisher(), testenv.NewProxy(t, l.agent)
+	p.KV = connect(t, proxy.Address, "")
+	m.onSwap(func(string) (fleet.Effects, error) {
+		testenv.Poll(func() bool { return len(proxy.Calls("GET /v1/health/")) > 1 || t.Failed() })
+		return fleet.Effects{}, nil
+	})
+	on(p, "still on release", func() { t.Error("it has not waited") })
+	testenv.Must(t, p.Rollback(t.Context(), c))
+}
