@@ -190,7 +190,9 @@ func (m *Member) watch(ctx context.Context, listings chan<- []kv.Entry) {
 	for index, failures := uint64(0), 0; ; {
 		entries, next, err := m.KV.List(ctx, m.Key(published), index, longWait)
 		pause := 100 * time.Millisecond // so that no writer can make every member spin
-		if index = next; err != nil && ctx.Err() == nil {
+		if ctx.Err() != nil {
+			return
+		} else if index = next; err != nil {
 			failures++
 			index, pause = 0, min(Backoff(failures), 5*time.Second)
 			m.setProblem(aboutPointer, errors.New("the pointer cannot be read, so the hooks stay as they are: "+err.Error()))
