@@ -35,10 +35,10 @@ func (s ScopedID) On(node string) ScopedID {
 	return s
 }
 
-// String is for people: "web" in the default namespace, and "prod/web" in another. A node follows as in "web@db1".
+// String is for people: "web" in the default namespace, and "prod/web" in another. A node comes first, as in "/db1/web".
 func (s ScopedID) String() string {
 	if s.Node != "" {
-		s.ID += "@" + s.Node
+		return "/" + s.Node + "/" + s.On("").String()
 	}
 	if s.Namespace == "" {
 		return s.ID

@@ -30,12 +30,12 @@ func TestTheManual(t *testing.T) {
 		}
 	}
 	testenv.WantText(t, p.run(0, "plan"), "3 unchanged")
-	testenv.WantText(t, p.run(2, "explain", "postgres"), "several nodes have the ID", "postgres@billing-db")
-	testenv.WantText(t, p.run(0, "explain", "postgres@orders-db"), "catalog: postgres at", "check postgres-tcp: critical", "state: synced")
-	testenv.WantText(t, p.run(0, "explain", "--input", "postgres@orders-db"), `"catalog_node": "orders-db"`, `"region": "eu-west-1"`, `"address": "192.0.2.10"`)
+	testenv.WantText(t, p.run(2, "explain", "postgres"), "several nodes have the ID", "/billing-db/postgres")
+	testenv.WantText(t, p.run(0, "explain", "/orders-db/postgres"), "catalog: postgres at", "check postgres-tcp: critical", "state: synced")
+	testenv.WantText(t, p.run(0, "explain", "--input", "/orders-db/postgres"), `"catalog_node": "orders-db"`, `"region": "eu-west-1"`, `"address": "192.0.2.10"`)
 
 	testenv.Must(t, os.Remove(filepath.Join(p.dir, "external", "billing-db.json")))
-	testenv.WantText(t, p.run(0, "apply"), "postgres@billing-db: withdrawn", "nothing written")
+	testenv.WantText(t, p.run(0, "apply"), "/billing-db/postgres: withdrawn", "nothing written")
 	p.write("external/broken.hcl", "node = \"n\"\nservice {\nnaem = \"x\"\n}")
 	testenv.WantText(t, p.run(2, "apply", "--prune"), `external/broken.hcl:3: service has the unknown key "naem"`, "nothing written")
 	p.write("external/broken.hcl", "# mended")
@@ -51,7 +51,7 @@ func TestCheckNeedsNoConsul(t *testing.T) {
 		"external/b.json":   `{"Node": "b", "Address": "192.0.2.2", "Service": {"Service": "db", "Address": "10.0.0.1"}}`,
 		"other/sidecar.hcl": "node = \"c\"\naddress = \"10.0.0.2\"\nservice {\nname = \"web\"\nconnect { sidecar_service {} }\n}",
 	})
-	testenv.WantText(t, p.run(1, "check"), "db@a: denied  (external/a.hcl:3)", "node address 192.0.2.1 is not allowed", "1 allowed")
+	testenv.WantText(t, p.run(1, "check"), "/a/db: denied  (external/a.hcl:3)", "node address 192.0.2.1 is not allowed", "1 allowed")
 	testenv.WantText(t, p.run(2, "check", "--provider", "catalog", "other"), "other/sidecar.hcl:3", "only an agent expands a sidecar_service")
 	testenv.WantText(t, p.run(2, "check", "other"), "other/sidecar.hcl:1: a file that describes a node is for", "--provider catalog")
 	testenv.WantText(t, p.run(2, "apply", "--owner", "default"), "needs an owner")
@@ -84,9 +84,9 @@ func TestStatusReloadsAndClaims(t *testing.T) {
 	testenv.Eventually(t, "the first holder is passing", isOn("a", "single", "passing"))
 	standby := p.daemon()
 	standby.awaitStandby()
-	testenv.WantText(t, p.run(1, "status", "--admin-addr", leader.admin), "single@b  denied", "single@a  synced", "leader    of source external: this process leads")
+	testenv.WantText(t, p.run(1, "status", "--admin-addr", leader.admin), "/b/single  denied", "/a/single  synced", "leader    of source external: this process leads")
 	testenv.WantText(t, p.run(1, "status", "--admin-addr", standby.admin), fmt.Sprintf("(pid %d) leads, and this process stands by", leader.PID()))
-	testenv.WantText(t, p.run(0, "status", "--admin-addr", leader.admin, "single@a"), "registered in catalog")
+	testenv.WantText(t, p.run(0, "status", "--admin-addr", leader.admin, "/a/single"), "registered in catalog")
 	testenv.WantText(t, leader.get("/metrics"), `registrar_election_leading{owner="externals",source="external"} 1`, `registrar_election_failing{owner="externals",source="external"} 0`)
 	testenv.WantText(t, standby.get("/metrics"), `registrar_election_leading{owner="externals",source="external"} 0`)
 	testenv.WantText(t, leader.get("/"), "this process leads")

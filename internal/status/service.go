@@ -82,7 +82,7 @@ func NewService(s core.Status, observed model.Observation) Service {
 	return service
 }
 
-// Label is the ID as people see and give it, after its namespace unless that is the default one, and before any node.
+// Label is the ID as people see and give it, after any node, and its namespace unless that is the default one.
 func (s Service) Label() string { return model.NewScopedID(s.Namespace, s.ID).On(s.Node).String() }
 
 // WithRegistered returns s with what its provider is known to hold, unless that is nil.

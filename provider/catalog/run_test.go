@@ -68,11 +68,11 @@ func TestALeaderRemovesOnlyWhatItsOwnFilesDeclared(t *testing.T) {
 	l.apply(entry("n", "db", idle("one"), idle("two"), idle("newer")), entry("n", "old"), entry("n", "newer"))
 	a := l.run("a", entry("n", "db", idle("one"), idle("two")), entry("n", "old"))
 	testenv.Eventually(t, "a leads", a.leads)
-	l.awaitTrouble(a, "withdrawn newer@n: kept, since the files of this process never declared it")
-	l.awaitTrouble(a, `synced db@n: check "newer" is kept and not probed`)
+	l.awaitTrouble(a, "withdrawn /n/newer: kept, since the files of this process never declared it")
+	l.awaitTrouble(a, `synced /n/db: check "newer" is kept and not probed`)
 
 	b := l.run("b", entry("n", "mine"))
-	l.awaitTrouble(b, "pending mine@n: waiting for the leader")
+	l.awaitTrouble(b, "pending /n/mine: waiting for the leader")
 	l.declare(a, entry("n", "db", idle("one")))
 	l.awaitStatus("n", "two", "absent")
 	testenv.Eventually(t, "old is gone", func() bool { return l.node("n").Services["old"] == nil })
@@ -92,7 +92,7 @@ func TestARetainedServiceIsStillProbedAndDriftIsRepaired(t *testing.T) {
 		}
 		return core.Decision{Verdict: core.Allow, Service: req.Service}
 	})
-	l.awaitTrouble(l.run("a", db, web), "retained db@n")
+	l.awaitTrouble(l.run("a", db, web), "retained /n/db")
 	l.awaitStatus("n", "alive", "passing")
 
 	_, err := l.agent.Catalog().Deregister(&api.CatalogDeregistration{Node: "m"}, nil)
@@ -131,7 +131,7 @@ func TestADeposedLeaderWritesNothing(t *testing.T) {
 			})
 			l.declare(a, entry("n", "db"), declared)
 			<-tried
-			l.awaitTrouble(a, "pending new@n: waiting for the leader")
+			l.awaitTrouble(a, "pending /n/new: waiting for the leader")
 			if l.node("n").Services["new"] != nil {
 				t.Fatal("the write has landed")
 			}

@@ -26,7 +26,7 @@ func TestEveryFieldArrivesAndRests(t *testing.T) {
 			plain.Service.EnableTagOverride, plain.Node.Meta = true, map[string]string{"zone": "a"}
 			tagged.Service.TaggedAddresses = map[string]core.TaggedAddress{"wan": {Address: "192.0.2.2", Port: 81}}
 			proxy.Service.Kind, proxy.Service.Proxy = "connect-proxy", &core.Proxy{DestinationServiceName: "db", LocalServicePort: 80}
-			l.converge("register db@db1\nregister db@db2\nregister db-proxy@db2", plain, tagged, proxy)
+			l.converge("register /db1/db\nregister /db2/db\nregister /db2/db-proxy", plain, tagged, proxy)
 			if n := l.node("db2"); n.Services["db"].TaggedAddresses["wan"].Port != 81 || n.Services["db-proxy"].Proxy.DestinationServiceName != "db" {
 				t.Errorf("what a transaction drops is lost: %+v", n.Services)
 			}
@@ -36,11 +36,11 @@ func TestEveryFieldArrivesAndRests(t *testing.T) {
 
 			plain.Service.ID, plain.Service.Checks[0] = "DB", core.Check{ID: "alive", HTTP: "http://127.0.0.1:1", Interval: "24h"}
 			tagged.Service.Checks = tagged.Service.Checks[:1]
-			l.converge("update DB@db1\nupdate db@db2\nderegister db-proxy@db2", plain, tagged)
+			l.converge("update /db1/DB\nupdate /db2/db\nderegister /db2/db-proxy", plain, tagged)
 			if got := l.check("db2", "extra").Status; got != "absent" || len(l.node("db1").Services) != 1 {
 				t.Errorf("the dropped check is %s, and db1 has %v", got, l.node("db1").Services)
 			}
-			l.converge("deregister DB@db1\nderegister db@db2")
+			l.converge("deregister /db1/DB\nderegister /db2/db")
 			if l.node("db1") == nil {
 				t.Error("an empty node was removed")
 			}
@@ -53,8 +53,8 @@ func TestNamespaces(t *testing.T) {
 	l.agent.CreateNamespaces(t, "prod")
 	plain, prod := entry("n", "db", idle("alive")), entry("n", "db", idle("alive"))
 	prod.Service.Namespace = "prod"
-	l.converge("register db@n\nregister prod/db@n", plain, prod)
-	l.converge("deregister prod/db@n", plain)
+	l.converge("register /n/db\nregister /n/prod/db", plain, prod)
+	l.converge("deregister /n/prod/db", plain)
 }
 
 func TestAFieldThatConsulDropsIsReported(t *testing.T) {
@@ -64,7 +64,7 @@ func TestAFieldThatConsulDropsIsReported(t *testing.T) {
 	}
 	db := entry("n", "db")
 	db.Service.Locality = &core.Locality{Region: "eu"}
-	testenv.WantText(t, l.apply(db), "failing db@n", "Locality")
+	testenv.WantText(t, l.apply(db), "failing /n/db", "Locality")
 }
 
 func TestWritesShareTransactionsAndOneFailureStaysOne(t *testing.T) {
@@ -80,8 +80,8 @@ func TestWritesShareTransactionsAndOneFailureStaysOne(t *testing.T) {
 		entries[0].Service.Checks = append(entries[0].Service.Checks, idle(fmt.Sprint("many", i)))
 	}
 	got := l.apply(entries...)
-	testenv.WantText(t, got, "failing s7@n7", "Permission denied")
-	if n := strings.Count(got, "register s"); n != 599 || len(l.writes()) > 100 || l.check("n0", "many69").Status != "critical" {
+	testenv.WantText(t, got, "failing /n7/s7", "Permission denied")
+	if n := strings.Count(got, "register /n"); n != 599 || len(l.writes()) > 100 || l.check("n0", "many69").Status != "critical" {
 		t.Errorf("%d services were registered, by %d calls", n, len(l.writes()))
 	}
 }
@@ -109,10 +109,10 @@ func TestAdoptionLosesNothing(t *testing.T) {
 			if lossy {
 				db.Service.TaggedAddresses = map[string]core.TaggedAddress{"wan": {Address: "192.0.2.2", Port: 81}}
 			}
-			testenv.WantText(t, l.apply(db), "conflict db@n", "--adopt")
+			testenv.WantText(t, l.apply(db), "conflict /n/db", "--adopt")
 
 			l.engine.Adopt = true
-			l.converge("update db@n", db)
+			l.converge("update /n/db", db)
 			after := l.node("n")
 			if n := after.Node; n.ID != node.ID || n.TaggedAddresses["wan"] == "" || !maps.Equal(n.Meta, map[string]string{"external-node": "true", "zone": "a"}) {
 				t.Errorf("the node is %+v", n)
@@ -124,13 +124,13 @@ func TestAdoptionLosesNothing(t *testing.T) {
 				t.Errorf("its check is %+v, and the foreign one %s", c, l.check("n", "db-manual").Status)
 			}
 
-			l.converge("deregister db@n")
+			l.converge("deregister /n/db")
 			if l.node("n").Services["other"].ModifyIndex != before.Services["other"].ModifyIndex ||
 				l.check("n", "other-alive").Definition.TCP == "" || l.check("n", "externalNodeHealth").Status != "passing" {
 				t.Error("something foreign was touched")
 			}
 			testenv.WantText(t, l.apply(entry("n", "a", idle("other-alive")), entry("n", "b", idle("externalNodeHealth"))),
-				`conflict a@n: check id "other-alive" belongs to service "other"`, "belongs to a check of the node")
+				`conflict /n/a: check id "other-alive" belongs to service "other"`, "belongs to a check of the node")
 		})
 	}
 }
@@ -138,7 +138,7 @@ func TestAdoptionLosesNothing(t *testing.T) {
 func TestOddNamesOfNodes(t *testing.T) {
 	l := newLab(t, testenv.AgentOptions{})
 	l.register(api.CatalogRegistration{Node: "theirs//../x", Address: "192.0.2.9"})
-	l.converge("register db@a b?#%2f", entry("a b?#%2F", "db", idle("alive")))
+	l.converge("register /a b?#%2f/db", entry("a b?#%2F", "db", idle("alive")))
 }
 
 func TestANodeWithAnAgentIsLeftAlone(t *testing.T) {
@@ -148,7 +148,7 @@ func TestANodeWithAnAgentIsLeftAlone(t *testing.T) {
 	testenv.Eventually(t, "the agent has synced", func() bool {
 		return l.node("lab").Services["web"] != nil && l.check("lab", "serfHealth").Status == "passing"
 	})
-	l.converge(`conflict db@lab: node "lab" has an agent, which would remove whatever is written beside it`, entry("lab", "db"))
+	l.converge(`conflict /lab/db: node "lab" has an agent, which would remove whatever is written beside it`, entry("lab", "db"))
 }
 
 func TestAForeignWriteAfterTheReadingIsNotOverwritten(t *testing.T) {
@@ -165,7 +165,7 @@ func TestAForeignWriteAfterTheReadingIsNotOverwritten(t *testing.T) {
 	for title, test := range map[string]func(*lab){
 		"a registration": func(l *lab) {
 			meddle(l, theirs)
-			testenv.WantText(l, l.apply(entry("n", "db")), "conflict db@n")
+			testenv.WantText(l, l.apply(entry("n", "db")), "conflict /n/db")
 		},
 		"a removal": func(l *lab) {
 			l.apply(entry("n", "db"))
@@ -176,7 +176,7 @@ func TestAForeignWriteAfterTheReadingIsNotOverwritten(t *testing.T) {
 			meddle(l, theirs)
 			web := entry("n", "web")
 			web.Node.Meta = map[string]string{"ours": "1"}
-			l.converge("register web@n", web)
+			l.converge("register /n/web", web)
 		},
 	} {
 		t.Run(title, func(t *testing.T) {
@@ -201,17 +201,17 @@ func TestAWriteWhoseAnswerIsLostIsRepeated(t *testing.T) {
 		}
 		agent.ServeHTTP(w, r)
 	})
-	l.converge("register db@n", entry("n", "db", idle("alive")))
+	l.converge("register /n/db", entry("n", "db", idle("alive")))
 }
 
 func TestATokenThatSeesNothingDestroysNothing(t *testing.T) {
 	l := newLab(t, testenv.AgentOptions{ACLs: true})
 	db := entry("n", "db")
-	l.converge("register db@n", db)
+	l.converge("register /n/db", db)
 	before := l.node("n").Services["db"].ModifyIndex
 	l.token = core.Secret(l.agent.Token(t, "blind", `service_prefix "" { policy = "write" }`).SecretID)
 	db.Service.Port++
-	testenv.WantText(t, l.apply(db), "failing db@n", "Permission denied")
+	testenv.WantText(t, l.apply(db), "failing /n/db", "Permission denied")
 	if l.apply(); l.node("n").Services["db"].ModifyIndex != before {
 		t.Error("the service was changed")
 	}
@@ -229,12 +229,12 @@ func TestANodeMovesOnlyWithAllThatUseItsAddress(t *testing.T) {
 	})
 	borrows, own := entry("n", "borrows"), entry("n", "own")
 	own.Service.Address, own.Node = "192.0.2.7", borrows.Node
-	l.converge("register borrows@n\nregister own@n", borrows, own)
+	l.converge("register /n/borrows\nregister /n/own", borrows, own)
 
 	own.Node.Address = "203.0.113.1"
-	testenv.WantText(t, l.apply(borrows, own), "retained borrows@n", `conflict own@n: the node's new address 203.0.113.1 would also move the service "borrows"`)
+	testenv.WantText(t, l.apply(borrows, own), "retained /n/borrows", `conflict /n/own: the node's new address 203.0.113.1 would also move the service "borrows"`)
 	own.Node.Address = "192.0.2.2"
-	l.converge("update borrows@n\nupdate own@n", borrows, own)
+	l.converge("update /n/borrows\nupdate /n/own", borrows, own)
 
 	l.register(api.CatalogRegistration{Node: "n", Address: "192.0.2.2", NodeMeta: map[string]string{"rack": "1"}, Service: &api.AgentService{Service: "foreign"}})
 	own.Node.Address = "192.0.2.3"
@@ -248,9 +248,9 @@ func TestANodeMovesOnlyWithAllThatUseItsAddress(t *testing.T) {
 
 func TestAServiceLeavesItsNodeOnlyOnceItIsOnTheNext(t *testing.T) {
 	l := newLab(t, testenv.AgentOptions{})
-	l.converge("register db@old", entry("old", "db"))
-	testenv.WantText(t, l.apply(entry("lab", "db")), "conflict db@lab", "withdrawn db@old: kept until db@lab is registered")
-	l.converge("register db@new\nderegister db@old", entry("new", "db"))
+	l.converge("register /old/db", entry("old", "db"))
+	testenv.WantText(t, l.apply(entry("lab", "db")), "conflict /lab/db", "withdrawn /old/db: kept until /lab/db is registered")
+	l.converge("register /new/db\nderegister /old/db", entry("new", "db"))
 }
 
 func TestWhatNeedsAnAgentIsRefused(t *testing.T) {
@@ -265,7 +265,7 @@ func TestWhatNeedsAnAgentIsRefused(t *testing.T) {
 	} {
 		e := entry("n", "db")
 		edit(&e)
-		testenv.WantText(t, l.apply(e), "failing db", want)
+		testenv.WantText(t, l.apply(e), "failing ", want)
 	}
 	if len(l.writes()) > 0 {
 		t.Errorf("it wrote %q", l.writes())
@@ -277,9 +277,9 @@ func TestChecksPassToConsulESMAndBack(t *testing.T) {
 	header := map[string][]string{"X-Key": {"k"}}
 	web := entry("n", "web", core.Check{ID: "http", HTTP: "http://127.0.0.1:1", Header: header, Interval: "24h", Status: core.Passing})
 	rpc := entry("n", "rpc", core.Check{ID: "grpc", GRPC: "127.0.0.1:1", Interval: "24h"})
-	l.converge("register rpc@n\nregister web@n", web, rpc)
+	l.converge("register /n/rpc\nregister /n/web", web, rpc)
 	for _, l.esm = range []bool{true, false} {
-		l.converge("update rpc@n\nupdate web@n", web, rpc)
+		l.converge("update /n/rpc\nupdate /n/web", web, rpc)
 		c := l.check("n", "http")
 		if d := c.Definition; c.Status != "passing" || (d.HTTP != "") != l.esm || (d.Header != nil) != l.esm || (d.IntervalDuration > 0) != l.esm {
 			t.Errorf("for consul-esm: %t; the check is %+v", l.esm, c)
