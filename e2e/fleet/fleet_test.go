@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -89,15 +90,12 @@ func aPlanPredicts(d *datacenter) {
 func (d *datacenter) effectsOfV1() (effects []string) {
 	for _, m := range d.members {
 		var s struct {
-			Services []struct {
-				ID       string
-				Decision struct{ Denials []struct{ Hook string } }
-			}
+			Services []struct{ ID, Reason string }
 		}
 		_ = json.Unmarshal([]byte(d.onNode(m, "status", "--format=json")), &s) // then something is missing
 		for _, service := range s.Services {
-			for _, denial := range service.Decision.Denials {
-				effects = append(effects, fmt.Sprint(m.name, " ", service.ID, " denied by ", denial.Hook))
+			if hook := regexp.MustCompile(`fleet/\w+`).FindString(service.Reason); hook != "" {
+				effects = append(effects, fmt.Sprint(m.name, " ", service.ID, " denied by ", hook))
 			}
 			for _, tag := range m.Service(d.t, service.ID).Tags {
 				if tag != "Public" {

@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -54,7 +55,7 @@ func (f Fleet) Status(ctx context.Context, trust Trust) (Status, error) {
 		}
 	}
 	lock, err := f.KV.Get(ctx, f.Key(CoordinatorKey))
-	s.Coordinator = strings.Trim(string(lock.Value), `"`)
+	_ = json.Unmarshal(lock.Value, &s.Coordinator) // anything else is no coordinator's
 	return s, err
 }
 
