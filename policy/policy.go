@@ -113,6 +113,9 @@ func (p *program) hooks(ctx context.Context, src *sources, opts Options) ([]hook
 
 // program is a compiled set of modules with their data.
 type program struct {
+	// isUnderTest lets a policy that needs parameters do without, since its tests bring their own.
+	isUnderTest bool
+
 	compiler *ast.Compiler
 	store    storage.Store
 	// policies are the compiled modules of each policy.

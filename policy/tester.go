@@ -71,6 +71,7 @@ func Test(ctx context.Context, opts TestOptions) (TestReport, error) {
 	if err != nil {
 		return report, err
 	}
+	prog.isUnderTest = true
 	if _, err := prog.hooks(ctx, src, opts.Options); err != nil {
 		return report, err
 	}
