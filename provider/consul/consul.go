@@ -24,6 +24,8 @@ type Provider struct {
 	credentials atomic.Pointer[credentials]
 	listed      atomic.Pointer[decodedServices]
 	rotating    sync.Mutex
+	// isKnownEmpty is set while listings are empty, if the first was with a token that the agent could resolve.
+	isKnownEmpty atomic.Bool
 
 	namespaces namespaces
 

@@ -65,3 +65,18 @@ func TestATokenThatCannotSeeTheCatalogIsNotToldThatItIsEmpty(t *testing.T) {
 		}
 	}
 }
+
+func TestAnAgentThatCannotResolveTheTokenIsNotTakenForEmpty(t *testing.T) {
+	t.Parallel()
+	cluster := testenv.NewCluster(t, 1, testenv.AgentOptions{Config: `service { name = "foreign" }`})
+	token := cluster.Client.Token(t, "uncached", writeServices)
+	cluster.Servers[0].Stop()
+	cluster.Client.Stop()
+	testenv.Must(t, cluster.Client.Launch())
+	testenv.Eventually(t, "the agent answers", func() bool {
+		_, err := cluster.Client.Agent().Services()
+		return err == nil
+	})
+	_, err := connect(t, consul.Options{Address: cluster.Client.Address, Token: core.Secret(token.SecretID)}).List(t.Context())
+	testenv.WantError(t, err, "may be hiding")
+}

@@ -20,10 +20,25 @@ import (
 func (p *Provider) List(ctx context.Context) (core.Listing, error) {
 	began := time.Now()
 	listing, err := p.list(ctx, "", p.everyNamespace(ctx))
-	if err == nil {
+	if err == nil && len(listing.Services) == 0 && !p.isKnownEmpty.Load() {
+		if err = p.wantServers(ctx); err == nil {
+			listing, err = p.list(ctx, "", p.everyNamespace(ctx))
+		}
+	}
+	if p.isKnownEmpty.Store(err == nil && len(listing.Services) == 0); err == nil {
 		p.namespaces.listed(began)
 	}
 	return listing, err
+}
+
+// wantServers fails if an agent with ACLs cannot reach the servers. Such an agent hides all its services
+// from a token that it has not cached, and a write that follows could take their IDs.
+func (p *Provider) wantServers(ctx context.Context) error {
+	err := p.get(ctx, request{path: "acl/token/self", query: stale, unscoped: true}, &struct{}{})
+	if status, _, isAnswer := Answer(err); err == nil || isAnswer && status < http.StatusInternalServerError {
+		return nil
+	}
+	return fmt.Errorf("it lists no service, and cannot resolve the token, so it may be hiding some: %w", err)
 }
 
 // list reads some namespaces with a token, or with none the provider's.
