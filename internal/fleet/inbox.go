@@ -1,6 +1,9 @@
 package fleet
 
-import "context"
+import (
+	"context"
+	"time"
+)
 
 // inbox is a publisher's view of the reports.
 type inbox struct {
@@ -16,9 +19,10 @@ type letter struct {
 	index  uint64
 }
 
-// refresh waits up to a second for a change, and decodes only what has changed.
-func (in *inbox) refresh(ctx context.Context) error {
-	entries, index, err := in.KV.List(ctx, in.Key(reports), in.index, pollWait)
+// refresh waits for a change, for up to a second or until a time that is sooner. It decodes only what has changed.
+func (in *inbox) refresh(ctx context.Context, until time.Time) error {
+	wait := min(max(time.Until(until), time.Millisecond), pollWait) // Consul takes 0 for five minutes
+	entries, index, err := in.KV.List(ctx, in.Key(reports), in.index, wait)
 	if err != nil {
 		return err
 	}

@@ -72,7 +72,7 @@ func (p *Publisher) Plan(ctx context.Context, c Current, ref Ref, archive []byte
 		return !found && !m.Down
 	}
 	for deadline := time.Now().Add(p.Timeout); ; Sleep(ctx, pollPause) {
-		if err := in.refresh(ctx); err != nil {
+		if err := in.refresh(ctx, deadline); err != nil {
 			return Plan{}, err
 		}
 		if !slices.ContainsFunc(c.Members, isAwaited) || time.Now().After(deadline) {

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -100,7 +101,7 @@ func (p *Publisher) watchStage(ctx context.Context, c *Current, in *inbox, membe
 	began, pointer := time.Now(), c.Pointer
 	var watchEnds time.Time
 	for ; ; Sleep(ctx, pollPause) {
-		if err := p.lookAgain(ctx, c, in); err != nil {
+		if err := p.lookAgain(ctx, c, in, cmp.Or(watchEnds, began.Add(p.Timeout))); err != nil {
 			return err
 		}
 		reports, silent, damage := map[string]Report{}, []Listed{}, ""
@@ -142,8 +143,8 @@ func (p *Publisher) watchStage(ctx context.Context, c *Current, in *inbox, membe
 }
 
 // lookAgain reads the reports, and fails if the pointer is no longer this publisher's.
-func (p *Publisher) lookAgain(ctx context.Context, c *Current, in *inbox) error {
-	if err := in.refresh(ctx); err != nil {
+func (p *Publisher) lookAgain(ctx context.Context, c *Current, in *inbox, until time.Time) error {
+	if err := in.refresh(ctx, until); err != nil {
 		return err
 	}
 	entry, err := p.KV.Get(ctx, p.Key(pointerKey))
