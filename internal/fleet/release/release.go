@@ -24,6 +24,8 @@ const (
 	maxFiles     = 10_000
 )
 
+var errNoRelease = errors.New("it is not a release of registrar; make one with `registrar fleet pack`")
+
 type manifest struct {
 	Metadata struct {
 		Format int `json:"registrar_release"`
@@ -79,10 +81,9 @@ func Pack(dir string, files []string) ([]byte, error) {
 // that a release that was unpacked once can be checked on a disk that is full.
 func Unpack(archive []byte, dir string, maxBytes int64) error {
 	zipped, err := gzip.NewReader(bytes.NewReader(archive))
-	if err == nil {
-		err = os.MkdirAll(dir, 0o700)
-	}
 	if err != nil {
+		return errNoRelease
+	} else if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
 	root, err := os.OpenRoot(dir)
@@ -96,6 +97,8 @@ func Unpack(archive []byte, dir string, maxBytes int64) error {
 		switch {
 		case errors.Is(err, io.EOF) && n > 0:
 			return nil
+		case errors.Is(err, io.EOF):
+			return errNoRelease
 		case err != nil:
 			return err
 		case header.Typeflag != tar.TypeReg || !filepath.IsLocal(header.Name):
@@ -120,7 +123,7 @@ func checkManifest(name string, content []byte) error {
 	var m manifest
 	switch {
 	case name != manifestFile || json.Unmarshal(content, &m) != nil || m.Metadata.Format == 0:
-		return errors.New("it is not a release of registrar; make one with `registrar fleet pack`")
+		return errNoRelease
 	case m.Metadata.Format != format:
 		return fmt.Errorf("it has the format %d, and this registrar reads %d; upgrade it", m.Metadata.Format, format)
 	}
