@@ -133,7 +133,7 @@ func (c Client) Do(ctx context.Context, ops ...Op) (entries []Entry, _ error) {
 	}
 	for _, failure := range result.Errors {
 		key := ops[min(max(failure.OpIndex, 0), len(ops)-1)].Key
-		if strings.Contains(strings.ToLower(failure.What), "denied") {
+		if strings.Contains(strings.ToLower(failure.What), "permission denied") {
 			return nil, fmt.Errorf("the token may not use the key %s: %s", key, failure.What)
 		}
 		err = fmt.Errorf("%s: %w (%s)", key, ErrConflict, failure.What)
