@@ -47,15 +47,17 @@ type Store struct {
 	dirty, entered map[claims.Key]bool
 	// contested has when each was last lost, or zero.
 	contested map[claims.Key]time.Time
-	err       error
-	saving    sync.Mutex
+	// busy has the keys that are being synced, each with a channel that is closed afterwards.
+	busy   map[claims.Key]chan struct{}
+	err    error
+	saving sync.Mutex
 }
 
 // NewStore attaches a store to a book. The caller must Run it.
 func NewStore(f fleet.Fleet, book *claims.Book, dir string, member func(context.Context) (string, error)) *Store {
 	s := &Store{
 		fleet: f, member: member, path: filepath.Join(dir, "claims.json"), wake: make(chan struct{}, 1),
-		dirty: map[claims.Key]bool{}, entered: map[claims.Key]bool{}, contested: map[claims.Key]time.Time{},
+		dirty: map[claims.Key]bool{}, entered: map[claims.Key]bool{}, contested: map[claims.Key]time.Time{}, busy: map[claims.Key]chan struct{}{},
 	}
 	var keys []claims.Key
 	content, _ := os.ReadFile(s.path)
@@ -157,6 +159,11 @@ func (s *Store) flush(ctx context.Context) (err error) {
 // sync makes KV have this member's uses of some keys, in one transaction. wanted has the holders for
 // which keys are newly taken; the others are of what is registered, and go in whoever else has the key.
 func (s *Store) sync(ctx context.Context, keys []claims.Key, wanted map[claims.Key]string) error {
+	done, err := s.occupy(ctx, keys)
+	if err != nil {
+		return err
+	}
+	defer done()
 	member, err := s.member(ctx)
 	for attempt := 1; err == nil; attempt++ {
 		err = s.trySync(ctx, member, keys, wanted)
@@ -166,6 +173,39 @@ func (s *Store) sync(ctx context.Context, keys []claims.Key, wanted map[claims.K
 		err = nil
 	}
 	return err
+}
+
+// occupy waits until no other sync has any of some keys. Two at once could leave one counting on a use that the other deletes.
+func (s *Store) occupy(ctx context.Context, keys []claims.Key) (done func(), _ error) {
+	ended := make(chan struct{})
+	for {
+		var other chan struct{}
+		s.locked(func() {
+			if i := slices.IndexFunc(keys, func(k claims.Key) bool { return s.busy[k] != nil }); i >= 0 {
+				other = s.busy[keys[i]]
+				return
+			}
+			for _, k := range keys {
+				s.busy[k] = ended
+			}
+		})
+		if other == nil {
+			break
+		}
+		select {
+		case <-other:
+		case <-ctx.Done():
+			return nil, fmt.Errorf("an earlier call for one of their keys has not ended: %w", ctx.Err())
+		}
+	}
+	return func() {
+		s.locked(func() {
+			for _, k := range keys {
+				delete(s.busy, k)
+			}
+		})
+		close(ended)
+	}, nil
 }
 
 func (s *Store) trySync(ctx context.Context, member string, keys []claims.Key, wanted map[claims.Key]string) error {
