@@ -55,7 +55,7 @@ func (f Fleet) Status(ctx context.Context, trust Trust) (Status, error) {
 		}
 	}
 	lock, err := f.KV.Get(ctx, f.Key(CoordinatorKey))
-	_ = json.Unmarshal(lock.Value, &s.Coordinator) // anything else is no coordinator's
+	_ = json.Unmarshal(lock.Value, &s.Coordinator) // without a lock there is none
 	return s, err
 }
 
