@@ -3,18 +3,14 @@ package shared
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"os"
 	"path/filepath"
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/moby/sys/atomicwriter"
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/claims"
@@ -45,6 +41,8 @@ type Store struct {
 
 	mu             sync.Mutex
 	dirty, entered map[claims.Key]bool
+	// isRecalled is set once entered has every key with a use from before this start.
+	isRecalled bool
 	// contested has when each was last lost, or zero.
 	contested map[claims.Key]time.Time
 	// busy has the keys that are being synced, each with a channel that is closed afterwards.
@@ -59,12 +57,7 @@ func NewStore(f fleet.Fleet, book *claims.Book, dir string, member func(context.
 		fleet: f, member: member, path: filepath.Join(dir, "claims.json"), wake: make(chan struct{}, 1),
 		dirty: map[claims.Key]bool{}, entered: map[claims.Key]bool{}, contested: map[claims.Key]time.Time{}, busy: map[claims.Key]chan struct{}{},
 	}
-	var keys []claims.Key
-	content, _ := os.ReadFile(s.path)
-	_ = json.Unmarshal(content, &keys) // without them, the coordinator frees what has gone meanwhile
-	for _, k := range keys {
-		s.dirty[k], s.entered[k] = true, true
-	}
+	s.recall()
 	s.link = claims.Attach(book, s)
 	return s
 }
@@ -140,6 +133,9 @@ func (s *Store) Run(ctx context.Context) {
 }
 
 func (s *Store) flush(ctx context.Context) (err error) {
+	if err = s.rediscover(ctx); err != nil {
+		err = fmt.Errorf("its earlier claims cannot be looked for: %w", err)
+	}
 	var keys []claims.Key
 	s.locked(func() { keys, s.dirty = slices.Collect(maps.Keys(s.dirty)), map[claims.Key]bool{} })
 	// A few large entries must still fit one transaction's body.
@@ -314,26 +310,4 @@ func (s *Store) showOthers(k claims.Key, others []Use, isLost bool) {
 		}
 	})
 	s.link.SetOthers(k, holders)
-}
-
-// remember notes keys on disk before they are entered, and after they are freed.
-func (s *Store) remember(keys []claims.Key, isEntered bool) {
-	s.saving.Lock()
-	defer s.saving.Unlock()
-	var all []claims.Key
-	hasChanged := false
-	s.locked(func() {
-		for _, k := range keys {
-			hasChanged = hasChanged || s.entered[k] != isEntered
-			if delete(s.entered, k); isEntered {
-				s.entered[k] = true
-			}
-		}
-		if hasChanged {
-			all = slices.Collect(maps.Keys(s.entered))
-		}
-	})
-	if content, err := json.Marshal(all); hasChanged && err == nil && os.MkdirAll(filepath.Dir(s.path), 0o700) == nil {
-		_ = atomicwriter.WriteFile(s.path, content, 0o600) // see NewStore
-	}
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -214,9 +216,13 @@ func TestNothingIsFreedBeforeAllIsJudged(t *testing.T) {
 	proxy, dir := testenv.NewProxy(t, agent), t.TempDir()
 	a := start(t, f, "a", dir)
 	testenv.Must(t, a.register("web", claim("web", "shop")))
+	testenv.Eventually(t, "it has noted its keys", func() bool { _, err := os.Stat(filepath.Join(dir, "claims.json")); return err == nil })
 	a.stop()
 	a = startPaused(t, fleetAt(t, proxy.Address), "a", dir)
 	testenv.Eventually(t, "it has read the key twice", func() bool { return len(proxy.Calls("PUT /v1/txn")) > 2 })
+	if calls := proxy.Calls("GET "); len(calls) > 0 {
+		t.Errorf("it has read the keys of others: %q", calls)
+	}
 	awaitUses(t, f, "shop web a")
 	a.resume()
 	awaitUses(t, f)
@@ -292,4 +298,14 @@ func TestAKeyIsNotSettledWhileItIsBeingFreed(t *testing.T) {
 	<-slow.isMade
 	testenv.Must(t, a.Confirm(t.Context(), id("web")))
 	wantLost(t, b.register("blog", claim("blog", "shop")))
+}
+
+func TestAMemberThatHasLostItsDiskFreesItsKeys(t *testing.T) {
+	f, _ := newFleet(t)
+	a, b := start(t, f, "a", t.TempDir()), start(t, f, "b", t.TempDir())
+	testenv.Must(t, a.register("web", claim("web", "shop")))
+	testenv.Must(t, b.register("blog", claim("blog", "blog")))
+	a.stop()
+	start(t, f, "a", t.TempDir())
+	awaitUses(t, f, "blog blog b")
 }

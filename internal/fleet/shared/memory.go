@@ -1,0 +1,79 @@
+package shared
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/moby/sys/atomicwriter"
+
+	"github.com/policy-registrar/registrar/internal/claims"
+)
+
+// recall reads the keys that the last process has noted.
+func (s *Store) recall() {
+	var keys []claims.Key
+	content, _ := os.ReadFile(s.path)
+	s.isRecalled = json.Unmarshal(content, &keys) == nil
+	for _, k := range keys {
+		s.dirty[k], s.entered[k] = true, true
+	}
+}
+
+// rediscover reads all of the fleet's claims once, if the file was missing or damaged. Nobody else frees those of a running member.
+func (s *Store) rediscover(ctx context.Context) error {
+	var isRecalled bool
+	if s.locked(func() { isRecalled = s.isRecalled }); isRecalled {
+		return nil
+	}
+	member, err := s.member(ctx)
+	if err != nil {
+		return err
+	}
+	entries, err := List(ctx, s.fleet)
+	if err != nil {
+		return err
+	}
+	s.locked(func() {
+		for _, e := range entries {
+			if slices.ContainsFunc(e.Uses, func(u Use) bool { return u.Member == member }) {
+				s.dirty[e.Key], s.entered[e.Key] = true, true
+			}
+		}
+		s.isRecalled = true
+	})
+	s.save()
+	return nil
+}
+
+// remember notes keys on disk before they are entered, and after they are freed.
+func (s *Store) remember(keys []claims.Key, isEntered bool) {
+	hasChanged := false
+	s.locked(func() {
+		for _, k := range keys {
+			hasChanged = hasChanged || s.entered[k] != isEntered
+			if delete(s.entered, k); isEntered {
+				s.entered[k] = true
+			}
+		}
+	})
+	if hasChanged {
+		s.save()
+	}
+}
+
+// save leaves no file rather than one that lacks a key, so that the next start looks for them all.
+func (s *Store) save() {
+	s.saving.Lock()
+	defer s.saving.Unlock()
+	var all []claims.Key
+	var isWhole bool
+	s.locked(func() { all, isWhole = slices.Collect(maps.Keys(s.entered)), s.isRecalled })
+	content, _ := json.Marshal(all) // strings
+	if !isWhole || os.MkdirAll(filepath.Dir(s.path), 0o700) != nil || atomicwriter.WriteFile(s.path, content, 0o600) != nil {
+		_ = os.Remove(s.path)
+	}
+}
