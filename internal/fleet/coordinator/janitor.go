@@ -91,18 +91,25 @@ func (j *janitor) isGone(ctx context.Context, i instance) (bool, error) {
 	if j.Agent().HasNamespaces() {
 		query.Set("ns", cmp.Or(i.namespace, "default"))
 	}
-	var listed []struct{ Node, ServiceID string }
+	var listed []struct {
+		Node, ServiceID string
+		ServiceProxy    struct{ DestinationServiceID string }
+	}
 	if _, err := j.KV.Read(ctx, "catalog/service/"+i.service, query, &listed); err != nil {
 		return false, err
 	}
 	for _, entry := range listed {
 		// The claim of a sidecar has its name, and the ID of its parent.
-		if id := strings.ToLower(entry.ServiceID); strings.EqualFold(entry.Node, i.node) && strings.EqualFold(strings.TrimSuffix(id, "-sidecar-proxy"), strings.TrimSuffix(i.id, "-sidecar-proxy")) {
+		isIt := strings.EqualFold(entry.ServiceProxy.DestinationServiceID, i.id) || parentOf(entry.ServiceID) == parentOf(i.id)
+		if isIt && strings.EqualFold(entry.Node, i.node) {
 			return false, nil
 		}
 	}
 	return true, nil
 }
+
+// parentOf is an ID without case, and without the ending that Consul gives a sidecar's.
+func parentOf(id string) string { return strings.TrimSuffix(strings.ToLower(id), "-sidecar-proxy") }
 
 func (j *janitor) free(ctx context.Context, e shared.Entry, isRunning map[string]bool) error {
 	kept := slices.DeleteFunc(slices.Clone(e.Uses), func(use shared.Use) bool {

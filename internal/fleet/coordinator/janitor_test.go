@@ -146,3 +146,14 @@ func TestAWriteAfterTheTermIsRefused(t *testing.T) {
 	}
 	l.wantLeft()
 }
+
+func TestASidecarWithAnIDOfItsOwnHasNotGone(t *testing.T) {
+	l := newLedger(t, testenv.AgentOptions{})
+	register(t, l.agent, "dead", api.AgentService{
+		Kind: api.ServiceKindConnectProxy, ID: "envoy", Service: "web-sidecar-proxy", Port: 21000,
+		Proxy: &api.AgentServiceConnectProxyConfig{DestinationServiceName: "web", DestinationServiceID: "web-1"},
+	})
+	l.enter("a", use("dead", "web-1", "web-sidecar-proxy"), use("dead", "web-2", "web-sidecar-proxy"))
+	stand(t, testenv.NewProxy(t, l.agent), "a", "")
+	l.wantLeft("web-1")
+}
