@@ -191,3 +191,14 @@ func TestOnlyTheLeaderAudits(t *testing.T) {
 		t.Error("a still shows an audit")
 	}
 }
+
+func TestAChangedNodeIsJudgedAgain(t *testing.T) {
+	t.Parallel()
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	register(t, agent, "n1", api.AgentService{ID: "db", Service: "db"})
+	c := stand(t, testenv.NewProxy(t, agent), "a", "")
+	c.wantJudged("db")
+	_, err := agent.Catalog().Register(&api.CatalogRegistration{Node: "n1", Address: "127.0.0.1", NodeMeta: map[string]string{"zone": "b"}}, nil)
+	testenv.Must(t, err)
+	c.wantJudged("db")
+}

@@ -33,7 +33,7 @@ type mirrored struct {
 	instances []consul.Instance
 }
 
-// unmatched is a tag that no instance has. A read by it gives a service's index without its instances.
+// unmatched is a tag that no instance has, and meta that no node has. A read by it gives an index without the entries.
 const unmatched = "registrar: only the index"
 
 // refresh returns every instance that is audited. After an error the copy is as it was.
@@ -79,8 +79,13 @@ func (m *mirror) read(ctx context.Context, client kv.Client, agent *consul.Provi
 	return mirrored{index, slices.DeleteFunc(instances, audit.IsExcepted)}, err
 }
 
-// listServices also returns indexes that move with any instance, and with any check.
+// listServices also returns indexes that move with any instance, check or node.
 func listServices(ctx context.Context, client kv.Client, agent *consul.Provider) (names []serviceName, indexes []uint64, _ error) {
+	ofNodes, err := client.Read(ctx, "catalog/nodes", staleIn("", "node-meta", unmatched), new([]struct{}))
+	if err != nil {
+		return nil, nil, err
+	}
+	indexes = []uint64{ofNodes}
 	namespaces := []struct{ Name string }{{}}
 	if agent.HasNamespaces() {
 		if _, err := client.Read(ctx, "namespaces", staleIn(""), &namespaces); err != nil {
