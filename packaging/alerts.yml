@@ -111,3 +111,42 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The watch {{ $labels.watch }} on {{ $labels.instance }} has lost events."
+
+  # These take all that Prometheus scrapes for one fleet. For several, add the label that tells them apart to each "by".
+  - name: registrar-fleet
+    rules:
+      - alert: RegistrarFleetHasNoCoordinator
+        # The second half keeps it firing for a day after the last candidate has stopped answering.
+        expr: (max by (job) (registrar_fleet_coordinator) or 0 * max by (job) (max_over_time(registrar_fleet_coordinator[1d]))) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The fleet has no coordinator. Nothing audits the catalog or frees the claims of dead nodes."
+
+      - alert: RegistrarFleetAuditStale
+        expr: time() - registrar_fleet_audit_timestamp_seconds > 600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The coordinator on {{ $labels.instance }} has not audited the catalog for over 10 minutes."
+
+      - alert: RegistrarFleetAuditDenies
+        expr: max by (job, hook) (registrar_fleet_audit_findings{kind="denied"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The hook {{ $labels.hook }} has {{ $value }} denials of instances that are in the catalog. See `registrar audit`."
+
+      - alert: RegistrarFleetMembersFailing
+        expr: max by (job, state) (sum without (release) (registrar_fleet_members{state=~"down|problem"})) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} of the fleet's members are in the state {{ $labels.state }}. See `registrar fleet status`."
+
+      - alert: RegistrarFleetRolloutStuck
+        expr: count_values by (job) ("percent", max by (job) (registrar_fleet_rollout_percent) > 0)
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "A roll-out has been at {{ $labels.percent }}% for 30 minutes. Run `registrar fleet apply` again, or `registrar fleet rollback`."

@@ -105,3 +105,68 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: n1, owner: o, source: b}
             exp_annotations: {summary: "n1 cannot stand for the lead of b, or leads and cannot write a status."}
+
+  # A healthy fleet. Its coordinator changes, a member restarts, and a slow roll-out spends 20 minutes in each stage.
+  - interval: 1m
+    input_series:
+      - {series: 'registrar_fleet_coordinator{instance="n1"}', values: 1x10 0x59}
+      - {series: 'registrar_fleet_coordinator{instance="n2"}', values: 0x11 1x58}
+      - {series: 'registrar_fleet_audit_timestamp_seconds{instance="n1"}', values: 0+60x10 stale}
+      - {series: 'registrar_fleet_audit_timestamp_seconds{instance="n2"}', values: _x12 0 780+60x57}
+      - {series: 'registrar_fleet_audit_findings{hook="team",kind="warning"}', values: 4x70}
+      - {series: 'registrar_fleet_members{release="a",state="ok"}', values: 50x70}
+      - {series: 'registrar_fleet_members{release="a",state="down"}', values: _x20 1x5 stale}
+      - {series: 'registrar_fleet_rollout_percent', values: 1x19 10x19 50x19 0x10}
+    promql_expr_test:
+      - {expr: 'max_over_time(ALERTS{alertstate="firing"}[70m])', eval_time: 70m, exp_samples: []}
+
+  # In one fleet nobody wins the lock. In another, the only candidate stops.
+  - interval: 1m
+    input_series:
+      - {series: 'registrar_fleet_coordinator{job="a",instance="n1"}', values: 0x60}
+      - {series: 'registrar_fleet_coordinator{job="a",instance="n2"}', values: 0x60}
+      - {series: 'registrar_fleet_coordinator{job="b",instance="n3"}', values: 1x10 stale}
+      - {series: 'registrar_fleet_rollout_percent{job="without candidates"}', values: 0x60}
+    alert_rule_test:
+      - alertname: RegistrarFleetHasNoCoordinator
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a}
+            exp_annotations: {summary: "The fleet has no coordinator. Nothing audits the catalog or frees the claims of dead nodes."}
+          - exp_labels: {severity: warning, job: b}
+            exp_annotations: {summary: "The fleet has no coordinator. Nothing audits the catalog or frees the claims of dead nodes."}
+
+  # A roll-out is halted by members that are down, and the last audit, which is long ago, had denials.
+  - interval: 1m
+    input_series:
+      - {series: 'registrar_fleet_audit_timestamp_seconds{instance="n1"}', values: 60x60}
+      - {series: 'registrar_fleet_audit_findings{instance="n1",hook="team",kind="denied"}', values: 3x60}
+      - {series: 'registrar_fleet_members{instance="n1",release="a",state="down"}', values: 2x60}
+      - {series: 'registrar_fleet_members{instance="n1",release="b",state="down"}', values: 1x60}
+      - {series: 'registrar_fleet_members{instance="n1",release="b",state="problem"}', values: 4x60}
+      - {series: 'registrar_fleet_rollout_percent{instance="n1"}', values: 1x4 10x55}
+      - {series: 'registrar_fleet_rollout_percent{instance="n2"}', values: 1x4 10x55}
+    alert_rule_test:
+      - alertname: RegistrarFleetAuditStale
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: n1}
+            exp_annotations: {summary: "The coordinator on n1 has not audited the catalog for over 10 minutes."}
+      - alertname: RegistrarFleetAuditDenies
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, hook: team}
+            exp_annotations: {summary: "The hook team has 3 denials of instances that are in the catalog. See `registrar audit`."}
+      - alertname: RegistrarFleetMembersFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, state: down}
+            exp_annotations: {summary: "3 of the fleet's members are in the state down. See `registrar fleet status`."}
+          - exp_labels: {severity: warning, state: problem}
+            exp_annotations: {summary: "4 of the fleet's members are in the state problem. See `registrar fleet status`."}
+      - {alertname: RegistrarFleetRolloutStuck, eval_time: 34m, exp_alerts: []}
+      - alertname: RegistrarFleetRolloutStuck
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, percent: "10"}
+            exp_annotations: {summary: "A roll-out has been at 10% for 30 minutes. Run `registrar fleet apply` again, or `registrar fleet rollback`."}
