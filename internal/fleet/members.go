@@ -3,12 +3,14 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/fleet/kv"
 	"github.com/policy-registrar/registrar/internal/marks"
 )
 
@@ -77,7 +79,7 @@ func listedOf(node string, meta map[string]string) Listed {
 	return m
 }
 
-// Members lists the fleet by name, as far as the token may read it.
+// Members lists the fleet by name, as far as the token may read it. It fails if the token is why there are none.
 func (f Fleet) Members(ctx context.Context) ([]Listed, error) {
 	var entries []struct {
 		Node    struct{ Node string }
@@ -92,6 +94,12 @@ func (f Fleet) Members(ctx context.Context) ([]Listed, error) {
 	}
 	if _, err := f.KV.Read(ctx, "health/service/"+f.Service, nil, &entries); err != nil {
 		return nil, err
+	}
+	if len(entries) == 0 { // which is also what a token without the rights is told
+		may, err := f.KV.Permits(ctx, kv.Right{Resource: "service", Segment: f.Service, Access: "read"}, kv.Right{Resource: "node", Access: "read"})
+		if !may {
+			return nil, cmp.Or(err, fmt.Errorf("the token may not see the members; give it service:read on %q, and node:read on every node", f.Service))
+		}
 	}
 	members := []Listed{}
 	for _, e := range entries {

@@ -13,6 +13,7 @@ import (
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/audit"
+	"github.com/policy-registrar/registrar/internal/fleet/kv"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
@@ -130,7 +131,7 @@ func (p *Publisher) watchStage(ctx context.Context, c *Current, in *inbox, membe
 				pointer.Stage.Percent, Few(namesOf(silent)), damage)
 		case !watchEnds.IsZero():
 			if time.Now().After(watchEnds) {
-				return lostInstances(ctx, members, reports, r)
+				return p.lostInstances(ctx, members, reports, r)
 			}
 		default:
 			if len(silent) > 0 {
@@ -176,7 +177,7 @@ func harmIn(m Listed, report, planned Report) string {
 }
 
 // lostInstances finds a service of which every rewritten instance that was healthy, and is still registered, is now critical.
-func lostInstances(ctx context.Context, members []Listed, reports map[string]Report, r Rollout) error {
+func (p *Publisher) lostInstances(ctx context.Context, members []Listed, reports map[string]Report, r Rollout) error {
 	watched := map[model.Key]map[audit.Instance]bool{}
 	for _, m := range members {
 		for _, w := range reports[m.Name()].Healthy {
@@ -189,6 +190,11 @@ func lostInstances(ctx context.Context, members []Listed, reports map[string]Rep
 	}
 	for _, service := range slices.SortedFunc(maps.Keys(watched), model.Key.Compare) {
 		instances, err := r.Instances(ctx, service.Namespace, service.ID)
+		if err == nil && len(instances) == 0 { // which is also what a token without the right is told
+			if may, failure := p.KV.Permits(ctx, kv.Right{Resource: "service", Segment: service.ID, Access: "read", Namespace: service.Namespace}); !may {
+				err = cmp.Or(failure, fmt.Errorf("the token may not read the service %q", service.ID))
+			}
+		}
 		if err != nil {
 			return fmt.Errorf("the health of a rewritten service cannot be read, so the stage stays as it is: %w", err)
 		}

@@ -340,3 +340,18 @@ func TestARollbackWaitsForAMemberWithOtherProblems(t *testing.T) {
 	on(p, "still on release", func() { t.Error("it has not waited") })
 	testenv.Must(t, p.Rollback(t.Context(), c))
 }
+
+func TestAPublisherThatCannotSeeDoesNotGoOn(t *testing.T) {
+	t.Parallel()
+	l := labOn(t, testenv.Consul(t, testenv.AgentOptions{ACLs: true}))
+	l.join(1)[0].onSwap(answering(fleet.Effects{Judged: 1, Healthy: []fleet.Watched{{Service: "web", ID: "web"}}}, nil))
+	const nodes, members = `node_prefix "" { policy = "read" } `, `service "registrar" { policy = "read" } `
+	for i, c := range []struct{ rules, want string }{
+		{nodes, "may not see the members"}, {members, "may not see the members"}, {nodes + members, `may not read the service "web"`},
+	} {
+		token := l.agent.Token(t, fmt.Sprint("publisher", i), c.rules+`key_prefix "registrar/" { policy = "write" } session_prefix "" { policy = "write" }`)
+		blind := *l
+		blind.KV = connect(t, l.agent.Address, token.SecretID)
+		testenv.WantError(t, apply(t.Context(), blind.publisher(), l.pack("a"), blind.stages(100)), c.want)
+	}
+}
