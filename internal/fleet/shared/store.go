@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"net/http"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -16,6 +17,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/fleet"
 	"github.com/policy-registrar/registrar/internal/fleet/kv"
+	"github.com/policy-registrar/registrar/provider/consul"
 )
 
 const (
@@ -138,9 +140,12 @@ func (s *Store) flush(ctx context.Context) (err error) {
 	}
 	var keys []claims.Key
 	s.locked(func() { keys, s.dirty = slices.Collect(maps.Keys(s.dirty)), map[claims.Key]bool{} })
-	// A few large entries must still fit one transaction's body.
-	for chunk := range slices.Chunk(keys, kv.MaxOps/4) {
-		if failure := s.sync(ctx, chunk, nil); failure != nil {
+	for chunks := slices.Collect(slices.Chunk(keys, kv.MaxOps/4)); len(chunks) > 0; chunks = chunks[1:] {
+		chunk := chunks[0]
+		failure := s.sync(ctx, chunk, nil)
+		if status, _, _ := consul.Answer(failure); status == http.StatusRequestEntityTooLarge && len(chunk) > 1 {
+			chunks = slices.AppendSeq(chunks, slices.Chunk(chunk, 1))
+		} else if failure != nil {
 			err = cmp.Or(err, fmt.Errorf("its claims cannot be entered for the fleet: %w", failure))
 			s.locked(func() {
 				for _, k := range chunk {

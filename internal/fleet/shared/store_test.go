@@ -309,3 +309,23 @@ func TestAMemberThatHasLostItsDiskFreesItsKeys(t *testing.T) {
 	start(t, f, "a", t.TempDir())
 	awaitUses(t, f, "blog blog b")
 }
+
+func TestKeysWithManyUsesAreEntered(t *testing.T) {
+	f, _ := newFleet(t)
+	var uses []shared.Use
+	for i := range 2000 {
+		uses = append(uses, shared.Use{Holder: "web", Member: fmt.Sprintf("node-%04d/default", i), ID: "web", Service: "web"})
+	}
+	wanted := claim("web", "a", "b", "c", "d", "e", "f", "g", "h")
+	for _, c := range wanted {
+		_, err := f.KV.Do(t.Context(), shared.Entry{Key: claims.KeyOf(c)}.Replace(f, uses))
+		testenv.Must(t, err)
+	}
+	a := start(t, f, "a", t.TempDir())
+	a.Hold(id("web"), wanted)
+	testenv.Eventually(t, "all have its use", func() bool {
+		testenv.Must(t, a.Err())
+		entries, err := shared.List(t.Context(), f)
+		return err == nil && !slices.ContainsFunc(entries, func(e shared.Entry) bool { return len(e.Uses) == len(uses) })
+	})
+}
