@@ -21,8 +21,9 @@ import (
 )
 
 const (
-	// contestedPeriod is how often a key is read while another process holds it in another name than this one wants.
-	contestedPeriod = time.Second
+	// A key is read while another process holds it in another name than this one wants. The period
+	// is a tenth of the time since the last such key came, between these two.
+	contestedPeriod, longestContestedPeriod = time.Second, 30 * time.Second
 	// lossMemory keeps a lost key's holders in the book until its loser has been told.
 	lossMemory = 2 * time.Second
 	// verifyPeriod is how often all own keys are read, so that they come back after a loss.
@@ -47,6 +48,8 @@ type Store struct {
 	isRecalled bool
 	// contested has when each was last lost, or zero.
 	contested map[claims.Key]time.Time
+	// contestedAt is when the last of them came or was lost, and polledAt when they were last read for that.
+	contestedAt, polledAt time.Time
 	// busy has the keys that are being synced, each with a channel that is closed afterwards.
 	busy   map[claims.Key]chan struct{}
 	err    error
@@ -116,11 +119,7 @@ func (s *Store) Run(ctx context.Context) {
 			return
 		case <-s.wake:
 		case <-poll.C:
-			s.locked(func() {
-				for k := range s.contested {
-					s.dirty[k] = true
-				}
-			})
+			s.locked(s.pollContested)
 		case <-verify.C:
 			s.locked(func() { maps.Copy(s.dirty, s.entered) })
 		}
@@ -131,6 +130,17 @@ func (s *Store) Run(ctx context.Context) {
 		} else {
 			fleet.Sleep(ctx, min(fleet.Backoff(failures), 5*time.Second))
 		}
+	}
+}
+
+// pollContested has the contested keys read if that is due. It needs the lock.
+func (s *Store) pollContested() {
+	if time.Since(s.polledAt) < min(time.Since(s.contestedAt)/10, longestContestedPeriod) {
+		return
+	}
+	s.polledAt = time.Now()
+	for k := range s.contested {
+		s.dirty[k] = true
 	}
 }
 
@@ -304,7 +314,10 @@ func (s *Store) showOthers(k claims.Key, others []Use, isLost bool) {
 	holders := Holders(others)
 	isContested := slices.ContainsFunc(own, func(holder string) bool { return len(holders) > 1 || len(holders) == 1 && holders[0] != holder })
 	s.locked(func() {
-		lostAt := s.contested[k]
+		lostAt, wasContested := s.contested[k]
+		if isLost || isContested && !wasContested {
+			s.contestedAt = time.Now()
+		}
 		if isLost {
 			lostAt = time.Now()
 		}
