@@ -13,7 +13,7 @@ import (
 func TestTheImageRunsWithItsDefaultCommand(t *testing.T) {
 	l := newLab(t)
 	context := filepath.Join(l.dir, "context")
-	testenv.Run(t, testenv.Root(), nil, "sh", "-ec", `mkdir -p "$0/dist"; cp -R Dockerfile .dockerignore packaging "$0"; cp "$1" "$0/dist/$2"`,
+	testenv.Run(t, testenv.Root(), nil, "sh", "-ec", `mkdir -p "$0/dist"; cp -R Dockerfile .dockerignore packaging "$0"; cp "$1" "$0/dist/$2"; scripts/notices >"$0/dist/NOTICES.txt"`,
 		context, testenv.IsolatedProgram(), "registrar-linux-"+runtime.GOARCH)
 	l.docker("build --quiet --tag registrar --build-arg TARGETARCH="+runtime.GOARCH, context)
 

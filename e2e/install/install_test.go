@@ -4,6 +4,7 @@
 package install
 
 import (
+	"debug/buildinfo"
 	"debug/elf"
 	"encoding/json"
 	"os"
@@ -61,6 +62,14 @@ func TestFromTheDebianPackage(t *testing.T) {
 	testenv.WantText(t, testenv.Run(t, root, nil, "bash", "-c", ". usr/share/bash-completion/completions/registrar && complete -p registrar"), "registrar")
 
 	program := filepath.Join(root, "usr/bin/registrar")
+	build, err := buildinfo.ReadFile(program)
+	testenv.Must(t, err)
+	notices := string(testenv.ReadFile(t, filepath.Join(root, "usr/share/doc/registrar/copyright")))
+	for _, module := range build.Deps {
+		if !strings.Contains(notices, "==== "+module.Path+"@"+module.Version+": ") {
+			t.Errorf("the package lacks the licence of %s", module.Path)
+		}
+	}
 	binary, err := elf.Open(program)
 	testenv.Must(t, err)
 	defer func() { _ = binary.Close() }()
