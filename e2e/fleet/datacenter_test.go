@@ -2,10 +2,7 @@
 package fleet
 
 import (
-	"crypto/ed25519"
-	"crypto/x509"
 	"encoding/json"
-	"encoding/pem"
 	"fmt"
 	"net"
 	"net/http"
@@ -51,7 +48,7 @@ func newDatacenter(t *testing.T, servers, members int) *datacenter {
 	web := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	t.Cleanup(web.Close)
 	d := &datacenter{t: t, Cluster: testenv.NewCluster(t, servers, testenv.AgentOptions{}), dir: t.TempDir(), port: web.Listener.Addr().(*net.TCPAddr).Port}
-	d.writeKeys("fleet")
+	testenv.WriteKeys(t, d.dir+"/fleet")
 	d.env = d.access(d.Client, "client", "publisher")
 	d.write("member.hcl", string(testenv.ReadFile(t, example+"/member.hcl")))
 	testenv.Must(t, os.CopyFS(d.dir+"/v1", os.DirFS(example+"/release")))
@@ -84,17 +81,6 @@ func (d *datacenter) write(name, content string) {
 
 func (d *datacenter) declare(m *member, name, definition string) {
 	testenv.WriteFile(d.t, filepath.Join(m.dir, "services", name+".hcl"), definition)
-}
-
-func (d *datacenter) writeKeys(name string) {
-	public, private, err := ed25519.GenerateKey(nil)
-	testenv.Must(d.t, err)
-	der, err := x509.MarshalPKCS8PrivateKey(private)
-	testenv.Must(d.t, err)
-	d.write(name+".key", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})))
-	der, err = x509.MarshalPKIXPublicKey(public)
-	testenv.Must(d.t, err)
-	d.write(name+".pem", string(pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der})))
 }
 
 // access returns the variables for a token with some of the example's policies.

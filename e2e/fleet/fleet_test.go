@@ -219,7 +219,7 @@ func badPointersAreRefused(d *datacenter) {
 
 	d.putPointer(good)
 	d.awaitAll()
-	d.writeKeys("other")
+	testenv.WriteKeys(d.t, d.dir+"/other")
 	testenv.WantText(d.t, d.run(2, "fleet", "apply", "v3", "--signing-key=other.key", "--yes"), "lacks the public key")
 	testenv.WantText(d.t, d.run(2, "fleet", "apply", "v3", "--yes"), "give --signing-key")
 }

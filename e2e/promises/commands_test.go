@@ -62,14 +62,18 @@ func TestTheShapesOfJSON(t *testing.T) {
 		return strings.Contains(outputs["status"], `"unready": []`) && strings.Contains(outputs["status"], `"state": "synced"`)
 	})
 	outputs["hook input"] = string(testenv.ReadFile(t, testenv.Root()+"/policy/input.schema.json"))
+	wantKept(t, "json.txt", shapesOf(t, outputs))
+}
 
-	var facts []string
+func shapesOf(t *testing.T, outputs map[string]string) (facts []string) {
 	for name, output := range outputs {
 		var value any
-		testenv.Must(t, json.Unmarshal([]byte(output), &value))
+		if err := json.Unmarshal([]byte(output), &value); err != nil {
+			t.Fatalf("%s: %v in %q", name, err, output)
+		}
 		facts = append(facts, shapeOf(name+": ", value)...)
 	}
-	wantKept(t, "json.txt", facts)
+	return facts
 }
 
 // shapeOf gives the path and the type of each value. A schema gives those that it describes.

@@ -29,7 +29,7 @@ func TestMarksInConsul(t *testing.T) {
 	for _, version := range versions {
 		fixture := filepath.Join("testdata", version, "registrations.json")
 		if toRecord(fixture) {
-			recordRegistrations(t, copyOf(t, version), fixture)
+			recordWrites(t, copyOf(t, version), fixture)
 		}
 		dir, agent := copyOf(t, version), testenv.Consul(t, testenv.AgentOptions{})
 		var bodies []json.RawMessage
@@ -52,7 +52,8 @@ func TestMarksInConsul(t *testing.T) {
 	}
 }
 
-func recordRegistrations(t *testing.T, dir, fixture string) {
+// recordWrites keeps the bodies that `apply` sends.
+func recordWrites(t *testing.T, dir, fixture string) {
 	proxy, bodies := testenv.NewProxy(t, testenv.Consul(t, testenv.AgentOptions{})), make(chan json.RawMessage, 100)
 	proxy.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
 		body, _ := io.ReadAll(r.Body)
@@ -66,9 +67,13 @@ func recordRegistrations(t *testing.T, dir, fixture string) {
 	for len(bodies) > 0 {
 		all = append(all, <-bodies)
 	}
-	content, err := json.MarshalIndent(all, "", "  ")
+	writeJSON(t, fixture, all)
+}
+
+func writeJSON[T any](t *testing.T, path string, value T) {
+	content, err := json.MarshalIndent(value, "", "  ")
 	testenv.Must(t, err)
-	testenv.WriteFile(t, fixture, string(content)+"\n")
+	testenv.WriteFile(t, path, string(content)+"\n")
 }
 
 // standalone is `dev` on a data directory, which has both stores.

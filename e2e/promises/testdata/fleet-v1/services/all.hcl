@@ -1,0 +1,1 @@
+services = [{ name = "web", port = 80 }, { name = "portless" }, { name = "legacy" }]
