@@ -227,7 +227,7 @@ func (m *Member) answer(ctx context.Context, name string, stored kv.Entry, trust
 	// Even one that is refused gets an answer, so that its publisher learns why. Nothing else of it is used then.
 	candidate, err := m.open(stored.Value, kindCandidate, nil)
 	if err != nil || stored.ModifyIndex == m.answered {
-		return nil
+		return nil //nolint:nilerr // what is no candidate has no publisher that awaits an answer
 	}
 	report := Report{Serial: candidate.Serial, Release: candidate.Release.Digest}
 	var unpacked Unpacked

@@ -3,6 +3,7 @@ package fleet_test
 import (
 	"context"
 	"crypto"
+	"flag"
 	"fmt"
 	"net/http"
 	"path/filepath"
@@ -27,6 +28,12 @@ import (
 const node = "lab"
 
 const pointerKey = "published/pointer"
+
+// TestMain runs more tests at once than there are cores, since they mostly wait.
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "6") // the command line comes later
+	m.Run()
+}
 
 // lab is one fleet on a Consul of its own.
 type lab struct {
