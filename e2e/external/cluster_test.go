@@ -5,6 +5,7 @@ package external
 import (
 	"bytes"
 	"context"
+	"flag"
 	"fmt"
 	"io"
 	"net/http"
@@ -87,14 +88,16 @@ func (s *site) revisions() (text string) {
 	return text
 }
 
-// within fails unless a condition comes to hold in time after an event.
+var isTimed = flag.Bool("timed", false, "fail past the limits in time, for which the machine must be idle")
+
+// within fails unless a condition comes to hold after an event, and with -timed unless it does so in time.
 func (s *site) within(limit time.Duration, what string, event func(), holds func() bool) {
 	s.Helper()
 	began := time.Now()
 	event()
 	testenv.Eventually(s, what, holds)
 	took := time.Since(began)
-	if s.Logf("%s after %s", what, took.Round(time.Millisecond)); took > limit {
+	if s.Logf("%s after %s", what, took.Round(time.Millisecond)); *isTimed && took > limit {
 		s.Errorf("that is over %s", limit)
 	}
 }
