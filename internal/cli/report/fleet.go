@@ -24,7 +24,7 @@ func FleetExit(s fleet.Status) int {
 	return ExitOK
 }
 
-// maxMemberRows is how many members get a row each. Of more, those that are alike share one.
+// maxMemberRows bounds the table. Of more members than that, those that are alike share a row.
 const maxMemberRows = 20
 
 // memberRow is members with the same version, release and problems.
@@ -45,6 +45,9 @@ func rowsOf(members []fleet.Listed) (rows []*memberRow) {
 		row.names = append(row.names, m.String())
 		row.Services, row.Denied, row.Failing = row.Services+m.Services, row.Denied+m.Denied, row.Failing+m.Failing
 	}
+	if len(rows) > maxMemberRows { // the rows that will be shown stand for the most members
+		slices.SortStableFunc(rows, func(a, b *memberRow) int { return cmp.Compare(len(b.names), len(a.names)) })
+	}
 	return rows
 }
 
@@ -58,10 +61,15 @@ func WriteFleet(w io.Writer, s fleet.Status) error {
 		p.Line(Yellow, "warning: %s", warning)
 	}
 	rows, styles, troubled := [][]string{{"MEMBER", "VERSION", "RELEASE", "SERVICES", "DENIED", "FAILING", "PROBLEMS"}}, []Style{Bold}, 0
-	for _, row := range rowsOf(s.Members) {
+	left := 0
+	for i, row := range rowsOf(s.Members) {
 		style, name := Plain, row.names[0]
 		if len(row.Problems)+row.Failing > 0 {
 			style, troubled = Red, troubled+len(row.names)
+		}
+		if i >= maxMemberRows {
+			left += len(row.names)
+			continue
 		}
 		if len(row.names) > 1 {
 			name = fmt.Sprintf("%s and %d more", name, len(row.names)-1)
@@ -70,6 +78,9 @@ func WriteFleet(w io.Writer, s fleet.Status) error {
 		rows, styles = append(rows, cells), append(styles, style)
 	}
 	p.table(rows, styles)
+	if left > 0 {
+		p.Line(Plain, "and %s; --format json has all", Count(left, "more member"))
+	}
 	p.Line(Bold, "%s, %d in trouble", Count(len(s.Members), "member"), troubled)
 	p.Line(Plain, "")
 	p.pointer(s.Pointer)

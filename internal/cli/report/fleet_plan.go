@@ -67,8 +67,12 @@ func (plan FleetPlan) Write(w io.Writer) error {
 	if len(plan.Silent) > 0 {
 		p.Line(Yellow, "no answer from %s", fleet.Few(plan.Silent))
 	}
+	judged := plan.Members - len(plan.Silent)
+	for _, e := range plan.Errors {
+		judged -= len(e.Members)
+	}
 	p.Line(Bold, "%s on %d of %s: %d newly denied, %d rewritten",
-		Count(plan.Services, "service"), plan.Members-len(plan.Silent), Count(plan.Members, "member"), plan.Denied, plan.Rewritten)
+		Count(plan.Services, "service"), judged, Count(plan.Members, "member"), plan.Denied, plan.Rewritten)
 	return p.Flush()
 }
 
@@ -115,6 +119,42 @@ func groupsOf(findings []audit.Finding) (groups []*group) {
 	return groups
 }
 
+// foldValues gives one message to the rewrites of a field whose value differs from node to node, as an address does.
+// A value that several nodes share keeps its own.
+func foldValues(findings []audit.Finding) []audit.Finding {
+	nodesOf := map[string]map[string]bool{}
+	note := func(key string, instances []audit.Instance) {
+		if nodesOf[key] == nil {
+			nodesOf[key] = map[string]bool{}
+		}
+		for _, instance := range instances {
+			nodesOf[key][instance.Node] = true
+		}
+	}
+	for _, f := range findings {
+		note(f.Message, f.Instances)
+	}
+	fields := make([]string, len(findings))
+	for i, f := range findings {
+		if field, _, hasValue := strings.Cut(f.Message, ": "); hasValue && f.Kind == audit.Rewrite && len(nodesOf[f.Message]) == 1 {
+			fields[i] = field
+			note(field, f.Instances)
+		}
+	}
+	var folded audit.Collector
+	messages := map[string]string{}
+	for i, f := range findings {
+		if field := fields[i]; field != "" && len(nodesOf[field]) > maxLinesOfGroup {
+			if messages[field] == "" {
+				messages[field] = fmt.Sprintf("%s: differs by node, such as %s for %s", field, strings.TrimPrefix(f.Message, field+": "), f.Instances[0])
+			}
+			f.Message = messages[field]
+		}
+		folded.Add(f)
+	}
+	return folded.Findings()
+}
+
 func (p *Printer) groupedFindings(findings []audit.Finding) {
 	byHook := map[string][]audit.Finding{}
 	for _, f := range findings {
@@ -123,7 +163,7 @@ func (p *Printer) groupedFindings(findings []audit.Finding) {
 	for _, hook := range slices.Sorted(maps.Keys(byHook)) {
 		p.Line(Plain, "")
 		p.Line(Bold, "%s", cmp.Or(hook, "registrar"))
-		groups, rest := groupsOf(byHook[hook]), map[audit.Kind]int{}
+		groups, rest := groupsOf(foldValues(byHook[hook])), map[audit.Kind]int{}
 		for i, g := range groups {
 			if i < maxGroupsOfHook {
 				p.group(g)

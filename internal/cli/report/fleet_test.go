@@ -1,0 +1,111 @@
+package report
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/policy-registrar/registrar/internal/audit"
+	"github.com/policy-registrar/registrar/internal/fleet"
+	"github.com/policy-registrar/registrar/internal/fleet/shared"
+	"github.com/policy-registrar/registrar/internal/testenv"
+)
+
+func nodeName(i int) string { return fmt.Sprintf("node%04d", i) }
+
+func wantAtMostLines(t *testing.T, text string, limit int) {
+	t.Helper()
+	if lines := strings.Count(text, "\n"); lines > limit {
+		t.Errorf("%d lines are over %d:\n%.4000s", lines, limit, text)
+	}
+}
+
+func TestAPlanOfAThousandNodesFitsAScreen(t *testing.T) {
+	var found audit.Collector
+	for i := range 1000 {
+		service := fmt.Sprintf("app%02d", i%50)
+		add := func(hook string, kind audit.Kind, message string) {
+			found.Add(audit.Finding{Hook: hook, Service: service, Kind: kind, Message: message, Instances: []audit.Instance{{Node: nodeName(i), ID: service}}})
+		}
+		add("fleet/zone", audit.Rewrite, `+ tags: "dc-dc1"`)
+		add("fleet/addresses", audit.Rewrite, fmt.Sprintf(`~ address: "10.0.%d.%d" -> "172.16.%[1]d.%[2]d"`, i/250, i%250))
+		if i == 999 {
+			add("fleet/addresses", audit.Denied, "no such network")
+		}
+	}
+	var out strings.Builder
+	testenv.Must(t, FleetPlan{Plan: fleet.Plan{Members: 1000, Services: 1000, Denied: 1, Rewritten: 999, Findings: found.Findings()}}.Write(&out))
+	wantAtMostLines(t, out.String(), 15)
+	testenv.WantText(t, out.String(),
+		"fleet/addresses\n  app49  (20 instances on node0049, node0099, node0149 and 17 more)\n    denied: no such network  (app49 on node0999)\n",
+		"(980 instances on node0000, node0001, node0002 and 977 more)\n"+`    ~ address: differs by node, such as "10.0.0.0" -> "172.16.0.0" for app00 on node0000`,
+		"fleet/zone\n  app00, app01, app02 and 47 more  (1000 instances on node0000, node0001, node0002 and 997 more)\n    + tags: \"dc-dc1\"\n",
+		"1000 services on 1000 of 1000 members: 1 newly denied, 999 rewritten")
+}
+
+func TestAPlanCountsOnlyTheMembersThatHaveJudged(t *testing.T) {
+	var out strings.Builder
+	plan := fleet.Plan{Members: 4, Services: 2, Silent: []string{"c"}, Errors: []fleet.MemberError{{Message: "first\nsecond", Members: []string{"a", "b"}}}}
+	testenv.Must(t, FleetPlan{Plan: plan}.Write(&out))
+	testenv.WantText(t, out.String(), "error on a, b: first\n  second\n", "no answer from c", "2 services on 1 of 4 members")
+}
+
+func TestAPlansExitStatus(t *testing.T) {
+	denial := []audit.Finding{{Kind: audit.Denied}}
+	for name, c := range map[string]struct {
+		plan       FleetPlan
+		skipSilent bool
+		want       int
+	}{
+		"rewrites":           {FleetPlan{Plan: fleet.Plan{Rewritten: 1}}, false, ExitOK},
+		"a denial":           {FleetPlan{Plan: fleet.Plan{Denied: 1}}, false, ExitRefused},
+		"an ungoverned one":  {FleetPlan{Ungoverned: Ungoverned{Findings: denial}}, false, ExitOK},
+		"a hook fails":       {FleetPlan{Plan: fleet.Plan{Findings: []audit.Finding{{Kind: audit.Error}}}}, true, ExitFailed},
+		"a silent member":    {FleetPlan{Plan: fleet.Plan{Silent: []string{"a"}}}, false, ExitFailed},
+		"a skipped member":   {FleetPlan{Plan: fleet.Plan{Silent: []string{"a"}}}, true, ExitOK},
+		"a part of an audit": {FleetPlan{Ungoverned: Ungoverned{Error: "timeout"}}, true, ExitFailed},
+	} {
+		if got := c.plan.ExitStatus(c.skipSilent); got != c.want {
+			t.Errorf("%s: got %d, want %d", name, got, c.want)
+		}
+	}
+}
+
+func TestTheStatusOfAThousandMembersFitsAScreen(t *testing.T) {
+	var s fleet.Status
+	for i := range 1000 {
+		m := fleet.Listed{Node: nodeName(i), Owner: "default", Version: "1.1.0", Counts: fleet.Counts{Services: 2}}
+		if i < 300 {
+			m.Problems = []string{fmt.Sprintf("10.0.0.%d refuses connections", i)}
+		}
+		s.Members = append(s.Members, m)
+	}
+	var out strings.Builder
+	testenv.Must(t, WriteFleet(&out, s))
+	wantAtMostLines(t, out.String(), 30)
+	testenv.WantText(t, out.String(), "node0300 and 699 more  1.1.0    none     1400", "10.0.0.0 refuses", "and 281 more members", "1000 members, 300 in trouble")
+	if FleetExit(s) != ExitFailed {
+		t.Error("problems must fail")
+	}
+}
+
+func TestClaimsShowCollisionsAndDamage(t *testing.T) {
+	var entry shared.Entry
+	entry.Hook, entry.Key.Key = "fleet/routes", "host a.example"
+	for _, holder := range []string{"blue", "green"} {
+		use := shared.Use{Member: "node1/default"}
+		use.Holder, use.ID = holder, holder
+		entry.Uses = append(entry.Uses, use)
+	}
+	if got := ClaimsOf([]shared.Entry{entry}).ExitStatus(); got != ExitRefused {
+		t.Errorf("a collision exits with %d", got)
+	}
+	claims := ClaimsOf([]shared.Entry{entry, {Damage: errors.New("not a claim")}})
+	var out strings.Builder
+	testenv.Must(t, claims.Write(&out, "text"))
+	testenv.WantText(t, out.String(), "green on node1; the key has another holder too", "error: not a claim", "2 claims")
+	if got := claims.ExitStatus(); got != ExitFailed {
+		t.Errorf("damage exits with %d", got)
+	}
+}
