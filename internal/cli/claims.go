@@ -57,7 +57,7 @@ func (a *app) releaseClaim(ctx context.Context, link *fleetLink, hook, key strin
 	case len(entries) == 0 && slices.Contains(keys, key):
 		return fmt.Errorf("the hook %q has no key %q; see `registrar claims`", hook, key)
 	case len(entries) == 0:
-		return fmt.Errorf("nobody holds %q%s", key, suggest.Hint(key, keys))
+		return fmt.Errorf("nobody holds %q%s", key, keyHint(key, keys))
 	case len(entries) > 1:
 		return fmt.Errorf("several hooks have the key %q; give --hook with one of %s", key, strings.Join(hooks, ", "))
 	}
@@ -67,4 +67,12 @@ func (a *app) releaseClaim(ctx context.Context, link *fleetLink, hook, key strin
 		return err
 	}
 	return report.ClaimsOf(entries).WriteFreed(a.stdout, a.flags.format)
+}
+
+// keyHint also finds "host example.com" for "example.com".
+func keyHint(key string, keys []string) string {
+	if i := slices.IndexFunc(keys, func(other string) bool { return strings.HasSuffix(other, " "+key) }); i >= 0 {
+		return fmt.Sprintf("; did you mean %q?", keys[i])
+	}
+	return suggest.Hint(key, keys)
 }

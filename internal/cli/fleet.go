@@ -114,7 +114,9 @@ func (a *app) fleetPackCommand() *cobra.Command {
 				return err
 			}
 			defer packed.hooks.Close()
-			if err := os.WriteFile(args[1], packed.archive, 0o644); err != nil {
+			if err := checkArchivePath(c, args[0], args[1]); err != nil {
+				return err
+			} else if err := os.WriteFile(args[1], packed.archive, 0o644); err != nil {
 				return err
 			}
 			if a.flags.format == "json" {

@@ -126,6 +126,15 @@ func (p publication) isServed(ctx context.Context) bool {
 	return err == nil
 }
 
+// hasSigned reports whether the pointer is by this publisher's key, and so stays valid when the members drop their other keys.
+func (p publication) hasSigned(ctx context.Context) bool {
+	if p.Signer == nil {
+		return true
+	}
+	current, err := p.Current(ctx, fleet.Trust{p.Signer.Public()})
+	return err == nil && current.Doubt == nil
+}
+
 func (a *app) fleetPlanCommand() *cobra.Command {
 	var f publishFlags
 	cmd := &cobra.Command{
@@ -157,17 +166,30 @@ func (p publication) plan(ctx context.Context) (plan report.FleetPlan, err error
 	if err != nil {
 		return plan, err
 	}
-	isMember := map[string]bool{}
-	for _, m := range p.current.Members {
-		isMember[m.Name()] = true
-	}
-	instances, err := p.link.agent.Catalog(ctx)
-	instances = slices.DeleteFunc(instances, func(i consul.Instance) bool {
-		owner, _ := i.Service.Owner()
-		return audit.IsExcepted(i) || isMember[fleet.Name(i.Node.Name, owner)]
-	})
+	instances, err := p.ungoverned(ctx)
 	plan.Ungoverned = report.Ungoverned{Instances: len(instances), Findings: audit.Run(ctx, instances, audit.Options{Chain: chain}), Error: errorText(err)}
 	return plan, ctx.Err()
+}
+
+// ungoverned lists the instances that no member judges. On a node without an agent, members judge those of their owners.
+// With an error it returns what it could read.
+func (p publication) ungoverned(ctx context.Context) ([]consul.Instance, error) {
+	var checks []struct{ Node, CheckID string }
+	if _, err := p.KV.Read(ctx, "health/state/any", url.Values{"filter": {`CheckID == "serfHealth"`}}, &checks); err != nil {
+		return nil, err
+	}
+	hasAgent, isMember, isOwner := map[string]bool{}, map[string]bool{}, map[string]bool{}
+	for _, c := range checks {
+		hasAgent[c.Node] = hasAgent[c.Node] || c.CheckID == "serfHealth" // an old server ignores the filter
+	}
+	for _, m := range p.current.Members {
+		isMember[m.Name()], isOwner[m.Owner] = true, true
+	}
+	instances, err := p.link.agent.Catalog(ctx)
+	return slices.DeleteFunc(instances, func(i consul.Instance) bool {
+		owner, _ := i.Service.Owner()
+		return audit.IsExcepted(i) || isMember[fleet.Name(i.Node.Name, owner)] || isOwner[owner] && !hasAgent[i.Node.Name]
+	}), err
 }
 
 func (a *app) fleetRollbackCommand() *cobra.Command {

@@ -24,11 +24,38 @@ type packedRelease struct {
 	hooks   *hookset.Release
 }
 
+// releaseFolder takes the folder or its configuration.
+func releaseFolder(path string) string {
+	if filepath.Base(path) == release.ConfigFile {
+		return filepath.Dir(path)
+	}
+	return path
+}
+
+// checkArchivePath refuses a file that would replace a part of the release, or become one: an archive under a policy path is a bundle.
+func checkArchivePath(c config.Config, dir, file string) error {
+	settings := filepath.Join(releaseFolder(dir), release.ConfigFile)
+	h, err := c.Hooks.LoadRelease(settings)
+	if err != nil {
+		return err
+	}
+	parts := append([]string{settings}, h.PolicyPaths...)
+	for _, plugin := range h.Plugins {
+		parts = append(parts, plugin.Path)
+	}
+	target, err := filepath.Abs(file)
+	for _, part := range parts {
+		absolute, _ := filepath.Abs(part) // it fails only if the target's does
+		if below, err := filepath.Rel(absolute, target); err == nil && filepath.IsLocal(below) {
+			return fmt.Errorf("%s would be a part of the release itself, which reads %s; write it elsewhere", file, part)
+		}
+	}
+	return err
+}
+
 // pack compiles a folder, packs the files that this has read, and compiles the archive as a member will.
 func (a *app) pack(ctx context.Context, c config.Config, dir string) (p packedRelease, _ error) {
-	if filepath.Base(dir) == release.ConfigFile {
-		dir = filepath.Dir(dir)
-	}
+	dir = releaseFolder(dir)
 	if _, err := os.Stat(filepath.Join(dir, release.ConfigFile)); err != nil {
 		return p, fmt.Errorf("a release is a folder with a %s: %w", release.ConfigFile, err)
 	}
@@ -99,7 +126,7 @@ func (l *fleetLink) keptArchive() []byte {
 
 // publishedRelease is the pointer's, also while that has reached only some members. It is nil for an optional fleet that has none.
 func (a *app) publishedRelease(ctx context.Context, link *fleetLink) (*hookset.Release, error) {
-	current, err := link.Current(ctx, link.trust)
+	current, err := link.Published(ctx, link.trust)
 	switch {
 	case err != nil:
 		return nil, err

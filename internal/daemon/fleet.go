@@ -56,7 +56,7 @@ func (d *daemon) joinFleet(context.Context) error {
 	host, m := fleetHost{d}, &membership{tasks: make(chan func())}
 	opts := fleet.MemberOptions{
 		Fleet: fleet.Fleet{Settings: *c.Fleet, KV: kv.Client{Consul: agentInForce{d}}}, Host: host, Owner: c.Services.Owner, Version: d.Version,
-		Disk: fleet.DiskIn(c.DataDir, hookset.UnpackedSize(c.Hooks)), Download: hookset.Download(c.Hooks), Log: d.Log.Named("fleet"),
+		Disk: fleet.DiskIn(c.DataDir, hookset.UnpackedSize(c.Hooks)), Download: host.download, Log: d.Log.Named("fleet"),
 	}
 	m.Member, m.kept, m.keptErr = fleet.NewMember(opts)
 	m.claims = shared.NewStore(opts.Fleet, &d.claims, opts.Disk.Dir, func(ctx context.Context) (string, error) {

@@ -40,6 +40,15 @@ func (h fleetHost) onMainLoop(ctx context.Context, task func()) error {
 	}
 }
 
+// download follows reloads of the bundles block.
+func (h fleetHost) download(ctx context.Context, address string) ([]byte, error) {
+	var settings config.Hooks
+	if err := h.onMainLoop(ctx, func() { settings = h.config.Hooks }); err != nil {
+		return nil, err
+	}
+	return hookset.Download(settings)(ctx, address)
+}
+
 // load returns nil for no release.
 func (h fleetHost) load(ctx context.Context, c config.Config, release fleet.Unpacked) (*hookset.Release, error) {
 	if release.Digest == "" {
@@ -118,8 +127,8 @@ func (h fleetHost) submitted(ctx context.Context, hooks core.Admitter) (all []fl
 	if h.awaitsRelease() || (brakedServices{h.daemon}).IsStarting() { // its own may have judged nothing yet
 		_ = h.onMainLoop(ctx, func() { engine = h.rehearse(ctx, hooks) }) // it fails only with ctx
 	}
-	isHealthy := func(s core.Service) bool {
-		observed, found := engine.ObservedIn(s.ScopedID())
+	isHealthy := func(s core.Service, node string) bool {
+		observed, found := engine.ObservedIn(s.ScopedID().On(node))
 		return found && observed.Health() != core.Critical
 	}
 	report := engine.Report()
@@ -134,11 +143,11 @@ func (h fleetHost) submitted(ctx context.Context, hooks core.Admitter) (all []fl
 		if admitted := admittedOf(s, engine); admitted != nil {
 			registered.Service, req.Registered = *admitted, &registered
 		}
-		all = append(all, fleet.Submitted{Request: req, IsHealthy: isHealthy(registered.Service)})
+		all = append(all, fleet.Submitted{Request: req, IsHealthy: isHealthy(registered.Service, s.Node), Node: s.Node})
 	}
 	if h.gateway != nil {
 		for _, req := range h.gateway.Submissions() {
-			all = append(all, fleet.Submitted{Request: req, IsHealthy: isHealthy(req.Service)})
+			all = append(all, fleet.Submitted{Request: req, IsHealthy: isHealthy(req.Service, "")})
 		}
 	}
 	return all

@@ -33,6 +33,8 @@ func Gravity(kind audit.Kind) int {
 type Submitted struct {
 	Request   core.Request
 	IsHealthy bool
+	// Node is empty for the member's own.
+	Node string
 }
 
 // difference is what other hooks change for one service.
@@ -60,7 +62,7 @@ func Compare(ctx context.Context, services []Submitted, before, after core.Admit
 	for i, d := range differences {
 		id := services[i].Request.Service.ScopedID()
 		for _, f := range d.findings {
-			f.Instances = []audit.Instance{{ID: id.ID, Namespace: id.Namespace}}
+			f.Instances = []audit.Instance{{Node: services[i].Node, ID: id.ID, Namespace: id.Namespace}}
 			found.Add(f)
 		}
 		if d.isDenied {
@@ -69,6 +71,7 @@ func Compare(ctx context.Context, services []Submitted, before, after core.Admit
 			effects.Rewritten++
 		}
 		if d.isEdited && services[i].IsHealthy {
+			d.watched.Node = services[i].Node
 			effects.Healthy = append(effects.Healthy, d.watched)
 		}
 	}
@@ -79,7 +82,7 @@ func Compare(ctx context.Context, services []Submitted, before, after core.Admit
 
 func differenceOf(submitted core.Service, before, after core.Decision) difference {
 	id := after.Service.ScopedID()
-	d := difference{isDenied: after.Verdict == core.Deny && before.Verdict != core.Deny, watched: Watched{after.Service.Name, id.Namespace, id.ID}}
+	d := difference{isDenied: after.Verdict == core.Deny && before.Verdict != core.Deny, watched: Watched{Service: after.Service.Name, Namespace: id.Namespace, ID: id.ID}}
 	add := func(kind audit.Kind, now, earlier []core.Message) {
 		for _, m := range now {
 			if !slices.Contains(earlier, m) {

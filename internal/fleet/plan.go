@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -120,7 +121,7 @@ func gather(c Current, ref Ref, reportOf func(Listed) (Report, bool)) Plan {
 		plan.Services, plan.Denied, plan.Rewritten, plan.Omitted = plan.Services+r.Judged, plan.Denied+r.Denied, plan.Rewritten+r.Rewritten, plan.Omitted+r.Omitted
 		for _, f := range r.Findings {
 			for i := range f.Instances {
-				f.Instances[i].Node = m.Node
+				f.Instances[i].Node = cmp.Or(f.Instances[i].Node, m.Node)
 			}
 			all.Add(f)
 		}

@@ -50,11 +50,23 @@ type Current struct {
 }
 
 // Current reads the state of the fleet.
-func (f Fleet) Current(ctx context.Context, trust Trust) (c Current, err error) {
+func (f Fleet) Current(ctx context.Context, trust Trust) (Current, error) {
+	return f.current(ctx, trust, f.Members)
+}
+
+// Published is Current for a reader that needs only the pointer, and whose token may not see the members.
+func (f Fleet) Published(ctx context.Context, trust Trust) (Current, error) {
+	return f.current(ctx, trust, func(ctx context.Context) ([]Listed, error) {
+		members, _ := f.Members(ctx) // they can only cast doubt on the pointer
+		return members, nil
+	})
+}
+
+func (f Fleet) current(ctx context.Context, trust Trust, members func(context.Context) ([]Listed, error)) (c Current, err error) {
 	if c.entry, err = f.KV.Get(ctx, f.Key(pointerKey)); err != nil {
 		return c, err
 	}
-	if c.Members, err = f.Members(ctx); err != nil {
+	if c.Members, err = members(ctx); err != nil {
 		return c, err
 	}
 	if c.entry.Key == "" {

@@ -33,7 +33,7 @@ type Effects struct {
 	Judged    int `json:"judged"`
 	Denied    int `json:"denied"`
 	Rewritten int `json:"rewritten"`
-	// Findings have the gravest first. Their instances have no node.
+	// Findings have the gravest first. Their instances name a node only if it is not the member's.
 	Findings []audit.Finding `json:"findings,omitempty"`
 	// Healthy are the rewritten instances that were healthy before.
 	Healthy []Watched `json:"healthy,omitempty"`
@@ -44,6 +44,8 @@ type Watched struct {
 	Service   string `json:"service"`
 	Namespace string `json:"namespace,omitempty"`
 	ID        string `json:"id"`
+	// Node is empty for the member's own.
+	Node string `json:"node,omitempty"`
 }
 
 // maxText bounds the errors in a report.

@@ -185,7 +185,7 @@ func (p *Publisher) lostInstances(ctx context.Context, members []Listed, reports
 			if watched[service] == nil {
 				watched[service] = map[audit.Instance]bool{}
 			}
-			watched[service][audit.Instance{Node: m.Node, ID: w.ID, Namespace: w.Namespace}] = true
+			watched[service][audit.Instance{Node: cmp.Or(w.Node, m.Node), ID: w.ID, Namespace: w.Namespace}] = true
 		}
 	}
 	for _, service := range slices.SortedFunc(maps.Keys(watched), model.Key.Compare) {
