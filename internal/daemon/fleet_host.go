@@ -124,7 +124,7 @@ func (d *daemon) swapRelease(ctx context.Context, release *hookset.Release, over
 // submitted returns every service that a source or a client has given this process.
 func (h fleetHost) submitted(ctx context.Context, hooks core.Admitter) (all []fleet.Submitted) {
 	engine := h.engine
-	if h.awaitsRelease() || (brakedServices{h.daemon}).IsStarting() { // its own may have judged nothing yet
+	if h.awaitsRelease() || brakedServices(h).IsStarting() { // its own may have judged nothing yet
 		_ = h.onMainLoop(ctx, func() { engine = h.rehearse(ctx, hooks) }) // it fails only with ctx
 	}
 	isHealthy := func(s core.Service, node string) bool {
