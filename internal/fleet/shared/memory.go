@@ -4,21 +4,34 @@ import (
 	"context"
 	"encoding/json"
 	"maps"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/moby/sys/atomicwriter"
 
 	"github.com/policy-registrar/registrar/internal/claims"
 )
 
+// searchSpread keeps members that start together from reading all claims together.
+const searchSpread = time.Hour
+
+// memory is the stored form of the keys that may have a use of this member's.
+type memory struct {
+	Keys []claims.Key `json:"keys"`
+	// IsWhole is false until all of the fleet's claims have been searched once.
+	IsWhole bool `json:"whole"`
+}
+
 // recall reads the keys that the last process has noted.
 func (s *Store) recall() {
-	var keys []claims.Key
+	var m memory
 	content, _ := os.ReadFile(s.path)
-	s.isRecalled = json.Unmarshal(content, &keys) == nil
-	for _, k := range keys {
+	s.isRecalled = json.Unmarshal(content, &m) == nil && m.IsWhole
+	s.searchAt = time.Now().Add(rand.N(searchSpread))
+	for _, k := range m.Keys {
 		s.dirty[k], s.entered[k] = true, true
 	}
 }
@@ -26,9 +39,10 @@ func (s *Store) recall() {
 // rediscover reads all of the fleet's claims once, if the file was missing or damaged. Nobody else frees those of a running member.
 func (s *Store) rediscover(ctx context.Context) error {
 	var isRecalled bool
-	if s.locked(func() { isRecalled = s.isRecalled }); isRecalled {
+	if s.locked(func() { isRecalled = s.isRecalled }); isRecalled || time.Now().Before(s.searchAt) {
 		return nil
 	}
+	s.searchAt = time.Now().Add(rand.N(searchSpread)) // in case this fails
 	member, err := s.member(ctx)
 	if err != nil {
 		return err
@@ -69,11 +83,10 @@ func (s *Store) remember(keys []claims.Key, isEntered bool) {
 func (s *Store) save() {
 	s.saving.Lock()
 	defer s.saving.Unlock()
-	var all []claims.Key
-	var isWhole bool
-	s.locked(func() { all, isWhole = slices.Collect(maps.Keys(s.entered)), s.isRecalled })
-	content, _ := json.Marshal(all) // strings
-	if !isWhole || os.MkdirAll(filepath.Dir(s.path), 0o700) != nil || atomicwriter.WriteFile(s.path, content, 0o600) != nil {
+	var m memory
+	s.locked(func() { m = memory{slices.Collect(maps.Keys(s.entered)), s.isRecalled} })
+	content, _ := json.Marshal(m) // strings
+	if os.MkdirAll(filepath.Dir(s.path), 0o700) != nil || atomicwriter.WriteFile(s.path, content, 0o600) != nil {
 		_ = os.Remove(s.path)
 	}
 }

@@ -41,6 +41,8 @@ type Store struct {
 	// path is a file with the keys that may have a use of this member's, so that a start need not read all others.
 	path string
 	wake chan struct{}
+	// searchAt is when to look for the keys that the file may lack. It belongs to Run.
+	searchAt time.Time
 
 	mu             sync.Mutex
 	dirty, entered map[claims.Key]bool

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -51,6 +52,7 @@ func startPaused(t *testing.T, f fleet.Fleet, name, dir string) *member {
 	var book claims.Book
 	m := &member{t: t, Desk: claims.Open(&book), resume: claims.Pause(&book)}
 	m.Store = shared.NewStore(f, &book, dir, func(context.Context) (string, error) { return name, nil })
+	m.SearchNow()
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	running.Go(func() { m.Run(ctx) })
@@ -216,7 +218,10 @@ func TestNothingIsFreedBeforeAllIsJudged(t *testing.T) {
 	proxy, dir := testenv.NewProxy(t, agent), t.TempDir()
 	a := start(t, f, "a", dir)
 	testenv.Must(t, a.register("web", claim("web", "shop")))
-	testenv.Eventually(t, "it has noted its keys", func() bool { _, err := os.Stat(filepath.Join(dir, "claims.json")); return err == nil })
+	testenv.Eventually(t, "it has noted its keys", func() bool {
+		content, _ := os.ReadFile(filepath.Join(dir, "claims.json"))
+		return strings.Contains(string(content), `"whole":true`)
+	})
 	a.stop()
 	a = startPaused(t, fleetAt(t, proxy.Address), "a", dir)
 	testenv.Eventually(t, "it has read the key twice", func() bool { return len(proxy.Calls("PUT /v1/txn")) > 2 })
