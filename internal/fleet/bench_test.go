@@ -35,7 +35,7 @@ const (
 		telemetry { prometheus_retention_time = "1h" }`
 )
 
-// BenchmarkThousandMembers gives the figures of "The fleet" in docs/measurements.md. It takes about five minutes.
+// BenchmarkThousandMembers gives the figures of "The fleet" in docs/measurements.md. It takes about five minutes, and needs most of a core.
 func BenchmarkThousandMembers(b *testing.B) {
 	l := labOn(b, testenv.Consul(b, testenv.AgentOptions{OnDisk: true, Config: benchAgent}))
 	l.signer, l.PublicKeyFile = newKey(), filepath.Join(b.TempDir(), "fleet.pem")
@@ -105,7 +105,7 @@ func (f *benchFleet) addMember(owner string) {
 // awaitAll returns once the catalog has every member's last word.
 func (f *benchFleet) awaitAll(digest string) {
 	isLate := func(m fleet.Listed) bool { return m.Release != digest || m.Services != 1 || m.Down }
-	for deadline := time.Now().Add(2 * time.Minute); time.Now().Before(deadline); time.Sleep(time.Second) {
+	for deadline := time.Now().Add(5 * time.Minute); time.Now().Before(deadline); time.Sleep(time.Second) {
 		if members, _ := f.Members(f.t.Context()); len(members) == benchMembers && !slices.ContainsFunc(members, isLate) {
 			return
 		}
