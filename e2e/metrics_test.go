@@ -53,7 +53,7 @@ func TestMetrics(t *testing.T) {
 		}
 	}
 	for _, name := range regexp.MustCompile(`registrar_\w+`).FindAllString(string(testenv.ReadFile(t, filepath.Join(packaging, "alerts.yml"))), -1) {
-		if !strings.Contains(metrics, "# TYPE "+name+" ") && !regexp.MustCompile(`^registrar_(bundle|election)_`).MatchString(name) { // those need a bundle server, or the provider catalog
+		if !strings.Contains(metrics, "# TYPE "+name+" ") && !regexp.MustCompile(`^registrar_(bundle|election|fleet)_`).MatchString(name) { // those need a bundle server, the provider catalog or a fleet
 			t.Errorf("an alert uses %s, which is not served", name)
 		}
 	}

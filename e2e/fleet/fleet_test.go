@@ -235,7 +235,15 @@ func theCoordinatorIsReplaced(d *datacenter) {
 	testenv.Must(t, d.members[2].Agent.Agent().ServiceRegister(&api.AgentServiceRegistration{Name: "Past_The_Gateway"}))
 	d.await("the other leads", func(s status) bool { return s.Coordinator == next.name })
 	testenv.Eventually(t, "it has audited", func() bool { return strings.Contains(d.onNode(next, "status", "--format=json"), "Past_The_Gateway") })
+	alerts, metrics := string(testenv.ReadFile(t, testenv.Root()+"/packaging/alerts.yml")), next.metrics(t)
+	for _, name := range regexp.MustCompile(`registrar_fleet_\w+`).FindAllString(alerts, -1) {
+		testenv.WantText(t, metrics, "# TYPE "+name+" ")
+	}
 	d.start(leader)
+}
+
+func (m *member) metrics(t *testing.T) string {
+	return testenv.Run(t, m.dir, nil, testenv.Tool(t, "curl"), "--silent", "--noproxy", "*", "--unix-socket", "admin.sock", "http://localhost/metrics")
 }
 
 func allIsLost(d *datacenter) {
