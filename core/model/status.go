@@ -47,6 +47,10 @@ type Status struct {
 	Since time.Time
 	// Entry is what the source submitted, or nil if it no longer declares the service.
 	Entry *Entry
+	// Unconfirmed is set if Entry is from an earlier snapshot: the last one lacks it, and may be incomplete.
+	Unconfirmed bool
+	// Caller is who submitted Entry through the gateway, if that is known.
+	Caller *Caller
 	// Decision is nil until Entry has been judged.
 	Decision *Decision
 	// Registered are the definitions behind the checks that the provider holds
@@ -66,6 +70,8 @@ type SourceStatus struct {
 	Complete bool
 	Problems []Problem
 	Skipped  []Skipped
+	// BrakedUntil holds back every withdrawal, after many at once.
+	BrakedUntil time.Time
 }
 
 // ProviderStatus is the health of a provider.
@@ -87,13 +93,15 @@ type Observation struct {
 	Node    string
 	Service Service
 	Checks  []CheckState
+	// NodeChecks are those of its node, maintenance mode among them. The caller must not change them.
+	NodeChecks []CheckState
 	// State is [StateSynced] unless the catalog is known not to have followed the
 	// provider, or cannot be read. Reason then says which.
 	State  State
 	Reason string
 }
 
-// Health is the worst status among the checks.
+// Health is the worst status among the service's own checks.
 func (o Observation) Health() Health {
 	health := Passing
 	for _, c := range o.Checks {

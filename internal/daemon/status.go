@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/daemon/admin"
 	"github.com/policy-registrar/registrar/internal/hookset"
@@ -20,6 +22,7 @@ import (
 // loaded is what other goroutines may know of the configuration in force.
 type loaded struct {
 	owner, digest string
+	resync        time.Duration
 	hooks         []status.Hook
 	reload        status.Reload
 	warnings      []core.Problem
@@ -31,7 +34,7 @@ type loaded struct {
 }
 
 func (d *daemon) noteLoading() {
-	d.loaded.Store(&loaded{owner: d.config.Services.Owner, hooks: []status.Hook{}, reload: status.Reload{Time: d.started, Cause: "start"}, loading: true})
+	d.loaded.Store(&loaded{owner: d.config.Services.Owner, resync: d.config.Services.Resync, hooks: []status.Hook{}, reload: status.Reload{Time: d.started, Cause: "start"}, loading: true})
 }
 
 // noteKept takes the result of keeping the hooks in force.
@@ -54,12 +57,15 @@ func (d *daemon) noteBundles() {
 func (d *daemon) noteReload(cause string, fixed []string, err error) {
 	now, before, set := time.Now(), d.loaded.Load(), d.hooks.Set()
 	next := &loaded{
-		owner: d.config.Services.Owner, digest: set.Digest(),
+		owner: d.config.Services.Owner, resync: d.config.Services.Resync, digest: set.Digest(),
 		reload:   status.Reload{Time: now, Cause: cause, LastGood: now, NeedsRestart: fixed},
 		warnings: set.Warnings, bundles: d.loader.DescribeBundles(d.config, set),
 	}
 	if err != nil {
 		next.reload.Error, next.reload.LastGood, next.reload.NeedsRestart = redact.Text(err.Error()), before.reload.LastGood, before.reload.NeedsRestart
+	}
+	if refusal, isBraked := errors.AsType[*hookset.BrakeError](err); isBraked {
+		next.reload.Braked = refusal.Digest
 	}
 	if keeper := d.loader.LastGood; keeper != nil {
 		next.lastGood = &status.LastGoodHooks{InForce: set.StandsInFor != nil, Kept: keeper.Kept}
@@ -128,28 +134,36 @@ func (d *daemon) status() status.Status {
 			SourceInfo: core.SourceInfo{Kind: core.GatewaySource, Name: core.GatewaySource}, Reported: d.started, Complete: true,
 		})
 	}
+	sources, providers := map[string]status.Source{}, map[string]status.Provider{}
+	for _, source := range report.Sources {
+		sources[source.Name] = status.NewSource(source)
+	}
+	for _, provider := range report.Providers {
+		described := status.NewProvider(provider, now.resync)
+		if provider.Name == config.LocalProvider {
+			described.StoreError = d.builtIn.disk.trouble()
+		}
+		s.Providers, providers[provider.Name] = append(s.Providers, described), described
+	}
 	counts := map[string]int{}
 	for _, service := range report.Services {
-		var written *core.Service // the engine learns of it only at its next resync
+		id, around := service.ScopedID(), status.Surroundings{Source: sources[service.Source]}
 		if service.Source == core.GatewaySource {
-			service.Provider, written = d.gateway.Provider, d.gateway.Registered(service.ScopedID())
+			service.Provider, around.Written = d.gateway.Provider, d.gateway.Registered(id) // the engine learns of it only at its next resync
 		}
-		observed, _ := d.engine.ObservedIn(service.ScopedID())
-		described := status.NewService(service, observed).WithRegistered(written)
-		described.Recovered = service.Source == core.GatewaySource && d.gateway.IsRecovered(service.ScopedID())
+		observed, _ := d.engine.ObservedIn(id)
+		around.Sidecar, _ = d.engine.ObservedIn(id.With(model.SidecarID(id.ID)))
+		around.Provider = providers[cmp.Or(observed.Provider, service.Provider)]
+		described := status.NewService(service, observed).In(around)
+		described.Recovered = service.Source == core.GatewaySource && d.gateway.IsRecovered(id)
 		s.Services = append(s.Services, described)
 		counts[service.Source]++
 	}
 	status.SortServices(s.Services)
 	for _, source := range report.Sources {
-		s.Sources = append(s.Sources, status.NewSource(source, counts[source.Name]))
-	}
-	for _, provider := range report.Providers {
-		described := status.NewProvider(provider)
-		if provider.Name == config.LocalProvider {
-			described.StoreError = d.builtIn.disk.trouble()
-		}
-		s.Providers = append(s.Providers, described)
+		described := sources[source.Name]
+		described.Services = counts[source.Name]
+		s.Sources = append(s.Sources, described)
 	}
 	return s
 }

@@ -3,6 +3,10 @@ package status
 import (
 	"cmp"
 	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
@@ -33,9 +37,18 @@ type Service struct {
 	Since    time.Time  `json:"since"`
 	// Outdated is set on a service of the gateway that the hooks would now treat differently.
 	Outdated bool `json:"outdated,omitempty"`
-	// Health and Checks are set while the provider holds the service.
-	Health core.Health `json:"health,omitempty"`
-	Checks []Check     `json:"checks,omitempty"`
+	// Condition is the one word that counts it: its state, or what that would hide.
+	Condition Condition `json:"condition"`
+	// AdmittedName is the name that hooks gave it, or under which it is registered, if that is not Name.
+	AdmittedName string `json:"admitted_name,omitempty"`
+	// Unread says why its source cannot tell what it declares now. No edit is in force meanwhile.
+	Unread string `json:"unread,omitempty"`
+
+	// Health and the checks are set while the provider holds the service. Health is the worst of all three lists, or [Unknown].
+	Health        core.Health `json:"health,omitempty"`
+	Checks        []Check     `json:"checks,omitempty"`
+	NodeChecks    []Check     `json:"node_checks,omitempty"`
+	SidecarChecks []Check     `json:"sidecar_checks,omitempty"`
 	// Recovered is set if the gateway has lost the submission, and has in its place what hooks once made of it.
 	Recovered bool `json:"recovered,omitempty"`
 
@@ -43,35 +56,24 @@ type Service struct {
 	Submitted  *core.Service  `json:"submitted,omitempty"`
 	Decision   *core.Decision `json:"decision,omitempty"`
 	Registered *core.Service  `json:"registered,omitempty"`
+	Caller     *model.Caller  `json:"caller,omitempty"`
 
-	entry      *core.Entry
-	decision   *core.Decision
-	registered *core.Service
-}
-
-// Check is a registered check. Its output is left out, since that may quote a URL's password.
-type Check struct {
-	ID     string      `json:"id"`
-	Name   string      `json:"name"`
-	Status core.Health `json:"status"`
-}
-
-// Checks converts what a provider holds.
-func Checks(states []core.CheckState) (checks []Check) {
-	for _, c := range states {
-		checks = append(checks, Check{ID: c.ID, Name: redact.Text(c.Name), Status: c.Status})
-	}
-	return checks
+	entry       *core.Entry
+	decision    *core.Decision
+	registered  *core.Service
+	caller      *model.Caller
+	unconfirmed bool
 }
 
 // NewService describes a service. observed is what has its ID in a provider, which may be nothing, or another's.
 func NewService(s core.Status, observed model.Observation) Service {
 	service := Service{
 		ID: s.ID, Namespace: s.Namespace, Node: s.Node, Source: s.Source, Provider: s.Provider, State: s.State, Reason: redact.Text(s.Reason), Since: s.Since, Outdated: s.Outdated,
-		entry: s.Entry, decision: s.Decision,
+		entry: s.Entry, decision: s.Decision, caller: s.Caller, unconfirmed: s.Unconfirmed,
 	}
 	if _, source := observed.Service.Owner(); source == s.Source && s.State != core.StateConflict {
 		service.Name, service.Health, service.Checks, service.registered = observed.Service.Name, observed.Health(), Checks(observed.Checks), &observed.Service
+		service.NodeChecks = service.countChecks(observed.NodeChecks)
 		if s.State == core.StateSynced && s.Node == "" {
 			service.State, service.Reason = observed.State, observed.Reason // the gateway does not read the catalog
 		}
@@ -85,14 +87,79 @@ func NewService(s core.Status, observed model.Observation) Service {
 // Label is the ID as people see and give it, after any node, and its namespace unless that is the default one.
 func (s Service) Label() string { return model.NewScopedID(s.Namespace, s.ID).On(s.Node).String() }
 
-// WithRegistered returns s with what its provider is known to hold, unless that is nil.
-func (s Service) WithRegistered(registered *core.Service) Service {
-	s.registered = cmp.Or(registered, s.registered)
+// Surroundings are what else bears on a service.
+type Surroundings struct {
+	// Written is what the gateway last gave the provider, or nil.
+	Written *core.Service
+	// Sidecar is what has the ID of the service's sidecar.
+	Sidecar model.Observation
+	// Source and Provider are zero if this process has none of that name.
+	Source   Source
+	Provider Provider
+}
+
+// In completes a service.
+func (s Service) In(around Surroundings) Service {
+	if proxy := around.Sidecar.Service.Proxy; s.registered != nil && proxy != nil && strings.EqualFold(proxy.DestinationServiceID, s.ID) {
+		s.SidecarChecks = s.countChecks(around.Sidecar.Checks)
+	}
+	s.registered = cmp.Or(around.Written, s.registered)
+	if s.registered != nil && (around.Provider.Error != "" || around.Provider.Overdue) {
+		s.Health = Unknown
+		if s.Source == core.GatewaySource && s.State == core.StateSynced && around.Provider.Error != "" { // as the engine says of its own
+			s.State, s.Reason = core.StatePending, "waiting for "+s.Provider
+		}
+	}
+	for _, version := range s.versions() {
+		if version.Name != s.Name {
+			s.AdmittedName = version.Name
+		}
+	}
+	s.Unread = s.whyUnread(around.Source)
+	s.Condition = s.condition()
 	return s
 }
 
-// WithDetail returns s with its versions and its decision.
+// versions are those that are known of the submitted, the admitted and the registered one. They hold secrets.
+func (s Service) versions() []*core.Service {
+	versions := make([]*core.Service, 0, 3)
+	if s.entry != nil {
+		versions = append(versions, &s.entry.Service)
+	}
+	if s.decision != nil {
+		versions = append(versions, &s.decision.Service)
+	}
+	if s.registered != nil {
+		versions = append(versions, s.registered)
+	}
+	return versions
+}
+
+// whyUnread is empty if the source has declared or withdrawn the service.
+func (s Service) whyUnread(source Source) string {
+	switch {
+	case s.unconfirmed:
+		if i := slices.IndexFunc(source.problems, func(p core.Problem) bool { return p.Origin == s.entry.Origin }); i >= 0 {
+			return "the edit is not in force: " + source.problems[i].String()
+		}
+		return "its source cannot be read in full, so what it last declared stays in force"
+	case s.State != core.StateWithdrawn || !source.isPartial:
+		return ""
+	case len(source.problems) == 0:
+		return "it stays as it is registered, since its source has not been read in full"
+	}
+	// Which file declared it is not stored, so one that is named after it is the best guess.
+	guess := max(0, slices.IndexFunc(source.problems, func(p core.Problem) bool {
+		name := strings.TrimSuffix(filepath.Base(p.Origin), filepath.Ext(p.Origin))
+		return strings.EqualFold(name, s.ID) || strings.EqualFold(name, s.Name)
+	}))
+	return "it stays as it is registered, and may be declared by an edit that is not in force: " + source.problems[guess].String()
+}
+
+// WithDetail returns s with its versions, its decision, its caller, and the output of the checks that do not pass.
 func (s Service) WithDetail() Service {
+	s.Caller = s.caller
+	s.Checks, s.NodeChecks, s.SidecarChecks = s.withOutput(s.Checks), s.withOutput(s.NodeChecks), s.withOutput(s.SidecarChecks)
 	if s.entry != nil {
 		s.Submitted = new(s.entry.Service.Redacted())
 	}
@@ -106,17 +173,46 @@ func (s Service) WithDetail() Service {
 	return s
 }
 
-// Note is the reason for a service's state, or else for its health.
+// Note gives the reasons for a service's state and for its health.
 func (s Service) Note() string {
+	reason := s.Reason
 	if s.Outdated {
-		return "outdated: " + s.Reason
+		reason = "outdated: " + reason
+	} else if s.Unread != "" && s.State == core.StateWithdrawn {
+		reason = ""
 	}
-	for _, c := range s.Checks {
-		if s.Reason == "" && c.Status != core.Passing && c.Status == s.Health {
-			return fmt.Sprintf("check %q is %s", c.ID, c.Status)
+	notes := slices.DeleteFunc([]string{reason, s.healthNote(), s.Unread}, func(note string) bool { return note == "" })
+	return strings.Join(notes, "; ")
+}
+
+// CallerSummary says who submitted it through the gateway. It needs the detail.
+func (s Service) CallerSummary() string {
+	c := s.Caller
+	if c == nil {
+		return ""
+	}
+	var parts []string
+	add := func(label string, values ...string) {
+		if text := strings.Join(values, ", "); text != "" {
+			parts = append(parts, label+" "+text)
 		}
 	}
-	return s.Reason
+	add("listener", c.Listener)
+	add("address", c.Address)
+	if c.UID != nil {
+		add("uid", strconv.Itoa(*c.UID))
+	}
+	if c.Certificate != nil {
+		add("certificate", c.Certificate.Name)
+	}
+	if t := c.Token; t != nil {
+		add("token accessor", t.AccessorID)
+		add("auth method", t.AuthMethod)
+		add("roles", t.Roles...)
+		add("policies", t.Policies...)
+		add("service identities", t.ServiceIdentities...)
+	}
+	return strings.Join(parts, "; ")
 }
 
 // Age is the time from then to now, in its largest unit.

@@ -3,7 +3,6 @@
 package status
 
 import (
-	"cmp"
 	"errors"
 	"slices"
 	"strings"
@@ -45,6 +44,8 @@ type Status struct {
 	Fleet *Fleet `json:"fleet,omitempty"`
 	// Elections are those of the sources whose provider is catalog.
 	Elections []Election `json:"elections,omitempty"`
+	// Tagged is set if no service has the ID or name that was asked for, to those that have it as a tag.
+	Tagged []string `json:"tagged,omitempty"`
 }
 
 // The health of a source.
@@ -66,11 +67,17 @@ type Source struct {
 	Errors   []core.Problem  `json:"errors,omitempty"`
 	Warnings []core.Problem  `json:"warnings,omitempty"`
 	Skipped  []model.Skipped `json:"skipped,omitempty"`
+	// BrakedUntil is set while the brake holds back its withdrawals.
+	BrakedUntil time.Time `json:"braked_until,omitzero"`
+
+	isPartial bool
+	// problems have the errors first.
+	problems []core.Problem
 }
 
-// NewSource describes a source that has some services.
-func NewSource(s core.SourceStatus, services int) Source {
-	source := Source{Name: s.Name, Kind: s.Kind, Health: SourceOK, Reported: s.Reported, Services: services, Skipped: s.Skipped}
+// NewSource describes a source, and leaves its services to be counted.
+func NewSource(s core.SourceStatus) Source {
+	source := Source{Name: s.Name, Kind: s.Kind, Health: SourceOK, Reported: s.Reported, Skipped: s.Skipped, BrakedUntil: s.BrakedUntil, isPartial: !s.Complete}
 	for _, p := range s.Problems {
 		if p.Warning {
 			source.Warnings = append(source.Warnings, p)
@@ -78,6 +85,7 @@ func NewSource(s core.SourceStatus, services int) Source {
 			source.Errors = append(source.Errors, p)
 		}
 	}
+	source.problems = slices.Concat(source.Errors, source.Warnings)
 	if s.Reported.IsZero() {
 		source.Health = SourceWaiting
 	} else if !s.Complete || len(source.Errors) > 0 {
@@ -93,6 +101,8 @@ type Provider struct {
 	Version string    `json:"version,omitempty"`
 	Synced  time.Time `json:"synced,omitzero"`
 	Error   string    `json:"error,omitempty"`
+	// Overdue is set while it has given neither a listing nor an error for too long, as when it hangs.
+	Overdue bool `json:"overdue,omitempty"`
 	// CatalogError is why the catalog cannot be read, and CatalogUnchecked why it is not tried.
 	CatalogError     string `json:"catalog_error,omitempty"`
 	CatalogUnchecked string `json:"catalog_unchecked,omitempty"`
@@ -100,9 +110,13 @@ type Provider struct {
 	StoreError string `json:"store_error,omitempty"`
 }
 
-// NewProvider describes a provider.
-func NewProvider(p core.ProviderStatus) Provider {
+// listingTime is what a provider gets to answer, beyond the longest wait between two resyncs.
+const listingTime = 5 * time.Second
+
+// NewProvider describes a provider that is read about once in each resync.
+func NewProvider(p core.ProviderStatus, resync time.Duration) Provider {
 	provider := Provider{Name: p.Name, Node: p.Environment.Node.Name, Version: p.Environment.ConsulVersion, Synced: p.Listed}
+	provider.Overdue = p.Err == nil && !p.Listed.IsZero() && time.Since(p.Listed) > resync+listingTime
 	switch {
 	case p.Err != nil:
 		provider.Error = redact.Text(p.Err.Error())
@@ -140,6 +154,8 @@ type Reload struct {
 	Cause    string    `json:"cause"`
 	Error    string    `json:"error,omitempty"`
 	LastGood time.Time `json:"last_good"`
+	// Braked is the digest of the hooks that brake.max_moved has refused, if that is the error.
+	Braked string `json:"braked,omitempty"`
 	// NeedsRestart names the settings that have changed and are not in force.
 	NeedsRestart []string `json:"needs_restart,omitempty"`
 }
@@ -190,6 +206,8 @@ func (s Status) Problems() (problems []string) {
 	}
 	if s.OnLastGoodHooks() {
 		problems = append(problems, "the configured hooks do not load, and the last good ones, kept "+Ago(s.LastGoodHooks.Kept, s.Time)+", are in force: "+s.Reload.Error)
+	} else if s.Reload.Braked != "" {
+		problems = append(problems, "the last reload failed on the brake, which holds the previous settings in force: "+s.Reload.Error)
 	} else if s.Reload.Error != "" {
 		problems = append(problems, "the last reload failed, and the previous settings are in force: "+s.Reload.Error)
 	}
@@ -204,6 +222,24 @@ func (s Status) Problems() (problems []string) {
 		}
 	}
 	return problems
+}
+
+// Notices are what an operator should know of the process, and is no fault of it.
+func (s Status) Notices() (notices []string) {
+	for _, p := range s.Providers {
+		if p.Overdue {
+			notices = append(notices, "provider "+p.Name+" has not answered for "+Age(p.Synced, s.Time)+", so the health of its services is not known")
+		}
+	}
+	for _, source := range s.Sources {
+		if source.BrakedUntil.After(s.Time) {
+			notices = append(notices, "source "+source.Name+" has withdrawn over half of its services, and the brake holds their removal for "+Age(s.Time, source.BrakedUntil)+" more")
+		}
+	}
+	for _, name := range s.Reload.NeedsRestart {
+		notices = append(notices, name+" has changed, and takes effect only after a restart")
+	}
+	return notices
 }
 
 // Count is how many services are in a state.
@@ -236,17 +272,6 @@ func (s Status) Outdated() (n int) {
 	return n
 }
 
-// Select returns the services with an ID or a name, in any case, each with its detail.
-func (s Status) Select(idOrName string) []Service {
-	found := []Service{}
-	for _, service := range s.Services {
-		if strings.EqualFold(service.ID, idOrName) || strings.EqualFold(service.Label(), idOrName) || strings.EqualFold(service.Name, idOrName) {
-			found = append(found, service.WithDetail())
-		}
-	}
-	return found
-}
-
 // Skipped returns what the sources have skipped under an ID or a name.
 func (s Status) Skipped(idOrName string) (found []model.Skipped) {
 	for _, source := range s.Sources {
@@ -257,15 +282,4 @@ func (s Status) Skipped(idOrName string) (found []model.Skipped) {
 		}
 	}
 	return found
-}
-
-// SortServices puts problems first.
-func SortServices(services []Service) {
-	healthRank := map[core.Health]int{core.Critical: -2, core.Warning: -1}
-	slices.SortFunc(services, func(a, b Service) int {
-		return cmp.Or(
-			cmp.Compare(slices.Index(States, a.State), slices.Index(States, b.State)),
-			cmp.Compare(healthRank[a.Health], healthRank[b.Health]),
-			cmp.Compare(a.ID, b.ID), cmp.Compare(a.Node, b.Node), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Source, b.Source))
-	})
 }

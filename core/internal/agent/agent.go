@@ -67,6 +67,12 @@ func (a *Agent) List(ctx context.Context, private []model.Ref) (engine.Listing, 
 	listing := engine.Listing{Environment: env, Doubtful: len(listed.Services) == 0}
 	listing.Unread = a.addPrivate(ctx, &listed, private)
 	listing.Observed, listing.OtherChecks = a.observe(listed)
+	listing.NodeChecks = map[string][]model.CheckState{}
+	for _, c := range listed.Checks {
+		if c.ServiceID == "" {
+			listing.NodeChecks[""] = append(listing.NodeChecks[""], c)
+		}
+	}
 
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -78,6 +78,12 @@ func (e *Engine) accept(s *plan.Source, snapshot model.Snapshot) {
 		if len(r.Desired) > 0 && declared[r] == nil && (isFirst || (s.Complete || withdrawn[r.Key.ID]) && !unknown[r.Key.ID]) {
 			e.declare(r, s, nil)
 		}
+		for _, d := range r.Desired {
+			if d.Source == s && d.Unconfirmed != (declared[r] == nil) {
+				d.Unconfirmed = !d.Unconfirmed
+				e.markOnly(r)
+			}
+		}
 	}
 	e.applyBrakes()
 }

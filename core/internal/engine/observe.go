@@ -79,7 +79,7 @@ func (e *Engine) takeListing(r *registry, listing Listing, began int) {
 	if !maps.Equal(r.otherChecks, listing.OtherChecks) {
 		e.markAll()
 	}
-	r.otherChecks, r.doubtful, r.listedAt = listing.OtherChecks, listing.Doubtful, began
+	r.otherChecks, r.nodeChecks, r.doubtful, r.listedAt = listing.OtherChecks, listing.NodeChecks, listing.Doubtful, began
 	e.takeNodes(r, listing)
 	for key := range listing.Observed {
 		e.record(key)

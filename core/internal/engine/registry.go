@@ -33,6 +33,8 @@ type Listing struct {
 	Unread map[model.Key]error
 	// OtherChecks describes who has each check that belongs to no observed instance.
 	OtherChecks map[model.Key]string
+	// NodeChecks go by the node of a key.
+	NodeChecks map[string][]model.CheckState
 	// Doubtful is set if the registry may be hiding everything. Until a write has
 	// succeeded, each is then preceded by another listing.
 	Doubtful bool
@@ -68,6 +70,7 @@ type registry struct {
 	checks, reserved map[model.Key]*record
 	// These are from the last listing, which began at the tick listedAt.
 	otherChecks map[model.Key]string
+	nodeChecks  map[string][]model.CheckState
 	doubtful    bool
 	listedAt    int
 

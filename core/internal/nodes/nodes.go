@@ -32,7 +32,7 @@ func (r *Registry) List(ctx context.Context, _ []model.Ref) (engine.Listing, err
 		return engine.Listing{Environment: env}, err
 	}
 	listing := engine.Listing{
-		Environment: env, Leads: listed.Leads,
+		Environment: env, Leads: listed.Leads, NodeChecks: map[string][]model.CheckState{},
 		Nodes: map[string]plan.ListedNode{}, Observed: map[model.Key]*plan.Observed{}, OtherChecks: map[model.Key]string{},
 	}
 	for _, n := range listed.Nodes {
@@ -46,6 +46,7 @@ func (r *Registry) List(ctx context.Context, _ []model.Ref) (engine.Listing, err
 		for _, c := range n.Checks {
 			if key := model.NewKey(n.Node.Name, c.Namespace, c.ID); c.ServiceID == "" {
 				listing.OtherChecks[key] = "a check of the node"
+				listing.NodeChecks[key.Node] = append(listing.NodeChecks[key.Node], c)
 			} else if listing.Observed[key.With(c.ServiceID)] == nil {
 				listing.OtherChecks[key] = fmt.Sprintf("service %q", c.ServiceID)
 			}

@@ -47,8 +47,6 @@ type Source struct {
 	Unknown map[string]bool
 	// Withdrawn has those that it has seen go, of which it is sure even while it is not complete.
 	Withdrawn map[string]bool
-	// BrakedUntil holds back every withdrawal, after many at once.
-	BrakedUntil time.Time
 	// Keep leaves its withdrawn services registered.
 	Keep bool
 }
@@ -92,7 +90,9 @@ func (r *Record) In(registry string) View {
 
 // Desired is one source's declaration of one service.
 type Desired struct {
-	Source *Source
+	// Unconfirmed is that of [model.Status].
+	Unconfirmed bool
+	Source      *Source
 	// Entry has its defaults filled in. Submitted is its service as it came.
 	Entry     *model.Entry
 	Submitted model.Service

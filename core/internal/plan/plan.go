@@ -100,7 +100,7 @@ func (p *planner) current(d *Desired) bool {
 func (p *planner) planDeclared() {
 	winner := p.winner()
 	for _, d := range p.Record.Desired {
-		status := model.Status{ID: d.Entry.Service.ID, Source: d.Source.Name, Provider: d.Registry(), Entry: d.Entry}
+		status := model.Status{ID: d.Entry.Service.ID, Source: d.Source.Name, Provider: d.Registry(), Entry: d.Entry, Unconfirmed: d.Unconfirmed}
 		if d.Judgement != nil {
 			status.Decision = d.Judgement.Decision
 			p.wakeAt(d.Judgement.Expires)

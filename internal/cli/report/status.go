@@ -36,8 +36,8 @@ func WriteStatus(w io.Writer, s status.Status, id string) error {
 			p.Line(Red, "%s %s", map[bool]string{true: "!", false: " "}[i == 0], line)
 		}
 	}
-	for _, name := range s.Reload.NeedsRestart {
-		p.Line(Yellow, "! %s has changed, and takes effect only after a restart", name)
+	for _, notice := range s.Notices() {
+		p.Line(Yellow, "! %s", notice)
 	}
 	skipped := s.Skipped(id)
 	for _, k := range skipped {
@@ -47,6 +47,8 @@ func WriteStatus(w io.Writer, s status.Status, id string) error {
 	case id == "":
 		p.serviceTable(s)
 		p.process(s)
+	case len(s.Tagged) > 0:
+		p.Line(Red, "no service has the ID or name %q; it is a tag of %s", id, fleet.Few(s.Tagged))
 	case len(s.Services) == 0 && len(skipped) == 0:
 		p.Line(Red, "no source declares a service with the ID or name %q, and the gateway has not lately refused one", id)
 		p.Line(Plain, "what is registered without registrar, and what Consul itself has refused a client, is not known here")
@@ -62,7 +64,7 @@ func styleOf(s status.Service) Style {
 	switch {
 	case s.State == core.StateFailing || s.State == core.StateConflict || s.State == core.StateDenied:
 		return Red
-	case s.State != core.StateSynced || s.Health == core.Critical || s.Health == core.Warning:
+	case s.State != core.StateSynced || s.Unread != "" || s.Health != "" && s.Health != core.Passing:
 		return Yellow
 	}
 	return Plain
@@ -79,6 +81,11 @@ func (p *Printer) serviceTable(s status.Status) {
 	summary, separator := Count(len(s.Services), "service"), ": "
 	for _, c := range s.Counts() {
 		summary, separator = fmt.Sprintf("%s%s%d %s", summary, separator, c.Services, c.State), ", "
+	}
+	for _, tally := range s.Tallies() {
+		if !tally.Condition.IsState() {
+			summary += fmt.Sprintf("; %d %s", tally.Services, tally.Condition)
+		}
 	}
 	if outdated := s.Outdated(); outdated > 0 {
 		summary += fmt.Sprintf("; %d outdated", outdated)
@@ -173,6 +180,12 @@ func (p *Printer) serviceDetail(v status.Service, s status.Status) {
 	if v.Outdated {
 		p.Line(Yellow, "    outdated: the hooks would now treat it differently, and only its client can register it again")
 	}
+	if v.Unread != "" {
+		p.Line(Yellow, "    unread: %s", v.Unread)
+	}
+	if v.Caller != nil {
+		p.Line(Plain, "    caller: %s", v.CallerSummary())
+	}
 	for _, remark := range v.Remarks() {
 		p.Line(Plain, "    %s: %s", remark.Kind, remark.Message)
 	}
@@ -184,7 +197,19 @@ func (p *Printer) serviceDetail(v status.Service, s status.Status) {
 		return
 	}
 	p.Line(Plain, "    registered in %s as %s at %s, %s", v.Provider, v.Registered.Name, v.Registered.Endpoint(), cmp.Or(v.Health, "its health not read yet"))
-	for _, c := range v.Checks {
-		p.Line(Plain, "    check %s: %s", c.ID, c.Status)
+	p.checks("check", v.Checks)
+	p.checks("node's check", v.NodeChecks)
+	p.checks("sidecar's check", v.SidecarChecks)
+}
+
+func (p *Printer) checks(label string, checks []status.Check) {
+	for _, c := range checks {
+		p.Line(Plain, "    %s %s: %s", label, c.ID, c.Status)
+		if c.Maintenance != "" {
+			p.Line(Yellow, "        in maintenance: %s", c.Maintenance)
+		}
+		for line := range strings.Lines(c.Output) {
+			p.Line(Plain, "        %s", strings.TrimRight(line, "\r\n"))
+		}
 	}
 }

@@ -146,7 +146,7 @@ func (r *Record) IsHeld() bool { return r != nil && r.State == core.StateHeld }
 func (r *Record) Status() core.Status {
 	s := core.Status{
 		ID: r.Submitted.ID, Namespace: r.ScopedID().Namespace, Source: core.GatewaySource, State: r.State, Reason: cmp.Or(r.Reason, r.Review.Outdated), Since: r.Since,
-		Entry: &core.Entry{Service: r.Submitted, Origin: r.Caller.Origin()}, Decision: r.Review.Decision,
+		Entry: &core.Entry{Service: r.Submitted, Origin: r.Caller.Origin()}, Decision: r.Review.Decision, Caller: r.Caller.Identity,
 	}
 	s.Outdated = r.Review.Outdated != "" && r.Review.Decision.Verdict != core.Error
 	if r.State == core.StateSynced && r.Review.Resubmit {

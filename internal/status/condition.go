@@ -1,0 +1,79 @@
+package status
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/policy-registrar/registrar/core"
+)
+
+// Condition is a service's state, unless that is synced or withdrawn and would hide a trouble.
+// So only a service with nothing wrong has the condition synced.
+type Condition string
+
+// The conditions that are no state and no health.
+const (
+	InMaintenance Condition = "maintenance"
+	// Unread is for a service of which its source cannot tell.
+	Unread Condition = "unread"
+)
+
+// conditions are worst first.
+var conditions = []Condition{
+	Condition(core.StateFailing), Condition(core.StateConflict), Condition(core.StateDenied), Condition(core.StateRetained), Condition(core.StateHeld),
+	Condition(core.Critical), Unread, Condition(Unknown), Condition(core.StatePending), InMaintenance, Condition(core.Warning),
+	Condition(core.StateOrphaned), Condition(core.StateWithdrawn), Condition(core.StateSynced),
+}
+
+func (s Service) condition() Condition {
+	switch {
+	case s.State == core.StateWithdrawn && s.Unread != "":
+		return Unread
+	case s.State != core.StateSynced:
+		return Condition(s.State)
+	case s.Health == core.Critical && s.maintenance() != "":
+		return InMaintenance
+	case s.Unread != "" && s.Health != core.Critical:
+		return Unread
+	case s.Health != "" && s.Health != core.Passing:
+		return Condition(s.Health)
+	}
+	return Condition(core.StateSynced)
+}
+
+// IsState reports whether the condition says no more than a state.
+func (c Condition) IsState() bool { return slices.Contains(States, core.State(c)) }
+
+// Tally is how many services are in a condition.
+type Tally struct {
+	Condition Condition
+	Services  int
+}
+
+// Tallies has the conditions that occur, worst first.
+func (s Status) Tallies() (tallies []Tally) {
+	of := map[Condition]int{}
+	for i := range s.Services {
+		of[s.Services[i].Condition]++
+	}
+	for _, condition := range conditions {
+		if of[condition] > 0 {
+			tallies = append(tallies, Tally{condition, of[condition]})
+		}
+	}
+	return tallies
+}
+
+// SortServices puts problems first.
+func SortServices(services []Service) {
+	rank := map[Condition]int{}
+	for i, condition := range conditions {
+		rank[condition] = i
+	}
+	slices.SortFunc(services, func(a, b Service) int {
+		if a.Condition != b.Condition {
+			return rank[a.Condition] - rank[b.Condition]
+		}
+		return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.Node, b.Node), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Source, b.Source))
+	})
+}

@@ -1,0 +1,98 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/support/redact"
+)
+
+// Unknown is the health of a service whose provider does not answer. Its checks are then as they were last read.
+const Unknown core.Health = "unknown"
+
+// Check is a registered check.
+type Check struct {
+	ID     string      `json:"id"`
+	Name   string      `json:"name"`
+	Status core.Health `json:"status"`
+	// Maintenance is the operator's reason, on the check that stands for maintenance mode.
+	Maintenance string `json:"maintenance,omitempty"`
+	// Output is set only in a service's detail, which knows the secrets to hide in it.
+	Output string `json:"output,omitempty"`
+
+	output string
+}
+
+// Checks converts what a provider holds.
+func Checks(states []core.CheckState) (checks []Check) {
+	for _, c := range states {
+		check := Check{ID: c.ID, Name: redact.Text(c.Name), Status: c.Status, output: c.Output}
+		if c.ID == "_node_maintenance" || strings.HasPrefix(c.ID, "_service_maintenance:") {
+			check.Maintenance = cmp.Or(redact.Text(c.Notes), "no reason was given")
+		}
+		checks = append(checks, check)
+	}
+	return checks
+}
+
+// countChecks converts checks that are not the service's own, and lets them worsen its health.
+func (s *Service) countChecks(states []core.CheckState) []Check {
+	if health := (model.Observation{Checks: states}).Health(); health != core.Passing && s.Health != core.Critical {
+		s.Health = health
+	}
+	return Checks(states)
+}
+
+// withOutput leaves out the body of an HTTP answer unless the registered definition
+// is known, since a server may repeat a header whose value is a secret.
+func (s Service) withOutput(checks []Check) []Check {
+	checks = slices.Clone(checks)
+	for i, c := range checks {
+		if c.Status == core.Passing || c.output == "" {
+			continue
+		}
+		var secrets []model.Secret
+		isKnown := false
+		for _, version := range s.versions() {
+			secrets = append(secrets, version.Secrets()...)
+			isInForce := version == s.registered || s.State == core.StateSynced
+			isKnown = isKnown || isInForce && slices.ContainsFunc(version.AllChecks(), func(defined core.Check) bool { return defined.ID == c.ID })
+		}
+		if !isKnown && strings.HasPrefix(c.output, "HTTP ") {
+			c.output, _, _ = strings.Cut(c.output, " Output: ")
+		}
+		checks[i].Output = strings.TrimSpace(redact.Known(c.output, secrets))
+	}
+	return checks
+}
+
+// healthNote names the cause of a service's health, and is empty if that is passing.
+func (s Service) healthNote() string {
+	if s.Health == Unknown && s.Reason == "" {
+		return s.Provider + " does not answer, so its health is not known"
+	} else if s.Health != core.Critical && s.Health != core.Warning {
+		return ""
+	} else if note := s.maintenance(); note != "" {
+		return note
+	}
+	for i, checks := range [][]Check{s.Checks, s.NodeChecks, s.SidecarChecks} {
+		if j := slices.IndexFunc(checks, func(c Check) bool { return c.Status == s.Health }); j >= 0 {
+			return fmt.Sprintf("%scheck %q is %s", []string{"", "its node's ", "its sidecar's "}[i], checks[j].ID, s.Health)
+		}
+	}
+	return ""
+}
+
+// maintenance is empty unless the service, its node or its sidecar is in maintenance mode.
+func (s Service) maintenance() string {
+	for i, checks := range [][]Check{s.NodeChecks, s.Checks, s.SidecarChecks} {
+		if j := slices.IndexFunc(checks, func(c Check) bool { return c.Maintenance != "" }); j >= 0 {
+			return []string{"its node is ", "", "its sidecar is "}[i] + "in maintenance: " + checks[j].Maintenance
+		}
+	}
+	return ""
+}
