@@ -14,9 +14,11 @@ import (
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/daemon/admin"
+	"github.com/policy-registrar/registrar/internal/daemon/overview"
 	"github.com/policy-registrar/registrar/internal/hookset"
 	"github.com/policy-registrar/registrar/internal/status"
 	"github.com/policy-registrar/registrar/internal/support/redact"
+	"github.com/policy-registrar/registrar/provider/consul"
 )
 
 // loaded is what other goroutines may know of the configuration in force.
@@ -101,7 +103,8 @@ func (d *daemon) startAdmin(context.Context) (err error) {
 		return nil
 	}
 	d.admin, err = admin.Start(admin.Options{
-		Settings: settings, Inherited: d.inherited, Status: d.status, Responsive: d.awaitEngine, Metrics: d.metrics.Handler(), Log: d.Log,
+		Settings: settings, Inherited: d.inherited, Status: d.status, Overview: d.openOverview(),
+		Responsive: d.awaitEngine, Metrics: d.metrics.Handler(), Log: d.Log,
 	})
 	if call, ok := errors.AsType[*os.SyscallError](err); ok && call.Syscall == "bind" && settings.Address == admin.DefaultAddress {
 		d.Log.Warn("going on without the admin listener; give this registrar its own --admin-addr", "error", err)
@@ -116,6 +119,19 @@ func (d *daemon) startAdmin(context.Context) (err error) {
 		d.Log.Warn("the admin listener has no cert_file, so its token crosses the network in clear")
 	}
 	return nil
+}
+
+// openOverview returns nil outside a fleet.
+func (d *daemon) openOverview() *overview.Reader {
+	if d.fleet == nil {
+		return nil
+	}
+	reader := overview.New(overview.Options{Fleet: d.fleet.Fleet, DataDir: d.config.DataDir, Agent: func() (*consul.Provider, consul.Options) {
+		link := d.consul.Load()
+		return link.Provider, link.options
+	}})
+	d.atExit(reader.Close)
+	return reader
 }
 
 // awaitEngine blocks for ever if the engine has hung.

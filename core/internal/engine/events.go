@@ -80,7 +80,7 @@ func (v *events) status(before, now model.Status, writeFailed bool) {
 		}
 		v.log(level, "service "+string(now.State), args...)
 	}
-	if restated || before.Entry != now.Entry || before.Decision != now.Decision || before.Provider != now.Provider ||
+	if restated || before.Entry != now.Entry || before.Decision != now.Decision || before.Provider != now.Provider || before.Unconfirmed != now.Unconfirmed ||
 		before.RegisteredIn != now.RegisteredIn || !reflect.DeepEqual(before.Registered, now.Registered) {
 		v.tell(func(o model.Observer) {
 			if o.Status != nil {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/policy-registrar/registrar/internal/daemon/overview"
 	"github.com/policy-registrar/registrar/internal/status"
 	"github.com/policy-registrar/registrar/internal/support/credential"
 	"github.com/policy-registrar/registrar/internal/support/listen"
@@ -45,6 +46,8 @@ type Options struct {
 	// Inherited may hold the socket to listen on.
 	Inherited *listen.Inherited
 	Status    func() status.Status
+	// Overview is nil outside a fleet.
+	Overview *overview.Reader
 	// Responsive returns once the engine has answered.
 	Responsive func()
 	Metrics    http.Handler
@@ -102,7 +105,8 @@ func (s *Server) Close() {
 
 func (s *Server) newRoutes() *http.ServeMux {
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /{$}", s.page)
+	mux.HandleFunc("GET /{$}", s.nodePage)
+	mux.HandleFunc("GET /fleet", s.fleetPage)
 	mux.HandleFunc("GET "+statusPath, s.status)
 	mux.HandleFunc("GET /readyz", s.ready)
 	mux.Handle("GET /metrics", s.opts.Metrics)
@@ -165,8 +169,14 @@ func (s *Server) ready(w http.ResponseWriter, _ *http.Request) {
 
 func (s *Server) status(w http.ResponseWriter, r *http.Request) {
 	answer := s.opts.Status()
-	if query := r.URL.Query(); query.Has("id") {
-		answer.Services = answer.Select(query.Get("id"))
+	query := r.URL.Query()
+	answer.Services = answer.Search(query.Get("q"))
+	if query.Has("id") {
+		found := answer.Select(query.Get("id"))
+		if len(found) == 0 {
+			answer.Tagged = answer.WithTag(query.Get("id"))
+		}
+		answer.Services = found
 	} else if query.Has("detail") {
 		for i, service := range answer.Services {
 			answer.Services[i] = service.WithDetail()

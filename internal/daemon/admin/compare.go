@@ -9,18 +9,25 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/status"
+	"github.com/policy-registrar/registrar/internal/support/edits"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
 
 // row is one field of a service, as submitted and as admitted. An absent value is empty.
 type row struct {
 	Field, Submitted, Admitted string
-	// Hooks are those that edited the field, in order.
-	Hooks []string
+	// Edits are in the order of the hooks.
+	Edits []edit
+}
+
+// edit is what one hook did to one field. Each of its steps starts with +, - or ~.
+type edit struct {
+	Hook  string
+	Steps []string
 }
 
 // Changed reports whether the row deserves attention. Secrets look alike even when edited.
-func (r row) Changed() bool { return r.Submitted != r.Admitted || len(r.Hooks) > 0 }
+func (r row) Changed() bool { return r.Submitted != r.Admitted || len(r.Edits) > 0 }
 
 var (
 	// leadingFields come first, in this order. The rest follow by name.
@@ -28,34 +35,73 @@ var (
 	readablePath  = strings.NewReplacer("/", ".", "~1", "/", "~0", "~")
 )
 
-// compare sets the two versions of a service side by side. It needs the detail.
+// compare sets the two versions of a service side by side. Without a submission, both are the registered one. It needs the detail.
 func compare(s status.Service) (rows []row) {
-	if s.Submitted == nil {
+	first := cmp.Or(s.Submitted, s.Registered)
+	if first == nil {
 		return nil
 	}
-	submitted, admitted, edits := fieldsOf(*s.Submitted), map[string]string{}, []core.Change{}
+	submitted := fieldsAt("", jsontree.Raw(first))
+	admitted, byField := submitted, map[string][]edit{}
 	if d := s.Decision; d != nil {
-		admitted, edits = fieldsOf(d.Service), slices.Clone(d.Changes)
-		for _, r := range d.RejectedChecks {
-			edit := core.Change{Hook: r.Hook, Path: jsontree.Pointer("/checks", r.ID)}
-			if r.Sidecar {
-				edit = edit.InSidecar()
+		admitted = fieldsAt("", jsontree.Raw(d.Service))
+		for _, change := range d.Changes {
+			for path, steps := range stepsOf(change) {
+				byField[path] = append(byField[path], edit{change.Hook, steps})
 			}
-			edits = append(edits, edit)
 		}
 	}
-	paths := slices.AppendSeq(slices.Collect(maps.Keys(submitted)), maps.Keys(admitted))
+	paths := slices.Concat(slices.Collect(maps.Keys(submitted)), slices.Collect(maps.Keys(admitted)), slices.Collect(maps.Keys(byField)))
 	slices.SortFunc(paths, func(a, b string) int { return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a, b)) })
 	for _, path := range slices.Compact(paths) {
-		r := row{Field: readablePath.Replace(path[1:]), Submitted: submitted[path], Admitted: admitted[path]}
-		for _, edit := range edits {
-			if (within(path, edit.Path) || within(edit.Path, path)) && !slices.Contains(r.Hooks, edit.Hook) {
-				r.Hooks = append(r.Hooks, edit.Hook)
-			}
-		}
-		rows = append(rows, r)
+		rows = append(rows, row{readablePath.Replace(path[1:]), submitted[path], admitted[path], append(byField[path], rejections(s.Decision, path)...)})
 	}
 	return rows
+}
+
+// stepsOf splits a change among the fields whose values it changed. One to a whole object says nothing of those that later hooks add to it.
+func stepsOf(c core.Change) map[string][]string {
+	from, to, steps := fieldsAt(c.Path, c.From), fieldsAt(c.Path, c.To), map[string][]string{}
+	for _, path := range slices.AppendSeq(slices.Collect(maps.Keys(from)), maps.Keys(to)) {
+		switch {
+		case from[path] == to[path] && path != c.Path:
+		case strings.HasSuffix(path, "/tags") && from[path] != to[path]:
+			steps[path] = tagSteps(from[path], to[path])
+		case to[path] == "":
+			steps[path] = []string{"- " + from[path]}
+		case from[path] == "":
+			steps[path] = []string{"+ " + to[path]}
+		default:
+			steps[path] = []string{"~ " + to[path]}
+		}
+	}
+	return steps
+}
+
+// tagSteps takes two lists as JSON, or empty.
+func tagSteps(from, to string) (steps []string) {
+	change := core.Change{Path: "/tags", From: json.RawMessage(cmp.Or(from, "[]")), To: json.RawMessage(cmp.Or(to, "[]"))}
+	for _, line := range edits.Lines(change) {
+		steps = append(steps, strings.Replace(line, " tags:", "", 1))
+	}
+	return steps
+}
+
+// rejections has an edit for each hook that rejected the check with a field.
+func rejections(d *core.Decision, path string) (found []edit) {
+	if d == nil {
+		return nil
+	}
+	for _, r := range d.RejectedChecks {
+		check := core.Change{Path: jsontree.Pointer("/checks", r.ID)}
+		if r.Sidecar {
+			check = check.InSidecar()
+		}
+		if within(path, check.Path) {
+			found = append(found, edit{r.Hook, []string{"- the check is rejected"}})
+		}
+	}
+	return found
 }
 
 func within(path, parent string) bool { return strings.HasPrefix(path+"/", parent+"/") }
@@ -67,10 +113,10 @@ func rank(path string) int {
 	return len(leadingFields)
 }
 
-// fieldsOf returns the values that are set, by the paths that [core.Change] uses.
-func fieldsOf(s core.Service) map[string]string {
+// fieldsAt returns the values that are set in a part of a service, by the paths that [core.Change] uses.
+func fieldsAt(path string, value json.RawMessage) map[string]string {
 	fields := map[string]string{}
-	flatten(fields, "", jsontree.Raw(s))
+	flatten(fields, path, value)
 	return fields
 }
 
@@ -82,10 +128,12 @@ func flatten(fields map[string]string, path string, value json.RawMessage) {
 		for _, check := range checks {
 			var id string
 			_ = json.Unmarshal(check["id"], &id) // the model's own JSON
-			delete(check, "id")
 			flatten(fields, jsontree.Pointer(path, id), jsontree.Raw(check))
 		}
 	case json.Unmarshal(value, &object) == nil:
+		if strings.HasSuffix(path[:strings.LastIndex(path, "/")+1], "/checks/") {
+			delete(object, "id") // the path has it
+		}
 		for name, inner := range object {
 			flatten(fields, jsontree.Pointer(path, name), inner)
 		}

@@ -2,67 +2,56 @@ package admin
 
 import (
 	"crypto/rand"
-	_ "embed"
+	"embed"
 	"fmt"
 	"html/template"
 	"net/http"
-	"slices"
-	"strings"
 
+	"github.com/policy-registrar/registrar/internal/fleet"
 	"github.com/policy-registrar/registrar/internal/status"
 )
 
-// maxRows keeps the page light. The filter reaches the rest.
-const maxRows = 300
-
 var (
-	//go:embed page.html
-	pageText string
+	//go:embed *.html
+	templates embed.FS
 	//go:embed page.css
 	pageStyle string
 	//go:embed page.js
 	pageScript string
 
-	pageTemplate = template.Must(template.New("page").Funcs(template.FuncMap{
-		"age": status.Age, "ago": status.Ago, "compare": compare, "searchText": searchText,
-	}).Parse(pageText))
+	nodeTemplate, fleetTemplate = parsePage("node.html"), parsePage("fleet.html")
 )
 
-type pageData struct {
+// parsePage joins the frame and a file that defines its "content".
+func parsePage(name string) *template.Template {
+	return template.Must(template.New("page.html").Funcs(template.FuncMap{
+		"age": status.Age, "ago": status.Ago, "short": fleet.Short, "compare": compare,
+	}).ParseFS(templates, "page.html", name))
+}
+
+// frame is what every page has.
+type frame struct {
 	status.Status
-	Rows []status.Service
-	// More is how many services match beyond Rows.
-	More         int
 	Query, Nonce string
+	IsFleet      bool
 	Style        template.CSS
 	Script       template.JS
 }
 
-func (s *Server) page(w http.ResponseWriter, r *http.Request) {
-	data := pageData{
-		Status: s.opts.Status(), Query: r.URL.Query().Get("q"), Nonce: rand.Text(),
-		Style: template.CSS(pageStyle), Script: template.JS(pageScript),
-	}
-	words := strings.Fields(strings.ToLower(data.Query))
-	for _, service := range data.Services {
-		text := searchText(service)
-		switch {
-		case slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(text, word) }):
-		case len(data.Rows) < maxRows:
-			data.Rows = append(data.Rows, service.WithDetail())
-		default:
-			data.More++
-		}
-	}
-	w.Header().Set("Content-Type", "text/html; charset=utf-8")
-	w.Header().Set("Content-Security-Policy", fmt.Sprintf(
-		"default-src 'none'; style-src 'nonce-%[1]s'; script-src 'nonce-%[1]s'; img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'", data.Nonce))
-	if err := pageTemplate.Execute(w, data); err != nil {
-		s.opts.Log.Debug("the status page was cut short", "error", err)
-	}
+func (s *Server) newFrame(r *http.Request) frame {
+	return frame{Status: s.opts.Status(), Query: r.URL.Query().Get("q"), Nonce: rand.Text(), Style: template.CSS(pageStyle), Script: template.JS(pageScript)}
 }
 
-// searchText is what the filter looks at, here and in the browser.
-func searchText(s status.Service) string {
-	return strings.ToLower(strings.Join([]string{s.Label(), s.Name, s.Source, s.Origin, string(s.State), string(s.Health), s.Note()}, " "))
+// render writes a whole page, or for its script the part that changes.
+func (s *Server) render(w http.ResponseWriter, r *http.Request, page *template.Template, nonce string, data any) {
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	w.Header().Set("Content-Security-Policy", fmt.Sprintf("default-src 'none'; style-src 'nonce-%[1]s'; script-src 'nonce-%[1]s'; "+
+		"connect-src 'self'; img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'", nonce))
+	name := page.Name()
+	if r.URL.Query().Has("live") {
+		name = "live"
+	}
+	if err := page.ExecuteTemplate(w, name, data); err != nil {
+		s.opts.Log.Debug("the page was cut short", "error", err)
+	}
 }

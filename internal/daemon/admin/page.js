@@ -1,15 +1,123 @@
 "use strict";
+// The server renders and escapes everything. This asks it again and again, and
+// changes only the nodes that differ, so that focus, selection and open rows stay.
+const period = 2000, timeout = 5000, typingPause = 120; // in milliseconds
+const live = document.getElementById("live");
+const contact = document.getElementById("contact");
 const filter = document.getElementById("filter");
-const services = document.querySelectorAll(".service");
 
-filter.addEventListener("input", () => {
-  // Rows that the server left out come back only from the server.
-  if (filter.value === "" && filter.defaultValue !== "") filter.form.submit();
-  const words = filter.value.toLowerCase().split(/\s+/);
-  let shown = 0;
-  for (const service of services) {
-    service.hidden = !words.every((word) => service.dataset.search.includes(word));
-    if (!service.hidden) shown++;
+let timer, request;
+// While a new search has not been shown, the server says which rows are open.
+let isNewSearch = false;
+
+const keyOf = (node) => node.id || node.dataset?.key;
+
+function patch(node, next) {
+  if (node.nodeType !== Node.ELEMENT_NODE) {
+    if (node.nodeValue !== next.nodeValue) node.nodeValue = next.nodeValue;
+    return;
   }
-  document.getElementById("nothing").hidden = shown > 0 || filter.dataset.whole !== "true";
+  if (node === filter || node.isEqualNode(next)) return;
+  for (const name of new Set([...node.getAttributeNames(), ...next.getAttributeNames()])) {
+    if (name === "open" && !isNewSearch) continue;
+    const value = next.getAttribute(name);
+    if (value === null) node.removeAttribute(name);
+    else if (value !== node.getAttribute(name)) node.setAttribute(name, value);
+  }
+  patchChildren(node, next);
+}
+
+// Children are paired by their keys, and else by their order among those of their kind.
+function patchChildren(parent, next) {
+  const kindOf = (node) => node.nodeName + " " + (keyOf(node) ?? "");
+  const unpaired = new Map();
+  for (const child of [...parent.childNodes].reverse()) {
+    if (!unpaired.has(kindOf(child))) unpaired.set(kindOf(child), []);
+    unpaired.get(kindOf(child)).push(child);
+  }
+  const wanted = [...next.childNodes].map((child) => {
+    const own = unpaired.get(kindOf(child))?.pop();
+    if (own) patch(own, child);
+    return own ?? child;
+  });
+  for (const child of [...unpaired.values()].flat()) child.remove();
+
+  let place = parent.firstChild;
+  for (const child of wanted) {
+    // Moving a node takes the focus from it, so the others move around that one.
+    if (child === place || child.contains(document.activeElement)) place = child.nextSibling;
+    else parent.insertBefore(child, place);
+  }
+}
+
+function showContact(trouble) {
+  document.body.classList.toggle("lost", Boolean(trouble));
+  contact.hidden = !trouble;
+  if (!trouble) return;
+  const text = `Lost contact with registrar: ${trouble}. This is how things stood at ${live.dataset.time}.`;
+  if (contact.textContent !== text) contact.textContent = text; // or a screen reader repeats it
+  Object.assign(document.getElementById("readiness"), { className: "badge", textContent: "unknown" });
+}
+
+async function fetchLive(signal) {
+  const query = new URLSearchParams(location.search);
+  query.set("live", "");
+  if (!isNewSearch) for (const row of live.querySelectorAll(".service[open]")) query.append("open", row.dataset.key);
+  // The page's own address may hold a password, which fetch refuses.
+  const response = await fetch(`${location.origin}${location.pathname}?${query}`, { signal });
+  if (!response.ok) return { trouble: `it answers with status ${response.status}` };
+  const parsed = document.createElement("template");
+  parsed.innerHTML = await response.text();
+  const next = parsed.content.getElementById("live");
+  return next?.querySelector("footer") ? { next } : { trouble: "the answer is not its page" };
+}
+
+async function refresh() {
+  pause();
+  const own = (request = new AbortController());
+  const deadline = setTimeout(() => own.abort(), timeout);
+  const { next, trouble } = await fetchLive(own.signal).catch(() => ({ trouble: "it does not answer" }));
+  clearTimeout(deadline);
+  if (own !== request) return;
+  if (next) {
+    patch(live, next);
+    isNewSearch = false;
+  }
+  showContact(trouble);
+  if (!document.hidden) timer = setTimeout(refresh, period);
+}
+
+function pause() {
+  clearTimeout(timer);
+  request?.abort();
+  request = undefined;
+}
+
+function search(delay) {
+  pause();
+  isNewSearch = true;
+  timer = setTimeout(() => {
+    const query = filter.value ? "?" + new URLSearchParams({ q: filter.value }) : "";
+    history.replaceState(null, "", new URL(location.pathname + query, document.URL));
+    refresh();
+  }, delay);
+}
+
+filter.addEventListener("input", () => search(typingPause));
+filter.form.addEventListener("submit", (event) => {
+  event.preventDefault();
+  search(0);
 });
+live.addEventListener("toggle", ({ target }) => {
+  if (target.open && target.querySelector(".unloaded") && !isNewSearch) refresh();
+}, true);
+document.addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.target === filter || event.ctrlKey || event.metaKey || event.altKey) return;
+  event.preventDefault();
+  filter.focus();
+  filter.select();
+});
+document.addEventListener("visibilitychange", () => {
+  if (!document.hidden) refresh();
+});
+timer = setTimeout(refresh, period);
