@@ -93,8 +93,8 @@ func (d *datacenter) access(agent *testenv.Agent, node string, roles ...string) 
 	return []string{"CONSUL_HTTP_ADDR=" + agent.Address, "CONSUL_HTTP_TOKEN=" + token.SecretID, "XDG_CACHE_HOME=" + filepath.Join(filepath.Dir(program), "cache")}
 }
 
-func (d *datacenter) start(m *member) {
-	m.process = testenv.Start(d.t, m.dir, m.env, program, "run", "--config=member.hcl", "--resync=1s", "--admin-addr=unix://admin.sock")
+func (d *datacenter) start(m *member, more ...string) {
+	m.process = testenv.Start(d.t, m.dir, m.env, append([]string{program, "run", "--config=member.hcl", "--resync=1s", "--admin-addr=unix://admin.sock"}, more...)...)
 }
 
 // begin starts one of the operator's commands.

@@ -9,6 +9,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 )
 
@@ -74,6 +76,48 @@ func (b *Browser) Open(url string) { command[any](b, "POST", "/url", object{"url
 // Eval returns a JavaScript expression as a string.
 func (b *Browser) Eval(expression string) string {
 	return command[string](b, "POST", "/execute/sync", object{"script": "return String(" + expression + ")", "args": []string{}})
+}
+
+// Await waits until a JavaScript expression is a value.
+func (b *Browser) Await(expression, value string) {
+	b.t.Helper()
+	var got string
+	if !Poll(func() bool { got = b.Eval(expression); return got == value }) {
+		b.t.Fatalf("%s is %q, want %q", expression, got, value)
+	}
+}
+
+// AwaitText waits until the first match of a CSS selector shows some texts. Each run of white space counts as one space.
+func (b *Browser) AwaitText(selector string, texts ...string) {
+	b.t.Helper()
+	var got string
+	if !Poll(func() bool {
+		got = strings.Join(strings.Fields(b.Eval(fmt.Sprintf("document.querySelector(%q)?.innerText", selector))), " ")
+		return !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(got, text) })
+	}) {
+		b.t.Fatalf("%s shows %q, want %q", selector, got, texts)
+	}
+}
+
+// Look checks that the page fits a desktop and a phone, and has a light and a dark scheme.
+// If prefix is set, it writes each view to PREFIX-VIEW.png.
+func (b *Browser) Look(prefix string, height int) {
+	b.t.Helper()
+	backgrounds := map[string]bool{}
+	for _, view := range []struct {
+		name, scheme  string
+		width, height int
+	}{{"phone-light", "light", 390, 2 * height}, {"phone-dark", "dark", 390, 2 * height}, {"dark", "dark", 1200, height}, {"light", "light", 1200, height}} {
+		b.Emulate(view.width, view.height, view.scheme)
+		backgrounds[b.Eval(`getComputedStyle(document.body).backgroundColor`)] = true
+		b.Await(`document.documentElement.scrollWidth <= innerWidth`, "true")
+		if prefix != "" {
+			Must(b.t, os.WriteFile(prefix+"-"+view.name+".png", b.Screenshot(), 0o644))
+		}
+	}
+	if len(backgrounds) != 2 {
+		b.t.Errorf("the backgrounds are %v", backgrounds)
+	}
 }
 
 func (b *Browser) element(selector string) string {
