@@ -27,9 +27,9 @@ func editsOf(field string) string {
 
 func look(b *testenv.Browser, name string) {
 	if *screenshots == "" {
-		b.Look("", 900)
+		b.Look("", 950)
 	} else {
-		b.Look(filepath.Join(*screenshots, name), 900)
+		b.Look(filepath.Join(*screenshots, name), 950)
 	}
 }
 

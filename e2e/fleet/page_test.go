@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"encoding/json"
 	"flag"
 	"os"
 	"path/filepath"
@@ -41,10 +42,8 @@ func TestTheFleetsPageFollowsARollout(t *testing.T) {
 	d.await("every member is back", func(s status) bool { return len(s.Members) == 3 && s.troubled() == 0 })
 
 	testenv.Must(t, d.members[1].Agent.Agent().ServiceRegister(&api.AgentServiceRegistration{ID: "<i id=injected>", Name: "Old_Cron"}))
-	_, err := d.Client.Catalog().Register(&api.CatalogRegistration{
-		Node: "retired-db", Address: "192.0.2.1", Service: &api.AgentService{ID: "postgres", Service: "postgres"},
-		Check: &api.AgentCheck{CheckID: "postgres", Name: "postgres", ServiceID: "postgres", Status: api.HealthCritical},
-	}, nil)
+	_, err := d.Client.Raw().Write("/v1/catalog/register", json.RawMessage(`{"Node": "retired-db", "Address": "192.0.2.1", "Service": {"Service": "postgres"},
+		"Check": {"Name": "postgres", "ServiceID": "postgres", "Status": "critical"}}`), nil, nil)
 	testenv.Must(t, err)
 	d.apply("v1")
 	first := d.awaitAll()[:12]

@@ -108,6 +108,7 @@ func (s Service) In(around Surroundings) Service {
 		s.Health = Unknown
 		if s.Source == core.GatewaySource && s.State == core.StateSynced && around.Provider.Error != "" { // as the engine says of its own
 			s.State, s.Reason = core.StatePending, "waiting for "+s.Provider
+			s.Since = slices.MaxFunc([]time.Time{s.Since, around.Provider.Synced}, time.Time.Compare)
 		}
 	}
 	for _, version := range s.versions() {
