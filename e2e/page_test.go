@@ -195,7 +195,8 @@ func TestThePageShowsBrakes(t *testing.T) {
 func TestThePageStaysLightWithTenThousandServices(t *testing.T) {
 	t.Parallel()
 	b, files := testenv.NewBrowser(t), map[string]string{
-		"registrar.hcl":  `source "file" "apps" { paths = ["services"] }`,
+		"registrar.hcl":  `source "file" "apps" { paths = ["services"] }` + "\n" + `admin { token_file = "token" }`,
+		"token":          "sesame",
 		"services/z.hcl": "service { id = \"zz\", name = \"app\" }\nservice { name = \"zy\", tags = [\"app\"] }",
 	}
 	for file := range 20 {
@@ -206,13 +207,14 @@ func TestThePageStaysLightWithTenThousandServices(t *testing.T) {
 		files[fmt.Sprintf("services/%d.hcl", file)] = many.String()
 	}
 	r := newProject(t, "", files).daemon("--config=registrar.hcl", "--resync=1h")
-	b.Open("http://" + r.admin)
+	b.Open("http://:sesame@" + r.admin)
 	b.AwaitText("#more", "9702 more")
-	if _, update := r.get("/?live"); len(update) > 250<<10 {
-		t.Errorf("an update has %d bytes", len(update))
+	if code, update := call(nil, "GET", "http://"+r.admin+"/?live", "Authorization", "Bearer sesame"); code != 200 || len(update) > 250<<10 {
+		t.Errorf("an update has the status %d and %d bytes", code, len(update))
 	}
 	b.Type("#filter", "app")
 	b.Await(shown+".slice(0, 3)", "zz,zy,bulk-00-000")
 	b.Type("#filter", retype+"bulk-19-499")
 	b.Await(shown, "bulk-19-499")
+	t.Log("TIMES", b.Eval(`performance.getEntriesByType("resource").map(r => Math.round(r.duration)+"ms/"+r.decodedBodySize)`))
 }

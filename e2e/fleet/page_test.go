@@ -29,9 +29,9 @@ func TestTheFleetsPageFollowsARollout(t *testing.T) {
 	b, d := testenv.NewBrowser(t), newDatacenter(t, 1, 3)
 	look := func(name string) {
 		if *screenshots == "" {
-			b.Look("", 1100)
+			b.Look("", 1240)
 		} else {
-			b.Look(filepath.Join(*screenshots, name), 1100)
+			b.Look(filepath.Join(*screenshots, name), 1240)
 		}
 	}
 	// The second candidate stays away until the first leads.
@@ -41,7 +41,7 @@ func TestTheFleetsPageFollowsARollout(t *testing.T) {
 	d.start(d.members[1])
 	d.await("every member is back", func(s status) bool { return len(s.Members) == 3 && s.troubled() == 0 })
 
-	testenv.Must(t, d.members[1].Agent.Agent().ServiceRegister(&api.AgentServiceRegistration{ID: "<i id=injected>", Name: "Old_Cron"}))
+	testenv.Must(t, d.members[1].Agent.Agent().ServiceRegister(&api.AgentServiceRegistration{Name: "Old_Cron"}))
 	_, err := d.Client.Raw().Write("/v1/catalog/register", json.RawMessage(`{"Node": "retired-db", "Address": "192.0.2.1", "Service": {"Service": "postgres"},
 		"Check": {"Name": "postgres", "ServiceID": "postgres", "Status": "critical"}}`), nil, nil)
 	testenv.Must(t, err)
@@ -53,16 +53,18 @@ func TestTheFleetsPageFollowsARollout(t *testing.T) {
 	b.AwaitText("#rollout", "Release "+first+" is in force", "3 running it")
 	b.AwaitText("#ungoverned", "retired-db")
 	b.AwaitText("#claims", "shop.example.com", "fleet/routes", "shop on node3")
-	b.AwaitText("#findings", "fleet/naming Old_Cron denied", "<i id=injected> on node2")
+	b.AwaitText("#findings", "fleet/naming Old_Cron denied", "Old_Cron on node2")
 	b.AwaitText("#stale", "retired-db postgres catalog-only")
-	b.Await(`document.getElementById("injected")`, "null")
 
 	d.derive("v1", "v2", `policy "meta" {}`)
 	rollout := d.begin("fleet", "apply", "v2", signed, "--yes", "--stages=50,100", "--watch=1h")
 	b.AwaitText("#rollout", "Rolling out", "stage 50%", "2 running it", "1 in a later stage")
-	b.AwaitText("#releases", "2 being rolled out", first+" 1 the one before", "This node is the coordinator")
+	b.AwaitText("#releases", "on 2 being rolled out", first+" on 1 the one before", "This node is the coordinator")
 	b.Await(`[...document.querySelectorAll(".bar rect")].map(r => Math.round(3 * r.getBoundingClientRect().width / r.parentNode.clientWidth))`, "2,0,1")
 	look("fleet")
+	testenv.Must(t, d.members[1].Agent.Agent().ServiceRegister(&api.AgentServiceRegistration{ID: "<i id=injected>", Name: "Old_Cron"}))
+	b.AwaitText("#findings", "<i id=injected> on node2")
+	b.Await(`document.getElementById("injected")`, "null")
 	b.Type("#filter", "node3")
 	b.Await(`[...document.querySelectorAll("#members td:first-child")].map(e => e.innerText)`, "node3")
 
@@ -80,7 +82,8 @@ func TestTheFleetsPageFollowsARollout(t *testing.T) {
 	rollout.Wait()
 	d.run(0, "fleet", "rollback", signed, "--yes")
 	d.members[1].process.Stop(t)
-	b.AwaitText("#rollout", "was rolled back", "2 running it")
+	testenv.Must(t, d.members[1].Agent.Agent().UpdateTTL("registrar:default", "", "fail")) // as its TTL would in 30 s
+	b.AwaitText("#rollout", "is undone", "2 running it")
 	b.AwaitText("#members", "1 with problems", "it is not running")
 
 	t.Log("a token that is gone, and a catalog that is away")

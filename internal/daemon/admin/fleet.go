@@ -142,6 +142,9 @@ func staleTable(query string, report stale.Report) *table {
 			if f.RunOn != "" {
 				f.Command = "on " + f.RunOn + ": " + f.Command
 			}
+			if f.Command != "" && f.Advice != "" {
+				f.Advice = "note: " + f.Advice
+			}
 			t.add(tone, ids, f.Node, fleet.Few(ids), label+string(f.Cause)+": "+f.Reason, strings.TrimSpace(f.Command+"\n"+f.Advice))
 		}
 	}
