@@ -216,5 +216,4 @@ func TestThePageStaysLightWithTenThousandServices(t *testing.T) {
 	b.Await(shown+".slice(0, 3)", "zz,zy,bulk-00-000")
 	b.Type("#filter", retype+"bulk-19-499")
 	b.Await(shown, "bulk-19-499")
-	t.Log("TIMES", b.Eval(`performance.getEntriesByType("resource").map(r => Math.round(r.duration)+"ms/"+r.decodedBodySize)`))
 }
