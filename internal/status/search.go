@@ -70,9 +70,9 @@ func (s Status) Search(query string) []Service {
 	if len(words) == 0 {
 		return s.Services
 	}
-	var byFit [noFit + 1][]Service
+	var byFit [noFit][]int
 services:
-	for _, service := range s.Services {
+	for i, service := range s.Services {
 		best := inOtherText
 		for _, word := range words {
 			fit := service.fit(word)
@@ -81,9 +81,14 @@ services:
 			}
 			best = min(best, fit)
 		}
-		byFit[best] = append(byFit[best], service)
+		byFit[best] = append(byFit[best], i)
 	}
-	return append([]Service{}, slices.Concat(byFit[:]...)...)
+	order := slices.Concat(byFit[:]...)
+	found := make([]Service, len(order))
+	for place, i := range order {
+		found[place] = s.Services[i]
+	}
+	return found
 }
 
 // fit takes a word in lower case.
