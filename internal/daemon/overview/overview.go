@@ -120,8 +120,9 @@ func (r *Reader) readMembers(ctx context.Context) (m Members, _ error) {
 		return m, err
 	}
 	// Consul leaves out in silence what a token may not read. Only a rule for every node covers the empty name.
-	seesAll, err := f.KV.Permits(ctx, kv.Right{Resource: "node", Access: "read"}, kv.Right{Resource: "service", Segment: f.Service, Access: "read"})
-	m.IsPartial = err != nil || !seesAll
+	// An agent that does not tell counts as a no.
+	seesAll, _ := f.KV.Permits(ctx, kv.Right{Resource: "node", Access: "read"}, kv.Right{Resource: "service", Segment: f.Service, Access: "read"})
+	m.IsPartial = !seesAll
 	return m, nil
 }
 
