@@ -195,7 +195,7 @@ func TestThePageShowsBrakes(t *testing.T) {
 func TestThePageStaysLightWithTenThousandServices(t *testing.T) {
 	t.Parallel()
 	b, files := testenv.NewBrowser(t), map[string]string{
-		"registrar.hcl":  `source "file" "apps" { paths = ["services"] }` + "\n" + `admin { token_file = "token" }`,
+		"registrar.hcl":  `source "file" "apps" { paths = ["services"] }` + "\n" + `admin { token_file = "token" }` + "\n" + `policy "compat" { mode = "off" }`,
 		"token":          "sesame",
 		"services/z.hcl": "service { id = \"zz\", name = \"app\" }\nservice { name = \"zy\", tags = [\"app\"] }",
 	}

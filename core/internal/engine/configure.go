@@ -146,7 +146,7 @@ func (e *Engine) replaceSources(previous []model.SourceInfo) {
 			delete(e.brakes, info.Name)
 		}
 		retimeBrake(s, info.MassRemovalDelay)
-		s.SourceStatus, s.Keep = model.SourceStatus{SourceInfo: info}, e.opts.KeepWithdrawn
+		s.SourceStatus, s.Keep = model.SourceStatus{SourceInfo: info, BrakedUntil: s.BrakedUntil}, e.opts.KeepWithdrawn
 		sources = append(sources, s)
 	}
 	for _, s := range e.setting.Sources {

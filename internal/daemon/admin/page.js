@@ -1,7 +1,7 @@
 "use strict";
 // The server renders and escapes everything. This asks it again and again, and
 // changes only the nodes that differ, so that focus, selection and open rows stay.
-const period = 2000, timeout = 5000, typingPause = 120; // in milliseconds
+const period = 2000, patience = 5000, timeout = 30000, typingPause = 120; // in milliseconds
 const live = document.getElementById("live");
 const contact = document.getElementById("contact");
 const filter = document.getElementById("filter");
@@ -75,9 +75,10 @@ async function fetchLive(signal) {
 async function refresh() {
   pause();
   const own = (request = new AbortController());
-  const deadline = setTimeout(() => own.abort(), timeout);
+  // A slow answer is reported and still waited for, or a busy node would never be shown.
+  const deadlines = [setTimeout(() => showContact("it does not answer"), patience), setTimeout(() => own.abort(), timeout)];
   const { next, trouble } = await fetchLive(own.signal).catch(() => ({ trouble: "it does not answer" }));
-  clearTimeout(deadline);
+  deadlines.forEach((deadline) => clearTimeout(deadline));
   if (own !== request) return;
   if (next) {
     patch(live, next);
