@@ -4,10 +4,7 @@ package soak
 
 import (
 	"errors"
-	"fmt"
 	"os"
-	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -16,24 +13,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
-type fault struct {
-	name string
-	// occupies is what only one fault can have at a time.
-	occupies string
-	// longest is the most steps that it lasts.
-	longest int
-	// inject returns the cure, or nil if the fault is not possible just now.
-	inject func(*soak) (heal func())
-	// restarts is set if the daemon does not survive it.
-	restarts bool
-}
-
-type cure struct {
-	heal  func()
-	steps int
-}
-
-var allFaults = []fault{
+var allFaults = []fault[*soak]{
 	{"kill -9", "daemon", 1, func(s *soak) func() { s.kill(); return func() {} }, true},
 	{"kill -9 in the middle of a write", "wire", 2, onWire(killInFlight), true},
 	{"read-only data directory", "disk", 4, (*soak).readOnlyDisk, true},
@@ -54,27 +34,10 @@ var allFaults = []fault{
 	{"lost mount", "files", 12, (*soak).loseMount, false},
 }
 
-func (s *soak) shuffledFaults(spare bool) []fault {
-	deck := slices.DeleteFunc(slices.Clone(allFaults), func(f fault) bool { return spare && f.restarts })
-	s.random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
-	return deck
-}
-
 func onWire(fault wireFault) func(*soak) func() {
 	return func(s *soak) func() {
 		s.locked(func() { s.wire = fault })
 		return func() { s.locked(func() { s.wire = faithful }) }
-	}
-}
-
-func (s *soak) stopAgents(agents ...*testenv.Agent) func() {
-	for _, agent := range agents {
-		agent.Stop()
-	}
-	return func() {
-		for _, agent := range agents {
-			testenv.Must(s, agent.Launch())
-		}
 	}
 }
 
@@ -83,18 +46,6 @@ func (s *soak) wipeAgent() func() {
 	s.outsideIntact = false
 	testenv.Must(s, s.cluster.Client.Wipe())
 	return heal
-}
-
-// stopServers stops the leader first.
-func (s *soak) stopServers(n int) func() {
-	servers := slices.Clone(s.cluster.Servers)
-	for i, server := range servers {
-		if self, _ := s.consulClient("tcp", server.Address, testenv.RootToken).Agent().Self(); strings.Contains(fmt.Sprint(self["Stats"]["consul"]), "leader:true") {
-			servers[0], servers[i] = server, servers[0]
-			return s.stopAgents(servers[:n]...)
-		}
-	}
-	return nil
 }
 
 // revokeToken revokes first and rotates later, as nobody should.

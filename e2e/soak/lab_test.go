@@ -173,7 +173,7 @@ func over(network, address string) *http.Client {
 	}}
 }
 
-func (s *soak) consulClient(network, address, token string) *api.Client {
+func (s *harness) consulClient(network, address, token string) *api.Client {
 	client, err := api.NewClient(&api.Config{Address: "localhost", Scheme: "http", Token: token, HttpClient: over(network, address)})
 	testenv.Must(s, err)
 	return client

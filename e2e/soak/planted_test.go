@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"flag"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -36,6 +37,11 @@ var bugs = map[string]struct {
 	"leaks a goroutine a resync":  {flatGoroutines, agentGo, listing, listing + " go func() { select {} }()"},
 	"leaks a descriptor a resync": {flatDescriptors, agentGo, listing, "var kept []*os.File\n" + listing + " f, _ := os.Open(os.DevNull); kept = append(kept, f)"},
 	"leaks 128 KiB a resync":      {flatMemory, agentGo, listing, "var kept [][]byte\n" + listing + " kept = append(kept, make([]byte, 128<<10))"},
+
+	"takes a key that another member has": {oneHolder, "internal/fleet/shared/store.go", "return len(rivals) > 0 &&", "return len(rivals) < 0 &&"},
+	"takes any signature":                 {onlySigned, "internal/fleet/signature.go", "case len(t) == 0 ||", "case len(t) >= 0 ||"},
+	"takes any archive":                   {onlySigned, "internal/fleet/releases.go", "err == nil && release.Digest(archive) != ref.Digest", "false"},
+	"writes without a fence":              {fenced, "provider/catalog/transaction.go", "ofFence == nil && j.fence != (fence{})", "false"},
 }
 
 // Without -planted, this only checks that each bug can still be planted.
@@ -57,7 +63,13 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 			testenv.Must(t, testenv.Build(dir+"/registrar", "-overlay", dir+"/overlay.json"))
 
 			patience = 30 * time.Second
-			if broken := newSoak(t, dir+"/registrar").run(*faults); broken == nil || broken.invariant != bug.breaks {
+			var broken *violation
+			if slices.Contains([]invariant{oneHolder, onlySigned, fenced}, bug.breaks) {
+				broken = newFleet(t, dir+"/registrar").run(*faults)
+			} else {
+				broken = newSoak(t, dir+"/registrar").run(*faults)
+			}
+			if broken == nil || broken.invariant != bug.breaks {
 				t.Errorf("it should break %q, and the soak found %+v", bug.breaks, broken)
 			} else {
 				t.Logf("caught: %s: %s", broken.invariant, broken.detail)

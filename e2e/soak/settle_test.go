@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"os"
 	"regexp"
 	"slices"
@@ -24,22 +23,13 @@ import (
 
 // settle heals every fault, and demands convergence and then rest.
 func (s *soak) settle() {
-	for _, what := range slices.Sorted(maps.Keys(s.active)) {
-		s.heal(what)
-	}
-	s.note("settling")
+	s.healAll()
 	_ = os.Remove(s.path("data/decisions")) // as logrotate would
 	s.proxy.Drain()
-	healthy := time.Now()
+	mendAgent := s.agentMender(s.cluster.Client)
 	err := s.await(func() error {
 		s.supervise()
-		if !s.agentRefusesAGoodToken() {
-			healthy = time.Now()
-		} else if time.Since(healthy) > 10*time.Second {
-			s.Log("restarting the agent, which refuses a good token that is sent to it directly")
-			s.stopAgents(s.cluster.Client)()
-			healthy = time.Now()
-		}
+		mendAgent(s.tokens.own.SecretID, s.tokens.client)
 		if err := s.hasNoFault(); err != nil {
 			return err
 		}
@@ -67,17 +57,6 @@ func (s *soak) settle() {
 	}
 	s.checkOutsiders()
 	s.wantRest(shortRest)
-}
-
-// agentRefusesAGoodToken asks the agent directly, so registrar has no part in the answer. A 1.7.3
-// agent was seen to refuse one for minutes after its servers were back. The cause is not known.
-func (s *soak) agentRefusesAGoodToken() bool {
-	return slices.ContainsFunc([]string{testenv.RootToken, s.tokens.own.SecretID, s.tokens.client}, func(token string) bool {
-		client := s.consulClient("tcp", s.cluster.Client.Address, token)
-		leader, _ := client.Status().Leader()
-		_, err := client.Agent().Self()
-		return leader != "" && hasStatus(err, 403)
-	})
 }
 
 func (s *soak) get(path string) ([]byte, error) {

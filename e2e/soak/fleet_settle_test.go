@@ -1,0 +1,147 @@
+//go:build linux
+
+package soak
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/policy-registrar/registrar/internal/fleet/shared"
+)
+
+// settle heals every fault and applies a release, as the manual says to after damage. It then demands convergence and rest.
+func (f *fleet) settle() {
+	f.healAll()
+	f.kill(f.publisher)
+	for _, e := range f.externals { // a new leader does not remove what it has never seen declared
+		e.withdrawn = false
+		f.saveExternal(e)
+	}
+	var menders []func()
+	for _, n := range f.daemons() {
+		mend := f.agentMender(n.agent)
+		menders = append(menders, func() { mend(n.token) })
+	}
+	folder := f.nextRelease("")
+	for _, stage := range []func() error{func() error { return f.apply(folder) }, f.converged} {
+		err := f.await(func() error {
+			f.afterStep()
+			for _, mend := range menders {
+				mend()
+			}
+			return stage()
+		})
+		if err != nil {
+			f.violate(converges, "%s", err)
+		}
+	}
+	f.wantRest()
+}
+
+func (f *fleet) apply(folder string) error {
+	f.endSession(f.publisher, publisherLock)
+	d := f.startPublisher("apply", folder, "--stages=100", "--watch=0s", "--timeout=10s")
+	if <-d.exited; !d.ProcessState.Success() {
+		return fmt.Errorf("fleet apply: %s", d.ProcessState)
+	}
+	pair, _, err := f.root(f.publisher).KV().Get(pointerKey, nil)
+	if pair == nil {
+		return errors.Join(errors.New("there is no pointer"), err)
+	}
+	f.oldPointer = pair.Value
+	return nil
+}
+
+// converged holds the agents, the claims in KV and the catalog to the wishes.
+func (f *fleet) converged() error {
+	registered, holders := map[*node]map[string]*api.AgentService{}, map[int][]string{}
+	var uses []string
+	for _, m := range f.members {
+		services, err := f.root(m).Agent().Services()
+		if err != nil {
+			return err
+		} else if s := services["lasting"]; s == nil || !slices.Equal(s.Tags, []string{f.releaseName()}) {
+			return fmt.Errorf("%s does not run %s: %+v", m.name, f.releaseName(), s)
+		}
+		registered[m] = services
+		for _, s := range services {
+			if s.Port > 0 {
+				holders[s.Port] = append(holders[s.Port], s.Service)
+				uses = append(uses, fmt.Sprint(s.Port, " ", s.Service, " ", m.name, "/default ", s.ID))
+			}
+		}
+	}
+	var errs []error
+	for _, a := range f.apps {
+		s := registered[a.member][a.id]
+		isCurrent := s != nil && s.Meta["version"] == fmt.Sprint(a.version) && slices.Equal(s.Tags, []string{f.releaseName()})
+		hasLost := slices.ContainsFunc(holders[a.port], func(name string) bool { return name != a.name })
+		if a.withdrawn && s == nil || !a.withdrawn && (isCurrent || hasLost && !a.unanswered) {
+			continue
+		}
+		if a.isClient {
+			f.submit(a)
+		}
+		errs = append(errs, fmt.Errorf("%s on %s should be version %d (withdrawn %t), and is %+v", a.id, a.member.name, a.version, a.withdrawn, s))
+	}
+	return errors.Join(append(errs, f.compareClaims(uses), f.compareExternals())...)
+}
+
+// compareClaims demands an entry in KV for each registered service, and no other.
+func (f *fleet) compareClaims(want []string) error {
+	pairs, _, err := f.root(f.publisher).KV().List("registrar/v1/claims/", nil)
+	var got []string
+	for _, pair := range pairs {
+		var e shared.Entry
+		err = errors.Join(err, json.Unmarshal(pair.Value, &e))
+		for _, use := range e.Uses {
+			got = append(got, fmt.Sprint(e.Key.Key, " ", use.Holder, " ", use.Member, " ", use.ID))
+		}
+	}
+	slices.Sort(got)
+	if slices.Sort(want); err == nil && !slices.Equal(got, want) {
+		return fmt.Errorf("KV has the claims %q, and the agents %q", got, want)
+	}
+	return err
+}
+
+func (f *fleet) compareExternals() error {
+	health := api.HealthPassing
+	if f.isEndpointDown.Load() {
+		health = api.HealthCritical
+	}
+	for _, e := range f.externals {
+		found, _, err := f.root(f.publisher).Health().Service(e.id, "", false, nil)
+		if err != nil || len(found) != 1 {
+			return errors.Join(fmt.Errorf("%s has %d instances", e.id, len(found)), err)
+		}
+		if got := found[0]; got.Service.Port != e.port || len(got.Checks) != 1 || got.Checks[0].Status != health {
+			return fmt.Errorf("%s should be %s with the port %d, and is %s with %d", e.id, health, e.port, got.Checks.AggregatedStatus(), got.Service.Port)
+		}
+	}
+	return nil
+}
+
+// wantRest demands some resyncs with no write but heartbeats. Elections and retries may go on for a while before that.
+func (f *fleet) wantRest() {
+	writes := func() (n int) {
+		f.locked(func() { n = f.counts.writes })
+		return n
+	}
+	err := f.await(func() error {
+		f.afterStep()
+		before := writes()
+		f.members[0].proxy.AwaitResyncs(f, shortRest/2)
+		if n := writes() - before; n > 0 {
+			return fmt.Errorf("%d writes in %d resyncs", n, shortRest/2)
+		}
+		return nil
+	})
+	if err != nil {
+		f.violate(rests, "%s", err)
+	}
+}

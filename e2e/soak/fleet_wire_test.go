@@ -1,0 +1,178 @@
+//go:build linux
+
+package soak
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"io"
+	"maps"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/policy-registrar/registrar/internal/fleet/release"
+)
+
+const (
+	unsignedTag   = "unsigned"
+	registerRoute = "/v1/agent/service/register"
+)
+
+// intercept puts a node's calls through its wire's fault, and judges each write that goes on.
+func (f *fleet) intercept(n *node, w http.ResponseWriter, r *http.Request, agent http.Handler) {
+	body, err := io.ReadAll(r.Body)
+	if err != nil {
+		return
+	}
+	isWrite := r.Method == http.MethodPut && !bytes.Contains(body, []byte(`"Verb":"get-tree"`))
+	forward := func(w http.ResponseWriter) {
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		if !isWrite {
+			agent.ServeHTTP(w, r)
+			return
+		}
+		answer := f.deliver(n, r, body, agent)
+		maps.Copy(w.Header(), answer.Header())
+		w.WriteHeader(answer.Code)
+		_, _ = answer.Body.WriteTo(w)
+	}
+	var fault wireFault
+	f.locked(func() { fault = n.wire })
+	switch unheard := httptest.NewRecorder(); {
+	case fault == delays:
+		time.Sleep(rand.N(callTimeout * 3 / 2))
+		// Nothing can fence a write to an agent, so only the others arrive after their sender has given up.
+		if r.Context().Err() == nil || !strings.HasPrefix(r.URL.Path, "/v1/agent/") {
+			forward(w)
+		}
+	case fault == resets && rand.N(3) > 0:
+		if rand.N(2) == 0 && isWrite {
+			forward(unheard)
+		}
+		panic(http.ErrAbortHandler)
+	case fault == halfApplies && isWrite:
+		forward(unheard)
+		http.Error(w, "applied all the same", http.StatusInternalServerError)
+	case fault == killInFlight && isWrite:
+		if rand.N(2) == 0 {
+			forward(unheard)
+		}
+		f.kill(n)
+	default:
+		forward(w)
+	}
+}
+
+// deliver makes a write, even if its sender stops waiting.
+func (f *fleet) deliver(n *node, r *http.Request, body []byte, agent http.Handler) *httptest.ResponseRecorder {
+	answer := httptest.NewRecorder()
+	send := func() (hasLanded bool) {
+		ctx, cancel := context.WithTimeout(context.Background(), 3*callTimeout)
+		defer cancel()
+		agent.ServeHTTP(answer, r.Clone(ctx))
+		return answer.Code == http.StatusOK
+	}
+	route := r.URL.Path
+	isUpkeep := strings.Contains(route, "/check/pass/") || strings.Contains(route, "/session/renew/") || bytes.Contains(body, []byte(`"ID":"registrar:`))
+	f.locked(func() {
+		n.sessions[r.URL.Query().Get("acquire")] = true
+		if !isUpkeep {
+			f.counts.writes++
+		}
+	})
+	switch {
+	case route == registerRoute:
+		f.judgeRegistration(r.Context(), n, body, send)
+	case route == "/v1/txn" && strings.HasPrefix(n.name, "writer"):
+		f.judgeTransaction(n, body, send)
+	case strings.HasSuffix(route, "/deregister/lasting"):
+		f.violate(noneRemoved, "%s: %s", n.name, route)
+	default:
+		send()
+	}
+	if !isUpkeep {
+		f.note("write: %s %s %.500s: %d", n.name, route, bytes.TrimSpace(body), answer.Code)
+	}
+	return answer
+}
+
+func (f *fleet) judgeRegistration(sender context.Context, m *node, body []byte, send func() bool) {
+	var sent api.AgentServiceRegistration
+	_ = json.Unmarshal(body, &sent) // then it has no tag
+	isSigned := slices.ContainsFunc(sent.Tags, func(tag string) bool { return strings.HasPrefix(tag, "release-") })
+	if sent.Name == "registrar" {
+		isSigned = sent.Meta["release"] != release.Digest(f.unsigned)
+	}
+	if !isSigned {
+		f.violate(onlySigned, "%s has sent %s", m.name, body)
+	}
+	stop := context.AfterFunc(sender, func() { f.locked(func() { f.late[sent.Port] = true }) })
+	hasLanded := send()
+	if !stop() {
+		f.locked(func() { f.late[sent.Port] = true })
+	}
+	if !hasLanded || sent.Port == 0 {
+		return
+	}
+	f.locked(func() { f.counts.registrations++ })
+	for _, other := range f.members {
+		services, _ := f.root(other).Agent().Services() // an agent that is away shows no rival
+		for _, rival := range services {
+			if rival.Port != sent.Port || rival.Service == sent.Name {
+				continue
+			}
+			// If it is still there, it was there when the rival was read.
+			if still, _, _ := f.root(m).Agent().Service(sent.ID, nil); still != nil && still.Meta["version"] == sent.Meta["version"] && !f.isExcused(sent.Port) {
+				f.violate(oneHolder, "%s on %s took the port %d as %s, which %s on %s has as %s", sent.ID, m.name, sent.Port, sent.Name, rival.ID, other.name, rival.Service)
+			}
+		}
+	}
+}
+
+// isExcused reports whether an agent may have taken a registration with the port after its sender had gone on.
+func (f *fleet) isExcused(port int) (isLate bool) {
+	f.locked(func() {
+		if isLate = f.late[port]; isLate {
+			f.counts.excused++
+		}
+	})
+	return isLate
+}
+
+// judgeTransaction reads the lock first. A writer that lacks it then cannot regain the term in which it sent this.
+func (f *fleet) judgeTransaction(w *node, body []byte, send func() bool) {
+	var operations []struct {
+		KV      *struct{}
+		Service *struct {
+			Verb    string
+			Service struct{ ID string }
+		}
+	}
+	_ = json.Unmarshal(body, &operations) // Consul refuses it then
+	changesCatalog := false
+	for _, o := range operations {
+		changesCatalog = changesCatalog || o.KV == nil
+		if o.Service != nil && strings.HasPrefix(o.Service.Verb, "delete") && o.Service.Service.ID == lastingExternal {
+			f.violate(noneRemoved, "%s has sent %s", w.name, body)
+		}
+	}
+	var deposes, leads bool
+	if f.locked(func() { deposes, f.deposes = f.deposes, false }); deposes {
+		f.endSession(w, writersLock)
+	}
+	holder, err := f.holder(w, writersLock)
+	f.locked(func() { leads = holder != "" && w.sessions[holder] })
+	if hasLanded := send(); err != nil || leads || !changesCatalog {
+		return
+	} else if hasLanded {
+		f.violate(fenced, "%s had lost the lock before %.300s", w.name, body)
+	}
+	f.locked(func() { f.counts.deposed++ })
+}
