@@ -71,10 +71,16 @@ func Blocking(index uint64, wait time.Duration) url.Values {
 	return url.Values{"index": {strconv.FormatUint(index, 10)}, "wait": {wait.String()}}
 }
 
+// consistent has a read wait for the leader's log. One that has just restarted otherwise answers from the part that it has replayed.
+func consistent(query url.Values) url.Values {
+	query.Set("consistent", "")
+	return query
+}
+
 // Get reads one key. Unlike a listing, it fails if the token may not.
 func (c Client) Get(ctx context.Context, key string) (Entry, error) {
 	var entries []Entry
-	if _, err := c.Read(ctx, "kv/"+key, nil, &entries); err != nil || len(entries) == 0 {
+	if _, err := c.Read(ctx, "kv/"+key, consistent(url.Values{}), &entries); err != nil || len(entries) == 0 {
 		return Entry{}, err
 	}
 	return entries[0], nil
@@ -84,7 +90,7 @@ func (c Client) Get(ctx context.Context, key string) (Entry, error) {
 func (c Client) List(ctx context.Context, prefix string, index uint64, wait time.Duration) (entries []Entry, _ uint64, _ error) {
 	query := Blocking(index, wait)
 	query.Set("recurse", "")
-	index, err := c.Read(ctx, "kv/"+prefix, query, &entries)
+	index, err := c.Read(ctx, "kv/"+prefix, consistent(query), &entries)
 	if err == nil && len(entries) == 0 { // which is also what a token without the right is told
 		_, err = c.Get(ctx, prefix)
 	}
@@ -103,7 +109,7 @@ func (c Client) GetAll(ctx context.Context, keys []string) (map[string]Entry, er
 	for _, key := range keys {
 		ops = append(ops, Op{Verb: "get-tree", Key: key}) // a plain get fails for a key that does not exist
 	}
-	entries, err := c.Do(ctx, ops...)
+	entries, err := c.transact(ctx, consistent(url.Values{}), ops)
 	byKey := map[string]Entry{}
 	for _, entry := range entries {
 		byKey[entry.Key] = entry
@@ -112,12 +118,14 @@ func (c Client) GetAll(ctx context.Context, keys []string) (map[string]Entry, er
 }
 
 // Do makes one transaction, and returns the keys that it has read or written.
-func (c Client) Do(ctx context.Context, ops ...Op) (entries []Entry, _ error) {
+func (c Client) Do(ctx context.Context, ops ...Op) ([]Entry, error) { return c.transact(ctx, nil, ops) }
+
+func (c Client) transact(ctx context.Context, query url.Values, ops []Op) (entries []Entry, _ error) {
 	var body []struct{ KV Op }
 	for _, op := range ops {
 		body = append(body, struct{ KV Op }{op})
 	}
-	answer, _, err := c.Call(ctx, http.MethodPut, "txn", nil, body)
+	answer, _, err := c.Call(ctx, http.MethodPut, "txn", query, body)
 	if err != nil {
 		return nil, err
 	}
