@@ -39,6 +39,7 @@ type Op struct {
 	Value     []byte `json:",omitempty"`
 	Index     uint64 `json:",omitempty"`
 	Session   string `json:",omitempty"`
+	Flags     uint64 `json:",omitempty"`
 }
 
 // Replace writes a key, or with a nil value deletes it, on condition that it is still as it was read.

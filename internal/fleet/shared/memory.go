@@ -34,6 +34,16 @@ func (s *Store) recall() {
 	for _, k := range m.Keys {
 		s.dirty[k], s.entered[k] = true, true
 	}
+	s.doubt(keys)
+}
+
+// doubt keeps keys among the entered ones for a while, so that they are read again after a late transaction has taken them.
+func (s *Store) doubt(keys []claims.Key) {
+	s.locked(func() {
+		for _, k := range keys {
+			s.doubted[k] = time.Now()
+		}
+	})
 }
 
 // rediscover reads all of the fleet's claims once, if the file was missing or damaged. Nobody else frees those of a running member.
@@ -68,6 +78,11 @@ func (s *Store) remember(keys []claims.Key, isEntered bool) {
 	hasChanged := false
 	s.locked(func() {
 		for _, k := range keys {
+			if !isEntered && time.Since(s.doubted[k]) < verifyPeriod/2 {
+				continue
+			} else if !isEntered {
+				delete(s.doubted, k)
+			}
 			hasChanged = hasChanged || s.entered[k] != isEntered
 			if delete(s.entered, k); isEntered {
 				s.entered[k] = true

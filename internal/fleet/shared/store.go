@@ -48,6 +48,8 @@ type Store struct {
 	dirty, entered map[claims.Key]bool
 	// isRecalled is set once entered has every key with a use from before this start.
 	isRecalled bool
+	// doubted has when each key was last in a transaction that may yet land.
+	doubted map[claims.Key]time.Time
 	// contested has when each was last lost, or zero.
 	contested map[claims.Key]time.Time
 	// contestedAt is when the last of them came or was lost, and polledAt when they were last read for that.
@@ -63,6 +65,7 @@ func NewStore(f fleet.Fleet, book *claims.Book, dir string, member func(context.
 	s := &Store{
 		fleet: f, member: member, path: filepath.Join(dir, "claims.json"), wake: make(chan struct{}, 1),
 		dirty: map[claims.Key]bool{}, entered: map[claims.Key]bool{}, contested: map[claims.Key]time.Time{}, busy: map[claims.Key]chan struct{}{},
+		doubted: map[claims.Key]time.Time{},
 	}
 	s.recall()
 	s.link = claims.Attach(book, s)
@@ -250,6 +253,12 @@ func (s *Store) trySync(ctx context.Context, member string, keys []claims.Key, w
 		isLost = isLost || loses
 		if next := slices.Compact(slices.SortedFunc(slices.Values(slices.Concat(others, own)), compareUses)); !slices.Equal(next, e.Uses) {
 			ops = append(ops, e.Replace(s.fleet, next))
+		} else if wanted[k] != "" && len(own) > 0 {
+			// An earlier transaction that frees the key may still be on its way. A new index makes it fail,
+			// and Consul gives one only for a change.
+			op := e.Replace(s.fleet, next)
+			op.Flags = op.Index
+			ops = append(ops, op)
 		}
 		if len(own) > 0 {
 			used = append(used, k)
@@ -266,6 +275,9 @@ func (s *Store) trySync(ctx context.Context, member string, keys []claims.Key, w
 	s.remember(used, true)
 	if len(ops) > 0 {
 		if _, err := s.fleet.KV.Do(ctx, ops...); err != nil {
+			if !errors.Is(err, kv.ErrConflict) {
+				s.doubt(used)
+			}
 			return err
 		}
 	}
