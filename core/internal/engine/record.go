@@ -196,7 +196,7 @@ func (e *Engine) facts(r *record) plan.Facts {
 		facts.Namesakes = append(facts.Namesakes, &other.Record)
 	}
 	e.addNodeFacts(r, &facts)
-	for _, need := range r.CheckNeeds() {
+	for _, need := range facts.CheckNeeds() {
 		registry := e.registries[need.Registry]
 		if registry == nil {
 			continue

@@ -24,7 +24,7 @@ type Facts struct {
 	Namesakes []*Record
 	// Neighbours are registered on the record's node, and reached at its address. They are set only if [Setting.MovesNode].
 	Neighbours []*Record
-	// Taken has those of [Record.CheckNeeds] that something else uses.
+	// Taken has those of [Facts.CheckNeeds] that something else uses.
 	Taken map[CheckKey]CheckUser
 }
 
@@ -244,16 +244,20 @@ type CheckUser struct {
 	Record *Record
 }
 
-// CheckNeeds lists the checks that a step for r may write or remove, and that others may use.
-func (r *Record) CheckNeeds() (needs []CheckKey) {
+// CheckNeeds lists the checks that a step may write or remove, and that others may use.
+func (f Facts) CheckNeeds() (needs []CheckKey) {
+	r := f.Record
 	for _, d := range r.Desired {
 		if d.Judgement != nil {
 			for _, c := range d.Judgement.Decision.Service.AllChecks() {
 				needs = append(needs, CheckKey{d.Registry(), r.Key.With(c.ID)})
 			}
 		}
-		if lag := r.In(d.Registry()).Lag; lag != nil {
-			for _, id := range lag.Strays {
+		for _, part := range []*Record{r, f.Sidecar} {
+			if part == nil || part.In(d.Registry()).Lag == nil {
+				continue
+			}
+			for _, id := range part.In(d.Registry()).Lag.Strays {
 				needs = append(needs, CheckKey{d.Registry(), r.Key.With(id)})
 			}
 		}

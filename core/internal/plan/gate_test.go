@@ -40,6 +40,16 @@ func TestEveryWithdrawalNeedsTheSameEvidence(t *testing.T) {
 			w.ours(service("web")).Lag = &plan.Lag{Published: published, Strays: []string{"a"}}
 			w.allow(service("web"))
 		},
+		"a sidecar's check in the catalog": func(w *world) {
+			withChecks := func(ids ...string) model.Service {
+				return service("web").WithSidecar(&model.Service{Checks: service("", ids...).Checks}).WithDefaults()
+			}
+			w.ours(withChecks("a", "b"))
+			published := w.record(proxyID).In(consul).Observed
+			w.ours(withChecks("a"))
+			w.record(proxyID).Views[consul].Lag = &plan.Lag{Published: published, Strays: []string{"b"}}
+			w.allow(withChecks("a"))
+		},
 	} {
 		removes := func(doubt func(*world)) bool {
 			w := newWorld()

@@ -206,7 +206,10 @@ func (p *planner) planWinner(d *Desired) (model.State, string) {
 
 // planSynced is for a service that its registry has as admitted. The catalog may still differ.
 func (p *planner) planSynced(d *Desired) (model.State, string) {
-	p.step.Write = p.strayCheckRemoval(d)
+	p.step.Write = p.strayCheckRemoval(d, p.Record)
+	if p.step.Write == nil && len(d.Judgement.Targets) > 1 {
+		p.step.Write = p.strayCheckRemoval(d, p.Sidecar)
+	}
 	if p.step.Write == nil && p.standsAsJudged(d) {
 		p.step.Synced = d.Judgement
 	}

@@ -78,19 +78,19 @@ func (p *planner) finishMove(d *Desired) (_ *Write, obstacle string) {
 
 // strayCheckRemoval takes from the catalog a check that the registry has removed. It is for
 // a service that the registry has as admitted, so a check that it lacks is not wanted.
-func (p *planner) strayCheckRemoval(d *Desired) *Write {
-	lag := p.Record.In(d.Registry()).Lag
-	if lag == nil {
+func (p *planner) strayCheckRemoval(d *Desired, of *Record) *Write {
+	lag := of.In(d.Registry()).Lag
+	if lag == nil || of.In(d.Registry()).Observed == nil {
 		return nil
 	}
 	for _, id := range lag.Strays {
 		_, inUse := p.Taken[CheckKey{d.Registry(), p.Record.Key.With(id)}]
-		_, isBack := p.Record.In(d.Registry()).Observed.Check(id)
+		_, isBack := of.In(d.Registry()).Observed.Check(id)
 		if inUse || isBack {
 			continue
 		}
 		w := p.newWrite(model.OpUpdate, lag.Published.Service.ID, d.Registry())
-		if refusal := p.remove(w, p.Record, Removal{Ground: Withdrawn, Of: lag.Published, CheckID: id, FromCatalog: true}, d); refusal == "" {
+		if refusal := p.remove(w, of, Removal{Ground: Withdrawn, Of: lag.Published, CheckID: id, FromCatalog: true}, d); refusal == "" {
 			return w
 		}
 	}
