@@ -43,7 +43,7 @@ func onWire(fault wireFault) func(*soak) func() {
 
 func (s *soak) wipeAgent() func() {
 	heal := s.stopAgents(s.cluster.Client)
-	s.outsideIntact = false
+	s.outsideIntact, s.wasWiped = false, true
 	testenv.Must(s, s.cluster.Client.Wipe())
 	return heal
 }
@@ -104,10 +104,14 @@ func (s *soak) cutFile() func() {
 	return func() { s.save(w) }
 }
 
-// halfSave leaves a file without its service for a moment, as an editor may.
+// halfSave leaves a file blank or missing for a moment, as an editor may.
 func (s *soak) halfSave() func() {
 	w, started := s.world.services[pick(s, anchors...)], time.Now()
-	testenv.Must(s, os.WriteFile(s.path(w.file()), []byte("# a comment\n"), 0o644))
+	if s.random.IntN(3) == 0 {
+		testenv.Must(s, os.WriteFile(s.path(w.file()), []byte("# a comment\n"), 0o644))
+	} else { // only the delay tells this from a withdrawal
+		testenv.Must(s, os.RemoveAll(s.path(w.file())))
+	}
 	time.Sleep(time.Duration(s.random.IntN(400)) * time.Millisecond)
 	if s.save(w); time.Since(started) > time.Second { // this machine stalled, so the withdrawal may count
 		s.locked(func() {

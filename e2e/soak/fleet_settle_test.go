@@ -46,6 +46,7 @@ func (f *fleet) apply(folder string) error {
 	f.endSession(f.publisher, publisherLock)
 	d := f.startPublisher("apply", folder, "--stages=100", "--watch=0s", "--timeout=10s")
 	if <-d.exited; !d.ProcessState.Success() {
+		<-f.startPublisher("rollback", "--timeout=1s").exited // of a roll-out that was left half done
 		return fmt.Errorf("fleet apply: %s", d.ProcessState)
 	}
 	pair, _, err := f.root(f.publisher).KV().Get(pointerKey, nil)

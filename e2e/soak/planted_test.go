@@ -33,7 +33,7 @@ var bugs = map[string]struct {
 	"takes partial for complete":  {noneRemoved, "core/internal/engine/desire.go", "IsZero(), !snapshot.Partial", "IsZero(), true"},
 	"removes without delay":       {noneRemoved, "internal/source/file/file.go", "removalDelay = 2 * time.Second", "removalDelay = 0"},
 	"never updates":               {converges, "core/internal/plan/converge.go", "; !reflect.DeepEqual(want, got) {", "; false && !reflect.DeepEqual(want, got) {"},
-	"rewrites at every resync":    {rests, "core/internal/engine/observe.go", "r.Listed = started", "r.Listed = started; r.Generation++; e.markAll()"},
+	"rewrites every 3 s":          {rests, "core/internal/engine/observe.go", "r.Listed = started", "r.Listed = started; if started.Second()%3 == 0 { r.Generation++; e.markAll() }"},
 	"leaks a goroutine a resync":  {flatGoroutines, agentGo, listing, listing + " go func() { select {} }()"},
 	"leaks a descriptor a resync": {flatDescriptors, agentGo, listing, "var kept []*os.File\n" + listing + " f, _ := os.Open(os.DevNull); kept = append(kept, f)"},
 	"leaks 128 KiB a resync":      {flatMemory, agentGo, listing, "var kept [][]byte\n" + listing + " kept = append(kept, make([]byte, 128<<10))"},

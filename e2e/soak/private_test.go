@@ -3,6 +3,7 @@
 package soak
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -59,6 +60,38 @@ func (s *soak) removeStranded() error {
 		}
 	}
 	return nil
+}
+
+// removeHiddenLeftovers does an operator's part too. What a wipe leaves of a private service in the catalog is hidden from registrar.
+func (s *soak) removeHiddenLeftovers() error {
+	if !s.wasWiped {
+		return nil
+	}
+	client := s.outsider()
+	published, _, catalogErr := client.Health().Node("client", nil)
+	node, _, nodeErr := client.Catalog().Node("client", nil)
+	checks, checksErr := client.Agent().Checks()
+	services, servicesErr := client.Agent().Services()
+	if err := errors.Join(catalogErr, nodeErr, checksErr, servicesErr); err != nil || node == nil {
+		return err
+	}
+	var errs []error
+	remove := func(serviceID, checkID string) {
+		s.note("an operator removes %s%s, which a wipe has left in the catalog", serviceID, checkID)
+		_, err := client.Catalog().Deregister(&api.CatalogDeregistration{Node: "client", ServiceID: serviceID, CheckID: checkID}, nil)
+		errs = append(errs, err)
+	}
+	for _, c := range published {
+		if strings.HasPrefix(c.ServiceID, "private") && checks[c.CheckID] == nil {
+			remove("", c.CheckID)
+		}
+	}
+	for id := range node.Services {
+		if strings.HasPrefix(id, "private") && services[id] == nil {
+			remove(id, "")
+		}
+	}
+	return errors.Join(errs...)
 }
 
 // reloadAndWithdraw changes resync while the withdrawal of a private service is on its way.

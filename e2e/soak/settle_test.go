@@ -47,7 +47,7 @@ func (s *soak) settle() {
 				}
 			}
 		}
-		if err := s.removeStranded(); err != nil {
+		if err := errors.Join(s.removeStranded(), s.removeHiddenLeftovers()); err != nil {
 			return err
 		}
 		return s.converged()
@@ -55,6 +55,7 @@ func (s *soak) settle() {
 	if err != nil {
 		s.violate(converges, "%s", err)
 	}
+	s.wasWiped = false
 	s.checkOutsiders()
 	s.wantRest(shortRest)
 }

@@ -40,6 +40,8 @@ type soak struct {
 
 	// outsideIntact is set while all that outsiders have registered should be on the agent.
 	outsideIntact bool
+	// wasWiped is set from a wipe of the agent until the round has settled.
+	wasWiped bool
 	// reloads counts the changes of the configuration.
 	reloads int
 
