@@ -64,7 +64,11 @@ func (r Report) encode(limit int) []byte {
 	for {
 		encoded, _ := json.Marshal(r) // strings and numbers
 		switch {
-		case len(encoded) <= limit || len(r.Findings)+len(r.Healthy) == 0:
+		case len(encoded) <= limit:
+			return encoded
+		case len(r.Findings)+len(r.Healthy) == 0: // escapes can make a text six times as long
+			r.Error, r.Failure = cut(r.Error, maxText/4), cut(r.Failure, maxText/4)
+			encoded, _ = json.Marshal(r)
 			return encoded
 		case len(r.Findings) > len(r.Healthy)/2:
 			kept := len(r.Findings) * 3 / 4
