@@ -54,9 +54,15 @@ bench:
 	go test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 45m ./...
 
 FUZZTIME ?= 30s
+FUZZ_TARGETS = \
+	internal/source/definition:FuzzParse internal/source/definition:FuzzExternal internal/source/nomad:FuzzJob \
+	internal/consulwire:FuzzDecode internal/consulwire:FuzzCatalogWrite \
+	hooks:FuzzAnswer policy:FuzzData wasm/guest:FuzzParseInput wasm/internal/meter:FuzzInstrument \
+	internal/fleet:FuzzPointer internal/fleet:FuzzReport internal/fleet:FuzzState \
+	internal/fleet/shared:FuzzClaim internal/fleet/release:FuzzUnpack internal/config:FuzzRelease \
+	internal/hookset:FuzzLastGood internal/stale:FuzzHistory internal/cli/cases:FuzzCases \
+	internal/support/redact:FuzzAPasswordIsNeverShown
 fuzz:
-	go test ./internal/source/definition -run '^$$' -fuzz FuzzParse -fuzztime $(FUZZTIME)
-	go test ./internal/consulwire -run '^$$' -fuzz FuzzDecode -fuzztime $(FUZZTIME)
-	go test ./hooks -run '^$$' -fuzz FuzzAnswer -fuzztime $(FUZZTIME)
-	go test ./wasm/guest -run '^$$' -fuzz FuzzParseInput -fuzztime $(FUZZTIME)
-	go test ./wasm/internal/meter -run '^$$' -fuzz FuzzInstrument -fuzztime $(FUZZTIME)
+	for target in $(FUZZ_TARGETS); do \
+		go test "./$${target%:*}" -run '^$$' -fuzz "^$${target#*:}$$" -fuzztime $(FUZZTIME) || exit; \
+	done

@@ -1,0 +1,38 @@
+package hookset
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/internal/testenv"
+)
+
+// FuzzLastGood gives each recipe its checksum, so that the reading goes on past it.
+func FuzzLastGood(f *testing.F) {
+	const source = "package registrar.gate\ndeny contains \"closed\" if input.service.port == 1\n"
+	digest := digestOf([]byte(source))
+	f.Add(fmt.Sprintf(`{"files":[{"path":"gate.rego","data_path":["a"],"sha256":%q}],"bundles":{},
+		"policies":{"gate":{"mode":"enforce","order":1,"timeout_ns":0,"may_change":[],"params":{}}},"plugins":[{"name":"p","mode":"off"}],
+		"exemptions":[{"hook":"gate","services":["a*"],"reason":"r"}],"service_size":4096,"nesting":64,"hook_timeout_ns":60000000000}`, digest))
+	keeper := NewLastGood(f.TempDir())
+	testenv.WriteFile(f, keeper.path(digest), source)
+	f.Fuzz(func(t *testing.T, recipe string) {
+		testenv.Must(t, os.WriteFile(keeper.path(indexName), fmt.Appendf(nil, `{"sha256":%q,"set":%s}`, digestOf([]byte(recipe)), recipe), 0o600))
+		loader := Loader{LastGood: keeper}
+		set, err := loader.loadLastGood(t.Context(), config.Default(), todaysExemptions, hclog.NewNullLogger())
+		if err != nil {
+			return
+		}
+		defer set.Close()
+		d := set.Admit(t.Context(), core.Request{Service: core.Service{Name: "web", Port: 1}.WithDefaults()})
+		if !json.Valid([]byte(recipe)) || d.Verdict == core.Deny && len(d.Denials) == 0 {
+			t.Errorf("it has loaded, and decides %+v", d)
+		}
+	})
+}
