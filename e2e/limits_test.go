@@ -3,14 +3,19 @@ package e2e
 import (
 	"archive/tar"
 	"compress/gzip"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
+
+	"github.com/hashicorp/consul/api"
 
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
@@ -88,6 +93,8 @@ func TestEachLimitUnderACapOnMemoryAndTime(t *testing.T) {
 		"a policy's large answer":          {"p.rego", rego(`deny contains sprintf("%0600000d", [1])`), 0, "limits.service_size"},
 		"a policy's deep answer":           {"p.rego", rego(`deny contains json.unmarshal("` + strings.Repeat("[", 99) + strings.Repeat("]", 99) + `")`), 0, "limits.nesting"},
 		"a policy that does not end":       {"p.rego", rego(`deny contains "x" if { n := numbers.range(1, 2000); some a in n; some b in n; some c in n; a + b + c < 0 }`), 0, "timeout of 1s"},
+		"1,000 claims":                     {"p.rego", rego(`registrar_claims contains {"key": $"{i}", "holder": "h"} if some i in numbers.range(1, 1000)`), 0, "limits.claims"},
+		"a claim of 400 KB":                {"p.rego", rego(`registrar_claims contains {"key": sprintf("%0400000d", [1]), "holder": "h"}`), 0, "limits.claim_size"},
 		"a policy of 64 GiB":               {"p.rego", rego(""), 64 << 30, "limits.policy_size"},
 		"a bundle of 64 GiB":               {"p.tgz", "", 64 << 30, "limits.policy_size"},
 		"a bundle that unpacks to 208 MiB": {"p.tgz", bundleOfData(t, 16, repeat(`["`, "a", `"]`, 13<<20)), 0, "limits.policy_size"},
@@ -142,5 +149,104 @@ func TestLimitsOnTheWireUnderACap(t *testing.T) {
 	apply := p.capped("apply", "--config=registrar.hcl", "web.hcl")
 	if apply.Wait() != 2 || !strings.Contains(apply.Stdout(), "consul.timeout") {
 		t.Error("a silent agent did not end in the limit's name")
+	}
+}
+
+func TestTheGatewaysQueueAndThePluginCacheUnderACap(t *testing.T) {
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	p := newProject(t, agent.Address, map[string]string{
+		"p.wasm": string(testenv.ReadFile(t, testenv.WAT(t, `(module (memory (export "memory") 16)
+			(func (export "registrar_v1_alloc") (param i32) (result i32) (i32.const 0))
+			(func (export "registrar_v1_validate") (param i32 i32) (result i64) (loop $l (br $l)) unreachable))`))),
+		"registrar.hcl": `data_dir = "data"
+			limits { plugin_cache = 1 }
+			plugin "p" { path = "p.wasm" }
+			gateway {
+				address    = "127.0.0.1:0"
+				queue_size = 2
+			}`,
+	})
+	daemon := p.capped("run", "--config=registrar.hcl")
+	daemon.AwaitLog(t, "limits.plugin_cache", 1)
+	client, err := api.NewClient(&api.Config{Address: daemon.Logged(t, "address")})
+	testenv.Must(t, err)
+	testenv.Eventually(t, "a flood meets the limit", func() bool {
+		errs := make([]error, 100)
+		var flood sync.WaitGroup
+		for i := range errs {
+			flood.Go(func() {
+				errs[i] = client.Agent().ServiceRegister(&api.AgentServiceRegistration{Name: fmt.Sprint("s", i), Tags: []string{strings.Repeat("a", 100<<10)}})
+			})
+		}
+		flood.Wait()
+		return strings.Contains(fmt.Sprint(errs), "gateway.queue_size")
+	})
+	if daemon.Stop(t) != 0 {
+		t.Error("the gateway did not survive")
+	}
+}
+
+// releaseOfZeros returns a release whose one file has many MiB.
+func releaseOfZeros(t *testing.T, mebibytes int) []byte {
+	const manifest = `{"metadata": {"registrar_release": 1}}`
+	var out strings.Builder
+	zipped, _ := gzip.NewWriterLevel(&out, gzip.BestSpeed)
+	archive := tar.NewWriter(zipped)
+	testenv.Must(t, archive.WriteHeader(&tar.Header{Name: ".manifest", Size: int64(len(manifest))}))
+	_, err := io.WriteString(archive, manifest)
+	testenv.Must(t, errors.Join(err, archive.WriteHeader(&tar.Header{Name: "data.json", Size: int64(mebibytes) << 20})))
+	zeros := make([]byte, 1<<20)
+	for range mebibytes {
+		_, err := archive.Write(zeros)
+		testenv.Must(t, err)
+	}
+	testenv.Must(t, errors.Join(archive.Close(), zipped.Close()))
+	return []byte(out.String())
+}
+
+func TestAFleetsLimitsUnderACap(t *testing.T) {
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	var services strings.Builder
+	for i := range 300 {
+		fmt.Fprintf(&services, "service { name = \"s%d\" }\n", i)
+	}
+	p := newProject(t, agent.Address, map[string]string{
+		"services/all.hcl": services.String(), "wordy/registrar.hcl": `policy_paths = ["p.rego"]`,
+		"wordy/p.rego": "package registrar.p\n" + `deny contains sprintf("%s %02000d", [input.service.name, 1])`,
+		"registrar.hcl": `data_dir = "data"
+			limits { hook_timeout = "1m" }
+			source "file" "apps" { paths = ["services"] }
+			fleet {
+				allow_unsigned = true
+				optional       = true
+			}`,
+	})
+	member := p.capped("run", "--config=registrar.hcl")
+	testenv.Eventually(t, "the member and its services are listed", func() bool {
+		listed, _, _ := agent.Catalog().Services(nil)
+		return len(listed) == 302 // with Consul's own
+	})
+	plan := p.capped("fleet", "plan", "wordy", "--config=registrar.hcl")
+	plan.Wait()
+	testenv.WantText(t, plan.Stdout(), "limits.report_size", "300 newly denied")
+
+	put := func(key string, value []byte) {
+		_, err := agent.KV().Put(&api.KVPair{Key: "registrar/v1/" + key, Value: value}, nil)
+		testenv.Must(t, err)
+	}
+	archive := releaseOfZeros(t, 160)
+	digest := fmt.Sprintf("%x", sha256.Sum256(archive))
+	for n, piece := range slices.Collect(slices.Chunk(archive, 256<<10)) {
+		put(fmt.Sprintf("releases/%s/%04d", digest, n), piece)
+	}
+	for i, test := range []struct {
+		size int64
+		want string
+	}{{64 << 30, "limits.release_size"}, {int64(len(archive)), "limits.policy_size and limits.plugin_size"}} {
+		put("published/pointer", fmt.Appendf(nil, `{"format": 1, "payload": {"kind": "pointer", "prefix": "registrar", "serial": %d, "release": {"digest": %q, "size": %d}}}`, i+1, digest, test.size))
+		member.AwaitLog(t, test.want, 1)
+	}
+	if member.Stop(t) != 0 {
+		t.Error("the member did not survive")
 	}
 }
