@@ -71,6 +71,8 @@ func (s *soak) setUp() {
 	s.admin, s.gateway = s.path("admin"), s.path("gateway")
 	s.write("token", s.tokens.own.SecretID)
 	s.write("plugin.wasm", s.plugins["good"])
+	s.setUpLocal()
+	s.setUpDocker()
 	s.saveConfig()
 	s.populate()
 	s.Cleanup(s.kill)
@@ -91,6 +93,18 @@ func (s *soak) saveConfig() {
 		}
 		source "file" "a" { paths = ["a"] }
 		source "file" "b" { paths = ["b"] }
+		source "file" "local" {
+			paths    = ["local"]
+			provider = "local"
+		}
+		local {
+			http = %q
+			dns  = %q
+		}
+		source "docker" "docker" {
+			host      = "tcp://%s"
+			advertise = "192.0.2.1"
+		}
 		plugin "tagger" {
 			path    = "plugin.wasm"
 			timeout = "200ms"
@@ -100,7 +114,7 @@ func (s *soak) saveConfig() {
 		admin {
 			address = "unix://admin"
 			pprof   = true
-		}`, resync+time.Duration(s.reloads%2)*10*time.Millisecond, s.proxy.Address, callTimeout))
+		}`, resync+time.Duration(s.reloads%2)*10*time.Millisecond, s.proxy.Address, callTimeout, s.local.http, s.local.dns, s.docker.Listener.Addr()))
 }
 
 // daemon is one life of the program.

@@ -90,6 +90,9 @@ func (s *soak) converged() error {
 			return fmt.Errorf("%s: %w", w.id, err)
 		}
 	}
+	if err := cmp.Or(s.compareLocal(), s.compareContainers()); err != nil {
+		return err
+	}
 	now, err := s.status()
 	for _, service := range now.Services {
 		w := s.world.services[service.ID]

@@ -35,6 +35,8 @@ type soak struct {
 	proxy   *testenv.Proxy
 	tokens  tokens
 	plugins map[string]string
+	local   localCatalog
+	docker  engine
 	// admin and gateway are the daemon's sockets.
 	admin, gateway string
 
@@ -85,4 +87,5 @@ func (s *soak) run(faults int) *violation {
 func (s *soak) afterStep() {
 	s.supervise()
 	s.checkOutsiders()
+	s.checkLocal()
 }

@@ -134,7 +134,7 @@ func (s *soak) judge(route, id string, sent write) {
 		s.violate(foreignUntouched, "%s %s", route, id)
 	case route == "agent/service/register" && (denied || slices.ContainsFunc(badTags, has) || !has("plugged") || !has("policy-")):
 		s.violate(noneDenied, "%s was registered with port %d and the tags %q", id, sent.Port, sent.Tags)
-	case strings.HasSuffix(route, "deregister") && wanted:
+	case strings.HasSuffix(route, "deregister") && (wanted || id == containers[0]):
 		s.violate(noneRemoved, "%s %s", route, id)
 	}
 }

@@ -153,6 +153,7 @@ func (s *soak) savePolicy() {
 
 // edit is one thing that a user or an outsider does.
 func (s *soak) edit() {
+	pick(s, s.editLocal, s.editContainer, func() {}, func() {})()
 	switch n := s.random.IntN(10); {
 	case n < 5 && s.active["files"].heal == nil:
 		s.editFile(s.world.services[pick(s, slices.Concat(anchors, volatile, private)...)])
