@@ -102,7 +102,7 @@ func (p *planner) objection(record *Record, r Removal, by *Desired) string {
 		return notOurs
 	case r.Ground == Replaced:
 		return ""
-	case r.CheckID != "" && !mayRemoveCheck(r.Of, r.CheckID):
+	case r.CheckID != "" && !mayRemoveCheck(r):
 		return notOurs
 	case r.Ground == Rejected:
 		return ""
@@ -193,7 +193,11 @@ func (s *Source) isSureOf(key model.Key) bool {
 
 // mayRemoveCheck is true of checks with our fingerprint, and of those that the agent gave our
 // sidecar. Foreign checks and maintenance mode have neither.
-func mayRemoveCheck(of *Observed, checkID string) bool {
-	state, _ := of.Check(checkID)
-	return isOwnCheck(state) || isAutomatic(of, state)
+func mayRemoveCheck(r Removal) bool {
+	of := *r.Of
+	if parent, ok := model.ParentID(of.Service.ID); ok && r.FromCatalog { // it may have been a sidecar before the agent lost it
+		of.Parent = cmp.Or(of.Parent, parent)
+	}
+	state, _ := of.Check(r.CheckID)
+	return isOwnCheck(state) || isAutomatic(&of, state)
 }

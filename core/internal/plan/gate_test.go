@@ -150,3 +150,18 @@ func TestRemovalOfSidecars(t *testing.T) {
 		},
 	}.run(t)
 }
+
+func TestAutomaticChecksOfAFormerSidecarLeaveTheCatalog(t *testing.T) {
+	const stray = "service:" + proxyID + ":2"
+	for name, isRemoved := range map[string]bool{"Connect Sidecar Aliasing web": true, "someone else's": false} {
+		w := newWorld()
+		v := w.ours(service(proxyID))
+		published := plan.Observe(v.Observed.Key, v.Observed.Service, []model.CheckState{{ID: stray, Name: name}})
+		v.Lag = &plan.Lag{Published: published, Strays: []string{stray}}
+		w.allow(service(proxyID))
+		write := plan.Next(plan.Facts{Setting: &w.Setting, Now: now, Record: w.record(proxyID)}).Write
+		if (write != nil && len(write.Removals) == 1) != isRemoved {
+			t.Errorf("for a check named %q, the write is %+v", name, write)
+		}
+	}
+}
