@@ -109,13 +109,18 @@ func (s *soak) cutFile() func() {
 
 // halfSave leaves a file blank or missing for a moment, as an editor may.
 func (s *soak) halfSave() func() {
+	s.interruptFile(s.random.IntN(3) == 0, time.Duration(s.random.IntN(400))*time.Millisecond)
+	return func() {}
+}
+
+func (s *soak) interruptFile(isBlank bool, lasts time.Duration) {
 	w, started := s.world.services[pick(s, anchors...)], time.Now()
-	if s.random.IntN(3) == 0 {
+	if isBlank {
 		testenv.Must(s, os.WriteFile(s.path(w.file()), []byte("# a comment\n"), 0o644))
 	} else { // only the delay tells this from a withdrawal
 		testenv.Must(s, os.RemoveAll(s.path(w.file())))
 	}
-	time.Sleep(time.Duration(s.random.IntN(400)) * time.Millisecond)
+	time.Sleep(lasts)
 	if s.save(w); time.Since(started) > time.Second { // this machine stalled, so the withdrawal may count
 		s.locked(func() {
 			w.lastUnwanted = time.Now()
@@ -124,7 +129,6 @@ func (s *soak) halfSave() func() {
 			}
 		})
 	}
-	return func() {}
 }
 
 func (s *soak) loseMount() func() {

@@ -57,6 +57,7 @@ func (s *soak) settle() {
 	}
 	s.wasWiped = false
 	s.checkOutsiders()
+	s.interruptFile(false, 2*resync) // once with no other fault, which could keep a removal from being sent
 	s.wantRest(shortRest)
 }
 
