@@ -130,7 +130,7 @@ func (s *soak) judge(route, id string, sent write) {
 		return slices.ContainsFunc(sent.Tags, func(tag string) bool { return strings.HasPrefix(tag, prefix) })
 	}
 	switch {
-	case strings.HasPrefix(id, "foreign") || id == lookalike || strings.Contains(id+route, "maintenance"):
+	case strings.HasPrefix(id, "foreign") || id == lookalike || id == "twin" || id == "thief" || strings.Contains(id+route, "maintenance"):
 		s.violate(foreignUntouched, "%s %s", route, id)
 	case route == "agent/service/register" && (denied || slices.ContainsFunc(badTags, has) || !has("plugged") || !has("policy-")):
 		s.violate(noneDenied, "%s was registered with port %d and the tags %q", id, sent.Port, sent.Tags)

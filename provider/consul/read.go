@@ -20,12 +20,14 @@ import (
 func (p *Provider) List(ctx context.Context) (core.Listing, error) {
 	began := time.Now()
 	listing, err := p.list(ctx, "", p.everyNamespace(ctx))
-	if err == nil && len(listing.Services) == 0 && !p.isKnownEmpty.Load() {
+	hasLostChecks := len(listing.Services) > 0 && len(listing.Checks) == 0 && p.hadChecks.Load() // the servers may go between the two calls
+	if err == nil && (len(listing.Services) == 0 && !p.isKnownEmpty.Load() || hasLostChecks) {
 		if err = p.wantServers(ctx); err == nil {
 			listing, err = p.list(ctx, "", p.everyNamespace(ctx))
 		}
 	}
 	if p.isKnownEmpty.Store(err == nil && len(listing.Services) == 0); err == nil {
+		p.hadChecks.Store(len(listing.Checks) > 0)
 		p.namespaces.listed(began)
 	}
 	return listing, err
@@ -38,7 +40,7 @@ func (p *Provider) wantServers(ctx context.Context) error {
 	if status, _, isAnswer := Answer(err); err == nil || isAnswer && status < http.StatusInternalServerError {
 		return nil
 	}
-	return fmt.Errorf("it lists no service, and cannot resolve the token, so it may be hiding some: %w", err)
+	return fmt.Errorf("it lists no service or no check, and cannot resolve the token, so it may be hiding some: %w", err)
 }
 
 // list reads some namespaces with a token, or with none the provider's.

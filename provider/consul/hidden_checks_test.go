@@ -1,0 +1,43 @@
+package consul_test
+
+import (
+	"io"
+	"net/http"
+	"testing"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/policy-registrar/registrar/internal/testenv"
+	"github.com/policy-registrar/registrar/provider/consul"
+)
+
+func TestChecksThatVanishWithTheServersAreNotGone(t *testing.T) {
+	t.Parallel()
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	testenv.Must(t, agent.Agent().ServiceRegister(&api.AgentServiceRegistration{Name: "web", Check: &api.AgentServiceCheck{TTL: "1h"}}))
+	proxy := testenv.NewProxy(t, agent)
+	provider, err := consul.New(consul.Options{Address: proxy.Address})
+	testenv.Must(t, err)
+	t.Cleanup(provider.Close)
+	_, err = provider.List(t.Context())
+	testenv.Must(t, err)
+
+	proxy.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+		switch r.URL.Path {
+		case "/v1/agent/checks":
+			_, _ = io.WriteString(w, "{}")
+		case "/v1/acl/token/self":
+			http.Error(w, "No known Consul servers", http.StatusInternalServerError)
+		default:
+			agent.ServeHTTP(w, r)
+		}
+	})
+	_, err = provider.List(t.Context())
+	testenv.WantError(t, err, "may be hiding")
+
+	proxy.Intercept(nil)
+	testenv.Must(t, agent.Agent().CheckDeregister("service:web"))
+	if listing, err := provider.List(t.Context()); err != nil || len(listing.Services) != 1 || len(listing.Checks) != 0 {
+		t.Errorf("without its check, the listing is %+v: %v", listing, err)
+	}
+}
