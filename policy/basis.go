@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/open-policy-agent/opa/v1/ast"
-	"github.com/open-policy-agent/opa/v1/rego"
 	"github.com/open-policy-agent/opa/v1/topdown"
 
 	"github.com/policy-registrar/registrar/core/model"
@@ -47,7 +46,7 @@ func (ph *phase) basisOf(ctx context.Context, in *hooks.Input, messages []string
 	if basis == model.BasisFact || len(messages) == 0 || len(tracer.rules) == 0 {
 		return tracer.basis, nil
 	}
-	_, err := ph.evaluate(ctx, in, rego.EvalQueryTracer(tracer))
+	_, err := ph.evaluate(ctx, in, tracer)
 	return tracer.basis, err
 }
 

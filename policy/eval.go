@@ -4,18 +4,14 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"sync"
 
 	"github.com/open-policy-agent/opa/v1/ast"
-	"github.com/open-policy-agent/opa/v1/metrics"
-	"github.com/open-policy-agent/opa/v1/rego"
 	"github.com/open-policy-agent/opa/v1/topdown"
 	"github.com/open-policy-agent/opa/v1/topdown/print"
-	"github.com/open-policy-agent/opa/v1/util"
 
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/support/overrun"
@@ -41,61 +37,23 @@ func (p *program) hook(ctx context.Context, name string, config Config, limits h
 
 	hook.NeverClaims = len(p.rulesOf(name, []string{claimsRule})) == 0
 	if rules := p.rulesOf(name, mutateRules); len(rules) > 0 {
-		q, err := p.prepare(ctx, name, rules)
+		q, err := p.prepare(name, rules)
 		if err != nil {
 			return hook, err
 		}
-		hook.Mutator = &phase{query: q, params: params, limits: limits}
+		hook.Mutator = &phase{query: q, params: params, limits: limits, memo: &memo{fields: p.fieldsOf(ctx, name, rules, params)}}
 	}
 	if rules := p.rulesOf(name, validateRules); len(rules) > 0 {
-		q, err := p.prepare(ctx, name, rules)
+		q, err := p.prepare(name, rules)
 		if err != nil {
 			return hook, err
 		}
-		hook.Validator = &phase{query: q, params: params, limits: limits, readings: sync.OnceValue(func() readings { return p.readingsOf(name) })}
-	}
-	return hook, nil
-}
-
-// query evaluates some rules of one policy.
-type query struct{ prepared rego.PreparedEvalQuery }
-
-func (p *program) prepare(ctx context.Context, policy string, rules []string) (query, error) {
-	// A comprehension gives an empty list, rather than no result at all, for an undefined rule.
-	var body strings.Builder
-	for _, rule := range rules {
-		fmt.Fprintf(&body, "%s_ = [x | x = %s]\n", rule, p.policies[policy][0].Package.Path.Append(ast.StringTerm(rule)))
-	}
-	prepared, err := rego.New(rego.Query(body.String()), rego.Compiler(p.compiler), rego.Store(p.store),
-		rego.StrictBuiltinErrors(true), rego.EnablePrintStatements(true)).PrepareForEval(ctx)
-	return query{prepared}, explainErrors(err)
-}
-
-// run returns the value of each rule that is defined. Sets come as sorted lists.
-func (q query) run(ctx context.Context, input ast.Value, options ...rego.EvalOption) (map[string]any, error) {
-	// Without a Cancel of ours, OPA starts a goroutine for every evaluation.
-	cancel := topdown.NewCancel()
-	defer context.AfterFunc(ctx, cancel.Cancel)()
-	results, err := q.prepared.Eval(ctx, append(options, rego.EvalParsedInput(input), rego.EvalSortSets(true),
-		rego.EvalExternalCancel(cancel), rego.EvalMetrics(metrics.NoOp()))...)
-	if ctx.Err() != nil {
-		return nil, ctx.Err()
-	}
-	if failure, ok := errors.AsType[*topdown.Error](err); ok {
-		return nil, errorAt(failure.Location, "%s", failure.Message)
-	} else if err != nil {
-		return nil, err
-	}
-	if len(results) != 1 {
-		return nil, fmt.Errorf("the policy gave %d results, not one", len(results))
-	}
-	values := map[string]any{}
-	for name, binding := range results[0].Bindings {
-		if list, _ := binding.([]any); len(list) > 0 {
-			values[strings.TrimSuffix(name, "_")] = list[0]
+		hook.Validator = &phase{
+			query: q, params: params, limits: limits, memo: &memo{fields: p.fieldsOf(ctx, name, rules, params)},
+			readings: sync.OnceValue(func() readings { return p.readingsOf(name) }),
 		}
 	}
-	return values, nil
+	return hook, nil
 }
 
 // evaluateOnce returns the value of one rule at load, or nil if there is none.
@@ -103,7 +61,7 @@ func (p *program) evaluateOnce(ctx context.Context, policy, rule string, input a
 	if len(p.rulesOf(policy, []string{rule})) == 0 {
 		return nil, nil
 	}
-	q, err := p.prepare(ctx, policy, []string{rule})
+	q, err := p.prepare(policy, []string{rule})
 	if err != nil {
 		return nil, err
 	}
@@ -114,7 +72,7 @@ func (p *program) evaluateOnce(ctx context.Context, policy, rule string, input a
 	identify := func() string { return text }
 	var values map[string]any
 	err = overrun.Do(func(job *overrun.Job) (err error) {
-		values, err = overrun.Call(ctx, job, code, identify, func() (map[string]any, error) { return q.run(ctx, input) })
+		values, err = overrun.Call(ctx, job, code, identify, func() (map[string]any, error) { return q.run(ctx, input, watchers{}) })
 		return err
 	})
 	if err != nil {
@@ -128,45 +86,22 @@ type phase struct {
 	query  query
 	params *ast.Term
 	limits hooks.Limits
+	memo   *memo
 	// readings is set for the validate half. Only an audit calls it.
 	readings func() readings
 }
 
 func (ph *phase) Mutate(ctx context.Context, in *hooks.Input) (hooks.Mutation, error) {
-	values, err := ph.evaluate(ctx, in)
-	if err != nil {
-		return hooks.Mutation{}, err
-	}
-	pruneEmpty(values)
-	if len(values) == 0 {
-		return hooks.Mutation{}, nil
-	}
-	for _, rule := range mutateRules {
-		if holdsUndefined(values[rule]) {
-			return hooks.Mutation{}, undefinedError(rule)
-		}
-	}
-	answer, err := json.Marshal(values)
-	if err != nil {
+	answer, err := ph.answer(ctx, in, tidyMutation)
+	if err != nil || answer == nil {
 		return hooks.Mutation{}, err
 	}
 	return hooks.ParseMutation(answer, ph.limits)
 }
 
 func (ph *phase) Validate(ctx context.Context, in *hooks.Input) (hooks.Validation, error) {
-	values, err := ph.evaluate(ctx, in)
-	if err != nil || len(values) == 0 {
-		return hooks.Validation{}, err
-	}
-	if claims, ok := values[claimsRule]; ok {
-		if holdsUndefined(claims) {
-			return hooks.Validation{}, undefinedError(claimsRule)
-		}
-		values["claims"] = claims
-		delete(values, claimsRule)
-	}
-	answer, err := json.Marshal(values)
-	if err != nil {
+	answer, err := ph.answer(ctx, in, tidyValidation)
+	if err != nil || answer == nil {
 		return hooks.Validation{}, err
 	}
 	v, err := hooks.ParseValidation(answer, ph.limits)
@@ -176,41 +111,62 @@ func (ph *phase) Validate(ctx context.Context, in *hooks.Input) (hooks.Validatio
 	return v, err
 }
 
-// sharedInput is the hook input without parameters, converted once for all policies.
-type sharedInput [][2]*ast.Term
-
-func convertInput(in *hooks.Input) (sharedInput, error) {
-	data, err := in.JSON(nil)
-	if err != nil {
-		return nil, err
-	}
-	var document map[string]any
-	if err := util.UnmarshalJSON(data, &document); err != nil {
-		return nil, err
-	}
-	delete(document, "params")
-	var items sharedInput
-	for name, member := range document {
-		value, err := ast.InterfaceToValue(member)
-		if err != nil {
-			return nil, err
+func tidyMutation(values map[string]any) error {
+	pruneEmpty(values)
+	for _, rule := range mutateRules {
+		if holdsUndefined(values[rule]) {
+			return undefinedError(rule)
 		}
-		items = append(items, ast.Item(ast.StringTerm(name), ast.NewTerm(value)))
 	}
-	return items, nil
+	return nil
 }
 
-func (ph *phase) evaluate(ctx context.Context, in *hooks.Input, options ...rego.EvalOption) (map[string]any, error) {
+func tidyValidation(values map[string]any) error {
+	if claims, ok := values[claimsRule]; ok {
+		if holdsUndefined(claims) {
+			return undefinedError(claimsRule)
+		}
+		values["claims"] = claims
+		delete(values, claimsRule)
+	}
+	return nil
+}
+
+// answer returns the values of the rules as JSON, or nil if tidy leaves none. The memo keeps
+// no failure, and is passed over for a caller who wants what the policy prints.
+func (ph *phase) answer(ctx context.Context, in *hooks.Input, tidy func(values map[string]any) error) ([]byte, error) {
 	shared, err := hooks.Derive(in, convertInput)
 	if err != nil {
 		return nil, err
 	}
-	input := ast.NewObject(shared...)
-	input.Insert(ast.StringTerm("params"), ph.params)
-	if in.Print != nil {
-		options = append(options, rego.EvalPrintHook(printFunc(in.Print)))
+	key := ph.memo.keyOf(shared)
+	if answer, found := ph.memo.get(key); found && in.Print == nil {
+		return answer, ctx.Err()
 	}
-	values, err := ph.query.run(ctx, input, options...)
+	values, err := ph.evaluate(ctx, in, nil)
+	if err == nil {
+		err = tidy(values)
+	}
+	var answer []byte
+	if err == nil && len(values) > 0 {
+		answer, err = json.Marshal(values)
+	}
+	if err == nil {
+		ph.memo.put(key, answer)
+	}
+	return answer, err
+}
+
+func (ph *phase) evaluate(ctx context.Context, in *hooks.Input, tracer topdown.QueryTracer) (map[string]any, error) {
+	shared, err := hooks.Derive(in, convertInput)
+	if err != nil {
+		return nil, err
+	}
+	w := watchers{tracer: tracer}
+	if in.Print != nil {
+		w.printer = printFunc(in.Print)
+	}
+	values, err := ph.query.run(ctx, shared.with(ph.params), w)
 	for rule, value := range values {
 		if list, ok := value.([]any); ok && len(list) == 0 && rule != "set" {
 			delete(values, rule)

@@ -1,0 +1,94 @@
+package policy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/open-policy-agent/opa/v1/ast"
+	"github.com/open-policy-agent/opa/v1/metrics"
+	"github.com/open-policy-agent/opa/v1/topdown"
+	"github.com/open-policy-agent/opa/v1/topdown/print"
+)
+
+// query evaluates some rules of one policy. It calls OPA's evaluator itself, since the
+// package rego adds work to each evaluation that is large beside that of a short policy.
+type query struct {
+	program  *program
+	compiler ast.QueryCompiler
+	body     ast.Body
+	// rules has the name of the rule behind each variable of the body.
+	rules map[ast.Var]string
+}
+
+// watchers follow one evaluation. Either may be nil.
+type watchers struct {
+	printer print.Hook
+	tracer  topdown.QueryTracer
+}
+
+func (p *program) prepare(policy string, rules []string) (query, error) {
+	q := query{program: p, compiler: p.compiler.QueryCompiler(), rules: map[ast.Var]string{}}
+	var text strings.Builder
+	for _, rule := range rules {
+		// A comprehension gives an empty list, rather than no result at all, for an undefined rule.
+		fmt.Fprintf(&text, "%s_ = [x | x = %s]\n", rule, p.pathOf(policy, rule))
+		q.rules[ast.Var(rule+"_")] = rule
+	}
+	body, err := ast.ParseBody(text.String())
+	if err == nil {
+		q.body, err = q.compiler.Compile(body)
+	}
+	return q, explainErrors(err)
+}
+
+func (p *program) pathOf(policy, rule string) ast.Ref {
+	return p.policies[policy][0].Package.Path.Append(ast.StringTerm(rule))
+}
+
+// run returns the value of each rule that is defined. Sets come as sorted lists.
+func (q query) run(ctx context.Context, input ast.Value, w watchers) (map[string]any, error) {
+	evaluation := topdown.NewQuery(q.body).WithQueryCompiler(q.compiler).WithPrintHook(w.printer)
+	if w.tracer != nil {
+		evaluation = evaluation.WithQueryTracer(w.tracer)
+	}
+	var results []topdown.QueryResult
+	err := q.program.solve(ctx, evaluation, input, func(result topdown.QueryResult) error {
+		results = append(results, result)
+		return nil
+	})
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	if failure, ok := errors.AsType[*topdown.Error](err); ok {
+		return nil, errorAt(failure.Location, "%s", failure.Message)
+	} else if err != nil {
+		return nil, err
+	}
+	if len(results) != 1 {
+		return nil, fmt.Errorf("the policy gave %d results, not one", len(results))
+	}
+	values := map[string]any{}
+	for variable, rule := range q.rules {
+		if list := results[0][variable].Value.(*ast.Array); list.Len() > 0 {
+			if values[rule], err = ast.JSONWithOpt(list.Elem(0).Value, ast.JSONOpt{SortSets: true}); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return values, nil
+}
+
+// solve runs an evaluation on the program until ctx ends. An error in a built-in or from found fails it.
+func (p *program) solve(ctx context.Context, evaluation *topdown.Query, input ast.Value, found func(topdown.QueryResult) error) error {
+	txn, err := p.store.NewTransaction(ctx)
+	if err != nil {
+		return err
+	}
+	defer p.store.Abort(ctx, txn)
+	cancel := topdown.NewCancel()
+	defer context.AfterFunc(ctx, cancel.Cancel)()
+	return evaluation.WithCompiler(p.compiler).WithStore(p.store).WithTransaction(txn).WithInput(ast.NewTerm(input)).
+		WithStrictBuiltinErrors(true).WithCancel(cancel).WithMetrics(metrics.NoOp()).Iter(ctx, found)
+}
