@@ -60,34 +60,36 @@ kinds := {
 # Earlier release lines that got a field in a patch release.
 backports := {"disable_redirects": ["1.9.17", "1.10.10"]}
 
+# Nothing is refused while the agent's version is unknown.
 reject_checks contains {"id": c.id, "reason": needs(field, since)} if {
+	input.consul.version
 	some c in input.service.checks
-	some field, _ in c
-	since := check_fields[field]
+	some field, since in object.filter(check_fields, c)
 	lacks(field, since)
 	not run_by_registrar(field, c)
 }
 
 deny contains needs(field, since) if {
-	some field, value in input.service
-	since := service_fields[field]
-	not value in {"", {}}
+	input.consul.version
+	some field, since in object.filter(service_fields, input.service)
+	not input.service[field] in {"", {}}
 	lacks(field, since)
 }
 
 deny contains needs($"{block}.{field}", since) if {
-	some block, fields in nested_fields
+	input.consul.version
+	some block, fields in object.filter(nested_fields, input.service)
 	some field, _ in input.service[block]
 	since := fields[field]
 	lacks(field, since)
 }
 
 deny contains needs($"kind {input.service.kind}", since) if {
+	input.consul.version
 	since := kinds[input.service.kind]
 	lacks("kind", since)
 }
 
-# Undefined while the agent's version is unknown, so nothing is refused then.
 lacks(field, since) if {
 	semver.compare(input.consul.version, since) < 0
 	not backported(field)

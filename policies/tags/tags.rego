@@ -39,7 +39,11 @@ removed(tag) if {
 	not kept(tag)
 }
 
-remaining := [spelt(tag) | some tag in input.service.tags; not removed(tag)]
+remaining := input.service.tags if {
+	input.params.remove == []
+	text := concat("", input.service.tags)
+	lower(text) == text # most need no edit, and this is far cheaper than a call for each
+} else := [spelt(tag) | some tag in input.service.tags; not removed(tag)]
 
 set["tags"] := [tag | some i, tag in remaining; not tag in array.slice(remaining, 0, i)] if {
 	remaining != input.service.tags
@@ -57,8 +61,10 @@ deny contains $`a tag "{pattern}" is required; add one` if {
 }
 
 deny contains $`tag "{tag}" is forbidden; remove it` if {
+	some pattern in input.params.forbidden
+	strings.any_prefix_match(input.service.tags, split(pattern, "*")[0]) # most fail here, for all tags at once
 	some tag in input.service.tags
-	std.matches_any(input.params.forbidden, tag)
+	std.matches(pattern, tag)
 }
 
 deny contains $`tag "{tag}" must match one of {concat(", ", input.params.allowed_patterns)}; change or remove it` if {

@@ -21,6 +21,10 @@ test_tidies_in_order if {
 	tags.set == {"tags": ["z", "a"]} with input as request
 }
 
+test_tidy_tags_stay if {
+	tags.set == {} with input as given({"tags": ["z", "a", "z"]}, {"lowercase": true})
+}
+
 test_routing_tags_survive if {
 	request := given({"tags": routing}, {"lowercase": true, "remove": ["*"], "allowed_patterns": ["^v[0-9]$"]})
 	tags.set == {} with input as request
