@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
@@ -48,10 +49,25 @@ func Diff(from, to Service) []Change {
 	if reflect.DeepEqual(from.Meta, to.Meta) {
 		from.Meta, to.Meta = nil, nil
 	}
+	if differOnlyInTags(from, to) {
+		return []Change{{Path: "/tags", From: shownTags(from), To: shownTags(to)}}
+	}
 	var changes []Change
 	diffTrees("", treesOf(from), treesOf(to), &changes)
 	return changes
 }
+
+// differOnlyInTags finds the commonest edit, which needs no trees. It leaves to them the tags that JSON would alter.
+func differOnlyInTags(from, to Service) bool {
+	isAltered := func(tag string) bool { return !utf8.ValidString(tag) }
+	if slices.Equal(from.Tags, to.Tags) || slices.ContainsFunc(from.Tags, isAltered) || slices.ContainsFunc(to.Tags, isAltered) {
+		return false
+	}
+	from.Tags, to.Tags = nil, nil
+	return reflect.DeepEqual(from, to)
+}
+
+func shownTags(s Service) json.RawMessage { return jsontree.Raw(Service{Tags: s.Tags}.Redacted().Tags) }
 
 // trees is one JSON value twice: to compare, and to show.
 type trees struct{ actual, shown any }
