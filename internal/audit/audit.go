@@ -8,8 +8,8 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
-
-	"golang.org/x/sync/errgroup"
+	"sync"
+	"sync/atomic"
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
@@ -112,8 +112,6 @@ type Options struct {
 	Mutate bool
 	// Submitted has what is known to have been submitted for marked instances, with sidecars nested.
 	Submitted map[Instance]core.Service
-	// Memo may be nil. It is not for Mutate.
-	Memo *Memo
 }
 
 // IsExcepted reports whether an instance is one of Consul's servers, or a member of a fleet. No hook has a say in how those register.
@@ -129,52 +127,77 @@ func IsMarked(instance consul.Instance) bool {
 
 // Run judges every instance, and returns the findings sorted by hook and service.
 func Run(ctx context.Context, instances []consul.Instance, opts Options) []Finding {
-	results, prints := make([]result, len(instances)), make([]fingerprint, len(instances))
-	listed := map[Instance]core.Service{}
-	for _, instance := range instances {
-		listed[InstanceOf(instance)] = instance.Service.AsSubmitted()
+	entries := entriesOf(instances)
+	listed := make(listing, len(entries))
+	listed.add(entries)
+	inParallel(entries, func(e *entry) { opts.judge(ctx, e, listed.subjectOf(e)) })
+	collide(entries)
+	return findingsOf(entries)
+}
+
+// entry is an instance of the catalog, with what hooks make of it.
+type entry struct {
+	instance *consul.Instance
+	result
+	// collisions say which of its keys another holder has too.
+	collisions []Statement
+}
+
+type result struct {
+	statements []Statement
+	claims     []model.Claim
+	hasFailed  bool
+	// print identifies what was judged. Only a [Memo] sets it.
+	print fingerprint
+}
+
+func entriesOf(instances []consul.Instance) []*entry {
+	entries := make([]*entry, len(instances))
+	for i := range instances {
+		entries[i] = &entry{instance: &instances[i]}
 	}
-	var group errgroup.Group
-	group.SetLimit(runtime.GOMAXPROCS(0))
-	for i, instance := range instances {
-		group.Go(func() error {
-			isKnown := false
-			if opts.Memo != nil {
-				prints[i] = fingerprintOf(instance, listed)
-				results[i], isKnown = opts.Memo.results[prints[i]]
+	return entries
+}
+
+func inParallel(entries []*entry, work func(*entry)) {
+	var taken atomic.Int64
+	var workers sync.WaitGroup
+	for range runtime.GOMAXPROCS(0) {
+		workers.Go(func() {
+			for n := taken.Add(1); n <= int64(len(entries)); n = taken.Add(1) {
+				work(entries[n-1])
 			}
-			if !isKnown {
-				results[i] = result{opts.auditOne(ctx, instance, listed), opts.claimsOf(ctx, instance, listed)}
-			}
-			return nil
 		})
 	}
-	_ = group.Wait()
+	workers.Wait()
+}
 
-	if opts.Memo != nil {
-		opts.Memo.results = map[fingerprint]result{}
-		for i, r := range results {
-			if !slices.ContainsFunc(r.statements, func(s Statement) bool { return s.kind == Error }) { // which may have been a timeout
-				opts.Memo.results[prints[i]] = r
-			}
-		}
-	}
+func findingsOf(entries []*entry) []Finding {
 	var found Collector
-	for i, collided := range collisions(instances, results) {
-		for _, s := range slices.Concat(results[i].statements, collided) {
-			found.add(s, InstanceOf(instances[i]))
+	for _, e := range entries {
+		for _, s := range e.statements {
+			found.add(s, InstanceOf(*e.instance))
+		}
+		for _, s := range e.collisions {
+			found.add(s, InstanceOf(*e.instance))
 		}
 	}
 	return found.Findings()
 }
 
-func (o Options) auditOne(ctx context.Context, instance consul.Instance, listed map[Instance]core.Service) []Statement {
+func (o Options) judge(ctx context.Context, e *entry, standing subject) {
+	var err error
+	e.statements = o.auditOne(ctx, *e.instance, standing)
+	e.claims, err = o.claimsOf(ctx, *e.instance, standing)
+	e.hasFailed = err != nil || slices.ContainsFunc(e.statements, func(s Statement) bool { return s.kind == Error })
+}
+
+func (o Options) auditOne(ctx context.Context, instance consul.Instance, standing subject) []Statement {
 	at := InstanceOf(instance)
 	source := catalogSource
 	if o.Mutate {
 		source = core.SourceInfo{Kind: core.GatewaySource, Name: core.GatewaySource}
 	}
-	standing, _ := subjectOf(at, listed)
 	t := trial{
 		admitter: admit.Func(o.Chain.Validate), submitted: standing, registered: &standing,
 		request: admit.Request(source, core.Entry{Origin: at.Node + "/" + at.ID}, core.Environment{Node: instance.Node}),

@@ -36,7 +36,7 @@ func isDefined(c core.Check) bool {
 // if its hook states that it rests on facts, or else if no other guess changes it.
 func examine(service core.Service, bare []core.Check, judge func([]core.Check) answer) []Statement {
 	said := judge(fill(bare, service, "10s", "2s"))
-	if !slices.ContainsFunc(bare, func(c core.Check) bool { return !isDefined(c) }) || len(said) == 0 {
+	if len(said) == 0 || !slices.ContainsFunc(bare, func(c core.Check) bool { return !isDefined(c) }) {
 		return said.statements()
 	}
 

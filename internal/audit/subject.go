@@ -17,7 +17,7 @@ type subject struct {
 	parent *core.Service
 }
 
-// subjectOf finds an instance among the services of the catalog, as they were listed or submitted.
+// subjectOf finds an instance among the services that were submitted.
 func subjectOf(at Instance, services map[Instance]core.Service) (_ subject, found bool) {
 	service, found := services[at]
 	parentID, hasSidecarID := model.ParentID(at.ID)

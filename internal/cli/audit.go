@@ -58,6 +58,7 @@ func (a *app) audit(ctx context.Context, mutate bool, files statusFiles) (auditR
 		"the definitions of agents' checks are not in the catalog, so a finding that may depend on one is only \"possible\"",
 		"the version of each node's agent is not known, so rules on consul.version do not apply",
 	}}
+	collectLessOften()
 	c, err := a.flags.load()
 	if err != nil {
 		return result, err

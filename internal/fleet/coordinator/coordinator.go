@@ -93,7 +93,7 @@ func (c *Coordinator) auditUntil(term context.Context) {
 		told    = map[audit.Statement]bool{}
 	)
 	for ok := true; ok; ok = fleet.Sleep(term, c.Period) {
-		instances, err := catalog.refresh(term, c.KV, c.Agent())
+		services, err := catalog.refresh(term, c.KV, c.Agent())
 		members, membersErr := c.Members(term)
 		if err = cmp.Or(err, membersErr); err != nil { // the last findings stand
 			c.note(func(a *Audit) { a.Err = redact.Text(err.Error()) })
@@ -104,13 +104,12 @@ func (c *Coordinator) auditUntil(term context.Context) {
 			c.note(func(a *Audit) { *a = Audit{Members: members} })
 			continue
 		}
-		memo.Use(digest)
-		findings := audit.Run(term, instances, audit.Options{Chain: hooks, Memo: &memo})
+		findings := memo.Run(term, services, hooks, digest)
 		if done(); term.Err() != nil {
 			return
 		}
 		c.note(func(a *Audit) {
-			*a = Audit{Time: time.Now(), Instances: len(instances), Findings: findings, Members: members}
+			*a = Audit{Time: time.Now(), Instances: catalog.size(), Findings: findings, Members: members}
 		})
 		now := map[audit.Statement]bool{}
 		for _, f := range findings {

@@ -36,8 +36,9 @@ type mirrored struct {
 // unmatched is a tag that no instance has, and meta that no node has. A read by it gives an index without the entries.
 const unmatched = "registrar: only the index"
 
-// refresh returns every instance that is audited. After an error the copy is as it was.
-func (m *mirror) refresh(ctx context.Context, client kv.Client, agent *consul.Provider) ([]consul.Instance, error) {
+// refresh returns every instance that is audited, in one slice for each service, which stays the same
+// until the service is read again. After an error the copy is as it was.
+func (m *mirror) refresh(ctx context.Context, client kv.Client, agent *consul.Provider) ([][]consul.Instance, error) {
 	names, indexes, err := listServices(ctx, client, agent)
 	if err != nil {
 		return nil, err
@@ -61,13 +62,20 @@ func (m *mirror) refresh(ctx context.Context, client kv.Client, agent *consul.Pr
 		}
 		m.services, m.indexes = next, indexes
 	}
-	var instances []consul.Instance
+	var instances [][]consul.Instance
 	for _, name := range slices.SortedFunc(maps.Keys(m.services), func(a, b serviceName) int {
 		return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.namespace, b.namespace))
 	}) {
-		instances = append(instances, m.services[name].instances...)
+		instances = append(instances, m.services[name].instances)
 	}
 	return instances, nil
+}
+
+func (m *mirror) size() (instances int) {
+	for _, service := range m.services {
+		instances += len(service.instances)
+	}
+	return instances
 }
 
 func (m *mirror) read(ctx context.Context, client kv.Client, agent *consul.Provider, name serviceName) (mirrored, error) {
