@@ -36,8 +36,8 @@ func BenchmarkApplyBesideConsulsCLI(b *testing.B) {
 			agent := testenv.Consul(b, testenv.AgentOptions{OnDisk: true})
 			defer agent.Stop()
 			testenv.Must(b, os.RemoveAll(l.dir+"/.cache")) // so that the first apply judges everything
-			first, _ := l.run(command(agent.Address)...)
-			second, _ := l.run(command(agent.Address)...)
+			first := l.run(command(agent.Address)...).ms
+			second := l.run(command(agent.Address)...).ms
 			if again[i] = append(again[i], second); agent.Service(b, fmt.Sprint("shop-", services-1)) == nil {
 				b.Fatal("the last service is missing")
 			}
@@ -122,7 +122,7 @@ func BenchmarkOneChangeBesideListingFirst(b *testing.B) {
 	}, func(i int) float64 { return timed(func() { write("blind", i+1) }) })
 	b.ReportMetric(ms[0], "ms")
 	b.ReportMetric(ms[1]/ms[0], "times-faster")
-	b.ReportMetric(ms[1]/ms[2], "times-faster-if-only-the-write")
+	b.ReportMetric(ms[0]/ms[2], "times-the-write-alone")
 	b.ReportMetric(float64(listings), "listings")
 	b.ReportMetric(d.metric("registrar_admissions_total")-judged-changes, "others-judged-again")
 }

@@ -5,7 +5,6 @@ package speed
 
 import (
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -22,7 +21,10 @@ import (
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
-const consulVersion = "1.7.3"
+const (
+	consulVersion = "1.7.3"
+	releaseCommit = "0f64128"
+)
 
 var configFile = filepath.Join(testenv.Root(), "e2e", "speed", "testdata", "registrar.hcl")
 
@@ -64,17 +66,51 @@ func (l *lab) oneFile(n int) string {
 	return "all.json"
 }
 
-// run returns the milliseconds and the most memory that a command took.
-func (l *lab) run(command ...string) (ms, mb float64) {
+// release builds the first release from the repository's history.
+func (l *lab) release() (program string) {
+	if exec.Command("git", "-C", testenv.Root(), "cat-file", "-e", releaseCommit+"^{commit}").Run() != nil {
+		l.Skipf("this copy of the repository lacks the commit %s", releaseCommit)
+	}
+	source, program := l.TempDir(), filepath.Join(l.dir, "release")
+	testenv.Run(l, testenv.Root(), nil, "sh", "-ec", `git archive "$0" | tar -xC "$1"`, releaseCommit, source)
+	testenv.Run(l, source, testenv.BuildEnv, "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", program, "./cmd/registrar")
+	return program
+}
+
+// cost is the milliseconds that a command took on the clock and on the processor, and its most memory.
+type cost struct{ ms, cpu, mb float64 }
+
+// measure runs a command that must end with an exit status.
+func (l *lab) measure(status int, command ...string) (_ cost, output string) {
 	cmd := exec.Command(command[0], command[1:]...)
-	var stderr strings.Builder
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = l.dir, []string{"HOME=" + l.dir, "PATH=" + os.Getenv("PATH")}, io.Discard, &stderr
-	ms = timed(func() {
-		if err := cmd.Run(); err != nil {
+	var stdout, stderr strings.Builder
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = l.dir, []string{"HOME=" + l.dir, "PATH=" + os.Getenv("PATH")}, &stdout, &stderr
+	ms := timed(func() {
+		if err := cmd.Run(); cmd.ProcessState.ExitCode() != status {
 			l.Fatalf("%s: %v\n%s", command, err, &stderr)
 		}
 	})
-	return ms, float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) * 1024 / 1e6
+	usage := cmd.ProcessState.SysUsage().(*syscall.Rusage)
+	return cost{ms: ms, cpu: cpuIn(usage), mb: float64(usage.Maxrss) * 1024 / 1e6}, stdout.String()
+}
+
+// run measures a command that must succeed.
+func (l *lab) run(command ...string) cost {
+	spent, _ := l.measure(0, command...)
+	return spent
+}
+
+func cpuIn(usage *syscall.Rusage) (ms float64) {
+	return float64(usage.Utime.Nano()+usage.Stime.Nano()) / 1e6
+}
+
+// cpuOf returns the processor time that this process spends during work.
+func cpuOf(b *testing.B, work func()) (ms float64) {
+	var before, after syscall.Rusage
+	testenv.Must(b, syscall.Getrusage(syscall.RUSAGE_SELF, &before))
+	work()
+	testenv.Must(b, syscall.Getrusage(syscall.RUSAGE_SELF, &after))
+	return cpuIn(&after) - cpuIn(&before)
 }
 
 func timed(work func()) (ms float64) {

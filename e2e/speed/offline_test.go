@@ -118,8 +118,16 @@ func BenchmarkDecision(b *testing.B) {
 	b.ReportMetric(ms[2]/ms[0], "times-faster-than-one-call")
 }
 
-func (l *lab) check(path string) (ms, mb float64) {
-	return l.run(l.program, "check", "--config", configFile, "--consul-version", consulVersion, path)
+func (l *lab) check(program, path string) cost {
+	return l.run(program, "check", "--config", configFile, "--consul-version", consulVersion, path)
+}
+
+func BenchmarkCheckBesideTheRelease(b *testing.B) {
+	l := newLab(b)
+	release, files := l.release(), l.files(5000)
+	cpu := medians(3, func(int) float64 { return l.check(l.program, files).cpu }, func(int) float64 { return l.check(release, files).cpu })
+	b.ReportMetric(cpu[0], "cpu-ms")
+	b.ReportMetric(cpu[1]/cpu[0], "times-faster")
 }
 
 func BenchmarkCheckBesideConftest(b *testing.B) {
@@ -136,8 +144,8 @@ func BenchmarkCheckBesideConftest(b *testing.B) {
 	testenv.WantText(b, string(proof), "does not match", "team-t0")
 
 	ms := medians(11,
-		func(int) float64 { ms, _ := l.check(files); return ms },
-		func(int) float64 { ms, _ := l.run(append(conftest, files)...); return ms })
+		func(int) float64 { return l.check(l.program, files).ms },
+		func(int) float64 { return l.run(append(conftest, files)...).ms })
 	b.ReportMetric(ms[0], "ms")
 	b.ReportMetric(ms[1]/ms[0], "times-faster")
 }
@@ -148,9 +156,9 @@ func BenchmarkCheckOf10000Beside1000(b *testing.B) {
 	size := func(i, n int) func(int) float64 {
 		files := l.files(n)
 		return func(int) float64 {
-			ms, peak := l.check(files)
-			mb[i] = append(mb[i], peak)
-			return ms
+			spent := l.check(l.program, files)
+			mb[i] = append(mb[i], spent.mb)
+			return spent.ms
 		}
 	}
 	ms := medians(5, size(0, 1000), size(1, 10_000))
