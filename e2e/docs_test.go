@@ -22,35 +22,41 @@ var (
 	hookTime    = regexp.MustCompile(`\([\d.]+[µm]?s\)`)
 )
 
-// TestPolicyManual follows each page from the top, in one folder and with one agent.
+// TestPolicyManual follows each run of pages from the top, in one folder and with one agent.
 // A block that starts with "# NAME" is saved as that file, and a console block is run.
 func TestPolicyManual(t *testing.T) {
-	for _, page := range []string{"policies.md", "library.md"} {
-		t.Run(page, func(t *testing.T) {
-			path := filepath.Join(testenv.Root(), "docs", page)
+	for _, pages := range [][]string{{"policies.md", "rollout.md"}, {"library.md"}} {
+		t.Run(pages[0], func(t *testing.T) {
 			agent := testenv.Consul(t, testenv.AgentOptions{})
 			p := newProject(t, agent.Address, nil)
 			p.env = append(p.env, "PATH="+strings.Join([]string{filepath.Dir(binary), filepath.Dir(testenv.Tool(t, "opa")), os.Getenv("PATH")}, ":"))
-			written, sessions := string(testenv.ReadFile(t, path)), 0
-			actual := fencedBlock.ReplaceAllStringFunc(written, func(block string) string {
-				parts := fencedBlock.FindStringSubmatch(block)
-				switch heading := fileHeading.FindStringSubmatch(parts[2]); {
-				case parts[1] == "console":
-					sessions++
-					return "```console\n" + replaySession(p, agent, parts[2]) + "```"
-				case heading != nil:
-					p.write(heading[1], parts[2])
-				case parts[1] == "rego" || parts[1] == "hcl":
-					t.Errorf("this example names no file, so nothing runs it:\n%s", block)
-				}
-				return block
-			})
-			if *updateDocs {
-				testenv.WriteFile(t, path, actual)
-			} else if diff := cmp.Diff(hookTime.ReplaceAllString(written, ""), hookTime.ReplaceAllString(actual, "")); diff != "" || sessions == 0 {
-				t.Errorf("after %d sessions (-page +actual; see -update-docs):\n%s", sessions, diff)
+			for _, page := range pages {
+				followPage(p, agent, filepath.Join(testenv.Root(), "docs", page))
 			}
 		})
+	}
+}
+
+func followPage(p *project, agent *testenv.Agent, path string) {
+	t := p.t
+	written, sessions := string(testenv.ReadFile(t, path)), 0
+	actual := fencedBlock.ReplaceAllStringFunc(written, func(block string) string {
+		parts := fencedBlock.FindStringSubmatch(block)
+		switch heading := fileHeading.FindStringSubmatch(parts[2]); {
+		case parts[1] == "console":
+			sessions++
+			return "```console\n" + replaySession(p, agent, parts[2]) + "```"
+		case heading != nil:
+			p.write(heading[1], parts[2])
+		case parts[1] == "rego" || parts[1] == "hcl":
+			t.Errorf("this example names no file, so nothing runs it:\n%s", block)
+		}
+		return block
+	})
+	if *updateDocs {
+		testenv.WriteFile(t, path, actual)
+	} else if diff := cmp.Diff(hookTime.ReplaceAllString(written, ""), hookTime.ReplaceAllString(actual, "")); diff != "" || sessions == 0 {
+		t.Errorf("%s, after %d sessions (-page +actual; see -update-docs):\n%s", filepath.Base(path), sessions, diff)
 	}
 }
 

@@ -46,7 +46,7 @@ func TestMetrics(t *testing.T) {
 	testenv.Run(t, packaging, nil, promtool, "check", "rules", "alerts.yml")
 	testenv.Run(t, packaging, nil, promtool, "test", "rules", "alerts_test.yml")
 
-	manual := string(testenv.ReadFile(t, filepath.Join(testenv.Root(), "docs", "operations.md")))
+	manual := string(testenv.ReadFile(t, filepath.Join(testenv.Root(), "docs", "monitoring.md")))
 	for _, match := range regexp.MustCompile(`# TYPE registrar_(\w+)`).FindAllStringSubmatch(metrics, -1) {
 		if !strings.Contains(manual, "`"+match[1]+"`") {
 			t.Errorf("the manual lacks %s", match[1])

@@ -16,9 +16,9 @@ import (
 // recipe returns the block of the gateway's page that starts with a file's name.
 func recipe(t *testing.T, name string) string {
 	t.Helper()
-	_, rest, found := strings.Cut(string(testenv.ReadFile(t, filepath.Join(testenv.Root(), "docs", "gateway.md"))), "\n# "+name+"\n")
+	_, rest, found := strings.Cut(string(testenv.ReadFile(t, filepath.Join(testenv.Root(), "docs", "clients.md"))), "\n# "+name+"\n")
 	if !found {
-		t.Fatalf("docs/gateway.md has no block for %s", name)
+		t.Fatalf("docs/clients.md has no block for %s", name)
 	}
 	block, _, _ := strings.Cut(rest, "```")
 	return block

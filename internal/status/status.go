@@ -1,5 +1,5 @@
 // Package status is what a running registrar says of itself. The JSON of its types
-// is a contract, which docs/operations.md describes.
+// is a contract, which docs/monitoring.md describes.
 package status
 
 import (
