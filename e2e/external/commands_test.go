@@ -134,3 +134,27 @@ func TestASourceMovesFromItsAgentToTheCatalogAndBack(t *testing.T) {
 		})
 	}
 }
+
+func TestRatchetToleratesOnlyTheAddressThatANodeHas(t *testing.T) {
+	t.Parallel()
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	at := func(address string, port int) string {
+		return fmt.Sprintf("node = \"n\"\naddress = %q\nservice { name = \"db\", port = %d }", address, port)
+	}
+	p := newProject(t, agent.Address, map[string]string{"external/db.hcl": at("192.0.2.1", 1)})
+	p.run(0, "apply")
+	p.write("registrar.hcl", baseConfig+"policy \"addresses\" {\nmode = \"ratchet\"\nparams = { allowed_cidrs = [\"10.0.0.0/8\"] }\n}")
+	p.write("external/db.hcl", at("192.0.2.1", 2))
+	testenv.WantText(t, p.run(0, "apply"), "1 updated")
+	p.write("external/db.hcl", at("192.0.2.2", 2))
+	testenv.WantText(t, p.run(1, "apply"), "/n/db: retained", "node address 192.0.2.2 is not allowed")
+
+	p.write("external/db.hcl", at("192.0.2.1", 3))
+	d := p.daemon()
+	testenv.Eventually(t, "the tolerated change is written", func() bool {
+		n, _, err := agent.Catalog().Node("n", nil)
+		return err == nil && n.Services["db"].Port == 3
+	})
+	p.write("external/db.hcl", at("192.0.2.2", 3))
+	d.AwaitLog(t, "service retained", 1)
+}

@@ -43,7 +43,7 @@ func (e *Engine) judge(r *record) (commit func()) {
 	shareChecks(&j.Decision.Service, entry.Service.Checks)
 	if j.Decision.Verdict == model.Allow {
 		j.Targets = plan.Targets(j.Decision.Service, e.setting.Owner, source.Name, runsScripts)
-		j.Version = &plan.Version{Registry: provider, Service: j.Decision.Service, Source: req.Source, Claims: j.Decision.Claims, Epoch: j.Epoch}
+		j.Version = &plan.Version{Registry: provider, Service: j.Decision.Service, Source: req.Source, Node: j.Node, Claims: j.Decision.Claims, Epoch: j.Epoch}
 	}
 	if e.work.Err() != nil {
 		return nil

@@ -13,6 +13,8 @@ type Version struct {
 	Registry string
 	Service  model.Service
 	Source   model.RequestSource
+	// Node is the one that it was admitted on. It is zero for an agent's service.
+	Node model.Node
 	// Claims are those that the hooks of Epoch made for it.
 	Claims []model.Claim
 	Epoch  int
@@ -85,7 +87,7 @@ func (o *Observed) fingerprints() (notes []string) {
 // request's origin is taken to be that of the registered version too.
 func (s Standing) Registered(req model.Request, edited *model.Service, runsScripts bool) *model.Request {
 	if v := s.remembered; v != nil {
-		return &model.Request{Service: v.Service, Source: v.Source, Environment: req.Environment}
+		return &model.Request{Service: v.Service, Source: v.Source, Environment: onNode(req.Environment, &v.Node)}
 	}
 	if s.service == nil {
 		return nil
@@ -103,7 +105,15 @@ func (s Standing) Registered(req model.Request, edited *model.Service, runsScrip
 	if !known {
 		return nil
 	}
-	return &model.Request{Service: service, Source: req.Source, Environment: req.Environment}
+	return &model.Request{Service: service, Source: req.Source, Environment: onNode(req.Environment, s.service.Node)}
+}
+
+// onNode puts a registered version on its node as that was, since a request has the node as it will be. node may be nil or zero.
+func onNode(env model.Environment, node *model.Node) model.Environment {
+	if node != nil && node.Name != "" {
+		env.Node.Address, env.Node.Meta = node.Address, node.Meta
+	}
+	return env
 }
 
 // asAdmitted returns o with the definitions of its checks, if the candidates have them all.
