@@ -2,11 +2,14 @@ package catalog
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 )
 
@@ -20,6 +23,9 @@ func (p *Provider) register(ctx context.Context, j *job) error {
 	p.locked(func() { n = p.node(j.node) })
 	d, err := j.draft(n)
 	if err != nil {
+		return err
+	}
+	if err := p.refuseHiddenChecks(ctx, n, d); err != nil {
 		return err
 	}
 	if err := p.transactAlone(ctx, j, n, d.node, nil); err != nil {
@@ -54,6 +60,39 @@ func (p *Provider) register(ctx context.Context, j *job) error {
 	for _, name := range consulwire.LostInTransaction(d.service.body) {
 		if kept[name] == nil {
 			return fmt.Errorf("Consul has registered the service without its %s, which this version may not know", name)
+		}
+	}
+	return nil
+}
+
+// refuseHiddenChecks fails if a check that d takes for new exists. A listing leaves out those of services that the token
+// cannot read, and catalog/register would take one from its service. A transaction's get fails only for what is absent.
+func (p *Provider) refuseHiddenChecks(ctx context.Context, n *node, d draft) error {
+	if n.listed == nil {
+		return nil
+	}
+	unseen := slices.DeleteFunc(slices.Clone(d.checks), func(c revised) bool { return c.revision != 0 })
+	for checks := range slices.Chunk(unseen, maxOperations) {
+		var gets []object
+		for _, c := range checks {
+			ref := maps.Clone(c.body)
+			maps.DeleteFunc(ref, func(name string, _ any) bool {
+				return !slices.Contains([]string{"Node", "CheckID", "Namespace", "Partition"}, name)
+			})
+			gets = append(gets, object{"Check": object{"Verb": "get", "Check": ref}})
+		}
+		text, _, err := p.consul.Call(ctx, http.MethodPut, "txn", nil, gets)
+		if err != nil {
+			return err
+		}
+		var answer struct{ Errors []operationError }
+		if json.Unmarshal(text, &answer) != nil {
+			return errUnlikeConsul
+		}
+		for i, c := range checks {
+			if !slices.ContainsFunc(answer.Errors, func(e operationError) bool { return e.OpIndex == i }) {
+				return fmt.Errorf("%w, or the token cannot read all of the node: check %q exists on node %q", model.ErrStale, c.body["CheckID"], n.Name)
+			}
 		}
 	}
 	return nil

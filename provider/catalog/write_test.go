@@ -217,6 +217,27 @@ func TestATokenThatSeesNothingDestroysNothing(t *testing.T) {
 	}
 }
 
+func TestACheckThatTheTokenCannotSeeStaysWithItsService(t *testing.T) {
+	l := newLab(t, testenv.AgentOptions{ACLs: true})
+	l.register(api.CatalogRegistration{
+		Node: "n", Address: "192.0.2.1", Service: &api.AgentService{Service: "hidden"},
+		Checks: api.HealthChecks{{CheckID: "alive", Name: "alive", ServiceID: "hidden", Status: "critical"}},
+	})
+	l.token = core.Secret(l.agent.Token(t, "narrow", `
+		node "n" { policy = "write" }
+		service "db" { policy = "write" }
+		agent_prefix "" { policy = "read" }`).SecretID)
+	db := entry("n", "db", idle("own"), idle("alive"))
+	for _, db.Service.TaggedAddresses = range []map[string]core.TaggedAddress{nil, {"wan": {Address: "192.0.2.2", Port: 81}}} {
+		testenv.WantText(t, l.apply(db), "failing /n/db", "the token cannot read all of the node")
+		if c := l.check("n", "alive"); c.ServiceID != "hidden" {
+			t.Fatalf("the check is now %+v", c)
+		}
+	}
+	db.Service.Checks = db.Service.Checks[:1]
+	l.converge("register /n/db", db)
+}
+
 func TestANodeMovesOnlyWithAllThatUseItsAddress(t *testing.T) {
 	l := newLab(t, testenv.AgentOptions{})
 	var seen sync.Map
