@@ -63,6 +63,15 @@ func (e *Engine) addNodeFacts(r *record, facts *plan.Facts) {
 		}
 		facts.Neighbours = r.dependOn(found)
 	}
+	if r.Key.Node != "" && e.setting.MayDisputeNode(&r.Record) {
+		var sharers []*record
+		for other := range e.onNodes.byNode[r.Key.Node] {
+			if slices.ContainsFunc(other.Desired, func(d *plan.Desired) bool { return d.Source != r.Desired[0].Source }) && other.isObserved(e.setting.Owns) {
+				sharers = append(sharers, other)
+			}
+		}
+		facts.Sharers = r.dependOn(sharers)
+	}
 	if len(r.Desired) == 0 && r.isObserved(e.setting.Owns) { // it may be on its way to another node, or between an agent and a catalog
 		found = slices.AppendSeq([]*record{e.records[model.NewKey("", r.Key.Namespace, r.Key.ID)]}, maps.Keys(e.onNodes.byID[r.Key.ID]))
 		found = slices.DeleteFunc(found, func(other *record) bool {

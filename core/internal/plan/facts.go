@@ -24,6 +24,8 @@ type Facts struct {
 	Namesakes []*Record
 	// Neighbours are registered on the record's node, and reached at its address. They are set only if [Setting.MovesNode].
 	Neighbours []*Record
+	// Sharers are ours on the record's node, and declared by another source. They are set only if [Setting.MayDisputeNode].
+	Sharers []*Record
 	// Taken has those of [Facts.CheckNeeds] that something else uses.
 	Taken map[CheckKey]CheckUser
 }

@@ -56,6 +56,34 @@ func (s *Setting) MovesNode(r *Record) bool {
 	return false
 }
 
+// MayDisputeNode reports whether a declaration of r changes what an existing node has, and another source could mind.
+// Its step then needs the sharers.
+func (s *Setting) MayDisputeNode(r *Record) bool {
+	return len(s.Sources) > 1 && slices.ContainsFunc(r.Desired, func(d *Desired) bool {
+		registry := s.registry(d.Registry())
+		if registry == nil || d.Entry.Node == nil {
+			return false
+		}
+		listed, exists := registry.Nodes[r.Key.Node]
+		want := listed.With(*d.Entry.Node)
+		return exists && (want.Address != listed.Address || !maps.Equal(want.Meta, listed.Meta))
+	})
+}
+
+// disputed names something of a node that ours would change, and theirs states otherwise. It is empty if there is nothing.
+func disputed(listed, ours, theirs model.Node) string {
+	if ours.Address != "" && ours.Address != listed.Address && theirs.Address != "" && theirs.Address != ours.Address {
+		return "address"
+	}
+	for _, name := range slices.Sorted(maps.Keys(ours.Meta)) {
+		got, isListed := listed.Meta[name]
+		if value, isStated := theirs.Meta[name]; isStated && value != ours.Meta[name] && (!isListed || got != ours.Meta[name]) {
+			return "value for the meta " + name
+		}
+	}
+	return ""
+}
+
 // nodeConflict returns a state if d cannot be written to its node.
 func (p *planner) nodeConflict(d *Desired) (model.State, string) {
 	if !p.namesNode(d) {
@@ -67,6 +95,18 @@ func (p *planner) nodeConflict(d *Desired) (model.State, string) {
 	}
 	if own := registry.Environment.Node.Datacenter; own != "" && !strings.EqualFold(own, node.Datacenter) {
 		return model.StateFailing, fmt.Sprintf("it is for the datacenter %q, and the agent is in %q", node.Datacenter, own)
+	}
+
+	// Each source would undo the other's write for ever.
+	for _, other := range p.Sharers {
+		for _, theirs := range other.Desired {
+			if theirs.Source == d.Source || theirs.Registry() != registry.Name || theirs.Entry.Node == nil {
+				continue
+			}
+			if field := disputed(registry.Nodes[p.Record.Key.Node].Node, *d.Entry.Node, *theirs.Entry.Node); field != "" {
+				return model.StateConflict, fmt.Sprintf("node %q has another %s in source %q, which declares a service on it at %s", node.Name, field, theirs.Source.Name, theirs.Entry.Place())
+			}
+		}
 	}
 
 	// These would move too, and hooks must have allowed that.
