@@ -56,6 +56,11 @@ func (r *reader) externalDocument(n *consulwire.Node) {
 		return
 	}
 
+	if h.Node == "" && hasKey(own, "node") { // as a template leaves it, and the default would move its services
+		r.report(consulwire.ProblemAt(firstLine(own), "the node's name is empty"), false)
+		return
+	}
+
 	entries, checks := len(r.Entries), len(r.Checks)
 	switch other := foreign(n); {
 	case other != nil:
@@ -83,11 +88,14 @@ func (r *reader) externalDocument(n *consulwire.Node) {
 		r.warnOfReaping(c.Line, c.Check)
 	}
 	if name != "" {
-		r.describeNode(name, h, cmp.Or(firstLine(own), n.Line))
+		isAlone := len(own.Members) > 0 && !isBare && !slices.ContainsFunc(rest.Members, func(m consulwire.Member) bool {
+			return slices.Contains(topLevelKeys, consulwire.Fold(m.Name)) && m.Value.Kind != consulwire.KindNull
+		})
+		r.describeNode(name, h, cmp.Or(firstLine(own), n.Line), isAlone)
 	}
 }
 
-func (r *reader) describeNode(name string, h head, line int) {
+func (r *reader) describeNode(name string, h head, line int, isAlone bool) {
 	node := core.Node{Name: name, Datacenter: h.Datacenter, Meta: map[string]string{}}
 	if !h.SkipNodeUpdate {
 		node = node.With(core.Node{Address: h.Address, Meta: h.NodeMeta})
@@ -101,7 +109,7 @@ func (r *reader) describeNode(name string, h head, line int) {
 			delete(node.Meta, key)
 		}
 	}
-	r.Nodes = append(r.Nodes, Node{Node: node, Origin: r.origin, Line: line})
+	r.Nodes = append(r.Nodes, Node{Node: node, Origin: r.origin, Line: line, isAlone: isAlone})
 }
 
 func (r *reader) warnOfReaping(line int, checks ...core.Check) {

@@ -84,6 +84,21 @@ warning 0:1: the node meta external-node is not written, since registrar runs th
 			files: []string{`service { name = "db" }`},
 			want:  "error 0:1: the file names no node; give it one, as in node = \"db1\", or set catalog { node } in the configuration\npartial",
 		},
+		"an empty name is not the default": {
+			External: External{Node: "x"}, files: []string{"node = \"\"\n" + `service { name = "db" }`, `{"Node": null, "Service": {"Service": "db"}}`},
+			want: "error 0:1: the node's name is empty\nerror 1:1: the node's name is empty\npartial",
+		},
+		"cut off after the node": {
+			files: []string{"node = \"a\"\naddress = \"h\"\n", `{"Node": "b", "Service": null}`},
+			want: `warning 0:1: no file has a service on node "a"; is this one cut off? Nothing is removed until it is filled or deleted, or says services = []
+warning 1:1: no file has a service on node "b"; is this one cut off? Nothing is removed until it is filled or deleted, or says services = []
+partial`,
+		},
+		"nodes that are empty on purpose": {
+			External: External{Node: "x"},
+			files:    []string{"node = \"a\"\nservices = []", "# nothing", `[{"node": "spare"}, {"node": "B", "address": "h"}]`, `node = "b", service { name = "db" }`},
+			want:     "3:1: db <node>:0 on B h map[]",
+		},
 		"misspelt keys": {
 			External: External{Node: "x"}, files: []string{"addrezs = \"h\"\nservices = []", "{\"Node\": \"n\",\n\"Service\": {\"Service\": \"db\",\n\"Prot\": 1}}", `node = 1`},
 			want: `error 0:1: unknown top-level key "addrezs"; did you mean "address"?

@@ -26,11 +26,14 @@ func Join(files ...File) core.Snapshot {
 	if slices.ContainsFunc(files, func(f File) bool { return len(f.Checks) > 0 }) {
 		addChecks(&snapshot, files)
 	}
+	var cut []core.Problem
 	if slices.ContainsFunc(files, func(f File) bool { return len(f.Nodes) > 0 }) {
 		addNodes(&snapshot, files)
+		cut = cutOff(snapshot.Entries, files)
+		snapshot.Problems = append(snapshot.Problems, cut...)
 	}
 	hasBlank := slices.ContainsFunc(files, func(f File) bool { return f.Blank })
-	snapshot.Partial = hasBlank || slices.ContainsFunc(snapshot.Problems, func(p core.Problem) bool { return !p.Warning })
+	snapshot.Partial = hasBlank || len(cut) > 0 || slices.ContainsFunc(snapshot.Problems, func(p core.Problem) bool { return !p.Warning })
 	return snapshot
 }
 

@@ -14,6 +14,8 @@ type Node struct {
 	core.Node
 	Origin string
 	Line   int
+	// isAlone is set if its document says nothing of services or checks, not even that there are none.
+	isAlone bool
 }
 
 // NodeOf returns the name of an entry's node, which is empty for an agent's service.
@@ -45,6 +47,22 @@ func addNodes(snapshot *core.Snapshot, files []File) {
 				Message: fmt.Sprintf("no file gives service %q or its node %q an address, so the catalog must have one for the node", entry.Service.ID, node.Name)})
 		}
 	}
+}
+
+// cutOff warns of each file that only describes nodes on which no file has a service. Its own may have been lost.
+func cutOff(entries []core.Entry, files []File) (problems []core.Problem) {
+	used := map[string]bool{}
+	for _, entry := range entries {
+		used[strings.ToLower(NodeOf(entry))] = true
+	}
+	for _, f := range files {
+		if len(f.Nodes) > 0 && !slices.ContainsFunc(f.Nodes, func(n Node) bool { return !n.isAlone || used[strings.ToLower(n.Name)] }) {
+			n := f.Nodes[0]
+			problems = append(problems, core.Problem{Origin: n.Origin, Line: n.Line, Warning: true, Message: fmt.Sprintf(
+				"no file has a service on node %q; is this one cut off? Nothing is removed until it is filled or deleted, or says services = []", n.Name)})
+		}
+	}
+	return problems
 }
 
 // merge leaves out an address or a meta key on which the files disagree, so that it stays as the catalog has it.
