@@ -34,7 +34,7 @@ func (s *Store) recall() {
 	for _, k := range m.Keys {
 		s.dirty[k], s.entered[k] = true, true
 	}
-	s.doubt(keys)
+	s.doubt(m.Keys)
 }
 
 // doubt keeps keys among the entered ones for a while, so that they are read again after a late transaction has taken them.
