@@ -60,7 +60,7 @@ func TestAnOperatorsChores(t *testing.T) {
 	testenv.WantText(t, d.run(0, "claims", "release", "host shop.example"), "freed")
 
 	t.Log("a new key signs the release in force")
-	d.writeKeys("next")
+	testenv.WriteKeys(t, d.dir+"/next")
 	next := string(testenv.ReadFile(t, d.dir+"/next.pem"))
 	d.write("fleet.pem", string(testenv.ReadFile(t, d.dir+"/fleet.pem"))+next)
 	d.apply("v1", "--signing-key=next.key")

@@ -14,7 +14,7 @@ func newSite(t *testing.T) *datacenter {
 	agent := testenv.Consul(t, testenv.AgentOptions{ACLs: true})
 	d := &datacenter{t: t, Cluster: &testenv.Cluster{Client: agent}, dir: t.TempDir()}
 	d.env = []string{"CONSUL_HTTP_ADDR=" + agent.Address, "CONSUL_HTTP_TOKEN=" + testenv.RootToken, "XDG_CACHE_HOME=" + filepath.Join(filepath.Dir(program), "cache")}
-	d.writeKeys("fleet")
+	testenv.WriteKeys(t, d.dir+"/fleet")
 	d.write("member.hcl", `fleet { public_key_file = "fleet.pem" }`)
 	testenv.Must(t, os.CopyFS(d.dir+"/v1", os.DirFS(example+"/release")))
 	return d
