@@ -23,7 +23,6 @@ import (
 )
 
 func TestSoakOfAFleet(t *testing.T) {
-	t.Parallel()
 	testenv.NeedIsolation(t)
 	f := newFleet(t, testenv.IsolatedProgram())
 	f.wantNone(f.run(*faults))

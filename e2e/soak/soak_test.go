@@ -24,7 +24,6 @@ var (
 func TestMain(m *testing.M) { os.Exit(testenv.Isolated(m, "consul", "wat2wasm")) }
 
 func TestSoak(t *testing.T) {
-	t.Parallel()
 	testenv.NeedIsolation(t)
 	s := newSoak(t, testenv.IsolatedProgram())
 	s.wantNone(s.run(*faults))
