@@ -163,6 +163,10 @@ func (a *Agent) Start() error {
 			nodes, _, _ := a.Catalog().Nodes(nil)
 			self, _ := a.Agent().NodeName()
 			ready = slices.ContainsFunc(nodes, func(n *api.Node) bool { return n.Node == self && len(n.TaggedAddresses) > 0 })
+			if ready { // no session can be had until the leader has given the node its check
+				checks, _, _ := a.Health().Node(self, nil)
+				ready = slices.ContainsFunc(checks, func(c *api.HealthCheck) bool { return c.CheckID == "serfHealth" })
+			}
 			return ready
 		}
 	})
