@@ -188,7 +188,7 @@ func TestAuditCommand(t *testing.T) {
 
 	token := agent.Token(t, "n1", `service "web" { policy = "read" }`+"\n"+`node "n1" { policy = "read" }`)
 	p.env = append(env, "CONSUL_HTTP_TOKEN="+token.SecretID)
-	testenv.WantText(t, p.run(0, "audit", "--config", "r.hcl"), "ACLs are on", "check definitions are not in the catalog", "1 instance: 0 denied")
+	testenv.WantText(t, p.run(0, "audit", "--config", "r.hcl"), "ACLs are on", "checks are not in the catalog", "1 instance: 0 denied")
 	if calls := proxy.Calls(""); len(calls) == 0 || len(proxy.Calls("GET")) != len(calls) {
 		t.Errorf("audit called %v", calls)
 	}

@@ -104,7 +104,7 @@ func TestTwoTeamsBehindOneGateway(t *testing.T) {
 	serves("pay.test", pay)
 	testenv.WantError(t, shop.register("shop-3", "shop-web", "shop-web", "www.test"), "403", `is held by "pay"`)
 	testenv.Eventually(t, "the decision log names the holder", func() bool {
-		return strings.Contains(string(testenv.ReadFile(t, dir+"/decisions.jsonl")), `"key":"host www.test","holder":"shop","held_by":"pay","lost":true`)
+		return regexp.MustCompile(`"key":"host www.test","holder":"shop",[^}]*"held_by":"pay","lost":true`).Match(testenv.ReadFile(t, dir+"/decisions.jsonl"))
 	})
 }
 
