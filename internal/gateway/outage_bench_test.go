@@ -74,11 +74,11 @@ func heartbeatPercentiles(b *testing.B, direct, through *api.Client) (ofDirect, 
 func BenchmarkRegistrationsAtOnce(b *testing.B) {
 	l := newLab(b, testenv.AgentOptions{OnDisk: true}, direct, func(o *Options) { o.Sweep = time.Hour })
 	spin := func(turns int) time.Duration {
-		l.setPolicy(fmt.Sprintf(`deny contains "never" if { some i in numbers.range(1, %d); i + input.service.port < 0 }`, turns))
+		l.setPolicy(fmt.Sprintf(`deny contains "never" if { some i in numbers.range(1, %d); i + count(input.service.name) < 0 }`, turns))
 		const calls = 10
 		started := time.Now()
-		for range calls {
-			l.Admit(b.Context(), core.Request{Service: core.Service{Name: "web"}.WithDefaults()})
+		for i := range calls { // each with a name of its own, so that no answer is remembered
+			l.Admit(b.Context(), core.Request{Service: core.Service{Name: fmt.Sprint("web", i)}.WithDefaults()})
 		}
 		return time.Since(started) / calls
 	}
