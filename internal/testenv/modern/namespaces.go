@@ -157,7 +157,7 @@ func (c *call) createPolicy(o object) *answer {
 	return refused
 }
 
-func (c *call) createToken(o object) *answer {
+func (c *call) writeToken(o object) *answer {
 	in, refused := c.within(o)
 	c.edit = func(tree any, _ *http.Response) any {
 		c.mu.Lock()

@@ -31,8 +31,9 @@ func (c *call) route() *answer {
 		return c.editBody(c.createNamespace)
 	case "acl/policy":
 		return c.editBody(c.createPolicy)
-	case "acl/token":
-		return c.editBody(c.createToken)
+	}
+	if c.r.Method == http.MethodPut && hasPrefix(c.path+"/", "acl/token/") {
+		return c.editBody(c.writeToken)
 	}
 	return c.writeByID()
 }
