@@ -37,7 +37,7 @@ func (l ListedService) Model() (model.Service, error) {
 	}
 	s.Port = cmp.Or(s.Port, s.DefaultPort()) // some routes leave it out
 	if l.Weights != (model.Weights{}) {
-		s.Weights = &l.Weights
+		s.Weights = new(l.Weights) // a copy, so that it does not keep all of l
 	}
 	if l.Connect.Native {
 		s.Connect = &model.Connect{Native: true}

@@ -107,7 +107,7 @@ func (p *Provider) InstancesIn(ctx context.Context, namespace, name string) ([]I
 	if err := p.get(ctx, request{path: "health/service/" + name, scope: core.Ref{Namespace: namespace}, query: stale}, &entries); err != nil {
 		return nil, fmt.Errorf("service %q: %w", name, err)
 	}
-	var instances []Instance
+	instances := slices.Grow([]Instance(nil), len(entries))
 	for _, entry := range entries {
 		service, err := entry.Service.Model()
 		if err != nil {

@@ -68,7 +68,7 @@ func (e *Engine) accept(s *plan.Source, snapshot model.Snapshot) {
 	declared := make(map[*record][]*model.Entry, len(snapshot.Entries))
 	for i := range snapshot.Entries {
 		entry := &snapshot.Entries[i]
-		r := e.record(e.keyOf(*entry, e.namespaceOf(s, entry)))
+		r := e.record(e.keyOf(entry, e.namespaceOf(s, entry)))
 		declared[r] = append(declared[r], entry)
 	}
 	for r, entries := range declared {
@@ -100,6 +100,11 @@ func idSet(ids []string) map[string]bool {
 
 // declare replaces one source's declarations of a key. A judgement stays with a request that has not changed.
 func (e *Engine) declare(r *record, s *plan.Source, entries []*model.Entry) {
+	if len(r.Desired) == 1 && len(entries) == 1 { // as for most records in most snapshots
+		if d := r.Desired[0]; d.Source == s && sameRequest(d, entries[0]) && sameSupervision(d.Entry, entries[0]) {
+			return
+		}
+	}
 	var old, next []*plan.Desired
 	for _, d := range r.Desired {
 		if d.Source == s {

@@ -50,10 +50,13 @@ func (e *Engine) namesakes(r *record) []*record {
 }
 
 // keyOf returns the key of an entry in a namespace.
-func (e *Engine) keyOf(entry model.Entry, namespace string) model.Key {
-	entry.Service.Namespace = namespace
+func (e *Engine) keyOf(entry *model.Entry, namespace string) model.Key {
+	if entry.Service.Namespace != namespace {
+		entry = new(*entry)
+		entry.Service.Namespace = namespace
+	}
 	if r := e.registries[cmp.Or(entry.Provider, model.DefaultProvider)]; r != nil {
-		return r.adapter.Key(&entry)
+		return r.adapter.Key(entry)
 	}
 	return model.NewKey("", namespace, cmp.Or(entry.Service.ID, entry.Service.Name))
 }
@@ -63,7 +66,7 @@ func (e *Engine) namespaceOf(s *plan.Source, entry *model.Entry) string {
 	if len(e.elsewhere) == 0 && entry.Service.Namespace == "" {
 		return ""
 	}
-	for _, r := range e.inEveryNamespace(e.keyOf(*entry, "")) {
+	for _, r := range e.inEveryNamespace(e.keyOf(entry, "")) {
 		for _, d := range r.Desired {
 			if d.Source == s && d.Entry.Origin == entry.Origin && d.Submitted.Namespace == entry.Service.Namespace {
 				return d.Namespace
@@ -80,7 +83,7 @@ func (e *Engine) follow(r *record, d *plan.Desired) {
 		return
 	}
 	d.Namespace = decision.Service.Namespace
-	if to := e.record(e.keyOf(*d.Entry, d.Namespace)); to != r {
+	if to := e.record(e.keyOf(d.Entry, d.Namespace)); to != r {
 		e.replaceDesired(r, []*plan.Desired{d}, nil)
 		e.replaceDesired(to, nil, []*plan.Desired{d})
 	}

@@ -58,7 +58,11 @@ func (s *Source) scan(touched filewatch.Touched) *scan {
 	for _, it := range sc.items {
 		if seen[it.origin] == nil {
 			old := s.cache[it.origin]
-			sc.changed = sc.changed || old == nil || old != it.parsed && !reflect.DeepEqual(old.file, it.file)
+			if old == nil || old != it.parsed && !reflect.DeepEqual(old.file, it.file) {
+				sc.changed = true
+			} else {
+				it.file = old.file // which the engine holds too, and so compares at a glance
+			}
 			seen[it.origin], sc.files = it.parsed, append(sc.files, it.file)
 		}
 	}
