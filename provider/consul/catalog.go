@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -30,6 +31,7 @@ type Instance struct {
 
 // Catalog returns every instance in the datacenter that the token may see, in every namespace,
 // sorted by name, namespace, node and ID. With an error it returns what it could read.
+// Instances of one node may share its meta.
 func (p *Provider) Catalog(ctx context.Context) ([]Instance, error) {
 	names, listErr := p.catalogNames(ctx)
 	if listErr != nil && len(names) == 0 {
@@ -37,11 +39,13 @@ func (p *Provider) Catalog(ctx context.Context) ([]Instance, error) {
 	}
 	byName := make([][]Instance, len(names))
 	errs := make([]error, len(names))
+	var metaByNode sync.Map
 	var group errgroup.Group
 	group.SetLimit(catalogConcurrency)
 	for i, name := range names {
 		group.Go(func() error {
 			byName[i], errs[i] = p.InstancesIn(ctx, name.namespace, name.name)
+			shareNodeMeta(byName[i], &metaByNode)
 			return errs[i]
 		})
 	}
@@ -55,6 +59,17 @@ func (p *Provider) Catalog(ctx context.Context) ([]Instance, error) {
 	instances := slices.Concat(byName...)
 	slices.SortFunc(instances, compareInstances)
 	return slices.CompactFunc(instances, func(a, b Instance) bool { return compareInstances(a, b) == 0 }), errors.Join(listErr, err)
+}
+
+// shareNodeMeta gives the instances of a node one copy of its meta, which is a large part of each.
+func shareNodeMeta(instances []Instance, metaByNode *sync.Map) {
+	for i := range instances {
+		node := &instances[i].Node
+		first, _ := metaByNode.LoadOrStore(node.Name, node.Meta)
+		if shared := first.(map[string]string); maps.Equal(shared, node.Meta) {
+			node.Meta = shared
+		}
+	}
 }
 
 type catalogName struct{ namespace, name string }
