@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -33,6 +34,25 @@ func FuzzLastGood(f *testing.F) {
 		d := set.Admit(t.Context(), core.Request{Service: core.Service{Name: "web", Port: 1}.WithDefaults()})
 		if !json.Valid([]byte(recipe)) || d.Verdict == core.Deny && len(d.Denials) == 0 {
 			t.Errorf("it has loaded, and decides %+v", d)
+		}
+	})
+}
+
+func FuzzRefusal(f *testing.F) {
+	f.Add([]byte(`{"digest": "0123456789abcdef", "moved": 12, "judged": 20, "example": "web"}`))
+	f.Add([]byte(`{"digest": "0123456789abcdef", "moved": 12, "judged"`))
+	keeper := NewLastGood(f.TempDir())
+	keeper.Kept = time.Now()
+	testenv.WriteFile(f, keeper.path(refusalName), "")
+	f.Fuzz(func(t *testing.T, content []byte) {
+		testenv.Must(t, os.WriteFile(keeper.path(refusalName), content, 0o600))
+		first := keeper.refusal()
+		if first != (BrakeError{}) && !json.Valid(content) {
+			t.Errorf("a damaged file gives %+v", first)
+		}
+		testenv.Must(t, keeper.keepRefusal(&first))
+		if again := keeper.refusal(); again != first {
+			t.Errorf("%+v is kept as %+v", first, again)
 		}
 	})
 }

@@ -41,7 +41,7 @@ func (f *follower) describe(id, imageName string) (description, error) {
 	if err != nil {
 		return description{}, err
 	}
-	if c.State == nil || c.Config == nil || c.HostConfig == nil || c.NetworkSettings == nil {
+	if !isWhole(c) {
 		return description{}, errors.New("the engine described it only in part")
 	}
 	if health := c.State.Health; health != nil && (health.Status == "" || health.Status == container.NoHealthcheck) { // Podman 4 gives the first
@@ -51,6 +51,10 @@ func (f *follower) describe(id, imageName string) (description, error) {
 		imageName = nameOfImage(ctx, engine, c)
 	}
 	return description{InspectResponse: c, imageName: imageName, onlyBridged: isUp(c.State) && hasUnmappedPort(c) && f.onlyBridged(ctx, c)}, nil
+}
+
+func isWhole(c container.InspectResponse) bool {
+	return c.State != nil && c.Config != nil && c.HostConfig != nil && c.NetworkSettings != nil
 }
 
 // inspectWithRanges reads what the client library refuses: engines up to 28 keep "33060-33061/tcp" as one port.
