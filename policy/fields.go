@@ -100,7 +100,13 @@ func (f fieldFinder) inDocument(ctx context.Context, ref ast.Ref) (used usage) {
 		return used
 	}
 	used.computes = len(f.compiler.GetRulesForVirtualDocument(ref.StringPrefix())) == 0
-	for _, rule := range f.compiler.GetRulesDynamicWithOpts(ref, ast.RulesOptions{IncludeHiddenModules: true}) {
+	all := ast.RulesOptions{IncludeHiddenModules: true}
+	rules := f.compiler.GetRulesDynamicWithOpts(ref, all)
+	// For p[key].a OPA also evaluates the rules of p[key].b, which may fail. To walk those could lead in a circle.
+	if len(f.compiler.GetRulesDynamicWithOpts(ref.StringPrefix(), all)) > len(rules) {
+		used.add(ast.InputRootRef)
+	}
+	for _, rule := range rules {
 		for branch := rule; branch != nil; branch = branch.Else {
 			used.join(f.inBranch(ctx, branch))
 		}

@@ -52,6 +52,12 @@ var ways = []struct{ rules, fields string }{
 	{`deny contains x if x := text with input.params.off as true
 		text := input.service.name if input.params.off`, "[input]"},
 	{`deny contains "x" if { 1 / input.service.port > 0; input.params.off }`, "[input.service.port]"},
+	{`deny contains key if facts[key].bad
+		facts[key].bad := false if some key in ["a"]
+		facts[key].share := 1 / input.service.port if some key in ["a"]`, "[input]"},
+	{`deny contains "x" if facts.a.bad
+		facts[key].bad := input.service.name == key if some key in ["a"]
+		facts[key].share := 1 / input.service.port if some key in ["a"]`, "[input.service.name]"},
 }
 
 func loadWay(t *testing.T, rules string) hooks.Hook {
