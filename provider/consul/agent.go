@@ -95,6 +95,10 @@ func (p *Provider) Environment(ctx context.Context) (core.Environment, error) {
 	return p.Known(), err
 }
 
+func isUnknownToken(err error) bool {
+	return hasStatus(err, http.StatusForbidden) && strings.Contains(err.Error(), "ACL not found")
+}
+
 func (p *Provider) learnAgent(ctx context.Context) error {
 	a := p.known()
 	if time.Now().Before(a.askAgain) {
@@ -123,7 +127,7 @@ func (p *Provider) learnAgent(ctx context.Context) error {
 		} else if _, err := p.fetchNamespaces(ctx); err == nil {
 			a.enterprise = true
 		}
-		if !strings.Contains(err.Error(), "ACL not found") {
+		if !isUnknownToken(err) {
 			a.pause = min(max(2*a.pause, firstPause), longestPause)
 			a.askAgain = time.Now().Add(a.pause)
 		}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
@@ -40,4 +41,30 @@ func TestChecksThatVanishWithTheServersAreNotGone(t *testing.T) {
 	if listing, err := provider.List(t.Context()); err != nil || len(listing.Services) != 1 || len(listing.Checks) != 0 {
 		t.Errorf("without its check, the listing is %+v: %v", listing, err)
 	}
+}
+
+func TestAnEmptyListingUnderARevokedTokenDoesNotCount(t *testing.T) {
+	t.Parallel()
+	agent := testenv.Consul(t, testenv.AgentOptions{ACLs: true})
+	token := agent.Token(t, "reader", `service_prefix "" { policy = "read" }`)
+	proxy := testenv.NewProxy(t, agent)
+	proxy.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) { // as one that has no leader yet
+		if r.URL.Path == "/v1/agent/services" || r.URL.Path == "/v1/agent/checks" {
+			_, _ = io.WriteString(w, "{}")
+		} else {
+			agent.ServeHTTP(w, r)
+		}
+	})
+	list := func(secret string) error {
+		provider, err := consul.New(consul.Options{Address: proxy.Address, Token: core.Secret(secret)})
+		testenv.Must(t, err)
+		defer provider.Close()
+		_, err = provider.List(t.Context())
+		return err
+	}
+	testenv.Must(t, list(token.SecretID))
+	testenv.Must(t, list(""))
+	_, err := agent.ACL().TokenDelete(token.AccessorID, nil)
+	testenv.Must(t, err)
+	testenv.WantError(t, list(token.SecretID), "may be hiding")
 }
