@@ -130,9 +130,10 @@ func (b *Book) look(c *claimant, claims []model.Claim) []model.Claim {
 				rivals = append(rivals, holder)
 			}
 		}
-		for _, earlier := range claims[:i] { // as when a sidecar has its parent's tags
-			if KeyOf(earlier) == KeyOf(*claim) && earlier.Holder != claim.Holder {
-				rivals = append(rivals, earlier.Holder)
+		// Among the service's own claims, as when a sidecar has its parent's tags, the earlier wins unless the later has the key.
+		for j, own := range claims {
+			if KeyOf(own) == KeyOf(*claim) && own.Holder != claim.Holder && (j < i || keeps(holders[own.Holder], c, KeyOf(own))) {
+				rivals = append(rivals, own.Holder)
 			}
 		}
 		claim.HeldBy, claim.Lost = "", false
