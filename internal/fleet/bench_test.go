@@ -94,6 +94,8 @@ func (f *benchFleet) addMember(owner string) {
 	})
 	f.start(opts)
 
+	// Members on one agent take the datacenter for one node, and without this file would all search the claims at once.
+	testenv.WriteFile(f.t, filepath.Join(opts.Disk.Dir, "claims.json"), `{"whole": true}`)
 	var book claims.Book
 	store := shared.NewStore(opts.Fleet, &book, opts.Disk.Dir, func(context.Context) (string, error) { return fleet.Name(node, owner), nil })
 	claims.Open(&book).Hold(model.Key{ID: "web"}, []model.Claim{{Hook: "hosts", Key: owner, Holder: "web", Service: "web"}})

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"maps"
 	"math/rand/v2"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,8 +16,8 @@ import (
 	"github.com/policy-registrar/registrar/internal/claims"
 )
 
-// searchSpread keeps members that start together from reading all claims together.
-const searchSpread = time.Hour
+// searchGap is the time for each node over which members that start together spread their readings of all claims.
+const searchGap = time.Second / 3
 
 // memory is the stored form of the keys that may have a use of this member's.
 type memory struct {
@@ -30,7 +31,6 @@ func (s *Store) recall() {
 	var m memory
 	content, _ := os.ReadFile(s.path)
 	s.isRecalled = json.Unmarshal(content, &m) == nil && m.IsWhole
-	s.searchAt = time.Now().Add(rand.N(searchSpread))
 	for _, k := range m.Keys {
 		s.dirty[k], s.entered[k] = true, true
 	}
@@ -49,14 +49,17 @@ func (s *Store) doubt(keys []claims.Key) {
 // rediscover reads all of the fleet's claims once, if the file was missing or damaged. Nobody else frees those of a running member.
 func (s *Store) rediscover(ctx context.Context) error {
 	var isRecalled bool
-	if s.locked(func() { isRecalled = s.isRecalled }); isRecalled || time.Now().Before(s.searchAt) {
+	if s.locked(func() { isRecalled = s.isRecalled }); isRecalled {
 		return nil
 	}
-	s.searchAt = time.Now().Add(rand.N(searchSpread)) // in case this fails
 	member, err := s.member(ctx)
-	if err != nil {
+	if err == nil && s.searchAt.IsZero() {
+		s.searchAt, err = s.chooseSearchTime(ctx)
+	}
+	if err != nil || time.Now().Before(s.searchAt) {
 		return err
 	}
+	s.searchAt = time.Time{} // so that a failure waits again
 	entries, err := List(ctx, s.fleet)
 	if err != nil {
 		return err
@@ -71,6 +74,25 @@ func (s *Store) rediscover(ctx context.Context) error {
 	})
 	s.save()
 	return nil
+}
+
+// chooseSearchTime goes by the number of nodes in the agent's gossip, which costs the servers nothing.
+func (s *Store) chooseSearchTime(ctx context.Context) (time.Time, error) {
+	var self struct {
+		Stats struct {
+			LAN struct {
+				Members int `json:"members,string"`
+			} `json:"serf_lan"`
+		}
+	}
+	answer, _, err := s.fleet.KV.Call(ctx, http.MethodGet, "agent/self", nil, nil)
+	if err == nil {
+		err = json.Unmarshal(answer, &self)
+	}
+	if err != nil {
+		return time.Time{}, err
+	}
+	return time.Now().Add(rand.N(time.Duration(max(self.Stats.LAN.Members, 1)) * searchGap)), nil
 }
 
 // remember notes keys on disk before they are entered, and after they are freed.

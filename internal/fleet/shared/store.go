@@ -41,7 +41,7 @@ type Store struct {
 	// path is a file with the keys that may have a use of this member's, so that a start need not read all others.
 	path string
 	wake chan struct{}
-	// searchAt is when to look for the keys that the file may lack. It belongs to Run.
+	// searchAt is when to look for the keys that the file may lack, or zero until that is chosen. It belongs to Run.
 	searchAt time.Time
 
 	mu             sync.Mutex

@@ -52,7 +52,6 @@ func startPaused(t *testing.T, f fleet.Fleet, name, dir string) *member {
 	var book claims.Book
 	m := &member{t: t, Desk: claims.Open(&book), resume: claims.Pause(&book)}
 	m.Store = shared.NewStore(f, &book, dir, func(context.Context) (string, error) { return name, nil })
-	m.SearchNow()
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	running.Go(func() { m.Run(ctx) })
