@@ -401,6 +401,39 @@ func TestNoIDIsTakenAsAnAgentRecovers(t *testing.T) {
 	}
 }
 
+// blindUntilWritten recovers between a listing and the first write.
+type blindUntilWritten struct {
+	*providertest.Fake
+	sees atomic.Bool
+}
+
+func (p *blindUntilWritten) List(ctx context.Context) (core.Listing, error) {
+	if !p.sees.Load() {
+		return core.Listing{}, nil
+	}
+	return p.Fake.List(ctx)
+}
+
+func (p *blindUntilWritten) Register(ctx context.Context, s core.Service) error {
+	p.sees.Store(true)
+	return p.Fake.Register(ctx, s)
+}
+
+func TestAWriteDoesNotVouchForTheEmptyListingBeforeIt(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.agent.Put(service("Twin", "theirs"))
+		r.opts.Providers[core.DefaultProvider] = &blindUntilWritten{Fake: r.agent}
+		r.restart()
+		r.declare(service("web"))
+		r.pass(time.Millisecond)
+		r.wantIDs("Twin web")
+		r.declare(service("web"), service("twin"), service("thief", "theirs"))
+		r.pass(time.Minute)
+		r.wantIDs("Twin web")
+		r.wantState("thief", core.StateConflict, "theirs")
+	})
+}
+
 func TestAnAgentThatHidesOurServicesHasFailed(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		agent := (&recovering{Fake: r.agent}).failFor(0)

@@ -33,11 +33,11 @@ func (p *Provider) List(ctx context.Context) (core.Listing, error) {
 	return listing, err
 }
 
-// wantServers fails if an agent with ACLs cannot reach the servers. Such an agent hides all its services
+// wantServers fails if an agent with ACLs cannot reach the leader. Such an agent hides all its services
 // from a token that it has not cached, and a write that follows could take their IDs. It also fails for a token
 // that the servers do not know: an agent that could resolve that one would have refused to list.
 func (p *Provider) wantServers(ctx context.Context) error {
-	err := p.get(ctx, request{path: "acl/token/self", query: stale, unscoped: true}, &struct{}{})
+	err := p.get(ctx, request{path: "acl/token/self", unscoped: true}, &struct{}{})
 	isUnknown := isUnknownToken(err) && p.credentials.Load().token != ""
 	if status, _, isAnswer := Answer(err); err == nil || isAnswer && status < http.StatusInternalServerError && !isUnknown {
 		return nil

@@ -121,7 +121,9 @@ func (e *Engine) end(r *record, w *plan.Write, target *registry, adapter Registr
 		view.AsOf = e.nextTick()
 		if err == nil {
 			e.setObserved(target, covered, w.Result(c.Key, view.Observed), view.AsOf)
-			target.doubtful = false // the listing just before was made with a token that works
+		}
+		if err == nil && target.doubtful { // the token works now, but may not have for the listing just before
+			target.provenAt = cmp.Or(target.provenAt, view.AsOf)
 		}
 		if err == nil && w.FromCatalog() {
 			view.Lag = nil

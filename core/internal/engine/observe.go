@@ -80,6 +80,9 @@ func (e *Engine) takeListing(r *registry, listing Listing, began int) {
 		e.markAll()
 	}
 	r.otherChecks, r.nodeChecks, r.doubtful, r.listedAt = listing.OtherChecks, listing.NodeChecks, listing.Doubtful, began
+	if r.provenAt > 0 && began > r.provenAt {
+		r.doubtful, r.provenAt = false, 0
+	}
 	e.takeNodes(r, listing)
 	for key := range listing.Observed {
 		e.record(key)

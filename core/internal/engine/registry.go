@@ -35,8 +35,8 @@ type Listing struct {
 	OtherChecks map[model.Key]string
 	// NodeChecks go by the node of a key.
 	NodeChecks map[string][]model.CheckState
-	// Doubtful is set if the registry may be hiding everything. Until a write has
-	// succeeded, each is then preceded by another listing.
+	// Doubtful is set if the registry may be hiding everything. Each write is then
+	// preceded by another listing, until one has been made after a write that succeeded.
 	Doubtful bool
 	// Nodes and Leads are those of [plan.Registry].
 	Nodes map[string]plan.ListedNode
@@ -73,6 +73,8 @@ type registry struct {
 	nodeChecks  map[string][]model.CheckState
 	doubtful    bool
 	listedAt    int
+	// provenAt is the tick of the first write that succeeded while it was doubtful, or zero.
+	provenAt int
 
 	// wake asks the registry's loop to list now, and stop ends it.
 	wake chan struct{}
