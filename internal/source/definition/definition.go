@@ -31,6 +31,8 @@ type File struct {
 	// Blank is set for HCL with nothing but white space, which Consul accepts. It may have been
 	// cut off, so its source is partial.
 	Blank bool
+	// IsSettings is set for registrar's own configuration or table cases, which may lie beside definitions.
+	IsSettings bool
 }
 
 // Check is a top-level check of a service.
@@ -127,9 +129,11 @@ func (r *reader) report(err *consulwire.Problem, warning bool) {
 
 func (r *reader) document(n *consulwire.Node) {
 	has := func(keys ...string) bool { return hasKey(n, keys...) }
-	if r.external == nil && has("node") && has("address") { // each of the cases below has an error for one of these
+	if r.external == nil && has("node") && has("address") {
 		r.report(consulwire.ProblemAt(n.Line, `a file that describes a node is for a source with provider = "catalog", or for --provider catalog`), false)
+		return
 	}
+	r.IsSettings = r.IsSettings || has(settingsKeys...) && !has(topLevelKeys...) && !has(bodyKeys...)
 	switch other := foreign(n); {
 	case other != nil:
 		r.report(other, false)

@@ -24,8 +24,9 @@ var (
 		unixsockets usestreamingbackend watches xds nonvotingserver atlasinfrastructure`)
 	agentPrefixes = strings.Fields(`acl advertise auto bootstrap checkoutput checkreap checkupdate default disable discard discovery dns dogstatsd
 		enable encrypt gossip http log node primary raft reconnect retry serf server startjoin tls ui verify`)
-	// neighbourKeys are those of files that lie beside definitions: registrar's configuration and table cases, and that of Consul's snapshot agent.
-	neighbourKeys = strings.Fields(`admin adopt brake bundles case catalog consul decisionlog exempt gateway local owner plugin policy policypaths resync source watch snapshotagent`)
+	// settingsKeys are those of registrar's configuration and table cases, which may lie beside definitions. So may that of Consul's snapshot agent.
+	settingsKeys  = strings.Fields(`admin adopt brake bundles case catalog consul decisionlog exempt fleet gateway local owner plugin policy policypaths resync source watch`)
+	neighbourKeys = slices.Concat(settingsKeys, []string{"snapshotagent"})
 
 	configEntryKinds = strings.Fields(`api-gateway bound-api-gateway control-plane-request-limit exported-services file-system-certificate http-route
 		ingress-gateway inline-certificate jwt-provider mesh proxy-defaults sameness-group service-defaults service-intentions service-resolver

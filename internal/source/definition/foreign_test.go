@@ -28,6 +28,7 @@ func TestAFileThatIsSomethingElseIsNamedAndWithdrawsNothing(t *testing.T) {
 		`{"Kind": "exported-services", "Name": "d", "Services": [{"Name": "b"}]}`: "config entry",
 		`Kind = "ingress-gateway", Name = "in", Listeners = []`:                   "config entry",
 		`Kind = "service-defaults", Name = "web"`:                                 "config entry",
+		`node = "db", address = "192.0.2.1", service { name = "db" }`:             "describes a node",
 		`kind = "mesh"`: "config entry",
 		"":              "the file is empty",
 		"\ufeff \r\n":   "the file is empty",

@@ -53,6 +53,7 @@ func (s *Source) scan(touched filewatch.Touched) *scan {
 		sc.readPath(path)
 	}
 	_ = sc.readers.Wait() // each failure is a problem of its item
+	sc.refuseSettingsAlone()
 
 	seen := make(map[string]*parsed, len(sc.items))
 	for _, it := range sc.items {
@@ -72,6 +73,18 @@ func (s *Source) scan(touched filewatch.Touched) *scan {
 	sc.changed = sc.changed || s.cache == nil || len(seen) != len(s.cache)
 	s.cache, s.folders = seen, sc.listings
 	return sc
+}
+
+// refuseSettingsAlone keeps a forgotten --config from reading as a source that has withdrawn all its services.
+func (sc *scan) refuseSettingsAlone() {
+	isDefinitions := func(it item) bool {
+		return len(it.file.Entries) > 0 || !it.file.IsSettings && len(it.file.Problems) == 0
+	}
+	i := slices.IndexFunc(sc.items, func(it item) bool { return it.file.IsSettings })
+	if i >= 0 && !sc.opts.AllowEmpty && !slices.ContainsFunc(sc.items, isDefinitions) {
+		err := errors.New("this is registrar's own configuration or table cases, and no file of definitions is given; is --config missing?")
+		sc.items[i].parsed = new(unreadable(sc.items[i].origin, err))
+	}
 }
 
 // withdraws reports whether a file has gone, or has lost a service or a top-level check.
