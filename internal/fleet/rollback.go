@@ -13,7 +13,7 @@ import (
 func (c Current) CanRollBack() error {
 	switch {
 	case c.Doubt != nil:
-		return fmt.Errorf("%w; apply the release that you want", c.Doubt)
+		return fmt.Errorf("%w; check that the key is the fleet's, and if it is, apply the release that you want", c.Doubt)
 	case c.Pointer.Release == Ref{}:
 		return errors.New("no release is in force")
 	}
