@@ -143,4 +143,9 @@ func TestTheGuide(t *testing.T) {
 	if testenv.WantText(t, testenv.Run(t, dir, env, "sh", "-ec", script), shown...); len(shown) == 0 {
 		t.Error("the guide shows no output")
 	}
+	testenv.Eventually(t, "an audit judges each submission with its caller", func() bool {
+		audit := testenv.Start(t, dir, env, program, "audit", "--mutate", "--config=registrar.hcl")
+		audit.Wait()
+		return strings.Contains(audit.Stdout(), "1 instance: 0 denied") && strings.Contains(audit.Stdout(), `/meta/team: "shop" -> "pay"`)
+	})
 }

@@ -112,6 +112,14 @@ type Options struct {
 	Mutate bool
 	// Submitted has what is known to have been submitted for marked instances, with sidecars nested.
 	Submitted map[Instance]core.Service
+	// Submitters has who submitted each of those.
+	Submitters map[Instance]Submitter
+}
+
+// Submitter is a source, and at the gateway the caller if that is known.
+type Submitter struct {
+	Source core.SourceInfo
+	Caller *model.Caller
 }
 
 // IsExcepted reports whether an instance is one of Consul's servers, or a member of a fleet. No hook has a say in how those register.
@@ -209,6 +217,12 @@ func (o Options) auditOne(ctx context.Context, instance consul.Instance, standin
 		t.registered = nil // the gateway does not know who registered it
 	case known:
 		t.submitted = submitted
+		if submitted.parent != nil {
+			at.ID = submitted.parent.ID
+		}
+		by := o.Submitters[at]
+		t.request.Source.Kind, t.request.Source.Name = cmp.Or(by.Source.Kind, source.Kind), cmp.Or(by.Source.Name, source.Name)
+		t.request.Caller = by.Caller
 	default:
 		return withoutSubmission(standing.service.Name, t.opinions(ctx, bareChecks(instance)))
 	}
