@@ -228,6 +228,17 @@ func TestSidecars(t *testing.T) {
 	}
 }
 
+func TestASidecarGoesWithItsParentAfterTheAgentHasRestarted(t *testing.T) {
+	l := newLab(t, testenv.AgentOptions{OnDisk: true})
+	l.converge(l.service(`"connect":{"sidecar_service":{"checks":[{"id":"own","ttl":"1h"}]}}`))
+	l.agent.Stop()
+	testenv.Must(t, l.agent.Start())
+	providertest.Apply(t, l.provider, core.Options{})
+	if l.agent.Service(t, "web") != nil || l.agent.Service(t, "web-sidecar-proxy") != nil {
+		t.Errorf("one is left after %q", l.proxy.Calls("PUT"))
+	}
+}
+
 func TestPerServiceTokens(t *testing.T) {
 	l := newLab(t, testenv.AgentOptions{ACLs: true}) // the provider has no token, so its listings are empty
 	web := l.service(`"checks":[{"ttl":"1h"}]`)

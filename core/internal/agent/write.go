@@ -41,6 +41,9 @@ func (a *Agent) calls(w *plan.Write) []call {
 		switch {
 		case r.Ground != plan.Replaced:
 			after = append(after, a.remove(r))
+			if r.Sidecar != nil {
+				after = append(after, a.removeIfLeft(r.SidecarRef))
+			}
 		case r.CheckID == "":
 			oldServices = append(oldServices, a.remove(r))
 		default:
@@ -133,6 +136,20 @@ func (a *Agent) remove(r plan.Removal) call {
 			return a.Provider.DeregisterCheck(ctx, r.Ref, r.CheckID)
 		}
 		return a.Provider.Deregister(ctx, r.Ref)
+	}
+}
+
+// removeIfLeft follows the removal of a sidecar's parent. An agent that has restarted may have forgotten that the two belong together.
+func (a *Agent) removeIfLeft(sidecar model.Ref) call {
+	return func(ctx context.Context) error {
+		left, err := a.Provider.Get(ctx, sidecar)
+		if err != nil || len(left.Services) == 0 {
+			return err
+		}
+		if owner, _ := left.Services[0].Owner(); owner != a.owner {
+			return nil
+		}
+		return a.Provider.Deregister(ctx, sidecar)
 	}
 }
 

@@ -34,9 +34,9 @@ type Removal struct {
 	// FromCatalog is set if the registry has lost it already, and the catalog has missed that.
 	FromCatalog bool
 
-	// Ref finds the service, with its token. Sidecar is the one that goes with it, or nil. The gate sets both.
-	Ref     model.Ref
-	Sidecar *Observed
+	// Ref finds the service, with its token. Sidecar is the one that goes with it, or nil, and SidecarRef finds that. The gate sets all three.
+	Ref, SidecarRef model.Ref
+	Sidecar         *Observed
 }
 
 // Why the gate refuses, where more than one rule says the same.
@@ -71,7 +71,7 @@ func (p *planner) remove(w *Write, record *Record, r Removal, by *Desired) (refu
 			return fmt.Sprintf("its sidecar %q would go with it, and is %s", sidecar.Service.ID, objection)
 		}
 		r.Sidecar = sidecar
-		w.cover(p.Sidecar, withToken(sidecar.Service.Ref(), p.tokenToRemove(p.Sidecar, by)))
+		r.SidecarRef = w.cover(p.Sidecar, withToken(sidecar.Service.Ref(), p.tokenToRemove(p.Sidecar, by)))
 	}
 	covered := w.cover(record, withToken(r.Of.Service.Ref(), p.tokenToRemove(record, by)))
 	r.Ref = withToken(r.Of.Service.Ref(), covered.Token)
