@@ -239,6 +239,30 @@ func TestASidecarGoesWithItsParentAfterTheAgentHasRestarted(t *testing.T) {
 	}
 }
 
+func TestAFormerSidecarLosesItsAutomaticChecksAfterAWriteThatWasCutShort(t *testing.T) {
+	l := newLab(t, testenv.AgentOptions{})
+	port := l.target[strings.LastIndex(l.target, ":")+1:]
+	l.converge(l.service(`"connect":{"sidecar_service":{"port":` + port + `}}`))
+	standalone := l.service(`"name":"web-sidecar-proxy","kind":"connect-proxy","port":` + port + `,"proxy":{"destination_service_name":"web"},"checks":[{"id":"own","ttl":"1h"}]`)
+	l.proxy.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+		if strings.Contains(r.URL.Path, "/check/deregister/") {
+			agent = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusForbidden) })
+		}
+		agent.ServeHTTP(w, r)
+	})
+	providertest.Apply(t, l.provider, core.Options{}, l.service(``), standalone)
+	const automatic = "service:web-sidecar-proxy:2"
+	if l.agent.Check(t, "own") == nil || l.agent.Check(t, automatic) == nil {
+		t.Fatalf("the write was not cut short: %q", l.proxy.Calls("PUT"))
+	}
+
+	l.proxy.Intercept(nil)
+	l.converge(l.service(``), standalone)
+	if l.agent.Check(t, automatic) != nil {
+		t.Error("the automatic check is still there")
+	}
+}
+
 func TestPerServiceTokens(t *testing.T) {
 	l := newLab(t, testenv.AgentOptions{ACLs: true}) // the provider has no token, so its listings are empty
 	web := l.service(`"checks":[{"ttl":"1h"}]`)

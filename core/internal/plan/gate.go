@@ -195,7 +195,8 @@ func (s *Source) isSureOf(key model.Key) bool {
 // sidecar. Foreign checks and maintenance mode have neither.
 func mayRemoveCheck(r Removal) bool {
 	of := *r.Of
-	if parent, ok := model.ParentID(of.Service.ID); ok && r.FromCatalog { // it may have been a sidecar before the agent lost it
+	// It may have been a sidecar before the agent lost it, or before a write that gave it checks of its own and was cut short.
+	if parent, ok := model.ParentID(of.Service.ID); ok && (r.FromCatalog || slices.ContainsFunc(of.Checks, isOwnCheck)) {
 		of.Parent = cmp.Or(of.Parent, parent)
 	}
 	state, _ := of.Check(r.CheckID)
