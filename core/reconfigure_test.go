@@ -80,6 +80,23 @@ func TestAReloadRemovesNothingByItself(t *testing.T) {
 	})
 }
 
+func TestAReloadKeepsAServiceThatIsMovingToASourceWhichThenFails(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.opts.Admitter = byTag
+		r.reconfigure([]core.Source{providertest.Static{Name: "old", Services: []core.Service{service("web")}}})
+		emptied := providertest.Static{Name: "old"}
+		r.reconfigure(append(files(withTags(service("web"), "deny")), emptied))
+		r.wantWrites("register web")
+		for range 2 {
+			r.reconfigure([]core.Source{silent{context.DeadlineExceeded}, emptied})
+			r.wantWrites()
+			r.wantState("web", core.StateWithdrawn, `source "files" declared it`)
+		}
+		r.reconfigure(append(files(), emptied))
+		r.wantWrites("deregister web")
+	})
+}
+
 func TestAReloadIsAllOrNothing(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		r.reconfigure(files(service("web")))

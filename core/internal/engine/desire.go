@@ -75,7 +75,14 @@ func (e *Engine) accept(s *plan.Source, snapshot model.Snapshot) {
 		e.declare(r, s, entries)
 	}
 	for _, r := range e.records {
-		if len(r.Desired) > 0 && declared[r] == nil && (isFirst || (s.Complete || withdrawn[r.Key.ID]) && !unknown[r.Key.ID]) {
+		isSure := (s.Complete || withdrawn[r.Key.ID]) && !unknown[r.Key.ID]
+		if isSure && r.DroppedBy == s.Name {
+			r.DroppedBy = ""
+		}
+		if len(r.Desired) > 0 && declared[r] == nil && (isFirst || isSure) {
+			if !isSure && slices.ContainsFunc(r.Desired, func(d *plan.Desired) bool { return d.Source == s }) {
+				r.DroppedBy = s.Name
+			}
 			e.declare(r, s, nil)
 		}
 		for _, d := range r.Desired {

@@ -124,6 +124,9 @@ func (p *planner) objection(record *Record, r Removal, by *Desired) string {
 	case source.Keep && by == nil:
 		return "kept because pruning is off"
 	}
+	if other := p.Source(record.DroppedBy); by == nil && other != nil && !other.isSureOf(record.Key) { // it may be moving there
+		return fmt.Sprintf("kept, since source %q declared it and could not be read in full", other.Name)
+	}
 	if successor := p.successorElsewhere(source); by == nil && successor != nil {
 		return fmt.Sprintf("kept until %s is registered, which its source declares and may mean in its place", model.NewScopedID(successor.Key.Namespace, r.Of.Service.ID).On(successor.Key.Node))
 	}
