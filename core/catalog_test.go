@@ -166,7 +166,9 @@ func TestOnlyWhatIsOursAndWithdrawnIsRetracted(t *testing.T) {
 			r.agent.Put(s)
 		}
 		catalog := r.withCatalog(service("web", "stays", "goes"), service("old"), service("denied", "beat"), service("kept", "only"))
-		r.publish("broken", providertest.Snapshot(service("unknown")))
+		broken := core.SourceInfo{Kind: "docker", Name: "broken"} // one of files would keep old too, which might have moved there
+		testenv.Must(r, r.Publish(broken, providertest.Snapshot(service("unknown"))))
+		r.pass(0)
 		r.agent.PutCheck("web", core.Check{ID: "theirs", Type: core.CheckTTL})
 		catalog.freeze(nil)
 		catalog.mu.Lock()
@@ -174,7 +176,7 @@ func TestOnlyWhatIsOursAndWithdrawnIsRetracted(t *testing.T) {
 		catalog.mu.Unlock()
 
 		r.restart()
-		r.publish("broken", core.Snapshot{Partial: true})
+		testenv.Must(r, r.Publish(broken, core.Snapshot{Partial: true}))
 		r.declare(service("web", "stays"), withTags(service("denied", "beat"), "deny"), withTags(service("kept", "only"), "deny"))
 		for _, id := range []string{"foreign", "client", "orphan", "denied", "unknown"} {
 			r.agent.Remove(id)

@@ -90,7 +90,7 @@ func TestAReloadKeepsAServiceThatIsMovingToASourceWhichThenFails(t *testing.T) {
 		for range 2 {
 			r.reconfigure([]core.Source{silent{context.DeadlineExceeded}, emptied})
 			r.wantWrites()
-			r.wantState("web", core.StateWithdrawn, `source "files" declared it`)
+			r.wantState("web", core.StateWithdrawn, `may have moved to source "files"`)
 		}
 		r.reconfigure(append(files(), emptied))
 		r.wantWrites("deregister web")

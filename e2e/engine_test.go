@@ -68,6 +68,28 @@ func TestAServiceThatOnlyItsOwnTokenSeesIsRemovedAcrossAReload(t *testing.T) {
 	}
 }
 
+func TestAFileThatHasMovedToAnUnreadableSourceKeepsItsService(t *testing.T) {
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	p := newProject(t, agent.Address, map[string]string{
+		"registrar.hcl": `source "file" "old" { paths = ["old"] }` + "\n" + `source "file" "new" { paths = ["new"] }`,
+		"old/none.hcl":  `services = []`,
+		"old/web.hcl":   `service { name = "web" }`,
+		"new/web.hcl":   `services = []`,
+	})
+	apply := []string{"apply", "--prune", "--config=registrar.hcl"}
+	p.run(0, apply...)
+	p.remove("old/web.hcl")
+	p.write("new/web.hcl", `service { name = "web"`)
+	p.run(2, apply...)
+	if agent.Service(t, "web") == nil {
+		t.Fatal("it was removed")
+	}
+	p.write("new/web.hcl", `services = []`)
+	if p.run(0, apply...); agent.Service(t, "web") != nil {
+		t.Error("it stays although no source declares it")
+	}
+}
+
 func TestTwoRegistrarsWithOneOwnerAndSourceNameTheCauseAndBackOff(t *testing.T) {
 	const cause = `another registrar on this agent may have the owner "default" and the source "files"`
 	agent := testenv.Consul(t, testenv.AgentOptions{})

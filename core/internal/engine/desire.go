@@ -80,8 +80,8 @@ func (e *Engine) accept(s *plan.Source, snapshot model.Snapshot) {
 			r.DroppedBy = ""
 		}
 		if len(r.Desired) > 0 && declared[r] == nil && (isFirst || isSure) {
-			if !isSure && slices.ContainsFunc(r.Desired, func(d *plan.Desired) bool { return d.Source == s }) {
-				r.DroppedBy = s.Name
+			if !isSure {
+				e.noteDropped(r, s)
 			}
 			e.declare(r, s, nil)
 		}
@@ -93,6 +93,17 @@ func (e *Engine) accept(s *plan.Source, snapshot model.Snapshot) {
 		}
 	}
 	e.applyBrakes()
+}
+
+// noteDropped comes before a source loses declarations that it has not withdrawn.
+func (e *Engine) noteDropped(r *record, s *plan.Source) {
+	for _, d := range r.Desired {
+		for _, in := range d.Entry.Service.Instances() {
+			if d.Source == s {
+				e.recordOf(r, in).DroppedBy = s.Name
+			}
+		}
+	}
 }
 
 func idSet(ids []string) map[string]bool {
