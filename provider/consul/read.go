@@ -38,11 +38,38 @@ func (p *Provider) List(ctx context.Context) (core.Listing, error) {
 // that the servers do not know: an agent that could resolve that one would have refused to list.
 func (p *Provider) wantServers(ctx context.Context) error {
 	err := p.get(ctx, request{path: "acl/token/self", unscoped: true}, &struct{}{})
+	p.hasACLs.Store(!hasStatus(err, http.StatusUnauthorized))
 	isUnknown := isUnknownToken(err) && p.credentials.Load().token != ""
 	if status, _, isAnswer := Answer(err); err == nil || isAnswer && status < http.StatusInternalServerError && !isUnknown {
 		return nil
 	}
 	return fmt.Errorf("it lists no service or no check, and cannot resolve the token, so it may be hiding some: %w", err)
+}
+
+// wantTrulyEmpty comes before a registration on an agent with ACLs that has listed nothing. One that has just failed to
+// resolve a token hides everything from it until its cache expires, leader or not, and could then let the write take a foreign ID.
+// So the agent must first grant the token this write, and after that still list nothing of anyone else's.
+func (p *Provider) wantTrulyEmpty(ctx context.Context, s core.Service) error {
+	owner, _ := s.Owner() // only an engine's writes have one, and rest on a listing
+	if !p.isKnownEmpty.Load() || !p.hasACLs.Load() || owner == "" || s.Token != "" {
+		return nil
+	}
+	write := right{Resource: "service", Segment: s.Name, Access: "write"}
+	write.Namespace, write.Partition = p.scopeOf(s.Namespace, s.Partition)
+	has, err := p.rights(ctx, "", []right{write})
+	switch {
+	case errors.Is(err, core.ErrRefused) && !hasStatus(err, http.StatusForbidden): // an agent before 1.7 cannot tell
+		return nil
+	case err != nil:
+		return err
+	case !has[write]:
+		return &statusError{http.StatusForbidden, "Permission denied"}
+	}
+	listed, err := p.services(ctx, "", p.everyNamespace(ctx))
+	if slices.ContainsFunc(listed, func(other core.Service) bool { its, _ := other.Owner(); return its != owner }) {
+		return fmt.Errorf("%w: the agent has services that its last listing did not show", core.ErrUnavailable)
+	}
+	return err
 }
 
 // list reads some namespaces with a token, or with none the provider's.
