@@ -1,14 +1,15 @@
 package consul_test
 
 import (
-	"errors"
 	"io"
 	"net/http"
+	"sync/atomic"
 	"testing"
 
 	"github.com/hashicorp/consul/api"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
@@ -73,26 +74,23 @@ func TestAnEmptyListingUnderARevokedTokenDoesNotCount(t *testing.T) {
 func TestNothingIsRegisteredOnTheStrengthOfAListingThatHidEverything(t *testing.T) {
 	t.Parallel()
 	agent := testenv.Consul(t, testenv.AgentOptions{ACLs: true})
-	testenv.Must(t, agent.Agent().ServiceRegister(&api.AgentServiceRegistration{Name: "foreign"}))
+	testenv.Must(t, agent.Agent().ServiceRegister(&api.AgentServiceRegistration{Name: "Twin"}))
 	proxy := testenv.NewProxy(t, agent)
 	provider := connect(t, consul.Options{Address: proxy.Address, Token: core.Secret(agent.Token(t, "writer", writeServices).SecretID)})
-	web := core.Service{Name: "web", Meta: map[string]string{core.MetaOwner: "default"}}.WithDefaults()
-	proxy.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) { // as if it had cached that the token may do nothing
-		if r.Method != http.MethodPut && r.URL.Path != "/v1/acl/token/self" {
-			r.Header.Del("X-Consul-Token")
+	for _, recoversAt := range []string{"/v1/agent/service/register", "/v1/internal/acl/authorize"} {
+		var sees atomic.Bool
+		proxy.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) { // as if it had cached that the token may do nothing
+			if r.URL.Path == recoversAt {
+				sees.Store(true)
+			}
+			if !sees.Load() && r.URL.Path != "/v1/acl/token/self" {
+				r.Header.Del("X-Consul-Token")
+			}
+			agent.ServeHTTP(w, r)
+		})
+		providertest.Apply(t, provider, core.Options{}, core.Service{Name: "twin"})
+		if writes := proxy.Calls("PUT"); len(writes) > 0 {
+			t.Fatalf("an agent that recovers at %s got %q", recoversAt, writes)
 		}
-		agent.ServeHTTP(w, r)
-	})
-	if listing, err := provider.List(t.Context()); err != nil || len(listing.Services) > 0 {
-		t.Fatalf("the listing is %+v: %v", listing, err)
 	}
-	testenv.WantError(t, provider.Register(t.Context(), web), "Permission denied")
-
-	proxy.Intercept(nil)
-	testenv.WantError(t, provider.Register(t.Context(), web), "did not show")
-	if writes := proxy.Calls("PUT"); len(writes) > 0 {
-		t.Errorf("it wrote %q", writes)
-	}
-	_, err := provider.List(t.Context())
-	testenv.Must(t, errors.Join(err, provider.Register(t.Context(), web)))
 }

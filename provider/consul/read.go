@@ -46,12 +46,10 @@ func (p *Provider) wantServers(ctx context.Context) error {
 	return fmt.Errorf("it lists no service or no check, and cannot resolve the token, so it may be hiding some: %w", err)
 }
 
-// wantTrulyEmpty comes before a registration on an agent with ACLs that has listed nothing. One that has just failed to
-// resolve a token hides everything from it until its cache expires, leader or not, and could then let the write take a foreign ID.
-// So the agent must first grant the token this write, and after that still list nothing of anyone else's.
-func (p *Provider) wantTrulyEmpty(ctx context.Context, s core.Service) error {
-	owner, _ := s.Owner() // only an engine's writes have one, and rest on a listing
-	if !p.isKnownEmpty.Load() || !p.hasACLs.Load() || owner == "" || s.Token != "" {
+// ConfirmToken fails unless the agent now lets the provider's token register a service. An agent that has failed to resolve a
+// token hides everything from it until its cache expires, leader or not. So an empty listing is sure only if it began after this.
+func (p *Provider) ConfirmToken(ctx context.Context, s core.Service) error {
+	if !p.hasACLs.Load() {
 		return nil
 	}
 	write := right{Resource: "service", Segment: s.Name, Access: "write"}
@@ -60,14 +58,8 @@ func (p *Provider) wantTrulyEmpty(ctx context.Context, s core.Service) error {
 	switch {
 	case errors.Is(err, core.ErrRefused) && !hasStatus(err, http.StatusForbidden): // an agent before 1.7 cannot tell
 		return nil
-	case err != nil:
-		return err
-	case !has[write]:
+	case err == nil && !has[write]:
 		return &statusError{http.StatusForbidden, "Permission denied"}
-	}
-	listed, err := p.services(ctx, "", p.everyNamespace(ctx))
-	if slices.ContainsFunc(listed, func(other core.Service) bool { its, _ := other.Owner(); return its != owner }) {
-		return fmt.Errorf("%w: the agent has services that its last listing did not show", core.ErrUnavailable)
 	}
 	return err
 }

@@ -20,9 +20,6 @@ func (p *Provider) Register(ctx context.Context, s core.Service) error {
 	if err := p.refuseScripts(s); err != nil {
 		return err
 	}
-	if err := p.wantTrulyEmpty(ctx, s); err != nil {
-		return err
-	}
 	agent, ref := p.known(), s.Ref()
 	s.Namespace, s.Partition = p.scopeOf(s.Namespace, s.Partition)
 	s = s.WithScope("", "")

@@ -16,7 +16,7 @@ import (
 	"github.com/policy-registrar/registrar/core/model"
 )
 
-// Agent is an [engine.Registry] and an [engine.Verifier].
+// Agent is an [engine.Registry], an [engine.Prover] and an [engine.Verifier].
 type Agent struct {
 	Provider model.Provider
 	owner    string
@@ -93,6 +93,20 @@ func (a *Agent) wantGone(ctx context.Context, ref model.Ref) error {
 		return nil
 	}
 	return fmt.Errorf("it lists no service, and yet %q is not gone; it may lack its servers, or the token its rights", ref.ID)
+}
+
+// tokenConfirmer is a provider whose agent can say whether it has resolved the provider's token.
+type tokenConfirmer interface {
+	ConfirmToken(context.Context, model.Service) error
+}
+
+// Prove implements [engine.Prover]. A service with its own token says nothing of the one that lists.
+func (a *Agent) Prove(ctx context.Context, w *plan.Write) error {
+	confirmer, canConfirm := a.Provider.(tokenConfirmer)
+	if !canConfirm || len(w.Parts) == 0 || w.Parts[0].Service.Token != "" {
+		return nil
+	}
+	return confirmer.ConfirmToken(ctx, w.Parts[0].Service)
 }
 
 // addPrivate reads the services that only their own tokens may see, which Consul silently

@@ -34,7 +34,7 @@ func (e *Engine) write(r *record) (commit func()) {
 	e.locked(func() {
 		if r.write != nil {
 			planned, target, taken = r.write, e.registries[r.write.Provider], r.claims.taken
-			adapter, doubtful = target.adapter, target.doubtful
+			adapter, doubtful = target.adapter, target.doubtful && (!target.isProven || planned.Covers[0].Ref.Token == "")
 		}
 	})
 	if planned == nil {
@@ -44,6 +44,11 @@ func (e *Engine) write(r *record) (commit func()) {
 		return commit
 	}
 	if doubtful { // it may have hidden other spellings, and who has the IDs of checks
+		if prover, ok := adapter.(Prover); ok {
+			if err := prover.Prove(e.work, planned); err != nil {
+				return e.failed(r, planned, err, started)
+			}
+		}
 		if err := e.list(e.work, target, adapter); err != nil {
 			e.Resync()
 			return nil
@@ -122,7 +127,7 @@ func (e *Engine) end(r *record, w *plan.Write, target *registry, adapter Registr
 		if err == nil {
 			e.setObserved(target, covered, w.Result(c.Key, view.Observed), view.AsOf)
 		}
-		if err == nil && target.doubtful { // the token works now, but may not have for the listing just before
+		if err == nil && target.doubtful && !target.isProven { // the token works now, but may not have for the listing just before
 			target.provenAt = cmp.Or(target.provenAt, view.AsOf)
 		}
 		if err == nil && w.FromCatalog() {

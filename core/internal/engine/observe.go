@@ -80,8 +80,8 @@ func (e *Engine) takeListing(r *registry, listing Listing, began int) {
 		e.markAll()
 	}
 	r.otherChecks, r.nodeChecks, r.doubtful, r.listedAt = listing.OtherChecks, listing.NodeChecks, listing.Doubtful, began
-	if r.provenAt > 0 && began > r.provenAt {
-		r.doubtful, r.provenAt = false, 0
+	if r.isProven = r.provenAt > 0 && began > r.provenAt; r.isProven {
+		r.provenAt = 0
 	}
 	e.takeNodes(r, listing)
 	for key := range listing.Observed {

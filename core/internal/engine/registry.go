@@ -35,12 +35,18 @@ type Listing struct {
 	OtherChecks map[model.Key]string
 	// NodeChecks go by the node of a key.
 	NodeChecks map[string][]model.CheckState
-	// Doubtful is set if the registry may be hiding everything. Each write is then
-	// preceded by another listing, until one has been made after a write that succeeded.
+	// Doubtful is set if the registry may be hiding everything. Each write is then preceded by another listing.
+	// Those with tokens of their own, which may never show in one, stop that once one was made after a write that succeeded.
 	Doubtful bool
 	// Nodes and Leads are those of [plan.Registry].
 	Nodes map[string]plan.ListedNode
 	Leads map[string]bool
+}
+
+// A Prover is a [Registry] whose doubtful listings can be put beyond doubt.
+type Prover interface {
+	// Prove fails unless a listing that begins now will show what the write could harm. It makes no part of the write.
+	Prove(ctx context.Context, w *plan.Write) error
 }
 
 // A Verifier is a [Registry] that passes its services on to a catalog, which may not follow.
@@ -73,8 +79,9 @@ type registry struct {
 	nodeChecks  map[string][]model.CheckState
 	doubtful    bool
 	listedAt    int
-	// provenAt is the tick of the first write that succeeded while it was doubtful, or zero.
+	// provenAt is the tick of the first write that succeeded while it was doubtful, or zero. isProven is set if the last listing began after that.
 	provenAt int
+	isProven bool
 
 	// wake asks the registry's loop to list now, and stop ends it.
 	wake chan struct{}
