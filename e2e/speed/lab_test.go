@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"syscall"
@@ -82,6 +83,9 @@ type cost struct{ ms, cpu, mb float64 }
 
 // measure runs a command that must end with an exit status.
 func (l *lab) measure(status int, command ...string) (_ cost, output string) {
+	// Linux counts this process's most memory as the least of a child's, so that mark is lowered first.
+	debug.FreeOSMemory()
+	testenv.Must(l, os.WriteFile("/proc/self/clear_refs", []byte("5"), 0))
 	cmd := exec.Command(command[0], command[1:]...)
 	var stdout, stderr strings.Builder
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = l.dir, []string{"HOME=" + l.dir, "PATH=" + os.Getenv("PATH")}, &stdout, &stderr
