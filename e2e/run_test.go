@@ -73,7 +73,7 @@ func TestRunWaitsRepairsAndRests(t *testing.T) {
 }
 
 func TestOneEditCostsOneReadAndOneWrite(t *testing.T) {
-	agent := testenv.Consul(t, testenv.AgentOptions{})
+	agent := testenv.Consul(t, testenv.AgentOptions{Config: `service { name = "other" }`}) // an empty listing is doubted, and repeated
 	proxy := testenv.NewProxy(t, agent)
 	p := newProject(t, proxy.Address, map[string]string{"services/web.hcl": ttlService("web", "v1"), "services/db.hcl": ttlService("db", "v1")})
 	daemon := p.start("run", "--resync=1h", "services")

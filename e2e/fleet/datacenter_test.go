@@ -53,7 +53,7 @@ func newDatacenter(t *testing.T, servers, members int) *datacenter {
 	d.write("member.hcl", string(testenv.ReadFile(t, example+"/member.hcl")))
 	testenv.Must(t, os.CopyFS(d.dir+"/v1", os.DirFS(example+"/release")))
 	for i := range members {
-		m := &member{Agent: d.Client, name: "client", dir: t.TempDir(), gateway: testenv.FreeAddress(t)}
+		m := &member{Agent: d.Client, name: "client", dir: t.TempDir()}
 		if i > 0 {
 			m.name = fmt.Sprint("node", i+1)
 			m.Agent = d.Join(t, m.name)
@@ -63,6 +63,7 @@ func newDatacenter(t *testing.T, servers, members int) *datacenter {
 			config, roles = strings.Replace(config, "fleet {", "fleet {\n  coordinator = true", 1), append(roles, "coordinator")
 		}
 		m.env = d.access(m.Agent, m.name, roles...)
+		m.gateway = testenv.FreeAddress(t) // only now, or its agent might take the port
 		testenv.WriteFile(t, m.dir+"/member.hcl", config+fmt.Sprintf("gateway {\n  address = %q\n}\n", m.gateway))
 		testenv.WriteFile(t, m.dir+"/fleet.pem", string(testenv.ReadFile(t, d.dir+"/fleet.pem")))
 		d.declare(m, "web", fmt.Sprintf(`service { name = "web", address = "127.0.0.1", port = %d, tags = ["Public"], meta { team = "shop" }
@@ -90,6 +91,12 @@ func (d *datacenter) access(agent *testenv.Agent, node string, roles ...string) 
 		rules += strings.ReplaceAll(string(testenv.ReadFile(d.t, example+"/acl/"+role+".hcl")), "NODE", node)
 	}
 	token := d.Client.Token(d.t, node+"-"+roles[0], rules)
+	for _, server := range d.Servers { // an agent that asks one too early remembers for 30 s that there is no such token
+		testenv.Eventually(d.t, "each server has the token", func() bool {
+			_, _, err := server.ACL().TokenRead(token.AccessorID, &api.QueryOptions{AllowStale: true})
+			return err == nil
+		})
+	}
 	return []string{"CONSUL_HTTP_ADDR=" + agent.Address, "CONSUL_HTTP_TOKEN=" + token.SecretID, "XDG_CACHE_HOME=" + filepath.Join(filepath.Dir(program), "cache")}
 }
 
