@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/consul/api"
 
@@ -58,10 +59,7 @@ func TestAnEmptyListingUnderARevokedTokenDoesNotCount(t *testing.T) {
 		}
 	})
 	list := func(secret string) error {
-		provider, err := consul.New(consul.Options{Address: proxy.Address, Token: core.Secret(secret)})
-		testenv.Must(t, err)
-		defer provider.Close()
-		_, err = provider.List(t.Context())
+		_, err := connect(t, consul.Options{Address: proxy.Address, Token: core.Secret(secret)}).List(t.Context())
 		return err
 	}
 	testenv.Must(t, list(token.SecretID))
@@ -91,6 +89,32 @@ func TestNothingIsRegisteredOnTheStrengthOfAListingThatHidEverything(t *testing.
 		providertest.Apply(t, provider, core.Options{}, core.Service{Name: "twin"})
 		if writes := proxy.Calls("PUT"); len(writes) > 0 {
 			t.Fatalf("an agent that recovers at %s got %q", recoversAt, writes)
+		}
+	}
+}
+
+func TestARateLimitDoesNotVouchForAnEmptyListing(t *testing.T) {
+	t.Parallel()
+	agent := testenv.Consul(t, testenv.AgentOptions{ACLs: true})
+	proxy := testenv.NewProxy(t, agent)
+	provider := connect(t, consul.Options{Address: proxy.Address, Token: testenv.RootToken, Timeout: 3 * time.Second})
+	answer := func(path string, status int) {
+		proxy.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+			if r.URL.Path == path {
+				w.WriteHeader(status)
+			} else {
+				agent.ServeHTTP(w, r)
+			}
+		})
+	}
+	answer("/v1/acl/token/self", http.StatusTooManyRequests)
+	if _, err := provider.List(t.Context()); err == nil {
+		t.Error("the listing counts")
+	}
+	for status, passes := range map[int]bool{http.StatusTooManyRequests: false, http.StatusBadRequest: false, http.StatusNotFound: true} {
+		answer("/v1/internal/acl/authorize", status)
+		if err := provider.ConfirmToken(t.Context(), core.Service{Name: "web"}); (err == nil) != passes {
+			t.Errorf("after a %d the error is %v", status, err)
 		}
 	}
 }

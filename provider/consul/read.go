@@ -40,7 +40,7 @@ func (p *Provider) wantServers(ctx context.Context) error {
 	err := p.get(ctx, request{path: "acl/token/self", unscoped: true}, &struct{}{})
 	p.hasACLs.Store(!hasStatus(err, http.StatusUnauthorized))
 	isUnknown := isUnknownToken(err) && p.credentials.Load().token != ""
-	if status, _, isAnswer := Answer(err); err == nil || isAnswer && status < http.StatusInternalServerError && !isUnknown {
+	if status, _, isAnswer := Answer(err); err == nil || isAnswer && status < http.StatusInternalServerError && !isUnknown && !isRateLimit(err) {
 		return nil
 	}
 	return fmt.Errorf("it lists no service or no check, and cannot resolve the token, so it may be hiding some: %w", err)
@@ -56,7 +56,7 @@ func (p *Provider) ConfirmToken(ctx context.Context, s core.Service) error {
 	write.Namespace, write.Partition = p.scopeOf(s.Namespace, s.Partition)
 	has, err := p.rights(ctx, "", []right{write})
 	switch {
-	case errors.Is(err, core.ErrRefused) && !hasStatus(err, http.StatusForbidden): // an agent before 1.7 cannot tell
+	case hasStatus(err, http.StatusNotFound): // an agent before 1.7 cannot tell
 		return nil
 	case err == nil && !has[write]:
 		return &statusError{http.StatusForbidden, "Permission denied"}
