@@ -111,15 +111,14 @@ type Options struct {
 	// Mutate foresees what the gateway would answer if each instance were submitted again.
 	Mutate bool
 	// Submitted has what is known to have been submitted for marked instances, with sidecars nested.
-	Submitted map[Instance]core.Service
-	// Submitters has who submitted each of those.
-	Submitters map[Instance]Submitter
+	Submitted map[Instance]Submission
 }
 
-// Submitter is a source, and at the gateway the caller if that is known.
-type Submitter struct {
-	Source core.SourceInfo
-	Caller *model.Caller
+// Submission is a service with its source, and at the gateway its caller if that is known.
+type Submission struct {
+	Service core.Service
+	Source  core.SourceInfo
+	Caller  *model.Caller
 }
 
 // IsExcepted reports whether an instance is one of Consul's servers, or a member of a fleet. No hook has a say in how those register.
@@ -210,17 +209,13 @@ func (o Options) auditOne(ctx context.Context, instance consul.Instance, standin
 		admitter: admit.Func(o.Chain.Validate), submitted: standing, registered: &standing,
 		request: admit.Request(source, core.Entry{Origin: at.Node + "/" + at.ID}, core.Environment{Node: instance.Node}),
 	}
-	switch submitted, known := subjectOf(at, o.Submitted); {
+	switch submitted, by, known := subjectOf(at, o.Submitted); {
 	case !o.Mutate:
 		return t.opinions(ctx, bareChecks(instance))
 	case !IsMarked(instance):
 		t.registered = nil // the gateway does not know who registered it
 	case known:
 		t.submitted = submitted
-		if submitted.parent != nil {
-			at.ID = submitted.parent.ID
-		}
-		by := o.Submitters[at]
 		t.request.Source.Kind, t.request.Source.Name = cmp.Or(by.Source.Kind, source.Kind), cmp.Or(by.Source.Name, source.Name)
 		t.request.Caller = by.Caller
 	default:

@@ -17,20 +17,21 @@ type subject struct {
 	parent *core.Service
 }
 
-// subjectOf finds an instance among the services that were submitted.
-func subjectOf(at Instance, services map[Instance]core.Service) (_ subject, found bool) {
-	service, found := services[at]
+// subjectOf finds an instance among the submissions, and returns the one that it is a part of.
+func subjectOf(at Instance, submissions map[Instance]Submission) (_ subject, _ Submission, found bool) {
+	own, found := submissions[at]
+	service := own.Service
 	parentID, hasSidecarID := model.ParentID(at.ID)
-	parent, hasParent := services[Instance{Node: at.Node, ID: parentID, Namespace: at.Namespace}]
+	parent, hasParent := submissions[Instance{Node: at.Node, ID: parentID, Namespace: at.Namespace}]
 	if hasSidecarID && hasParent {
-		if sidecar := parent.Sidecar(); sidecar != nil {
+		if sidecar := parent.Service.Sidecar(); sidecar != nil {
 			service, found = *sidecar, true
 		}
 		if service.Proxy != nil {
-			return subject{service: withoutChecks(service), parent: new(withoutChecks(parent.WithSidecar(nil)))}, true
+			return subject{service: withoutChecks(service), parent: new(withoutChecks(parent.Service.WithSidecar(nil)))}, parent, true
 		}
 	}
-	return subject{service: withoutChecks(service.WithSidecar(nil))}, found
+	return subject{service: withoutChecks(service.WithSidecar(nil))}, own, found
 }
 
 func withoutChecks(s core.Service) core.Service {

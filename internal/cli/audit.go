@@ -88,7 +88,7 @@ func (a *app) audit(ctx context.Context, mutate bool, files statusFiles) (auditR
 	result.Instances = len(instances)
 	opts := audit.Options{Chain: set, Mutate: mutate}
 	if mutate {
-		if err := a.addSubmissions(ctx, &opts, files, instances); err != nil {
+		if opts.Submitted, err = a.submissions(ctx, files, instances); err != nil {
 			result.Unseen = append(result.Unseen, "what was submitted to a registrar: "+err.Error())
 		}
 	}

@@ -10,19 +10,19 @@ import (
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
-// addSubmissions asks a running registrar what was submitted, and by whom, for those of the instances
+// submissions asks a running registrar what was submitted, and by whom, for those of the instances
 // that it has registered. It asks nobody if no instance has a registrar's marks.
-func (a *app) addSubmissions(ctx context.Context, opts *audit.Options, files statusFiles, instances []consul.Instance) error {
+func (a *app) submissions(ctx context.Context, files statusFiles, instances []consul.Instance) (map[audit.Instance]audit.Submission, error) {
 	if !slices.ContainsFunc(instances, audit.IsMarked) {
-		return nil
+		return nil, nil
 	}
 	client, err := a.adminClient(files)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	answer, err := client.Details(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	nodes := map[string]string{}
 	for _, p := range answer.Providers {
@@ -42,13 +42,12 @@ func (a *app) addSubmissions(ctx context.Context, opts *audit.Options, files sta
 		owner, source := instance.Service.Owner()
 		listed[registration{audit.InstanceOf(instance), owner, source}] = true
 	}
-	opts.Submitted, opts.Submitters = map[audit.Instance]core.Service{}, map[audit.Instance]audit.Submitter{}
+	submitted := map[audit.Instance]audit.Submission{}
 	for _, s := range answer.Services {
 		at := audit.Instance{Node: cmp.Or(s.Node, nodes[s.Provider]), ID: s.ID, Namespace: s.Namespace}
 		if s.Submitted != nil && !s.Recovered && listed[registration{at, answer.Owner, s.Source}] {
-			opts.Submitted[at] = *s.Submitted
-			opts.Submitters[at] = audit.Submitter{Source: core.SourceInfo{Kind: kinds[s.Source], Name: s.Source}, Caller: s.Caller}
+			submitted[at] = audit.Submission{Service: *s.Submitted, Source: core.SourceInfo{Kind: kinds[s.Source], Name: s.Source}, Caller: s.Caller}
 		}
 	}
-	return nil
+	return submitted, nil
 }

@@ -98,8 +98,8 @@ func (e *Engine) accept(s *plan.Source, snapshot model.Snapshot) {
 // noteDropped comes before a source loses declarations that it has not withdrawn.
 func (e *Engine) noteDropped(r *record, s *plan.Source) {
 	for _, d := range r.Desired {
-		for _, in := range d.Entry.Service.Instances() {
-			if d.Source == s {
+		if d.Source == s {
+			for _, in := range d.Entry.Service.Instances() {
 				e.recordOf(r, in).DroppedBy = s.Name
 			}
 		}
@@ -118,11 +118,6 @@ func idSet(ids []string) map[string]bool {
 
 // declare replaces one source's declarations of a key. A judgement stays with a request that has not changed.
 func (e *Engine) declare(r *record, s *plan.Source, entries []*model.Entry) {
-	if len(r.Desired) == 1 && len(entries) == 1 { // as for most records in most snapshots
-		if d := r.Desired[0]; d.Source == s && sameRequest(d, entries[0]) && sameSupervision(d.Entry, entries[0]) {
-			return
-		}
-	}
 	var old, next []*plan.Desired
 	for _, d := range r.Desired {
 		if d.Source == s {

@@ -36,7 +36,7 @@ type Listing struct {
 	// NodeChecks go by the node of a key.
 	NodeChecks map[string][]model.CheckState
 	// Doubtful is set if the registry may be hiding everything. Each write is then preceded by another listing.
-	// Those with tokens of their own, which may never show in one, stop that once one was made after a write that succeeded.
+	// A service with its own token may never show in any, so its writes need none once a listing has followed a successful write.
 	Doubtful bool
 	// Nodes and Leads are those of [plan.Registry].
 	Nodes map[string]plan.ListedNode
