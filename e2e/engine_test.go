@@ -90,6 +90,30 @@ func TestAFileThatHasMovedToAnUnreadableSourceKeepsItsService(t *testing.T) {
 	}
 }
 
+func TestAFileThatMovesUnderRunToASourceThatCannotReadItKeepsItsService(t *testing.T) {
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	proxy := testenv.NewProxy(t, agent)
+	p := newProject(t, proxy.Address, map[string]string{
+		"registrar.hcl": `source "file" "old" { paths = ["old"] }` + "\n" + `source "file" "new" { paths = ["new"] }`,
+		"old/none.hcl":  `services = []`,
+		"old/web.hcl":   `service { name = "web" }`,
+		"new/web.hcl":   `services = []`,
+	})
+	daemon := p.start("run", "--config=registrar.hcl")
+	r := running{p, daemon, daemon.Logged(t, "admin")}
+	r.await(map[string]string{"web": "synced"})
+
+	p.write("new/web.hcl", `service { name = "web"`)
+	p.remove("old/web.hcl")
+	r.await(map[string]string{"web": `withdrawn may have moved to source "new"`})
+
+	p.write("new/web.hcl", `service { name = "web" }`)
+	r.await(map[string]string{"web": "synced"})
+	if removals := proxy.Calls("PUT service/deregister"); len(removals) > 0 || agent.Service(t, "web").Meta["registrar-source"] != "new" {
+		t.Errorf("it did not move in place: %q", removals)
+	}
+}
+
 func TestTwoRegistrarsWithOneOwnerAndSourceNameTheCauseAndBackOff(t *testing.T) {
 	const cause = `another registrar on this agent may have the owner "default" and the source "files"`
 	agent := testenv.Consul(t, testenv.AgentOptions{})

@@ -10,6 +10,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core/internal/plan"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/support/logs"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
@@ -61,6 +62,9 @@ func (e *Engine) accept(s *plan.Source, snapshot model.Snapshot) {
 		s.CompleteSince = now
 	}
 	snapshot = redacted(snapshot)
+	if !isComplete && (isFirst || s.Complete || len(logs.Added(s.Problems, snapshot.Problems)) > 0) {
+		s.LatestDoubt = now
+	}
 	e.events.problems(s.Name, s.Problems, snapshot.Problems)
 	s.Reported, s.Complete, s.Problems, s.Unknown = now, isComplete, snapshot.Problems, unknown
 	s.Withdrawn, s.Skipped = withdrawn, snapshot.Skipped
@@ -91,6 +95,9 @@ func (e *Engine) accept(s *plan.Source, snapshot model.Snapshot) {
 				e.markOnly(r)
 			}
 		}
+	}
+	if isFirst {
+		s.FirstReported = time.Now() // no earlier than the withdrawals above
 	}
 	e.applyBrakes()
 }

@@ -45,6 +45,10 @@ type Setting struct {
 type Source struct {
 	model.SourceStatus
 	CompleteSince time.Time
+	// FirstReported is when its first report since a start or a reload had been taken in.
+	FirstReported time.Time
+	// LatestDoubt is when it was last started, stopped being complete, or gained a problem while it was not.
+	LatestDoubt time.Time
 	// Unknown has the IDs, in lower case, that it can neither declare nor withdraw.
 	Unknown map[string]bool
 	// Withdrawn has those that it has seen go, of which it is sure even while it is not complete.

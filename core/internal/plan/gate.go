@@ -124,8 +124,10 @@ func (p *planner) objection(record *Record, r Removal, by *Desired) string {
 	case source.Keep && by == nil:
 		return "kept because pruning is off"
 	}
-	if other := p.unreadDestination(record, source); by == nil && other != nil {
-		return fmt.Sprintf("kept, since it may have moved to source %q, which could not be read in full", other.Name)
+	if by == nil {
+		if objection := p.moveObjection(record, source); objection != "" {
+			return objection
+		}
 	}
 	if successor := p.successorElsewhere(source); by == nil && successor != nil {
 		return fmt.Sprintf("kept until %s is registered, which its source declares and may mean in its place", model.NewScopedID(successor.Key.Namespace, r.Of.Service.ID).On(successor.Key.Node))
@@ -141,19 +143,6 @@ func (p *planner) objection(record *Record, r Removal, by *Desired) string {
 		return waitsToRemove
 	}
 	return ""
-}
-
-// unreadDestination returns a source that may declare a record in place of the one whose mark it has, and cannot tell, or nil.
-// That is one which did before a reload. If this process has never seen it declared, any other source of files may have taken its file.
-func (p *planner) unreadDestination(record *Record, marked *Source) *Source {
-	const ofFiles = "file"
-	for _, other := range p.Sources {
-		mayHaveItsFile := record.Shrunk.IsZero() && marked.Kind == ofFiles && other.Kind == ofFiles
-		if (other.Name == record.DroppedBy || mayHaveItsFile) && !other.isSureOf(record.Key) {
-			return other
-		}
-	}
-	return nil
 }
 
 // successorElsewhere returns a record by which a source declares the ID in another namespace or on another node, and that is not yet registered, or nil.
