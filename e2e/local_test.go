@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"net"
 	"net/http"
 	"regexp"
 	"slices"
@@ -214,15 +213,13 @@ func TestASourceMovesBetweenProvidersWithNoGap(t *testing.T) {
 
 // wantDiscovery has Prometheus find the service web. It drops each target, and so scrapes nothing.
 func wantDiscovery(p *project, catalog string, labels ...string) {
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	testenv.Must(p.t, err)
-	testenv.Must(p.t, free.Close())
+	address := testenv.FreeAddress(p.t)
 	p.write("prometheus.yml", fmt.Sprintf(`scrape_configs: [{job_name: consul, consul_sd_configs: [{server: %q, services: [web], tags: [v1]}], `+
 		`relabel_configs: [{action: drop, source_labels: [__address__], regex: ".*"}]}]`, catalog))
-	testenv.Start(p.t, p.dir, nil, testenv.Tool(p.t, "prometheus"), "--storage.tsdb.path=tsdb", "--web.listen-address="+free.Addr().String())
+	testenv.Start(p.t, p.dir, nil, testenv.Tool(p.t, "prometheus"), "--storage.tsdb.path=tsdb", "--web.listen-address="+address)
 	var targets string
 	testenv.Eventually(p.t, "Prometheus has a target", func() bool {
-		_, targets = httpGet(free.Addr().String() + "/api/v1/targets")
+		_, targets = httpGet(address + "/api/v1/targets")
 		return strings.Contains(targets, "__address__")
 	})
 	testenv.WantText(p.t, targets, labels...)

@@ -63,7 +63,7 @@ func newDatacenter(t *testing.T, servers, members int) *datacenter {
 			config, roles = strings.Replace(config, "fleet {", "fleet {\n  coordinator = true", 1), append(roles, "coordinator")
 		}
 		m.env = d.access(m.Agent, m.name, roles...)
-		m.gateway = testenv.FreeAddress(t) // only now, or its agent might take the port
+		m.gateway = testenv.FreeAddress(t)
 		testenv.WriteFile(t, m.dir+"/member.hcl", config+fmt.Sprintf("gateway {\n  address = %q\n}\n", m.gateway))
 		testenv.WriteFile(t, m.dir+"/fleet.pem", string(testenv.ReadFile(t, d.dir+"/fleet.pem")))
 		d.declare(m, "web", fmt.Sprintf(`service { name = "web", address = "127.0.0.1", port = %d, tags = ["Public"], meta { team = "shop" }

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -262,13 +261,9 @@ func publicFolder(t *testing.T) string {
 	return dir
 }
 
-// freeAddress is on loopback, but not on 127.0.0.1: Patroni refuses that, and any
-// outgoing connection could take a port there before a slow starter has bound it.
+// freeAddress is on loopback, but not on 127.0.0.1, which Patroni refuses.
 func freeAddress(t *testing.T) string {
-	listener, err := net.Listen("tcp", "127.0.1.1:0")
-	testenv.Must(t, err)
-	defer func() { _ = listener.Close() }()
-	return listener.Addr().String()
+	return strings.Replace(testenv.FreeAddress(t), "127.0.0.1", "127.0.1.1", 1)
 }
 
 // request gives the status 0 and the error's text if there is no answer. header is a name and a value.

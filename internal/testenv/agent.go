@@ -3,8 +3,6 @@ package testenv
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -61,21 +59,16 @@ type Agent struct {
 }
 
 // StartAgent starts an agent that keeps its files in dir.
-func StartAgent(dir string, opts AgentOptions) (agent *Agent, err error) {
+func StartAgent(dir string, opts AgentOptions) (*Agent, error) {
 	consul, err := findConsul()
 	if err != nil {
 		return nil, err
 	}
-	for range 3 { // another process may take a port before the agent does
-		agent = &Agent{program: consul, dir: dir, opts: opts}
-		if agent.ports, err = freePorts(portsPerAgent); err != nil {
-			return nil, err
-		}
-		if err = agent.Start(); err == nil {
-			break
-		}
+	agent := &Agent{program: consul, dir: dir, opts: opts}
+	if agent.ports, err = freePorts(portsPerAgent); err != nil {
+		return nil, err
 	}
-	return agent, err
+	return agent, agent.Start()
 }
 
 // Consul starts an agent for the length of a test.
@@ -89,26 +82,6 @@ func Consul(t testing.TB, opts AgentOptions) *Agent {
 	Must(t, err)
 	t.Cleanup(agent.Stop)
 	return agent
-}
-
-// FreeAddress returns a port on loopback on which nothing listens.
-func FreeAddress(t testing.TB) string {
-	ports, err := freePorts(1)
-	Must(t, err)
-	return fmt.Sprint("127.0.0.1:", ports[0])
-}
-
-func freePorts(n int) ([]int, error) {
-	var ports []int
-	for range n {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			return nil, err
-		}
-		defer func() { _ = listener.Close() }()
-		ports = append(ports, listener.Addr().(*net.TCPAddr).Port)
-	}
-	return ports, nil
 }
 
 // Launch starts a stopped agent again on the same address, and does not wait for it.
