@@ -24,6 +24,8 @@ func TestOneChangeCostsOneReadAndItsWrites(t *testing.T) {
 		}
 		web := service("web", "c")
 		r.given(web, service("db"))
+		r.Resync() // an agent that was last seen empty is listed again before a write
+		r.given(web, service("db"))
 		r.agent.SetStatus("c", core.Passing)
 
 		web = withTags(web, "v2")
