@@ -2,6 +2,7 @@ package core_test
 
 import (
 	"context"
+	"slices"
 	"testing"
 	"time"
 
@@ -13,8 +14,11 @@ import (
 // late is a source whose only report takes a while.
 type late struct {
 	providertest.Static
-	by time.Duration
+	kind string
+	by   time.Duration
 }
+
+func (s late) Info() core.SourceInfo { return core.SourceInfo{Kind: s.kind, Name: s.Name} }
 
 func (s late) Run(ctx context.Context, publish func(core.Snapshot)) error {
 	select {
@@ -35,24 +39,68 @@ var afreshWith = map[string]func(*rig, ...core.Source){
 }
 
 func TestAServiceMovesInPlaceToASourceThatReportsLast(t *testing.T) {
+	web := service("web").WithSidecar(&core.Service{})
+	for name, startAfresh := range afreshWith {
+		for kind, by := range map[string]time.Duration{"file": time.Hour, "docker": 9 * time.Second} {
+			t.Run(name+", "+kind, func(t *testing.T) {
+				inVirtualTime(t, func(r *rig) {
+					r.reconfigure(files(web))
+					r.agent.Calls()
+					startAfresh(r, files()[0], late{providertest.Static{Name: "new", Services: []core.Service{web}}, kind, by})
+					r.pass(by - time.Second)
+					r.wantWrites()
+					r.wantState("web", core.StateWithdrawn, `may have moved to source "new"`)
+					r.pass(time.Minute)
+					r.wantWrites("register web")
+					if _, source := r.held("web").Owner(); source != "new" {
+						t.Errorf("the source is %q", source)
+					}
+				})
+			})
+		}
+	}
+}
+
+func TestASidecarWaitsForTheSourceThatMakesItAService(t *testing.T) {
 	for name, startAfresh := range afreshWith {
 		t.Run(name, func(t *testing.T) {
 			inVirtualTime(t, func(r *rig) {
-				web := []core.Service{service("web").WithSidecar(&core.Service{})}
-				r.reconfigure(files(web...))
-				r.agent.Calls()
-				startAfresh(r, files()[0], late{providertest.Static{Name: "new", Services: web}, 5 * time.Second})
-				r.pass(4 * time.Second)
-				r.wantWrites()
-				r.wantState("web", core.StateWithdrawn, `may have moved to source "new"`)
+				r.reconfigure(files(service("web").WithSidecar(&core.Service{})))
+				alone := providertest.Static{Name: "new", Services: []core.Service{service("web-sidecar-proxy")}}
+				startAfresh(r, files(service("web"))[0], late{alone, "docker", 5 * time.Second})
 				r.pass(time.Minute)
-				r.wantWrites("register web")
-				if _, source := r.held("web").Owner(); source != "new" {
-					t.Errorf("the source is %q", source)
+				if writes := r.agent.Writes(); slices.Contains(writes, "deregister web-sidecar-proxy") {
+					t.Errorf("writes are %q", writes)
 				}
+				r.wantState("web-sidecar-proxy", core.StateSynced, "")
 			})
 		})
 	}
+}
+
+func TestASecondDeclarerThatReportsLaterDoesNotEndTheWait(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		web := []core.Service{service("web")}
+		r.reconfigure(files(web...))
+		r.reconfigure(append(files(web...), providertest.Static{Name: "second", Services: web}))
+		afreshWith["a reload"](r, files()[0], late{providertest.Static{Name: "second"}, "file", time.Second},
+			late{providertest.Static{Name: "new", Services: web}, "docker", 5 * time.Second})
+		r.pass(4 * time.Second)
+		r.wantIDs("web")
+	})
+}
+
+func TestAServiceStaysWhileAnotherSourceIsUnsureOfItsID(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		containers := core.SourceInfo{Kind: "docker", Name: "containers"}
+		testenv.Must(r, r.Publish(containers, core.Snapshot{Unknown: []string{"web"}}))
+		r.given(service("web"), service("db"))
+		r.given()
+		r.wantIDs("web")
+		testenv.Must(r, r.Publish(containers, core.Snapshot{}))
+		r.pass(time.Second)
+		r.wantIDs("")
+	})
 }
 
 func TestASourceThatNeverReportsDelaysRemovalsByTenSeconds(t *testing.T) {
@@ -122,4 +170,26 @@ func TestAFileThatGoesAsAnotherSourceGainsAnErrorKeepsItsService(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestTheLastFileOfASourceMovesToOneThatCannotReadIt(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.given(service("web"))
+		r.publish("files", unreadable("an empty folder"))
+		r.publish("other", unreadable("web.hcl"))
+		r.pass(time.Minute)
+		r.given() // the folder is mended
+		r.wantIDs("web")
+	})
+}
+
+func TestAnErrorIsOldForAFileThatCameBackAndWentAgain(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.given(service("web"))
+		r.publish("files", unreadable("web.hcl"))
+		r.publish("other", unreadable("db.hcl"))
+		r.given(service("web"))
+		r.given()
+		r.wantIDs("")
+	})
 }

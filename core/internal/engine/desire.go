@@ -92,6 +92,9 @@ func (e *Engine) accept(s *plan.Source, snapshot model.Snapshot) {
 		for _, d := range r.Desired {
 			if d.Source == s && d.Unconfirmed != (declared[r] == nil) {
 				d.Unconfirmed = !d.Unconfirmed
+				for _, in := range d.Entry.Service.Instances() {
+					e.recordOf(r, in).setMissed(s, d.Unconfirmed)
+				}
 				e.markOnly(r)
 			}
 		}
@@ -110,6 +113,18 @@ func (e *Engine) noteDropped(r *record, s *plan.Source) {
 				e.recordOf(r, in).DroppedBy = s.Name
 			}
 		}
+	}
+}
+
+// setMissed keeps the time of the first report in a row that lacks r.
+func (r *record) setMissed(s *plan.Source, isMissing bool) {
+	switch {
+	case !isMissing:
+		delete(r.Missed, s.Name)
+	case r.Missed == nil:
+		r.Missed = map[string]time.Time{s.Name: time.Now()}
+	case r.Missed[s.Name].IsZero():
+		r.Missed[s.Name] = time.Now()
 	}
 }
 
@@ -176,6 +191,7 @@ func (e *Engine) expand(r *record, old, next []*plan.Desired) {
 			if own.Attempt.Ref.Token == "" {
 				own.Attempt.Ref = d.RefOf(in.Service)
 			}
+			own.setMissed(d.Source, false)
 			declared[part{instance: own.Key}] = true
 			for _, c := range in.Service.Checks {
 				declared[part{own.Key, own.Key.With(c.ID)}] = true
@@ -185,6 +201,7 @@ func (e *Engine) expand(r *record, old, next []*plan.Desired) {
 	for _, d := range old {
 		for _, in := range d.Entry.Service.Instances() {
 			own := e.recordOf(r, in)
+			own.setMissed(d.Source, !declared[part{instance: own.Key}])
 			lostCheck := slices.ContainsFunc(in.Service.Checks, func(c model.Check) bool { return !declared[part{own.Key, own.Key.With(c.ID)}] })
 			if lostCheck || !declared[part{instance: own.Key}] {
 				own.Shrunk = time.Now()

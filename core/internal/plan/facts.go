@@ -79,6 +79,8 @@ type Record struct {
 	AsSidecar []*Desired
 	// Shrunk is when a declaration of this key last went, or lost a check.
 	Shrunk time.Time
+	// Missed has, by the name of each source that declared this key and no longer does, when its reports began to lack it.
+	Missed map[string]time.Time
 	// DroppedBy names a source that declared this key before a reload, and has not been read in full since.
 	DroppedBy string
 	// Views go by the name of the registry.

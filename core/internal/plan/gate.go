@@ -124,8 +124,8 @@ func (p *planner) objection(record *Record, r Removal, by *Desired) string {
 	case source.Keep && by == nil:
 		return "kept because pruning is off"
 	}
-	if by == nil {
-		if objection := p.moveObjection(record, source); objection != "" {
+	if r.CheckID == "" {
+		if objection := p.moveObjection(record, cmp.Or(p.Source(r.Of.Marks.Source), source)); objection != "" {
 			return objection
 		}
 	}

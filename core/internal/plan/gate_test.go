@@ -75,11 +75,15 @@ func TestRemovalOfServices(t *testing.T) {
 		"withdrawn":        {given: func(w *world) { w.ours(web) }, want: waiting + " | remove withdrawn web from consul"},
 		"a second ago":     {given: func(w *world) { w.ours(web); w.record("web").Shrunk = now.Add(-time.Second) }, want: waiting + " | wake in 1s"},
 		"a partial source": {given: func(w *world) { w.ours(web); w.files.Complete = false }, want: unsure},
-		"without pruning":  {given: func(w *world) { w.ours(web); w.files.Keep = true }, want: "withdrawn: kept because pruning is off"},
-		"orphaned":         {given: func(w *world) { w.observe(web, "default", "old") }, want: "orphaned: this process does not run its source"},
-		"unmarked":         {given: func(w *world) { w.unmarked(web); w.Adopt = true }},
-		"another owner's":  {given: func(w *world) { w.observe(web, "them", "files"); w.LegacyPrefixes = []string{"w"} }},
-		"a client's":       {given: func(w *world) { w.observe(web, "default", "gateway") }},
+		"in the catalog alone, of a partial source": {
+			given: func(w *world) { leftover(w, web); w.files.Complete = false },
+			want:  "failing: lag; it is kept, since its source could not be read in full",
+		},
+		"without pruning": {given: func(w *world) { w.ours(web); w.files.Keep = true }, want: "withdrawn: kept because pruning is off"},
+		"orphaned":        {given: func(w *world) { w.observe(web, "default", "old") }, want: "orphaned: this process does not run its source"},
+		"unmarked":        {given: func(w *world) { w.unmarked(web); w.Adopt = true }},
+		"another owner's": {given: func(w *world) { w.observe(web, "them", "files"); w.LegacyPrefixes = []string{"w"} }},
+		"a client's":      {given: func(w *world) { w.observe(web, "default", "gateway") }},
 		"legacy, while another source is silent": {
 			given: func(w *world) {
 				w.unmarked(web)

@@ -40,16 +40,22 @@ func (p *planner) planLeftover(registry string, lag *Lag) {
 	if !lag.Leftover || !p.Owns(o) {
 		return
 	}
-	p.step.Statuses = append(p.step.Statuses, model.Status{ID: o.Service.ID, Source: o.Marks.Source, Provider: registry, State: lag.State, Reason: lag.Reason})
-
-	// A parent that is retained, or that the agent hides, keeps its sidecar whatever it now declares.
-	if o.Parent != "" && p.Parent != nil && len(p.Parent.Desired) > 0 {
-		synced := p.Parent.Attempt.Synced
-		if synced == nil || synced != p.Parent.Desired[0].Judgement || len(synced.Targets) > 1 {
-			return
+	status := model.Status{ID: o.Service.ID, Source: o.Marks.Source, Provider: registry, State: lag.State, Reason: lag.Reason}
+	if !p.parentKeeps(o) {
+		if refusal := p.deregister(registry, Removal{Ground: Withdrawn, Of: o, FromCatalog: true}); refusal != "" {
+			status.Reason += "; it is " + refusal
 		}
 	}
-	p.deregister(registry, Removal{Ground: Withdrawn, Of: o, FromCatalog: true})
+	p.step.Statuses = append(p.step.Statuses, status)
+}
+
+// parentKeeps is true of a sidecar whose parent wants one, or is retained or hidden by the agent, whatever it now declares.
+func (p *planner) parentKeeps(o *Observed) bool {
+	if o.Parent == "" || p.Parent == nil || len(p.Parent.Desired) == 0 {
+		return false
+	}
+	synced := p.Parent.Attempt.Synced
+	return synced == nil || synced != p.Parent.Desired[0].Judgement || len(synced.Targets) > 1
 }
 
 // deregister makes r the step's write, if the gate lets it and there is none yet.
