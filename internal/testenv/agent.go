@@ -54,6 +54,7 @@ type Agent struct {
 	opts    AgentOptions
 	member  *member
 	ports   []int
+	args    []string
 	process *exec.Cmd
 	exited  chan struct{}
 }
@@ -84,6 +85,28 @@ func Consul(t testing.TB, opts AgentOptions) *Agent {
 	return agent
 }
 
+// prepare sets what stays the same for the agent's whole life.
+func (a *Agent) prepare() (err error) {
+	a.chooseVersion()
+	switch data := filepath.Join(a.dir, "data"); {
+	case a.member != nil:
+		a.args = []string{"agent", "-data-dir", data}
+	case a.opts.OnDisk:
+		a.args = []string{"agent", "-server", "-bootstrap", "-data-dir", data}
+	default:
+		a.args = []string{"agent", "-dev"}
+	}
+	a.args = append(a.args, "-hcl", a.configure())
+	if a.opts.Config != "" {
+		a.args = append(a.args, "-hcl", a.opts.Config)
+	}
+	if a.opts.ConfigDir != "" {
+		a.args = append(a.args, "-config-dir", a.opts.ConfigDir)
+	}
+	a.Client, err = api.NewClient(&api.Config{Address: a.Address, Scheme: "http", Token: RootToken})
+	return err
+}
+
 // Launch starts a stopped agent again on the same address, and does not wait for it.
 func (a *Agent) Launch() error {
 	log, err := os.Create(filepath.Join(a.dir, "agent.log"))
@@ -91,23 +114,13 @@ func (a *Agent) Launch() error {
 		return err
 	}
 	defer func() { _ = log.Close() }()
-	a.chooseVersion()
-	a.process = exec.Command(a.binary, "agent", "-dev", "-hcl", a.configure())
-	if a.member != nil {
-		a.process = exec.Command(a.binary, "agent", "-data-dir", filepath.Join(a.dir, "data"), "-hcl", a.configure())
-	} else if a.opts.OnDisk {
-		a.process = exec.Command(a.binary, "agent", "-server", "-bootstrap", "-data-dir", filepath.Join(a.dir, "data"), "-hcl", a.configure())
+	if a.args == nil { // other goroutines read the agent's fields across a restart
+		if err := a.prepare(); err != nil {
+			return err
+		}
 	}
-	if a.opts.Config != "" {
-		a.process.Args = append(a.process.Args, "-hcl", a.opts.Config)
-	}
-	if a.opts.ConfigDir != "" {
-		a.process.Args = append(a.process.Args, "-config-dir", a.opts.ConfigDir)
-	}
+	a.process = exec.Command(a.binary, a.args...)
 	a.process.Env, a.process.Stdout, a.process.Stderr = a.environment(), log, log
-	if a.Client, err = api.NewClient(&api.Config{Address: a.Address, Scheme: "http", Token: RootToken}); err != nil {
-		return err
-	}
 	if err := a.process.Start(); err != nil {
 		return err
 	}

@@ -65,10 +65,9 @@ func (a *Agent) chooseVersion() {
 	if as == "" && !a.opts.Socket && a.opts.TLS == nil {
 		as = os.Getenv(asVariable)
 	}
-	switch {
-	case as == "" || !a.isPlayable():
+	if as == "" || !a.isPlayable() {
 		a.Version = a.version
-	case a.Played == nil: // it outlives a restart, as an agent's disk may
+	} else { // Played outlives a restart, as an agent's disk may
 		a.Version, a.Played = as, modern.New(as, fmt.Sprint("127.0.0.1:", a.ports[5]), RootToken)
 	}
 }
