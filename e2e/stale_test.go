@@ -145,9 +145,13 @@ func TestStaleInTheCatalogOnly(t *testing.T) {
 			}
 			writeToCatalog(t, agent, "rds", "unchecked", "")
 			writeToCatalog(t, agent, "rds", "dead", api.HealthCritical)
-			writeToCatalog(t, agent, "lab", "ghost", api.HealthPassing)
-			output := p.run(1, "stale", "--all")
-			testenv.WantText(t, output, "catalog-only (6)", "lab: ghost", "unknown, external (1)")
+			var output string
+			testenv.Eventually(t, "stale sees the ghost before the agent's own sync removes it", func() bool {
+				writeToCatalog(t, agent, "lab", "ghost", api.HealthPassing)
+				output = p.run(1, "stale", "--all")
+				return strings.Contains(output, "lab: ghost")
+			})
+			testenv.WantText(t, output, "catalog-only (6)", "unknown, external (1)")
 			p.paste(output)
 
 			output = p.run(1, "stale")
