@@ -136,10 +136,12 @@ func TestLimitsOnTheWireUnderACap(t *testing.T) {
 		repeat(`{"Name": "`, "a", `"}`, 64<<20): "413",
 		repeat("", "[", "", 500<<10):            "400",
 	} {
-		put := exec.Command(testenv.Tool(t, "curl"), "--silent", "--write-out", "%{http_code}", "--upload-file", "-", "http://"+daemon.Logged(t, "address")+"/v1/agent/service/register")
-		put.Stdin = strings.NewReader(body)
-		output, _ := put.Output() // the gateway hangs up on the rest
-		testenv.WantText(t, string(output), want, "limit")
+		for range 30 { // the hang-up must never overtake the answer
+			put := exec.Command(testenv.Tool(t, "curl"), "--silent", "--write-out", "%{http_code}", "--upload-file", "-", "http://"+daemon.Logged(t, "address")+"/v1/agent/service/register")
+			put.Stdin = strings.NewReader(body)
+			output, _ := put.Output() // the gateway hangs up on the rest
+			testenv.WantText(t, string(output), want, "limit")
+		}
 	}
 	if daemon.Stop(t) != 0 {
 		t.Error("the gateway did not survive")

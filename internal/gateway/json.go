@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
 
@@ -11,11 +12,16 @@ import (
 type object = consulwire.Object
 
 func (c *call) rawBody(limit int) ([]byte, error) {
-	data, err := io.ReadAll(io.LimitReader(c.r.Body, int64(limit)+1))
-	if err != nil {
-		return nil, refuse(http.StatusBadRequest, "reading the body: %s", err)
-	} else if len(data) > limit {
+	// Told by its own writer, the server lingers before it hangs up. Otherwise the reset can overtake the refusal.
+	w := c.w
+	if wrapper, ok := w.(interface{ Unwrap() http.ResponseWriter }); ok {
+		w = wrapper.Unwrap()
+	}
+	data, err := io.ReadAll(http.MaxBytesReader(w, c.r.Body, int64(limit)))
+	if _, isTooLarge := errors.AsType[*http.MaxBytesError](err); isTooLarge {
 		return nil, refuse(http.StatusRequestEntityTooLarge, "the body is larger than the limit of %d bytes", limit)
+	} else if err != nil {
+		return nil, refuse(http.StatusBadRequest, "reading the body: %s", err)
 	}
 	return data, nil
 }
