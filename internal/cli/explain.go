@@ -7,17 +7,16 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/spf13/cobra"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/cli/report"
 	"github.com/policy-registrar/registrar/internal/config"
-	"github.com/policy-registrar/registrar/internal/hookset"
 	"github.com/policy-registrar/registrar/internal/support/suggest"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
@@ -72,33 +71,34 @@ func (a *app) explain(ctx context.Context, id string, paths []string, opts expla
 
 	// A plan of everything, since other services may have this one's IDs.
 	engineOpts := a.engineOptions(c.Services)
-	versions := &registeredVersions{Set: set, found: map[declaration]core.Request{}}
-	engineOpts.Admitter, engineOpts.Providers[core.DefaultProvider] = versions, agent
+	engineOpts.Admitter, engineOpts.Providers[core.DefaultProvider] = set, agent
 	if engineOpts.Catalogs, err = catalogsFor(c.Services, agent); err != nil {
 		return err
 	}
 	if engineOpts.Claims, err = nodeClaims(ctx, c, agent); err != nil {
 		a.log.Warn("only this node's claims are counted", "error", err)
 	}
-	planned, err := runEngine(ctx, engineOpts, (*core.Engine).Plan)
+	engine, err := core.NewEngine(engineOpts)
 	if err != nil {
 		return err
 	}
-	status, err := findDeclared(planned, id)
+	planned, err := engine.Plan(ctx)
 	if err != nil {
 		return err
 	}
-	source := planned.Sources[slices.IndexFunc(planned.Sources, func(s core.SourceStatus) bool { return s.Name == status.Source })]
+	submission, err := findDeclared(engine.Submissions(), planned.Sources, id)
+	if err != nil {
+		return err
+	}
+	status := submission.Status
 	provider := planned.Providers[slices.IndexFunc(planned.Providers, func(p core.ProviderStatus) bool { return p.Name == status.Provider })]
-	req := admit.Request(source.SourceInfo, *status.Entry, provider.Environment)
-	if judged, found := versions.found[declarationOf(req)]; found {
-		req = judged
-	}
+	var req core.Request
 	var steps []hooks.Step
-	decision := admit.Judge(ctx, admit.Func(func(ctx context.Context, req core.Request) (d core.Decision) {
+	decision := submission.Judge(ctx, admit.Func(func(ctx context.Context, asked core.Request) (d core.Decision) {
+		req = asked
 		d, steps = set.Explain(ctx, req)
 		return d
-	}), req)
+	}))
 	if opts.input {
 		return a.printInput(req, set.Hooks(), steps, opts)
 	}
@@ -117,26 +117,6 @@ func (a *app) explain(ctx context.Context, id string, paths []string, opts expla
 	return e.Write(a.stdout, a.flags.format)
 }
 
-// registeredVersions is an admitter that notes each request as the engine made it, with its registered version and its node.
-type registeredVersions struct {
-	*hookset.Set
-	mu    sync.Mutex
-	found map[declaration]core.Request
-}
-
-type declaration struct{ source, origin, node, namespace, id string }
-
-func declarationOf(req core.Request) declaration {
-	return declaration{req.Source.Name, req.Source.Origin, req.Environment.Node.Name, req.Service.Namespace, req.Service.ID}
-}
-
-func (v *registeredVersions) Admit(ctx context.Context, req core.Request) core.Decision {
-	v.mu.Lock()
-	v.found[declarationOf(req)] = req
-	v.mu.Unlock()
-	return v.Set.Admit(ctx, req)
-}
-
 func errorText(err error) string {
 	if err == nil {
 		return ""
@@ -144,10 +124,11 @@ func errorText(err error) string {
 	return err.Error()
 }
 
-func findDeclared(planned core.Report, id string) (core.Status, error) {
+// findDeclared takes an ID as people give it: bare, or after its node and its namespace.
+func findDeclared(all []model.Submission, sources []core.SourceStatus, id string) (none model.Submission, _ error) {
 	var ids, named []string
-	var elsewhere []core.Status // with the ID, in a namespace or on a node that was not given
-	for _, s := range planned.Services {
+	var elsewhere []model.Submission // with the ID, in a namespace or on a node that was not given
+	for _, s := range all {
 		if s.Entry == nil {
 			continue
 		}
@@ -165,24 +146,24 @@ func findDeclared(planned core.Report, id string) (core.Status, error) {
 	}
 	if len(elsewhere) == 1 {
 		return elsewhere[0], nil
-	} else if i := slices.IndexFunc(elsewhere, func(s core.Status) bool { return s.Node != "" }); i >= 0 {
-		return core.Status{}, fmt.Errorf("several nodes have the ID %q; give one, as in %s", id, elsewhere[i].ScopedID().With(id))
+	} else if i := slices.IndexFunc(elsewhere, func(s model.Submission) bool { return s.Node != "" }); i >= 0 {
+		return none, fmt.Errorf("several nodes have the ID %q; give one, as in %s", id, elsewhere[i].ScopedID().With(id))
 	} else if len(elsewhere) > 1 {
-		return core.Status{}, fmt.Errorf("several namespaces have the ID %q; give one, as in %s", id, elsewhere[0].ScopedID().With(id))
+		return none, fmt.Errorf("several namespaces have the ID %q; give one, as in %s", id, elsewhere[0].ScopedID().With(id))
 	}
 	hint := suggest.Hint(id, ids)
 	if len(named) > 0 {
 		hint = "; the services with that name are " + strings.Join(named, ", ")
-	} else if len(planned.Sources) == 0 {
+	} else if len(sources) == 0 {
 		hint = `; give a PATH, or a source "file" block in --config`
 	}
 	errs := []error{fmt.Errorf("no definition has the ID %q%s", id, hint)}
-	for _, source := range planned.Sources {
+	for _, source := range sources {
 		for _, problem := range source.Problems {
 			errs = append(errs, errors.New(problem.String()))
 		}
 	}
-	return core.Status{}, errors.Join(errs...)
+	return none, errors.Join(errs...)
 }
 
 // lookUp adds what the agent and the catalog hold now.
@@ -198,7 +179,10 @@ func lookUp(ctx context.Context, agent *consul.Provider, node core.Node, e *repo
 	}
 	instances, err := agent.InstancesIn(ctx, ref.Namespace, name)
 	for _, instance := range instances {
-		if instance.Service.ID == ref.ID && (instance.Node.Name == node.Name || node.Datacenter == "") {
+		if node.Datacenter == "" { // the agent's name is not known
+			node.Name = instance.Node.Name
+		}
+		if model.NewKey(instance.Node.Name, "", instance.Service.ID) == model.NewKey(node.Name, "", ref.ID) {
 			e.Catalog = &report.Observed{Node: instance.Node.Name, Service: instance.Service.WithDefaults(), Checks: instance.Checks}
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/cli/report"
 	"github.com/policy-registrar/registrar/internal/fleet"
@@ -178,9 +179,11 @@ func (p publication) ungoverned(ctx context.Context) ([]consul.Instance, error) 
 	if _, err := p.KV.Read(ctx, "health/state/any", url.Values{"filter": {`CheckID == "serfHealth"`}}, &checks); err != nil {
 		return nil, err
 	}
-	hasAgent, isMember, isOwner := map[string]bool{}, map[string]bool{}, map[string]bool{}
+	hasAgent, isMember, isOwner := map[model.Key]bool{}, map[string]bool{}, map[string]bool{}
 	for _, c := range checks {
-		hasAgent[c.Node] = hasAgent[c.Node] || c.CheckID == "serfHealth" // an old server ignores the filter
+		if c.CheckID == "serfHealth" { // an old server ignores the filter
+			hasAgent[fleet.NodeKey(c.Node)] = true
+		}
 	}
 	for _, m := range p.current.Members {
 		isMember[m.Name()], isOwner[m.Owner] = true, true
@@ -188,7 +191,8 @@ func (p publication) ungoverned(ctx context.Context) ([]consul.Instance, error) 
 	instances, err := p.link.agent.Catalog(ctx)
 	return slices.DeleteFunc(instances, func(i consul.Instance) bool {
 		owner, _ := i.Service.Owner()
-		return audit.IsExcepted(i) || isMember[fleet.Name(i.Node.Name, owner)] || isOwner[owner] && !hasAgent[i.Node.Name]
+		return audit.IsExcepted(i) || isMember[fleet.Name(i.Node.Name, owner)] ||
+			isOwner[owner] && !hasAgent[fleet.NodeKey(i.Node.Name)]
 	}), err
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
@@ -32,21 +33,18 @@ func (a *app) submissions(ctx context.Context, files statusFiles, instances []co
 	for _, source := range answer.Sources {
 		kinds[source.Name] = source.Kind
 	}
-	// Another source or owner may have the ID, and what it has registered was not submitted here.
-	type registration struct {
-		audit.Instance
-		owner, source string
-	}
-	listed := map[registration]bool{}
-	for _, instance := range instances {
-		owner, source := instance.Service.Owner()
-		listed[registration{audit.InstanceOf(instance), owner, source}] = true
+	listed := map[model.Key]consul.Instance{}
+	for _, i := range instances {
+		listed[model.NewKey(i.Node.Name, i.Service.Namespace, i.Service.ID)] = i
 	}
 	submitted := map[audit.Instance]audit.Submission{}
 	for _, s := range answer.Services {
-		at := audit.Instance{Node: cmp.Or(s.Node, nodes[s.Provider]), ID: s.ID, Namespace: s.Namespace}
-		if s.Submitted != nil && !s.Recovered && listed[registration{at, answer.Owner, s.Source}] {
-			submitted[at] = audit.Submission{Service: *s.Submitted, Source: core.SourceInfo{Kind: kinds[s.Source], Name: s.Source}, Caller: s.Caller}
+		instance := listed[model.NewKey(cmp.Or(s.Node, nodes[s.Provider]), s.Namespace, s.ID)]
+		// Another source or owner may have the ID, and what it has registered was not submitted here.
+		owner, source := instance.Service.Owner()
+		if s.Submitted != nil && !s.Recovered && owner == answer.Owner && source == s.Source {
+			from := core.SourceInfo{Kind: kinds[s.Source], Name: s.Source}
+			submitted[audit.InstanceOf(instance)] = audit.Submission{Service: *s.Submitted, Source: from, Caller: s.Caller}
 		}
 	}
 	return submitted, nil

@@ -4,13 +4,15 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/internal/admit"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/fleet"
 	"github.com/policy-registrar/registrar/internal/hookset"
+	"github.com/policy-registrar/registrar/internal/preview"
 	"github.com/policy-registrar/registrar/internal/status"
 )
 
@@ -58,36 +60,49 @@ func (h fleetHost) load(ctx context.Context, c config.Config, release fleet.Unpa
 	return loaded, hookset.Relative(err, release.Dir)
 }
 
-// try compiles a release, which the caller must close, and compares it with the hooks in force.
-func (h fleetHost) try(ctx context.Context, release fleet.Unpacked) (_ *hookset.Release, effects fleet.Effects, err error) {
+// try compiles a release, which the caller must close. It compares that with the hooks in force, unless within is zero.
+func (h fleetHost) try(
+	ctx context.Context, release fleet.Unpacked, within time.Duration,
+) (_ *hookset.Release, effects fleet.Effects, err error) {
 	var c config.Config
 	if err := h.onMainLoop(ctx, func() { c = h.config }); err != nil {
 		return nil, effects, err
 	}
 	loaded, err := h.load(ctx, c, release)
-	if err != nil {
-		return nil, effects, err
+	if err != nil || within == 0 {
+		return loaded, effects, err
 	}
 	inForce, done := h.hooks.Use()
 	before, beforeErr := inForce.Quiet()
 	after, afterErr := inForce.With(loaded)
 	done() // the two keep open what they need, so that a reload need not wait for them
 	if err = errors.Join(beforeErr, afterErr); err == nil {
-		effects = fleet.Compare(ctx, h.submitted(ctx, before), before, after)
+		effects = fleet.EffectsOf(preview.Compare(ctx, h.submissions(ctx, before), before, after, within))
 		before.Close()
 		after.Close()
 	}
 	return loaded, effects, errors.Join(err, ctx.Err())
 }
 
-func (h fleetHost) Preview(ctx context.Context, release fleet.Unpacked) (fleet.Effects, error) {
-	loaded, effects, err := h.try(ctx, release)
+func (h fleetHost) submissions(ctx context.Context, inForce core.Admitter) (all []model.Submission) {
+	p := previewed(h)
+	if !h.awaitsRelease() && !p.IsStarting() {
+		return p.Submissions()
+	}
+	_ = h.onMainLoop(ctx, func() { all = p.SubmissionsUnder(ctx, inForce) }) // it fails only with ctx
+	return all
+}
+
+func (h fleetHost) Preview(ctx context.Context, release fleet.Unpacked, within time.Duration) (fleet.Effects, error) {
+	loaded, effects, err := h.try(ctx, release, within)
 	loaded.Close()
 	return effects, err
 }
 
-func (h fleetHost) Swap(ctx context.Context, release fleet.Unpacked, overrideBrake bool) (fleet.Effects, error) {
-	loaded, effects, err := h.try(ctx, release)
+func (h fleetHost) Swap(
+	ctx context.Context, release fleet.Unpacked, within time.Duration, overrideBrake bool,
+) (fleet.Effects, error) {
+	loaded, effects, err := h.try(ctx, release, within)
 	if err == nil {
 		var refusal error
 		stopped := h.onMainLoop(ctx, func() { refusal = h.swapRelease(ctx, loaded, overrideBrake) })
@@ -119,38 +134,6 @@ func (d *daemon) swapRelease(ctx context.Context, release *hookset.Release, over
 		d.fleet.startEngine()
 	}
 	return nil
-}
-
-// submitted returns every service that a source or a client has given this process.
-func (h fleetHost) submitted(ctx context.Context, hooks core.Admitter) (all []fleet.Submitted) {
-	engine := h.engine
-	if h.awaitsRelease() || brakedServices(h).IsStarting() { // its own may have judged nothing yet
-		_ = h.onMainLoop(ctx, func() { engine = h.rehearse(ctx, hooks) }) // it fails only with ctx
-	}
-	isHealthy := func(s core.Service, node string) bool {
-		observed, found := engine.ObservedIn(s.ScopedID().On(node))
-		return found && observed.Health() != core.Critical
-	}
-	report := engine.Report()
-	for _, s := range report.Services {
-		source := slices.IndexFunc(report.Sources, func(other core.SourceStatus) bool { return other.Name == s.Source })
-		provider := slices.IndexFunc(report.Providers, func(p core.ProviderStatus) bool { return p.Name == s.Provider })
-		if s.Entry == nil || s.State == core.StateConflict || source < 0 || provider < 0 {
-			continue
-		}
-		req := admit.Request(report.Sources[source].SourceInfo, *s.Entry, report.Providers[provider].Environment)
-		registered := req
-		if admitted := admittedOf(s, engine); admitted != nil {
-			registered.Service, req.Registered = *admitted, &registered
-		}
-		all = append(all, fleet.Submitted{Request: req, IsHealthy: isHealthy(registered.Service, s.Node), Node: s.Node})
-	}
-	if h.gateway != nil {
-		for _, req := range h.gateway.Submissions() {
-			all = append(all, fleet.Submitted{Request: req, IsHealthy: isHealthy(req.Service, "")})
-		}
-	}
-	return all
 }
 
 func (h fleetHost) Summary() (counts fleet.Counts, problems []string) {

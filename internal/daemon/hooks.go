@@ -11,7 +11,7 @@ import (
 // prepareHooks comes before the gateway, which must have stopped before its hooks are closed.
 func (d *daemon) prepareHooks(context.Context) error {
 	d.keepHooksFor(d.config)
-	d.loader.Live, d.loader.Services = &d.hooks, brakedServices{d}
+	d.loader.Live, d.loader.Services = &d.hooks, previewed{d}
 	d.atExit(func() { d.hooks.Swap(nil) }) // a release's plugins end with the process
 	d.noteLoading()
 	return nil

@@ -2,16 +2,12 @@ package fleet
 
 import (
 	"cmp"
-	"context"
-	"runtime"
 	"slices"
 	"strconv"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/audit"
+	"github.com/policy-registrar/registrar/internal/preview"
 	"github.com/policy-registrar/registrar/internal/support/edits"
 )
 
@@ -29,64 +25,54 @@ func Gravity(kind audit.Kind) int {
 	return len(gravity)
 }
 
-// Submitted is a service as its source or its client gave it, with its registered version.
-type Submitted struct {
-	Request   core.Request
-	IsHealthy bool
-	// Node is empty for the member's own.
-	Node string
-}
+// These are said of a service of which a preview knows nothing.
+const (
+	notInTime = "not judged in time; give a longer --timeout"
+	notRead   = "its source cannot be read in full, so what it submits is not known"
+)
 
-// difference is what other hooks change for one service.
-type difference struct {
-	findings           []audit.Finding
-	isDenied, isEdited bool
-	watched            Watched
-}
-
-// Compare judges each service with two sets of hooks. It changes nothing, and takes no claim.
-func Compare(ctx context.Context, services []Submitted, before, after core.Admitter) Effects {
-	differences := make([]difference, len(services))
-	var judging errgroup.Group
-	judging.SetLimit(runtime.GOMAXPROCS(0))
-	for i, s := range services {
-		judging.Go(func() error {
-			differences[i] = differenceOf(s.Request.Service, admit.Judge(ctx, before, s.Request), admit.Judge(ctx, after, s.Request))
-			return nil
-		})
-	}
-	_ = judging.Wait() // none fails
-
-	effects := Effects{Judged: len(services)}
+// EffectsOf sums up a comparison of two releases. A service that was not judged in time is among the errors,
+// so that no publisher, of any version, takes it for safe.
+func EffectsOf(differences []preview.Difference) (effects Effects) {
 	var found audit.Collector
-	for i, d := range differences {
-		id := services[i].Request.Service.ScopedID()
-		for _, f := range d.findings {
-			f.Instances = []audit.Instance{{Node: services[i].Node, ID: id.ID, Namespace: id.Namespace}}
+	for _, d := range differences {
+		node := cmp.Or(d.After.Node, d.Node) // the first is spelt as the catalog has it
+		at := []audit.Instance{{Node: node, ID: d.ID, Namespace: d.Namespace}}
+		if d.Entry == nil {
+			found.Add(audit.Finding{Service: d.Running.Name, Kind: audit.NotPreviewed, Message: notRead, Instances: at})
+			continue
+		} else if !d.Judged {
+			effects.NotJudged++
+			found.Add(audit.Finding{Service: d.Entry.Service.Name, Kind: audit.Error, Message: notInTime, Instances: at})
+			continue
+		}
+		effects.Judged++
+		findings, isEdited := findingsOf(d.Before, d.After)
+		for _, f := range findings {
+			f.Service, f.Instances = d.Entry.Service.Name, at
 			found.Add(f)
 		}
-		if d.isDenied {
+		if d.After.Verdict == core.Deny && d.Before.Verdict != core.Deny {
 			effects.Denied++
-		} else if d.isEdited {
+		} else if isEdited {
 			effects.Rewritten++
 		}
-		if d.isEdited && services[i].IsHealthy {
-			d.watched.Node = services[i].Node
-			effects.Healthy = append(effects.Healthy, d.watched)
+		if after := d.After.Service; isEdited && d.Healthy {
+			watched := Watched{Service: after.Name, Namespace: after.ScopedID().Namespace, ID: after.ID, Node: node}
+			effects.Healthy = append(effects.Healthy, watched)
 		}
 	}
 	effects.Findings = found.Findings()
-	slices.SortStableFunc(effects.Findings, func(a, b audit.Finding) int { return cmp.Compare(Gravity(a.Kind), Gravity(b.Kind)) })
+	slices.SortStableFunc(effects.Findings, func(a, b audit.Finding) int { return Gravity(a.Kind) - Gravity(b.Kind) })
 	return effects
 }
 
-func differenceOf(submitted core.Service, before, after core.Decision) difference {
-	id := after.Service.ScopedID()
-	d := difference{isDenied: after.Verdict == core.Deny && before.Verdict != core.Deny, watched: Watched{Service: after.Service.Name, Namespace: id.Namespace, ID: id.ID}}
+// findingsOf returns what is new in a decision, without saying of which service.
+func findingsOf(before, after core.Decision) (findings []audit.Finding, isEdited bool) {
 	add := func(kind audit.Kind, now, earlier []core.Message) {
 		for _, m := range now {
 			if !slices.Contains(earlier, m) {
-				d.findings = append(d.findings, audit.Finding{Hook: m.Hook, Service: submitted.Name, Kind: kind, Message: cut(m.Message, maxText)})
+				findings = append(findings, audit.Finding{Hook: m.Hook, Kind: kind, Message: cut(m.Message, maxText)})
 			}
 		}
 	}
@@ -96,16 +82,16 @@ func differenceOf(submitted core.Service, before, after core.Decision) differenc
 	add(audit.Warning, rejections(after), rejections(before))
 	add(audit.DryRun, after.DryRun, before.DryRun)
 	if after.Verdict != core.Allow {
-		return d
+		return findings, false
 	}
 	add(Allowed, before.Denials, nil)
-	for _, change := range core.Diff(before.Service, after.Service) {
-		d.isEdited = true
+	changes := core.Diff(before.Service, after.Service)
+	for _, change := range changes {
 		for _, line := range edits.Lines(change) {
 			add(audit.Rewrite, []core.Message{{Hook: editor(change, before, after), Message: line}}, nil)
 		}
 	}
-	return d
+	return findings, len(changes) > 0
 }
 
 func rejections(d core.Decision) (messages []core.Message) {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/fleet/kv"
@@ -29,7 +30,8 @@ func (m *Member) follow(ctx context.Context, name string, entries []kv.Entry) (i
 	isDone = true
 	var unsent error
 	pointer, err := m.accept(stored[m.Key(pointerKey)].Value, trust)
-	if m.setProblem(aboutPointer, err); err == nil && pointer.Serial > 0 {
+	m.setProblem(aboutPointer, err)
+	if err == nil && pointer.Serial > 0 {
 		isDone = m.converge(ctx, name, pointer)
 		unsent = m.reportStage(ctx, name, pointer)
 	}
@@ -121,14 +123,20 @@ func (m *Member) converge(ctx context.Context, name string, p Pointer) bool {
 
 	unpacked, err := m.obtain(ctx, want)
 	isFetched := err == nil
+	isWatched := p.Stage != nil && want == p.Release
+	var within time.Duration // nobody reads a report on a rollback, or on catching up, so they judge nothing first
+	if isWatched {
+		within = p.previewTime()
+	}
 	var effects Effects
 	if isFetched {
-		effects, err = m.Host.Swap(ctx, unpacked, p.Accept || p.Undoes != "")
+		effects, err = m.Host.Swap(ctx, unpacked, within, p.Accept || p.Undoes != "")
 	}
-	if ctx.Err() != nil {
+	if err != nil && ctx.Err() != nil {
+		m.refusedSerial = 0 // it was interrupted, not refused
 		return true
 	}
-	if p.Stage != nil && want == p.Release {
+	if isWatched {
 		m.stage.Effects, m.stage.Error = effects, ""
 		if err != nil {
 			m.stage.Error = redact.Text(err.Error())
@@ -239,7 +247,7 @@ func (m *Member) answer(ctx context.Context, name string, stored kv.Entry, trust
 		unpacked, err = m.obtain(ctx, candidate.Release)
 	}
 	if err == nil {
-		report.Effects, err = m.Host.Preview(ctx, unpacked)
+		report.Effects, err = m.Host.Preview(ctx, unpacked, candidate.previewTime())
 	}
 	if err != nil {
 		report.Error = redact.Text(err.Error())

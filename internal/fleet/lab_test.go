@@ -79,7 +79,7 @@ func (h *host) locked(change func()) {
 
 func (*host) Node(context.Context) (string, error) { return node, nil }
 
-func (h *host) Preview(_ context.Context, r fleet.Unpacked) (fleet.Effects, error) {
+func (h *host) Preview(_ context.Context, r fleet.Unpacked, _ time.Duration) (fleet.Effects, error) {
 	var preview func(string) (fleet.Effects, error)
 	if h.locked(func() { preview = h.preview }); preview == nil {
 		return fleet.Effects{Judged: 1}, nil
@@ -87,7 +87,7 @@ func (h *host) Preview(_ context.Context, r fleet.Unpacked) (fleet.Effects, erro
 	return preview(r.Digest)
 }
 
-func (h *host) Swap(_ context.Context, r fleet.Unpacked, overrideBrake bool) (_ fleet.Effects, err error) {
+func (h *host) Swap(_ context.Context, r fleet.Unpacked, _ time.Duration, overrideBrake bool) (_ fleet.Effects, err error) {
 	effects := fleet.Effects{Judged: 1}
 	var swap func(string) (fleet.Effects, error)
 	if h.locked(func() { swap = h.swap }); swap != nil {

@@ -3,7 +3,6 @@ package fleet
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -11,6 +10,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/policy-registrar/registrar/internal/fleet/kv"
+	"github.com/policy-registrar/registrar/internal/support/backoff"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
@@ -18,10 +18,11 @@ import (
 type Host interface {
 	// Node is the agent's name. It fails while that is not known.
 	Node(ctx context.Context) (string, error)
-	// Preview says what a release would do, and changes nothing.
-	Preview(ctx context.Context, release Unpacked) (Effects, error)
-	// Swap puts a release in force, or none, and says what that has done. After an error nothing has changed.
-	Swap(ctx context.Context, release Unpacked, overrideBrake bool) (Effects, error)
+	// Preview says within a time what a release would do, and changes nothing.
+	Preview(ctx context.Context, release Unpacked, within time.Duration) (Effects, error)
+	// Swap puts a release in force, or none. Unless within is zero, it does a Preview first.
+	// After an error nothing has changed.
+	Swap(ctx context.Context, release Unpacked, within time.Duration, overrideBrake bool) (Effects, error)
 	// Summary counts the services, and lists the problems of the process.
 	Summary() (Counts, []string)
 }
@@ -56,7 +57,7 @@ type Member struct {
 
 	mu       sync.Mutex
 	view     View
-	problems map[string]string
+	problems [topics]string
 	// failure is the first error of a hook since the last swap, and refuses the fingerprint of a pointer that is refused.
 	failure, refuses string
 	mayRetry         bool
@@ -71,12 +72,21 @@ type View struct {
 	Problems []string
 }
 
-// What a problem can be about. Each has one at a time.
-const aboutPointer, aboutRelease, aboutReports, aboutDisk, aboutRegistration = "1", "2", "3", "4", "5"
+// topic is what a problem is about. Each has one at a time, and they are shown in this order.
+type topic int
+
+const (
+	aboutPointer topic = iota
+	aboutRelease
+	aboutReports
+	aboutDisk
+	aboutRegistration
+	topics
+)
 
 // NewMember reads the member's state, and returns the release that it has kept. The caller loads that, and tells Loaded.
 func NewMember(opts MemberOptions) (_ *Member, kept Unpacked, keptErr error) {
-	m := &Member{MemberOptions: opts, nudges: make(chan struct{}, 1), news: make(chan struct{}, 1), problems: map[string]string{}}
+	m := &Member{MemberOptions: opts, nudges: make(chan struct{}, 1), news: make(chan struct{}, 1)}
 	if m.state, keptErr = opts.Disk.readState(); m.state.Prefix != opts.Prefix { // another fleet's serials mean nothing here
 		m.state.Prefix, m.state.Serial, m.state.Fingerprint = opts.Prefix, 0, ""
 	}
@@ -100,25 +110,31 @@ func (m *Member) View() View {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	view := m.view
-	for _, about := range slices.Sorted(maps.Keys(m.problems)) {
-		view.Problems = append(view.Problems, m.problems[about])
-	}
+	view.Problems = nonEmpty(m.problems[:])
 	return view
 }
 
+func nonEmpty(texts []string) []string {
+	return slices.DeleteFunc(slices.Clone(texts), func(text string) bool { return text == "" })
+}
+
 // setProblem logs a problem that is new. nil ends it.
-func (m *Member) setProblem(about string, err error) {
+func (m *Member) setProblem(about topic, err error) {
+	problem := ""
+	if err != nil {
+		problem = redact.Text(err.Error())
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	before := m.problems[about]
-	if delete(m.problems, about); err != nil {
-		m.problems[about] = redact.Text(err.Error())
+	if problem == m.problems[about] {
+		return
 	}
-	if now := m.problems[about]; now != before && about != aboutRegistration {
+	m.problems[about] = problem
+	if about != aboutRegistration {
 		signal(m.news)
 	}
-	if now := m.problems[about]; now != before && now != "" {
-		m.Log.Error(now)
+	if problem != "" {
+		m.Log.Error(problem)
 	}
 }
 
@@ -147,63 +163,86 @@ func signal(c chan struct{}) {
 	}
 }
 
+// How long a member waits to try again: for its node's name, for the pointer, and for the rest.
+var (
+	nodeRetry  = backoff.Policy{First: time.Second, Limit: 2 * time.Second}
+	readRetry  = backoff.Policy{First: time.Second, Limit: 5 * time.Second}
+	writeRetry = backoff.Policy{First: time.Second, Limit: 30 * time.Second}
+)
+
 // Run returns once ctx has ended.
 func (m *Member) Run(ctx context.Context) {
 	var node string
 	for failures := 1; ; failures++ {
 		var err error
 		node, err = m.Host.Node(ctx)
-		if m.setProblem(aboutRegistration, err); err == nil {
+		m.setProblem(aboutRegistration, err)
+		if err == nil {
 			break
-		} else if !Sleep(ctx, min(Backoff(failures), 2*time.Second)) {
+		} else if !backoff.Sleep(ctx, nodeRetry.After(failures)) {
 			return
 		}
 	}
-	listings := make(chan []kv.Entry)
+	listings := make(chan listing, 1)
 	var loops sync.WaitGroup
 	defer loops.Wait()
 	loops.Go(func() { m.watch(ctx, listings) })
 	loops.Go(func() { m.stayRegistered(ctx, node) })
 
-	var entries []kv.Entry
+	var latest listing
 	var retry <-chan time.Time
-	for failures, hasListed := 0, false; ; {
+	for failures := 0; ; {
 		select {
 		case <-ctx.Done():
 			return
-		case entries = <-listings:
-			hasListed = true
+		case latest = <-listings:
 		case <-m.nudges:
 		case <-retry:
 		}
-		if retry = nil; hasListed && !m.follow(ctx, Name(node, m.Owner), entries) {
-			failures++
-			retry = time.After(Backoff(failures))
+		if latest.current == nil || m.follow(latest.current, Name(node, m.Owner), latest.entries) {
+			failures, retry = 0, nil
 		} else {
-			failures = 0
+			failures++
+			retry = time.After(writeRetry.After(failures))
 		}
 	}
 }
 
+// listing is what is published.
+type listing struct {
+	entries []kv.Entry
+	// current ends when something else is published, so that a rollback never waits behind a preview.
+	current context.Context
+	outdate context.CancelFunc
+}
+
 // watch sends what is published whenever a query for it ends.
-func (m *Member) watch(ctx context.Context, listings chan<- []kv.Entry) {
+func (m *Member) watch(ctx context.Context, listings chan listing) {
+	latest := listing{outdate: func() {}}
+	isSame := func(a, b kv.Entry) bool { return a.Key == b.Key && a.ModifyIndex == b.ModifyIndex }
 	for index, failures := uint64(0), 0; ; {
 		entries, next, err := m.KV.List(ctx, m.Key(published), index, longWait)
 		pause := 100 * time.Millisecond // so that no writer can make every member spin
 		if ctx.Err() != nil {
 			return
-		} else if index = next; err != nil {
+		} else if err != nil {
 			failures++
-			index, pause = 0, min(Backoff(failures), 5*time.Second)
+			index, pause = 0, readRetry.After(failures)
 			m.setProblem(aboutPointer, errors.New("the pointer cannot be read, so the hooks stay as they are: "+err.Error()))
 		} else {
-			failures = 0
-			select {
-			case listings <- entries:
-			case <-ctx.Done():
+			index, failures = next, 0
+			if latest.current == nil || !slices.EqualFunc(entries, latest.entries, isSame) {
+				latest.outdate()
+				latest.current, latest.outdate = context.WithCancel(ctx)
 			}
+			latest.entries = entries
+			select {
+			case <-listings: // one that has not been taken yet
+			default:
+			}
+			listings <- latest
 		}
-		if !Sleep(ctx, pause) {
+		if !backoff.Sleep(ctx, pause) {
 			return
 		}
 	}

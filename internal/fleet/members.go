@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/fleet/kv"
 	"github.com/policy-registrar/registrar/internal/marks"
 )
@@ -40,7 +41,13 @@ type Listed struct {
 func (m Listed) Name() string { return Name(m.Node, m.Owner) }
 
 // Name is [Listed.Name].
-func Name(node, owner string) string { return strings.ToLower(node) + "/" + owner }
+func Name(node, owner string) string { return NodeKey(node).Node + "/" + owner }
+
+// NodeOf returns the node in a member's name. A node may have a slash, and an owner may not.
+func NodeOf(name string) string { return name[:max(0, strings.LastIndex(name, "/"))] }
+
+// NodeKey is by what nodes are compared.
+func NodeKey(node string) model.Key { return model.NewKey(node, "", "") }
 
 // String leaves out the usual owner.
 func (m Listed) String() string {

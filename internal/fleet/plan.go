@@ -7,8 +7,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/fleet/kv"
+	"github.com/policy-registrar/registrar/internal/support/backoff"
 )
 
 // Plan is what a release would do to every member. Its JSON is a contract.
@@ -18,6 +20,8 @@ type Plan struct {
 	InForce  string `json:"in_force"`
 	Members  int    `json:"members"`
 	Services int    `json:"services"`
+	// NotJudged counts the services, beyond those, for which a member's time ran out.
+	NotJudged int `json:"not_judged"`
 	// Denied and Rewritten count services, also those whose findings are Omitted for the size of a report.
 	Denied    int             `json:"denied"`
 	Rewritten int             `json:"rewritten"`
@@ -37,9 +41,10 @@ type MemberError struct {
 	Members []string `json:"members"`
 }
 
-// Fails reports whether the release does not load somewhere, or a hook fails.
+// Fails reports whether the release does not load somewhere, a hook fails, or a service is not judged.
 func (p Plan) Fails() bool {
-	return len(p.Errors) > 0 || slices.ContainsFunc(p.Findings, func(f audit.Finding) bool { return f.Kind == audit.Error })
+	return len(p.Errors)+p.NotJudged > 0 ||
+		slices.ContainsFunc(p.Findings, func(f audit.Finding) bool { return f.Kind == audit.Error })
 }
 
 // Plan stores a release, and has every member judge its services with it. It needs the lock.
@@ -53,7 +58,7 @@ func (p *Publisher) Plan(ctx context.Context, c Current, ref Ref, archive []byte
 			return Plan{}, err
 		}
 	}
-	candidate := Pointer{Kind: kindCandidate, Prefix: p.Prefix, Serial: nextSerial(c.serial), Time: time.Now().UTC().Truncate(time.Second), Release: ref}
+	candidate := p.stamp(c, kindCandidate, Pointer{Release: ref})
 	if err := p.offer(ctx, c, candidate); err != nil {
 		return Plan{}, err
 	}
@@ -72,7 +77,7 @@ func (p *Publisher) Plan(ctx context.Context, c Current, ref Ref, archive []byte
 		_, found := answerOf(m)
 		return !found && !m.Down
 	}
-	for deadline := time.Now().Add(p.Timeout); ; Sleep(ctx, pollPause) {
+	for deadline := time.Now().Add(p.Timeout); ; backoff.Sleep(ctx, pollPause) {
 		if err := in.refresh(ctx, deadline); err != nil {
 			return Plan{}, err
 		}
@@ -105,6 +110,7 @@ func (p *Publisher) offer(ctx context.Context, c Current, candidate Pointer) err
 func gather(c Current, ref Ref, reportOf func(Listed) (Report, bool)) Plan {
 	plan := Plan{Release: ref.Digest, InForce: c.Pointer.Release.Digest, Members: len(c.Members), Errors: []MemberError{}, Silent: []string{}, rewrites: map[string][]string{}}
 	var all audit.Collector
+	spellings := map[model.Key]string{} // members that share a node may spell it differently
 	for _, m := range c.Members {
 		r, found := reportOf(m)
 		if !found {
@@ -118,10 +124,14 @@ func gather(c Current, ref Ref, reportOf func(Listed) (Report, bool)) Plan {
 			}
 			plan.Errors[i].Members = append(plan.Errors[i].Members, m.String())
 		}
-		plan.Services, plan.Denied, plan.Rewritten, plan.Omitted = plan.Services+r.Judged, plan.Denied+r.Denied, plan.Rewritten+r.Rewritten, plan.Omitted+r.Omitted
+		plan.Services, plan.NotJudged = plan.Services+r.Judged, plan.NotJudged+r.NotJudged
+		plan.Denied, plan.Rewritten, plan.Omitted = plan.Denied+r.Denied, plan.Rewritten+r.Rewritten, plan.Omitted+r.Omitted
 		for _, f := range r.Findings {
 			for i := range f.Instances {
-				f.Instances[i].Node = cmp.Or(f.Instances[i].Node, m.Node)
+				node := cmp.Or(f.Instances[i].Node, m.Node)
+				key := NodeKey(node)
+				spellings[key] = cmp.Or(spellings[key], node)
+				f.Instances[i].Node = spellings[key]
 			}
 			all.Add(f)
 		}

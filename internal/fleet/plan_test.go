@@ -6,11 +6,14 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/fleet"
+	"github.com/policy-registrar/registrar/internal/preview"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
@@ -89,11 +92,15 @@ func TestCompareFindsWhatChanges(t *testing.T) {
 			return d
 		})
 	}
-	var services []fleet.Submitted
+	var services []model.Submission
 	for _, name := range []string{"always", "freed", "denied", "moved", "same"} {
-		services = append(services, fleet.Submitted{Request: core.Request{Service: core.Service{ID: name, Name: name, Port: 80}}, IsHealthy: true})
+		req := core.Request{Service: core.Service{ID: name, Name: name, Port: 80}}
+		services = append(services, model.Submission{
+			Status: core.Status{ID: name, Entry: &core.Entry{Service: req.Service}}, Healthy: true,
+			Judge: func(ctx context.Context, hooks core.Admitter) core.Decision { return admit.Judge(ctx, hooks, req) },
+		})
 	}
-	effects := fleet.Compare(t.Context(), services, judge("freed", ""), judge("denied", "moved"))
+	effects := fleet.EffectsOf(preview.Compare(t.Context(), services, judge("freed", ""), judge("denied", "moved"), time.Hour))
 	var found []string
 	for _, f := range effects.Findings {
 		found = append(found, f.Service+": "+string(f.Kind))

@@ -45,9 +45,19 @@ type Pointer struct {
 	Stage *Stage `json:"stage,omitempty"`
 	// Accept overrides the members' brakes.
 	Accept bool `json:"accept,omitempty"`
+	// TimeoutMS is how long its publisher waits for an answer. Older publishers do not say.
+	TimeoutMS int64 `json:"timeout_ms,omitempty"`
 	// Undoes is the digest of the release that a rollback has ended, and Reason why.
 	Undoes string `json:"undoes,omitempty"`
 	Reason string `json:"reason,omitempty"`
+}
+
+// previewTime is how long a member may judge its services. The rest of the timeout is for loading and reporting.
+func (p Pointer) previewTime() time.Duration {
+	if p.TimeoutMS <= 0 {
+		return 5 * time.Minute
+	}
+	return time.Duration(p.TimeoutMS) * time.Millisecond / 3 * 2
 }
 
 // Stage says which members run the release so far, without listing them all.

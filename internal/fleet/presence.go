@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/policy-registrar/registrar/internal/marks"
@@ -39,11 +38,12 @@ func (m *Member) stayRegistered(ctx context.Context, node string) {
 			err = m.register(ctx, meta)
 		}
 		wait := min(heartbeatPeriod, time.Until(summaryDue))
-		if written = meta; err != nil {
+		if err != nil {
 			failures++
-			written, wait, err = nil, Backoff(failures), fmt.Errorf("it cannot register as a member, so the fleet does not see it: %w", err)
+			written, wait = nil, writeRetry.After(failures)
+			err = fmt.Errorf("it cannot register as a member, so the fleet does not see it: %w", err)
 		} else {
-			failures = 0
+			written, failures = meta, 0
 		}
 		if ctx.Err() != nil {
 			return
@@ -62,11 +62,7 @@ func (m *Member) listed(node string, counts Counts, ofProcess []string) Listed {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	listed := Listed{Node: node, Owner: m.Owner, Version: m.Version, Release: m.view.Release, Counts: counts, refuses: m.refuses}
-	for _, about := range slices.Sorted(maps.Keys(m.problems)) {
-		if about != aboutRegistration {
-			listed.Problems = append(listed.Problems, m.problems[about])
-		}
-	}
+	listed.Problems = nonEmpty(m.problems[:aboutRegistration])
 	if listed.Release == "" && !m.Optional && m.problems[aboutRelease] == "" {
 		listed.Problems = append(listed.Problems, AwaitsRelease)
 	}

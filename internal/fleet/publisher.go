@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/internal/fleet/kv"
+	"github.com/policy-registrar/registrar/internal/support/backoff"
 	"github.com/policy-registrar/registrar/internal/support/election"
 )
 
@@ -96,9 +97,16 @@ func nextSerial(last uint64) uint64 { return max(last+1, uint64(time.Now().UnixM
 // ErrPreempted ends a roll-out whose pointer someone else has changed.
 var ErrPreempted = errors.New("someone else has changed the pointer, as a rollback does, so this command has stopped")
 
+// stamp fills in what a pointer and a candidate both have.
+func (p *Publisher) stamp(c Current, kind string, next Pointer) Pointer {
+	next.Kind, next.Prefix, next.Serial = kind, p.Prefix, max(next.Serial, nextSerial(c.serial))
+	next.Time, next.TimeoutMS = time.Now().UTC().Truncate(time.Second), p.Timeout.Milliseconds()
+	return next
+}
+
 // publish replaces the pointer if it is as c has read it, and brings c up to date.
 func (p *Publisher) publish(ctx context.Context, c *Current, next Pointer) error {
-	next.Kind, next.Prefix, next.Serial, next.Time = kindPointer, p.Prefix, max(next.Serial, nextSerial(c.serial)), time.Now().UTC().Truncate(time.Second)
+	next = p.stamp(*c, kindPointer, next)
 	sealed, err := next.seal(p.Signer)
 	if err != nil {
 		return err
@@ -151,7 +159,7 @@ func (p *Publisher) Exclusively(ctx context.Context, work func(context.Context) 
 
 func (p *Publisher) awaitLock(ctx context.Context, lock *election.Election, hasBegun *atomic.Bool, giveUp context.CancelCauseFunc) {
 	holder := ""
-	for began := time.Now(); Sleep(ctx, pollPause) && !hasBegun.Load(); {
+	for began := time.Now(); backoff.Sleep(ctx, pollPause) && !hasBegun.Load(); {
 		switch state := lock.State(); {
 		case state.Leading:
 		case state.Err != nil:

@@ -33,6 +33,8 @@ type Effects struct {
 	Judged    int `json:"judged"`
 	Denied    int `json:"denied"`
 	Rewritten int `json:"rewritten"`
+	// NotJudged counts the services for which the time ran out. Each is among the findings, as an error.
+	NotJudged int `json:"not_judged,omitempty"`
 	// Findings have the gravest first. Their instances name a node only if it is not the member's.
 	Findings []audit.Finding `json:"findings,omitempty"`
 	// Healthy are the rewritten instances that were healthy before.

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/policy-registrar/registrar/internal/support/backoff"
 )
 
 // CanRollBack says why there is nothing to roll back, or is nil.
@@ -36,7 +38,7 @@ func (p *Publisher) Rollback(ctx context.Context, c Current) error {
 	}
 }
 
-// undo publishes a rollback, and waits a while for the members that are running.
+// undo publishes a rollback, and fails unless every member has left the release within the timeout.
 func (p *Publisher) undo(ctx context.Context, c *Current, reason string) error {
 	undone := c.Pointer
 	next := Pointer{Release: undone.Previous(), Before: undone.Before[min(1, len(undone.Before)):], Undoes: undone.Release.Digest, Reason: cut(reason, maxText)}
@@ -44,19 +46,29 @@ func (p *Publisher) undo(ctx context.Context, c *Current, reason string) error {
 		return err
 	}
 	p.Progress("rolling back from release %s to %s", Short(next.Undoes), undone.BackTo())
-	for deadline := time.Now().Add(p.Timeout); Sleep(ctx, pollPause); {
-		members, err := p.Members(ctx)
-		lagging := slices.DeleteFunc(members, func(m Listed) bool { return m.Release != next.Undoes })
-		isAwaited := slices.ContainsFunc(lagging, func(m Listed) bool { return !m.isStuck() })
-		if err == nil && isAwaited && time.Now().Before(deadline) {
-			continue
-		}
-		if len(lagging) > 0 {
-			p.Progress("  still on release %s: %s; see `registrar fleet status`", Short(next.Undoes), Few(namesOf(lagging)))
-		}
-		break
+	if err := p.awaitLeaving(ctx, next.Undoes); err != nil {
+		return fmt.Errorf("the rollback is published, but %w. See `registrar fleet status`; "+
+			"another rollback would go back one more release", err)
 	}
 	return nil
+}
+
+// awaitLeaving does not wait for members that cannot follow the pointer.
+func (p *Publisher) awaitLeaving(ctx context.Context, digest string) error {
+	for deadline := time.Now().Add(p.Timeout); ; backoff.Sleep(ctx, pollPause) {
+		members, err := p.Members(ctx)
+		lagging := slices.DeleteFunc(members, func(m Listed) bool { return m.Release != digest })
+		isAwaited := err != nil || slices.ContainsFunc(lagging, func(m Listed) bool { return !m.isStuck() })
+		switch {
+		case isAwaited && ctx.Err() == nil && time.Now().Before(deadline):
+		case err != nil:
+			return fmt.Errorf("the members cannot be read: %w", err)
+		case len(lagging) > 0:
+			return fmt.Errorf("release %s is still in force on %s", Short(digest), Few(namesOf(lagging)))
+		default:
+			return nil
+		}
+	}
 }
 
 // BackTo says in words where a rollback leads.

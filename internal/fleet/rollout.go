@@ -14,6 +14,7 @@ import (
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/fleet/kv"
+	"github.com/policy-registrar/registrar/internal/support/backoff"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
@@ -80,7 +81,7 @@ func (p *Publisher) rollOut(ctx context.Context, c *Current, next Pointer, r Rol
 		if fault, isFault := errors.AsType[*RolledBack](err); isFault {
 			fault.Reason = fmt.Sprintf("at the stage of %d%%, %s", percent, fault.Reason)
 			if err := p.undo(ctx, c, fault.Reason); err != nil {
-				return fmt.Errorf("%s; and the rollback has failed: %w", fault.Reason, err)
+				return fmt.Errorf("%s; and the rollback is not complete: %w", fault.Reason, err)
 			}
 		}
 		if err != nil {
@@ -101,7 +102,7 @@ func (p *Publisher) rollOut(ctx context.Context, c *Current, next Pointer, r Rol
 func (p *Publisher) watchStage(ctx context.Context, c *Current, in *inbox, members []Listed, r Rollout) error {
 	began, pointer := time.Now(), c.Pointer
 	var watchEnds time.Time
-	for ; ; Sleep(ctx, pollPause) {
+	for ; ; backoff.Sleep(ctx, pollPause) {
 		if err := p.lookAgain(ctx, c, in, cmp.Or(watchEnds, began.Add(p.Timeout))); err != nil {
 			return err
 		}
@@ -178,17 +179,15 @@ func harmIn(m Listed, report, planned Report) string {
 
 // lostInstances finds a service of which every rewritten instance that was healthy, and is still registered, is now critical.
 func (p *Publisher) lostInstances(ctx context.Context, members []Listed, reports map[string]Report, r Rollout) error {
-	watched := map[model.Key]map[audit.Instance]bool{}
+	watched, services := map[model.Key]bool{}, map[model.Key]model.ScopedID{}
 	for _, m := range members {
 		for _, w := range reports[m.Name()].Healthy {
-			service := model.Key{Namespace: w.Namespace, ID: w.Service}
-			if watched[service] == nil {
-				watched[service] = map[audit.Instance]bool{}
-			}
-			watched[service][audit.Instance{Node: cmp.Or(w.Node, m.Node), ID: w.ID, Namespace: w.Namespace}] = true
+			watched[model.NewKey(cmp.Or(w.Node, m.Node), w.Namespace, w.ID)] = true
+			services[model.NewKey("", w.Namespace, w.Service)] = model.NewScopedID(w.Namespace, w.Service)
 		}
 	}
-	for _, service := range slices.SortedFunc(maps.Keys(watched), model.Key.Compare) {
+	for _, key := range slices.SortedFunc(maps.Keys(services), model.Key.Compare) {
+		service := services[key]
 		instances, err := r.Instances(ctx, service.Namespace, service.ID)
 		if err == nil && len(instances) == 0 { // which is also what a token without the right is told
 			if may, failure := p.KV.Permits(ctx, kv.Right{Resource: "service", Segment: service.ID, Access: "read", Namespace: service.Namespace}); !may {
@@ -199,7 +198,9 @@ func (p *Publisher) lostInstances(ctx context.Context, members []Listed, reports
 			return fmt.Errorf("the health of a rewritten service cannot be read, so the stage stays as it is: %w", err)
 		}
 		var lost []string
-		instances = slices.DeleteFunc(instances, func(i consul.Instance) bool { return !watched[service][audit.InstanceOf(i)] })
+		instances = slices.DeleteFunc(instances, func(i consul.Instance) bool {
+			return !watched[model.NewKey(i.Node.Name, i.Service.Namespace, i.Service.ID)]
+		})
 		for _, instance := range instances {
 			if i := slices.IndexFunc(instance.Checks, func(c core.CheckState) bool { return c.Status == core.Critical && !strings.HasPrefix(c.ID, "_") }); i >= 0 {
 				lost = append(lost, fmt.Sprintf("%s, by its check %q", audit.InstanceOf(instance), instance.Checks[i].ID))

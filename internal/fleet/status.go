@@ -5,8 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/fleet/kv"
 )
 
@@ -36,9 +36,9 @@ func (f Fleet) Status(ctx context.Context, trust Trust) (Status, error) {
 	} else if c.Pointer.Serial > 0 {
 		s.Pointer = &c.Pointer
 	}
-	governed := map[string]bool{}
+	governed := map[model.Key]bool{}
 	for i, m := range s.Members {
-		governed[strings.ToLower(m.Node)] = true
+		governed[NodeKey(m.Node)] = true
 		if want := c.Pointer.For(m.Name()).Digest; m.Down {
 			s.Members[i].Problems = slices.Insert(m.Problems, 0, "it is not running, or its node is down")
 		} else if want != "" && want != m.Release && len(m.Problems) == 0 {
@@ -50,7 +50,7 @@ func (f Fleet) Status(ctx context.Context, trust Trust) (Status, error) {
 		return s, err
 	}
 	for _, node := range nodes {
-		if !governed[strings.ToLower(node.Node)] {
+		if !governed[NodeKey(node.Node)] {
 			s.Ungoverned = append(s.Ungoverned, node.Node)
 		}
 	}

@@ -42,16 +42,6 @@ func (g *Gateway) resubmission(r *ledger.Record) core.Request {
 	return req
 }
 
-// Submissions returns a resubmission of each service that hooks judge.
-func (g *Gateway) Submissions() (all []core.Request) {
-	for _, r := range g.book.All() {
-		if !g.isNomadItself(r.Submitted) {
-			all = append(all, g.resubmission(r))
-		}
-	}
-	return all
-}
-
 // IsRecovered reports whether what was submitted under an ID has been lost.
 func (g *Gateway) IsRecovered(id model.ScopedID) bool {
 	r := g.book.Get(id)

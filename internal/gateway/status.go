@@ -12,7 +12,6 @@ import (
 	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 	"github.com/policy-registrar/registrar/internal/gateway/proxy"
-	"github.com/policy-registrar/registrar/internal/hookset/moves"
 	"github.com/policy-registrar/registrar/internal/support/logs"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 )
@@ -37,22 +36,6 @@ func (g *Gateway) Registered(id model.ScopedID) *core.Service {
 		return &r.Admitted
 	}
 	return g.journal.Registered(id.ID)
-}
-
-// Running returns the services that are on the agent. One that is outdated counts as what it
-// will become, since the hooks in force have moved it already.
-func (g *Gateway) Running() (running []moves.Running) {
-	for _, r := range g.book.All() {
-		if r.IsHeld() || g.isNomadItself(r.Submitted) {
-			continue
-		}
-		admitted := r.Admitted
-		if d := r.Review.Decision; d != nil && d.Verdict == core.Allow {
-			admitted = d.Service
-		}
-		running = append(running, moves.Running{Request: g.request(r.Submitted, r.Caller), Admitted: admitted})
-	}
-	return running
 }
 
 // statusOf leaves out a label that the state says already.

@@ -10,8 +10,9 @@ import (
 	"github.com/moby/sys/atomicwriter"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/config"
-	"github.com/policy-registrar/registrar/internal/hookset/moves"
+	"github.com/policy-registrar/registrar/internal/preview"
 )
 
 // warnAbove is the share of moved services, in percent, that is worth a warning whatever the settings.
@@ -19,13 +20,11 @@ const warnAbove = 50
 
 // Services is what the brake needs of a daemon.
 type Services interface {
-	// IsStarting reports whether Running may lack services only because the sources are yet to be judged.
+	// IsStarting reports whether Submissions may lack services only because the sources are yet to be judged.
 	IsStarting() bool
-	// Running returns the services under the hooks in force. One whose source cannot be read
-	// has what is registered for its request, and no origin.
-	Running() []moves.Running
-	// RunningUnder returns them as they would be under some hooks, at a start.
-	RunningUnder(context.Context, core.Admitter) []moves.Running
+	Submissions() []model.Submission
+	// SubmissionsUnder returns them as they would be under some hooks, at a start.
+	SubmissionsUnder(context.Context, core.Admitter) []model.Submission
 	// MassMove is told of hooks that move most of them.
 	MassMove(refused bool)
 }
@@ -33,11 +32,11 @@ type Services interface {
 // BrakeError refuses hooks that would move too many services. Its JSON is a stored format.
 type BrakeError struct {
 	Digest string `json:"digest"`
-	moves.Count
+	preview.Moves
 }
 
 func (e *BrakeError) Error() string {
-	return fmt.Sprintf("the new hooks would change %s. That is over brake.max_moved; if it is meant, set accept = %q in the brake block", e.Count, e.Digest)
+	return fmt.Sprintf("the new hooks would change %s. That is over brake.max_moved; if it is meant, set accept = %q in the brake block", e.Moves, e.Digest)
 }
 
 // brake refuses a set that would move too many services, or gives it a warning.
@@ -50,7 +49,7 @@ func (r *Loader) brake(ctx context.Context, c config.Config, next *Set, log hclo
 	if settings.MaxMoved != nil {
 		percent = min(percent, *settings.MaxMoved)
 	}
-	var count moves.Count
+	var count preview.Moves
 	switch before := r.inForce(); {
 	case before == nil:
 		count = r.movesFromLastGood(ctx, c, next, percent, log)
@@ -58,14 +57,14 @@ func (r *Loader) brake(ctx context.Context, c config.Config, next *Set, log hclo
 	case settings.MaxMoved != nil && r.Services.IsStarting():
 		count = r.movesAtStart(ctx, before, next, percent)
 	default:
-		count = countMoves(ctx, before, next, r.Services.Running(), percent)
+		count = preview.CountMoves(ctx, r.Services.Submissions(), before, next, percent)
 	}
 
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case settings.MaxMoved != nil && count.Exceeds(*settings.MaxMoved):
-		refusal := &BrakeError{Digest: next.Digest(), Count: count}
+		refusal := &BrakeError{Digest: next.Digest(), Moves: count}
 		r.Services.MassMove(true)
 		if err := r.LastGood.keepRefusal(refusal); err != nil {
 			log.Warn("cannot store that the brake has refused these hooks", "error", err)
@@ -79,27 +78,27 @@ func (r *Loader) brake(ctx context.Context, c config.Config, next *Set, log hclo
 }
 
 // movesFromLastGood compares a first set with the last good one.
-func (r *Loader) movesFromLastGood(ctx context.Context, c config.Config, next *Set, percent int, log hclog.Logger) moves.Count {
+func (r *Loader) movesFromLastGood(ctx context.Context, c config.Config, next *Set, percent int, log hclog.Logger) preview.Moves {
 	if c.Hooks.Brake.MaxMoved == nil || r.LastGood == nil || r.LastGood.has(next) || r.LastGood.isOutdated() {
-		return moves.Count{}
+		return preview.Moves{}
 	}
 	before, err := r.loadLastGood(ctx, c, keptExemptions, log)
 	if err != nil {
-		return moves.Count{}
+		return preview.Moves{}
 	}
 	defer before.Close()
 	if before.Digest() == next.Digest() {
-		return moves.Count{}
+		return preview.Moves{}
 	}
 	return r.movesAtStart(ctx, before, next, percent)
 }
 
 // movesAtStart lets a refusal that was stored stand, since a source such as Docker may have nothing to show yet.
-func (r *Loader) movesAtStart(ctx context.Context, before, next *Set, percent int) moves.Count {
+func (r *Loader) movesAtStart(ctx context.Context, before, next *Set, percent int) preview.Moves {
 	if refusal := r.LastGood.refusal(); refusal.Digest == next.Digest() {
-		return refusal.Count
+		return refusal.Moves
 	}
-	return countMoves(ctx, before, next, r.Services.RunningUnder(ctx, before), percent)
+	return preview.CountMoves(ctx, r.Services.SubmissionsUnder(ctx, before), before, next, percent)
 }
 
 // refusalName is a file beside the last good set, which goes when another set is kept.

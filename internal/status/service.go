@@ -100,7 +100,8 @@ type Surroundings struct {
 
 // In completes a service.
 func (s Service) In(around Surroundings) Service {
-	if proxy := around.Sidecar.Service.Proxy; s.registered != nil && proxy != nil && strings.EqualFold(proxy.DestinationServiceID, s.ID) {
+	proxy, key := around.Sidecar.Service.Proxy, model.NewKey(s.Node, s.Namespace, s.ID)
+	if s.registered != nil && proxy != nil && key.With(proxy.DestinationServiceID) == key {
 		s.SidecarChecks = s.countChecks(around.Sidecar.Checks)
 	}
 	s.registered = cmp.Or(around.Written, s.registered)

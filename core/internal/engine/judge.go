@@ -11,38 +11,71 @@ import (
 	"github.com/policy-registrar/registrar/internal/admit"
 )
 
+// question is all that hooks are asked about one declaration. It can be asked without the lock.
+type question struct {
+	source   model.SourceInfo
+	entry    *model.Entry
+	env      model.Environment
+	standing plan.Standing
+}
+
+func (e *Engine) question(r *record, d *plan.Desired) question {
+	return question{d.Source.SourceInfo, d.Entry, e.environment(r, d.Registry()), e.family(r).Standing(d)}
+}
+
+func (e *Engine) environment(r *record, provider string) (env model.Environment) {
+	if registry := e.registries[provider]; registry != nil {
+		env = registry.EnvironmentOf(r.Key)
+	}
+	return env
+}
+
+// request lacks the registered version.
+func (q question) request() model.Request { return admit.Request(q.source, *q.entry, q.env) }
+
+// ask judges the request with its registered version. Checks are registered as hooks edited them,
+// so that version may be recognised only from a first decision, which is then not the last.
+func (q question) ask(ctx context.Context, admitter model.Admitter) model.Decision {
+	req, runsScripts := q.request(), q.entry.Executor != nil
+	req.Registered = q.standing.Registered(req, nil, runsScripts)
+	d := admit.Judge(ctx, admitter, req)
+	if !d.UsesRegistered {
+		return d
+	}
+	registered := q.standing.Registered(req, d.Edited, runsScripts)
+	if reflect.DeepEqual(registered, req.Registered) {
+		return d
+	}
+	req.Registered = registered
+	return admit.Judge(ctx, admitter, req)
+}
+
 // judge asks the admitter about the first declaration of r that lacks a current judgement, or else about its registered version.
 func (e *Engine) judge(r *record) (commit func()) {
 	var (
 		d        *plan.Desired
-		entry    *model.Entry
+		q        question
 		provider string
-		source   model.SourceInfo
-		env      model.Environment
 		admitter model.Admitter
 		j        plan.Judgement
 	)
 	e.locked(func() {
 		if len(r.unjudged) > 0 {
 			d = r.unjudged[0]
-			entry, source, admitter, j.Epoch = d.Entry, d.Source.SourceInfo, e.opts.Admitter, e.setting.Epoch
-			provider, j.Standing = d.Registry(), e.family(r).Standing(d)
-			if registry := e.registries[provider]; registry != nil {
-				env = registry.EnvironmentOf(r.Key)
-			}
+			q, provider, admitter, j.Epoch = e.question(r, d), d.Registry(), e.opts.Admitter, e.setting.Epoch
 		}
 	})
 	if d == nil {
 		return e.survey(r)
 	}
-	req, runsScripts := admit.Request(source, *entry, env), entry.Executor != nil
+	req, entry := q.request(), q.entry
 	if r.Key.Node != "" && entry.Node != nil {
 		j.Node = req.Environment.Node
 	}
-	j.Decision = new(decide(e.work, admitter, req, j.Standing, runsScripts))
+	j.Decision, j.Standing = new(q.ask(e.work, admitter)), q.standing
 	shareChecks(&j.Decision.Service, entry.Service.Checks)
 	if j.Decision.Verdict == model.Allow {
-		j.Targets = plan.Targets(j.Decision.Service, e.setting.Owner, source.Name, runsScripts)
+		j.Targets = plan.Targets(j.Decision.Service, e.setting.Owner, q.source.Name, entry.Executor != nil)
 		j.Version = &plan.Version{Registry: provider, Service: j.Decision.Service, Source: req.Source, Node: j.Node, Claims: j.Decision.Claims, Epoch: j.Epoch}
 	}
 	if e.work.Err() != nil {
@@ -73,20 +106,4 @@ func (e *Engine) report(d *plan.Desired) {
 		e.events.decision(d.Source.SourceInfo, cmp.Or(d.Reported, &model.Decision{}), d.Judgement.Decision)
 		d.Reported = d.Judgement.Decision
 	}
-}
-
-// decide judges a request with its registered version. Checks are registered as hooks edited them,
-// so that version may be recognised only from a first decision, which is then not the last.
-func decide(ctx context.Context, admitter model.Admitter, req model.Request, standing plan.Standing, runsScripts bool) model.Decision {
-	req.Registered = standing.Registered(req, nil, runsScripts)
-	d := admit.Judge(ctx, admitter, req)
-	if !d.UsesRegistered {
-		return d
-	}
-	registered := standing.Registered(req, d.Edited, runsScripts)
-	if reflect.DeepEqual(registered, req.Registered) {
-		return d
-	}
-	req.Registered = registered
-	return admit.Judge(ctx, admitter, req)
 }

@@ -67,6 +67,9 @@ func (plan FleetPlan) Write(w io.Writer) error {
 	if len(plan.Silent) > 0 {
 		p.Line(Yellow, "no answer from %s", fleet.Few(plan.Silent))
 	}
+	if plan.NotJudged > 0 {
+		p.Line(Red, "%s not judged in time", Count(plan.NotJudged, "service"))
+	}
 	judged := plan.Members - len(plan.Silent)
 	for _, e := range plan.Errors {
 		judged -= len(e.Members)

@@ -18,23 +18,25 @@ var (
 	opsDone        = map[core.Op]string{core.OpRegister: "registered", core.OpUpdate: "updated", core.OpDeregister: "deregistered"}
 )
 
+func keyOf(id model.ScopedID) model.Key { return model.NewKey(id.Node, id.Namespace, id.ID) }
+
 func (o Outcome) print(p *Printer) {
-	actions := map[model.ScopedID][]core.Action{}
+	actions := map[model.Key][]core.Action{}
 	for _, action := range o.Actions {
-		actions[action.ScopedID()] = append(actions[action.ScopedID()], action)
+		actions[keyOf(action.ScopedID())] = append(actions[keyOf(action.ScopedID())], action)
 	}
 	for _, s := range o.Services {
 		var own []core.Action
-		if s.State != core.StateConflict && s.State != core.StateDenied && (s.Decision != nil || removes(actions[s.ScopedID()])) {
-			own = actions[s.ScopedID()]
-			delete(actions, s.ScopedID())
+		if s.State != core.StateConflict && s.State != core.StateDenied && (s.Decision != nil || removes(actions[keyOf(s.ScopedID())])) {
+			own = actions[keyOf(s.ScopedID())]
+			delete(actions, keyOf(s.ScopedID()))
 		}
 		o.printService(p, s, own)
 	}
 	for _, action := range o.Actions {
-		if actions[action.ScopedID()] != nil && action.Error != "" {
+		if actions[keyOf(action.ScopedID())] != nil && action.Error != "" {
 			p.Line(Red, "! %s: failed to %s: %s", action.ScopedID(), action.Op, action.Error)
-		} else if actions[action.ScopedID()] != nil {
+		} else if actions[keyOf(action.ScopedID())] != nil {
 			p.Line(opStyles[action.Op], "%s %s: %s", opSigns[action.Op], action.ScopedID(), o.verb(action.Op))
 		}
 	}
@@ -120,11 +122,11 @@ func Describe(s core.Service) string {
 
 func (o Outcome) summary() string {
 	counts := map[string]int{}
-	written := map[model.ScopedID]bool{}
+	written := map[model.Key]bool{}
 	for _, action := range o.Actions {
 		if action.Error == "" {
 			counts[string(action.Op)]++
-			written[action.ScopedID()] = true
+			written[keyOf(action.ScopedID())] = true
 		}
 	}
 	services, unchanged := 0, 0
@@ -132,7 +134,7 @@ func (o Outcome) summary() string {
 		if s.Entry != nil {
 			services++
 		}
-		if s.State == core.StateSynced && !written[s.ScopedID()] {
+		if s.State == core.StateSynced && !written[keyOf(s.ScopedID())] {
 			unchanged++
 			if s.Decision != nil && len(s.Decision.Changes) > 0 {
 				counts["rewritten"]++

@@ -1,4 +1,4 @@
-package moves_test
+package preview_test
 
 import (
 	"context"
@@ -9,15 +9,21 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
-	"github.com/policy-registrar/registrar/internal/hookset/moves"
+	"github.com/policy-registrar/registrar/internal/preview"
 )
 
 // running returns services whose ports count from 1.
-func running(n int) (services []moves.Running) {
+func running(n int) (services []model.Submission) {
 	for i := 1; i <= n; i++ {
 		s := core.Service{Name: fmt.Sprintf("s%03d", i), Port: i}.WithSidecar(&core.Service{Port: 20000 + i}).WithDefaults()
-		services = append(services, moves.Running{Request: core.Request{Service: s}, Admitted: s})
+		services = append(services, model.Submission{
+			Status: core.Status{ID: s.ID, Entry: &core.Entry{Service: s}}, Running: &s,
+			Judge: func(ctx context.Context, hooks core.Admitter) core.Decision {
+				return admit.Judge(ctx, hooks, core.Request{Service: s})
+			},
+		})
 	}
 	return services
 }
@@ -32,6 +38,10 @@ func editing(n int, verdict core.Verdict, edit func(*core.Service)) admit.Func {
 		}
 		return d
 	}
+}
+
+func countMoves(t *testing.T, hooks core.Admitter, services []model.Submission, percent int) preview.Moves {
+	return preview.CountMoves(t.Context(), services, nil, hooks, percent)
 }
 
 func rename(s *core.Service) { s.Name += "-x" }
@@ -58,34 +68,46 @@ func TestWhatCountsAsAMassMove(t *testing.T) {
 		"ten of nineteen": {19, 50, editing(10, core.Allow, rename), 10},
 		"a lower share":   {90, 10, editing(10, core.Allow, rename), 10},
 	} {
-		got := moves.Try(t.Context(), test.hooks, running(test.services), test.percent)
+		got := countMoves(t, test.hooks, running(test.services), test.percent)
 		if got.Moved != test.want || got.Exceeds(test.percent) != (test.want > 0) {
 			t.Errorf("%s: %+v", name, got)
 		}
 	}
 	const want = "the name, address or port of 12 of 12 running services, such as s001, from s001 at <node>:1 to s001-x at <node>:1"
-	if got := moves.Try(t.Context(), editing(12, core.Allow, rename), running(12), 50).String(); got != want {
+	if got := countMoves(t, editing(12, core.Allow, rename), running(12), 50).String(); got != want {
 		t.Error(got)
 	}
 }
 
 func TestHarmlessHooksAreNotAskedAboutEveryService(t *testing.T) {
 	var calls atomic.Int64
-	moves.Try(t.Context(), editing(900, core.Allow, func(*core.Service) { calls.Add(1) }), running(900), 50)
+	countMoves(t, editing(900, core.Allow, func(*core.Service) { calls.Add(1) }), running(900), 50)
 	if n := calls.Load(); n < 450 || n > 800 {
 		t.Errorf("%d calls", n)
 	}
 }
 
-func TestSlowHooksAreJudgedByASample(t *testing.T) {
+func TestWhatIsNotJudgedIsNeverSafe(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		began := time.Now()
-		got := moves.Try(t.Context(), editing(9000, core.Allow, func(s *core.Service) {
-			time.Sleep(300 * time.Millisecond)
-			rename(s)
-		}), running(9000), 50)
-		if took := time.Since(began); !got.Exceeds(50) || took > 6*time.Second {
+		began, slow := time.Now(), editing(9000, core.Allow, func(*core.Service) { time.Sleep(3 * time.Second) })
+		got := countMoves(t, slow, running(9000), 50)
+		if took := time.Since(began); !got.Exceeds(50) || got.Moved > 0 || got.Judged+got.NotJudged != 9000 || took > 15*time.Second {
 			t.Errorf("%+v after %s", got, took)
 		}
 	})
+	failing := admit.Func(func(context.Context, core.Request) core.Decision {
+		return core.Decision{Verdict: core.Error, Errors: []core.Message{{Hook: "h", Message: "timed out"}}}
+	})
+	if got := countMoves(t, failing, running(12), 50); got != (preview.Moves{NotJudged: 12}) {
+		t.Errorf("%+v", got)
+	}
+}
+
+func TestAFailingHookIsNotAskedAgain(t *testing.T) {
+	services := running(1)
+	services[0].Decision = &core.Decision{Verdict: core.Error, Errors: []core.Message{{Hook: "h", Message: "timed out"}}}
+	before := editing(1, core.Allow, func(*core.Service) { t.Error("it was asked") })
+	if d := preview.Compare(t.Context(), services, before, nil, time.Hour)[0]; !d.Judged || d.After.Verdict != core.Allow {
+		t.Errorf("%+v", d)
+	}
 }

@@ -1,0 +1,16 @@
+package model
+
+import "context"
+
+// Submission is a service that the engine or the gateway has been given, ready for a trial of other hooks.
+type Submission struct {
+	// Status has no Entry if the submission is not known: the service is registered, and its source has not
+	// been read in full. Judge then asks about what is registered, which lacks its checks and its origin.
+	Status
+	// Running is what the hooks in force make of it, or else what stays registered. It is nil if there is neither.
+	Running *Service
+	// Healthy is set if it is known to be registered with no critical check.
+	Healthy bool
+	// Judge asks hooks exactly what they would be asked if they were in force. It changes nothing, and takes no claim.
+	Judge func(context.Context, Admitter) Decision
+}

@@ -1,0 +1,30 @@
+package gateway
+
+import (
+	"context"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/admit"
+)
+
+// Submissions returns the clients' services for a trial of other hooks, each as if its client sent it again.
+func (g *Gateway) Submissions() (all []model.Submission) {
+	for _, r := range g.book.All() {
+		if g.isNomadItself(r.Submitted) {
+			continue
+		}
+		req := g.resubmission(r)
+		s := model.Submission{Status: statusOf(r)}
+		s.Judge = func(ctx context.Context, hooks core.Admitter) core.Decision { return admit.Judge(ctx, hooks, req) }
+		if !r.IsHeld() {
+			observed, found := g.Host.Engine().ObservedIn(s.ScopedID())
+			s.Running, s.Healthy = &r.Admitted, found && observed.Health() != core.Critical
+			if s.Decision != nil && s.Decision.Verdict == core.Allow { // if it is outdated, it counts as what it will become
+				s.Running = &s.Decision.Service
+			}
+		}
+		all = append(all, s)
+	}
+	return all
+}

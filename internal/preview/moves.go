@@ -1,0 +1,100 @@
+package preview
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/admit"
+)
+
+const (
+	// leastMoves is the number of services below which moving all of them is no mass move.
+	leastMoves = 10
+	// movesTime bounds how long hooks that hang hold up a reload.
+	movesTime = 10 * time.Second
+)
+
+// Moves counts the running services whose name, address or port other hooks would change.
+// Its JSON is part of a stored format.
+type Moves struct {
+	Moved  int `json:"moved"`
+	Judged int `json:"judged"`
+	// NotJudged counts those for which the time ran out or a hook failed. Any of them may move later.
+	NotJudged int `json:"not_judged,omitempty"`
+	// Example describes one of the moves.
+	Example string `json:"example"`
+}
+
+// Exceeds reports whether the moves may be many, and more than a share of all.
+func (m Moves) Exceeds(percent int) bool {
+	most := m.Moved + m.NotJudged
+	return most >= leastMoves && most*100 > (m.Judged+m.NotJudged)*percent
+}
+
+func (m Moves) String() string {
+	text := fmt.Sprintf("the name, address or port of %d of %d running services", m.Moved, m.Judged+m.NotJudged)
+	if m.Moved > 0 {
+		text += ", such as " + m.Example
+	}
+	if m.NotJudged > 0 {
+		text += fmt.Sprintf(", and perhaps of %d that were not judged, since a hook failed or took too long", m.NotJudged)
+	}
+	return text
+}
+
+// CountMoves tries other hooks on the running services. It returns zero as soon as the moves cannot exceed percent.
+func CountMoves(ctx context.Context, services []model.Submission, inForce, other core.Admitter, percent int) (m Moves) {
+	services = slices.DeleteFunc(slices.Clone(services), func(s model.Submission) bool { return s.Running == nil })
+	var staying atomic.Int64
+	for _, d := range judgeAll(ctx, services, movesTime, func(ctx context.Context, d *Difference) bool {
+		if d.Entry == nil {
+			d.Submission = guess(ctx, d.Submission, inForce)
+		}
+		d.After = judge(ctx, d.Submission, other)
+		if admit.CauseOf(d.After) != admit.HookFailed && d.move() == "" {
+			staying.Add(1)
+		}
+		return Moves{Moved: len(services) - int(staying.Load()), Judged: len(services)}.Exceeds(percent)
+	}) {
+		if !d.Judged || admit.CauseOf(d.After) == admit.HookFailed {
+			m.NotJudged++
+			continue
+		}
+		m.Judged++
+		if move := d.move(); move != "" {
+			m.Moved++
+			if m.Example == "" || move < m.Example { // so that it does not depend on the order
+				m.Example = move
+			}
+		}
+	}
+	if !m.Exceeds(percent) {
+		return Moves{}
+	}
+	return m
+}
+
+// move describes how the hooks move a running service, or is empty. One that they refuse stays as it is.
+func (d Difference) move() string {
+	from, to := *d.Running, d.After.Service
+	if isSamePlace(from, to) && from.Sidecar() != nil && to.Sidecar() != nil {
+		from, to = *from.Sidecar(), *to.Sidecar()
+	}
+	if d.After.Verdict != core.Allow || isSamePlace(from, to) {
+		return ""
+	}
+	return fmt.Sprintf("%s, from %s at %s to %s at %s",
+		d.ID, fullName(from), from.Redacted().Endpoint(), fullName(to), to.Redacted().Endpoint())
+}
+
+// fullName is by what a service is discovered.
+func fullName(s core.Service) model.ScopedID { return s.ScopedID().With(s.Name) }
+
+func isSamePlace(a, b core.Service) bool {
+	return fullName(a) == fullName(b) && a.Endpoint() == b.Endpoint()
+}
