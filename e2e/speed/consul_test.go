@@ -35,7 +35,6 @@ func BenchmarkApplyBesideConsulsCLI(b *testing.B) {
 		return func(int) float64 {
 			agent := testenv.Consul(b, testenv.AgentOptions{OnDisk: true})
 			defer agent.Stop()
-			testenv.Must(b, os.RemoveAll(l.dir+"/.cache")) // so that the first apply judges everything
 			first := l.run(command(agent.Address)...).ms
 			second := l.run(command(agent.Address)...).ms
 			if again[i] = append(again[i], second); agent.Service(b, fmt.Sprint("shop-", services-1)) == nil {

@@ -143,11 +143,6 @@ func (a *app) runJob(ctx context.Context, j *job) (core.Report, error) {
 	if j.nomad {
 		opts.Admitter = unplaced.Admitter(set)
 	}
-	if j.kind != report.Check {
-		memo := hookset.NewMemo(set, c)
-		defer memo.Save()
-		opts.Admitter = memo
-	}
 
 	switch j.kind {
 	case report.Check:
