@@ -102,9 +102,7 @@ func (w wireCheck) decode() (CatalogCheck, error) {
 }
 
 // SameDefinition reports whether two checks would be run alike.
-func (c CatalogCheck) SameDefinition(other CatalogCheck) bool {
-	return jsontree.Equal(definitionOf(c.Check), definitionOf(other.Check))
-}
+func SameDefinition(a, b model.Check) bool { return jsontree.Equal(definitionOf(a), definitionOf(b)) }
 
 func definitionOf(c model.Check) model.Check {
 	c.ID, c.Name, c.Notes, c.Status = "", "", "", ""

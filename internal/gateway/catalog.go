@@ -3,12 +3,15 @@ package gateway
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"io"
 	"net/http"
 	"slices"
 
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulwire"
+	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 	"github.com/policy-registrar/registrar/internal/gateway/proxy"
 )
 
@@ -57,7 +60,7 @@ func (c *call) transaction() error {
 	return c.writeCatalog(w)
 }
 
-// deregisterFromCatalog forwards any body as it is. It reads it only to end the entries of what Consul deletes.
+// deregisterFromCatalog forwards any body as it is. It reads it only to forget what Consul deletes.
 func (c *call) deregisterFromCatalog() error {
 	var start bytes.Buffer
 	_, _ = io.CopyN(&start, c.r.Body, int64(c.Limits.Bytes)) // forwarding meets any error again
@@ -97,7 +100,7 @@ func (c *call) settleDatacenter(steps ...*consulwire.Step) {
 // writeCatalog forwards or refuses a write as a whole.
 func (c *call) writeCatalog(w *consulwire.CatalogWrite) error {
 	for _, step := range w.Steps {
-		if err := refuseStandIns(step.Check.Check); err != nil {
+		if err := refuseReservedNotes(step.Check.Check); err != nil {
 			return badRequest(err)
 		}
 	}
@@ -106,41 +109,111 @@ func (c *call) writeCatalog(w *consulwire.CatalogWrite) error {
 	if err != nil {
 		return err
 	}
+	for _, p := range parts {
+		p.FindSubjects()
+		for _, s := range p.Subjects { // so that no sweep mistakes the write for another's
+			_, leave := c.locks.join(s.ID(), &registration{id: s.ID(), name: s.Service.Name})
+			defer leave()
+		}
+	}
+	epoch := c.epoch.Load()
 	admitted, err := c.admitToCatalog(w, parts)
-	if err == nil {
-		err = c.forwardToCatalog(w, admitted)
-	}
 	if err != nil {
-		c.noteUnwritten(admitted, err)
+		c.noteCatalogWrite(admitted, model.NotWritten, err)
+		return err
 	}
-	return err
+	return c.forwardToCatalog(w, admitted, epoch)
 }
 
-// forwardToCatalog reports the outcome before the client learns it, unless it returns an error.
-func (c *call) forwardToCatalog(w *consulwire.CatalogWrite, admitted []*catalogDecision) error {
+// forwardToCatalog records the outcome before the client learns it. The write was judged in an epoch of the hooks.
+func (c *call) forwardToCatalog(w *consulwire.CatalogWrite, admitted []*catalogDecision, epoch int64) error {
 	data, err := w.Encode()
 	if err != nil {
+		c.noteCatalogWrite(admitted, model.NotWritten, err)
 		return err
 	}
 	proxy.SetBody(c.r, data)
 	if len(admitted) == 0 && !slices.ContainsFunc(w.Steps, (*consulwire.Step).Deletes) {
 		return c.pass(nil)
 	}
-	return c.pass(func(resp *http.Response) error {
+	note := func(outcome model.Outcome, err error) {
+		c.noteCatalogWrite(admitted, outcome, err)
+		if c.epoch.Load() != epoch { // the review for the new hooks may have come before these records
+			c.reviewAll()
+		}
+	}
+	err = c.pass(func(resp *http.Response) error {
 		answer, err := takeBody(resp)
 		if err != nil {
 			return err
 		}
 		answer = w.ClientsAnswer(answer)
 		setBody(resp, answer)
-		if resp.StatusCode != http.StatusOK {
-			c.noteUnwritten(admitted, errors.New(cmp.Or(string(bytes.TrimSpace(answer)), resp.Status)))
-			return nil
-		}
-		c.noteDeleted(w.Steps...) // first, since a service that is admitted is there at the end
-		for _, d := range admitted {
-			c.noteCatalogWrite(d)
+		failure := errors.New(cmp.Or(string(bytes.TrimSpace(answer)), resp.Status))
+		switch {
+		case resp.StatusCode == http.StatusOK:
+			c.noteDeleted(w.Steps...) // first, since a service that is admitted is there at the end
+			note(model.Written, nil)
+		case resp.StatusCode >= http.StatusInternalServerError: // a leader that steps down may still see it applied
+			note(model.MaybeWritten, failure)
+		default:
+			note(model.NotWritten, failure)
 		}
 		return nil
 	})
+	if err != nil {
+		note(resultOf(err).Outcome, err)
+	}
+	return err
+}
+
+// noteCatalogWrite records the services that hooks admitted, in a write that ended with err.
+func (c *call) noteCatalogWrite(admitted []*catalogDecision, outcome model.Outcome, err error) {
+	for _, d := range admitted {
+		id, written, outcome := d.subject.ID(), ledger.Written{Submission: d.Submission}, outcome
+		// Consul answers 500 to a malformed write before it looks at the token, and not everyone may leave a record.
+		if outcome == model.MaybeWritten && resultOf(err).Outcome != outcome &&
+			isForbidden(c.at(d.subject.Place).mayWrite(d.Carried.Name)) {
+			outcome = model.NotWritten
+		}
+		c.notifyDecision(d.Decision, resultOf(err))
+		c.mustEdit(id, func() {
+			c.endWrite(id, d.Decision.Claims, outcome)
+			switch outcome {
+			case model.Written:
+				c.refusals.Remove(id)
+				c.apply(id, written)
+			case model.MaybeWritten:
+				c.refusals.Remove(id)
+				c.apply(id, ledger.MaybeWritten{Written: written})
+			}
+		})
+	}
+}
+
+// noteDeleted forgets the services that the steps of a successful write have deleted. The sweep sees to checks.
+func (g *Gateway) noteDeleted(steps ...*consulwire.Step) {
+	known := map[model.ScopedID]bool{}
+	for _, step := range steps {
+		switch target := ledger.CatalogID(step.Place, step.ID); step.Action {
+		case consulwire.DeleteService:
+			known[target] = g.records.Get(target) != nil || g.refusals.Contains(target)
+		case consulwire.DeleteNode:
+			for _, id := range append(g.records.IDs(), g.refusals.Keys()...) {
+				if id.Node == target.Node {
+					known[id] = true
+				}
+			}
+		}
+	}
+	for id, isKnown := range known {
+		if isKnown {
+			g.mustEdit(id, func() { g.forget(id) })
+		}
+	}
+}
+
+// mustEdit waits for the edit lock even if a client has hung up, since what Consul has done must be recorded.
+func (g *Gateway) mustEdit(id model.ScopedID, change func()) {
+	_ = g.locks.edit(context.Background(), id, func() error { change(); return nil }) // it fails only with its context
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
@@ -16,26 +17,20 @@ import (
 
 // catalogDecision is a service of a catalog write that has been judged.
 type catalogDecision struct {
-	subject  *catalog.Subject
-	caller   ledger.Caller
-	decision core.Decision
-	outcome  admit.Outcome
-	// written is what the catalog will have, once the decision has been carried into the write.
-	written core.Service
+	ledger.Submission
+	subject *catalog.Subject
+	outcome admit.Outcome
 }
-
-func (d *catalogDecision) id() model.ScopedID { return model.ScopedID{ID: d.subject.ID()} }
 
 // admitToCatalog judges each service that a write changes, and edits the write. It stops at the
 // first refusal, and returns the services that were admitted until then.
 func (c *call) admitToCatalog(w *consulwire.CatalogWrite, parts []*catalog.Part) (admitted []*catalogDecision, _ error) {
 	for _, p := range parts {
 		c := c.at(p.Place)
-		subjects := p.Subjects()
-		if err := c.guardCatalog(p, subjects); err != nil {
+		if err := c.guardCatalog(p); err != nil {
 			return admitted, err
 		}
-		for _, s := range subjects {
+		for _, s := range p.Subjects {
 			var d *catalogDecision
 			err := errOvertaken
 			for errors.Is(err, errOvertaken) {
@@ -56,7 +51,7 @@ func (c *call) admitToCatalog(w *consulwire.CatalogWrite, parts []*catalog.Part)
 
 // guardCatalog keeps a client from the IDs of an engine's services and checks on the gateway's
 // own node. Tag override invites edits of a service in the catalog.
-func (c *call) guardCatalog(p *catalog.Part, subjects []*catalog.Subject) error {
+func (c *call) guardCatalog(p *catalog.Part) error {
 	own := c.Host.Environment().Node
 	if p.Place.Datacenter != "" && own.Datacenter != "" || !strings.EqualFold(p.Place.Node, own.Name) {
 		return nil
@@ -65,7 +60,7 @@ func (c *call) guardCatalog(p *catalog.Part, subjects []*catalog.Subject) error 
 	if err != nil {
 		return err
 	}
-	for _, s := range subjects {
+	for _, s := range p.Subjects {
 		if existing := known.ofService(s.Service.ID); s.Reach == catalog.Carried && !existing.EnableTagOverride {
 			err = cmp.Or(err, c.notManaged("service", existing.ID, existing))
 		}
@@ -78,21 +73,22 @@ func (c *call) guardCatalog(p *catalog.Part, subjects []*catalog.Subject) error 
 
 // judgeInCatalog returns nil for a service that is only on a node that changes, and is none the worse for it.
 func (c *call) judgeInCatalog(s *catalog.Subject) (_ *catalogDecision, err error) {
-	d := &catalogDecision{subject: s}
-	if d.caller, err = c.caller(); err != nil {
+	d := &catalogDecision{subject: s, Submission: ledger.Submission{Service: s.Service, Catalog: s.Location(s.Version)}}
+	if d.Caller, err = c.caller(); err != nil {
 		return nil, err
 	}
-	d.caller.Attributes["catalog_node"] = s.Place.Node
-	req := c.catalogRequest(s.Version, d.caller)
+	d.Caller.Attributes["catalog_node"] = s.Place.Node
+	req, last := c.request(s.Service, d.Caller, d.Catalog), c.lastRegistered(s.ID())
 	if s.Before != nil {
 		req.Previous = &s.Before.Service
-	}
-	if caller := c.journal.RegisteredBy(s); caller.IsKnown() {
-		req.Registered = new(c.catalogRequest(*s.Before, caller))
+		last = ledger.Next(c.records.Get(s.ID()), ledger.InCatalog{Service: req.Previous, Node: s.Before.Node}, time.Now())
+		req.Registered = c.registeredVersion(last, s.Before.Service)
+	} else if last != nil {
+		req.Registered = c.registeredVersion(last, last.Admitted)
 	}
 	if s.ForgesMarks { // validation refuses it, even where hooks are skipped
-		d.decision = admit.Judge(c.ctx, nil, req)
-	} else if d.decision, err = c.judge(d.id(), req); err != nil {
+		d.Decision = admit.Judge(c.ctx, nil, req)
+	} else if d.Decision, err = c.judge(s.ID(), req); err != nil {
 		return nil, err
 	}
 	if s.Reach == catalog.Relabelled {
@@ -102,56 +98,53 @@ func (c *call) judgeInCatalog(s *catalog.Subject) (_ *catalogDecision, err error
 	}
 
 	registered := s.Registered()
-	d.outcome = decide(s.Service, d.decision, registered)
-	if obstacle := s.Obstacle(d.decision.Service); d.outcome.Cause == admit.None && obstacle != "" {
-		d.outcome = admit.Outcome{Cause: admit.Denied, Retained: true, Reason: admit.AddressMoved(d.decision, registered) + "left as it is, since " + obstacle}
+	d.outcome = decide(s.Service, d.Decision, registered)
+	if obstacle := s.Obstacle(d.Decision.Service); d.outcome.Cause == admit.None && obstacle != "" {
+		reason := admit.AddressMoved(d.Decision, registered) + "left as it is, since " + obstacle
+		d.outcome = admit.Outcome{Cause: admit.Denied, Retained: true, Reason: reason}
 	}
-	d.decision.ID = s.ID()
+	d.Decision.ID = ledger.PublicID(s.ID()).ID
 	return d, nil
-}
-
-func (c *call) catalogRequest(v catalog.Version, caller ledger.Caller) core.Request {
-	req := c.request(v.Service, caller)
-	v.Node.Datacenter = cmp.Or(v.Node.Datacenter, req.Environment.Node.Datacenter)
-	req.Environment.Node = v.Node
-	return req
 }
 
 // isWorseOff reports whether hooks have something against a service on its new node that they
 // do not have on the old. A service that breaks a rule anyway must not keep its node from changing.
 func (c *call) isWorseOff(d *catalogDecision) (bool, error) {
-	if d.decision.Verdict == core.Allow {
+	if d.Decision.Verdict == core.Allow {
 		return false, nil
 	}
-	req := c.catalogRequest(*d.subject.Before, d.caller)
-	req.Previous = &d.subject.Before.Service
-	old, err := c.judge(d.id(), req)
+	before := d.subject.Before
+	req := c.request(d.Service, d.Caller, d.subject.Location(*before))
+	req.Previous = &before.Service
+	old, err := c.judge(d.subject.ID(), req)
 	isNew := func(m core.Message) bool { return !slices.Contains(old.Denials, m) }
-	return admit.CauseOf(d.decision) == admit.HookFailed || slices.ContainsFunc(d.decision.Denials, isNew), err
+	return admit.CauseOf(d.Decision) == admit.HookFailed || slices.ContainsFunc(d.Decision.Denials, isNew), err
 }
 
 // carry takes a decision into the write, or returns the refusal.
 func (c *call) carry(w *consulwire.CatalogWrite, d *catalogDecision) error {
 	s := d.subject
 	if d.outcome.Cause != admit.None {
-		c.notifyDecision(d.decision, model.Result{Outcome: model.NotWritten, Reason: d.outcome.Reason})
+		c.notifyDecision(d.Decision, model.Result{Outcome: model.NotWritten, Reason: d.outcome.Reason})
 		// A reason may tell of the policies or of a service that is there, so it needs the right to write too.
 		if err := c.mayWrite(s.Names()...); err != nil {
 			return err
 		}
-		c.noteCatalogRefusal(d)
+		event := ledger.TurnedDown{Submission: d.Submission, Outcome: d.outcome, Registered: s.Registered()}
+		c.noteRefusal(ledger.Next(nil, event, time.Now()))
 		return refuse(answers[d.outcome.Cause].status, "service %q on node %q %s", s.Service.Name, s.Place.Node, d.outcome.Reason)
 	}
-	if s.DropsACheck(d.decision.Service) { // Consul will not see it, and so cannot guard it
+	if s.DropsACheck(d.Decision.Service) { // Consul will not see it, and so cannot guard it
 		if err := c.mayWrite(s.Names()...); err != nil {
-			c.notifyDecision(d.decision, resultOf(err))
+			c.notifyDecision(d.Decision, resultOf(err))
 			return err
 		}
 	}
-	if err := c.takeClaims(d.id(), d.decision.Claims, d.decision.Service.Name); err != nil {
+	take := func() error { return c.takeClaims(s.ID(), d.Decision.Claims, d.Decision.Service.Name) }
+	if err := c.locks.edit(c.ctx, s.ID(), take); err != nil {
 		return err
 	}
-	written, warnings := s.Carry(w, d.decision.Service)
-	d.written, d.decision.Warnings = written, append(slices.Clip(d.decision.Warnings), warnings...)
+	written, warnings := s.Carry(w, d.Decision.Service)
+	d.Carried, d.Decision.Warnings = written, slices.Concat(d.Decision.Warnings, warnings)
 	return nil
 }

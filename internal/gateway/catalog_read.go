@@ -80,6 +80,10 @@ func (c *call) readNode(p *catalog.Part, filter string) error {
 	if err != nil {
 		return err
 	}
+	return decodeNode(p, answer)
+}
+
+func decodeNode(p *catalog.Part, answer []byte) error {
 	var listed struct {
 		Node struct {
 			Node, Datacenter, Address string

@@ -41,9 +41,11 @@ type catalogLab struct {
 	events []string
 }
 
-func newCatalogLab(t *testing.T, agent testenv.AgentOptions) *catalogLab {
+// newCatalogLab sweeps only when a test asks it to, or the hooks change.
+func newCatalogLab(t *testing.T, agent testenv.AgentOptions, configure ...func(*Options)) *catalogLab {
 	t.Parallel()
 	l := &catalogLab{}
+	var states sync.Map
 	note := func(parts ...any) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
@@ -52,10 +54,19 @@ func newCatalogLab(t *testing.T, agent testenv.AgentOptions) *catalogLab {
 	l.lab = newLab(t, agent, func(o *Options) {
 		o.Observers = []core.Observer{{
 			Decision: func(_ core.SourceInfo, d core.Decision) { note(d.ID, d.Verdict, d.Result.Outcome) },
-			Status:   func(s core.Status) { note(s.ID, s.State) },
+			Status: func(s core.Status) {
+				if last, _ := states.Swap(s.ID, s.State); last != s.State { // each review repeats it
+					note(s.ID, s.State)
+				}
+			},
 		}}
+		o.Sweep = time.Hour
+		for _, change := range configure {
+			change(o)
+		}
 	})
 	l.setPolicy(catalogRules)
+	l.awaitReview()
 	return l
 }
 
@@ -188,6 +199,7 @@ func TestEditsAreCarriedIntoTheCatalog(t *testing.T) {
 		}}
 	}
 	l.setPolicy(strings.Replace(catalogRules, `"9h" }`, `"9h0m0s" }`, 2))
+	l.awaitReview()
 	l.want(200, putCatalog+"?dc=dc1", asGoClient(&api.CatalogRegistration{
 		Datacenter: "dc1", Node: "n", Address: "10.0.0.1", SkipNodeUpdate: true, Checks: api.HealthChecks{every("quick", time.Second), every("rare", 9*time.Hour)},
 		Service: &api.AgentService{ID: "a", Service: "old", Port: 80, Meta: map[string]string{"external-source": "terraform"}},
@@ -197,6 +209,8 @@ func TestEditsAreCarriedIntoTheCatalog(t *testing.T) {
 	l.wantEvents("/n/a allow written", "/n/a synced")
 
 	l.setPolicy(catalogRules)
+	l.awaitReview()
+	l.events = nil
 	rare, quick := operation("Check", "set", checkOf("a", "rare", `"Interval":"9h"`)), operation("Check", "set", checkOf("a", "second", `"Interval":"1s"`))
 	testenv.WantText(t, l.want(409, putTxn, txnOf(rare, quick, `{"KV":{"Verb":"get","Key":"absent"}}`)), `"OpIndex":2`)
 	l.wantEvents("/n/a allow not written")
@@ -290,7 +304,7 @@ func TestCatalogWritesAreRecorded(t *testing.T) {
 		agent.ServeHTTP(w, r)
 	})
 	l.want(0, putCatalog, `{"Node":"n","Address":"10.0.0.1","Service":{"Service":"web"}}`)
-	l.wantEvents("/n/web allow unknown")
+	l.wantEvents("/n/web allow unknown", "/n/web pending")
 	if writes := l.proxy.Calls("PUT"); len(writes) != 1 {
 		t.Errorf("the agent got %q", writes)
 	}

@@ -24,8 +24,10 @@ type claiming struct {
 	unsure map[model.ScopedID][]model.Claim
 }
 
-// claimant keeps the case of an ID, as the agent does.
-func claimant(id model.ScopedID) model.Key { return model.Key{Namespace: id.Namespace, ID: id.ID} }
+// claimant is the Key of a catalog record. For the agent's services it keeps the case of an ID, as the agent does.
+func claimant(id model.ScopedID) model.Key {
+	return model.Key{Node: id.Node, Namespace: id.Namespace, ID: id.ID}
+}
 
 func (c *claiming) pause() {
 	c.mu.Lock()
@@ -154,14 +156,18 @@ func (s *submission) outcomeOf(err error) model.Outcome {
 }
 
 // giveBackUnwritten ends the doubt about each write of unknown result that the agent turns out not to have.
-// It reads outside the turn to edit, for which removals wait. An agent that cannot be read is asked at the next sweep.
+// It reads outside the edit lock, for which removals wait. An agent that cannot be read is asked at the next sweep.
 func (g *Gateway) giveBackUnwritten(ctx context.Context) {
 	for _, id := range g.claims.allUnsure() {
-		f, leave := g.turns.join(id, nil)
+		if id.Node != "" {
+			g.endUnconfirmed(ctx, id)
+			continue
+		}
+		f, leave := g.locks.join(id, nil)
 		edits := f.edits.Load()
 		observed, err := g.observeAsRegistrar(ctx, id)
-		if r := g.book.Get(id); err == nil && (observed.Service == nil || r != nil && !r.IsHeld() && r.Describes(*observed.Service)) {
-			_ = g.turns.edit(ctx, id, func() error { // it fails only with ctx
+		if r := g.records.Get(id); err == nil && (observed.Service == nil || r != nil && !r.IsHeld() && r.Describes(*observed.Service)) {
+			_ = g.locks.edit(ctx, id, func() error { // it fails only with ctx
 				if f.edits.Load() == edits {
 					g.claims.setUnsure(id, nil)
 					g.claims.GiveBack(claimant(id))
@@ -170,6 +176,22 @@ func (g *Gateway) giveBackUnwritten(ctx context.Context) {
 			})
 		}
 		leave()
+	}
+}
+
+// endUnconfirmed gives back the keys of a catalog write of unknown result, once the sweep
+// of the catalog has settled its record, and the record holds its own.
+func (g *Gateway) endUnconfirmed(ctx context.Context, id model.ScopedID) {
+	r := g.records.Get(id)
+	if r == nil || r.Unconfirmed != nil {
+		return
+	}
+	g.review(ctx, r)
+	if r = g.records.Get(id); r != nil && r.Unconfirmed == nil {
+		g.ifCatalogIsIdle(ctx, r, func() {
+			g.claims.setUnsure(id, nil)
+			g.claims.GiveBack(claimant(id))
+		})
 	}
 }
 
@@ -182,7 +204,7 @@ func (g *Gateway) registeredClaims(ctx context.Context, r *ledger.Record, d core
 	case !canSurvey || d.Verdict == core.Allow && len(core.Diff(r.Admitted, d.Service)) == 0:
 		return d.Claims, nil
 	}
-	req := g.request(r.Admitted, r.RegisteredBy())
+	req := g.request(r.Admitted, r.RegisteredBy(), r.Catalog)
 	req.Previous = &r.Admitted
 	return claimer.ClaimsOf(ctx, req)
 }

@@ -13,12 +13,12 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/claims"
-	"github.com/policy-registrar/registrar/internal/gateway/catalog"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 	"github.com/policy-registrar/registrar/internal/gateway/proxy"
 	"github.com/policy-registrar/registrar/internal/support/listen"
@@ -83,7 +83,7 @@ type Options struct {
 	Limits   hooks.Limits
 	// Claims is the scope that the gateway shares with the engine. The default is the gateway alone.
 	Claims *claims.Book
-	// Sweep is how often records are compared with the agent and the hooks.
+	// Sweep is how often records are compared with Consul and the hooks.
 	Sweep time.Duration
 	// Observers get decisions and statuses, from many goroutines.
 	Observers []core.Observer
@@ -96,17 +96,16 @@ type Gateway struct {
 	// Listening is the address that the default listener got.
 	Listening string
 
-	doors []*door
-	agent *proxy.Agent
+	listeners []*openListener
+	agent     *proxy.Agent
 	// reader reads one service for a caller. It has no token of its own.
 	reader   *consul.Provider
-	book     *ledger.Book
-	refusals refusals
+	records  *ledger.Ledger
+	refusals *lru.Cache[model.ScopedID, refused]
 	departed departed
-	journal  catalog.Journal
 	tokens   tokens
 	claims   claiming
-	turns    turns
+	locks    locks
 	queue    queue
 	// wake asks for a sweep now, in which every record is judged again if rejudge is set.
 	wake    chan struct{}
@@ -120,10 +119,11 @@ type Gateway struct {
 // Start opens the store and listens, without waiting for the agent or the hooks. The caller must Close the gateway.
 func Start(ctx context.Context, opts Options) (_ *Gateway, err error) {
 	g := &Gateway{
-		Options: opts, wake: make(chan struct{}, 1), turns: turns{families: map[model.ScopedID]*family{}},
+		Options: opts, wake: make(chan struct{}, 1), locks: locks{families: map[model.ScopedID]*family{}},
 		queue: queue{size: cmp.Or(opts.QueueSize, DefaultQueueSize), wait: cmp.Or(opts.QueueWait, DefaultQueueWait)},
 	}
 	g.Limits, g.Log, g.Provider = opts.Limits.WithDefaults(), opts.Log.Named("gateway"), cmp.Or(opts.Provider, core.DefaultProvider)
+	g.refusals, _ = lru.New[model.ScopedID, refused](maxRefusals) // it fails only without a size
 	if opts.DataDir == "" {
 		return nil, errors.New("the gateway needs a data_dir, where it keeps what clients have submitted")
 	}
@@ -133,11 +133,11 @@ func Start(ctx context.Context, opts Options) (_ *Gateway, err error) {
 	if g.reader, err = consul.New(anonymous); err != nil {
 		return nil, err
 	}
-	if g.book, err = ledger.Open(filepath.Join(opts.DataDir, "gateway.db"), g.Log); err != nil {
+	if g.records, err = ledger.Open(filepath.Join(opts.DataDir, "gateway.db"), g.Log); err != nil {
 		return nil, err
 	}
 	if err := g.listen(); err != nil {
-		return nil, errors.Join(err, g.book.Close())
+		return nil, errors.Join(err, g.records.Close())
 	}
 	g.claims = claiming{Desk: claims.Open(cmp.Or(opts.Claims, &claims.Book{})), unsure: map[model.ScopedID][]model.Claim{}}
 	g.Rejudge()
@@ -146,6 +146,7 @@ func Start(ctx context.Context, opts Options) (_ *Gateway, err error) {
 	g.agent = proxy.New(proxy.Options{Base: base, Transport: transport, Wait: cmp.Or(opts.AgentWait, DefaultAgentWait), Limit: g.connectionLimit, Log: g.Log})
 	ctx, g.stop = context.WithCancel(context.WithoutCancel(ctx))
 	g.workers.Go(func() { g.sweepUntil(ctx) })
+	g.workers.Go(func() { g.sweepCatalogUntil(ctx) })
 	g.serve()
 	return g, nil
 }
@@ -170,5 +171,5 @@ func (g *Gateway) Close() error {
 	g.reader.Close()
 	g.stop()
 	g.workers.Wait()
-	return g.book.Close()
+	return g.records.Close()
 }

@@ -113,7 +113,7 @@ func TestClientsSeeWhatTheySubmitted(t *testing.T) {
 
 	testenv.Must(t, l.agent.Agent().ServiceDeregister("a/1"))
 	l.engine.Resync()
-	testenv.Eventually(t, "the record is gone", func() bool { return len(l.gateway.book.All()) == 0 })
+	testenv.Eventually(t, "the record is gone", func() bool { return len(l.gateway.records.All()) == 0 })
 }
 
 func TestAServiceIsJudgedWithAllItsChecks(t *testing.T) {

@@ -92,7 +92,7 @@ func (c *call) guardStrangersChecks(s *submission) error {
 		return nil
 	}
 	for _, check := range s.Service.AllChecks() {
-		owners, _ := c.book.WithCheck(c.scoped(check.ID))
+		owners, _ := c.records.WithCheck(c.scoped(check.ID))
 		if slices.ContainsFunc(owners, func(r *ledger.Record) bool {
 			return r.Submitted.ID != s.Service.ID && s.Caller.IsStrangerTo(r.RegisteredBy())
 		}) {

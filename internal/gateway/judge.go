@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"strings"
@@ -13,28 +14,33 @@ import (
 
 var sourceInfo = core.SourceInfo{Kind: core.GatewaySource, Name: core.GatewaySource}
 
-// request is what hooks are asked about a caller's service on the gateway's node.
-func (g *Gateway) request(s core.Service, caller ledger.Caller) core.Request {
+// request is what hooks are asked about a caller's service: at a location in the catalog, or with nil on the agent.
+func (g *Gateway) request(s core.Service, caller ledger.Caller, at *ledger.Location) core.Request {
 	env := g.Host.Environment()
 	env.Namespace, env.Partition = s.Namespace, s.Partition // registrar's own defaults are not its caller's
+	if at != nil {
+		datacenter := cmp.Or(at.Node.Datacenter, env.Node.Datacenter)
+		env.Node = at.Node
+		env.Node.Datacenter = datacenter
+	}
 	req := admit.Request(sourceInfo, core.Entry{Service: s, Origin: caller.Origin(), Attributes: caller.Attributes}, env)
 	req.Caller = caller.Identity
 	return req
 }
 
-// registeredVersion is what the agent has of a record, as the request that hooks in the mode ratchet
+// registeredVersion is what Consul has of a record, as the request that hooks in the mode ratchet
 // compare with. It is nil unless the caller is known.
 func (g *Gateway) registeredVersion(r *ledger.Record, registered core.Service) *core.Request {
 	caller := r.RegisteredBy()
 	if !caller.IsKnown() {
 		return nil
 	}
-	return new(g.request(registered, caller))
+	return new(g.request(registered, caller, r.Catalog))
 }
 
-// resubmission is what hooks would be asked if a record's caller sent it again.
+// resubmission is what hooks would be asked if a record's caller sent it again, to the agent or to the catalog.
 func (g *Gateway) resubmission(r *ledger.Record) core.Request {
-	req := g.request(r.Submitted, r.Caller)
+	req := g.request(r.Submitted, r.Caller, r.Catalog)
 	req.Registered = g.registeredVersion(r, r.Admitted)
 	if !r.IsHeld() {
 		req.Previous = &r.Admitted
@@ -42,9 +48,9 @@ func (g *Gateway) resubmission(r *ledger.Record) core.Request {
 	return req
 }
 
-// IsRecovered reports whether what was submitted under an ID has been lost.
+// IsRecovered reports whether what was submitted under the ID of a status has been lost.
 func (g *Gateway) IsRecovered(id model.ScopedID) bool {
-	r := g.book.Get(id)
+	r := g.records.Named(id)
 	return r != nil && r.Recovered
 }
 
@@ -57,17 +63,17 @@ func (g *Gateway) admit(ctx context.Context, req core.Request) core.Decision {
 
 // judge returns the decision on a service with an ID, its claims settled. The error says why there is none.
 func (c *call) judge(id model.ScopedID, req core.Request) (core.Decision, error) {
-	d, err := c.askHooks(req)
+	d, err := c.askHooks(id, req)
 	if err == nil {
 		err = c.awaitClaims(d)
 	}
 	return c.claims.settled(id, d), err
 }
 
-// askHooks waits for the hooks and for a turn.
-func (c *call) askHooks(req core.Request) (core.Decision, error) {
+// askHooks waits for the hooks and for a place in the queue.
+func (c *call) askHooks(id model.ScopedID, req core.Request) (core.Decision, error) {
 	if !c.isNomadItself(req.Service) {
-		if err := c.queue.enter(c.ctx, c.refusals.forAnError(req.Service.ScopedID())); err != nil {
+		if err := c.queue.enter(c.ctx, c.lastRefusal(id).isForAnError()); err != nil {
 			return core.Decision{}, err
 		}
 		defer c.queue.leave()

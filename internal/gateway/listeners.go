@@ -33,8 +33,8 @@ func (l Listener) block() string {
 	return fmt.Sprintf("gateway listener %q", l.Name)
 }
 
-// door is a listener that is open.
-type door struct {
+// openListener is a listener with its socket and its server.
+type openListener struct {
 	name string
 	listen.Listener
 	server *proxy.Server
@@ -50,24 +50,24 @@ func (g *Gateway) listen() (err error) {
 			err = fmt.Errorf("the %s cannot listen: %w", l.block(), err)
 		}
 		if err != nil {
-			for _, d := range g.doors {
-				err = errors.Join(err, d.Close())
+			for _, open := range g.listeners {
+				err = errors.Join(err, open.Close())
 			}
 			return err
 		}
-		g.doors = append(g.doors, &door{name: l.Name, Listener: opened})
+		g.listeners = append(g.listeners, &openListener{name: l.Name, Listener: opened})
 	}
-	g.Listening = g.doors[0].Addr().String()
+	g.Listening = g.listeners[0].Addr().String()
 	return nil
 }
 
 func (g *Gateway) serve() {
-	for _, d := range g.doors {
-		d.server = proxy.Serve(d.Listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { g.serveOn(d.name, w, r) }), g.Log)
-		if d.name == DefaultListener {
-			g.Log.Info("listening", "address", d.Addr().String(), "inherited", d.Outlives)
+	for _, open := range g.listeners {
+		open.server = proxy.Serve(open.Listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { g.serveOn(open.name, w, r) }), g.Log)
+		if open.name == DefaultListener {
+			g.Log.Info("listening", "address", open.Addr().String(), "inherited", open.Outlives)
 		} else {
-			g.Log.Info("also serving", "listener", d.name, "at", d.Addr().String(), "inherited", d.Outlives)
+			g.Log.Info("also serving", "listener", open.name, "at", open.Addr().String(), "inherited", open.Outlives)
 		}
 	}
 }
@@ -76,10 +76,10 @@ func (g *Gateway) serve() {
 func (g *Gateway) stopServing() {
 	var draining, stopping sync.WaitGroup
 	answerQueries := sync.OnceFunc(g.agent.Stop)
-	draining.Add(len(g.doors))
-	for _, d := range g.doors {
+	draining.Add(len(g.listeners))
+	for _, open := range g.listeners {
 		stopping.Go(func() {
-			d.server.Stop(d.Outlives, func() {
+			open.server.Stop(open.Outlives, func() {
 				draining.Done()
 				draining.Wait()
 				answerQueries()
@@ -91,8 +91,8 @@ func (g *Gateway) stopServing() {
 
 // Certificates returns those of each listener.
 func (g *Gateway) Certificates() (all []credential.Rotator) {
-	for _, d := range g.doors {
-		all = append(all, d.Certificates)
+	for _, open := range g.listeners {
+		all = append(all, open.Certificates)
 	}
 	return all
 }

@@ -104,7 +104,7 @@ func TestOneIDInTwoNamespacesHasTwoRecords(t *testing.T) {
 	l.want(http.StatusOK, registerCheck, `{"Name":"more","ServiceID":"web","TTL":"1h"}`, tokenHeader, prod)
 	l.want(http.StatusOK, "PUT /v1/agent/service/deregister/web", "", tokenHeader, root)
 	l.wantStatuses("prod/web synced")
-	if r := l.gateway.book.Get(model.NewScopedID("prod", "web")); len(r.Admitted.Checks) != 2 || l.agent.ServiceIn(t, "prod", "web") == nil {
+	if r := l.gateway.records.Get(model.NewScopedID("prod", "web")); len(r.Admitted.Checks) != 2 || l.agent.ServiceIn(t, "prod", "web") == nil {
 		t.Errorf("prod has %+v", r)
 	}
 }

@@ -3,6 +3,7 @@ package gateway
 import (
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
@@ -21,5 +22,5 @@ func (g *Gateway) isNomadItself(s core.Service) bool {
 // refused once, which puts the reason in its log, and then held. Only the ID identifies Nomad.
 func (g *Gateway) holdsForNomad(id model.ScopedID, previous *ledger.Record) bool {
 	isHolding := previous != nil && previous.State != core.StateSynced && !previous.AwaitsCheck
-	return strings.HasPrefix(id.ID, "_nomad-") && (isHolding || g.refusals.within(id, waitLimit))
+	return strings.HasPrefix(id.ID, "_nomad-") && (isHolding || time.Since(g.lastRefusal(id).at) <= waitLimit)
 }

@@ -164,7 +164,7 @@ func TestADeregistrationCancelsEarlierRegistrationsThatAreUnsent(t *testing.T) {
 	for range 20 {
 		retries.Go(func() { l.want(200, register, `{"Name":"slow","ID":"web"}`) })
 	}
-	testenv.Eventually(t, "all have come", func() bool { return len(l.gateway.turns.registrations(model.ScopedID{ID: "web"})) == 20 })
+	testenv.Eventually(t, "all have come", func() bool { return len(l.gateway.locks.registrations(model.ScopedID{ID: "web"})) == 20 })
 	l.want(200, "PUT /v1/agent/service/deregister/web", "")
 	l.release()
 	retries.Wait()
@@ -185,8 +185,8 @@ func TestADeregistrationFollowsARegistrationThatWasSent(t *testing.T) {
 	})
 	l.want(200, register, `{"Name":"web"}`)
 	removal.Wait()
-	if s := l.agent.Service(t, "web"); s != nil || l.gateway.book.Get(model.ScopedID{ID: "web"}) != nil {
-		t.Errorf("the agent has %+v, and the book %+v", s, l.gateway.book.Get(model.ScopedID{ID: "web"}))
+	if s := l.agent.Service(t, "web"); s != nil || l.gateway.records.Get(model.ScopedID{ID: "web"}) != nil {
+		t.Errorf("the agent has %+v, and the book %+v", s, l.gateway.records.Get(model.ScopedID{ID: "web"}))
 	}
 }
 
@@ -196,7 +196,7 @@ func TestARegistrationIsDroppedWhenItsClientHangsUp(t *testing.T) {
 	go request(ctx, consul.Options{Address: l.opts.Address}, register, `{"Name":"slow"}`)
 	testenv.Eventually(t, "it is being judged", func() bool { return l.running.Load() == 1 })
 	hangUp()
-	testenv.Eventually(t, "it has ended", func() bool { return len(l.gateway.turns.registrations(model.ScopedID{ID: "slow"})) == 0 })
+	testenv.Eventually(t, "it has ended", func() bool { return len(l.gateway.locks.registrations(model.ScopedID{ID: "slow"})) == 0 })
 	if writes := l.proxy.Calls("PUT"); len(writes) > 0 {
 		t.Errorf("the agent got %q", writes)
 	}

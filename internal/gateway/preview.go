@@ -10,7 +10,7 @@ import (
 
 // Submissions returns the clients' services for a trial of other hooks, each as if its client sent it again.
 func (g *Gateway) Submissions() (all []model.Submission) {
-	for _, r := range g.book.All() {
+	for _, r := range g.records.All() {
 		if g.isNomadItself(r.Submitted) {
 			continue
 		}

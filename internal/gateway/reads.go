@@ -20,7 +20,7 @@ import (
 func (c *call) viewServices() error {
 	canAdd := c.canAddToListing()
 	return c.editBody(func(services view.Object) error {
-		view.Services(services, c.book)
+		view.Services(services, c.records)
 		hidden, err := c.readable(func(r *ledger.Record) bool { return canAdd(r) && view.LacksInstance(services, r) })
 		for _, r := range hidden {
 			view.AddLocalServices(services, r)
@@ -32,7 +32,7 @@ func (c *call) viewServices() error {
 func (c *call) viewService() error {
 	isEntered := c.tryToEnter()
 	// Answering a blocking query at once would make it spin.
-	if v, known := c.book.Find(c.scoped(c.id)); isEntered && known && v.IsLocal() && !c.r.URL.Query().Has("hash") {
+	if v, known := c.records.Find(c.scoped(c.id)); isEntered && known && v.IsLocal() && !c.r.URL.Query().Has("hash") {
 		if allowed, err := c.permitted("read", v.Record.Submitted.Name); err != nil {
 			return err
 		} else if allowed[v.Record.Submitted.Name] {
@@ -40,7 +40,7 @@ func (c *call) viewService() error {
 		}
 	}
 	return c.editBody(func(service view.Object) error {
-		view.Service(service, c.id, c.book)
+		view.Service(service, c.id, c.records)
 		return nil
 	})
 }
@@ -48,7 +48,7 @@ func (c *call) viewService() error {
 func (c *call) viewChecks() error {
 	canAdd := c.canAddToListing()
 	return c.editBody(func(checks view.Object) error {
-		view.Checks(checks, c.book)
+		view.Checks(checks, c.records)
 		withLocal, err := c.readable(func(r *ledger.Record) bool {
 			return canAdd(r) && (r.State != core.StateSynced || len(r.Dropped) > 0)
 		})
@@ -66,11 +66,11 @@ func (c *call) canAddToListing() func(*ledger.Record) bool {
 	return func(r *ledger.Record) bool { return isPossible && r.ScopedID() == c.scoped(r.Submitted.ID) }
 }
 
-// readable returns those of the records that pass a test and that the caller may read.
+// readable returns those of the agent's records that pass a test and that the caller may read.
 func (c *call) readable(test func(*ledger.Record) bool) (readable []*ledger.Record, _ error) {
 	byNamespace := map[string][]*ledger.Record{}
-	for _, r := range c.book.All() {
-		if test(r) {
+	for _, r := range c.records.All() {
+		if r.Catalog == nil && test(r) {
 			byNamespace[r.Submitted.Namespace] = append(byNamespace[r.Submitted.Namespace], r)
 		}
 	}

@@ -1,24 +1,18 @@
 package gateway
 
 import (
-	"maps"
-	"slices"
-	"sync"
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/gateway/ledger"
+	"github.com/policy-registrar/registrar/internal/support/logs"
 )
 
 // A refusal leaves no record, so the latest are remembered for whoever asks why a service is missing.
-const maxRefusals, refusalLife = 256, time.Hour
+const maxRefusals, refusalLife = 512, time.Hour
 
-// refusals go by the ID of the service. The zero value is ready.
-type refusals struct {
-	mu   sync.Mutex
-	byID map[model.ScopedID]refused
-}
-
+// refused is the last call for a service, if it was refused. It is zero otherwise.
 type refused struct {
 	status core.Status
 	at     time.Time
@@ -26,59 +20,41 @@ type refused struct {
 	times int
 }
 
-// add returns how often in a row the ID has been refused for this reason, and the IDs that had to make room.
-func (rs *refusals) add(status core.Status) (times int, forgotten []model.ScopedID) {
-	rs.mu.Lock()
-	defer rs.mu.Unlock()
-	old := rs.byID[status.ScopedID()]
-	if old.status.State == status.State {
-		status.Since = old.status.Since
-	}
-	if old.status.Reason == status.Reason {
-		times = old.times
-	}
-	times++
-	if rs.byID == nil {
-		rs.byID = map[model.ScopedID]refused{}
-	}
-	rs.byID[status.ScopedID()] = refused{status, time.Now(), times}
-	if len(rs.byID) > maxRefusals {
-		oldest := slices.MinFunc(slices.Collect(maps.Values(rs.byID)), func(a, b refused) int { return a.at.Compare(b.at) })
-		forgotten = append(forgotten, oldest.status.ScopedID())
-		delete(rs.byID, oldest.status.ScopedID())
-	}
-	return times, forgotten
+func (g *Gateway) lastRefusal(id model.ScopedID) refused {
+	last, _ := g.refusals.Peek(id)
+	return last
 }
 
-func (rs *refusals) remove(id model.ScopedID) {
-	rs.mu.Lock()
-	defer rs.mu.Unlock()
-	delete(rs.byID, id)
+// isForAnError reports whether the call could not be judged.
+func (r refused) isForAnError() bool {
+	return r.status.Decision != nil && r.status.Decision.Verdict == core.Error
 }
 
-// within reports whether the last call for an ID was refused, at most a while ago.
-func (rs *refusals) within(id model.ScopedID, d time.Duration) bool {
-	rs.mu.Lock()
-	defer rs.mu.Unlock()
-	return time.Since(rs.byID[id].at) <= d
-}
-
-// forAnError reports whether the last call for an ID could not be judged.
-func (rs *refusals) forAnError(id model.ScopedID) bool {
-	rs.mu.Lock()
-	defer rs.mu.Unlock()
-	d := rs.byID[id].status.Decision
-	return d != nil && d.Verdict == core.Error
-}
-
-func (rs *refusals) recent() map[model.ScopedID]core.Status {
-	rs.mu.Lock()
-	defer rs.mu.Unlock()
-	statuses := map[model.ScopedID]core.Status{}
-	for id, r := range rs.byID {
-		if time.Since(r.at) < refusalLife {
-			statuses[id] = r.status
-		}
+// noteRefusal reports a submission that would have become the record r.
+// A client that keeps trying is logged ever more rarely.
+func (g *Gateway) noteRefusal(r *ledger.Record) {
+	id, status := r.ScopedID(), statusOf(r)
+	if r.IsHeld() {
+		status.State = core.StateDenied // even if invalid or not judged: it is over, so nothing is failing
 	}
-	return statuses
+	if registered := g.records.Get(id); registered != nil {
+		status.Outdated = registered.Status().Outdated
+	}
+	last, times := g.lastRefusal(id), 1
+	if last.status.State == status.State {
+		status.Since = last.status.Since
+	}
+	if last.status.Reason == status.Reason {
+		times += last.times
+	}
+	if logs.Worthwhile(times) {
+		g.Log.Warn("registration refused", "id", status.ScopedID().String(), "name", r.Submitted.Name,
+			"caller", status.Entry.Origin, "reason", r.Reason, "times", times)
+	}
+	oldest, _, _ := g.refusals.GetOldest()
+	isFull := g.refusals.Add(id, refused{status, time.Now(), times})
+	if isFull && g.records.Get(oldest) == nil {
+		g.notifyGone(oldest)
+	}
+	g.notify(status)
 }

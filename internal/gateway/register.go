@@ -20,7 +20,7 @@ func (c *call) registerService() error {
 		return err
 	}
 	service, extras, err := consulwire.DecodeService(body)
-	if err := cmp.Or(err, refuseStandIns(service.AllChecks()...)); err != nil {
+	if err := cmp.Or(err, refuseReservedNotes(service.AllChecks()...)); err != nil {
 		return badRequest(err)
 	}
 	service = asSubmission(service)
@@ -47,7 +47,7 @@ func asSubmission(s core.Service) core.Service {
 	return s.WithDefaults()
 }
 
-func refuseStandIns(sent ...core.Check) error {
+func refuseReservedNotes(sent ...core.Check) error {
 	if slices.ContainsFunc(sent, func(c core.Check) bool { return c.Notes == ledger.UnknownDefinition }) {
 		return fmt.Errorf("the notes %q are reserved", ledger.UnknownDefinition)
 	}
@@ -60,7 +60,7 @@ func (c *call) registerCheck() error {
 		return err
 	}
 	check, extras, err := consulwire.DecodeCheck(body)
-	if err := cmp.Or(err, refuseStandIns(check.Check)); err != nil {
+	if err := cmp.Or(err, refuseReservedNotes(check.Check)); err != nil {
 		return badRequest(err)
 	}
 	if err := c.enter(check.Namespace, check.Partition); err != nil {
@@ -74,13 +74,13 @@ func (c *call) registerCheck() error {
 		defer c.forgetTaken("")
 		return c.putCheck(c.ref(""), check.Check, extras)
 	}
-	known, _ := c.book.Find(c.scoped(id))
+	known, _ := c.records.Find(c.scoped(id))
 	return c.register(id, known.Submitted.Name, func() (*submission, error) { return c.withCheck(id, check.Check, extras) })
 }
 
 // withCheck returns the submission that adds a check to a service. A sidecar is judged with its parent.
 func (c *call) withCheck(id string, check core.Check, extras []consulwire.Extra) (*submission, error) {
-	if v, known := c.book.Find(c.scoped(id)); known && v.Record.Submitted.ID != id {
+	if v, known := c.records.Find(c.scoped(id)); known && v.Record.Submitted.ID != id {
 		s := c.newSubmission(extras, nil)
 		if err := c.lookUpParent(s, v.Record); err != nil {
 			return nil, err
@@ -109,14 +109,14 @@ func (c *call) withCheck(id string, check core.Check, extras []consulwire.Extra)
 }
 
 // register takes one registration through its turns. assemble reads what the service would be
-// afterwards. Hooks run outside the turn to edit, so that no removal waits for them; if one
+// afterwards. Hooks run outside the edit lock, so that no removal waits for them; if one
 // comes between, the registration is assembled and judged again.
 func (c *call) register(id, name string, assemble func() (*submission, error)) (err error) {
 	ctx, cancel := context.WithCancelCause(c.ctx)
 	defer cancel(nil)
 	c.ctx = ctx
 	defer c.forgetTaken(id)
-	f, leave := c.turns.join(c.scoped(id), &registration{id: c.scoped(id), name: name, cancel: cancel})
+	f, leave := c.locks.join(c.scoped(id), &registration{id: c.scoped(id), name: name, cancel: cancel})
 	defer leave()
 
 	err = f.registering.Acquire(ctx, 1)
@@ -144,7 +144,7 @@ func (c *call) tryToRegister(id string, f *family, assemble func() (*submission,
 	if err != nil {
 		return err
 	}
-	return c.turns.edit(c.ctx, c.scoped(id), func() error {
+	return c.locks.edit(c.ctx, c.scoped(id), func() error {
 		if f.edits.Load() != edits {
 			return errOvertaken
 		}

@@ -17,9 +17,9 @@ func (c *call) deregisterService() error {
 		return c.pass(nil) // a sweep finds out what has gone
 	}
 	id, superseded := c.scoped(c.id), c.supersedeRegistrations()
-	return c.turns.edit(c.ctx, id, func() error {
+	return c.locks.edit(c.ctx, id, func() error {
 		_, err := c.send(http.MethodPut, c.r.URL.Path, nil)
-		if v, known := c.book.Find(id); isUnknownTarget(err) && known && v.IsLocal() {
+		if v, known := c.records.Find(id); isUnknownTarget(err) && known && v.IsLocal() {
 			err = c.mayWrite(v.Submitted.Name)
 		} else if isUnknownTarget(err) && superseded {
 			err = nil
@@ -38,7 +38,7 @@ func (c *call) deregisterService() error {
 // supersedeRegistrations cancels the unsent registrations of the call's ID that its caller may
 // write, and reports whether there were any. One that has been sent ends before the removal's turn.
 func (c *call) supersedeRegistrations() (found bool) {
-	registrations := c.turns.registrations(c.scoped(c.id))
+	registrations := c.locks.registrations(c.scoped(c.id))
 	var names []string
 	for _, r := range registrations {
 		names = append(names, r.name)
@@ -53,13 +53,13 @@ func (c *call) supersedeRegistrations() (found bool) {
 	return found
 }
 
-// forget drops the record or the refusal of a service that is gone. It needs the turn to edit.
+// forget drops the record or the refusal of a service that is gone. It needs the edit lock.
 func (g *Gateway) forget(id model.ScopedID) {
-	if r := g.book.Get(id); r != nil && !r.IsHeld() {
+	if r := g.records.Get(id); r != nil && !r.IsHeld() {
 		g.departed.add(r)
 	}
-	g.refusals.remove(id)
-	g.book.Put(id, nil)
+	g.refusals.Remove(id)
+	g.records.Put(id, nil)
 	g.claims.setUnsure(id, nil)
 	g.claims.Forget(claimant(id))
 	g.notifyGone(id)
@@ -69,7 +69,7 @@ func (c *call) deregisterCheck() error {
 	if !c.tryToEnter() {
 		return c.pass(nil)
 	}
-	admitted, local := c.book.WithCheck(c.scoped(c.id))
+	admitted, local := c.records.WithCheck(c.scoped(c.id))
 	owner, err := c.ownerOfLocalCheck(local)
 	if err != nil {
 		return err
@@ -82,8 +82,8 @@ func (c *call) deregisterCheck() error {
 		owner = admitted[0]
 	}
 	id := owner.ScopedID()
-	return c.turns.edit(c.ctx, id, func() error {
-		if !isLocal || !c.book.Get(id).IsLocal(c.id) { // it may have been admitted meanwhile
+	return c.locks.edit(c.ctx, id, func() error {
+		if !isLocal || !c.records.Get(id).IsLocal(c.id) { // it may have been admitted meanwhile
 			if _, err := c.send(http.MethodPut, c.r.URL.Path, nil); err != nil {
 				return err
 			}
@@ -126,7 +126,7 @@ func (c *call) writable(records []*ledger.Record) (_ *ledger.Record, err error) 
 // a check to whoever last used its ID. It takes their turns, so the caller must hold none.
 func (c *call) forgetTaken(serviceID string) {
 	for _, check := range c.written {
-		admitted, _ := c.book.WithCheck(c.scoped(check.ID))
+		admitted, _ := c.records.WithCheck(c.scoped(check.ID))
 		for _, r := range admitted {
 			if id := r.Submitted.ID; id != serviceID && model.SidecarID(id) != serviceID {
 				c.ifCurrent(context.WithoutCancel(c.ctx), r, func() { c.apply(r.ScopedID(), ledger.CheckRemoved{ID: check.ID}) })
@@ -138,7 +138,7 @@ func (c *call) forgetTaken(serviceID string) {
 // heartbeat also accepts the status of a check that the agent was never given.
 func (c *call) heartbeat() error {
 	return c.passOrAccept(func() (bool, error) {
-		_, local := c.book.WithCheck(c.scoped(c.id))
+		_, local := c.records.WithCheck(c.scoped(c.id))
 		owner, err := c.writable(local)
 		return owner != nil, err
 	})
@@ -146,7 +146,7 @@ func (c *call) heartbeat() error {
 
 func (c *call) maintenance() error {
 	return c.passOrAccept(func() (bool, error) {
-		v, known := c.book.Find(c.scoped(c.id))
+		v, known := c.records.Find(c.scoped(c.id))
 		if !known || !v.IsLocal() {
 			return false, nil
 		}

@@ -18,8 +18,13 @@ import (
 
 // Statuses returns the clients' services, with those that were lately refused.
 func (g *Gateway) Statuses() []core.Status {
-	statuses := g.refusals.recent()
-	for _, r := range g.book.All() {
+	statuses := map[model.ScopedID]core.Status{}
+	for _, id := range g.refusals.Keys() {
+		if last := g.lastRefusal(id); time.Since(last.at) < refusalLife {
+			statuses[id] = last.status
+		}
+	}
+	for _, r := range g.records.All() {
 		status := statusOf(r)
 		if refusal, refusedSince := statuses[r.ScopedID()]; refusedSince {
 			refusal.Outdated = status.Outdated
@@ -27,15 +32,15 @@ func (g *Gateway) Statuses() []core.Status {
 		}
 		statuses[r.ScopedID()] = status
 	}
-	return slices.AppendSeq(g.journal.Statuses(time.Now()), maps.Values(statuses))
+	return slices.Collect(maps.Values(statuses))
 }
 
-// Registered returns what the agent was last given under an ID, or nil.
+// Registered returns what Consul was last given under the ID of a status, or nil.
 func (g *Gateway) Registered(id model.ScopedID) *core.Service {
-	if r := g.book.Get(id); r != nil && !r.IsHeld() {
+	if r := g.records.Named(id); r != nil && !r.IsHeld() {
 		return &r.Admitted
 	}
-	return g.journal.Registered(id.ID)
+	return nil
 }
 
 // statusOf leaves out a label that the state says already.
@@ -45,22 +50,22 @@ func statusOf(r *ledger.Record) core.Status {
 	return s
 }
 
-// apply moves the record of an ID on by an event. It needs the turn to edit that ID.
+// apply moves the record of an ID on by an event. It needs the edit lock that ID.
 func (g *Gateway) apply(id model.ScopedID, event ledger.Event) {
-	g.replace(id, g.book.Get(id), event)
+	g.replace(id, g.records.Get(id), event)
 }
 
-// replace is apply on a record that may be truer than the book's. It logs and reports what has changed.
+// replace is apply on a record that may be truer than the ledger's. It logs and reports what has changed.
 func (g *Gateway) replace(id model.ScopedID, before *ledger.Record, event ledger.Event) {
 	after := ledger.Next(before, event, time.Now())
-	if after == g.book.Get(id) {
+	if after == g.records.Get(id) {
 		return
 	}
 	if after == nil {
 		g.forget(id)
 		return
 	}
-	g.book.Put(id, after)
+	g.records.Put(id, after)
 	if after.IsHeld() {
 		g.claims.Hold(claimant(id), nil)
 	}
@@ -69,7 +74,7 @@ func (g *Gateway) replace(id model.ScopedID, before *ledger.Record, event ledger
 		if !slices.Equal(g.claims.Look(claimant(id), d.Claims), d.Claims) { // a key changed hands before the watch began
 			due := *after
 			due.Review.Due = time.Now()
-			g.book.Put(id, &due)
+			g.records.Put(id, &due)
 		}
 	}
 	if before == nil {
@@ -80,16 +85,20 @@ func (g *Gateway) replace(id model.ScopedID, before *ledger.Record, event ledger
 }
 
 func (g *Gateway) logChange(before, after *ledger.Record) {
-	id := after.ScopedID().String()
+	id := ledger.PublicID(after.ScopedID()).String()
 	if after.State != core.StateSynced && (before.Label() != after.Label() || before.Reason != after.Reason) {
 		g.Log.Warn("service "+after.Label(), "id", id, "name", after.Submitted.Name, "reason", after.Reason)
 	}
 	if outdated := after.Review.Outdated; outdated != "" && outdated != before.Review.Outdated {
 		g.Log.Warn("service outdated, and left as it is", "id", id, "reason", outdated)
 	}
+	dropped := "check dropped; its client sees it as passing, so it gates no deployment and no restart"
+	if after.Catalog != nil {
+		dropped = "check rejected"
+	}
 	for _, check := range slices.Sorted(maps.Keys(after.Dropped)) {
 		if before.Dropped[check] == "" {
-			g.Log.Warn("check dropped; its client sees it as passing, so it gates no deployment and no restart", "id", id, "check", check, "reason", after.Dropped[check])
+			g.Log.Warn(dropped, "id", id, "check", check, "reason", after.Dropped[check])
 		}
 	}
 	for _, m := range logs.Added(warningsOf(before), warningsOf(after)) {
@@ -104,27 +113,6 @@ func warningsOf(r *ledger.Record) []core.Message {
 	return slices.Concat(r.Review.Decision.Warnings, r.Review.Decision.DryRun)
 }
 
-// noteRefusal reports a submission that would have become the record r. A client that keeps trying is logged ever more rarely.
-func (g *Gateway) noteRefusal(r *ledger.Record) {
-	status := statusOf(r)
-	if r.IsHeld() {
-		status.State = core.StateDenied // even if invalid or not judged: it is over, so nothing is failing
-	}
-	if standing := g.book.Get(status.ScopedID()); standing != nil {
-		status.Outdated = standing.Status().Outdated
-	}
-	times, forgotten := g.refusals.add(status)
-	if logs.Worthwhile(times) {
-		g.Log.Warn("registration refused", "id", status.ScopedID().String(), "name", r.Submitted.Name, "caller", status.Entry.Origin, "reason", r.Reason, "times", times)
-	}
-	for _, id := range forgotten {
-		if g.book.Get(id) == nil {
-			g.notifyGone(id)
-		}
-	}
-	g.notify(status)
-}
-
 func (g *Gateway) notify(status core.Status) {
 	for _, o := range g.Observers {
 		if o.Status != nil {
@@ -134,6 +122,7 @@ func (g *Gateway) notify(status core.Status) {
 }
 
 func (g *Gateway) notifyGone(id model.ScopedID) {
+	id = ledger.PublicID(id)
 	g.notify(core.Status{ID: id.ID, Namespace: id.Namespace, Source: core.GatewaySource, State: core.StateGone})
 }
 

@@ -48,7 +48,7 @@ func (c *call) lookUp(s *submission, id string) error {
 		return refuse(http.StatusBadRequest, "%s", err)
 	}
 	observed, err := c.observeService(c.reader, c.ref(id))
-	s.observe(c.book.Get(c.scoped(id)), observed)
+	s.observe(c.records.Get(c.scoped(id)), observed)
 	return err
 }
 
@@ -131,7 +131,7 @@ func (s *submission) addEarlierChecks() {
 	}
 	for _, c := range s.checks {
 		if !ledger.HasCheck(s.Service.Checks, c.ID) && !ledger.HasCheck(known, c.ID) {
-			s.Service.Checks = append(slices.Clip(s.Service.Checks), ledger.StandIn(c.ID, c.Name))
+			s.Service.Checks = append(slices.Clip(s.Service.Checks), ledger.UndefinedCheck(c.ID, c.Name))
 		}
 	}
 }

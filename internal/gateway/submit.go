@@ -25,7 +25,7 @@ func (c *call) examine(s *submission) (err error) {
 	if err := c.guardStrangersChecks(s); err != nil {
 		return err
 	}
-	req := c.request(s.Service, s.Caller)
+	req := c.request(s.Service, s.Caller, nil)
 	req.Previous, req.PreviousAtSidecar = c.previous(s), c.previousAtSidecar(s.Service)
 	if s.current != nil {
 		req.Registered = c.registeredVersion(s.previous, s.asRegistered())
@@ -51,7 +51,7 @@ func (c *call) previous(s *submission) *core.Service {
 		return new(s.asRegistered())
 	}
 	id := s.Service.ScopedID()
-	if other := c.book.InAnyCase(id); other != nil && other.ID != id.ID {
+	if other := c.records.InAnyCase(id); other != nil && other.ID != id.ID {
 		return other
 	}
 	if listed, found := c.Host.Engine().ObservedIn(id); found && listed.Service.ID != id.ID {
@@ -64,7 +64,7 @@ func (c *call) previous(s *submission) *core.Service {
 func (g *Gateway) previousAtSidecar(s core.Service) *core.Service {
 	if sidecar := s.Sidecar(); sidecar != nil {
 		id := s.ScopedID()
-		if other := g.book.InAnyCase(id.With(sidecar.ID)); other != nil && g.book.Get(id.With(other.ID)) != nil {
+		if other := g.records.InAnyCase(id.With(sidecar.ID)); other != nil && g.records.Get(id.With(other.ID)) != nil {
 			return other
 		}
 	}
@@ -73,7 +73,7 @@ func (g *Gateway) previousAtSidecar(s core.Service) *core.Service {
 
 // lastRegistered returns the record of a service that the agent has lately lost or removed, or nil.
 func (g *Gateway) lastRegistered(id model.ScopedID) *ledger.Record {
-	if r := g.book.Get(id); r != nil && !r.IsHeld() { // no sweep has missed it yet
+	if r := g.records.Get(id); r != nil && !r.IsHeld() { // no sweep has missed it yet
 		return r
 	}
 	return g.departed.get(id)
@@ -106,12 +106,12 @@ func (c *call) lacksOnlyACheck(req core.Request) (bool, error) {
 	}) {
 		return false, nil
 	}
-	req.Service.Checks = []core.Check{ledger.StandIn("service:"+req.Service.ID, "")}
+	req.Service.Checks = []core.Check{ledger.UndefinedCheck("service:"+req.Service.ID, "")}
 	d, err := c.judge(req.Service.ScopedID(), req)
 	return d.Verdict == core.Allow, err
 }
 
-// carryOut writes a submission that has been examined, or turns it down. It needs the turn to edit.
+// carryOut writes a submission that has been examined, or turns it down. It needs the edit lock.
 func (c *call) carryOut(s *submission) error {
 	if s.outcome.Cause != admit.None {
 		return c.turnDown(s)
@@ -133,7 +133,7 @@ func (c *call) carryOut(s *submission) error {
 		s.outcome = admit.Outcome{Cause: admit.Denied, Reason: admit.AddressMoved(s.Decision, s.registered) + err.Error()}
 		return c.turnDown(s)
 	}
-	c.refusals.remove(id) // whatever the write did, which may have succeeded unheard
+	c.refusals.Remove(id) // whatever the write did, which may have succeeded unheard
 	c.notifyDecision(s.Decision, resultOf(err))
 	if err != nil {
 		return err
@@ -162,7 +162,7 @@ func (c *call) turnDown(s *submission) error {
 	event := ledger.TurnedDown{Submission: s.Submission, Outcome: s.outcome, Registered: s.registered, AwaitsCheck: s.awaitsCheck}
 	if s.awaitsCheck || c.holdsForNomad(id, s.previous) {
 		result.Outcome = model.Held
-		c.refusals.remove(id)
+		c.refusals.Remove(id)
 		c.replace(id, s.previous, event)
 		return nil
 	}

@@ -80,7 +80,7 @@ func (g *Gateway) awaitSweep(ctx context.Context, due <-chan time.Time) bool {
 			return true
 		case <-g.claims.Changed():
 			for _, key := range g.claims.Stirred() {
-				g.lookAgain(ctx, model.ScopedID{Namespace: key.Namespace, ID: key.ID})
+				g.lookAgain(ctx, model.ScopedID{Node: key.Node, Namespace: key.Namespace, ID: key.ID})
 			}
 		}
 	}
@@ -88,7 +88,7 @@ func (g *Gateway) awaitSweep(ctx context.Context, due <-chan time.Time) bool {
 
 // lookAgain reviews a record if another answer is now given to its claims.
 func (g *Gateway) lookAgain(ctx context.Context, id model.ScopedID) {
-	if r := g.book.Get(id); r != nil && r.Review.Decision != nil {
+	if r := g.records.Get(id); r != nil && r.Review.Decision != nil {
 		if wanted := r.Review.Decision.Claims; !slices.Equal(g.claims.Look(claimant(id), wanted), wanted) {
 			g.review(ctx, r)
 		}
@@ -107,11 +107,13 @@ func (g *Gateway) meetAgent(ctx context.Context) {
 func (g *Gateway) sweep(ctx context.Context, everything bool) bool {
 	g.departed.expire()
 	g.giveBackUnwritten(ctx)
-	for _, id := range g.book.Unsaved() {
-		_ = g.turns.edit(ctx, id, func() error { g.book.Save(id); return nil }) // it fails only with ctx
+	for _, id := range g.records.Unsaved() {
+		_ = g.locks.edit(ctx, id, func() error { g.records.Save(id); return nil }) // it fails only with ctx
 	}
-	for _, r := range g.book.All() {
-		g.compareWithAgent(ctx, r)
+	for _, r := range g.records.All() {
+		if r.Catalog == nil {
+			g.compareWithAgent(ctx, r)
+		}
 	}
 	// Against a node that has not been read yet, a rule on it would call every service outdated.
 	if g.Host.Environment().Node.Datacenter == "" {
@@ -119,7 +121,7 @@ func (g *Gateway) sweep(ctx context.Context, everything bool) bool {
 			return false
 		}
 	}
-	for _, r := range g.book.All() {
+	for _, r := range g.records.All() {
 		isDue := r.Review.Decision == nil || !r.Review.Due.IsZero() && time.Now().After(r.Review.Due)
 		if ctx.Err() == nil && (everything || isDue) {
 			g.review(ctx, r)
@@ -128,10 +130,10 @@ func (g *Gateway) sweep(ctx context.Context, everything bool) bool {
 	return true
 }
 
-// ifCurrent runs change in the turn to edit, unless a client has replaced the record meanwhile or ctx ends.
+// ifCurrent runs change in the edit lock, unless a client has replaced the record meanwhile or ctx ends.
 func (g *Gateway) ifCurrent(ctx context.Context, r *ledger.Record, change func()) {
-	_ = g.turns.edit(ctx, r.ScopedID(), func() error {
-		if ctx.Err() == nil && g.book.Get(r.ScopedID()) == r {
+	_ = g.locks.edit(ctx, r.ScopedID(), func() error {
+		if ctx.Err() == nil && g.records.Get(r.ScopedID()) == r {
 			change()
 		}
 		return nil
@@ -172,7 +174,7 @@ const reviewTries = 4
 // review goes on to the record that replaces r meanwhile, whose registered version may be no better known.
 func (g *Gateway) review(ctx context.Context, r *ledger.Record) {
 	for try := 0; r != nil && try < reviewTries && ctx.Err() == nil && !g.tryToReview(ctx, r); try++ {
-		r = g.book.Get(r.ScopedID())
+		r = g.records.Get(r.ScopedID())
 	}
 }
 

@@ -49,7 +49,7 @@ func TestFaultyServicesAreAnsweredAsTheAgentAnswersThem(t *testing.T) {
 			id := fmt.Sprint("s", status, "-", i)
 			body := fmt.Sprintf(`{"Name":%q,%s}`, id, fields)
 			l.want(status, register, body)
-			if r := l.gateway.book.Get(model.ScopedID{ID: id}); status == http.StatusOK && (r == nil || r.State != core.StateSynced || len(r.Review.Decision.Warnings) == 0) {
+			if r := l.gateway.records.Get(model.ScopedID{ID: id}); status == http.StatusOK && (r == nil || r.State != core.StateSynced || len(r.Review.Decision.Warnings) == 0) {
 				t.Errorf("%s is not registered with a warning: %+v", fields, r)
 			}
 			if direct, answer := request(t.Context(), consul.Options{Address: l.agent.Address}, register, body); direct != status {

@@ -25,7 +25,7 @@ func (c *call) write(s *submission) error {
 	relabelled := before.Name != want.Name || !slices.Equal(before.Tags, want.Tags)
 	want.Checks = slices.DeleteFunc(slices.Clone(want.Checks), func(check core.Check) bool {
 		unchanged := s.agentHas(check.ID) && slices.ContainsFunc(before.Checks, func(old core.Check) bool { return jsontree.Equal(old, check) })
-		return ledger.IsStandIn(s.Service, check.ID) || unchanged && !relabelled && !s.replace && !ledger.HasCheck(s.sent, check.ID)
+		return ledger.IsUndefinedCheck(s.Service, check.ID) || unchanged && !relabelled && !s.replace && !ledger.HasCheck(s.sent, check.ID)
 	})
 
 	var err error

@@ -66,7 +66,9 @@ func (s *Subject) Carry(w *consulwire.CatalogWrite, admitted core.Service) (writ
 		case step != nil && step.Check.Type != "":
 			step.Check.Edit(shown, admitted.Checks[i])
 			shown = admitted.Checks[i]
-		case step == nil && (i < 0 || !ledger.IsStandIn(s.Service, shown.ID) && !jsontree.Equal(shown, admitted.Checks[i])):
+		case i >= 0 && ledger.IsUndefinedCheck(s.Service, shown.ID): // edits to it mean nothing, and leave nothing to do
+			shown = admitted.Checks[i]
+		case step == nil && (i < 0 || !jsontree.Equal(shown, admitted.Checks[i])):
 			warn("the write does not hold check %q, which stays as it was", shown.ID)
 		}
 		written.Checks = append(written.Checks, shown)

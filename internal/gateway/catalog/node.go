@@ -1,54 +1,29 @@
 // Package catalog works out what a write to Consul's catalog means: which services it
 // changes, what each would be afterwards, and how a decision on one edits the write.
-// It makes no call, and its [Journal] is its only state.
+// It makes no call, and keeps no state.
 package catalog
 
 import (
 	"cmp"
 	"maps"
-	"net/url"
 	"slices"
 	"strings"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulwire"
+	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 )
 
 // key is how the catalog compares names and IDs.
 func key(name string) string { return strings.ToLower(name) }
-
-// canonical is equal for two spellings of one place.
-func canonical(p consulwire.Place) consulwire.Place {
-	scope := func(name string) string {
-		if key(name) == "default" {
-			return ""
-		}
-		return key(name)
-	}
-	return consulwire.Place{Datacenter: p.Datacenter, Partition: scope(p.Partition), Namespace: scope(p.Namespace), Node: key(p.Node)}
-}
 
 // affects reports whether a step changes what is seen in a place. A node is the same in every namespace.
 func affects(step *consulwire.Step, place consulwire.Place) bool {
 	if step.Action == consulwire.SetNode || step.Action == consulwire.EnsureNode || step.Action == consulwire.DeleteNode {
 		place.Namespace = step.Place.Namespace
 	}
-	return canonical(step.Place) == canonical(place)
-}
-
-// EntryID names a service of the catalog in statuses and decisions. No ID of an agent's service starts with a slash.
-func EntryID(place consulwire.Place, serviceID string) string {
-	p, scope := canonical(place), url.Values{}
-	for name, value := range map[string]string{"dc": p.Datacenter, "partition": p.Partition, "ns": p.Namespace} {
-		if value != "" {
-			scope.Set(name, value)
-		}
-	}
-	node := url.PathEscape(p.Node)
-	if len(scope) > 0 {
-		node += "?" + scope.Encode()
-	}
-	return "/" + node + "/" + key(serviceID)
+	return ledger.CatalogID(step.Place, "") == ledger.CatalogID(place, "")
 }
 
 // Part is what a write does in one place.
@@ -57,6 +32,8 @@ type Part struct {
 	Steps []*consulwire.Step
 	// Stored is what the catalog has there, as far as it has been read.
 	Stored Stored
+	// Subjects are set by FindSubjects.
+	Subjects []*Subject
 }
 
 // Stored is the content of a place.
@@ -69,9 +46,9 @@ type Stored struct {
 
 // Parts divides a write by the places in which it sets something.
 func Parts(steps []*consulwire.Step) (parts []*Part) {
-	seen := map[consulwire.Place]bool{}
+	seen := map[model.ScopedID]bool{}
 	for _, first := range steps {
-		if place := canonical(first.Place); !first.Deletes() && !seen[place] {
+		if place := ledger.CatalogID(first.Place, ""); !first.Deletes() && !seen[place] {
 			seen[place] = true
 			elsewhere := func(s *consulwire.Step) bool { return !affects(s, first.Place) }
 			parts = append(parts, &Part{Place: first.Place, Steps: slices.DeleteFunc(slices.Clone(steps), elsewhere)})
@@ -110,7 +87,7 @@ func onlyReports(step *consulwire.Step, stored map[string]consulwire.CatalogChec
 		return exists
 	}
 	return key(now.ServiceID) == key(old.ServiceID) && cmp.Or(now.Name, old.Name) == old.Name && cmp.Or(now.Notes, old.Notes) == old.Notes &&
-		(now.Type == "" || now.SameDefinition(old))
+		(now.Type == "" || consulwire.SameDefinition(now.Check, old.Check))
 }
 
 // isOvertaken is true of a check-and-set that Consul is certain to refuse, since indexes only grow.

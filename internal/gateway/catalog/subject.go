@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
@@ -56,11 +57,35 @@ type Subject struct {
 	marks map[string]string
 }
 
-// ID names the subject in statuses and decisions.
-func (s *Subject) ID() string { return EntryID(s.Place, s.Service.ID) }
+// ID is that of the subject's record.
+func (s *Subject) ID() model.ScopedID { return ledger.CatalogID(s.Place, s.Service.ID) }
 
-// Subjects returns the services that the part changes, in the order of their IDs.
-func (p *Part) Subjects() (subjects []*Subject) {
+// Location returns where a version of the subject is.
+func (s *Subject) Location(v Version) *ledger.Location {
+	return &ledger.Location{Place: s.Place, Node: v.Node}
+}
+
+// Found returns each stored service with its checks and its node, by its ID in lower case.
+func (p *Part) Found() map[string]ledger.InCatalog {
+	found, stored := map[string]ledger.InCatalog{}, p.before()
+	checks := stored.checksByService()
+	for id, service := range stored.services {
+		found[id] = ledger.InCatalog{Service: new(showService(service, checks[id])), Node: p.nodeOf(stored)}
+	}
+	return found
+}
+
+// showService returns a stored service as hooks see it.
+func showService(stored core.Service, checks []consulwire.CatalogCheck) core.Service {
+	shown := stored.AsSubmitted().WithDefaults()
+	for _, c := range checks {
+		shown.Checks = append(shown.Checks, showStored(c))
+	}
+	return shown
+}
+
+// FindSubjects lists the services that the part changes, in the order of their IDs.
+func (p *Part) FindSubjects() {
 	before, after := p.before(), p.after()
 	checksBefore, checksAfter := before.checksByService(), after.checksByService()
 	changesNode := p.ChangesNode()
@@ -91,25 +116,24 @@ func (p *Part) Subjects() (subjects []*Subject) {
 			s.Reach = Relabelled
 		}
 
-		s.Version = Version{Service: stored.AsSubmitted().WithDefaults(), Node: p.nodeOf(after)}
+		s.Version = Version{Service: showService(stored, nil), Node: p.nodeOf(after)}
 		if exists {
-			s.Before = &Version{Service: s.Service, Node: p.nodeOf(before)}
-			for _, c := range checksBefore[id] {
-				s.Before.Service.Checks = append(s.Before.Service.Checks, showStored(c))
-			}
+			s.Before = &Version{Service: showService(stored, checksBefore[id]), Node: p.nodeOf(before)}
 		}
 		if s.step != nil {
 			s.takeService(stored)
 		}
 		s.takeChecks(checksAfter[id], before.checks)
-		subjects = append(subjects, s)
+		p.Subjects = append(p.Subjects, s)
 	}
-	return subjects
 }
 
 func (p *Part) nodeOf(s state) core.Node {
 	node := *cmp.Or(s.node, &core.Node{Name: p.Place.Node})
 	node.Datacenter = p.Place.Datacenter
+	if len(node.Meta) == 0 { // one spelling, or a repeated write would change its record
+		node.Meta = nil
+	}
 	if stored := p.Stored.Node; stored != nil {
 		node.Datacenter = stored.Datacenter
 	}
@@ -153,7 +177,7 @@ func (s *Subject) takeChecks(checks []consulwire.CatalogCheck, stored map[string
 // show returns a check as hooks see it.
 func show(c consulwire.CatalogCheck) core.Check {
 	if c.Type == "" {
-		return ledger.StandIn(c.ID, c.Name)
+		return ledger.UndefinedCheck(c.ID, c.Name)
 	}
 	c.Status = ""
 	if c.Type != core.CheckTTL && c.Type != core.CheckAlias {
@@ -162,10 +186,10 @@ func show(c consulwire.CatalogCheck) core.Check {
 	return c.Check
 }
 
-// showStored keeps an invalid check that came by another door from blocking every write to its service.
+// showStored keeps an invalid check that was written round the gateway from blocking every write to its service.
 func showStored(c consulwire.CatalogCheck) core.Check {
 	if (core.Service{ID: "any", Name: "any", Checks: []core.Check{show(c)}}).Validate() != nil {
-		return ledger.StandIn(c.ID, c.Name)
+		return ledger.UndefinedCheck(c.ID, c.Name)
 	}
 	return show(c)
 }

@@ -10,13 +10,13 @@ import (
 // definition the gateway never saw. Such a check is never sent to the agent.
 const UnknownDefinition = "registrar: definition unknown"
 
-// StandIn returns such a check.
-func StandIn(id, name string) core.Check {
+// UndefinedCheck returns such a check.
+func UndefinedCheck(id, name string) core.Check {
 	return core.Check{ID: id, Name: name, Type: core.CheckTTL, TTL: "1m", Notes: UnknownDefinition}
 }
 
-// IsStandIn goes by the submitted service, since hooks may edit the notes and clients cannot send them.
-func IsStandIn(submitted core.Service, checkID string) bool {
+// IsUndefinedCheck goes by the submitted service, since hooks may edit the notes and clients cannot send them.
+func IsUndefinedCheck(submitted core.Service, checkID string) bool {
 	return slices.ContainsFunc(submitted.Checks, func(c core.Check) bool { return c.ID == checkID && c.Notes == UnknownDefinition })
 }
 
@@ -24,7 +24,7 @@ func IsStandIn(submitted core.Service, checkID string) bool {
 func FromAgent(listed core.Service, checks []core.CheckState) core.Service {
 	s := listed.AsSubmitted().WithDefaults()
 	for _, c := range checks {
-		s.Checks = append(s.Checks, StandIn(c.ID, c.Name))
+		s.Checks = append(s.Checks, UndefinedCheck(c.ID, c.Name))
 	}
 	return s
 }

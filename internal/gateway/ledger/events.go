@@ -42,10 +42,17 @@ type Submission struct {
 	// Recovered is set if Service is from the agent's listing, and so was edited by hooks before.
 	Recovered bool
 	Decision  core.Decision
+	// Catalog is set for a write to the catalog. Carried is then the service as that write
+	// leaves it, which lacks the hooks' edits to whatever the write does not hold.
+	Catalog *Location
+	Carried core.Service
 }
 
 // Admitted is what the agent is to be given. The edits to a recovered service are not made twice.
 func (s Submission) Admitted() core.Service {
+	if s.Catalog != nil {
+		return s.Carried
+	}
 	if !s.Recovered {
 		return s.Decision.Service
 	}
@@ -57,7 +64,7 @@ func (s Submission) Admitted() core.Service {
 func (s Submission) Dropped() map[string]string {
 	dropped := map[string]string{}
 	for _, c := range s.Service.AllChecks() {
-		if !HasCheck(s.Decision.Service.AllChecks(), c.ID) && !IsStandIn(s.Service, c.ID) {
+		if !HasCheck(s.Decision.Service.AllChecks(), c.ID) && !IsUndefinedCheck(s.Service, c.ID) {
 			dropped[c.ID] = "removed by a hook"
 		}
 	}
@@ -73,7 +80,7 @@ func (s Submission) Dropped() map[string]string {
 func (s Submission) record(state core.State) *Record {
 	s.Decision.Service = s.Decision.Service.WithoutTokens()
 	return &Record{
-		State: state, Submitted: s.Service.WithoutTokens(), Caller: s.Caller, Recovered: s.Recovered,
+		State: state, Submitted: s.Service.WithoutTokens(), Caller: s.Caller, Recovered: s.Recovered, Catalog: s.Catalog,
 		Extras: slices.DeleteFunc(slices.Clone(s.Extras), func(e consulwire.Extra) bool {
 			return strings.Contains(strings.ToLower(e.Name+string(e.Value)), "token")
 		}),
@@ -81,7 +88,7 @@ func (s Submission) record(state core.State) *Record {
 	}
 }
 
-// Written says that the agent has accepted a submission.
+// Written says that Consul has accepted a submission.
 type Written struct{ Submission }
 
 func (e Written) next(*Record, time.Time) *Record {
@@ -177,12 +184,13 @@ func (e Observed) next(before *Record, _ time.Time) *Record {
 	return r
 }
 
-// Describes reports whether the agent lists what it was last given, by the fields that every agent returns as sent.
+// Describes reports whether Consul lists what it was last given, by the fields that every agent returns as sent.
 func (r *Record) Describes(listed core.Service) bool {
 	given, has := r.Admitted.AsSubmitted(), listed.AsSubmitted()
+	mayBeRetagged := given.EnableTagOverride && r.Catalog == nil
 	sameWeights := listed.Weights == nil || reflect.DeepEqual(given.Weights, has.Weights) // an old agent has none
 	return sameWeights && given.Name == has.Name && given.Address == has.Address && given.Port == has.Port && maps.Equal(given.Meta, has.Meta) &&
-		given.EnableTagOverride == has.EnableTagOverride && (given.EnableTagOverride || slices.Equal(given.Tags, has.Tags))
+		given.EnableTagOverride == has.EnableTagOverride && (mayBeRetagged || slices.Equal(given.Tags, has.Tags))
 }
 
 // Reviewed is the judgement of a record by the hooks now in force. A client is asked to submit
@@ -201,6 +209,9 @@ func (e Reviewed) next(before *Record, now time.Time) *Record {
 		return nil
 	}
 	r, allowed := *before, e.Outcome.Cause == admit.None
+	if r.Catalog != nil {
+		e.Decision.ID = PublicID(r.ScopedID()).ID
+	}
 	r.Review = Review{Decision: &e.Decision, Due: e.Decision.Expires}
 	if e.LacksClaims {
 		r.Review.Due = now.Add(e.Retry)

@@ -1,5 +1,5 @@
 // Package ledger is what the gateway remembers of its clients' services: records, the
-// events that turn one record into the next, and the book that keeps them.
+// events that turn one record into the next, and the store that keeps them.
 package ledger
 
 import (
@@ -73,6 +73,11 @@ type Record struct {
 	// Recovered is set while Submitted is what hooks once made of it, the submission having been lost.
 	Recovered bool `json:"recovered,omitempty"`
 
+	// Catalog is set for a service that was written to the catalog, and not to the agent. It is always synced.
+	Catalog *Location `json:"catalog,omitempty"`
+	// Unconfirmed is what the record will be if a catalog write of unknown result turns out to have been applied.
+	Unconfirmed *Record `json:"unconfirmed,omitempty"`
+
 	Review Review `json:"-"`
 }
 
@@ -135,8 +140,21 @@ func (r *Record) UnmarshalJSON(data []byte) error {
 	return err
 }
 
-// ScopedID is by what the book keeps it.
-func (r *Record) ScopedID() model.ScopedID { return r.Submitted.ScopedID() }
+// ScopedID is by what the ledger keeps it. For a service of the agent it has the case of the ID, as the agent does.
+func (r *Record) ScopedID() model.ScopedID {
+	if r.Catalog != nil {
+		return CatalogID(r.Catalog.Place, r.Submitted.ID)
+	}
+	return r.Submitted.ScopedID()
+}
+
+// Key is the instance as the catalog tells it from others, without case. A service of the agent names no node.
+func (r *Record) Key() model.Key { return keyOf(r.ScopedID()) }
+
+func keyOf(id model.ScopedID) model.Key { return model.NewKey(id.Node, id.Namespace, id.ID) }
+
+// Latest is the version that was last sent to Consul.
+func (r *Record) Latest() *Record { return cmp.Or(r.Unconfirmed, r) }
 
 // IsHeld is false for nil.
 func (r *Record) IsHeld() bool { return r != nil && r.State == core.StateHeld }
@@ -144,14 +162,18 @@ func (r *Record) IsHeld() bool { return r != nil && r.State == core.StateHeld }
 // Status is the record as `status` shows it. A synced service that is outdated is
 // pending if its client need only submit it again, and otherwise retained.
 func (r *Record) Status() core.Status {
+	id := PublicID(r.ScopedID())
 	s := core.Status{
-		ID: r.Submitted.ID, Namespace: r.ScopedID().Namespace, Source: core.GatewaySource, State: r.State, Reason: cmp.Or(r.Reason, r.Review.Outdated), Since: r.Since,
+		ID: id.ID, Namespace: id.Namespace, Source: core.GatewaySource, State: r.State, Reason: cmp.Or(r.Reason, r.Review.Outdated), Since: r.Since,
 		Entry: &core.Entry{Service: r.Submitted, Origin: r.Caller.Origin()}, Decision: r.Review.Decision, Caller: r.Caller.Identity,
 	}
 	s.Outdated = r.Review.Outdated != "" && r.Review.Decision.Verdict != core.Error
-	if r.State == core.StateSynced && r.Review.Resubmit {
+	switch {
+	case r.Unconfirmed != nil:
+		s.State, s.Reason = core.StatePending, "the result of its last write is unknown, until the catalog shows it"
+	case r.State == core.StateSynced && r.Review.Resubmit:
 		s.State = core.StatePending
-	} else if r.State == core.StateSynced && r.Review.Outdated != "" {
+	case r.State == core.StateSynced && r.Review.Outdated != "":
 		s.State = core.StateRetained
 	}
 	return s
@@ -179,7 +201,7 @@ func (r *Record) RegisteredBy() Caller {
 
 // IsLocal reports whether a submitted check is one that the agent does not have. r may be nil.
 func (r *Record) IsLocal(checkID string) bool {
-	return r != nil && HasCheck(r.Submitted.AllChecks(), checkID) && !HasCheck(r.Admitted.AllChecks(), checkID) && !IsStandIn(r.Submitted, checkID)
+	return r != nil && HasCheck(r.Submitted.AllChecks(), checkID) && !HasCheck(r.Admitted.AllChecks(), checkID) && !IsUndefinedCheck(r.Submitted, checkID)
 }
 
 func (r *Record) knownChecks() []core.Check {

@@ -39,20 +39,20 @@ func parse(data []byte) Object {
 }
 
 // Services edits the answer to agent/services.
-func Services(services Object, book *ledger.Book) {
+func Services(services Object, records *ledger.Ledger) {
 	for id, data := range services {
-		if entry := parse(data); Service(entry, id, book) {
+		if entry := parse(data); Service(entry, id, records) {
 			services.set(id, entry)
 		}
 	}
 }
 
 // Service edits one service that the agent lists, and reports whether it was the gateway's.
-func Service(entry Object, id string, book *ledger.Book) bool {
+func Service(entry Object, id string, records *ledger.Ledger) bool {
 	var meta map[string]string
 	_ = json.Unmarshal(entry["Meta"], &meta)
 	source := meta[core.MetaSource]
-	switch v, known := book.Find(model.NewScopedID(entry.text("Namespace"), id)); {
+	switch v, known := records.Find(model.NewScopedID(entry.text("Namespace"), id)); {
 	case source != "" && source != core.GatewaySource:
 		return false
 	case known && !v.IsLocal():
@@ -132,10 +132,10 @@ func overlay(entry Object, v ledger.Versions) {
 }
 
 // Checks edits the answer to agent/checks.
-func Checks(checks Object, book *ledger.Book) {
-	for _, r := range book.All() {
-		if r.IsHeld() || r.State == core.StateSynced && r.Submitted.Sidecar() == nil && r.Submitted.Name == r.Admitted.Name &&
-			slices.Equal(r.Submitted.Tags, r.Admitted.Tags) && jsontree.Equal(r.Submitted.Checks, r.Admitted.Checks) {
+func Checks(checks Object, records *ledger.Ledger) {
+	for _, r := range records.All() {
+		if r.IsHeld() || r.Catalog != nil || r.State == core.StateSynced && r.Submitted.Sidecar() == nil &&
+			r.Submitted.Name == r.Admitted.Name && slices.Equal(r.Submitted.Tags, r.Admitted.Tags) && jsontree.Equal(r.Submitted.Checks, r.Admitted.Checks) {
 			continue
 		}
 		for _, in := range r.Submitted.Instances() {

@@ -17,21 +17,21 @@ import (
 // errSuperseded ends a registration that a deregistration has overtaken.
 var errSuperseded = errors.New("its service was deregistered before it was sent")
 
-// turns order the calls about each service. Calls about different services never wait for each other.
-type turns struct {
+// locks order the calls about each service. Calls about different services never wait for each other.
+type locks struct {
 	mu       sync.Mutex
 	families map[model.ScopedID]*family
 }
 
 // family is the calls about one ID and that of its sidecar, in any case.
 type family struct {
-	// registering keeps registrations in the order of their arrival, and is held while hooks run.
-	// editing is held only while the agent and the book are changed, so a removal needs no more than that.
+	// registering keeps registrations in the order of their arrival, and stays locked while hooks run.
+	// editing is locked only while the agent and the ledger are changed, so a removal needs no more than that.
 	registering, editing *semaphore.Weighted
-	// edits counts the turns at editing. A judgement holds only if there was none since its facts were read.
+	// edits counts how often editing was locked. A judgement holds only if there was none since its facts were read.
 	edits atomic.Int64
 
-	// These belong to the lock of turns.
+	// These belong to the mutex of locks.
 	members int
 	unsent  map[*registration]bool
 }
@@ -51,42 +51,42 @@ func familyName(id string) string {
 }
 
 // join returns the family of an ID. r, unless nil, is listed there until the caller leaves.
-func (t *turns) join(id model.ScopedID, r *registration) (_ *family, leave func()) {
+func (l *locks) join(id model.ScopedID, r *registration) (_ *family, leave func()) {
 	name := id.With(familyName(strings.ToLower(id.ID)))
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	f := t.families[name]
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	f := l.families[name]
 	if f == nil {
 		f = &family{registering: semaphore.NewWeighted(1), editing: semaphore.NewWeighted(1), unsent: map[*registration]bool{}}
-		t.families[name] = f
+		l.families[name] = f
 	}
 	f.members++
 	if r != nil {
 		f.unsent[r] = true
 	}
 	return f, func() {
-		t.mu.Lock()
-		defer t.mu.Unlock()
+		l.mu.Lock()
+		defer l.mu.Unlock()
 		delete(f.unsent, r)
 		f.members--
 		if f.members == 0 {
-			delete(t.families, name)
+			delete(l.families, name)
 		}
 	}
 }
 
 // registrations returns those under way for exactly this ID.
-func (t *turns) registrations(id model.ScopedID) []*registration {
-	f, leave := t.join(id, nil)
+func (l *locks) registrations(id model.ScopedID) []*registration {
+	f, leave := l.join(id, nil)
 	defer leave()
-	t.mu.Lock()
-	defer t.mu.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	return slices.DeleteFunc(slices.Collect(maps.Keys(f.unsent)), func(r *registration) bool { return r.id != id || r.name == "" })
 }
 
 // edit runs change as the only one to change a service, unless ctx ends first.
-func (t *turns) edit(ctx context.Context, id model.ScopedID, change func() error) error {
-	f, leave := t.join(id, nil)
+func (l *locks) edit(ctx context.Context, id model.ScopedID, change func() error) error {
+	f, leave := l.join(id, nil)
 	defer leave()
 	if err := f.editing.Acquire(ctx, 1); err != nil {
 		return err

@@ -26,19 +26,19 @@ func TestARecordUnderItsBareIDMovesToItsNamespace(t *testing.T) {
 	testenv.Must(t, old.Put("db", record("default", "db", 2)))
 	testenv.Must(t, old.Close())
 
-	book, err := Open(path, log)
+	records, err := Open(path, log)
 	testenv.Must(t, err)
-	book.Put(model.ScopedID{ID: "web"}, record("", "web", 3))
-	testenv.Must(t, book.Close())
+	records.Put(model.ScopedID{ID: "web"}, record("", "web", 3))
+	testenv.Must(t, records.Close())
 
-	book, err = Open(path, log)
+	records, err = Open(path, log)
 	testenv.Must(t, err)
 	for id, port := range map[model.ScopedID]int{{Namespace: "prod", ID: "web"}: 1, {ID: "db"}: 2, {ID: "web"}: 3} {
-		if r := book.Get(id); r == nil || r.Submitted.Port != port {
+		if r := records.Get(id); r == nil || r.Submitted.Port != port {
 			t.Errorf("%s is %+v", id, r)
 		}
 	}
-	testenv.Must(t, book.Close())
+	testenv.Must(t, records.Close())
 	migrated, stored, err := store.Open[*Record](path, storeFormat, log)
 	testenv.Must(t, err)
 	testenv.Must(t, migrated.Close())
