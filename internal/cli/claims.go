@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/policy-registrar/registrar/internal/cli/report"
-	"github.com/policy-registrar/registrar/internal/fleet/kv"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/fleet/shared"
 	"github.com/policy-registrar/registrar/internal/support/suggest"
 )
@@ -61,7 +61,7 @@ func (a *app) releaseClaim(ctx context.Context, link *fleetLink, hook, key strin
 	case len(entries) > 1:
 		return fmt.Errorf("several hooks have the key %q; give --hook with one of %s", key, strings.Join(hooks, ", "))
 	}
-	if _, err := link.KV.Do(ctx, entries[0].Replace(link.Fleet, nil)); errors.Is(err, kv.ErrConflict) {
+	if _, err := link.KV.Do(ctx, entries[0].Replace(link.Fleet, nil)); errors.Is(err, consulapi.ErrConflict) {
 		return errors.New("the key has just changed, so it was not freed; look at it again")
 	} else if err != nil {
 		return err

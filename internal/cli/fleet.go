@@ -9,8 +9,8 @@ import (
 
 	"github.com/policy-registrar/registrar/internal/cli/report"
 	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/fleet"
-	"github.com/policy-registrar/registrar/internal/fleet/kv"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
@@ -38,7 +38,7 @@ func linkToFleet(c config.Config, agent *consul.Provider) (*fleetLink, error) {
 		settings = config.DefaultFleet()
 	}
 	trust, err := settings.ReadTrust()
-	return &fleetLink{Fleet: fleet.Fleet{Settings: *settings, KV: kv.Client{Consul: agent}}, config: c, agent: agent, trust: trust}, err
+	return &fleetLink{Fleet: fleet.Fleet{Settings: *settings, KV: consulapi.Client{Consul: agent}}, config: c, agent: agent, trust: trust}, err
 }
 
 // withFleet makes a command's function of work on the fleet of the configuration.
@@ -97,7 +97,7 @@ func (l *fleetLink) isOpenToAnyone(ctx context.Context) bool {
 		return false
 	}
 	defer anonymous.Close()
-	isOpen, _ := l.IsOpenTo(ctx, kv.Client{Consul: anonymous})
+	isOpen, _ := l.IsOpenTo(ctx, consulapi.Client{Consul: anonymous})
 	return isOpen
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/cli/report"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/fleet"
 	"github.com/policy-registrar/registrar/internal/hookset"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -176,7 +177,8 @@ func (p publication) plan(ctx context.Context) (plan report.FleetPlan, err error
 // With an error it returns what it could read.
 func (p publication) ungoverned(ctx context.Context) ([]consul.Instance, error) {
 	var checks []struct{ Node, CheckID string }
-	if _, err := p.KV.Read(ctx, "health/state/any", url.Values{"filter": {`CheckID == "serfHealth"`}}, &checks); err != nil {
+	ofAgents := consulapi.Query("filter", `CheckID == "serfHealth"`)
+	if _, err := p.KV.Read(ctx, consulapi.Leader, "health/state/any", ofAgents, &checks); err != nil {
 		return nil, err
 	}
 	hasAgent, isMember, isOwner := map[model.Key]bool{}, map[string]bool{}, map[string]bool{}

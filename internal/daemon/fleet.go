@@ -11,9 +11,9 @@ import (
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/fleet"
 	"github.com/policy-registrar/registrar/internal/fleet/coordinator"
-	"github.com/policy-registrar/registrar/internal/fleet/kv"
 	"github.com/policy-registrar/registrar/internal/fleet/shared"
 	"github.com/policy-registrar/registrar/internal/hookset"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -55,7 +55,7 @@ func (d *daemon) joinFleet(context.Context) error {
 	}
 	host, m := fleetHost{d}, &membership{tasks: make(chan func())}
 	opts := fleet.MemberOptions{
-		Fleet: fleet.Fleet{Settings: *c.Fleet, KV: kv.Client{Consul: agentInForce{d}}}, Host: host, Owner: c.Services.Owner, Version: d.Version,
+		Fleet: fleet.Fleet{Settings: *c.Fleet, KV: consulapi.Client{Consul: agentInForce{d}}}, Host: host, Owner: c.Services.Owner, Version: d.Version,
 		Disk: fleet.DiskIn(c.DataDir, hookset.UnpackedSize(c.Hooks)), Download: host.download, Log: d.Log.Named("fleet"),
 	}
 	m.Member, m.kept, m.keptErr = fleet.NewMember(opts)

@@ -19,8 +19,8 @@ import (
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/claims"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/fleet"
-	"github.com/policy-registrar/registrar/internal/fleet/kv"
 	"github.com/policy-registrar/registrar/internal/fleet/shared"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
@@ -82,7 +82,7 @@ type benchFleet struct {
 
 func (f *benchFleet) addMember(owner string) {
 	opts := f.options(owner)
-	opts.KV = kv.Client{Consul: metered{connect(f.t, f.agent.Address, ""), &f.reads}}
+	opts.KV = consulapi.Client{Consul: metered{connect(f.t, f.agent.Address, ""), &f.reads}}
 	effects := fleet.Effects{Judged: 1, Rewritten: 1, Findings: denying("web").Findings}
 	h := opts.Host.(*host)
 	h.onPreview(answering(effects, nil))
@@ -121,7 +121,7 @@ func (f *benchFleet) rollOut() map[string]float64 {
 	_, _ = rand.Read(noise)
 	r, p, figures := f.pack(string(noise)), f.publisher(), map[string]float64{}
 	watch := &stopwatch{Consul: p.KV, largest: map[string]int{}}
-	p.KV, p.Timeout = kv.Client{Consul: watch}, 2*time.Minute
+	p.KV, p.Timeout = consulapi.Client{Consul: watch}, 2*time.Minute
 	on(p, "in force on", func() {
 		f.mu.Lock()
 		defer f.mu.Unlock()
@@ -160,7 +160,7 @@ func (f *benchFleet) raftWrites() float64 {
 
 // metered counts the reads that an agent passes on to a server.
 type metered struct {
-	kv.Consul
+	consulapi.Consul
 	reads *atomic.Int64
 }
 
@@ -173,7 +173,7 @@ func (m metered) Call(ctx context.Context, method, path string, query url.Values
 
 // stopwatch notes when a publisher last began to write the pointer, and the sizes of its listings.
 type stopwatch struct {
-	kv.Consul
+	consulapi.Consul
 	published time.Time
 	largest   map[string]int
 }
@@ -192,9 +192,9 @@ func (s *stopwatch) Call(ctx context.Context, method, path string, query url.Val
 }
 
 // firstOp is zero for a body that is no transaction.
-func firstOp(body any) kv.Op {
-	if ops, _ := body.([]struct{ KV kv.Op }); len(ops) > 0 {
+func firstOp(body any) consulapi.Op {
+	if ops, _ := body.([]struct{ KV consulapi.Op }); len(ops) > 0 {
 		return ops[0].KV
 	}
-	return kv.Op{}
+	return consulapi.Op{}
 }

@@ -9,7 +9,7 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/policy-registrar/registrar/internal/fleet/kv"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 )
 
 // format is the version of each stored form. The keys have it too.
@@ -35,7 +35,7 @@ type Settings struct {
 // Fleet is one fleet's part of Consul.
 type Fleet struct {
 	Settings
-	KV kv.Client
+	KV consulapi.Client
 }
 
 // Key returns the key of something that the fleet stores.

@@ -10,13 +10,13 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/internal/audit"
-	"github.com/policy-registrar/registrar/internal/fleet/kv"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
 // follow acts on what is published. It reports false if something may work when it is tried again.
-func (m *Member) follow(ctx context.Context, name string, entries []kv.Entry) (isDone bool) {
-	stored := map[string]kv.Entry{}
+func (m *Member) follow(ctx context.Context, name string, entries []consulapi.Entry) (isDone bool) {
+	stored := map[string]consulapi.Entry{}
 	for _, entry := range entries {
 		entry.Value = append([]byte{}, entry.Value...) // nil stands for a key that is missing
 		stored[entry.Key] = entry
@@ -231,7 +231,7 @@ func firstError(e Effects) string {
 }
 
 // answer leaves one report on a candidate.
-func (m *Member) answer(ctx context.Context, name string, stored kv.Entry, trust Trust) error {
+func (m *Member) answer(ctx context.Context, name string, stored consulapi.Entry, trust Trust) error {
 	// Even one that is refused gets an answer, so that its publisher learns why. Nothing else of it is used then.
 	candidate, err := m.open(stored.Value, kindCandidate, nil)
 	if err != nil || stored.ModifyIndex == m.answered {

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/policy-registrar/registrar/internal/fleet/kv"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
@@ -38,7 +38,7 @@ func FuzzReport(f *testing.F) {
 		"findings": [{"hook": "h", "kind": "denied", "service": "web", "message": "m", "instances": [{"id": "web"}]}]}`))
 	f.Add([]byte(`{"format": 1, "error": "` + strings.Repeat("<", maxText) + `"}`))
 	f.Fuzz(func(t *testing.T, stored []byte) {
-		r, err := decodeReport(kv.Entry{Value: stored})
+		r, err := decodeReport(consulapi.Entry{Value: stored})
 		if err != nil {
 			return
 		}
@@ -49,7 +49,7 @@ func FuzzReport(f *testing.F) {
 		}
 		r.Release = someRef.Digest
 		encoded := r.encode(limit)
-		if again, err := decodeReport(kv.Entry{Value: encoded}); err != nil || len(encoded) > limit || again.Denied != r.Denied {
+		if again, err := decodeReport(consulapi.Entry{Value: encoded}); err != nil || len(encoded) > limit || again.Denied != r.Denied {
 			t.Errorf("it is written again in %d bytes, as %s: %v", len(encoded), encoded, err)
 		}
 	})

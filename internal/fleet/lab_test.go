@@ -17,8 +17,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/fleet"
-	"github.com/policy-registrar/registrar/internal/fleet/kv"
 	"github.com/policy-registrar/registrar/internal/fleet/release"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -53,11 +53,11 @@ func labOn(t testing.TB, agent *testenv.Agent) *lab {
 	return &lab{t: t, agent: agent, Fleet: fleet.Fleet{Settings: settings, KV: connect(t, agent.Address, testenv.RootToken)}}
 }
 
-func connect(t testing.TB, address, token string) kv.Client {
+func connect(t testing.TB, address, token string) consulapi.Client {
 	provider, err := consul.New(consul.Options{Address: address, Token: core.Secret(token)})
 	testenv.Must(t, err)
 	t.Cleanup(provider.Close)
-	return kv.Client{Consul: provider}
+	return consulapi.Client{Consul: provider}
 }
 
 // host is a process whose answers a test sets. By default each release loads, and changes nothing.

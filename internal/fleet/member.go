@@ -9,7 +9,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/policy-registrar/registrar/internal/fleet/kv"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/support/backoff"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 )
@@ -210,7 +210,7 @@ func (m *Member) Run(ctx context.Context) {
 
 // listing is what is published.
 type listing struct {
-	entries []kv.Entry
+	entries []consulapi.Entry
 	// current ends when something else is published, so that a rollback never waits behind a preview.
 	current context.Context
 	outdate context.CancelFunc
@@ -219,7 +219,7 @@ type listing struct {
 // watch sends what is published whenever a query for it ends.
 func (m *Member) watch(ctx context.Context, listings chan listing) {
 	latest := listing{outdate: func() {}}
-	isSame := func(a, b kv.Entry) bool { return a.Key == b.Key && a.ModifyIndex == b.ModifyIndex }
+	isSame := func(a, b consulapi.Entry) bool { return a.Key == b.Key && a.ModifyIndex == b.ModifyIndex }
 	for index, failures := uint64(0), 0; ; {
 		entries, next, err := m.KV.List(ctx, m.Key(published), index, longWait)
 		pause := 100 * time.Millisecond // so that no writer can make every member spin

@@ -11,7 +11,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
-	"github.com/policy-registrar/registrar/internal/fleet/kv"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/marks"
 )
 
@@ -99,11 +99,11 @@ func (f Fleet) Members(ctx context.Context) ([]Listed, error) {
 			Status  core.Health
 		}
 	}
-	if _, err := f.KV.Read(ctx, "health/service/"+f.Service, nil, &entries); err != nil {
+	if _, err := f.KV.Read(ctx, consulapi.Leader, "health/service/"+f.Service, nil, &entries); err != nil {
 		return nil, err
 	}
 	if len(entries) == 0 { // which is also what a token without the rights is told
-		may, err := f.KV.Permits(ctx, kv.Right{Resource: "service", Segment: f.Service, Access: "read"}, kv.Right{Resource: "node", Access: "read"})
+		may, err := f.KV.Permits(ctx, consulapi.Right{Resource: "service", Segment: f.Service, Access: "read"}, consulapi.Right{Resource: "node", Access: "read"})
 		if !may {
 			return nil, cmp.Or(err, fmt.Errorf("the token may not see the members; give it service:read on %q, and node:read on every node", f.Service))
 		}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/audit"
-	"github.com/policy-registrar/registrar/internal/fleet/kv"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/support/backoff"
 )
 
@@ -63,7 +63,7 @@ func (p *Publisher) Plan(ctx context.Context, c Current, ref Ref, archive []byte
 		return Plan{}, err
 	}
 	// The candidate goes with the session in any case.
-	defer func() { _, _ = p.KV.Do(ctx, p.fenced(kv.Op{Verb: "delete", Key: p.Key(candidateKey)})...) }()
+	defer func() { _, _ = p.KV.Do(ctx, p.fenced(consulapi.Op{Verb: "delete", Key: p.Key(candidateKey)})...) }()
 
 	in := &inbox{Fleet: p.Fleet}
 	answerOf := func(m Listed) (Report, bool) {
@@ -93,14 +93,14 @@ func (p *Publisher) offer(ctx context.Context, c Current, candidate Pointer) err
 	if err != nil {
 		return err
 	}
-	var ops []kv.Op
+	var ops []consulapi.Op
 	if c.Doubt == nil { // or else any of them may be in force
 		if ops, err = p.removalsOfAllBut(ctx, slices.Concat([]Ref{candidate.Release, c.Pointer.Release}, c.Pointer.Before)); err != nil {
 			return err
 		}
 	}
 	key := p.Key(candidateKey)
-	ops = append(ops, kv.Op{Verb: "delete-tree", Key: p.Key(reports)}, kv.Op{Verb: "delete", Key: key}, kv.Op{Verb: "lock", Key: key, Value: sealed, Session: p.session})
+	ops = append(ops, consulapi.Op{Verb: "delete-tree", Key: p.Key(reports)}, consulapi.Op{Verb: "delete", Key: key}, consulapi.Op{Verb: "lock", Key: key, Value: sealed, Session: p.session})
 	if _, err := p.KV.Do(ctx, p.fenced(ops...)...); err != nil {
 		return fmt.Errorf("offering the candidate: %w", err)
 	}

@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/policy-registrar/registrar/internal/fleet/kv"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/support/backoff"
 	"github.com/policy-registrar/registrar/internal/support/election"
 )
@@ -46,7 +46,7 @@ type Current struct {
 	Doubt   error
 	Members []Listed
 
-	entry  kv.Entry
+	entry  consulapi.Entry
 	serial uint64
 }
 
@@ -111,23 +111,23 @@ func (p *Publisher) publish(ctx context.Context, c *Current, next Pointer) error
 	if err != nil {
 		return err
 	}
-	written, err := p.KV.Do(ctx, p.fenced(kv.Replace(p.Key(pointerKey), c.entry, sealed))...)
-	if errors.Is(err, kv.ErrConflict) {
+	written, err := p.KV.Do(ctx, p.fenced(consulapi.Replace(p.Key(pointerKey), c.entry, sealed))...)
+	if errors.Is(err, consulapi.ErrConflict) {
 		return ErrPreempted
 	} else if err != nil {
 		return fmt.Errorf("writing the pointer: %w", err)
 	}
 	c.Pointer, c.Doubt, c.serial = next, nil, next.Serial
-	c.entry = written[slices.IndexFunc(written, func(e kv.Entry) bool { return e.Key == p.Key(pointerKey) })]
+	c.entry = written[slices.IndexFunc(written, func(e consulapi.Entry) bool { return e.Key == p.Key(pointerKey) })]
 	return nil
 }
 
 // fenced makes operations depend on the lock, if it is held.
-func (p *Publisher) fenced(ops ...kv.Op) []kv.Op {
+func (p *Publisher) fenced(ops ...consulapi.Op) []consulapi.Op {
 	if p.session == "" {
 		return ops
 	}
-	return append(ops, kv.Op{Verb: "check-session", Key: p.Key(publisherKey), Session: p.session})
+	return append(ops, consulapi.Op{Verb: "check-session", Key: p.Key(publisherKey), Session: p.session})
 }
 
 // Exclusively runs work while no other publisher plans or rolls out.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/policy-registrar/registrar/internal/fleet/kv"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/fleet/release"
 )
 
@@ -68,7 +68,7 @@ func (f Fleet) upload(ctx context.Context, ref Ref, archive []byte) error {
 		return err
 	}
 	for n, piece := range slices.Collect(slices.Chunk(archive, pieceSize)) {
-		if _, err := f.KV.Do(ctx, kv.Op{Verb: "set", Key: f.pieceKey(ref.Digest, n), Value: piece}); err != nil {
+		if _, err := f.KV.Do(ctx, consulapi.Op{Verb: "set", Key: f.pieceKey(ref.Digest, n), Value: piece}); err != nil {
 			return fmt.Errorf("storing the release: %w", err)
 		}
 	}
@@ -76,12 +76,12 @@ func (f Fleet) upload(ctx context.Context, ref Ref, archive []byte) error {
 }
 
 // removalsOfAllBut returns the operations that delete every other release.
-func (f Fleet) removalsOfAllBut(ctx context.Context, kept []Ref) (ops []kv.Op, _ error) {
+func (f Fleet) removalsOfAllBut(ctx context.Context, kept []Ref) (ops []consulapi.Op, _ error) {
 	names, err := f.KV.Names(ctx, f.Key(releases))
 	for _, name := range names {
 		digest, _, _ := strings.Cut(strings.TrimPrefix(name, f.Key(releases)), "/")
-		if !slices.ContainsFunc(kept, func(r Ref) bool { return r.Digest == digest }) && len(ops) < kv.MaxOps/2 {
-			ops, kept = append(ops, kv.Op{Verb: "delete-tree", Key: f.Key(releases + digest + "/")}), append(kept, Ref{Digest: digest})
+		if !slices.ContainsFunc(kept, func(r Ref) bool { return r.Digest == digest }) && len(ops) < consulapi.MaxOps/2 {
+			ops, kept = append(ops, consulapi.Op{Verb: "delete-tree", Key: f.Key(releases + digest + "/")}), append(kept, Ref{Digest: digest})
 		}
 	}
 	return ops, err

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/policy-registrar/registrar/internal/audit"
-	"github.com/policy-registrar/registrar/internal/fleet/kv"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 )
 
 // The two reports of a member: on a candidate, and on a release that a stage has brought it.
@@ -84,11 +84,11 @@ func (r Report) encode(limit int) []byte {
 func (f Fleet) reportKey(member, kind string) string { return f.Key(reports + member + "/" + kind) }
 
 func (f Fleet) writeReport(ctx context.Context, member, kind string, r Report) error {
-	_, err := f.KV.Do(ctx, kv.Op{Verb: "set", Key: f.reportKey(member, kind), Value: r.encode(f.ReportSize)})
+	_, err := f.KV.Do(ctx, consulapi.Op{Verb: "set", Key: f.reportKey(member, kind), Value: r.encode(f.ReportSize)})
 	return err
 }
 
-func decodeReport(entry kv.Entry) (r Report, _ error) {
+func decodeReport(entry consulapi.Entry) (r Report, _ error) {
 	if err := json.Unmarshal(entry.Value, &r); err != nil || r.Format == 0 {
 		return Report{}, fmt.Errorf("%s is not a report", entry.Key)
 	} else if r.Format != format {

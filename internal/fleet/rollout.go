@@ -13,7 +13,7 @@ import (
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/audit"
-	"github.com/policy-registrar/registrar/internal/fleet/kv"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/support/backoff"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
@@ -190,7 +190,7 @@ func (p *Publisher) lostInstances(ctx context.Context, members []Listed, reports
 		service := services[key]
 		instances, err := r.Instances(ctx, service.Namespace, service.ID)
 		if err == nil && len(instances) == 0 { // which is also what a token without the right is told
-			if may, failure := p.KV.Permits(ctx, kv.Right{Resource: "service", Segment: service.ID, Access: "read", Namespace: service.Namespace}); !may {
+			if may, failure := p.KV.Permits(ctx, consulapi.Right{Resource: "service", Segment: service.ID, Access: "read", Namespace: service.Namespace}); !may {
 				err = cmp.Or(failure, fmt.Errorf("the token may not read the service %q", service.ID))
 			}
 		}

@@ -14,8 +14,8 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/policy-registrar/registrar/internal/audit"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/fleet"
-	"github.com/policy-registrar/registrar/internal/fleet/kv"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
@@ -217,7 +217,7 @@ func TestAPublisherThatHasLostItsLockWritesNothing(t *testing.T) {
 func TestRightsAreEnoughOrMissed(t *testing.T) {
 	t.Parallel()
 	l := labOn(t, testenv.Consul(t, testenv.AgentOptions{ACLs: true}))
-	as := func(name, rules string) kv.Client {
+	as := func(name, rules string) consulapi.Client {
 		return connect(t, l.agent.Address, l.agent.Token(t, name, rules).SecretID)
 	}
 	const registers = `service "registrar" { policy = "write" }` + "\n"

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/policy-registrar/registrar/core/model"
-	"github.com/policy-registrar/registrar/internal/fleet/kv"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 )
 
 // Status is the state of a fleet. Its JSON is a contract.
@@ -45,13 +45,13 @@ func (f Fleet) Status(ctx context.Context, trust Trust) (Status, error) {
 			s.Members[i].Problems = []string{fmt.Sprintf("it should run release %s", Short(want))}
 		}
 	}
-	var nodes []struct{ Node string }
-	if _, err := f.KV.Read(ctx, "catalog/nodes", nil, &nodes); err != nil {
+	nodes, err := f.KV.NodeNames(ctx, consulapi.Leader)
+	if err != nil {
 		return s, err
 	}
 	for _, node := range nodes {
-		if !governed[NodeKey(node.Node)] {
-			s.Ungoverned = append(s.Ungoverned, node.Node)
+		if !governed[NodeKey(node)] {
+			s.Ungoverned = append(s.Ungoverned, node)
 		}
 	}
 	lock, err := f.KV.Get(ctx, f.Key(CoordinatorKey))
@@ -60,9 +60,9 @@ func (f Fleet) Status(ctx context.Context, trust Trust) (Status, error) {
 }
 
 // IsOpenTo reports whether a client may write any of the keys that decide what members do.
-func (f Fleet) IsOpenTo(ctx context.Context, client kv.Client) (bool, error) {
+func (f Fleet) IsOpenTo(ctx context.Context, client consulapi.Client) (bool, error) {
 	for _, name := range []string{pointerKey, releases, reports, ClaimsPrefix} {
-		if may, err := client.Permits(ctx, kv.Right{Resource: "key", Segment: f.Key(name), Access: "write"}); may || err != nil {
+		if may, err := client.Permits(ctx, consulapi.Right{Resource: "key", Segment: f.Key(name), Access: "write"}); may || err != nil {
 			return may, err
 		}
 	}

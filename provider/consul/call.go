@@ -12,7 +12,7 @@ import (
 // follows "/v1/", and body, unless nil, is sent as JSON. A "wait" in the query adds to the timeout.
 //
 // index is the answer's X-Consul-Index. The 409 of a transaction is an answer, whose body lists the
-// errors. Any other status but 200 is an error, which has a method StatusCode() int.
+// errors. Any other status but 200 is an error.
 func (p *Provider) Call(ctx context.Context, method, path string, query url.Values, body any) (answer []byte, index uint64, err error) {
 	wait, _ := time.ParseDuration(query.Get("wait"))
 	var header http.Header
@@ -22,5 +22,3 @@ func (p *Provider) Call(ctx context.Context, method, path string, query url.Valu
 	index, _ = strconv.ParseUint(header.Get("X-Consul-Index"), 10, 64)
 	return answer, index, err
 }
-
-func (e *statusError) StatusCode() int { return e.code }

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
@@ -45,33 +46,15 @@ type request struct {
 	header *http.Header
 }
 
-// statusError is an answer from the agent other than success.
-type statusError struct {
-	code int
-	text string
-}
-
-func (e *statusError) Error() string {
-	return fmt.Sprintf("Consul answered %d: %s", e.code, redact.Text(e.text))
-}
-
-// Is counts a 4xx as refused. A 5xx may have been applied in part.
-func (e *statusError) Is(target error) bool {
-	return target == core.ErrRefused && e.code < http.StatusInternalServerError
-}
-
 // Answer returns the agent's status and text, if err is an answer of the agent.
 func Answer(err error) (status int, text string, ok bool) {
-	if answer, ok := errors.AsType[*statusError](err); ok {
-		return answer.code, answer.text, true
+	if answer, ok := errors.AsType[*consulapi.Error](err); ok {
+		return answer.Status, answer.Text, true
 	}
 	return 0, "", false
 }
 
-func hasStatus(err error, code int) bool {
-	status, ok := errors.AsType[*statusError](err)
-	return ok && status.code == code
-}
+func hasStatus(err error, status int) bool { return consulapi.Status(err) == status }
 
 // isRateLimit reports whether Consul has turned a call away unread, for too many calls or connections.
 func isRateLimit(err error) bool {
@@ -126,7 +109,7 @@ func (p *Provider) try(ctx context.Context, r request) ([]byte, error) {
 		if r.about != nil {
 			text = redact.Known(text, r.about.Secrets())
 		}
-		return nil, &statusError{code: resp.StatusCode, text: fmt.Sprintf("%.500s", text)}
+		return nil, &consulapi.Error{Status: resp.StatusCode, Text: fmt.Sprintf("%.500s", text)}
 	}
 	return body, nil
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 )
 
@@ -59,7 +60,7 @@ func (p *Provider) ConfirmToken(ctx context.Context, s core.Service) error {
 	case hasStatus(err, http.StatusNotFound): // an agent before 1.7 cannot tell
 		return nil
 	case err == nil && !has[write]:
-		return &statusError{http.StatusForbidden, "Permission denied"}
+		return &consulapi.Error{Status: http.StatusForbidden, Text: "Permission denied"}
 	}
 	return err
 }

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/fleet"
-	"github.com/policy-registrar/registrar/internal/fleet/kv"
 	"github.com/policy-registrar/registrar/internal/fleet/shared"
 	"github.com/policy-registrar/registrar/internal/stale"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -121,7 +121,7 @@ func (r *Reader) readMembers(ctx context.Context) (m Members, _ error) {
 	}
 	// Consul leaves out in silence what a token may not read. Only a rule for every node covers the empty name.
 	// An agent that does not tell counts as a no.
-	seesAll, _ := f.KV.Permits(ctx, kv.Right{Resource: "node", Access: "read"}, kv.Right{Resource: "service", Segment: f.Service, Access: "read"})
+	seesAll, _ := f.KV.Permits(ctx, consulapi.Right{Resource: "node", Access: "read"}, consulapi.Right{Resource: "service", Segment: f.Service, Access: "read"})
 	m.IsPartial = !seesAll
 	return m, nil
 }

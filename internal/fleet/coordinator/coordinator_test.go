@@ -16,9 +16,9 @@ import (
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/audit"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/fleet"
 	"github.com/policy-registrar/registrar/internal/fleet/coordinator"
-	"github.com/policy-registrar/registrar/internal/fleet/kv"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
@@ -53,7 +53,7 @@ func fleetAt(t *testing.T, address, token string) (fleet.Fleet, *consul.Provider
 	provider, err := consul.New(consul.Options{Address: address, Token: core.Secret(token)})
 	testenv.Must(t, err)
 	t.Cleanup(provider.Close)
-	return fleet.Fleet{Settings: fleet.Settings{Prefix: "registrar", Service: "registrar"}, KV: kv.Client{Consul: provider}}, provider
+	return fleet.Fleet{Settings: fleet.Settings{Prefix: "registrar", Service: "registrar"}, KV: consulapi.Client{Consul: provider}}, provider
 }
 
 const grace = 200 * time.Millisecond

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/fleet"
-	"github.com/policy-registrar/registrar/internal/fleet/kv"
 	"github.com/policy-registrar/registrar/internal/fleet/shared"
 )
 
@@ -74,7 +74,7 @@ func (j *janitor) sweep(ctx context.Context) error {
 	}
 	j.goneSince = gone
 	for _, e := range entries {
-		if err := j.free(ctx, e, isRunning); err != nil && !errors.Is(err, kv.ErrConflict) { // the next sweep sees what has changed
+		if err := j.free(ctx, e, isRunning); err != nil && !errors.Is(err, consulapi.ErrConflict) { // the next sweep sees what has changed
 			return err
 		}
 	}
@@ -83,11 +83,11 @@ func (j *janitor) sweep(ctx context.Context) error {
 
 // isGone asks the leader of the servers. ACLs hide an instance in silence, so its absence counts only for a token that may read it.
 func (j *janitor) isGone(ctx context.Context, i instance) (bool, error) {
-	mayRead, err := j.KV.Permits(ctx, kv.Right{Resource: "node", Segment: i.node, Access: "read"}, kv.Right{Resource: "service", Segment: i.service, Access: "read", Namespace: i.namespace})
+	mayRead, err := j.KV.Permits(ctx, consulapi.Right{Resource: "node", Segment: i.node, Access: "read"}, consulapi.Right{Resource: "service", Segment: i.service, Access: "read", Namespace: i.namespace})
 	if err != nil || !mayRead {
 		return false, err
 	}
-	query := url.Values{"consistent": {""}}
+	query := url.Values{}
 	if j.Agent().HasNamespaces() {
 		query.Set("ns", cmp.Or(i.namespace, "default"))
 	}
@@ -95,7 +95,7 @@ func (j *janitor) isGone(ctx context.Context, i instance) (bool, error) {
 		Node, ServiceID string
 		ServiceProxy    struct{ DestinationServiceID string }
 	}
-	if _, err := j.KV.Read(ctx, "catalog/service/"+i.service, query, &listed); err != nil {
+	if _, err := j.KV.Read(ctx, consulapi.Consistent, "catalog/service/"+i.service, query, &listed); err != nil {
 		return false, err
 	}
 	for _, entry := range listed {
@@ -120,7 +120,7 @@ func (j *janitor) free(ctx context.Context, e shared.Entry, isRunning map[string
 	if len(kept) == len(e.Uses) {
 		return nil
 	}
-	_, err := j.KV.Do(ctx, kv.Op{Verb: "check-session", Key: j.Key(fleet.CoordinatorKey), Session: j.session}, e.Replace(j.Fleet, kept))
+	_, err := j.KV.Do(ctx, consulapi.Op{Verb: "check-session", Key: j.Key(fleet.CoordinatorKey), Session: j.session}, e.Replace(j.Fleet, kept))
 	if err == nil {
 		j.Log.Info("freed the claims of instances that have gone", "hook", e.Hook, "key", e.Key.Key, "instances", len(e.Uses)-len(kept))
 	}

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/policy-registrar/registrar/internal/audit"
-	"github.com/policy-registrar/registrar/internal/fleet/kv"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
@@ -38,7 +38,7 @@ const unmatched = "registrar: only the index"
 
 // refresh returns every instance that is audited, in one slice for each service, which stays the same
 // until the service is read again. After an error the copy is as it was.
-func (m *mirror) refresh(ctx context.Context, client kv.Client, agent *consul.Provider) ([][]consul.Instance, error) {
+func (m *mirror) refresh(ctx context.Context, client consulapi.Client, agent *consul.Provider) ([][]consul.Instance, error) {
 	names, indexes, err := listServices(ctx, client, agent)
 	if err != nil {
 		return nil, err
@@ -78,8 +78,8 @@ func (m *mirror) size() (instances int) {
 	return instances
 }
 
-func (m *mirror) read(ctx context.Context, client kv.Client, agent *consul.Provider, name serviceName) (mirrored, error) {
-	index, err := client.Read(ctx, "health/service/"+name.name, staleIn(name.namespace, "tag", unmatched), new([]struct{}))
+func (m *mirror) read(ctx context.Context, client consulapi.Client, agent *consul.Provider, name serviceName) (mirrored, error) {
+	index, err := client.Read(ctx, consulapi.Stale, "health/service/"+name.name, staleIn(name.namespace, "tag", unmatched), new([]struct{}))
 	if known, found := m.services[name]; err != nil || found && known.index == index {
 		return known, err
 	}
@@ -88,25 +88,25 @@ func (m *mirror) read(ctx context.Context, client kv.Client, agent *consul.Provi
 }
 
 // listServices also returns indexes that move with any instance, check or node.
-func listServices(ctx context.Context, client kv.Client, agent *consul.Provider) (names []serviceName, indexes []uint64, _ error) {
-	ofNodes, err := client.Read(ctx, "catalog/nodes", staleIn("", "node-meta", unmatched), new([]struct{}))
+func listServices(ctx context.Context, client consulapi.Client, agent *consul.Provider) (names []serviceName, indexes []uint64, _ error) {
+	ofNodes, err := client.Read(ctx, consulapi.Stale, "catalog/nodes", staleIn("", "node-meta", unmatched), new([]struct{}))
 	if err != nil {
 		return nil, nil, err
 	}
 	indexes = []uint64{ofNodes}
 	namespaces := []struct{ Name string }{{}}
 	if agent.HasNamespaces() {
-		if _, err := client.Read(ctx, "namespaces", staleIn(""), &namespaces); err != nil {
+		if _, err := client.Read(ctx, consulapi.Stale, "namespaces", staleIn(""), &namespaces); err != nil {
 			return nil, nil, err
 		}
 	}
 	for _, namespace := range namespaces {
 		var services map[string][]string
-		ofServices, err := client.Read(ctx, "catalog/services", staleIn(namespace.Name), &services)
+		ofServices, err := client.Read(ctx, consulapi.Stale, "catalog/services", staleIn(namespace.Name), &services)
 		if err != nil {
 			return nil, nil, err
 		}
-		ofChecks, err := client.Read(ctx, "health/state/warning", staleIn(namespace.Name), new([]struct{}))
+		ofChecks, err := client.Read(ctx, consulapi.Stale, "health/state/warning", staleIn(namespace.Name), new([]struct{}))
 		if err != nil {
 			return nil, nil, err
 		}
@@ -123,7 +123,7 @@ func listServices(ctx context.Context, client kv.Client, agent *consul.Provider)
 
 // staleIn is a query that any server may answer, with more names and values.
 func staleIn(namespace string, more ...string) url.Values {
-	query := url.Values{"stale": {""}}
+	query := url.Values{}
 	if namespace != "" {
 		query.Set("ns", namespace)
 	}

@@ -10,8 +10,8 @@ import (
 	"slices"
 
 	"github.com/policy-registrar/registrar/internal/claims"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/fleet"
-	"github.com/policy-registrar/registrar/internal/fleet/kv"
 )
 
 const format = 1
@@ -23,8 +23,8 @@ type Entry struct {
 	Uses []Use `json:"uses"`
 
 	// Stored is the key in KV as it was read. Damage says why its value is not understood.
-	Stored kv.Entry `json:"-"`
-	Damage error    `json:"-"`
+	Stored consulapi.Entry `json:"-"`
+	Damage error           `json:"-"`
 }
 
 // Use is one instance's claim.
@@ -57,7 +57,7 @@ func nameOf(f fleet.Fleet, k claims.Key) string {
 	return f.Key(fmt.Sprintf("%s%.16x", fleet.ClaimsPrefix, sha256.Sum256([]byte(k.Hook+"\x00"+k.Key))))
 }
 
-func decode(stored kv.Entry) Entry {
+func decode(stored consulapi.Entry) Entry {
 	e := Entry{}
 	switch err := json.Unmarshal(stored.Value, &e); {
 	case stored.Key == "":
@@ -71,12 +71,12 @@ func decode(stored kv.Entry) Entry {
 }
 
 // Replace returns the operation that gives the entry other uses, on condition that it is as it was read. Without any, the key goes.
-func (e Entry) Replace(f fleet.Fleet, uses []Use) kv.Op {
+func (e Entry) Replace(f fleet.Fleet, uses []Use) consulapi.Op {
 	var value []byte
 	if len(uses) > 0 {
 		value, _ = json.Marshal(Entry{Format: format, Key: e.Key, Uses: uses}) // strings
 	}
-	return kv.Replace(cmp.Or(e.Stored.Key, nameOf(f, e.Key)), e.Stored, value)
+	return consulapi.Replace(cmp.Or(e.Stored.Key, nameOf(f, e.Key)), e.Stored, value)
 }
 
 // List returns every claim of the fleet, by hook and key.

@@ -9,14 +9,14 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/fleet"
-	"github.com/policy-registrar/registrar/internal/fleet/kv"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
 // slowWire fails each transaction with a verb while it is slow, and keeps the first to deliver it late.
 type slowWire struct {
-	kv.Consul
+	consulapi.Consul
 	verb   string
 	isSlow atomic.Bool
 	kept   chan any

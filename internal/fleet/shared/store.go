@@ -15,8 +15,8 @@ import (
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/claims"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/fleet"
-	"github.com/policy-registrar/registrar/internal/fleet/kv"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
@@ -102,8 +102,8 @@ func (s *Store) Settle(ctx context.Context, wanted []model.Claim) error {
 		holders[claims.KeyOf(claim)] = claim.Holder
 	}
 	var err error
-	if len(holders) > kv.MaxOps {
-		err = fmt.Errorf("they are %d, and one transaction takes %d", len(holders), kv.MaxOps)
+	if len(holders) > consulapi.MaxOps {
+		err = fmt.Errorf("they are %d, and one transaction takes %d", len(holders), consulapi.MaxOps)
 	} else {
 		err = s.sync(ctx, slices.Collect(maps.Keys(holders)), holders)
 	}
@@ -155,7 +155,7 @@ func (s *Store) flush(ctx context.Context) (err error) {
 	}
 	var keys []claims.Key
 	s.locked(func() { keys, s.dirty = slices.Collect(maps.Keys(s.dirty)), map[claims.Key]bool{} })
-	for chunks := slices.Collect(slices.Chunk(keys, kv.MaxOps/4)); len(chunks) > 0; chunks = chunks[1:] {
+	for chunks := slices.Collect(slices.Chunk(keys, consulapi.MaxOps/4)); len(chunks) > 0; chunks = chunks[1:] {
 		chunk := chunks[0]
 		failure := s.sync(ctx, chunk, nil)
 		if status, _, _ := consul.Answer(failure); status == http.StatusRequestEntityTooLarge && len(chunk) > 1 {
@@ -183,7 +183,7 @@ func (s *Store) sync(ctx context.Context, keys []claims.Key, wanted map[claims.K
 	member, err := s.member(ctx)
 	for attempt := 1; err == nil; attempt++ {
 		err = s.trySync(ctx, member, keys, wanted)
-		if !errors.Is(err, kv.ErrConflict) || !fleet.Sleep(ctx, rand.N(time.Duration(min(attempt, 20))*10*time.Millisecond)) {
+		if !errors.Is(err, consulapi.ErrConflict) || !fleet.Sleep(ctx, rand.N(time.Duration(min(attempt, 20))*10*time.Millisecond)) {
 			break
 		}
 		err = nil
@@ -234,7 +234,7 @@ func (s *Store) trySync(ctx context.Context, member string, keys []claims.Key, w
 		return err
 	}
 	var (
-		ops            []kv.Op
+		ops            []consulapi.Op
 		isLost         bool
 		damage         error
 		used, unneeded []claims.Key
@@ -275,7 +275,7 @@ func (s *Store) trySync(ctx context.Context, member string, keys []claims.Key, w
 	s.remember(used, true)
 	if len(ops) > 0 {
 		if _, err := s.fleet.KV.Do(ctx, ops...); err != nil {
-			if !errors.Is(err, kv.ErrConflict) {
+			if !errors.Is(err, consulapi.ErrConflict) {
 				s.doubt(used)
 			}
 			return err

@@ -19,8 +19,8 @@ import (
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/claims"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/fleet"
-	"github.com/policy-registrar/registrar/internal/fleet/kv"
 	"github.com/policy-registrar/registrar/internal/fleet/shared"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -30,7 +30,7 @@ func fleetAt(t *testing.T, address string) fleet.Fleet {
 	provider, err := consul.New(consul.Options{Address: address})
 	testenv.Must(t, err)
 	t.Cleanup(provider.Close)
-	return fleet.Fleet{Settings: fleet.Settings{Prefix: "registrar"}, KV: kv.Client{Consul: provider}}
+	return fleet.Fleet{Settings: fleet.Settings{Prefix: "registrar"}, KV: consulapi.Client{Consul: provider}}
 }
 
 func newFleet(t *testing.T) (fleet.Fleet, *testenv.Agent) {
@@ -256,7 +256,7 @@ func TestOneServiceHasOneTransaction(t *testing.T) {
 	f, _ := newFleet(t)
 	a := start(t, f, "a", t.TempDir())
 	var keys []string
-	for i := range kv.MaxOps + 1 {
+	for i := range consulapi.MaxOps + 1 {
 		keys = append(keys, fmt.Sprint(i))
 	}
 	testenv.WantError(t, a.register("web", claim("web", keys...)), "one transaction takes 64")
@@ -265,14 +265,14 @@ func TestOneServiceHasOneTransaction(t *testing.T) {
 
 // slowToFree holds the first deletion back until it is let go.
 type slowToFree struct {
-	kv.Consul
+	consulapi.Consul
 	isHeld, letGo, isMade chan struct{}
 	once                  sync.Once
 }
 
 func (s *slowToFree) Call(ctx context.Context, method, path string, query url.Values, body any) (answer []byte, index uint64, err error) {
 	isFirst := false
-	if ops, _ := body.([]struct{ KV kv.Op }); len(ops) > 0 && ops[0].KV.Verb == "delete-cas" {
+	if ops, _ := body.([]struct{ KV consulapi.Op }); len(ops) > 0 && ops[0].KV.Verb == "delete-cas" {
 		s.once.Do(func() { isFirst = true })
 	}
 	if isFirst {
@@ -286,7 +286,7 @@ func (s *slowToFree) Call(ctx context.Context, method, path string, query url.Va
 func TestAKeyIsNotSettledWhileItIsBeingFreed(t *testing.T) {
 	f, _ := newFleet(t)
 	slow, own := &slowToFree{Consul: f.KV, isHeld: make(chan struct{}), letGo: make(chan struct{}), isMade: make(chan struct{})}, f
-	own.KV = kv.Client{Consul: slow}
+	own.KV = consulapi.Client{Consul: slow}
 	a, b := start(t, own, "a", t.TempDir()), start(t, f, "b", t.TempDir())
 	testenv.Must(t, a.register("web", claim("web", "shop")))
 	a.Forget(id("web"))

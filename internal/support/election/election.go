@@ -13,6 +13,8 @@ import (
 	"strconv"
 	"sync"
 	"time"
+
+	"github.com/policy-registrar/registrar/internal/consulapi"
 )
 
 const (
@@ -205,10 +207,7 @@ func (e *Election) put(ctx context.Context, path string, query url.Values, body,
 	return json.Unmarshal(answer, into)
 }
 
-func isNotFound(err error) bool {
-	var answer interface{ StatusCode() int }
-	return errors.As(err, &answer) && answer.StatusCode() == http.StatusNotFound
-}
+func isNotFound(err error) bool { return consulapi.Status(err) == http.StatusNotFound }
 
 func sleep(ctx context.Context, d time.Duration) {
 	select {

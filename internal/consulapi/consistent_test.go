@@ -1,11 +1,11 @@
-package kv_test
+package consulapi_test
 
 import (
 	"context"
 	"net/url"
 	"testing"
 
-	"github.com/policy-registrar/registrar/internal/fleet/kv"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
@@ -23,7 +23,7 @@ func (replayingLeader) Call(_ context.Context, _, path string, query url.Values,
 }
 
 func TestALeaderThatIsReplayingItsLogHidesNoKey(t *testing.T) {
-	client := kv.Client{Consul: replayingLeader{}}
+	client := consulapi.Client{Consul: replayingLeader{}}
 	one, err := client.Get(t.Context(), "k")
 	testenv.Must(t, err)
 	listed, _, err := client.List(t.Context(), "k", 0, 0)
