@@ -54,24 +54,20 @@ type (
 
 // Provider and what it lists.
 type (
-	Provider        = model.Provider
-	HealthProvider  = model.HealthProvider
-	CatalogProvider = model.CatalogProvider
-	Ref             = model.Ref
-	Listing         = model.Listing
-	CheckState      = model.CheckState
+	Provider       = model.Provider
+	HealthProvider = model.HealthProvider
+	Ref            = model.Ref
+	Listing        = model.Listing
+	CheckState     = model.CheckState
 )
 
-// State and the rest of what an engine reports. A Holding is a [model.Observation].
+// State and the rest of what an engine reports.
 type (
 	State          = model.State
 	Status         = model.Status
-	SourceStatus   = model.SourceStatus
 	ProviderStatus = model.ProviderStatus
-	Holding        = model.Observation
 	Op             = model.Op
 	Action         = model.Action
-	Report         = model.Report
 	Observer       = model.Observer
 )
 
@@ -112,19 +108,11 @@ const (
 	OpDeregister   = model.OpDeregister
 )
 
-// Names with a fixed meaning.
-const (
-	DefaultProvider = model.DefaultProvider
-	GatewaySource   = model.GatewaySource
-	MetaOwner       = model.MetaOwner
-	MetaSource      = model.MetaSource
-)
+// DefaultProvider is the provider of an entry that names none.
+const DefaultProvider = model.DefaultProvider
 
 // A provider's errors wrap one of these when it knows that a write had no effect.
 var (
 	ErrUnavailable = model.ErrUnavailable
 	ErrRefused     = model.ErrRefused
 )
-
-// Diff lists the changes from one version of a service to another, sorted by path.
-func Diff(from, to Service) []Change { return model.Diff(from, to) }

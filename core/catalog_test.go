@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
@@ -270,7 +271,7 @@ func TestARewriteDuringAWriteIsNotLost(t *testing.T) {
 func TestObserversLearnOfChangesOfHealth(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		changes := make(chan string, 10)
-		r.opts.Observers = []core.Observer{{Health: func(now core.Holding, before core.Health) {
+		r.opts.Observers = []core.Observer{{Health: func(now model.Observation, before core.Health) {
 			changes <- fmt.Sprint(now.Service.ID, " ", before, " ", now.Health())
 		}}}
 		r.restart()

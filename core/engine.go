@@ -113,11 +113,11 @@ func (e *Engine) Run(ctx context.Context) error { return e.inner.Run(ctx) }
 
 // Plan judges the first snapshot of every source and reports what [Engine.Apply]
 // would write. It writes nothing. Services have the states that they would have afterwards.
-func (e *Engine) Plan(ctx context.Context) (Report, error) { return e.inner.Once(ctx, true) }
+func (e *Engine) Plan(ctx context.Context) (model.Report, error) { return e.inner.Once(ctx, true) }
 
 // Apply converges once on the first snapshot of every source. What can be done
 // is done; the report says what could not. The error is for a context that ended.
-func (e *Engine) Apply(ctx context.Context) (Report, error) { return e.inner.Once(ctx, false) }
+func (e *Engine) Apply(ctx context.Context) (model.Report, error) { return e.inner.Once(ctx, false) }
 
 // Reconfigure puts new options in force before or under [Engine.Run], all or none. The owner
 // must be the same, and the logger, the observers and the claims stay. The engine keeps what it knows,
@@ -163,7 +163,7 @@ func (e *Engine) Rewrite(provider string) {
 func (e *Engine) Resync() { e.inner.Resync() }
 
 // Report returns the state of every service, source and provider.
-func (e *Engine) Report() Report { return e.inner.Report() }
+func (e *Engine) Report() model.Report { return e.inner.Report() }
 
 // Providers is the part of [Engine.Report] that is about providers.
 func (e *Engine) Providers() []ProviderStatus { return e.inner.Providers() }
@@ -176,38 +176,12 @@ func (e *Engine) Status(id string) []Status { return e.inner.Status(agent.Key(""
 // ends. done may call the engine.
 func (e *Engine) Await(ctx context.Context, done func() bool) error { return e.inner.Await(ctx, done) }
 
-// Observed returns what a provider holds under a service ID, in any case and whoever registered it.
-// Namespaces are tried in turn, the default one first.
-func (e *Engine) Observed(serviceID string) (model.Observation, bool) {
-	return e.inAnyNamespace(serviceID, e.ObservedIn)
-}
-
-// ObservedCheck is [Engine.Observed] for the service that has a check.
-func (e *Engine) ObservedCheck(checkID string) (model.Observation, bool) {
-	return e.inAnyNamespace(checkID, e.ObservedCheckIn)
-}
-
-// ObservedIn is [Engine.Observed] for one namespace, or for one node of a catalog.
+// ObservedIn returns what a provider has under a service's ID, in any case and whoever registered it.
 func (e *Engine) ObservedIn(service model.ScopedID) (model.Observation, bool) {
 	return e.inner.Observed(model.NewKey(service.Node, service.Namespace, service.ID))
 }
 
-// ObservedCheckIn is [Engine.ObservedCheck] for one namespace.
+// ObservedCheckIn is [Engine.ObservedIn] for the service that has a check.
 func (e *Engine) ObservedCheckIn(check model.ScopedID) (model.Observation, bool) {
 	return e.inner.ObservedCheck(model.NewKey(check.Node, check.Namespace, check.ID))
 }
-
-func (e *Engine) inAnyNamespace(id string, find func(model.ScopedID) (model.Observation, bool)) (model.Observation, bool) {
-	for _, namespace := range e.inner.Namespaces() {
-		if observed, found := find(model.NewScopedID(namespace, id)); found {
-			return observed, true
-		}
-	}
-	return model.Observation{}, false
-}
-
-// Holder is another name for [Engine.Observed].
-func (e *Engine) Holder(serviceID string) (Holding, bool) { return e.Observed(serviceID) }
-
-// CheckHolder is another name for [Engine.ObservedCheck].
-func (e *Engine) CheckHolder(checkID string) (Holding, bool) { return e.ObservedCheck(checkID) }

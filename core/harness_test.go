@@ -12,6 +12,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
@@ -106,7 +107,7 @@ func service(name string, checks ...string) core.Service {
 }
 
 func marked(s core.Service, owner, source string) core.Service {
-	s.Meta = map[string]string{core.MetaOwner: owner, core.MetaSource: source}
+	s.Meta = map[string]string{model.MetaOwner: owner, model.MetaSource: source}
 	return s
 }
 

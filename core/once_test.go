@@ -9,11 +9,12 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
-func summary(report core.Report) (lines []string) {
+func summary(report model.Report) (lines []string) {
 	for _, a := range report.Actions {
 		lines = append(lines, string(a.Op)+" "+a.ID+a.Error)
 	}
@@ -87,7 +88,7 @@ func TestBadOptionsAreNamed(t *testing.T) {
 	for want, opts := range map[string]core.Options{
 		`owner "a b"`:           {Owner: "a b"},
 		`"files" is in use`:     {Sources: []core.Source{files}, PruneSources: []string{"files"}},
-		`"gateway" is reserved`: {PruneSources: []string{core.GatewaySource}},
+		`"gateway" is reserved`: {PruneSources: []string{model.GatewaySource}},
 		"every service":         {LegacyIDPrefixes: []string{""}},
 	} {
 		opts.Providers = map[string]core.Provider{core.DefaultProvider: providertest.NewFake()}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/providertest"
 )
 
@@ -75,7 +76,7 @@ func TestWhatIsNotOursIsNeverTouched(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		r.agent.Put(service("plain"))
 		r.agent.Put(marked(service("theirs"), "Default", "files"))
-		r.agent.Put(marked(service("client"), "default", core.GatewaySource))
+		r.agent.Put(marked(service("client"), "default", model.GatewaySource))
 		r.agent.Put(marked(service("one-off"), "default", "apply"))
 		r.given(service("web", "ours"))
 		r.agent.PutCheck("web", core.Check{ID: "foreign"})

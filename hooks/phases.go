@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // mutate lets every hook edit a subject, once and in order.
@@ -90,7 +91,7 @@ func (a *admission) edit(h Hook, m Mutation, service core.Service) (edited core.
 		return edited, nil, err
 	}
 	a.secrets.learn(edited)
-	changes = core.Diff(service, edited)
+	changes = model.Diff(service, edited)
 	return edited, changes, permitted(h.MayChange, changes)
 }
 

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // Wait returns when the engine has nothing left to do for the given workloads, or
@@ -45,14 +46,14 @@ func (c *Client) Wait(ctx context.Context, ids ...ID) error {
 }
 
 // inProgress reports whether the engine will still act on a service.
-func inProgress(s core.Status, report core.Report) bool {
+func inProgress(s core.Status, report model.Report) bool {
 	switch s.State {
 	case core.StatePending:
 		return true
 	case core.StateFailing:
 		return s.Decision == nil || s.Decision.Verdict == core.Allow
 	case core.StateWithdrawn:
-		return slices.ContainsFunc(report.Sources, func(source core.SourceStatus) bool { return source.Name == s.Source && source.Complete })
+		return slices.ContainsFunc(report.Sources, func(source model.SourceStatus) bool { return source.Name == s.Source && source.Complete })
 	}
 	return false
 }

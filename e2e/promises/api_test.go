@@ -75,6 +75,7 @@ func TestImportRules(t *testing.T) {
 	}
 }
 
+// The Go API is what the manual and the examples show, with all that those names reach.
 func TestTheGoAPI(t *testing.T) {
 	var paths []string
 	for _, name := range slices.Sorted(maps.Keys(mayImport)) {
@@ -86,22 +87,33 @@ func TestTheGoAPI(t *testing.T) {
 	for _, line := range goList(t, nil, append([]string{"-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}"}, paths...)...) {
 		exports[line[0]] = line[len(line)-1]
 	}
-	load := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(exports[path]) })
-
-	released := releasedNames(t, load)
-	var facts []string
+	files := token.NewFileSet()
+	load := importer.ForCompiler(files, "gc", func(path string) (io.ReadCloser, error) { return os.Open(exports[path]) })
+	public := map[string]*types.Package{}
 	for _, path := range paths {
 		pkg, err := load.Import(path)
 		testenv.Must(t, err)
+		public[pkg.Name()] = pkg
+	}
+
+	promised, released := promisedNames(t, public), releasedNames(public["core"])
+	var facts []string
+	for _, pkg := range public {
 		for _, name := range pkg.Scope().Names() {
 			object := pkg.Scope().Lookup(name)
+			if !promised[object] {
+				if strings.HasSuffix(files.Position(object.Pos()).Filename, "core/aliases.go") {
+					t.Errorf("the alias core.%s is neither shown nor reached; use model.%[1]s", name)
+				}
+				continue
+			}
 			own := factsOf(object)
 			if alias := released[pkg.Name()+"."+name]; alias != "" { // its members are promised under the alias
 				own = []string{"type " + name + " = " + alias}
 			}
 			for _, fact := range own {
 				fact = movedName.ReplaceAllStringFunc(fact, func(name string) string { return cmp.Or(released[name], name) })
-				facts = append(facts, strings.TrimPrefix(path, module+"/")+": "+fact)
+				facts = append(facts, strings.TrimPrefix(pkg.Path(), module+"/")+": "+fact)
 			}
 		}
 	}
@@ -111,9 +123,7 @@ func TestTheGoAPI(t *testing.T) {
 var movedName = regexp.MustCompile(`\bmodel\.\w+`)
 
 // releasedNames maps each type of the model to the alias under which core released it.
-func releasedNames(t *testing.T, load types.Importer) map[string]string {
-	core, err := load.Import(module + "/core")
-	testenv.Must(t, err)
+func releasedNames(core *types.Package) map[string]string {
 	released := map[string]string{}
 	for _, name := range core.Scope().Names() {
 		if object, ok := core.Scope().Lookup(name).(*types.TypeName); ok && object.IsAlias() {

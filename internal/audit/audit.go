@@ -203,7 +203,7 @@ func (o Options) auditOne(ctx context.Context, instance consul.Instance, standin
 	at := InstanceOf(instance)
 	source := catalogSource
 	if o.Mutate {
-		source = core.SourceInfo{Kind: core.GatewaySource, Name: core.GatewaySource}
+		source = core.SourceInfo{Kind: model.GatewaySource, Name: model.GatewaySource}
 	}
 	t := trial{
 		admitter: admit.Func(o.Chain.Validate), submitted: standing, registered: &standing,

@@ -125,7 +125,7 @@ func errorText(err error) string {
 }
 
 // findDeclared takes an ID as people give it: bare, or after its node and its namespace.
-func findDeclared(all []model.Submission, sources []core.SourceStatus, id string) (none model.Submission, _ error) {
+func findDeclared(all []model.Submission, sources []model.SourceStatus, id string) (none model.Submission, _ error) {
 	var ids, named []string
 	var elsewhere []model.Submission // with the ID, in a namespace or on a node that was not given
 	for _, s := range all {

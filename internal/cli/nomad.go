@@ -8,6 +8,7 @@ import (
 	"os"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/source/definition"
 	"github.com/policy-registrar/registrar/internal/source/file"
 	"github.com/policy-registrar/registrar/internal/source/nomad"
@@ -20,7 +21,7 @@ type nomadJob struct {
 }
 
 func (j nomadJob) Info() core.SourceInfo {
-	return core.SourceInfo{Kind: core.GatewaySource, Name: "nomad"}
+	return core.SourceInfo{Kind: model.GatewaySource, Name: "nomad"}
 }
 
 func (j nomadJob) Run(_ context.Context, publish func(core.Snapshot)) error {

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/cli/report"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/decisionlog"
@@ -75,7 +76,7 @@ func (a *app) jobCommand(j *job, short string) *cobra.Command {
 			if errors.Is(err, errNoStdout) || err != nil && a.flags.format == "text" && len(result.Actions) == 0 {
 				return err
 			} else if err != nil { // a program that asked for a format still gets it
-				result.Sources = append(result.Sources, core.SourceStatus{Problems: report.Problems(err)})
+				result.Sources = append(result.Sources, model.SourceStatus{Problems: report.Problems(err)})
 			}
 			outcome := report.Outcome{Report: result, Job: j.kind, Strict: a.flags.strict, Notes: j.notes, Warnings: j.warnings}
 			a.status = outcome.ExitStatus()
@@ -87,11 +88,11 @@ func (a *app) jobCommand(j *job, short string) *cobra.Command {
 	return cmd
 }
 
-func (a *app) runJob(ctx context.Context, j *job) (core.Report, error) {
+func (a *app) runJob(ctx context.Context, j *job) (model.Report, error) {
 	collectLessOften()
 	c, err := a.flags.load()
 	if err != nil {
-		return core.Report{}, err
+		return model.Report{}, err
 	}
 	switch {
 	case len(j.paths) > 0 && j.kind == report.Check:
@@ -99,7 +100,7 @@ func (a *app) runJob(ctx context.Context, j *job) (core.Report, error) {
 	case len(j.paths) > 0:
 		c.Services.Files = []config.FileSource{a.flags.pathSource(&c.Services, j.paths, applySource)}
 	case len(c.Services.Files)+len(j.pruneSources) == 0:
-		return core.Report{}, errors.New(`there are no definitions: give a PATH, or a source "file" block in --config`)
+		return model.Report{}, errors.New(`there are no definitions: give a PATH, or a source "file" block in --config`)
 	}
 	if len(j.paths) == 0 && j.kind != report.Check { // the built-in catalog lives in a running process
 		c.Services.Files = slices.DeleteFunc(c.Services.Files, func(f config.FileSource) bool {
@@ -114,7 +115,7 @@ func (a *app) runJob(ctx context.Context, j *job) (core.Report, error) {
 	var unplaced nomadJob
 	if j.nomad {
 		if unplaced, err = a.readNomadJob(j, c.Services.FileLimits); err != nil {
-			return core.Report{}, err
+			return model.Report{}, err
 		}
 		opts.Sources, j.notes = []core.Source{unplaced}, unplaced.Notes
 	}
@@ -125,18 +126,18 @@ func (a *app) runJob(ctx context.Context, j *job) (core.Report, error) {
 	}
 	agent, err := consul.New(c.Services.Consul)
 	if err != nil {
-		return core.Report{}, err
+		return model.Report{}, err
 	}
 	defer agent.Close()
 	opts.Providers[core.DefaultProvider] = agent
 	if opts.Catalogs, err = catalogsFor(c.Services, agent); err != nil && j.kind != report.Check {
-		return core.Report{}, err
+		return model.Report{}, err
 	}
 	checked := agent.Known() // before a fleet is read, which tells the agent's node and version
 	checked.Node.Name, checked.Node.Datacenter = cmp.Or(j.node.Name, checked.Node.Name), j.node.Datacenter
 	set, claims, err := a.hooksAndClaims(ctx, j, c, agent)
 	if err != nil {
-		return core.Report{}, err
+		return model.Report{}, err
 	}
 	defer set.Close()
 	opts.Admitter, opts.Claims, j.warnings = set, claims, set.Warnings
@@ -192,10 +193,10 @@ func (a *app) hooksAndClaims(ctx context.Context, j *job, c config.Config, agent
 // errNoStdout ends a job whose report would wait for ever behind its decision log.
 var errNoStdout = errors.New("standard output is not being read, so there is no report")
 
-func (a *app) apply(ctx context.Context, opts core.Options, logPath string) (core.Report, error) {
+func (a *app) apply(ctx context.Context, opts core.Options, logPath string) (model.Report, error) {
 	decisions, err := decisionlog.New(logPath, a.stdout, a.log)
 	if err != nil {
-		return core.Report{}, err
+		return model.Report{}, err
 	}
 	decisions.KeepAll = true
 	bar := report.NewProgressBar(a.stderr)
@@ -214,10 +215,10 @@ func (a *app) engineOptions(c config.Services) core.Options {
 	return core.Options{Owner: c.Owner, Adopt: c.Adopt, Logger: a.log, Sources: c.FileSources(0, a.stdin), Providers: map[string]core.Provider{}}
 }
 
-func runEngine(ctx context.Context, opts core.Options, run func(*core.Engine, context.Context) (core.Report, error)) (core.Report, error) {
+func runEngine(ctx context.Context, opts core.Options, run func(*core.Engine, context.Context) (model.Report, error)) (model.Report, error) {
 	engine, err := core.NewEngine(opts)
 	if err != nil {
-		return core.Report{}, err
+		return model.Report{}, err
 	}
 	return run(engine, ctx)
 }

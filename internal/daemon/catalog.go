@@ -124,8 +124,8 @@ func (d *daemon) stand(provider *catalog.Provider, owner, source string) (end fu
 	}
 }
 
-func hasBeenRead(report core.Report, source string) bool {
-	return slices.ContainsFunc(report.Sources, func(s core.SourceStatus) bool { return s.Name == source && s.Complete }) ||
+func hasBeenRead(report model.Report, source string) bool {
+	return slices.ContainsFunc(report.Sources, func(s model.SourceStatus) bool { return s.Name == source && s.Complete }) ||
 		slices.ContainsFunc(report.Services, func(s core.Status) bool { return s.Source == source && s.Entry != nil })
 }
 

@@ -146,8 +146,8 @@ func (d *daemon) status() status.Status {
 	}
 	if d.gateway != nil {
 		report.Services = append(report.Services, d.gateway.Statuses()...)
-		report.Sources = append(report.Sources, core.SourceStatus{
-			SourceInfo: core.SourceInfo{Kind: core.GatewaySource, Name: core.GatewaySource}, Reported: d.started, Complete: true,
+		report.Sources = append(report.Sources, model.SourceStatus{
+			SourceInfo: core.SourceInfo{Kind: model.GatewaySource, Name: model.GatewaySource}, Reported: d.started, Complete: true,
 		})
 	}
 	sources, providers := map[string]status.Source{}, map[string]status.Provider{}
@@ -164,14 +164,14 @@ func (d *daemon) status() status.Status {
 	counts := map[string]int{}
 	for _, service := range report.Services {
 		id, around := service.ScopedID(), status.Surroundings{Source: sources[service.Source]}
-		if service.Source == core.GatewaySource {
+		if service.Source == model.GatewaySource {
 			service.Provider, around.Written = d.gateway.Provider, d.gateway.Registered(id) // the engine learns of it only at its next resync
 		}
 		observed, _ := d.engine.ObservedIn(id)
 		around.Sidecar, _ = d.engine.ObservedIn(id.With(model.SidecarID(id.ID)))
 		around.Provider = providers[cmp.Or(observed.Provider, service.Provider)]
 		described := status.NewService(service, observed).In(around)
-		described.Recovered = service.Source == core.GatewaySource && d.gateway.IsRecovered(id)
+		described.Recovered = service.Source == model.GatewaySource && d.gateway.IsRecovered(id)
 		s.Services = append(s.Services, described)
 		counts[service.Source]++
 	}
@@ -196,7 +196,7 @@ func (d *daemon) awaitFirstSync(ctx context.Context) {
 }
 
 // unready lists what readiness waits for. One service's trouble is never a reason.
-func (d *daemon) unready(report core.Report) []string {
+func (d *daemon) unready(report model.Report) []string {
 	if d.loaded.Load().loading {
 		return []string{"the hooks are loading"}
 	} else if d.awaitsRelease() {

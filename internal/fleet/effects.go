@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/preview"
 	"github.com/policy-registrar/registrar/internal/support/edits"
@@ -85,7 +86,7 @@ func findingsOf(before, after core.Decision) (findings []audit.Finding, isEdited
 		return findings, false
 	}
 	add(Allowed, before.Denials, nil)
-	changes := core.Diff(before.Service, after.Service)
+	changes := model.Diff(before.Service, after.Service)
 	for _, change := range changes {
 		for _, line := range edits.Lines(change) {
 			add(audit.Rewrite, []core.Message{{Hook: editor(change, before, after), Message: line}}, nil)

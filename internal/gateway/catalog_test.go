@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 	"github.com/policy-registrar/registrar/internal/testenv"
@@ -369,7 +370,7 @@ func TestACatalogEntryCanBeSentBackWithItsMarks(t *testing.T) {
 	testenv.Must(t, err)
 	testenv.WantText(t, l.want(200, "GET /v1/catalog/service/web?tag=leader", ""), `"registrar-source"`)
 
-	web.Meta[core.MetaSource] = "files"
+	web.Meta[model.MetaSource] = "files"
 	_, err = l.client("").Catalog().Register(&api.CatalogRegistration{Node: "lab", SkipNodeUpdate: true, Service: web}, nil)
 	testenv.WantError(t, err, "reserved for registrar's marks")
 }

@@ -201,7 +201,7 @@ func (g *Gateway) registeredClaims(ctx context.Context, r *ledger.Record, d core
 	switch {
 	case r.IsHeld() || g.isNomadItself(r.Submitted):
 		return nil, nil
-	case !canSurvey || d.Verdict == core.Allow && len(core.Diff(r.Admitted, d.Service)) == 0:
+	case !canSurvey || d.Verdict == core.Allow && len(model.Diff(r.Admitted, d.Service)) == 0:
 		return d.Claims, nil
 	}
 	req := g.request(r.Admitted, r.RegisteredBy(), r.Catalog)

@@ -5,7 +5,6 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
@@ -68,7 +67,7 @@ func TestTheViewShowsNoMarksWhileCallsRace(t *testing.T) {
 		func() { _ = client.ServiceDeregister("web") }, // which fails while there is none
 		func() { _ = client.ServiceDeregister("web-sidecar-proxy") },
 		func() {
-			if shown := l.want(200, "GET /v1/agent/services", ""); strings.Contains(shown, core.MetaOwner) {
+			if shown := l.want(200, "GET /v1/agent/services", ""); strings.Contains(shown, model.MetaOwner) {
 				t.Errorf("the view has %s", shown)
 			}
 		},

@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/gateway/view"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
@@ -88,7 +89,7 @@ func TestClientsSeeWhatTheySubmitted(t *testing.T) {
 	l.restart()
 
 	truth := l.agent.Service(t, "a/1")
-	if truth.Service != "new" || truth.Address != "203.0.113.7" || truth.Meta[core.MetaSource] != "gateway" || l.agent.Check(t, "service:a/1:1") != nil ||
+	if truth.Service != "new" || truth.Address != "203.0.113.7" || truth.Meta[model.MetaSource] != "gateway" || l.agent.Check(t, "service:a/1:1") != nil ||
 		l.agent.Service(t, "a/1-sidecar-proxy").Proxy.DestinationServiceName != "new" {
 		t.Errorf("the agent has %+v", truth)
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 )
@@ -122,5 +123,5 @@ func (c *call) notManaged(what, id string, existing core.Service) error {
 // isEngines reports whether a registered service is marked by an engine, of any owner.
 func isEngines(s core.Service) bool {
 	owner, source := s.Owner()
-	return owner != "" && source != core.GatewaySource
+	return owner != "" && source != model.GatewaySource
 }

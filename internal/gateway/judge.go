@@ -12,7 +12,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 )
 
-var sourceInfo = core.SourceInfo{Kind: core.GatewaySource, Name: core.GatewaySource}
+var sourceInfo = core.SourceInfo{Kind: model.GatewaySource, Name: model.GatewaySource}
 
 // request is what hooks are asked about a caller's service: at a location in the catalog, or with nil on the agent.
 func (g *Gateway) request(s core.Service, caller ledger.Caller, at *ledger.Location) core.Request {

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 	"github.com/policy-registrar/registrar/internal/gateway/view"
@@ -100,7 +101,7 @@ func (c *call) withCheck(id string, check core.Check, extras []consulwire.Extra)
 		s.Service, s.Recovered = s.previous.Submitted, s.previous.Recovered
 	case s.current != nil:
 		_, source := s.current.Owner()
-		s.Service, s.Recovered = ledger.FromAgent(*s.current, nil), source == core.GatewaySource
+		s.Service, s.Recovered = ledger.FromAgent(*s.current, nil), source == model.GatewaySource
 	default:
 		return nil, &refusal{http.StatusNotFound, `ServiceID "` + id + `" does not exist`}
 	}

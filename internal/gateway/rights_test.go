@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
@@ -58,7 +59,7 @@ func TestAReadThatWaitedShowsTheLatestSubmission(t *testing.T) {
 func TestIDsAreGuardedBeforeTheEngineHasListed(t *testing.T) {
 	l := newLab(t, testenv.AgentOptions{}, func(o *Options) { o.Provider = "never listed" })
 	testenv.Must(t, l.provider.Register(t.Context(), core.Service{
-		ID: "db", Name: "db", Meta: map[string]string{core.MetaOwner: "default", core.MetaSource: "files"},
+		ID: "db", Name: "db", Meta: map[string]string{model.MetaOwner: "default", model.MetaSource: "files"},
 		Checks: []core.Check{{ID: "beat", Name: "beat", Type: core.CheckTTL, TTL: "1h"}},
 	}))
 	for line, body := range map[string]string{

@@ -123,7 +123,7 @@ func (g *Gateway) notify(status core.Status) {
 
 func (g *Gateway) notifyGone(id model.ScopedID) {
 	id = ledger.PublicID(id)
-	g.notify(core.Status{ID: id.ID, Namespace: id.Namespace, Source: core.GatewaySource, State: core.StateGone})
+	g.notify(core.Status{ID: id.ID, Namespace: id.Namespace, Source: model.GatewaySource, State: core.StateGone})
 }
 
 // notifyDecision reports a decision once it is known what became of it.

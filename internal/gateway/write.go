@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
@@ -138,7 +139,7 @@ func explainRename(err error, submitted, admitted string) error {
 func (g *Gateway) marked(s core.Service) core.Service {
 	meta := map[string]string{}
 	maps.Copy(meta, s.Meta)
-	meta[core.MetaOwner], meta[core.MetaSource] = g.Owner, core.GatewaySource
+	meta[model.MetaOwner], meta[model.MetaSource] = g.Owner, model.GatewaySource
 	s.Meta = meta
 	if s.Sidecar() != nil {
 		return s.WithSidecar(new(g.marked(*s.Sidecar())))

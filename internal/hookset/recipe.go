@@ -25,7 +25,7 @@ type recipe struct {
 	Bundles  map[string]string       `json:"bundles"`
 	Policies map[string]keptSettings `json:"policies"`
 	Plugins  []keptPlugin            `json:"plugins"`
-	// Exemptions are only for the brake. They are null in a recipe from before they were kept.
+	// Exemptions are only for the brake.
 	Exemptions []keptExemption `json:"exemptions"`
 
 	ServiceSize  int           `json:"service_size"`
@@ -148,7 +148,7 @@ const (
 )
 
 func (kept recipe) exemptions(choice exemptionChoice, today []hooks.Exemption) (chosen []hooks.Exemption) {
-	if choice == todaysExemptions || kept.Exemptions == nil {
+	if choice == todaysExemptions {
 		return today
 	}
 	for _, e := range kept.Exemptions {

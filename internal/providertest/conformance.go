@@ -9,6 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
@@ -107,7 +108,7 @@ func Snapshot(services ...core.Service) (snapshot core.Snapshot) {
 }
 
 // Apply converges p once on the services of a source named "files".
-func Apply(t testing.TB, p core.Provider, opts core.Options, services ...core.Service) core.Report {
+func Apply(t testing.TB, p core.Provider, opts core.Options, services ...core.Service) model.Report {
 	t.Helper()
 	opts.Providers = map[string]core.Provider{core.DefaultProvider: p}
 	opts.Sources = append(opts.Sources, Static{Name: "files", Services: services})

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/marks"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
@@ -281,7 +282,7 @@ func (f *finder) oldest(owners ...key) (oldest sighting, found bool) {
 // isDeclared reports whether a registrar's source has the service, so that a removal would be repaired.
 func isDeclared(s core.Service) bool {
 	owner, source := s.Owner()
-	return owner != "" && source != core.GatewaySource
+	return owner != "" && source != model.GatewaySource
 }
 
 func isCritical(c check) bool { return c.Status == core.Critical }

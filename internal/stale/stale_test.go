@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/marks"
 )
 
@@ -64,7 +65,7 @@ func TestCauses(t *testing.T) {
 		"on a dead external host":    {snapshotOf(notListed, web, down("")), "stale catalog-only", ""},
 		"declared and external":      {snapshotOf(notListed, marked("web", "files")), "", ""},
 		"declared, external, dead":   {snapshotOf(notListed, marked("web", "files"), down("web")), "stale long-critical without a command", "source"},
-		"of the gateway":             {snapshotOf(alive, marked("web", core.GatewaySource), up, down("web")), "stale long-critical", "gateway"},
+		"of the gateway":             {snapshotOf(alive, marked("web", model.GatewaySource), up, down("web")), "stale long-critical", "gateway"},
 		"of a fleet":                 {snapshotOf(alive, marked(member, marks.MemberSource), up, down(member)), "stale long-critical", "fleet"},
 		"of Nomad":                   {snapshotOf(alive, core.Service{ID: "_nomad-task-1"}, up, down("_nomad-task-1")), "stale long-critical without a command", "Nomad"},
 	} {

@@ -107,7 +107,7 @@ func (s Service) In(around Surroundings) Service {
 	s.registered = cmp.Or(around.Written, s.registered)
 	if s.registered != nil && (around.Provider.Error != "" || around.Provider.Overdue) {
 		s.Health = Unknown
-		if s.Source == core.GatewaySource && s.State == core.StateSynced && around.Provider.Error != "" { // as the engine says of its own
+		if s.Source == model.GatewaySource && s.State == core.StateSynced && around.Provider.Error != "" { // as the engine says of its own
 			s.State, s.Reason = core.StatePending, "waiting for "+s.Provider
 			s.Since = slices.MaxFunc([]time.Time{s.Since, around.Provider.Synced}, time.Time.Compare)
 		}

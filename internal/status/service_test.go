@@ -63,7 +63,7 @@ func TestConditions(t *testing.T) {
 	unconfirmed := declared(core.StateSynced, core.Service{})
 	unconfirmed.Unconfirmed = true
 	synced, withdrawn := declared(core.StateSynced, core.Service{}), core.Status{ID: "web", Source: "apps", State: core.StateWithdrawn, Reason: "kept"}
-	partial := NewSource(core.SourceStatus{Problems: []core.Problem{{Origin: "db.hcl", Message: "bad"}, {Origin: "web.json", Message: "cut off"}}})
+	partial := NewSource(model.SourceStatus{Problems: []core.Problem{{Origin: "db.hcl", Message: "bad"}, {Origin: "web.json", Message: "cut off"}}})
 
 	for _, test := range []struct {
 		status   core.Status

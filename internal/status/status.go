@@ -76,7 +76,7 @@ type Source struct {
 }
 
 // NewSource describes a source, and leaves its services to be counted.
-func NewSource(s core.SourceStatus) Source {
+func NewSource(s model.SourceStatus) Source {
 	source := Source{Name: s.Name, Kind: s.Kind, Health: SourceOK, Reported: s.Reported, Skipped: s.Skipped, BrakedUntil: s.BrakedUntil, isPartial: !s.Complete}
 	for _, p := range s.Problems {
 		if p.Warning {

@@ -74,7 +74,7 @@ func (l *lab) apply(entries ...core.Entry) string {
 	return strings.Join(lines, "\n")
 }
 
-func troubles(report core.Report) (lines []string) {
+func troubles(report model.Report) (lines []string) {
 	for _, s := range report.Services {
 		if s.State != core.StateSynced || s.Reason != "" {
 			lines = append(lines, fmt.Sprintf("%s %s: %s", s.State, s.ScopedID(), s.Reason))

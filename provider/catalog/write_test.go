@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/internal/testenv/modern"
@@ -117,7 +118,7 @@ func TestAdoptionLosesNothing(t *testing.T) {
 			if n := after.Node; n.ID != node.ID || n.TaggedAddresses["wan"] == "" || !maps.Equal(n.Meta, map[string]string{"external-node": "true", "zone": "a"}) {
 				t.Errorf("the node is %+v", n)
 			}
-			if s := after.Services["db"]; s.CreateIndex != before.Services["db"].CreateIndex || s.Meta[core.MetaOwner] != owner {
+			if s := after.Services["db"]; s.CreateIndex != before.Services["db"].CreateIndex || s.Meta[model.MetaOwner] != owner {
 				t.Errorf("it was not taken over in place: %+v", s)
 			}
 			if c := l.check("n", "db-alive"); c.Status != "passing" || c.Output != "fine" || c.Definition.TCP != "" || l.check("n", "db-manual").Status != "warning" {
@@ -143,7 +144,7 @@ func TestOddNamesOfNodes(t *testing.T) {
 
 func TestANodeWithAnAgentIsLeftAlone(t *testing.T) {
 	l := newLab(t, testenv.AgentOptions{})
-	marked := map[string]string{core.MetaOwner: owner, core.MetaSource: source.Name}
+	marked := map[string]string{model.MetaOwner: owner, model.MetaSource: source.Name}
 	testenv.Must(t, l.agent.Agent().ServiceRegister(&api.AgentServiceRegistration{Name: "web", Meta: marked}))
 	testenv.Eventually(t, "the agent has synced", func() bool {
 		return l.node("lab").Services["web"] != nil && l.check("lab", "serfHealth").Status == "passing"

@@ -13,9 +13,10 @@ import (
 	"sync/atomic"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
-// Provider is a [core.Provider], a [core.HealthProvider] and a [core.CatalogProvider].
+// Provider is a [core.Provider], a [core.HealthProvider] and a [model.CatalogProvider].
 type Provider struct {
 	opts      Options
 	base      *url.URL
@@ -38,9 +39,9 @@ type Provider struct {
 }
 
 var (
-	_ core.Provider        = (*Provider)(nil)
-	_ core.HealthProvider  = (*Provider)(nil)
-	_ core.CatalogProvider = (*Provider)(nil)
+	_ core.Provider         = (*Provider)(nil)
+	_ core.HealthProvider   = (*Provider)(nil)
+	_ model.CatalogProvider = (*Provider)(nil)
 )
 
 // New checks the options and reads the files that they name. It does not contact the agent.

@@ -16,6 +16,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/marks"
 	"github.com/policy-registrar/registrar/internal/support/text"
 )
@@ -159,7 +160,7 @@ func (p *Provider) tryToken(ctx context.Context, token, old core.Secret) error {
 	listing, _ := p.list(ctx, old, namespaces) // an old token that fails sets no bar
 	var wanted []right
 	for _, s := range listing.Services {
-		if owner, source := s.Owner(); owner != "" && source != core.GatewaySource {
+		if owner, source := s.Owner(); owner != "" && source != model.GatewaySource {
 			wanted = append(wanted, right{Resource: "service", Segment: s.Name, Namespace: s.Namespace, Partition: s.Partition, Access: "write"})
 		}
 	}

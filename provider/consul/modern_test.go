@@ -112,7 +112,7 @@ func TestRecentAgentsGetNoWritesAtRest(t *testing.T) {
 		testenv.Eventually(l, "the catalog has the agent's ports", func() bool {
 			published, err := l.provider.Published(l.Context())
 			return err == nil && len(published.Services) == len(services)+2 && !slices.ContainsFunc(published.Services, func(s core.Service) bool {
-				observed, _ := engine.Observed(s.ID)
+				observed, _ := engine.ObservedIn(s.ScopedID())
 				return s.ID != "consul" && observed.Service.Port != s.Port
 			})
 		})

@@ -22,7 +22,7 @@ func (e lacksRight) Error() string { return "the token lacks " + string(e) }
 
 func (lacksRight) Unwrap() error { return errors.ErrUnsupported }
 
-// Published implements [core.CatalogProvider], for the node that Environment has learnt. Any server may answer.
+// Published implements [model.CatalogProvider], for the node that Environment has learnt. Any server may answer.
 func (p *Provider) Published(ctx context.Context) (listing core.Listing, err error) {
 	a := p.known()
 	if a.node.Datacenter == "" {
@@ -61,7 +61,7 @@ func (p *Provider) Published(ctx context.Context) (listing core.Listing, err err
 	return listing, nil
 }
 
-// Retract implements [core.CatalogProvider]. Before 1.15 an agent removes a service from
+// Retract implements [model.CatalogProvider]. Before 1.15 an agent removes a service from
 // the catalog with the token that registered it, and for ever in vain if that is gone.
 func (p *Provider) Retract(ctx context.Context, service core.Ref, checkID string) error {
 	body := map[string]string{"Node": p.known().node.Name, "ServiceID": service.ID}

@@ -13,6 +13,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
@@ -61,7 +62,7 @@ func TestOldAgents(t *testing.T) {
 
 			l.proxy.Intercept(nil) // the agent is upgraded
 			l.converge(web)
-			if s := l.agent.Service(t, "web"); len(s.Tags) != 1 || s.Meta[core.MetaOwner] != "default" || l.agent.Check(t, "c").Status != "warning" {
+			if s := l.agent.Service(t, "web"); len(s.Tags) != 1 || s.Meta[model.MetaOwner] != "default" || l.agent.Check(t, "c").Status != "warning" {
 				t.Errorf("after the upgrade: %+v", s)
 			}
 		})

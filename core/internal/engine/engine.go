@@ -192,19 +192,6 @@ func (e *Engine) ObservedCheck(key model.Key) (model.Observation, bool) {
 	return e.observed(func(r *registry) *record { return r.checks[key] })
 }
 
-// Namespaces returns those in which the engine knows of anything, the default one first.
-func (e *Engine) Namespaces() []string {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	namespaces := map[string]bool{"": true}
-	for _, records := range e.elsewhere {
-		for _, r := range records {
-			namespaces[r.Key.Namespace] = true
-		}
-	}
-	return slices.Sorted(maps.Keys(namespaces))
-}
-
 func (e *Engine) observed(find func(*registry) *record) (model.Observation, bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()

@@ -42,9 +42,9 @@ func (c *Case) readSituation(path string) (s situation, err error) {
 	case "":
 		s.source.Kind = "file"
 		if isAtGateway {
-			s.source.Kind = core.GatewaySource
+			s.source.Kind = model.GatewaySource
 		}
-	case core.GatewaySource:
+	case model.GatewaySource:
 	case "file", "docker", "workload", "catalog":
 		if isAtGateway {
 			return s, fmt.Errorf("hooks get a caller and a previous version only at the gateway, not from a source of the kind %q", s.source.Kind)

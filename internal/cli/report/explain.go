@@ -93,7 +93,7 @@ func (e *Explanation) ExitStatus() int {
 	if status.State == core.StatePending {
 		status.State = core.StateSynced
 	}
-	return Outcome{Report: core.Report{Services: []core.Status{status}}}.ExitStatus()
+	return Outcome{Report: model.Report{Services: []core.Status{status}}}.ExitStatus()
 }
 
 // Write shows the explanation as text or json.

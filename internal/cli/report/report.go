@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // Job is the command whose outcome is shown.
@@ -28,7 +29,7 @@ const (
 
 // Outcome is an engine's report on one job.
 type Outcome struct {
-	core.Report
+	model.Report
 	Job Job
 	// Strict counts warnings and rejected checks as refusals.
 	Strict bool

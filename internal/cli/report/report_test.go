@@ -11,6 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
@@ -54,7 +55,7 @@ func TestTextAndExitStatus(t *testing.T) {
 			[]core.Action{{Op: core.OpUpdate, ID: "a"}, {Op: core.OpDeregister, ID: "c", Error: "403"}}, 2, 2,
 			"~ a: updated" + place + "! c: failed to deregister: 403\n1 service: 0 registered, 1 updated, 0 deregistered, 0 unchanged, 1 pending\n"},
 	} {
-		o := Outcome{Job: tc.job, Report: core.Report{Services: tc.services, Actions: tc.actions}}
+		o := Outcome{Job: tc.job, Report: model.Report{Services: tc.services, Actions: tc.actions}}
 		if diff := cmp.Diff(tc.want, render(t, o, "text")); diff != "" {
 			t.Error(diff)
 		}
@@ -66,12 +67,12 @@ func TestTextAndExitStatus(t *testing.T) {
 }
 
 func TestFormatsForPrograms(t *testing.T) {
-	o := Outcome{Job: Check, Report: core.Report{
+	o := Outcome{Job: Check, Report: model.Report{
 		Services: []core.Status{
 			statusOf("a", core.StateDenied, core.Decision{Verdict: core.Deny, Denials: []core.Message{{Hook: "h", Message: "100%\n<no>"}}}),
 			{ID: "unjudged", State: core.StatePending, Entry: &core.Entry{}},
 		},
-		Sources: []core.SourceStatus{{Problems: []core.Problem{{Message: "nowhere"}, {Origin: "/f.hcl", Message: "odd", Warning: true}}}},
+		Sources: []model.SourceStatus{{Problems: []core.Problem{{Message: "nowhere"}, {Origin: "/f.hcl", Message: "odd", Warning: true}}}},
 	}}
 	compact := func(format string) string { return strings.Join(strings.Fields(render(t, o, format)), "") }
 

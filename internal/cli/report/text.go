@@ -168,7 +168,7 @@ func (o Outcome) summary() string {
 	if o.Job == Apply && len(o.Actions) == 0 {
 		line += "; nothing written"
 	}
-	if o.Job != Check && o.countState(core.StateWithdrawn) > 0 && !slices.ContainsFunc(o.Sources, func(s core.SourceStatus) bool { return !s.Complete }) {
+	if o.Job != Check && o.countState(core.StateWithdrawn) > 0 && !slices.ContainsFunc(o.Sources, func(s model.SourceStatus) bool { return !s.Complete }) {
 		line += "; --prune removes what is withdrawn"
 	}
 	return line

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 )
@@ -221,7 +222,7 @@ func (e Reviewed) next(before *Record, now time.Time) *Record {
 		r.Review.Due, r.Review.Outdated = now.Add(e.Retry), e.Outcome.Reason
 	case !allowed && r.State == core.StateSynced:
 		r.Review.Outdated = e.Outcome.Reason
-	case allowed && (r.State != core.StateSynced || len(core.Diff(r.Admitted, e.Decision.Service)) > 0):
+	case allowed && (r.State != core.StateSynced || len(model.Diff(r.Admitted, e.Decision.Service)) > 0):
 		r.Review.Resubmit, r.Review.Outdated = true, "the hooks would now admit it differently; its client must register it again"
 	}
 	return &r

@@ -164,7 +164,7 @@ func (r *Record) IsHeld() bool { return r != nil && r.State == core.StateHeld }
 func (r *Record) Status() core.Status {
 	id := PublicID(r.ScopedID())
 	s := core.Status{
-		ID: id.ID, Namespace: id.Namespace, Source: core.GatewaySource, State: r.State, Reason: cmp.Or(r.Reason, r.Review.Outdated), Since: r.Since,
+		ID: id.ID, Namespace: id.Namespace, Source: model.GatewaySource, State: r.State, Reason: cmp.Or(r.Reason, r.Review.Outdated), Since: r.Since,
 		Entry: &core.Entry{Service: r.Submitted, Origin: r.Caller.Origin()}, Decision: r.Review.Decision, Caller: r.Caller.Identity,
 	}
 	s.Outdated = r.Review.Outdated != "" && r.Review.Decision.Verdict != core.Error

@@ -51,9 +51,9 @@ func Services(services Object, records *ledger.Ledger) {
 func Service(entry Object, id string, records *ledger.Ledger) bool {
 	var meta map[string]string
 	_ = json.Unmarshal(entry["Meta"], &meta)
-	source := meta[core.MetaSource]
+	source := meta[model.MetaSource]
 	switch v, known := records.Find(model.NewScopedID(entry.text("Namespace"), id)); {
-	case source != "" && source != core.GatewaySource:
+	case source != "" && source != model.GatewaySource:
 		return false
 	case known && !v.IsLocal():
 		overlay(entry, v)
