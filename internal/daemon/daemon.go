@@ -18,6 +18,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/daemon/admin"
 	"github.com/policy-registrar/registrar/internal/daemon/metrics"
 	"github.com/policy-registrar/registrar/internal/daemon/notify"
+	"github.com/policy-registrar/registrar/internal/daemon/reloadwatch"
 	"github.com/policy-registrar/registrar/internal/decisionlog"
 	"github.com/policy-registrar/registrar/internal/gateway"
 	"github.com/policy-registrar/registrar/internal/hookset"
@@ -55,7 +56,7 @@ type daemon struct {
 	// postponed is the cause of a reload that waits for the files to settle, if one does.
 	postponed string
 	// firstReading began before the configuration was first read.
-	firstReading fileReading
+	firstReading reloadwatch.Load
 	// usedConsul is set once a configuration that needed Consul has been replaced.
 	usedConsul bool
 	closers    []func()
@@ -70,7 +71,7 @@ type daemon struct {
 	observers []core.Observer
 	metrics   *metrics.Metrics
 	notifier  *notify.Notifier
-	watcher   *fileWatcher
+	watcher   *reloadwatch.Watcher
 	engine    *core.Engine
 	monitor   *workload.Monitor
 	gateway   *gateway.Gateway
@@ -92,7 +93,7 @@ type daemon struct {
 
 // Run converges until ctx ends. It fails only on what is wrong at the start.
 func Run(ctx context.Context, opts Options) error {
-	d := &daemon{Options: opts, started: time.Now(), watcher: newFileWatcher(opts.ConfigFile), hooksLoaded: make(chan struct{})}
+	d := &daemon{Options: opts, started: time.Now(), watcher: reloadwatch.New(opts.ConfigFile), hooksLoaded: make(chan struct{})}
 	defer func() {
 		for _, closer := range slices.Backward(d.closers) {
 			closer()
@@ -111,7 +112,7 @@ func Run(ctx context.Context, opts Options) error {
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	resync := d.config.Services.Resync
-	wg.Go(func() { d.watcher.run(ctx, resync) })
+	wg.Go(func() { d.watcher.Run(ctx, resync) })
 	wg.Go(func() { filewatch.Loop(ctx, resync, func(filewatch.Touched) []string { return d.rotate(ctx) }) })
 	wg.Go(func() { d.feedWatchdog(ctx) })
 	wg.Go(func() { d.awaitFirstSync(ctx) })
@@ -122,7 +123,7 @@ func Run(ctx context.Context, opts Options) error {
 
 	poll := time.NewTicker(d.config.Hooks.Bundles.Poll)
 	defer poll.Stop()
-	retry := time.NewTicker(recheck)
+	retry := time.NewTicker(reloadwatch.Recheck)
 	defer retry.Stop()
 	for {
 		var resume <-chan time.Time
@@ -136,8 +137,8 @@ func Run(ctx context.Context, opts Options) error {
 			return nil
 		case <-d.Reload:
 			d.reload(ctx, bySignal)
-		case <-d.watcher.changed:
-			if d.watcher.hasNews() {
+		case <-d.watcher.Changed():
+			if d.watcher.NeedsLoad() {
 				d.reload(ctx, byFiles)
 			}
 		case task := <-tasks:
@@ -180,7 +181,7 @@ func (d *daemon) atExit(closer func()) { d.closers = append(d.closers, closer) }
 // start opens the listeners before it loads the hooks, which only registrations need. A stop
 // undoes the steps in reverse, so nothing slow belongs before the gateway in either direction.
 func (d *daemon) start(ctx context.Context) (err error) {
-	d.firstReading, _ = d.watcher.begin(true)
+	d.firstReading, _ = d.watcher.Begin(true)
 	if d.config, err = d.Load(); err != nil {
 		return err
 	}

@@ -46,7 +46,7 @@ func (d *daemon) loadFirstHooks(ctx context.Context) error {
 	}
 	done := make(chan result)
 	go func() {
-		d.firstReading.include(d.config)
+		d.firstReading.Include(d.config)
 		d.loadKeptRelease(ctx)
 		start := d.loader.Start
 		if d.startsQuickly() {
@@ -84,7 +84,7 @@ func (d *daemon) loadFirstHooks(ctx context.Context) error {
 	if !d.awaitsRelease() {
 		close(d.hooksLoaded)
 	}
-	if !d.firstReading.end() { // there is nothing else to run on, but the hooks may be of half a file
+	if !d.firstReading.End() { // there is nothing else to run on, but the hooks may be of half a file
 		first.set.NeverKeep()
 		d.postponed = byFiles
 	}

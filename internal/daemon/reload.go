@@ -12,6 +12,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/daemon/notify"
+	"github.com/policy-registrar/registrar/internal/daemon/reloadwatch"
 )
 
 // The causes of a reload.
@@ -26,7 +27,7 @@ var errUnsteady = errors.New("files changed while they were read")
 
 // reload reads every file whatever its cause, so each cause but a signal waits until they have settled.
 func (d *daemon) reload(ctx context.Context, cause string) {
-	reading, settled := d.watcher.begin(cause == bySignal)
+	reading, settled := d.watcher.Begin(cause == bySignal)
 	if settled {
 		d.reloadNow(ctx, cause, reading)
 	} else if cause != byFiles { // of which the watcher tells again, unless the change is undone
@@ -34,13 +35,13 @@ func (d *daemon) reload(ctx context.Context, cause string) {
 	}
 }
 
-func (d *daemon) reloadNow(ctx context.Context, cause string, reading fileReading) {
+func (d *daemon) reloadNow(ctx context.Context, cause string, reading reloadwatch.Load) {
 	d.notifyReloading()
 	defer d.notifyReady()
 	d.rotate(ctx)
 	d.postponed = ""
 	fixed, err := d.replace(ctx, reading)
-	if errors.Is(err, errUnsteady) || err != nil && !reading.end() {
+	if errors.Is(err, errUnsteady) || err != nil && !reading.End() {
 		d.postponed = cause
 		return
 	}
@@ -62,14 +63,14 @@ func (d *daemon) reloadNow(ctx context.Context, cause string, reading fileReadin
 // resumeReload makes the postponed reload once the files have settled. That of a signal
 // waits too, since they have changed after it.
 func (d *daemon) resumeReload(ctx context.Context) {
-	if reading, settled := d.watcher.begin(false); settled {
+	if reading, settled := d.watcher.Begin(false); settled {
 		d.reloadNow(ctx, d.postponed, reading)
 	}
 }
 
 // replace prepares everything that can fail before it changes anything. It returns
 // the settings that have changed and were kept as they are.
-func (d *daemon) replace(ctx context.Context, reading fileReading) (fixed []string, err error) {
+func (d *daemon) replace(ctx context.Context, reading reloadwatch.Load) (fixed []string, err error) {
 	if err := refusePipes(d.ConfigFile); err != nil {
 		return nil, err
 	}
@@ -81,7 +82,7 @@ func (d *daemon) replace(ctx context.Context, reading fileReading) (fixed []stri
 		return nil, errors.New(next.File.Warnings[0].String())
 	}
 	fixed = d.keepFixedSettings(&next)
-	reading.include(d.config, next)
+	reading.Include(d.config, next)
 	if err := refusePipes(singleFilesOf(next.Hooks)...); err != nil {
 		return nil, err
 	}
@@ -109,13 +110,13 @@ func (d *daemon) replace(ctx context.Context, reading fileReading) (fixed []stri
 	if err != nil {
 		return nil, err
 	}
-	if !reading.end() {
+	if !reading.End() {
 		set.Close()
 		return nil, errUnsteady
 	}
 
-	reading.accept()
-	reading.include(next)
+	reading.Accept()
+	reading.Include(next)
 	d.usedConsul = d.usedConsul || needsConsul(d.config)
 	d.config = next
 	if watches != d.watches {
