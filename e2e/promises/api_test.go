@@ -34,7 +34,7 @@ var mayImport = map[string][]string{
 	"cmd/registrar":    {"internal/cli"},
 
 	"core/internal/plan":   {"core/model", "internal/admit", "internal/marks", "internal/support/jsontree", "internal/support/redact"},
-	"core/internal/engine": {"core/model", "core/internal/plan", "internal/admit", "internal/claims", "internal/support/logs", "internal/support/outbox", "github.com/hashicorp/go-hclog", "internal/support/redact"},
+	"core/internal/engine": {"core/model", "core/internal/plan", "internal/admit", "internal/claims", "internal/support/backoff", "internal/support/logs", "internal/support/outbox", "github.com/hashicorp/go-hclog", "internal/support/redact"},
 	"core/internal/agent":  {"core/model", "core/internal/plan", "core/internal/engine"},
 	"core/internal/nodes":  {"core/model", "core/internal/plan", "core/internal/engine"},
 	"wasm/internal/meter":  {"github.com/tetratelabs/wazero/"},

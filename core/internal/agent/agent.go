@@ -16,14 +16,15 @@ import (
 	"github.com/policy-registrar/registrar/core/model"
 )
 
-// Agent is an [engine.Registry], an [engine.Prover] and an [engine.Verifier].
+// Agent is an [engine.Registry] and an [engine.Verifier].
 type Agent struct {
 	Provider model.Provider
 	owner    string
 
 	mu sync.Mutex
-	// witness is a service of ours from the last listing, by which to test an empty one.
-	witness model.Ref
+	// ours is one of the owner's services in the last listing, and unread are the private ones that it could not read.
+	ours   model.Ref
+	unread []model.Ref
 	// standIns has the service of each known check whose ID a stand-in might take.
 	standIns map[model.Key]model.Key
 	catalog  catalog
@@ -45,28 +46,20 @@ func (*Agent) Key(entry *model.Entry) model.Key {
 // List implements [engine.Registry].
 func (a *Agent) List(ctx context.Context, private []model.Ref) (engine.Listing, error) {
 	a.mu.Lock()
-	witness, began := a.witness, a.catalog.nextTick()
+	began := a.catalog.nextTick()
 	a.mu.Unlock()
 
 	env, err := a.Provider.Environment(ctx)
-	var listed model.Listing
+	var listed reading
 	if err == nil {
-		listed, err = a.Provider.List(ctx)
-	}
-	if err == nil && len(listed.Services) == 0 && witness.ID != "" {
-		err = a.wantGone(ctx, witness)
+		listed, err = a.read(ctx, private)
 	}
 	if err != nil {
 		return engine.Listing{Environment: env}, err
 	}
 
-	witness = model.Ref{}
-	if i := slices.IndexFunc(listed.Services, func(s model.Service) bool { owner, _ := s.Owner(); return owner == a.owner }); i >= 0 {
-		witness = listed.Services[i].Ref()
-	}
-	listing := engine.Listing{Environment: env, Doubtful: len(listed.Services) == 0}
-	listing.Unread = a.addPrivate(ctx, &listed, private)
-	listing.Observed, listing.OtherChecks = a.observe(listed)
+	listing := engine.Listing{Environment: env, Unread: listed.errs, Condition: listed.condition}
+	listing.Observed, listing.OtherChecks = a.observe(listed.Listing)
 	listing.NodeChecks = map[string][]model.CheckState{}
 	for _, c := range listed.Checks {
 		if c.ServiceID == "" {
@@ -76,62 +69,13 @@ func (a *Agent) List(ctx context.Context, private []model.Ref) (engine.Listing, 
 
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.witness = witness
+	a.ours, a.unread = listed.ours, listed.unread
 	clear(a.standIns)
 	for _, c := range listed.Checks {
 		a.noteCheck(c.ID, Key(c.Namespace, c.ServiceID))
 	}
 	a.catalog.listed(listing, private, began)
 	return listing, nil
-}
-
-// wantGone tests an empty listing. An agent that cannot resolve a token gives one too,
-// whereas it never calls a single service absent that it has.
-func (a *Agent) wantGone(ctx context.Context, ref model.Ref) error {
-	one, err := a.Provider.Get(ctx, ref)
-	if err == nil && len(one.Services) == 0 {
-		return nil
-	}
-	return fmt.Errorf("it lists no service, and yet %q is not gone; it may lack its servers, or the token its rights", ref.ID)
-}
-
-// tokenConfirmer is a provider whose agent can say whether it has resolved the provider's token.
-type tokenConfirmer interface {
-	ConfirmToken(context.Context, model.Service) error
-}
-
-// Prove implements [engine.Prover]. A service with its own token says nothing of the one that lists.
-func (a *Agent) Prove(ctx context.Context, w *plan.Write) error {
-	confirmer, canConfirm := a.Provider.(tokenConfirmer)
-	if !canConfirm || len(w.Parts) == 0 || w.Parts[0].Service.Token != "" {
-		return nil
-	}
-	return confirmer.ConfirmToken(ctx, w.Parts[0].Service)
-}
-
-// addPrivate reads the services that only their own tokens may see, which Consul silently
-// leaves out.
-func (a *Agent) addPrivate(ctx context.Context, listing *model.Listing, private []model.Ref) (unread map[model.Key]error) {
-	if len(private) == 0 {
-		return nil
-	}
-	unread, listed := map[model.Key]error{}, map[model.ScopedID]bool{}
-	for _, s := range listing.Services {
-		listed[s.ScopedID()] = true
-	}
-	for _, ref := range private {
-		id := model.NewScopedID(ref.Namespace, ref.ID)
-		if listed[id] {
-			continue
-		}
-		if one, err := a.Provider.Get(ctx, ref); err == nil {
-			listing.Services = append(listing.Services, one.Services...)
-			listing.Checks = append(listing.Checks, one.Checks...)
-		} else {
-			unread[Key(id.Namespace, id.ID)] = err
-		}
-	}
-	return unread
 }
 
 // observe groups a listing by service. Of IDs that differ only in case, ours is
@@ -187,7 +131,12 @@ func withNamespaces(listing model.Listing) []model.CheckState {
 }
 
 // Confirm implements [engine.Registry]. With no conditional write to be had, it reads each instance again.
-func (a *Agent) Confirm(ctx context.Context, w *plan.Write) (map[model.Key]*plan.Observed, error) {
+func (a *Agent) Confirm(ctx context.Context, w *plan.Write, condition string) (map[model.Key]*plan.Observed, error) {
+	if condition != "" {
+		if err := a.wantStillEmpty(ctx, w, condition); err != nil {
+			return nil, err
+		}
+	}
 	found := map[model.Key]*plan.Observed{}
 	for _, c := range w.Covers {
 		one, err := a.Provider.Get(ctx, c.Ref)

@@ -81,12 +81,13 @@ func (a *Agent) calls(w *plan.Write) []call {
 func (a *Agent) standIn(w *plan.Write, checkID string) (plan.Part, model.Check, bool) {
 	for _, part := range w.Parts {
 		for _, c := range part.Changed {
-			if !strings.EqualFold(c.ID, checkID) {
+			if part.Key.With(c.ID) != part.Key.With(checkID) {
 				continue
 			}
 			c.ID += standInSuffix
-			user, taken := a.standIns[part.Key.With(c.ID)]
-			declared := slices.ContainsFunc(part.Service.Checks, func(other model.Check) bool { return strings.EqualFold(other.ID, c.ID) })
+			key := part.Key.With(c.ID)
+			user, taken := a.standIns[key]
+			declared := slices.ContainsFunc(part.Service.Checks, func(o model.Check) bool { return key.With(o.ID) == key })
 			return part, c, !part.New && !declared && (!taken || user == part.Key)
 		}
 	}
@@ -143,11 +144,8 @@ func (a *Agent) remove(r plan.Removal) call {
 func (a *Agent) removeIfLeft(sidecar model.Ref) call {
 	return func(ctx context.Context) error {
 		left, err := a.Provider.Get(ctx, sidecar)
-		if err != nil || len(left.Services) == 0 {
+		if err != nil || !slices.ContainsFunc(left.Services, a.owns) {
 			return err
-		}
-		if owner, _ := left.Services[0].Owner(); owner != a.owner {
-			return nil
 		}
 		return a.Provider.Deregister(ctx, sidecar)
 	}

@@ -130,13 +130,7 @@ func (e *Engine) actions() (actions []model.Action) {
 // rehearsal is a registry that is listed once, and whose writes succeed and do nothing.
 type rehearsal struct{ Registry }
 
-func (r rehearsal) List(ctx context.Context, private []model.Ref) (Listing, error) {
-	listing, err := r.Registry.List(ctx, private)
-	listing.Doubtful = false
-	return listing, err
-}
-
-func (rehearsal) Confirm(context.Context, *plan.Write) (map[model.Key]*plan.Observed, error) {
+func (rehearsal) Confirm(context.Context, *plan.Write, string) (map[model.Key]*plan.Observed, error) {
 	return nil, nil
 }
 

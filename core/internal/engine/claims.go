@@ -130,7 +130,7 @@ func (e *Engine) survey(r *record) (commit func()) {
 			return
 		}
 		r.claims.failures++
-		r.claims.retry = time.Now().Add(retryBackoff.after(r.claims.failures))
+		r.claims.retry = time.Now().Add(retryBackoff.After(r.claims.failures))
 		if r.claims.failures == 1 && e.work.Err() == nil {
 			e.events.warn("cannot tell what a registered service claims; will keep trying", "id", req.Service.ScopedID().String(), "error", err)
 		}

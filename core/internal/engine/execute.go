@@ -8,6 +8,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core/internal/plan"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/support/backoff"
 )
 
 const (
@@ -26,7 +27,7 @@ func (e *Engine) write(r *record) (commit func()) {
 		planned, w *plan.Write
 		target     *registry
 		adapter    Registry
-		doubtful   bool
+		condition  string
 		began      int
 		taken      *plan.Version
 	)
@@ -34,7 +35,7 @@ func (e *Engine) write(r *record) (commit func()) {
 	e.locked(func() {
 		if r.write != nil {
 			planned, target, taken = r.write, e.registries[r.write.Provider], r.claims.taken
-			adapter, doubtful = target.adapter, target.doubtful && (!target.isProven || planned.Covers[0].Ref.Token == "")
+			adapter, condition = target.adapter, target.condition
 		}
 	})
 	if planned == nil {
@@ -43,19 +44,14 @@ func (e *Engine) write(r *record) (commit func()) {
 	if commit, isSettled := e.confirmClaims(r, planned, taken, started); !isSettled {
 		return commit
 	}
-	if doubtful { // it may have hidden other spellings, and who has the IDs of checks
-		if prover, ok := adapter.(Prover); ok {
-			if err := prover.Prove(e.work, planned); err != nil {
-				return e.failed(r, planned, err, started)
-			}
-		}
-		if err := e.list(e.work, target, adapter); err != nil {
-			e.Resync()
-			return nil
-		}
-	}
 	e.locked(func() { began = e.nextTick() })
-	found, err := adapter.Confirm(e.work, planned)
+	found, err := adapter.Confirm(e.work, planned, condition)
+	if errors.Is(err, ErrOutdated) {
+		if e.list(e.work, target, adapter) != nil {
+			e.Resync() // the registry's loop reports the failure, and tries again
+		}
+		return nil
+	}
 	if err != nil {
 		return e.failed(r, planned, err, started)
 	}
@@ -127,9 +123,6 @@ func (e *Engine) end(r *record, w *plan.Write, target *registry, adapter Registr
 		if err == nil {
 			e.setObserved(target, covered, w.Result(c.Key, view.Observed), view.AsOf)
 		}
-		if err == nil && target.doubtful && !target.isProven { // the token works now, but may not have for the listing just before
-			target.provenAt = cmp.Or(target.provenAt, view.AsOf)
-		}
 		if err == nil && w.FromCatalog() {
 			view.Lag = nil
 		}
@@ -172,7 +165,7 @@ func repeatAfter(before plan.Repeat, w *plan.Write, now time.Time, resync time.D
 		excess -= promptRepairs - 1
 	}
 	if excess > 0 {
-		repeat.NotBefore = now.Add(repeatBackoff.after(excess))
+		repeat.NotBefore = now.Add(repeatBackoff.After(excess))
 	}
 	repeat.Until = repeat.NotBefore.Add(repeatMemory * resync)
 	return repeat
@@ -184,7 +177,7 @@ func (e *Engine) failed(r *record, w *plan.Write, err error, started time.Time) 
 	var failures int
 	e.locked(func() { failures = r.Attempt.Failures + 1 })
 	if e.batch != nil && applyTriesAgain(err, failures) {
-		sleep(e.work, reachBackoff.after(failures), nil)
+		backoff.Sleep(e.work, reachBackoff.After(failures))
 	}
 	return func() {
 		r.Attempt.Failures++
@@ -193,7 +186,7 @@ func (e *Engine) failed(r *record, w *plan.Write, err error, started time.Time) 
 			e.finishInBatch(r, w, err, started)
 			return
 		}
-		r.Attempt.NotBefore = time.Now().Add(retryBackoff.after(r.Attempt.Failures))
+		r.Attempt.NotBefore = time.Now().Add(retryBackoff.After(r.Attempt.Failures))
 		if errors.Is(err, model.ErrUnavailable) || errors.Is(err, model.ErrStale) {
 			e.wakeRegistries() // the listing finds the outage and reports it once for all services, or finds the change
 		}

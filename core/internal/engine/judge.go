@@ -88,7 +88,7 @@ func (e *Engine) judge(r *record) (commit func()) {
 		case e.batch != nil: // Plan and Apply judge once
 		case admit.CauseOf(*j.Decision) == admit.HookFailed:
 			j.Failures = before.Failures + 1
-			j.Expires = time.Now().Add(retryBackoff.after(j.Failures))
+			j.Expires = time.Now().Add(retryBackoff.After(j.Failures))
 		default:
 			j.Expires = j.Decision.Expires
 		}

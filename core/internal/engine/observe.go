@@ -79,10 +79,8 @@ func (e *Engine) takeListing(r *registry, listing Listing, began int) {
 	if !maps.Equal(r.otherChecks, listing.OtherChecks) {
 		e.markAll()
 	}
-	r.otherChecks, r.nodeChecks, r.doubtful, r.listedAt = listing.OtherChecks, listing.NodeChecks, listing.Doubtful, began
-	if r.isProven = r.provenAt > 0 && began > r.provenAt; r.isProven {
-		r.provenAt = 0
-	}
+	r.otherChecks, r.nodeChecks = listing.OtherChecks, listing.NodeChecks
+	r.condition, r.listedAt = listing.Condition, began
 	e.takeNodes(r, listing)
 	for key := range listing.Observed {
 		e.record(key)
@@ -199,7 +197,7 @@ func (e *Engine) noteReaping(r *record, before, now *plan.Observed) {
 		attempt.Reaps = 0
 	} else if now == nil && doomed(before) {
 		attempt.Reaps++
-		wait := reapBackoff.after(attempt.Reaps)
+		wait := reapBackoff.After(attempt.Reaps)
 		attempt.Reaped, attempt.NotBefore = true, time.Now().Add(wait)
 		e.events.warn("service was removed after staying critical", "id", before.Service.ScopedID().String(), "returns_in", wait.Round(time.Second))
 	}

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/policy-registrar/registrar/core/internal/plan"
@@ -19,11 +20,15 @@ type Registry interface {
 	// Confirm is called just before each write, and returns what the keys that it covers
 	// have now: nil for nothing. A registry that makes the write conditional on the
 	// revisions in its covers need read nothing, and returns an empty map.
-	Confirm(ctx context.Context, w *plan.Write) (map[model.Key]*plan.Observed, error)
+	// condition is that of the listing on which the write was planned.
+	Confirm(ctx context.Context, w *plan.Write, condition string) (map[model.Key]*plan.Observed, error)
 	// Write makes the whole write. An error that wraps neither [model.ErrRefused] nor
 	// [model.ErrUnavailable] means that any part of it may have been made.
 	Write(ctx context.Context, w *plan.Write) error
 }
+
+// ErrOutdated is Confirm's error for a condition that no longer holds. The engine lists and plans again.
+var ErrOutdated = errors.New("the listing is outdated")
 
 // Listing is everything that a registry has.
 type Listing struct {
@@ -35,18 +40,11 @@ type Listing struct {
 	OtherChecks map[model.Key]string
 	// NodeChecks go by the node of a key.
 	NodeChecks map[string][]model.CheckState
-	// Doubtful is set if the registry may be hiding everything. Each write is then preceded by another listing.
-	// A service with its own token may never show in any, so its writes need none once a listing has followed a successful write.
-	Doubtful bool
+	// Condition is for the registry's own use: what must still be so for a write to rest on this listing.
+	Condition string
 	// Nodes and Leads are those of [plan.Registry].
 	Nodes map[string]plan.ListedNode
 	Leads map[string]bool
-}
-
-// A Prover is a [Registry] whose doubtful listings can be put beyond doubt.
-type Prover interface {
-	// Prove fails unless a listing that begins now will show what the write could harm. It makes no part of the write.
-	Prove(ctx context.Context, w *plan.Write) error
 }
 
 // A Verifier is a [Registry] that passes its services on to a catalog, which may not follow.
@@ -77,11 +75,8 @@ type registry struct {
 	// These are from the last listing, which began at the tick listedAt.
 	otherChecks map[model.Key]string
 	nodeChecks  map[string][]model.CheckState
-	doubtful    bool
+	condition   string
 	listedAt    int
-	// provenAt is the tick of the first write that succeeded while it was doubtful, or zero. isProven is set if the last listing began after that.
-	provenAt int
-	isProven bool
 
 	// wake asks the registry's loop to list now, and stop ends it.
 	wake chan struct{}

@@ -36,7 +36,7 @@ func (n *nodes) List(context.Context, []model.Ref) (engine.Listing, error) {
 	return listing, nil
 }
 
-func (*nodes) Confirm(context.Context, *plan.Write) (map[model.Key]*plan.Observed, error) {
+func (*nodes) Confirm(context.Context, *plan.Write, string) (map[model.Key]*plan.Observed, error) {
 	return nil, nil
 }
 

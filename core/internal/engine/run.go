@@ -9,6 +9,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core/internal/plan"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/support/backoff"
 	"github.com/policy-registrar/registrar/internal/support/logs"
 )
 
@@ -117,7 +118,7 @@ func (e *Engine) startLoops() {
 func (e *Engine) followSource(ctx context.Context, source model.Source) {
 	for failures := 1; ; failures++ {
 		failed := e.runSource(ctx, source, func() {})
-		if !failed || !sleep(ctx, retryBackoff.after(failures), nil) {
+		if !failed || !backoff.Sleep(ctx, retryBackoff.After(failures)) {
 			return
 		}
 	}
@@ -127,7 +128,7 @@ func (e *Engine) followRegistry(ctx context.Context, r *registry, adapter Regist
 	for failures := 0; ctx.Err() == nil; {
 		err := e.list(ctx, r, adapter)
 		var wait time.Duration
-		e.locked(func() { wait = jitter(e.opts.Resync) })
+		e.locked(func() { wait = backoff.Jitter(e.opts.Resync) })
 		if err != nil {
 			failures++
 			if logs.Worthwhile(failures) && ctx.Err() == nil {
@@ -135,7 +136,7 @@ func (e *Engine) followRegistry(ctx context.Context, r *registry, adapter Regist
 					e.events.error("cannot read the provider; will keep trying", "provider", r.Name, "attempts", failures, "error", err)
 				})
 			}
-			sleep(ctx, min(wait, reachBackoff.after(failures)), nil)
+			backoff.Sleep(ctx, min(wait, reachBackoff.After(failures)))
 			continue
 		}
 		if failures > 0 {
@@ -153,7 +154,11 @@ func (e *Engine) followRegistry(ctx context.Context, r *registry, adapter Regist
 				wait = min(wait, time.Until(v.Again))
 			}
 		}
-		sleep(ctx, wait, r.wake)
+		select {
+		case <-time.After(wait):
+		case <-r.wake:
+		case <-ctx.Done():
+		}
 	}
 }
 

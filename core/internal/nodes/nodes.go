@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strings"
 
 	"github.com/policy-registrar/registrar/core/internal/engine"
 	"github.com/policy-registrar/registrar/core/internal/plan"
@@ -36,7 +35,7 @@ func (r *Registry) List(ctx context.Context, _ []model.Ref) (engine.Listing, err
 		Nodes: map[string]plan.ListedNode{}, Observed: map[model.Key]*plan.Observed{}, OtherChecks: map[model.Key]string{},
 	}
 	for _, n := range listed.Nodes {
-		listing.Nodes[strings.ToLower(n.Node.Name)] = plan.ListedNode{Node: n.Node, HasAgent: n.HasAgent}
+		listing.Nodes[model.NewKey(n.Node.Name, "", "").Node] = plan.ListedNode{Node: n.Node, HasAgent: n.HasAgent}
 		if n.HasAgent {
 			continue
 		}
@@ -72,7 +71,7 @@ func observe(n model.CatalogNode) (observed []*plan.Observed) {
 }
 
 // Confirm implements [engine.Registry]. It is cheap, and brings the revisions that earlier writes have made.
-func (r *Registry) Confirm(ctx context.Context, w *plan.Write) (map[model.Key]*plan.Observed, error) {
+func (r *Registry) Confirm(ctx context.Context, w *plan.Write, _ string) (map[model.Key]*plan.Observed, error) {
 	found := map[model.Key]*plan.Observed{}
 	for _, c := range w.Covers {
 		n, err := r.Catalog.Get(ctx, c.Key.Node, c.Ref)
