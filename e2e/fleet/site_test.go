@@ -10,8 +10,10 @@ import (
 )
 
 // newSite is a datacenter of one development agent, which is quick to start. It has no member yet.
-func newSite(t *testing.T) *datacenter {
-	agent := testenv.Consul(t, testenv.AgentOptions{ACLs: true})
+func newSite(t *testing.T) *datacenter { return newSiteOn(t, testenv.AgentOptions{ACLs: true}) }
+
+func newSiteOn(t *testing.T, opts testenv.AgentOptions) *datacenter {
+	agent := testenv.Consul(t, opts)
 	d := &datacenter{t: t, Cluster: &testenv.Cluster{Client: agent}, dir: t.TempDir()}
 	d.env = []string{"CONSUL_HTTP_ADDR=" + agent.Address, "CONSUL_HTTP_TOKEN=" + testenv.RootToken, "XDG_CACHE_HOME=" + filepath.Join(filepath.Dir(program), "cache")}
 	testenv.WriteKeys(t, d.dir+"/fleet")

@@ -16,9 +16,11 @@ import (
 	"github.com/policy-registrar/registrar/core/workload"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/daemon/admin"
+	"github.com/policy-registrar/registrar/internal/daemon/externals"
 	"github.com/policy-registrar/registrar/internal/daemon/metrics"
 	"github.com/policy-registrar/registrar/internal/daemon/notify"
 	"github.com/policy-registrar/registrar/internal/daemon/reloadwatch"
+	"github.com/policy-registrar/registrar/internal/daemon/rotation"
 	"github.com/policy-registrar/registrar/internal/decisionlog"
 	"github.com/policy-registrar/registrar/internal/gateway"
 	"github.com/policy-registrar/registrar/internal/hookset"
@@ -83,8 +85,8 @@ type daemon struct {
 	claims    core.Claims
 	consul    atomic.Pointer[consulLink]
 	loaded    atomic.Pointer[loaded]
-	rotation  rotation
-	externals externals
+	rotation  rotation.Set
+	externals externals.Externals
 	// hooksLoaded is closed once the first hooks are in force.
 	hooksLoaded chan struct{}
 	// converged is set once the first round of writes is over.
@@ -106,7 +108,7 @@ func Run(ctx context.Context, opts Options) error {
 		return err
 	}
 	startEngine, stopEngine := d.runEngine(ctx)
-	d.atExit(d.externals.resign)
+	d.atExit(d.externals.Resign)
 	d.atExit(stopEngine)
 	d.standForElection()
 	var wg sync.WaitGroup
@@ -193,7 +195,7 @@ func (d *daemon) start(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	d.rotation.follow(d.credentialFiles())
+	d.rotation.Follow(d.credentialFiles())
 	d.Log.Info("started", d.describe()...)
 	if d.Listening != nil {
 		d.Listening(d.addresses)
@@ -204,8 +206,8 @@ func (d *daemon) start(ctx context.Context) (err error) {
 func (d *daemon) describe() []any {
 	now := d.loaded.Load()
 	var names []string
-	for _, h := range now.hooks {
+	for _, h := range now.Hooks {
 		names = append(names, h.Name+"="+string(h.Mode))
 	}
-	return []any{"owner", now.owner, "hooks", names, "digest", now.digest}
+	return []any{"owner", now.Owner, "hooks", names, "digest", now.HooksDigest}
 }

@@ -26,6 +26,10 @@ type consulLink struct {
 	newToken bool
 }
 
+func (a agentInForce) Environment(ctx context.Context) (core.Environment, error) {
+	return a.consul.Load().Environment(ctx)
+}
+
 // connect keeps the link in force while its options stand, and with it the credentials.
 func (d *daemon) connect(ctx context.Context, options consul.Options) (_ *consulLink, err error) {
 	link, previous := &consulLink{options: options}, d.consul.Load()
@@ -51,7 +55,7 @@ func (d *daemon) engineOptions(whole config.Config, link *consulLink) (opts core
 	if opts.Providers, err = d.providersFor(whole, link.Provider); err != nil {
 		return opts, err
 	}
-	if opts.Catalogs, err = d.catalogsFor(c); err != nil {
+	if opts.Catalogs, err = d.externals.Catalogs(c); err != nil {
 		return opts, err
 	}
 	if opts.Sources, err = sourcesOf(c); err != nil {
@@ -66,6 +70,7 @@ func (d *daemon) engineOptions(whole config.Config, link *consulLink) (opts core
 
 // newEngine makes the engine and the monitor that last as long as the process.
 func (d *daemon) newEngine(ctx context.Context) error {
+	d.externals.Consul, d.externals.Log = agentInForce{d}, d.Log
 	link, err := d.connect(ctx, d.config.Services.Consul)
 	if err != nil {
 		return err
@@ -78,10 +83,18 @@ func (d *daemon) newEngine(ctx context.Context) error {
 	d.monitor = workload.NewMonitor(workload.MonitorOptions{
 		Providers: opts.Providers, Logger: d.Log, Ran: d.metrics.ScriptRan, Resync: func() { d.engine.Resync() },
 	})
-	opts.Observers = append(slices.Clip(d.observers), d.monitor.Observer(), d.externals.observer())
+	opts.Observers = append(slices.Clip(d.observers), d.monitor.Observer(), d.externals.Observer())
 	opts.Claims = &d.claims
 	d.engine, err = core.NewEngine(opts)
+	d.externals.Engine = d.engine
 	return err
+}
+
+func (d *daemon) standForElection() {
+	if d.config.Services.HasCatalog() {
+		collectSooner()
+	}
+	d.externals.Follow(d.config.Services)
 }
 
 // runEngine returns the functions that start and stop it. The first may be called again.

@@ -136,21 +136,7 @@ func (d *daemon) swapRelease(ctx context.Context, release *hookset.Release, over
 	return nil
 }
 
-func (h fleetHost) Summary() (counts fleet.Counts, problems []string) {
-	s := h.status()
-	for _, service := range s.Services {
-		counts.Services++
-		switch service.State {
-		case core.StateDenied, core.StateRetained, core.StateHeld:
-			counts.Denied++
-		case core.StateFailing, core.StateConflict:
-			counts.Failing++
-		}
-	}
-	problems = s.Fleet.OfProcess
-	s.Fleet = nil // the member has its own
-	return counts, append(s.Problems(), problems...)
-}
+func (h fleetHost) Summary() (fleet.Counts, []string) { return h.status().ForFleet() }
 
 // fleetStatus is nil outside a fleet.
 func (d *daemon) fleetStatus() *status.Fleet {

@@ -101,7 +101,7 @@ func (d *daemon) swapHooks(set *hookset.Set) {
 
 // keepHooks makes the hooks in force the last good ones, unless they are. A failure is tried again at the next call.
 func (d *daemon) keepHooks() {
-	before := d.loaded.Load().lastGood
+	before := d.loaded.Load().LastGoodHooks
 	if before == nil {
 		return
 	}
@@ -118,7 +118,7 @@ func (d *daemon) pollBundles(ctx context.Context) {
 	if changed, _ := d.loader.Poll(ctx, d.config, d.Log); changed {
 		d.reload(ctx, byBundle)
 	}
-	d.noteBundles()
+	d.noteHooks()
 }
 
 // catchUpWithBundles is the poll that a start with kept bundles has left out. The engine waits a

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"github.com/moby/sys/atomicwriter"
@@ -20,16 +19,7 @@ func (d *daemon) notifyLoading() { d.notifyManager("STATUS=listening; the hooks 
 // notifyReady says that the listeners are open and hooks are in force. It does not wait
 // for Consul: a manager would kill a start that outlasts an outage.
 func (d *daemon) notifyReady() {
-	text := "running"
-	now := d.loaded.Load()
-	if reload := now.reload; now.lastGood != nil && now.lastGood.InForce {
-		text = "running on the last good hooks: " + strings.Join(strings.Fields(reload.Error), " ")
-	} else if reload.Error != "" {
-		text = "running; the last reload failed: " + strings.Join(strings.Fields(reload.Error), " ")
-	} else if len(reload.NeedsRestart) > 0 {
-		text = "running; a restart is needed for: " + strings.Join(reload.NeedsRestart, ", ")
-	}
-	d.notifyManager(fmt.Sprintf("%s\nSTATUS=%.500s", systemd.SdNotifyReady, text))
+	d.notifyManager(fmt.Sprintf("%s\nSTATUS=%.500s", systemd.SdNotifyReady, d.loaded.Load().Headline()))
 }
 
 func (d *daemon) notifyReloading() {

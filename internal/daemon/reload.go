@@ -123,7 +123,7 @@ func (d *daemon) replace(ctx context.Context, reading reloadwatch.Load) (fixed [
 		d.watches = watches
 		d.notifier.Swap(watches)
 	}
-	d.rotation.follow(d.credentialFiles())
+	d.rotation.Follow(d.credentialFiles())
 	defer claims.Pause(&d.claims)() // until each door knows of the new hooks
 	if d.gateway != nil {
 		defer d.gateway.Rejudge()

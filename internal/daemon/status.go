@@ -7,94 +7,84 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"slices"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/daemon/admin"
 	"github.com/policy-registrar/registrar/internal/daemon/overview"
 	"github.com/policy-registrar/registrar/internal/hookset"
 	"github.com/policy-registrar/registrar/internal/status"
+	"github.com/policy-registrar/registrar/internal/support/backoff"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
-// loaded is what other goroutines may know of the configuration in force.
+// loaded is what other goroutines may know of the configuration in force. It is never changed in place.
 type loaded struct {
-	owner, digest string
-	resync        time.Duration
-	hooks         []status.Hook
-	reload        status.Reload
-	warnings      []core.Problem
-	bundles       []status.Bundle
-	// lastGood is nil in a process that keeps no hooks.
-	lastGood *status.LastGoodHooks
-	// loading is set until the first hooks are in force.
-	loading bool
+	// Status has only what a load decides. It is Unready until the first hooks are in force.
+	status.Status
+	resync time.Duration
+}
+
+// note replaces what is loaded. Only the main loop calls it.
+func (d *daemon) note(change func(*status.Status)) {
+	next := loaded{resync: d.config.Services.Resync}
+	if before := d.loaded.Load(); before != nil {
+		next.Status = before.Status
+	}
+	change(&next.Status)
+	d.loaded.Store(&next)
 }
 
 func (d *daemon) noteLoading() {
-	d.loaded.Store(&loaded{owner: d.config.Services.Owner, resync: d.config.Services.Resync, hooks: []status.Hook{}, reload: status.Reload{Time: d.started, Cause: "start"}, loading: true})
+	d.note(func(s *status.Status) {
+		s.Format, s.Version, s.Owner, s.Started = status.Format, d.Version, d.config.Services.Owner, d.started
+		s.Hooks, s.Reload = []status.Hook{}, status.Reload{Time: d.started, Cause: "start"}
+		s.Unready = []string{"the hooks are loading"}
+	})
 }
 
 // noteKept takes the result of keeping the hooks in force.
 func (d *daemon) noteKept(err error) {
-	next := *d.loaded.Load()
-	next.lastGood = &status.LastGoodHooks{InForce: next.lastGood.InForce, Kept: d.loader.LastGood.Kept}
-	if err != nil {
-		next.lastGood.Error = err.Error()
-	}
-	d.loaded.Store(&next)
+	d.note(func(s *status.Status) {
+		s.LastGoodHooks = &status.LastGoodHooks{InForce: s.OnLastGoodHooks(), Kept: d.loader.LastGood.Kept}
+		if err != nil {
+			s.LastGoodHooks.Error = err.Error()
+		}
+	})
 }
 
-// noteBundles takes the result of a poll.
-func (d *daemon) noteBundles() {
-	next := *d.loaded.Load()
-	next.bundles = d.loader.DescribeBundles(d.config, d.hooks.Set())
-	d.loaded.Store(&next)
+// noteHooks takes a change of the hooks, or of what is known of their bundles, that was no reload.
+func (d *daemon) noteHooks() { d.note(d.describeHooks) }
+
+func (d *daemon) describeHooks(s *status.Status) {
+	set := d.hooks.Set()
+	s.HooksDigest, s.HookWarnings, s.Bundles = set.Digest(), set.Warnings, d.loader.DescribeBundles(d.config, set)
+	s.Hooks = []status.Hook{}
+	for _, h := range set.Hooks() {
+		s.Hooks = append(s.Hooks, status.Hook{Name: h.Name, Kind: h.Kind, Mode: h.Mode, Digest: h.Digest})
+	}
 }
 
 func (d *daemon) noteReload(cause string, fixed []string, err error) {
-	now, before, set := time.Now(), d.loaded.Load(), d.hooks.Set()
-	next := &loaded{
-		owner: d.config.Services.Owner, resync: d.config.Services.Resync, digest: set.Digest(),
-		reload:   status.Reload{Time: now, Cause: cause, LastGood: now, NeedsRestart: fixed},
-		warnings: set.Warnings, bundles: d.loader.DescribeBundles(d.config, set),
-	}
+	attempt := status.Reload{Time: time.Now(), Cause: cause, NeedsRestart: fixed}
 	if err != nil {
-		next.reload.Error, next.reload.LastGood, next.reload.NeedsRestart = redact.Text(err.Error()), before.reload.LastGood, before.reload.NeedsRestart
+		attempt.Error = redact.Text(err.Error())
 	}
 	if refusal, isBraked := errors.AsType[*hookset.BrakeError](err); isBraked {
-		next.reload.Braked = refusal.Digest
+		attempt.Braked = refusal.Digest
 	}
-	if keeper := d.loader.LastGood; keeper != nil {
-		next.lastGood = &status.LastGoodHooks{InForce: set.StandsInFor != nil, Kept: keeper.Kept}
-		if before.lastGood != nil {
-			next.lastGood.Error = before.lastGood.Error
+	d.note(func(s *status.Status) {
+		if keeper := d.loader.LastGood; keeper != nil {
+			before := cmp.Or(s.LastGoodHooks, &status.LastGoodHooks{})
+			isInForce := d.hooks.Set().StandsInFor != nil
+			s.LastGoodHooks = &status.LastGoodHooks{InForce: isInForce, Kept: keeper.Kept, Error: before.Error}
 		}
-		if next.lastGood.InForce {
-			next.reload.LastGood = keeper.Kept
-		}
-	}
-	next.hooks = hooksOf(set)
-	d.loaded.Store(next)
-}
-
-// noteHooks takes a change of the hooks that was no reload.
-func (d *daemon) noteHooks() {
-	next, set := *d.loaded.Load(), d.hooks.Set()
-	next.digest, next.hooks, next.warnings = set.Digest(), hooksOf(set), set.Warnings
-	d.loaded.Store(&next)
-}
-
-func hooksOf(set *hookset.Set) []status.Hook {
-	all := []status.Hook{}
-	for _, h := range set.Hooks() {
-		all = append(all, status.Hook{Name: h.Name, Kind: h.Kind, Mode: h.Mode, Digest: h.Digest})
-	}
-	return all
+		s.Unready = nil
+		s.NoteReload(attempt)
+		d.describeHooks(s)
+	})
 }
 
 func (d *daemon) startAdmin(context.Context) (err error) {
@@ -139,84 +129,36 @@ func (d *daemon) awaitEngine() { d.engine.Providers() }
 
 func (d *daemon) status() status.Status {
 	now, report := d.loaded.Load(), d.engine.Report()
-	s := status.Status{
-		Format: status.Format, Version: d.Version, Owner: now.owner, Started: d.started, Time: time.Now(), Unready: d.unready(report),
-		Services: make([]status.Service, 0, len(report.Services)), Hooks: now.hooks, HooksDigest: now.digest, Reload: now.reload, Credentials: d.rotation.status(),
-		LastGoodHooks: now.lastGood, HookWarnings: now.warnings, Bundles: now.bundles, Fleet: d.fleetStatus(), Elections: d.externals.elections(),
-	}
+	s, process := now.Status, status.Process{Engine: d.engine, Resync: now.resync}
+	s.Time, s.Unready, s.Fleet = time.Now(), d.unready(report), d.fleetStatus()
+	s.Credentials, s.Elections = d.rotation.Status(), d.externals.Elections()
 	if d.gateway != nil {
-		report.Services = append(report.Services, d.gateway.Statuses()...)
-		report.Sources = append(report.Sources, model.SourceStatus{
-			SourceInfo: core.SourceInfo{Kind: model.GatewaySource, Name: model.GatewaySource}, Reported: d.started, Complete: true,
-		})
+		process.Gateway, process.GatewayProvider = d.gateway, d.gateway.Provider
 	}
-	sources, providers := map[string]status.Source{}, map[string]status.Provider{}
-	for _, source := range report.Sources {
-		sources[source.Name] = status.NewSource(source)
-	}
-	for _, provider := range report.Providers {
-		described := status.NewProvider(provider, now.resync)
+	s.Describe(report, process)
+	for i, provider := range s.Providers {
 		if provider.Name == config.LocalProvider {
-			described.StoreError = d.builtIn.disk.trouble()
+			s.Providers[i].StoreError = d.builtIn.disk.trouble()
 		}
-		s.Providers, providers[provider.Name] = append(s.Providers, described), described
-	}
-	counts := map[string]int{}
-	for _, service := range report.Services {
-		id, around := service.ScopedID(), status.Surroundings{Source: sources[service.Source]}
-		if service.Source == model.GatewaySource {
-			service.Provider, around.Written = d.gateway.Provider, d.gateway.Registered(id) // the engine learns of it only at its next resync
-		}
-		observed, _ := d.engine.ObservedIn(id)
-		around.Sidecar, _ = d.engine.ObservedIn(id.With(model.SidecarID(id.ID)))
-		around.Provider = providers[cmp.Or(observed.Provider, service.Provider)]
-		described := status.NewService(service, observed).In(around)
-		described.Recovered = service.Source == model.GatewaySource && d.gateway.IsRecovered(id)
-		s.Services = append(s.Services, described)
-		counts[service.Source]++
-	}
-	status.SortServices(s.Services)
-	for _, source := range report.Sources {
-		described := sources[source.Name]
-		described.Services = counts[source.Name]
-		s.Sources = append(s.Sources, described)
 	}
 	return s
 }
 
 // awaitFirstSync sees to it that the end of the first sync is noticed even if nobody asks.
 func (d *daemon) awaitFirstSync(ctx context.Context) {
-	for len(d.unready(d.engine.Report())) > 0 {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(time.Second):
-		}
+	for ctx.Err() == nil && len(d.unready(d.engine.Report())) > 0 {
+		backoff.Sleep(ctx, time.Second)
 	}
 }
 
-// unready lists what readiness waits for. One service's trouble is never a reason.
 func (d *daemon) unready(report model.Report) []string {
-	if d.loaded.Load().loading {
-		return []string{"the hooks are loading"}
+	if reasons := d.loaded.Load().Unready; reasons != nil {
+		return reasons
 	} else if d.awaitsRelease() {
 		return []string{"the fleet's release has not come"}
 	}
-	reasons := []string{}
-	for _, source := range report.Sources {
-		if !hasBeenRead(report, source.Name) {
-			reasons = append(reasons, fmt.Sprintf("source %s has not been read", source.Name))
-		}
-	}
-	for _, p := range report.Providers {
-		if p.Err != nil || p.Listed.IsZero() {
-			reasons = append(reasons, fmt.Sprintf("provider %s is not synced", p.Name))
-		}
-	}
-	if len(reasons) == 0 && !d.converged.Load() {
-		if slices.ContainsFunc(report.Services, func(s core.Status) bool { return s.State == core.StatePending && !d.externals.standsBy(s) }) {
-			return append(reasons, "the first sync is under way")
-		}
+	reasons := status.Unready(report, d.externals.Elections(), !d.converged.Load())
+	if len(reasons) == 0 {
 		d.converged.Store(true)
 	}
 	return reasons

@@ -37,7 +37,7 @@ const (
 func EffectsOf(differences []preview.Difference) (effects Effects) {
 	var found audit.Collector
 	for _, d := range differences {
-		node := cmp.Or(d.After.Node, d.Node) // the first is spelt as the catalog has it
+		node := cmp.Or(d.After.Node, d.Node) // the first is spelt as it was submitted
 		at := []audit.Instance{{Node: node, ID: d.ID, Namespace: d.Namespace}}
 		if d.Entry == nil {
 			found.Add(audit.Finding{Service: d.Running.Name, Kind: audit.NotPreviewed, Message: notRead, Instances: at})

@@ -147,7 +147,7 @@ func TestRollingBackTheFirstRelease(t *testing.T) {
 	optional, strict := l.start(opts), l.start(l.options("strict"))
 	a := l.release("a")
 	l.awaitRelease(a, optional, strict)
-	l.rollback()
+	testenv.WantError(t, l.publisher().Rollback(t.Context(), l.current()), "is still in force on lab/strict.")
 	l.awaitRelease(packed{}, optional)
 	l.awaitProblem(strict, "stays in force here")
 	l.awaitRelease(a, strict)

@@ -3,6 +3,7 @@ package status
 import (
 	"time"
 
+	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/fleet"
 )
@@ -36,4 +37,19 @@ type Coordinator struct {
 	Instances int             `json:"instances"`
 	Findings  []audit.Finding `json:"findings,omitempty"`
 	Members   []fleet.Listed  `json:"-"`
+}
+
+// ForFleet is what a member tells its fleet, besides the problems that it knows of itself. It needs s.Fleet.
+func (s Status) ForFleet() (counts fleet.Counts, problems []string) {
+	counts.Services = len(s.Services)
+	for _, service := range s.Services {
+		switch service.State {
+		case core.StateDenied, core.StateRetained, core.StateHeld:
+			counts.Denied++
+		case core.StateFailing, core.StateConflict:
+			counts.Failing++
+		}
+	}
+	problems, s.Fleet = s.Fleet.OfProcess, nil
+	return counts, append(s.Problems(), problems...)
 }

@@ -224,6 +224,20 @@ func (s Status) Problems() (problems []string) {
 	return problems
 }
 
+// Headline is one line about the last reload, for a service manager.
+func (s Status) Headline() string {
+	failure := strings.Join(strings.Fields(s.Reload.Error), " ")
+	switch {
+	case s.OnLastGoodHooks():
+		return "running on the last good hooks: " + failure
+	case failure != "":
+		return "running; the last reload failed: " + failure
+	case len(s.Reload.NeedsRestart) > 0:
+		return "running; a restart is needed for: " + strings.Join(s.Reload.NeedsRestart, ", ")
+	}
+	return "running"
+}
+
 // Notices are what an operator should know of the process, and is no fault of it.
 func (s Status) Notices() (notices []string) {
 	for _, p := range s.Providers {

@@ -90,7 +90,7 @@ func claimsTable(query string, entries []shared.Entry) *table {
 		for _, holder := range shared.Holders(e.Uses) {
 			var instances []string
 			for _, use := range e.Uses {
-				if node, _, _ := strings.Cut(use.Member, "/"); use.Holder == holder {
+				if node := fleet.NodeOf(use.Member); use.Holder == holder {
 					instances = append(instances, audit.Instance{Node: cmp.Or(use.Node, node), ID: use.ID, Namespace: use.Namespace}.String())
 				}
 			}
