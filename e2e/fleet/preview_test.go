@@ -152,3 +152,40 @@ func TestARollbackThatHasNotHappenedFails(t *testing.T) {
 	d.start(m)
 	d.await("it catches up", func(s status) bool { return s.running("") == 1 })
 }
+
+func TestAPlanJudgesCatalogWritesOnTheirNodes(t *testing.T) {
+	t.Parallel()
+	d := newSite(t)
+	m := d.add("shop", numbered(1, "s"), "")
+	m.process.Stop(t)
+	m.gateway = testenv.FreeAddress(t)
+	testenv.WriteFile(t, m.dir+"/member.hcl", fmt.Sprintf("%sgateway { address = %q }", testenv.ReadFile(t, m.dir+"/member.hcl"), m.gateway))
+	d.start(m)
+	d.awaitOnNode(m, "1 synced")
+	node := &api.CatalogRegistration{Node: "DB 1", Address: "192.0.2.1", NodeMeta: map[string]string{"zone": "old"}}
+	_, err := d.Client.Catalog().Register(node, nil)
+	testenv.Must(t, err)
+	client, err := api.NewClient(&api.Config{Address: m.gateway, Token: testenv.RootToken})
+	testenv.Must(t, err)
+	_, err = client.Catalog().Register(&api.CatalogRegistration{Node: "DB 1", SkipNodeUpdate: true, Service: &api.AgentService{Service: "db"}}, nil)
+	testenv.Must(t, err)
+
+	d.release("zones", "", `deny contains "the zone is closed" if input.node.meta.zone == "old"`)
+	output := d.run(1, "fleet", "plan", "zones", signed)
+	testenv.WantText(t, output, "db  (1 instance on DB 1)", "2 services on 1 of 1 member: 1 newly denied")
+	if strings.Contains(output, "no member governs") {
+		t.Errorf("it is counted twice:\n%s", output)
+	}
+}
+
+func TestAServiceThatFailsAlreadyIsShownAndHoldsUpNoRelease(t *testing.T) {
+	t.Parallel()
+	d := newSite(t)
+	m := d.add("shop", numbered(1, "slow"), "")
+	d.release("hangs", "", hangs)
+	m.process.Stop(t)
+	d.start(m, "--policy", d.dir+"/hangs/p.rego")
+	d.awaitOnNode(m, "hangs: ")
+	d.release("first", "", `add_tags contains "first"`)
+	testenv.WantText(t, d.apply("first"), "slow0", "not previewed")
+}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/preview"
 	"github.com/policy-registrar/registrar/internal/support/edits"
@@ -78,6 +79,9 @@ func findingsOf(before, after core.Decision) (findings []audit.Finding, isEdited
 		}
 	}
 	add(audit.Error, after.Errors, before.Errors)
+	if len(findings) == 0 && admit.CauseOf(after) == admit.HookFailed { // it fails already, so it holds up no release
+		add(audit.NotPreviewed, after.Errors, nil)
+	}
 	add(audit.Denied, after.Denials, before.Denials)
 	add(audit.Warning, after.Warnings, before.Warnings)
 	add(audit.Warning, rejections(after), rejections(before))

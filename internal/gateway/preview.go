@@ -17,6 +17,9 @@ func (g *Gateway) Submissions() (all []model.Submission) {
 		req := g.resubmission(r)
 		s := model.Submission{Status: statusOf(r)}
 		s.Judge = func(ctx context.Context, hooks core.Admitter) core.Decision { return admit.Judge(ctx, hooks, req) }
+		if r.Catalog != nil { // its status has the whole place in its ID
+			s.ID, s.Namespace, s.Node = r.Submitted.ID, r.ScopedID().Namespace, r.Catalog.Node.Name
+		}
 		if !r.IsHeld() {
 			observed, found := g.Host.Engine().ObservedIn(s.ScopedID())
 			s.Running, s.Healthy = &r.Admitted, found && observed.Health() != core.Critical
