@@ -168,14 +168,14 @@ func (p publication) plan(ctx context.Context) (plan report.FleetPlan, err error
 	if err != nil {
 		return plan, err
 	}
-	instances, err := p.ungoverned(ctx)
+	instances, err := p.ungoverned(ctx, plan.Findings)
 	plan.Ungoverned = report.Ungoverned{Instances: len(instances), Findings: audit.Run(ctx, instances, audit.Options{Chain: chain}), Error: errorText(err)}
 	return plan, ctx.Err()
 }
 
 // ungoverned lists the instances that no member judges. On a node without an agent, members judge those of their owners.
-// With an error it returns what it could read.
-func (p publication) ungoverned(ctx context.Context) ([]consul.Instance, error) {
+// A catalog write has no marks, so only a member's finding tells that it is judged. With an error it returns what it could read.
+func (p publication) ungoverned(ctx context.Context, ofMembers []audit.Finding) ([]consul.Instance, error) {
 	var checks []struct{ Node, CheckID string }
 	ofAgents := consulapi.Query("filter", `CheckID == "serfHealth"`)
 	if _, err := p.KV.Read(ctx, consulapi.Leader, "health/state/any", ofAgents, &checks); err != nil {
@@ -190,11 +190,18 @@ func (p publication) ungoverned(ctx context.Context) ([]consul.Instance, error) 
 	for _, m := range p.current.Members {
 		isMember[m.Name()], isOwner[m.Owner] = true, true
 	}
+	isReported := map[model.Key]bool{}
+	for _, f := range ofMembers {
+		for _, i := range f.Instances {
+			isReported[model.NewKey(i.Node, i.Namespace, i.ID)] = true
+		}
+	}
 	instances, err := p.link.agent.Catalog(ctx)
 	return slices.DeleteFunc(instances, func(i consul.Instance) bool {
 		owner, _ := i.Service.Owner()
 		return audit.IsExcepted(i) || isMember[fleet.Name(i.Node.Name, owner)] ||
-			isOwner[owner] && !hasAgent[fleet.NodeKey(i.Node.Name)]
+			isOwner[owner] && !hasAgent[fleet.NodeKey(i.Node.Name)] ||
+			isReported[model.NewKey(i.Node.Name, i.Service.Namespace, i.Service.ID)]
 	}), err
 }
 
