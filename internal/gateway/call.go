@@ -1,17 +1,15 @@
 package gateway
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"maps"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/gateway/proxy"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -58,19 +56,18 @@ func (c *call) read(read func(context.Context) error) error {
 	return cmp.Or(err, refused)
 }
 
-// send makes a call of the gateway's own for the caller, with the caller's query and
-// Consul headers. A status other than 200 is returned as a refusal, in the agent's words.
-func (c *call) send(method, path string, body []byte) ([]byte, error) {
-	return c.sendQuery(method, path, c.queryFor(method), body)
-}
+// client makes typed calls for the caller.
+func (c *call) client() consulapi.Client { return consulapi.Client{Consul: c} }
 
-// sendQuery is send with a query of the gateway's choice.
-func (c *call) sendQuery(method, path string, query url.Values, body []byte) ([]byte, error) {
-	target := *c.agent.Base
-	target.Path, target.RawQuery = target.Path+path, query.Encode()
-	req, err := http.NewRequestWithContext(c.ctx, method, target.String(), bytes.NewReader(body))
+// Call implements [consulapi.Consul], with the caller's token and Consul headers, in the call's namespace.
+// Nothing else of the caller's query may bend the answer. A status other than 200 is a refusal, in the agent's words.
+func (c *call) Call(ctx context.Context, method, path string, query url.Values, body any) ([]byte, uint64, error) {
+	full := url.Values{}
+	maps.Copy(full, query)
+	maps.Copy(full, consulapi.Query("token", c.r.URL.Query().Get("token"), "ns", c.namespace, "partition", c.partition))
+	req, err := consulapi.NewRequest(ctx, c.agent.Base, method, path, full, body)
 	if err != nil {
-		return nil, refuse(http.StatusBadRequest, "the URL is malformed") // the error would quote its token
+		return nil, 0, refuse(http.StatusBadRequest, "the URL is malformed") // the error would quote its token
 	}
 	for name, values := range c.r.Header {
 		if name == "Authorization" || strings.HasPrefix(name, "X-Consul-") {
@@ -80,37 +77,20 @@ func (c *call) sendQuery(method, path string, query url.Values, body []byte) ([]
 	req.Header.Set(consul.GatewayHeader, "1")
 	resp, err := c.agent.Send(req, c.lane) //nolint:bodyclose // takeBody closes it
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	answer, err := takeBody(resp)
 	if err == nil && resp.StatusCode != http.StatusOK {
 		err = &refusal{resp.StatusCode, string(answer)}
 	}
-	return answer, err
+	return answer, 0, err
 }
 
-// queryFor is the caller's query as the gateway has read it, less what would make
-// a write differ from the one that was judged, or bend the answer to a question.
-func (c *call) queryFor(method string) url.Values {
+// put writes to the agent with the caller's query, less what would make the write differ from the one that was judged.
+func (c *call) put(path string, body any) error {
 	query := c.r.URL.Query()
-	maps.DeleteFunc(query, func(name string, _ []string) bool {
-		if method == http.MethodPut {
-			return name == consulwire.ReplaceChecks && !c.replacesChecks
-		}
-		return !slices.Contains([]string{"token", "ns", "partition"}, name)
-	})
-	for name, value := range map[string]string{"ns": c.namespace, "partition": c.partition} {
-		if value != "" {
-			query.Set(name, value)
-		}
+	if !c.replacesChecks {
+		query.Del(consulwire.ReplaceChecks)
 	}
-	return query
-}
-
-func (c *call) put(path string, body object) error {
-	data, err := json.Marshal(body)
-	if err == nil {
-		_, err = c.send(http.MethodPut, path, data)
-	}
-	return err
+	return c.client().Put(c.ctx, path, query, body, nil)
 }

@@ -25,7 +25,9 @@ func (c *call) caller() (ledger.Caller, error) {
 		return caller, nil
 	}
 	token, err := c.lookUpToken(tokenAge)
-	identity.Token = token.description
+	if err == nil {
+		identity.Token = token.description
+	}
 	return caller, err
 }
 

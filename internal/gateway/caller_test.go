@@ -27,12 +27,9 @@ func resolving(o *Options) { o.ResolveTokens = true }
 
 // ageToken makes the last answer about a token too old to use.
 func (l *lab) ageToken(secret string) {
-	l.gateway.tokens.mu.Lock()
-	defer l.gateway.tokens.mu.Unlock()
-	digest := sha256.Sum256([]byte(secret))
-	known := l.gateway.tokens.byDigest[digest]
-	known.at = time.Time{}
-	l.gateway.tokens.byDigest[digest] = known
+	if known, found := l.gateway.tokens.Peek(sha256.Sum256([]byte(secret))); found {
+		known.asked.Store(&time.Time{})
+	}
 }
 
 func TestHooksSeeWhoIsCallingOnEachListener(t *testing.T) {

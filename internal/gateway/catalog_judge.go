@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
@@ -53,7 +52,7 @@ func (c *call) admitToCatalog(w *consulwire.CatalogWrite, parts []*catalog.Part)
 // own node. Tag override invites edits of a service in the catalog.
 func (c *call) guardCatalog(p *catalog.Part) error {
 	own := c.Host.Environment().Node
-	if p.Place.Datacenter != "" && own.Datacenter != "" || !strings.EqualFold(p.Place.Node, own.Name) {
+	if p.Place.Datacenter != "" && own.Datacenter != "" || !catalog.SameNode(p.Place.Node, own.Name) {
 		return nil
 	}
 	known, err := c.observe()
@@ -78,17 +77,31 @@ func (c *call) judgeInCatalog(s *catalog.Subject) (_ *catalogDecision, err error
 		return nil, err
 	}
 	d.Caller.Attributes["catalog_node"] = s.Place.Node
-	req, last := c.request(s.Service, d.Caller, d.Catalog), c.lastRegistered(s.ID())
-	if s.Before != nil {
-		req.Previous = &s.Before.Service
-		last = ledger.Next(c.records.Get(s.ID()), ledger.InCatalog{Service: req.Previous, Node: s.Before.Node}, time.Now())
-		req.Registered = c.registeredVersion(last, s.Before.Service)
+	last, before := c.lastRegistered(s.ID()), s.Before
+	var previous *core.Service
+	var registered *core.Request
+	if before != nil {
+		previous = &before.Service
+		if caller := last.RegisteredBy(); caller.IsKnown() && last.Describes(before.Service) {
+			registered = new(c.request(before.Service, caller, s.Location(*before)))
+		}
 	} else if last != nil {
-		req.Registered = c.registeredVersion(last, last.Admitted)
+		registered = c.registeredVersion(last, last.Admitted)
 	}
-	if s.ForgesMarks { // validation refuses it, even where hooks are skipped
-		d.Decision = admit.Judge(c.ctx, nil, req)
-	} else if d.Decision, err = c.judge(s.ID(), req); err != nil {
+	judge := func(submitted core.Service) (core.Decision, error) {
+		req := c.request(submitted, d.Caller, d.Catalog)
+		req.Previous, req.Registered = previous, registered
+		if s.ForgesMarks { // validation refuses it, even where hooks are skipped
+			return admit.Judge(c.ctx, nil, req), nil
+		}
+		return c.judge(s.ID(), req)
+	}
+	if before != nil {
+		d.Service, d.Decision, err = catalog.JudgeOnce(s.Service, before.Service, last, judge)
+	} else {
+		d.Decision, err = judge(s.Service)
+	}
+	if err != nil {
 		return nil, err
 	}
 	if s.Reach == catalog.Relabelled {
@@ -97,10 +110,9 @@ func (c *call) judgeInCatalog(s *catalog.Subject) (_ *catalogDecision, err error
 		}
 	}
 
-	registered := s.Registered()
-	d.outcome = decide(s.Service, d.Decision, registered)
+	d.outcome = decide(s.Service, d.Decision, s.Registered())
 	if obstacle := s.Obstacle(d.Decision.Service); d.outcome.Cause == admit.None && obstacle != "" {
-		reason := admit.AddressMoved(d.Decision, registered) + "left as it is, since " + obstacle
+		reason := admit.AddressMoved(d.Decision, s.Registered()) + "left as it is, since " + obstacle
 		d.outcome = admit.Outcome{Cause: admit.Denied, Retained: true, Reason: reason}
 	}
 	d.Decision.ID = ledger.PublicID(s.ID()).ID

@@ -1,16 +1,18 @@
 package gateway
 
 import (
-	"encoding/json"
+	"context"
 	"fmt"
+	"maps"
 	"net/http"
+	"net/url"
 	"regexp"
 	"slices"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/gateway/catalog"
 )
@@ -18,39 +20,48 @@ import (
 // parallelReads is how many nodes of one transaction are read at once. It leaves room in the lane for others.
 const parallelReads = 3
 
+// atPlace sends every call to the datacenter, the partition and the namespace of a place.
+type atPlace struct {
+	consulapi.Consul
+	place consulwire.Place
+}
+
+func (a atPlace) Call(ctx context.Context, method, path string, query url.Values, body any) ([]byte, uint64, error) {
+	full := consulapi.Query("dc", a.place.Datacenter, "partition", a.place.Partition, "ns", a.place.Namespace)
+	maps.Copy(full, query)
+	return a.Consul.Call(ctx, method, path, full, body)
+}
+
 // readCatalog returns the parts of a write that may be more than heartbeats, each with what the catalog has.
 func (c *call) readCatalog(steps []*consulwire.Step) ([]*catalog.Part, error) {
 	parts := catalog.Parts(steps)
 	group, ctx := errgroup.WithContext(c.ctx)
 	group.SetLimit(parallelReads)
-	reader := *c
-	reader.ctx = ctx
 	for _, p := range parts {
+		reader := c.at(p.Place)
+		reader.ctx = ctx
 		group.Go(func() error { return reader.readPart(p) })
 	}
 	err := group.Wait()
 	return slices.DeleteFunc(parts, (*catalog.Part).IsHeartbeat), err
 }
 
-func (c *call) readPart(p *catalog.Part) error {
-	answer, err := c.readPlace("/v1/health/node/", p.Place, "")
-	if err != nil {
+// readPart reads consistently: a server that lags would have a write judged against a node or checks that are gone.
+func (c *call) readPart(p *catalog.Part) (err error) {
+	client := consulapi.Client{Consul: atPlace{c, p.Place}}
+	p.Stored.Checks, err = client.NodeChecks(c.ctx, consulapi.Consistent, p.Place.Node, nil)
+	if err != nil || p.IsHeartbeat() {
 		return err
-	}
-	if p.Stored.Checks, err = consulwire.DecodeCatalogChecks(answer); err != nil {
-		return fmt.Errorf("reading the checks of node %q: %w", p.Place.Node, err)
-	}
-	if p.IsHeartbeat() {
-		return nil
 	}
 	// A node may have thousands of services, so the one that is written is tried alone.
 	// The filter minds case, which the catalog does not: finding nothing proves nothing.
 	if id := onlyServiceOf(p); plainID.MatchString(id) {
-		if err := c.readNode(p, `ID == "`+id+`"`); err != nil || len(p.Stored.Services) > 0 && !p.ChangesNode() {
+		err := readNode(c.ctx, client, consulapi.Consistent, p, `ID == "`+id+`"`)
+		if err != nil || len(p.Stored.Services) > 0 && !p.ChangesNode() {
 			return err
 		}
 	}
-	if err := c.readNode(p, ""); err != nil || p.Stored.Node != nil {
+	if err := readNode(c.ctx, client, consulapi.Consistent, p, ""); err != nil || p.Stored.Node != nil {
 		return err
 	}
 	return c.refuseHiddenNode(p)
@@ -75,68 +86,49 @@ func onlyServiceOf(p *catalog.Part) string {
 	return ""
 }
 
-func (c *call) readNode(p *catalog.Part, filter string) error {
-	answer, err := c.readPlace("/v1/catalog/node/", p.Place, filter)
-	if err != nil {
+// readNode sets the stored node and services of a part. It avoids the route catalog/node,
+// which hides a service from a token that has a rule for its name and none for its ID.
+func readNode(ctx context.Context, client consulapi.Client, how consulapi.Consistency, p *catalog.Part, filter string) error {
+	var listed struct {
+		Node     consulapi.Node
+		Services []consulwire.ListedService
+	}
+	_, err := client.Read(ctx, how, "catalog/node-services/"+p.Place.Node, consulapi.Query("filter", filter), &listed)
+	p.Stored.Node, p.Stored.Services = nil, nil
+	if consulapi.Status(err) == http.StatusNotFound { // before Consul 1.7
+		p.Stored.Node, p.Stored.Services, err = client.Node(ctx, how, p.Place.Node, consulapi.Query("filter", filter))
+	}
+	if err != nil || !catalog.SameNode(listed.Node.Node, p.Place.Node) { // Consul also finds a node by the start of its ID
 		return err
 	}
-	return decodeNode(p, answer)
-}
-
-func decodeNode(p *catalog.Part, answer []byte) error {
-	var listed struct {
-		Node struct {
-			Node, Datacenter, Address string
-			Meta                      map[string]string
-		}
-		Services map[string]consulwire.ListedService
-	}
-	if err := json.Unmarshal(answer, &listed); err != nil {
-		return fmt.Errorf("reading node %q: %w", p.Place.Node, err)
-	}
-	p.Stored.Node, p.Stored.Services = nil, nil
-	node := listed.Node
-	if !strings.EqualFold(node.Node, p.Place.Node) { // Consul also finds a node by the start of its ID
-		return nil
-	}
-	p.Stored.Node = &core.Node{Name: node.Node, Datacenter: node.Datacenter, Address: node.Address, Meta: node.Meta}
-	for id, l := range listed.Services {
+	p.Stored.Node = new(listed.Node.Model())
+	for _, l := range listed.Services {
 		service, err := l.Model()
 		if err != nil {
-			return fmt.Errorf("reading service %q of node %q: %w", id, node.Node, err)
+			return fmt.Errorf("reading service %q of node %q: %w", l.ID, p.Place.Node, err)
 		}
 		p.Stored.Services = append(p.Stored.Services, service)
 	}
 	return nil
 }
 
-func (c *call) readPlace(prefix string, place consulwire.Place, filter string) ([]byte, error) {
-	query := c.queryFor(http.MethodGet)
-	for name, value := range map[string]string{"dc": place.Datacenter, "partition": place.Partition, "ns": place.Namespace, "filter": filter} {
-		if value != "" {
-			query.Set(name, value)
-		}
-	}
-	return c.sendQuery(http.MethodGet, prefix+place.Node, query, nil)
-}
-
 // refuseHiddenNode is for a node that the catalog does not show. If that is for want of a right, a service
 // could only be judged against a node that the client has made up, and a check not with its service at all.
 func (c *call) refuseHiddenNode(p *catalog.Part) error {
-	carried := map[string]bool{"": true} // a check of the node is outside policy
+	carried := map[model.Key]bool{{}: true} // a check of the node is outside policy
 	for _, step := range p.Steps {
 		if step.Action == consulwire.SetService {
-			carried[strings.ToLower(step.ID)] = true
+			carried[catalog.Key(step.ID)] = true
 		}
 	}
 	needsNode := p.Sets(consulwire.SetService) && !p.Sets(consulwire.SetNode)
 	needsService := slices.ContainsFunc(p.Steps, func(s *consulwire.Step) bool {
-		return s.Check.Type != "" && !carried[strings.ToLower(s.Check.ServiceID)]
+		return s.Check.Type != "" && !carried[catalog.Key(s.Check.ServiceID)]
 	})
 	if !needsNode && !needsService {
 		return nil
 	}
-	readable, err := c.at(p.Place).permittedTo("node", "read", p.Place.Node)
+	readable, err := c.permitted("node", "read", p.Place.Node)
 	if err == nil && !readable[p.Place.Node] {
 		err = refuse(http.StatusForbidden, "Permission denied: the token needs node:read on %q, since the write is judged against that node", p.Place.Node)
 	}

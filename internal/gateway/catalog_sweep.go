@@ -1,18 +1,18 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"net/http"
-	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/gateway/catalog"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
@@ -22,19 +22,20 @@ import (
 // sweepCatalogUntil keeps the records of catalog writes true. It runs beside the sweep of
 // the agent, so that servers which are slow or away hold up no review.
 func (g *Gateway) sweepCatalogUntil(ctx context.Context) {
-	failures := 0
-	for {
-		if err := g.sweepCatalog(ctx); err == nil || ctx.Err() != nil {
+	select {
+	case <-ctx.Done():
+	case <-g.Host.HooksLoaded():
+	}
+	for failures := 0; ctx.Err() == nil; {
+		err := g.sweepCatalog(ctx)
+		failures++
+		if err == nil || ctx.Err() != nil {
 			failures = 0
-		} else {
-			failures++
-			if logs.Worthwhile(failures) {
-				g.Log.Warn("some catalog writes cannot be compared with the catalog, and stay recorded", "error", err)
-			}
+		} else if logs.Worthwhile(failures) {
+			g.Log.Warn("some catalog writes cannot be compared with the catalog, and stay recorded", "error", err)
 		}
 		select {
 		case <-ctx.Done():
-			return
 		case <-time.After(g.Sweep):
 		}
 	}
@@ -60,30 +61,40 @@ func (g *Gateway) sweepCatalog(ctx context.Context) error {
 // compareWithCatalog takes the records of one place. Any server may say that nothing has changed. A difference
 // counts only if the leader confirms it, after Consul has said that registrar's token may see the service.
 func (g *Gateway) compareWithCatalog(ctx context.Context, records []*ledger.Record) error {
-	place := records[0].Catalog.Place
-	found, err := g.readAsRegistrar(ctx, place, "stale")
-	if err != nil {
+	place, provider := records[0].Catalog.Place, g.Host.Provider()
+	if own := provider.Known().Partition; !strings.EqualFold(cmp.Or(place.Partition, own), cmp.Or(own, place.Partition)) {
+		return fmt.Errorf("registrar reads only the partition %q, and not %q", own, place.Partition)
+	}
+	client := consulapi.Client{Consul: atPlace{provider, place}}
+	found, err := readPlace(ctx, client, consulapi.Stale, place)
+	records = slices.DeleteFunc(records, func(r *ledger.Record) bool {
+		return r.Unconfirmed == nil && ledger.Next(r, found[catalog.Key(r.Submitted.ID)], time.Now()) == r
+	})
+	if err != nil || len(records) == 0 {
 		return err
 	}
-	records = slices.DeleteFunc(records, func(r *ledger.Record) bool {
-		return r.Unconfirmed == nil && ledger.Next(r, found[r.ScopedID().ID], time.Now()) == r
-	})
-	if len(records) == 0 {
-		return nil
+	var needed []consulapi.Right
+	for _, r := range records {
+		needed = append(needed, rightsToSee(r)...)
 	}
-	isVisible, err := g.visibleToRegistrar(ctx, place, records)
+	has, err := client.Authorize(ctx, needed...)
 	if err == nil {
-		found, err = g.readAsRegistrar(ctx, place, "consistent")
+		found, err = readPlace(ctx, client, consulapi.Consistent, place)
 	}
 	if err != nil {
 		return err
 	}
 	for _, r := range records {
-		event := found[r.ScopedID().ID]
+		event := found[catalog.Key(r.Submitted.ID)]
 		event.Patience = 2 * g.Sweep
-		if event.Service == nil && !isVisible(r) {
+		if event.Service == nil && slices.ContainsFunc(rightsToSee(r), func(right consulapi.Right) bool { return !has[right] }) {
 			err = fmt.Errorf("registrar's token lacks node:read on %q or service:read on %q", place.Node, r.Admitted.Name)
 			continue
+		}
+		if stored := event.Service; stored != nil && !r.Describes(*stored) {
+			at := &ledger.Location{Place: place, Node: event.Node}
+			judge := func(s core.Service) (core.Decision, error) { return g.admit(ctx, g.request(s, r.Caller, at)), nil }
+			event.Submitted, _, _ = catalog.JudgeOnce(*stored, *stored, r, judge) // it fails only if judge does
 		}
 		g.ifCatalogIsIdle(ctx, r, func() {
 			g.apply(r.ScopedID(), event)
@@ -104,58 +115,27 @@ func (g *Gateway) ifCatalogIsIdle(ctx context.Context, r *ledger.Record, change 
 	})
 }
 
-func (g *Gateway) readAsRegistrar(ctx context.Context, place consulwire.Place, mode string) (map[string]ledger.InCatalog, error) {
-	query := url.Values{mode: {""}}
-	for name, value := range map[string]string{"dc": place.Datacenter, "partition": place.Partition, "ns": place.Namespace} {
-		if value != "" {
-			query.Set(name, value)
-		}
-	}
+func readPlace(
+	ctx context.Context, client consulapi.Client, how consulapi.Consistency, place consulwire.Place,
+) (map[model.Key]ledger.InCatalog, error) {
 	p := &catalog.Part{Place: place}
-	answer, _, err := g.Host.Provider().Call(ctx, http.MethodGet, "catalog/node/"+place.Node, query, nil)
-	if err == nil {
-		err = decodeNode(p, answer)
-	}
+	err := readNode(ctx, client, how, p, "")
 	if err == nil && len(p.Stored.Services) > 0 {
-		answer, _, err = g.Host.Provider().Call(ctx, http.MethodGet, "health/node/"+place.Node, query, nil)
-		if err == nil {
-			p.Stored.Checks, err = consulwire.DecodeCatalogChecks(answer)
-		}
+		p.Stored.Checks, err = client.NodeChecks(ctx, how, place.Node, nil)
 	}
 	return p.Found(), err
 }
 
-// visibleToRegistrar returns a test of whether the listing of a node would show a record's service, if it were there.
-func (g *Gateway) visibleToRegistrar(ctx context.Context, place consulwire.Place, records []*ledger.Record) (func(*ledger.Record) bool, error) {
-	type right struct {
-		Resource, Segment, Access string
-		Namespace, Partition      string `json:",omitempty"`
-		Allow                     bool   `json:",omitempty"`
-	}
-	needs := func(r *ledger.Record) []right {
-		rights := []right{{"node", place.Node, "read", "", place.Partition, false}}
-		// catalog/node applies the rules for names to IDs.
-		for _, name := range []string{r.Admitted.Name, r.Admitted.ID, r.Latest().Admitted.Name} {
-			rights = append(rights, right{"service", name, "read", place.Namespace, place.Partition, false})
-		}
-		return rights
-	}
-	var wanted []right
-	for _, r := range records {
-		wanted = append(wanted, needs(r)...)
-	}
-	has := map[right]bool{}
-	for chunk := range slices.Chunk(wanted, maxAuthorizations) {
-		var answers []right
-		answer, _, err := g.Host.Provider().Call(ctx, http.MethodPost, "internal/acl/authorize", url.Values{"dc": {place.Datacenter}}, chunk)
-		if !isACLsOff(err) && (err != nil || json.Unmarshal(answer, &answers) != nil || len(answers) != len(chunk)) {
-			return nil, errors.Join(errors.New("Consul does not tell the rights of registrar's token"), err)
-		}
-		for i, r := range chunk {
-			has[r] = err != nil || answers[i].Allow
+// rightsToSee are those without which the listing of a node may hide the service of a record.
+func rightsToSee(r *ledger.Record) []consulapi.Right {
+	place := r.Catalog.Place
+	read := func(resource, name string) consulapi.Right {
+		return consulapi.Right{
+			Resource: resource, Segment: name, Access: "read", Namespace: place.Namespace, Partition: place.Partition,
 		}
 	}
-	return func(r *ledger.Record) bool {
-		return !slices.ContainsFunc(needs(r), func(needed right) bool { return !has[needed] })
-	}, nil
+	sent := cmp.Or(r.Unconfirmed, r)
+	return []consulapi.Right{
+		read("node", r.Catalog.Node.Name), read("service", r.Admitted.Name), read("service", sent.Admitted.Name),
+	}
 }

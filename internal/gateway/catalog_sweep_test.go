@@ -122,7 +122,7 @@ func TestWhatACLsHideFromTheSweepIsNotGone(t *testing.T) {
 	}{
 		"no node": {`service_prefix "" { policy = "read" }`, []string{"/n/gone-1 synced", "/n/hidden-1 synced"}},
 		"one service": {
-			`node "n" { policy = "read" } service_prefix "gone" { policy = "read" }`, []string{"/n/hidden-1 synced"},
+			`node "n" { policy = "read" } service "gone" { policy = "read" }`, []string{"/n/hidden-1 synced"},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -203,4 +203,16 @@ func TestCatalogHeartbeatsWriteNothingToDisk(t *testing.T) {
 	if !bytes.Equal(before, testenv.ReadFile(t, l.opts.DataDir+"/gateway.db")) {
 		t.Errorf("the store has changed, and has %+v", l.record("web"))
 	}
+}
+
+func TestTheSweepReadsTheNamespaceOfARecord(t *testing.T) {
+	enterprise, _ := newEnterpriseLab(t)
+	l := &catalogLab{lab: enterprise}
+	l.want(200, putCatalog+"?ns=prod", externalService("db", 1, "a"), tokenHeader, testenv.RootToken)
+	l.sweep()
+	l.wantStates("/n?ns=prod/db-1 synced")
+	l.restart()
+	_, err := l.agent.Catalog().Deregister(&api.CatalogDeregistration{Node: "n"}, nil)
+	testenv.Must(t, err)
+	testenv.Eventually(t, "it is gone", func() bool { return len(l.gateway.Statuses()) == 0 })
 }

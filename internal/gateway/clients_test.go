@@ -80,7 +80,7 @@ func TestTheViewShowsNoMarksWhileCallsRace(t *testing.T) {
 	}
 	racers.Wait()
 	if inAgent, inBook := l.agent.Service(t, "web") != nil, l.gateway.records.Get(model.ScopedID{ID: "web"}) != nil; inAgent != inBook {
-		t.Errorf("the agent has it: %t; the book has it: %t", inAgent, inBook)
+		t.Errorf("the agent has it: %t; the ledger has it: %t", inAgent, inBook)
 	}
 }
 

@@ -1,23 +1,21 @@
 package gateway
 
 import (
-	"maps"
-	"sync"
 	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 )
 
-// maxDeparted bounds the records that are remembered. Past it, a service that goes is new when it returns.
+// maxDeparted bounds the records that are remembered. Past it, the one that left first is new when it returns.
 const maxDeparted = 4096
 
-// departed has the records of services that have lately left the agent, for the mode ratchet.
+// departed has the records of services that have lately left Consul, for the mode ratchet.
 // Patroni deregisters a primary as it steps down, and would otherwise not return as a replica.
-// The zero value is ready.
 type departed struct {
-	mu   sync.Mutex
-	byID map[model.ScopedID]departure
+	*lru.Cache[model.ScopedID, departure]
 }
 
 type departure struct {
@@ -25,32 +23,20 @@ type departure struct {
 	at     time.Time
 }
 
-func (d departure) isOver() bool { return time.Since(d.at) > waitLimit }
-
-func (d *departed) add(r *ledger.Record) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.byID == nil {
-		d.byID = map[model.ScopedID]departure{}
-	}
-	delete(d.byID, r.ScopedID())
-	if len(d.byID) < maxDeparted {
-		d.byID[r.ScopedID()] = departure{r, time.Now()}
-	}
-}
+func (d departed) add(r *ledger.Record) { d.Add(r.ScopedID(), departure{r, time.Now()}) }
 
 // get returns the last record of an ID, or nil.
-func (d *departed) get(id model.ScopedID) *ledger.Record {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if last := d.byID[id]; !last.isOver() {
+func (d departed) get(id model.ScopedID) *ledger.Record {
+	if last, _ := d.Peek(id); time.Since(last.at) <= waitLimit {
 		return last.record
 	}
 	return nil
 }
 
-func (d *departed) expire() {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	maps.DeleteFunc(d.byID, func(_ model.ScopedID, last departure) bool { return last.isOver() })
+func (d departed) expire() {
+	for _, id := range d.Keys() {
+		if d.get(id) == nil {
+			d.Remove(id)
+		}
+	}
 }

@@ -7,8 +7,8 @@ import (
 	"io"
 	"net/http"
 
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/gateway/proxy"
-	"github.com/policy-registrar/registrar/provider/consul"
 )
 
 // refusal is an error with the status that the client gets: the gateway's own, or the agent's.
@@ -19,23 +19,22 @@ type refusal struct {
 
 func (r *refusal) Error() string { return r.text }
 
+// Unwrap lets the typed client, and whoever asks it, see the status.
+func (r *refusal) Unwrap() error { return &consulapi.Error{Status: r.status, Text: r.text} }
+
 func refuse(status int, format string, args ...any) error {
 	return &refusal{status, "registrar: " + fmt.Sprintf(format, args...)}
 }
 
 // answerIn returns the status and the text in an error, or nil if it has none.
 func answerIn(err error) *refusal {
-	if status, text, fromAgent := consul.Answer(err); fromAgent {
-		return &refusal{status, text}
+	if answer, ok := errors.AsType[*consulapi.Error](err); ok {
+		return &refusal{answer.Status, answer.Text}
 	}
-	answer, _ := errors.AsType[*refusal](err)
-	return answer
+	return nil
 }
 
-func isForbidden(err error) bool {
-	answer := answerIn(err)
-	return answer != nil && answer.status == http.StatusForbidden
-}
+func isForbidden(err error) bool { return consulapi.Status(err) == http.StatusForbidden }
 
 // fail ends a call with an error. If the agent gave no answer, the client gets none either.
 func (c *call) fail(err error) {

@@ -1,6 +1,10 @@
 // Package gateway stands where clients expect a Consul agent. It judges each
 // registration and passes the rest through, always with the caller's own token.
 // docs/gateway.md is the guide.
+//
+// An agent minds the case of IDs: "web" and "Web" are two services to it, and a call names one of them. So records,
+// refusals and whatever else answers a call go by [model.ScopedID]. The catalog takes the two for one, so whatever asks
+// which instance a write would replace goes by [model.Key]. The ID of a catalog write's record is in lower case.
 package gateway
 
 import (
@@ -14,6 +18,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
@@ -103,10 +108,12 @@ type Gateway struct {
 	records  *ledger.Ledger
 	refusals *lru.Cache[model.ScopedID, refused]
 	departed departed
-	tokens   tokens
-	claims   claiming
-	locks    locks
-	queue    queue
+	tokens   *lru.Cache[tokenDigest, *knownToken]
+	// lookups has the questions about tokens that are under way.
+	lookups singleflight.Group
+	claims  claiming
+	locks   locks
+	queue   queue
 	// wake asks for a sweep now, in which every record is judged again if rejudge is set.
 	wake    chan struct{}
 	rejudge atomic.Bool
@@ -119,11 +126,12 @@ type Gateway struct {
 // Start opens the store and listens, without waiting for the agent or the hooks. The caller must Close the gateway.
 func Start(ctx context.Context, opts Options) (_ *Gateway, err error) {
 	g := &Gateway{
-		Options: opts, wake: make(chan struct{}, 1), locks: locks{families: map[model.ScopedID]*family{}},
+		Options: opts, wake: make(chan struct{}, 1), locks: locks{families: map[model.Key]*family{}},
 		queue: queue{size: cmp.Or(opts.QueueSize, DefaultQueueSize), wait: cmp.Or(opts.QueueWait, DefaultQueueWait)},
 	}
 	g.Limits, g.Log, g.Provider = opts.Limits.WithDefaults(), opts.Log.Named("gateway"), cmp.Or(opts.Provider, core.DefaultProvider)
-	g.refusals, _ = lru.New[model.ScopedID, refused](maxRefusals) // it fails only without a size
+	g.refusals, g.tokens = newLRU[model.ScopedID, refused](maxRefusals), newLRU[tokenDigest, *knownToken](maxTokens)
+	g.departed = departed{newLRU[model.ScopedID, departure](maxDeparted)}
 	if opts.DataDir == "" {
 		return nil, errors.New("the gateway needs a data_dir, where it keeps what clients have submitted")
 	}
@@ -149,6 +157,11 @@ func Start(ctx context.Context, opts Options) (_ *Gateway, err error) {
 	g.workers.Go(func() { g.sweepCatalogUntil(ctx) })
 	g.serve()
 	return g, nil
+}
+
+func newLRU[K comparable, V any](size int) *lru.Cache[K, V] {
+	cache, _ := lru.New[K, V](size) // it fails only without a size
+	return cache
 }
 
 func (g *Gateway) connectionLimit() int {

@@ -2,10 +2,8 @@ package gateway
 
 import (
 	"cmp"
-	"encoding/json"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
@@ -28,28 +26,22 @@ func (c *call) observe() (observed, error) {
 	}
 	var services map[string]consulwire.ListedService
 	var checks map[string]consulwire.ListedCheck
-	if err := cmp.Or(c.readAgent("services", &services), c.readAgent("checks", &checks)); err != nil {
+	agent := c.client()
+	if err := cmp.Or(agent.ReadAgent(c.ctx, "services", &services), agent.ReadAgent(c.ctx, "checks", &checks)); err != nil {
 		return observed{}, err
 	}
-	byID, byCheck := map[string]core.Service{}, map[string]core.Service{}
+	key := model.NewKey("", c.namespace, "").With
+	byID, byCheck := map[model.Key]core.Service{}, map[model.Key]core.Service{}
 	for id, s := range services {
-		byID[strings.ToLower(id)] = core.Service{ID: id, Name: s.Service, Meta: s.Meta, EnableTagOverride: s.EnableTagOverride}
+		byID[key(id)] = core.Service{ID: id, Name: s.Service, Meta: s.Meta, EnableTagOverride: s.EnableTagOverride}
 	}
 	for id, check := range checks {
-		byCheck[strings.ToLower(id)] = byID[strings.ToLower(check.ServiceID)]
+		byCheck[key(id)] = byID[key(check.ServiceID)]
 	}
 	return observed{
-		ofService: func(id string) core.Service { return byID[strings.ToLower(id)] },
-		ofCheck:   func(id string) core.Service { return byCheck[strings.ToLower(id)] },
+		ofService: func(id string) core.Service { return byID[key(id)] },
+		ofCheck:   func(id string) core.Service { return byCheck[key(id)] },
 	}, nil
-}
-
-func (c *call) readAgent(what string, into any) error {
-	answer, err := c.send(http.MethodGet, "/v1/agent/"+what, nil)
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(answer, into)
 }
 
 // guardIDs keeps a client from taking an ID of an engine's service, in any case.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -20,7 +19,7 @@ var errSuperseded = errors.New("its service was deregistered before it was sent"
 // locks order the calls about each service. Calls about different services never wait for each other.
 type locks struct {
 	mu       sync.Mutex
-	families map[model.ScopedID]*family
+	families map[model.Key]*family
 }
 
 // family is the calls about one ID and that of its sidecar, in any case.
@@ -43,16 +42,16 @@ type registration struct {
 	cancel context.CancelCauseFunc
 }
 
-func familyName(id string) string {
-	if parentID, ok := model.ParentID(id); ok {
-		return familyName(parentID)
+func familyName(key model.Key) model.Key {
+	if parentID, ok := model.ParentID(key.ID); ok {
+		return familyName(key.With(parentID))
 	}
-	return id
+	return key
 }
 
 // join returns the family of an ID. r, unless nil, is listed there until the caller leaves.
 func (l *locks) join(id model.ScopedID, r *registration) (_ *family, leave func()) {
-	name := id.With(familyName(strings.ToLower(id.ID)))
+	name := familyName(model.NewKey(id.Node, id.Namespace, id.ID))
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	f := l.families[name]

@@ -186,7 +186,7 @@ func TestADeregistrationFollowsARegistrationThatWasSent(t *testing.T) {
 	l.want(200, register, `{"Name":"web"}`)
 	removal.Wait()
 	if s := l.agent.Service(t, "web"); s != nil || l.gateway.records.Get(model.ScopedID{ID: "web"}) != nil {
-		t.Errorf("the agent has %+v, and the book %+v", s, l.gateway.records.Get(model.ScopedID{ID: "web"}))
+		t.Errorf("the agent has %+v, and the ledger %+v", s, l.gateway.records.Get(model.ScopedID{ID: "web"}))
 	}
 }
 

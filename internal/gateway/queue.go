@@ -33,9 +33,9 @@ func (q *queue) open(workers int) {
 	}
 }
 
-// enter waits for a turn, which the caller must leave.
+// enter waits for a place, which the caller must leave.
 func (q *queue) enter(ctx context.Context, failedBefore bool) error {
-	turn := make(chan struct{})
+	ready := make(chan struct{})
 	q.mu.Lock()
 	switch {
 	case q.free > 0:
@@ -46,22 +46,22 @@ func (q *queue) enter(ctx context.Context, failedBefore bool) error {
 		q.mu.Unlock()
 		return refuse(http.StatusServiceUnavailable, "not judged: %d registrations are waiting already, which is the limit (gateway.queue_size)", q.size)
 	case failedBefore:
-		q.waiting = slices.Insert(q.waiting, 0, turn)
+		q.waiting = slices.Insert(q.waiting, 0, ready)
 	default:
-		q.waiting = append(q.waiting, turn)
+		q.waiting = append(q.waiting, ready)
 	}
 	q.mu.Unlock()
 
 	select {
-	case <-turn:
+	case <-ready:
 		return nil
 	case <-ctx.Done():
 	case <-time.After(q.wait):
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	i := slices.Index(q.waiting, turn)
-	if i < 0 { // its turn has come meanwhile
+	i := slices.Index(q.waiting, ready)
+	if i < 0 { // it has got a place meanwhile
 		return nil
 	}
 	q.waiting = slices.Delete(q.waiting, i, i+1)

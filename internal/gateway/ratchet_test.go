@@ -59,20 +59,20 @@ func TestUnderRatchetAViolatorSwitchesOverAndReturns(t *testing.T) {
 
 func TestWhatHasDepartedIsForgotten(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var d departed
+		d := departed{newLRU[model.ScopedID, departure](maxDeparted)}
 		for i := range maxDeparted + 1 {
 			d.add(&ledger.Record{Submitted: core.Service{ID: fmt.Sprint(i)}})
 		}
 		time.Sleep(waitLimit)
-		if d.expire(); d.get(model.ScopedID{ID: "0"}) == nil || d.get(model.ScopedID{ID: fmt.Sprint(maxDeparted)}) != nil {
+		if d.expire(); d.get(model.ScopedID{ID: "0"}) != nil || d.Len() != maxDeparted {
 			t.Error("exactly those within the limit should be remembered")
 		}
 		time.Sleep(time.Second)
-		if d.get(model.ScopedID{ID: "0"}) != nil {
+		if d.get(model.ScopedID{ID: "1"}) != nil {
 			t.Error("it outlives its time")
 		}
-		if d.expire(); len(d.byID) > 0 {
-			t.Errorf("%d are left", len(d.byID))
+		if d.expire(); d.Len() > 0 {
+			t.Errorf("%d are left", d.Len())
 		}
 	})
 }

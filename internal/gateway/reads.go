@@ -33,7 +33,7 @@ func (c *call) viewService() error {
 	isEntered := c.tryToEnter()
 	// Answering a blocking query at once would make it spin.
 	if v, known := c.records.Find(c.scoped(c.id)); isEntered && known && v.IsLocal() && !c.r.URL.Query().Has("hash") {
-		if allowed, err := c.permitted("read", v.Record.Submitted.Name); err != nil {
+		if allowed, err := c.permitted("service", "read", v.Record.Submitted.Name); err != nil {
 			return err
 		} else if allowed[v.Record.Submitted.Name] {
 			return c.reply(view.LocalService(v))
@@ -79,7 +79,7 @@ func (c *call) readable(test func(*ledger.Record) bool) (readable []*ledger.Reco
 		for _, r := range records {
 			names = append(names, r.Submitted.Name)
 		}
-		allowed, err := c.within(namespace, records[0].Submitted.Partition).permitted("read", names...)
+		allowed, err := c.within(namespace, records[0].Submitted.Partition).permitted("service", "read", names...)
 		if err != nil {
 			return nil, err
 		}

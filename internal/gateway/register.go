@@ -109,7 +109,7 @@ func (c *call) withCheck(id string, check core.Check, extras []consulwire.Extra)
 	return s, nil
 }
 
-// register takes one registration through its turns. assemble reads what the service would be
+// register takes one registration through its locks. assemble reads what the service would be
 // afterwards. Hooks run outside the edit lock, so that no removal waits for them; if one
 // comes between, the registration is assembled and judged again.
 func (c *call) register(id, name string, assemble func() (*submission, error)) (err error) {

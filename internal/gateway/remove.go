@@ -3,9 +3,9 @@ package gateway
 import (
 	"context"
 	"net/http"
-	"strings"
 
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 	"github.com/policy-registrar/registrar/internal/gateway/view"
 )
@@ -18,7 +18,7 @@ func (c *call) deregisterService() error {
 	}
 	id, superseded := c.scoped(c.id), c.supersedeRegistrations()
 	return c.locks.edit(c.ctx, id, func() error {
-		_, err := c.send(http.MethodPut, c.r.URL.Path, nil)
+		err := c.put("agent/service/deregister/"+c.id, nil)
 		if v, known := c.records.Find(id); isUnknownTarget(err) && known && v.IsLocal() {
 			err = c.mayWrite(v.Submitted.Name)
 		} else if isUnknownTarget(err) && superseded {
@@ -36,14 +36,14 @@ func (c *call) deregisterService() error {
 }
 
 // supersedeRegistrations cancels the unsent registrations of the call's ID that its caller may
-// write, and reports whether there were any. One that has been sent ends before the removal's turn.
+// write, and reports whether there were any. One that has been sent ends before the removal gets the edit lock.
 func (c *call) supersedeRegistrations() (found bool) {
 	registrations := c.locks.registrations(c.scoped(c.id))
 	var names []string
 	for _, r := range registrations {
 		names = append(names, r.name)
 	}
-	allowed, _ := c.permitted("write", names...) // without an answer none is cancelled, and the removal meets the same error
+	allowed, _ := c.permitted("service", "write", names...) // without an answer none is cancelled, and the removal meets the same error
 	for _, r := range registrations {
 		if allowed[r.name] {
 			r.cancel(errSuperseded)
@@ -84,7 +84,7 @@ func (c *call) deregisterCheck() error {
 	id := owner.ScopedID()
 	return c.locks.edit(c.ctx, id, func() error {
 		if !isLocal || !c.records.Get(id).IsLocal(c.id) { // it may have been admitted meanwhile
-			if _, err := c.send(http.MethodPut, c.r.URL.Path, nil); err != nil {
+			if err := c.put("agent/check/deregister/"+c.id, nil); err != nil {
 				return err
 			}
 		}
@@ -101,7 +101,7 @@ func (c *call) ownerOfLocalCheck(local []*ledger.Record) (*ledger.Record, error)
 		return nil, nil
 	}
 	var listed view.Object
-	if err := c.readAgent("checks", &listed); err != nil || listed[c.id] != nil {
+	if err := c.client().ReadAgent(c.ctx, "checks", &listed); err != nil || listed[c.id] != nil {
 		return nil, err
 	}
 	return c.writable(local)
@@ -123,7 +123,7 @@ func (c *call) writable(records []*ledger.Record) (_ *ledger.Record, err error) 
 }
 
 // forgetTaken tells other records of the checks that a call has written, since Consul moves
-// a check to whoever last used its ID. It takes their turns, so the caller must hold none.
+// a check to whoever last used its ID. It takes their edit locks, so the caller must have none.
 func (c *call) forgetTaken(serviceID string) {
 	for _, check := range c.written {
 		admitted, _ := c.records.WithCheck(c.scoped(check.ID))
@@ -177,9 +177,7 @@ func (c *call) passOrAccept(accept func() (bool, error)) error {
 
 // isUnknownTarget reports whether the agent has answered that it has no such service or TTL check.
 func isUnknownTarget(err error) bool {
-	answer := answerIn(err)
-	if answer == nil || answer.status != http.StatusInternalServerError {
-		return answer != nil && answer.status == http.StatusNotFound
-	}
-	return strings.Contains(answer.text, "Unknown service") || strings.Contains(answer.text, "Unknown check") || strings.Contains(answer.text, "does not have associated TTL")
+	says := func(words string) bool { return consulapi.Says(err, http.StatusInternalServerError, words) }
+	return consulapi.Status(err) == http.StatusNotFound ||
+		says("Unknown service") || says("Unknown check") || says("does not have associated TTL")
 }

@@ -4,26 +4,22 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"maps"
 	"math"
 	"net/http"
-	"net/url"
 	"slices"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/singleflight"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/gateway/proxy"
 )
 
 const (
-	// maxTokens bounds the tokens that are remembered. The oldest answer goes first.
+	// maxTokens bounds the tokens that are remembered. The one that was used last stays longest.
 	maxTokens = 4096
 	// tokenAge is how long an answer about a token's roles and policies is used. Its namespace never changes.
 	tokenAge, anyAge = 10 * time.Second, time.Duration(math.MaxInt64)
@@ -36,62 +32,22 @@ type knownToken struct {
 	namespace string
 	// description is nil without a token, and without ACLs.
 	description *model.CallerToken
-	at          time.Time
+	// asked is when Consul was last asked, whether or not a server answered.
+	asked atomic.Pointer[time.Time]
 }
 
-// tokens go by their digests. The zero value is ready.
-type tokens struct {
-	lookups singleflight.Group
-
-	mu       sync.Mutex
-	byDigest map[[sha256.Size]byte]knownToken
-}
-
-func (t *tokens) get(token core.Secret) (knownToken, bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	known, found := t.byDigest[sha256.Sum256([]byte(token))]
-	return known, found
-}
-
-func (t *tokens) put(token core.Secret, known knownToken) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.byDigest == nil {
-		t.byDigest = map[[sha256.Size]byte]knownToken{}
-	}
-	t.byDigest[sha256.Sum256([]byte(token))] = known
-	if len(t.byDigest) > maxTokens {
-		delete(t.byDigest, slices.MinFunc(slices.Collect(maps.Keys(t.byDigest)), func(a, b [sha256.Size]byte) int { return t.byDigest[a].at.Compare(t.byDigest[b].at) }))
-	}
-}
-
-// extend makes the last answer about a token count as new.
-func (t *tokens) extend(token core.Secret) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	digest := sha256.Sum256([]byte(token))
-	if known, found := t.byDigest[digest]; found {
-		known.at = time.Now()
-		t.byDigest[digest] = known
-	}
-}
-
-func (t *tokens) remove(token core.Secret) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	delete(t.byDigest, sha256.Sum256([]byte(token)))
-}
+// tokenDigest stands for a token, so that its secret is not kept.
+type tokenDigest = [sha256.Size]byte
 
 // lookUpToken returns what Consul has said of the caller's token within an age. While the servers are
 // away its last answer stands, however old. Any other failure is an error, and never the lack of a token.
-func (c *call) lookUpToken(age time.Duration) (knownToken, error) {
-	token := c.token()
-	if token == "" {
-		return knownToken{namespace: model.DefaultScope}, nil
+func (c *call) lookUpToken(age time.Duration) (*knownToken, error) {
+	if c.token() == "" {
+		return &knownToken{namespace: model.DefaultScope}, nil
 	}
-	last, isKnown := c.tokens.get(token)
-	if isKnown && time.Since(last.at) < age {
+	digest := sha256.Sum256([]byte(c.token()))
+	last, isKnown := c.tokens.Get(digest)
+	if isKnown && time.Since(*last.asked.Load()) < age {
 		return last, nil
 	}
 	var patience <-chan time.Time
@@ -99,40 +55,42 @@ func (c *call) lookUpToken(age time.Duration) (knownToken, error) {
 		patience = time.After(brieflyWait)
 	}
 	select {
-	case result := <-c.refreshToken():
+	case result := <-c.refreshToken(digest):
 		if result.Err == nil {
-			return result.Val.(knownToken), nil
+			return result.Val.(*knownToken), nil
 		}
 		answer := answerIn(result.Err)
 		if answer == nil || isForbidden(answer) {
-			return knownToken{}, result.Err
+			return nil, result.Err
 		} else if !isKnown || !meansNoServer(answer.status) {
-			return knownToken{}, refuse(answer.status, "the caller's token cannot be looked up: %s", answer.text)
+			return nil, refuse(answer.status, "the caller's token cannot be looked up: %s", answer.text)
 		}
 	case <-patience:
 	case <-c.ctx.Done():
-		return knownToken{}, c.ctx.Err()
+		return nil, c.ctx.Err()
 	}
-	c.tokens.extend(token) // so that not every call waits for them
+	last.asked.Store(new(time.Now())) // so that not every call waits for them
 	return last, nil
 }
 
-// refreshToken asks Consul once for all the calls that have the token. The question outlives them, since one that has been sent cannot be ended.
-func (c *call) refreshToken() <-chan singleflight.Result {
-	token, reader := c.token(), *c
-	reader.r, reader.lane = c.r.Clone(context.Background()), proxy.Reads // it needs a server, and must not take the place of a call that does not
-	return c.tokens.lookups.DoChan(string(token), func() (any, error) {
-		var cancel context.CancelFunc
-		reader.ctx, cancel = context.WithTimeout(context.Background(), reader.queue.wait)
+// refreshToken asks Consul once for all the calls that have the token.
+// The question outlives them, since one that has been sent cannot be ended.
+func (c *call) refreshToken(digest tokenDigest) <-chan singleflight.Result {
+	reader := c.within("", "")
+	// It needs a server, and must not take the place of a call that does not.
+	reader.r, reader.lane = c.r.Clone(context.Background()), proxy.Reads
+	return c.lookups.DoChan(string(digest[:]), func() (any, error) {
+		ctx, cancel := context.WithTimeout(context.Background(), reader.queue.wait)
 		defer cancel()
-		known, err := reader.readToken(url.Values{"stale": {""}})
+		known, err := readToken(ctx, reader.client(), consulapi.Stale)
 		if isForbidden(err) { // a follower may not have a new token yet
-			known, err = reader.readToken(url.Values{})
+			known, err = readToken(ctx, reader.client(), consulapi.Leader)
 		}
 		if err == nil {
-			reader.tokens.put(token, known)
+			known.asked.Store(new(time.Now()))
+			reader.tokens.Add(digest, known)
 		} else if isForbidden(err) {
-			reader.tokens.remove(token)
+			reader.tokens.Remove(digest)
 		}
 		return known, err
 	})
@@ -142,37 +100,21 @@ func meansNoServer(status int) bool {
 	return status >= http.StatusInternalServerError || status == http.StatusTooManyRequests
 }
 
-func (c *call) readToken(query url.Values) (knownToken, error) {
-	if c.r.URL.Query().Get("token") != "" {
-		query.Set("token", string(c.token()))
+func readToken(ctx context.Context, client consulapi.Client, how consulapi.Consistency) (*knownToken, error) {
+	self, err := client.Self(ctx, how)
+	if consulapi.ACLsOff(err) {
+		return &knownToken{namespace: model.DefaultScope}, nil
 	}
-	known := knownToken{namespace: model.DefaultScope, at: time.Now()}
-	answer, err := c.sendQuery(http.MethodGet, "/v1/acl/token/self", query, nil)
-	if isACLsOff(err) {
-		return known, nil
-	} else if err != nil {
-		return known, err
+	if err != nil || self.AccessorID == "" {
+		return nil, fmt.Errorf("the caller's token cannot be looked up: %w", cmp.Or(err, consulapi.ErrUnlikeConsul))
 	}
-	// The secret is left behind, and so is the description, which a login lets its caller write.
-	var self struct {
-		AccessorID, AuthMethod, Namespace  string
-		Policies, Roles, ServiceIdentities []link
-	}
-	if err := json.Unmarshal(answer, &self); err != nil || self.AccessorID == "" {
-		return known, fmt.Errorf("the caller's token cannot be looked up: %w", cmp.Or(err, errors.New("the answer names no token")))
-	}
-	known.namespace = cmp.Or(self.Namespace, known.namespace)
-	known.description = &model.CallerToken{
+	return &knownToken{namespace: cmp.Or(self.Namespace, model.DefaultScope), description: &model.CallerToken{
 		AccessorID: self.AccessorID, AuthMethod: self.AuthMethod,
 		Policies: namesOf(self.Policies), Roles: namesOf(self.Roles), ServiceIdentities: namesOf(self.ServiceIdentities),
-	}
-	return known, nil
+	}}, nil
 }
 
-// link is a token's policy or role, which has a Name, or its service identity.
-type link struct{ Name, ServiceName string }
-
-func namesOf(links []link) []string {
+func namesOf(links []consulapi.Link) []string {
 	names := []string{}
 	for _, l := range links {
 		names = append(names, cmp.Or(l.Name, l.ServiceName))

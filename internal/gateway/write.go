@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 
 	"github.com/policy-registrar/registrar/core"
@@ -41,7 +40,7 @@ func (c *call) write(s *submission) error {
 	obsolete, err := c.obsoleteChecks(s)
 	for _, id := range obsolete {
 		if err == nil {
-			_, err = c.send(http.MethodPut, "/v1/agent/check/deregister/"+id, nil)
+			err = c.put("agent/check/deregister/"+id, nil)
 		}
 	}
 	return err
@@ -104,7 +103,7 @@ func (c *call) putService(s *submission, want core.Service) error {
 			return err
 		}
 	}
-	if err := c.put("/v1/agent/service/register", consulwire.ServiceBody(c.marked(want), s.Extras...)); err != nil {
+	if err := c.put("agent/service/register", consulwire.ServiceBody(c.marked(want), s.Extras...)); err != nil {
 		return explainRename(err, s.Service.Name, want.Name)
 	}
 	s.isSent = true
@@ -114,7 +113,7 @@ func (c *call) putService(s *submission, want core.Service) error {
 
 func (c *call) putCheck(service core.Ref, check core.Check, extras []consulwire.Extra) error {
 	check.Name = cmp.Or(check.Name, check.ID)
-	err := c.put("/v1/agent/check/register", consulwire.CheckBody(service, check, extras...))
+	err := c.put("agent/check/register", consulwire.CheckBody(service, check, extras...))
 	if err == nil {
 		c.noteWritten(check)
 	}

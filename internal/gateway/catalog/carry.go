@@ -42,6 +42,9 @@ func (s *Subject) Carry(w *consulwire.CatalogWrite, admitted core.Service) (writ
 	warn := func(format string, args ...any) {
 		warnings = append(warnings, core.Message{Message: fmt.Sprintf(format, args...)})
 	}
+	if s.willBeUndone(admitted) {
+		warn("node %q has an agent, which will undo this write at its next sync; register with that agent instead", s.Place.Node)
+	}
 	written = s.Service
 	if s.step != nil {
 		written = admitted
@@ -79,4 +82,13 @@ func (s *Subject) Carry(w *consulwire.CatalogWrite, admitted core.Service) (writ
 		warn("check %q is added to the catalog, where no agent runs it: it needs consul-esm or another writer of its status", c.ID)
 	}
 	return written, warnings
+}
+
+// willBeUndone is true of any write to a node with an agent, except new tags under tag override.
+func (s *Subject) willBeUndone(admitted core.Service) bool {
+	if s.hasAgent && s.Reach == Carried && s.Before != nil && s.Before.Service.EnableTagOverride {
+		admitted.Tags = s.Before.Service.Tags
+		return !sameInCatalog(s.Before.Service, admitted)
+	}
+	return s.hasAgent
 }

@@ -15,8 +15,11 @@ import (
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 )
 
-// key is how the catalog compares names and IDs.
-func key(name string) string { return strings.ToLower(name) }
+// Key tells apart the services, or the checks, of one place. Unlike an agent, the catalog ignores case.
+func Key(id string) model.Key { return model.NewKey("", "", id) }
+
+// SameNode reports whether the catalog takes two names for one node.
+func SameNode(a, b string) bool { return model.NewKey(a, "", "") == model.NewKey(b, "", "") }
 
 // affects reports whether a step changes what is seen in a place. A node is the same in every namespace.
 func affects(step *consulwire.Step, place consulwire.Place) bool {
@@ -80,13 +83,13 @@ func (p *Part) ChangedChecks() (changed []*consulwire.Step) {
 
 // onlyReports is true of a step that leaves a check as it is but for its status and output. One
 // that states no definition erases the stored one, which is no more than a deletion would do.
-func onlyReports(step *consulwire.Step, stored map[string]consulwire.CatalogCheck) bool {
+func onlyReports(step *consulwire.Step, stored map[model.Key]consulwire.CatalogCheck) bool {
 	now := step.Check
-	old, exists := stored[key(step.ID)]
+	old, exists := stored[Key(step.ID)]
 	if !exists || isOvertaken(step, old) {
 		return exists
 	}
-	return key(now.ServiceID) == key(old.ServiceID) && cmp.Or(now.Name, old.Name) == old.Name && cmp.Or(now.Notes, old.Notes) == old.Notes &&
+	return Key(now.ServiceID) == Key(old.ServiceID) && cmp.Or(now.Name, old.Name) == old.Name && cmp.Or(now.Notes, old.Notes) == old.Notes &&
 		(now.Type == "" || consulwire.SameDefinition(now.Check, old.Check))
 }
 
@@ -104,22 +107,22 @@ func (p *Part) ChangesNode() bool {
 // state is a place at one moment, by key.
 type state struct {
 	node     *core.Node
-	services map[string]core.Service
-	checks   map[string]consulwire.CatalogCheck
+	services map[model.Key]core.Service
+	checks   map[model.Key]consulwire.CatalogCheck
 	// serviceSteps and checkSteps wrote those that the write carries.
-	serviceSteps, checkSteps map[string]*consulwire.Step
+	serviceSteps, checkSteps map[model.Key]*consulwire.Step
 }
 
 func (p *Part) before() state {
 	s := state{
-		node: p.Stored.Node, services: map[string]core.Service{}, checks: map[string]consulwire.CatalogCheck{},
-		serviceSteps: map[string]*consulwire.Step{}, checkSteps: map[string]*consulwire.Step{},
+		node: p.Stored.Node, services: map[model.Key]core.Service{}, checks: map[model.Key]consulwire.CatalogCheck{},
+		serviceSteps: map[model.Key]*consulwire.Step{}, checkSteps: map[model.Key]*consulwire.Step{},
 	}
 	for _, service := range p.Stored.Services {
-		s.services[key(service.ID)] = service
+		s.services[Key(service.ID)] = service
 	}
 	for _, check := range p.Stored.Checks {
-		s.checks[key(check.ID)] = check
+		s.checks[Key(check.ID)] = check
 	}
 	return s
 }
@@ -128,7 +131,7 @@ func (p *Part) before() state {
 func (p *Part) after() state {
 	s := p.before()
 	for _, step := range p.Steps {
-		switch id := key(step.ID); step.Action {
+		switch id := Key(step.ID); step.Action {
 		case consulwire.SetNode:
 			s.node = &step.Node
 		case consulwire.EnsureNode:
@@ -143,7 +146,7 @@ func (p *Part) after() state {
 			clear(s.checks)
 		case consulwire.DeleteService:
 			delete(s.services, id)
-			maps.DeleteFunc(s.checks, func(_ string, c consulwire.CatalogCheck) bool { return key(c.ServiceID) == id })
+			maps.DeleteFunc(s.checks, func(_ model.Key, c consulwire.CatalogCheck) bool { return Key(c.ServiceID) == id })
 		case consulwire.DeleteCheck:
 			delete(s.checks, id)
 		}
@@ -152,11 +155,11 @@ func (p *Part) after() state {
 }
 
 // checksByService groups the checks by the key of their service, each group in the order of IDs.
-func (s state) checksByService() map[string][]consulwire.CatalogCheck {
-	groups := map[string][]consulwire.CatalogCheck{}
-	for _, id := range slices.Sorted(maps.Keys(s.checks)) {
+func (s state) checksByService() map[model.Key][]consulwire.CatalogCheck {
+	groups := map[model.Key][]consulwire.CatalogCheck{}
+	for _, id := range slices.SortedFunc(maps.Keys(s.checks), model.Key.Compare) {
 		if c := s.checks[id]; !IsMaintenance(c) {
-			groups[key(c.ServiceID)] = append(groups[key(c.ServiceID)], c)
+			groups[Key(c.ServiceID)] = append(groups[Key(c.ServiceID)], c)
 		}
 	}
 	return groups

@@ -19,6 +19,9 @@ import (
 // esmInterval is how often consul-esm runs a check that has no interval.
 const esmInterval = "30s"
 
+// agentCheck is the check that the servers keep for every node with an agent.
+const agentCheck = "serfHealth"
+
 // Reach says how a write bears on a service.
 type Reach int
 
@@ -50,6 +53,8 @@ type Subject struct {
 	// ForgesMarks is set if the write has marks of registrar's that the catalog does not. They are left in Service.
 	ForgesMarks bool
 
+	// hasAgent is set if the node's own agent makes the catalog follow what is registered with it.
+	hasAgent bool
 	// step holds the service if it is carried, and checkSteps the checks that are, by ID.
 	step       *consulwire.Step
 	checkSteps map[string]*consulwire.Step
@@ -65,9 +70,9 @@ func (s *Subject) Location(v Version) *ledger.Location {
 	return &ledger.Location{Place: s.Place, Node: v.Node}
 }
 
-// Found returns each stored service with its checks and its node, by its ID in lower case.
-func (p *Part) Found() map[string]ledger.InCatalog {
-	found, stored := map[string]ledger.InCatalog{}, p.before()
+// Found returns each stored service with its checks and its node, by its [Key].
+func (p *Part) Found() map[model.Key]ledger.InCatalog {
+	found, stored := map[model.Key]ledger.InCatalog{}, p.before()
 	checks := stored.checksByService()
 	for id, service := range stored.services {
 		found[id] = ledger.InCatalog{Service: new(showService(service, checks[id])), Node: p.nodeOf(stored)}
@@ -89,12 +94,13 @@ func (p *Part) FindSubjects() {
 	before, after := p.before(), p.after()
 	checksBefore, checksAfter := before.checksByService(), after.checksByService()
 	changesNode := p.ChangesNode()
-	for _, id := range slices.Sorted(maps.Keys(after.services)) {
+	for _, id := range slices.SortedFunc(maps.Keys(after.services), model.Key.Compare) {
 		s := &Subject{Place: p.Place, step: after.serviceSteps[id], checkSteps: map[string]*consulwire.Step{}}
+		_, s.hasAgent = before.checks[Key(agentCheck)]
 		var changesCheck, reports bool
 		for _, c := range checksAfter[id] {
-			if step := after.checkSteps[key(c.ID)]; step != nil {
-				old := before.checks[key(c.ID)]
+			if step := after.checkSteps[Key(c.ID)]; step != nil {
+				old := before.checks[Key(c.ID)]
 				s.checkSteps[c.ID] = step
 				changesCheck = changesCheck || !onlyReports(step, before.checks)
 				reports = reports || cmp.Or(c.Status, core.Critical) != old.Status || c.Output != old.Output
@@ -108,7 +114,7 @@ func (p *Part) FindSubjects() {
 			s.Reach = Carried
 		case changesCheck:
 			s.Reach = Checked
-		case !changesNode || id == "consul": // Consul's servers are outside policy
+		case !changesNode || id == Key("consul"): // Consul's servers are outside policy
 			continue
 		case stored.Address == "" && before.node.Address != after.node.Address:
 			s.Reach = Moved
@@ -152,16 +158,16 @@ func (s *Subject) takeService(stored core.Service) {
 		}
 	}
 	for name := range s.Service.Meta {
-		s.ForgesMarks = s.ForgesMarks || marks.IsKey(key(name))
+		s.ForgesMarks = s.ForgesMarks || marks.IsKey(strings.ToLower(name))
 	}
 	s.ForgesMarks = s.ForgesMarks || slices.ContainsFunc(s.Service.Tags, marks.IsTag)
 }
 
-func (s *Subject) takeChecks(checks []consulwire.CatalogCheck, stored map[string]consulwire.CatalogCheck) {
+func (s *Subject) takeChecks(checks []consulwire.CatalogCheck, stored map[model.Key]consulwire.CatalogCheck) {
 	s.Service.Checks = []core.Check{}
 	for _, c := range checks {
 		shown := showStored(c)
-		if old, exists := stored[key(c.ID)]; s.checkSteps[c.ID] != nil {
+		if old, exists := stored[Key(c.ID)]; s.checkSteps[c.ID] != nil {
 			shown = show(c)
 			if !exists && c.Type != "" { // only a new check's status is one that it starts with
 				shown.Status = c.Status

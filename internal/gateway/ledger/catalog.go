@@ -73,6 +73,8 @@ type InCatalog struct {
 	// Service has its checks, as hooks see them. It is nil if the catalog has none.
 	Service *core.Service
 	Node    core.Node
+	// Submitted is the best guess at the submission behind a Service that the record does not describe.
+	Submitted core.Service
 	// Patience is how long a write of unknown result may take to be applied.
 	Patience time.Duration
 }
@@ -90,8 +92,7 @@ func (e InCatalog) next(before *Record, now time.Time) *Record {
 	case e.Service == nil:
 		return nil
 	case !r.Describes(*e.Service): // the catalog's version is the true one, and the submission behind it is lost
-		found := e.Service.AsSubmitted().WithDefaults()
-		r = Record{State: core.StateSynced, Recovered: true, Caller: r.Caller, Submitted: found, Admitted: found}
+		r = Record{State: core.StateSynced, Recovered: true, Caller: r.Caller, Submitted: e.Submitted, Admitted: *e.Service}
 	}
 	r.Unconfirmed, r.Catalog = nil, &Location{Place: before.Catalog.Place, Node: e.Node}
 	r.followChecks(e.Service.Checks)
@@ -122,6 +123,6 @@ func (r *Record) followChecks(stored []core.Check) {
 
 // isStoredAs also accepts a check that has lost its definition, as it does to a heartbeat that states none.
 func isStoredAs(given, stored core.Check) bool {
-	return strings.EqualFold(given.ID, stored.ID) &&
+	return model.NewKey("", "", given.ID) == model.NewKey("", "", stored.ID) &&
 		(stored.Notes == UnknownDefinition || consulwire.SameDefinition(given, stored))
 }

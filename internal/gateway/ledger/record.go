@@ -153,9 +153,6 @@ func (r *Record) Key() model.Key { return keyOf(r.ScopedID()) }
 
 func keyOf(id model.ScopedID) model.Key { return model.NewKey(id.Node, id.Namespace, id.ID) }
 
-// Latest is the version that was last sent to Consul.
-func (r *Record) Latest() *Record { return cmp.Or(r.Unconfirmed, r) }
-
 // IsHeld is false for nil.
 func (r *Record) IsHeld() bool { return r != nil && r.State == core.StateHeld }
 
