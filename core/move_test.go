@@ -11,6 +11,8 @@ import (
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
+var containers = core.SourceInfo{Kind: "docker", Name: "containers"}
+
 // late is a source whose only report takes a while.
 type late struct {
 	providertest.Static
@@ -92,7 +94,6 @@ func TestASecondDeclarerThatReportsLaterDoesNotEndTheWait(t *testing.T) {
 
 func TestAServiceStaysWhileAnotherSourceIsUnsureOfItsID(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
-		containers := core.SourceInfo{Kind: "docker", Name: "containers"}
 		testenv.Must(r, r.Publish(containers, core.Snapshot{Unknown: []string{"web"}}))
 		r.given(service("web"), service("db"))
 		r.given()
@@ -103,12 +104,12 @@ func TestAServiceStaysWhileAnotherSourceIsUnsureOfItsID(t *testing.T) {
 	})
 }
 
-func TestASourceThatNeverReportsDelaysRemovalsByTenSeconds(t *testing.T) {
+func TestDockerThatNeverReportsDelaysRemovalsByTenSeconds(t *testing.T) {
 	for name, startAfresh := range afreshWith {
 		t.Run(name, func(t *testing.T) {
 			inVirtualTime(t, func(r *rig) {
 				r.reconfigure([]core.Source{providertest.Static{Name: "old", Services: []core.Service{service("web")}}})
-				startAfresh(r, providertest.Static{Name: "old"}, silent{})
+				startAfresh(r, providertest.Static{Name: "old"}, late{providertest.Static{Name: "hangs"}, "docker", time.Hour})
 				r.pass(9 * time.Second)
 				r.wantIDs("web")
 				r.pass(2 * time.Second)
@@ -121,9 +122,10 @@ func TestASourceThatNeverReportsDelaysRemovalsByTenSeconds(t *testing.T) {
 func TestADeathThatWasSeenWaitsForNoOtherSource(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		afreshWith["a restart"](r, silent{})
-		r.publish("containers", providertest.Snapshot(service("web")))
+		testenv.Must(r, r.Publish(containers, providertest.Snapshot(service("web"))))
+		r.pass(time.Second)
 		r.wantIDs("web")
-		r.publish("containers", core.Snapshot{})
+		testenv.Must(r, r.Publish(containers, core.Snapshot{}))
 		r.pass(3 * time.Second)
 		r.wantIDs("")
 	})
@@ -137,39 +139,53 @@ func unreadable(files ...string) core.Snapshot {
 	return snapshot
 }
 
-func TestAFileThatGoesAsAnotherSourceGainsAnErrorKeepsItsService(t *testing.T) {
-	for name, c := range map[string]struct {
-		before core.Snapshot
-		// errorAt is when the other source reports the error, counted from the withdrawal.
-		errorAt time.Duration
-		want    string
-	}{
-		"just after":           {errorAt: time.Second, want: "web"},
-		"just before":          {errorAt: -time.Second, want: "web"},
-		"beside an old error":  {before: unreadable("old.hcl"), want: "web"},
-		"long before":          {errorAt: -time.Minute},
-		"long before, as ever": {before: unreadable("old.hcl", "web.hcl")},
-	} {
-		t.Run(name, func(t *testing.T) {
+func TestAWithdrawalWaitsForAPeerWhateverTheAgeOfItsError(t *testing.T) {
+	for _, age := range []time.Duration{-time.Second, time.Second, 4 * time.Second, time.Hour} {
+		t.Run(age.String(), func(t *testing.T) {
 			inVirtualTime(t, func(r *rig) {
-				r.publish("other", c.before)
 				r.given(service("web"))
-				if c.errorAt < 0 {
-					r.publish("other", unreadable("old.hcl", "web.hcl"))
-					r.pass(-c.errorAt)
+				if age > 0 {
+					r.publish("other", unreadable("web.hcl"))
+					r.pass(age)
 					r.declare()
 				} else {
 					r.declare()
-					r.pass(c.errorAt)
-					r.publish("other", unreadable("old.hcl", "web.hcl"))
+					r.pass(-age)
+					r.publish("other", unreadable("web.hcl"))
 				}
 				r.pass(time.Hour)
-				r.wantIDs(c.want)
-				r.publish("other", core.Snapshot{})
+				r.wantState("web", core.StateWithdrawn, `source "other", which could not be read in full`)
+
+				r.publish("other", core.Snapshot{}) // as while an editor replaces the file
+				r.pass(time.Second)
+				r.wantState("web", core.StateWithdrawn, `until source "other" has been without it for 2s`)
+				r.pass(2 * time.Second)
 				r.wantIDs("")
 			})
 		})
 	}
+}
+
+// failedDocker is a source of containers whose daemon is down.
+type failedDocker struct{ silent }
+
+func (failedDocker) Info() core.SourceInfo { return containers }
+
+func TestAServiceWaitsForDockerThatDeclaredItBeforeAReload(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		web := service("web").WithSidecar(&core.Service{})
+		running := late{providertest.Static{Name: containers.Name, Services: []core.Service{web}}, "docker", 0}
+		r.reconfigure(files(web, service("db")))
+		r.reconfigure(append(files(web, service("db")), running))
+		for range 2 {
+			r.reconfigure(append(files(), failedDocker{silent{context.DeadlineExceeded}}))
+			r.wantIDs("web web-sidecar-proxy")
+			r.wantState("web", core.StateWithdrawn, `may have moved to source "containers"`)
+		}
+		running.Services = nil
+		r.reconfigure(append(files(), running))
+		r.wantIDs("")
+	})
 }
 
 func TestTheLastFileOfASourceMovesToOneThatCannotReadIt(t *testing.T) {
@@ -180,16 +196,5 @@ func TestTheLastFileOfASourceMovesToOneThatCannotReadIt(t *testing.T) {
 		r.pass(time.Minute)
 		r.given() // the folder is mended
 		r.wantIDs("web")
-	})
-}
-
-func TestAnErrorIsOldForAFileThatCameBackAndWentAgain(t *testing.T) {
-	inVirtualTime(t, func(r *rig) {
-		r.given(service("web"))
-		r.publish("files", unreadable("web.hcl"))
-		r.publish("other", unreadable("db.hcl"))
-		r.given(service("web"))
-		r.given()
-		r.wantIDs("")
 	})
 }

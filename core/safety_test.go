@@ -10,6 +10,7 @@ import (
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/providertest"
+	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
 func TestAWithdrawalMustHold(t *testing.T) {
@@ -68,7 +69,13 @@ func TestAFailedSourceRemovesNothingAndOthersGoOn(t *testing.T) {
 		r.restart()
 		r.publish("other", providertest.Snapshot(service("new")))
 		r.pass(time.Minute)
-		r.wantIDs("new web")
+		r.wantIDs("new old web") // old may have moved to the failed source
+		r.agent.Put(marked(service("dead"), "default", "containers"))
+		r.Resync()
+		testenv.Must(r, r.Publish(containers, core.Snapshot{}))
+		r.pass(time.Second)
+		r.wantIDs("new old web")
+		r.wantWrites("register new", "deregister dead")
 	})
 }
 

@@ -68,10 +68,11 @@ func (s Services) FileSources(poll time.Duration, stdin io.Reader) (sources []co
 	if s.EnableScriptChecks {
 		executor = workload.HostExecutor{}
 	}
+	peers := new(file.Peers)
 	for _, f := range s.Files {
 		opts := file.Options{
 			Name: f.Name, Paths: f.Paths, AllowEmpty: f.AllowEmpty, Limits: s.FileLimits, Poll: poll, Stdin: stdin, Executor: executor,
-			MassRemovalDelay: s.WithdrawalDelay,
+			MassRemovalDelay: s.WithdrawalDelay, Peers: peers,
 		}
 		if s.Providers[f.Name] == CatalogProvider {
 			opts.Provider, opts.External, opts.Executor = CatalogProvider, new(s.External()), nil

@@ -5,12 +5,10 @@ import (
 	"maps"
 	"reflect"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/policy-registrar/registrar/core/internal/plan"
 	"github.com/policy-registrar/registrar/core/model"
-	"github.com/policy-registrar/registrar/internal/support/logs"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
@@ -51,22 +49,20 @@ func (e *Engine) runSource(ctx context.Context, source model.Source, published f
 
 // accept turns a snapshot into declarations. What it lacks is withdrawn only if it is complete.
 func (e *Engine) accept(s *plan.Source, snapshot model.Snapshot) {
-	now, unknown, withdrawn := time.Now(), idSet(snapshot.Unknown), idSet(snapshot.Withdrawn)
+	unknown, withdrawn := idSet(snapshot.Unknown), idSet(snapshot.Withdrawn)
 	// What an earlier run of the source declared goes at the first report of this one, complete
 	// or not: its executors may be closed. The removal gate still waits for a complete one.
 	isFirst, isComplete := s.Reported.IsZero(), !snapshot.Partial
 	if isFirst || isComplete != s.Complete || !maps.Equal(s.Unknown, unknown) || !maps.Equal(s.Withdrawn, withdrawn) {
 		e.markAll()
 	}
-	if !s.Complete {
-		s.CompleteSince = now
+	wasComplete := s.Complete
+	if isComplete || s.Dropped == nil {
+		s.Dropped = plan.IDs{}
 	}
 	snapshot = redacted(snapshot)
-	if !isComplete && (isFirst || s.Complete || len(logs.Added(s.Problems, snapshot.Problems)) > 0) {
-		s.LatestDoubt = now
-	}
 	e.events.problems(s.Name, s.Problems, snapshot.Problems)
-	s.Reported, s.Complete, s.Problems, s.Unknown = now, isComplete, snapshot.Problems, unknown
+	s.Reported, s.Complete, s.Problems, s.Unknown = time.Now(), isComplete, snapshot.Problems, unknown
 	s.Withdrawn, s.Skipped = withdrawn, snapshot.Skipped
 
 	declared := make(map[*record][]*model.Entry, len(snapshot.Entries))
@@ -80,59 +76,34 @@ func (e *Engine) accept(s *plan.Source, snapshot model.Snapshot) {
 	}
 	for _, r := range e.records {
 		isSure := (s.Complete || withdrawn[r.Key.ID]) && !unknown[r.Key.ID]
-		if isSure && r.DroppedBy == s.Name {
-			r.DroppedBy = ""
-		}
-		if len(r.Desired) > 0 && declared[r] == nil && (isFirst || isSure) {
+		if declared[r] == nil && (isFirst || isSure) && r.isDeclaredBy(s) {
 			if !isSure {
-				e.noteDropped(r, s)
+				s.Dropped[r.Key.ID] = true
 			}
 			e.declare(r, s, nil)
 		}
 		for _, d := range r.Desired {
 			if d.Source == s && d.Unconfirmed != (declared[r] == nil) {
 				d.Unconfirmed = !d.Unconfirmed
-				for _, in := range d.Entry.Service.Instances() {
-					e.recordOf(r, in).setMissed(s, d.Unconfirmed)
-				}
 				e.markOnly(r)
 			}
 		}
 	}
-	if isFirst {
-		s.FirstReported = time.Now() // no earlier than the withdrawals above
+	if !wasComplete {
+		s.CompleteSince = time.Now() // no earlier than the withdrawals above, which the source did not see happen
 	}
 	e.applyBrakes()
 }
 
-// noteDropped comes before a source loses declarations that it has not withdrawn.
-func (e *Engine) noteDropped(r *record, s *plan.Source) {
-	for _, d := range r.Desired {
-		if d.Source == s {
-			for _, in := range d.Entry.Service.Instances() {
-				e.recordOf(r, in).DroppedBy = s.Name
-			}
-		}
-	}
+func (r *record) isDeclaredBy(s *plan.Source) bool {
+	return slices.ContainsFunc(r.Desired, func(d *plan.Desired) bool { return d.Source == s })
 }
 
-// setMissed keeps the time of the first report in a row that lacks r.
-func (r *record) setMissed(s *plan.Source, isMissing bool) {
-	switch {
-	case !isMissing:
-		delete(r.Missed, s.Name)
-	case r.Missed == nil:
-		r.Missed = map[string]time.Time{s.Name: time.Now()}
-	case r.Missed[s.Name].IsZero():
-		r.Missed[s.Name] = time.Now()
-	}
-}
-
-func idSet(ids []string) map[string]bool {
-	set := map[string]bool{}
+func idSet(ids []string) plan.IDs {
+	set := plan.IDs{}
 	for _, id := range ids {
 		if id != "" {
-			set[strings.ToLower(id)] = true
+			set[model.NewKey("", "", id).ID] = true
 		}
 	}
 	return set
@@ -191,7 +162,6 @@ func (e *Engine) expand(r *record, old, next []*plan.Desired) {
 			if own.Attempt.Ref.Token == "" {
 				own.Attempt.Ref = d.RefOf(in.Service)
 			}
-			own.setMissed(d.Source, false)
 			declared[part{instance: own.Key}] = true
 			for _, c := range in.Service.Checks {
 				declared[part{own.Key, own.Key.With(c.ID)}] = true
@@ -201,7 +171,6 @@ func (e *Engine) expand(r *record, old, next []*plan.Desired) {
 	for _, d := range old {
 		for _, in := range d.Entry.Service.Instances() {
 			own := e.recordOf(r, in)
-			own.setMissed(d.Source, !declared[part{instance: own.Key}])
 			lostCheck := slices.ContainsFunc(in.Service.Checks, func(c model.Check) bool { return !declared[part{own.Key, own.Key.With(c.ID)}] })
 			if lostCheck || !declared[part{instance: own.Key}] {
 				own.Shrunk = time.Now()

@@ -70,7 +70,7 @@ func (e *Engine) record(key model.Key) *record {
 
 // forgetIfEmpty drops a record that nothing declares, no registry has, and no work refers to.
 func (e *Engine) forgetIfEmpty(r *record, now time.Time) {
-	empty := !r.isDeclared() && len(r.Views)+len(r.statuses) == 0 && e.setting.Source(r.DroppedBy) == nil
+	empty := !r.isDeclared() && len(r.Views)+len(r.statuses) == 0
 	if empty && r.ReservedBy == nil && !r.isDirty && !e.judging.has(r) && !e.queueOf(r).has(r) && !now.Before(r.forgetAfter) {
 		delete(e.records, r.Key)
 		e.unindexNamespace(r)

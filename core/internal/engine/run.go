@@ -96,7 +96,7 @@ func (e *Engine) startLoops() {
 		name := e.opts.sources[i].Name
 		previous, loop := e.run.sourceLoops[name], sourceLoop{source, make(chan struct{})}
 		e.run.sourceLoops[name] = loop
-		e.setting.Source(name).LatestDoubt = time.Now()
+		e.setting.Source(name).Started = time.Now()
 		e.loops.Go(func() {
 			defer close(loop.ended)
 			if Identical(previous.source, source) { // its Run must not overlap itself

@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"reflect"
 	"slices"
 
@@ -42,6 +43,8 @@ func (p *planner) converge(d *Desired, j *Judgement, rewrite bool) (_ *Write, ob
 	if old := p.Sidecar.In(w.Provider).Observed; len(j.Targets) == 1 && old != nil && old.Parent != "" {
 		if refusal := p.remove(w, p.Sidecar, Removal{Ground: Withdrawn, Of: old}, d); refusal == "" {
 			w.note(sidecarPath, old.Service.ID, "")
+		} else if p.Owns(old) {
+			p.kept = fmt.Sprintf("its sidecar %q is %s", old.Service.ID, refusal)
 		}
 	}
 
@@ -158,6 +161,8 @@ func (p *planner) dropChecks(w *Write, d *Desired, t Target, have *Observed) {
 		}
 		if refusal := p.remove(w, p.recordOf(t), r, d); refusal == "" {
 			w.note(t.checkPath(got.ID), cmp.Or(marks.CheckType(got.Notes), "automatic")+" check", "")
+		} else if mayRemoveCheck(r) {
+			p.kept = cmp.Or(p.kept, fmt.Sprintf("check %q is %s", got.ID, refusal))
 		}
 	}
 }

@@ -44,17 +44,26 @@ type Setting struct {
 // Source is how far a source's silence about a service can be trusted.
 type Source struct {
 	model.SourceStatus
+	// Started is when it was last run, at a start or a reload.
+	Started       time.Time
 	CompleteSince time.Time
-	// FirstReported is when its first report since a start or a reload had been taken in.
-	FirstReported time.Time
-	// LatestDoubt is when it was last started, stopped being complete, or gained a problem while it was not.
-	LatestDoubt time.Time
-	// Unknown has the IDs, in lower case, that it can neither declare nor withdraw.
-	Unknown map[string]bool
+	// Unknown has the IDs that it can neither declare nor withdraw.
+	Unknown IDs
 	// Withdrawn has those that it has seen go, of which it is sure even while it is not complete.
-	Withdrawn map[string]bool
+	Withdrawn IDs
+	// Dropped has those that it declared before a reload, if it has not been complete since.
+	Dropped IDs
 	// Keep leaves its withdrawn services registered.
 	Keep bool
+}
+
+// IDs is a set of service IDs, as keys spell them.
+type IDs map[string]bool
+
+// has reports whether the set has the ID of a key, or that of its parent.
+func (ids IDs) has(key model.Key) bool {
+	parent, _ := model.ParentID(key.ID)
+	return ids[key.ID] || ids[parent]
 }
 
 // Registry is the state of one provider.
@@ -79,10 +88,6 @@ type Record struct {
 	AsSidecar []*Desired
 	// Shrunk is when a declaration of this key last went, or lost a check.
 	Shrunk time.Time
-	// Missed has, by the name of each source that declared this key and no longer does, when its reports began to lack it.
-	Missed map[string]time.Time
-	// DroppedBy names a source that declared this key before a reload, and has not been read in full since.
-	DroppedBy string
 	// Views go by the name of the registry.
 	Views   map[string]*View
 	Attempt Attempt

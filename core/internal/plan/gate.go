@@ -49,14 +49,14 @@ const (
 // It adds r, which is about record, to w, or says why not. by is the declaration whose
 // write this is, or nil if the key is not declared.
 func (p *planner) remove(w *Write, record *Record, r Removal, by *Desired) (refusal string) {
-	if p.neverDeclared(w.Provider, record, r) {
-		return "kept, since the files of this process never declared it; `apply --prune` removes it"
+	if objection := p.leaderObjection(w.Provider, record, r); objection != "" {
+		return objection
 	}
-	if objection := p.objection(record, r, by); objection != "" {
+	if objection := p.objection(w.Provider, record, r, by); objection != "" {
 		return objection
 	}
 	if !p.registry(w.Provider).Usable() {
-		return waitsToRemove
+		return fmt.Sprintf("%s, until %s can be read", waitsToRemove, w.Provider)
 	}
 	w.Source = cmp.Or(w.Source, r.Of.Marks.Source)
 
@@ -67,7 +67,7 @@ func (p *planner) remove(w *Write, record *Record, r Removal, by *Desired) (refu
 		if r.Ground == Replaced && len(by.Judgement.Targets) > 1 {
 			along.Ground = Replaced
 		}
-		if objection := p.objection(p.Sidecar, along, by); objection != "" {
+		if objection := p.objection(w.Provider, p.Sidecar, along, by); objection != "" {
 			return fmt.Sprintf("its sidecar %q would go with it, and is %s", sidecar.Service.ID, objection)
 		}
 		r.Sidecar = sidecar
@@ -93,7 +93,7 @@ func (p *planner) tokenToRemove(record *Record, by *Desired) model.Secret {
 }
 
 // objection says what evidence r lacks, or is empty.
-func (p *planner) objection(record *Record, r Removal, by *Desired) string {
+func (p *planner) objection(registry string, record *Record, r Removal, by *Desired) string {
 	adopted := by != nil && p.Adopt && r.Of.Marks.Owner == ""
 	switch {
 	case r.Ground == Legacy:
@@ -120,51 +120,42 @@ func (p *planner) objection(record *Record, r Removal, by *Desired) string {
 	case source == nil:
 		return "kept, since this process does not run its source"
 	case !source.isSureOf(record.Key):
-		return "kept, since its source could not be read in full"
+		return "kept, since its source " + source.whyUnsure()
 	case source.Keep && by == nil:
 		return "kept because pruning is off"
+	case r.CheckID != "": // a check cannot move without its service
+		return p.delayObjection(record, source, "its source")
 	}
-	if r.CheckID == "" {
-		if objection := p.moveObjection(record, cmp.Or(p.Source(r.Of.Marks.Source), source)); objection != "" {
+	from := cmp.Or(p.Source(r.Of.Marks.Source), source)
+	if objection := p.otherSourceObjection(record, from); objection != "" {
+		return objection
+	}
+	if by == nil {
+		if objection := p.successorObjection(registry, r.Of, source); objection != "" {
 			return objection
 		}
 	}
-	if successor := p.successorElsewhere(source); by == nil && successor != nil {
-		return fmt.Sprintf("kept until %s is registered, which its source declares and may mean in its place", model.NewScopedID(successor.Key.Namespace, r.Of.Service.ID).On(successor.Key.Node))
-	}
-	if d := p.unplacedNamesake(); by == nil && d != nil {
-		return "kept until hooks have given a namespace to the service that is declared at " + d.Entry.Place()
-	}
-	if due := source.withdrawsAt(record); due.After(p.Now) {
-		p.wakeAt(due)
-		if due.Equal(source.BrakedUntil) {
-			return fmt.Sprintf("%s, for %s, since its source has withdrawn over half of its services", waitsToRemove, source.MassRemovalDelay)
+	objection := p.delayObjection(record, source, "its source")
+	for _, peer := range p.Sources {
+		if objection == "" && peer.isPeerOf(from) {
+			objection = p.delayObjection(record, peer, fmt.Sprintf("source %q", peer.Name))
 		}
-		return waitsToRemove
 	}
-	return ""
+	return objection
 }
 
-// successorElsewhere returns a record by which a source declares the ID in another namespace or on another node, and that is not yet registered, or nil.
-func (p *planner) successorElsewhere(source *Source) *Record {
-	for _, other := range p.Namesakes {
-		if slices.ContainsFunc(other.Desired, func(d *Desired) bool { return d.Source == source && !p.Owns(other.In(d.Registry()).Observed) }) {
-			return other
-		}
+// delayObjection keeps a record until the silence of a source, which it calls by name, has lasted long enough.
+func (p *planner) delayObjection(record *Record, source *Source, name string) string {
+	due := source.withdrawsAt(record)
+	p.wakeAt(due)
+	switch {
+	case !due.After(p.Now):
+		return ""
+	case due.Equal(source.BrakedUntil):
+		return fmt.Sprintf("%s, for %s, since %s has withdrawn over half of its services",
+			waitsToRemove, source.MassRemovalDelay, name)
 	}
-	return nil
-}
-
-// unplacedNamesake returns a declaration of the ID, by any source, that hooks may yet put into this namespace, or nil.
-func (p *planner) unplacedNamesake() *Desired {
-	for _, other := range p.Namesakes {
-		for _, d := range slices.Concat(other.Desired, other.AsSidecar) {
-			if d.Judgement == nil || d.Judgement.Decision.Verdict == model.Error {
-				return d
-			}
-		}
-	}
-	return nil
+	return fmt.Sprintf("%s, until %s has been without it for %s", waitsToRemove, name, source.RemovalDelay)
 }
 
 // legacyObjection asks every source, since any of them may yet declare the ID.
@@ -192,8 +183,18 @@ func (s *Source) withdrawsAt(record *Record) time.Time {
 
 // isSureOf is false if the source knows nothing of the ID or of its parent, or was read in part and has not seen it go.
 func (s *Source) isSureOf(key model.Key) bool {
-	parent, _ := model.ParentID(key.ID)
-	return (s.Complete || s.Withdrawn[key.ID] || s.Withdrawn[parent]) && !s.Unknown[key.ID] && !s.Unknown[parent]
+	return (s.Complete || s.Withdrawn.has(key)) && !s.Unknown.has(key)
+}
+
+// whyUnsure completes a sentence about a source that is not sure of an ID.
+func (s *Source) whyUnsure() string {
+	switch {
+	case s.Reported.IsZero():
+		return "has not reported yet"
+	case s.Complete:
+		return "cannot tell whether it still has this ID"
+	}
+	return "could not be read in full"
 }
 
 // mayRemoveCheck is true of checks with our fingerprint, and of those that the agent gave our

@@ -73,7 +73,7 @@ func TestRemovalOfServices(t *testing.T) {
 	web := service("web")
 	table{
 		"withdrawn":        {given: func(w *world) { w.ours(web) }, want: waiting + " | remove withdrawn web from consul"},
-		"a second ago":     {given: func(w *world) { w.ours(web); w.record("web").Shrunk = now.Add(-time.Second) }, want: waiting + " | wake in 1s"},
+		"a second ago":     {given: func(w *world) { w.ours(web); w.record("web").Shrunk = now.Add(-time.Second) }, want: waiting + ", until its source has been without it for 2s | wake in 1s"},
 		"a partial source": {given: func(w *world) { w.ours(web); w.files.Complete = false }, want: unsure},
 		"in the catalog alone, of a partial source": {
 			given: func(w *world) { leftover(w, web); w.files.Complete = false },
@@ -126,12 +126,15 @@ func TestRemovalOfChecks(t *testing.T) {
 func TestRemovalOfSidecars(t *testing.T) {
 	web, alone := service("web"), service(proxyID)
 	table{
-		"dropped":               {given: func(w *world) { w.ours(meshed()); w.allow(web) }, want: writing + "remove withdrawn " + proxyID + " from consul"},
-		"dropped in a denial":   {given: func(w *world) { w.ours(meshed()); w.desire(web) }, want: "retained: test: no"},
-		"left to its parent":    {given: func(w *world) { w.ours(meshed()) }, id: proxyID},
-		"without its parent":    {given: func(w *world) { w.ours(meshed()).Observed = nil }, id: proxyID, want: waiting + " | remove withdrawn " + proxyID + " from consul"},
-		"of an unknown parent":  {given: func(w *world) { w.ours(meshed()).Observed = nil; doubts["an unknown ID"](w) }, id: proxyID, want: unsure},
-		"turned into a service": {given: func(w *world) { w.ours(meshed()); w.allow(web); w.desire(alone) }, want: "synced"},
+		"dropped":              {given: func(w *world) { w.ours(meshed()); w.allow(web) }, want: writing + "remove withdrawn " + proxyID + " from consul"},
+		"dropped in a denial":  {given: func(w *world) { w.ours(meshed()); w.desire(web) }, want: "retained: test: no"},
+		"left to its parent":   {given: func(w *world) { w.ours(meshed()) }, id: proxyID},
+		"without its parent":   {given: func(w *world) { w.ours(meshed()).Observed = nil }, id: proxyID, want: waiting + " | remove withdrawn " + proxyID + " from consul"},
+		"of an unknown parent": {given: func(w *world) { w.ours(meshed()).Observed = nil; doubts["an unknown ID"](w) }, id: proxyID, want: "withdrawn: kept, since its source cannot tell whether it still has this ID"},
+		"turned into a service": {
+			given: func(w *world) { w.ours(meshed()); w.allow(web); w.desire(alone) },
+			want:  `synced: its sidecar "` + proxyID + `" is kept, since it is declared at ` + proxyID + ".hcl",
+		},
 		"turned into a service, whose parent goes": {
 			given: func(w *world) { w.ours(meshed()); w.desire(alone) },
 			want:  `withdrawn: its sidecar "` + proxyID + `" would go with it, and is kept, since it is declared at ` + proxyID + ".hcl",

@@ -1,33 +1,109 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"time"
+
+	"github.com/policy-registrar/registrar/core/model"
 )
 
-// firstReportWait bounds the wait for a source that has just been started, so that one which hangs stops no other's removals.
+// A service that seems withdrawn may have moved: to another source, namespace or node.
+
+// firstReportWait bounds the wait for a source that is no peer, so that one which hangs stops no other's removals.
 const firstReportWait = 10 * time.Second
 
-// moveObjection keeps a record that one source has withdrawn while another may declare it, and cannot tell.
-func (p *planner) moveObjection(record *Record, from *Source) string {
-	// Sources start together and report in any order. What goes later was seen to go, and waits for none.
-	missingAtStart := !record.Missed[from.Name].After(from.FirstReported)
+// isEdited is false for containers and workloads, which are withdrawn when their processes end.
+// No mistake in a file may keep those registered.
+func (s *Source) isEdited() bool { return s.Kind != "docker" && s.Kind != "workload" }
+
+// isPeerOf reports whether people edit both sources, and so may move a declaration from one to the other.
+func (s *Source) isPeerOf(other *Source) bool { return s.isEdited() && other.isEdited() }
+
+// otherSourceObjection keeps what a source has withdrawn until each of its peers is sure not to declare it.
+// Any other source counts only if it is known to have the ID, or is about to make its first report.
+func (p *planner) otherSourceObjection(record *Record, from *Source) string {
+	wasSeenToEnd := !from.isEdited() && record.Shrunk.After(from.CompleteSince)
 	for _, other := range p.Sources {
-		switch due := other.LatestDoubt.Add(firstReportWait); {
-		case other.isSureOf(record.Key):
-		case other.Name == record.DroppedBy || other.Unknown[record.Key.ID] || other.mayHaveFileOf(record, from):
-			return fmt.Sprintf("kept, since it may have moved to source %q, which could not be read in full", other.Name)
-		case missingAtStart && other.Reported.IsZero() && due.After(p.Now):
+		if other == from || other.isSureOf(record.Key) {
+			continue
+		}
+		mayHaveIt := other.isPeerOf(from) || other.Unknown.has(record.Key) || other.Dropped.has(record.Key)
+		due := other.Started.Add(firstReportWait)
+		if !mayHaveIt && !wasSeenToEnd && other.Reported.IsZero() && due.After(p.Now) {
 			p.wakeAt(due)
-			return fmt.Sprintf("%s, since it may have moved to source %q, which has not reported yet", waitsToRemove, other.Name)
+			mayHaveIt = true
+		}
+		if mayHaveIt {
+			return fmt.Sprintf("kept, since it may have moved to source %q, which %s", other.Name, other.whyUnsure())
 		}
 	}
 	return ""
 }
 
-// mayHaveFileOf reports whether the trouble of s may be the very file that another source has lost. Trouble that is
-// older than the loss is not. Of a file that was gone at the start, nobody knows when it went.
-func (s *Source) mayHaveFileOf(record *Record, from *Source) bool {
-	const ofFiles = "file"
-	return s.Kind == ofFiles && from.Kind == ofFiles && !s.LatestDoubt.Before(record.Missed[from.Name].Add(-from.RemovalDelay))
+// successorObjection keeps a withdrawn service while a declaration of its ID elsewhere may be meant to replace it.
+func (p *planner) successorObjection(registry string, old *Observed, source *Source) string {
+	for _, other := range p.Namesakes {
+		for _, d := range other.Desired {
+			if !p.awaitsSuccessor(registry, old, source, other, d) {
+				continue
+			}
+			id := model.NewScopedID(other.Key.Namespace, old.Service.ID).On(other.Key.Node)
+			return fmt.Sprintf("kept until %s is registered, which is declared at %s and may be meant in its place",
+				id, d.Entry.Place())
+		}
+	}
+	if d := p.unplacedNamesake(); d != nil {
+		return "kept until hooks have given a namespace to the service that is declared at " + d.Entry.Place()
+	}
+	return ""
+}
+
+// awaitsSuccessor reports whether old must stay until d, a declaration of the other record, is registered.
+// Many nodes use one ID, so a declaration that is refused keeps old only if the two seem to be one instance.
+func (p *planner) awaitsSuccessor(registry string, old *Observed, source *Source, other *Record, d *Desired) bool {
+	if d.Source != source && !d.Source.isPeerOf(source) || p.Owns(other.In(d.Registry()).Observed) {
+		return false
+	}
+	if d.Judgement == nil {
+		return true
+	}
+	isSame := d.Source == source // on one node, hooks may have chosen another namespace for it
+	if next := d.Judgement.Decision.Service; other.Key.Node != old.Key.Node {
+		from := p.addressOf(registry, old.Key, old.Service, nil)
+		to := p.addressOf(d.Registry(), other.Key, next, d.Entry.Node)
+		isSame = next.Port == old.Service.Port && (from == to || from == "")
+	}
+	if isSame {
+		return true
+	}
+	statuses := Next(Facts{Setting: p.Setting, Now: p.Now, Record: other}).Statuses
+	state := statuses[slices.Index(other.Desired, d)].State
+	return state != model.StateDenied && state != model.StateConflict
+}
+
+// addressOf returns a service's own address, or else that of its node. It is empty until the node has been listed.
+func (p *planner) addressOf(registry string, key model.Key, s model.Service, stated *model.Node) string {
+	var node model.Node
+	if r := p.registry(registry); r != nil {
+		node = r.EnvironmentOf(key).Node
+	}
+	if stated != nil && key.Node != "" {
+		node = node.With(*stated)
+	}
+	return cmp.Or(s.Address, node.Address)
+}
+
+// unplacedNamesake returns a declaration of the ID on this node that hooks may yet put into this namespace, or nil.
+func (p *planner) unplacedNamesake() *Desired {
+	for _, other := range p.Namesakes {
+		for _, d := range slices.Concat(other.Desired, other.AsSidecar) {
+			isUnplaced := d.Judgement == nil || d.Judgement.Decision.Verdict == model.Error
+			if isUnplaced && other.Key.Node == p.Record.Key.Node {
+				return d
+			}
+		}
+	}
+	return nil
 }

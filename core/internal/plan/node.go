@@ -164,29 +164,17 @@ func (p *planner) standBy() {
 	}
 }
 
-// neverDeclared reports whether a removal is of something that an elected process has not seen its own source give up.
+// leaderObjection keeps what an elected process has not seen its own source give up.
 // Its files may be older than those of the last leader.
-func (p *planner) neverDeclared(registry string, record *Record, r Removal) bool {
-	if p.registry(registry).Leads == nil || r.Ground != Withdrawn {
-		return false
-	}
-	if r.CheckID != "" {
-		return !slices.ContainsFunc(record.Attempt.Supervised, func(c model.Check) bool { return strings.EqualFold(c.ID, r.CheckID) })
-	}
-	return record.Shrunk.IsZero()
-}
-
-// unprobedChecks tells of a check that stays for want of that evidence, or is empty.
-func (p *planner) unprobedChecks(d *Desired) string {
-	if p.Record.Key.Node == "" {
-		return ""
-	}
-	have := p.Record.In(d.Registry()).Observed
-	wanted := checkKeys(have.Key, d.Judgement.Decision.Service.Checks)
-	for _, c := range have.Checks {
-		if isOwnCheck(c) && !wanted[have.Key.With(c.ID)] && p.neverDeclared(d.Registry(), p.Record, Removal{Ground: Withdrawn, CheckID: c.ID}) {
-			return fmt.Sprintf("check %q is kept and not probed, since the files of this process never declared it; `apply` removes it", c.ID)
-		}
+func (p *planner) leaderObjection(registry string, record *Record, r Removal) string {
+	const why = "since the files of this process never declared it"
+	isTheCheck := func(c model.Check) bool { return record.Key.With(c.ID) == record.Key.With(r.CheckID) }
+	switch {
+	case p.registry(registry).Leads == nil || r.Ground != Withdrawn:
+	case r.CheckID == "" && record.Shrunk.IsZero():
+		return "kept, " + why + "; `apply --prune` removes it"
+	case r.CheckID != "" && !slices.ContainsFunc(record.Attempt.Supervised, isTheCheck):
+		return "kept and not probed, " + why + "; `apply` removes it"
 	}
 	return ""
 }

@@ -28,6 +28,8 @@ type Step struct {
 type planner struct {
 	Facts
 	step Step
+	// kept says why the gate keeps a check or a sidecar that the declaration no longer has, or is empty.
+	kept string
 }
 
 // Next returns the step for f.Record.
@@ -216,7 +218,7 @@ func (p *planner) planSynced(d *Desired) (model.State, string) {
 	if lag := p.Lag(d.Registry()); lag != nil {
 		return lag.State, lag.Reason
 	}
-	return model.StateSynced, p.unprobedChecks(d)
+	return model.StateSynced, p.kept
 }
 
 // Lag returns how the catalog lags behind a registered service or its sidecar, or nil.

@@ -67,7 +67,7 @@ func (w *Watcher) scan() (settled bool) {
 
 // Run scans the files after each event and each poll, until ctx ends.
 func (w *Watcher) Run(ctx context.Context, poll time.Duration) {
-	filewatch.LoopSooner(ctx, poll, func(filewatch.Touched) (paths []string, again time.Duration) {
+	filewatch.LoopSooner(ctx, poll, nil, func(filewatch.Touched) (paths []string, again time.Duration) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		settled := w.scan()

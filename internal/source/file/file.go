@@ -44,11 +44,29 @@ type Options struct {
 	// External is set for services without an agent. Provider is that of every entry.
 	External *definition.External
 	Provider string
+	// Peers, if set, is shared by the sources between which files may move. All must be made before one runs.
+	Peers *Peers
+}
+
+// Peers lets a source that withdraws a service have the others read their files at once. The service may
+// have moved to a folder that sends no events, which would otherwise be read only after the removal.
+type Peers []*Source
+
+func (p *Peers) wakeAllBut(s *Source) {
+	for _, peer := range *p {
+		if peer != s {
+			select {
+			case peer.wake <- struct{}{}:
+			default:
+			}
+		}
+	}
 }
 
 // Source is a core.Source. It is not safe for concurrent use.
 type Source struct {
 	opts Options
+	wake chan struct{}
 	// cache has each file by its origin, and folders each listing by its real path, as of the last scan.
 	cache   map[string]*parsed
 	folders map[string][]fs.DirEntry
@@ -66,7 +84,10 @@ type parsed struct {
 // New returns a source that has read nothing yet.
 func New(opts Options) *Source {
 	opts.Limits = opts.Limits.WithDefaults()
-	return &Source{opts: opts}
+	opts.Peers = cmp.Or(opts.Peers, new(Peers))
+	s := &Source{opts: opts, wake: make(chan struct{}, 1)}
+	*opts.Peers = append(*opts.Peers, s)
+	return s
 }
 
 // Info implements core.Source.
@@ -89,7 +110,7 @@ func (s *Source) Run(ctx context.Context, publish func(core.Snapshot)) error {
 	}
 	var checks lingering
 	var whole []core.Entry // of the last complete snapshot
-	filewatch.LoopSooner(ctx, s.opts.Poll, func(touched filewatch.Touched) (paths []string, again time.Duration) {
+	filewatch.LoopSooner(ctx, s.opts.Poll, s.wake, func(touched filewatch.Touched) (paths []string, again time.Duration) {
 		sc := s.scan(touched)
 		expired := checks.update(sc, time.Now())
 		if sc.changed || expired {
@@ -98,6 +119,9 @@ func (s *Source) Run(ctx context.Context, publish func(core.Snapshot)) error {
 			if snapshot.Partial {
 				snapshot.Unknown = s.inLostFiles(whole)
 			} else {
+				if len(*s.opts.Peers) > 1 && (whole == nil || lacksAny(snapshot.Entries, whole, entryID)) {
+					s.opts.Peers.wakeAllBut(s)
+				}
 				whole = snapshot.Entries
 			}
 			publish(snapshot)

@@ -95,13 +95,15 @@ func withdraws(before, after map[string]*parsed) bool {
 			continue
 		}
 		if now == nil ||
-			lacksAny(now.file.Entries, old.file.Entries, func(e core.Entry) model.ScopedID { return e.Service.ScopedID().On(definition.NodeOf(e)) }) ||
+			lacksAny(now.file.Entries, old.file.Entries, entryID) ||
 			lacksAny(now.file.Checks, old.file.Checks, definition.Check.ScopedID) {
 			return true
 		}
 	}
 	return false
 }
+
+func entryID(e core.Entry) model.ScopedID { return e.Service.ScopedID().On(definition.NodeOf(e)) }
 
 func lacksAny[T any](list, wanted []T, id func(T) model.ScopedID) bool {
 	has := make(map[model.ScopedID]bool, len(list))

@@ -27,12 +27,16 @@ type Touched map[string]bool
 // and every interval, which covers file systems that send no events. It returns
 // when ctx ends.
 func Loop(ctx context.Context, interval time.Duration, read func(Touched) (paths []string)) {
-	LoopSooner(ctx, interval, func(touched Touched) ([]string, time.Duration) { return read(touched), interval })
+	LoopSooner(ctx, interval, nil, func(touched Touched) ([]string, time.Duration) { return read(touched), interval })
 }
 
-// LoopSooner is [Loop] for a reader that waits for time to pass, and so may ask to be called again before the interval is over.
-func LoopSooner(ctx context.Context, interval time.Duration, read func(Touched) (paths []string, again time.Duration)) {
-	w := watcher{watched: map[string]fs.FileInfo{}}
+// LoopSooner is [Loop] for a reader that may ask to be called again before the interval is over.
+// A value on wake calls it at once, to read everything.
+func LoopSooner(
+	ctx context.Context, interval time.Duration, wake <-chan struct{},
+	read func(Touched) (paths []string, again time.Duration),
+) {
+	w := watcher{watched: map[string]fs.FileInfo{}, wake: wake}
 	if notifier, err := fsnotify.NewWatcher(); err == nil {
 		defer func() { _ = notifier.Close() }()
 		w.notifier = notifier
@@ -60,6 +64,7 @@ func LoopSooner(ctx context.Context, interval time.Duration, read func(Touched) 
 
 type watcher struct {
 	notifier *fsnotify.Watcher
+	wake     <-chan struct{}
 	// Events count on the real paths in steps, and inside those in targets.
 	steps, targets map[string]bool
 	// watched are the folders and files that send the events.
@@ -79,6 +84,8 @@ func (w *watcher) wait(ctx context.Context, fullRead time.Time) Touched {
 	for saved := false; !saved; {
 		select {
 		case <-ctx.Done():
+			return nil
+		case <-w.wake:
 			return nil
 		case <-timer.C:
 			saved = true
