@@ -88,7 +88,9 @@ func onlyServiceOf(p *catalog.Part) string {
 
 // readNode sets the stored node and services of a part. It avoids the route catalog/node,
 // which hides a service from a token that has a rule for its name and none for its ID.
-func readNode(ctx context.Context, client consulapi.Client, how consulapi.Consistency, p *catalog.Part, filter string) error {
+func readNode(
+	ctx context.Context, client consulapi.Client, how consulapi.Consistency, p *catalog.Part, filter string,
+) error {
 	var listed struct {
 		Node     consulapi.Node
 		Services []consulwire.ListedService
@@ -98,7 +100,8 @@ func readNode(ctx context.Context, client consulapi.Client, how consulapi.Consis
 	if consulapi.Status(err) == http.StatusNotFound { // before Consul 1.7
 		p.Stored.Node, p.Stored.Services, err = client.Node(ctx, how, p.Place.Node, consulapi.Query("filter", filter))
 	}
-	if err != nil || !catalog.SameNode(listed.Node.Node, p.Place.Node) { // Consul also finds a node by the start of its ID
+	// Consul also finds a node by the start of its ID.
+	if err != nil || !catalog.SameNode(listed.Node.Node, p.Place.Node) {
 		return err
 	}
 	p.Stored.Node = new(listed.Node.Model())

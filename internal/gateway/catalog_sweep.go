@@ -62,7 +62,8 @@ func (g *Gateway) sweepCatalog(ctx context.Context) error {
 // counts only if the leader confirms it, after Consul has said that registrar's token may see the service.
 func (g *Gateway) compareWithCatalog(ctx context.Context, records []*ledger.Record) error {
 	place, provider := records[0].Catalog.Place, g.Host.Provider()
-	if own := provider.Known().Partition; !strings.EqualFold(cmp.Or(place.Partition, own), cmp.Or(own, place.Partition)) {
+	own := provider.Known().Partition
+	if own != "" && place.Partition != "" && !strings.EqualFold(place.Partition, own) {
 		return fmt.Errorf("registrar reads only the partition %q, and not %q", own, place.Partition)
 	}
 	client := consulapi.Client{Consul: atPlace{provider, place}}
@@ -84,11 +85,13 @@ func (g *Gateway) compareWithCatalog(ctx context.Context, records []*ledger.Reco
 	if err != nil {
 		return err
 	}
+	isLacking := func(right consulapi.Right) bool { return !has[right] }
 	for _, r := range records {
 		event := found[catalog.Key(r.Submitted.ID)]
 		event.Patience = 2 * g.Sweep
-		if event.Service == nil && slices.ContainsFunc(rightsToSee(r), func(right consulapi.Right) bool { return !has[right] }) {
-			err = fmt.Errorf("registrar's token lacks node:read on %q or service:read on %q", place.Node, r.Admitted.Name)
+		if event.Service == nil && slices.ContainsFunc(rightsToSee(r), isLacking) {
+			err = fmt.Errorf("registrar's token lacks node:read on %q or service:read on %q",
+				place.Node, r.Admitted.Name)
 			continue
 		}
 		if stored := event.Service; stored != nil && !r.Describes(*stored) {

@@ -27,7 +27,8 @@ func (c *call) observe() (observed, error) {
 	var services map[string]consulwire.ListedService
 	var checks map[string]consulwire.ListedCheck
 	agent := c.client()
-	if err := cmp.Or(agent.ReadAgent(c.ctx, "services", &services), agent.ReadAgent(c.ctx, "checks", &checks)); err != nil {
+	err := cmp.Or(agent.ReadAgent(c.ctx, "services", &services), agent.ReadAgent(c.ctx, "checks", &checks))
+	if err != nil {
 		return observed{}, err
 	}
 	key := model.NewKey("", c.namespace, "").With

@@ -43,7 +43,8 @@ func (c *call) supersedeRegistrations() (found bool) {
 	for _, r := range registrations {
 		names = append(names, r.name)
 	}
-	allowed, _ := c.permitted("service", "write", names...) // without an answer none is cancelled, and the removal meets the same error
+	// Without an answer none is cancelled, and the removal meets the same error.
+	allowed, _ := c.permitted("service", "write", names...)
 	for _, r := range registrations {
 		if allowed[r.name] {
 			r.cancel(errSuperseded)

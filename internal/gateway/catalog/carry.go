@@ -43,7 +43,8 @@ func (s *Subject) Carry(w *consulwire.CatalogWrite, admitted core.Service) (writ
 		warnings = append(warnings, core.Message{Message: fmt.Sprintf(format, args...)})
 	}
 	if s.willBeUndone(admitted) {
-		warn("node %q has an agent, which will undo this write at its next sync; register with that agent instead", s.Place.Node)
+		warn("node %q has an agent, which will undo this write at its next sync; register with that agent instead",
+			s.Place.Node)
 	}
 	written = s.Service
 	if s.step != nil {

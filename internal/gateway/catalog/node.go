@@ -89,7 +89,8 @@ func onlyReports(step *consulwire.Step, stored map[model.Key]consulwire.CatalogC
 	if !exists || isOvertaken(step, old) {
 		return exists
 	}
-	return Key(now.ServiceID) == Key(old.ServiceID) && cmp.Or(now.Name, old.Name) == old.Name && cmp.Or(now.Notes, old.Notes) == old.Notes &&
+	return Key(now.ServiceID) == Key(old.ServiceID) &&
+		cmp.Or(now.Name, old.Name) == old.Name && cmp.Or(now.Notes, old.Notes) == old.Notes &&
 		(now.Type == "" || consulwire.SameDefinition(now.Check, old.Check))
 }
 
@@ -146,7 +147,9 @@ func (p *Part) after() state {
 			clear(s.checks)
 		case consulwire.DeleteService:
 			delete(s.services, id)
-			maps.DeleteFunc(s.checks, func(_ model.Key, c consulwire.CatalogCheck) bool { return Key(c.ServiceID) == id })
+			maps.DeleteFunc(s.checks, func(_ model.Key, c consulwire.CatalogCheck) bool {
+				return Key(c.ServiceID) == id
+			})
 		case consulwire.DeleteCheck:
 			delete(s.checks, id)
 		}

@@ -92,7 +92,8 @@ func (e InCatalog) next(before *Record, now time.Time) *Record {
 	case e.Service == nil:
 		return nil
 	case !r.Describes(*e.Service): // the catalog's version is the true one, and the submission behind it is lost
-		r = Record{State: core.StateSynced, Recovered: true, Caller: r.Caller, Submitted: e.Submitted, Admitted: *e.Service}
+		r = Record{State: core.StateSynced, Recovered: true, Caller: r.Caller}
+		r.Submitted, r.Admitted = e.Submitted, *e.Service
 	}
 	r.Unconfirmed, r.Catalog = nil, &Location{Place: before.Catalog.Place, Node: e.Node}
 	r.followChecks(e.Service.Checks)
@@ -103,7 +104,7 @@ func (e InCatalog) next(before *Record, now time.Time) *Record {
 	return &r
 }
 
-// followChecks takes over the checks that were added, changed or deleted elsewhere, and keeps the rest of the submission.
+// followChecks takes over the checks that were added, changed or deleted elsewhere, and keeps the rest.
 func (r *Record) followChecks(stored []core.Check) {
 	for _, given := range r.Admitted.Checks {
 		if !slices.ContainsFunc(stored, func(c core.Check) bool { return isStoredAs(given, c) }) {

@@ -52,7 +52,8 @@ func Open(path string, log hclog.Logger) (*Ledger, error) {
 	return l, err
 }
 
-// storeKey is unambiguous, since no ID starts with a slash and no namespace has one: "ID", "/NAMESPACE/ID" or "//NODE/ID".
+// storeKey is unambiguous, since no ID starts with a slash and no namespace has one.
+// It is "ID", "/NAMESPACE/ID" or "//NODE/ID".
 func storeKey(id model.ScopedID) string {
 	if id.Namespace == "" && id.Node == "" {
 		return id.ID

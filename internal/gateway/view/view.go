@@ -135,7 +135,8 @@ func overlay(entry Object, v ledger.Versions) {
 func Checks(checks Object, records *ledger.Ledger) {
 	for _, r := range records.All() {
 		if r.IsHeld() || r.Catalog != nil || r.State == core.StateSynced && r.Submitted.Sidecar() == nil &&
-			r.Submitted.Name == r.Admitted.Name && slices.Equal(r.Submitted.Tags, r.Admitted.Tags) && jsontree.Equal(r.Submitted.Checks, r.Admitted.Checks) {
+			r.Submitted.Name == r.Admitted.Name && slices.Equal(r.Submitted.Tags, r.Admitted.Tags) &&
+			jsontree.Equal(r.Submitted.Checks, r.Admitted.Checks) {
 			continue
 		}
 		for _, in := range r.Submitted.Instances() {
