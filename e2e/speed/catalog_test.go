@@ -106,7 +106,7 @@ func BenchmarkOneInstanceOf100000Changes(b *testing.B) {
 	auditAfterReading := func(from, to int) float64 {
 		return cpuOf(b, func() {
 			for service := from; service < to; service++ {
-				groups[service], err = agent.Instances(b.Context(), fmt.Sprint("shop-", service))
+				groups[service], err = agent.InstancesIn(b.Context(), "", fmt.Sprint("shop-", service))
 				testenv.Must(b, err)
 			}
 			if findings := memo.Run(b.Context(), groups, set, set.Digest()); len(findings) != catalogServices/20 {

@@ -12,6 +12,7 @@ import (
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/cli/report"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
@@ -81,7 +82,7 @@ func (a *app) audit(ctx context.Context, mutate bool, files statusFiles) (auditR
 	} else if err != nil {
 		result.Errors = append(result.Errors, core.Problem{Origin: core.DefaultProvider, Message: err.Error()})
 	}
-	if agent.EnforcesACLs(ctx) {
+	if _, err := (consulapi.Client{Consul: agent}).Self(ctx, consulapi.Stale); !consulapi.ACLsOff(err) {
 		result.Unseen = append(result.Unseen, "ACLs are on: services and nodes that this token may not read are silently left out")
 	}
 	instances = slices.DeleteFunc(instances, audit.IsExcepted)

@@ -18,6 +18,10 @@ import (
 	"time"
 )
 
+// GatewayHeader is on every answer of a registrar gateway, and on its calls. Neither a provider nor
+// a gateway works through one, since hooks would then edit each service twice.
+const GatewayHeader = "X-Registrar-Gateway"
+
 // Consul is the way to an agent. The Provider of provider/consul is one.
 type Consul interface {
 	// Call sends the request that [NewRequest] makes of its arguments. index is the answer's X-Consul-Index.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"net/http"
 	"time"
 
 	"github.com/policy-registrar/registrar/internal/marks"
@@ -76,7 +75,8 @@ const AwaitsRelease = "it waits for a first release, and registers nothing until
 func (m *Member) register(ctx context.Context, meta map[string]string) error {
 	id := marks.MemberID(m.Owner)
 	check := map[string]string{"CheckID": id, "Name": "registrar is running", "TTL": presenceTTL.String(), "Status": "passing"}
-	_, _, err := m.KV.Call(ctx, http.MethodPut, "agent/service/register", nil, map[string]any{"ID": id, "Name": m.Service, "Meta": meta, "Check": check})
+	body := map[string]any{"ID": id, "Name": m.Service, "Meta": meta, "Check": check}
+	err := m.KV.Put(ctx, "agent/service/register", nil, body, nil)
 	if err != nil {
 		return err
 	}
@@ -84,6 +84,6 @@ func (m *Member) register(ctx context.Context, meta map[string]string) error {
 }
 
 func (m *Member) heartbeat(ctx context.Context) error {
-	_, _, err := m.KV.Call(ctx, http.MethodPut, "agent/check/pass/"+marks.MemberID(m.Owner), nil, nil)
+	err := m.KV.Put(ctx, "agent/check/pass/"+marks.MemberID(m.Owner), nil, nil, nil)
 	return err
 }

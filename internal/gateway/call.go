@@ -12,7 +12,6 @@ import (
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/gateway/proxy"
-	"github.com/policy-registrar/registrar/provider/consul"
 )
 
 const tokenHeader = "X-Consul-Token"
@@ -74,7 +73,7 @@ func (c *call) Call(ctx context.Context, method, path string, query url.Values, 
 			req.Header[name] = values
 		}
 	}
-	req.Header.Set(consul.GatewayHeader, "1")
+	req.Header.Set(consulapi.GatewayHeader, "1")
 	resp, err := c.agent.Send(req, c.lane) //nolint:bodyclose // takeBody closes it
 	if err != nil {
 		return nil, 0, err

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/gateway/proxy"
-	"github.com/policy-registrar/registrar/provider/consul"
 )
 
 // route is a path, or with a trailing slash a prefix that an ID follows.
@@ -64,7 +64,7 @@ var (
 
 // serveOn answers a request that a listener has taken.
 func (g *Gateway) serveOn(listener string, w http.ResponseWriter, r *http.Request) {
-	w.Header().Set(consul.GatewayHeader, "1")
+	w.Header().Set(consulapi.GatewayHeader, "1")
 	c := &call{Gateway: g, w: w, r: r, listener: listener, ctx: r.Context(), lane: laneOf(r)}
 	if err := c.dispatch(); err != nil {
 		c.fail(err)
@@ -89,7 +89,7 @@ func laneOf(r *http.Request) proxy.Lane {
 // dispatch goes by the decoded path, as Consul does.
 func (c *call) dispatch() error {
 	method, requested := c.r.Method, c.r.URL.Path
-	if c.r.Header.Get(consul.GatewayHeader) != "" {
+	if c.r.Header.Get(consulapi.GatewayHeader) != "" {
 		return refuse(http.StatusLoopDetected, "a gateway's Consul address is a gateway; give it the agent's own")
 	}
 	clean := path.Clean(requested)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
@@ -16,7 +17,7 @@ func FuzzHistory(f *testing.F) {
 	f.Fuzz(func(t *testing.T, content string) {
 		testenv.Must(t, os.WriteFile(path, []byte(content), 0o600))
 		h, _ := LoadHistory(path) // a damaged one is empty
-		next := h.After(&Snapshot{checks: map[key][]check{of: {critical}}}, now)
+		next := h.After(&Snapshot{checks: map[model.Key][]check{of: {critical}}}, now)
 		if seen := next[historyKey(of, critical)]; len(next) != 1 || seen.First.IsZero() || seen.Unchanged.IsZero() || seen.Unchanged.After(now) {
 			t.Errorf("the history becomes %+v", next)
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/moby/sys/atomicwriter"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/marks"
 )
 
@@ -28,8 +29,8 @@ type sighting struct {
 	Unchanged time.Time `json:"unchanged"`
 }
 
-func historyKey(of key, c check) string {
-	return fmt.Sprintf("%q", []string{of.node, of.namespace, c.CheckID})
+func historyKey(of model.Key, c check) string {
+	return fmt.Sprintf("%q", []string{of.Node, of.Namespace, c.CheckID})
 }
 
 // HistoryPath returns the file for an agent, in the data directory or else the user's cache.

@@ -3,15 +3,13 @@ package stale
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
-	"net/http"
 	"net/url"
 	"slices"
-	"strings"
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
@@ -33,17 +31,15 @@ type check struct {
 	CreateIndex, ModifyIndex uint64
 }
 
-// key names an instance, or with only a node that node. The catalog ignores case.
-type key struct{ node, namespace, id string }
-
-func keyOf(node, namespace, id string) key {
-	if id == "" || namespace == model.DefaultScope {
+// keyOf names an instance, or with only a node that node.
+func keyOf(node, namespace, id string) model.Key {
+	if id == "" {
 		namespace = ""
 	}
-	return key{strings.ToLower(node), strings.ToLower(namespace), strings.ToLower(id)}
+	return model.NewKey(node, namespace, id)
 }
 
-func nodeKey(node string) key { return keyOf(node, "", "") }
+func nodeKey(node string) model.Key { return keyOf(node, "", "") }
 
 // Snapshot is what one agent tells of its datacenter.
 type Snapshot struct {
@@ -52,12 +48,12 @@ type Snapshot struct {
 	Errors []error
 
 	nodes     []string
-	instances map[key][]core.Service // by node
-	checks    map[key][]check
-	members   map[key]memberStatus
+	instances map[model.Key][]core.Service // by node
+	checks    map[model.Key][]check
+	members   map[model.Key]memberStatus
 	// local is the agent's own node, if known, and notOnAgent its instances that the agent lacks.
 	local      string
-	notOnAgent map[key]bool
+	notOnAgent map[model.Key]bool
 	// isWhole is set if no service can be hidden or unread.
 	isWhole                bool
 	hasACLs, hasNamespaces bool
@@ -69,12 +65,15 @@ func Read(ctx context.Context, agent *consul.Provider) (*Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
+	client := consulapi.Client{Consul: agent}
+	token, tokenErr := client.Self(ctx, consulapi.Leader)
 	s := &Snapshot{
-		instances: map[key][]core.Service{}, checks: map[key][]check{}, members: map[key]memberStatus{}, notOnAgent: map[key]bool{},
-		hasACLs: agent.EnforcesACLs(ctx), hasNamespaces: agent.HasNamespaces(),
+		instances: map[model.Key][]core.Service{}, checks: map[model.Key][]check{},
+		members: map[model.Key]memberStatus{}, notOnAgent: map[model.Key]bool{},
+		hasACLs: !consulapi.ACLsOff(tokenErr), hasNamespaces: agent.HasNamespaces(),
 	}
 	// Nodes come before services, so that one that is registered meanwhile does not look empty.
-	if err := s.readNodes(ctx, agent); err != nil {
+	if err := s.readNodes(ctx, client); err != nil {
 		return nil, err
 	}
 	instances, err := agent.Catalog(ctx)
@@ -87,15 +86,15 @@ func Read(ctx context.Context, agent *consul.Provider) (*Snapshot, error) {
 	for _, in := range instances {
 		node := nodeKey(in.Node.Name)
 		s.instances[node] = append(s.instances[node], in.Service)
-		namespaces[keyOf("", in.Service.Namespace, in.Service.ID).namespace] = true
+		namespaces[keyOf("", in.Service.Namespace, in.Service.ID).Namespace] = true
 	}
 	for namespace := range namespaces {
-		if err := s.readChecks(ctx, agent, namespace); err != nil {
+		if err := s.readChecks(ctx, client, namespace); err != nil {
 			return nil, err
 		}
 	}
 
-	readsAll := !s.hasACLs || tokenReadsAll(ctx, agent)
+	readsAll := !s.hasACLs || tokenErr == nil && tokenReadsAll(token)
 	s.isWhole = readsAll && len(s.Errors) == 0
 	if !readsAll {
 		s.Unseen = append(s.Unseen, "ACLs are on: services, nodes and members that this token may not read are silently left out")
@@ -108,19 +107,16 @@ func Read(ctx context.Context, agent *consul.Provider) (*Snapshot, error) {
 	return s, ctx.Err()
 }
 
-func (s *Snapshot) readNodes(ctx context.Context, agent *consul.Provider) error {
-	nodes, err := get[[]struct{ Node string }](ctx, agent, "catalog/nodes", nil)
-	if err != nil {
+func (s *Snapshot) readNodes(ctx context.Context, client consulapi.Client) (err error) {
+	if s.nodes, err = client.NodeNames(ctx, consulapi.Leader); err != nil {
 		return err
 	}
-	for _, n := range nodes {
-		s.nodes = append(s.nodes, n.Node)
-	}
 	slices.Sort(s.nodes)
-	members, err := get[[]struct {
+	var members []struct {
 		Name   string
 		Status memberStatus
-	}](ctx, agent, "agent/members", nil)
+	}
+	err = client.ReadAgent(ctx, "members", &members)
 	for _, m := range members {
 		// Gossip tells apart names that differ in case. The catalog's node lives if one of them does.
 		if node := nodeKey(m.Name); s.members[node] != alive {
@@ -130,12 +126,13 @@ func (s *Snapshot) readNodes(ctx context.Context, agent *consul.Provider) error 
 	return err
 }
 
-func (s *Snapshot) readChecks(ctx context.Context, agent *consul.Provider, namespace string) error {
+func (s *Snapshot) readChecks(ctx context.Context, client consulapi.Client, namespace string) error {
 	query := url.Values{}
 	if s.hasNamespaces {
 		query.Set("ns", cmp.Or(namespace, model.DefaultScope))
 	}
-	checks, err := get[[]check](ctx, agent, "health/state/any", query)
+	var checks []check
+	_, err := client.Read(ctx, consulapi.Leader, "health/state/any", query, &checks)
 	for _, c := range checks {
 		if c.ServiceID != "" || namespace == "" {
 			of := keyOf(c.Node, namespace, c.ServiceID)
@@ -169,20 +166,7 @@ func (s *Snapshot) compareAgent(ctx context.Context, agent *consul.Provider, nod
 var globalPolicies = []string{"00000000-0000-0000-0000-000000000001", "00000000-0000-0000-0000-000000000002"}
 
 // tokenReadsAll accepts only the built-in policies, since any other, or a role, may deny a name.
-func tokenReadsAll(ctx context.Context, agent *consul.Provider) bool {
-	type link struct{ ID string }
-	token, err := get[struct{ Policies, Roles []link }](ctx, agent, "acl/token/self", nil)
-	return err == nil && len(token.Policies) > 0 && len(token.Roles) == 0 &&
-		!slices.ContainsFunc(token.Policies, func(p link) bool { return !slices.Contains(globalPolicies, p.ID) })
-}
-
-func get[T any](ctx context.Context, agent *consul.Provider, path string, query url.Values) (answer T, err error) {
-	body, _, err := agent.Call(ctx, http.MethodGet, path, query, nil)
-	if err == nil {
-		err = json.Unmarshal(body, &answer)
-	}
-	if err != nil {
-		return answer, fmt.Errorf("%s: %w", path, err)
-	}
-	return answer, nil
+func tokenReadsAll(token consulapi.Token) bool {
+	return len(token.Policies) > 0 && len(token.Roles) == 0 &&
+		!slices.ContainsFunc(token.Policies, func(p consulapi.Link) bool { return !slices.Contains(globalPolicies, p.ID) })
 }

@@ -215,7 +215,7 @@ func (f *finder) adviseOnAgent(finding *Finding, s core.Service) {
 	}
 	// Only its own agent can remove it: anti-entropy undoes a removal from the catalog.
 	sh := f.shell
-	if !strings.EqualFold(finding.Node, f.local) {
+	if nodeKey(finding.Node) != nodeKey(f.local) {
 		sh.agent, finding.RunOn = nil, finding.Node
 	}
 	if finding.Command = sh.deregisterFromAgent(s); !fitsPath(s.ID) {
@@ -241,7 +241,7 @@ func (f *finder) judgeExternal(node string, s core.Service) {
 }
 
 // isLongCritical completes the finding if so. It reports one that is critical, but not for long or not for certain, as unknown.
-func (f *finder) isLongCritical(finding *Finding, of ...key) bool {
+func (f *finder) isLongCritical(finding *Finding, of ...model.Key) bool {
 	switch seen, isDown := f.oldest(of...); {
 	case !isDown:
 	case f.Now.Sub(seen.Unchanged) >= f.CriticalFor:
@@ -259,7 +259,7 @@ func (f *finder) isLongCritical(finding *Finding, of ...key) bool {
 }
 
 // oldest returns the earliest times among the critical checks of instances or nodes.
-func (f *finder) oldest(owners ...key) (oldest sighting, found bool) {
+func (f *finder) oldest(owners ...model.Key) (oldest sighting, found bool) {
 	oldest = sighting{First: f.Now, Unchanged: f.Now}
 	for _, of := range owners {
 		for _, c := range f.checks[of] {

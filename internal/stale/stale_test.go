@@ -15,9 +15,9 @@ var start = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 
 // snapshotOf has one node, with one service unless its ID is empty.
 func snapshotOf(member memberStatus, service core.Service, checks ...check) *Snapshot {
-	s := &Snapshot{nodes: []string{"N"}, members: map[key]memberStatus{nodeKey("n"): member}, checks: map[key][]check{}, isWhole: true}
+	s := &Snapshot{nodes: []string{"N"}, members: map[model.Key]memberStatus{nodeKey("n"): member}, checks: map[model.Key][]check{}, isWhole: true}
 	if service.ID != "" {
-		s.instances = map[key][]core.Service{nodeKey("n"): {service}}
+		s.instances = map[model.Key][]core.Service{nodeKey("n"): {service}}
 	}
 	for _, c := range checks {
 		of := keyOf("n", "", c.ServiceID)

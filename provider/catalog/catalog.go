@@ -9,9 +9,6 @@ package catalog
 import (
 	"cmp"
 	"context"
-	"encoding/json"
-	"fmt"
-	"net/http"
 	"net/url"
 	"sync"
 	"time"
@@ -20,12 +17,13 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 )
 
 // Consul is the way to any agent of the datacenter. The Provider of provider/consul is one.
 type Consul interface {
 	Environment(ctx context.Context) (core.Environment, error)
-	Call(ctx context.Context, method, path string, query url.Values, body any) (answer []byte, index uint64, err error)
+	consulapi.Consul
 }
 
 // Options configure a [Provider]. The zero value suits Plan and Apply.
@@ -43,6 +41,7 @@ type Options struct {
 // Provider is a [model.Catalog].
 type Provider struct {
 	consul Consul
+	client consulapi.Client
 	opts   Options
 
 	// listing is held by List, and guards lastRead.
@@ -53,7 +52,7 @@ type Provider struct {
 
 	mu  sync.Mutex
 	env core.Environment
-	// nodes go by their names in lower case. tick counts the changes to them.
+	// nodes go by nodeKey. tick counts the changes to them.
 	nodes   map[string]*node
 	tick    int
 	waiting []*job
@@ -68,7 +67,10 @@ func New(consul Consul, opts Options) *Provider {
 	if opts.LeadChanged == nil {
 		opts.LeadChanged = func() {}
 	}
-	return &Provider{consul: consul, opts: opts, turn: make(chan struct{}, 1), nodes: map[string]*node{}, sources: map[string]*source{}}
+	return &Provider{
+		consul: consul, client: consulapi.Client{Consul: consul}, opts: opts,
+		turn: make(chan struct{}, 1), nodes: map[string]*node{}, sources: map[string]*source{},
+	}
 }
 
 // Environment implements [model.Catalog].
@@ -95,15 +97,9 @@ func (p *Provider) inTurn(ctx context.Context, do func() error) error {
 	}
 }
 
-func (p *Provider) get(ctx context.Context, path string, query url.Values, into any) error {
-	answer, _, err := p.consul.Call(ctx, http.MethodGet, path, query, nil)
-	if err != nil {
-		return err
-	}
-	if err := json.Unmarshal(answer, into); err != nil {
-		return fmt.Errorf("%s was not answered as Consul does: %w", path, err)
-	}
-	return nil
+// read asks the leader. A follower that lags would show a node without its agent, or a service as it was before.
+func (p *Provider) read(ctx context.Context, path string, query url.Values, into any) (index uint64, _ error) {
+	return p.client.Read(ctx, consulapi.Leader, path, query, into)
 }
 
 // reading is how the catalog stood when it was last read in full.

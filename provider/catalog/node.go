@@ -7,6 +7,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/marks"
 )
@@ -41,11 +42,10 @@ func newNode(name string) *node {
 
 func keyOf(namespace, id string) model.Key { return model.NewKey("", namespace, id) }
 
+func nodeKey(name string) string { return model.NewKey(name, "", "").Node }
+
 func (n *node) setListed(listed json.RawMessage) error {
-	var l struct {
-		Node, Address string
-		Meta          map[string]string
-	}
+	var l consulapi.Node
 	if err := json.Unmarshal(listed, &l); err != nil {
 		return fmt.Errorf("a node as Consul lists it: %w", err)
 	}

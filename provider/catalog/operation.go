@@ -3,13 +3,12 @@ package catalog
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
@@ -30,8 +29,6 @@ type result struct {
 	Service *listedService
 	Check   *listedCheck
 }
-
-var errUnlikeConsul = errors.New("a transaction was not answered as Consul does")
 
 // fence fails a transaction unless a session still holds a lock. It is zero for a process that elects nobody.
 type fence struct{ key, session string }
@@ -60,7 +57,7 @@ func setService(nodeName string, body object, revision uint64) operation {
 		body: jsontree.Raw(object{"Service": object{"Verb": "cas", "Node": nodeName, "Service": body}}), hasResult: true,
 		apply: func(n *node, r result) error {
 			if r.Service == nil {
-				return errUnlikeConsul
+				return consulapi.ErrUnlikeConsul
 			}
 			return n.putService(*r.Service)
 		},
@@ -86,7 +83,7 @@ func (p *Provider) setCheck(body object, revision uint64) operation {
 		body: jsontree.Raw(object{"Check": object{"Verb": "cas", "Check": body}}), hasResult: true,
 		apply: func(n *node, r result) error {
 			if r.Check == nil {
-				return errUnlikeConsul
+				return consulapi.ErrUnlikeConsul
 			}
 			n.putCheck(*r.Check, p.opts.ESM)
 			return nil
@@ -152,7 +149,8 @@ func (p *Provider) draftOf(n *node, change model.CatalogChange) (d draft, _ erro
 	}
 	for _, c := range s.Checks {
 		old, exists := n.checks[key.With(c.ID)]
-		if exists && old.owner() != key && !slices.ContainsFunc(change.TakeChecks, func(id string) bool { return strings.EqualFold(id, c.ID) }) {
+		isTaken := slices.ContainsFunc(change.TakeChecks, func(id string) bool { return key.With(id) == key.With(c.ID) })
+		if exists && old.owner() != key && !isTaken {
 			return d, fmt.Errorf("%w: check %q is now another's", model.ErrStale, c.ID)
 		}
 		// Consul replaces a check whole, so its status must be sent again.

@@ -3,16 +3,15 @@ package catalog
 import (
 	"context"
 	"encoding/json"
-	"net/http"
 	"net/url"
 	"path"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 )
 
 const (
@@ -29,7 +28,7 @@ func (p *Provider) List(ctx context.Context) (listing model.CatalogListing, _ er
 	now := reading{at: time.Now()}
 	for i, route := range []string{"catalog/services", "health/state/any"} {
 		var err error // no node has this meta, so only the index comes back
-		if _, now.indexes[i], err = p.consul.Call(ctx, http.MethodGet, route, url.Values{"node-meta": {"registrar-none:none"}}, nil); err != nil {
+		if now.indexes[i], err = p.read(ctx, route, consulapi.Query("node-meta", "registrar-none:none"), nil); err != nil {
 			return listing, err
 		}
 	}
@@ -54,9 +53,7 @@ func (p *Provider) List(ctx context.Context) (listing model.CatalogListing, _ er
 
 // Get implements [model.Catalog].
 func (p *Provider) Get(ctx context.Context, name string, service core.Ref) (found model.CatalogNode, _ error) {
-	var isStale bool
-	p.locked(func() { isStale = p.node(name).isStale })
-	if isStale {
+	if p.isStale(name) {
 		if err := p.inTurn(ctx, func() error { return p.freshen(ctx, name) }); err != nil {
 			return found, err
 		}
@@ -73,7 +70,7 @@ func (p *Provider) Get(ctx context.Context, name string, service core.Ref) (foun
 
 // node is called under the lock. One that is not known is taken not to exist, which any write of it verifies.
 func (p *Provider) node(name string) *node {
-	key := strings.ToLower(name)
+	key := nodeKey(name)
 	if p.nodes[key] == nil {
 		p.nodes[key] = newNode(name)
 	}
@@ -108,7 +105,7 @@ func (p *Provider) readAll(ctx context.Context) error {
 	var began int
 	p.locked(func() { began = p.tick })
 	var listed []json.RawMessage
-	if err := p.get(ctx, "catalog/nodes", nil, &listed); err != nil {
+	if _, err := p.read(ctx, "catalog/nodes", nil, &listed); err != nil {
 		return err
 	}
 	nodes := make(map[string]*node, len(listed))
@@ -118,7 +115,7 @@ func (p *Provider) readAll(ctx context.Context) error {
 			return err
 		}
 		if path.Clean("/"+n.Name) == "/"+n.Name { // no URL reaches any other, and no entry may name it
-			nodes[strings.ToLower(n.Name)] = n
+			nodes[nodeKey(n.Name)] = n
 		}
 	}
 	if err := p.fill(ctx, nodes, "health/state/any"); err != nil {
@@ -145,11 +142,14 @@ func (p *Provider) readAll(ctx context.Context) error {
 	return err
 }
 
+func (p *Provider) isStale(name string) (is bool) {
+	p.locked(func() { is = p.node(name).isStale })
+	return is
+}
+
 // freshen is readNode for a node that is stale.
 func (p *Provider) freshen(ctx context.Context, name string) error {
-	var isStale bool
-	p.locked(func() { isStale = p.node(name).isStale })
-	if !isStale {
+	if !p.isStale(name) {
 		return nil
 	}
 	return p.readNode(ctx, name)
@@ -158,7 +158,7 @@ func (p *Provider) freshen(ctx context.Context, name string) error {
 // readNode is called in turn.
 func (p *Provider) readNode(ctx context.Context, name string) error {
 	read := newNode(name)
-	if err := p.fill(ctx, map[string]*node{strings.ToLower(name): read}, "health/node/"+name); err != nil {
+	if err := p.fill(ctx, map[string]*node{nodeKey(name): read}, "health/node/"+name); err != nil {
 		return err
 	}
 	p.change(name, func(n *node) { *n = *read })
@@ -169,9 +169,9 @@ func (p *Provider) readNode(ctx context.Context, name string) error {
 func (p *Provider) fill(ctx context.Context, nodes map[string]*node, checksRoute string) error {
 	readChecks := func(namespace string) error {
 		var checks []listedCheck
-		err := p.get(ctx, checksRoute, p.inNamespace(namespace), &checks)
+		_, err := p.read(ctx, checksRoute, p.inNamespace(namespace), &checks)
 		for _, c := range checks {
-			if n := nodes[strings.ToLower(c.Node)]; n != nil && !n.hasAgent {
+			if n := nodes[nodeKey(c.Node)]; n != nil && !n.hasAgent {
 				n.putCheck(c, p.opts.ESM)
 			}
 		}
@@ -212,7 +212,7 @@ func (p *Provider) readServices(ctx context.Context, n *node) error {
 		Node     json.RawMessage
 		Services []listedService
 	}
-	if err := p.get(ctx, "catalog/node-services/"+n.Name, p.inNamespace("*"), &answer); err != nil {
+	if _, err := p.read(ctx, "catalog/node-services/"+n.Name, p.inNamespace("*"), &answer); err != nil {
 		return err
 	}
 	if answer.Node == nil || string(answer.Node) == "null" {

@@ -2,14 +2,13 @@ package catalog
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 )
 
@@ -42,13 +41,13 @@ func (p *Provider) register(ctx context.Context, j *job) error {
 		body["Partition"] = partition
 	}
 	p.markStale(j.node)
-	if _, _, err := p.consul.Call(ctx, http.MethodPut, "catalog/register", nil, body); err != nil {
+	if err := p.client.Put(ctx, "catalog/register", nil, body, nil); err != nil {
 		return err
 	}
 
 	// From here on the service is written, so no error may say that nothing was.
 	err = p.readNode(ctx, j.node)
-	for removals := range slices.Chunk(d.removals, maxOperations-1) { // beside the fence
+	for removals := range slices.Chunk(d.removals, consulapi.MaxOps-1) { // beside the fence
 		if err == nil {
 			err = p.transactAlone(ctx, j, n, nil, removals)
 		}
@@ -72,7 +71,7 @@ func (p *Provider) refuseHiddenChecks(ctx context.Context, n *node, d draft) err
 		return nil
 	}
 	unseen := slices.DeleteFunc(slices.Clone(d.checks), func(c revised) bool { return c.revision != 0 })
-	for checks := range slices.Chunk(unseen, maxOperations) {
+	for checks := range slices.Chunk(unseen, consulapi.MaxOps) {
 		var gets []object
 		for _, c := range checks {
 			ref := maps.Clone(c.body)
@@ -81,16 +80,12 @@ func (p *Provider) refuseHiddenChecks(ctx context.Context, n *node, d draft) err
 			})
 			gets = append(gets, object{"Check": object{"Verb": "get", "Check": ref}})
 		}
-		text, _, err := p.consul.Call(ctx, http.MethodPut, "txn", nil, gets)
+		_, absent, err := consulapi.Transact[struct{}](ctx, p.client, consulapi.Leader, gets)
 		if err != nil {
 			return err
 		}
-		var answer struct{ Errors []operationError }
-		if json.Unmarshal(text, &answer) != nil {
-			return errUnlikeConsul
-		}
 		for i, c := range checks {
-			if !slices.ContainsFunc(answer.Errors, func(e operationError) bool { return e.OpIndex == i }) {
+			if !slices.ContainsFunc(absent, func(f consulapi.Failure) bool { return f.OpIndex == i }) {
 				return fmt.Errorf("%w, or the token cannot read all of the node: check %q exists on node %q", model.ErrStale, c.body["CheckID"], n.Name)
 			}
 		}

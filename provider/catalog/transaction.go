@@ -5,15 +5,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 )
 
-// A transaction keeps to what every version takes, and stays below the default of txn_max_req_len.
-const maxOperations, maxBytes = 64, 480 << 10
+// maxBytes keeps a transaction below the default of txn_max_req_len.
+const maxBytes = 480 << 10
 
 // transaction is the operations of several jobs. Those for a fence or a node are there once, for all that need them.
 type transaction struct {
@@ -72,7 +72,7 @@ func (t *transaction) add(j *job, n *node, want *core.Node, operations []operati
 	for _, e := range added {
 		bytes += len(e.body) + 1
 	}
-	if len(t.entries)+len(added) > maxOperations || bytes > maxBytes {
+	if len(t.entries)+len(added) > consulapi.MaxOps || bytes > maxBytes {
 		t.isFull = true
 		return false
 	}
@@ -122,32 +122,17 @@ func (p *Provider) send(ctx context.Context, t *transaction) (faults map[*job]er
 	for _, e := range t.entries {
 		bodies = append(bodies, e.body)
 	}
-	text, _, err := p.consul.Call(ctx, http.MethodPut, "txn", nil, bodies)
-	if err != nil {
-		return nil, err
+	results, failures, err := consulapi.Transact[result](ctx, p.client, consulapi.Leader, bodies)
+	if err != nil || len(failures) > 0 {
+		return t.blame(failures), err
 	}
-	var answer struct {
-		Results []result
-		Errors  []operationError
-	}
-	if json.Unmarshal(text, &answer) != nil || slices.ContainsFunc(answer.Errors, func(e operationError) bool { return e.OpIndex < 0 || e.OpIndex >= len(t.entries) }) {
-		return nil, errUnlikeConsul
-	}
-	if len(answer.Errors) > 0 {
-		return t.blame(answer.Errors), nil
-	}
-	return nil, p.takeResults(t, answer.Results)
-}
-
-type operationError struct {
-	OpIndex int
-	What    string
+	return nil, p.takeResults(t, results)
 }
 
 // blame gives each job its first error, of which the later ones follow.
-func (t *transaction) blame(errs []operationError) map[*job]error {
+func (t *transaction) blame(failures []consulapi.Failure) map[*job]error {
 	faults := map[*job]error{}
-	for _, failed := range slices.Backward(errs) {
+	for _, failed := range slices.Backward(failures) {
 		e, err := t.entries[failed.OpIndex], refusal(failed.What)
 		if e.isFence {
 			err = fmt.Errorf("%w: this process no longer leads: %s", core.ErrUnavailable, failed.What)

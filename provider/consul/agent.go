@@ -2,6 +2,8 @@ package consul
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"net/http"
 	"os"
 	"regexp"
@@ -11,6 +13,8 @@ import (
 	"github.com/hashicorp/go-version"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/consulapi"
+	"github.com/policy-registrar/registrar/internal/support/backoff"
 )
 
 // The first versions with what the provider itself uses.
@@ -21,9 +25,9 @@ var (
 	sinceServiceHealth = parseVersion("1.5.0")
 )
 
-// The wait before asking again for what the token may not read doubles between these.
+// refusalBackoff is the wait before asking again for what the token may not read.
 // The agent logs every refusal, but one that has just started refuses a good token too.
-const firstPause, longestPause = 5 * time.Second, 5 * time.Minute
+var refusalBackoff = backoff.Policy{First: 5 * time.Second, Limit: 5 * time.Minute}
 
 // agent is what has been learnt about the agent.
 type agent struct {
@@ -37,7 +41,7 @@ type agent struct {
 	forbidsScripts bool
 	connections    int
 	askAgain       time.Time
-	pause          time.Duration
+	refusals       int
 }
 
 func unknownAgent() agent {
@@ -96,7 +100,7 @@ func (p *Provider) Environment(ctx context.Context) (core.Environment, error) {
 }
 
 func isUnknownToken(err error) bool {
-	return hasStatus(err, http.StatusForbidden) && strings.Contains(err.Error(), "ACL not found")
+	return consulapi.Says(err, http.StatusForbidden, "ACL not found")
 }
 
 func (p *Provider) learnAgent(ctx context.Context) error {
@@ -113,24 +117,26 @@ func (p *Provider) learnAgent(ctx context.Context) error {
 		}
 		Meta map[string]string
 	}
-	switch err := p.get(ctx, request{path: "agent/self", unscoped: true}, &self); {
+	switch err := p.as("").ReadAgent(ctx, "self", &self); {
 	case err == nil:
 		a.node = core.Node{Name: self.Config.NodeName, Datacenter: self.Config.Datacenter, Meta: self.Meta, Address: self.Member.Addr}
-		a.pause, a.partition, a.connections = 0, self.Config.Partition, self.DebugConfig.HTTPMaxConnsPerClient
+		a.refusals, a.partition, a.connections = 0, self.Config.Partition, self.DebugConfig.HTTPMaxConnsPerClient
 		scripts := self.DebugConfig.EnableRemoteScriptChecks
 		a.forbidsScripts = scripts != nil && !*scripts
-	case hasStatus(err, http.StatusForbidden):
+	case consulapi.Status(err) == http.StatusForbidden:
 		// From 1.16 the version needs no rights. A token that is not found may be a passing outage.
 		var open struct{ HumanVersion string }
-		if p.get(ctx, request{path: "agent/version", unscoped: true}, &open) == nil {
+		if p.as("").ReadAgent(ctx, "version", &open) == nil {
 			self.Config.Version = open.HumanVersion
 		} else if _, err := p.fetchNamespaces(ctx); err == nil {
 			a.enterprise = true
 		}
 		if !isUnknownToken(err) {
-			a.pause = min(max(2*a.pause, firstPause), longestPause)
-			a.askAgain = time.Now().Add(a.pause)
+			a.refusals++
+			a.askAgain = time.Now().Add(refusalBackoff.After(a.refusals))
 		}
+	case errors.Is(err, consulapi.ErrUnlikeConsul):
+		return fmt.Errorf("%s: %w", p.opts.Address, err)
 	default:
 		return err
 	}

@@ -6,13 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 )
 
@@ -87,7 +87,8 @@ func (p *Provider) catalogNames(ctx context.Context) (names []catalogName, err e
 	}
 	for _, namespace := range namespaces {
 		var services map[string][]string
-		if failure := p.get(ctx, request{path: "catalog/services", scope: core.Ref{Namespace: namespace}}, &services); failure != nil && namespace != "" {
+		_, failure := p.in(core.Ref{Namespace: namespace}).Read(ctx, consulapi.Leader, "catalog/services", nil, &services)
+		if failure != nil && namespace != "" {
 			err = errors.Join(err, fmt.Errorf("namespace %q: %w", namespace, failure))
 		} else if failure != nil {
 			return nil, failure
@@ -104,22 +105,15 @@ func compareInstances(a, b Instance) int {
 		cmp.Compare(a.Node.Name, b.Node.Name), cmp.Compare(a.Service.ID, b.Service.ID))
 }
 
-// Instances is [Provider.InstancesIn] for the provider's own namespace.
-func (p *Provider) Instances(ctx context.Context, name string) ([]Instance, error) {
-	return p.InstancesIn(ctx, "", name)
-}
-
 // InstancesIn returns the catalog's instances of one service. Any server may answer.
 func (p *Provider) InstancesIn(ctx context.Context, namespace, name string) ([]Instance, error) {
 	var entries []struct {
-		Node struct {
-			Node, Datacenter, Address string
-			Meta                      map[string]string
-		}
+		Node    consulapi.Node
 		Service consulwire.ListedService
 		Checks  []consulwire.DefinedCheck
 	}
-	if err := p.get(ctx, request{path: "health/service/" + name, scope: core.Ref{Namespace: namespace}, query: stale}, &entries); err != nil {
+	client := p.in(core.Ref{Namespace: namespace})
+	if _, err := client.Read(ctx, consulapi.Stale, "health/service/"+name, nil, &entries); err != nil {
 		return nil, fmt.Errorf("service %q: %w", name, err)
 	}
 	instances := slices.Grow([]Instance(nil), len(entries))
@@ -128,7 +122,7 @@ func (p *Provider) InstancesIn(ctx context.Context, namespace, name string) ([]I
 		if err != nil {
 			return nil, fmt.Errorf("service %q: %w", name, err)
 		}
-		instance := Instance{Node: core.Node{Name: entry.Node.Node, Datacenter: entry.Node.Datacenter, Meta: entry.Node.Meta, Address: entry.Node.Address}, Service: service}
+		instance := Instance{Node: entry.Node.Model(), Service: service}
 		for _, c := range entry.Checks {
 			if c.ServiceID == service.ID {
 				instance.Checks = append(instance.Checks, c.Model())
@@ -141,10 +135,4 @@ func (p *Provider) InstancesIn(ctx context.Context, namespace, name string) ([]I
 	}
 	slices.SortFunc(instances, compareInstances)
 	return instances, nil
-}
-
-// EnforcesACLs reports whether the agent may be hiding services from the token.
-func (p *Provider) EnforcesACLs(ctx context.Context) bool {
-	var token struct{}
-	return !hasStatus(p.get(ctx, request{path: "acl/token/self", unscoped: true}, &token), http.StatusUnauthorized)
 }

@@ -1,7 +1,6 @@
 package consul
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
@@ -9,169 +8,128 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
-	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/consulapi"
+	"github.com/policy-registrar/registrar/internal/support/backoff"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
-// GatewayHeader is on every answer of a registrar gateway. A provider refuses to
-// work through one, since hooks would then edit each service twice.
-const GatewayHeader = "X-Registrar-Gateway"
-
-// request is one call. It bypasses Consul's Go client, which lacks some check
-// fields, sends others that old agents refuse, and takes no context on some calls.
-type request struct {
-	method, path string
-	scope        core.Ref
-	query        url.Values
-	// unscoped is set for a route that is in no namespace.
-	unscoped bool
-	// body is sent as JSON.
-	body any
-	// about, if set, is a service whose secrets an error may quote.
-	about *core.Service
-	// alsoAccept are statuses besides 200 whose body is the answer, if it is JSON.
-	alsoAccept []int
-	// wait is how long a blocking query may take beyond the timeout.
-	wait time.Duration
-	// header, if set, gets that of the answer.
-	header *http.Header
+// Call makes any request of Consul's API with the provider's credentials, partition and retries. path
+// follows "/v1/", and body, unless nil, is sent as JSON. A "wait" in the query adds to the timeout.
+//
+// index is the answer's X-Consul-Index. The 409 of a transaction is an answer, whose body lists the
+// errors. Any other status but 200 is an error.
+func (p *Provider) Call(
+	ctx context.Context, method, path string, query url.Values, body any,
+) (answer []byte, index uint64, err error) {
+	return p.as("").Call(ctx, method, path, query, body)
 }
 
-// Answer returns the agent's status and text, if err is an answer of the agent.
-func Answer(err error) (status int, text string, ok bool) {
-	if answer, ok := errors.AsType[*consulapi.Error](err); ok {
-		return answer.Status, answer.Text, true
-	}
-	return 0, "", false
+// caller is a [consulapi.Consul] with one token, namespace and partition. It bypasses Consul's Go client,
+// which lacks some check fields, sends others that old agents refuse, and takes no context on some calls.
+type caller struct {
+	p                    *Provider
+	token                core.Secret
+	namespace, partition string
+	// about is a service whose secrets an error may quote.
+	about core.Service
 }
 
-func hasStatus(err error, status int) bool { return consulapi.Status(err) == status }
+// in returns the client for a service's token, namespace and partition. Each defaults to the provider's.
+func (p *Provider) in(scope core.Ref) consulapi.Client { return p.writing(scope, core.Service{}) }
+
+// writing is like in, for calls that carry the secrets of a service.
+func (p *Provider) writing(scope core.Ref, about core.Service) consulapi.Client {
+	namespace, partition := p.scopeOf(scope.Namespace, scope.Partition)
+	return consulapi.Client{Consul: &caller{p, scope.Token, namespace, partition, about}}
+}
+
+// as returns the client for routes that are in no namespace. The token defaults to the provider's.
+func (p *Provider) as(token core.Secret) consulapi.Client {
+	_, partition := p.scopeOf("", "")
+	return consulapi.Client{Consul: &caller{p: p, token: token, partition: partition}}
+}
+
+var rateLimitBackoff = backoff.Policy{First: 100 * time.Millisecond, Limit: 2 * time.Second}
 
 // isRateLimit reports whether Consul has turned a call away unread, for too many calls or connections.
 func isRateLimit(err error) bool {
-	return hasStatus(err, http.StatusTooManyRequests) || hasStatus(err, http.StatusServiceUnavailable) && strings.Contains(err.Error(), "rate limit")
+	return consulapi.Status(err) == http.StatusTooManyRequests ||
+		consulapi.Says(err, http.StatusServiceUnavailable, "rate limit")
 }
 
-// The wait after a rate limit doubles between these, and is jittered.
-const firstRetry, longestRetry = 100 * time.Millisecond, 2 * time.Second
-
-// do makes a call, and repeats it within the timeout while it meets a rate limit.
-func (p *Provider) do(ctx context.Context, r request) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, p.opts.Timeout+r.wait)
+// Call repeats a call within the timeout while it meets a rate limit.
+func (c *caller) Call(ctx context.Context, method, path string, query url.Values, body any) ([]byte, uint64, error) {
+	wait, _ := time.ParseDuration(query.Get("wait"))
+	ctx, cancel := context.WithTimeout(ctx, c.p.opts.Timeout+wait)
 	defer cancel()
-	for wait := firstRetry; ; wait = min(2*wait, longestRetry) {
-		body, err := p.try(ctx, r)
-		if !isRateLimit(err) || p.opts.Relay {
-			return body, err
+	scoped := maps.Collect(maps.All(query))
+	maps.Copy(scoped, consulapi.Query("ns", c.namespace, "partition", c.partition))
+	for failures := 1; ; failures++ {
+		req, err := consulapi.NewRequest(ctx, c.p.base, method, path, scoped, body)
+		if err != nil {
+			return nil, 0, fmt.Errorf("%w: %w", core.ErrRefused, err)
 		}
-		select {
-		case <-time.After(wait/2 + rand.N(wait/2)):
-		case <-ctx.Done():
-			return nil, err
+		answer, index, err := c.send(req, path)
+		if !isRateLimit(err) || c.p.opts.Relay || !backoff.Sleep(ctx, rateLimitBackoff.After(failures)) {
+			return answer, index, err
 		}
 	}
 }
 
-func (p *Provider) try(ctx context.Context, r request) ([]byte, error) {
-	req, err := p.build(ctx, r)
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", core.ErrRefused, err)
-	}
-	resp, err := p.transport.RoundTrip(req) // never follows a redirect, which would be to another ID
-	if err != nil {
-		return nil, p.transportError(err)
-	}
-	defer func() { _ = resp.Body.Close() }()
-	if resp.Header.Get(GatewayHeader) != "" {
-		return nil, fmt.Errorf("%w: %s is a registrar gateway; give the agent's own address, or hooks would run twice", core.ErrUnavailable, p.opts.Address)
-	}
-	if r.header != nil {
-		*r.header = resp.Header
-	}
-	body, err := io.ReadAll(resp.Body)
-	if err != nil {
-		return nil, p.transportError(err)
-	}
-	if isAnswer := resp.StatusCode == http.StatusOK || slices.Contains(r.alsoAccept, resp.StatusCode) && json.Valid(body); !isAnswer {
-		text := strings.Join(strings.Fields(string(body)), " ")
-		if token := req.Header.Get("X-Consul-Token"); len(token) > 4 {
-			text = strings.ReplaceAll(text, token, redact.Placeholder)
-		}
-		if r.about != nil {
-			text = redact.Known(text, r.about.Secrets())
-		}
-		return nil, &consulapi.Error{Status: resp.StatusCode, Text: fmt.Sprintf("%.500s", text)}
-	}
-	return body, nil
-}
-
-func (p *Provider) get(ctx context.Context, r request, answer any) error {
-	r.method = http.MethodGet
-	body, err := p.do(ctx, r)
-	if err != nil {
-		return err
-	}
-	return p.decode(r, body, answer)
-}
-
-func (p *Provider) decode(r request, body []byte, answer any) error {
-	if err := json.Unmarshal(body, answer); err != nil {
-		return fmt.Errorf("%s did not answer %s as Consul does: %w", p.opts.Address, r.path, err)
-	}
-	return nil
-}
-
-func (p *Provider) put(ctx context.Context, r request) error {
-	r.method = http.MethodPut
-	_, err := p.do(ctx, r)
-	return err
-}
-
-func (p *Provider) build(ctx context.Context, r request) (*http.Request, error) {
-	target := *p.base
-	target.Path += "/v1/" + r.path
-	query := url.Values{}
-	for name, value := range r.query {
-		query[name] = value
-	}
-	namespace, partition := p.scopeOf(r.scope.Namespace, r.scope.Partition)
-	if r.unscoped {
-		namespace = ""
-	}
-	for name, value := range map[string]string{"ns": namespace, "partition": partition} {
-		if value != "" {
-			query.Set(name, value)
-		}
-	}
-	target.RawQuery = query.Encode()
-
-	var body bytes.Buffer
-	if r.body != nil {
-		if err := json.NewEncoder(&body).Encode(r.body); err != nil {
-			return nil, err
-		}
-	}
-	req, err := http.NewRequestWithContext(ctx, r.method, target.String(), &body)
-	if err != nil {
-		return nil, err
-	}
-	if token := cmp.Or(r.scope.Token, p.credentials.Load().token); token != "" {
-		req.Header.Set("X-Consul-Token", string(token))
+func (c *caller) send(req *http.Request, path string) ([]byte, uint64, error) {
+	p := c.p
+	token := string(cmp.Or(c.token, p.credentials.Load().token))
+	if token != "" {
+		req.Header.Set("X-Consul-Token", token)
 	}
 	if p.opts.BasicAuth != "" {
 		user, password, _ := strings.Cut(string(p.opts.BasicAuth), ":")
 		req.SetBasicAuth(user, password)
 	}
-	return req, nil
+	resp, err := p.transport.RoundTrip(req) // never follows a redirect, which would be to another ID
+	if err != nil {
+		return nil, 0, p.transportError(err)
+	}
+	defer func() { _ = resp.Body.Close() }()
+	if resp.Header.Get(consulapi.GatewayHeader) != "" {
+		return nil, 0, fmt.Errorf("%w: %s is a registrar gateway; give the agent's own address, or hooks would run twice",
+			core.ErrUnavailable, p.opts.Address)
+	}
+	body, err := io.ReadAll(resp.Body)
+	if err != nil {
+		return nil, 0, p.transportError(err)
+	}
+	index, _ := strconv.ParseUint(resp.Header.Get("X-Consul-Index"), 10, 64)
+	if isAnswer(path, resp.StatusCode, body) {
+		return body, index, nil
+	}
+	text := strings.Join(strings.Fields(string(body)), " ")
+	if len(token) > 4 {
+		text = strings.ReplaceAll(text, token, redact.Placeholder)
+	}
+	text = fmt.Sprintf("%.500s", redact.Known(text, c.about.Secrets()))
+	return nil, index, &consulapi.Error{Status: resp.StatusCode, Text: text}
+}
+
+// isAnswer is true of a 200, and of the two routes whose status tells what their JSON does: a transaction's
+// failure, and a service's health.
+func isAnswer(path string, status int, body []byte) bool {
+	switch status {
+	case http.StatusConflict:
+		return path == "txn" && json.Valid(body)
+	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
+		return strings.HasPrefix(path, "agent/health/") && json.Valid(body)
+	}
+	return status == http.StatusOK
 }
 
 func (p *Provider) transportError(err error) error {

@@ -27,7 +27,7 @@ type Provider struct {
 	rotating    sync.Mutex
 	// isKnownEmpty is set while listings are empty, if the first was with a token that the agent could resolve.
 	isKnownEmpty atomic.Bool
-	// hasACLs is as of the last listing that was doubted.
+	// hasACLs is as of the last listing that may have hidden something.
 	hasACLs atomic.Bool
 	// hadChecks is set if the last listing had any.
 	hadChecks atomic.Bool

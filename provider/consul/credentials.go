@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/marks"
 	"github.com/policy-registrar/registrar/internal/support/text"
 )
@@ -107,8 +107,8 @@ func (p *Provider) rotateTLS(ctx context.Context) (changed bool, err error) {
 	trial.credentials.Store(&next)
 	trial.transport = trial.newTransport()
 	defer trial.Close()
-	_, err = trial.do(ctx, request{method: http.MethodGet, path: "agent/health/service/id/" + marks.Prefix + "trial"})
-	if _, _, answered := Answer(err); err != nil && !answered {
+	err = trial.in(core.Ref{}).ReadAgent(ctx, "health/service/id/"+marks.Prefix+"trial", nil)
+	if err != nil && consulapi.Status(err) == 0 {
 		return false, fmt.Errorf("the new TLS files for Consul do not work: %w", err)
 	}
 	p.credentials.Store(&next)
@@ -158,14 +158,14 @@ func (p *Provider) tryToken(ctx context.Context, token, old core.Secret) error {
 		return err
 	}
 	listing, _ := p.list(ctx, old, namespaces) // an old token that fails sets no bar
-	var wanted []right
+	var wanted []consulapi.Right
 	for _, s := range listing.Services {
 		if owner, source := s.Owner(); owner != "" && source != model.GatewaySource {
-			wanted = append(wanted, right{Resource: "service", Segment: s.Name, Namespace: s.Namespace, Partition: s.Partition, Access: "write"})
+			wanted = append(wanted, p.rightToWrite(s))
 		}
 	}
-	had, _ := p.rights(ctx, old, wanted)
-	has, err := p.rights(ctx, token, wanted)
+	had, _ := p.as(old).Authorize(ctx, wanted...)
+	has, err := p.as(token).Authorize(ctx, wanted...)
 	for _, r := range wanted {
 		if had[r] && err != nil {
 			return err

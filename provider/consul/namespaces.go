@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 	"sync"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 )
 
 // namespacesAge is how long the servers' list of namespaces is used. Asking for it at each resync would load them.
@@ -82,21 +82,17 @@ func (p *Provider) namespaceOf(ctx context.Context, token core.Secret) (string, 
 	if token == "" {
 		return model.DefaultScope, nil
 	}
-	var self struct{ Namespace string }
-	err := p.get(ctx, request{path: "acl/token/self", scope: core.Ref{Token: token}, query: stale, unscoped: true}, &self)
-	if hasStatus(err, http.StatusUnauthorized) { // ACLs are off
+	self, err := p.as(token).Self(ctx, consulapi.Stale)
+	if consulapi.ACLsOff(err) {
 		err = nil
 	}
 	return cmp.Or(self.Namespace, model.DefaultScope), err
 }
 
-// stale lets any server answer a read.
-var stale = url.Values{"stale": {""}}
-
 // fetchNamespaces returns those that the token may see. Only Enterprise has the route.
 func (p *Provider) fetchNamespaces(ctx context.Context) (names []string, _ error) {
 	var listed []struct{ Name string }
-	err := p.get(ctx, request{path: "namespaces", query: stale, unscoped: true}, &listed)
+	_, err := p.as("").Read(ctx, consulapi.Stale, "namespaces", nil, &listed)
 	for _, namespace := range listed {
 		names = append(names, namespace.Name)
 	}
@@ -118,7 +114,7 @@ func (p *Provider) everyNamespace(ctx context.Context) []string {
 	if isDue {
 		var err error
 		fetched, err = p.fetchNamespaces(ctx)
-		isDue = err == nil || hasStatus(err, http.StatusForbidden)
+		isDue = err == nil || consulapi.Status(err) == http.StatusForbidden
 	}
 
 	n.mu.Lock()

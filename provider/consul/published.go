@@ -2,14 +2,13 @@ package consul
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
 	"net/http"
 	"slices"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 )
 
@@ -33,25 +32,24 @@ func (p *Provider) Published(ctx context.Context) (listing core.Listing, err err
 		return listing, err
 	}
 	if !found { // or hidden
-		read := right{Resource: "node", Segment: a.node.Name, Access: "read", Partition: p.Known().Partition}
-		has, err := p.rights(ctx, "", []right{read})
-		if err == nil && !has[read] || hasStatus(err, http.StatusNotFound) {
+		read := consulapi.Right{Resource: "node", Segment: a.node.Name, Access: "read", Partition: p.Known().Partition}
+		may, err := p.as("").Permits(ctx, read)
+		if err == nil && !may || consulapi.Status(err) == http.StatusNotFound {
 			err = lacksRight("node:read")
 		}
 		return listing, err
 	}
+	namespaces := map[string]bool{}
 	for _, s := range services {
+		namespaces[s.Namespace] = true
 		if err := p.add(&listing, s); err != nil {
 			return listing, err
 		}
 	}
-	namespaces := map[string]bool{}
-	for _, s := range services {
-		namespaces[s.Namespace] = true
-	}
 	for namespace := range namespaces { // this route is not known to take a wildcard
 		var checks []consulwire.ListedCheck
-		if err := p.get(ctx, request{path: "health/node/" + a.node.Name, scope: core.Ref{Namespace: namespace}, query: stale}, &checks); err != nil {
+		client := p.in(core.Ref{Namespace: namespace})
+		if _, err := client.Read(ctx, consulapi.Stale, "health/node/"+a.node.Name, nil, &checks); err != nil {
 			return listing, err
 		}
 		for _, c := range checks {
@@ -68,7 +66,7 @@ func (p *Provider) Retract(ctx context.Context, service core.Ref, checkID string
 	if checkID != "" { // with a service's ID beside it, the whole service would go
 		body = map[string]string{"Node": body["Node"], "CheckID": checkID}
 	}
-	return p.put(ctx, request{path: "catalog/deregister", scope: service, body: body})
+	return p.in(service).Put(ctx, "catalog/deregister", nil, body, nil)
 }
 
 func (p *Provider) servicesOf(ctx context.Context, a agent) (_ []consulwire.ListedService, found bool, err error) {
@@ -77,45 +75,17 @@ func (p *Provider) servicesOf(ctx context.Context, a agent) (_ []consulwire.List
 			Node     *struct{}
 			Services []consulwire.ListedService
 		}
-		read := request{path: "catalog/node-services/" + a.node.Name, query: stale}
+		var scope core.Ref
 		if a.enterprise {
-			read.scope.Namespace = "*"
+			scope.Namespace = "*"
 		}
-		err = p.get(ctx, read, &answer)
+		_, err = p.in(scope).Read(ctx, consulapi.Stale, "catalog/node-services/"+a.node.Name, nil, &answer)
 		return answer.Services, answer.Node != nil, err
 	}
 	var answer struct {
 		Node     *struct{}
 		Services map[string]consulwire.ListedService
 	}
-	err = p.get(ctx, request{path: "catalog/node/" + a.node.Name, query: stale}, &answer)
+	_, err = p.in(core.Ref{}).Read(ctx, consulapi.Stale, "catalog/node/"+a.node.Name, nil, &answer)
 	return slices.Collect(maps.Values(answer.Services)), answer.Node != nil, err
-}
-
-// maxRights is the most that Consul takes in one call.
-const maxRights = 64
-
-type right struct {
-	Resource, Segment, Access string
-	Namespace, Partition      string `json:",omitempty"`
-}
-
-// rights asks what a token may do. Without ACLs it may do everything.
-func (p *Provider) rights(ctx context.Context, token core.Secret, wanted []right) (map[right]bool, error) {
-	has := map[right]bool{}
-	for chunk := range slices.Chunk(wanted, maxRights) {
-		body, err := p.do(ctx, request{method: http.MethodPost, path: "internal/acl/authorize", scope: core.Ref{Token: token}, body: chunk})
-		aclsOff := hasStatus(err, http.StatusUnauthorized)
-		var answers []struct{ Allow bool }
-		if err == nil && (json.Unmarshal(body, &answers) != nil || len(answers) != len(chunk)) {
-			err = fmt.Errorf("%s did not tell a token's rights as Consul does", p.opts.Address)
-		}
-		if err != nil && !aclsOff {
-			return nil, err
-		}
-		for i, r := range chunk {
-			has[r] = aclsOff || answers[i].Allow
-		}
-	}
-	return has, nil
 }

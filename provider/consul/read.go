@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
@@ -21,13 +20,15 @@ import (
 func (p *Provider) List(ctx context.Context) (core.Listing, error) {
 	began := time.Now()
 	listing, err := p.list(ctx, "", p.everyNamespace(ctx))
-	hasLostChecks := len(listing.Services) > 0 && len(listing.Checks) == 0 && p.hadChecks.Load() // the servers may go between the two calls
+	// The servers may go between the call for the services and that for the checks.
+	hasLostChecks := len(listing.Services) > 0 && len(listing.Checks) == 0 && p.hadChecks.Load()
 	if err == nil && (len(listing.Services) == 0 && !p.isKnownEmpty.Load() || hasLostChecks) {
 		if err = p.wantServers(ctx); err == nil {
 			listing, err = p.list(ctx, "", p.everyNamespace(ctx))
 		}
 	}
-	if p.isKnownEmpty.Store(err == nil && len(listing.Services) == 0); err == nil {
+	p.isKnownEmpty.Store(err == nil && len(listing.Services) == 0)
+	if err == nil {
 		p.hadChecks.Store(len(listing.Checks) > 0)
 		p.namespaces.listed(began)
 	}
@@ -38,31 +39,36 @@ func (p *Provider) List(ctx context.Context) (core.Listing, error) {
 // from a token that it has not cached, and a write that follows could take their IDs. It also fails for a token
 // that the servers do not know: an agent that could resolve that one would have refused to list.
 func (p *Provider) wantServers(ctx context.Context) error {
-	err := p.get(ctx, request{path: "acl/token/self", unscoped: true}, &struct{}{})
-	p.hasACLs.Store(!hasStatus(err, http.StatusUnauthorized))
+	_, err := p.as("").Self(ctx, consulapi.Leader)
+	p.hasACLs.Store(!consulapi.ACLsOff(err))
 	isUnknown := isUnknownToken(err) && p.credentials.Load().token != ""
-	if status, _, isAnswer := Answer(err); err == nil || isAnswer && status < http.StatusInternalServerError && !isUnknown && !isRateLimit(err) {
+	isRefused := consulapi.Status(err) != 0 && errors.Is(err, core.ErrRefused)
+	if err == nil || isRefused && !isUnknown && !isRateLimit(err) {
 		return nil
 	}
 	return fmt.Errorf("it lists no service or no check, and cannot resolve the token, so it may be hiding some: %w", err)
 }
 
-// ConfirmToken fails unless the agent now lets the provider's token register a service. An agent that has failed to resolve a
-// token hides everything from it until its cache expires, leader or not. So an empty listing is sure only if it began after this.
+// ConfirmToken fails unless the agent now lets the provider's token register a service. An agent that has
+// failed to resolve a token hides everything from it until its cache expires, leader or not. So an empty
+// listing is sure only if it began after this.
 func (p *Provider) ConfirmToken(ctx context.Context, s core.Service) error {
 	if !p.hasACLs.Load() {
 		return nil
 	}
-	write := right{Resource: "service", Segment: s.Name, Access: "write"}
-	write.Namespace, write.Partition = p.scopeOf(s.Namespace, s.Partition)
-	has, err := p.rights(ctx, "", []right{write})
+	may, err := p.as("").Permits(ctx, p.rightToWrite(s))
 	switch {
-	case hasStatus(err, http.StatusNotFound): // an agent before 1.7 cannot tell
+	case consulapi.Status(err) == http.StatusNotFound: // an agent before 1.7 cannot tell
 		return nil
-	case err == nil && !has[write]:
+	case err == nil && !may:
 		return &consulapi.Error{Status: http.StatusForbidden, Text: "Permission denied"}
 	}
 	return err
+}
+
+func (p *Provider) rightToWrite(s core.Service) consulapi.Right {
+	namespace, partition := p.scopeOf(s.Namespace, s.Partition)
+	return consulapi.Right{Resource: "service", Segment: s.Name, Access: "write", Namespace: namespace, Partition: partition}
 }
 
 // list reads some namespaces with a token, or with none the provider's.
@@ -85,11 +91,10 @@ type decodedServices struct {
 }
 
 func (p *Provider) services(ctx context.Context, token core.Secret, namespaces []string) ([]core.Service, error) {
-	r, sum := request{method: http.MethodGet, path: "agent/services"}, sha256.New()
+	sum := sha256.New()
 	var bodies [][]byte
 	for _, namespace := range namespaces {
-		r.scope = core.Ref{Namespace: namespace, Token: token}
-		body, err := p.do(ctx, r)
+		body, _, err := p.in(core.Ref{Namespace: namespace, Token: token}).Call(ctx, http.MethodGet, "agent/services", nil, nil)
 		if err != nil {
 			return nil, err
 		}
@@ -103,8 +108,8 @@ func (p *Provider) services(ctx context.Context, token core.Secret, namespaces [
 	listing := core.Listing{Services: []core.Service{}}
 	for _, body := range bodies {
 		var services map[string]consulwire.ListedService
-		if err := p.decode(r, body, &services); err != nil {
-			return nil, err
+		if err := json.Unmarshal(body, &services); err != nil {
+			return nil, fmt.Errorf("%s: %w: %w", p.opts.Address, consulapi.ErrUnlikeConsul, err)
 		}
 		listing.Services = slices.Grow(listing.Services, len(services))
 		for _, listed := range services {
@@ -139,7 +144,7 @@ func (p *Provider) checks(ctx context.Context, token core.Secret, namespaces []s
 	checks := []core.CheckState{}
 	for _, namespace := range namespaces {
 		var listed map[string]consulwire.ListedCheck
-		if err := p.get(ctx, request{path: "agent/checks", scope: core.Ref{Namespace: namespace, Token: token}}, &listed); err != nil {
+		if err := p.in(core.Ref{Namespace: namespace, Token: token}).ReadAgent(ctx, "checks", &listed); err != nil {
 			return nil, err
 		}
 		checks = slices.Grow(checks, len(listed))
@@ -176,24 +181,20 @@ var errNoRoute = errors.New("the agent lacks this route")
 // getByHealth uses the one route that returns a service with its checks. Its
 // status code is the service's health.
 func (p *Provider) getByHealth(ctx context.Context, ref core.Ref) (listing core.Listing, err error) {
-	body, err := p.do(ctx, request{
-		method: http.MethodGet, path: "agent/health/service/id/" + ref.ID, scope: ref,
-		alsoAccept: []int{http.StatusTooManyRequests, http.StatusServiceUnavailable},
-	})
-	if hasStatus(err, http.StatusNotFound) {
-		if !strings.Contains(err.Error(), "AggregatedStatus") && !strings.Contains(err.Error(), ref.ID+" not found") {
-			return listing, errNoRoute
-		}
-		return listing, nil
-	} else if err != nil {
-		return listing, err
-	}
 	var health struct {
 		Service *consulwire.ListedService
 		Checks  []consulwire.ListedCheck
 	}
-	if json.Unmarshal(body, &health) != nil || health.Service == nil {
-		return listing, fmt.Errorf("Consul did not return service %q: %.200s", ref.ID, body)
+	switch err := p.in(ref).ReadAgent(ctx, "health/service/id/"+ref.ID, &health); {
+	case consulapi.Says(err, http.StatusNotFound, "AggregatedStatus"),
+		consulapi.Says(err, http.StatusNotFound, ref.ID+" not found"):
+		return listing, nil
+	case consulapi.Status(err) == http.StatusNotFound:
+		return listing, errNoRoute
+	case err != nil:
+		return listing, err
+	case health.Service == nil:
+		return listing, fmt.Errorf("service %q: %w", ref.ID, consulapi.ErrUnlikeConsul)
 	}
 	for _, c := range health.Checks {
 		c.Namespace = health.Service.Namespace
@@ -207,7 +208,7 @@ func (p *Provider) getByHealth(ctx context.Context, ref core.Ref) (listing core.
 // so that a service whose token was revoked can still be read and removed.
 func withFallbackToken(ref core.Ref, call func(core.Ref) error) error {
 	err := call(ref)
-	if ref.Token != "" && hasStatus(err, http.StatusForbidden) {
+	if ref.Token != "" && consulapi.Status(err) == http.StatusForbidden {
 		ref.Token = ""
 		if call(ref) == nil {
 			return nil

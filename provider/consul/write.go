@@ -8,11 +8,9 @@ import (
 	"strings"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 )
-
-// Body returns a service as the body of a registration, for code that makes that call itself.
-func Body(s core.Service) map[string]any { return consulwire.ServiceBody(s) }
 
 // Register implements [core.Provider]. It does not ask for
 // replace-existing-checks, which would end maintenance and delete foreign checks.
@@ -31,7 +29,7 @@ func (p *Provider) Register(ctx context.Context, s core.Service) error {
 		separate, s.Checks = s.Checks, nil
 	}
 
-	err := p.put(ctx, request{path: "agent/service/register", scope: ref, body: Body(s), about: &s})
+	err := p.writing(ref, s).Put(ctx, "agent/service/register", nil, consulwire.ServiceBody(s), nil)
 	if err == nil {
 		p.namespaces.use(s.Namespace)
 	}
@@ -45,11 +43,12 @@ func (p *Provider) Register(ctx context.Context, s core.Service) error {
 
 // RegisterCheck implements [core.Provider].
 func (p *Provider) RegisterCheck(ctx context.Context, service core.Ref, c core.Check) error {
-	if err := p.refuseScripts(core.Service{Checks: []core.Check{c}}); err != nil {
+	about := core.Service{Checks: []core.Check{c}}
+	if err := p.refuseScripts(about); err != nil {
 		return err
 	}
 	body := consulwire.CheckBody(core.Ref{ID: service.ID}, c)
-	return explainScripts(p.put(ctx, request{path: "agent/check/register", scope: service, body: body, about: &core.Service{Checks: []core.Check{c}}}))
+	return explainScripts(p.writing(service, about).Put(ctx, "agent/check/register", nil, body, nil))
 }
 
 const scriptAdvice = "the agent does not take script checks over its API; " +
@@ -86,9 +85,10 @@ func (p *Provider) DeregisterCheck(ctx context.Context, service core.Ref, checkI
 // remove counts what is unknown as gone. Agents say so with a 200, a 404 or a 500.
 func (p *Provider) remove(ctx context.Context, path string, service core.Ref) error {
 	return withFallbackToken(service, func(service core.Ref) error {
-		err := p.put(ctx, request{path: path, scope: service})
-		if hasStatus(err, http.StatusNotFound) || hasStatus(err, http.StatusInternalServerError) &&
-			(strings.Contains(err.Error(), "Unknown service") || strings.Contains(err.Error(), "Unknown check")) {
+		err := p.in(service).Put(ctx, path, nil, nil, nil)
+		if consulapi.Status(err) == http.StatusNotFound ||
+			consulapi.Says(err, http.StatusInternalServerError, "Unknown service") ||
+			consulapi.Says(err, http.StatusInternalServerError, "Unknown check") {
 			return nil
 		}
 		return err
@@ -99,7 +99,7 @@ func (p *Provider) remove(ctx context.Context, path string, service core.Ref) er
 func (p *Provider) Heartbeat(ctx context.Context, service core.Ref, checkID string, status core.Health, output string) error {
 	if !p.known().has(sinceHeartbeatBody) {
 		verb := map[core.Health]string{core.Passing: "pass", core.Warning: "warn", core.Critical: "fail"}[status]
-		return p.put(ctx, request{path: "agent/check/" + verb + "/" + checkID, scope: service, query: url.Values{"note": {output}}})
+		return p.in(service).Put(ctx, "agent/check/"+verb+"/"+checkID, url.Values{"note": {output}}, nil, nil)
 	}
-	return p.put(ctx, request{path: "agent/check/update/" + checkID, scope: service, body: map[string]any{"Status": status, "Output": output}})
+	return p.in(service).Put(ctx, "agent/check/update/"+checkID, nil, map[string]any{"Status": status, "Output": output}, nil)
 }

@@ -114,7 +114,7 @@ func (r *Reader) readMembers(ctx context.Context) (m Members, _ error) {
 	}
 	m.Status, err = f.Status(ctx, trust)
 	// The coordinator's lock is read last, and a plain member has no right to it.
-	if code, _, _ := consul.Answer(err); code == http.StatusForbidden && m.Prefix != "" {
+	if consulapi.Status(err) == http.StatusForbidden && m.Prefix != "" {
 		m.HidesCoordinator = true
 	} else if err != nil {
 		return m, err

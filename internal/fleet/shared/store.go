@@ -17,7 +17,6 @@ import (
 	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/fleet"
-	"github.com/policy-registrar/registrar/provider/consul"
 )
 
 const (
@@ -158,7 +157,7 @@ func (s *Store) flush(ctx context.Context) (err error) {
 	for chunks := slices.Collect(slices.Chunk(keys, consulapi.MaxOps/4)); len(chunks) > 0; chunks = chunks[1:] {
 		chunk := chunks[0]
 		failure := s.sync(ctx, chunk, nil)
-		if status, _, _ := consul.Answer(failure); status == http.StatusRequestEntityTooLarge && len(chunk) > 1 {
+		if consulapi.Status(failure) == http.StatusRequestEntityTooLarge && len(chunk) > 1 {
 			chunks = slices.AppendSeq(chunks, slices.Chunk(chunk, 1))
 		} else if failure != nil {
 			err = cmp.Or(err, fmt.Errorf("its claims cannot be entered for the fleet: %w", failure))

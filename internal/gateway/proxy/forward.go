@@ -10,7 +10,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/policy-registrar/registrar/provider/consul"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 )
 
 // maxBuffered is above the largest KV value. A longer body, such as a snapshot, is streamed.
@@ -29,7 +29,7 @@ func (a *Agent) Forward(w http.ResponseWriter, r *http.Request, lane Lane, edit 
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.Out.URL.RawQuery = r.In.URL.RawQuery // dropping what does not parse, such as "cas=1;", would change a write
 			r.SetURL(a.Base)
-			r.Out.Header.Set(consul.GatewayHeader, "1")
+			r.Out.Header.Set(consulapi.GatewayHeader, "1")
 			// What follows an upgrade could not be judged, and the transport would repeat a write that has such a key.
 			for _, name := range []string{"Upgrade", "Expect", "Idempotency-Key", "X-Idempotency-Key"} {
 				r.Out.Header.Del(name)

@@ -5,37 +5,36 @@
 package election
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"net/http"
-	"net/url"
-	"strconv"
 	"sync"
 	"time"
 
 	"github.com/policy-registrar/registrar/internal/consulapi"
+	"github.com/policy-registrar/registrar/internal/support/backoff"
 )
 
 const (
 	// ttl is the shortest that Consul allows. It ends a session between one and two of these after its last renewal.
 	ttl = 10 * time.Second
-	// pause comes before another try.
-	pause = time.Second
 	// wait is shorter than the write timeout of any agent.
 	wait = 20 * time.Second
 	// resignTime bounds what a stop waits for Consul.
 	resignTime = 2 * time.Second
 )
 
-// Consul is the way to an agent. The Provider of provider/consul is one, and documents Call.
-type Consul interface {
-	Call(ctx context.Context, method, path string, query url.Values, body any) (answer []byte, index uint64, err error)
-}
+var (
+	// standBackoff comes before another try for the lock.
+	standBackoff = backoff.Policy{First: time.Second, Limit: 5 * time.Second}
+	// termBackoff follows a leader's failed call. It is short, since the session is running out.
+	termBackoff = backoff.Policy{First: 250 * time.Millisecond, Limit: time.Second}
+)
 
 // Election is one candidate's part in one election. Set its fields before Run.
 type Election struct {
-	Consul Consul
+	Consul consulapi.Client
 	// Key is the lock in KV, and Name what others are told of this candidate while it leads.
 	Key, Name string
 
@@ -73,23 +72,28 @@ func (e *Election) Run(ctx context.Context, lead func(term context.Context, sess
 	defer e.set(State{})
 	defer e.resign(ctx)
 	var index uint64
+	var failures int
 	for hasJustStood := false; ctx.Err() == nil; {
-		held, err := e.read(ctx, index)
+		lock, next, err := e.read(ctx, index)
 		index = 0
 		switch {
 		case err != nil:
 			e.set(State{Err: err})
-			sleep(ctx, pause)
-		case held.session != "" && held.session != e.session:
-			e.set(State{Leader: held.name})
-			index, hasJustStood = held.index, false
-		case hasJustStood:
-			sleep(ctx, pause)
-			hasJustStood = false
-		default:
-			e.set(State{Err: e.stand(ctx, lead)})
+		case lock.Session != "" && lock.Session != e.session:
+			e.set(State{Leader: leaderOf(lock)})
+			index, failures, hasJustStood = next, 0, false
+			continue
+		case !hasJustStood:
+			err = e.stand(ctx, lead)
+			e.set(State{Err: err})
+			if err == nil {
+				failures = 0
+			}
 			hasJustStood = true
+			continue // to see at once if another has won
 		}
+		failures, hasJustStood = failures+1, false
+		backoff.Sleep(ctx, standBackoff.After(failures))
 	}
 }
 
@@ -101,12 +105,13 @@ func (e *Election) stand(ctx context.Context, lead func(context.Context, string)
 	var created struct{ ID string }
 	// Writes are fenced, so the next leader need not wait for the last one's.
 	settings := map[string]string{"Name": e.Key, "TTL": ttl.String(), "LockDelay": "1ms", "Behavior": "delete"}
-	if err := e.put(ctx, "session/create", nil, settings, &created); err != nil {
+	if err := e.Consul.Put(ctx, "session/create", nil, settings, &created); err != nil {
 		return err
 	}
 	e.session = created.ID
 	var acquired bool
-	if err := e.put(ctx, "kv/"+e.Key, url.Values{"acquire": {e.session}}, e.Name, &acquired); err != nil || !acquired {
+	err := e.Consul.Put(ctx, "kv/"+e.Key, consulapi.Query("acquire", e.session), e.Name, &acquired)
+	if err != nil || !acquired {
 		return err
 	}
 
@@ -128,32 +133,39 @@ func (e *Election) stand(ctx context.Context, lead func(context.Context, string)
 
 // renew returns once the session is gone, or may be.
 func (e *Election) renew(term context.Context, renewed time.Time) {
-	for next := ttl / 4; ; {
+	for failures := 0; ; {
+		pause := ttl / 4
+		if failures > 0 {
+			pause = termBackoff.After(failures)
+		}
 		valid, cancel := context.WithDeadline(term, renewed.Add(ttl))
-		sleep(valid, next)
+		backoff.Sleep(valid, pause)
 		began := time.Now()
-		err := e.put(valid, "session/renew/"+e.session, nil, nil, new(json.RawMessage))
-		isOver := valid.Err() != nil || isNotFound(err)
+		err := e.Consul.Put(valid, "session/renew/"+e.session, nil, nil, new(json.RawMessage))
+		isOver := valid.Err() != nil || consulapi.Status(err) == http.StatusNotFound
 		cancel()
 		if isOver {
 			return
 		}
-		next = pause
+		failures++
 		if err == nil {
-			renewed, next = began, ttl/4
+			renewed, failures = began, 0
 		}
 	}
 }
 
 // watch returns once the lock is seen to be another's, or nobody's.
 func (e *Election) watch(term context.Context) {
-	for index := uint64(0); term.Err() == nil; {
-		held, err := e.read(term, index)
-		index = held.index
-		if err != nil {
-			sleep(term, pause)
-		} else if held.session != e.session {
+	var index uint64
+	for failures := 0; term.Err() == nil; {
+		switch lock, next, err := e.read(term, index); {
+		case err != nil:
+			index, failures = 0, failures+1
+			backoff.Sleep(term, termBackoff.After(failures))
+		case lock.Session != e.session:
 			return
+		default:
+			index, failures = next, 0
 		}
 	}
 }
@@ -162,56 +174,21 @@ func (e *Election) watch(term context.Context) {
 func (e *Election) resign(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), resignTime)
 	defer cancel()
-	if e.session != "" && e.put(ctx, "session/destroy/"+e.session, nil, nil, new(bool)) == nil {
+	if e.session != "" && e.Consul.Put(ctx, "session/destroy/"+e.session, nil, nil, new(bool)) == nil {
 		e.session = ""
 	}
 }
 
-// lock is the key as it was read.
-type lock struct {
-	session, name string
-	index         uint64
+// read waits until the lock has changed since an index, unless that is zero.
+func (e *Election) read(ctx context.Context, since uint64) (consulapi.Entry, uint64, error) {
+	lock, index, err := e.Consul.Watch(ctx, e.Key, since, wait)
+	if err == nil && lock.Session != "" && index == 0 { // the next read would not wait
+		err = consulapi.ErrUnlikeConsul
+	}
+	return lock, index, err
 }
 
-// read waits until the key has changed since an index, unless that is zero.
-func (e *Election) read(ctx context.Context, index uint64) (lock, error) {
-	query := url.Values{}
-	if index > 0 {
-		query = url.Values{"index": {strconv.FormatUint(index, 10)}, "wait": {wait.String()}}
-	}
-	answer, index, err := e.Consul.Call(ctx, http.MethodGet, "kv/"+e.Key, query, nil)
-	if isNotFound(err) {
-		return lock{}, nil
-	} else if err != nil {
-		return lock{}, err
-	}
-	var pairs []struct {
-		Session string
-		Value   []byte
-	}
-	if err := json.Unmarshal(answer, &pairs); err != nil || len(pairs) != 1 || index == 0 {
-		return lock{}, errors.New("the lock " + e.Key + " is not listed as Consul lists a key")
-	}
-	held := lock{session: pairs[0].Session, index: index}
-	if json.Unmarshal(pairs[0].Value, &held.name) != nil || held.name == "" {
-		held.name = "session " + held.session
-	}
-	return held, nil
-}
-
-func (e *Election) put(ctx context.Context, path string, query url.Values, body, into any) error {
-	answer, _, err := e.Consul.Call(ctx, http.MethodPut, path, query, body)
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(answer, into)
-}
-
-func isNotFound(err error) bool { return consulapi.Status(err) == http.StatusNotFound }
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
+func leaderOf(lock consulapi.Entry) (name string) {
+	_ = json.Unmarshal(lock.Value, &name) // someone else's lock may hold anything
+	return cmp.Or(name, "session "+lock.Session)
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/support/election"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -24,7 +25,7 @@ type candidate struct {
 func stand(t *testing.T, address, name string, token core.Secret) *candidate {
 	agent, err := consul.New(consul.Options{Address: address, Token: token})
 	testenv.Must(t, err)
-	c := &candidate{Election: election.Election{Consul: agent, Key: "locks/test", Name: name}}
+	c := &candidate{Election: election.Election{Consul: consulapi.Client{Consul: agent}, Key: "locks/test", Name: name}}
 	c.term.Store("")
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
