@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/internal/support/overrun"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
@@ -22,7 +21,6 @@ type admission struct {
 	// claimsOnly leaves out the hooks that make none.
 	claimsOnly bool
 	tracing    bool
-	job        *overrun.Job
 
 	// hooks are those that the service is not exempt from.
 	hooks    []Hook
@@ -31,16 +29,10 @@ type admission struct {
 	steps    []Step
 }
 
-// run admits a request with a's settings. After a hook has overrun it starts again from
-// a copy of them, so that it shares nothing with the abandoned call.
+// run admits a request with a's settings.
 func (a *admission) run(ctx context.Context, req core.Request) *admission {
-	now := time.Now()
-	return overrun.Do(func(job *overrun.Job) *admission {
-		attempt := *a
-		attempt.job = job
-		attempt.admit(ctx, req, now)
-		return &attempt
-	})
+	a.admit(ctx, req, time.Now())
+	return a
 }
 
 func (a *admission) admit(ctx context.Context, req core.Request, now time.Time) {
