@@ -118,7 +118,6 @@ func Run(ctx context.Context, opts Options) error {
 	wg.Go(func() { filewatch.Loop(ctx, resync, func(filewatch.Touched) []string { return d.rotate(ctx) }) })
 	wg.Go(func() { d.feedWatchdog(ctx) })
 	wg.Go(func() { d.awaitFirstSync(ctx) })
-	wg.Go(func() { returnMemory(ctx, resync) })
 	d.notifyReady()
 	tasks, startEngine := d.runFleet(ctx, &wg, startEngine)
 	d.catchUpWithBundles(ctx, startEngine)
