@@ -72,7 +72,7 @@ func (src *sources) inspectBundle(name string, archive []byte) error {
 				return fmt.Errorf("%s: %w", file, err)
 			}
 			steps := strings.Split(inside, "/")
-			data, err := src.parseData(file, steps[:len(steps)-1], text.Decode(content.Bytes()))
+			data, err := parseData(file, steps[:len(steps)-1], text.Decode(content.Bytes()))
 			if err != nil {
 				return err
 			}

@@ -27,13 +27,20 @@ type dataFile struct {
 	gap *core.Problem
 }
 
-// parseData reads decoded content as OPA does, and notes what OPA drops in silence.
-func (src *sources) parseData(path string, at []string, content []byte) (dataFile, error) {
+// parseData reads decoded content, and notes what OPA would drop in silence. Unlike OPA, it takes
+// only JSON from a file that is named as JSON.
+func parseData(path string, at []string, content []byte) (dataFile, error) {
 	file := dataFile{path: path, at: at}
 	var err error
-	if json.Valid(content) {
+	switch {
+	case json.Valid(content):
 		file.gap = repeatedJSONKey(content)
-	} else if file.gap, err = src.inspectYAML(path, content); err != nil {
+	case strings.EqualFold(filepath.Ext(path), ".json") && len(bytes.TrimSpace(content)) > 0:
+		err = jsonError(path, content)
+	default:
+		file.gap, err = yamlGap(path, content)
+	}
+	if err != nil {
 		return file, err
 	}
 	if err := util.Unmarshal(content, &file.value); err != nil {
@@ -48,63 +55,36 @@ func (src *sources) parseData(path string, at []string, content []byte) (dataFil
 	return file, nil
 }
 
-// inspectYAML returns the gap of content that is not JSON, if it has one. As in OPA, a file that is
-// named as JSON may hold YAML.
-func (src *sources) inspectYAML(path string, content []byte) (*core.Problem, error) {
-	documents, err := yamlDocuments(content)
-	if strings.EqualFold(filepath.Ext(path), ".json") && len(bytes.TrimSpace(content)) > 0 {
-		fault := jsonFault(path, content)
-		if err != nil || len(documents) != 1 || documents[0].Kind == yaml.ScalarNode || isBrokenJSON(documents[0], false) {
-			return nil, errors.New(fault.String())
-		}
-		src.warn(path, fault.Line, "%s; the file is read as YAML", fault.Message)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	for i, document := range documents {
-		if i > 0 && document.Tag != "!!null" {
-			return &core.Problem{Line: document.Line, Message: "only the first YAML document is read; move this one into it, or into a file of its own"}, nil
-		}
-		if gap := repeatedYAMLKey(document); gap != nil {
+// yamlGap returns how YAML says less than it was meant to, if it does.
+func yamlGap(path string, content []byte) (gap *core.Problem, _ error) {
+	decoder := yaml.NewDecoder(bytes.NewReader(content))
+	for isFirst := true; ; isFirst = false {
+		var document yaml.Node
+		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF):
 			return gap, nil
+		case err != nil:
+			return nil, fmt.Errorf("%s: %w", path, err)
+		case isFirst:
+			gap = repeatedYAMLKey(&document)
+		case gap == nil && document.Content[0].Tag != "!!null":
+			const message = "only the first YAML document is read; move this one into it, or into a file of its own"
+			gap = &core.Problem{Line: document.Content[0].Line, Message: message}
 		}
 	}
-	return nil, nil
 }
 
-// jsonFault says why content is not JSON.
-func jsonFault(path string, content []byte) core.Problem {
+// jsonError says why content is not JSON.
+func jsonError(path string, content []byte) error {
 	err := json.Unmarshal(content, new(json.RawMessage))
 	end := len(content)
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		end = int(syntax.Offset)
 	}
-	return core.Problem{Origin: path, Line: lineAtEnd(bytes.TrimRight(content[:end], " \t\n")), Message: fmt.Sprintf("not JSON: %v", err)}
+	return fmt.Errorf("%s:%d: not JSON: %w", path, lineAtEnd(bytes.TrimRight(content[:end], " \t\n")), err)
 }
 
 func lineAtEnd(content []byte) int { return 1 + bytes.Count(content, []byte("\n")) }
-
-// isBrokenJSON reports whether YAML has made a string of a comment, or of values without a comma between them.
-func isBrokenJSON(n *yaml.Node, inBrackets bool) bool {
-	if n.Kind == yaml.ScalarNode {
-		return n.Style == 0 && (inBrackets && strings.Contains(n.Value, " ") || strings.HasPrefix(n.Value, "//") || strings.HasPrefix(n.Value, "/*"))
-	}
-	return slices.ContainsFunc(n.Content, func(inner *yaml.Node) bool { return isBrokenJSON(inner, n.Style == yaml.FlowStyle) })
-}
-
-// yamlDocuments returns the root of each document.
-func yamlDocuments(content []byte) (roots []*yaml.Node, _ error) {
-	for decoder := yaml.NewDecoder(bytes.NewReader(content)); ; {
-		var document yaml.Node
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			return roots, nil
-		} else if err != nil {
-			return nil, err
-		}
-		roots = append(roots, document.Content...)
-	}
-}
 
 func repeatedKey(name string, line int) *core.Problem {
 	return &core.Problem{Line: line, Message: fmt.Sprintf("the key %q is repeated, so its first value would be dropped", name)}

@@ -73,6 +73,8 @@ func TestDataErrors(t *testing.T) {
 		"{\n\"blocked\": [\n":                 ":2: not JSON: unexpected end",
 		"{\"blocked\": [\n// ours\n\"web\"]}": ":2: not JSON",
 		"{\"blocked\": [80 443]}":             ":1: not JSON",
+		"{\"blocked\": [\"web\",\n]}":         ":2: not JSON: invalid character ']'",
+		"blocked: [web]":                      ":1: not JSON",
 		"Not Found":                           ":1: not JSON",
 		"{\"blocked\": [\"caf\xe9\"]}":        ":1: this line is not text in UTF-8",
 	} {
@@ -115,7 +117,6 @@ func TestWarnings(t *testing.T) {
 		{and(shop("deny contains 1 if data.h.bad"), "h.rego", "package h\nbad if data.x"), "p/h.rego:2: data.x" + missing},
 		{withOrg("h := data.org.x\nset.port := 1 if input.service.port == 2\nelse := h"), "p/shop.rego:2: data.org.x" + missing},
 		{and(shop(blocks), "org.json", `{"blocked": []}`), "p/shop.rego:2: data.org.blocked" + missing + `; only folders name data, so move p/org.json into a folder "org"`},
-		{and(shop(blocks), "org/data.json", "{\"blocked\": [\"web\",\n]}"), "p/org/data.json:2: not JSON: invalid character ']' looking for beginning of value; the file is read as YAML"},
 		{and(shop(denies), "more.rego", "package registrar.shop\n# deny contains 1"), "p/more.rego:1: the file has no rule; is it cut off?"},
 	} {
 		if got := warningsOf(t, inFolder(t, tc.files)); got != tc.want {

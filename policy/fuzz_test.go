@@ -9,11 +9,13 @@ func FuzzData(f *testing.F) {
 	f.Add("a: [1, {b: c}]\n---\nd: &x 1\ne: *x\n")
 	f.Add(`{"a": {"b": 1, "b": [2]}}`)
 	f.Fuzz(func(t *testing.T, content string) {
-		file, err := new(sources).parseData("data.json", nil, []byte(content))
-		if err != nil && !strings.Contains(err.Error(), "data.json") {
-			t.Errorf("the error does not name the file: %v", err)
-		} else if err == nil && file.value == nil && file.gap == nil {
-			t.Error("it holds no data, and nothing says so")
+		for _, name := range []string{"data.json", "data.yaml"} {
+			file, err := parseData(name, nil, []byte(content))
+			if err != nil && !strings.Contains(err.Error(), name) {
+				t.Errorf("the error does not name the file: %v", err)
+			} else if err == nil && file.value == nil && file.gap == nil {
+				t.Error("it holds no data, and nothing says so")
+			}
 		}
 	})
 }

@@ -175,7 +175,7 @@ func (src *sources) addFile(file File, repeated bool) error {
 	if repeated {
 		return nil
 	}
-	data, err := src.parseData(path, file.DataPath, content)
+	data, err := parseData(path, file.DataPath, content)
 	if err != nil {
 		return err
 	}

@@ -69,12 +69,11 @@ func readText(path string, limit int) ([]byte, error) {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }()
-	content, err := io.ReadAll(io.LimitReader(file, 2*int64(limit)+3)) // UTF-16 takes twice the room, and its mark
-	decoded := text.Decode(content)
-	if len(content) > 2*limit+2 || len(decoded) > limit {
+	content, err := io.ReadAll(io.LimitReader(file, int64(limit)+1))
+	if len(content) > limit {
 		return nil, fmt.Errorf("%s is larger than the limit of %d bytes", path, limit)
 	}
-	return decoded, err
+	return text.Decode(content), err
 }
 
 // tooDeepHCL returns the line at which content passes the limit, or 0.

@@ -85,7 +85,7 @@ func parse(origin string, content []byte, limits Limits) (*consulwire.Node, *con
 	if len(content) > limits.Bytes {
 		return nil, consulwire.ProblemAt(0, "the file is larger than the limit (limits.file_size) of %d bytes", limits.Bytes)
 	}
-	content = bytes.TrimSuffix(text.Decode(content), []byte{0x1a}) // the end-of-file mark of DOS tools
+	content = text.Decode(content)
 	if line, found := text.FirstUnreadable(content); found {
 		return nil, consulwire.ProblemAt(line, text.Unreadable)
 	}

@@ -179,7 +179,7 @@ EOF
 // encodings returns text as editors and shells save it.
 func encodings(t testing.TB, text string) map[string]string {
 	crlf := strings.ReplaceAll(text, "\n", "\r\n")
-	all := map[string]string{"plain": text, "BOM": "\ufeff" + text, "CRLF": crlf, "CR": strings.ReplaceAll(text, "\n", "\r"), "DOS": crlf + "\x1a"}
+	all := map[string]string{"plain": text, "BOM": "\ufeff" + text, "CRLF": crlf, "CR": strings.ReplaceAll(text, "\n", "\r")}
 	for _, order := range []unicode.Endianness{unicode.LittleEndian, unicode.BigEndian} {
 		encoded, err := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(crlf)
 		testenv.Must(t, err)
