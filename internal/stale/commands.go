@@ -15,6 +15,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
@@ -95,11 +96,11 @@ func (sh shell) curl(route string, body map[string]string) string {
 	if sh.hasACLs {
 		words = append(words, `-H "X-Consul-Token: $CONSUL_HTTP_TOKEN"`)
 	}
-	target := `"${CONSUL_HTTP_ADDR:-` + defaultAddress + `}/v1/` + route + `"`
+	target := `"${CONSUL_HTTP_ADDR:-` + consulapi.DefaultAddress + `}/v1/` + route + `"`
 	if o := sh.agent; o != nil {
 		target = quote(sh.url() + "/v1/" + route)
 		var socket string
-		if rest, isSocket := strings.CutPrefix(o.Address, "unix://"); isSocket {
+		if rest, isSocket := strings.CutPrefix(o.Address, consulapi.SocketScheme); isSocket {
 			socket = rest
 		}
 		for _, flag := range [][2]string{{"--unix-socket", socket}, {"--cacert", o.CAFile}, {"--capath", o.CAPath}, {"--cert", o.CertFile}, {"--key", o.KeyFile}} {
@@ -114,19 +115,9 @@ func (sh shell) curl(route string, body map[string]string) string {
 	return strings.Join(append(words, "-d", quote(printableJSON(body)), target), " ")
 }
 
-const defaultAddress = "127.0.0.1:8500"
-
 func (sh shell) url() string {
-	switch address := cmp.Or(sh.agent.Address, defaultAddress); {
-	case strings.HasPrefix(address, "unix://"):
-		return "http://localhost"
-	case strings.Contains(address, "://"):
-		return strings.TrimSuffix(address, "/")
-	case sh.agent.HTTPS:
-		return "https://" + address
-	default:
-		return "http://" + address
-	}
+	base, _ := consulapi.BaseURL(sh.agent.Address, sh.agent.HTTPS) // the agent was reached by it
+	return base.String()
 }
 
 // fitsPath reports whether a name can end a URL. An agent refuses unprintable

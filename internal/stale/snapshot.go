@@ -145,7 +145,7 @@ func (s *Snapshot) readChecks(ctx context.Context, client consulapi.Client, name
 // compareAgent finds what the catalog lists on the agent's node both before and after the agent is seen to lack it.
 func (s *Snapshot) compareAgent(ctx context.Context, agent *consul.Provider, node string) error {
 	s.local = node
-	held, err := agent.List(ctx)
+	onAgent, err := agent.List(ctx)
 	if err != nil {
 		return err
 	}
@@ -156,7 +156,7 @@ func (s *Snapshot) compareAgent(ctx context.Context, agent *consul.Provider, nod
 	for _, service := range published.Services {
 		s.notOnAgent[keyOf(node, service.Namespace, service.ID)] = true
 	}
-	for _, service := range held.Services {
+	for _, service := range onAgent.Services {
 		delete(s.notOnAgent, keyOf(node, service.Namespace, service.ID))
 	}
 	return nil
@@ -167,6 +167,6 @@ var globalPolicies = []string{"00000000-0000-0000-0000-000000000001", "00000000-
 
 // tokenReadsAll accepts only the built-in policies, since any other, or a role, may deny a name.
 func tokenReadsAll(token consulapi.Token) bool {
-	return len(token.Policies) > 0 && len(token.Roles) == 0 &&
-		!slices.ContainsFunc(token.Policies, func(p consulapi.Link) bool { return !slices.Contains(globalPolicies, p.ID) })
+	isCustom := func(policy consulapi.Link) bool { return !slices.Contains(globalPolicies, policy.ID) }
+	return len(token.Policies) > 0 && len(token.Roles) == 0 && !slices.ContainsFunc(token.Policies, isCustom)
 }

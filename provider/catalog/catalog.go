@@ -44,11 +44,12 @@ type Provider struct {
 	client consulapi.Client
 	opts   Options
 
-	// listing is held by List, and guards lastRead.
+	// listing lets one List run at a time, and guards lastRead.
 	listing  sync.Mutex
 	lastRead reading
-	// turn is held to write to the catalog or to change what is known of it, so that the two stay in step.
-	turn chan struct{}
+	// writeLock is taken to write to the catalog or to change what is known of it, so that the two agree.
+	// It is a channel, so that a wait for it can be cancelled.
+	writeLock chan struct{}
 
 	mu  sync.Mutex
 	env core.Environment
@@ -69,7 +70,7 @@ func New(consul Consul, opts Options) *Provider {
 	}
 	return &Provider{
 		consul: consul, client: consulapi.Client{Consul: consul}, opts: opts,
-		turn: make(chan struct{}, 1), nodes: map[string]*node{}, sources: map[string]*source{},
+		writeLock: make(chan struct{}, 1), nodes: map[string]*node{}, sources: map[string]*source{},
 	}
 }
 
@@ -86,11 +87,11 @@ func (p *Provider) locked(do func()) {
 	do()
 }
 
-// inTurn calls do once no write is in flight.
-func (p *Provider) inTurn(ctx context.Context, do func() error) error {
+// withWriteLock calls do once no write is in flight.
+func (p *Provider) withWriteLock(ctx context.Context, do func() error) error {
 	select {
-	case p.turn <- struct{}{}:
-		defer func() { <-p.turn }()
+	case p.writeLock <- struct{}{}:
+		defer func() { <-p.writeLock }()
 		return do()
 	case <-ctx.Done():
 		return ctx.Err()

@@ -18,7 +18,7 @@ type job struct {
 	// node is the name of the service's node.
 	node    string
 	service model.Key
-	// draft is called in turn, just before the write.
+	// draft is called under the write lock, just before the write.
 	draft func(*node) (draft, error)
 	// isAlone is set once a transaction with it has been refused as a whole, to find whose fault that is.
 	isAlone bool
@@ -44,7 +44,7 @@ func (p *Provider) Commit(ctx context.Context, change model.CatalogChange) error
 	return p.submit(ctx, j)
 }
 
-// submit waits until j is done. Whoever gets the turn writes for all who wait.
+// submit waits until j is done. Whoever gets the write lock writes for all who wait.
 func (p *Provider) submit(ctx context.Context, j *job) error {
 	j.ctx, j.done = ctx, make(chan error, 1)
 	p.locked(func() { p.waiting = append(p.waiting, j) })
@@ -54,16 +54,16 @@ func (p *Provider) submit(ctx context.Context, j *job) error {
 			return err
 		case <-ctx.Done():
 			return ctx.Err()
-		case p.turn <- struct{}{}:
+		case p.writeLock <- struct{}{}:
 			if len(j.done) == 0 {
 				p.writeNext(ctx)
 			}
-			<-p.turn
+			<-p.writeLock
 		}
 	}
 }
 
-// inFlight is how many transactions one turn makes at once. The servers then read one while they apply another.
+// inFlight is how many transactions writeNext makes at once. The servers then read one while they apply another.
 const inFlight = 4
 
 // writeNext makes transactions of the jobs that have waited longest.
@@ -84,7 +84,7 @@ func (p *Provider) writeNext(ctx context.Context) {
 			}
 			queue = queue[1:]
 		}
-		if len(t.jobs) == 0 { // the rest must wait, or the turn went to catalog/register
+		if len(t.jobs) == 0 { // the rest must wait, or one was written by catalog/register
 			break
 		}
 		round = append(round, t)

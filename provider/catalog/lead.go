@@ -56,7 +56,8 @@ func (p *Provider) leads() map[string]bool {
 // this one leads, it writes the source's services and runs their checks. The lock is the key
 // registrar/catalog/OWNER/SOURCE. Calls for one source must not overlap.
 func (p *Provider) Lead(ctx context.Context, owner, sourceName string) {
-	e := &election.Election{Consul: p.client, Key: "registrar/catalog/" + owner + "/" + sourceName, Name: p.opts.Candidate}
+	key := "registrar/catalog/" + owner + "/" + sourceName
+	e := &election.Election{Consul: p.client, Key: key, Name: p.opts.Candidate}
 	var s *source
 	p.locked(func() {
 		s = p.source(sourceName)

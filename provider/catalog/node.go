@@ -16,7 +16,7 @@ import (
 const agentCheck = "serfHealth"
 
 // node is what is known of one node, from reads and from the results of writes. It changes only
-// in turn and under the lock, so either is enough to read it. Its keys name no node.
+// under both writeLock and mu, so either is enough to read it. Its keys name no node.
 type node struct {
 	core.Node
 	// listed is its object in the catalog, or nil if it does not exist. A write replaces it whole.

@@ -149,8 +149,8 @@ func (p *Provider) draftOf(n *node, change model.CatalogChange) (d draft, _ erro
 	}
 	for _, c := range s.Checks {
 		old, exists := n.checks[key.With(c.ID)]
-		isTaken := slices.ContainsFunc(change.TakeChecks, func(id string) bool { return key.With(id) == key.With(c.ID) })
-		if exists && old.owner() != key && !isTaken {
+		isIt := func(id string) bool { return key.With(id) == key.With(c.ID) }
+		if exists && old.owner() != key && !slices.ContainsFunc(change.TakeChecks, isIt) {
 			return d, fmt.Errorf("%w: check %q is now another's", model.ErrStale, c.ID)
 		}
 		// Consul replaces a check whole, so its status must be sent again.

@@ -26,9 +26,10 @@ func (p *Provider) List(ctx context.Context) (listing model.CatalogListing, _ er
 	p.listing.Lock()
 	defer p.listing.Unlock()
 	now := reading{at: time.Now()}
+	onlyIndex := consulapi.Query("node-meta", "registrar-none:none") // which no node has
 	for i, route := range []string{"catalog/services", "health/state/any"} {
-		var err error // no node has this meta, so only the index comes back
-		if now.indexes[i], err = p.read(ctx, route, consulapi.Query("node-meta", "registrar-none:none"), nil); err != nil {
+		var err error
+		if now.indexes[i], err = p.read(ctx, route, onlyIndex, nil); err != nil {
 			return listing, err
 		}
 	}
@@ -54,7 +55,7 @@ func (p *Provider) List(ctx context.Context) (listing model.CatalogListing, _ er
 // Get implements [model.Catalog].
 func (p *Provider) Get(ctx context.Context, name string, service core.Ref) (found model.CatalogNode, _ error) {
 	if p.isStale(name) {
-		if err := p.inTurn(ctx, func() error { return p.freshen(ctx, name) }); err != nil {
+		if err := p.withWriteLock(ctx, func() error { return p.freshen(ctx, name) }); err != nil {
 			return found, err
 		}
 	}
@@ -77,7 +78,7 @@ func (p *Provider) node(name string) *node {
 	return p.nodes[key]
 }
 
-// change is called in turn.
+// change is called under the write lock.
 func (p *Provider) change(name string, edit func(*node)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -100,7 +101,7 @@ func (p *Provider) inNamespace(namespace string) url.Values {
 	return url.Values{"ns": {namespace}}
 }
 
-// readAll lets writes go on meanwhile. The nodes that they touch are then read again, in turn.
+// readAll lets writes go on meanwhile. The nodes that they touch are then read again.
 func (p *Provider) readAll(ctx context.Context) error {
 	var began int
 	p.locked(func() { began = p.tick })
@@ -123,7 +124,7 @@ func (p *Provider) readAll(ctx context.Context) error {
 	}
 
 	var touched []string
-	err := p.inTurn(ctx, func() error {
+	err := p.withWriteLock(ctx, func() error {
 		p.locked(func() {
 			for name, n := range p.nodes {
 				if n.asOf > began {
@@ -136,7 +137,7 @@ func (p *Provider) readAll(ctx context.Context) error {
 	})
 	for _, name := range touched {
 		if err == nil {
-			err = p.inTurn(ctx, func() error { return p.readNode(ctx, name) })
+			err = p.withWriteLock(ctx, func() error { return p.readNode(ctx, name) })
 		}
 	}
 	return err
@@ -155,7 +156,7 @@ func (p *Provider) freshen(ctx context.Context, name string) error {
 	return p.readNode(ctx, name)
 }
 
-// readNode is called in turn.
+// readNode is called under the write lock.
 func (p *Provider) readNode(ctx context.Context, name string) error {
 	read := newNode(name)
 	if err := p.fill(ctx, map[string]*node{nodeKey(name): read}, "health/node/"+name); err != nil {

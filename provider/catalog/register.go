@@ -12,7 +12,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/consulwire"
 )
 
-// register writes a job by catalog/register, in turn. That call has no conditions, so the node is
+// register writes a job by catalog/register, under the write lock. That call has no conditions, so the node is
 // read and the fence is tried just before it. A leader that is deposed in between still lands it.
 func (p *Provider) register(ctx context.Context, j *job) error {
 	if err := p.readNode(ctx, j.node); err != nil {

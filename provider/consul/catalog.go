@@ -46,10 +46,11 @@ func (p *Provider) Catalog(ctx context.Context) ([]Instance, error) {
 		group.Go(func() error {
 			byName[i], errs[i] = p.InstancesIn(ctx, name.namespace, name.name)
 			shareNodeMeta(byName[i], &metaByNode)
-			return errs[i]
+			return nil
 		})
 	}
-	err := group.Wait()
+	_ = group.Wait() // errs has the failures
+	var err error
 	errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil })
 	if len(errs) > 0 {
 		err = fmt.Errorf("%d of %d services could not be read, such as %w", len(errs), len(names), errs[0])
@@ -87,7 +88,8 @@ func (p *Provider) catalogNames(ctx context.Context) (names []catalogName, err e
 	}
 	for _, namespace := range namespaces {
 		var services map[string][]string
-		_, failure := p.in(core.Ref{Namespace: namespace}).Read(ctx, consulapi.Leader, "catalog/services", nil, &services)
+		client := p.in(core.Ref{Namespace: namespace})
+		_, failure := client.Read(ctx, consulapi.Leader, "catalog/services", nil, &services)
 		if failure != nil && namespace != "" {
 			err = errors.Join(err, fmt.Errorf("namespace %q: %w", namespace, failure))
 		} else if failure != nil {

@@ -13,10 +13,7 @@ import (
 	"github.com/policy-registrar/registrar/core"
 )
 
-const (
-	defaultAddress = "127.0.0.1:8500"
-	defaultTimeout = 15 * time.Second
-)
+const defaultTimeout = 15 * time.Second
 
 // Options say how to reach an agent. The zero value is plain HTTP on 127.0.0.1:8500.
 type Options struct {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 )
 
 // Provider is a [core.Provider], a [core.HealthProvider] and a [model.CatalogProvider].
@@ -46,7 +47,7 @@ var (
 
 // New checks the options and reads the files that they name. It does not contact the agent.
 func New(opts Options) (*Provider, error) {
-	opts.Address, opts.Timeout = cmp.Or(opts.Address, defaultAddress), cmp.Or(opts.Timeout, defaultTimeout)
+	opts.Address, opts.Timeout = cmp.Or(opts.Address, consulapi.DefaultAddress), cmp.Or(opts.Timeout, defaultTimeout)
 	p := &Provider{opts: opts, agent: unknownAgent()}
 	var err error
 	if opts.Version != "" {
@@ -63,7 +64,7 @@ func New(opts Options) (*Provider, error) {
 	if first.tls, err = opts.tlsConfig(); err != nil {
 		return nil, err
 	}
-	if p.base, err = opts.baseURL(); err != nil {
+	if p.base, err = consulapi.BaseURL(opts.Address, opts.HTTPS); err != nil {
 		return nil, err
 	}
 	p.credentials.Store(&first)

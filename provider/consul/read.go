@@ -67,8 +67,9 @@ func (p *Provider) ConfirmToken(ctx context.Context, s core.Service) error {
 }
 
 func (p *Provider) rightToWrite(s core.Service) consulapi.Right {
-	namespace, partition := p.scopeOf(s.Namespace, s.Partition)
-	return consulapi.Right{Resource: "service", Segment: s.Name, Access: "write", Namespace: namespace, Partition: partition}
+	write := consulapi.Right{Resource: "service", Segment: s.Name, Access: "write"}
+	write.Namespace, write.Partition = p.scopeOf(s.Namespace, s.Partition)
+	return write
 }
 
 // list reads some namespaces with a token, or with none the provider's.
@@ -94,7 +95,8 @@ func (p *Provider) services(ctx context.Context, token core.Secret, namespaces [
 	sum := sha256.New()
 	var bodies [][]byte
 	for _, namespace := range namespaces {
-		body, _, err := p.in(core.Ref{Namespace: namespace, Token: token}).Call(ctx, http.MethodGet, "agent/services", nil, nil)
+		client := p.in(core.Ref{Namespace: namespace, Token: token})
+		body, _, err := client.Call(ctx, http.MethodGet, "agent/services", nil, nil)
 		if err != nil {
 			return nil, err
 		}

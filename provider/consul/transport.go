@@ -3,30 +3,14 @@ package consul
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"net"
 	"net/http"
 	"net/url"
 	"strings"
 	"time"
+
+	"github.com/policy-registrar/registrar/internal/consulapi"
 )
-
-const socketScheme = "unix://"
-
-func (o Options) baseURL() (*url.URL, error) {
-	address := o.Address
-	if strings.HasPrefix(address, socketScheme) {
-		return &url.URL{Scheme: "http", Host: "localhost"}, nil
-	}
-	if !strings.Contains(address, "://") {
-		address = map[bool]string{false: "http://", true: "https://"}[o.HTTPS] + address
-	}
-	base, err := url.Parse(strings.TrimSuffix(address, "/"))
-	if err != nil || base.Scheme != "http" && base.Scheme != "https" || base.Host == "" || base.RawQuery != "" || base.User != nil {
-		return nil, errors.New("the Consul address must be host:port, http://host:port, https://host:port or unix://path")
-	}
-	return base, nil
-}
 
 // Transport returns the agent's base URL and a new transport to it, for calls that the
 // provider does not make. It adds no token, and its new connections follow [Provider.Rotate].
@@ -37,7 +21,7 @@ func (p *Provider) newTransport() *http.Transport {
 	return &http.Transport{
 		MaxIdleConnsPerHost: 8, IdleConnTimeout: time.Minute, DisableCompression: true,
 		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
-			if socket, ok := strings.CutPrefix(p.opts.Address, socketScheme); ok {
+			if socket, ok := strings.CutPrefix(p.opts.Address, consulapi.SocketScheme); ok {
 				network, address = "unix", socket
 			}
 			return dialer.DialContext(ctx, network, address)

@@ -101,5 +101,6 @@ func (p *Provider) Heartbeat(ctx context.Context, service core.Ref, checkID stri
 		verb := map[core.Health]string{core.Passing: "pass", core.Warning: "warn", core.Critical: "fail"}[status]
 		return p.in(service).Put(ctx, "agent/check/"+verb+"/"+checkID, url.Values{"note": {output}}, nil, nil)
 	}
-	return p.in(service).Put(ctx, "agent/check/update/"+checkID, nil, map[string]any{"Status": status, "Output": output}, nil)
+	body := map[string]string{"Status": string(status), "Output": output}
+	return p.in(service).Put(ctx, "agent/check/update/"+checkID, nil, body, nil)
 }

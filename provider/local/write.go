@@ -112,7 +112,7 @@ func (c *Catalog) runnable(checks ...core.Check) error {
 		switch {
 		case k.Type == core.CheckScript:
 			why = "set enable_script_checks = true to have registrar run the scripts of definition files"
-		case k.Type == core.CheckAlias && k.AliasNode != "" && 
+		case k.Type == core.CheckAlias && k.AliasNode != "" &&
 			model.NewKey(k.AliasNode, "", "") != model.NewKey(c.node.Name, "", ""):
 			why = "there is no other node"
 		case !probe.Knows(k.Type) && k.Type != core.CheckTTL && k.Type != core.CheckAlias:

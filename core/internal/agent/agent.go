@@ -25,14 +25,17 @@ type Agent struct {
 	// ours is one of the owner's services in the last listing, and unread are the private ones that it could not read.
 	ours   model.Ref
 	unread []model.Ref
-	// standIns has the service of each known check whose ID a stand-in might take.
-	standIns map[model.Key]model.Key
-	catalog  catalog
+	// temporaryIDs has the service of each known check whose ID a temporary check might take.
+	temporaryIDs map[model.Key]model.Key
+	catalog      catalog
 }
 
 // New returns the registry for a provider.
 func New(provider model.Provider, owner string) *Agent {
-	return &Agent{Provider: provider, owner: owner, standIns: map[model.Key]model.Key{}, catalog: catalog{writes: map[model.Key]writes{}}}
+	return &Agent{
+		Provider: provider, owner: owner, temporaryIDs: map[model.Key]model.Key{},
+		catalog: catalog{writes: map[model.Key]writes{}},
+	}
 }
 
 // Key returns the key of a service or a check. An agent has one node.
@@ -70,7 +73,7 @@ func (a *Agent) List(ctx context.Context, private []model.Ref) (engine.Listing, 
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.ours, a.unread = listed.ours, listed.unread
-	clear(a.standIns)
+	clear(a.temporaryIDs)
 	for _, c := range listed.Checks {
 		a.noteCheck(c.ID, Key(c.Namespace, c.ServiceID))
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/policy-registrar/registrar/core/model"
 )
 
-// standInSuffix makes the ID of a check that stands in while another is replaced.
-const standInSuffix = ":replacing"
+// temporarySuffix makes the ID of the check that a service has while another is replaced.
+const temporarySuffix = ":replacing"
 
 // call is one request to the provider.
 type call func(context.Context) error
@@ -47,10 +47,10 @@ func (a *Agent) calls(w *plan.Write) []call {
 		case r.CheckID == "":
 			oldServices = append(oldServices, a.remove(r))
 		default:
-			if part, standIn, ok := a.standIn(w, r.CheckID); ok {
+			if part, temporary, ok := a.temporaryCheck(w, r.CheckID); ok {
 				ref := part.Service.Ref()
-				before = append(before, a.registerCheck(ref, standIn))
-				after = append(after, a.remove(plan.Removal{Ref: ref, CheckID: standIn.ID}))
+				before = append(before, a.registerCheck(ref, temporary))
+				after = append(after, a.remove(plan.Removal{Ref: ref, CheckID: temporary.ID}))
 			}
 			before = append(before, a.remove(r))
 		}
@@ -76,27 +76,27 @@ func (a *Agent) calls(w *plan.Write) []call {
 	return slices.Concat(before, sends, after)
 }
 
-// standIn returns a copy of the check that takes over an ID. It proves that the check is accepted
+// temporaryCheck returns a copy of the check that takes over an ID. It proves that the check is accepted
 // before the old one goes, and keeps the service from counting as healthy for want of a check.
-func (a *Agent) standIn(w *plan.Write, checkID string) (plan.Part, model.Check, bool) {
+func (a *Agent) temporaryCheck(w *plan.Write, checkID string) (plan.Part, model.Check, bool) {
 	for _, part := range w.Parts {
 		for _, c := range part.Changed {
 			if part.Key.With(c.ID) != part.Key.With(checkID) {
 				continue
 			}
-			c.ID += standInSuffix
+			c.ID += temporarySuffix
 			key := part.Key.With(c.ID)
-			user, taken := a.standIns[key]
-			declared := slices.ContainsFunc(part.Service.Checks, func(o model.Check) bool { return key.With(o.ID) == key })
-			return part, c, !part.New && !declared && (!taken || user == part.Key)
+			user, taken := a.temporaryIDs[key]
+			hasID := func(other model.Check) bool { return key.With(other.ID) == key }
+			return part, c, !part.New && !slices.ContainsFunc(part.Service.Checks, hasID) && (!taken || user == part.Key)
 		}
 	}
 	return plan.Part{}, model.Check{}, false
 }
 
 func (a *Agent) noteCheck(checkID string, service model.Key) {
-	if key := service.With(checkID); strings.HasSuffix(key.ID, standInSuffix) {
-		a.standIns[key] = service
+	if key := service.With(checkID); strings.HasSuffix(key.ID, temporarySuffix) {
+		a.temporaryIDs[key] = service
 	}
 }
 
