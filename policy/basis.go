@@ -75,64 +75,26 @@ func (t factTracer) TraceEvent(event topdown.Event) {
 }
 
 func (p *program) readingsOf(policy string) readings {
-	found, seen := readings{}, readings{}
-	for _, module := range p.policies[policy] {
-		for _, rule := range module.Rules {
-			if name := ruleName(rule); name == "deny" || name == "warn" {
-				found[rule] = p.readingOf(rule, seen)
-			}
+	found := readings{}
+	for _, rule := range p.rulesNamed(policy, "deny", "warn") {
+		for _, needed := range p.neededBy([]*ast.Rule{rule}) {
+			found[rule] = max(found[rule], p.reads[needed].ofChecks())
 		}
 	}
 	return found
 }
 
-// readingOf covers a rule and all that it refers to. Rego has no recursion.
-func (p *program) readingOf(rule *ast.Rule, seen readings) reading {
-	if reads, ok := seen[rule]; ok {
-		return reads
+// ofChecks takes the key "checks" into a value that cannot be followed to be the service's.
+func (rule *ruleReads) ofChecks() (most reading) {
+	if rule.words["checks"] {
+		return readsChecks
 	}
-	reads := p.ownReading(rule)
-	for branch := rule; branch != nil; branch = branch.Else {
-		for dependency := range p.compiler.Graph.Dependencies(branch) {
-			reads = max(reads, p.readingOf(dependency.(*ast.Rule), seen))
+	for _, r := range rule.reads {
+		if r.isCounted && r.target.Equal(checksRef) {
+			most = countsChecks
+		} else if r.target.HasPrefix(checksRef) {
+			return readsChecks
 		}
 	}
-	seen[rule] = reads
-	return reads
-}
-
-// ownReading looks for the key "checks". Where that is not part of a path from input or
-// data, as in s.checks or object.get(s, "checks", []), it is taken to be the service's.
-func (p *program) ownReading(rule *ast.Rule) (reads reading) {
-	// The compiler turns count(input.service.checks) into v = input.service.checks; count(v).
-	counted := ast.NewVarSet()
-	ast.WalkExprs(rule, func(expr *ast.Expr) bool {
-		if expr.IsCall() && expr.Operator().Equal(ast.Count.Ref()) {
-			v, isVar := expr.Operand(0).Value.(ast.Var)
-			if _, isAuthors := p.compiler.RewrittenVars[v]; isVar && v.IsGenerated() && !isAuthors {
-				counted.Add(v)
-			}
-		}
-		return false
-	})
-	ast.NewGenericVisitor(func(node any) (skip bool) {
-		switch node := node.(type) {
-		case *ast.Expr:
-			if node.IsEquality() && checksRef.Equal(node.Operand(1).Value) {
-				if v, ok := node.Operand(0).Value.(ast.Var); ok && counted.Contains(v) {
-					reads = max(reads, countsChecks)
-					return true
-				}
-			}
-		case ast.Ref:
-			path := node.GroundPrefix()
-			return ast.RootDocumentNames.Contains(node[0]) && !path.HasPrefix(checksRef) && !checksRef.HasPrefix(path)
-		case ast.String:
-			if node == "checks" {
-				reads = readsChecks
-			}
-		}
-		return false
-	}).Walk(rule)
-	return reads
+	return most
 }

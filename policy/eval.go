@@ -36,24 +36,35 @@ func (p *program) hook(ctx context.Context, name string, config Config, limits h
 	hook.Digest = fmt.Sprintf("%.8x", sha256.Sum256(fmt.Append(nil, p.digest, params)))
 
 	hook.NeverClaims = len(p.rulesOf(name, []string{claimsRule})) == 0
-	if rules := p.rulesOf(name, mutateRules); len(rules) > 0 {
-		q, err := p.prepare(name, rules)
-		if err != nil {
-			return hook, err
-		}
-		hook.Mutator = &phase{query: q, params: params, limits: limits, memo: &memo{fields: p.fieldsOf(ctx, name, rules, params)}}
+	mutator, err := p.phase(ctx, name, mutateRules, params, limits)
+	if err != nil {
+		return hook, err
 	}
-	if rules := p.rulesOf(name, validateRules); len(rules) > 0 {
-		q, err := p.prepare(name, rules)
-		if err != nil {
-			return hook, err
-		}
-		hook.Validator = &phase{
-			query: q, params: params, limits: limits, memo: &memo{fields: p.fieldsOf(ctx, name, rules, params)},
-			readings: sync.OnceValue(func() readings { return p.readingsOf(name) }),
-		}
+	if mutator != nil {
+		hook.Mutator = mutator
 	}
-	return hook, nil
+	validator, err := p.phase(ctx, name, validateRules, params, limits)
+	if validator != nil {
+		validator.readings = sync.OnceValue(func() readings { return p.readingsOf(name) })
+		hook.Validator = validator
+	}
+	return hook, err
+}
+
+// phase returns nil if the policy has none of the rules.
+func (p *program) phase(
+	ctx context.Context, policy string, rules []string, params *ast.Term, limits hooks.Limits,
+) (*phase, error) {
+	rules = p.rulesOf(policy, rules)
+	if len(rules) == 0 {
+		return nil, nil
+	}
+	q, err := p.prepare(policy, rules)
+	if err != nil {
+		return nil, err
+	}
+	fields := p.fieldsOf(ctx, p.rulesNamed(policy, rules...), params)
+	return &phase{query: q, params: params, limits: limits, memo: &memo{fields: fields}}, nil
 }
 
 // evaluateOnce returns the value of one rule at load, or nil if there is none.

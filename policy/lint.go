@@ -109,9 +109,8 @@ func lintReferences(prog *program) error {
 		}
 	}
 	used, imported := map[*ast.Rule]bool{}, map[string]bool{}
-	for _, rule := range rules {
-		for node := range prog.compiler.Graph.Dependencies(rule) {
-			dependency := node.(*ast.Rule)
+	for _, rule := range withElse(rules) {
+		for _, dependency := range prog.reads[rule].needs {
 			used[dependency] = true
 			if name := packageName(dependency.Module); name != packageName(rule.Module) {
 				imported[name] = true

@@ -94,6 +94,11 @@ func TestLoadErrors(t *testing.T) {
 		{shop("import input.params\ndefaults := {\"max\": 1}\ndeny contains 1 if params.mxa"), `p/shop.rego:4: input.params.mxa has no value: add it to the defaults rule of policy "shop"; did you mean "max"?`},
 		{shop("p := input.params\ndeny contains 1 if p.max"), "p/shop.rego:3: input.params.max has no value"},
 		{and(shop("deny contains 1 if data.h.big"), "h.rego", "package h\nbig if input.params.max"), "p/h.rego:2: input.params.max has no value"},
+		{shop("default p := {}\np := input.params\ndeny contains 1 if p.max"), "p/shop.rego:4: input.params.max has no value"},
+		{shop("h := input.params.max\nset.port := 1 if input.service.port == 2\nelse := h"), "p/shop.rego:2: input.params.max has no value"},
+		{shop(denies + "r[t].a if some t in [1]\nr[t].b if { some t in [1]; r[_].a }"), "p/shop.rego:4: rule r is recursive"},
+		{shop(denies + "r[t].a if some t in [1]\nr.x.b if h\nh if r[_].a"), "p/shop.rego:5: rule h is recursive"},
+		{shop(denies + "r[t].a if some t in [1]\nr[t].b if r[t].a"), "p/shop.rego:4: rule r is recursive"},
 		{shop(`deny contains "x" if not input.service.nmae`), "p/shop.rego:2: undefined ref: input.service.nmae"},
 		{shop(`deny contains "x" if input.service.port == "80"`), "p/shop.rego:2: match error"},
 		{shop(`deny contains "x" if input.service.checks[_].intervall`), "p/shop.rego:2: undefined ref"},
@@ -136,6 +141,8 @@ func TestGoodPoliciesLoad(t *testing.T) {
 		"open maps":        shop("deny contains \"no\" if {\nnot input.service.meta.team\nnot input.source.attributes.labels.a\nnot input.service.proxy.config.a.b\nnot input.service.tagged_addresses.wan.port\nnot input.service.connect.sidecar_service.port\n}"),
 		"every":            shop("deny contains \"no\" if {\nevery i, c in input.service.checks { i >= 0; every _, h in object.get(c, \"header\", {}) { h[0] } }\nevery v in input.service.meta { v != \"\" }\nevery x in [] { x.a }\n}"),
 		"annotated schema": shop("# METADATA\n# schemas:\n#   - input: schema.input\n" + denies),
+		"a bound key":      shop("r[t].a if some t in [1]\nr[t].b if { some t in [1]; r[t].a }\ndeny contains \"no\" if r[_].b"),
+		"used in an else":  shop("denied := {\"no\"}\ndeny := set() if input.service.port == 1\nelse := denied"),
 		"optional param":   shop(`deny contains object.get(input.params, "word", "no")`),
 	} {
 		t.Run(name, func(t *testing.T) {

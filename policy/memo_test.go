@@ -54,7 +54,13 @@ var ways = []struct{ rules, fields string }{
 	{`deny contains "x" if { 1 / input.service.port > 0; input.params.off }`, "[input.service.port]"},
 	{`deny contains key if facts[key].bad
 		facts[key].bad := false if some key in ["a"]
-		facts[key].share := 1 / input.service.port if some key in ["a"]`, "[input]"},
+		facts[key].share := 1 / input.service.port if some key in ["a"]`, "[input.service.port]"},
+	{`deny contains n if { some n in ["a", "b"]; data.registrar.a[n] }
+		a if input.service.port == 1
+		b if input.node.name == "a"`, "[input.node.name input.service.port]"},
+	{`set.checks[input.service.name].ttl := "1s"`, "[input.service.name]"},
+	{`deny contains "x" if facts[_][_].bad
+		facts[input.node.name][count([1 | input.service.tags[_]])].bad := true`, "[input.node.name input.service.tags]"},
 	{`deny contains "x" if facts.a.bad
 		facts[key].bad := input.service.name == key if some key in ["a"]
 		facts[key].share := 1 / input.service.port if some key in ["a"]`, "[input.service.name]"},

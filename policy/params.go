@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,11 +36,7 @@ func (p *program) params(ctx context.Context, policy string, configured map[stri
 			params[name] = configured[name]
 		}
 	}
-	p.walkParamUses(policy, func(name string, at *ast.Location) {
-		if _, ok := params[name]; !ok {
-			errs = append(errs, errorAt(at, "input.params.%s has no value: add it to the defaults rule of policy %q%s", name, policy, choices(name, slices.Sorted(maps.Keys(params)))))
-		}
-	})
+	errs = append(errs, p.undeclaredParams(policy, slices.Sorted(maps.Keys(params)))...)
 	if len(errs) > 0 {
 		return nil, errors.Join(errs...)
 	}
@@ -71,70 +66,27 @@ func typeName(value any) string {
 	return ast.ValueName(v)
 }
 
-// walkParamUses visits each parameter that a policy's answers read by name,
-// through helpers too.
-func (p *program) walkParamUses(policy string, visit func(name string, at *ast.Location)) {
-	var rules []*ast.Rule
-	for _, module := range p.policies[policy] {
-		for _, rule := range module.Rules {
-			if slices.Contains(answerRules, ruleName(rule)) {
-				rules = append(rules, rule)
-			}
+// undeclaredParams has an error for each parameter that a policy's answers read by name, through
+// helpers too, and that is not among those declared.
+func (p *program) undeclaredParams(policy string, declared []string) (errs []error) {
+	touchesParams := func(ref ast.Ref) bool { return paramsRef.HasPrefix(ref) || ref.HasPrefix(paramsRef) }
+	rules := reach(p.rulesNamed(policy, answerRules...), func(rule *ast.Rule) []*ast.Rule {
+		if slices.ContainsFunc(p.reads[rule].replaced, touchesParams) {
+			return nil // it gives the rules that it calls parameters of their own
 		}
-	}
-	for i := 0; i < len(rules); i++ {
-		if replacesParams(rules[i]) {
-			continue
-		}
-		for dependency := range p.compiler.Graph.Dependencies(rules[i]) {
-			if rule := dependency.(*ast.Rule); !slices.Contains(rules, rule) {
-				rules = append(rules, rule)
-			}
-		}
-	}
-	slices.SortFunc(rules, func(a, b *ast.Rule) int { return a.Location.Compare(b.Location) })
-
-	// Both `params := input.params` as a rule and as a local are common.
-	roots := []ast.Ref{paramsRef}
-	for _, rule := range rules {
-		if rule.Head.Value != nil && slices.ContainsFunc(localAliases(rule), func(alias ast.Ref) bool { return alias[0].Equal(rule.Head.Value) }) {
-			roots = append(roots, rule.Module.Package.Path.Extend(rule.Head.Ref()))
-		}
-	}
-	for _, rule := range rules {
-		inRule := slices.Concat(roots, localAliases(rule))
-		ast.WalkRefs(rule, func(ref ast.Ref) bool {
-			for _, root := range inRule {
-				if len(ref) > len(root) && ref.HasPrefix(root) {
-					if name, ok := ref[len(root)].Value.(ast.String); ok {
-						visit(string(name), cmp.Or(ref[len(root)].Location, rule.Location))
-					}
-				}
-			}
-			return false
-		})
-	}
-}
-
-// replacesParams reports whether a rule calls others `with input.params as …`.
-func replacesParams(rule *ast.Rule) (replaces bool) {
-	ast.WalkWiths(rule, func(with *ast.With) bool {
-		target, _ := with.Target.Value.(ast.Ref)
-		replaces = replaces || len(target) > 0 && (paramsRef.HasPrefix(target) || target.HasPrefix(paramsRef))
-		return false
+		return p.reads[rule].needs
 	})
-	return replaces
-}
-
-func localAliases(rule *ast.Rule) []ast.Ref {
-	var aliases []ast.Ref
-	ast.WalkExprs(rule, func(expr *ast.Expr) bool {
-		if expr.IsEquality() && expr.Operand(1).Value.Compare(paramsRef) == 0 {
-			if _, ok := expr.Operand(0).Value.(ast.Var); ok {
-				aliases = append(aliases, ast.Ref{expr.Operand(0)})
+	for _, rule := range rules {
+		for _, r := range p.reads[rule].reads {
+			path := r.target.StringPrefix()
+			if len(path) == len(paramsRef) || !path.HasPrefix(paramsRef) {
+				continue
+			}
+			if name := string(path[len(paramsRef)].Value.(ast.String)); !slices.Contains(declared, name) {
+				errs = append(errs, errorAt(r.at, "input.params.%s has no value: add it to the defaults rule of policy %q%s",
+					name, policy, choices(name, declared)))
 			}
 		}
-		return false
-	})
-	return aliases
+	}
+	return errs
 }

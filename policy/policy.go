@@ -120,6 +120,7 @@ type program struct {
 	store    storage.Store
 	// policies are the compiled modules of each policy.
 	policies map[string][]*ast.Module
+	reads    map[*ast.Rule]*ruleReads
 	digest   []byte
 }
 
@@ -154,5 +155,8 @@ func compile(src *sources) (*program, error) {
 		return nil, fmt.Errorf("the policies' data: %w", err)
 	}
 	prog.digest = sum.Sum(nil)
+	if err := prog.analyse(); err != nil {
+		return nil, err
+	}
 	return prog, lintReferences(prog)
 }

@@ -39,33 +39,16 @@ func (p *program) noteTokenRead(ctx context.Context, hook hooks.Hook, found *Fin
 // placeOfTokenRead also takes the key "token" for one in a policy that passes on the whole
 // caller, or names it as a key, as with object.get. It returns nil if there is none.
 func (p *program) placeOfTokenRead(policy string) *ast.Location {
-	var direct, byKey []*ast.Location
-	handlesCaller := false
-	for _, rule := range p.reachedBy(policy) {
-		aliases := aliasesIn(rule)
-		ast.WalkTerms(rule, func(term *ast.Term) bool {
-			switch value := term.Value.(type) {
-			case ast.Ref:
-				ref := p.resolve(value, aliases)
-				handlesCaller = handlesCaller || ref.Equal(callerRef)
-				if ref.HasPrefix(tokenRef) {
-					direct = append(direct, rule.Location)
-				}
-				return ref.HasPrefix(ast.InputRootRef)
-			case ast.String:
-				handlesCaller = handlesCaller || value == "caller"
-				if value == "token" {
-					byKey = append(byKey, rule.Location)
-				}
-			}
-			return false
-		})
+	rules := p.rulesInUse(policy)
+	handlesCaller := slices.ContainsFunc(rules, func(rule *ast.Rule) bool {
+		isCaller := func(r read) bool { return r.target.StringPrefix().Equal(callerRef) }
+		return p.reads[rule].words["caller"] || slices.ContainsFunc(p.reads[rule].reads, isCaller)
+	})
+	isToken := func(r read) bool { return r.target.HasPrefix(tokenRef) }
+	for _, rule := range rules {
+		if handlesCaller && p.reads[rule].words["token"] || slices.ContainsFunc(p.reads[rule].reads, isToken) {
+			return rule.Location
+		}
 	}
-	if handlesCaller {
-		direct = append(direct, byKey...)
-	}
-	if len(direct) == 0 {
-		return nil
-	}
-	return slices.MinFunc(direct, (*ast.Location).Compare)
+	return nil
 }

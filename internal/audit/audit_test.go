@@ -44,6 +44,8 @@ func TestWhatAPolicyReadsDecidesWhatIsCertain(t *testing.T) {
 		deny contains "by a function" if not has_fast(input.service)
 		deny contains "by an import" if every c in probes { not c.interval == "7s" }
 		deny contains "by a variable" if { cs := input.service.checks; count(cs) > 0; not cs[0].interval == "7s" }
+		deny contains "by a rule" if not service.checks[0].interval == "7s"
+		service := input.service
 		deny contains "by else" if speed == "slow"
 		deny contains "by either" if not fast
 		deny contains "by either" if input.service.port == 0
@@ -57,7 +59,7 @@ func TestWhatAPolicyReadsDecidesWhatIsCertain(t *testing.T) {
 		"a team is required; check the wiki": audit.Denied, "web has no checks owner": audit.Denied, "meta": audit.Denied,
 		"two checks": audit.Denied, "no check at all, please": audit.Warning, "by either": audit.Denied,
 		"by a helper": audit.Possible, "by a function": audit.Possible, "by an import": audit.Possible,
-		"by a variable": audit.Possible, "by else": audit.Possible,
+		"by a variable": audit.Possible, "by else": audit.Possible, "by a rule": audit.Possible,
 	})
 }
 
