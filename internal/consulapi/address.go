@@ -7,8 +7,12 @@ import (
 	"strings"
 )
 
-// DefaultAddress is where an agent listens unless told otherwise, and SocketScheme starts the address of a socket.
-const DefaultAddress, SocketScheme = "127.0.0.1:8500", "unix://"
+const (
+	// DefaultAddress is where an agent listens unless told otherwise.
+	DefaultAddress = "127.0.0.1:8500"
+	// SocketScheme starts the address of a unix socket.
+	SocketScheme = "unix://"
+)
 
 // BaseURL returns what comes before "/v1/" for an agent's address. https counts if the address has no scheme.
 func BaseURL(address string, https bool) (*url.URL, error) {
