@@ -54,26 +54,19 @@ func (e *Engine) queueOf(r *record) *queue {
 // addNodeFacts adds the records that only some steps depend on, since a node may have thousands
 // of services, and an ID may be on thousands of nodes.
 func (e *Engine) addNodeFacts(r *record, facts *plan.Facts) {
-	var found []*record
-	if r.Key.Node != "" && e.setting.MovesNode(&r.Record) {
+	if address, meta := e.setting.ChangesNode(&r.Record); address || meta && len(e.setting.Sources) > 1 {
+		var found []*record
 		for other := range e.onNodes.byNode[r.Key.Node] {
-			if other.isObserved(func(o *plan.Observed) bool { return o.Service.Address == "" }) {
+			moves := address && other.isObserved(func(o *plan.Observed) bool { return o.Service.Address == "" })
+			shares := slices.ContainsFunc(other.Desired, func(d *plan.Desired) bool { return d.Source != r.Desired[0].Source })
+			if moves || shares && other.isObserved(e.setting.Owns) {
 				found = append(found, other)
 			}
 		}
 		facts.Neighbours = r.dependOn(found)
 	}
-	if r.Key.Node != "" && e.setting.MayDisputeNode(&r.Record) {
-		var sharers []*record
-		for other := range e.onNodes.byNode[r.Key.Node] {
-			if slices.ContainsFunc(other.Desired, func(d *plan.Desired) bool { return d.Source != r.Desired[0].Source }) && other.isObserved(e.setting.Owns) {
-				sharers = append(sharers, other)
-			}
-		}
-		facts.Sharers = r.dependOn(sharers)
-	}
 	if len(r.Desired) == 0 && r.isObserved(e.setting.Owns) { // it may be on its way to another node, or between an agent and a catalog
-		found = slices.AppendSeq([]*record{e.records[model.NewKey("", r.Key.Namespace, r.Key.ID)]}, maps.Keys(e.onNodes.byID[r.Key.ID]))
+		found := slices.AppendSeq([]*record{e.records[model.NewKey("", r.Key.Namespace, r.Key.ID)]}, maps.Keys(e.onNodes.byID[r.Key.ID]))
 		found = slices.DeleteFunc(found, func(other *record) bool {
 			return other == nil || len(other.Desired) == 0 || other.isObserved(e.setting.Owns)
 		})

@@ -22,10 +22,8 @@ type Facts struct {
 	Record, Parent, Sidecar *Record
 	// Namesakes have the record's ID in other namespaces, and for a withdrawal also on other nodes.
 	Namesakes []*Record
-	// Neighbours are registered on the record's node, and reached at its address. They are set only if [Setting.MovesNode].
+	// Neighbours are the records of the node that a change to it concerns. They are set only if [Setting.ChangesNode].
 	Neighbours []*Record
-	// Sharers are ours on the record's node, and declared by another source. They are set only if [Setting.MayDisputeNode].
-	Sharers []*Record
 	// Taken has those of [Facts.CheckNeeds] that something else uses.
 	Taken map[CheckKey]CheckUser
 }

@@ -63,16 +63,18 @@ func (p *planner) successorObjection(registry string, old *Observed, source *Sou
 // awaitsSuccessor reports whether old must stay until d, a declaration of the other record, is registered.
 // Many nodes use one ID, so a declaration that is refused keeps old only if the two seem to be one instance.
 func (p *planner) awaitsSuccessor(registry string, old *Observed, source *Source, other *Record, d *Desired) bool {
+	target := p.registry(d.Registry())
 	if d.Source != source && !d.Source.isPeerOf(source) || p.Owns(other.In(d.Registry()).Observed) {
 		return false
 	}
-	if d.Judgement == nil {
+	if d.Judgement == nil || target == nil {
 		return true
 	}
 	isSame := d.Source == source // on one node, hooks may have chosen another namespace for it
 	if next := d.Judgement.Decision.Service; other.Key.Node != old.Key.Node {
-		from := p.addressOf(registry, old.Key, old.Service, nil)
-		to := p.addressOf(d.Registry(), other.Key, next, d.Entry.Node)
+		// The address of the old node is empty until that has been listed.
+		from := cmp.Or(old.Service.Address, p.registry(registry).EnvironmentOf(old.Key).Node.Address)
+		to := cmp.Or(next.Address, d.Judgement.Node.Address, target.EnvironmentOf(other.Key).Node.Address)
 		isSame = next.Port == old.Service.Port && (from == to || from == "")
 	}
 	if isSame {
@@ -81,18 +83,6 @@ func (p *planner) awaitsSuccessor(registry string, old *Observed, source *Source
 	statuses := Next(Facts{Setting: p.Setting, Now: p.Now, Record: other}).Statuses
 	state := statuses[slices.Index(other.Desired, d)].State
 	return state != model.StateDenied && state != model.StateConflict
-}
-
-// addressOf returns a service's own address, or else that of its node. It is empty until the node has been listed.
-func (p *planner) addressOf(registry string, key model.Key, s model.Service, stated *model.Node) string {
-	var node model.Node
-	if r := p.registry(registry); r != nil {
-		node = r.EnvironmentOf(key).Node
-	}
-	if stated != nil && key.Node != "" {
-		node = node.With(*stated)
-	}
-	return cmp.Or(s.Address, node.Address)
 }
 
 // unplacedNamesake returns a declaration of the ID on this node that hooks may yet put into this namespace, or nil.

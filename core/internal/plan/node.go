@@ -44,30 +44,20 @@ func (p *planner) awaitsNode(d *Desired) bool {
 	return p.Record.Key.Node != "" && registry != nil && registry.Listed.IsZero() && registry.Err == nil
 }
 
-// MovesNode reports whether a declaration of r gives an existing node another address. Its step then needs the neighbours.
-func (s *Setting) MovesNode(r *Record) bool {
+// ChangesNode reports whether a declaration of r gives an existing node another address, or other meta.
+// Its step then needs the other records of that node.
+func (s *Setting) ChangesNode(r *Record) (address, meta bool) {
 	for _, d := range r.Desired {
-		if registry := s.registry(d.Registry()); registry != nil && d.Entry.Node != nil {
-			if listed, exists := registry.Nodes[r.Key.Node]; exists && listed.With(*d.Entry.Node).Address != listed.Address {
-				return true
-			}
-		}
-	}
-	return false
-}
-
-// MayDisputeNode reports whether a declaration of r changes what an existing node has, and another source could mind.
-// Its step then needs the sharers.
-func (s *Setting) MayDisputeNode(r *Record) bool {
-	return len(s.Sources) > 1 && slices.ContainsFunc(r.Desired, func(d *Desired) bool {
 		registry := s.registry(d.Registry())
 		if registry == nil || d.Entry.Node == nil {
-			return false
+			continue
 		}
-		listed, exists := registry.Nodes[r.Key.Node]
-		want := listed.With(*d.Entry.Node)
-		return exists && (want.Address != listed.Address || !maps.Equal(want.Meta, listed.Meta))
-	})
+		if listed, exists := registry.Nodes[r.Key.Node]; exists {
+			want := listed.With(*d.Entry.Node)
+			address, meta = address || want.Address != listed.Address, meta || !maps.Equal(want.Meta, listed.Meta)
+		}
+	}
+	return address, meta
 }
 
 // disputed names something of a node that ours would change, and theirs states otherwise. It is empty if there is nothing.
@@ -98,9 +88,10 @@ func (p *planner) nodeConflict(d *Desired) (model.State, string) {
 	}
 
 	// Each source would undo the other's write for ever.
-	for _, other := range p.Sharers {
+	for _, other := range p.Neighbours {
 		for _, theirs := range other.Desired {
-			if theirs.Source == d.Source || theirs.Registry() != registry.Name || theirs.Entry.Node == nil {
+			if theirs.Source == d.Source || theirs.Entry.Node == nil || theirs.Registry() != registry.Name ||
+				!p.Owns(other.In(registry.Name).Observed) {
 				continue
 			}
 			if field := disputed(registry.Nodes[p.Record.Key.Node].Node, *d.Entry.Node, *theirs.Entry.Node); field != "" {
@@ -109,10 +100,10 @@ func (p *planner) nodeConflict(d *Desired) (model.State, string) {
 		}
 	}
 
-	// These would move too, and hooks must have allowed that.
+	// Services without an address of their own would move too, and hooks must have allowed that.
 	for _, other := range p.Neighbours {
 		have := other.In(registry.Name).Observed
-		if have == nil {
+		if have == nil || have.Service.Address != "" || node.Address == registry.Nodes[p.Record.Key.Node].Address {
 			continue
 		}
 		neighbour := &planner{Facts: Facts{Setting: p.Setting, Now: p.Now, Record: other}}

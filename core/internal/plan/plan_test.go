@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -21,12 +22,12 @@ var now = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 type world struct {
 	plan.Setting
 	files   *plan.Source
-	records map[string]*plan.Record
+	records map[model.Key]*plan.Record
 	taken   map[plan.CheckKey]plan.CheckUser
 }
 
 func newWorld() *world {
-	w := &world{records: map[string]*plan.Record{}, taken: map[plan.CheckKey]plan.CheckUser{}}
+	w := &world{records: map[model.Key]*plan.Record{}, taken: map[plan.CheckKey]plan.CheckUser{}}
 	w.Owner, w.files = "default", w.addSource("files")
 	w.addRegistry(consul)
 	return w
@@ -43,14 +44,20 @@ func (w *world) addRegistry(name string) {
 	w.Registries = append(w.Registries, &plan.Registry{ProviderStatus: model.ProviderStatus{Name: name, Listed: now}})
 }
 
-func key(id string) model.Key { return model.NewKey("", "", id) }
-
-func (w *world) record(id string) *plan.Record {
-	k := key(id)
-	if w.records[k.ID] == nil {
-		w.records[k.ID] = &plan.Record{Key: k, Views: map[string]*plan.View{consul: {}}}
+// key takes an ID, or "node/namespace/ID".
+func key(name string) model.Key {
+	if parts := strings.Split(name, "/"); len(parts) == 3 {
+		return model.NewKey(parts[0], parts[1], parts[2])
 	}
-	return w.records[k.ID]
+	return model.NewKey("", "", name)
+}
+
+func (w *world) record(name string) *plan.Record {
+	k := key(name)
+	if w.records[k] == nil {
+		w.records[k] = &plan.Record{Key: k, Views: map[string]*plan.View{consul: {}}}
+	}
+	return w.records[k]
 }
 
 func service(id string, checks ...string) model.Service {
@@ -98,13 +105,30 @@ func addCheck(v *plan.View, id string) {
 	v.Observed = plan.Observe(v.Observed.Key, v.Observed.Service, append(slices.Clone(v.Observed.Checks), model.CheckState{ID: id}))
 }
 
-// next describes the step for an ID as "state: reason | write | wake".
-func (w *world) next(id string) string {
-	facts := plan.Facts{Setting: &w.Setting, Now: now, Record: w.record(id), Sidecar: w.records[model.SidecarID(id)], Taken: w.taken}
-	if parent, ok := model.ParentID(id); ok {
-		facts.Parent = w.records[parent]
+// facts are those that an engine gives the planner for a key.
+func (w *world) facts(name string) plan.Facts {
+	r := w.record(name)
+	facts := plan.Facts{Setting: &w.Setting, Now: now, Record: r, Taken: w.taken}
+	facts.Sidecar = w.records[r.Key.With(model.SidecarID(r.Key.ID))]
+	if parent, ok := model.ParentID(r.Key.ID); ok {
+		facts.Parent = w.records[r.Key.With(parent)]
 	}
-	step := plan.Next(facts)
+	address, meta := w.ChangesNode(r)
+	for _, k := range slices.SortedFunc(maps.Keys(w.records), model.Key.Compare) {
+		switch {
+		case k == r.Key:
+		case k.ID == r.Key.ID:
+			facts.Namesakes = append(facts.Namesakes, w.records[k])
+		case k.Node == r.Key.Node && (address || meta):
+			facts.Neighbours = append(facts.Neighbours, w.records[k])
+		}
+	}
+	return facts
+}
+
+// next describes the step for a key as "state: reason | write | wake".
+func (w *world) next(name string) string {
+	step := plan.Next(w.facts(name))
 	var words []string
 	for _, s := range step.Statuses {
 		words = append(words, strings.TrimSuffix(string(s.State)+": "+s.Reason, ": "))
@@ -147,7 +171,7 @@ func describe(w *plan.Write) (words []string) {
 
 type table map[string]struct {
 	given func(*world)
-	// id is "web" unless it is set.
+	// id names the key to plan for, and is "web" unless it is set.
 	id, want string
 }
 

@@ -14,22 +14,25 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/support/backoff"
 )
 
 const (
-	reconnectDelay = time.Second
 	// surveyConcurrency bounds the inspections that follow a listing. Those of events do not wait for them.
 	surveyConcurrency = 4
 	// patience is how long anything waits for one inspection, which may then go on until callTimeout.
 	patience = 2 * time.Second
 )
 
+// reconnectBackoff stays short, since no container's death is seen meanwhile.
+var reconnectBackoff = backoff.Policy{First: 250 * time.Millisecond, Limit: time.Second}
+
 var errOverdue = fmt.Errorf("the engine has not described it within %s; its services stay as they are", patience)
 
 // Run implements core.Source. While the engine is away, snapshots are partial.
 func (s *Source) Run(ctx context.Context, publish func(core.Snapshot)) error {
 	defer func() { _ = s.engine.Load().Close() }()
-	for {
+	for failures := 1; ; failures++ {
 		err := s.follow(ctx, publish)
 		if ctx.Err() != nil {
 			return ctx.Err()
@@ -37,10 +40,8 @@ func (s *Source) Run(ctx context.Context, publish func(core.Snapshot)) error {
 		publish(core.Snapshot{Partial: true, Problems: []core.Problem{{
 			Origin: s.engine.Load().DaemonHost(), Message: fmt.Sprintf("cannot follow the Docker engine; its services stay as they are: %s", err),
 		}}})
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, reconnectBackoff.After(failures)) {
 			return ctx.Err()
-		case <-time.After(reconnectDelay):
 		}
 	}
 }
