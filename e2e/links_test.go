@@ -35,7 +35,7 @@ func TestTheManualsLinks(t *testing.T) {
 	for _, page := range pages {
 		testenv.WantText(t, prose(t, readme), "(docs/"+filepath.Base(page)+")")
 	}
-	for _, page := range append(pages, readme) {
+	for _, page := range append(pages, readme, filepath.Join(testenv.Root(), "CHANGELOG.md")) {
 		for _, link := range localLink.FindAllStringSubmatch(prose(t, page), -1) {
 			target := page
 			if link[1] != "" {
