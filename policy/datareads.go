@@ -51,7 +51,8 @@ func (p *program) dataReads(configured map[string]Config) (reads []dataRead) {
 		for _, r := range p.reads[rule].reads {
 			ref := r.target.StringPrefix()
 			if ref.HasPrefix(ast.DefaultRootRef) && !slices.ContainsFunc(replaced, ref.HasPrefix) {
-				reads = append(reads, dataRead{ref: ref, at: r.at, isRule: p.isRule(ref), hasRules: len(p.rulesAt(ref)) > 0})
+				hasRules := len(p.rulesAt(ref)) > 0
+				reads = append(reads, dataRead{ref: ref, at: r.at, isRule: p.isRule(ref), hasRules: hasRules})
 			}
 		}
 	}

@@ -64,7 +64,7 @@ func (p *program) phase(
 		return nil, err
 	}
 	fields := p.fieldsOf(ctx, p.rulesNamed(policy, rules...), params)
-	return &phase{query: q, params: params, limits: limits, memo: &memo{fields: fields}}, nil
+	return &phase{query: q, params: params, limits: limits, memo: newMemo(fields)}, nil
 }
 
 // evaluateOnce returns the value of one rule at load, or nil if there is none.
@@ -147,7 +147,7 @@ func (ph *phase) answer(ctx context.Context, in *hooks.Input, tidy func(values m
 		return nil, err
 	}
 	key := ph.memo.keyOf(shared)
-	if answer, found := ph.memo.get(key); found && in.Print == nil {
+	if answer, found := ph.memo.answers.Get(key); found && in.Print == nil {
 		return answer, ctx.Err()
 	}
 	values, err := ph.evaluate(ctx, in, nil)

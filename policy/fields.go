@@ -62,8 +62,9 @@ func (p *program) isSwitchedOff(ctx context.Context, rule *ast.Rule, params *ast
 	if tests == 0 || len(rule.Head.Args) > 0 {
 		return false
 	}
+	input := ast.NewObject(ast.Item(paramsKey, params))
 	stopAtFirst := func(topdown.QueryResult) error { return errors.New("the tests pass") }
-	return p.solve(ctx, topdown.NewQuery(rule.Body[:tests]), ast.NewObject(ast.Item(paramsKey, params)), stopAtFirst) == nil
+	return p.solve(ctx, topdown.NewQuery(rule.Body[:tests]), input, stopAtFirst) == nil
 }
 
 // leadingTests returns how many steps at the start of a rule read only parameters and rules, and

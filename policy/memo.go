@@ -3,50 +3,36 @@ package policy
 import (
 	"crypto/sha256"
 	"encoding/binary"
-	"sync"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/open-policy-agent/opa/v1/ast"
 )
 
+// A memo keeps the memoAnswers that were used last, and none longer than memoAnswerBytes.
 const (
-	// memoBytes bounds one memo. A full one starts again.
-	memoBytes = 512 << 10
-	// memoOverhead is about what an entry takes besides its answer.
-	memoOverhead = 128
+	memoAnswers     = 2048
+	memoAnswerBytes = 1 << 10
 )
 
 // memo has the answers of one phase of a policy, by the fields of the input that it reads.
 // Its rules, data and parameters never change, and the built-ins that are on follow from their arguments.
 type memo struct {
-	fields []ast.Ref
-
-	mu      sync.Mutex
-	answers map[memoKey][]byte
-	bytes   int
+	fields  []ast.Ref
+	answers *lru.Cache[memoKey, []byte]
 }
 
 // memoKey is a digest, so that a memo keeps no input.
 type memoKey [sha256.Size]byte
 
-func (m *memo) get(key memoKey) (answer []byte, found bool) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	answer, found = m.answers[key]
-	return answer, found
+func newMemo(fields []ast.Ref) *memo {
+	answers, _ := lru.New[memoKey, []byte](memoAnswers) // it fails only on a size below 1
+	return &memo{fields: fields, answers: answers}
 }
 
 func (m *memo) put(key memoKey, answer []byte) {
-	size := memoOverhead + len(answer)
-	if size > memoBytes {
-		return
+	if len(answer) <= memoAnswerBytes {
+		m.answers.Add(key, answer)
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.answers == nil || m.bytes+size > memoBytes {
-		m.answers, m.bytes = map[memoKey][]byte{}, 0
-	}
-	m.answers[key] = answer
-	m.bytes += size
 }
 
 func (m *memo) keyOf(in sharedInput) memoKey {

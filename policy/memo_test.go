@@ -114,7 +114,7 @@ func wantAnswersAsAfresh(t *testing.T, h hooks.Hook) {
 		in := hooks.NewInput(randomRequest(r))
 		for _, ph := range phasesOf(h) {
 			fresh := *ph
-			fresh.memo = &memo{}
+			fresh.memo = newMemo(nil)
 			got, gotErr := ph.answer(t.Context(), in, tidyValidation)
 			want, wantErr := fresh.answer(t.Context(), in, tidyValidation)
 			if !slices.Equal(got, want) || fmt.Sprint(gotErr) != fmt.Sprint(wantErr) {
@@ -176,13 +176,13 @@ func TestTheMemoHidesNoPrintAndNoTimeout(t *testing.T) {
 }
 
 func TestTheMemoIsBounded(t *testing.T) {
-	var m memo
+	m := newMemo(nil)
 	for i := range 1 << 16 {
 		m.put(memoKey{byte(i), byte(i >> 8)}, nil)
 	}
-	m.put(memoKey{2: 1}, make([]byte, memoBytes))
-	if _, found := m.get(memoKey{2: 1}); found || len(m.answers)*memoOverhead > memoBytes {
-		t.Errorf("it has %d answers", len(m.answers))
+	m.put(memoKey{2: 1}, make([]byte, memoAnswerBytes+1))
+	if m.answers.Contains(memoKey{2: 1}) || m.answers.Len() != memoAnswers {
+		t.Errorf("it has %d answers", m.answers.Len())
 	}
 }
 

@@ -69,6 +69,7 @@ func typeName(value any) string {
 // undeclaredParams has an error for each parameter that a policy's answers read by name, through
 // helpers too, and that is not among those declared.
 func (p *program) undeclaredParams(policy string, declared []string) (errs []error) {
+	const message = "input.params.%s has no value: add it to the defaults rule of policy %q%s"
 	touchesParams := func(ref ast.Ref) bool { return paramsRef.HasPrefix(ref) || ref.HasPrefix(paramsRef) }
 	rules := reach(p.rulesNamed(policy, answerRules...), func(rule *ast.Rule) []*ast.Rule {
 		if slices.ContainsFunc(p.reads[rule].replaced, touchesParams) {
@@ -83,8 +84,7 @@ func (p *program) undeclaredParams(policy string, declared []string) (errs []err
 				continue
 			}
 			if name := string(path[len(paramsRef)].Value.(ast.String)); !slices.Contains(declared, name) {
-				errs = append(errs, errorAt(r.at, "input.params.%s has no value: add it to the defaults rule of policy %q%s",
-					name, policy, choices(name, declared)))
+				errs = append(errs, errorAt(r.at, message, name, policy, choices(name, declared)))
 			}
 		}
 	}

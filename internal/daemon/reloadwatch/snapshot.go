@@ -67,10 +67,12 @@ func (t *tree) add(path string, depth int) {
 		t.files[path] = fileState{content: info.Mode().String()}
 	case info.Size() <= maxHashedBytes:
 		content, err := os.ReadFile(path)
-		t.files[path] = fileState{int64(len(content)), fmt.Sprint(err, sha256.Sum256(content)), filewatch.ChangeTime(info)}
+		digest := fmt.Sprint(err, sha256.Sum256(content))
+		t.files[path] = fileState{size: int64(len(content)), content: digest, touched: filewatch.ChangeTime(info)}
 	default:
 		target, _ := filepath.EvalSymlinks(path)
-		t.files[path] = fileState{info.Size(), fmt.Sprintln(target, info.Size(), info.ModTime()), filewatch.ChangeTime(info)}
+		stamp := fmt.Sprintln(target, info.Size(), info.ModTime())
+		t.files[path] = fileState{size: info.Size(), content: stamp, touched: filewatch.ChangeTime(info)}
 	}
 }
 
