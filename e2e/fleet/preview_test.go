@@ -118,9 +118,15 @@ func TestARollbackJudgesNothingFirst(t *testing.T) {
 	d.apply("hangs")
 	d.declare(m, "slow", numbered(400, "slow")) // judging these takes minutes
 	d.awaitOnNode(m, "slow0")
-	testenv.WantText(t, d.run(0, "fleet", "rollback", signed, "--yes"), "is rolled back")
-	if s := d.status(); s.running("") != 1 {
-		t.Errorf("the release is still in force: %+v", s)
+	d.rollBackTheFirst()
+}
+
+// rollBackTheFirst wants the release gone by the time that the command has ended.
+func (d *datacenter) rollBackTheFirst() {
+	d.t.Helper()
+	testenv.WantText(d.t, d.run(0, "fleet", "rollback", signed, "--yes"), "is rolled back")
+	if s := d.status(); s.running("") != len(d.members) {
+		d.t.Errorf("the release is still in force: %+v", s)
 	}
 }
 
@@ -137,7 +143,7 @@ func TestARollbackDoesNotWaitBehindAPreview(t *testing.T) {
 		pair, _, _ := d.Client.KV().Get("registrar/v1/published/candidate", nil)
 		return pair != nil
 	})
-	testenv.WantText(t, d.run(0, "fleet", "rollback", signed, "--yes"), "is rolled back")
+	d.rollBackTheFirst()
 }
 
 func TestARollbackThatHasNotHappenedFails(t *testing.T) {
