@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/fleet"
@@ -77,20 +76,23 @@ func (h fleetHost) try(
 	after, afterErr := inForce.With(loaded)
 	done() // the two keep open what they need, so that a reload need not wait for them
 	if err = errors.Join(beforeErr, afterErr); err == nil {
-		effects = fleet.EffectsOf(preview.Compare(ctx, h.submissions(ctx, before), before, after, within))
+		effects, err = h.compare(ctx, before, after, within)
 		before.Close()
 		after.Close()
 	}
 	return loaded, effects, errors.Join(err, ctx.Err())
 }
 
-func (h fleetHost) submissions(ctx context.Context, inForce core.Admitter) (all []model.Submission) {
-	p := previewed(h)
-	if !h.awaitsRelease() && !p.IsStarting() {
-		return p.Submissions()
+func (h fleetHost) compare(ctx context.Context, before, after core.Admitter, within time.Duration) (fleet.Effects, error) {
+	p, deadline := previewed(h), time.Now().Add(within)
+	all, isRead := p.Submissions(), true
+	if h.awaitsRelease() || p.IsStarting() {
+		_ = h.onMainLoop(ctx, func() { all, isRead = p.SubmissionsUnder(ctx, before, within/2) }) // try looks at ctx
 	}
-	_ = h.onMainLoop(ctx, func() { all = p.SubmissionsUnder(ctx, inForce) }) // it fails only with ctx
-	return all
+	if !isRead {
+		return fleet.Effects{}, errors.New("its sources or its agent were not read in time, so its services are not judged")
+	}
+	return fleet.EffectsOf(preview.Compare(ctx, all, before, after, time.Until(deadline))), nil
 }
 
 func (h fleetHost) Preview(ctx context.Context, release fleet.Unpacked, within time.Duration) (fleet.Effects, error) {

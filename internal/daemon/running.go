@@ -11,9 +11,6 @@ import (
 	"github.com/policy-registrar/registrar/core/model"
 )
 
-// rehearsalTime bounds how long a start reads the sources and the providers for a preview.
-const rehearsalTime = 3 * time.Second
-
 // previewed shows previews what the engine and the gateway have been given. It implements hookset.Services.
 type previewed struct{ *daemon }
 
@@ -27,17 +24,21 @@ func (p previewed) IsStarting() bool {
 func (p previewed) Submissions() []model.Submission { return p.withGateway(p.engine) }
 
 // SubmissionsUnder plans with an engine of its own. It must run on the main loop.
-func (p previewed) SubmissionsUnder(ctx context.Context, hooks core.Admitter) []model.Submission {
+func (p previewed) SubmissionsUnder(
+	ctx context.Context, hooks core.Admitter, within time.Duration,
+) (_ []model.Submission, isRead bool) {
 	opts, err := p.engineOptions(p.config, p.consul.Load())
 	if err != nil {
-		return p.Submissions()
+		return p.Submissions(), false
 	}
 	opts.Admitter, opts.Logger = hooks, hclog.NewNullLogger()
 	rehearsal, _ := core.NewEngine(opts) // engineOptions has checked them
-	ctx, cancel := context.WithTimeout(ctx, rehearsalTime)
+	ctx, cancel := context.WithTimeout(ctx, within)
 	defer cancel()
-	_, _ = rehearsal.Plan(ctx) // what it has not judged in time is compared with what is registered
-	return p.withGateway(rehearsal)
+	report, err := rehearsal.Plan(ctx) // it fails only for want of time
+	isUnread := slices.ContainsFunc(report.Sources, func(s model.SourceStatus) bool { return s.Reported.IsZero() }) ||
+		slices.ContainsFunc(report.Providers, func(p model.ProviderStatus) bool { return p.Listed.IsZero() })
+	return p.withGateway(rehearsal), err == nil || !isUnread
 }
 
 func (p previewed) withGateway(engine *core.Engine) []model.Submission {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/moby/sys/atomicwriter"
@@ -18,13 +19,17 @@ import (
 // warnAbove is the share of moved services, in percent, that is worth a warning whatever the settings.
 const warnAbove = 50
 
+// startTime bounds how long a start reads the sources and the providers for the brake.
+const startTime = 3 * time.Second
+
 // Services is what the brake needs of a daemon.
 type Services interface {
 	// IsStarting reports whether Submissions may lack services only because the sources are yet to be judged.
 	IsStarting() bool
 	Submissions() []model.Submission
 	// SubmissionsUnder returns them as they would be under some hooks, at a start.
-	SubmissionsUnder(context.Context, core.Admitter) []model.Submission
+	// isRead is false if the time ran out before the sources and the providers were read.
+	SubmissionsUnder(_ context.Context, _ core.Admitter, within time.Duration) (_ []model.Submission, isRead bool)
 	// MassMove is told of hooks that move most of them.
 	MassMove(refused bool)
 }
@@ -98,15 +103,19 @@ func (r *Loader) movesAtStart(ctx context.Context, before, next *Set, percent in
 	if refusal := r.LastGood.refusal(); refusal.Digest == next.Digest() {
 		return refusal.Moves
 	}
-	return preview.CountMoves(ctx, r.Services.SubmissionsUnder(ctx, before), before, next, percent)
+	services, isRead := r.Services.SubmissionsUnder(ctx, before, startTime)
+	if !isRead {
+		return preview.Moves{Unread: true}
+	}
+	return preview.CountMoves(ctx, services, before, next, percent)
 }
 
 // refusalName is a file beside the last good set, which goes when another set is kept.
 const refusalName = "refused.json"
 
-// keepRefusal does nothing without a kept set to fall back on.
+// keepRefusal does nothing without a kept set to fall back on, or if no service could be tried.
 func (k *LastGood) keepRefusal(refusal *BrakeError) error {
-	if k == nil || k.Kept.IsZero() {
+	if k == nil || k.Kept.IsZero() || refusal.Unread {
 		return nil
 	}
 	content, _ := json.Marshal(refusal) // strings and numbers

@@ -26,6 +26,8 @@ type Moves struct {
 	Judged int `json:"judged"`
 	// NotJudged counts those for which the time ran out or a hook failed. Any of them may move later.
 	NotJudged int `json:"not_judged,omitempty"`
+	// Unread is set if the time ran out before the services were even known.
+	Unread bool `json:"-"`
 	// Example describes one of the moves.
 	Example string `json:"example"`
 }
@@ -33,10 +35,13 @@ type Moves struct {
 // Exceeds reports whether the moves may be many, and more than a share of all.
 func (m Moves) Exceeds(percent int) bool {
 	most := m.Moved + m.NotJudged
-	return most >= leastMoves && most*100 > (m.Judged+m.NotJudged)*percent
+	return m.Unread || most >= leastMoves && most*100 > (m.Judged+m.NotJudged)*percent
 }
 
 func (m Moves) String() string {
+	if m.Unread {
+		return "an unknown number of services, since the sources and Consul were not read in time; reload to try again"
+	}
 	text := fmt.Sprintf("the name, address or port of %d of %d running services", m.Moved, m.Judged+m.NotJudged)
 	if m.Moved > 0 {
 		text += ", such as " + m.Example
