@@ -69,7 +69,13 @@ registered_team := input.previous.meta.team if {
 	input.previous
 } else := input.service.meta.team
 
-candidates := {name | some name in [registered_team]; input.params.teams[name]} if {
+stamped_teams := {name | some name in [registered_team]; input.params.teams[name]}
+
+# Without a caller, a service is its stamp's, or else the team's that has its name.
+candidates := stamped_teams if {
+	is_unrecorded
+	count(stamped_teams) > 0
+} else := owners if {
 	is_unrecorded
 } else := {name |
 	some name, spec in input.params.teams
@@ -97,7 +103,7 @@ team := min(candidates & owners) if {
 	count(candidates & owners) > 0
 } else := min(candidates)
 
-set.meta.team := team if not is_unrecorded
+set.meta.team := team
 
 set.meta.team := null if {
 	not is_unrecorded
@@ -123,7 +129,7 @@ submitter := "the service" if {
 	input.caller
 } else := $`source "{input.source.name}"`
 
-remedy := $"register it as one of {concat(", ", object.keys(input.params.teams))}, which sets meta.team; a job that is only checked must set it itself" if {
+remedy := $"register it as one of {concat(", ", object.keys(input.params.teams))}, under one of that team's names" if {
 	is_unrecorded
 } else := "use a team's token, certificate or user, or have it added to a team" if {
 	input.caller

@@ -70,10 +70,17 @@ test_the_rest if {
 }
 
 test_without_a_caller_the_registered_team_counts if {
-	ownership.set == {"meta": {}} with input as given("shop-web", stamped("shop"))
+	ownership.set == {"meta": {"team": "shop"}} with input as given("shop-web", stamped("shop"))
 	ownership.deny == set() with input as given("shop-web", stamped("shop"))
 	count(ownership.deny) == 1 with input as given("shop-web", object.union(stamped("shop"), {"previous": {"meta": {"team": "pay"}}}))
-	contains(min(ownership.deny), "register it as one of pay, shop") with input as given("shop-web", {"source": {"kind": "catalog"}})
+	contains(min(ownership.deny), "register it as one of pay, shop") with input as given("other", {"source": {"kind": "catalog"}})
+}
+
+test_without_a_caller_or_a_known_stamp_the_name_counts if {
+	every unknown in [{"source": {"kind": "catalog"}}, stamped("renamed")] {
+		ownership.set == {"meta": {"team": "shop"}} with input as given("shop-web", unknown)
+		ownership.deny == set() with input as given("shop-web", unknown)
+	}
 }
 
 test_a_later_hook_cannot_undo_the_stamp if {
