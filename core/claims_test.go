@@ -160,7 +160,7 @@ func TestAKeyIsNotKeptByAServiceThatIsNotWritten(t *testing.T) {
 		})
 	}
 	inVirtualTime(t, func(r *rig) {
-		r.agent.Put(claiming("a", "k")) // which is foreign, so that ours cannot be written
+		r.agent.Put(claiming("a")) // which is foreign, so that ours cannot be written
 		r.setClaims(hooks.Enforce)
 		r.restart()
 		r.given(claiming("a", "k"), claiming("b", "k"))
@@ -229,7 +229,7 @@ func TestANewcomerWhoseIDAWriteCoversWaitsForIt(t *testing.T) {
 		web := service("web", "c").WithSidecar(&core.Service{Port: 81})
 		r.given(service("db", "c", "d"))
 		r.given(service("db", "c", "d"), web)
-		resume, release := claims.Pause(r.opts.Claims), make(chan struct{})
+		resume, release := claims.Configure(r.opts.Claims, "", 0), make(chan struct{})
 		r.agent.SetFault(func(_ context.Context, call string, apply func() error) error {
 			if call == "register web" {
 				<-release
@@ -280,7 +280,7 @@ func (r *rig) leaveUnheard(id string, landing int) {
 	})
 }
 
-func TestADeniedServiceThatTheAgentLacksHoldsNothing(t *testing.T) {
+func TestADeniedServiceThatTheAgentLacksHoldsNothingPastTheGrace(t *testing.T) {
 	denied := claiming("a", "k")
 	denied.Port = 1
 	for _, wasWritten := range []bool{true, false} {
@@ -296,6 +296,8 @@ func TestADeniedServiceThatTheAgentLacksHoldsNothing(t *testing.T) {
 				testenv.Must(r, r.agent.Deregister(r.Context(), denied.Ref()))
 			}
 			r.pass(time.Minute)
+			r.wantState("b", core.StateDenied, "it is free at")
+			r.pass(claims.DefaultGrace)
 			r.wantIDs("b other")
 			r.agent.SetFault(nil)
 			r.given(claiming("a", "k"), claiming("b", "k"), claiming("other"))
@@ -321,4 +323,45 @@ func TestAWriteOfUnknownResultKeepsItsKeysWhateverIsDeclaredNext(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestWhatOthersHaveRegisteredHoldsItsKeys(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.setClaims(hooks.Enforce)
+		r.given(claiming("other"))
+		r.agent.Put(claiming("z", "k")) // just after a resync
+		r.declare(claiming("other"), claiming("a", "k"), claiming("z-2", "k"))
+		r.pass(time.Second)
+		r.wantState("a", core.StateDenied, `held by "z"`)
+		r.wantIDs("other z z-2")
+
+		r.given(claiming("other"), claiming("a", "k"))
+		testenv.Must(r, r.agent.Deregister(r.Context(), claiming("z").Ref()))
+		r.pass(claims.DefaultGrace - time.Second)
+		r.wantState("a", core.StateDenied, "it is free at")
+		r.pass(15 * time.Second)
+		r.wantIDs("a other")
+	})
+}
+
+func TestOnlyAFileFreesAKeyAtOnce(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		r.setClaims(hooks.Enforce)
+		run := func(containers ...core.Service) {
+			testenv.Must(r, r.Publish(core.SourceInfo{Kind: "docker", Name: "docker"}, providertest.Snapshot(containers...)))
+			r.pass(3 * time.Second)
+		}
+		run(claiming("z-1", "k"))
+		r.given(claiming("a", "k"))
+		for _, next := range []string{"z-1", "z-2"} {
+			run()
+			r.pass(claims.DefaultGrace - time.Minute)
+			r.wantIDs("")
+			run(claiming(next, "k"))
+			r.wantIDs(next)
+		}
+		run()
+		r.pass(claims.DefaultGrace)
+		r.wantIDs("a")
+	})
 }

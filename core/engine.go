@@ -52,7 +52,7 @@ type Options struct {
 
 // Claims is a scope that several engines can share. The zero value is ready. Until each
 // of them runs and has read its providers, no key gets a first holder.
-type Claims = claims.Book
+type Claims = claims.Table
 
 // An Engine keeps providers equal to what its sources declare and its admitter
 // allows. Call one of Run, Plan or Apply, once. The other methods are safe to

@@ -19,6 +19,7 @@ func TestAPluginsClaimsHoldAcrossSourcesAndListeners(t *testing.T) {
 		"services/web.hcl": `service { name = "web", port = 80 }`,
 		"registrar.hcl": `data_dir = "data"
 			source "file" "apps" { paths = ["services"] }
+			brake { claim_grace = "1s" }
 			plugin "claimer" { path = "claimer.wasm" }
 			gateway {
 				address = "127.0.0.1:0"
@@ -72,12 +73,12 @@ func TestBadClaimsAreErrors(t *testing.T) {
 		`{"key": "k", "holder": ""}`: "needs a key and a holder",
 		`{"key": "k", "holder": 1}`:  `the strings "key" and "holder"`,
 		`{"key": $"{input.service.meta.x}", "holder": "h"}`:                    "a value that does not exist",
-		`{"key": $"{i}", "holder": "h"} if some i in numbers.range(1, 33)`:     "33 claims; the limit (limits.claims) is 32",
+		`{"key": $"{i}", "holder": "h"} if some i in numbers.range(1, 257)`:    "257 claims; the limit (limits.claims) is 256",
 		`{"key": concat("", ["x" | numbers.range(1, 513)[_]]), "holder": "h"}`: "limits.claim_size",
 	} {
 		p := newProject(t, "", map[string]string{
 			"p.rego": "package registrar.p\nregistrar_claims contains " + claim, "web.hcl": `service { name = "web" }`,
-			"roomy.hcl": "limits {\nclaims = 33\nclaim_size = \"1KiB\"\n}",
+			"roomy.hcl": "limits {\nclaims = 257\nclaim_size = \"1KiB\"\n}",
 		})
 		testenv.WantText(t, p.run(2, "check", "--policy=p.rego", "web.hcl"), want)
 		if strings.Contains(want, "limit") {

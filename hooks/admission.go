@@ -18,7 +18,7 @@ import (
 type admission struct {
 	chain        *Chain
 	validateOnly bool
-	// claimsOnly leaves out the hooks that make none.
+	// claimsOnly validates only with the hooks that may make claims, and not as a new registration.
 	claimsOnly bool
 	tracing    bool
 
@@ -50,7 +50,7 @@ func (a *admission) admit(ctx context.Context, req core.Request, now time.Time) 
 		d.Service = a.judge(ctx, req, submitted)
 	}
 
-	if len(d.Errors)+len(d.Denials) == 0 && !a.validateOnly {
+	if len(d.Errors)+len(d.Denials) == 0 && !a.validateOnly && !a.claimsOnly {
 		_, invalid := req.ValidateAdmitted(d.Service)
 		if err := errors.Join(a.fitForHooks(d.Service), invalid); err != nil {
 			say(&d.Errors, "", a.secrets.hide(err.Error())+a.editors())
@@ -90,9 +90,6 @@ func (a *admission) editors() string {
 func (a *admission) chooseHooks(service string, now time.Time) {
 	d := &a.decision
 	for _, h := range a.chain.hooks {
-		if a.claimsOnly && !h.mayClaim() {
-			continue
-		}
 		e, exempt := a.chain.exemptionFor(h.Name, service, now)
 		if !exempt {
 			a.hooks = append(a.hooks, h)

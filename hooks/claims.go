@@ -1,6 +1,7 @@
 package hooks
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 )
@@ -26,19 +28,62 @@ func (c *Chain) ClaimsOf(ctx context.Context, registered core.Request) ([]model.
 		return nil, nil
 	}
 	registered.Registered = nil
-	d := (&admission{chain: c, validateOnly: true, claimsOnly: true}).run(ctx, registered).decision
-	if d.Verdict == core.Error {
-		return nil, errors.New(core.Decision{Errors: d.Errors}.Reason())
+	edited := (&admission{chain: c, claimsOnly: true}).run(ctx, registered).decision
+	if edited.Verdict != core.Error && len(edited.Changes) == 0 {
+		return edited.Claims, nil
 	}
-	return d.Claims, nil
+	asItStands := (&admission{chain: c, claimsOnly: true, validateOnly: true}).run(ctx, registered).decision
+	if asItStands.Verdict == core.Error {
+		return nil, errors.New(core.Decision{Errors: asItStands.Errors}.Reason())
+	}
+	// Traffic goes by the keys that it has. Edits that are made twice may give others.
+	held := claims.WithHoldersOf(edited.Claims, asItStands.Claims)
+	if registered.Unjudged {
+		held = claims.Union(held, edited.Claims)
+	}
+	return held, nil
 }
 
 func (h Hook) mayClaim() bool { return h.Validator != nil && !h.NeverClaims }
 
-// checkClaims holds one answer's claims to the limits, which are for all hooks and both subjects together.
-func (a *admission) checkClaims(claims []Claim) error {
-	limits := a.chain.limits.WithDefaults()
-	if n := len(a.decision.Claims) + len(claims); n > limits.Claims {
+// ClaimsDigest identifies the hooks that may make claims. While it stays the same, a registered service keeps its keys.
+func (c *Chain) ClaimsDigest() string {
+	sum := sha256.New()
+	for _, h := range c.hooks {
+		if !h.mayClaim() {
+			continue
+		}
+		_, _ = fmt.Fprintf(sum, "%q %q %t\n", h.Name, cmp.Or(h.Digest, c.id), h.Mode.Enforces())
+		for _, e := range c.exemptions {
+			if e.Hook == h.Name {
+				_, _ = fmt.Fprintf(sum, "%q %d\n", e.Services, e.Expires.Unix())
+			}
+		}
+	}
+	return fmt.Sprintf("%.8x", sum.Sum(nil))
+}
+
+// limitClaims fails for claims past the limits. Under a hook that does not enforce, they are left out with a warning.
+func (a *admission) limitClaims(h Hook, v Validation) (Validation, error) {
+	err := a.checkClaims(h, v.Claims)
+	if err != nil && !h.Mode.Enforces() {
+		v.Claims, v.Warn = nil, append(slices.Clip(v.Warn), "its claims are left out: "+err.Error())
+		return v, nil
+	}
+	return v, err
+}
+
+// checkClaims counts the claims of a service and its sidecar together, and those of the hooks that
+// enforce apart from the rest. What is registered already has its keys, however many.
+func (a *admission) checkClaims(h Hook, claims []Claim) error {
+	limits, n := a.chain.limits.WithDefaults(), len(claims)
+	for _, c := range a.decision.Claims {
+		isRepeated := c.Hook == h.Name && slices.Contains(claims, Claim{c.Key, c.Holder})
+		if (c.Mode == "") == h.Mode.Enforces() && !isRepeated {
+			n++
+		}
+	}
+	if n > limits.Claims && !a.claimsOnly {
 		return fmt.Errorf("the service makes %d claims; the limit (limits.claims) is %d", n, limits.Claims)
 	}
 	for _, c := range claims {

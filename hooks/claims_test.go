@@ -48,3 +48,53 @@ func TestAHooksLogHidesTheSecretsOfThePreviousVersion(t *testing.T) {
 		t.Errorf("it logs %q", got)
 	}
 }
+
+// tagClaimer claims each tag for the service's team.
+type tagClaimer struct{}
+
+func (tagClaimer) Validate(_ context.Context, in *hooks.Input) (v hooks.Validation, _ error) {
+	for _, tag := range in.Service.Tags {
+		v.Claims = append(v.Claims, hooks.Claim{Key: tag, Holder: in.Service.Meta["team"]})
+	}
+	return v, nil
+}
+
+// restamper gives every service the team "new", and a prefix to its first tag.
+type restamper struct{}
+
+func (restamper) Mutate(_ context.Context, in *hooks.Input) (hooks.Mutation, error) {
+	first := in.Service.Tags[0]
+	return hooks.Mutation{Set: map[string]any{"meta": map[string]any{"team": "new"}}, RemoveTags: []string{first}, AddTags: []string{"eu-" + first}}, nil
+}
+
+func TestARegisteredServiceHasItsKeysInTodaysName(t *testing.T) {
+	chain, err := hooks.NewChain(hooks.Options{Hooks: []hooks.Hook{{Name: "stamp", Mutator: restamper{}}, {Name: "tags", Validator: tagClaimer{}}}})
+	testenv.Must(t, err)
+	req := core.Request{Service: core.Service{Name: "web", Tags: []string{"a", "b"}, Meta: map[string]string{"team": "old"}}}
+	for unjudged, want := range map[bool]string{false: "a=new b=new ", true: "a=new b=new eu-a=new "} {
+		req.Unjudged = unjudged
+		held, err := chain.ClaimsOf(t.Context(), req)
+		testenv.Must(t, err)
+		got := ""
+		for _, c := range held {
+			got += c.Key + "=" + c.Holder + " "
+		}
+		if got != want {
+			t.Errorf("unjudged: %t: it holds %s, want %s", unjudged, got, want)
+		}
+	}
+}
+
+func TestOnlyAHookThatEnforcesRefusesForTooManyClaims(t *testing.T) {
+	req := core.Request{Service: core.Service{Name: "web", Tags: []string{"a", "b", "c"}, Meta: map[string]string{"team": "shop"}}}
+	for mode, want := range map[hooks.Mode]core.Verdict{hooks.Enforce: core.Error, hooks.Warn: core.Allow, hooks.DryRun: core.Allow} {
+		chain, err := hooks.NewChain(hooks.Options{
+			Hooks: []hooks.Hook{{Name: "tags", Validator: tagClaimer{}, Settings: hooks.Settings{Mode: mode}}}, Limits: hooks.Limits{Claims: 2},
+		})
+		testenv.Must(t, err)
+		d := chain.Admit(t.Context(), req)
+		if testenv.WantText(t, fmt.Sprint(d.Errors, d.Warnings, d.DryRun), "limits.claims"); d.Verdict != want {
+			t.Errorf("%s: the verdict is %s", mode, d.Verdict)
+		}
+	}
+}

@@ -11,13 +11,13 @@ type Limits struct {
 	Bytes int
 	// Nesting is 64 levels by default.
 	Nesting int
-	// Claims of one service are 32 by default, and ClaimBytes of a key or a holder 512.
+	// Claims of one service are 256 by default, and ClaimBytes of a key or a holder 512.
 	Claims, ClaimBytes int
 }
 
 // WithDefaults returns l with its zero fields filled in.
 func (l Limits) WithDefaults() Limits {
-	return Limits{Bytes: cmp.Or(l.Bytes, 512<<10), Nesting: cmp.Or(l.Nesting, 64), Claims: cmp.Or(l.Claims, 32), ClaimBytes: cmp.Or(l.ClaimBytes, 512)}
+	return Limits{Bytes: cmp.Or(l.Bytes, 512<<10), Nesting: cmp.Or(l.Nesting, 64), Claims: cmp.Or(l.Claims, 256), ClaimBytes: cmp.Or(l.ClaimBytes, 512)}
 }
 
 func (l Limits) check(what string, document []byte) error {

@@ -101,7 +101,7 @@ func (a *admission) validate(ctx context.Context, subjects ...*subject) (again b
 	d, before := &a.decision, a.decision
 	for _, s := range subjects {
 		for _, h := range a.hooks {
-			if h.Validator != nil && !s.failed {
+			if h.Validator != nil && !s.failed && (!a.claimsOnly || h.mayClaim()) {
 				a.validateWith(ctx, h, s)
 			}
 		}
@@ -122,7 +122,10 @@ func (a *admission) validateWith(ctx context.Context, h Hook, s *subject) {
 	v, step := call(ctx, a, h, in, h.Validator.Validate)
 	step.Phase = Validate
 	if step.Err == nil {
-		step.Err = cmp.Or(checkRejections(v.RejectChecks, in.Service.Checks), a.checkClaims(v.Claims), refuseSecrets(v.Claims, in.Service))
+		v, step.Err = a.limitClaims(h, v)
+	}
+	if step.Err == nil {
+		step.Err = cmp.Or(checkRejections(v.RejectChecks, in.Service.Checks), refuseSecrets(v.Claims, in.Service))
 	}
 	if step.Err == nil && h.Mode == Ratchet {
 		v, step.Err = a.ratchet(ctx, h, s, v)

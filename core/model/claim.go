@@ -1,6 +1,9 @@
 package model
 
-import "context"
+import (
+	"context"
+	"time"
+)
 
 // Claim is a key that a hook wants for a service, in the name of a holder. Any number of services
 // may claim a key in one holder's name, and the first holder keeps it while any of them does.
@@ -18,11 +21,13 @@ type Claim struct {
 	// HeldBy is another holder that has the key. The claim is then Lost, unless its own holder has the key too.
 	HeldBy string `json:"held_by,omitempty"`
 	Lost   bool   `json:"lost,omitempty"`
+	// FreeAt is set on a lost claim if the last instance of that holder has left, to the end of its grace.
+	FreeAt time.Time `json:"free_at,omitzero"`
 }
 
 // A Claimer is an [Admitter] that can tell what a registered service claims. Without one, a service
 // has the claims of the decision that it was written with, and none that was made before a restart.
 type Claimer interface {
-	// ClaimsOf takes the service as it stands, and does not edit it.
+	// ClaimsOf returns the keys of the service as it stands, each with the holder that the hooks would give it today.
 	ClaimsOf(ctx context.Context, registered Request) ([]Claim, error)
 }

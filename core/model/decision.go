@@ -30,6 +30,9 @@ type Request struct {
 	Previous *Service `json:",omitempty"`
 	// PreviousAtSidecar is a service of its own that has the ID of the submitted sidecar. Hooks see it as the sidecar's Previous.
 	PreviousAtSidecar *Service `json:",omitempty"`
+	// Unjudged is for a [Claimer], and set if the registered service has passed no hook.
+	// It then also claims what it would once hooks had edited it.
+	Unjudged bool `json:"-"`
 }
 
 // RequestSource says where a submitted service came from.

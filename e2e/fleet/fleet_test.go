@@ -164,7 +164,10 @@ func twoNodesRace(d *datacenter) {
 	testenv.WantText(t, d.run(1, "check", "--fleet", "new.hcl"), "fleet/routes", "is held by")
 
 	testenv.Must(t, rivals[winner].ServiceDeregister(won))
-	testenv.Eventually(t, "the freed host can be taken", func() bool { return rivals[1-winner].ServiceRegister(lost) == nil })
+	d.awaitHolder("host19.example.com", won+" in its grace")
+	testenv.WantError(t, rivals[1-winner].ServiceRegister(lost), "403", "it is free at")
+	d.run(0, "claims", "release", "host host19.example.com")
+	testenv.Must(t, rivals[1-winner].ServiceRegister(lost))
 }
 
 func aMemberCatchesUp(d *datacenter) {

@@ -23,7 +23,7 @@ var mayImport = map[string][]string{
 	"core":             {"core/model", "core/internal/", "internal/claims", "github.com/hashicorp/go-hclog"},
 	"core/model":       {"internal/marks", "internal/support/jsontree", "internal/support/redact"},
 	"core/workload":    {"core", "core/model", "github.com/hashicorp/go-hclog"},
-	"hooks":            {"core", "core/model", "internal/support/jsontree", "internal/support/overrun", "internal/support/redact"},
+	"hooks":            {"core", "core/model", "internal/claims", "internal/support/jsontree", "internal/support/overrun", "internal/support/redact"},
 	"policies":         {},
 	"policy":           {"core", "core/model", "hooks", "policies", "internal/support/overrun", "internal/support/text", "github.com/open-policy-agent/opa/", "github.com/agext/levenshtein", "github.com/hashicorp/golang-lru/", "go.yaml.in/yaml/v3", "golang.org/x/"},
 	"wasm":             {"core", "hooks", "wasm/internal/", "github.com/tetratelabs/wazero/", "github.com/hashicorp/go-hclog", "golang.org/x/"},

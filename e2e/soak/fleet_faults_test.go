@@ -26,11 +26,14 @@ var fleetFaults = []fault[*fleet]{
 	{"kill -9 in the middle of a write", "wire", 3, onOneWire(killInFlight), true},
 	{"frozen member", "member", 3, func(f *fleet) func() { return f.freeze(pick(f, f.members...)) }, false},
 	{"lost fleet directory", "member", 1, func(f *fleet) func() { f.forget(pick(f, f.members...)); return func() {} }, true},
+	{"lost data directory", "member", 1, (*fleet).loseDataDirectory, true},
+	{"snapshot", "snapshot", 1, func(f *fleet) func() { f.saveSnapshot(); return func() {} }, false},
+	{"restored snapshot", "snapshot", 1, (*fleet).restoreSnapshot, false},
 	{"kill -9 of the publisher", "publisher", 2, (*fleet).killPublisher, false},
 	{"kill -9 of a writer", "writer", 3, (*fleet).killWriter, true},
 	{"frozen and deposed writer", "writer", 4, (*fleet).freezeWriter, false},
 	{"leader deposed during a transaction", "session", 6, (*fleet).deposeInFlight, false},
-	{"agent restart", "agent", 2, func(f *fleet) func() { return f.stopAgents(pick(f, f.members...).agent) }, false},
+	{"agent restart", "agent", 2, (*fleet).restartAgent, false},
 	{"loss of the leader", "servers", 4, func(f *fleet) func() { return f.stopServers(1) }, false},
 	{"loss of the quorum", "servers", 2, func(f *fleet) func() { return f.stopServers(2) }, false},
 	{"delays", "delays", 4, onOneWire(delays), false},
@@ -61,7 +64,7 @@ func (f *fleet) freeze(n *node) func() {
 	return func() { _ = d.Process.Signal(syscall.SIGCONT) }
 }
 
-// forget takes from a member its releases, its last serial and its list of claims.
+// forget takes from a member its releases, its last serial and its notes of claims.
 func (f *fleet) forget(m *node) {
 	f.note("%s loses its fleet directory", m.name)
 	f.kill(m)

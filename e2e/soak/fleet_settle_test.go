@@ -3,14 +3,11 @@
 package soak
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/hashicorp/consul/api"
-
-	"github.com/policy-registrar/registrar/internal/fleet/shared"
 )
 
 // settle heals every fault and applies a release, as the manual says to after damage. It then demands convergence and rest.
@@ -40,6 +37,7 @@ func (f *fleet) settle() {
 		}
 	}
 	f.wantRest()
+	f.saveSnapshot()
 }
 
 func (f *fleet) apply(folder string) error {
@@ -59,55 +57,31 @@ func (f *fleet) apply(folder string) error {
 
 // converged holds the agents, the claims in KV and the catalog to the wishes.
 func (f *fleet) converged() error {
-	registered, holders := map[*node]map[string]*api.AgentService{}, map[int][]string{}
-	var uses []string
 	for _, m := range f.members {
-		services, err := f.root(m).Agent().Services()
-		if err != nil {
-			return err
-		} else if s := services["lasting"]; s == nil || !slices.Equal(s.Tags, []string{f.releaseName()}) {
-			return fmt.Errorf("%s does not run %s: %+v", m.name, f.releaseName(), s)
-		}
-		registered[m] = services
-		for _, s := range services {
-			if s.Port > 0 {
-				holders[s.Port] = append(holders[s.Port], s.Service)
-				uses = append(uses, fmt.Sprint(s.Port, " ", s.Service, " ", m.name, "/default ", s.ID))
-			}
+		s, _, err := f.root(m).Agent().Service("lasting", nil)
+		if err != nil || !slices.Equal(s.Tags, []string{f.releaseName()}) {
+			return errors.Join(fmt.Errorf("%s does not run %s: %+v", m.name, f.releaseName(), s), err)
 		}
 	}
+	registered, err := f.registered()
+	if err != nil {
+		return err
+	}
+	holders := holdersOf(registered)
 	var errs []error
 	for _, a := range f.apps {
-		s := registered[a.member][a.id]
-		isCurrent := s != nil && s.Meta["version"] == fmt.Sprint(a.version) && slices.Equal(s.Tags, []string{f.releaseName()})
-		hasLost := slices.ContainsFunc(holders[a.port], func(name string) bool { return name != a.name })
+		s := registered[a.id]
+		isCurrent := s != nil && s.Meta["version"] == fmt.Sprint(a.version) && (a.way == directly || slices.Equal(s.Tags, []string{f.releaseName()}))
+		hasLost := a.way != directly && slices.ContainsFunc(holders[a.port], func(name string) bool { return name != a.name })
 		if a.withdrawn && s == nil || !a.withdrawn && (isCurrent || hasLost && !a.unanswered) {
 			continue
 		}
-		if a.isClient {
+		if a.way != byFile {
 			f.submit(a)
 		}
 		errs = append(errs, fmt.Errorf("%s on %s should be version %d (withdrawn %t), and is %+v", a.id, a.member.name, a.version, a.withdrawn, s))
 	}
-	return errors.Join(append(errs, f.compareClaims(uses), f.compareExternals())...)
-}
-
-// compareClaims demands an entry in KV for each registered service, and no other.
-func (f *fleet) compareClaims(want []string) error {
-	pairs, _, err := f.root(f.publisher).KV().List("registrar/v1/claims/", nil)
-	var got []string
-	for _, pair := range pairs {
-		var e shared.Entry
-		err = errors.Join(err, json.Unmarshal(pair.Value, &e))
-		for _, use := range e.Uses {
-			got = append(got, fmt.Sprint(e.Key.Key, " ", use.Holder, " ", use.Member, " ", use.ID))
-		}
-	}
-	slices.Sort(got)
-	if slices.Sort(want); err == nil && !slices.Equal(got, want) {
-		return fmt.Errorf("KV has the claims %q, and the agents %q", got, want)
-	}
-	return err
+	return errors.Join(append(errs, f.compareClaims(holders), f.compareExternals())...)
 }
 
 func (f *fleet) compareExternals() error {

@@ -55,9 +55,13 @@ type fleet struct {
 	unsigned []byte
 	// oldPointer is what the last round ended with.
 	oldPointer []byte
+	// snapshot is of the servers, earlier in this round.
+	snapshot []byte
 
 	// These are under mu. late has the ports of registrations whose sender did not wait for the agent.
 	late map[int]bool
+	// unprotected has the ports that KV may not have for the holder that is registered, through no fault of a member.
+	unprotected map[int]bool
 	// deposes is set while the next transaction of a writer is to lose its session on the way.
 	deposes bool
 	counts  struct{ writes, registrations, deposed, excused int }
@@ -80,7 +84,7 @@ func newFleet(t *testing.T, program string) *fleet {
 	if ownJournal != "" {
 		ownJournal += ".fleet"
 	}
-	f := &fleet{harness: newHarness(t, program, ownJournal), late: map[int]bool{}}
+	f := &fleet{harness: newHarness(t, program, ownJournal), late: map[int]bool{}, unprotected: map[int]bool{}}
 	f.cluster = testenv.NewCluster(t, 3, testenv.AgentOptions{})
 	f.endpoint = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		if f.isEndpointDown.Load() {
@@ -104,7 +108,8 @@ func newFleet(t *testing.T, program string) *fleet {
 		}
 		f.members = append(f.members, f.newNode(name, agent, f.exampleRules(name, "member", "coordinator"), member+`
 			source "file" "apps" { paths = ["services"] }
-			gateway { address = "unix://gateway" }`))
+			gateway { address = "unix://gateway" }
+			brake { claim_grace = "`+claimGrace.String()+`" }`))
 	}
 	for i, m := range f.members[:2] {
 		f.writers = append(f.writers, f.newNode(fmt.Sprint("writer", i+1), m.agent, writersRules, `owner = "externals"
@@ -209,6 +214,7 @@ func (f *fleet) kill(n *node) {
 }
 
 func (f *fleet) afterStep() {
+	f.protect()
 	for _, n := range f.daemons() {
 		if f.running(n) != nil {
 			continue
@@ -232,7 +238,7 @@ func (f *fleet) run(faults int) *violation {
 	}
 	f.logFaults()
 	f.locked(func() {
-		f.Logf("%d releases, %d registrations, %d transactions of deposed leaders; %d keys had two holders after a late write",
+		f.Logf("%d releases, %d registrations, %d transactions of deposed leaders; %d were let in beside a rival that nobody could know of",
 			f.release, f.counts.registrations, f.counts.deposed, f.counts.excused)
 	})
 	return f.violation()

@@ -89,7 +89,14 @@ func (f *fleet) deliver(n *node, r *http.Request, body []byte, agent http.Handle
 	})
 	switch {
 	case route == registerRoute:
-		f.judgeRegistration(r.Context(), n, body, send)
+		var sent api.AgentServiceRegistration
+		_ = json.Unmarshal(body, &sent) // then it has no tag
+		f.judgeRegistration(r.Context(), n, sent, send)
+	case route == "/v1/catalog/register":
+		var written struct{ Service api.AgentService }
+		_ = json.Unmarshal(body, &written) // likewise
+		s := written.Service
+		f.judgeRegistration(r.Context(), n, api.AgentServiceRegistration{ID: s.ID, Name: s.Service, Port: s.Port, Tags: s.Tags, Meta: s.Meta}, send)
 	case route == "/v1/txn" && strings.HasPrefix(n.name, "writer"):
 		f.judgeTransaction(n, body, send)
 	case strings.HasSuffix(route, "/deregister/lasting"):
@@ -103,17 +110,16 @@ func (f *fleet) deliver(n *node, r *http.Request, body []byte, agent http.Handle
 	return answer
 }
 
-func (f *fleet) judgeRegistration(sender context.Context, m *node, body []byte, send func() bool) {
-	var sent api.AgentServiceRegistration
-	_ = json.Unmarshal(body, &sent) // then it has no tag
+func (f *fleet) judgeRegistration(sender context.Context, m *node, sent api.AgentServiceRegistration, send func() bool) {
 	isSigned := slices.ContainsFunc(sent.Tags, func(tag string) bool { return strings.HasPrefix(tag, "release-") })
 	if sent.Name == "registrar" {
 		isSigned = sent.Meta["release"] != release.Digest(f.unsigned)
 	}
 	if !isSigned {
-		f.violate(onlySigned, "%s has sent %s", m.name, body)
+		f.violate(onlySigned, "%s has sent %+v", m.name, sent)
 	}
 	stop := context.AfterFunc(sender, func() { f.locked(func() { f.late[sent.Port] = true }) })
+	wasExcused := f.isExcused(sent.Port)
 	hasLanded := send()
 	if !stop() {
 		f.locked(func() { f.late[sent.Port] = true })
@@ -122,28 +128,27 @@ func (f *fleet) judgeRegistration(sender context.Context, m *node, body []byte, 
 		return
 	}
 	f.locked(func() { f.counts.registrations++ })
-	for _, other := range f.members {
-		services, _ := f.root(other).Agent().Services() // an agent that is away shows no rival
-		for _, rival := range services {
-			if rival.Port != sent.Port || rival.Service == sent.Name {
-				continue
-			}
-			// If it is still there, it was there when the rival was read.
-			if still, _, _ := f.root(m).Agent().Service(sent.ID, nil); still != nil && still.Meta["version"] == sent.Meta["version"] && !f.isExcused(sent.Port) {
-				f.violate(oneHolder, "%s on %s took the port %d as %s, which %s on %s has as %s", sent.ID, m.name, sent.Port, sent.Name, rival.ID, other.name, rival.Service)
-			}
+	registered, _ := f.registered() // an agent that is away shows no rival
+	for _, rival := range registered {
+		if rival.Port != sent.Port || rival.Service == sent.Name {
+			continue
 		}
+		// If it is still there, it was there when the rival was read.
+		again, _ := f.registered()
+		if still := again[sent.ID]; still == nil || still.Meta["version"] != sent.Meta["version"] {
+			return
+		} else if wasExcused || f.isExcused(sent.Port) {
+			f.locked(func() { f.counts.excused++ })
+			return
+		}
+		f.violate(oneHolder, "%s on %s took the port %d as %s, which %s has as %s", sent.ID, m.name, sent.Port, sent.Name, rival.ID, rival.Service)
 	}
 }
 
-// isExcused reports whether an agent may have taken a registration with the port after its sender had gone on.
-func (f *fleet) isExcused(port int) (isLate bool) {
-	f.locked(func() {
-		if isLate = f.late[port]; isLate {
-			f.counts.excused++
-		}
-	})
-	return isLate
+// isExcused reports whether a port is unprotected, or may have been taken by a registration whose sender had gone on.
+func (f *fleet) isExcused(port int) (isExcused bool) {
+	f.locked(func() { isExcused = f.late[port] || f.unprotected[port] })
+	return isExcused
 }
 
 // judgeTransaction reads the lock first. A writer that lacks it then cannot regain the term in which it sent this.

@@ -12,7 +12,7 @@ import (
 )
 
 // portsInPlay is small, so that services keep racing for them.
-const portsInPlay = 7
+const portsInPlay = 12
 
 // app is a service of a member. It claims its port in its name, which it shares with others.
 type app struct {
@@ -21,9 +21,27 @@ type app struct {
 	port      int
 	version   int
 	withdrawn bool
-	// isClient is set if it uses the gateway, and unanswered while it has had no clear answer.
-	isClient, unanswered bool
+	way       way
+	// unanswered is set while a client has had no clear answer.
+	unanswered bool
 }
+
+// way is how an app is registered.
+type way int
+
+const (
+	byFile way = iota
+	byGateway
+	// withSidecar goes through the gateway too. The sidecar claims its parent's port.
+	withSidecar
+	// byCatalogWrite is sent to its member's gateway, and deleted through any.
+	byCatalogWrite
+	// directly goes to the agent, past every policy.
+	directly
+)
+
+// catalogNode has the services of catalog writes.
+const catalogNode = "Written"
 
 // external is a service without an agent. Its port is its version.
 type external struct {
@@ -38,8 +56,8 @@ const lastingExternal = "external-0"
 func (f *fleet) populate() {
 	for i, m := range f.members {
 		f.write(m.name+"/services/lasting.hcl", `service { name = "lasting" }`)
-		for j, id := range []string{"app-0", "app-1", "client-0"} {
-			a := &app{member: m, id: id, name: fmt.Sprint("team-", (2*i+j)%5), isClient: j == 2}
+		for j, way := range []way{byFile, byFile, byGateway, []way{withSidecar, byCatalogWrite, directly}[i], []way{byCatalogWrite, withSidecar, byFile}[i]} {
+			a := &app{member: m, id: fmt.Sprint("app-", i, j), name: fmt.Sprint("team-", (2*i+j)%5), way: way}
 			f.apps = append(f.apps, a)
 			f.change(a)
 		}
@@ -70,7 +88,7 @@ func (f *fleet) change(a *app) {
 	f.note("edit: %s on %s as %s: port %d, version %d, withdrawn %t", a.id, a.member.name, a.name, a.port, a.version, a.withdrawn)
 	file := a.member.name + "/services/" + a.id + ".hcl"
 	switch {
-	case a.isClient:
+	case a.way != byFile:
 		f.submit(a)
 	case a.withdrawn:
 		testenv.Must(f, os.RemoveAll(f.path(file)))
@@ -81,16 +99,38 @@ func (f *fleet) change(a *app) {
 
 // submit gives up soon, as a client may, so that a frozen member does not hold up the faults.
 func (f *fleet) submit(a *app) {
-	impatient := over("unix", f.path(a.member.name+"/gateway"))
+	via := a.member
+	if a.way == byCatalogWrite && a.withdrawn {
+		via = pick(f, f.members...)
+	}
+	impatient, token := over("unix", f.path(via.name+"/gateway")), a.member.token
+	switch a.way {
+	case directly:
+		impatient = over("tcp", via.agent.Address)
+		f.unprotect(a.port)
+		defer f.unprotect(a.port)
+	case byCatalogWrite:
+		token = testenv.RootToken
+	}
 	if len(f.active) > 0 {
 		impatient.Timeout = resync
 	}
-	client, err := api.NewClient(&api.Config{Address: "localhost", Scheme: "http", Token: a.member.token, HttpClient: impatient})
+	client, err := api.NewClient(&api.Config{Address: "localhost", Scheme: "http", Token: token, HttpClient: impatient})
 	testenv.Must(f, err)
-	if a.withdrawn {
+	s := &api.AgentServiceRegistration{ID: a.id, Name: a.name, Port: a.port, Meta: map[string]string{"version": fmt.Sprint(a.version)}}
+	if a.way == withSidecar {
+		s.Connect = &api.AgentServiceConnect{SidecarService: &api.AgentServiceRegistration{Port: 21000}}
+	}
+	switch {
+	case a.way == byCatalogWrite && a.withdrawn:
+		_, err = client.Catalog().Deregister(&api.CatalogDeregistration{Node: catalogNode, ServiceID: a.id}, nil)
+	case a.way == byCatalogWrite:
+		service := &api.AgentService{ID: s.ID, Service: s.Name, Port: s.Port, Meta: s.Meta}
+		_, err = client.Catalog().Register(&api.CatalogRegistration{Node: catalogNode, Address: "192.0.2.2", Service: service}, nil)
+	case a.withdrawn:
 		err = client.Agent().ServiceDeregister(a.id)
-	} else {
-		err = client.Agent().ServiceRegister(&api.AgentServiceRegistration{ID: a.id, Name: a.name, Port: a.port, Meta: map[string]string{"version": fmt.Sprint(a.version)}})
+	default:
+		err = client.Agent().ServiceRegister(s)
 	}
 	f.note("answer to %s on %s: %v", a.id, a.member.name, err)
 	a.unanswered = err != nil && !hasStatus(err, 403) && !hasStatus(err, 404)
@@ -121,7 +161,8 @@ func (f *fleet) writeRelease(name, more string) string {
 		policy "ports" { timeout = "30s" }`)
 	f.write(name+"/ports.rego", fmt.Sprintf(`package registrar.ports
 add_tags contains %q
-registrar_claims contains {"key": $"{input.service.port}", "holder": input.service.name} if input.service.port > 0
+registrar_claims contains {"key": $"{s.port}", "holder": s.name} if { s := input.service; s.kind == ""; s.port >= 1000 }
+registrar_claims contains {"key": $"{p.local_service_port}", "holder": p.destination_service_name} if p := input.service.proxy
 %s`, name, more))
 	return f.path(name)
 }

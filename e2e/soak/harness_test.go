@@ -31,6 +31,7 @@ const (
 	flatMemory       invariant = "memory stays flat"
 	staysUp          invariant = "it stays up"
 	oneHolder        invariant = "no key has two holders that were let in"
+	graceEnds        invariant = "no key is held past its grace"
 	onlySigned       invariant = "no member runs a release that was not signed"
 	fenced           invariant = "no deposed leader's transaction lands"
 )

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -109,7 +110,7 @@ func BenchmarkOneInstanceOf100000Changes(b *testing.B) {
 				groups[service], err = agent.InstancesIn(b.Context(), "", fmt.Sprint("shop-", service))
 				testenv.Must(b, err)
 			}
-			if findings := memo.Run(b.Context(), groups, set, set.Digest()); len(findings) != catalogServices/20 {
+			if findings, _ := memo.Run(b.Context(), slices.Concat(groups...), set, set.Digest()); len(findings) != catalogServices/20 {
 				b.Fatalf("there are %d findings", len(findings))
 			}
 		})

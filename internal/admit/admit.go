@@ -15,6 +15,9 @@ import (
 	"github.com/policy-registrar/registrar/core/model"
 )
 
+// UnknownSource is what hooks see as the source of a registered service whose submission is not known.
+var UnknownSource = model.SourceInfo{Kind: "catalog", Name: "catalog"}
+
 // Request returns what an admitter is asked about one entry of a source.
 func Request(source model.SourceInfo, entry model.Entry, env model.Environment) model.Request {
 	if env.Agentless && entry.Node != nil {

@@ -61,8 +61,6 @@ func (i Instance) String() string {
 	return model.NewScopedID(i.Namespace, i.ID).String() + " on " + i.Node
 }
 
-var catalogSource = core.SourceInfo{Kind: "catalog", Name: "catalog"}
-
 // Statement is a finding without its instances.
 type Statement struct {
 	hook, service string
@@ -134,12 +132,26 @@ func IsMarked(instance consul.Instance) bool {
 
 // Run judges every instance, and returns the findings sorted by hook and service.
 func Run(ctx context.Context, instances []consul.Instance, opts Options) []Finding {
-	entries := entriesOf(instances)
-	listed := make(listing, len(entries))
-	listed.add(entries)
-	inParallel(entries, func(e *entry) { opts.judge(ctx, e, listed.subjectOf(e)) })
+	return findingsOf(judgeAll(instances, func(e *entry, standing subject) { opts.judge(ctx, e, standing) }))
+}
+
+// judgeAll calls judge for each instance as it stands, a sidecar nested in its parent, and then compares their claims.
+func judgeAll(instances []consul.Instance, judge func(*entry, subject)) []*entry {
+	entries, listed := make([]*entry, len(instances)), make(map[model.Key]*entry, len(instances))
+	for i := range instances {
+		entries[i] = &entry{instance: &instances[i]}
+		listed[entries[i].key()] = entries[i]
+	}
+	inParallel(entries, func(e *entry) {
+		standing := subject{service: e.instance.Service.AsSubmitted()}
+		parentID, hasSidecarID := model.ParentID(e.key().ID)
+		if parent := listed[e.key().With(parentID)]; hasSidecarID && parent != nil && standing.service.Proxy != nil {
+			standing.parent = new(parent.instance.Service.AsSubmitted())
+		}
+		judge(e, standing)
+	})
 	collide(entries)
-	return findingsOf(entries)
+	return entries
 }
 
 // entry is an instance of the catalog, with what hooks make of it.
@@ -150,20 +162,17 @@ type entry struct {
 	collisions []Statement
 }
 
+func (e *entry) key() model.Key {
+	return model.NewKey(e.instance.Node.Name, e.instance.Service.Namespace, e.instance.Service.ID)
+}
+
 type result struct {
 	statements []Statement
 	claims     []model.Claim
-	hasFailed  bool
+	// hasFailed is set for any error of a hook, and lacksClaims for one that leaves its claims unknown.
+	hasFailed, lacksClaims bool
 	// print identifies what was judged. Only a [Memo] sets it.
 	print fingerprint
-}
-
-func entriesOf(instances []consul.Instance) []*entry {
-	entries := make([]*entry, len(instances))
-	for i := range instances {
-		entries[i] = &entry{instance: &instances[i]}
-	}
-	return entries
 }
 
 func inParallel(entries []*entry, work func(*entry)) {
@@ -196,12 +205,13 @@ func (o Options) judge(ctx context.Context, e *entry, standing subject) {
 	var err error
 	e.statements = o.auditOne(ctx, *e.instance, standing)
 	e.claims, err = o.claimsOf(ctx, *e.instance, standing)
-	e.hasFailed = err != nil || slices.ContainsFunc(e.statements, func(s Statement) bool { return s.kind == Error })
+	e.lacksClaims = err != nil
+	e.hasFailed = e.lacksClaims || slices.ContainsFunc(e.statements, func(s Statement) bool { return s.kind == Error })
 }
 
 func (o Options) auditOne(ctx context.Context, instance consul.Instance, standing subject) []Statement {
 	at := InstanceOf(instance)
-	source := catalogSource
+	source := admit.UnknownSource
 	if o.Mutate {
 		source = core.SourceInfo{Kind: model.GatewaySource, Name: model.GatewaySource}
 	}

@@ -61,17 +61,16 @@ func TestARepeatedAuditFindsWhatAWholeOneDoes(t *testing.T) {
 		changed := r.IntN(len(groups))
 		groups[changed] = randomGroup(r, changed)
 		if hook.isBroken = r.IntN(4) == 0; hook.isBroken {
-			memo.Run(t.Context(), groups, chain, "")
+			memo.Run(t.Context(), slices.Concat(groups...), chain, "")
 			hook.isBroken = false
 		}
-		got := memo.Run(t.Context(), groups, chain, "")
+		got, _ := memo.Run(t.Context(), slices.Concat(groups...), chain, "")
 		if want := audit.Run(t.Context(), slices.Concat(groups...), audit.Options{Chain: chain}); !reflect.DeepEqual(got, want) {
 			t.Fatalf("round %d finds\n%v\nand a whole audit\n%v", round, got, want)
 		}
 
 		hook.calls.Store(0)
-		groups[changed] = slices.Clone(groups[changed])
-		if again := memo.Run(t.Context(), groups, chain, ""); hook.calls.Load() > 0 || !reflect.DeepEqual(again, got) {
+		if again, _ := memo.Run(t.Context(), slices.Concat(groups...), chain, ""); hook.calls.Load() > 0 || !reflect.DeepEqual(again, got) {
 			t.Fatalf("round %d: reading the same again cost %d calls, and finds %v", round, hook.calls.Load(), again)
 		}
 	}

@@ -15,18 +15,19 @@ func BenchmarkLookup(b *testing.B) {
 	}
 	const rounds = 200_000
 	cost := func(services int) time.Duration {
-		desk := Open(&Book{})
+		writer := Join(&Table{}, nil)
 		for i := range services {
-			desk.Hold(model.Key{ID: fmt.Sprint(i)}, claimsOf(i))
-			desk.Watch(model.Key{ID: fmt.Sprint(i)}, claimsOf(i))
+			writer.Hold(model.Key{ID: fmt.Sprint(i)}, claimsOf(i))
+			writer.Watch(model.Key{ID: fmt.Sprint(i)}, claimsOf(i))
 		}
 		id, wanted, started := model.Key{ID: "new"}, claimsOf(-1), time.Now()
 		for range rounds {
-			desk.Look(id, wanted)
-			if _, isTaken := desk.Take(id, wanted); !isTaken {
+			writer.Look(id, wanted)
+			write := writer.Begin(id, wanted)
+			if write == nil {
 				b.Fatal("it is not taken")
 			}
-			desk.GiveBack(id)
+			write.End(model.NotWritten)
 		}
 		return time.Since(started) / rounds
 	}

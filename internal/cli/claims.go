@@ -9,30 +9,33 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/cli/report"
-	"github.com/policy-registrar/registrar/internal/consulapi"
+	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/internal/fleet"
 	"github.com/policy-registrar/registrar/internal/fleet/shared"
 	"github.com/policy-registrar/registrar/internal/support/suggest"
+	"github.com/policy-registrar/registrar/provider/consul"
 )
 
 func (a *app) claimsCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "claims", Short: "List who holds which key in the fleet", Args: cobra.NoArgs,
+		Use: "claims", Short: "List who holds which key", Args: cobra.NoArgs,
 		RunE: a.withFleet(func(ctx context.Context, link *fleetLink, _ []string) error {
-			entries, err := shared.List(ctx, link.Fleet)
+			entries, err := link.claimStorage().List(ctx)
 			if err != nil {
 				return err
 			}
-			claims := report.ClaimsOf(entries)
-			a.status = claims.ExitStatus()
-			return claims.Write(a.stdout, a.flags.format)
+			listed := report.Claims{Listing: claims.List(entries)}
+			a.status = listed.ExitStatus()
+			return listed.Write(a.stdout, a.flags.format)
 		}),
 	}
 	var hook string
 	release := &cobra.Command{
-		Use: "release KEY", Short: "Free a key whose holder cannot", Args: cobra.ExactArgs(1),
+		Use: "release KEY", Short: "Free a key at once, without its grace", Args: cobra.ExactArgs(1),
 		RunE: a.withFleet(func(ctx context.Context, link *fleetLink, args []string) error {
-			return a.releaseClaim(ctx, link, hook, args[0])
+			return a.releaseClaim(ctx, link.claimStorage(), hook, args[0])
 		}),
 	}
 	release.Flags().StringVar(&hook, "hook", "", "the `name` of the hook, if several have the key")
@@ -40,13 +43,49 @@ func (a *app) claimsCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) releaseClaim(ctx context.Context, link *fleetLink, hook, key string) error {
-	entries, err := shared.List(ctx, link.Fleet)
+// claimStorage is the data directory for a node that is in no fleet, and else KV.
+func (l *fleetLink) claimStorage() claims.Storage {
+	if l.config.Fleet == nil && l.config.DataDir != "" {
+		return claims.FolderIn(l.config.DataDir)
+	}
+	return shared.Storage{Fleet: l.Fleet}
+}
+
+// fleetClaims returns a table with the fleet's claims, for a command that acts for a node.
+func (l *fleetLink) fleetClaims(ctx context.Context, node string) (*claims.Table, error) {
+	table, err := claims.Load(ctx, shared.Storage{Fleet: l.Fleet}, fleet.Name(node, l.config.Services.Owner))
+	if err != nil {
+		return nil, fmt.Errorf("the fleet's claims cannot be read: %w", err)
+	}
+	return table, nil
+}
+
+// nodeClaims returns a table with what a command for the agent's node cannot see there, or nil if nothing is stored.
+func nodeClaims(ctx context.Context, c config.Config, agent *consul.Provider) (*claims.Table, error) {
+	if c.Fleet == nil && c.DataDir == "" {
+		return nil, nil
+	} else if c.Fleet == nil {
+		table, _ := claims.Load(ctx, claims.FolderIn(c.DataDir), claims.Local) // only the daemon's user may read it
+		return table, nil
+	}
+	link, err := linkToFleet(c, agent)
+	if err != nil {
+		return nil, err
+	}
+	env, err := agent.Environment(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return link.fleetClaims(ctx, env.Node.Name)
+}
+
+func (a *app) releaseClaim(ctx context.Context, storage claims.Storage, hook, key string) error {
+	entries, err := storage.List(ctx)
 	if err != nil {
 		return err
 	}
 	var keys, hooks []string
-	entries = slices.DeleteFunc(entries, func(e shared.Entry) bool {
+	entries = slices.DeleteFunc(entries, func(e claims.Entry) bool {
 		keys = append(keys, e.Key.Key)
 		return e.Key.Key != key || hook != "" && e.Hook != hook
 	})
@@ -61,12 +100,13 @@ func (a *app) releaseClaim(ctx context.Context, link *fleetLink, hook, key strin
 	case len(entries) > 1:
 		return fmt.Errorf("several hooks have the key %q; give --hook with one of %s", key, strings.Join(hooks, ", "))
 	}
-	if _, err := link.KV.Do(ctx, entries[0].Replace(link.Fleet, nil)); errors.Is(err, consulapi.ErrConflict) {
+	freed, _ := entries[0].With(nil)
+	if err := storage.Write(ctx, []claims.Entry{freed}); errors.Is(err, claims.ErrChanged) {
 		return errors.New("the key has just changed, so it was not freed; look at it again")
 	} else if err != nil {
 		return err
 	}
-	return report.ClaimsOf(entries).WriteFreed(a.stdout, a.flags.format)
+	return report.Claims{Listing: claims.List(entries)}.WriteFreed(a.stdout, a.flags.format)
 }
 
 // keyHint also finds "host example.com" for "example.com".

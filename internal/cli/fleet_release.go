@@ -6,13 +6,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/fleet"
 	"github.com/policy-registrar/registrar/internal/fleet/release"
-	"github.com/policy-registrar/registrar/internal/fleet/shared"
 	"github.com/policy-registrar/registrar/internal/hookset"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
@@ -142,29 +139,4 @@ func (a *app) publishedRelease(ctx context.Context, link *fleetLink) (*hookset.R
 		return nil, err
 	}
 	return a.loadArchive(ctx, link.config, archive)
-}
-
-// claimsBeyond returns a scope with what the fleet's members hold, but for those of one node and owner.
-func (l *fleetLink) claimsBeyond(ctx context.Context, node string) (*core.Claims, error) {
-	book, own := &core.Claims{}, fleet.Name(node, l.config.Services.Owner)
-	if err := shared.Show(ctx, l.Fleet, book, func(use shared.Use) bool { return strings.EqualFold(use.Member, own) }); err != nil {
-		return nil, fmt.Errorf("the fleet's claims cannot be read: %w", err)
-	}
-	return book, nil
-}
-
-// nodeClaims is the scope for a command that acts for the agent's node. It is nil outside a fleet.
-func nodeClaims(ctx context.Context, c config.Config, agent *consul.Provider) (*core.Claims, error) {
-	if c.Fleet == nil {
-		return nil, nil
-	}
-	link, err := linkToFleet(c, agent)
-	if err != nil {
-		return nil, err
-	}
-	env, err := agent.Environment(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return link.claimsBeyond(ctx, env.Node.Name)
 }

@@ -182,7 +182,7 @@ func (a *app) hooksAndClaims(ctx context.Context, j *job, c config.Config, agent
 	if err != nil {
 		return nil, nil, err
 	}
-	if claims, err = link.claimsBeyond(ctx, j.node.Name); err != nil {
+	if claims, err = link.fleetClaims(ctx, j.node.Name); err != nil {
 		return nil, nil, err
 	}
 	release, err := a.publishedRelease(ctx, link)

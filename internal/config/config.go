@@ -113,6 +113,8 @@ type Brake struct {
 	MaxMoved *int
 	// Accept is the digest of hooks that may move any number.
 	Accept string
+	// ClaimGrace is how long a holder keeps a key after its last instance has left, or zero for the default.
+	ClaimGrace time.Duration
 }
 
 // Bundles is the bundles block.

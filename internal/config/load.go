@@ -83,7 +83,7 @@ func (l *loader) config(f fileSyntax) Config {
 	}
 	if f.Brake != nil {
 		s.WithdrawalDelay = l.duration(f.Brake.WithdrawalDelay)
-		h.Brake = Brake{MaxMoved: l.percent(f.Brake.MaxMoved), Accept: l.digest(f.Brake.Accept)}
+		h.Brake = Brake{MaxMoved: l.percent(f.Brake.MaxMoved), Accept: l.digest(f.Brake.Accept), ClaimGrace: l.duration(f.Brake.ClaimGrace)}
 	}
 	l.local(f, &c)
 	l.catalog(f, &c)

@@ -107,6 +107,7 @@ type exemptSyntax struct {
 
 type brakeSyntax struct {
 	WithdrawalDelay *hcl.Attribute `hcl:"withdrawal_delay,optional"`
+	ClaimGrace      *hcl.Attribute `hcl:"claim_grace,optional"`
 	MaxMoved        *hcl.Attribute `hcl:"max_moved,optional"`
 	Accept          *hcl.Attribute `hcl:"accept,optional"`
 }

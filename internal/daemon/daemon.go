@@ -14,6 +14,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/workload"
+	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/daemon/admin"
 	"github.com/policy-registrar/registrar/internal/daemon/externals"
@@ -80,6 +81,8 @@ type daemon struct {
 	builtIn   *builtIn
 	admin     *admin.Server
 	fleet     *membership
+	// claimStore is nil without a data directory.
+	claimStore *claims.Store
 
 	hooks     hookset.Live
 	claims    core.Claims
@@ -187,7 +190,7 @@ func (d *daemon) start(ctx context.Context) (err error) {
 		return err
 	}
 	for _, step := range []func(context.Context) error{
-		d.inheritSockets, d.startObservers, d.startBuiltIn, d.newEngine, d.prepareHooks, d.joinFleet,
+		d.inheritSockets, d.startObservers, d.startBuiltIn, d.newEngine, d.prepareHooks, d.joinFleet, d.keepClaims,
 		d.startGateway, d.startAdmin, d.reportIdleSockets, d.loadFirstHooks, d.writePIDFile,
 	} {
 		if err := step(ctx); err != nil {

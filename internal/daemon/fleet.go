@@ -4,25 +4,27 @@ import (
 	"context"
 	"errors"
 	"net/url"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/policy-registrar/registrar/hooks"
-	"github.com/policy-registrar/registrar/internal/audit"
+	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/fleet"
 	"github.com/policy-registrar/registrar/internal/fleet/coordinator"
 	"github.com/policy-registrar/registrar/internal/fleet/shared"
 	"github.com/policy-registrar/registrar/internal/hookset"
+	"github.com/policy-registrar/registrar/internal/support/backoff"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
 // membership is a daemon's part in a fleet.
 type membership struct {
 	*fleet.Member
-	claims *shared.Store
 	// coordinator is nil until the node's name is known, and on a member that does not stand for election.
 	coordinator atomic.Pointer[coordinator.Coordinator]
 	// tasks are run by the goroutine that owns the configuration and the loader.
@@ -58,11 +60,15 @@ func (d *daemon) joinFleet(context.Context) error {
 		Fleet: fleet.Fleet{Settings: *c.Fleet, KV: consulapi.Client{Consul: agentInForce{d}}}, Host: host, Owner: c.Services.Owner, Version: d.Version,
 		Disk: fleet.DiskIn(c.DataDir, hookset.UnpackedSize(c.Hooks)), Download: host.download, Log: d.Log.Named("fleet"),
 	}
-	m.Member, m.kept, m.keptErr = fleet.NewMember(opts)
-	m.claims = shared.NewStore(opts.Fleet, &d.claims, opts.Disk.Dir, func(ctx context.Context) (string, error) {
-		node, err := host.Node(ctx)
-		return fleet.Name(node, opts.Owner), err
+	d.storeClaims(claims.StoreOptions{
+		Shared: shared.Storage{Fleet: opts.Fleet}, Folder: claims.Folder(filepath.Join(opts.Disk.Dir, "claims")),
+		Member: func(ctx context.Context) (string, error) {
+			node, err := host.Node(ctx)
+			return fleet.Name(node, opts.Owner), err
+		},
 	})
+	opts.Disturbed = d.claimStore.Verify
+	m.Member, m.kept, m.keptErr = fleet.NewMember(opts)
 	count := d.loader.Called
 	d.loader.Called = func(step hooks.Step) {
 		if count(step); step.Err != nil && step.Mode != hooks.DryRun && strings.HasPrefix(step.Hook, config.ReleasePrefix) {
@@ -97,7 +103,6 @@ func (d *daemon) runFleet(ctx context.Context, running *sync.WaitGroup, startEng
 	}
 	m.startEngine = startEngine
 	running.Go(func() { m.Run(ctx) })
-	running.Go(func() { m.claims.Run(ctx) })
 	if m.Coordinator {
 		opts := d.coordinatorOptions()
 		running.Go(func() { d.coordinate(ctx, opts) })
@@ -113,17 +118,17 @@ func (d *daemon) coordinatorOptions() coordinator.Options {
 	return coordinator.Options{
 		Fleet: d.fleet.Fleet, Found: d.notifier.Found, Period: d.config.Services.Resync, Log: d.fleet.Log,
 		Agent: func() *consul.Provider { return d.consul.Load().Provider },
-		Hooks: func() (audit.Chain, string, func()) {
+		Hooks: func() *coordinator.Hooks {
 			set, done := d.hooks.Use()
+			defer done()
 			if set == nil || d.awaitsRelease() {
-				done()
-				return nil, "", nil
+				return nil
 			}
 			quiet, err := set.Quiet()
-			if done(); err != nil {
-				return nil, "", nil
+			if err != nil {
+				return nil
 			}
-			return quiet, quiet.Digest(), quiet.Close
+			return &coordinator.Hooks{Chain: quiet, Digest: quiet.Digest(), Grace: claims.Grace(&d.claims), Close: quiet.Close}
 		},
 	}
 }
@@ -133,7 +138,7 @@ func (d *daemon) coordinate(ctx context.Context, opts coordinator.Options) {
 		if node, err := (fleetHost{d}).Node(ctx); err == nil {
 			opts.Name = fleet.Listed{Node: node, Owner: d.fleet.Owner}.String()
 			break
-		} else if !fleet.Sleep(ctx, fleet.Backoff(failures)) {
+		} else if !backoff.Sleep(ctx, backoff.Policy{First: time.Second, Limit: 30 * time.Second}.After(failures)) {
 			return
 		}
 	}

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
-	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/fleet"
 	"github.com/policy-registrar/registrar/internal/hookset"
@@ -122,7 +121,7 @@ func (d *daemon) swapRelease(ctx context.Context, release *hookset.Release, over
 	if err != nil {
 		return err
 	}
-	defer claims.Pause(&d.claims)() // until each door knows of the new hooks
+	defer d.countClaims(set)()
 	d.loader.Release.Close()
 	d.loader.Release = release
 	d.hooks.Swap(set)
@@ -151,7 +150,7 @@ func (d *daemon) fleetStatus() *status.Fleet {
 	if stage := view.Pointer.Stage; stage != nil {
 		s.Rollout = &status.Rollout{Release: view.Pointer.Release.Digest, Percent: stage.Percent}
 	}
-	if err := m.claims.Err(); err != nil {
+	if err := d.claimStore.Err(); err != nil {
 		s.OfProcess = append(s.OfProcess, err.Error())
 	}
 	if c := m.coordinator.Load(); c != nil {

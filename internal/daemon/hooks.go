@@ -79,6 +79,7 @@ func (d *daemon) loadFirstHooks(ctx context.Context) error {
 			d.Log.Warn("cannot mark the last good hooks as outdated; delete them before brake.max_moved is set again", "error", err)
 		}
 	}
+	defer d.countClaims(first.set)()
 	d.swapHooks(first.set)
 	d.noteReload("start", nil, first.set.StandsInFor)
 	if !d.awaitsRelease() {

@@ -9,7 +9,6 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/hooks"
-	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/daemon/notify"
 	"github.com/policy-registrar/registrar/internal/daemon/reloadwatch"
@@ -124,7 +123,7 @@ func (d *daemon) replace(ctx context.Context, reading reloadwatch.Load) (fixed [
 		d.notifier.Swap(watches)
 	}
 	d.rotation.Follow(d.credentialFiles())
-	defer claims.Pause(&d.claims)() // until each door knows of the new hooks
+	defer d.countClaims(set)()
 	if d.gateway != nil {
 		defer d.gateway.Rejudge()
 	}

@@ -94,11 +94,12 @@ func (f *benchFleet) addMember(owner string) {
 	})
 	f.start(opts)
 
-	// Members on one agent take the datacenter for one node, and without this file would all search the claims at once.
-	testenv.WriteFile(f.t, filepath.Join(opts.Disk.Dir, "claims.json"), `{"whole": true}`)
-	var book claims.Book
-	store := shared.NewStore(opts.Fleet, &book, opts.Disk.Dir, func(context.Context) (string, error) { return fleet.Name(node, owner), nil })
-	claims.Open(&book).Hold(model.Key{ID: "web"}, []model.Claim{{Hook: "hosts", Key: owner, Holder: "web", Service: "web"}})
+	var table claims.Table
+	store := claims.NewStore(&table, claims.StoreOptions{
+		Shared: shared.Storage{Fleet: opts.Fleet}, Folder: claims.FolderIn(opts.Disk.Dir),
+		Member: func(context.Context) (string, error) { return fleet.Name(node, owner), nil },
+	})
+	claims.Join(&table, nil).Hold(model.Key{ID: "web"}, []model.Claim{{Hook: "hosts", Key: owner, Holder: "web", Service: "web"}})
 	var running sync.WaitGroup
 	running.Go(func() { store.Run(f.t.Context()) })
 	f.t.Cleanup(running.Wait)

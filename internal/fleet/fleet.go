@@ -5,8 +5,6 @@
 package fleet
 
 import (
-	"context"
-	"math/rand/v2"
 	"time"
 
 	"github.com/policy-registrar/registrar/internal/consulapi"
@@ -58,19 +56,3 @@ const (
 
 // longWait is for blocking queries. It is shorter than the write timeout of any agent.
 const longWait = 25 * time.Second
-
-// Sleep reports false if ctx has ended.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}
-
-// Backoff is the wait after some failures in a row: from half a second to half a minute, and spread among members.
-func Backoff(failures int) time.Duration {
-	d := min(time.Second<<min(max(failures-1, 0), 5), 30*time.Second)
-	return d/2 + rand.N(d/2)
-}

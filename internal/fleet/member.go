@@ -34,7 +34,9 @@ type MemberOptions struct {
 	Owner, Version string
 	Disk           Disk
 	Download       Download
-	Log            hclog.Logger
+	// Disturbed, if set, is called when KV may have been restored from a snapshot, or lost.
+	Disturbed func()
+	Log       hclog.Logger
 }
 
 // Member follows the pointer, answers plans and keeps itself registered.
@@ -221,6 +223,7 @@ func (m *Member) watch(ctx context.Context, listings chan listing) {
 	latest := listing{outdate: func() {}}
 	isSame := func(a, b consulapi.Entry) bool { return a.Key == b.Key && a.ModifyIndex == b.ModifyIndex }
 	for index, failures := uint64(0), 0; ; {
+		began := time.Now()
 		entries, next, err := m.KV.List(ctx, m.Key(published), index, longWait)
 		pause := 100 * time.Millisecond // so that no writer can make every member spin
 		if ctx.Err() != nil {
@@ -230,6 +233,11 @@ func (m *Member) watch(ctx context.Context, listings chan listing) {
 			index, pause = 0, readRetry.After(failures)
 			m.setProblem(aboutPointer, errors.New("the pointer cannot be read, so the hooks stay as they are: "+err.Error()))
 		} else {
+			// A restore ends every blocking query early, and with no news.
+			isCutShort := next <= index && time.Since(began) < longWait
+			if m.Disturbed != nil && (isCutShort || next < index || failures > 0 || len(entries) < len(latest.entries)) {
+				m.Disturbed()
+			}
 			index, failures = next, 0
 			if latest.current == nil || !slices.EqualFunc(entries, latest.entries, isSame) {
 				latest.outdate()

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
@@ -42,9 +41,6 @@ func (m Listed) Name() string { return Name(m.Node, m.Owner) }
 
 // Name is [Listed.Name].
 func Name(node, owner string) string { return NodeKey(node).Node + "/" + owner }
-
-// NodeOf returns the node in a member's name. A node may have a slash, and an owner may not.
-func NodeOf(name string) string { return name[:max(0, strings.LastIndex(name, "/"))] }
 
 // NodeKey is by what nodes are compared.
 func NodeKey(node string) model.Key { return model.NewKey(node, "", "") }

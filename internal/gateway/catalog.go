@@ -178,7 +178,7 @@ func (c *call) noteCatalogWrite(admitted []*catalogDecision, outcome model.Outco
 		}
 		c.notifyDecision(d.Decision, resultOf(err))
 		c.mustEdit(id, func() {
-			c.endWrite(id, d.Decision.Claims, outcome)
+			d.write.End(outcome)
 			switch outcome {
 			case model.Written:
 				c.refusals.Remove(id)

@@ -2,13 +2,13 @@ package gateway
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
+	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/gateway/catalog"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
@@ -19,6 +19,8 @@ type catalogDecision struct {
 	ledger.Submission
 	subject *catalog.Subject
 	outcome admit.Outcome
+	// write is set once it is admitted.
+	write *claims.Write
 }
 
 // admitToCatalog judges each service that a write changes, and edits the write. It stops at the
@@ -31,12 +33,12 @@ func (c *call) admitToCatalog(w *consulwire.CatalogWrite, parts []*catalog.Part)
 		}
 		for _, s := range p.Subjects {
 			var d *catalogDecision
-			err := errOvertaken
-			for errors.Is(err, errOvertaken) {
-				if d, err = c.judgeInCatalog(s); err == nil && d != nil {
-					err = c.carry(w, d)
+			err := c.untilNotOvertaken(func() (err error) {
+				if d, err = c.judgeInCatalog(s); err != nil || d == nil {
+					return err
 				}
-			}
+				return c.carry(w, d)
+			})
 			if err != nil {
 				return admitted, err
 			}
@@ -152,8 +154,8 @@ func (c *call) carry(w *consulwire.CatalogWrite, d *catalogDecision) error {
 			return err
 		}
 	}
-	take := func() error { return c.takeClaims(s.ID(), d.Decision.Claims, d.Decision.Service.Name) }
-	if err := c.locks.edit(c.ctx, s.ID(), take); err != nil {
+	var err error
+	if d.write, err = c.beginWrite(s.ID(), d.Decision.Claims, d.Decision.Service.Name); err != nil {
 		return err
 	}
 	written, warnings := s.Carry(w, d.Decision.Service)

@@ -89,7 +89,7 @@ func (g *Gateway) compareWithCatalog(ctx context.Context, records []*ledger.Reco
 	for _, r := range records {
 		event := found[catalog.Key(r.Submitted.ID)]
 		event.Patience = 2 * g.Sweep
-		if event.Service == nil && slices.ContainsFunc(rightsToSee(r), isLacking) {
+		if event.Service == nil && slices.ContainsFunc(rightsToSee(r), isLacking) && !g.claims.CannotVerify(r.Key()) {
 			err = fmt.Errorf("registrar's token lacks node:read on %q or service:read on %q",
 				place.Node, r.Admitted.Name)
 			continue

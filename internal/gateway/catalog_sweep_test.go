@@ -110,7 +110,7 @@ func TestTheSweepFollowsTheCatalog(t *testing.T) {
 	if r := l.record("checked-1"); r.Recovered || len(r.Submitted.Checks) != 1 || r.Catalog.Node.Address != "10.0.0.2" {
 		t.Errorf("the one with a new check is %+v", r)
 	}
-	l.want(200, register, tagged("a", "deleted"))
+	testenv.WantText(t, l.want(403, register, tagged("a", "deleted")), "it is free at")
 	l.want(200, register, tagged("b", "changed"))
 	l.want(403, register, tagged("c", "moved"))
 }
@@ -168,16 +168,13 @@ func TestACatalogWriteWhoseAnswerIsLostIsFound(t *testing.T) {
 	}
 }
 
-func TestTheKeyOfACatalogWriteThatNeverLandedIsFreed(t *testing.T) {
+func TestTheKeyOfACatalogWriteThatNeverLandedHasOnlyItsGrace(t *testing.T) {
 	l := newCatalogLab(t, testenv.AgentOptions{}, func(o *Options) { o.Sweep = 50 * time.Millisecond })
 	l.setPolicy(claimsTags)
 	l.want(200, putCatalog, externalService("db", 1, "old"))
 	l.onWrites("catalog", func(http.ResponseWriter, *http.Request, http.Handler) { panic(http.ErrAbortHandler) })
 	l.want(0, putCatalog, externalService("db", 1, "new"))
-	testenv.Eventually(t, "the key is free", func() bool {
-		status, _ := request(t.Context(), consul.Options{Address: l.opts.Address}, register, tagged("other", "new"))
-		return status == http.StatusOK
-	})
+	testenv.WantText(t, l.want(403, register, tagged("other", "new")), "it is free at")
 	l.want(403, register, tagged("other", "old"))
 }
 
@@ -216,3 +213,11 @@ func TestTheSweepReadsTheNamespaceOfARecord(t *testing.T) {
 	testenv.Must(t, err)
 	testenv.Eventually(t, "it is gone", func() bool { return len(l.gateway.Statuses()) == 0 })
 }
+
+// proxiedHost is a lab whose own reads pass its proxy too.
+type proxiedHost struct {
+	*lab
+	proxied *consul.Provider
+}
+
+func (h proxiedHost) Provider() *consul.Provider { return h.proxied }

@@ -13,11 +13,18 @@ import (
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
+	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
 const claimsTags = `registrar_claims contains {"key": tag, "holder": input.service.name} if some tag in input.service.tags`
+
+// briefGrace frees the keys of a service that has left within a test's patience.
+func briefGrace(o *Options) {
+	o.Claims = &claims.Table{}
+	claims.Configure(o.Claims, "", 200*time.Millisecond)()
+}
 
 func tagged(id, key string) string { return fmt.Sprintf(`{"Name":%q,"Tags":[%q]}`, id, key) }
 
@@ -73,10 +80,8 @@ func TestAKeyIsOnlyForACallerWhoseWriteMayHaveLanded(t *testing.T) {
 	l.want(0, register, tagged("lost", "l"), root...)
 
 	l.proxy.Intercept(nil)
-	testenv.Eventually(t, "the key of the write that never landed is free", func() bool {
-		status, _ := request(t.Context(), consul.Options{Address: l.opts.Address}, register, tagged("other", "l"), root...)
-		return status == http.StatusOK
-	})
+	testenv.WantText(t, l.want(http.StatusForbidden, register, tagged("other", "l"), root...), `held by "lost"`, "it is free at")
+	l.want(http.StatusOK, register, tagged("lost", "l"), root...)
 	testenv.WantText(t, l.want(http.StatusForbidden, register, tagged("other", "k"), root...), `held by "unheard"`)
 }
 
@@ -100,7 +105,7 @@ func TestARetainedServiceKeepsItsKeyAcrossARestart(t *testing.T) {
 
 func TestAHeldServiceIsAskedBackWhenItsKeyIsFreed(t *testing.T) {
 	t.Parallel()
-	l := newLab(t, testenv.AgentOptions{})
+	l := newLab(t, testenv.AgentOptions{}, briefGrace)
 	l.setPolicy(claimsTags)
 	l.want(http.StatusOK, register, tagged("first", "k"))
 	l.want(http.StatusForbidden, register, tagged("_nomad-task-1", "k"))
@@ -117,7 +122,7 @@ func TestAHeldServiceIsAskedBackWhenItsKeyIsFreed(t *testing.T) {
 
 func TestCatalogWritesClaimToo(t *testing.T) {
 	t.Parallel()
-	l := newLab(t, testenv.AgentOptions{})
+	l := newLab(t, testenv.AgentOptions{}, briefGrace)
 	l.setPolicy(claimsTags)
 	external := func(name, key string) string {
 		return fmt.Sprintf(`{"Node":"ext","Address":"192.0.2.1","Service":{"Service":%q,"Tags":[%q]}}`, name, key)
@@ -127,7 +132,10 @@ func TestCatalogWritesClaimToo(t *testing.T) {
 	l.want(http.StatusOK, "PUT /v1/catalog/register", external("db", "l"))
 	l.want(http.StatusForbidden, register, tagged("web", "l"))
 	l.want(http.StatusOK, "PUT /v1/catalog/deregister", `{"Node":"ext"}`)
-	l.want(http.StatusOK, register, tagged("web", "l"))
+	testenv.Eventually(t, "its grace is over", func() bool {
+		status, _ := request(t.Context(), consul.Options{Address: l.opts.Address}, register, tagged("web", "l"))
+		return status == http.StatusOK
+	})
 
 	const both = `[{"Node":{"Verb":"set","Node":{"Node":"n","Address":"192.0.2.1"}}},
 		{"Service":{"Verb":"set","Node":"n","Service":{"ID":"a","Service":"a","Tags":["m"]}}},{"Service":{"Verb":"set","Node":"n","Service":{"ID":"b","Service":"b","Tags":["m"]}}}]`
@@ -195,7 +203,7 @@ func (h *slowHost) Admit(ctx context.Context, req core.Request) core.Decision {
 }
 
 func (l *lab) awaitReview() {
-	testenv.Eventually(l, "every record has been reviewed", func() bool { return l.gateway.claims.Paused() == nil })
+	testenv.Eventually(l, "every record has been reviewed", func() bool { return l.gateway.claims.openCounts() == 0 })
 }
 
 func TestARecordThatChangesUnderItsReviewHoldsItsKeys(t *testing.T) {
@@ -227,7 +235,7 @@ func TestAServiceThatTheOldHooksJudgedHoldsTheKeysOfTheNew(t *testing.T) {
 
 func TestAKeyThatIsFreedWhileItsLoserIsBeingHeldIsNotMissed(t *testing.T) {
 	t.Parallel()
-	l := newLab(t, testenv.AgentOptions{})
+	l := newLab(t, testenv.AgentOptions{}, briefGrace)
 	l.setPolicy(claimsTags)
 	l.want(http.StatusOK, register, tagged("first", "k"))
 	l.want(http.StatusForbidden, register, tagged("_nomad-task-1", "k"))
@@ -244,44 +252,6 @@ func TestAKeyThatIsFreedWhileItsLoserIsBeingHeldIsNotMissed(t *testing.T) {
 	})
 }
 
-// proxiedHost is a lab whose own reads pass its proxy too.
-type proxiedHost struct {
-	*lab
-	proxied *consul.Provider
-}
-
-func (h proxiedHost) Provider() *consul.Provider { return h.proxied }
-
-func TestNoDeregistrationWaitsForTheReadAfterAnUnheardWrite(t *testing.T) {
-	t.Parallel()
-	l := newLab(t, testenv.AgentOptions{}, func(o *Options) {
-		provider, err := consul.New(o.Consul)
-		testenv.Must(t, err)
-		o.Host = proxiedHost{o.Host.(*lab), provider}
-	})
-	l.setPolicy(claimsTags)
-	var isRead atomic.Bool
-	l.proxy.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
-		switch {
-		case strings.HasSuffix(r.URL.Path, "/register"):
-			agent.ServeHTTP(discarded{w}, r)
-			panic(http.ErrAbortHandler)
-		case strings.HasSuffix(r.URL.Path, "/id/web") && r.Header.Get(tokenHeader) != "":
-			isRead.Store(true)
-			<-r.Context().Done()
-		default:
-			agent.ServeHTTP(w, r)
-		}
-	})
-	l.want(0, register, tagged("web", "k"))
-	testenv.Eventually(t, "the sweep reads it", isRead.Load)
-	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
-	defer cancel()
-	if status, answer := request(ctx, consul.Options{Address: l.opts.Address}, "PUT /v1/agent/service/deregister/web", ""); status != http.StatusOK {
-		t.Errorf("it got %d %s", status, answer)
-	}
-}
-
 func TestASidecarIsShownTheServiceThatHasItsID(t *testing.T) {
 	t.Parallel()
 	l := newLab(t, testenv.AgentOptions{})
@@ -294,7 +264,7 @@ func TestADryRunMakesNobodyWaitForItsClaims(t *testing.T) {
 	t.Parallel()
 	l := newLab(t, testenv.AgentOptions{}, func(o *Options) { o.QueueWait = time.Second })
 	l.setPolicy(claimsTags)
-	defer l.gateway.claims.Pause()()
+	defer l.gateway.claims.Count()()
 	l.want(http.StatusServiceUnavailable, register, tagged("web", "k"))
 	all := l.chain.Load().Hooks()
 	for i := range all {

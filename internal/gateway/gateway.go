@@ -87,7 +87,7 @@ type Options struct {
 	DataDir  string
 	Limits   hooks.Limits
 	// Claims is the scope that the gateway shares with the engine. The default is the gateway alone.
-	Claims *claims.Book
+	Claims *claims.Table
 	// Sweep is how often records are compared with Consul and the hooks.
 	Sweep time.Duration
 	// Observers get decisions and statuses, from many goroutines.
@@ -147,7 +147,7 @@ func Start(ctx context.Context, opts Options) (_ *Gateway, err error) {
 	if err := g.listen(); err != nil {
 		return nil, errors.Join(err, g.records.Close())
 	}
-	g.claims = claiming{Desk: claims.Open(cmp.Or(opts.Claims, &claims.Book{})), unsure: map[model.ScopedID][]model.Claim{}}
+	g.joinClaims()
 	g.Rejudge()
 
 	base, transport := g.reader.Transport()

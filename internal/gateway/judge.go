@@ -64,10 +64,10 @@ func (g *Gateway) admit(ctx context.Context, req core.Request) core.Decision {
 // judge returns the decision on a service with an ID, its claims settled. The error says why there is none.
 func (c *call) judge(id model.ScopedID, req core.Request) (core.Decision, error) {
 	d, err := c.askHooks(id, req)
-	if err == nil {
-		err = c.awaitClaims(d)
+	if err != nil {
+		return d, err
 	}
-	return c.claims.settled(id, d), err
+	return c.settleClaims(id, d)
 }
 
 // askHooks waits for the hooks and for a place in the queue.

@@ -123,10 +123,7 @@ func (c *call) register(id, name string, assemble func() (*submission, error)) (
 	err = f.registering.Acquire(ctx, 1)
 	if err == nil {
 		defer f.registering.Release(1)
-		err = errOvertaken
-	}
-	for errors.Is(err, errOvertaken) {
-		err = c.tryToRegister(id, f, assemble)
+		err = c.untilNotOvertaken(func() error { return c.tryToRegister(id, f, assemble) })
 	}
 	if errors.Is(err, context.Canceled) && errors.Is(context.Cause(ctx), errSuperseded) {
 		return nil // as the agent would have said, just before it removed the service

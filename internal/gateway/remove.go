@@ -61,8 +61,8 @@ func (g *Gateway) forget(id model.ScopedID) {
 	}
 	g.refusals.Remove(id)
 	g.records.Put(id, nil)
-	g.claims.setUnsure(id, nil)
-	g.claims.Forget(claimant(id))
+	g.claims.Watch(claimant(id), nil)
+	g.claims.Leave(claimant(id))
 	g.notifyGone(id)
 }
 

@@ -67,11 +67,11 @@ func (g *Gateway) replace(id model.ScopedID, before *ledger.Record, event ledger
 	}
 	g.records.Put(id, after)
 	if after.IsHeld() {
-		g.claims.Hold(claimant(id), nil)
+		g.claims.Leave(claimant(id))
 	}
 	if d := after.Review.Decision; d != nil {
 		g.claims.Watch(claimant(id), d.Claims)
-		if !slices.Equal(g.claims.Look(claimant(id), d.Claims), d.Claims) { // a key changed hands before the watch began
+		if !slices.Equal(g.claims.look(id, d.Claims), d.Claims) { // a key changed hands before the watch began
 			due := *after
 			due.Review.Due = time.Now()
 			g.records.Put(id, &due)

@@ -10,6 +10,7 @@ import (
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
+	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 )
 
@@ -118,13 +119,14 @@ func (c *call) carryOut(s *submission) error {
 	}
 	id := s.Service.ScopedID()
 	err := c.guardIDs(s.Decision.Service, nil) // hooks may have added checks
+	var write *claims.Write
 	if err == nil {
-		err = c.takeClaims(id, s.Decision.Claims, s.admittedNames()...)
+		write, err = c.beginWrite(id, s.Decision.Claims, s.admittedNames()...)
 		err = explainRename(err, s.Service.Name, s.Decision.Service.Name)
 	}
 	if err == nil {
 		err = c.write(s)
-		c.endWrite(id, s.Decision.Claims, s.outcomeOf(err))
+		write.End(s.outcomeOf(err))
 	}
 	if errors.Is(err, errOvertaken) {
 		return err

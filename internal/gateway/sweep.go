@@ -7,8 +7,11 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
@@ -17,7 +20,7 @@ import (
 const waitLimit = 10 * time.Minute
 
 // Rejudge finds the services that the hooks now in force would treat differently.
-// Until it has, no key gets a first holder.
+// It also counts their claims again.
 func (g *Gateway) Rejudge() {
 	g.epoch.Add(1)
 	g.reviewAll()
@@ -25,7 +28,7 @@ func (g *Gateway) Rejudge() {
 
 func (g *Gateway) reviewAll() {
 	g.rejudge.Store(true)
-	g.claims.pause()
+	g.claims.beginCount()
 	g.wakeSweep()
 }
 
@@ -51,14 +54,14 @@ func (g *Gateway) sweepUntil(ctx context.Context) {
 	defer ticker.Stop()
 	var env core.Environment
 	for {
-		// reviewAll sets its flag before it pauses, so each of these pauses is followed by a review of everything.
-		resume := g.claims.pauses()
+		// reviewAll sets its flag first, so each of these counts is followed by a review of everything.
+		counts := g.claims.openCounts()
 		everything := g.rejudge.Swap(false)
 		if now := g.Host.Environment(); !jsontree.Equal(env, now) {
 			env, everything = now, true
 		}
 		if g.sweep(ctx, everything) {
-			resume()
+			g.claims.endCounts(counts)
 		} else if everything {
 			g.rejudge.Store(true)
 		}
@@ -79,7 +82,7 @@ func (g *Gateway) awaitSweep(ctx context.Context, due <-chan time.Time) bool {
 		case <-due:
 			return true
 		case <-g.claims.Changed():
-			for _, key := range g.claims.Stirred() {
+			for _, key := range g.claims.Woken() {
 				g.lookAgain(ctx, model.ScopedID{Node: key.Node, Namespace: key.Namespace, ID: key.ID})
 			}
 		}
@@ -89,7 +92,7 @@ func (g *Gateway) awaitSweep(ctx context.Context, due <-chan time.Time) bool {
 // lookAgain reviews a record if another answer is now given to its claims.
 func (g *Gateway) lookAgain(ctx context.Context, id model.ScopedID) {
 	if r := g.records.Get(id); r != nil && r.Review.Decision != nil {
-		if wanted := r.Review.Decision.Claims; !slices.Equal(g.claims.Look(claimant(id), wanted), wanted) {
+		if wanted := r.Review.Decision.Claims; !slices.Equal(g.claims.look(id, wanted), wanted) {
 			g.review(ctx, r)
 		}
 	}
@@ -106,7 +109,6 @@ func (g *Gateway) meetAgent(ctx context.Context) {
 // sweep reports whether it has come as far as judging.
 func (g *Gateway) sweep(ctx context.Context, everything bool) bool {
 	g.departed.expire()
-	g.giveBackUnwritten(ctx)
 	for _, id := range g.records.Unsaved() {
 		_ = g.locks.edit(ctx, id, func() error { g.records.Save(id); return nil }) // it fails only with ctx
 	}
@@ -121,13 +123,16 @@ func (g *Gateway) sweep(ctx context.Context, everything bool) bool {
 			return false
 		}
 	}
+	var reviews errgroup.Group
+	reviews.SetLimit(runtime.GOMAXPROCS(0))
 	for _, r := range g.records.All() {
 		isDue := r.Review.Decision == nil || !r.Review.Due.IsZero() && time.Now().After(r.Review.Due)
 		if ctx.Err() == nil && (everything || isDue) {
-			g.review(ctx, r)
+			reviews.Go(func() error { g.review(ctx, r); return nil })
 		}
 	}
-	return true
+	_ = reviews.Wait() // none fails
+	return ctx.Err() == nil
 }
 
 // ifCurrent runs change in the edit lock, unless a client has replaced the record meanwhile or ctx ends.
@@ -183,11 +188,11 @@ func (g *Gateway) tryToReview(ctx context.Context, r *ledger.Record) (isDone boo
 	id, d := r.ScopedID(), g.admit(ctx, g.resubmission(r))
 	held, err := g.registeredClaims(ctx, r, d)
 	g.ifCurrent(ctx, r, func() {
-		if err == nil {
+		if err == nil && !r.IsHeld() {
 			g.claims.Hold(claimant(id), held)
 		}
 		g.claims.Watch(claimant(id), d.Claims) // before the look, so that no change is missed
-		d = g.claims.settled(id, d)
+		d = claims.Settle(d, g.claims.look(id, d.Claims))
 		g.apply(id, ledger.Reviewed{Decision: d, Outcome: decide(r.Submitted, d, r.Registered()), Retry: g.Sweep, LacksClaims: err != nil})
 		isDone = true
 	})

@@ -9,158 +9,50 @@ import (
 
 	"github.com/policy-registrar/registrar/core/internal/plan"
 	"github.com/policy-registrar/registrar/core/model"
-	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/claims"
+	"github.com/policy-registrar/registrar/internal/support/backoff"
 )
 
-// A record holds the claims of its registered version, and takes those of the next just before its write
-// is queued. The planner knows nothing of this: a lost claim reaches it as a judgement that denies.
+// A record asks for the keys of its next version just before its write is queued. The planner
+// knows nothing of this: a lost claim reaches it as a judgement that denies.
 
-// claiming is the engine's part in a book of claims.
+// lostBackoff spaces the writes of a record that loses its keys time after time, with no denial in between.
+var lostBackoff = backoff.Policy{First: 50 * time.Millisecond, Limit: 5 * time.Second}
+
+// claiming is the engine's part in a table of claims.
 type claiming struct {
-	*claims.Desk
-	// resume is set while the book is paused because some registered version has not been entered for the epoch.
-	resume  func()
-	entered int
-	// newcomers want a key that their holder lacks. They take it in the order of their IDs, once all is judged.
+	*claims.Writer
+	// counted is the epoch for which every registered version has been entered. endCount is set until that is the current one.
+	counted  int
+	endCount func()
+	// newcomers want a key that their holder lacks. They ask in the order of their IDs, once all is judged.
 	newcomers map[*record]bool
+	// surveys has the records about which the hooks must be asked. catchingUp lets one caller list the agents for all.
+	surveys    map[*record]bool
+	catchingUp chan struct{}
 }
 
-// recordClaims is how one record stands in the book.
+func (e *Engine) joinClaims(table *claims.Table) {
+	e.claims = claiming{newcomers: map[*record]bool{}, surveys: map[*record]bool{}, catchingUp: make(chan struct{}, 1)}
+	e.claims.Writer = claims.Join(table, e.catchUp)
+}
+
+// recordClaims is what the table has of one record.
 type recordClaims struct {
-	// entered is the registered version whose claims are held.
+	// entered is the registered version whose claims it has.
 	entered registeredVersion
 	// lapsed is a version that is remembered but gone. Others may have taken its keys since.
 	lapsed *plan.Version
-	// needsSurvey is set while the hooks must be asked for them. After an error that waits for retry.
-	needsSurvey bool
-	failures    int
-	retry       time.Time
-	// taken is the version whose claims are taken for a write. keys has those, and those of earlier writes that may have landed.
-	taken             *plan.Version
-	keys              []model.Claim
+	// source is the one that last had claims entered or asked for.
+	source string
+	// failures counts the surveys that have failed in a row, and retry is when the next is due.
+	failures int
+	retry    time.Time
+	// write has the claims of the version next. losses counts the confirmations that were lost since the last verdict.
+	write             *claims.Write
+	next              *plan.Version
+	losses            int
 	isWatching, isDue bool
-}
-
-// registeredVersion is what is known to stand under a key, for the hooks of one epoch. It is zero for nothing.
-type registeredVersion struct {
-	epoch    int
-	registry string
-	// service and sidecar are set only without a version.
-	version          *plan.Version
-	service, sidecar *plan.Observed
-}
-
-func (e *Engine) registeredVersion(r *record) registeredVersion {
-	if v := r.Attempt.Version; v != nil && v != r.claims.lapsed {
-		return registeredVersion{epoch: e.setting.Epoch, registry: v.Registry, version: v}
-	}
-	for _, registry := range e.setting.Registries {
-		// A running gateway enters its own services. Plan and Apply have none beside them.
-		o := r.In(registry.Name).Observed
-		if isOurs := e.setting.Owns(o) || e.batch != nil && o != nil && o.Marks.Owner == e.setting.Owner && o.Marks.Source == model.GatewaySource; !isOurs || o.Parent != "" {
-			continue
-		}
-		found := registeredVersion{epoch: e.setting.Epoch, registry: registry.Name, service: o}
-		if _, sidecar := e.relatives(r); sidecar != nil && sidecar.In(registry.Name).Observed != nil && sidecar.In(registry.Name).Observed.Parent != "" {
-			found.sidecar = sidecar.In(registry.Name).Observed
-		}
-		return found
-	}
-	return registeredVersion{}
-}
-
-// staysAbsent reports whether a listing since r's last write lacks it, and no declaration will bring it back.
-func (r *record) staysAbsent() bool {
-	return len(r.Views) == 0 && !slices.ContainsFunc(r.Desired, func(d *plan.Desired) bool {
-		return d.Judgement == nil || d.Judgement.Decision.Verdict == model.Allow || admit.CauseOf(*d.Judgement.Decision) == admit.HookFailed
-	})
-}
-
-// enterClaims holds the claims of r's registered version if a decision has them, and else asks for a survey.
-func (e *Engine) enterClaims(r *record, step *plan.Step, now time.Time) {
-	if r.staysAbsent() {
-		r.claims.lapsed = r.Attempt.Version
-	}
-	registered, c := e.registeredVersion(r), &r.claims
-	_, canSurvey := e.opts.Admitter.(model.Claimer)
-	c.needsSurvey = false
-	switch v := registered.version; {
-	case registered == c.entered:
-	case v != nil && (v.Epoch == registered.epoch || !canSurvey):
-		e.hold(r, registered, v.Claims)
-	case registered == registeredVersion{} || !canSurvey:
-		e.hold(r, registered, nil)
-	case !now.Before(c.retry):
-		c.needsSurvey = true
-		if len(step.Judge) == 0 { // or else its judgement may find it in sync
-			e.judging.add(r, laneFor(c.failures > 0))
-		}
-	case step.Wake.IsZero() || c.retry.Before(step.Wake):
-		step.Wake = c.retry
-	}
-}
-
-func (e *Engine) hold(r *record, registered registeredVersion, held []model.Claim) {
-	e.claims.Hold(r.Key, held)
-	r.claims.entered, r.claims.failures, r.claims.retry = registered, 0, time.Time{}
-}
-
-// survey asks the hooks what r's registered version claims. If they fail, it keeps what it holds.
-func (e *Engine) survey(r *record) (commit func()) {
-	var (
-		registered registeredVersion
-		req        model.Request
-		claimer    model.Claimer
-	)
-	e.locked(func() {
-		if r.claims.needsSurvey {
-			registered = e.registeredVersion(r)
-			req = e.requestFor(r, registered)
-			claimer, _ = e.opts.Admitter.(model.Claimer)
-		}
-	})
-	if claimer == nil {
-		return nil
-	}
-	held, err := claimer.ClaimsOf(e.work, req)
-	return func() {
-		if err == nil || e.batch != nil { // Plan and Apply ask once
-			e.hold(r, registered, held)
-			return
-		}
-		r.claims.failures++
-		r.claims.retry = time.Now().Add(retryBackoff.After(r.claims.failures))
-		if r.claims.failures == 1 && e.work.Err() == nil {
-			e.events.warn("cannot tell what a registered service claims; will keep trying", "id", req.Service.ScopedID().String(), "error", err)
-		}
-	}
-}
-
-// requestFor shows hooks a registered version. One that is only observed has no checks, whose definitions cannot be read.
-func (e *Engine) requestFor(r *record, registered registeredVersion) model.Request {
-	var env model.Environment
-	if registry := e.registries[registered.registry]; registry != nil {
-		env = registry.EnvironmentOf(r.Key)
-	}
-	if v := registered.version; v != nil {
-		return model.Request{Service: v.Service, Source: v.Source, Environment: env}
-	}
-	name := registered.service.Marks.Source
-	source, entry := model.SourceInfo{Name: name}, model.Entry{}
-	if s := e.setting.Source(name); s != nil {
-		source = s.SourceInfo
-	} else if name == model.GatewaySource {
-		source.Kind = name
-	}
-	if i := slices.IndexFunc(r.Desired, func(d *plan.Desired) bool { return d.Source.Name == name }); i >= 0 {
-		entry = *r.Desired[i].Entry
-	}
-	entry.Service = registered.service.Service.AsSubmitted()
-	if registered.sidecar != nil {
-		entry.Service = entry.Service.WithSidecar(new(registered.sidecar.Service.AsSubmitted()))
-	}
-	return admit.Request(source, entry, env)
 }
 
 // lookAtClaims brings r's judgements up to date with who holds their keys, and reports whether one has changed.
@@ -180,50 +72,49 @@ func (e *Engine) lookAtClaims(r *record) (changed bool) {
 		if d.Judgement == nil {
 			continue
 		}
-		if looked := e.claims.Look(r.Key, d.Judgement.Decision.Claims); !slices.Equal(looked, d.Judgement.Decision.Claims) {
-			d.Judgement, changed = settled(d.Judgement, looked), true
+		decided, isFinal := e.claims.Look(r.Key, d.Judgement.Decision.Claims)
+		if isFinal && !slices.Equal(decided, d.Judgement.Decision.Claims) {
+			d.Judgement, changed = settled(d.Judgement, decided), true
+			r.claims.losses = 0
 		}
 	}
 	return changed
 }
 
-func settled(j *plan.Judgement, looked []model.Claim) *plan.Judgement {
+func settled(j *plan.Judgement, decided []model.Claim) *plan.Judgement {
 	if j.Unsettled != nil {
 		j = j.Unsettled
 	}
 	next := *j
-	next.Unsettled, next.Decision = j, new(claims.Settle(*j.Decision, looked))
+	next.Unsettled, next.Decision = j, new(claims.Settle(*j.Decision, decided))
 	if next.Decision.Verdict != model.Allow {
 		next.Targets, next.Version = nil, nil
 	}
 	return &next
 }
 
-// takeClaims takes the keys that a step's write needs, or else takes the write out of the step and
-// reports that it waits. Keys that no write needs go back, unless an earlier one may have landed.
-func (e *Engine) takeClaims(r *record, step *plan.Step) (waits bool) {
+// beginClaims asks for the keys that a step's write needs, or else takes the write out of the step
+// and reports that it waits. It first ends what was asked for an earlier write.
+func (e *Engine) beginClaims(r *record, step *plan.Step) (waits bool) {
 	c := &r.claims
 	var next *plan.Version
 	if w := step.Write; w != nil && w.Version != nil && w.Version != r.Attempt.Version && len(w.Version.Claims) > 0 {
 		next = w.Version
 	}
-	if next != nil && next != c.taken && (c.isDue || !e.claims.AnyIsNew(next.Claims)) {
-		wanted := next.Claims
-		if r.Attempt.Unsure {
-			wanted = claims.Beside(wanted, c.keys)
-		}
-		if _, isTaken := e.claims.Take(r.Key, wanted); isTaken {
-			c.taken, c.keys = next, wanted
-		}
+	if c.write != nil && c.next != next {
+		e.endClaims(r)
 	}
-	if c.taken != nil && c.taken != next && (!r.Attempt.Unsure || r.staysAbsent()) {
-		e.claims.GiveBack(r.Key)
-		c.taken, c.keys = nil, nil
+	switch {
+	case next == nil || c.write != nil:
+	case !c.isDue && e.claims.AnyIsNew(next.Claims):
+		e.claims.newcomers[r] = true
+	default:
+		c.write, c.next, c.source = e.claims.Begin(r.Key, next.Claims), next, next.Source.Name
 	}
-	if next == nil || next == c.taken {
+	if next == nil || c.write != nil {
 		return false
 	}
-	step.Write, e.claims.newcomers[r] = nil, true
+	step.Write = nil
 	for i := range step.Statuses {
 		if status := &step.Statuses[i]; status.State == model.StatePending {
 			status.Reason = "waiting for its claims, which are settled once all that is registered has been read and judged"
@@ -232,69 +123,91 @@ func (e *Engine) takeClaims(r *record, step *plan.Step) (waits bool) {
 	return true
 }
 
-// unsettled is a store's error. Nothing has been written, and the registry is not at fault.
-type unsettled struct{ cause error }
-
-func (u unsettled) Error() string        { return u.cause.Error() }
-func (u unsettled) Is(target error) bool { return target == model.ErrRefused }
-
-// confirmClaims has the book's store settle what r has taken for a write. If that fails, it returns what to change.
-func (e *Engine) confirmClaims(r *record, w *plan.Write, taken *plan.Version, started time.Time) (commit func(), isSettled bool) {
-	if taken == nil || w.Version != taken {
-		return nil, true
+func (e *Engine) endClaims(r *record) {
+	outcome := model.NotWritten
+	if r.claims.next == r.Attempt.Version {
+		outcome = model.Written
+	} else if r.Attempt.Unsure {
+		outcome = model.MaybeWritten
 	}
-	switch err := e.claims.Confirm(e.work, r.Key); {
-	case err == nil:
-		return nil, true
-	case errors.Is(err, claims.ErrLost): // the next look says to whom
-		return func() {
-			e.claims.GiveBack(r.Key)
-			r.claims.taken, r.claims.keys = nil, nil
-		}, false
-	default:
-		return e.failed(r, w, unsettled{err}, started), false
-	}
+	r.claims.write.End(outcome)
+	r.claims.write = nil
 }
 
-// settle plans the marked records and those that the book has stirred, and then gives newcomers their turns.
+// unconfirmed is a storage's error. Nothing has been written, and the registry is not at fault.
+type unconfirmed struct{ cause error }
+
+func (u unconfirmed) Error() string        { return u.cause.Error() }
+func (u unconfirmed) Is(target error) bool { return target == model.ErrRefused }
+
+// confirmClaims comes before a write, without the lock. If the write must not be made, it returns what to change.
+func (e *Engine) confirmClaims(r *record, w *plan.Write, asked *claims.Write, started time.Time) (commit func(), isConfirmed bool) {
+	if asked == nil {
+		return nil, true
+	}
+	err := asked.Confirm(e.work)
+	if err == nil {
+		return nil, true
+	} else if !errors.Is(err, claims.ErrLost) {
+		return e.failed(r, w, unconfirmed{err}, started), false
+	}
+	var losses int
+	e.locked(func() { losses = r.claims.losses })
+	if losses > 0 {
+		backoff.Sleep(e.work, lostBackoff.After(losses))
+	}
+	return func() { // the next look says to whom
+		r.claims.losses++
+		if r.claims.write == asked {
+			asked.End(model.NotWritten)
+			r.claims.write = nil
+		}
+	}, false
+}
+
+// settle plans every changed record, and those whose claims have changed. Then it lets services take new keys, in ID order.
 func (e *Engine) settle() {
-	e.planStirred()
-	c, isIdle := &e.claims, e.judging.isIdle()
-	if isIdle && e.hasListedAll() {
-		c.entered = e.setting.Epoch
+	e.planWoken()
+	c, isIdle, hasListed := &e.claims, e.judging.isIdle(), e.hasListedAll()
+	if isIdle && hasListed {
+		c.counted = e.setting.Epoch
 	}
-	if c.entered != e.setting.Epoch && c.resume == nil {
-		c.resume = c.Pause()
-	} else if c.entered == e.setting.Epoch && c.resume != nil {
-		c.resume()
-		c.resume = nil
+	switch isCounted := c.counted == e.setting.Epoch; {
+	case isCounted && c.endCount != nil:
+		c.endCount()
+		c.endCount = nil
+		e.planWoken()
+	case isCounted || c.endCount != nil:
+	case hasListed && c.counted > 0:
+		c.endCount = c.Count()
+	default:
+		c.endCount = c.CountFirst()
 	}
-	for len(c.newcomers) > 0 && isIdle && c.Paused() == nil { // each turn ends in a write or a denial
+	for len(c.newcomers) > 0 && isIdle { // each then writes, is denied, or waits to be woken
 		for _, r := range slices.SortedFunc(maps.Keys(c.newcomers), compareRecords) {
 			r.claims.isDue = true
 			e.plan(r)
 			r.claims.isDue = false
 		}
-		e.planStirred()
+		e.planWoken()
 	}
 }
 
-func (e *Engine) planStirred() {
+func (e *Engine) planWoken() {
 	for again := true; again; again = len(e.dirty) > 0 {
 		e.planDirty()
-		for _, key := range e.claims.Stirred() {
+		for _, key := range e.claims.Woken() {
 			e.markOnly(e.records[key])
 		}
 	}
 }
 
-// hasListedAll reports whether nothing of the engine's can be registered that it has not seen.
+// hasListedAll reports whether nothing can be registered that the engine has not seen.
 func (e *Engine) hasListedAll() bool {
-	return e.batch != nil || len(e.setting.Sources) == 0 ||
-		!slices.ContainsFunc(e.setting.Registries, func(r *plan.Registry) bool { return r.Listed.IsZero() })
+	return e.batch != nil || !slices.ContainsFunc(e.setting.Registries, func(r *plan.Registry) bool { return r.Listed.IsZero() })
 }
 
-// followClaims takes in what other doors do to the book.
+// followClaims takes in what the gateway and the store do to the table.
 func (e *Engine) followClaims(ctx context.Context) {
 	for {
 		select {

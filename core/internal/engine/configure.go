@@ -21,7 +21,7 @@ type Options struct {
 	Sources                 []model.Source
 	Registries              map[string]Registry
 	Admitter                model.Admitter
-	Claims                  *claims.Book
+	Claims                  *claims.Table
 	Resync, ShutdownTimeout time.Duration
 	Adopt, KeepWithdrawn    bool
 	PruneSources            []string

@@ -60,7 +60,7 @@ func New(opts Options) (*Engine, error) {
 	e.judging = queue{work: e.judge, newestFirst: true}
 	e.writes, e.batched = queue{work: e.write}, queue{work: e.write}
 	e.onNodes = nodeIndex{byNode: index{}, byID: index{}}
-	e.claims = claiming{Desk: claims.Open(cmp.Or(opts.Claims, &claims.Book{})), newcomers: map[*record]bool{}}
+	e.joinClaims(cmp.Or(opts.Claims, &claims.Table{}))
 	if err := e.Reconfigure(opts); err != nil {
 		return nil, err
 	}

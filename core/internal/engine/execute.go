@@ -8,6 +8,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core/internal/plan"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/support/backoff"
 )
 
@@ -29,12 +30,12 @@ func (e *Engine) write(r *record) (commit func()) {
 		adapter    Registry
 		condition  string
 		began      int
-		taken      *plan.Version
+		taken      *claims.Write
 	)
 	started := time.Now()
 	e.locked(func() {
 		if r.write != nil {
-			planned, target, taken = r.write, e.registries[r.write.Provider], r.claims.taken
+			planned, target, taken = r.write, e.registries[r.write.Provider], r.claims.write
 			adapter, condition = target.adapter, target.condition
 		}
 	})
@@ -77,11 +78,11 @@ func (e *Engine) write(r *record) (commit func()) {
 
 // begin plans r afresh, and marks its write as running. It returns nil if r no longer
 // has one, or has one that covers what was not read, or needs other claims than were confirmed.
-func (e *Engine) begin(r *record, read *plan.Write, confirmed *plan.Version) *plan.Write {
+func (e *Engine) begin(r *record, read *plan.Write, confirmed *claims.Write) *plan.Write {
 	e.markOnly(r)
 	e.planDirty()
 	w := r.write
-	if w == nil || w.Provider != read.Provider || r.claims.taken != confirmed {
+	if w == nil || w.Provider != read.Provider || r.claims.write != confirmed {
 		return nil
 	}
 	for _, c := range w.Covers {

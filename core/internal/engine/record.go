@@ -75,7 +75,7 @@ func (e *Engine) forgetIfEmpty(r *record, now time.Time) {
 		delete(e.records, r.Key)
 		e.unindexNamespace(r)
 		e.onNodes.remove(r)
-		e.claims.Forget(r.Key)
+		e.enterAbsence(r)
 	}
 }
 
@@ -133,10 +133,10 @@ func (e *Engine) plan(r *record) {
 	if e.lookAtClaims(r) {
 		step, now = e.nextStep(r)
 	}
-	delete(e.claims.newcomers, r) // even while it is written, or settle would give it turn after turn
+	delete(e.claims.newcomers, r) // even while it is written, or settle would never be done with it
 	waitsForClaims := false
 	if !r.writing { // or else the facts are about to change, and it is planned again then
-		waitsForClaims = e.takeClaims(r, &step)
+		waitsForClaims = e.beginClaims(r, &step)
 		e.setWrite(r, step.Write)
 	}
 	if !waitsForClaims {

@@ -135,18 +135,19 @@ func parseOne(what, origin string, content []byte) (core.Entry, error) {
 
 // Run puts the case through an admitter.
 func (c *Case) Run(ctx context.Context, admitter core.Admitter) policy.TestResult {
-	req, desk := c.request(), claims.Open(&claims.Book{})
+	req, writer := c.request(), claims.Join(&claims.Table{}, nil)
 	var faults []string
 	hold := func(id model.Key, registered core.Service) {
 		if claimer, ok := admitter.(model.Claimer); ok {
-			held, err := claimer.ClaimsOf(ctx, core.Request{Service: registered, Source: req.Source, Environment: req.Environment})
+			asRegistered := core.Request{Service: registered, Source: req.Source, Environment: req.Environment}
+			held, err := claimer.ClaimsOf(ctx, asRegistered)
 			if err != nil {
 				faults = append(faults, fmt.Sprintf("the claims of %q are not known: %s", registered.ID, err))
 			}
-			desk.Hold(id, held)
+			writer.Hold(id, held)
 		}
 	}
-	var own model.Key
+	own := model.Key{ID: "own"}
 	if standing := cmp.Or(c.situation.registered, c.situation.previous); standing != nil {
 		hold(own, *standing)
 	}
@@ -154,7 +155,8 @@ func (c *Case) Run(ctx context.Context, admitter core.Admitter) policy.TestResul
 		hold(model.Key{ID: strconv.Itoa(i)}, other)
 	}
 	d := admit.Judge(ctx, admitter, req)
-	faults = append(faults, c.compare(claims.Settle(d, desk.Look(own, d.Claims)))...)
+	decided, _ := writer.Look(own, d.Claims)
+	faults = append(faults, c.compare(claims.Settle(d, decided))...)
 	return policy.TestResult{Name: c.Name, File: c.At.Filename, Line: c.At.Start.Line, Passed: len(faults) == 0, Detail: strings.Join(faults, "\n")}
 }
 

@@ -205,3 +205,11 @@ func (p *Printer) group(g *group) {
 func styleOfKind(kind audit.Kind) Style {
 	return map[audit.Kind]Style{audit.Error: Red, audit.Denied: Red, audit.Warning: Yellow, fleet.Allowed: Green}[kind]
 }
+
+func few(instances []audit.Instance) string {
+	var names []string
+	for _, instance := range instances {
+		names = append(names, instance.String())
+	}
+	return fleet.Few(names)
+}

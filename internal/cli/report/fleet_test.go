@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/policy-registrar/registrar/internal/audit"
+	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/fleet"
-	"github.com/policy-registrar/registrar/internal/fleet/shared"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
@@ -91,21 +91,21 @@ func TestTheStatusOfAThousandMembersFitsAScreen(t *testing.T) {
 }
 
 func TestClaimsShowCollisionsAndDamage(t *testing.T) {
-	var entry shared.Entry
+	var entry claims.Entry
 	entry.Hook, entry.Key.Key = "fleet/routes", "host a.example"
 	for _, holder := range []string{"blue", "green"} {
-		use := shared.Use{Member: "node1/default"}
+		use := claims.Use{Member: "node1/default"}
 		use.Holder, use.ID = holder, holder
 		entry.Uses = append(entry.Uses, use)
 	}
-	if got := ClaimsOf([]shared.Entry{entry}).ExitStatus(); got != ExitRefused {
+	if got := (Claims{claims.List([]claims.Entry{entry})}).ExitStatus(); got != ExitRefused {
 		t.Errorf("a collision exits with %d", got)
 	}
-	claims := ClaimsOf([]shared.Entry{entry, {Damage: errors.New("not a claim")}})
+	listed := Claims{claims.List([]claims.Entry{entry, {Damage: errors.New("not a claim")}})}
 	var out strings.Builder
-	testenv.Must(t, claims.Write(&out, "text"))
+	testenv.Must(t, listed.Write(&out, "text"))
 	testenv.WantText(t, out.String(), "green on node1; the key has another holder too", "error: not a claim", "2 claims")
-	if got := claims.ExitStatus(); got != ExitFailed {
+	if got := listed.ExitStatus(); got != ExitFailed {
 		t.Errorf("damage exits with %d", got)
 	}
 }

@@ -8,9 +8,9 @@ import (
 	"strings"
 
 	"github.com/policy-registrar/registrar/internal/audit"
+	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/daemon/overview"
 	"github.com/policy-registrar/registrar/internal/fleet"
-	"github.com/policy-registrar/registrar/internal/fleet/shared"
 	"github.com/policy-registrar/registrar/internal/stale"
 	"github.com/policy-registrar/registrar/internal/status"
 )
@@ -83,32 +83,17 @@ func toneOf(m fleet.Listed) string {
 }
 
 // claimsTable has a row for each holder, and first the keys that are damaged or have several.
-func claimsTable(query string, entries []shared.Entry) *table {
+func claimsTable(query string, listing claims.Listing) *table {
 	t := newTable(query, "Key", "Hook", "Holder", "Instances")
-	var sound []shared.Entry
-	add := func(e shared.Entry, tone, note string) {
-		for _, holder := range shared.Holders(e.Uses) {
-			var instances []string
-			for _, use := range e.Uses {
-				if node := fleet.NodeOf(use.Member); use.Holder == holder {
-					instances = append(instances, audit.Instance{Node: cmp.Or(use.Node, node), ID: use.ID, Namespace: use.Namespace}.String())
-				}
+	for _, damage := range listing.Errors {
+		t.add("critical", nil, "", "", "", damage)
+	}
+	for _, tone := range []string{"warning", ""} {
+		for _, c := range listing.Claims {
+			if c.Collides == (tone != "") {
+				t.add(tone, c.Names(), c.Key.Key, c.Hook, strings.TrimSpace(c.Holder+"\n"+c.Remark()), fleet.Few(c.Names()))
 			}
-			t.add(tone, instances, e.Key.Key, e.Hook, holder+note, fleet.Few(instances))
 		}
-	}
-	for _, e := range entries {
-		switch {
-		case e.Damage != nil:
-			t.add("critical", nil, e.Key.Key, e.Hook, "", e.Damage.Error())
-		case len(shared.Holders(e.Uses)) > 1:
-			add(e, "warning", "\nthe key has another holder too")
-		default:
-			sound = append(sound, e)
-		}
-	}
-	for _, e := range sound {
-		add(e, "", "")
 	}
 	return t
 }

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/fleet"
 	"github.com/policy-registrar/registrar/internal/fleet/shared"
@@ -33,7 +34,7 @@ type Options struct {
 // Overview is what a member can see of its datacenter.
 type Overview struct {
 	Members Reading[Members]
-	Claims  Reading[[]shared.Entry]
+	Claims  Reading[claims.Listing]
 	Stale   Reading[Stale]
 }
 
@@ -63,7 +64,7 @@ type Reader struct {
 	starting sync.Mutex
 
 	members cache[Members]
-	claims  cache[[]shared.Entry]
+	claims  cache[claims.Listing]
 	stale   cache[Stale]
 	// history belongs to the read of stale instances.
 	history stale.History
@@ -126,8 +127,9 @@ func (r *Reader) readMembers(ctx context.Context) (m Members, _ error) {
 	return m, nil
 }
 
-func (r *Reader) readClaims(ctx context.Context) ([]shared.Entry, error) {
-	return shared.List(ctx, r.opts.Fleet)
+func (r *Reader) readClaims(ctx context.Context) (claims.Listing, error) {
+	entries, err := shared.Storage{Fleet: r.opts.Fleet}.List(ctx)
+	return claims.List(entries), err
 }
 
 func (r *Reader) readStale(ctx context.Context) (Stale, error) {

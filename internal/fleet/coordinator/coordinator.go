@@ -1,5 +1,5 @@
 // Package coordinator is what one elected member does for a whole fleet: it audits the
-// catalog, and frees the claims of dead nodes. It removes no service.
+// catalog, and makes the stored claims follow it. It removes no service.
 package coordinator
 
 import (
@@ -11,7 +11,11 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/policy-registrar/registrar/internal/audit"
+	"github.com/policy-registrar/registrar/internal/claims"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/fleet"
+	"github.com/policy-registrar/registrar/internal/fleet/shared"
+	"github.com/policy-registrar/registrar/internal/support/backoff"
 	"github.com/policy-registrar/registrar/internal/support/election"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -24,15 +28,22 @@ type Options struct {
 	Name string
 	// Agent returns the provider in force.
 	Agent func() *consul.Provider
-	// Hooks returns those in force, with their digest, and keeps them open until done is called. They are nil while there are none.
-	Hooks func() (_ audit.Chain, digest string, done func())
+	// Hooks returns those in force, which stay open until they are closed, or nil while there are none.
+	Hooks func() *Hooks
 	// Found gets each finding that the last audit did not have.
 	Found func(audit.Finding)
 	// Period is the least time between two reads of the catalog.
 	Period time.Duration
-	// Grace is how long an instance must have been gone for its claims to be freed. The default is 10 minutes.
+	Log    hclog.Logger
+}
+
+// Hooks are those that the catalog is judged with.
+type Hooks struct {
+	audit.Chain
+	Digest string
+	// Grace is how long a holder keeps a key after its last instance has left.
 	Grace time.Duration
-	Log   hclog.Logger
+	Close func()
 }
 
 // Coordinator stands for election, and does the work while it leads.
@@ -56,7 +67,6 @@ type Audit struct {
 
 // New returns a coordinator that must be run.
 func New(opts Options) *Coordinator {
-	opts.Grace = cmp.Or(opts.Grace, 10*time.Minute)
 	return &Coordinator{Options: opts, election: election.Election{Consul: opts.KV, Key: opts.Key(fleet.CoordinatorKey), Name: opts.Name}}
 }
 
@@ -75,48 +85,81 @@ func (c *Coordinator) note(change func(*Audit)) {
 
 // Run returns once ctx has ended and the lock has been given up.
 func (c *Coordinator) Run(ctx context.Context) {
-	c.election.Run(ctx, func(term context.Context, session string) {
+	c.election.Run(ctx, func(ctx context.Context, session string) {
 		c.Log.Info("this member is now the coordinator")
-		var duties sync.WaitGroup
-		duties.Go(func() { c.auditUntil(term) })
-		duties.Go(func() { (&janitor{Coordinator: c, session: session}).run(term) })
-		duties.Wait()
+		inOffice := consulapi.Op{Verb: "check-session", Key: c.Key(fleet.CoordinatorKey), Session: session}
+		t := &term{Coordinator: c, storage: shared.Storage{Fleet: c.Fleet, Conditions: []consulapi.Op{inOffice}}}
+		for ok := true; ok; ok = backoff.Sleep(ctx, c.Period) {
+			if err := t.round(ctx); err != nil && ctx.Err() == nil { // the last findings stand
+				c.note(func(a *Audit) { a.Err = redact.Text(err.Error()) })
+			}
+		}
 		c.note(func(a *Audit) { *a = Audit{} })
 		c.Log.Info("this member is no longer the coordinator")
 	})
 }
 
-func (c *Coordinator) auditUntil(term context.Context) {
-	var (
-		catalog mirror
-		memo    audit.Memo
-		told    = map[audit.Statement]bool{}
-	)
-	for ok := true; ok; ok = fleet.Sleep(term, c.Period) {
-		services, err := catalog.refresh(term, c.KV, c.Agent())
-		members, membersErr := c.Members(term)
-		if err = cmp.Or(err, membersErr); err != nil { // the last findings stand
-			c.note(func(a *Audit) { a.Err = redact.Text(err.Error()) })
-			continue
+// term is what a coordinator keeps from one round to the next while it leads.
+type term struct {
+	*Coordinator
+	storage claims.Storage
+	catalog mirror
+	memo    audit.Memo
+	// digest and judgedAt say with which hooks and when the catalog was last judged, and claimants what it claims.
+	digest    string
+	judgedAt  time.Time
+	claimants []audit.Claimant
+	findings  []audit.Finding
+}
+
+// judgementLife is how long an unchanged catalog goes unjudged, so that errors and the ends of exemptions are noticed.
+const judgementLife = time.Minute
+
+// round audits the catalog, and reconciles the claims with it.
+func (t *term) round(ctx context.Context) error {
+	stored, claimsErr := t.storage.List(ctx)
+	isChanged, err := t.catalog.refresh(ctx, t.KV, t.Agent())
+	if isChanged {
+		t.digest = ""
+	}
+	members, membersErr := t.Members(ctx)
+	if err = cmp.Or(err, membersErr); err != nil {
+		return err
+	}
+	hooks := t.Hooks()
+	if hooks == nil {
+		t.note(func(a *Audit) { *a = Audit{Members: members} })
+		return nil
+	}
+	if hooks.Digest != t.digest || time.Since(t.judgedAt) > judgementLife {
+		t.judge(ctx, hooks)
+	}
+	hooks.Close()
+	if err = cmp.Or(ctx.Err(), claimsErr); err == nil {
+		err = t.reconcile(ctx, t.storage, stored, newReconciliation(t.claimants, members, hooks.Grace))
+	}
+	t.note(func(a *Audit) {
+		*a = Audit{Time: time.Now(), Instances: len(t.claimants), Findings: t.findings, Members: members}
+		if err != nil {
+			a.Err = "the claims cannot be brought up to date: " + redact.Text(err.Error())
 		}
-		hooks, digest, done := c.Hooks()
-		if hooks == nil {
-			c.note(func(a *Audit) { *a = Audit{Members: members} })
-			continue
+	})
+	return nil
+}
+
+func (t *term) judge(ctx context.Context, hooks *Hooks) {
+	told := map[audit.Statement]bool{}
+	for _, f := range t.findings {
+		told[f.Statement()] = true
+	}
+	t.findings, t.claimants = t.memo.Run(ctx, t.catalog.instances(), hooks.Chain, hooks.Digest)
+	t.digest, t.judgedAt = hooks.Digest, time.Now()
+	for _, f := range t.findings {
+		if f.Kind == audit.Error { // it may have been a timeout
+			t.digest = ""
 		}
-		findings := memo.Run(term, services, hooks, digest)
-		if done(); term.Err() != nil {
-			return
+		if !told[f.Statement()] && ctx.Err() == nil {
+			t.Found(f)
 		}
-		c.note(func(a *Audit) {
-			*a = Audit{Time: time.Now(), Instances: catalog.size(), Findings: findings, Members: members}
-		})
-		now := map[audit.Statement]bool{}
-		for _, f := range findings {
-			if now[f.Statement()] = true; !told[f.Statement()] {
-				c.Found(f)
-			}
-		}
-		told = now
 	}
 }

@@ -23,7 +23,7 @@ import (
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
-// candidate is a coordinator behind a proxy, with one hook that denies a service without a port.
+// candidate is a coordinator behind a proxy, with one hook that denies a service without a port, and claims its tags.
 type candidate struct {
 	*coordinator.Coordinator
 	proxy *testenv.Proxy
@@ -39,6 +39,9 @@ func (c *candidate) Validate(_ context.Context, in *hooks.Input) (v hooks.Valida
 	c.locked(func() { c.judged = append(c.judged, in.Service.ID) })
 	if in.Service.Port == 0 {
 		v.Deny = []string{"no port"}
+	}
+	for _, tag := range in.Service.Tags {
+		v.Claims = append(v.Claims, hooks.Claim{Key: tag, Holder: in.Service.Name})
 	}
 	return v, nil
 }
@@ -64,11 +67,12 @@ func stand(t *testing.T, proxy *testenv.Proxy, name, token string) *candidate {
 	chain, err := hooks.NewChain(hooks.Options{Hooks: []hooks.Hook{{Name: "ports", Validator: c}}})
 	testenv.Must(t, err)
 	c.Coordinator = coordinator.New(coordinator.Options{
-		Fleet: f, Name: name, Period: 20 * time.Millisecond, Grace: grace, Log: hclog.NewNullLogger(),
+		Fleet: f, Name: name, Period: 20 * time.Millisecond, Log: hclog.NewNullLogger(),
 		Agent: func() *consul.Provider { return provider },
-		Hooks: func() (_ audit.Chain, digest string, done func()) {
-			c.locked(func() { digest = cmp.Or(c.digest, "first") })
-			return chain, digest, func() {}
+		Hooks: func() *coordinator.Hooks {
+			inForce := &coordinator.Hooks{Chain: chain, Grace: grace, Close: func() {}}
+			c.locked(func() { inForce.Digest = cmp.Or(c.digest, "first") })
+			return inForce
 		},
 		Found: func(f audit.Finding) { c.locked(func() { c.found = append(c.found, f.Service) }) },
 	})

@@ -36,46 +36,41 @@ type mirrored struct {
 // unmatched is a tag that no instance has, and meta that no node has. A read by it gives an index without the entries.
 const unmatched = "registrar: only the index"
 
-// refresh returns every instance that is audited, in one slice for each service, which stays the same
-// until the service is read again. After an error the copy is as it was.
-func (m *mirror) refresh(ctx context.Context, client consulapi.Client, agent *consul.Provider) ([][]consul.Instance, error) {
+// refresh reports whether any service has been read again or has gone. After an error the copy is as it was.
+func (m *mirror) refresh(ctx context.Context, client consulapi.Client, agent *consul.Provider) (isChanged bool, _ error) {
 	names, indexes, err := listServices(ctx, client, agent)
-	if err != nil {
-		return nil, err
+	if err != nil || slices.Equal(indexes, m.indexes) {
+		return false, err
 	}
-	if !slices.Equal(indexes, m.indexes) {
-		next := map[serviceName]mirrored{}
-		var mu sync.Mutex
-		reading, ctx := errgroup.WithContext(ctx)
-		reading.SetLimit(readsAtOnce)
-		for _, name := range names {
-			reading.Go(func() error {
-				service, err := m.read(ctx, client, agent, name)
-				mu.Lock()
-				defer mu.Unlock()
-				next[name] = service
-				return err
-			})
-		}
-		if err := reading.Wait(); err != nil {
-			return nil, err
-		}
-		m.services, m.indexes = next, indexes
+	next := map[serviceName]mirrored{}
+	var mu sync.Mutex
+	reading, ctx := errgroup.WithContext(ctx)
+	reading.SetLimit(readsAtOnce)
+	for _, name := range names {
+		reading.Go(func() error {
+			service, err := m.read(ctx, client, agent, name)
+			mu.Lock()
+			defer mu.Unlock()
+			next[name] = service
+			return err
+		})
 	}
-	var instances [][]consul.Instance
+	if err := reading.Wait(); err != nil {
+		return false, err
+	}
+	isChanged = !maps.EqualFunc(m.services, next, func(a, b mirrored) bool { return a.index == b.index })
+	m.services, m.indexes = next, indexes
+	return isChanged, nil
+}
+
+// instances returns all that are audited, by name.
+func (m *mirror) instances() (all []consul.Instance) {
 	for _, name := range slices.SortedFunc(maps.Keys(m.services), func(a, b serviceName) int {
 		return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.namespace, b.namespace))
 	}) {
-		instances = append(instances, m.services[name].instances)
+		all = append(all, m.services[name].instances...)
 	}
-	return instances, nil
-}
-
-func (m *mirror) size() (instances int) {
-	for _, service := range m.services {
-		instances += len(service.instances)
-	}
-	return instances
+	return all
 }
 
 func (m *mirror) read(ctx context.Context, client consulapi.Client, agent *consul.Provider, name serviceName) (mirrored, error) {

@@ -51,28 +51,10 @@ func TestALateTransactionDoesNotFreeAKeyThatWasTakenAgain(t *testing.T) {
 	m := start(t, slow, "n1", t.TempDir())
 	for range 2 { // the second write must differ from the first, too
 		testenv.Must(t, m.register("web", claim("shop", "host")))
-		m.Forget(id("web"))
+		m.Withdraw(id("web"))
 		freeing := <-wire.kept
 		testenv.Must(t, m.register("web", claim("shop", "host")))
 		wire.deliver(t, freeing)
 		wantLost(t, start(t, f, "n2", t.TempDir()).register("rival", claim("blog", "host")))
 	}
-}
-
-func TestAKeyThatALateTransactionTakesIsFreed(t *testing.T) {
-	f, _ := newFleet(t)
-	slow, wire := throughSlowWire(f, "cas")
-	dir := t.TempDir()
-	testenv.WriteFile(t, dir+"/claims.json", "[]") // without it, a start reads all claims
-	m := start(t, slow, "n1", dir)
-	testenv.WantError(t, m.register("web", claim("shop", "host")), "no answer")
-	wire.isSlow.Store(false)
-	// A settling reads the key as the background does, and finds it neither stored nor needed.
-	testenv.Must(t, m.Settle(t.Context(), claim("shop", "host")))
-	m.stop()
-
-	wire.deliver(t, <-wire.kept)
-	awaitUses(t, f, "host shop n1")
-	start(t, f, "n1", dir) // which reads its keys at once, as the old one would have within a minute
-	awaitUses(t, f)
 }

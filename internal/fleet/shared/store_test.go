@@ -6,10 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -39,19 +36,24 @@ func newFleet(t *testing.T) (fleet.Fleet, *testenv.Agent) {
 	return fleetAt(t, agent.Address), agent
 }
 
-// member is a process with one door.
+// member is a process with one writer.
 type member struct {
-	*shared.Store
-	*claims.Desk
+	*claims.Store
+	*claims.Writer
 	t *testing.T
-	// resume ends the pause with which it starts.
+	// resume ends the count with which it starts.
 	resume, stop func()
 }
 
-func startPaused(t *testing.T, f fleet.Fleet, name, dir string) *member {
-	var book claims.Book
-	m := &member{t: t, Desk: claims.Open(&book), resume: claims.Pause(&book)}
-	m.Store = shared.NewStore(f, &book, dir, func(context.Context) (string, error) { return name, nil })
+// grace outlasts no test.
+const grace = 500 * time.Millisecond
+
+func startCounting(t *testing.T, f fleet.Fleet, name, dir string, grace time.Duration) *member {
+	var table claims.Table
+	m := &member{t: t, Writer: claims.Join(&table, nil), resume: claims.Configure(&table, "", grace)}
+	m.Store = claims.NewStore(&table, claims.StoreOptions{
+		Shared: shared.Storage{Fleet: f}, Folder: claims.Folder(dir), Member: func(context.Context) (string, error) { return name, nil },
+	})
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	running.Go(func() { m.Run(ctx) })
@@ -61,7 +63,7 @@ func startPaused(t *testing.T, f fleet.Fleet, name, dir string) *member {
 }
 
 func start(t *testing.T, f fleet.Fleet, name, dir string) *member {
-	m := startPaused(t, f, name, dir)
+	m := startCounting(t, f, name, dir, grace)
 	m.resume()
 	return m
 }
@@ -75,17 +77,41 @@ func claim(holder string, keys ...string) (list []model.Claim) {
 
 func id(name string) model.Key { return model.Key{ID: name} }
 
-// register does what a door does around a write.
+// register does what the engine and the gateway do around a write.
 func (m *member) register(service string, wanted []model.Claim) error {
-	if _, isTaken := m.Take(id(service), wanted); !isTaken {
+	return m.registerWithin(m.t.Context(), service, wanted)
+}
+
+func (m *member) registerWithin(ctx context.Context, service string, wanted []model.Claim) error {
+	if _, err := m.Await(ctx, id(service), wanted, time.Minute); err != nil {
+		return err
+	}
+	write := m.Begin(id(service), wanted)
+	if write == nil {
 		return claims.ErrLost
 	}
-	defer m.GiveBack(id(service))
-	err := m.Confirm(m.t.Context(), id(service))
-	if err == nil {
-		m.Hold(id(service), wanted)
+	if err := write.Confirm(ctx); err != nil {
+		write.End(model.NotWritten)
+		return err
 	}
-	return err
+	write.End(model.Written)
+	return nil
+}
+
+func (m *member) look(service string, wanted []model.Claim) []model.Claim {
+	decided, _ := m.Look(id(service), wanted)
+	return decided
+}
+
+func list(t *testing.T, f fleet.Fleet) ([]claims.Entry, error) {
+	entries, err := shared.Storage{Fleet: f}.List(t.Context())
+	slices.SortFunc(entries, func(a, b claims.Entry) int { return a.Compare(b.Key) })
+	return entries, err
+}
+
+func put(t *testing.T, f fleet.Fleet, e claims.Entry, uses ...claims.Use) {
+	e.Uses = uses
+	testenv.Must(t, shared.Storage{Fleet: f}.Write(t.Context(), []claims.Entry{e}))
 }
 
 // awaitUses waits until KV has exactly these, each as "key holder member".
@@ -93,7 +119,7 @@ func awaitUses(t *testing.T, f fleet.Fleet, want ...string) {
 	t.Helper()
 	var got []string
 	if !testenv.Poll(func() bool {
-		entries, err := shared.List(t.Context(), f)
+		entries, err := list(t, f)
 		got = nil
 		for _, e := range entries {
 			for _, use := range e.Uses {
@@ -146,21 +172,21 @@ func TestAKeyIsFreedByItsLastUse(t *testing.T) {
 	wanted := claim("blog", "free", "shop")
 	c.Watch(id("blog"), wanted)
 	wantLost(t, c.register("blog", wanted))
-	if looked := c.Look(id("blog"), wanted); looked[0].Lost || !looked[1].Lost || looked[1].HeldBy != "web" {
+	if looked := c.look("blog", wanted); looked[0].Lost || !looked[1].Lost || looked[1].HeldBy != "web" {
 		t.Errorf("the loser is told %+v", looked)
 	}
 	awaitUses(t, f, "shop web a", "shop web b")
 
-	a.Forget(id("web"))
+	a.Withdraw(id("web"))
 	awaitUses(t, f, "shop web b")
-	c.Stirred()
-	b.Forget(id("web"))
-	testenv.Eventually(t, "the loser is told to look again", func() bool { return len(c.Stirred()) > 0 && !claims.AnyDenies(c.Look(id("blog"), wanted)) })
+	c.Woken()
+	b.Withdraw(id("web"))
+	testenv.Eventually(t, "the loser is told to look again", func() bool { return len(c.Woken()) > 0 && !claims.AnyDenies(c.look("blog", wanted)) })
 	testenv.Must(t, c.register("blog", wanted))
 	awaitUses(t, f, "free blog c", "shop blog c")
-	c.Forget(id("blog"))
+	c.Withdraw(id("blog"))
 	testenv.Eventually(t, "no key is left", func() bool {
-		entries, err := shared.List(t.Context(), f)
+		entries, err := list(t, f)
 		return err == nil && len(entries) == 0
 	})
 }
@@ -171,13 +197,13 @@ func TestWhatIsRegisteredIsEnteredBesideARival(t *testing.T) {
 	testenv.Must(t, a.register("web", claim("web", "shop")))
 	b.Hold(id("blog"), claim("blog", "shop"))
 	awaitUses(t, f, "shop blog b", "shop web a")
-	if looked := b.Look(id("blog"), claim("blog", "shop"))[0]; looked.Lost || looked.HeldBy != "web" {
+	if looked := b.look("blog", claim("blog", "shop"))[0]; looked.Lost || looked.HeldBy != "web" {
 		t.Errorf("%+v", looked)
 	}
 
-	var book claims.Book
-	testenv.Must(t, shared.Show(t.Context(), f, &book, func(u shared.Use) bool { return u.Member == "b" }))
-	if looked := claims.Open(&book).Look(id("new"), claim("blog", "shop"))[0]; !looked.Lost || looked.HeldBy != "web" {
+	table, err := claims.Load(t.Context(), shared.Storage{Fleet: f}, "b")
+	testenv.Must(t, err)
+	if looked, _ := claims.Join(table, nil).Look(id("new"), claim("blog", "shop")); !looked[0].Lost || looked[0].HeldBy != "web" {
 		t.Errorf("a check is shown %+v", looked)
 	}
 }
@@ -199,7 +225,7 @@ func TestARestartWithTheServersDown(t *testing.T) {
 	a.stop()
 
 	proxy.Intercept(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) { http.Error(w, "No cluster leader", 500) })
-	a = startPaused(t, fleetAt(t, proxy.Address), "a", dir)
+	a = startCounting(t, fleetAt(t, proxy.Address), "a", dir, grace)
 	a.Hold(id("web"), claim("web", "shop"))
 	a.resume()
 	testenv.Must(t, a.register("web", claim("web", "shop")))
@@ -208,7 +234,7 @@ func TestARestartWithTheServersDown(t *testing.T) {
 	testenv.Eventually(t, "it says that KV is behind", func() bool { return a.Err() != nil })
 
 	proxy.Intercept(nil)
-	awaitUses(t, f, "shop web a", "shop web a")
+	awaitUses(t, f, "shop web a")
 	testenv.Eventually(t, "it has no error", func() bool { return a.Err() == nil })
 }
 
@@ -217,13 +243,9 @@ func TestNothingIsFreedBeforeAllIsJudged(t *testing.T) {
 	proxy, dir := testenv.NewProxy(t, agent), t.TempDir()
 	a := start(t, f, "a", dir)
 	testenv.Must(t, a.register("web", claim("web", "shop")))
-	testenv.Eventually(t, "it has noted its keys", func() bool {
-		content, _ := os.ReadFile(filepath.Join(dir, "claims.json"))
-		return strings.Contains(string(content), `"whole":true`)
-	})
 	a.stop()
-	a = startPaused(t, fleetAt(t, proxy.Address), "a", dir)
-	testenv.Eventually(t, "it has read the key twice", func() bool { return len(proxy.Calls("PUT /v1/txn")) > 2 })
+	a = startCounting(t, fleetAt(t, proxy.Address), "a", dir, grace)
+	testenv.Eventually(t, "it has read the key thrice, over more than the grace", func() bool { return len(proxy.Calls("PUT /v1/txn")) > 2 })
 	if calls := proxy.Calls("GET "); len(calls) > 0 {
 		t.Errorf("it has read the keys of others: %q", calls)
 	}
@@ -237,30 +259,63 @@ func TestADamagedClaimIsAnError(t *testing.T) {
 	a, b := start(t, f, "a", t.TempDir()), start(t, f, "b", t.TempDir())
 	testenv.Must(t, a.register("web", claim("web", "shop")))
 	a.stop()
-	entries, err := shared.List(t.Context(), f)
+	entries, err := list(t, f)
 	testenv.Must(t, err)
 	for value, want := range map[string]string{"damaged": "is not a claim", "": "is not a claim", `{"format":2}`: "has the format 2"} {
-		_, err = agent.KV().Put(&api.KVPair{Key: entries[0].Stored.Key, Value: []byte(value)}, nil)
+		_, err = agent.KV().Put(&api.KVPair{Key: entries[0].Name, Value: []byte(value)}, nil)
 		testenv.Must(t, err)
 		testenv.WantError(t, b.register("blog", claim("blog", "shop")), want)
-		testenv.WantError(t, shared.Show(t.Context(), f, &claims.Book{}, func(shared.Use) bool { return false }), want)
+		_, err = claims.Load(t.Context(), shared.Storage{Fleet: f}, "b")
+		testenv.WantError(t, err, want)
 	}
-	entries, err = shared.List(t.Context(), f)
+	entries, err = list(t, f)
 	testenv.Must(t, err)
-	_, err = f.KV.Do(t.Context(), entries[0].Replace(f, nil))
-	testenv.Must(t, err)
+	put(t, f, entries[0])
 	testenv.Must(t, b.register("blog", claim("blog", "shop")))
 }
 
-func TestOneServiceHasOneTransaction(t *testing.T) {
+func TestAServiceGetsAllOfManyKeysOrNone(t *testing.T) {
+	f, _ := newFleet(t)
+	a, b := start(t, f, "a", t.TempDir()), start(t, f, "b", t.TempDir())
+	var keys []string
+	for i := range 256 {
+		keys = append(keys, fmt.Sprintf("%03d", i))
+	}
+	testenv.Must(t, b.register("blog", claim("blog", "255")))
+	wantLost(t, a.register("web", claim("web", keys...)))
+	awaitUses(t, f, "255 blog b")
+	testenv.Must(t, a.register("web", claim("web", keys[:255]...)))
+	wantLost(t, b.register("blog", claim("blog", "254")))
+}
+
+func TestAKeyIsStoredOnceForAMembersInstances(t *testing.T) {
+	f, agent := newFleet(t)
+	proxy := testenv.NewProxy(t, agent)
+	a := startCounting(t, fleetAt(t, proxy.Address), "a", t.TempDir(), time.Hour)
+	a.resume()
+	for i := range 5000 {
+		testenv.Must(t, a.register(fmt.Sprint("web-", i), claim("web", "shop")))
+	}
+	awaitUses(t, f, "shop web a")
+	if calls := proxy.Calls(""); len(calls) > 10 {
+		t.Errorf("it has made %d calls", len(calls))
+	}
+}
+
+func TestAMemberInsistsOnWhatItHas(t *testing.T) {
 	f, _ := newFleet(t)
 	a := start(t, f, "a", t.TempDir())
-	var keys []string
-	for i := range consulapi.MaxOps + 1 {
-		keys = append(keys, fmt.Sprint(i))
-	}
-	testenv.WantError(t, a.register("web", claim("web", keys...)), "one transaction takes 64")
-	testenv.Must(t, a.register("web", claim("web", keys[1:]...)))
+	testenv.Must(t, a.register("web", claim("web", "shop")))
+	testenv.Eventually(t, "its grace is started", func() bool {
+		entries, err := list(t, f)
+		testenv.Must(t, err)
+		entries[0].Uses[0].Until = claims.Deadline(time.Hour)
+		return shared.Storage{Fleet: f}.Write(t.Context(), entries) == nil
+	})
+	testenv.Eventually(t, "it has objected", func() bool {
+		entries, err := list(t, f)
+		return err == nil && !entries[0].Uses[0].HasLeft() && !entries[0].Uses[0].Confirmed.IsZero()
+	})
 }
 
 // slowToFree holds the first deletion back until it is let go.
@@ -289,47 +344,35 @@ func TestAKeyIsNotSettledWhileItIsBeingFreed(t *testing.T) {
 	own.KV = consulapi.Client{Consul: slow}
 	a, b := start(t, own, "a", t.TempDir()), start(t, f, "b", t.TempDir())
 	testenv.Must(t, a.register("web", claim("web", "shop")))
-	a.Forget(id("web"))
+	a.Withdraw(id("web"))
 	<-slow.isHeld
 
-	a.Take(id("web"), claim("web", "shop"))
 	brief, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
 	defer cancel()
-	if a.Confirm(brief, id("web")) == nil {
+	if a.registerWithin(brief, "web", claim("web", "shop")) == nil {
 		t.Error("it counts on a use whose deletion is under way")
 	}
 	close(slow.letGo)
 	<-slow.isMade
-	testenv.Must(t, a.Confirm(t.Context(), id("web")))
-	wantLost(t, b.register("blog", claim("blog", "shop")))
-}
-
-func TestAMemberThatHasLostItsDiskFreesItsKeys(t *testing.T) {
-	f, _ := newFleet(t)
-	a, b := start(t, f, "a", t.TempDir()), start(t, f, "b", t.TempDir())
 	testenv.Must(t, a.register("web", claim("web", "shop")))
-	testenv.Must(t, b.register("blog", claim("blog", "blog")))
-	a.stop()
-	start(t, f, "a", t.TempDir())
-	awaitUses(t, f, "blog blog b")
+	wantLost(t, b.register("blog", claim("blog", "shop")))
 }
 
 func TestKeysWithManyUsesAreEntered(t *testing.T) {
 	f, _ := newFleet(t)
-	var uses []shared.Use
+	var uses []claims.Use
 	for i := range 2000 {
-		uses = append(uses, shared.Use{Holder: "web", Member: fmt.Sprintf("node-%04d/default", i), ID: "web", Service: "web"})
+		uses = append(uses, claims.Use{Holder: "web", Member: fmt.Sprintf("node-%04d/default", i), ID: "web", Service: "web"})
 	}
 	wanted := claim("web", "a", "b", "c", "d", "e", "f", "g", "h")
 	for _, c := range wanted {
-		_, err := f.KV.Do(t.Context(), shared.Entry{Key: claims.KeyOf(c)}.Replace(f, uses))
-		testenv.Must(t, err)
+		put(t, f, claims.Entry{Key: claims.KeyOf(c)}, uses...)
 	}
 	a := start(t, f, "a", t.TempDir())
 	a.Hold(id("web"), wanted)
 	testenv.Eventually(t, "all have its use", func() bool {
 		testenv.Must(t, a.Err())
-		entries, err := shared.List(t.Context(), f)
-		return err == nil && !slices.ContainsFunc(entries, func(e shared.Entry) bool { return len(e.Uses) == len(uses) })
+		entries, err := list(t, f)
+		return err == nil && !slices.ContainsFunc(entries, func(e claims.Entry) bool { return len(e.Uses) == len(uses) })
 	})
 }

@@ -7,7 +7,6 @@ import (
 	"net/http/httptest"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -34,48 +33,86 @@ func newLedger(t *testing.T, opts testenv.AgentOptions) ledger {
 	return ledger{f, t, agent}
 }
 
-func use(node, id, service string) shared.Use {
-	return shared.Use{Holder: service, Member: fleet.Name(node, "default"), ID: id, Service: service}
+func use(node, id, service string) claims.Use {
+	return claims.Use{Holder: service, Member: fleet.Name(node, "default"), ID: id, Service: service}
 }
 
-func (l ledger) enter(key string, uses ...shared.Use) {
-	_, err := l.KV.Do(l.t.Context(), shared.Entry{Key: claims.Key{Hook: "hosts", Key: key}}.Replace(l.Fleet, uses))
-	testenv.Must(l.t, err)
+func (l ledger) enter(key string, uses ...claims.Use) {
+	e := claims.Entry{Key: claims.Key{Hook: "ports", Key: key}, Uses: uses}
+	testenv.Must(l.t, shared.Storage{Fleet: l.Fleet}.Write(l.t.Context(), []claims.Entry{e}))
 }
 
+// ids are sorted. That of a use of the coordinator's own is followed by a star.
 func (l ledger) ids() (ids []string) {
-	entries, err := shared.List(l.t.Context(), l.Fleet)
+	entries, err := shared.Storage{Fleet: l.Fleet}.List(l.t.Context())
 	testenv.Must(l.t, err)
 	for _, e := range entries {
 		for _, u := range e.Uses {
+			if u.Member == claims.Catalog {
+				u.ID += "*"
+			}
 			ids = append(ids, u.ID)
 		}
 	}
+	slices.Sort(ids)
 	return ids
 }
 
 // wantLeft waits until a use that is entered now has been freed, so that all before it have had their grace.
 func (l ledger) wantLeft(ids ...string) {
 	l.t.Helper()
-	l.enter("the last", use("dead", "last", "last"))
-	testenv.Eventually(l.t, "the last is freed", func() bool { return !slices.Contains(l.ids(), "last") })
+	for range 2 {
+		l.enter("the last", use("dead", "last", "last"))
+		testenv.Eventually(l.t, "the last is freed", func() bool { return !slices.Contains(l.ids(), "last") })
+	}
 	if got := l.ids(); !slices.Equal(got, ids) {
 		l.t.Errorf("%q are left, not %q", got, ids)
 	}
 }
 
-func TestOnlyTheClaimsOfWhatHasGoneAreFreed(t *testing.T) {
-	l := newLedger(t, testenv.AgentOptions{})
+func tagged(id, name string, keys ...string) api.AgentService {
+	return api.AgentService{ID: id, Service: name, Tags: keys}
+}
+
+func (l ledger) addMember(node string) {
 	meta := marks.Marks{Owner: "default", Source: marks.MemberSource}.Meta()
 	meta["prefix"] = l.Prefix
-	register(t, l.agent, "alive", api.AgentService{ID: marks.MemberID("default"), Service: l.Service, Meta: meta})
-	register(t, l.agent, "Dead", api.AgentService{ID: "Listed", Service: "web"})
-	register(t, l.agent, "other", api.AgentService{ID: "gone", Service: "web"})
-	register(t, l.agent, "external", api.AgentService{ID: "db", Service: "db"})
-	l.enter("a", use("dead", "gone", "web"), use("dead", "listed", "web"), use("alive", "its-own-to-free", "web"))
-	l.enter("b", use("dead", "/external/db", "db"), use("dead", "/external/gone", "db"))
+	register(l.t, l.agent, node, api.AgentService{ID: marks.MemberID("default"), Service: l.Service, Meta: meta})
+}
+
+func TestOnlyTheClaimsOfWhatHasGoneAreFreed(t *testing.T) {
+	l := newLedger(t, testenv.AgentOptions{})
+	l.addMember("alive")
+	register(t, l.agent, "Dead 1/2", tagged("Listed", "web", "a"))
+	register(t, l.agent, "alive", tagged("untagged", "web"))
+	register(t, l.agent, "other", tagged("gone", "web"))
+	register(t, l.agent, "external", tagged("db", "db", "b"))
+	register(t, l.agent, "dead", tagged("by-its-check", "web"))
+	insisted := use("dead", "by-its-check", "web")
+	insisted.Confirmed = claims.Deadline(-time.Hour)
+	l.enter("a", use("dead", "gone", "web"), use("Dead 1/2", "listed", "web"), use("alive", "restored", "web"))
+	l.enter("b", use("dead", "/external/db", "db"), use("dead", "/external/gone", "db"), use("dead", "/n?dc=dc2/db", "db"))
+	l.enter("c", use("alive", "untagged", "web"), insisted)
 	stand(t, testenv.NewProxy(t, l.agent), "a", "")
-	l.wantLeft("listed", "its-own-to-free", "/external/db")
+	l.wantLeft("/external/db", "/n?dc=dc2/db", "by-its-check", "listed")
+}
+
+func TestWhatNoMemberHasIsEntered(t *testing.T) {
+	l := newLedger(t, testenv.AgentOptions{})
+	l.addMember("alive")
+	for _, id := range []string{"web-1", "web-2"} {
+		register(t, l.agent, "alive", tagged("member's "+id, "web", "a"))
+		register(t, l.agent, "bare", tagged(id, "web", "a"))
+	}
+	byCaller := use("alive", "member's web-1", "web")
+	byCaller.Holder = "a team that only its member knows"
+	l.enter("a", byCaller)
+	stand(t, testenv.NewProxy(t, l.agent), "a", "")
+	l.wantLeft("member's web-1", "web-1*")
+	deregister(t, l.agent, "bare", "web-1")
+	l.wantLeft("member's web-1", "web-2*")
+	register(t, l.agent, "bare", tagged("web-2", "web"))
+	l.wantLeft("member's web-1")
 }
 
 func TestWhatTheTokenCannotSeeHasNotGone(t *testing.T) {
@@ -89,39 +126,27 @@ func TestWhatTheTokenCannotSeeHasNotGone(t *testing.T) {
 		service_prefix "" { policy = "read" }
 		node "secret" { policy = "deny" }
 		service "secret" { policy = "deny" }`).SecretID)
-	l.wantLeft("hidden-service", "hidden-node")
+	l.wantLeft("hidden-node", "hidden-service")
 }
 
-func TestAFailedReadStartsTheGraceAnew(t *testing.T) {
+func TestNothingHasGoneWhileTheCatalogCannotBeRead(t *testing.T) {
 	l := newLedger(t, testenv.AgentOptions{})
 	l.enter("a", use("dead", "gone", "web"))
 	proxy := testenv.NewProxy(t, l.agent)
-	var looks atomic.Int32
-	var lastFailure atomic.Pointer[time.Time]
-	proxy.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
-		if r.URL.Path == "/v1/catalog/service/web" {
-			if !r.URL.Query().Has("consistent") {
-				t.Errorf("any server may answer %s", r.URL)
-			}
-			if n := looks.Add(1); n%2 == 0 && n <= 30 {
-				lastFailure.Store(new(time.Now()))
-				failing("/")(w, r, agent)
-				return
-			}
-		}
-		agent.ServeHTTP(w, r)
-	})
+	proxy.Intercept(failing("/v1/catalog/services"))
 	stand(t, proxy, "a", "")
-	testenv.Eventually(t, "it is freed", func() bool { return len(l.ids()) == 0 })
-	if looks.Load() <= 30 || time.Since(*lastFailure.Load()) < grace {
-		t.Errorf("it was freed after %d looks", looks.Load())
+	testenv.Eventually(t, "it has tried for longer than the grace", func() bool { return len(proxy.Calls("GET /v1/catalog/services")) > 30 })
+	if len(proxy.Calls("PUT /v1/txn")) > 0 {
+		t.Error("it has written")
 	}
+	proxy.Intercept(nil)
+	l.wantLeft()
 }
 
 func TestAWriteAfterTheTermIsRefused(t *testing.T) {
 	l := newLedger(t, testenv.AgentOptions{})
 	l.enter("a", use("dead", "gone", "web"))
-	proxy, left := testenv.NewProxy(t, l.agent), make(chan []string, 1)
+	proxy, left := testenv.NewProxy(t, l.agent), make(chan []claims.Entry, 1)
 	var first sync.Once
 	proxy.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
 		isFirst := false
@@ -138,10 +163,11 @@ func TestAWriteAfterTheTermIsRefused(t *testing.T) {
 		}
 		// The write arrives even if its sender has given up.
 		agent.ServeHTTP(w, httptest.NewRequest(r.Method, r.URL.String(), bytes.NewReader(body)))
-		left <- l.ids()
+		entries, _ := shared.Storage{Fleet: l.Fleet}.List(t.Context())
+		left <- entries
 	})
 	stand(t, proxy, "a", "")
-	if ids := <-left; len(ids) != 1 {
+	if entries := <-left; len(entries) != 1 || entries[0].Uses[0].HasLeft() {
 		t.Error("the write was made")
 	}
 	l.wantLeft()
@@ -150,7 +176,7 @@ func TestAWriteAfterTheTermIsRefused(t *testing.T) {
 func TestASidecarWithAnIDOfItsOwnHasNotGone(t *testing.T) {
 	l := newLedger(t, testenv.AgentOptions{})
 	register(t, l.agent, "dead", api.AgentService{
-		Kind: api.ServiceKindConnectProxy, ID: "envoy", Service: "web-sidecar-proxy", Port: 21000,
+		Kind: api.ServiceKindConnectProxy, ID: "envoy", Service: "web-sidecar-proxy", Port: 21000, Tags: []string{"a"},
 		Proxy: &api.AgentServiceConnectProxyConfig{DestinationServiceName: "web", DestinationServiceID: "web-1"},
 	})
 	l.enter("a", use("dead", "web-1", "web-sidecar-proxy"), use("dead", "web-2", "web-sidecar-proxy"))

@@ -1,0 +1,196 @@
+package claims
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/policy-registrar/registrar/core/model"
+)
+
+// A stored use in the process's own name may be from before its start, or back from a snapshot. The process answers
+// for it only once its holder has had a use here. Until then it counts as another's, and ends with the grace.
+// All that follows needs the lock of the table.
+
+// takeIn shows the table an entry that has just been read.
+func (s *Store) takeIn(e Entry) {
+	t := s.table
+	for _, h := range t.keyState(e.Key).holdings {
+		if h.synced == (Use{}) {
+			continue
+		}
+		i := slices.IndexFunc(e.Uses, h.isStoredAs(t.member))
+		if c := h.named; (i < 0 || e.Uses[i].HasLeft()) && h.claimants[registered][c] != nil && c.isUnverified {
+			c.writer.edit(c.id, func(c *claimant) {
+				c.leave()
+				c.isGivenUp = true
+			})
+		}
+		if i < 0 {
+			h.synced = Use{}
+			s.release(h)
+		}
+	}
+	state := t.keyState(e.Key)
+	stored := s.usesOfOthers(state, e)
+	isNews := state.readAt.IsZero() || !slices.Equal(stored, state.stored)
+	state.stored, state.readAt = stored, time.Now()
+	if isNews {
+		state.wake(nil)
+	}
+	t.tidy(state)
+}
+
+// isStoredAs returns a test for the holding's own use.
+func (h *holding) isStoredAs(member string) func(Use) bool {
+	return func(u Use) bool { return u.Member == member && u.Holder == h.holder }
+}
+
+// release ends the grace of a holding whose use someone has deleted from the storage.
+func (s *Store) release(h *holding) {
+	released := []model.Claim{{Hook: h.of.key.Hook, Key: h.of.key.Key, Holder: h.holder}}
+	for _, at := range []stage{departed, unsure} {
+		for c := range maps.Clone(h.claimants[at]) {
+			c.writer.edit(c.id, func(c *claimant) { c.kept, c.unsure = without(c.kept, released), without(c.unsure, released) })
+		}
+	}
+}
+
+// usesOfOthers returns those of an entry that stay, and that no holding stands for.
+func (s *Store) usesOfOthers(state *keyState, e Entry) (uses []Use) {
+	t := s.table
+	for _, use := range e.Uses {
+		h := state.holdings[use.Holder]
+		switch {
+		case use.IsOver():
+			continue
+		case use.Member != t.member:
+		case h != nil && h.isOwn && (t.counting.open == 0 || len(h.claimants[registered]) > 0 || use == h.synced && use.HasLeft()):
+			continue
+		case t.counting.open > 0: // it may be of an instance that has yet to be counted
+			s.postponed[e.Key] = true
+		case s.isRegistered(use): // with other claims now
+			continue
+		case !use.HasLeft():
+			use.Until = s.graceOf(state, use)
+		}
+		uses = append(uses, use)
+	}
+	return uses
+}
+
+// graceOf starts the grace of a use, unless an earlier read has, whose write then failed.
+func (s *Store) graceOf(state *keyState, use Use) time.Time {
+	for _, known := range state.stored {
+		if known.Member == use.Member && known.Holder == use.Holder && known.HasLeft() {
+			return known.Until
+		}
+	}
+	return Deadline(s.table.gracePeriod())
+}
+
+func (s *Store) isRegistered(use Use) bool {
+	return slices.ContainsFunc(s.table.instances[model.NewKey(use.Node, use.Namespace, use.ID)], func(c *claimant) bool {
+		return len(c.held) > 0
+	})
+}
+
+// usesToStore returns what an entry that has been taken in should have.
+func (s *Store) usesToStore(e Entry) []Use {
+	t := s.table
+	state := t.keyState(e.Key)
+	uses := slices.Clone(state.stored)
+	for _, h := range state.holdings {
+		own := h.storedUse()
+		isSame := h.isStoredAs(t.member)
+		if own == (Use{}) || own.HasLeft() && slices.ContainsFunc(uses, isSame) {
+			continue
+		}
+		own.Member = t.member
+		if i := slices.IndexFunc(e.Uses, isSame); i >= 0 && !own.HasLeft() {
+			own.Confirmed = e.Uses[i].Confirmed
+			if e.Uses[i].HasLeft() && h.synced != (Use{}) && !h.synced.HasLeft() { // the coordinator has started its grace
+				own.Confirmed = Deadline(0)
+			}
+		}
+		uses = append(slices.DeleteFunc(uses, isSame), own)
+	}
+	return uses
+}
+
+// noteStored follows a sync that has left an entry as given. It reports whether the folder may be wrong
+// about whether the process has a use in it.
+func (s *Store) noteStored(e Entry) (isNews bool) {
+	state := s.table.keyState(e.Key)
+	isUsed := slices.ContainsFunc(e.Uses, func(u Use) bool { return u.Member == s.table.member })
+	isNews, state.isNoted = !isUsed || !state.isNoted, isUsed
+	for _, h := range state.holdings {
+		h.synced = Use{}
+		if i := slices.IndexFunc(e.Uses, h.isStoredAs(s.table.member)); i >= 0 {
+			h.synced = e.Uses[i]
+		} else if h.storedUse() == (Use{}) {
+			h.isOwn = false
+		}
+	}
+	s.table.tidy(state)
+	return isNews
+}
+
+// planRead sets the time at which a key is read again without a change here: when a stored grace
+// ends, and while holders differ, since the other may give the key up or someone may release it.
+func (s *Store) planRead(state *keyState) {
+	now := time.Now()
+	var due time.Time
+	earlier := func(t time.Time) {
+		if due.IsZero() || t.Before(due) {
+			due = t
+		}
+	}
+	isContested, isNeeded := false, len(state.holdings) > 0
+	for _, use := range state.stored {
+		isContested = isContested || len(state.holdings) > 1 || len(state.holdings) == 1 && state.holdings[use.Holder] == nil
+		isNeeded = isNeeded || use.Member == s.table.member
+		if use.HasLeft() && use.Until.After(now) {
+			earlier(use.Until)
+		}
+	}
+	for _, h := range state.holdings {
+		isContested = isContested || len(state.holdings) > 1 && len(h.claimants[departed])+len(h.claimants[unsure]) > 0
+	}
+	switch {
+	case isContested:
+		state.contestedAt = cmp.Or(state.contestedAt, now)
+		// Keys that are due at one moment are read together.
+		period := min(max(now.Sub(state.contestedAt)/10, shortestPoll), longestPoll).Truncate(shortestPoll)
+		earlier(now.Add(period).Truncate(period))
+	case !isNeeded && len(state.stored) > 0: // kept for a moment, for the registration that has lost it
+		earlier(now.Add(2 * shortestPoll))
+		fallthrough
+	default:
+		state.contestedAt = time.Time{}
+	}
+	if due.IsZero() || state.nextRead != nil && !due.Before(state.readDue) {
+		return
+	}
+	if state.nextRead != nil {
+		state.nextRead.Stop()
+	}
+	state.readDue, state.nextRead = due, time.AfterFunc(due.Sub(now), func() { s.locked(func() { s.readAgain(state) }) })
+}
+
+func (s *Store) readAgain(state *keyState) {
+	if s.table.keys[state.key] != state {
+		return
+	}
+	state.nextRead = nil
+	isNeeded := len(state.holdings) > 0 || slices.ContainsFunc(state.stored, func(u Use) bool { return u.Member == s.table.member })
+	if isNeeded || s.busy[state.key] != nil {
+		if slices.ContainsFunc(state.stored, Use.IsOver) {
+			state.wake(nil)
+		}
+		s.touch(state.key)
+	} else {
+		delete(s.table.keys, state.key)
+	}
+}

@@ -1,0 +1,57 @@
+package claims
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/policy-registrar/registrar/core/model"
+)
+
+// dryRun is the name of that mode, which package hooks defines.
+const dryRun = "dryrun"
+
+// Settle adds to a decision of the hooks what [Writer.Look] has said of its claims. A lost claim is
+// a denial by its hook. One that collides, because both holders are registered, is a warning.
+func Settle(d model.Decision, decided []model.Claim) model.Decision {
+	d.Claims = decided
+	for _, c := range decided {
+		if c.HeldBy == "" {
+			continue
+		}
+		list, label := &d.Warnings, ""
+		switch {
+		case c.Mode == dryRun && c.Lost:
+			list, label = &d.DryRun, "would deny: "
+		case c.Mode == dryRun:
+			list, label = &d.DryRun, "would warn: "
+		case denies(c):
+			list = &d.Denials
+		}
+		m := model.Message{Hook: c.Hook, Message: label + describe(c)}
+		if c.Sidecar {
+			m = m.InSidecar()
+		}
+		*list = append(slices.Clip(*list), m)
+	}
+	if d.Verdict == model.Allow && AnyDenies(decided) {
+		d.Verdict = model.Deny
+	}
+	return d
+}
+
+func describe(c model.Claim) string {
+	if !c.Lost {
+		first, second := min(c.Holder, c.HeldBy), max(c.Holder, c.HeldBy)
+		return fmt.Sprintf("%q is held by both %q and %q; both stay, and one must give it up", c.Key, first, second)
+	}
+	remedy := "choose another, or have its holder give it up"
+	if !c.FreeAt.IsZero() {
+		remedy = fmt.Sprintf("its last instance has left, and it is free at %s unless one returns, "+
+			"or at once with `registrar claims release`", c.FreeAt.UTC().Format(time.RFC3339))
+	}
+	return fmt.Sprintf("%q is held by %q, so %q cannot have it; %s", c.Key, c.HeldBy, c.Holder, remedy)
+}
+
+// Name is a claim for people.
+func Name(c model.Claim) string { return fmt.Sprintf("%q for %q", c.Key, c.Holder) }
