@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/internal/support/overrun"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
@@ -21,6 +22,7 @@ type admission struct {
 	// claimsOnly validates only with the hooks that may make claims, and not as a new registration.
 	claimsOnly bool
 	tracing    bool
+	job        *overrun.Job
 
 	// hooks are those that the service is not exempt from.
 	hooks    []Hook
@@ -29,10 +31,16 @@ type admission struct {
 	steps    []Step
 }
 
-// run admits a request with a's settings.
+// run admits a request with a's settings. After a hook has overrun it starts again from
+// a copy of them, so that it shares nothing with the abandoned call.
 func (a *admission) run(ctx context.Context, req core.Request) *admission {
-	a.admit(ctx, req, time.Now())
-	return a
+	now := time.Now()
+	return overrun.Do(func(job *overrun.Job) *admission {
+		attempt := *a
+		attempt.job = job
+		attempt.admit(ctx, req, now)
+		return &attempt
+	})
 }
 
 func (a *admission) admit(ctx context.Context, req core.Request, now time.Time) {

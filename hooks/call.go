@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"time"
 
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
@@ -26,23 +25,18 @@ func call[T any](ctx context.Context, a *admission, h Hook, in *Input, phase fun
 	defer cancel()
 	code := overrun.Code{Name: h.Name, Digest: cmp.Or(h.Digest, a.chain.id)}
 	identify := func() string { return string(jsontree.Raw(in.Request)) }
-	// The hook gets a copy of the input, since an abandoned call may go on writing to it.
-	own := &Input{Request: in.Request, derived: maps.Clone(in.derived)}
-	r, err := overrun.Call(hookCtx, code, identify, func() (r reply[T], err error) {
+	r, err := overrun.Call(hookCtx, a.job, code, identify, func() (r reply[T], err error) {
 		if a.tracing {
-			own.Print = func(line string) { r.printed = append(r.printed, line) }
+			in.Print = func(line string) { r.printed = append(r.printed, line) }
 		}
 		started := time.Now()
-		r.answer, err = phase(hookCtx, own)
+		r.answer, err = phase(hookCtx, in)
 		r.took = time.Since(started)
 		if err != nil && hookCtx.Err() != nil && ctx.Err() == nil {
 			err = context.DeadlineExceeded
 		}
 		return r, err
 	})
-	if err == nil {
-		in.derived = own.derived
-	}
 	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
 		err = fmt.Errorf("it did not finish within its timeout of %s", h.Timeout)
 		r.took = cmp.Or(r.took, h.Timeout) // an abandoned call gives no reply
@@ -64,7 +58,7 @@ func (a *admission) record(s *subject, step Step) {
 	if a.tracing {
 		a.steps = append(a.steps, step)
 	}
-	if a.chain.called != nil {
+	if a.chain.called != nil && !a.job.Repeating() {
 		a.chain.called(step)
 	}
 }

@@ -45,7 +45,7 @@ func invalidity(before, after *Input) error {
 // preview takes the edits of a hook in a dry run through the later hooks, off the
 // record. Without them it would claim to deny what it would in fact repair.
 func (a *admission) preview(ctx context.Context, later []Hook, in *Input) *Input {
-	aside := &admission{chain: a.chain}
+	aside := &admission{chain: a.chain, job: a.job}
 	for _, next := range later {
 		if next.Mutator != nil && next.Mode != DryRun {
 			in, _ = aside.mutateWith(ctx, next, &subject{in: in})

@@ -79,8 +79,12 @@ func (p *program) evaluateOnce(ctx context.Context, policy, rule string, input a
 	ctx, cancel := context.WithTimeout(ctx, 10*hooks.DefaultTimeout)
 	defer cancel()
 	code := overrun.Code{Name: policy + "." + rule, Digest: string(p.digest)}
-	values, err := overrun.Call(ctx, code, input.String, func() (map[string]any, error) {
-		return q.run(ctx, input, watchers{})
+	text := fmt.Sprint(input)
+	identify := func() string { return text }
+	var values map[string]any
+	err = overrun.Do(func(job *overrun.Job) (err error) {
+		values, err = overrun.Call(ctx, job, code, identify, func() (map[string]any, error) { return q.run(ctx, input, watchers{}) })
+		return err
 	})
 	if err != nil {
 		return nil, fmt.Errorf("policy %q, rule %s: %w", policy, rule, err)

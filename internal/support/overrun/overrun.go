@@ -1,73 +1,60 @@
-// Package overrun lets a caller go on without a call that ignores its context. Go cannot stop a
-// goroutine, so such a call is abandoned, and counted until it ends.
+// Package overrun lets a job go on without a call that ignores its context.
+//
+// Go cannot stop a goroutine, and one for each call would slow a decision by half. So a whole
+// job runs on one goroutine, and if a call overruns, that goroutine is abandoned to it. The
+// job then starts again on another, where its calls so far return their recorded results.
 package overrun
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"runtime"
-	"slices"
-	"sync"
+	"sync/atomic"
 	"time"
 )
 
-const (
-	// grace is how long code that heeds its context gets to notice the end.
-	grace = 100 * time.Millisecond
-	// limit is how many abandoned calls stop further calls to the same code.
-	limit = 4
-)
+// grace is how long code that heeds its context gets to notice the end.
+const grace = 100 * time.Millisecond
 
-// Code identifies what is called. Calls to other code are never refused on its account.
-type Code struct{ Name, Digest string }
+// Job is one use of [Do]. It belongs to the goroutine that is not abandoned.
+type Job struct {
+	run     func()
+	results []result
+	// calls counts the calls since the last start, and reached the most of any start.
+	calls, reached int
+	repeating      bool
+}
 
-var (
-	mu sync.Mutex
-	// abandoned has the input of each call that nobody waits for, and that still runs. Those use the CPU
-	// and memory of the whole process, so they are not counted by a caller that a reload replaces.
-	abandoned = map[Code][]string{}
+type result struct {
+	value any
+	err   error
+}
 
-	errExited = errors.New("it ended without an answer")
-)
-
-// Call returns the result of f, or a panic in it as an error. If ctx ends and f goes on, Call
-// returns the context's error, so f must write nothing that its caller still uses.
-//
-// It refuses to start f while the same code still runs on the same input, or has too many
-// abandoned calls. input identifies the input, and is called only after an overrun.
-func Call[T any](ctx context.Context, code Code, input func() string, f func() (T, error)) (T, error) {
-	var none, value T
-	if err := refusal(code, input); err != nil {
-		return none, err
-	}
-	err, done := errExited, make(chan struct{})
-	go func() {
-		defer close(done)
+// Do returns the result of work, or repeats its panic. Given the same results, work must
+// make the same calls in the same order, and each start must build its own mutable state.
+func Do[T any](work func(*Job) T) T {
+	var value T
+	var job Job
+	panicked := make(chan any, 1)
+	job.run = func() {
 		defer func() {
-			if cause := recover(); cause != nil {
-				err = fmt.Errorf("it panicked: %v", cause)
+			if r := recover(); r != nil {
+				panicked <- r
 			}
 		}()
 		growStack()
-		value, err = f()
-	}()
-	select {
-	case <-done:
-		return value, err
-	case <-ctx.Done():
+		value = work(&job)
+		close(panicked)
 	}
-	select {
-	case <-done:
-		return value, err
-	case <-time.After(grace):
-		abandon(code, input(), done)
-		return none, ctx.Err()
+	go job.run()
+	if r := <-panicked; r != nil {
+		panic(r)
 	}
+	return value
 }
 
 // growStack gives a new goroutine in one step the stack that Rego needs. Go would otherwise
-// double and copy it several times in mid-evaluation.
+// double and copy it several times in mid-evaluation, which adds a tenth to a decision.
 //
 //go:noinline
 func growStack() {
@@ -75,34 +62,60 @@ func growStack() {
 	runtime.KeepAlive(&frame)
 }
 
-func refusal(code Code, input func() string) error {
-	mu.Lock()
-	running := slices.Clone(abandoned[code])
-	mu.Unlock()
-	switch {
-	case len(running) >= limit:
-		return fmt.Errorf("it is not called while %d earlier calls run on past their timeout; "+
-			"fix it, and restart to end them", len(running))
-	case len(running) > 0 && slices.Contains(running, input()):
-		return errors.New("it is not called while an earlier call on the same input runs on past its timeout; " +
-			"fix it, and restart to end that call")
+// Repeating reports whether an earlier start has had the result of the latest call, and acted on it.
+func (j *Job) Repeating() bool { return j.repeating }
+
+// Call returns the result of f, or a panic in it as an error. If ctx ends and f goes on,
+// the job gets the context's error.
+//
+// It refuses to start f while the same code still runs on the same input, or has too many
+// abandoned calls. input identifies the input, and is called only after an overrun.
+func Call[T any](ctx context.Context, j *Job, code Code, input func() string, f func() (T, error)) (T, error) {
+	if j.calls == len(j.results) {
+		r := result{err: refusal(code, input)}
+		if r.err == nil {
+			r = j.watch(ctx, code, input, func() (any, error) { return f() })
+		}
+		j.results = append(j.results, r)
 	}
-	return nil
+	r := j.results[j.calls]
+	j.calls++
+	j.repeating, j.reached = j.calls <= j.reached, max(j.calls, j.reached)
+	value, _ := r.value.(T)
+	return value, r.err
 }
 
-// abandon counts a call until it is done.
-func abandon(code Code, input string, done <-chan struct{}) {
-	mu.Lock()
-	defer mu.Unlock()
-	abandoned[code] = append(abandoned[code], input)
-	go func() {
-		<-done
-		mu.Lock()
-		defer mu.Unlock()
-		i := slices.Index(abandoned[code], input)
-		abandoned[code] = slices.Delete(abandoned[code], i, i+1)
-		if len(abandoned[code]) == 0 {
-			delete(abandoned, code)
+// watch calls f, and never returns if f overruns: the job has gone on elsewhere.
+func (j *Job) watch(ctx context.Context, code Code, input func() string, f func() (any, error)) result {
+	// Whichever goroutine sets taken goes on with the job.
+	var taken atomic.Bool
+	done := make(chan struct{})
+	defer close(done)
+	stop := context.AfterFunc(ctx, func() {
+		select {
+		case <-done:
+		case <-time.After(grace):
+		}
+		if taken.CompareAndSwap(false, true) {
+			abandon(&abandonedCall{code, input()}, done)
+			j.results, j.calls = append(j.results, result{err: ctx.Err()}), 0
+			j.run()
+		}
+	})
+	r := recovered(f)
+	stop()
+	if !taken.CompareAndSwap(false, true) {
+		runtime.Goexit()
+	}
+	return r
+}
+
+func recovered(f func() (any, error)) (r result) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			r.err = fmt.Errorf("it panicked: %v", cause)
 		}
 	}()
+	r.value, r.err = f()
+	return r
 }
