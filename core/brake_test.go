@@ -5,15 +5,15 @@ import (
 	"testing"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
-var brakedSource = core.SourceInfo{Name: "files", RemovalDelay: 2 * time.Second, MassRemovalDelay: 30 * time.Second}
+var brakedSource = model.SourceInfo{Name: "files", RemovalDelay: 2 * time.Second, MassRemovalDelay: 30 * time.Second}
 
 // braked declares services in a source with a brake, and lets time pass.
-func (r *rig) braked(services []core.Service, then time.Duration) {
+func (r *rig) braked(services []model.Service, then time.Duration) {
 	testenv.Must(r, r.Publish(brakedSource, providertest.Snapshot(services...)))
 	r.pass(then)
 }
@@ -47,7 +47,7 @@ func TestAFolderThatIsFilledAgainLosesNothing(t *testing.T) {
 func TestTheBrakeCountsWhatAPartialSourceHasLost(t *testing.T) {
 	for lost, after := range map[int]time.Duration{100: 30 * time.Second, 50: 2 * time.Second} {
 		inVirtualTime(t, func(r *rig) {
-			all, partial := numbered(100, "s"), core.Snapshot{Partial: true}
+			all, partial := numbered(100, "s"), model.Snapshot{Partial: true}
 			r.braked(all, time.Minute)
 			for _, s := range all[:lost] {
 				partial.Unknown = append(partial.Unknown, s.Name)
@@ -73,7 +73,7 @@ func TestTheBrakeDelaysOnlyAMassWithdrawal(t *testing.T) {
 			r.braked(all[c.withdrawn:], c.after-time.Millisecond)
 			r.wantCount(c.of)
 			if c.after > 2*time.Second {
-				r.wantState("s0", core.StateWithdrawn, "for 30s, since its source has withdrawn over half")
+				r.wantState("s0", model.StateWithdrawn, "for 30s, since its source has withdrawn over half")
 			}
 			r.pass(2 * time.Millisecond)
 			r.wantCount(c.of - c.withdrawn)
@@ -94,18 +94,18 @@ func TestAFolderThatEmptiesSlowlySetsOffTheBrakeAtItsHalf(t *testing.T) {
 
 // withBrake gives a source a brake.
 type withBrake struct {
-	core.Source
+	model.Source
 	delay time.Duration
 }
 
-func (s withBrake) Info() core.SourceInfo {
-	return core.SourceInfo{Name: s.Source.Info().Name, MassRemovalDelay: s.delay}
+func (s withBrake) Info() model.SourceInfo {
+	return model.SourceInfo{Name: s.Source.Info().Name, MassRemovalDelay: s.delay}
 }
 
 func TestAReloadDoesNotReleaseTheBrake(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
-		for _, services := range [][]core.Service{numbered(30, "s"), nil, nil, nil} {
-			r.reconfigure([]core.Source{withBrake{files(services...)[0], time.Hour}})
+		for _, services := range [][]model.Service{numbered(30, "s"), nil, nil, nil} {
+			r.reconfigure([]model.Source{withBrake{files(services...)[0], time.Hour}})
 			r.wantCount(30)
 		}
 		r.pass(time.Hour)
@@ -117,10 +117,10 @@ func TestOnlyAShorterDelayEndsTheBrakeOfAFolderThatIsHalfFilledAgain(t *testing.
 	inVirtualTime(t, func(r *rig) {
 		all := numbered(30, "s")
 		for _, n := range []int{30, 0, 20, 20} { // each takes a minute
-			r.reconfigure([]core.Source{withBrake{files(all[:n]...)[0], time.Hour}})
+			r.reconfigure([]model.Source{withBrake{files(all[:n]...)[0], time.Hour}})
 			r.wantCount(30)
 		}
-		r.reconfigure([]core.Source{withBrake{files(all[:20]...)[0], 5 * time.Minute}})
+		r.reconfigure([]model.Source{withBrake{files(all[:20]...)[0], 5 * time.Minute}})
 		r.wantCount(30)
 		r.pass(61 * time.Second)
 		r.wantCount(20)

@@ -21,14 +21,14 @@ type catalogued struct {
 	*providertest.Fake
 
 	mu          sync.Mutex
-	frozen      *core.Listing
+	frozen      *model.Listing
 	err         error
 	reads       int
 	retracts    bool
 	retractions int
 }
 
-func (c *catalogued) Published(ctx context.Context) (core.Listing, error) {
+func (c *catalogued) Published(ctx context.Context) (model.Listing, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.reads++; c.frozen != nil {
@@ -37,15 +37,15 @@ func (c *catalogued) Published(ctx context.Context) (core.Listing, error) {
 	return c.List(ctx)
 }
 
-func (c *catalogued) Retract(_ context.Context, service core.Ref, checkID string) error {
+func (c *catalogued) Retract(_ context.Context, service model.Ref, checkID string) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.retractions++; !c.retracts {
-		return core.ErrRefused
+		return model.ErrRefused
 	}
-	c.frozen = &core.Listing{
-		Services: slices.DeleteFunc(slices.Clone(c.frozen.Services), func(s core.Service) bool { return s.ID == service.ID && checkID == "" }),
-		Checks:   slices.DeleteFunc(slices.Clone(c.frozen.Checks), func(s core.CheckState) bool { return s.ID == checkID }),
+	c.frozen = &model.Listing{
+		Services: slices.DeleteFunc(slices.Clone(c.frozen.Services), func(s model.Service) bool { return s.ID == service.ID && checkID == "" }),
+		Checks:   slices.DeleteFunc(slices.Clone(c.frozen.Checks), func(s model.CheckState) bool { return s.ID == checkID }),
 	}
 	return nil
 }
@@ -88,7 +88,7 @@ func TestACatalogThatDoesNotFollow(t *testing.T) {
 	}{
 		"the catalog does not;":          {func(r *rig) { r.declare(web, db, service("new")) }, "new", []string{"register new", "register new"}},
 		"the catalog has another":        {func(r *rig) { r.declare(withTags(web, "v2"), db) }, "web", []string{"register web", "register web"}},
-		"does not follow the status":     {func(r *rig) { r.agent.SetStatus("alive", core.Passing) }, "web", []string{"register web"}},
+		"does not follow the status":     {func(r *rig) { r.agent.SetStatus("alive", model.Passing) }, "web", []string{"register web"}},
 		"removed it, but the catalog st": {func(r *rig) { r.declare(db) }, "web", []string{"deregister web"}},
 	} {
 		t.Run(reason, func(t *testing.T) {
@@ -97,13 +97,13 @@ func TestACatalogThatDoesNotFollow(t *testing.T) {
 				catalog.freeze(nil)
 				test.change(r)
 				r.pass(10 * time.Minute)
-				r.wantState(test.id, core.StateFailing, reason)
-				r.wantState("db", core.StateSynced, "")
+				r.wantState(test.id, model.StateFailing, reason)
+				r.wantState("db", model.StateSynced, "")
 				r.wantWrites(test.writes...) // one more try, with the token in force
 
 				catalog.thaw()
 				r.pass(10 * time.Second)
-				if statuses := r.Status(test.id); len(statuses) > 0 && statuses[0].State != core.StateSynced {
+				if statuses := r.Status(test.id); len(statuses) > 0 && statuses[0].State != model.StateSynced {
 					r.Errorf("after the catalog has caught up: %+v", statuses)
 				}
 				r.wantWrites()
@@ -118,7 +118,7 @@ func TestAShortLagIsNoFault(t *testing.T) {
 		lag    time.Duration
 		writes []string
 	}{
-		"a status":     {func(r *rig) { r.agent.SetStatus("alive", core.Passing) }, 4 * time.Second, nil},
+		"a status":     {func(r *rig) { r.agent.SetStatus("alive", model.Passing) }, 4 * time.Second, nil},
 		"a definition": {func(r *rig) { r.declare(withTags(service("web", "alive"), "v2")) }, 900 * time.Millisecond, []string{"register web"}},
 	} {
 		for _, resync := range []time.Duration{100 * time.Millisecond, 2 * time.Second} {
@@ -130,7 +130,7 @@ func TestAShortLagIsNoFault(t *testing.T) {
 					until := time.Now().Add(test.lag)
 					test.change(r)
 					r.pass(time.Until(until))
-					r.wantState("web", core.StateSynced, "")
+					r.wantState("web", model.StateSynced, "")
 					catalog.thaw()
 					r.pass(time.Minute)
 					r.wantWrites(test.writes...)
@@ -145,16 +145,16 @@ func TestWhatWasPendingStaysSoDuringItsGrace(t *testing.T) {
 		r.opts.Resync = 100 * time.Millisecond
 		catalog := r.withCatalog(service("web", "alive"))
 		catalog.freeze(errors.New("no servers"))
-		r.agent.SetStatus("alive", core.Passing)
+		r.agent.SetStatus("alive", model.Passing)
 		r.pass(time.Minute)
 		catalog.mu.Lock()
 		catalog.err = nil
 		catalog.mu.Unlock()
 		r.pass(4 * time.Second)
-		r.wantState("web", core.StatePending, "no servers")
+		r.wantState("web", model.StatePending, "no servers")
 		r.wantWrites()
 		r.pass(2 * time.Second)
-		r.wantState("web", core.StateFailing, "does not follow the status of its checks")
+		r.wantState("web", model.StateFailing, "does not follow the status of its checks")
 		r.wantWrites("register web")
 	})
 }
@@ -162,22 +162,22 @@ func TestWhatWasPendingStaysSoDuringItsGrace(t *testing.T) {
 func TestOnlyWhatIsOursAndWithdrawnIsRetracted(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		r.opts.Admitter = byTag
-		others := []core.Service{service("foreign"), marked(service("client"), "default", "gateway"), marked(service("orphan"), "default", "retired")}
+		others := []model.Service{service("foreign"), marked(service("client"), "default", "gateway"), marked(service("orphan"), "default", "retired")}
 		for _, s := range others {
 			r.agent.Put(s)
 		}
 		catalog := r.withCatalog(service("web", "stays", "goes"), service("old"), service("denied", "beat"), service("kept", "only"))
-		broken := core.SourceInfo{Kind: "docker", Name: "broken"} // one of files would keep old too, which might have moved there
+		broken := model.SourceInfo{Kind: "docker", Name: "broken"} // one of files would keep old too, which might have moved there
 		testenv.Must(r, r.Publish(broken, providertest.Snapshot(service("unknown"))))
 		r.pass(0)
-		r.agent.PutCheck("web", core.Check{ID: "theirs", Type: core.CheckTTL})
+		r.agent.PutCheck("web", model.Check{ID: "theirs", Type: model.CheckTTL})
 		catalog.freeze(nil)
 		catalog.mu.Lock()
 		catalog.retracts = true
 		catalog.mu.Unlock()
 
 		r.restart()
-		testenv.Must(r, r.Publish(broken, core.Snapshot{Partial: true}))
+		testenv.Must(r, r.Publish(broken, model.Snapshot{Partial: true}))
 		r.declare(service("web", "stays"), withTags(service("denied", "beat"), "deny"), withTags(service("kept", "only"), "deny"))
 		for _, id := range []string{"foreign", "client", "orphan", "denied", "unknown"} {
 			r.agent.Remove(id)
@@ -206,11 +206,11 @@ func TestAnUnreadableCatalogHoldsBackOnlyWhatIsNew(t *testing.T) {
 		catalog.freeze(errors.New("no servers"))
 		r.declare(service("db"), service("web"))
 		r.pass(time.Minute)
-		r.wantState("web", core.StatePending, "no servers")
-		r.wantState("db", core.StateSynced, "")
+		r.wantState("web", model.StatePending, "no servers")
+		r.wantState("db", model.StateSynced, "")
 		catalog.thaw()
 		r.pass(10 * time.Second)
-		r.wantState("web", core.StateSynced, "")
+		r.wantState("web", model.StateSynced, "")
 		r.wantWrites("register web")
 	})
 }
@@ -227,7 +227,7 @@ func TestTheCatalogIsRarelyReadAtRest(t *testing.T) {
 			if reads := catalog.takeReads(); reads < 10 || reads > 17 {
 				r.Errorf("with %v it was read %d times in an hour", err, reads)
 			}
-			r.wantState("web", core.StateSynced, "")
+			r.wantState("web", model.StateSynced, "")
 		})
 	}
 }
@@ -238,7 +238,7 @@ func TestRewrite(t *testing.T) {
 		private := service("private")
 		private.Token = "own"
 		r.given(service("web", "alive"), service("kept", "beat"), private)
-		r.agent.SetStatus("alive", core.Passing)
+		r.agent.SetStatus("alive", model.Passing)
 		r.given(service("web", "alive"), withTags(service("kept", "beat"), "deny"), withTags(service("denied"), "deny"), private)
 
 		r.Rewrite(core.DefaultProvider)
@@ -246,8 +246,8 @@ func TestRewrite(t *testing.T) {
 		if writes := slices.Sorted(slices.Values(r.agent.Writes())); !slices.Equal(writes, []string{"register kept", "register web"}) {
 			r.Errorf("the writes are %q", writes)
 		}
-		r.wantState("kept", core.StateRetained, "")
-		if len(r.held("kept").Tags) > 0 || r.agent.Check("alive").Status != core.Passing {
+		r.wantState("kept", model.StateRetained, "")
+		if len(r.held("kept").Tags) > 0 || r.agent.Check("alive").Status != model.Passing {
 			r.Error("a rewrite changed something")
 		}
 	})
@@ -271,7 +271,7 @@ func TestARewriteDuringAWriteIsNotLost(t *testing.T) {
 func TestObserversLearnOfChangesOfHealth(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		changes := make(chan string, 10)
-		r.opts.Observers = []core.Observer{{Health: func(now model.Observation, before core.Health) {
+		r.opts.Observers = []model.Observer{{Health: func(now model.Observation, before model.Health) {
 			changes <- fmt.Sprint(now.Service.ID, " ", before, " ", now.Health())
 		}}}
 		r.restart()
@@ -279,7 +279,7 @@ func TestObserversLearnOfChangesOfHealth(t *testing.T) {
 		r.given(service("web", "a", "b"))
 		for _, check := range []string{"theirs", "a", "b"} {
 			r.pass(10 * time.Second)
-			r.agent.SetStatus(check, core.Passing)
+			r.agent.SetStatus(check, model.Passing)
 		}
 		r.pass(time.Minute)
 		if len(changes) != 1 || <-changes != "web critical passing" {
@@ -295,11 +295,11 @@ func TestARetainedServiceSaysWhatElseIsWrong(t *testing.T) {
 		r.restart() // so that its check's definition is not known
 		r.given(withTags(service("web", "alive"), "deny"))
 		r.Rewrite(core.DefaultProvider)
-		r.wantState("web", core.StateRetained, "OLD TOKEN")
+		r.wantState("web", model.StateRetained, "OLD TOKEN")
 		catalog.freeze(nil)
-		r.agent.SetStatus("alive", core.Passing)
+		r.agent.SetStatus("alive", model.Passing)
 		r.pass(time.Minute)
-		r.wantState("web", core.StateFailing, "does not follow the status of its checks")
+		r.wantState("web", model.StateFailing, "does not follow the status of its checks")
 		r.wantWrites()
 	})
 }
@@ -308,7 +308,7 @@ func TestRepairsOfALagAreBounded(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		catalog := r.withCatalog(service("web", "alive"), service("old"))
 		catalog.freeze(nil)
-		r.agent.SetStatus("alive", core.Passing)
+		r.agent.SetStatus("alive", model.Passing)
 		r.declare(service("web", "alive"))
 		for i := range 120 { // the catalog comes and goes
 			r.pass(30 * time.Second)
@@ -327,8 +327,8 @@ func TestRepairsOfALagAreBounded(t *testing.T) {
 }
 
 func TestWhatAnAgentHidesIsNeverRetracted(t *testing.T) {
-	meshed := service("web").WithSidecar(&core.Service{})
-	for name, snapshot := range map[string]core.Snapshot{
+	meshed := service("web").WithSidecar(&model.Service{})
+	for name, snapshot := range map[string]model.Snapshot{
 		"denied without its sidecar": providertest.Snapshot(withTags(service("web"), "deny")),
 		"unknown":                    {Unknown: []string{"web"}},
 		"withdrawn":                  {},
@@ -353,13 +353,13 @@ func TestWhatAnAgentHidesIsNeverRetracted(t *testing.T) {
 // hiding is an agent that cannot resolve the token.
 type hiding struct{ *catalogued }
 
-func (hiding) List(context.Context) (core.Listing, error) { return core.Listing{}, nil }
+func (hiding) List(context.Context) (model.Listing, error) { return model.Listing{}, nil }
 
-func (h hiding) Get(ctx context.Context, ref core.Ref) (core.Listing, error) {
+func (h hiding) Get(ctx context.Context, ref model.Ref) (model.Listing, error) {
 	if listing, _ := h.catalogued.Get(ctx, ref); len(listing.Services) > 0 {
-		return core.Listing{}, core.ErrRefused
+		return model.Listing{}, model.ErrRefused
 	}
-	return core.Listing{}, nil
+	return model.Listing{}, nil
 }
 
 // recovering hides everything and refuses every write until a time.
@@ -373,16 +373,16 @@ func (p *recovering) failFor(d time.Duration) *recovering {
 	return p
 }
 
-func (p *recovering) List(ctx context.Context) (core.Listing, error) {
+func (p *recovering) List(ctx context.Context) (model.Listing, error) {
 	if time.Now().Before(*p.at.Load()) {
-		return core.Listing{}, nil
+		return model.Listing{}, nil
 	}
 	return p.Fake.List(ctx)
 }
 
-func (p *recovering) Register(ctx context.Context, s core.Service) error {
+func (p *recovering) Register(ctx context.Context, s model.Service) error {
 	if time.Now().Before(*p.at.Load()) {
-		return core.ErrRefused
+		return model.ErrRefused
 	}
 	return p.Fake.Register(ctx, s)
 }
@@ -399,7 +399,7 @@ func TestNoIDIsTakenAsAnAgentRecovers(t *testing.T) {
 			r.declare(service("twin"), service("thief", "theirs"), private)
 			r.pass(2 * time.Minute)
 			r.wantIDs("Twin private")
-			r.wantState("thief", core.StateConflict, "theirs")
+			r.wantState("thief", model.StateConflict, "theirs")
 		})
 	}
 }
@@ -410,14 +410,14 @@ type blindUntilWritten struct {
 	sees atomic.Bool
 }
 
-func (p *blindUntilWritten) List(ctx context.Context) (core.Listing, error) {
+func (p *blindUntilWritten) List(ctx context.Context) (model.Listing, error) {
 	if !p.sees.Load() {
-		return core.Listing{}, nil
+		return model.Listing{}, nil
 	}
 	return p.Fake.List(ctx)
 }
 
-func (p *blindUntilWritten) Register(ctx context.Context, s core.Service) error {
+func (p *blindUntilWritten) Register(ctx context.Context, s model.Service) error {
 	p.sees.Store(true)
 	return p.Fake.Register(ctx, s)
 }
@@ -433,7 +433,7 @@ func TestAWriteDoesNotVouchForTheEmptyListingBeforeIt(t *testing.T) {
 		r.declare(service("web"), service("twin"), service("thief", "theirs"))
 		r.pass(time.Minute)
 		r.wantIDs("Twin web")
-		r.wantState("thief", core.StateConflict, "theirs")
+		r.wantState("thief", model.StateConflict, "theirs")
 	})
 }
 
@@ -446,7 +446,7 @@ func TestAnAgentThatHidesOurServicesHasFailed(t *testing.T) {
 		r.given(withTags(service("web"), "deny"))
 		agent.failFor(time.Minute)
 		r.pass(30 * time.Second)
-		r.wantState("web", core.StateRetained, "")
+		r.wantState("web", model.StateRetained, "")
 		testenv.WantError(r, r.Providers()[0].Err, "lists no service")
 	})
 }
@@ -458,12 +458,12 @@ func TestARenewalThatFailsIsShown(t *testing.T) {
 		r.given(withTags(service("web"), "deny"))
 		r.agent.SetFault(func(_ context.Context, call string, apply func() error) error {
 			if providertest.IsWrite(call) {
-				return core.ErrRefused
+				return model.ErrRefused
 			}
 			return apply()
 		})
 		r.Rewrite(core.DefaultProvider)
 		r.pass(time.Second)
-		r.wantState("web", core.StateRetained, "OLD TOKEN: registering it again fails")
+		r.wantState("web", model.StateRetained, "OLD TOKEN: registering it again fails")
 	})
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/providertest"
@@ -41,7 +42,7 @@ func (r *rig) setClaims(mode hooks.Mode) {
 	r.pass(time.Millisecond)
 }
 
-func claiming(id string, keys ...string) core.Service {
+func claiming(id string, keys ...string) model.Service {
 	s := withTags(service(id), keys...)
 	s.Name, _, _ = strings.Cut(id, "-")
 	return s
@@ -52,11 +53,11 @@ func TestTheFirstHolderKeepsAKeyWhileAnyOfItsServicesClaimsIt(t *testing.T) {
 		r.setClaims(hooks.Enforce)
 		r.given(claiming("b-1", "k"))
 		r.given(claiming("a", "k"), claiming("b-1", "k"), claiming("b-2", "k"))
-		r.wantState("a", core.StateDenied, `tags: "k" is held by "b"`)
+		r.wantState("a", model.StateDenied, `tags: "k" is held by "b"`)
 		r.given(claiming("a", "k"), claiming("b-2", "k"))
 		r.wantIDs("b-2")
 		r.declare(claiming("a", "k"))
-		r.wantState("a", core.StateDenied, "held by") // b-2 is withdrawn, and still registered
+		r.wantState("a", model.StateDenied, "held by") // b-2 is withdrawn, and still registered
 		r.pass(3 * time.Second)
 		r.wantIDs("a")
 	})
@@ -74,19 +75,19 @@ func TestWhatIsRegisteredComesFirstAfterARestart(t *testing.T) {
 	denied, moved := claiming("z"), claiming("z", "other")
 	denied.Port = 1
 	for name, test := range map[string]struct {
-		declared []core.Service
+		declared []model.Service
 		want     string
 	}{
-		"in sync":  {[]core.Service{claiming("z", "k")}, "z"},
-		"retained": {[]core.Service{denied}, "z"},
+		"in sync":  {[]model.Service{claiming("z", "k")}, "z"},
+		"retained": {[]model.Service{denied}, "z"},
 		"orphaned": {nil, "z"},
-		"moved on": {[]core.Service{moved}, "a z"},
+		"moved on": {[]model.Service{moved}, "a z"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inVirtualTime(t, func(r *rig) {
 				r.setClaims(hooks.Enforce)
 				r.given(claiming("z", "k"))
-				r.agent.SetFault(func(context.Context, string, func() error) error { return core.ErrUnavailable })
+				r.agent.SetFault(func(context.Context, string, func() error) error { return model.ErrUnavailable })
 				r.restart()
 				r.publish("early", providertest.Snapshot(claiming("a", "k")))
 				r.pass(time.Second)
@@ -109,9 +110,9 @@ func TestAServiceNeverConflictsWithTheVersionThatItReplaces(t *testing.T) {
 		renamed := claiming("b-1", "k")
 		renamed.Name = "c"
 		r.given(renamed, claiming("b-2", "k"))
-		r.wantState("b-1", core.StateRetained, `held by "b"`)
+		r.wantState("b-1", model.StateRetained, `held by "b"`)
 		r.given(renamed)
-		r.wantState("b-1", core.StateSynced, "")
+		r.wantState("b-1", model.StateSynced, "")
 	})
 }
 
@@ -127,7 +128,7 @@ func TestHoldersThatMeetWhileRegisteredBothStay(t *testing.T) {
 				r.given(claiming("a", "k"), updated, claiming("c", "k"))
 				r.wantIDs("a b")
 				for _, id := range []string{"a", "b"} {
-					r.wantState(id, core.StateSynced, "")
+					r.wantState(id, model.StateSynced, "")
 					testenv.WantText(t, fmt.Sprint(r.Status(id)[0].Decision.Warnings), `held by both "a" and "b"`)
 				}
 				r.restart()
@@ -144,7 +145,7 @@ func TestAKeyIsNotKeptByAServiceThatIsNotWritten(t *testing.T) {
 	for name, test := range map[string]struct {
 		err  error
 		want string
-	}{"refused": {core.ErrRefused, "b"}, "of unknown result": {errors.New("timeout"), ""}} {
+	}{"refused": {model.ErrRefused, "b"}, "of unknown result": {errors.New("timeout"), ""}} {
 		t.Run(name, func(t *testing.T) {
 			inVirtualTime(t, func(r *rig) {
 				r.setClaims(hooks.Enforce)
@@ -164,14 +165,14 @@ func TestAKeyIsNotKeptByAServiceThatIsNotWritten(t *testing.T) {
 		r.setClaims(hooks.Enforce)
 		r.restart()
 		r.given(claiming("a", "k"), claiming("b", "k"))
-		r.wantState("b", core.StateSynced, "")
+		r.wantState("b", model.StateSynced, "")
 	})
 }
 
 func TestALoserIsNeverReportedAsAllowed(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		var verdicts []string
-		r.opts.Observers = []core.Observer{{Decision: func(_ core.SourceInfo, d core.Decision) { verdicts = append(verdicts, d.ID+" "+string(d.Verdict)) }}}
+		r.opts.Observers = []model.Observer{{Decision: func(_ model.SourceInfo, d model.Decision) { verdicts = append(verdicts, d.ID+" "+string(d.Verdict)) }}}
 		r.setClaims(hooks.Enforce)
 		r.restart()
 		r.given(claiming("a", "k"), claiming("b", "k"))
@@ -202,7 +203,7 @@ func TestNoKeyEverHasTwoHoldersOnTheAgent(t *testing.T) {
 				return err
 			})
 			for range 40 {
-				var services []core.Service
+				var services []model.Service
 				for _, id := range ids {
 					if keys := []string{"j", "k", "l", "m"}; random.IntN(4) > 0 {
 						services = append(services, claiming(id, keys[random.IntN(4):][:1]...))
@@ -226,7 +227,7 @@ func TestANewcomerWhoseIDAWriteCoversWaitsForIt(t *testing.T) {
 		r.opts.Claims = &core.Claims{}
 		r.setClaims(hooks.Enforce)
 		r.restart()
-		web := service("web", "c").WithSidecar(&core.Service{Port: 81})
+		web := service("web", "c").WithSidecar(&model.Service{Port: 81})
 		r.given(service("db", "c", "d"))
 		r.given(service("db", "c", "d"), web)
 		resume, release := claims.Configure(r.opts.Claims, "", 0), make(chan struct{})
@@ -296,18 +297,18 @@ func TestADeniedServiceThatTheAgentLacksHoldsNothingPastTheGrace(t *testing.T) {
 				testenv.Must(r, r.agent.Deregister(r.Context(), denied.Ref()))
 			}
 			r.pass(time.Minute)
-			r.wantState("b", core.StateDenied, "it is free at")
+			r.wantState("b", model.StateDenied, "it is free at")
 			r.pass(claims.DefaultGrace)
 			r.wantIDs("b other")
 			r.agent.SetFault(nil)
 			r.given(claiming("a", "k"), claiming("b", "k"), claiming("other"))
-			r.wantState("a", core.StateDenied, `held by "b"`)
+			r.wantState("a", model.StateDenied, `held by "b"`)
 		})
 	}
 }
 
 func TestAWriteOfUnknownResultKeepsItsKeysWhateverIsDeclaredNext(t *testing.T) {
-	for name, next := range map[string][]core.Service{"another key": {claiming("a", "l")}, "nothing": nil} {
+	for name, next := range map[string][]model.Service{"another key": {claiming("a", "l")}, "nothing": nil} {
 		t.Run(name, func(t *testing.T) {
 			inVirtualTime(t, func(r *rig) {
 				r.setClaims(hooks.Enforce)
@@ -319,7 +320,7 @@ func TestAWriteOfUnknownResultKeepsItsKeysWhateverIsDeclaredNext(t *testing.T) {
 				r.wantIDs("a")
 				r.agent.SetFault(nil)
 				r.pass(2 * time.Minute)
-				r.wantState("b", core.StateSynced, "")
+				r.wantState("b", model.StateSynced, "")
 			})
 		})
 	}
@@ -332,13 +333,13 @@ func TestWhatOthersHaveRegisteredHoldsItsKeys(t *testing.T) {
 		r.agent.Put(claiming("z", "k")) // just after a resync
 		r.declare(claiming("other"), claiming("a", "k"), claiming("z-2", "k"))
 		r.pass(time.Second)
-		r.wantState("a", core.StateDenied, `held by "z"`)
+		r.wantState("a", model.StateDenied, `held by "z"`)
 		r.wantIDs("other z z-2")
 
 		r.given(claiming("other"), claiming("a", "k"))
 		testenv.Must(r, r.agent.Deregister(r.Context(), claiming("z").Ref()))
 		r.pass(claims.DefaultGrace - time.Second)
-		r.wantState("a", core.StateDenied, "it is free at")
+		r.wantState("a", model.StateDenied, "it is free at")
 		r.pass(15 * time.Second)
 		r.wantIDs("a other")
 	})
@@ -348,7 +349,7 @@ func TestOnlyAFileFreesAKeyAtOnce(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		r.setClaims(hooks.Enforce)
 		run := func(containers ...core.Service) {
-			testenv.Must(r, r.Publish(core.SourceInfo{Kind: "docker", Name: "docker"}, providertest.Snapshot(containers...)))
+			testenv.Must(r, r.Publish(model.SourceInfo{Kind: "docker", Name: "docker"}, providertest.Snapshot(containers...)))
 			r.pass(3 * time.Second)
 		}
 		run(claiming("z-1", "k"))

@@ -31,7 +31,7 @@ type rig struct {
 func inVirtualTime(t *testing.T, test func(r *rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{T: t, agent: providertest.NewFake(), stop: func() {}}
-		r.opts.Providers = map[string]core.Provider{core.DefaultProvider: r.agent}
+		r.opts.Providers = map[string]model.Provider{core.DefaultProvider: r.agent}
 		r.restart()
 		defer func() { r.stop() }()
 		test(r)
@@ -55,8 +55,8 @@ func (r *rig) pass(d time.Duration) {
 	synctest.Wait()
 }
 
-func (r *rig) publish(source string, snapshot core.Snapshot) {
-	testenv.Must(r, r.Publish(core.SourceInfo{Kind: "file", Name: source, RemovalDelay: 2 * time.Second}, snapshot))
+func (r *rig) publish(source string, snapshot model.Snapshot) {
+	testenv.Must(r, r.Publish(model.SourceInfo{Kind: "file", Name: source, RemovalDelay: 2 * time.Second}, snapshot))
 	r.pass(time.Millisecond)
 }
 
@@ -85,47 +85,47 @@ func (r *rig) wantIDs(want string) {
 	}
 }
 
-func (r *rig) wantState(id string, want core.State, reason string) {
+func (r *rig) wantState(id string, want model.State, reason string) {
 	r.Helper()
 	statuses := r.Status(id)
-	if !slices.ContainsFunc(statuses, func(s core.Status) bool { return s.State == want && strings.Contains(s.Reason, reason) }) {
+	if !slices.ContainsFunc(statuses, func(s model.Status) bool { return s.State == want && strings.Contains(s.Reason, reason) }) {
 		r.Fatalf("%s is %+v, want %s with %q", id, statuses, want, reason)
 	}
 }
 
-func (r *rig) held(id string) core.Service {
+func (r *rig) held(id string) model.Service {
 	s, _, _ := r.agent.Service(id)
 	return s
 }
 
-func service(name string, checks ...string) core.Service {
-	s := core.Service{ID: name, Name: name, Address: "192.0.2.1", Port: 80}
+func service(name string, checks ...string) model.Service {
+	s := model.Service{ID: name, Name: name, Address: "192.0.2.1", Port: 80}
 	for _, id := range checks {
-		s.Checks = append(s.Checks, core.Check{ID: id, TTL: "30s"})
+		s.Checks = append(s.Checks, model.Check{ID: id, TTL: "30s"})
 	}
 	return s
 }
 
-func marked(s core.Service, owner, source string) core.Service {
+func marked(s model.Service, owner, source string) model.Service {
 	s.Meta = map[string]string{model.MetaOwner: owner, model.MetaSource: source}
 	return s
 }
 
-func withTags(s core.Service, tags ...string) core.Service {
+func withTags(s model.Service, tags ...string) model.Service {
 	s.Tags = tags
 	return s
 }
 
 // byTag denies the tag "deny", fails on "error", and rejects all checks on "reject".
-var byTag = providertest.AdmitFunc(func(req core.Request) core.Decision {
-	d := core.Decision{Verdict: core.Allow, Service: req.Service}
+var byTag = providertest.AdmitFunc(func(req model.Request) model.Decision {
+	d := model.Decision{Verdict: model.Allow, Service: req.Service}
 	switch tags := req.Service.Tags; {
 	case slices.Contains(tags, "deny"):
-		d.Verdict, d.Denials = core.Deny, []core.Message{{Hook: "test", Message: "no"}}
+		d.Verdict, d.Denials = model.Deny, []model.Message{{Hook: "test", Message: "no"}}
 	case slices.Contains(tags, "error"):
-		d.Verdict, d.Errors = core.Error, []core.Message{{Hook: "test", Message: "trap"}}
+		d.Verdict, d.Errors = model.Error, []model.Message{{Hook: "test", Message: "trap"}}
 	case slices.Contains(tags, "reject"):
-		d.Service.Checks, d.RejectedChecks = nil, []core.RejectedCheck{{Hook: "test", ID: "c", Reason: "no"}}
+		d.Service.Checks, d.RejectedChecks = nil, []model.RejectedCheck{{Hook: "test", ID: "c", Reason: "no"}}
 	}
 	return d
 })

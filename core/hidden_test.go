@@ -10,24 +10,25 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/providertest"
 )
 
-func withOwnToken(s core.Service) core.Service {
+func withOwnToken(s model.Service) model.Service {
 	s.Token = "own"
 	return s
 }
 
 func TestACheckOfTheNodeThatAnEmptyListingHidIsNotTaken(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
-		r.agent.PutCheck("", core.Check{ID: "disk"})
+		r.agent.PutCheck("", model.Check{ID: "disk"})
 		r.opts.Providers[core.DefaultProvider] = (&recovering{Fake: r.agent}).failFor(time.Second)
 		r.restart()
 		r.pass(2 * time.Second) // the agent sees again, and the next resync is far off
 		r.declare(service("thief", "disk"))
 		r.pass(time.Minute)
 		r.wantIDs("")
-		r.wantState("thief", core.StateConflict, "node")
+		r.wantState("thief", model.StateConflict, "node")
 	})
 }
 
@@ -37,11 +38,11 @@ func TestAPrivateServiceThatCanBeReadAgainKeepsItsCheck(t *testing.T) {
 		r.restart()
 		db := withOwnToken(service("db"))
 		r.given(db)
-		r.agent.PutCheck("db", core.Check{ID: "theirs"})
+		r.agent.PutCheck("db", model.Check{ID: "theirs"})
 		var sees atomic.Bool
 		r.agent.SetFault(func(_ context.Context, call string, apply func() error) error {
 			if call == "get db" && !sees.Load() {
-				return core.ErrRefused
+				return model.ErrRefused
 			}
 			return apply()
 		})
@@ -50,13 +51,13 @@ func TestAPrivateServiceThatCanBeReadAgainKeepsItsCheck(t *testing.T) {
 		r.declare(db, withOwnToken(service("thief", "theirs")))
 		r.pass(time.Minute)
 		r.wantIDs("db")
-		r.wantState("thief", core.StateConflict, "theirs")
+		r.wantState("thief", model.StateConflict, "theirs")
 	})
 }
 
 func TestPrivateServicesAreNotAllReadBeforeEachWrite(t *testing.T) {
 	fake := providertest.NewFake()
-	var services []core.Service
+	var services []model.Service
 	for i := range 50 {
 		services = append(services, withOwnToken(service(fmt.Sprint("web", i))))
 	}

@@ -15,11 +15,12 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
-func numbered(n int, prefix string) (services []core.Service) {
+func numbered(n int, prefix string) (services []model.Service) {
 	for i := range n {
 		services = append(services, service(fmt.Sprint(prefix, i)))
 	}
@@ -28,12 +29,12 @@ func numbered(n int, prefix string) (services []core.Service) {
 
 func TestSlowDecisionsDelayANewServiceByOneTimeout(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
-		r.SetAdmitter(providertest.AdmitFunc(func(req core.Request) core.Decision {
+		r.SetAdmitter(providertest.AdmitFunc(func(req model.Request) model.Decision {
 			if req.Service.ID == "web" {
 				return byTag(req)
 			}
 			time.Sleep(time.Second)
-			return core.Decision{Verdict: core.Error, Errors: []core.Message{{Hook: "test", Message: "timeout"}}}
+			return model.Decision{Verdict: model.Error, Errors: []model.Message{{Hook: "test", Message: "timeout"}}}
 		}))
 		slow := numbered(600, "slow")
 		r.declare(slow...)
@@ -48,13 +49,13 @@ func TestAStalledObserverOrLogStopsNothingElse(t *testing.T) {
 		reader, writer := io.Pipe()
 		release := make(chan struct{})
 		r.opts.Logger = hclog.New(&hclog.LoggerOptions{Output: writer})
-		r.opts.Observers = []core.Observer{{Decision: func(core.SourceInfo, core.Decision) { <-release }}}
+		r.opts.Observers = []model.Observer{{Decision: func(model.SourceInfo, model.Decision) { <-release }}}
 		r.opts.Sources = files(service("web"), service("db"))
 		r.restart()
 		r.agent.Remove("web")
 		r.pass(time.Minute)
 		r.wantIDs("db web")
-		r.wantState("web", core.StateSynced, "")
+		r.wantState("web", model.StateSynced, "")
 		r.stop()
 		close(release)
 		testenv.Must(r, reader.Close())
@@ -67,7 +68,7 @@ type lockedBuffer struct {
 }
 
 func TestTwoEnginesWithOneOwnerAndSourceBackOffAndSayWhy(t *testing.T) {
-	for name, theirs := range map[string]core.Service{
+	for name, theirs := range map[string]model.Service{
 		"other services": service("db"),
 		"other checks":   service("web", "b"),
 		"other tags":     withTags(service("web", "a"), "theirs"),
@@ -132,15 +133,15 @@ func TestTenTimesTheTroubleCostsAboutTenTimesAsMuch(t *testing.T) {
 
 func BenchmarkTenTimesTheBrokenFiles(b *testing.B) {
 	cost := func(n int) time.Duration {
-		engine, err := core.NewEngine(core.Options{Providers: map[string]core.Provider{core.DefaultProvider: providertest.NewFake()}})
+		engine, err := core.NewEngine(core.Options{Providers: map[string]model.Provider{core.DefaultProvider: providertest.NewFake()}})
 		testenv.Must(b, err)
-		var broken core.Snapshot
+		var broken model.Snapshot
 		for i := range n {
-			broken.Problems = append(broken.Problems, core.Problem{Origin: fmt.Sprint(i, ".hcl"), Message: strings.Repeat("x", 40)})
+			broken.Problems = append(broken.Problems, model.Problem{Origin: fmt.Sprint(i, ".hcl"), Message: strings.Repeat("x", 40)})
 		}
 		started := time.Now()
 		for range 200 {
-			testenv.Must(b, engine.Publish(core.SourceInfo{Name: "files"}, broken))
+			testenv.Must(b, engine.Publish(model.SourceInfo{Name: "files"}, broken))
 		}
 		return time.Since(started)
 	}
@@ -150,7 +151,7 @@ func BenchmarkTenTimesTheBrokenFiles(b *testing.B) {
 }
 
 func TestApplyReadsBeforeEachWrite(t *testing.T) {
-	for name, declared := range map[string][]core.Service{"withdrawn": nil, "changed": {withTags(service("web"), "v2")}, "new": {service("web")}} {
+	for name, declared := range map[string][]model.Service{"withdrawn": nil, "changed": {withTags(service("web"), "v2")}, "new": {service("web")}} {
 		agent := providertest.NewFake()
 		if name != "new" {
 			providertest.Apply(t, agent, core.Options{}, service("web"))
@@ -194,12 +195,12 @@ func TestAMoveOutOfAFailingProviderBacksOff(t *testing.T) {
 
 func TestAnEditDoesNotWaitBehindTheRetriesOfOthers(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
-		r.SetAdmitter(providertest.AdmitFunc(func(req core.Request) core.Decision {
+		r.SetAdmitter(providertest.AdmitFunc(func(req model.Request) model.Decision {
 			if len(req.Service.Tags) > 0 {
 				return byTag(req)
 			}
 			time.Sleep(time.Second)
-			return core.Decision{Verdict: core.Error, Errors: []core.Message{{Hook: "test", Message: "timeout"}}}
+			return model.Decision{Verdict: model.Error, Errors: []model.Message{{Hook: "test", Message: "timeout"}}}
 		}))
 		slow := numbered(600, "slow")
 		r.declare(append(slow, service("web"))...)

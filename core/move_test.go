@@ -7,11 +7,12 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
-var containers = core.SourceInfo{Kind: "docker", Name: "containers"}
+var containers = model.SourceInfo{Kind: "docker", Name: "containers"}
 
 // late is a source whose only report takes a while.
 type late struct {
@@ -20,9 +21,9 @@ type late struct {
 	by   time.Duration
 }
 
-func (s late) Info() core.SourceInfo { return core.SourceInfo{Kind: s.kind, Name: s.Name} }
+func (s late) Info() model.SourceInfo { return model.SourceInfo{Kind: s.kind, Name: s.Name} }
 
-func (s late) Run(ctx context.Context, publish func(core.Snapshot)) error {
+func (s late) Run(ctx context.Context, publish func(model.Snapshot)) error {
 	select {
 	case <-time.After(s.by):
 		return s.Static.Run(ctx, publish)
@@ -41,17 +42,17 @@ var afreshWith = map[string]func(*rig, ...core.Source){
 }
 
 func TestAServiceMovesInPlaceToASourceThatReportsLast(t *testing.T) {
-	web := service("web").WithSidecar(&core.Service{})
+	web := service("web").WithSidecar(&model.Service{})
 	for name, startAfresh := range afreshWith {
 		for kind, by := range map[string]time.Duration{"file": time.Hour, "docker": 9 * time.Second} {
 			t.Run(name+", "+kind, func(t *testing.T) {
 				inVirtualTime(t, func(r *rig) {
 					r.reconfigure(files(web))
 					r.agent.Calls()
-					startAfresh(r, files()[0], late{providertest.Static{Name: "new", Services: []core.Service{web}}, kind, by})
+					startAfresh(r, files()[0], late{providertest.Static{Name: "new", Services: []model.Service{web}}, kind, by})
 					r.pass(by - time.Second)
 					r.wantWrites()
-					r.wantState("web", core.StateWithdrawn, `may have moved to source "new"`)
+					r.wantState("web", model.StateWithdrawn, `may have moved to source "new"`)
 					r.pass(time.Minute)
 					r.wantWrites("register web")
 					if _, source := r.held("web").Owner(); source != "new" {
@@ -67,14 +68,14 @@ func TestASidecarWaitsForTheSourceThatMakesItAService(t *testing.T) {
 	for name, startAfresh := range afreshWith {
 		t.Run(name, func(t *testing.T) {
 			inVirtualTime(t, func(r *rig) {
-				r.reconfigure(files(service("web").WithSidecar(&core.Service{})))
-				alone := providertest.Static{Name: "new", Services: []core.Service{service("web-sidecar-proxy")}}
+				r.reconfigure(files(service("web").WithSidecar(&model.Service{})))
+				alone := providertest.Static{Name: "new", Services: []model.Service{service("web-sidecar-proxy")}}
 				startAfresh(r, files(service("web"))[0], late{alone, "docker", 5 * time.Second})
 				r.pass(time.Minute)
 				if writes := r.agent.Writes(); slices.Contains(writes, "deregister web-sidecar-proxy") {
 					t.Errorf("writes are %q", writes)
 				}
-				r.wantState("web-sidecar-proxy", core.StateSynced, "")
+				r.wantState("web-sidecar-proxy", model.StateSynced, "")
 			})
 		})
 	}
@@ -82,7 +83,7 @@ func TestASidecarWaitsForTheSourceThatMakesItAService(t *testing.T) {
 
 func TestASecondDeclarerThatReportsLaterDoesNotEndTheWait(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
-		web := []core.Service{service("web")}
+		web := []model.Service{service("web")}
 		r.reconfigure(files(web...))
 		r.reconfigure(append(files(web...), providertest.Static{Name: "second", Services: web}))
 		afreshWith["a reload"](r, files()[0], late{providertest.Static{Name: "second"}, "file", time.Second},
@@ -94,11 +95,11 @@ func TestASecondDeclarerThatReportsLaterDoesNotEndTheWait(t *testing.T) {
 
 func TestAServiceStaysWhileAnotherSourceIsUnsureOfItsID(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
-		testenv.Must(r, r.Publish(containers, core.Snapshot{Unknown: []string{"web"}}))
+		testenv.Must(r, r.Publish(containers, model.Snapshot{Unknown: []string{"web"}}))
 		r.given(service("web"), service("db"))
 		r.given()
 		r.wantIDs("web")
-		testenv.Must(r, r.Publish(containers, core.Snapshot{}))
+		testenv.Must(r, r.Publish(containers, model.Snapshot{}))
 		r.pass(time.Second)
 		r.wantIDs("")
 	})
@@ -108,7 +109,7 @@ func TestDockerThatNeverReportsDelaysRemovalsByTenSeconds(t *testing.T) {
 	for name, startAfresh := range afreshWith {
 		t.Run(name, func(t *testing.T) {
 			inVirtualTime(t, func(r *rig) {
-				r.reconfigure([]core.Source{providertest.Static{Name: "old", Services: []core.Service{service("web")}}})
+				r.reconfigure([]model.Source{providertest.Static{Name: "old", Services: []model.Service{service("web")}}})
 				startAfresh(r, providertest.Static{Name: "old"}, late{providertest.Static{Name: "hangs"}, "docker", time.Hour})
 				r.pass(9 * time.Second)
 				r.wantIDs("web")
@@ -125,16 +126,16 @@ func TestADeathThatWasSeenWaitsForNoOtherSource(t *testing.T) {
 		testenv.Must(r, r.Publish(containers, providertest.Snapshot(service("web"))))
 		r.pass(time.Second)
 		r.wantIDs("web")
-		testenv.Must(r, r.Publish(containers, core.Snapshot{}))
+		testenv.Must(r, r.Publish(containers, model.Snapshot{}))
 		r.pass(3 * time.Second)
 		r.wantIDs("")
 	})
 }
 
-func unreadable(files ...string) core.Snapshot {
-	snapshot := core.Snapshot{Partial: true}
+func unreadable(files ...string) model.Snapshot {
+	snapshot := model.Snapshot{Partial: true}
 	for _, file := range files {
-		snapshot.Problems = append(snapshot.Problems, core.Problem{Origin: file, Message: "permission denied"})
+		snapshot.Problems = append(snapshot.Problems, model.Problem{Origin: file, Message: "permission denied"})
 	}
 	return snapshot
 }
@@ -154,11 +155,11 @@ func TestAWithdrawalWaitsForAPeerWhateverTheAgeOfItsError(t *testing.T) {
 					r.publish("other", unreadable("web.hcl"))
 				}
 				r.pass(time.Hour)
-				r.wantState("web", core.StateWithdrawn, `source "other", which could not be read in full`)
+				r.wantState("web", model.StateWithdrawn, `source "other", which could not be read in full`)
 
-				r.publish("other", core.Snapshot{}) // as while an editor replaces the file
+				r.publish("other", model.Snapshot{}) // as while an editor replaces the file
 				r.pass(time.Second)
-				r.wantState("web", core.StateWithdrawn, `until source "other" has been without it for 2s`)
+				r.wantState("web", model.StateWithdrawn, `until source "other" has been without it for 2s`)
 				r.pass(2 * time.Second)
 				r.wantIDs("")
 			})
@@ -169,18 +170,18 @@ func TestAWithdrawalWaitsForAPeerWhateverTheAgeOfItsError(t *testing.T) {
 // failedDocker is a source of containers whose daemon is down.
 type failedDocker struct{ silent }
 
-func (failedDocker) Info() core.SourceInfo { return containers }
+func (failedDocker) Info() model.SourceInfo { return containers }
 
 func TestAServiceWaitsForDockerThatDeclaredItBeforeAReload(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
-		web := service("web").WithSidecar(&core.Service{})
-		running := late{providertest.Static{Name: containers.Name, Services: []core.Service{web}}, "docker", 0}
+		web := service("web").WithSidecar(&model.Service{})
+		running := late{providertest.Static{Name: containers.Name, Services: []model.Service{web}}, "docker", 0}
 		r.reconfigure(files(web, service("db")))
 		r.reconfigure(append(files(web, service("db")), running))
 		for range 2 {
 			r.reconfigure(append(files(), failedDocker{silent{context.DeadlineExceeded}}))
 			r.wantIDs("web web-sidecar-proxy")
-			r.wantState("web", core.StateWithdrawn, `may have moved to source "containers"`)
+			r.wantState("web", model.StateWithdrawn, `may have moved to source "containers"`)
 		}
 		running.Services = nil
 		r.reconfigure(append(files(), running))

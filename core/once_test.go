@@ -29,12 +29,12 @@ func TestPlanShowsWhatApplyWrites(t *testing.T) {
 	providertest.Apply(t, agent, core.Options{}, service("old", "kept"), service("same"), service("edit"))
 	agent.Calls()
 	// "new" can have its check only once "old" is gone, and "twin" never.
-	next := []core.Service{service("new", "kept"), service("same"), withTags(service("edit"), "x"), service("twin", "KEPT")}
+	next := []model.Service{service("new", "kept"), service("same"), withTags(service("edit"), "x"), service("twin", "KEPT")}
 	want := []string{"update edit", "register new", "deregister old", "edit synced", "new synced", "same synced", "twin conflict"}
 
 	engine, err := core.NewEngine(core.Options{
-		Providers: map[string]core.Provider{core.DefaultProvider: agent},
-		Sources:   []core.Source{providertest.Static{Name: "files", Services: next}},
+		Providers: map[string]model.Provider{core.DefaultProvider: agent},
+		Sources:   []model.Source{providertest.Static{Name: "files", Services: next}},
 	})
 	testenv.Must(t, err)
 	plan, err := engine.Plan(t.Context())
@@ -67,7 +67,7 @@ func TestApplyRepeatsUnknownResultsAndDoesWhatItCan(t *testing.T) {
 		agent.SetFault(func(_ context.Context, call string, apply func() error) error {
 			switch call {
 			case "register refused":
-				return core.ErrRefused
+				return model.ErrRefused
 			case "register broken":
 				return errors.New(": 500")
 			case "register flaky":
@@ -87,11 +87,11 @@ func TestBadOptionsAreNamed(t *testing.T) {
 	files := providertest.Static{Name: "files"}
 	for want, opts := range map[string]core.Options{
 		`owner "a b"`:           {Owner: "a b"},
-		`"files" is in use`:     {Sources: []core.Source{files}, PruneSources: []string{"files"}},
+		`"files" is in use`:     {Sources: []model.Source{files}, PruneSources: []string{"files"}},
 		`"gateway" is reserved`: {PruneSources: []string{model.GatewaySource}},
 		"every service":         {LegacyIDPrefixes: []string{""}},
 	} {
-		opts.Providers = map[string]core.Provider{core.DefaultProvider: providertest.NewFake()}
+		opts.Providers = map[string]model.Provider{core.DefaultProvider: providertest.NewFake()}
 		_, err := core.NewEngine(opts)
 		testenv.WantError(t, err, want)
 	}

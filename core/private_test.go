@@ -8,14 +8,15 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
 // unlisted is an agent whose services only their own tokens may see.
-type unlisted struct{ core.Provider }
+type unlisted struct{ model.Provider }
 
-func (unlisted) List(context.Context) (core.Listing, error) { return core.Listing{}, nil }
+func (unlisted) List(context.Context) (model.Listing, error) { return model.Listing{}, nil }
 
 func failReads(_ context.Context, call string, apply func() error) error {
 	if strings.HasPrefix(call, "get ") {
@@ -54,7 +55,7 @@ func TestAPrivateServiceThatCannotBeReadIsNotTakenForAbsent(t *testing.T) {
 	private("held by another", func(r *rig) {
 		r.agent.Put(service("web"))
 		r.agent.SetFault(failReads)
-		testenv.Must(r, r.Publish(core.SourceInfo{Name: "files"}, providertest.Snapshot(web)))
+		testenv.Must(r, r.Publish(model.SourceInfo{Name: "files"}, providertest.Snapshot(web)))
 		r.pass(time.Minute)
 		r.wantWrites()
 	})
@@ -63,7 +64,7 @@ func TestAPrivateServiceThatCannotBeReadIsNotTakenForAbsent(t *testing.T) {
 		r.agent.SetFault(failReads)
 		engine, err := core.NewEngine(r.opts)
 		testenv.Must(r, err)
-		testenv.Must(r, engine.Publish(core.SourceInfo{Name: "files"}, providertest.Snapshot(web)))
+		testenv.Must(r, engine.Publish(model.SourceInfo{Name: "files"}, providertest.Snapshot(web)))
 		_, _ = engine.Apply(r.Context())
 		r.wantWrites()
 	})
@@ -80,7 +81,7 @@ func TestAnEmptyListingDoesNotMakeAnIDFree(t *testing.T) {
 		r.wantWrites()
 
 		report := providertest.Apply(r, unlisted{r.agent}, core.Options{}, service("theirs"), service("ours"))
-		if r.wantWrites("register ours"); report.Services[1].State != core.StateConflict {
+		if r.wantWrites("register ours"); report.Services[1].State != model.StateConflict {
 			r.Errorf("got %+v", report.Services[1])
 		}
 	})

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/providertest"
 )
 
@@ -32,7 +32,7 @@ type chaos struct {
 	mu     sync.Mutex
 	faults *rand.Rand
 	// declared is each source's services; withdrawn is when an ID was last not among them.
-	declared  map[string]map[string]core.Service
+	declared  map[string]map[string]model.Service
 	withdrawn map[string]time.Time
 }
 
@@ -46,7 +46,7 @@ func newChaos(r *rig, seed uint64) *chaos {
 	r.restart()
 	return &chaos{
 		rig: r, edits: rand.New(rand.NewPCG(seed, 1)), faults: rand.New(rand.NewPCG(seed, 2)),
-		declared: map[string]map[string]core.Service{"files": {}, "other": {}}, withdrawn: map[string]time.Time{},
+		declared: map[string]map[string]model.Service{"files": {}, "other": {}}, withdrawn: map[string]time.Time{},
 	}
 }
 
@@ -100,9 +100,9 @@ func (c *chaos) fault(_ context.Context, call string, apply func() error) error 
 	time.Sleep(delay)
 	switch outcome {
 	case 0:
-		return core.ErrUnavailable
+		return model.ErrUnavailable
 	case 1:
-		return core.ErrRefused
+		return model.ErrRefused
 	case 2:
 		return errors.New("timeout")
 	case 3:
@@ -118,9 +118,9 @@ func (c *chaos) step() {
 	case 0, 1, 2, 3:
 		c.edit(source, id, c.randomService(id))
 	case 4:
-		c.edit(source, id, core.Service{})
+		c.edit(source, id, model.Service{})
 	case 5:
-		c.publish(source, core.Snapshot{Partial: true})
+		c.publish(source, model.Snapshot{Partial: true})
 	case 6:
 		c.agent.Remove(ours)
 	case 7:
@@ -128,7 +128,7 @@ func (c *chaos) step() {
 	case 8:
 		if s, _, ok := c.agent.Service(ours); ok {
 			c.agent.Put(withTags(s, "drift"))
-			c.agent.PutCheck(ours, core.Check{ID: "foreign-on-" + ours})
+			c.agent.PutCheck(ours, model.Check{ID: "foreign-on-" + ours})
 		}
 	case 9:
 		c.restart()
@@ -136,20 +136,20 @@ func (c *chaos) step() {
 	}
 }
 
-func (c *chaos) randomService(id string) core.Service {
+func (c *chaos) randomService(id string) model.Service {
 	s := withTags(service(id), pick(c.edits, "v1", "v2", "v3", "v4", "deny", "error", "reject"))
 	for _, checkID := range []string{id + "-1", id + "-2", "shared", "foreign"} {
 		if c.edits.IntN(len(checkID)) == 0 {
-			s.Checks = append(s.Checks, pick(c.edits, core.Check{ID: checkID, TTL: "10s"}, core.Check{ID: checkID, TCP: "a:1", Interval: "10s"}))
+			s.Checks = append(s.Checks, pick(c.edits, model.Check{ID: checkID, TTL: "10s"}, model.Check{ID: checkID, TCP: "a:1", Interval: "10s"}))
 		}
 	}
 	if c.edits.IntN(4) == 0 {
-		s = s.WithSidecar(&core.Service{})
+		s = s.WithSidecar(&model.Service{})
 	}
 	return s
 }
 
-func (c *chaos) edit(source, id string, s core.Service) {
+func (c *chaos) edit(source, id string, s model.Service) {
 	c.mu.Lock()
 	if c.declared[source][id].Name == "" || s.Name == "" {
 		c.withdrawn[id] = time.Now()
@@ -160,7 +160,7 @@ func (c *chaos) edit(source, id string, s core.Service) {
 }
 
 func (c *chaos) publishSource(source string) {
-	var services []core.Service
+	var services []model.Service
 	for _, id := range serviceIDs {
 		if s := c.declared[source][id]; s.Name != "" {
 			services = append(services, s)
@@ -183,10 +183,10 @@ func (c *chaos) wantConverged() {
 			c.Errorf("%s is withdrawn and still registered", id)
 		}
 		for _, status := range statuses {
-			refused := status.Decision.Verdict != core.Allow || len(status.Decision.RejectedChecks) > 0
+			refused := status.Decision.Verdict != model.Allow || len(status.Decision.RejectedChecks) > 0
 			contested := len(statuses) > 1 || strings.Contains(status.Reason, `"shared"`) || strings.Contains(status.Reason, `"foreign"`)
-			if status.State != core.StateSynced {
-				if !refused && (status.State != core.StateConflict || !contested) {
+			if status.State != model.StateSynced {
+				if !refused && (status.State != model.StateConflict || !contested) {
 					c.Errorf("%s is %s for no reason: %s", id, status.State, status.Reason)
 				}
 				continue

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
@@ -21,7 +21,7 @@ func (portRule) Validate(_ context.Context, in *hooks.Input) (v hooks.Validation
 	if in.Service.Port < 1024 {
 		v.Deny = []string{fmt.Sprint("port ", in.Service.Port)}
 	}
-	if slices.ContainsFunc(in.Service.Checks, func(c core.Check) bool { return c.ID == "old" }) {
+	if slices.ContainsFunc(in.Service.Checks, func(c model.Check) bool { return c.ID == "old" }) {
 		v.RejectChecks = []hooks.Rejection{{ID: "old", Reason: "no"}}
 	}
 	return v, nil
@@ -50,11 +50,11 @@ func (r *rig) setRule(mode hooks.Mode) {
 }
 
 // givenViolator registers a service before the rule becomes a ratchet.
-func (r *rig) givenViolator(s core.Service) {
+func (r *rig) givenViolator(s model.Service) {
 	r.setRule(hooks.Warn)
 	r.given(s)
 	r.setRule(hooks.Ratchet)
-	r.wantState(s.ID, core.StateSynced, "")
+	r.wantState(s.ID, model.StateSynced, "")
 	r.wantWrites()
 }
 
@@ -62,38 +62,38 @@ func TestRatchetLetsAViolatorChangeButNotWorsen(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		db := service("db", "old", "alive")
 		r.givenViolator(db)
-		db.Checks = []core.Check{db.Checks[0], {ID: "alive", TTL: "5s"}}
+		db.Checks = []model.Check{db.Checks[0], {ID: "alive", TTL: "5s"}}
 		r.declare(withTags(db, "primary"), service("new"))
 		r.wantWrites("register db")
-		r.wantState("db", core.StateSynced, "")
-		r.wantState("new", core.StateDenied, "port 80")
+		r.wantState("db", model.StateSynced, "")
+		r.wantState("new", model.StateDenied, "port 80")
 
 		db.Port = 81
 		r.declare(db)
-		r.wantState("db", core.StateRetained, "port 81")
+		r.wantState("db", model.StateRetained, "port 81")
 		db.Port = 8080
 		r.declare(db)
 		r.wantWrites("register db")
 		db.Port = 80
 		r.declare(db)
-		r.wantState("db", core.StateRetained, "port 80")
+		r.wantState("db", model.StateRetained, "port 80")
 		r.wantWrites()
 	})
 }
 
 func TestRatchetRecognisesAServiceAfterARestart(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
-		db := service("db", "old", "alive").WithSidecar(&core.Service{Checks: []core.Check{{ID: "proxy", TTL: "9s"}}})
+		db := service("db", "old", "alive").WithSidecar(&model.Service{Checks: []model.Check{{ID: "proxy", TTL: "9s"}}})
 		r.givenViolator(db)
 		var decisions, denials atomic.Int32
-		r.opts.Observers = []core.Observer{{Decision: func(_ core.SourceInfo, d core.Decision) {
+		r.opts.Observers = []model.Observer{{Decision: func(_ model.SourceInfo, d model.Decision) {
 			decisions.Add(1)
 			denials.Add(int32(len(d.Denials) + len(d.RejectedChecks)))
 		}}}
 		r.restart()
 		r.declare(withTags(db, "primary"))
 		r.pass(time.Hour)
-		r.wantState("db", core.StateSynced, "")
+		r.wantState("db", model.StateSynced, "")
 		r.wantWrites("register db")
 		if decisions.Load() != 1 || denials.Load() != 0 {
 			t.Errorf("%d decisions with %d refusals were reported, want one with none", decisions.Load(), denials.Load())
@@ -110,12 +110,12 @@ func TestRatchetDeniesWhatItCannotEstablish(t *testing.T) {
 			inVirtualTime(t, func(r *rig) {
 				r.givenViolator(service("db", "alive"))
 				var decisions atomic.Int32
-				r.opts.Observers = []core.Observer{{Decision: func(core.SourceInfo, core.Decision) { decisions.Add(1) }}}
+				r.opts.Observers = []model.Observer{{Decision: func(model.SourceInfo, model.Decision) { decisions.Add(1) }}}
 				r.restart()
 				declare(r)
-				r.agent.SetStatus("alive", core.Passing)
+				r.agent.SetStatus("alive", model.Passing)
 				r.pass(time.Hour)
-				r.wantState("db", core.StateRetained, "port 80")
+				r.wantState("db", model.StateRetained, "port 80")
 				r.wantWrites()
 				if decisions.Load() != 1 {
 					t.Errorf("it was judged %d times", decisions.Load())
@@ -129,10 +129,10 @@ func TestRatchetFollowsTheRegisteredVersion(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		r.setRule(hooks.Ratchet)
 		r.given(service("db"))
-		r.wantState("db", core.StateDenied, "port 80")
+		r.wantState("db", model.StateDenied, "port 80")
 		r.agent.Put(marked(service("db"), "default", "files"))
 		r.pass(time.Minute)
-		r.wantState("db", core.StateSynced, "")
+		r.wantState("db", model.StateSynced, "")
 
 		r.agent.Remove("db") // as a restart of the agent may
 		r.pass(2 * time.Minute)
@@ -141,7 +141,7 @@ func TestRatchetFollowsTheRegisteredVersion(t *testing.T) {
 		r.given()
 		r.wantIDs("")
 		r.declare(service("db"))
-		r.wantState("db", core.StateDenied, "port 80")
+		r.wantState("db", model.StateDenied, "port 80")
 	})
 }
 
@@ -150,12 +150,12 @@ func TestRatchetKeepsACheckThatWasJudgedBeforeTheAgentAnswered(t *testing.T) {
 		db := service("db", "old", "alive")
 		db.Port = 8080
 		r.givenViolator(db)
-		r.agent.SetFault(func(context.Context, string, func() error) error { return core.ErrUnavailable })
+		r.agent.SetFault(func(context.Context, string, func() error) error { return model.ErrUnavailable })
 		r.restart()
 		r.given(db)
 		r.agent.SetFault(nil)
 		r.pass(time.Hour)
-		r.wantState("db", core.StateSynced, "")
+		r.wantState("db", model.StateSynced, "")
 		r.wantWrites()
 	})
 }

@@ -7,21 +7,22 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
-func files(services ...core.Service) []core.Source {
-	return []core.Source{providertest.Static{Name: "files", Services: services}}
+func files(services ...core.Service) []model.Source {
+	return []model.Source{providertest.Static{Name: "files", Services: services}}
 }
 
-func (r *rig) reconfigure(sources []core.Source) {
+func (r *rig) reconfigure(sources []model.Source) {
 	r.opts.Sources = sources
 	testenv.Must(r, r.Reconfigure(r.opts))
 	r.pass(time.Minute)
 }
 
-func privately(s core.Service) core.Service {
+func privately(s model.Service) model.Service {
 	s.Token = "own"
 	return s
 }
@@ -29,12 +30,12 @@ func privately(s core.Service) core.Service {
 func TestAReloadKeepsTheTokenOfAWithdrawnService(t *testing.T) {
 	for name, change := range map[string]func(*rig){
 		"the period":   func(r *rig) { r.opts.Resync = time.Second },
-		"the provider": func(r *rig) { r.opts.Providers = map[string]core.Provider{core.DefaultProvider: &unlisted{r.agent}} },
+		"the provider": func(r *rig) { r.opts.Providers = map[string]model.Provider{core.DefaultProvider: &unlisted{r.agent}} },
 	} {
 		t.Run(name, func(t *testing.T) {
 			inVirtualTime(t, func(r *rig) {
 				r.opts.Providers[core.DefaultProvider] = unlisted{r.agent}
-				r.reconfigure(files(privately(service("web").WithSidecar(&core.Service{}))))
+				r.reconfigure(files(privately(service("web").WithSidecar(&model.Service{}))))
 				r.wantIDs("web web-sidecar-proxy")
 				change(r)
 				r.reconfigure(files(privately(service("web"))))
@@ -48,7 +49,7 @@ func TestAReloadKeepsTheTokenOfAWithdrawnService(t *testing.T) {
 }
 
 func TestAPrivateServiceWithdrawnBeforeItWasEverSeenIsRemoved(t *testing.T) {
-	for _, failure := range []error{core.ErrUnavailable, core.ErrRefused} {
+	for _, failure := range []error{model.ErrUnavailable, model.ErrRefused} {
 		inVirtualTime(t, func(r *rig) {
 			r.opts.Providers[core.DefaultProvider] = unlisted{r.agent}
 			r.restart()
@@ -70,12 +71,12 @@ func TestAReloadRemovesNothingByItself(t *testing.T) {
 		r.reconfigure(files(service("web", "c")))
 		r.wantWrites("register web")
 		r.reconfigure(files(service("web", "c")))
-		r.reconfigure([]core.Source{silent{}})
-		r.wantState("web", core.StateSynced, "")
-		r.reconfigure([]core.Source{silent{context.DeadlineExceeded}})
-		r.wantState("web", core.StateWithdrawn, "in full")
+		r.reconfigure([]model.Source{silent{}})
+		r.wantState("web", model.StateSynced, "")
+		r.reconfigure([]model.Source{silent{context.DeadlineExceeded}})
+		r.wantState("web", model.StateWithdrawn, "in full")
 		r.reconfigure(nil)
-		r.wantState("web", core.StateOrphaned, "")
+		r.wantState("web", model.StateOrphaned, "")
 		r.wantWrites()
 	})
 }
@@ -83,14 +84,14 @@ func TestAReloadRemovesNothingByItself(t *testing.T) {
 func TestAReloadKeepsAServiceThatIsMovingToASourceWhichThenFails(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		r.opts.Admitter = byTag
-		r.reconfigure([]core.Source{providertest.Static{Name: "old", Services: []core.Service{service("web")}}})
+		r.reconfigure([]model.Source{providertest.Static{Name: "old", Services: []model.Service{service("web")}}})
 		emptied := providertest.Static{Name: "old"}
 		r.reconfigure(append(files(withTags(service("web"), "deny")), emptied))
 		r.wantWrites("register web")
 		for range 2 {
-			r.reconfigure([]core.Source{silent{context.DeadlineExceeded}, emptied})
+			r.reconfigure([]model.Source{silent{context.DeadlineExceeded}, emptied})
 			r.wantWrites()
-			r.wantState("web", core.StateWithdrawn, `may have moved to source "files"`)
+			r.wantState("web", model.StateWithdrawn, `may have moved to source "files"`)
 		}
 		r.reconfigure(append(files(), emptied))
 		r.wantWrites("deregister web")
@@ -106,7 +107,7 @@ func TestAReloadIsAllOrNothing(t *testing.T) {
 		bad.Sources, bad.Owner = files(), "other"
 		testenv.WantError(r, r.Reconfigure(bad), "cannot change")
 		r.pass(time.Minute)
-		r.wantState("web", core.StateSynced, "")
+		r.wantState("web", model.StateSynced, "")
 	})
 }
 
@@ -116,7 +117,7 @@ func TestAReloadToAnotherAgentLeavesTheFirstAsItIs(t *testing.T) {
 		first := r.agent
 		r.agent = providertest.NewFake()
 		r.agent.Put(service("old"))
-		r.opts.Providers = map[string]core.Provider{core.DefaultProvider: r.agent}
+		r.opts.Providers = map[string]model.Provider{core.DefaultProvider: r.agent}
 		r.reconfigure(files(service("web")))
 		r.wantWrites("register web")
 		if first.IDs() != "old web" {
@@ -131,7 +132,7 @@ func TestAReloadWritesNoDeclarationFromBeforeIt(t *testing.T) {
 		r.reconfigure(files(withTags(service("old"), "deny")))
 		r.wantIDs("")
 		r.opts.Admitter = nil
-		r.reconfigure([]core.Source{silent{}})
+		r.reconfigure([]model.Source{silent{}})
 		r.wantIDs("")
 	})
 }
@@ -141,7 +142,7 @@ type slowToStop struct {
 	running, most int
 }
 
-func (*slowToStop) Info() core.SourceInfo { return core.SourceInfo{Name: "files"} }
+func (*slowToStop) Info() model.SourceInfo { return model.SourceInfo{Name: "files"} }
 func (s *slowToStop) add(n int) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -150,7 +151,7 @@ func (s *slowToStop) add(n int) int {
 	return s.most
 }
 
-func (s *slowToStop) Run(ctx context.Context, _ func(core.Snapshot)) error {
+func (s *slowToStop) Run(ctx context.Context, _ func(model.Snapshot)) error {
 	s.add(1)
 	defer s.add(-1)
 	<-ctx.Done()
@@ -161,8 +162,8 @@ func (s *slowToStop) Run(ctx context.Context, _ func(core.Snapshot)) error {
 func TestAReloadDoesNotRunASourceTwiceAtOnce(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		s := &slowToStop{}
-		r.reconfigure([]core.Source{s})
-		r.reconfigure([]core.Source{s})
+		r.reconfigure([]model.Source{s})
+		r.reconfigure([]model.Source{s})
 		if s.add(0) > 1 {
 			r.Fatal("two calls of Run overlap")
 		}
@@ -175,7 +176,7 @@ func TestAServiceThatAnotherAgentLacksDoesNotCountAsReaped(t *testing.T) {
 		web.Checks[0].DeregisterCriticalServiceAfter = "1m"
 		r.reconfigure(files(web))
 		r.agent = providertest.NewFake()
-		r.opts.Providers = map[string]core.Provider{core.DefaultProvider: r.agent}
+		r.opts.Providers = map[string]model.Provider{core.DefaultProvider: r.agent}
 		testenv.Must(r, r.Reconfigure(r.opts))
 		r.pass(time.Second)
 		r.wantIDs("web")

@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
@@ -34,7 +33,7 @@ func TestAWithdrawalMustHold(t *testing.T) {
 func TestUnknownIsNotEmpty(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		r.given(service("web", "a", "b"), service("db"))
-		r.opts.Sources = []core.Source{silent{}}
+		r.opts.Sources = []model.Source{silent{}}
 		r.restart()
 		r.pass(time.Minute)
 		r.wantWrites()
@@ -44,7 +43,7 @@ func TestUnknownIsNotEmpty(t *testing.T) {
 		r.publish("files", partial)
 		r.pass(time.Minute)
 		r.wantIDs("cache db web")
-		r.wantState("db", core.StateWithdrawn, "in full")
+		r.wantState("db", model.StateWithdrawn, "in full")
 		if len(r.held("web").Tags) != 1 || r.agent.Check("b").ID == "" {
 			t.Error("a partial snapshot must update, and must not remove a check")
 		}
@@ -57,22 +56,22 @@ func TestUnknownIsNotEmpty(t *testing.T) {
 
 type silent struct{ err error }
 
-func (silent) Info() core.SourceInfo { return core.SourceInfo{Name: "files"} }
+func (silent) Info() model.SourceInfo { return model.SourceInfo{Name: "files"} }
 
-func (s silent) Run(context.Context, func(core.Snapshot)) error { return s.err }
+func (s silent) Run(context.Context, func(model.Snapshot)) error { return s.err }
 
 func TestAFailedSourceRemovesNothingAndOthersGoOn(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		r.given(service("web"))
 		r.agent.Put(marked(service("old"), "default", "other"))
-		r.opts.Sources = []core.Source{silent{errors.New("lost")}}
+		r.opts.Sources = []model.Source{silent{errors.New("lost")}}
 		r.restart()
 		r.publish("other", providertest.Snapshot(service("new")))
 		r.pass(time.Minute)
 		r.wantIDs("new old web") // old may have moved to the failed source
 		r.agent.Put(marked(service("dead"), "default", "containers"))
 		r.Resync()
-		testenv.Must(r, r.Publish(containers, core.Snapshot{}))
+		testenv.Must(r, r.Publish(containers, model.Snapshot{}))
 		r.pass(time.Second)
 		r.wantIDs("new old web")
 		r.wantWrites("register new", "deregister dead")
@@ -86,20 +85,20 @@ func TestWhatIsNotOursIsNeverTouched(t *testing.T) {
 		r.agent.Put(marked(service("client"), "default", model.GatewaySource))
 		r.agent.Put(marked(service("one-off"), "default", "apply"))
 		r.given(service("web", "ours"))
-		r.agent.PutCheck("web", core.Check{ID: "foreign"})
-		r.agent.PutCheck("web", core.Check{ID: "_service_maintenance:web"})
+		r.agent.PutCheck("web", model.Check{ID: "foreign"})
+		r.agent.PutCheck("web", model.Check{ID: "_service_maintenance:web"})
 		r.declare(service("web"))
 		r.pass(time.Minute)
 		r.wantWrites("deregister-check ours")
-		r.wantState("one-off", core.StateOrphaned, "")
+		r.wantState("one-off", model.StateOrphaned, "")
 
-		r.agent.PutCheck("", core.Check{ID: "node"})
+		r.agent.PutCheck("", model.Check{ID: "node"})
 		r.pass(time.Minute)
 		r.declare(service("web"), service("PLAIN"), service("theirs"), service("client"), service("a", "FOREIGN"), service("b", "node"))
 		r.pass(time.Minute)
 		r.wantWrites()
 		for id, holder := range map[string]string{"plain": "--adopt", "theirs": `owner "Default"`, "client": "gateway", "a": `service "web"`, "b": "node"} {
-			r.wantState(id, core.StateConflict, holder)
+			r.wantState(id, model.StateConflict, holder)
 		}
 
 		r.opts.Adopt = true
@@ -117,7 +116,7 @@ func TestAnIDTakenSinceTheLastListingIsNotOverwritten(t *testing.T) {
 		r.declare(service("web"))
 		r.pass(3 * time.Second)
 		r.wantWrites()
-		r.wantState("web", core.StateConflict, "")
+		r.wantState("web", model.StateConflict, "")
 	})
 }
 
@@ -127,7 +126,7 @@ func TestAServiceMovesBetweenSourcesInPlace(t *testing.T) {
 		r.publish("other", providertest.Snapshot(withTags(service("web", "c"), "other")))
 		r.pass(time.Minute)
 		r.wantWrites()
-		r.wantState("web", core.StateConflict, `source "files"`)
+		r.wantState("web", model.StateConflict, `source "files"`)
 
 		r.declare()
 		r.pass(time.Minute)
@@ -144,7 +143,7 @@ func TestAnIDDeclaredTwiceIsLeftAsItStands(t *testing.T) {
 		r.declare(withTags(service("WEB"), "copy"), service("web"))
 		r.pass(time.Minute)
 		r.wantWrites()
-		r.wantState("web", core.StateConflict, "also declared at WEB.hcl")
+		r.wantState("web", model.StateConflict, "also declared at WEB.hcl")
 	})
 }
 
@@ -158,7 +157,7 @@ func TestPolicyDoesNotTakeDownWhatRuns(t *testing.T) {
 			r.declare(moved)
 			r.pass(time.Minute)
 			r.wantWrites()
-			r.wantState("web", core.StateRetained, "ADDRESS MOVED")
+			r.wantState("web", model.StateRetained, "ADDRESS MOVED")
 
 			r.declare()
 			r.pass(3 * time.Second)
@@ -174,27 +173,27 @@ func TestOnlyAllowedServicesAreRegistered(t *testing.T) {
 		invalid.Port = 70000
 		r.given(withTags(service("a"), "deny"), withTags(service("b"), "error"), withTags(service("c", "c"), "reject"), invalid)
 		r.wantIDs("c")
-		r.wantState("a", core.StateDenied, "test: no")
-		r.wantState("b", core.StateFailing, "test: trap")
-		r.wantState("invalid", core.StateFailing, "70000")
+		r.wantState("a", model.StateDenied, "test: no")
+		r.wantState("b", model.StateFailing, "test: trap")
+		r.wantState("invalid", model.StateFailing, "70000")
 	})
 }
 
 func TestAnAdmitterIsNotTrusted(t *testing.T) {
-	for want, admit := range map[string]func(core.Service) core.Decision{
-		"unknown verdict": func(s core.Service) core.Decision { return core.Decision{Service: s} },
-		"changed the service's ID": func(core.Service) core.Decision {
-			return core.Decision{Verdict: core.Allow, Service: service("other")}
+	for want, admit := range map[string]func(model.Service) model.Decision{
+		"unknown verdict": func(s model.Service) model.Decision { return model.Decision{Service: s} },
+		"changed the service's ID": func(model.Service) model.Decision {
+			return model.Decision{Verdict: model.Allow, Service: service("other")}
 		},
-		"reserved": func(s core.Service) core.Decision {
-			return core.Decision{Verdict: core.Allow, Service: marked(s, "someone", "files")}
+		"reserved": func(s model.Service) model.Decision {
+			return model.Decision{Verdict: model.Allow, Service: marked(s, "someone", "files")}
 		},
 	} {
 		inVirtualTime(t, func(r *rig) {
-			r.SetAdmitter(providertest.AdmitFunc(func(req core.Request) core.Decision { return admit(req.Service) }))
+			r.SetAdmitter(providertest.AdmitFunc(func(req model.Request) model.Decision { return admit(req.Service) }))
 			r.given(service("web"))
 			r.wantIDs("")
-			r.wantState("web", core.StateFailing, want)
+			r.wantState("web", model.StateFailing, want)
 		})
 	}
 }
@@ -203,7 +202,7 @@ func TestAnUnknownIDStaysWhileOthersGo(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		r.given(service("web"), service("db"))
 		r.restart()
-		r.publish("files", core.Snapshot{Unknown: []string{"web"}})
+		r.publish("files", model.Snapshot{Unknown: []string{"web"}})
 		r.pass(time.Minute)
 		r.wantIDs("web")
 		r.declare()
@@ -212,10 +211,10 @@ func TestAnUnknownIDStaysWhileOthersGo(t *testing.T) {
 }
 
 func TestAProxyStaysWhileItsNewFormIsDenied(t *testing.T) {
-	alone, nested := service("web-sidecar-proxy"), service("web").WithSidecar(&core.Service{})
-	for name, edit := range map[string]struct{ before, denied, allowed []core.Service }{
-		"into a sidecar": {[]core.Service{service("web"), alone}, []core.Service{withTags(nested, "deny")}, []core.Service{nested}},
-		"out of one":     {[]core.Service{nested}, []core.Service{service("web"), withTags(alone, "deny")}, []core.Service{service("web"), alone}},
+	alone, nested := service("web-sidecar-proxy"), service("web").WithSidecar(&model.Service{})
+	for name, edit := range map[string]struct{ before, denied, allowed []model.Service }{
+		"into a sidecar": {[]model.Service{service("web"), alone}, []model.Service{withTags(nested, "deny")}, []model.Service{nested}},
+		"out of one":     {[]model.Service{nested}, []model.Service{service("web"), withTags(alone, "deny")}, []model.Service{service("web"), alone}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inVirtualTime(t, func(r *rig) {
@@ -226,7 +225,7 @@ func TestAProxyStaysWhileItsNewFormIsDenied(t *testing.T) {
 				r.wantWrites()
 				r.declare(edit.allowed...)
 				r.pass(time.Minute)
-				r.wantState("web", core.StateSynced, "")
+				r.wantState("web", model.StateSynced, "")
 				if writes := r.agent.Writes(); len(writes) == 0 || slices.Contains(writes, "deregister web-sidecar-proxy") {
 					r.Errorf("once allowed, the writes are %q", writes)
 				}
@@ -241,7 +240,7 @@ func TestALegacyServiceStaysWhileItsIDIsUnknown(t *testing.T) {
 		r.agent.Put(service("old-b"))
 		r.opts.LegacyIDPrefixes = []string{"old-"}
 		r.restart()
-		r.publish("files", core.Snapshot{Unknown: []string{"OLD-a"}})
+		r.publish("files", model.Snapshot{Unknown: []string{"OLD-a"}})
 		r.pass(time.Minute)
 		r.wantIDs("old-a")
 	})
@@ -262,9 +261,9 @@ func TestAFirstReportThatIsPartialIsGivenAsTheReason(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		r.agent.Put(marked(service("web"), "default", "files"))
 		r.pass(time.Minute)
-		r.publish("files", core.Snapshot{Partial: true})
+		r.publish("files", model.Snapshot{Partial: true})
 		r.pass(time.Hour)
-		r.wantState("web", core.StateWithdrawn, "in full")
+		r.wantState("web", model.StateWithdrawn, "in full")
 	})
 }
 
@@ -281,7 +280,7 @@ func TestACheckThatAnotherServiceTakesDuringAWriteStaysWithIt(t *testing.T) {
 		})
 		r.declare(withTags(service("web", "c"), "v2"))
 		r.agent.SetFault(nil)
-		r.agent.PutCheck("foreign", core.Check{ID: "c", Type: core.CheckTTL})
+		r.agent.PutCheck("foreign", model.Check{ID: "c", Type: model.CheckTTL})
 		r.Resync()
 		r.pass(time.Minute)
 		if got := r.agent.Check("c").ServiceID; got != "foreign" {
@@ -292,8 +291,8 @@ func TestACheckThatAnotherServiceTakesDuringAWriteStaysWithIt(t *testing.T) {
 
 func TestAPartialSnapshotWithdrawsOnlyWhatItNames(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
-		r.given(service("seen").WithSidecar(&core.Service{}), service("unseen"), service("doubted"))
-		r.publish("files", core.Snapshot{Partial: true, Withdrawn: []string{"SEEN", "doubted", ""}, Unknown: []string{"doubted"}})
+		r.given(service("seen").WithSidecar(&model.Service{}), service("unseen"), service("doubted"))
+		r.publish("files", model.Snapshot{Partial: true, Withdrawn: []string{"SEEN", "doubted", ""}, Unknown: []string{"doubted"}})
 		r.pass(time.Minute)
 		r.wantIDs("doubted unseen")
 	})
@@ -302,14 +301,14 @@ func TestAPartialSnapshotWithdrawsOnlyWhatItNames(t *testing.T) {
 func TestAnErrorRemovesNothingFromTheNamespaceThatHooksWouldSet(t *testing.T) {
 	registered := service("old-a")
 	registered.Namespace = "prod"
-	for name, registered := range map[string]core.Service{"legacy": registered, "of another source": marked(registered, "default", "before")} {
+	for name, registered := range map[string]model.Service{"legacy": registered, "of another source": marked(registered, "default", "before")} {
 		t.Run(name, func(t *testing.T) {
 			inVirtualTime(t, func(r *rig) {
 				r.agent.Put(registered)
 				r.opts.LegacyIDPrefixes, r.opts.Admitter = []string{"old-"}, byTag
 				r.restart()
 				r.declare(withTags(service("old-a"), "error"))
-				r.publish("before", core.Snapshot{})
+				r.publish("before", model.Snapshot{})
 				r.pass(time.Minute)
 				r.wantIDs("old-a")
 				r.declare(withTags(service("old-a"), "deny")) // which is known to be in another

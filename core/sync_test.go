@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/providertest"
 )
 
@@ -26,19 +26,19 @@ func TestOneChangeCostsOneReadAndItsWrites(t *testing.T) {
 		r.given(web, service("db"))
 		r.Resync() // an agent that was last seen empty is listed again before a write
 		r.given(web, service("db"))
-		r.agent.SetStatus("c", core.Passing)
+		r.agent.SetStatus("c", model.Passing)
 
 		web = withTags(web, "v2")
 		r.declare(web, service("db"))
 		wantCalls("get web", "register web")
-		web.Checks = []core.Check{{ID: "c", TTL: "1m"}}
+		web.Checks = []model.Check{{ID: "c", TTL: "1m"}}
 		r.declare(web, service("db"))
 		wantCalls("get web", "register-check c")
-		if r.agent.Check("c").Status != core.Passing {
+		if r.agent.Check("c").Status != model.Passing {
 			t.Error("the check lost its status")
 		}
 
-		web.Checks = []core.Check{{ID: "c", TCP: "192.0.2.1:80", Interval: "10s"}}
+		web.Checks = []model.Check{{ID: "c", TCP: "192.0.2.1:80", Interval: "10s"}}
 		r.declare(web, service("db"))
 		wantCalls("get web", "register-check c:replacing", "deregister-check c", "register-check c", "deregister-check c:replacing")
 	})
@@ -52,7 +52,7 @@ func TestDriftIsRepaired(t *testing.T) {
 			"register web ":    func() { r.agent.Remove("web") },
 			"register-check c": func() { r.agent.RemoveCheck("c") },
 			"register-check c ": func() {
-				r.agent.PutCheck("web", core.Check{ID: "c", Type: core.CheckTTL})
+				r.agent.PutCheck("web", model.Check{ID: "c", Type: model.CheckTTL})
 			},
 		} {
 			drift()
@@ -88,9 +88,9 @@ func TestOutsideTagsStayUnderTagOverride(t *testing.T) {
 func TestAReapedServiceReturnsCriticalWithBackoff(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		web := service("web")
-		web.Checks = []core.Check{{ID: "c", TTL: "10s", Status: core.Passing, DeregisterCriticalServiceAfter: "1m"}}
+		web.Checks = []model.Check{{ID: "c", TTL: "10s", Status: model.Passing, DeregisterCriticalServiceAfter: "1m"}}
 		r.given(web)
-		r.agent.SetStatus("c", core.Critical)
+		r.agent.SetStatus("c", model.Critical)
 		var absences []time.Duration
 		for range 6 {
 			r.pass(time.Minute)
@@ -100,7 +100,7 @@ func TestAReapedServiceReturnsCriticalWithBackoff(t *testing.T) {
 				r.pass(time.Second)
 			}
 			absences = append(absences, time.Since(reaped))
-			if status := r.agent.Check("c").Status; status != core.Critical {
+			if status := r.agent.Check("c").Status; status != model.Critical {
 				t.Fatalf("it came back %s", status)
 			}
 		}
@@ -133,7 +133,7 @@ func TestOneFailureDelaysNoOther(t *testing.T) {
 			}
 			return errors.New("timeout")
 		})
-		var services []core.Service
+		var services []model.Service
 		for i := range 8 {
 			services = append(services, service(fmt.Sprint("hang", i)))
 		}
@@ -141,7 +141,7 @@ func TestOneFailureDelaysNoOther(t *testing.T) {
 		r.pass(time.Minute)
 		r.declare(append(services, service("web"))...)
 		r.wantIDs("web")
-		r.wantState("hang0", core.StateFailing, "timeout")
+		r.wantState("hang0", model.StateFailing, "timeout")
 	})
 }
 
@@ -149,7 +149,7 @@ func TestARefusedWriteBacksOff(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		r.agent.SetFault(func(_ context.Context, call string, apply func() error) error {
 			if providertest.IsWrite(call) {
-				return core.ErrRefused
+				return model.ErrRefused
 			}
 			return apply()
 		})
@@ -178,12 +178,12 @@ func TestAWriteOfUnknownResultIsRepeatedThoughItReadsBackRight(t *testing.T) {
 
 func TestRunWaitsForTheProvider(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
-		r.agent.SetFault(func(context.Context, string, func() error) error { return core.ErrUnavailable })
+		r.agent.SetFault(func(context.Context, string, func() error) error { return model.ErrUnavailable })
 		r.restart()
 		r.declare(service("web"))
 		r.pass(time.Hour)
 		r.wantWrites()
-		r.wantState("web", core.StatePending, "waiting for consul")
+		r.wantState("web", model.StatePending, "waiting for consul")
 		r.agent.SetFault(nil)
 		r.pass(5 * time.Second)
 		r.wantIDs("web")
@@ -193,9 +193,9 @@ func TestRunWaitsForTheProvider(t *testing.T) {
 func TestServicesAreJudgedAgainOnlyForAReason(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		var judged atomic.Int32
-		admitter := providertest.AdmitFunc(func(req core.Request) core.Decision {
+		admitter := providertest.AdmitFunc(func(req model.Request) model.Decision {
 			judged.Add(1)
-			return core.Decision{Verdict: core.Allow, Service: withTags(req.Service, append(req.Service.Tags, "v"+req.Environment.ConsulVersion)...), Expires: time.Now().Add(time.Hour)}
+			return model.Decision{Verdict: model.Allow, Service: withTags(req.Service, append(req.Service.Tags, "v"+req.Environment.ConsulVersion)...), Expires: time.Now().Add(time.Hour)}
 		})
 		r.SetAdmitter(admitter)
 		for i, reason := range []func(){
@@ -241,10 +241,10 @@ func TestAMoveRegistersBeforeItRemoves(t *testing.T) {
 		r.opts.Providers["other"] = other
 		r.restart()
 		r.given(service("web", "c"))
-		r.agent.SetStatus("c", core.Passing)
+		r.agent.SetStatus("c", model.Passing)
 		other.SetFault(func(_ context.Context, call string, apply func() error) error {
 			if providertest.IsWrite(call) {
-				return core.ErrRefused
+				return model.ErrRefused
 			}
 			return apply()
 		})
@@ -257,7 +257,7 @@ func TestAMoveRegistersBeforeItRemoves(t *testing.T) {
 		other.SetFault(nil)
 		r.pass(2 * time.Minute)
 		r.wantIDs("")
-		if other.Check("c").Status != core.Passing {
+		if other.Check("c").Status != model.Passing {
 			t.Error("the service did not arrive healthy")
 		}
 	})
@@ -266,7 +266,7 @@ func TestAMoveRegistersBeforeItRemoves(t *testing.T) {
 func TestAMoveAtTheStartWaitsToLearnTheOldHealth(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		r.given(service("web", "c"))
-		r.agent.SetStatus("c", core.Passing)
+		r.agent.SetStatus("c", model.Passing)
 		r.agent.SetFault(func(_ context.Context, _ string, apply func() error) error {
 			time.Sleep(100 * time.Millisecond)
 			return apply()
@@ -277,7 +277,7 @@ func TestAMoveAtTheStartWaitsToLearnTheOldHealth(t *testing.T) {
 		moved := providertest.Snapshot(service("web", "c"))
 		moved.Entries[0].Provider = "other"
 		r.publish("files", moved)
-		if r.pass(time.Minute); other.Check("c").Status != core.Passing {
+		if r.pass(time.Minute); other.Check("c").Status != model.Passing {
 			t.Error("the service did not arrive healthy")
 		}
 	})
@@ -286,12 +286,12 @@ func TestAMoveAtTheStartWaitsToLearnTheOldHealth(t *testing.T) {
 func TestHealthThatTheSourceKnowsIsKeptEqual(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		r.SetAdmitter(byTag)
-		for tag, status := range map[string]core.Health{"v1": core.Passing, "v2": core.Warning} {
+		for tag, status := range map[string]model.Health{"v1": model.Passing, "v2": model.Warning} {
 			for _, tag := range []string{tag, "deny"} {
 				snapshot := providertest.Snapshot(withTags(service("web", "c"), tag))
-				snapshot.Entries[0].Health = map[string]core.Health{"c": status}
+				snapshot.Entries[0].Health = map[string]model.Health{"c": status}
 				r.publish("files", snapshot)
-				r.agent.SetStatus("c", core.Critical)
+				r.agent.SetStatus("c", model.Critical)
 				r.pass(time.Minute)
 				if got := r.agent.Check("c").Status; got != status {
 					t.Errorf("%s: the check is %s, not %s", tag, got, status)
@@ -309,7 +309,7 @@ func TestHealthThatTheSourceKnowsIsKeptEqual(t *testing.T) {
 func TestAStateThatStandsIsReportedOnceAndKeepsItsAge(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		var reports atomic.Int32
-		r.opts.Admitter, r.opts.Observers = byTag, []core.Observer{{Status: func(core.Status) { reports.Add(1) }}}
+		r.opts.Admitter, r.opts.Observers = byTag, []model.Observer{{Status: func(model.Status) { reports.Add(1) }}}
 		r.restart()
 		r.given(service("web"), withTags(service("db"), "deny"))
 		reports.Store(0)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/providertest"
 )
 
@@ -14,56 +15,56 @@ import (
 type acl struct {
 	*providertest.Fake
 	mu       sync.Mutex
-	revoked  core.Secret
+	revoked  model.Secret
 	refusals int
 	// readOnly keeps registrar's own token from removing anything.
 	readOnly bool
 }
 
-func (a *acl) revoke(t core.Secret) { a.mu.Lock(); defer a.mu.Unlock(); a.revoked = t }
-func (a *acl) refused() int         { a.mu.Lock(); defer a.mu.Unlock(); return a.refusals }
-func (a *acl) check(t core.Secret) error {
+func (a *acl) revoke(t model.Secret) { a.mu.Lock(); defer a.mu.Unlock(); a.revoked = t }
+func (a *acl) refused() int          { a.mu.Lock(); defer a.mu.Unlock(); return a.refusals }
+func (a *acl) check(t model.Secret) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if t != "" && t == a.revoked {
 		a.refusals++
-		return core.ErrRefused
+		return model.ErrRefused
 	}
 	return nil
 }
 
-func (a *acl) Get(ctx context.Context, ref core.Ref) (core.Listing, error) {
+func (a *acl) Get(ctx context.Context, ref model.Ref) (model.Listing, error) {
 	if err := a.check(ref.Token); err != nil {
-		return core.Listing{}, err
+		return model.Listing{}, err
 	}
 	return a.Fake.Get(ctx, ref)
 }
 
-func (a *acl) Register(ctx context.Context, s core.Service) error {
+func (a *acl) Register(ctx context.Context, s model.Service) error {
 	if err := a.check(s.Token); err != nil {
 		return err
 	}
 	return a.Fake.Register(ctx, s)
 }
 
-func (a *acl) Deregister(ctx context.Context, ref core.Ref) error {
+func (a *acl) Deregister(ctx context.Context, ref model.Ref) error {
 	if err := a.check(ref.Token); err != nil {
 		return err
 	}
 	if a.readOnly && ref.Token == "" {
-		return core.ErrRefused
+		return model.ErrRefused
 	}
 	return a.Fake.Deregister(ctx, ref)
 }
 
 func withACL(r *rig, readOnly bool) *acl {
 	a := &acl{Fake: r.agent, readOnly: readOnly}
-	r.opts.Providers = map[string]core.Provider{core.DefaultProvider: a}
+	r.opts.Providers = map[string]model.Provider{core.DefaultProvider: a}
 	r.restart()
 	return a
 }
 
-func withToken(s core.Service, t core.Secret) core.Service {
+func withToken(s model.Service, t model.Secret) model.Service {
 	s.Token = t
 	return s
 }
@@ -82,7 +83,7 @@ func TestATokenThatNeverWorkedDoesNotBlockARemoval(t *testing.T) {
 func TestARevokedTokenDoesNotBlockARemoval(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		a := withACL(r, false)
-		r.given(withToken(service("web").WithSidecar(&core.Service{}), "one"))
+		r.given(withToken(service("web").WithSidecar(&model.Service{}), "one"))
 		a.revoke("one")
 		r.declare()
 		r.pass(time.Minute)
@@ -93,11 +94,11 @@ func TestARevokedTokenDoesNotBlockARemoval(t *testing.T) {
 func TestADroppedSidecarIsRemovedWithItsParentsNewToken(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		a := withACL(r, false)
-		r.given(withToken(service("web").WithSidecar(&core.Service{}), "one"))
+		r.given(withToken(service("web").WithSidecar(&model.Service{}), "one"))
 		a.revoke("one")
 		r.given(withToken(service("web"), "two"))
 		r.pass(time.Hour)
-		r.wantState("web", core.StateSynced, "")
+		r.wantState("web", model.StateSynced, "")
 		r.wantIDs("web")
 	})
 }
@@ -105,7 +106,7 @@ func TestADroppedSidecarIsRemovedWithItsParentsNewToken(t *testing.T) {
 func TestASidecarDroppedWhileStoppedIsRemovedWithItsParentsToken(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		withACL(r, true)
-		r.given(withToken(service("web").WithSidecar(&core.Service{}), "one"))
+		r.given(withToken(service("web").WithSidecar(&model.Service{}), "one"))
 		r.restart()
 		r.given(withToken(service("web"), "one"))
 		r.pass(time.Hour)

@@ -7,7 +7,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/internal/testenv/modern"
 )
@@ -50,7 +50,7 @@ func TestATopLevelCheckFindsItsServiceByNamespace(t *testing.T) {
 	})
 	testenv.WantText(t, p.run(2, "check", "services"), "check.hcl:1", "give the check a namespace")
 	p.write("services/check.hcl", `check { id = "beat", name = "beat", service_id = "web", namespace = "Test", ttl = "1h" }`)
-	var result struct{ Decisions []core.Decision }
+	var result struct{ Decisions []model.Decision }
 	testenv.Must(t, json.Unmarshal([]byte(p.run(0, "check", "--format=json", "services")), &result))
 	checks := map[string]int{}
 	for _, d := range result.Decisions {

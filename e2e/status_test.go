@@ -14,7 +14,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/status"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
@@ -66,7 +66,7 @@ func (r running) await(want map[string]string) {
 	testenv.Eventually(r.t, fmt.Sprint("the states are ", want), func() bool {
 		missing := maps.Clone(want)
 		for _, s := range r.status().Services {
-			if state, reason, _ := strings.Cut(want[s.ID], " "); s.State == core.State(state) && strings.Contains(s.Reason, reason) {
+			if state, reason, _ := strings.Cut(want[s.ID], " "); s.State == model.State(state) && strings.Contains(s.Reason, reason) {
 				delete(missing, s.ID)
 			}
 		}

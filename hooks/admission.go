@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/support/overrun"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 )
@@ -27,13 +27,13 @@ type admission struct {
 	// hooks are those that the service is not exempt from.
 	hooks    []Hook
 	secrets  secrets
-	decision core.Decision
+	decision model.Decision
 	steps    []Step
 }
 
 // run admits a request with a's settings. After a hook has overrun it starts again from
 // a copy of them, so that it shares nothing with the abandoned call.
-func (a *admission) run(ctx context.Context, req core.Request) *admission {
+func (a *admission) run(ctx context.Context, req model.Request) *admission {
 	now := time.Now()
 	return overrun.Do(func(job *overrun.Job) *admission {
 		attempt := *a
@@ -43,12 +43,12 @@ func (a *admission) run(ctx context.Context, req core.Request) *admission {
 	})
 }
 
-func (a *admission) admit(ctx context.Context, req core.Request, now time.Time) {
+func (a *admission) admit(ctx context.Context, req model.Request, now time.Time) {
 	submitted := req.Service.WithDefaults()
 	d := &a.decision
-	*d = core.Decision{
+	*d = model.Decision{
 		ID: submitted.ID, Origin: req.Source.Origin, Service: submitted, Hooks: a.chain.digest,
-		Denials: []core.Message{}, Warnings: []core.Message{}, RejectedChecks: []core.RejectedCheck{}, Changes: []core.Change{},
+		Denials: []model.Message{}, Warnings: []model.Message{}, RejectedChecks: []model.RejectedCheck{}, Changes: []model.Change{},
 	}
 	a.secrets.learn(submitted)
 	if err := a.fitForHooks(submitted); err != nil {
@@ -66,15 +66,15 @@ func (a *admission) admit(ctx context.Context, req core.Request, now time.Time) 
 	}
 	switch {
 	case len(d.Errors) > 0:
-		d.Verdict = core.Error
+		d.Verdict = model.Error
 	case len(d.Denials) > 0:
-		d.Verdict = core.Deny
+		d.Verdict = model.Deny
 	default:
-		d.Verdict = core.Allow
+		d.Verdict = model.Allow
 	}
 }
 
-func (a *admission) fitForHooks(s core.Service) error {
+func (a *admission) fitForHooks(s model.Service) error {
 	data, err := json.Marshal(s)
 	if err != nil {
 		return fmt.Errorf("the service cannot be written as JSON: %w", err)
@@ -122,7 +122,7 @@ func (a *admission) expireBy(t time.Time) {
 
 // judge runs both phases, and returns the service as edited. Nothing that a hook can
 // see changes after the last round of validation.
-func (a *admission) judge(ctx context.Context, req core.Request, submitted core.Service) core.Service {
+func (a *admission) judge(ctx context.Context, req model.Request, submitted model.Service) model.Service {
 	in := NewInput(req)
 	previous := in.Previous
 	in.Previous = nil // edits follow from the submission alone
@@ -158,7 +158,7 @@ func (a *admission) judge(ctx context.Context, req core.Request, submitted core.
 	return withTokensOf(submitted, parent.in.Service)
 }
 
-func (a *admission) mutateSidecar(ctx context.Context, in *Input, parent *subject, submitted core.Service) *subject {
+func (a *admission) mutateSidecar(ctx context.Context, in *Input, parent *subject, submitted model.Service) *subject {
 	sidecar := newSubject(in.with(*in.Service.Sidecar()), true)
 	a.mutate(ctx, sidecar)
 	sidecar.registered = parent.registered.ofSidecar(sidecar.in.Service)
@@ -169,7 +169,7 @@ func (a *admission) mutateSidecar(ctx context.Context, in *Input, parent *subjec
 }
 
 // withTokensOf gives back the tokens, which hooks never see.
-func withTokensOf(submitted, admitted core.Service) core.Service {
+func withTokensOf(submitted, admitted model.Service) model.Service {
 	admitted.Token = submitted.Token
 	if sidecar := submitted.Sidecar(); sidecar != nil {
 		return admitted.WithSidecar(new(withTokensOf(*sidecar, *admitted.Sidecar())))
@@ -177,6 +177,6 @@ func withTokensOf(submitted, admitted core.Service) core.Service {
 	return admitted
 }
 
-func say(list *[]core.Message, hook, text string) {
-	*list = append(*list, core.Message{Hook: hook, Message: text})
+func say(list *[]model.Message, hook, text string) {
+	*list = append(*list, model.Message{Hook: hook, Message: text})
 }

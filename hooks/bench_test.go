@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 )
 
@@ -34,14 +34,14 @@ func (busy) Validate(_ context.Context, in *hooks.Input) (v hooks.Validation, _ 
 func BenchmarkTenTimesTheChecks(b *testing.B) {
 	chain := newChain(b, hooks.Options{Hooks: []hooks.Hook{{Name: "busy", Mutator: busy{}, Validator: busy{}}}, Limits: hooks.Limits{Bytes: 8 << 20}})
 	cost := func(checks, times int) float64 {
-		s := core.Service{Name: "web"}
+		s := model.Service{Name: "web"}
 		for i := range checks {
 			s.Tags = append(s.Tags, fmt.Sprint("tag-", i))
-			s.Checks = append(s.Checks, core.Check{HTTP: "http://web/", Interval: "10s", Header: map[string][]string{"Authorization": {fmt.Sprint("Bearer secret-", i)}}})
+			s.Checks = append(s.Checks, model.Check{HTTP: "http://web/", Interval: "10s", Header: map[string][]string{"Authorization": {fmt.Sprint("Bearer secret-", i)}}})
 		}
 		started := time.Now()
 		for range times {
-			if d := chain.Admit(b.Context(), core.Request{Service: s}); len(d.RejectedChecks) != checks {
+			if d := chain.Admit(b.Context(), model.Request{Service: s}); len(d.RejectedChecks) != checks {
 				b.Fatal(d.Reason())
 			}
 		}

@@ -7,7 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
@@ -31,7 +31,7 @@ func TestAHookThatIgnoresItsTimeout(t *testing.T) {
 		hook := deaf{make(chan struct{})}
 		reason := func(digest string, port int) string { // with a new chain each time, as after a reload
 			chain := newChain(t, hooks.Options{Hooks: []hooks.Hook{{Name: "deaf", Digest: digest, Validator: hook}}})
-			d, _ := chain.Explain(t.Context(), core.Request{Service: core.Service{Name: "web", Port: port}})
+			d, _ := chain.Explain(t.Context(), model.Request{Service: model.Service{Name: "web", Port: port}})
 			return d.Reason()
 		}
 		started := time.Now()
@@ -61,7 +61,7 @@ func TestAnAbandonedCallSharesNothing(t *testing.T) {
 		}
 		var called []string
 		chain := newChain(t, hooks.Options{Hooks: all, Called: func(s hooks.Step) { called = append(called, s.Hook) }})
-		d, steps := chain.Explain(t.Context(), core.Request{Service: web()})
+		d, steps := chain.Explain(t.Context(), model.Request{Service: web()})
 		equal(t, "calls", called, []string{"0", "1", "2"})
 		equal(t, "steps", len(steps), 3)
 		equal(t, "reason", d.Reason(), "1: it did not finish within its timeout of 1s")
@@ -81,6 +81,6 @@ func (wait deriving) Validate(_ context.Context, in *hooks.Input) (hooks.Validat
 }
 
 func TestOverlappingSecretsAreHidden(t *testing.T) {
-	in := hooks.NewInput(core.Request{Service: core.Service{Checks: []core.Check{{Header: map[string][]string{"X": {"abcdef", "defghijk", "abcde"}}}}}})
+	in := hooks.NewInput(model.Request{Service: model.Service{Checks: []model.Check{{Header: map[string][]string{"X": {"abcdef", "defghijk", "abcde"}}}}}})
 	equal(t, "text", in.Redact("1 abcdefghijk 2 abcdeabcde abcd"), "1 <redacted> 2 <redacted><redacted> abcd")
 }

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // Options configure a [Chain].
@@ -102,19 +102,19 @@ func (c *Chain) Hooks() []Hook { return slices.Clone(c.hooks) }
 // Digest identifies the hooks in force with their settings and exemptions.
 func (c *Chain) Digest() string { return c.digest }
 
-// Admit implements [core.Admitter].
-func (c *Chain) Admit(ctx context.Context, req core.Request) core.Decision {
+// Admit implements [model.Admitter].
+func (c *Chain) Admit(ctx context.Context, req model.Request) model.Decision {
 	return (&admission{chain: c}).run(ctx, req).decision
 }
 
 // Validate judges a service as it stands: no hook mutates it, and it is not
 // held to the rules for new registrations.
-func (c *Chain) Validate(ctx context.Context, req core.Request) core.Decision {
+func (c *Chain) Validate(ctx context.Context, req model.Request) model.Decision {
 	return (&admission{chain: c, validateOnly: true}).run(ctx, req).decision
 }
 
 // Explain is Admit with a record of every call to a hook.
-func (c *Chain) Explain(ctx context.Context, req core.Request) (core.Decision, []Step) {
+func (c *Chain) Explain(ctx context.Context, req model.Request) (model.Decision, []Step) {
 	a := (&admission{chain: c, tracing: true}).run(ctx, req)
 	return a.decision, a.steps
 }
@@ -134,8 +134,8 @@ type Step struct {
 	Mode  Mode
 	Phase Phase
 	// Input is the request as the hook saw it. It is not redacted.
-	Input   core.Request
-	Changes []core.Change
+	Input   model.Request
+	Changes []model.Change
 	// Validation has as warnings what the mode [Ratchet] tolerates.
 	Validation Validation
 	Err        error

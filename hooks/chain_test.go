@@ -13,14 +13,14 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
 // answers is a hook that speaks JSON, as a plugin does.
-type answers func(context.Context, core.Service) (string, error)
+type answers func(context.Context, model.Service) (string, error)
 
 func (f answers) Mutate(ctx context.Context, in *hooks.Input) (hooks.Mutation, error) {
 	answer, err := f(ctx, in.Service)
@@ -38,20 +38,22 @@ func (f answers) Validate(ctx context.Context, in *hooks.Input) (hooks.Validatio
 	return hooks.ParseValidation([]byte(answer), hooks.Limits{})
 }
 
-func says(answer string) answers { return by(func(core.Service) string { return answer }) }
+func says(answer string) answers { return by(func(model.Service) string { return answer }) }
 
-func by(f func(core.Service) string) answers {
-	return func(_ context.Context, s core.Service) (string, error) { return f(s), nil }
+func by(f func(model.Service) string) answers {
+	return func(_ context.Context, s model.Service) (string, error) { return f(s), nil }
 }
 
-func web() core.Service {
-	return core.Service{
+func web() model.Service {
+	return model.Service{
 		Name: "web", Address: "10.0.0.5", Port: 80, Tags: []string{"a", "b"}, Meta: map[string]string{"team": "shop"},
-		Checks: []core.Check{{ID: "http", HTTP: "http://10.0.0.5/", Interval: "10s"}, {ID: "run", Args: []string{"true"}, Interval: "10s"}},
+		Checks: []model.Check{{ID: "http", HTTP: "http://10.0.0.5/", Interval: "10s"}, {ID: "run", Args: []string{"true"}, Interval: "10s"}},
 	}.WithDefaults()
 }
 
-func withSidecar(s core.Service) core.Service { return s.WithSidecar(&core.Service{}).WithDefaults() }
+func withSidecar(s model.Service) model.Service {
+	return s.WithSidecar(&model.Service{}).WithDefaults()
+}
 
 func newChain(t testing.TB, opts hooks.Options) *hooks.Chain {
 	t.Helper()
@@ -60,9 +62,9 @@ func newChain(t testing.TB, opts hooks.Options) *hooks.Chain {
 	return chain
 }
 
-func admit(t testing.TB, s core.Service, all ...hooks.Hook) core.Decision {
+func admit(t testing.TB, s model.Service, all ...hooks.Hook) model.Decision {
 	t.Helper()
-	return newChain(t, hooks.Options{Hooks: all}).Admit(t.Context(), core.Request{Service: s})
+	return newChain(t, hooks.Options{Hooks: all}).Admit(t.Context(), model.Request{Service: s})
 }
 
 func equal[T any](t *testing.T, what string, got, want T) {
@@ -72,7 +74,7 @@ func equal[T any](t *testing.T, what string, got, want T) {
 	}
 }
 
-func texts(messages []core.Message) (lines []string) {
+func texts(messages []model.Message) (lines []string) {
 	for _, m := range messages {
 		lines = append(lines, m.String())
 	}
@@ -83,28 +85,28 @@ func TestOrder(t *testing.T) {
 	hook := func(name string, kind hooks.Kind, order int) hooks.Hook {
 		return hooks.Hook{
 			Name: name, Kind: kind, Settings: hooks.Settings{Order: order},
-			Mutator:   by(func(s core.Service) string { return fmt.Sprintf(`{"add_tags": ["%s%d"]}`, name, len(s.Tags)) }),
-			Validator: by(func(s core.Service) string { return fmt.Sprintf(`{"deny": [{"msg": "saw %d"}]}`, len(s.Tags)) }),
+			Mutator:   by(func(s model.Service) string { return fmt.Sprintf(`{"add_tags": ["%s%d"]}`, name, len(s.Tags)) }),
+			Validator: by(func(s model.Service) string { return fmt.Sprintf(`{"deny": [{"msg": "saw %d"}]}`, len(s.Tags)) }),
 		}
 	}
-	d := admit(t, core.Service{Name: "web"}, hook("a", hooks.Plugin, 1), hook("c", hooks.Policy, 0), hook("b", hooks.Policy, 0), hook("y", hooks.Plugin, 0), hook("z", hooks.Policy, -1))
+	d := admit(t, model.Service{Name: "web"}, hook("a", hooks.Plugin, 1), hook("c", hooks.Policy, 0), hook("b", hooks.Policy, 0), hook("y", hooks.Plugin, 0), hook("z", hooks.Policy, -1))
 	equal(t, "tags", d.Service.Tags, []string{"z0", "y1", "b2", "c3", "a4"})
 	equal(t, "reason", d.Reason(), "z: saw 5; y: saw 5; b: saw 5; c: saw 5; a: saw 5")
 }
 
 func TestModes(t *testing.T) {
 	type outcome struct {
-		Verdict          core.Verdict
+		Verdict          model.Verdict
 		Port, Checks     int
 		Warnings, DryRun []string
 	}
 	for mode, want := range map[hooks.Mode]outcome{
-		hooks.Enforce: {core.Deny, 81, 1, []string{"h: hm"}, nil},
-		hooks.Warn:    {core.Allow, 81, 2, []string{"h: no", "h: hm", `h: would reject check "run": slow`}, nil},
-		hooks.DryRun:  {core.Allow, 80, 2, nil, []string{"h: would change /port from 80 to 81", "h: would deny: no", "h: would warn: hm", `h: would reject check "run": slow`}},
-		hooks.Off:     {core.Allow, 80, 2, nil, nil},
+		hooks.Enforce: {model.Deny, 81, 1, []string{"h: hm"}, nil},
+		hooks.Warn:    {model.Allow, 81, 2, []string{"h: no", "h: hm", `h: would reject check "run": slow`}, nil},
+		hooks.DryRun:  {model.Allow, 80, 2, nil, []string{"h: would change /port from 80 to 81", "h: would deny: no", "h: would warn: hm", `h: would reject check "run": slow`}},
+		hooks.Off:     {model.Allow, 80, 2, nil, nil},
 	} {
-		d := admit(t, web(), hooks.Hook{Name: "h", Settings: hooks.Settings{Mode: mode}, Mutator: says(`{"set": {"port": 81}}`), Validator: by(func(s core.Service) string {
+		d := admit(t, web(), hooks.Hook{Name: "h", Settings: hooks.Settings{Mode: mode}, Mutator: says(`{"set": {"port": 81}}`), Validator: by(func(s model.Service) string {
 			if len(s.Checks) == 1 {
 				return `{"deny": ["no"], "warn": ["hm"]}`
 			}
@@ -117,33 +119,33 @@ func TestModes(t *testing.T) {
 func TestDryRunPredictsEnforcement(t *testing.T) {
 	dry := hooks.Settings{Mode: hooks.DryRun}
 	d := admit(t, web(),
-		hooks.Hook{Name: "a", Settings: dry, Mutator: says(`{"set": {"tags": ["x"]}}`), Validator: by(func(s core.Service) string { return fmt.Sprintf(`{"warn": ["%v"]}`, s.Tags) })},
+		hooks.Hook{Name: "a", Settings: dry, Mutator: says(`{"set": {"tags": ["x"]}}`), Validator: by(func(s model.Service) string { return fmt.Sprintf(`{"warn": ["%v"]}`, s.Tags) })},
 		hooks.Hook{Name: "b", Mutator: says(`{"add_tags": ["y"]}`)},
 		hooks.Hook{Name: "c", Settings: dry, Mutator: says(`{"set": {"port": 70000}}`)},
 		hooks.Hook{Name: "d", Settings: dry, Mutator: says(`{"error": "down"}`)})
-	equal(t, "verdict", d.Verdict, core.Allow)
+	equal(t, "verdict", d.Verdict, model.Allow)
 	equal(t, "tags", d.Service.Tags, []string{"a", "b", "y"})
 	testenv.WantText(t, strings.Join(texts(d.DryRun), "\n"), "a: would warn: [x y]", "c: would fail: port", "d: would fail: it reported: down")
 }
 
 func TestValidationRepeatsWithoutRejectedChecks(t *testing.T) {
 	d := admit(t, web(),
-		hooks.Hook{Name: "count", Validator: by(func(s core.Service) string { return fmt.Sprintf(`{"deny": ["%d left"]}`, len(s.Checks)) })},
-		hooks.Hook{Name: "first", Validator: by(func(s core.Service) string {
+		hooks.Hook{Name: "count", Validator: by(func(s model.Service) string { return fmt.Sprintf(`{"deny": ["%d left"]}`, len(s.Checks)) })},
+		hooks.Hook{Name: "first", Validator: by(func(s model.Service) string {
 			if len(s.Checks) == 0 {
 				return ""
 			}
 			return fmt.Sprintf(`{"reject_checks": [{"id": %q, "reason": "r"}]}`, s.Checks[0].ID)
 		})})
 	equal(t, "reason", d.Reason(), "count: 0 left")
-	equal(t, "rejected", d.RejectedChecks, []core.RejectedCheck{{Hook: "first", ID: "http", Reason: "r"}, {Hook: "first", ID: "run", Reason: "r"}})
+	equal(t, "rejected", d.RejectedChecks, []model.RejectedCheck{{Hook: "first", ID: "http", Reason: "r"}, {Hook: "first", ID: "run", Reason: "r"}})
 }
 
 func TestFailureIsNeverAnAllow(t *testing.T) {
 	for want, hook := range map[string]answers{
-		"broken":            func(context.Context, core.Service) (string, error) { return "", errors.New("broken") },
-		"it panicked: oops": func(context.Context, core.Service) (string, error) { panic("oops") },
-		"within its timeout of 1s": func(ctx context.Context, _ core.Service) (string, error) {
+		"broken":            func(context.Context, model.Service) (string, error) { return "", errors.New("broken") },
+		"it panicked: oops": func(context.Context, model.Service) (string, error) { panic("oops") },
+		"within its timeout of 1s": func(ctx context.Context, _ model.Service) (string, error) {
 			<-ctx.Done()
 			return "", ctx.Err()
 		},
@@ -162,7 +164,7 @@ func TestFailureIsNeverAnAllow(t *testing.T) {
 		for _, mode := range []hooks.Mode{hooks.Enforce, hooks.Warn} {
 			synctest.Test(t, func(t *testing.T) {
 				d := admit(t, web(), hooks.Hook{Name: "h", Validator: hook, Settings: hooks.Settings{Mode: mode}})
-				equal(t, want, d.Verdict, core.Error)
+				equal(t, want, d.Verdict, model.Error)
 				testenv.WantText(t, d.Reason(), "h: ", want)
 			})
 		}
@@ -172,14 +174,14 @@ func TestFailureIsNeverAnAllow(t *testing.T) {
 func TestLimitsApplyBeforeAndAfterHooks(t *testing.T) {
 	grow := hooks.Hook{Name: "grow", Mutator: says(`{"add_tags": ["` + strings.Repeat("x", 200) + `"]}`)}
 	chain := newChain(t, hooks.Options{Hooks: []hooks.Hook{grow}, Limits: hooks.Limits{Bytes: 200}})
-	testenv.WantText(t, chain.Admit(t.Context(), core.Request{Service: core.Service{Name: "web"}}).Reason(), "limits.service_size", "after edits by grow")
-	d, steps := chain.Explain(t.Context(), core.Request{Service: web()})
+	testenv.WantText(t, chain.Admit(t.Context(), model.Request{Service: model.Service{Name: "web"}}).Reason(), "limits.service_size", "after edits by grow")
+	d, steps := chain.Explain(t.Context(), model.Request{Service: web()})
 	testenv.WantText(t, d.Reason(), "limits.service_size")
 	equal(t, "calls", len(steps), 0)
 }
 
 func TestSidecar(t *testing.T) {
-	rename := hooks.Hook{Name: "rename", Mutator: by(func(s core.Service) string {
+	rename := hooks.Hook{Name: "rename", Mutator: by(func(s model.Service) string {
 		if s.Kind == "" {
 			return fmt.Sprintf(`{"set": {"name": "x-%s", "port": 81, "address": "1%s"}}`, s.Name, s.Address)
 		}
@@ -187,13 +189,13 @@ func TestSidecar(t *testing.T) {
 	})}
 	d := admit(t, withSidecar(web()), rename)
 	sidecar := d.Service.Sidecar()
-	equal(t, "verdict "+d.Reason(), d.Verdict, core.Allow)
+	equal(t, "verdict "+d.Reason(), d.Verdict, model.Allow)
 	equal(t, "sidecar", []string{sidecar.ID, sidecar.Name, sidecar.Address}, []string{"web-sidecar-proxy", "x-web-sidecar-proxy", "110.0.0.5"})
-	equal(t, "link", *sidecar.Proxy, core.Proxy{DestinationServiceName: "x-web", DestinationServiceID: "web", LocalServicePort: 81})
+	equal(t, "link", *sidecar.Proxy, model.Proxy{DestinationServiceName: "x-web", DestinationServiceID: "web", LocalServicePort: 81})
 	equal(t, "last change", d.Changes[len(d.Changes)-1].Path, "/connect/sidecar_service/name")
 
 	onSidecar := func(answer string) answers {
-		return by(func(s core.Service) string { return map[string]string{"connect-proxy": answer}[s.Kind] })
+		return by(func(s model.Service) string { return map[string]string{"connect-proxy": answer}[s.Kind] })
 	}
 	d = admit(t, withSidecar(web()), hooks.Hook{Name: "h", Validator: onSidecar(`{"deny": ["no"]}`)})
 	equal(t, "denial", fmt.Sprint(d.Verdict, " ", d.Reason()), "deny h: sidecar_service: no")
@@ -206,7 +208,7 @@ func TestSecrets(t *testing.T) {
 	s.Token = "token-hunter2"
 	s.Checks[0].HTTP = "http://me:url%20hunter2@10.0.0.5/"
 	s.Checks[0].Header = map[string][]string{"Authorization": {"Bearer hunter2"}, "X-Odd": {`<"odd-hunter">`}}
-	quote := by(func(s core.Service) string {
+	quote := by(func(s model.Service) string {
 		if s.Token != "" || s.Sidecar() != nil && s.Sidecar().Token != "" {
 			t.Error("a hook saw a token")
 		}
@@ -214,11 +216,11 @@ func TestSecrets(t *testing.T) {
 		answer, _ := json.Marshal(map[string][]string{"warn": {string(checks), fmt.Sprintf("%+v %#v", s.Checks, s.Checks)}})
 		return string(answer)
 	})
-	add := by(func(s core.Service) string {
+	add := by(func(s model.Service) string {
 		return map[string]string{"": `{"set": {"checks": {"http": {"header": {"X-Key": ["added-hunter"]}}}}}`}[s.Kind]
 	})
 	d := admit(t, withSidecar(s), hooks.Hook{Name: "h", Mutator: add, Validator: quote})
-	equal(t, "tokens", []core.Secret{d.Service.Token, d.Service.Sidecar().Token}, []core.Secret{s.Token, s.Token})
+	equal(t, "tokens", []model.Secret{d.Service.Token, d.Service.Sidecar().Token}, []model.Secret{s.Token, s.Token})
 	equal(t, "header", d.Service.Checks[0].Header["X-Key"], []string{"added-hunter"})
 	if said := fmt.Sprintf("%s %s", d.Warnings, jsontree.Raw(d.Changes)); strings.Contains(said, "hunter") || !strings.Contains(said, "<redacted>") {
 		t.Errorf("a secret shows in %s", said)
@@ -236,17 +238,17 @@ func TestExemptionWarnsThenExpires(t *testing.T) {
 				{Hook: "h", Services: []string{"db", "w*b"}, Reason: "old", Expires: end},
 			},
 		})
-		judge := func(s core.Service) core.Decision { return chain.Admit(t.Context(), core.Request{Service: s}) }
-		equal(t, "another name", judge(core.Service{Name: "web2"}).Verdict, core.Deny)
+		judge := func(s model.Service) model.Decision { return chain.Admit(t.Context(), model.Request{Service: s}) }
+		equal(t, "another name", judge(model.Service{Name: "web2"}).Verdict, model.Deny)
 
 		d := judge(withSidecar(web()))
-		equal(t, "at first", []any{d.Verdict, texts(d.Exemptions), len(d.Warnings), len(d.Changes), d.Expires}, []any{core.Allow, []string{"h: old"}, 0, 0, end.Add(-14 * day)})
+		equal(t, "at first", []any{d.Verdict, texts(d.Exemptions), len(d.Warnings), len(d.Changes), d.Expires}, []any{model.Allow, []string{"h: old"}, 0, 0, end.Add(-14 * day)})
 		time.Sleep(time.Until(d.Expires))
 		d = judge(web())
-		equal(t, "near the end", []any{d.Verdict, texts(d.Warnings), d.Expires}, []any{core.Allow, []string{"h: its exemption (old) expires at 2000-01-31T00:00:00Z"}, end})
+		equal(t, "near the end", []any{d.Verdict, texts(d.Warnings), d.Expires}, []any{model.Allow, []string{"h: its exemption (old) expires at 2000-01-31T00:00:00Z"}, end})
 		time.Sleep(time.Until(d.Expires))
 		d = judge(web())
-		equal(t, "at the end", []any{d.Verdict, d.Expires}, []any{core.Deny, time.Time{}})
+		equal(t, "at the end", []any{d.Verdict, d.Expires}, []any{model.Deny, time.Time{}})
 	})
 }
 
@@ -271,7 +273,7 @@ func TestNewChainRefuses(t *testing.T) {
 }
 
 func TestInputDocument(t *testing.T) {
-	document, err := hooks.NewInput(core.Request{Service: core.Service{Name: "web", Token: "t", Checks: []core.Check{{TTL: "5s"}}}}).JSON(nil)
+	document, err := hooks.NewInput(model.Request{Service: model.Service{Name: "web", Token: "t", Checks: []model.Check{{TTL: "5s"}}}}).JSON(nil)
 	testenv.Must(t, err)
 	equal(t, "input", string(document), `{"service":{"id":"web","name":"web","kind":"","address":"","port":0,"tags":[],"meta":{},`+
 		`"checks":[{"id":"service:web","type":"ttl","ttl":"5s"}]},"source":{"kind":"","name":"","origin":"","attributes":{}},`+

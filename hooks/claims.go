@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
@@ -23,18 +22,18 @@ type Claim struct {
 }
 
 // ClaimsOf implements [model.Claimer].
-func (c *Chain) ClaimsOf(ctx context.Context, registered core.Request) ([]model.Claim, error) {
+func (c *Chain) ClaimsOf(ctx context.Context, registered model.Request) ([]model.Claim, error) {
 	if !slices.ContainsFunc(c.hooks, Hook.mayClaim) {
 		return nil, nil
 	}
 	registered.Registered = nil
 	edited := (&admission{chain: c, claimsOnly: true}).run(ctx, registered).decision
-	if edited.Verdict != core.Error && len(edited.Changes) == 0 {
+	if edited.Verdict != model.Error && len(edited.Changes) == 0 {
 		return edited.Claims, nil
 	}
 	asItStands := (&admission{chain: c, claimsOnly: true, validateOnly: true}).run(ctx, registered).decision
-	if asItStands.Verdict == core.Error {
-		return nil, errors.New(core.Decision{Errors: asItStands.Errors}.Reason())
+	if asItStands.Verdict == model.Error {
+		return nil, errors.New(model.Decision{Errors: asItStands.Errors}.Reason())
 	}
 	// Traffic goes by the keys that it has. Edits that are made twice may give others.
 	held := claims.WithHoldersOf(edited.Claims, asItStands.Claims)
@@ -108,7 +107,7 @@ func claimText(text string) string {
 
 // refuseSecrets fails for a claim that could be neither shown nor hidden. What the
 // service shows elsewhere is no secret, such as a host that a check also sends as a header.
-func refuseSecrets(claims []Claim, s core.Service) error {
+func refuseSecrets(claims []Claim, s model.Service) error {
 	if len(claims) == 0 {
 		return nil
 	}
@@ -117,7 +116,7 @@ func refuseSecrets(claims []Claim, s core.Service) error {
 		return nil
 	}
 	public := strings.ToLower(string(jsontree.Raw(s.Redacted())))
-	secrets = slices.DeleteFunc(secrets, func(secret core.Secret) bool { return strings.Contains(public, strings.ToLower(string(secret))) })
+	secrets = slices.DeleteFunc(secrets, func(secret model.Secret) bool { return strings.Contains(public, strings.ToLower(string(secret))) })
 	for _, c := range claims {
 		for _, text := range []string{claimText(c.Key), claimText(c.Holder)} {
 			if hidden := redact.Known(text, secrets); hidden != redact.Text(text) {

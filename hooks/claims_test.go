@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
@@ -19,12 +19,12 @@ func (key claimer) Validate(context.Context, *hooks.Input) (hooks.Validation, er
 }
 
 func TestAClaimIsTheSameWhateverSecretsItsServiceHas(t *testing.T) {
-	decide := func(key, header string) core.Decision {
+	decide := func(key, header string) model.Decision {
 		chain, err := hooks.NewChain(hooks.Options{Hooks: []hooks.Hook{{Name: "hosts", Validator: claimer(key)}}})
 		testenv.Must(t, err)
-		return chain.Admit(t.Context(), core.Request{Service: core.Service{
+		return chain.Admit(t.Context(), model.Request{Service: model.Service{
 			Name: "web", Tags: []string{"Host(`PAY.example.com`)"}, Meta: map[string]string{"team": "payments"},
-			Checks: []core.Check{{HTTP: "http://192.0.2.1/", Interval: "10s", Header: map[string][]string{"Host": {header}}}},
+			Checks: []model.Check{{HTTP: "http://192.0.2.1/", Interval: "10s", Header: map[string][]string{"Host": {header}}}},
 		}})
 	}
 	for _, header := range []string{"pay.example.com", "payments"} {
@@ -32,7 +32,7 @@ func TestAClaimIsTheSameWhateverSecretsItsServiceHas(t *testing.T) {
 			t.Errorf("with the header %q, it claims %v: %s", header, d.Claims, d.Reason())
 		}
 	}
-	if d := decide("key hunter2", "hunter2"); d.Verdict != core.Error || strings.Contains(fmt.Sprint(d.Claims, d.Errors), "hunter2") {
+	if d := decide("key hunter2", "hunter2"); d.Verdict != model.Error || strings.Contains(fmt.Sprint(d.Claims, d.Errors), "hunter2") {
 		t.Errorf("a secret as a key gives %s, %v, %v", d.Verdict, d.Claims, d.Errors)
 	}
 	a, b := decide("http://u:first@db/", "").Claims[0].Key, decide("http://u:second@db/", "").Claims[0].Key
@@ -42,8 +42,8 @@ func TestAClaimIsTheSameWhateverSecretsItsServiceHas(t *testing.T) {
 }
 
 func TestAHooksLogHidesTheSecretsOfThePreviousVersion(t *testing.T) {
-	previous := core.Service{Name: "web", Checks: []core.Check{{Header: map[string][]string{"X-Key": {"hunter2"}}}}}
-	in := hooks.NewInput(core.Request{Service: core.Service{Name: "web"}, Previous: &previous})
+	previous := model.Service{Name: "web", Checks: []model.Check{{Header: map[string][]string{"X-Key": {"hunter2"}}}}}
+	in := hooks.NewInput(model.Request{Service: model.Service{Name: "web"}, Previous: &previous})
 	if got := in.Redact("it had hunter2"); strings.Contains(got, "hunter2") {
 		t.Errorf("it logs %q", got)
 	}
@@ -70,7 +70,7 @@ func (restamper) Mutate(_ context.Context, in *hooks.Input) (hooks.Mutation, err
 func TestARegisteredServiceHasItsKeysInTodaysName(t *testing.T) {
 	chain, err := hooks.NewChain(hooks.Options{Hooks: []hooks.Hook{{Name: "stamp", Mutator: restamper{}}, {Name: "tags", Validator: tagClaimer{}}}})
 	testenv.Must(t, err)
-	req := core.Request{Service: core.Service{Name: "web", Tags: []string{"a", "b"}, Meta: map[string]string{"team": "old"}}}
+	req := model.Request{Service: model.Service{Name: "web", Tags: []string{"a", "b"}, Meta: map[string]string{"team": "old"}}}
 	for unjudged, want := range map[bool]string{false: "a=new b=new ", true: "a=new b=new eu-a=new "} {
 		req.Unjudged = unjudged
 		held, err := chain.ClaimsOf(t.Context(), req)
@@ -86,8 +86,8 @@ func TestARegisteredServiceHasItsKeysInTodaysName(t *testing.T) {
 }
 
 func TestOnlyAHookThatEnforcesRefusesForTooManyClaims(t *testing.T) {
-	req := core.Request{Service: core.Service{Name: "web", Tags: []string{"a", "b", "c"}, Meta: map[string]string{"team": "shop"}}}
-	for mode, want := range map[hooks.Mode]core.Verdict{hooks.Enforce: core.Error, hooks.Warn: core.Allow, hooks.DryRun: core.Allow} {
+	req := model.Request{Service: model.Service{Name: "web", Tags: []string{"a", "b", "c"}, Meta: map[string]string{"team": "shop"}}}
+	for mode, want := range map[hooks.Mode]model.Verdict{hooks.Enforce: model.Error, hooks.Warn: model.Allow, hooks.DryRun: model.Allow} {
 		chain, err := hooks.NewChain(hooks.Options{
 			Hooks: []hooks.Hook{{Name: "tags", Validator: tagClaimer{}, Settings: hooks.Settings{Mode: mode}}}, Limits: hooks.Limits{Claims: 2},
 		})

@@ -10,12 +10,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
 
 // apply returns s as m edits it. s is left as it is.
-func (m Mutation) apply(s core.Service) (core.Service, error) {
+func (m Mutation) apply(s model.Service) (model.Service, error) {
 	if len(m.Set) > 0 {
 		var err error
 		if s, err = patchService(s, m.Set); err != nil {
@@ -49,7 +49,7 @@ func setOf[T comparable](items []T) map[T]bool {
 	return set
 }
 
-func patchService(s core.Service, set map[string]any) (core.Service, error) {
+func patchService(s model.Service, set map[string]any) (model.Service, error) {
 	// A Go hook may put any type that marshals into its patch.
 	normalized, err := toTree(set)
 	if err != nil {
@@ -90,14 +90,14 @@ func patchService(s core.Service, set map[string]any) (core.Service, error) {
 	return patched.WithSidecar(nil).WithDefaults().WithSidecar(s.Sidecar()), nil
 }
 
-func destinationID(s core.Service) string {
+func destinationID(s model.Service) string {
 	if s.Proxy == nil {
 		return ""
 	}
 	return s.Proxy.DestinationServiceID
 }
 
-func patchChecks(s core.Service, edits map[string]any) ([]core.Check, error) {
+func patchChecks(s model.Service, edits map[string]any) ([]model.Check, error) {
 	checks, places := slices.Clone(s.Checks), placesOf(s.Checks)
 	removed := map[int]bool{}
 	for _, name := range slices.Sorted(maps.Keys(edits)) {
@@ -116,7 +116,7 @@ func patchChecks(s core.Service, edits map[string]any) ([]core.Check, error) {
 		}
 		if !exists {
 			i, places[id] = len(checks), len(checks)
-			checks = append(checks, core.Check{ID: id})
+			checks = append(checks, model.Check{ID: id})
 		}
 
 		before := checks[i]
@@ -144,7 +144,7 @@ func patchChecks(s core.Service, edits map[string]any) ([]core.Check, error) {
 }
 
 // placesOf returns the index of the first check with each ID.
-func placesOf(checks []core.Check) map[string]int {
+func placesOf(checks []model.Check) map[string]int {
 	places := make(map[string]int, len(checks))
 	for i, c := range slices.Backward(checks) {
 		places[c.ID] = i
@@ -152,11 +152,11 @@ func placesOf(checks []core.Check) map[string]int {
 	return places
 }
 
-func hasCommand(c core.Check) bool {
+func hasCommand(c model.Check) bool {
 	return len(c.Args) > 0 || c.DockerContainerID != "" || c.Shell != ""
 }
 
-func sameCommand(a, b core.Check) bool {
+func sameCommand(a, b model.Check) bool {
 	return slices.Equal(a.Args, b.Args) && a.DockerContainerID == b.DockerContainerID && a.Shell == b.Shell
 }
 

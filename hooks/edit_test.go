@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
@@ -66,7 +66,7 @@ func TestEdits(t *testing.T) {
 func TestRefusedEdits(t *testing.T) {
 	for answer, want := range refusals {
 		d := admit(t, web(), hooks.Hook{Name: "h", Mutator: says(answer)})
-		equal(t, answer, d.Verdict, core.Error)
+		equal(t, answer, d.Verdict, model.Error)
 		testenv.WantText(t, d.Reason(), want)
 	}
 	d := admit(t, withSidecar(web()), hooks.Hook{Name: "h", Mutator: says(`{"set": {"connect": null}}`)})
@@ -108,7 +108,7 @@ func fill(v reflect.Value) {
 	case reflect.Interface:
 		v.Set(reflect.ValueOf(json.Number("9007199254740993")))
 	case reflect.Pointer:
-		if v.Type() != reflect.TypeFor[*core.Service]() {
+		if v.Type() != reflect.TypeFor[*model.Service]() {
 			v.Set(reflect.New(v.Type().Elem()))
 			fill(v.Elem())
 		}
@@ -128,10 +128,10 @@ func fill(v reflect.Value) {
 }
 
 func TestEveryFieldSurvivesAnEdit(t *testing.T) {
-	var submitted, want core.Service
-	for _, s := range []*core.Service{&submitted, &want} {
+	var submitted, want model.Service
+	for _, s := range []*model.Service{&submitted, &want} {
 		fill(reflect.ValueOf(s).Elem())
-		s.Checks[0].Type = core.CheckDocker
+		s.Checks[0].Type = model.CheckDocker
 	}
 	want.Port, want.Checks[0].Notes = 8, "edited"
 	d := admit(t, submitted, hooks.Hook{Name: "h", Mutator: says(`{"set": {"port": 8, "checks": {"x": {"notes": "edited"}}}}`)})
@@ -154,11 +154,11 @@ func FuzzAnswer(f *testing.F) {
 			if strings.Contains(d.Reason(), "h: it panicked") && !strings.Contains(answer, "panicked") {
 				t.Fatal(d.Reason())
 			}
-			if d.Verdict != core.Allow {
+			if d.Verdict != model.Allow {
 				continue
 			}
 			testenv.Must(t, d.Service.Validate())
-			newCommand := slices.ContainsFunc(d.Service.Checks, func(c core.Check) bool {
+			newCommand := slices.ContainsFunc(d.Service.Checks, func(c model.Check) bool {
 				return c.DockerContainerID+c.Shell != "" || len(c.Args) > 0 && (c.ID != "run" || !slices.Equal(c.Args, []string{"true"}))
 			})
 			if d.Service.ID != "web" || d.Service.Token != "" || d.Service.Sidecar() != nil || newCommand {

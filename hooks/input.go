@@ -5,14 +5,13 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 )
 
 // Input is what a hook is asked about. It holds no token, and Registered is nil. Hooks must
 // not change it, keep it past the call, or use it from two goroutines at once.
 type Input struct {
-	core.Request
+	model.Request
 	// Print, unless nil, receives a hook's debugging output.
 	Print func(line string)
 
@@ -20,7 +19,7 @@ type Input struct {
 }
 
 // NewInput returns the input that hooks get for a request.
-func NewInput(req core.Request) *Input {
+func NewInput(req model.Request) *Input {
 	req.Service, req.Registered = req.Service.WithDefaults().WithoutTokens(), nil
 	req.PreviousAtSidecar = nil
 	if req.Previous != nil {
@@ -36,13 +35,13 @@ func NewInput(req core.Request) *Input {
 }
 
 // with returns the input for another version of the service.
-func (in *Input) with(service core.Service) *Input {
+func (in *Input) with(service model.Service) *Input {
 	next := &Input{Request: in.Request}
 	next.Service = service
 	return next
 }
 
-func (in *Input) withPrevious(previous *core.Service) *Input {
+func (in *Input) withPrevious(previous *model.Service) *Input {
 	next := &Input{Request: in.Request}
 	next.Previous = previous
 	return next
@@ -50,7 +49,7 @@ func (in *Input) withPrevious(previous *core.Service) *Input {
 
 func (in *Input) without(checkIDs map[string]bool) *Input {
 	service := in.Service
-	service.Checks = slices.DeleteFunc(slices.Clone(service.Checks), func(c core.Check) bool { return checkIDs[c.ID] })
+	service.Checks = slices.DeleteFunc(slices.Clone(service.Checks), func(c model.Check) bool { return checkIDs[c.ID] })
 	return in.with(service)
 }
 
@@ -72,14 +71,14 @@ func Derive[T any](in *Input, build func(*Input) (T, error)) (T, error) {
 
 // document is the hook input without its parameters.
 type document struct {
-	Service core.Service       `json:"service"`
-	Source  core.RequestSource `json:"source"`
-	Node    core.Node          `json:"node"`
+	Service model.Service       `json:"service"`
+	Source  model.RequestSource `json:"source"`
+	Node    model.Node          `json:"node"`
 	Consul  struct {
 		Version string `json:"version,omitempty"`
 	} `json:"consul"`
-	Caller   *model.Caller `json:"caller,omitempty"`
-	Previous *core.Service `json:"previous,omitempty"`
+	Caller   *model.Caller  `json:"caller,omitempty"`
+	Previous *model.Service `json:"previous,omitempty"`
 }
 
 // encodedDocument is a JSON object without its closing brace.

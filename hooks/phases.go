@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 )
 
@@ -59,7 +58,7 @@ func (a *admission) preview(ctx context.Context, later []Hook, in *Input) *Input
 func (a *admission) mutateWith(ctx context.Context, h Hook, s *subject) (_ *Input, ok bool) {
 	m, step := call(ctx, a, h, s.in, h.Mutator.Mutate)
 	step.Phase = Mutate
-	var edited core.Service
+	var edited model.Service
 	if step.Err == nil && len(m.Set)+len(m.RemoveTags)+len(m.AddTags) > 0 {
 		edited, step.Changes, step.Err = a.edit(h, m, s.in.Service)
 	}
@@ -81,7 +80,7 @@ func (a *admission) mutateWith(ctx context.Context, h Hook, s *subject) (_ *Inpu
 	return s.in.with(edited), true
 }
 
-func (a *admission) edit(h Hook, m Mutation, service core.Service) (edited core.Service, changes []core.Change, err error) {
+func (a *admission) edit(h Hook, m Mutation, service model.Service) (edited model.Service, changes []model.Change, err error) {
 	defer func() {
 		if r := recover(); r != nil { // a Go hook's patch may bring its own MarshalJSON
 			err = fmt.Errorf("it panicked: %v", r)
@@ -145,21 +144,21 @@ func (a *admission) validateWith(ctx context.Context, h Hook, s *subject) {
 		denials, warnings, deny, warn = &d.DryRun, &d.DryRun, "would deny: ", "would warn: "
 	}
 	for i, text := range step.Validation.Deny {
-		s.add(denials, core.Message{Hook: h.Name, Message: deny + text, Basis: v.Basis[v.Deny[i]]})
+		s.add(denials, model.Message{Hook: h.Name, Message: deny + text, Basis: v.Basis[v.Deny[i]]})
 	}
 	for i, text := range step.Validation.Warn {
-		s.add(warnings, core.Message{Hook: h.Name, Message: warn + text, Basis: v.Basis[v.Warn[i]]})
+		s.add(warnings, model.Message{Hook: h.Name, Message: warn + text, Basis: v.Basis[v.Warn[i]]})
 	}
 	for _, r := range step.Validation.RejectChecks {
 		if h.Mode.Enforces() {
-			d.RejectedChecks = append(d.RejectedChecks, core.RejectedCheck{Hook: h.Name, ID: r.ID, Reason: r.Reason, Sidecar: s.isSidecar})
+			d.RejectedChecks = append(d.RejectedChecks, model.RejectedCheck{Hook: h.Name, ID: r.ID, Reason: r.Reason, Sidecar: s.isSidecar})
 		} else {
 			s.say(warnings, h.Name, r.asWarning())
 		}
 	}
 }
 
-func checkRejections(rejections []Rejection, checks []core.Check) error {
+func checkRejections(rejections []Rejection, checks []model.Check) error {
 	if len(rejections) == 0 {
 		return nil
 	}

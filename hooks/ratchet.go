@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // toleratedNote ends a warning that would be a denial or a rejected check for a new service.
@@ -29,7 +29,7 @@ type baselineAnswer struct {
 }
 
 // baselineOf returns the registered version of a service as hooks have edited it, or nil.
-func baselineOf(edited core.Service, registered *core.Request) *baseline {
+func baselineOf(edited model.Service, registered *model.Request) *baseline {
 	if registered == nil {
 		return nil
 	}
@@ -39,14 +39,14 @@ func baselineOf(edited core.Service, registered *core.Request) *baseline {
 }
 
 // ofSidecar returns the registered version of an edited sidecar, or nil. b may be nil.
-func (b *baseline) ofSidecar(edited core.Service) *baseline {
+func (b *baseline) ofSidecar(edited model.Service) *baseline {
 	if b == nil || b.in.Service.Sidecar() == nil {
 		return nil
 	}
 	return newBaseline(edited, b.in.with(b.in.Service.Sidecar().WithDefaults()))
 }
 
-func newBaseline(edited core.Service, registered *Input) *baseline {
+func newBaseline(edited model.Service, registered *Input) *baseline {
 	if registered.Service.ID != edited.ID || registered.Service.Name != edited.Name {
 		return nil
 	}
@@ -55,7 +55,7 @@ func newBaseline(edited core.Service, registered *Input) *baseline {
 
 // has reports whether the check that r would leave out is registered.
 func (b *baseline) has(r Rejection) bool {
-	return slices.ContainsFunc(b.in.Service.Checks, func(c core.Check) bool { return c.ID == r.ID })
+	return slices.ContainsFunc(b.in.Service.Checks, func(c model.Check) bool { return c.ID == r.ID })
 }
 
 // ask calls a hook once, however many rounds of validation there are.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // schemaFile is what policies are type-checked against.
@@ -38,7 +38,7 @@ func schemaOf(typ reflect.Type, definitions schema) schema {
 	case reflect.Map:
 		return schema{"type": "object", "additionalProperties": schemaOf(typ.Elem(), definitions)}
 	case reflect.Struct:
-		if typ != reflect.TypeFor[core.Service]() {
+		if typ != reflect.TypeFor[model.Service]() {
 			return objectSchema(typ, definitions)
 		}
 		if _, started := definitions["service"]; !started {

@@ -1,7 +1,7 @@
 package hooks
 
 import (
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
@@ -9,10 +9,10 @@ import (
 type secrets struct {
 	known redact.Secrets
 	// unread services are searched only once there is something to show, which for most there never is.
-	unread []core.Service
+	unread []model.Service
 }
 
-func (s *secrets) learn(service core.Service) { s.unread = append(s.unread, service) }
+func (s *secrets) learn(service model.Service) { s.unread = append(s.unread, service) }
 
 func (s *secrets) hide(text string) string {
 	for _, service := range s.unread {

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
 
@@ -77,7 +77,7 @@ func memberType(typ reflect.Type, name string) reflect.Type {
 func checkMayChange(fields []string) error {
 	for _, field := range fields {
 		top, key, keyed := strings.Cut(field, ".")
-		typ := memberType(reflect.TypeFor[core.Service](), top)
+		typ := memberType(reflect.TypeFor[model.Service](), top)
 		if typ == nil || top == "id" || keyed && (key == "" || strings.Contains(key, ".") || memberType(typ, key) == nil) {
 			return fmt.Errorf("may_change: %q is not a field of a service that a hook can edit", field)
 		}
@@ -86,7 +86,7 @@ func checkMayChange(fields []string) error {
 }
 
 // permitted returns an error that names the first change outside fields.
-func permitted(fields []string, changes []core.Change) error {
+func permitted(fields []string, changes []model.Change) error {
 	if fields == nil {
 		return nil
 	}
@@ -105,7 +105,7 @@ func permitted(fields []string, changes []core.Change) error {
 
 // touched returns the path of a change or, if a whole object comes or goes, the
 // paths of its members.
-func touched(change core.Change) (paths []string) {
+func touched(change model.Change) (paths []string) {
 	for _, side := range []json.RawMessage{change.From, change.To} {
 		var members map[string]json.RawMessage
 		if strings.Count(change.Path, "/") == 1 && json.Unmarshal(side, &members) == nil {

@@ -3,7 +3,7 @@ package hooks
 import (
 	"cmp"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // subject is a service or its sidecar, on its way through the hooks.
@@ -27,18 +27,18 @@ func newSubject(in *Input, isSidecar bool) *subject {
 func (s *subject) seenBy(hook string) *Input { return cmp.Or(s.previews[hook], s.in) }
 
 // showPrevious adds what is registered under the subject's ID.
-func (s *subject) showPrevious(previous *core.Service) {
+func (s *subject) showPrevious(previous *model.Service) {
 	s.in = s.in.withPrevious(previous)
 	for hook, preview := range s.previews {
 		s.previews[hook] = preview.withPrevious(previous)
 	}
 }
 
-func (s *subject) say(list *[]core.Message, hook, text string) {
-	s.add(list, core.Message{Hook: hook, Message: text})
+func (s *subject) say(list *[]model.Message, hook, text string) {
+	s.add(list, model.Message{Hook: hook, Message: text})
 }
 
-func (s *subject) add(list *[]core.Message, m core.Message) {
+func (s *subject) add(list *[]model.Message, m model.Message) {
 	if s.isSidecar {
 		m = m.InSidecar()
 	}
@@ -46,7 +46,7 @@ func (s *subject) add(list *[]core.Message, m core.Message) {
 }
 
 // drop leaves out those of the rejected checks that are the subject's.
-func (s *subject) drop(rejected []core.RejectedCheck) {
+func (s *subject) drop(rejected []model.RejectedCheck) {
 	ids := map[string]bool{}
 	for _, r := range rejected {
 		if r.Sidecar == s.isSidecar {
@@ -61,7 +61,7 @@ func (s *subject) drop(rejected []core.RejectedCheck) {
 
 // join makes a service and its sidecar, which hooks edit apart, what they will be once
 // registered together. It does the same for each dry run that would change either.
-func (a *admission) join(parent, sidecar *subject, submitted core.Service) {
+func (a *admission) join(parent, sidecar *subject, submitted model.Service) {
 	for _, h := range a.hooks {
 		if parent.previews[h.Name] != nil || sidecar.previews[h.Name] != nil {
 			parent.previews[h.Name], sidecar.previews[h.Name] = joined(parent.seenBy(h.Name), sidecar.seenBy(h.Name), submitted)
@@ -70,14 +70,14 @@ func (a *admission) join(parent, sidecar *subject, submitted core.Service) {
 	parent.in, sidecar.in = joined(parent.in, sidecar.in, submitted)
 }
 
-func joined(parent, sidecar *Input, submitted core.Service) (joinedParent, joinedSidecar *Input) {
+func joined(parent, sidecar *Input, submitted model.Service) (joinedParent, joinedSidecar *Input) {
 	linked := link(sidecar.Service, submitted, parent.Service)
 	stored := parent.Service.WithSidecar(&linked).Instances()[1].Service
 	return parent.with(parent.Service.WithSidecar(&stored)), sidecar.with(stored)
 }
 
 // link points a sidecar at its parent as admitted, wherever it still points at the submitted one.
-func link(sidecar, submitted, admitted core.Service) core.Service {
+func link(sidecar, submitted, admitted model.Service) model.Service {
 	sidecar.Namespace, sidecar.Partition = admitted.Namespace, admitted.Partition
 	if sidecar.Proxy == nil {
 		return sidecar

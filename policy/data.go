@@ -14,7 +14,7 @@ import (
 	"github.com/open-policy-agent/opa/v1/util"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // dataFile is a file of data that has parsed.
@@ -24,7 +24,7 @@ type dataFile struct {
 	at    []string
 	value any
 	// gap, if set, is how the value says less than the file was meant to.
-	gap *core.Problem
+	gap *model.Problem
 }
 
 // parseData reads decoded content, and notes what OPA would drop in silence. Unlike OPA, it takes
@@ -47,7 +47,7 @@ func parseData(path string, at []string, content []byte) (dataFile, error) {
 		return file, fmt.Errorf("%s: %w", path, err)
 	}
 	if file.gap == nil && file.value == nil {
-		file.gap = &core.Problem{Line: 1, Message: "the file holds no data; is it cut off? To have none on purpose, write {}"}
+		file.gap = &model.Problem{Line: 1, Message: "the file holds no data; is it cut off? To have none on purpose, write {}"}
 	}
 	if file.gap != nil {
 		file.gap.Origin = path
@@ -56,7 +56,7 @@ func parseData(path string, at []string, content []byte) (dataFile, error) {
 }
 
 // yamlGap returns how YAML says less than it was meant to, if it does.
-func yamlGap(path string, content []byte) (gap *core.Problem, _ error) {
+func yamlGap(path string, content []byte) (gap *model.Problem, _ error) {
 	decoder := yaml.NewDecoder(bytes.NewReader(content))
 	for isFirst := true; ; isFirst = false {
 		var document yaml.Node
@@ -69,7 +69,7 @@ func yamlGap(path string, content []byte) (gap *core.Problem, _ error) {
 			gap = repeatedYAMLKey(&document)
 		case gap == nil && document.Content[0].Tag != "!!null":
 			const message = "only the first YAML document is read; move this one into it, or into a file of its own"
-			gap = &core.Problem{Line: document.Content[0].Line, Message: message}
+			gap = &model.Problem{Line: document.Content[0].Line, Message: message}
 		}
 	}
 }
@@ -86,11 +86,11 @@ func jsonError(path string, content []byte) error {
 
 func lineAtEnd(content []byte) int { return 1 + bytes.Count(content, []byte("\n")) }
 
-func repeatedKey(name string, line int) *core.Problem {
-	return &core.Problem{Line: line, Message: fmt.Sprintf("the key %q is repeated, so its first value would be dropped", name)}
+func repeatedKey(name string, line int) *model.Problem {
+	return &model.Problem{Line: line, Message: fmt.Sprintf("the key %q is repeated, so its first value would be dropped", name)}
 }
 
-func repeatedYAMLKey(n *yaml.Node) *core.Problem {
+func repeatedYAMLKey(n *yaml.Node) *model.Problem {
 	seen := map[string]bool{}
 	for i, inner := range n.Content {
 		if n.Kind == yaml.MappingNode && i%2 == 0 && inner.Kind == yaml.ScalarNode && inner.Tag != "!!merge" {
@@ -107,11 +107,11 @@ func repeatedYAMLKey(n *yaml.Node) *core.Problem {
 }
 
 // repeatedJSONKey takes valid JSON, so that no token can fail.
-func repeatedJSONKey(content []byte) *core.Problem {
+func repeatedJSONKey(content []byte) *model.Problem {
 	decoder := json.NewDecoder(bytes.NewReader(content))
 	decoder.UseNumber()
-	var readValue func() *core.Problem
-	readValue = func() *core.Problem {
+	var readValue func() *model.Problem
+	readValue = func() *model.Problem {
 		token, _ := decoder.Token()
 		opening, nested := token.(json.Delim)
 		if !nested {

@@ -9,17 +9,17 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // Findings are what a load has learnt besides its hooks.
 type Findings struct {
 	// Warnings say what may keep a policy from doing what it was meant to.
-	Warnings []core.Problem
+	Warnings []model.Problem
 	// Data has each place where a policy that is on reads data, or a rule, by name.
 	Data []DataUse
 	// TokenReads has a place for each policy that is on and reads input.caller.token.
-	TokenReads []core.Problem
+	TokenReads []model.Problem
 	// Revisions has the revision in the manifest of each bundle, by the bundle's name.
 	Revisions map[string]string
 }
@@ -34,7 +34,7 @@ type DataUse struct {
 }
 
 func (src *sources) warn(file string, line int, format string, args ...any) {
-	src.found.Warnings = append(src.found.Warnings, core.Problem{Origin: file, Line: line, Message: fmt.Sprintf(format, args...)})
+	src.found.Warnings = append(src.found.Warnings, model.Problem{Origin: file, Line: line, Message: fmt.Sprintf(format, args...)})
 }
 
 // inspect holds the data to what the policies read, and notes the findings. A file with a gap
@@ -66,7 +66,7 @@ func (p *program) inspect(src *sources, opts Options) error {
 	for _, file := range slices.Sorted(maps.Keys(src.bare)) {
 		src.warn(file, src.bare[file].Row, "the file has no rule; is it cut off?")
 	}
-	slices.SortStableFunc(src.found.Warnings, func(a, b core.Problem) int {
+	slices.SortStableFunc(src.found.Warnings, func(a, b model.Problem) int {
 		return cmp.Or(cmp.Compare(a.Origin, b.Origin), cmp.Compare(a.Line, b.Line))
 	})
 	return nil

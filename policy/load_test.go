@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/policy"
@@ -36,21 +36,21 @@ func inFolder(t *testing.T, f files) policy.Options {
 	return policy.Options{Paths: []string{"p"}}
 }
 
-func web() core.Service {
-	return core.Service{
+func web() model.Service {
+	return model.Service{
 		Name: "web", Address: "10.0.0.5", Port: 80, Tags: []string{"v1"},
-		Checks: []core.Check{{ID: "c", HTTP: "http://10.0.0.5:80/up", Interval: "10s"}},
+		Checks: []model.Check{{ID: "c", HTTP: "http://10.0.0.5:80/up", Interval: "10s"}},
 	}
 }
 
 // judge sums up a decision in one line: the verdict, the changes, the messages.
-func judge(t *testing.T, opts policy.Options, s core.Service, version string) string {
+func judge(t *testing.T, opts policy.Options, s model.Service, version string) string {
 	t.Helper()
 	loaded, err := policy.Load(t.Context(), opts)
 	testenv.Must(t, err)
 	chain, err := hooks.NewChain(hooks.Options{Hooks: loaded})
 	testenv.Must(t, err)
-	d := chain.Admit(t.Context(), core.Request{Service: s, Environment: core.Environment{ConsulVersion: version, Node: core.Node{Datacenter: "dc1"}}})
+	d := chain.Admit(t.Context(), model.Request{Service: s, Environment: model.Environment{ConsulVersion: version, Node: model.Node{Datacenter: "dc1"}}})
 	words := []string{string(d.Verdict)}
 	for _, c := range d.Changes {
 		words = append(words, fmt.Sprintf("%s=%s", c.Path, c.To))

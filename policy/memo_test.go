@@ -12,7 +12,6 @@ import (
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/util"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/testenv"
@@ -89,20 +88,20 @@ func phasesOf(h hooks.Hook) (phases []*phase) {
 func pick[T any](r *rand.Rand, values ...T) T { return values[r.IntN(len(values))] }
 
 // randomRequest draws from few values, so that requests often agree in some fields and differ in others.
-func randomRequest(r *rand.Rand) core.Request {
-	service := func() core.Service {
-		return core.Service{
+func randomRequest(r *rand.Rand) model.Request {
+	service := func() model.Service {
+		return model.Service{
 			Name: pick(r, "a", "b", "Web_1", "team"), Address: pick(r, "", "10.0.0.1", "127.0.0.1", "192.168.0.1"), Port: r.IntN(3),
 			Tags: pick(r, nil, []string{"a", "b"}, []string{"ab"}, []string{"Debug", "urlprefix-/x"}, []string{"<\"\\\xff\u2028é"}),
 			Meta: pick(r, nil, map[string]string{"team": ""}, map[string]string{"team": "a", "b": "c"}, map[string]string{"\xfe": "1", "\xff": "2"}),
-			Checks: pick(r, nil, []core.Check{{TTL: "1s"}}, []core.Check{{HTTP: "http://10.0.0.1/", Interval: "1s", TLSSkipVerify: true}},
-				[]core.Check{{UDP: "10.0.0.2:1", Interval: "9s"}}),
+			Checks: pick(r, nil, []model.Check{{TTL: "1s"}}, []model.Check{{HTTP: "http://10.0.0.1/", Interval: "1s", TLSSkipVerify: true}},
+				[]model.Check{{UDP: "10.0.0.2:1", Interval: "9s"}}),
 		}
 	}
-	return core.Request{
+	return model.Request{
 		Service: service(), Previous: pick(r, nil, new(service())), Caller: pick(r, nil, &model.Caller{}, &model.Caller{UID: new(1)}),
-		Source:      core.RequestSource{Name: pick(r, "a", "b"), Attributes: pick(r, nil, map[string]any{"x": []any{nil, true, -1.5e30, []any{}, map[string]any{}}})},
-		Environment: core.Environment{Node: core.Node{Name: pick(r, "a", "b")}, ConsulVersion: pick(r, "", "0.7.1", "1.7.3")},
+		Source:      model.RequestSource{Name: pick(r, "a", "b"), Attributes: pick(r, nil, map[string]any{"x": []any{nil, true, -1.5e30, []any{}, map[string]any{}}})},
+		Environment: model.Environment{Node: model.Node{Name: pick(r, "a", "b")}, ConsulVersion: pick(r, "", "0.7.1", "1.7.3")},
 	}
 }
 
@@ -160,7 +159,7 @@ func TestTheLibraryAnswersAsAfresh(t *testing.T) {
 
 func TestTheMemoHidesNoPrintAndNoTimeout(t *testing.T) {
 	h := loadWay(t, `deny contains "x" if print("here")`)
-	in := hooks.NewInput(core.Request{})
+	in := hooks.NewInput(model.Request{})
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
 	for _, ctx := range []context.Context{ended, t.Context(), ended, t.Context()} {

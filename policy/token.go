@@ -7,7 +7,7 @@ import (
 
 	"github.com/open-policy-agent/opa/v1/ast"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 )
 
@@ -18,10 +18,10 @@ var (
 
 // noteTokenRead finds out whether a policy reads the caller's token. One that has the rule for that says so itself.
 func (p *program) noteTokenRead(ctx context.Context, hook hooks.Hook, found *Findings) error {
-	problem := core.Problem{Origin: fmt.Sprintf("policy %q", hook.Name), Message: "with these parameters it reads input.caller.token"}
+	problem := model.Problem{Origin: fmt.Sprintf("policy %q", hook.Name), Message: "with these parameters it reads input.caller.token"}
 	if len(p.rulesOf(hook.Name, []string{readsTokenRule})) == 0 {
 		if at := p.placeOfTokenRead(hook.Name); at != nil {
-			found.TokenReads = append(found.TokenReads, core.Problem{Origin: at.File, Line: at.Row, Message: fmt.Sprintf("policy %q reads input.caller.token", hook.Name)})
+			found.TokenReads = append(found.TokenReads, model.Problem{Origin: at.File, Line: at.Row, Message: fmt.Sprintf("policy %q reads input.caller.token", hook.Name)})
 		}
 		return nil
 	}

@@ -13,7 +13,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
@@ -21,8 +21,8 @@ import (
 // sampleCaller returns a function that has a plugin mutate the 1 KB service.
 func sampleCaller(b *testing.B, p *Plugin) func() hooks.Mutation {
 	var doc struct {
-		core.Request
-		Node core.Node
+		model.Request
+		Node model.Node
 	}
 	testenv.Must(b, json.Unmarshal([]byte(testenv.PluginInput), &doc))
 	doc.Environment.Node = doc.Node

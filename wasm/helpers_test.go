@@ -9,7 +9,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
@@ -52,7 +52,7 @@ func load(t testing.TB, opts Options) *Plugin {
 func mutate(p *Plugin, name string, timeout time.Duration) (hooks.Mutation, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	return p.Hook().Mutator.Mutate(ctx, hooks.NewInput(core.Request{Service: core.Service{Name: name}}))
+	return p.Hook().Mutator.Mutate(ctx, hooks.NewInput(model.Request{Service: model.Service{Name: name}}))
 }
 
 func wantOK(t testing.TB, p *Plugin, name string) {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
@@ -72,10 +72,10 @@ func TestMayChange(t *testing.T) {
 	path := module(t, `(return (i64.const 0x4000000012))`, `(data (i32.const 64) "{\"set\":{\"port\":1}}")`)
 	chain, err := hooks.NewChain(hooks.Options{Hooks: []hooks.Hook{load(t, Options{Path: path, Settings: hooks.Settings{MayChange: []string{"tags"}}}).Hook()}})
 	testenv.Must(t, err)
-	if d := chain.Admit(t.Context(), core.Request{Service: core.Service{Name: "good"}}); d.Verdict != core.Allow || len(d.Service.Tags) != 1 {
+	if d := chain.Admit(t.Context(), model.Request{Service: model.Service{Name: "good"}}); d.Verdict != model.Allow || len(d.Service.Tags) != 1 {
 		t.Errorf("an edit to tags: %+v", d)
 	}
-	d := chain.Admit(t.Context(), core.Request{Service: core.Service{Name: "bad"}})
+	d := chain.Admit(t.Context(), model.Request{Service: model.Service{Name: "bad"}})
 	testenv.WantText(t, fmt.Sprint(d.Verdict, d.Errors), "error", "it changed port, but may_change allows only [tags]")
 }
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
@@ -114,8 +114,8 @@ func TestGoGuest(t *testing.T) {
 		})
 	}
 	t.Run("output is logged without secrets", func(t *testing.T) {
-		check := core.Check{HTTP: "http://web/", Header: map[string][]string{"Authorization": {"Bearer hunter2"}}}
-		_, err := p.Hook().Mutator.Mutate(t.Context(), hooks.NewInput(core.Request{Service: core.Service{Name: "print", Checks: []core.Check{check}}}))
+		check := model.Check{HTTP: "http://web/", Header: map[string][]string{"Authorization": {"Bearer hunter2"}}}
+		_, err := p.Hook().Mutator.Mutate(t.Context(), hooks.NewInput(model.Request{Service: model.Service{Name: "print", Checks: []model.Check{check}}}))
 		testenv.Must(t, err)
 		testenv.WantText(t, log.String(), `plugin=rogue id=print line="sees <redacted>"`)
 	})

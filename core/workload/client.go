@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 var (
@@ -29,9 +30,9 @@ type Options struct {
 	// Owner marks the services. Two programs that register workloads on one agent
 	// need two owners, or each would remove the other's.
 	Owner     string
-	Providers map[string]core.Provider
+	Providers map[string]model.Provider
 	// Admitter, such as a hooks.Chain, judges every service.
-	Admitter core.Admitter
+	Admitter model.Admitter
 	// Resync is about how often providers are read in full. The default is 10 s.
 	Resync time.Duration
 	// ShutdownTimeout bounds Shutdown. The default is 5 s.
@@ -40,7 +41,7 @@ type Options struct {
 	// after [Client.Restored], on a best-effort basis.
 	LegacyIDPrefixes []string
 	Logger           hclog.Logger
-	Observers        []core.Observer
+	Observers        []model.Observer
 }
 
 // Client registers workloads. It is safe for concurrent use.
@@ -54,14 +55,14 @@ type Client struct {
 	stopped chan struct{}
 
 	mu                sync.Mutex
-	workloads         map[ID][]core.Entry
+	workloads         map[ID][]model.Entry
 	restored, closing bool
 }
 
 // New starts a client. It does not wait for the providers.
 func New(opts Options) (*Client, error) {
 	opts.ShutdownTimeout, opts.Providers = cmp.Or(opts.ShutdownTimeout, 5*time.Second), maps.Clone(opts.Providers)
-	c := &Client{opts: opts, workloads: map[ID][]core.Entry{}, stopped: make(chan struct{})}
+	c := &Client{opts: opts, workloads: map[ID][]model.Entry{}, stopped: make(chan struct{})}
 	c.monitor = NewMonitor(MonitorOptions{Providers: opts.Providers, Logger: opts.Logger, Resync: func() { c.engine.Resync() }})
 	var err error
 	c.engine, err = core.NewEngine(core.Options{
@@ -92,13 +93,13 @@ func sourceOf(id ID) string {
 
 // publish is called with the lock held, which keeps snapshots in order.
 func (c *Client) publish(source string) error {
-	snapshot := core.Snapshot{Partial: source == sourceOf(ID{}) && !c.restored}
+	snapshot := model.Snapshot{Partial: source == sourceOf(ID{}) && !c.restored}
 	for id, entries := range c.workloads {
 		if sourceOf(id) == source {
 			snapshot.Entries = append(snapshot.Entries, entries...)
 		}
 	}
-	return c.engine.Publish(core.SourceInfo{Kind: "workload", Name: source}, snapshot)
+	return c.engine.Publish(model.SourceInfo{Kind: "workload", Name: source}, snapshot)
 }
 
 // Register adds a workload, or replaces all of its services. It returns the
@@ -106,7 +107,7 @@ func (c *Client) publish(source string) error {
 //
 // An invalid workload changes nothing. Otherwise the allowed services go on, and
 // if there are others the error wraps [ErrNotAdmitted].
-func (c *Client) Register(ctx context.Context, w Workload) ([]core.Decision, error) {
+func (c *Client) Register(ctx context.Context, w Workload) ([]model.Decision, error) {
 	if w.ID.name == "" || w.ID.kind == "self" || w.ID.kind == "task" && w.ID.task == "" {
 		return nil, errors.New("a workload's ID must be a Task or a Group, with its names")
 	}
@@ -126,14 +127,14 @@ type SelfRegistration struct {
 
 // RegisterSelf is [Client.Register] for the process itself. These services are
 // deregistered by [Client.Shutdown].
-func (c *Client) RegisterSelf(ctx context.Context, self SelfRegistration) ([]core.Decision, error) {
+func (c *Client) RegisterSelf(ctx context.Context, self SelfRegistration) ([]model.Decision, error) {
 	if self.Role == "" {
 		return nil, errors.New("a self-registration needs a role")
 	}
 	return c.register(ctx, Workload{ID: Self(self.Role), Services: self.Services, Provider: self.Provider}, againstBind(self.BindAddress))
 }
 
-func (c *Client) register(ctx context.Context, w Workload, resolve resolver) ([]core.Decision, error) {
+func (c *Client) register(ctx context.Context, w Workload, resolve resolver) ([]model.Decision, error) {
 	name := cmp.Or(w.Provider, core.DefaultProvider)
 	if c.opts.Providers[name] == nil {
 		return nil, fmt.Errorf("%s: provider %q is not one of %q", w.ID, name, slices.Sorted(maps.Keys(c.opts.Providers)))
@@ -146,10 +147,10 @@ func (c *Client) register(ctx context.Context, w Workload, resolve resolver) ([]
 		return nil, err
 	}
 
-	var decisions []core.Decision
+	var decisions []model.Decision
 	var refusals []string
 	for _, entry := range entries {
-		var decision *core.Decision
+		var decision *model.Decision
 		if err := c.await(ctx, func() bool {
 			status := c.statusOf(sourceOf(w.ID), entry.Service.ID)
 			decision = status.Decision
@@ -161,7 +162,7 @@ func (c *Client) register(ctx context.Context, w Workload, resolve resolver) ([]
 			return decisions, fmt.Errorf("%s: service %q was removed before it was judged", w.ID, entry.Service.Name)
 		}
 		decisions = append(decisions, *decision)
-		if decision.Verdict != core.Allow {
+		if decision.Verdict != model.Allow {
 			refusals = append(refusals, fmt.Sprintf("service %q: %s", entry.Service.Name, decision.Reason()))
 		}
 	}
@@ -184,18 +185,18 @@ func (c *Client) change(source string, edit func()) error {
 	edit()
 	err := c.publish(source)
 	if err != nil { // the engine has refused the name of a new role
-		maps.DeleteFunc(c.workloads, func(id ID, _ []core.Entry) bool { return sourceOf(id) == source })
+		maps.DeleteFunc(c.workloads, func(id ID, _ []model.Entry) bool { return sourceOf(id) == source })
 	}
 	return err
 }
 
-func (c *Client) statusOf(source, serviceID string) core.Status {
+func (c *Client) statusOf(source, serviceID string) model.Status {
 	for _, status := range c.engine.Status(serviceID) {
 		if status.Source == source {
 			return status
 		}
 	}
-	return core.Status{}
+	return model.Status{}
 }
 
 // await also ends when the engine stops, since nothing changes after that.
@@ -209,7 +210,7 @@ func (c *Client) await(ctx context.Context, done func() bool) error {
 // Remove withdraws a workload's services. An unknown workload is no error.
 func (c *Client) Remove(id ID) error {
 	return c.change(sourceOf(id), func() {
-		maps.DeleteFunc(c.workloads, func(other ID, _ []core.Entry) bool { return id.covers(other) })
+		maps.DeleteFunc(c.workloads, func(other ID, _ []model.Entry) bool { return id.covers(other) })
 	})
 }
 
@@ -221,7 +222,7 @@ func (c *Client) Restored() {
 }
 
 // SetAdmitter replaces the admitter and judges every service again.
-func (c *Client) SetAdmitter(admitter core.Admitter) { c.engine.SetAdmitter(admitter) }
+func (c *Client) SetAdmitter(admitter model.Admitter) { c.engine.SetAdmitter(admitter) }
 
 // Shutdown deregisters the process's own services, has each script check report
 // once more, and finishes pending writes. Workloads stay registered. It returns
@@ -254,8 +255,8 @@ func (c *Client) unfinished() error {
 	report := c.engine.Report()
 	var left []string
 	for _, s := range report.Services {
-		seen := slices.ContainsFunc(report.Providers, func(p core.ProviderStatus) bool { return p.Name == s.Provider && !p.Listed.IsZero() })
-		if seen && inProgress(s, report) && (s.Decision == nil || s.Decision.Verdict == core.Allow) {
+		seen := slices.ContainsFunc(report.Providers, func(p model.ProviderStatus) bool { return p.Name == s.Provider && !p.Listed.IsZero() })
+		if seen && inProgress(s, report) && (s.Decision == nil || s.Decision.Verdict == model.Allow) {
 			left = append(left, s.ID)
 		}
 	}

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/core/workload"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
@@ -29,19 +29,19 @@ func TestAddresses(t *testing.T) {
 		{S{}, container(true), ":0"},
 		{S{Port: "http"}, container(false), "192.0.2.1:20001"},
 		{S{Port: "http", AddressMode: workload.Host}, container(true), "192.0.2.1:20001"},
-		{S{Port: "http", Checks: C{{Type: core.CheckTCP}}}, container(true), "fd00::2:80 192.0.2.1:20001"},
-		{S{Port: "81", AddressMode: workload.Driver, Checks: C{{Type: core.CheckGRPC, Path: "my.Service", AddressMode: workload.Driver}}}, container(false), "fd00::2:81 [fd00::2]:81/my.Service"},
-		{S{Checks: C{{Type: core.CheckHTTP, Port: "admin", Path: "health?a=b%20c"}}}, nil, ":0 http://192.0.2.1:20002/health?a=b%20c"},
-		{S{Port: "http", Checks: C{{Type: core.CheckHTTP, Protocol: "https", AddressMode: workload.Auto}}}, container(true), "fd00::2:80 https://[fd00::2]:80/"},
+		{S{Port: "http", Checks: C{{Type: model.CheckTCP}}}, container(true), "fd00::2:80 192.0.2.1:20001"},
+		{S{Port: "81", AddressMode: workload.Driver, Checks: C{{Type: model.CheckGRPC, Path: "my.Service", AddressMode: workload.Driver}}}, container(false), "fd00::2:81 [fd00::2]:81/my.Service"},
+		{S{Checks: C{{Type: model.CheckHTTP, Port: "admin", Path: "health?a=b%20c"}}}, nil, ":0 http://192.0.2.1:20002/health?a=b%20c"},
+		{S{Port: "http", Checks: C{{Type: model.CheckHTTP, Protocol: "https", AddressMode: workload.Auto}}}, container(true), "fd00::2:80 https://[fd00::2]:80/"},
 		{S{Port: "htp"}, nil, `error: port "htp" is not a label of the host's networks ["admin" "http"]`},
 		{S{Port: "80"}, nil, "error: only in address mode driver"},
 		{S{Port: "70000"}, container(true), "error: neither a number"},
 		{S{Port: "http", AddressMode: workload.Driver}, nil, "error: needs a driver network"},
 		{S{AddressMode: "bridge"}, nil, `error: mode "bridge"`},
-		{S{Checks: C{{Type: core.CheckHTTP}}}, nil, `error: service "web": check "http": a http check needs a port`},
-		{S{Port: "http", Checks: C{{Type: core.CheckHTTP, Path: "//elsewhere/"}}}, nil, "error: without scheme or host"},
-		{S{Port: "http", Checks: C{{Type: core.CheckTCP}, {Type: core.CheckTCP}}}, nil, "error: same name"},
-		{S{Checks: C{{Type: core.CheckScript}}}, nil, "error: needs a Command"},
+		{S{Checks: C{{Type: model.CheckHTTP}}}, nil, `error: service "web": check "http": a http check needs a port`},
+		{S{Port: "http", Checks: C{{Type: model.CheckHTTP, Path: "//elsewhere/"}}}, nil, "error: without scheme or host"},
+		{S{Port: "http", Checks: C{{Type: model.CheckTCP}, {Type: model.CheckTCP}}}, nil, "error: same name"},
+		{S{Checks: C{{Type: model.CheckScript}}}, nil, "error: needs a Command"},
 	} {
 		inVirtualTime(t, func(r *rig) {
 			w := r.web()
@@ -65,10 +65,10 @@ func TestAddresses(t *testing.T) {
 
 func TestEditsAreMadeInPlace(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
-		w := r.web(workload.Check{Type: core.CheckHTTP})
+		w := r.web(workload.Check{Type: model.CheckHTTP})
 		r.run(w)
 		r.wantWrites("register " + webID)
-		r.agent.SetStatus(checkID("http"), core.Passing)
+		r.agent.SetStatus(checkID("http"), model.Passing)
 		w.Services[0].Checks[0].Path = "/ready"
 		r.run(w)
 		r.wantWrites("register-check " + checkID("http"))
@@ -79,12 +79,12 @@ func TestEditsAreMadeInPlace(t *testing.T) {
 		r.pass(time.Minute)
 		r.wantWrites()
 
-		other := r.web(workload.Check{Type: core.CheckTCP})
+		other := r.web(workload.Check{Type: model.CheckTCP})
 		other.ID = workload.Task("a1", "side")
 		r.run(other)
 		status, err := r.Status(r.Context(), workload.Allocation("a1"))
 		if web := status.Tasks["web"][0]; err != nil || status.Registered != 2 || status.Checks != 2 || status.Passing != 1 ||
-			web.Service.Tags[0] != "v2" || web.Decision.Verdict != core.Allow || web.State != core.StateSynced {
+			web.Service.Tags[0] != "v2" || web.Decision.Verdict != model.Allow || web.State != model.StateSynced {
 			r.Errorf("got %+v, %v", status, err)
 		}
 		testenv.Must(r, r.Remove(workload.Allocation("a1")))
@@ -113,7 +113,7 @@ func TestVerdictsComeAtOnceWhileConsulHangs(t *testing.T) {
 		r.reopen()
 		started := time.Now()
 		decisions, err := r.Register(r.Context(), r.web())
-		if !errors.Is(err, workload.ErrNotAdmitted) || decisions[0].Verdict != core.Deny || time.Since(started) > time.Second {
+		if !errors.Is(err, workload.ErrNotAdmitted) || decisions[0].Verdict != model.Deny || time.Since(started) > time.Second {
 			r.Errorf("got %v after %s", err, time.Since(started))
 		}
 		r.SetAdmitter(nil)
@@ -136,12 +136,12 @@ func TestNothingIsRemovedUntilRestored(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		r.run(r.web())
 		r.run(workload.Workload{ID: workload.Group("ended"), Services: []workload.Service{{Name: "x"}}})
-		r.agent.Put(core.Service{ID: "_old-1"})
-		r.agent.Put(core.Service{ID: "_old-stuck"})
-		r.agent.Put(core.Service{ID: "other"})
+		r.agent.Put(model.Service{ID: "_old-1"})
+		r.agent.Put(model.Service{ID: "_old-stuck"})
+		r.agent.Put(model.Service{ID: "other"})
 		r.agent.SetFault(func(_ context.Context, call string, apply func() error) error {
 			if call == "deregister _old-stuck" {
-				return core.ErrRefused
+				return model.ErrRefused
 			}
 			return apply()
 		})
@@ -164,7 +164,7 @@ func TestSelfRegistration(t *testing.T) {
 		self := func(client *workload.Client, role, bind string, ports ...string) (endpoints []string) {
 			registration := workload.SelfRegistration{Role: role, BindAddress: bind}
 			for _, port := range ports {
-				registration.Services = append(registration.Services, workload.Service{Name: "app", Port: port, Checks: []workload.Check{{Type: core.CheckTCP}}})
+				registration.Services = append(registration.Services, workload.Service{Name: "app", Port: port, Checks: []workload.Check{{Type: model.CheckTCP}}})
 			}
 			decisions, err := client.RegisterSelf(r.Context(), registration)
 			testenv.Must(r, errors.Join(err, client.Wait(r.Context(), workload.Self(role))))
@@ -178,7 +178,7 @@ func TestSelfRegistration(t *testing.T) {
 		neighbour, err := workload.New(r.opts)
 		testenv.Must(r, err)
 		r.want(new(self(neighbour, "client", "0.0.0.0", "4")), " localhost:4")
-		_, err = r.RegisterSelf(r.Context(), workload.SelfRegistration{Role: "x", Services: []workload.Service{{Name: "x", Checks: []workload.Check{{Type: core.CheckScript}}}}})
+		_, err = r.RegisterSelf(r.Context(), workload.SelfRegistration{Role: "x", Services: []workload.Service{{Name: "x", Checks: []workload.Check{{Type: model.CheckScript}}}}})
 		testenv.WantError(r, err, "cannot have script checks")
 
 		r.pass(time.Minute)

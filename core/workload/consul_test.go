@@ -14,6 +14,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/core/workload"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -22,7 +23,7 @@ import (
 func clientOf(t *testing.T, address string) *workload.Client {
 	provider, err := consul.New(consul.Options{Address: address})
 	testenv.Must(t, err)
-	client, err := workload.New(workload.Options{Providers: map[string]core.Provider{core.DefaultProvider: provider}})
+	client, err := workload.New(workload.Options{Providers: map[string]model.Provider{core.DefaultProvider: provider}})
 	testenv.Must(t, err)
 	t.Cleanup(func() { _ = client.Shutdown(context.Background()) })
 	return client
@@ -37,7 +38,7 @@ func TestTagsOfASelfRegistrationResolve(t *testing.T) {
 	client := clientOf(t, agent.Address)
 	_, err = client.RegisterSelf(t.Context(), workload.SelfRegistration{Role: "server", BindAddress: "127.0.0.1", Services: []workload.Service{
 		{Name: "scheduler", Port: "4646", Tags: []string{"http"}},
-		{Name: "scheduler", Port: fmt.Sprint(":", rpcPort), Tags: []string{"rpc"}, Checks: []workload.Check{{Type: core.CheckTCP, Interval: time.Second}}},
+		{Name: "scheduler", Port: fmt.Sprint(":", rpcPort), Tags: []string{"rpc"}, Checks: []workload.Check{{Type: model.CheckTCP, Interval: time.Second}}},
 	}})
 	testenv.Must(t, err)
 
@@ -74,7 +75,7 @@ func TestAScriptReachesConsulAsATTLCheck(t *testing.T) {
 		agent.ServeHTTP(w, r)
 	})
 	r := &rig{T: t}
-	_, err := clientOf(t, proxy.Address).Register(t.Context(), r.web(workload.Check{Type: core.CheckScript, Command: []string{"fine"}, Interval: 5 * time.Second}))
+	_, err := clientOf(t, proxy.Address).Register(t.Context(), r.web(workload.Check{Type: model.CheckScript, Command: []string{"fine"}, Interval: 5 * time.Second}))
 	testenv.Must(t, err)
 	testenv.Eventually(t, "it passes", func() bool {
 		c := agent.Check(t, checkID("script"))

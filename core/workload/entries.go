@@ -13,17 +13,17 @@ import (
 	"strings"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 const defaultInterval = 10 * time.Second
 
 // registration wraps a restarter, so that each call of Register is a new one to the monitor.
-type registration struct{ core.Restarter }
+type registration struct{ model.Restarter }
 
 // entries returns a workload's services, sharing no memory with it.
-func (w Workload) entries(resolve resolver) ([]core.Entry, error) {
-	template := core.Entry{Origin: w.ID.String(), Provider: w.Provider, Executor: w.Executor, Attributes: map[string]any{}}
+func (w Workload) entries(resolve resolver) ([]model.Entry, error) {
+	template := model.Entry{Origin: w.ID.String(), Provider: w.Provider, Executor: w.Executor, Attributes: map[string]any{}}
 	if w.Restarter != nil {
 		template.Restarter = &registration{w.Restarter}
 	}
@@ -36,11 +36,11 @@ func (w Workload) entries(resolve resolver) ([]core.Entry, error) {
 		template.Attributes[w.ID.kind] = w.ID.name
 	}
 
-	var entries []core.Entry
+	var entries []model.Entry
 	var errs []error
 	for _, s := range w.Services {
 		entry, err := w.entry(template, s, resolve)
-		if slices.ContainsFunc(entries, func(e core.Entry) bool { return strings.EqualFold(e.Service.ID, entry.Service.ID) }) {
+		if slices.ContainsFunc(entries, func(e model.Entry) bool { return strings.EqualFold(e.Service.ID, entry.Service.ID) }) {
 			err = errors.New("another service has the same name and port; give one a Key")
 		}
 		if err != nil {
@@ -51,9 +51,9 @@ func (w Workload) entries(resolve resolver) ([]core.Entry, error) {
 	return entries, errors.Join(errs...)
 }
 
-func (w Workload) entry(entry core.Entry, s Service, resolve resolver) (_ core.Entry, err error) {
+func (w Workload) entry(entry model.Entry, s Service, resolve resolver) (_ model.Entry, err error) {
 	id := strings.TrimRight(strings.Join([]string{w.ID.String(), url.QueryEscape(s.Name), url.QueryEscape(s.Port), url.QueryEscape(s.Key)}, ":"), ":")
-	entry.Service = core.Service{
+	entry.Service = model.Service{
 		ID: id, Name: s.Name, Tags: slices.Clone(s.Tags), Meta: maps.Clone(s.Meta), EnableTagOverride: s.EnableTagOverride, Token: s.Token,
 	}
 	if s.Weights != nil {
@@ -70,7 +70,7 @@ func (w Workload) entry(entry core.Entry, s Service, resolve resolver) (_ core.E
 		c.Name, c.Port = cmp.Or(c.Name, string(c.Type)), cmp.Or(c.Port, s.Port)
 		check, err := w.check(c, resolve)
 		check.ID = id + ":check:" + url.QueryEscape(c.Name)
-		if slices.ContainsFunc(entry.Service.Checks, func(other core.Check) bool { return strings.EqualFold(other.ID, check.ID) }) {
+		if slices.ContainsFunc(entry.Service.Checks, func(other model.Check) bool { return strings.EqualFold(other.ID, check.ID) }) {
 			err = errors.New("another check has the same name")
 		}
 		if err != nil {
@@ -79,7 +79,7 @@ func (w Workload) entry(entry core.Entry, s Service, resolve resolver) (_ core.E
 		entry.Service.Checks = append(entry.Service.Checks, check)
 		if c.Restart.Limit > 0 {
 			if entry.RestartOn == nil {
-				entry.RestartOn = map[string]core.RestartPolicy{}
+				entry.RestartOn = map[string]model.RestartPolicy{}
 			}
 			entry.RestartOn[check.ID] = c.Restart
 		}
@@ -87,8 +87,8 @@ func (w Workload) entry(entry core.Entry, s Service, resolve resolver) (_ core.E
 	return entry, nil
 }
 
-func (w Workload) check(c Check, resolve resolver) (core.Check, error) {
-	check := core.Check{Name: c.Name, Type: c.Type, Status: c.InitialStatus, Interval: cmp.Or(c.Interval, defaultInterval).String()}
+func (w Workload) check(c Check, resolve resolver) (model.Check, error) {
+	check := model.Check{Name: c.Name, Type: c.Type, Status: c.InitialStatus, Interval: cmp.Or(c.Interval, defaultInterval).String()}
 	if c.Timeout != 0 {
 		check.Timeout = c.Timeout.String()
 	}
@@ -99,9 +99,9 @@ func (w Workload) check(c Check, resolve resolver) (core.Check, error) {
 		return check, errors.New("a restart limit needs a Restarter on the workload")
 	case c.Protocol != "" && c.Protocol != "http" && c.Protocol != "https":
 		return check, fmt.Errorf("protocol %q is not http or https", c.Protocol)
-	case !slices.Contains([]core.CheckType{core.CheckHTTP, core.CheckTCP, core.CheckGRPC, core.CheckScript}, c.Type):
+	case !slices.Contains([]model.CheckType{model.CheckHTTP, model.CheckTCP, model.CheckGRPC, model.CheckScript}, c.Type):
 		return check, fmt.Errorf("type %q is not one of http, tcp, grpc, script", c.Type)
-	case c.Type != core.CheckScript:
+	case c.Type != model.CheckScript:
 		return probe(check, c, resolve)
 	case w.ID.kind == "self":
 		return check, errors.New("a process's own services cannot have script checks")
@@ -112,7 +112,7 @@ func (w Workload) check(c Check, resolve resolver) (core.Check, error) {
 	return check, nil
 }
 
-func probe(check core.Check, c Check, resolve resolver) (core.Check, error) {
+func probe(check model.Check, c Check, resolve resolver) (model.Check, error) {
 	host, port, err := resolve(c.Port, cmp.Or(c.AddressMode, Host))
 	if err != nil {
 		return check, err
@@ -123,9 +123,9 @@ func probe(check core.Check, c Check, resolve resolver) (core.Check, error) {
 	check.TLSSkipVerify = c.TLSSkipVerify
 
 	switch c.Type {
-	case core.CheckTCP:
+	case model.CheckTCP:
 		check.TCP = target
-	case core.CheckGRPC:
+	case model.CheckGRPC:
 		check.GRPC, check.GRPCUseTLS = strings.TrimSuffix(target+"/"+strings.TrimPrefix(c.Path, "/"), "/"), c.Protocol == "https"
 	default:
 		path, err := url.Parse(c.Path)

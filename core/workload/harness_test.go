@@ -11,6 +11,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/core/workload"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
@@ -34,7 +35,7 @@ type rig struct {
 func inVirtualTime(t *testing.T, test func(r *rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{T: t, agent: providertest.NewFake()}
-		r.opts.Providers = map[string]core.Provider{core.DefaultProvider: r.agent}
+		r.opts.Providers = map[string]model.Provider{core.DefaultProvider: r.agent}
 		r.reopen()
 		r.Restored()
 		defer func() { _ = r.Shutdown(context.Background()) }()
@@ -122,8 +123,8 @@ func (r *rig) run(w workload.Workload) {
 	r.pass(time.Millisecond)
 }
 
-func down(context.Context, string, func() error) error { return core.ErrUnavailable }
+func down(context.Context, string, func() error) error { return model.ErrUnavailable }
 
-var denyAll = providertest.AdmitFunc(func(core.Request) core.Decision {
-	return core.Decision{Verdict: core.Deny, Denials: []core.Message{{Hook: "test", Message: "no"}}}
+var denyAll = providertest.AdmitFunc(func(model.Request) model.Decision {
+	return model.Decision{Verdict: model.Deny, Denials: []model.Message{{Hook: "test", Message: "no"}}}
 })

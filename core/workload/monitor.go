@@ -11,18 +11,17 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 )
 
 // MonitorOptions configure a [Monitor].
 type MonitorOptions struct {
-	// Providers are the engine's. Only a [core.HealthProvider] can be monitored.
-	Providers map[string]core.Provider
+	// Providers are the engine's. Only a [model.HealthProvider] can be monitored.
+	Providers map[string]model.Provider
 	// Resync, if set, is called when a provider seems to have lost a check.
 	Resync func()
 	// Ran, if set, gets the result of each run of a script, from many goroutines.
-	Ran    func(result core.Health)
+	Ran    func(result model.Health)
 	Logger hclog.Logger
 }
 
@@ -41,7 +40,7 @@ type Monitor struct {
 	workers  sync.WaitGroup
 
 	mu        sync.Mutex
-	providers map[string]core.HealthProvider
+	providers map[string]model.HealthProvider
 	services  map[serviceKey]*monitored
 	// polling holds the providers whose checks are being polled.
 	polling map[string]bool
@@ -56,8 +55,8 @@ type serviceKey struct {
 // monitored is one service, with its scripts and watches by check ID.
 type monitored struct {
 	provider string
-	ref      core.Ref
-	entry    *core.Entry
+	ref      model.Ref
+	entry    *model.Entry
 	scripts  map[string]*script
 	watches  map[string]*watch
 }
@@ -67,26 +66,26 @@ func NewMonitor(opts MonitorOptions) *Monitor {
 	opts.Logger = cmp.Or(opts.Logger, hclog.NewNullLogger())
 	m := &Monitor{opts: opts, stopping: make(chan struct{}), services: map[serviceKey]*monitored{}, polling: map[string]bool{}}
 	m.life, m.kill = context.WithCancel(context.Background())
-	m.providers = map[string]core.HealthProvider{}
+	m.providers = map[string]model.HealthProvider{}
 	m.SetProviders(opts.Providers)
 	return m
 }
 
 // SetProviders follows [core.Engine.Reconfigure]. A provider that is left out stays, since checks may still run on it.
-func (m *Monitor) SetProviders(providers map[string]core.Provider) {
+func (m *Monitor) SetProviders(providers map[string]model.Provider) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for name, provider := range providers {
-		if health, ok := provider.(core.HealthProvider); ok {
+		if health, ok := provider.(model.HealthProvider); ok {
 			m.providers[name] = health
 		}
 	}
 }
 
 // Observer returns what the engine must be given.
-func (m *Monitor) Observer() core.Observer { return core.Observer{Status: m.update} }
+func (m *Monitor) Observer() model.Observer { return model.Observer{Status: m.update} }
 
-func (m *Monitor) update(status core.Status) {
+func (m *Monitor) update(status model.Status) {
 	if status.Node != "" { // its catalog runs its checks
 		return
 	}
@@ -121,15 +120,15 @@ func (m *Monitor) update(status core.Status) {
 	}
 }
 
-func (m *Monitor) updateScripts(s *monitored, checks []core.Check) {
+func (m *Monitor) updateScripts(s *monitored, checks []model.Check) {
 	for id, running := range s.scripts {
-		if running.provider != s.provider || !slices.ContainsFunc(checks, func(c core.Check) bool { return reflect.DeepEqual(c, running.check) }) || s.entry.Executor == nil {
+		if running.provider != s.provider || !slices.ContainsFunc(checks, func(c model.Check) bool { return reflect.DeepEqual(c, running.check) }) || s.entry.Executor == nil {
 			running.cancel()
 			delete(s.scripts, id)
 		}
 	}
 	for _, c := range checks {
-		if c.Type == core.CheckScript && s.entry.Executor != nil && s.scripts[c.ID] == nil {
+		if c.Type == model.CheckScript && s.entry.Executor != nil && s.scripts[c.ID] == nil {
 			ctx, cancel := context.WithCancel(m.life)
 			started := &script{monitor: m, service: s, provider: s.provider, check: c, cancel: cancel}
 			s.scripts[c.ID] = started
@@ -170,7 +169,7 @@ func (m *Monitor) Stop(ctx context.Context) error {
 // killGrace lets executors end their processes before the program exits.
 const killGrace = 100 * time.Millisecond
 
-func (m *Monitor) health(provider string) core.HealthProvider {
+func (m *Monitor) health(provider string) model.HealthProvider {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.providers[provider]
@@ -183,6 +182,6 @@ func durationOr(text string, otherwise time.Duration) time.Duration {
 }
 
 // intervalOf is how often a check has a new result. As in Consul, it is a second at least.
-func intervalOf(c core.Check) time.Duration {
+func intervalOf(c model.Check) time.Duration {
 	return max(durationOr(cmp.Or(c.Interval, c.TTL), defaultInterval), time.Second)
 }

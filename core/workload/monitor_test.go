@@ -10,23 +10,23 @@ import (
 	"testing"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/core/workload"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
 func script(command ...string) workload.Check {
-	return workload.Check{Name: command[0], Type: core.CheckScript, Command: command, Interval: 10 * time.Second, Timeout: 2 * time.Second}
+	return workload.Check{Name: command[0], Type: model.CheckScript, Command: command, Interval: 10 * time.Second, Timeout: 2 * time.Second}
 }
 
 func TestScriptResults(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		r.run(r.web(script("ok", strings.Repeat("é", 5000)), script("hang")))
-		for exit, want := range []core.Health{core.Passing, core.Warning, core.Critical, core.Critical} {
+		for exit, want := range []model.Health{model.Passing, model.Warning, model.Critical, model.Critical} {
 			r.setExit(exit)
 			r.pass(10 * time.Second)
-			if c := r.agent.Check(checkID("ok")); c.Status != want || c.Type != core.CheckTTL || len(c.Output) > 4096 || !strings.HasSuffix(c.Output, "é [cut]") {
+			if c := r.agent.Check(checkID("ok")); c.Status != want || c.Type != model.CheckTTL || len(c.Output) > 4096 || !strings.HasSuffix(c.Output, "é [cut]") {
 				r.Errorf("exit %d: %s, %s, %d bytes", exit, c.Status, c.Type, len(c.Output))
 			}
 		}
@@ -62,11 +62,11 @@ func TestScriptsFollowTheirChecks(t *testing.T) {
 func TestAScriptCutShortByShutdownIsNotCritical(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		slow := script("hang")
-		slow.Timeout, slow.InitialStatus = time.Minute, core.Passing
+		slow.Timeout, slow.InitialStatus = time.Minute, model.Passing
 		r.run(r.web(slow))
 		started := time.Now()
 		testenv.WantError(r, r.Shutdown(r.Context()), "script check")
-		if took, status := time.Since(started), r.agent.Check(checkID("hang")).Status; took != 5*time.Second || status != core.Passing {
+		if took, status := time.Since(started), r.agent.Check(checkID("hang")).Status; took != 5*time.Second || status != model.Passing {
 			r.Errorf("it took %s, and the check is %s", took, status)
 		}
 	})
@@ -74,9 +74,9 @@ func TestAScriptCutShortByShutdownIsNotCritical(t *testing.T) {
 
 func TestPolicyDecidesWhichScriptsRun(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
-		r.SetAdmitter(providertest.AdmitFunc(func(req core.Request) core.Decision {
-			req.Service.Checks = slices.DeleteFunc(slices.Clone(req.Service.Checks), func(c core.Check) bool { return c.Type == core.CheckScript && c.Args[0] == "bad" })
-			return core.Decision{Verdict: core.Allow, Service: req.Service}
+		r.SetAdmitter(providertest.AdmitFunc(func(req model.Request) model.Decision {
+			req.Service.Checks = slices.DeleteFunc(slices.Clone(req.Service.Checks), func(c model.Check) bool { return c.Type == model.CheckScript && c.Args[0] == "bad" })
+			return model.Decision{Verdict: model.Allow, Service: req.Service}
 		}))
 		w := r.web(script("ok"), script("bad"))
 		r.run(w)
@@ -95,9 +95,9 @@ func TestPolicyDecidesWhichScriptsRun(t *testing.T) {
 
 func TestRestartOncePerFailure(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
-		policy := core.RestartPolicy{Limit: 3, Grace: time.Minute, IgnoreWarnings: true}
-		w := r.web(workload.Check{Type: core.CheckHTTP, Restart: policy}, workload.Check{Type: core.CheckTCP, Restart: policy})
-		set := func(status core.Health) {
+		policy := model.RestartPolicy{Limit: 3, Grace: time.Minute, IgnoreWarnings: true}
+		w := r.web(workload.Check{Type: model.CheckHTTP, Restart: policy}, workload.Check{Type: model.CheckTCP, Restart: policy})
+		set := func(status model.Health) {
 			r.agent.SetStatus(checkID("http"), status)
 			r.agent.SetStatus(checkID("tcp"), status)
 		}
@@ -118,16 +118,16 @@ func TestRestartOncePerFailure(t *testing.T) {
 		r.pass(82 * time.Second)
 		r.want(&r.restarted, reason)
 
-		set(core.Warning)
+		set(model.Warning)
 		r.pass(time.Hour)
 		for range 3 { // failures that are too short
-			set(core.Critical)
+			set(model.Critical)
 			r.pass(15 * time.Second)
-			set(core.Passing)
+			set(model.Passing)
 			r.pass(2 * time.Second)
 		}
 		r.want(&r.restarted)
-		set(core.Critical)
+		set(model.Critical)
 		r.pass(22 * time.Second)
 		r.want(&r.restarted, reason)
 	})
@@ -140,7 +140,7 @@ func TestAnOutageOfConsulRestartsNothing(t *testing.T) {
 		r.run(r.web(check))
 		r.pass(time.Minute)
 		r.agent.SetFault(down)
-		r.agent.SetStatus(checkID("ok"), core.Critical) // its TTL ran out
+		r.agent.SetStatus(checkID("ok"), model.Critical) // its TTL ran out
 		r.pass(time.Hour + 3*time.Second)
 		r.agent.SetFault(nil)
 		r.pass(time.Minute)
@@ -156,11 +156,11 @@ func TestAnOutageOfConsulRestartsNothing(t *testing.T) {
 
 func TestScriptThresholds(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
-		r.SetAdmitter(providertest.AdmitFunc(func(req core.Request) core.Decision {
+		r.SetAdmitter(providertest.AdmitFunc(func(req model.Request) model.Decision {
 			c := req.Service.Checks[0]
 			c.SuccessBeforePassing, c.FailuresBeforeWarning, c.FailuresBeforeCritical = 2, 2, 3
-			req.Service.Checks = []core.Check{c}
-			return core.Decision{Verdict: core.Allow, Service: req.Service}
+			req.Service.Checks = []model.Check{c}
+			return model.Decision{Verdict: model.Allow, Service: req.Service}
 		}))
 		r.run(r.web(script("ok")))
 		var statuses []string
@@ -221,12 +221,12 @@ func TestAScriptThatConsulCannotHearRestartsNothing(t *testing.T) {
 		r.pass(time.Minute)
 		r.agent.SetFault(func(_ context.Context, call string, apply func() error) error {
 			if strings.HasPrefix(call, "heartbeat") {
-				return core.ErrUnavailable
+				return model.ErrUnavailable
 			}
 			return apply()
 		})
 		r.pass(41 * time.Second)
-		r.agent.SetStatus(checkID("ok"), core.Critical) // its TTL ran out
+		r.agent.SetStatus(checkID("ok"), model.Critical) // its TTL ran out
 		r.pass(time.Minute)
 		r.want(&r.restarted)
 	})

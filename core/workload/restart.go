@@ -9,7 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 )
 
@@ -17,7 +16,7 @@ const pollInterval = time.Second
 
 // watch follows one check that has a restart policy.
 type watch struct {
-	policy   core.RestartPolicy
+	policy   model.RestartPolicy
 	interval time.Duration
 	// Failures count from trustFrom on. failingSince is zero while the check is healthy.
 	trustFrom, failingSince time.Time
@@ -42,12 +41,12 @@ func (w *watch) distrust() {
 }
 
 // observe reports whether the check has now failed for its limit.
-func (w *watch) observe(status core.Health) bool {
+func (w *watch) observe(status model.Health) bool {
 	now := time.Now()
 	switch {
 	case status == "":
 		w.distrust()
-	case status == core.Passing || status == core.Warning && w.policy.IgnoreWarnings:
+	case status == model.Passing || status == model.Warning && w.policy.IgnoreWarnings:
 		w.spent, w.failingSince = false, time.Time{}
 	case !w.spent && !now.Before(w.trustFrom):
 		if w.failingSince.IsZero() {
@@ -58,7 +57,7 @@ func (w *watch) observe(status core.Health) bool {
 	return false
 }
 
-func (m *Monitor) updateWatches(s *monitored, checks []core.Check, previous *core.Entry) {
+func (m *Monitor) updateWatches(s *monitored, checks []model.Check, previous *model.Entry) {
 	watches := map[string]*watch{}
 	for _, c := range checks {
 		policy := s.entry.RestartOn[c.ID]
@@ -80,7 +79,7 @@ func (m *Monitor) updateWatches(s *monitored, checks []core.Check, previous *cor
 	}
 }
 
-func sameRestarter(a, b core.Restarter) bool { return !reflect.ValueOf(b).Comparable() || a == b }
+func sameRestarter(a, b model.Restarter) bool { return !reflect.ValueOf(b).Comparable() || a == b }
 
 // poll reads all of a provider's checks at once, for as long as any is watched.
 func (m *Monitor) poll(provider string) {
@@ -101,7 +100,7 @@ func (m *Monitor) poll(provider string) {
 			return
 		case <-ticker.C:
 		}
-		statuses := map[model.ScopedID]core.Health{}
+		statuses := map[model.ScopedID]model.Health{}
 		if checks, err := m.health(provider).Checks(ctx); err == nil { // otherwise every status is unknown
 			for _, c := range checks {
 				statuses[model.NewScopedID(c.Namespace, c.ID)] = c.Status
@@ -111,7 +110,7 @@ func (m *Monitor) poll(provider string) {
 	}
 }
 
-func (m *Monitor) judge(provider string, statuses map[model.ScopedID]core.Health) (watching bool) {
+func (m *Monitor) judge(provider string, statuses map[model.ScopedID]model.Health) (watching bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for key, s := range m.services {
@@ -135,7 +134,7 @@ func (m *Monitor) judge(provider string, statuses map[model.ScopedID]core.Health
 }
 
 // restart spends every watch of the entry's origin, since its checks fail together.
-func (m *Monitor) restart(source string, entry *core.Entry, reason string) {
+func (m *Monitor) restart(source string, entry *model.Entry, reason string) {
 	for key, s := range m.services {
 		if key.source == source && s.entry.Origin == entry.Origin {
 			for _, w := range s.watches {

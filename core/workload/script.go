@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // Consul's defaults.
@@ -23,11 +23,11 @@ type script struct {
 	monitor  *Monitor
 	service  *monitored
 	provider string
-	check    core.Check
+	check    model.Check
 	cancel   context.CancelFunc
 
 	// reported is the status after thresholds; streak counts results on one side of passing.
-	reported   core.Health
+	reported   model.Health
 	streak     int
 	lastPassed bool
 	// unheard is set while reports fail. The check's status then says nothing of the service.
@@ -81,7 +81,7 @@ func (s *script) runOnce(ctx context.Context) {
 		if !s.unheard.Load() {
 			m.opts.Logger.Warn("cannot report a script check; will keep trying", "check", s.check.ID, "error", err)
 		}
-		if m.opts.Resync != nil && !s.unheard.Load() && !errors.Is(err, core.ErrUnavailable) {
+		if m.opts.Resync != nil && !s.unheard.Load() && !errors.Is(err, model.ErrUnavailable) {
 			m.opts.Resync()
 		}
 	}
@@ -89,24 +89,24 @@ func (s *script) runOnce(ctx context.Context) {
 }
 
 // execute returns no status if the executor is unavailable.
-func (s *script) execute(ctx context.Context, executor core.Executor) (core.Health, string) {
+func (s *script) execute(ctx context.Context, executor model.Executor) (model.Health, string) {
 	timeout := durationOr(s.check.Timeout, defaultScriptTimeout)
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	raw, exit, err := executor.Exec(ctx, s.check.Args)
 
-	status, output := core.Critical, string(raw)
+	status, output := model.Critical, string(raw)
 	switch {
 	case ctx.Err() != nil:
 		output = fmt.Sprintf("timed out after %s\n%s", timeout, output)
-	case errors.Is(err, core.ErrUnavailable):
+	case errors.Is(err, model.ErrUnavailable):
 		status, output = "", fmt.Sprintf("not run, so the last result stands: %s", err)
 	case err != nil:
 		output = fmt.Sprintf("%s\n%s", err, output)
 	case exit == 0:
-		status = core.Passing
+		status = model.Passing
 	case exit == 1:
-		status = core.Warning
+		status = model.Warning
 	}
 	const cut = " [cut]"
 	if limit := cmp.Or(s.check.OutputMaxSize, defaultOutputBytes); len(output) > limit {
@@ -117,8 +117,8 @@ func (s *script) execute(ctx context.Context, executor core.Executor) (core.Heal
 
 // applyThresholds does for a script what the agent does for the checks that it
 // runs. The first result counts at once, since the status before it is unknown.
-func (s *script) applyThresholds(result core.Health) {
-	if passed := result == core.Passing; passed != s.lastPassed {
+func (s *script) applyThresholds(result model.Health) {
+	if passed := result == model.Passing; passed != s.lastPassed {
 		s.lastPassed, s.streak = passed, 0
 	}
 	s.streak++
@@ -126,7 +126,7 @@ func (s *script) applyThresholds(result core.Health) {
 	switch {
 	case s.reported == "", s.lastPassed && s.streak >= c.SuccessBeforePassing, !s.lastPassed && s.streak >= c.FailuresBeforeCritical:
 		s.reported = result
-	case !s.lastPassed && s.reported == core.Passing && c.FailuresBeforeWarning > 0 && s.streak >= c.FailuresBeforeWarning:
-		s.reported = core.Warning
+	case !s.lastPassed && s.reported == model.Passing && c.FailuresBeforeWarning > 0 && s.streak >= c.FailuresBeforeWarning:
+		s.reported = model.Warning
 	}
 }

@@ -28,7 +28,7 @@ func (c *Client) Wait(ctx context.Context, ids ...ID) error {
 			found = true
 			if inProgress(s, report) {
 				waiting = s.ID + ": " + s.Reason
-			} else if s.Entry != nil && s.State != core.StateSynced {
+			} else if s.Entry != nil && s.State != model.StateSynced {
 				refusals = append(refusals, fmt.Sprintf("%s is %s: %s", s.ID, s.State, s.Reason))
 			}
 		}
@@ -46,13 +46,13 @@ func (c *Client) Wait(ctx context.Context, ids ...ID) error {
 }
 
 // inProgress reports whether the engine will still act on a service.
-func inProgress(s core.Status, report model.Report) bool {
+func inProgress(s model.Status, report model.Report) bool {
 	switch s.State {
-	case core.StatePending:
+	case model.StatePending:
 		return true
-	case core.StateFailing:
-		return s.Decision == nil || s.Decision.Verdict == core.Allow
-	case core.StateWithdrawn:
+	case model.StateFailing:
+		return s.Decision == nil || s.Decision.Verdict == model.Allow
+	case model.StateWithdrawn:
 		return slices.ContainsFunc(report.Sources, func(source model.SourceStatus) bool { return source.Name == s.Source && source.Complete })
 	}
 	return false
@@ -72,18 +72,18 @@ type Status struct {
 // ServiceStatus is one service of a [Status].
 type ServiceStatus struct {
 	ID     string
-	State  core.State
+	State  model.State
 	Reason string
 	// Decision is nil until the service has been judged.
-	Decision *core.Decision
+	Decision *model.Decision
 	// Service is nil unless the provider holds it.
-	Service *core.Service
-	Checks  []core.CheckState
+	Service *model.Service
+	Checks  []model.CheckState
 }
 
 // Status reads the services of a workload or an allocation from their providers.
 func (c *Client) Status(ctx context.Context, id ID) (Status, error) {
-	tasks := map[string][]core.Entry{}
+	tasks := map[string][]model.Entry{}
 	c.mu.Lock()
 	for other, entries := range c.workloads {
 		if id.covers(other) {
@@ -105,7 +105,7 @@ func (c *Client) Status(ctx context.Context, id ID) (Status, error) {
 	return status, nil
 }
 
-func (c *Client) serviceStatus(ctx context.Context, source string, entry core.Entry) (ServiceStatus, error) {
+func (c *Client) serviceStatus(ctx context.Context, source string, entry model.Entry) (ServiceStatus, error) {
 	known, ref := c.statusOf(source, entry.Service.ID), entry.Service.Ref()
 	status := ServiceStatus{ID: ref.ID, State: known.State, Reason: known.Reason, Decision: known.Decision}
 	if known.Decision != nil {
@@ -114,7 +114,7 @@ func (c *Client) serviceStatus(ctx context.Context, source string, entry core.En
 	listing, err := c.opts.Providers[cmp.Or(entry.Provider, core.DefaultProvider)].Get(ctx, ref)
 	if err == nil && len(listing.Services) > 0 {
 		status.Service, status.Checks = new(listing.Services[0].AsSubmitted()), listing.Checks
-		slices.SortFunc(status.Checks, func(a, b core.CheckState) int { return cmp.Compare(a.ID, b.ID) })
+		slices.SortFunc(status.Checks, func(a, b model.CheckState) int { return cmp.Compare(a.ID, b.ID) })
 	}
 	return status, err
 }
@@ -127,7 +127,7 @@ func (s *Status) add(task string, service ServiceStatus) {
 	}
 	for _, check := range service.Checks {
 		s.Checks++
-		if check.Status == core.Passing {
+		if check.Status == model.Passing {
 			s.Passing++
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // ID names a workload, or all tasks of an allocation.
@@ -51,8 +51,8 @@ type Workload struct {
 	// Provider names the provider. Empty means [core.DefaultProvider].
 	Provider string
 	// Executor runs script checks, and Restarter serves checks with a Restart policy.
-	Executor  core.Executor
-	Restarter core.Restarter
+	Executor  model.Executor
+	Restarter model.Restarter
 	// Attributes are shown to hooks in source.attributes.
 	Attributes map[string]string
 }
@@ -94,9 +94,9 @@ type Service struct {
 
 	Tags              []string
 	Meta              map[string]string
-	Weights           *core.Weights
+	Weights           *model.Weights
 	EnableTagOverride bool
-	Token             core.Secret
+	Token             model.Secret
 	Checks            []Check
 }
 
@@ -104,15 +104,15 @@ type Service struct {
 type Check struct {
 	// Name is the type by default.
 	Name string
-	// Type is core.CheckHTTP, CheckTCP, CheckGRPC or CheckScript.
-	Type core.CheckType
+	// Type is model.CheckHTTP, CheckTCP, CheckGRPC or CheckScript.
+	Type model.CheckType
 	// Port is the service's by default, and AddressMode is Host.
 	Port        string
 	AddressMode AddressMode
 	// Interval is 10 s by default. Timeout is Consul's: 10 s, and 30 s for a script.
 	Interval, Timeout time.Duration
 	// InitialStatus is critical by default.
-	InitialStatus core.Health
+	InitialStatus model.Health
 
 	// Protocol is "http", the default, or "https", which also turns on TLS for gRPC.
 	Protocol string
@@ -125,5 +125,5 @@ type Check struct {
 	// Command is a script's program and arguments, for the workload's Executor.
 	Command []string
 	// Restart, if it has a limit, has the workload's Restarter called when the check keeps failing.
-	Restart core.RestartPolicy
+	Restart model.RestartPolicy
 }

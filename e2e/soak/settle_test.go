@@ -16,7 +16,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/status"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
@@ -99,8 +99,8 @@ func (s *soak) converged() error {
 		w := s.world.services[service.ID]
 		switch {
 		case w == nil, w.isClient() && (w.withdrawn || !s.world.allows(w)): // a refusal is remembered
-		case s.world.followsARefusal(w) && service.State != core.StatePending:
-		case w.withdrawn, s.world.allows(w) != (service.State == core.StateSynced), service.State == core.StatePending:
+		case s.world.followsARefusal(w) && service.State != model.StatePending:
+		case w.withdrawn, s.world.allows(w) != (service.State == model.StateSynced), service.State == model.StatePending:
 			return fmt.Errorf("%s is %s: %s", service.ID, service.State, service.Reason)
 		}
 	}

@@ -13,15 +13,15 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	definitions "github.com/policy-registrar/registrar/internal/source/definition"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
-func request(i int) core.Request {
+func request(i int) model.Request {
 	file := definitions.Parse("web.json", []byte(`{"service": `+definition(i, 8080)+"}"), definitions.Limits{}.WithDefaults())
-	return core.Request{Service: definitions.Join(file).Entries[0].Service, Environment: core.Environment{ConsulVersion: consulVersion}}
+	return model.Request{Service: definitions.Join(file).Entries[0].Service, Environment: model.Environment{ConsulVersion: consulVersion}}
 }
 
 // opaServer is a client of `opa run --server`, on one connection that is kept open.
@@ -94,11 +94,11 @@ func BenchmarkDecision(b *testing.B) {
 	}
 	remote, err := hooks.NewChain(hooks.Options{Hooks: all})
 	testenv.Must(b, err)
-	decideWith := func(chain core.Admitter) func(int) float64 {
+	decideWith := func(chain model.Admitter) func(int) float64 {
 		return func(i int) float64 {
 			req := request(i)
 			return timed(func() {
-				if d := chain.Admit(b.Context(), req); d.Verdict != core.Allow || len(d.Service.Tags) != 4 {
+				if d := chain.Admit(b.Context(), req); d.Verdict != model.Allow || len(d.Service.Tags) != 4 {
 					b.Fatalf("the decision is %+v", d)
 				}
 			})

@@ -12,7 +12,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
@@ -168,7 +168,7 @@ func denials(t *testing.T, params string, services []api.AgentServiceRegistratio
 	if check.Wait() == 2 {
 		t.Fatal("check has failed")
 	}
-	var result struct{ Decisions []core.Decision }
+	var result struct{ Decisions []model.Decision }
 	testenv.Must(t, json.Unmarshal([]byte(check.Stdout()), &result))
 	reasons := map[string]string{}
 	for _, d := range result.Decisions {

@@ -98,9 +98,9 @@ func (c *Collector) Findings() []Finding {
 
 // Chain is the hooks, as a hooks.Chain offers them.
 type Chain interface {
-	core.Admitter
+	model.Admitter
 	model.Claimer
-	Validate(context.Context, core.Request) core.Decision
+	Validate(context.Context, model.Request) model.Decision
 }
 
 // Options say how to audit.
@@ -114,8 +114,8 @@ type Options struct {
 
 // Submission is a service with its source, and at the gateway its caller if that is known.
 type Submission struct {
-	Service core.Service
-	Source  core.SourceInfo
+	Service model.Service
+	Source  model.SourceInfo
 	Caller  *model.Caller
 }
 
@@ -213,11 +213,11 @@ func (o Options) auditOne(ctx context.Context, instance consul.Instance, standin
 	at := InstanceOf(instance)
 	source := admit.UnknownSource
 	if o.Mutate {
-		source = core.SourceInfo{Kind: model.GatewaySource, Name: model.GatewaySource}
+		source = model.SourceInfo{Kind: model.GatewaySource, Name: model.GatewaySource}
 	}
 	t := trial{
 		admitter: admit.Func(o.Chain.Validate), submitted: standing, registered: &standing,
-		request: admit.Request(source, core.Entry{Origin: at.Node + "/" + at.ID}, core.Environment{Node: instance.Node}),
+		request: admit.Request(source, model.Entry{Origin: at.Node + "/" + at.ID}, model.Environment{Node: instance.Node}),
 	}
 	switch submitted, by, known := subjectOf(at, o.Submitted); {
 	case !o.Mutate:
@@ -260,7 +260,7 @@ func (a answer) hasKind(kind Kind) bool {
 	return slices.ContainsFunc(a.statements(), func(s Statement) bool { return s.kind == kind })
 }
 
-func answerOf(service string, d core.Decision) answer {
+func answerOf(service string, d model.Decision) answer {
 	said := answer{}
 	add := func(kind Kind, messages ...core.Message) {
 		for _, m := range messages {
@@ -275,10 +275,10 @@ func answerOf(service string, d core.Decision) answer {
 	add(Exempt, d.Exemptions...)
 	add(Error, d.Errors...)
 	for _, r := range d.RejectedChecks {
-		add(Warning, core.Message{Hook: r.Hook, Message: "check " + strconv.Quote(r.ID) + " rejected: " + r.Reason})
+		add(Warning, model.Message{Hook: r.Hook, Message: "check " + strconv.Quote(r.ID) + " rejected: " + r.Reason})
 	}
 	for _, c := range d.Changes {
-		add(Rewrite, core.Message{Hook: c.Hook, Message: c.Relative().Path + ": " + string(c.From) + " -> " + string(c.To)})
+		add(Rewrite, model.Message{Hook: c.Hook, Message: c.Relative().Path + ": " + string(c.From) + " -> " + string(c.To)})
 	}
 	return said
 }

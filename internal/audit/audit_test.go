@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/testenv"
@@ -19,7 +19,7 @@ func wantKinds(t *testing.T, all []hooks.Hook, want map[string]audit.Kind) {
 	t.Helper()
 	chain, err := hooks.NewChain(hooks.Options{Hooks: all})
 	testenv.Must(t, err)
-	web := consul.Instance{Service: core.Service{ID: "web", Name: "web"}, Checks: []core.CheckState{{ID: "c", Type: core.CheckHTTP}}}
+	web := consul.Instance{Service: model.Service{ID: "web", Name: "web"}, Checks: []model.CheckState{{ID: "c", Type: model.CheckHTTP}}}
 	for _, f := range audit.Run(t.Context(), []consul.Instance{web}, audit.Options{Chain: chain}) {
 		if f.Kind != want[f.Message] {
 			t.Errorf("%q is %q, not %q", f.Message, f.Kind, want[f.Message])
@@ -69,10 +69,10 @@ type opaque struct{}
 func (opaque) Validate(_ context.Context, in *hooks.Input) (hooks.Validation, error) {
 	v := hooks.Validation{Deny: []string{"check the wiki"}}
 	checks := in.Service.Checks
-	if !slices.ContainsFunc(checks, func(c core.Check) bool { return c.Interval == "5s" }) {
+	if !slices.ContainsFunc(checks, func(c model.Check) bool { return c.Interval == "5s" }) {
 		v.Deny = append(v.Deny, "one every 5s")
 	}
-	if len(checks) == 0 || slices.ContainsFunc(checks, func(c core.Check) bool { return c.Interval != "1s" }) {
+	if len(checks) == 0 || slices.ContainsFunc(checks, func(c model.Check) bool { return c.Interval != "1s" }) {
 		v.Deny = append(v.Deny, "all fast")
 	}
 	return v, nil

@@ -9,39 +9,38 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
 // bareChecks returns an instance's checks as far as the catalog shows them: in full, or by their IDs, names and types.
-func bareChecks(instance consul.Instance) (bare []core.Check) {
+func bareChecks(instance consul.Instance) (bare []model.Check) {
 	for _, state := range instance.Checks {
-		if i := slices.IndexFunc(instance.Definitions, func(c core.Check) bool { return c.ID == state.ID }); i >= 0 {
+		if i := slices.IndexFunc(instance.Definitions, func(c model.Check) bool { return c.ID == state.ID }); i >= 0 {
 			bare = append(bare, instance.Definitions[i])
 		} else if !strings.HasPrefix(state.ID, "_service_maintenance:") {
-			bare = append(bare, core.Check{ID: state.ID, Name: state.Name, Type: state.Type})
+			bare = append(bare, model.Check{ID: state.ID, Name: state.Name, Type: state.Type})
 		}
 	}
 	return bare
 }
 
 // isDefined reports whether a check is no guess.
-func isDefined(c core.Check) bool {
-	return !reflect.DeepEqual(c, core.Check{ID: c.ID, Name: c.Name, Type: c.Type})
+func isDefined(c model.Check) bool {
+	return !reflect.DeepEqual(c, model.Check{ID: c.ID, Name: c.Name, Type: c.Type})
 }
 
 // examine works around the catalog not showing check definitions. It takes what hooks say
 // of plausible ones, and drops what they do not also say of bare ones. The rest is certain
 // if its hook states that it rests on facts, or else if no other guess changes it.
-func examine(service core.Service, bare []core.Check, judge func([]core.Check) answer) []Statement {
+func examine(service model.Service, bare []model.Check, judge func([]model.Check) answer) []Statement {
 	said := judge(fill(bare, service, "10s", "2s"))
-	if len(said) == 0 || !slices.ContainsFunc(bare, func(c core.Check) bool { return !isDefined(c) }) {
+	if len(said) == 0 || !slices.ContainsFunc(bare, func(c model.Check) bool { return !isDefined(c) }) {
 		return said.statements()
 	}
 
 	whenBare := judge(bare)
-	unchecked := lazily(judge, slices.DeleteFunc(slices.Clone(bare), func(c core.Check) bool { return !isDefined(c) }))
+	unchecked := lazily(judge, slices.DeleteFunc(slices.Clone(bare), func(c model.Check) bool { return !isDefined(c) }))
 	eager := lazily(judge, fill(bare, service, "1s", "500ms"))
 	varied := lazily(judge, vary(bare, service))
 	var statements []Statement
@@ -60,12 +59,12 @@ func examine(service core.Service, bare []core.Check, judge func([]core.Check) a
 	return statements
 }
 
-func lazily(judge func([]core.Check) answer, checks []core.Check) func() answer {
+func lazily(judge func([]model.Check) answer, checks []model.Check) func() answer {
 	return sync.OnceValue(func() answer { return judge(checks) })
 }
 
 // fill gives checks a plausible value in each field that a policy may require.
-func fill(bare []core.Check, s core.Service, interval, timeout string) []core.Check {
+func fill(bare []model.Check, s model.Service, interval, timeout string) []model.Check {
 	target := net.JoinHostPort(cmp.Or(s.Address, "127.0.0.1"), strconv.Itoa(s.Port))
 	checks := slices.Clone(bare)
 	for i := range checks {
@@ -73,17 +72,17 @@ func fill(bare []core.Check, s core.Service, interval, timeout string) []core.Ch
 		if isDefined(*c) {
 			continue
 		}
-		c.Type = cmp.Or(c.Type, core.CheckHTTP)
+		c.Type = cmp.Or(c.Type, model.CheckHTTP)
 		c.Interval, c.Timeout, c.DeregisterCriticalServiceAfter, c.Notes = interval, timeout, "30m", "notes"
 		c.SuccessBeforePassing, c.FailuresBeforeCritical = 1, 1
 		switch c.Type {
-		case core.CheckHTTP:
+		case model.CheckHTTP:
 			c.HTTP, c.Method = "https://"+target+"/health", "GET"
-		case core.CheckTCP:
+		case model.CheckTCP:
 			c.TCP = target
-		case core.CheckGRPC:
+		case model.CheckGRPC:
 			c.GRPC, c.GRPCUseTLS = target, true
-		case core.CheckTTL:
+		case model.CheckTTL:
 			c.TTL, c.Interval, c.Timeout = "30s", "", ""
 		}
 	}
@@ -91,13 +90,13 @@ func fill(bare []core.Check, s core.Service, interval, timeout string) []core.Ch
 }
 
 // vary repeats the checks with each usual interval, to satisfy a rule that asks for one of them.
-func vary(bare []core.Check, s core.Service) (checks []core.Check) {
-	checks = slices.DeleteFunc(slices.Clone(bare), func(c core.Check) bool { return !isDefined(c) })
+func vary(bare []model.Check, s model.Service) (checks []model.Check) {
+	checks = slices.DeleteFunc(slices.Clone(bare), func(c model.Check) bool { return !isDefined(c) })
 	bare = slices.DeleteFunc(slices.Clone(bare), isDefined)
 	for _, interval := range []string{"2s", "3s", "5s", "15s", "20s", "30s", "60s", "1m", "5m"} {
 		for _, c := range fill(bare, s, interval, "1s") {
 			c.ID += ":" + interval
-			if c.Type == core.CheckTTL {
+			if c.Type == model.CheckTTL {
 				c.TTL = interval
 			}
 			checks = append(checks, c)

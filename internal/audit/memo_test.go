@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/testenv"
@@ -40,12 +40,12 @@ func (h *portHook) Validate(_ context.Context, in *hooks.Input) (hooks.Validatio
 func randomGroup(r *rand.Rand, group int) (instances []consul.Instance) {
 	for node := range r.IntN(4) {
 		name := fmt.Sprint("s", group%2)
-		s := core.Service{ID: name, Name: name, Address: fmt.Sprint("10.0.0.", r.IntN(2)), Port: r.IntN(4)}
+		s := model.Service{ID: name, Name: name, Address: fmt.Sprint("10.0.0.", r.IntN(2)), Port: r.IntN(4)}
 		if group >= 2 {
 			s.ID, s.Name, s.Address = name+"-sidecar-proxy", name+"-sidecar-proxy", "" // it takes its parent's
-			s.Kind, s.Proxy = "connect-proxy", &core.Proxy{DestinationServiceName: name, DestinationServiceID: name}
+			s.Kind, s.Proxy = "connect-proxy", &model.Proxy{DestinationServiceName: name, DestinationServiceID: name}
 		}
-		instances = append(instances, consul.Instance{Node: core.Node{Name: fmt.Sprint("n", node)}, Service: s})
+		instances = append(instances, consul.Instance{Node: model.Node{Name: fmt.Sprint("n", node)}, Service: s})
 	}
 	return instances
 }

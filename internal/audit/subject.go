@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
 )
@@ -12,9 +11,9 @@ import (
 // subject is one version of an instance, without its checks. The catalog lists a sidecar
 // apart, but it is judged nested in its parent, whose exemptions it shares.
 type subject struct {
-	service core.Service
+	service model.Service
 	// parent is nil unless the service is a sidecar.
-	parent *core.Service
+	parent *model.Service
 }
 
 // subjectOf finds an instance among the submissions, and returns the one that it is a part of.
@@ -34,7 +33,7 @@ func subjectOf(at Instance, submissions map[Instance]Submission) (_ subject, _ S
 	return subject{service: withoutChecks(service.WithSidecar(nil))}, own, found
 }
 
-func withoutChecks(s core.Service) core.Service {
+func withoutChecks(s model.Service) model.Service {
 	s.Checks = nil
 	if sidecar := s.Sidecar(); sidecar != nil {
 		return s.WithSidecar(new(withoutChecks(*sidecar)))
@@ -43,7 +42,7 @@ func withoutChecks(s core.Service) core.Service {
 }
 
 // with returns what hooks are asked about, given guesses for the instance's checks.
-func (s subject) with(checks []core.Check) core.Service {
+func (s subject) with(checks []model.Check) model.Service {
 	s.service.Checks = checks
 	if s.parent == nil {
 		return s.service
@@ -52,28 +51,28 @@ func (s subject) with(checks []core.Check) core.Service {
 }
 
 // own keeps what a decision says of the subject itself.
-func (s subject) own(d core.Decision) core.Decision {
+func (s subject) own(d model.Decision) model.Decision {
 	if s.parent == nil {
 		return d
 	}
-	for _, list := range []*[]core.Message{&d.Denials, &d.Warnings, &d.DryRun, &d.Errors} {
-		*list = slices.DeleteFunc(*list, func(m core.Message) bool { return !m.Sidecar })
+	for _, list := range []*[]model.Message{&d.Denials, &d.Warnings, &d.DryRun, &d.Errors} {
+		*list = slices.DeleteFunc(*list, func(m model.Message) bool { return !m.Sidecar })
 	}
-	d.Changes = slices.DeleteFunc(d.Changes, func(c core.Change) bool { return !c.Sidecar })
-	d.RejectedChecks = slices.DeleteFunc(d.RejectedChecks, func(r core.RejectedCheck) bool { return !r.Sidecar })
+	d.Changes = slices.DeleteFunc(d.Changes, func(c model.Change) bool { return !c.Sidecar })
+	d.RejectedChecks = slices.DeleteFunc(d.RejectedChecks, func(r model.RejectedCheck) bool { return !r.Sidecar })
 	return d
 }
 
 // trial is how one instance is judged.
 type trial struct {
-	admitter core.Admitter
+	admitter model.Admitter
 	// request lacks its service. submitted is that, and registered, which may be nil, the version that stands.
-	request    core.Request
+	request    model.Request
 	submitted  subject
 	registered *subject
 }
 
-func (t trial) judge(ctx context.Context, guesses []core.Check) (core.Request, core.Decision) {
+func (t trial) judge(ctx context.Context, guesses []model.Check) (model.Request, model.Decision) {
 	req := t.request
 	req.GuessedChecks = len(guesses)
 	if t.registered != nil {
@@ -86,8 +85,8 @@ func (t trial) judge(ctx context.Context, guesses []core.Check) (core.Request, c
 }
 
 // opinions are what hooks say of an instance that has these checks.
-func (t trial) opinions(ctx context.Context, checks []core.Check) []Statement {
-	return examine(t.submitted.service, checks, func(guesses []core.Check) answer {
+func (t trial) opinions(ctx context.Context, checks []model.Check) []Statement {
+	return examine(t.submitted.service, checks, func(guesses []model.Check) answer {
 		_, d := t.judge(ctx, guesses)
 		return answerOf(t.submitted.service.Name, t.submitted.own(d))
 	})

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/cli/report"
 	"github.com/policy-registrar/registrar/internal/consulapi"
@@ -23,10 +24,10 @@ type auditResult struct {
 	Instances int             `json:"instances"`
 	Findings  []audit.Finding `json:"findings"`
 	// Unseen says what the audit could not take into account.
-	Unseen []string       `json:"unseen"`
-	Errors []core.Problem `json:"errors"`
+	Unseen []string        `json:"unseen"`
+	Errors []model.Problem `json:"errors"`
 	// Warnings are about the policies and the configuration.
-	Warnings []core.Problem `json:"warnings,omitempty"`
+	Warnings []model.Problem `json:"warnings,omitempty"`
 }
 
 func (a *app) auditCommand() *cobra.Command {
@@ -55,7 +56,7 @@ func (a *app) auditCommand() *cobra.Command {
 }
 
 func (a *app) audit(ctx context.Context, mutate bool, files statusFiles) (auditResult, error) {
-	result := auditResult{Errors: []core.Problem{}, Unseen: []string{
+	result := auditResult{Errors: []model.Problem{}, Unseen: []string{
 		"the definitions of agents' checks are not in the catalog, so a finding that may depend on one is only \"possible\"",
 		"the version of each node's agent is not known, so rules on consul.version do not apply",
 	}}
@@ -80,7 +81,7 @@ func (a *app) audit(ctx context.Context, mutate bool, files statusFiles) (auditR
 	if err != nil && len(instances) == 0 {
 		return result, err
 	} else if err != nil {
-		result.Errors = append(result.Errors, core.Problem{Origin: core.DefaultProvider, Message: err.Error()})
+		result.Errors = append(result.Errors, model.Problem{Origin: core.DefaultProvider, Message: err.Error()})
 	}
 	if _, err := (consulapi.Client{Consul: agent}).Self(ctx, consulapi.Stale); !consulapi.ACLsOff(err) {
 		result.Unseen = append(result.Unseen, "ACLs are on: services and nodes that this token may not read are silently left out")

@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/cli/report"
 	"github.com/policy-registrar/registrar/internal/config"
@@ -22,10 +21,10 @@ func catalogsFor(c config.Services, agent *consul.Provider) (map[string]model.Ca
 // emptyCatalog is to a catalog what emptyAgent is to an agent.
 type emptyCatalog struct {
 	model.Catalog
-	env core.Environment
+	env model.Environment
 }
 
-func (e emptyCatalog) Environment(context.Context) (core.Environment, error) { return e.env, nil }
+func (e emptyCatalog) Environment(context.Context) (model.Environment, error) { return e.env, nil }
 
 func (emptyCatalog) List(context.Context) (model.CatalogListing, error) {
 	return model.CatalogListing{}, nil

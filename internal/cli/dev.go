@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/cli/report"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/daemon"
@@ -20,7 +20,9 @@ func (a *app) devCommand() *cobra.Command {
 			c.PIDFile, c.DecisionLog = a.flags.pidFile, a.flags.decisionLog // the file's may be a running daemon's
 			return onlyLocal(c), err
 		}
-		opts.Decided = func(_ core.SourceInfo, d core.Decision) { printed.Post(report.FormatDecision(a.stdout, d), func() {}) }
+		opts.Decided = func(_ model.SourceInfo, d model.Decision) {
+			printed.Post(report.FormatDecision(a.stdout, d), func() {})
+		}
 		opts.Listening = a.printWelcome
 		opts.KeepHooks = false // a broken policy should fail the trial
 	})

@@ -91,10 +91,10 @@ func (a *app) explain(ctx context.Context, id string, paths []string, opts expla
 		return err
 	}
 	status := submission.Status
-	provider := planned.Providers[slices.IndexFunc(planned.Providers, func(p core.ProviderStatus) bool { return p.Name == status.Provider })]
-	var req core.Request
+	provider := planned.Providers[slices.IndexFunc(planned.Providers, func(p model.ProviderStatus) bool { return p.Name == status.Provider })]
+	var req model.Request
 	var steps []hooks.Step
-	decision := submission.Judge(ctx, admit.Func(func(ctx context.Context, asked core.Request) (d core.Decision) {
+	decision := submission.Judge(ctx, admit.Func(func(ctx context.Context, asked model.Request) (d model.Decision) {
 		req = asked
 		d, steps = set.Explain(ctx, req)
 		return d
@@ -167,7 +167,7 @@ func findDeclared(all []model.Submission, sources []model.SourceStatus, id strin
 }
 
 // lookUp adds what the agent and the catalog hold now.
-func lookUp(ctx context.Context, agent *consul.Provider, node core.Node, e *report.Explanation) error {
+func lookUp(ctx context.Context, agent *consul.Provider, node model.Node, e *report.Explanation) error {
 	ref := e.Ref()
 	listing, err := agent.Get(ctx, ref)
 	if err != nil {
@@ -189,7 +189,7 @@ func lookUp(ctx context.Context, agent *consul.Provider, node core.Node, e *repo
 	return err
 }
 
-func (a *app) printInput(req core.Request, chain []hooks.Hook, steps []hooks.Step, opts explainOptions) error {
+func (a *app) printInput(req model.Request, chain []hooks.Hook, steps []hooks.Step, opts explainOptions) error {
 	var params json.RawMessage
 	if opts.hook != "" {
 		i := slices.IndexFunc(steps, func(s hooks.Step) bool {

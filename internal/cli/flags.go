@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/daemon/admin"
 	"github.com/policy-registrar/registrar/internal/hookset"
@@ -153,7 +154,7 @@ func (f *flags) pathSource(s *config.Services, paths []string, defaultName strin
 }
 
 // warn logs warnings that have no place in a command's output.
-func (a *app) warn(warnings []core.Problem) {
+func (a *app) warn(warnings []model.Problem) {
 	for _, w := range warnings {
 		a.log.Warn(w.String())
 	}

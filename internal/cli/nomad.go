@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/source/definition"
 	"github.com/policy-registrar/registrar/internal/source/file"
@@ -20,11 +19,11 @@ type nomadJob struct {
 	nomad.Job
 }
 
-func (j nomadJob) Info() core.SourceInfo {
-	return core.SourceInfo{Kind: model.GatewaySource, Name: "nomad"}
+func (j nomadJob) Info() model.SourceInfo {
+	return model.SourceInfo{Kind: model.GatewaySource, Name: "nomad"}
 }
 
-func (j nomadJob) Run(_ context.Context, publish func(core.Snapshot)) error {
+func (j nomadJob) Run(_ context.Context, publish func(model.Snapshot)) error {
 	publish(j.Snapshot)
 	return nil
 }

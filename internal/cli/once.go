@@ -27,14 +27,14 @@ type job struct {
 	paths        []string
 	prune        bool
 	pruneSources []string
-	node         core.Node
+	node         model.Node
 	// fleet adds the fleet's release and claims to a check.
 	fleet bool
 	// nomad reads PATH as a Nomad job, and notes say what that leaves open.
 	nomad bool
-	notes []core.Problem
+	notes []model.Problem
 	// warnings are about the policies and the configuration.
-	warnings []core.Problem
+	warnings []model.Problem
 }
 
 func (a *app) checkCommand() *cobra.Command {
@@ -106,7 +106,7 @@ func (a *app) runJob(ctx context.Context, j *job) (model.Report, error) {
 		c.Services.Files = slices.DeleteFunc(c.Services.Files, func(f config.FileSource) bool {
 			isLocal := c.Services.Providers[f.Name] == config.LocalProvider
 			if isLocal {
-				j.notes = append(j.notes, core.Problem{Origin: f.Name, Message: "this source is left to `registrar run`, since its provider is the built-in catalog"})
+				j.notes = append(j.notes, model.Problem{Origin: f.Name, Message: "this source is left to `registrar run`, since its provider is the built-in catalog"})
 			}
 			return isLocal
 		})
@@ -117,7 +117,7 @@ func (a *app) runJob(ctx context.Context, j *job) (model.Report, error) {
 		if unplaced, err = a.readNomadJob(j, c.Services.FileLimits); err != nil {
 			return model.Report{}, err
 		}
-		opts.Sources, j.notes = []core.Source{unplaced}, unplaced.Notes
+		opts.Sources, j.notes = []model.Source{unplaced}, unplaced.Notes
 	}
 	opts.KeepWithdrawn, opts.PruneSources = !j.prune, j.pruneSources
 
@@ -173,7 +173,7 @@ func (a *app) hooksAndClaims(ctx context.Context, j *job, c config.Config, agent
 		return set, claims, err
 	case !j.fleet:
 		if c.Fleet != nil {
-			j.notes = append(j.notes, core.Problem{Origin: "fleet", Message: "its release and claims are left out; give --fleet"})
+			j.notes = append(j.notes, model.Problem{Origin: "fleet", Message: "its release and claims are left out; give --fleet"})
 		}
 		set, err = a.loadHooks(ctx, c)
 		return set, nil, err
@@ -201,7 +201,7 @@ func (a *app) apply(ctx context.Context, opts core.Options, logPath string) (mod
 	decisions.KeepAll = true
 	bar := report.NewProgressBar(a.stderr)
 	defer bar.Clear()
-	opts.Observers = []core.Observer{decisions.Observer(), {Progress: bar.Update}}
+	opts.Observers = []model.Observer{decisions.Observer(), {Progress: bar.Update}}
 	result, err := runEngine(ctx, opts, (*core.Engine).Apply)
 	if stalled := decisions.Drain(ctx); stalled != nil && logPath == decisionlog.Stdout {
 		return result, errors.Join(err, stalled, errNoStdout)
@@ -212,7 +212,7 @@ func (a *app) apply(ctx context.Context, opts core.Options, logPath string) (mod
 }
 
 func (a *app) engineOptions(c config.Services) core.Options {
-	return core.Options{Owner: c.Owner, Adopt: c.Adopt, Logger: a.log, Sources: c.FileSources(0, a.stdin), Providers: map[string]core.Provider{}}
+	return core.Options{Owner: c.Owner, Adopt: c.Adopt, Logger: a.log, Sources: c.FileSources(0, a.stdin), Providers: map[string]model.Provider{}}
 }
 
 func runEngine(ctx context.Context, opts core.Options, run func(*core.Engine, context.Context) (model.Report, error)) (model.Report, error) {
@@ -226,12 +226,12 @@ func runEngine(ctx context.Context, opts core.Options, run func(*core.Engine, co
 // emptyAgent lets check plan, and so find the IDs that clash, without Consul.
 type emptyAgent struct {
 	// A plan only reads, so the methods that write are never called.
-	core.Provider
-	env core.Environment
+	model.Provider
+	env model.Environment
 }
 
-func (e emptyAgent) Environment(context.Context) (core.Environment, error) { return e.env, nil }
+func (e emptyAgent) Environment(context.Context) (model.Environment, error) { return e.env, nil }
 
-func (emptyAgent) List(context.Context) (core.Listing, error) { return core.Listing{}, nil }
+func (emptyAgent) List(context.Context) (model.Listing, error) { return model.Listing{}, nil }
 
-func (emptyAgent) Get(context.Context, core.Ref) (core.Listing, error) { return core.Listing{}, nil }
+func (emptyAgent) Get(context.Context, model.Ref) (model.Listing, error) { return model.Listing{}, nil }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/cli/report"
 	"github.com/policy-registrar/registrar/internal/cli/scaffold"
@@ -104,9 +104,9 @@ const sampleService = `{"id": "web-1", "name": "web", "address": "10.0.0.5", "po
 	"checks": [{"http": "http://10.0.0.5:8080/health", "interval": "10s"}]}`
 
 func timePhase(ctx context.Context, hook hooks.Hook, phase hooks.Phase) timing {
-	req := core.Request{
-		Source:      core.RequestSource{Kind: "file", Name: daemonSource, Origin: "services/web.hcl"},
-		Environment: core.Environment{Node: core.Node{Name: "node-1", Datacenter: "dc1", Address: "192.0.2.1"}},
+	req := model.Request{
+		Source:      model.RequestSource{Kind: "file", Name: daemonSource, Origin: "services/web.hcl"},
+		Environment: model.Environment{Node: model.Node{Name: "node-1", Datacenter: "dc1", Address: "192.0.2.1"}},
 	}
 	err := json.Unmarshal([]byte(sampleService), &req.Service)
 	in := hooks.NewInput(req)

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/cli/report"
 	"github.com/policy-registrar/registrar/internal/stale"
 	"github.com/policy-registrar/registrar/internal/support/redact"
@@ -22,8 +23,8 @@ const maxStaleShown, maxUnknownShown, maxNamedOnNode = 5, 3, 5
 type staleResult struct {
 	stale.Report
 	// Unseen says what could not be taken into account.
-	Unseen []string       `json:"unseen"`
-	Errors []core.Problem `json:"errors"`
+	Unseen []string        `json:"unseen"`
+	Errors []model.Problem `json:"errors"`
 }
 
 func (a *app) staleCommand() *cobra.Command {
@@ -54,7 +55,7 @@ func (a *app) staleCommand() *cobra.Command {
 }
 
 func (a *app) findStale(ctx context.Context, criticalFor time.Duration) (staleResult, error) {
-	result := staleResult{Unseen: []string{}, Errors: []core.Problem{}}
+	result := staleResult{Unseen: []string{}, Errors: []model.Problem{}}
 	c, err := a.flags.load()
 	if err != nil {
 		return result, err
@@ -70,7 +71,7 @@ func (a *app) findStale(ctx context.Context, criticalFor time.Duration) (staleRe
 	}
 	result.Unseen = append(result.Unseen, snapshot.Unseen...)
 	for _, err := range snapshot.Errors {
-		result.Errors = append(result.Errors, core.Problem{Origin: core.DefaultProvider, Message: redact.Text(err.Error())})
+		result.Errors = append(result.Errors, model.Problem{Origin: core.DefaultProvider, Message: redact.Text(err.Error())})
 	}
 
 	opts := stale.Options{Agent: c.Services.Consul, Now: time.Now().UTC(), CriticalFor: criticalFor}
@@ -84,7 +85,7 @@ func (a *app) findStale(ctx context.Context, criticalFor time.Duration) (staleRe
 		err = opts.History.Save(path)
 	}
 	if err != nil && criticalFor > 0 && len(opts.History) > 0 {
-		result.Errors = append(result.Errors, core.Problem{Origin: "--data-dir", Message: "what is critical cannot be kept for a later run: " + err.Error()})
+		result.Errors = append(result.Errors, model.Problem{Origin: "--data-dir", Message: "what is critical cannot be kept for a later run: " + err.Error()})
 	}
 	result.Report = stale.Find(snapshot, opts)
 	return result, nil

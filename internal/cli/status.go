@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/cli/report"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/daemon/admin"
@@ -75,7 +75,7 @@ func (a *app) adminClient(files statusFiles) (client admin.Client, err error) {
 	}
 	trusted := cmp.Or(files.ca, c.Admin.CertFile)
 	client = admin.Client{Address: c.Admin.Address, HTTPS: trusted+files.cert != "", TLS: &tls.Config{MinVersion: tls.VersionTLS12}}
-	client.Token = core.Secret(os.Getenv(adminTokenVariable))
+	client.Token = model.Secret(os.Getenv(adminTokenVariable))
 	if files.token != "" || client.Token == "" {
 		if client.Token, err = credential.ReadToken(cmp.Or(files.token, c.Admin.TokenFile)); err != nil {
 			return client, fmt.Errorf("%w; a running registrar keeps its last good token, which --admin-token-file or %s can give", err, adminTokenVariable)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"slices"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -43,7 +42,7 @@ func (a *app) submissions(ctx context.Context, files statusFiles, instances []co
 		// Another source or owner may have the ID, and what it has registered was not submitted here.
 		owner, source := instance.Service.Owner()
 		if s.Submitted != nil && !s.Recovered && owner == answer.Owner && source == s.Source {
-			from := core.SourceInfo{Kind: kinds[s.Source], Name: s.Source}
+			from := model.SourceInfo{Kind: kinds[s.Source], Name: s.Source}
 			submitted[audit.InstanceOf(instance)] = audit.Submission{Service: *s.Submitted, Source: from, Caller: s.Caller}
 		}
 	}

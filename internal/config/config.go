@@ -5,7 +5,7 @@ import (
 	"io"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/core/workload"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/daemon/admin"
@@ -63,8 +63,8 @@ type Services struct {
 }
 
 // FileSources returns the file sources, which follow their files if poll is set. The path "-" reads stdin.
-func (s Services) FileSources(poll time.Duration, stdin io.Reader) (sources []core.Source) {
-	var executor core.Executor // nil leaves script checks to the agent
+func (s Services) FileSources(poll time.Duration, stdin io.Reader) (sources []model.Source) {
+	var executor model.Executor // nil leaves script checks to the agent
 	if s.EnableScriptChecks {
 		executor = workload.HostExecutor{}
 	}

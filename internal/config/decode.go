@@ -17,7 +17,7 @@ import (
 	"github.com/hashicorp/hcl/v2/hclparse"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/source/definition"
 	"github.com/policy-registrar/registrar/internal/support/text"
 )
@@ -29,7 +29,7 @@ const maxBytes = 1 << 20
 type Reading struct {
 	// Blank is set for a file with nothing in it, not even a comment. It is among the warnings.
 	Blank    bool
-	Warnings []core.Problem
+	Warnings []model.Problem
 }
 
 // DecodeFile reads a file into a struct with gohcl's tags. The file cannot set
@@ -58,7 +58,7 @@ func DecodeFile[T any](path string, into *T) (Reading, error) {
 	}
 	reading := Reading{Blank: len(bytes.TrimSpace(content)) == 0 && path != os.DevNull, Warnings: repeatedKeys(file)}
 	if reading.Blank {
-		reading.Warnings = []core.Problem{{Origin: path, Line: 1, Message: "the file is empty; is it cut off? To have nothing in it on purpose, leave a comment"}}
+		reading.Warnings = []model.Problem{{Origin: path, Line: 1, Message: "the file is empty; is it cut off? To have nothing in it on purpose, leave a comment"}}
 	}
 	return reading, Errors(gohcl.DecodeBody(file.Body, nil, into))
 }

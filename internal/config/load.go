@@ -9,7 +9,7 @@ import (
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/gohcl"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/source/definition"
 	"github.com/policy-registrar/registrar/policy"
@@ -105,7 +105,7 @@ func (h *Hooks) AddPolicyPath(path string) {
 
 func (l *loader) consul(c consulSyntax) consul.Options {
 	return consul.Options{
-		Address: l.address(c.Address), Token: core.Secret(c.Token), TokenFile: l.path(c.TokenFile),
+		Address: l.address(c.Address), Token: model.Secret(c.Token), TokenFile: l.path(c.TokenFile),
 		CAFile: l.path(c.CAFile), CAPath: l.path(c.CAPath), CertFile: l.path(c.CertFile), KeyFile: l.path(c.KeyFile),
 		TLSServerName: c.TLSServerName, InsecureSkipVerify: c.TLSSkipVerify,
 		Namespace: c.Namespace, Partition: c.Partition, Version: c.Version, Timeout: l.duration(c.Timeout),

@@ -8,11 +8,11 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/zclconf/go-cty/cty"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // repeatedKeys warns of each key that an object has twice, of which HCL keeps the last. Its JSON parser refuses them.
-func repeatedKeys(file *hcl.File) (warnings []core.Problem) {
+func repeatedKeys(file *hcl.File) (warnings []model.Problem) {
 	body, isHCL := file.Body.(*hclsyntax.Body)
 	if !isHCL {
 		return nil
@@ -30,12 +30,12 @@ func repeatedKeys(file *hcl.File) (warnings []core.Problem) {
 			}
 			if at := item.KeyExpr.Range(); seen[key.AsString()] {
 				message := fmt.Sprintf("the key %q is repeated, and only its last value counts", key.AsString())
-				warnings = append(warnings, core.Problem{Origin: at.Filename, Line: at.Start.Line, Message: message})
+				warnings = append(warnings, model.Problem{Origin: at.Filename, Line: at.Start.Line, Message: message})
 			}
 			seen[key.AsString()] = true
 		}
 		return nil
 	})
-	slices.SortStableFunc(warnings, func(a, b core.Problem) int { return a.Line - b.Line })
+	slices.SortStableFunc(warnings, func(a, b model.Problem) int { return a.Line - b.Line })
 	return warnings
 }

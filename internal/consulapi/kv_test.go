@@ -5,14 +5,14 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
 func connect(t *testing.T, agent *testenv.Agent, token string) consulapi.Client {
-	provider, err := consul.New(consul.Options{Address: agent.Address, Token: core.Secret(token)})
+	provider, err := consul.New(consul.Options{Address: agent.Address, Token: model.Secret(token)})
 	testenv.Must(t, err)
 	t.Cleanup(provider.Close)
 	return consulapi.Client{Consul: provider}

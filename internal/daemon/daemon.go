@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/core/workload"
 	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/config"
@@ -40,7 +41,7 @@ type Options struct {
 	// Reload delivers requests to reload, such as SIGHUP.
 	Reload <-chan os.Signal
 	// Decided, if set, gets every decision, and Listening the addresses once all are open.
-	Decided   func(core.SourceInfo, core.Decision)
+	Decided   func(model.SourceInfo, model.Decision)
 	Listening func(Addresses)
 	Version   string
 	Stdout    io.Writer
@@ -71,7 +72,7 @@ type daemon struct {
 	// These are set at the start. The last four may be nil.
 	started   time.Time
 	addresses Addresses
-	observers []core.Observer
+	observers []model.Observer
 	metrics   *metrics.Metrics
 	notifier  *notify.Notifier
 	watcher   *reloadwatch.Watcher

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/core/workload"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/source/docker"
@@ -26,7 +27,7 @@ type consulLink struct {
 	newToken bool
 }
 
-func (a agentInForce) Environment(ctx context.Context) (core.Environment, error) {
+func (a agentInForce) Environment(ctx context.Context) (model.Environment, error) {
 	return a.consul.Load().Environment(ctx)
 }
 
@@ -118,8 +119,8 @@ func (d *daemon) runEngine(ctx context.Context) (start, stop func()) {
 
 // providersFor keeps Consul while a block, a variable or an earlier source names it,
 // so that services which have moved away can be removed from it.
-func (d *daemon) providersFor(c config.Config, agent *consul.Provider) (map[string]core.Provider, error) {
-	providers := map[string]core.Provider{}
+func (d *daemon) providersFor(c config.Config, agent *consul.Provider) (map[string]model.Provider, error) {
+	providers := map[string]model.Provider{}
 	if d.builtIn != nil {
 		providers[config.LocalProvider] = d.builtIn.Catalog
 	} else if c.Services.Uses(config.LocalProvider) {
@@ -136,7 +137,7 @@ func needsConsul(c config.Config) bool {
 		c.Gateway != nil && c.GatewayProvider != config.LocalProvider
 }
 
-func sourcesOf(c config.Services) (sources []core.Source, _ error) {
+func sourcesOf(c config.Services) (sources []model.Source, _ error) {
 	for _, settings := range c.Docker {
 		source, err := docker.New(settings, c.Resync)
 		if err != nil {
@@ -155,12 +156,12 @@ func sourcesOf(c config.Services) (sources []core.Source, _ error) {
 
 // directed sends a source's services to one provider.
 type directed struct {
-	core.Source
+	model.Source
 	provider string
 }
 
-func (s directed) Run(ctx context.Context, publish func(core.Snapshot)) error {
-	return s.Source.Run(ctx, func(snapshot core.Snapshot) {
+func (s directed) Run(ctx context.Context, publish func(model.Snapshot)) error {
+	return s.Source.Run(ctx, func(snapshot model.Snapshot) {
 		snapshot.Entries = slices.Clone(snapshot.Entries)
 		for i := range snapshot.Entries {
 			snapshot.Entries[i].Provider = s.provider

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/fleet"
 	"github.com/policy-registrar/registrar/internal/hookset"
@@ -82,7 +82,7 @@ func (h fleetHost) try(
 	return loaded, effects, errors.Join(err, ctx.Err())
 }
 
-func (h fleetHost) compare(ctx context.Context, before, after core.Admitter, within time.Duration) (fleet.Effects, error) {
+func (h fleetHost) compare(ctx context.Context, before, after model.Admitter, within time.Duration) (fleet.Effects, error) {
 	p, deadline := previewed(h), time.Now().Add(within)
 	all, isRead := p.Submissions(), true
 	if h.awaitsRelease() || p.IsStarting() {

@@ -14,18 +14,18 @@ import (
 // gatewayHost shows the gateway the engine, and the hooks in force.
 type gatewayHost struct{ *daemon }
 
-func (h gatewayHost) Admit(ctx context.Context, req core.Request) core.Decision {
+func (h gatewayHost) Admit(ctx context.Context, req model.Request) model.Decision {
 	return h.hooks.Admit(ctx, req)
 }
 
-func (h gatewayHost) ClaimsOf(ctx context.Context, req core.Request) ([]model.Claim, error) {
+func (h gatewayHost) ClaimsOf(ctx context.Context, req model.Request) ([]model.Claim, error) {
 	return h.hooks.ClaimsOf(ctx, req)
 }
 
 func (h gatewayHost) HooksLoaded() <-chan struct{} { return h.hooksLoaded }
 
-func (h gatewayHost) Engine() *core.Engine          { return h.engine }
-func (h gatewayHost) Environment() core.Environment { return h.Provider().Known() }
+func (h gatewayHost) Engine() *core.Engine           { return h.engine }
+func (h gatewayHost) Environment() model.Environment { return h.Provider().Known() }
 
 func (h gatewayHost) Provider() *consul.Provider {
 	if h.builtIn != nil && h.builtIn.agent != nil {

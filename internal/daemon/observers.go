@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/daemon/metrics"
 	"github.com/policy-registrar/registrar/internal/daemon/notify"
 	"github.com/policy-registrar/registrar/internal/decisionlog"
@@ -29,7 +29,7 @@ func (d *daemon) startObservers(context.Context) (err error) {
 	d.notifier.Swap(d.watches)
 	d.atExit(func() { d.notifier.Close(d.outputWait) })
 	d.loader.Called = d.metrics.HookCalled
-	d.observers = []core.Observer{{Decision: d.Decided}, d.decisions.Observer(), d.metrics.Observer(), d.notifier.Observer()}
+	d.observers = []model.Observer{{Decision: d.Decided}, d.decisions.Observer(), d.metrics.Observer(), d.notifier.Observer()}
 	return nil
 }
 

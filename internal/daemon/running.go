@@ -25,7 +25,7 @@ func (p previewed) Submissions() []model.Submission { return p.withGateway(p.eng
 
 // SubmissionsUnder plans with an engine of its own. It must run on the main loop.
 func (p previewed) SubmissionsUnder(
-	ctx context.Context, hooks core.Admitter, within time.Duration,
+	ctx context.Context, hooks model.Admitter, within time.Duration,
 ) (_ []model.Submission, isRead bool) {
 	opts, err := p.engineOptions(p.config, p.consul.Load())
 	if err != nil {

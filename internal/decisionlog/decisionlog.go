@@ -13,7 +13,6 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
@@ -47,14 +46,14 @@ func New(path string, stdout io.Writer, log hclog.Logger) (*Log, error) {
 }
 
 // Observer returns what feeds the log from an engine. It never waits for the reader.
-func (l *Log) Observer() core.Observer {
+func (l *Log) Observer() model.Observer {
 	if l.To == nil {
-		return core.Observer{}
+		return model.Observer{}
 	}
-	return core.Observer{Decision: l.decided, Write: l.wrote, Status: l.statusChanged}
+	return model.Observer{Decision: l.decided, Write: l.wrote, Status: l.statusChanged}
 }
 
-func (l *Log) decided(source core.SourceInfo, d core.Decision) {
+func (l *Log) decided(source model.SourceInfo, d model.Decision) {
 	d.Service = d.Service.Redacted()
 	key, digest := serviceKey{source.Name, d.ScopedID()}, sha256.Sum256(jsontree.Raw(d))
 	l.mu.Lock()
@@ -63,7 +62,7 @@ func (l *Log) decided(source core.SourceInfo, d core.Decision) {
 		return
 	}
 	e := &entry{key: key, digest: digest}
-	if d.Verdict == core.Allow && d.Result == nil {
+	if d.Verdict == model.Allow && d.Result == nil {
 		e.allowed = &d
 	}
 	l.last.put(e)
@@ -71,8 +70,8 @@ func (l *Log) decided(source core.SourceInfo, d core.Decision) {
 }
 
 // wrote has no source to go by. Of the sources that declare an ID, the one that writes it is not obstructed.
-func (l *Log) wrote(action core.Action, _ time.Duration) {
-	if action.Op == core.OpDeregister {
+func (l *Log) wrote(action model.Action, _ time.Duration) {
+	if action.Op == model.OpDeregister {
 		return
 	}
 	result := model.Result{Outcome: model.Written}
@@ -90,20 +89,20 @@ func (l *Log) wrote(action core.Action, _ time.Duration) {
 	}
 }
 
-func (l *Log) statusChanged(s core.Status) {
+func (l *Log) statusChanged(s model.Status) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	e := l.last.get(serviceKey{s.Source, s.ScopedID()})
 	if e == nil {
 		return
 	}
-	e.obstructed = s.State == core.StateConflict || s.State == core.StateRetained || s.Entry == nil
+	e.obstructed = s.State == model.StateConflict || s.State == model.StateRetained || s.Entry == nil
 	switch s.State {
-	case core.StateGone:
+	case model.StateGone:
 		l.last.remove(e.key)
-	case core.StateConflict, core.StateRetained:
+	case model.StateConflict, model.StateRetained:
 		l.amend(e, model.Result{Outcome: model.NotWritten, Reason: s.Reason})
-	case core.StateSynced:
+	case model.StateSynced:
 		l.amend(e, model.Result{Outcome: model.Written})
 	}
 }
@@ -120,13 +119,13 @@ func (l *Log) amend(e *entry, result model.Result) {
 	l.post(e, d)
 }
 
-func (l *Log) post(e *entry, d core.Decision) {
+func (l *Log) post(e *entry, d model.Decision) {
 	line := jsontree.Raw(struct {
 		Format int       `json:"format"`
 		Time   time.Time `json:"time"`
 		Source string    `json:"source"`
 		Hooks  string    `json:"hooks"`
-		core.Decision
+		model.Decision
 	}{1, time.Now().UTC(), e.key.source, d.Hooks, d})
 	l.Post(append(line, '\n'), func() {
 		e.lost.Store(true)

@@ -11,7 +11,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/decisionlog"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
@@ -38,7 +38,7 @@ func open(t *testing.T, r *reader) (*decisionlog.Log, *bytes.Buffer) {
 // decide makes 40 decisions of 1 MiB each.
 func decide(l *decisionlog.Log) {
 	for i := range 40 {
-		l.Observer().Decision(core.SourceInfo{}, core.Decision{ID: fmt.Sprint(i), Origin: strings.Repeat("x", 1<<20)})
+		l.Observer().Decision(model.SourceInfo{}, model.Decision{ID: fmt.Sprint(i), Origin: strings.Repeat("x", 1<<20)})
 	}
 }
 

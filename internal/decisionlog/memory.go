@@ -5,7 +5,6 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 )
 
@@ -25,7 +24,7 @@ type entry struct {
 	lost atomic.Bool
 
 	// allowed is an engine's decision to write the service, and outcome the last that was logged of it.
-	allowed *core.Decision
+	allowed *model.Decision
 	outcome model.Outcome
 	// obstructed is set while the engine does not write the service for this source.
 	obstructed bool

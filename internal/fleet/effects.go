@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/audit"
@@ -54,7 +53,7 @@ func EffectsOf(differences []preview.Difference) (effects Effects) {
 			f.Service, f.Instances = d.Entry.Service.Name, at
 			found.Add(f)
 		}
-		if d.After.Verdict == core.Deny && d.Before.Verdict != core.Deny {
+		if d.After.Verdict == model.Deny && d.Before.Verdict != model.Deny {
 			effects.Denied++
 		} else if isEdited {
 			effects.Rewritten++
@@ -70,8 +69,8 @@ func EffectsOf(differences []preview.Difference) (effects Effects) {
 }
 
 // findingsOf returns what is new in a decision, without saying of which service.
-func findingsOf(before, after core.Decision) (findings []audit.Finding, isEdited bool) {
-	add := func(kind audit.Kind, now, earlier []core.Message) {
+func findingsOf(before, after model.Decision) (findings []audit.Finding, isEdited bool) {
+	add := func(kind audit.Kind, now, earlier []model.Message) {
 		for _, m := range now {
 			if !slices.Contains(earlier, m) {
 				findings = append(findings, audit.Finding{Hook: m.Hook, Kind: kind, Message: cut(m.Message, maxText)})
@@ -86,31 +85,31 @@ func findingsOf(before, after core.Decision) (findings []audit.Finding, isEdited
 	add(audit.Warning, after.Warnings, before.Warnings)
 	add(audit.Warning, rejections(after), rejections(before))
 	add(audit.DryRun, after.DryRun, before.DryRun)
-	if after.Verdict != core.Allow {
+	if after.Verdict != model.Allow {
 		return findings, false
 	}
 	add(Allowed, before.Denials, nil)
 	changes := model.Diff(before.Service, after.Service)
 	for _, change := range changes {
 		for _, line := range edits.Lines(change) {
-			add(audit.Rewrite, []core.Message{{Hook: editor(change, before, after), Message: line}}, nil)
+			add(audit.Rewrite, []model.Message{{Hook: editor(change, before, after), Message: line}}, nil)
 		}
 	}
 	return findings, len(changes) > 0
 }
 
-func rejections(d core.Decision) (messages []core.Message) {
+func rejections(d model.Decision) (messages []model.Message) {
 	for _, r := range d.RejectedChecks {
-		messages = append(messages, core.Message{Hook: r.Hook, Message: "check " + strconv.Quote(r.ID) + " rejected: " + r.Reason})
+		messages = append(messages, model.Message{Hook: r.Hook, Message: "check " + strconv.Quote(r.ID) + " rejected: " + r.Reason})
 	}
 	return messages
 }
 
 // editor names the hook behind a difference: the first whose edit of that field is new, or else one whose edit is gone.
-func editor(difference core.Change, before, after core.Decision) string {
-	for _, pair := range [][2]core.Decision{{after, before}, {before, after}} {
+func editor(difference model.Change, before, after model.Decision) string {
+	for _, pair := range [][2]model.Decision{{after, before}, {before, after}} {
 		for _, c := range pair[0].Changes {
-			isSame := func(other core.Change) bool {
+			isSame := func(other model.Change) bool {
 				return other.Hook == c.Hook && slices.Equal(edits.Lines(other), edits.Lines(c))
 			}
 			if edits.Overlap(c.Path, difference.Path) && !slices.ContainsFunc(pair[1].Changes, isSame) {

@@ -16,7 +16,7 @@ import (
 	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/fleet"
 	"github.com/policy-registrar/registrar/internal/fleet/release"
@@ -54,7 +54,7 @@ func labOn(t testing.TB, agent *testenv.Agent) *lab {
 }
 
 func connect(t testing.TB, address, token string) consulapi.Client {
-	provider, err := consul.New(consul.Options{Address: address, Token: core.Secret(token)})
+	provider, err := consul.New(consul.Options{Address: address, Token: model.Secret(token)})
 	testenv.Must(t, err)
 	t.Cleanup(provider.Close)
 	return consulapi.Client{Consul: provider}

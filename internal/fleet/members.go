@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/marks"
@@ -92,7 +91,7 @@ func (f Fleet) Members(ctx context.Context) ([]Listed, error) {
 		}
 		Checks []struct {
 			CheckID string
-			Status  core.Health
+			Status  model.Health
 		}
 	}
 	if _, err := f.KV.Read(ctx, consulapi.Leader, "health/service/"+f.Service, nil, &entries); err != nil {
@@ -111,7 +110,7 @@ func (f Fleet) Members(ctx context.Context) ([]Listed, error) {
 		}
 		m := listedOf(e.Node.Node, e.Service.Meta)
 		for _, c := range e.Checks {
-			m.Down = m.Down || c.Status == core.Critical && (c.CheckID == "serfHealth" || c.CheckID == e.Service.ID)
+			m.Down = m.Down || c.Status == model.Critical && (c.CheckID == "serfHealth" || c.CheckID == e.Service.ID)
 		}
 		members = append(members, m)
 	}

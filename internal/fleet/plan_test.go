@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/audit"
@@ -80,12 +79,12 @@ func TestADamagedPlanReportIsAnError(t *testing.T) {
 }
 
 func TestCompareFindsWhatChanges(t *testing.T) {
-	judge := func(denied, moved string) core.Admitter {
-		return admit.Func(func(_ context.Context, req core.Request) core.Decision {
-			d := core.Decision{Verdict: core.Allow, Service: req.Service}
+	judge := func(denied, moved string) model.Admitter {
+		return admit.Func(func(_ context.Context, req model.Request) model.Decision {
+			d := model.Decision{Verdict: model.Allow, Service: req.Service}
 			switch req.Service.Name {
 			case denied, "always":
-				d.Verdict, d.Denials = core.Deny, []core.Message{{Hook: "h", Message: "no"}}
+				d.Verdict, d.Denials = model.Deny, []model.Message{{Hook: "h", Message: "no"}}
 			case moved:
 				d.Service.Port++
 			}
@@ -94,10 +93,10 @@ func TestCompareFindsWhatChanges(t *testing.T) {
 	}
 	var services []model.Submission
 	for _, name := range []string{"always", "freed", "denied", "moved", "same"} {
-		req := core.Request{Service: core.Service{ID: name, Name: name, Port: 80}}
+		req := model.Request{Service: model.Service{ID: name, Name: name, Port: 80}}
 		services = append(services, model.Submission{
-			Status: core.Status{ID: name, Entry: &core.Entry{Service: req.Service}}, Healthy: true,
-			Judge: func(ctx context.Context, hooks core.Admitter) core.Decision { return admit.Judge(ctx, hooks, req) },
+			Status: model.Status{ID: name, Entry: &model.Entry{Service: req.Service}}, Healthy: true,
+			Judge: func(ctx context.Context, hooks model.Admitter) model.Decision { return admit.Judge(ctx, hooks, req) },
 		})
 	}
 	effects := fleet.EffectsOf(preview.Compare(t.Context(), services, judge("freed", ""), judge("denied", "moved"), time.Hour))

@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/consulapi"
@@ -202,7 +201,7 @@ func (p *Publisher) lostInstances(ctx context.Context, members []Listed, reports
 			return !watched[model.NewKey(i.Node.Name, i.Service.Namespace, i.Service.ID)]
 		})
 		for _, instance := range instances {
-			if i := slices.IndexFunc(instance.Checks, func(c core.CheckState) bool { return c.Status == core.Critical && !strings.HasPrefix(c.ID, "_") }); i >= 0 {
+			if i := slices.IndexFunc(instance.Checks, func(c model.CheckState) bool { return c.Status == model.Critical && !strings.HasPrefix(c.ID, "_") }); i >= 0 {
 				lost = append(lost, fmt.Sprintf("%s, by its check %q", audit.InstanceOf(instance), instance.Checks[i].ID))
 			}
 		}

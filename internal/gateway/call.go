@@ -8,7 +8,7 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/gateway/proxy"
@@ -33,7 +33,7 @@ type call struct {
 	// replacesChecks is set if the call is judged as one with replace-existing-checks.
 	replacesChecks bool
 	// written are the checks that the call has given to the agent.
-	written []core.Check
+	written []model.Check
 }
 
 // pass forwards the request as it is. edit, if set, may change the answer.

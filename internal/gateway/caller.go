@@ -6,7 +6,6 @@ import (
 	"net"
 	"strings"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 	"github.com/policy-registrar/registrar/internal/gateway/proxy"
@@ -43,10 +42,10 @@ func describeCertificate(certificate *x509.Certificate) *model.CallerCertificate
 }
 
 // token is the caller's, by Consul's order of precedence.
-func (c *call) token() core.Secret {
+func (c *call) token() model.Secret {
 	var bearer string
 	if scheme, value, _ := strings.Cut(c.r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "bearer") {
 		bearer = strings.TrimSpace(value)
 	}
-	return core.Secret(cmp.Or(c.r.URL.Query().Get("token"), c.r.Header.Get(tokenHeader), bearer))
+	return model.Secret(cmp.Or(c.r.URL.Query().Get("token"), c.r.Header.Get(tokenHeader), bearer))
 }

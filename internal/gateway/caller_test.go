@@ -12,7 +12,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/support/listen"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -69,7 +69,7 @@ func TestTheCallersTokenIsResolved(t *testing.T) {
 	l.restart()
 	testenv.Eventually(t, "the stored caller gives the same answer", func() bool {
 		statuses := l.gateway.Statuses()
-		return len(statuses) == 1 && statuses[0].Decision != nil && statuses[0].State == core.StateSynced && statuses[0].Decision.Service.Meta["by"] == "writer"
+		return len(statuses) == 1 && statuses[0].Decision != nil && statuses[0].State == model.StateSynced && statuses[0].Decision.Service.Meta["by"] == "writer"
 	})
 	if strings.Contains(string(testenv.ReadFile(t, l.opts.DataDir+"/gateway.db"))+l.logged(), token.SecretID) {
 		t.Error("the secret is stored or logged")
@@ -143,7 +143,7 @@ func TestAStrangerChangesNothingOfAnothersService(t *testing.T) {
 		l.want(http.StatusForbidden, register, `{"ID":"_nomad-1","Name":"pay"}`, pay...)
 	}
 	testenv.WantText(t, l.want(http.StatusForbidden, register, `{"Name":"pay","Check":{"CheckID":"ok","TTL":"1m"}}`, pay...), `check id "ok" belongs to`)
-	if statuses := l.gateway.Statuses(); len(statuses) != 1 || statuses[0].State != core.StateSynced || statuses[0].Reason != "" {
+	if statuses := l.gateway.Statuses(); len(statuses) != 1 || statuses[0].State != model.StateSynced || statuses[0].Reason != "" {
 		t.Errorf("the statuses are %+v", statuses)
 	}
 	l.want(http.StatusOK, register, `{"Name":"shop-2","Check":{"CheckID":"ok","TTL":"1m"}}`, shop...)

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/claims"
@@ -80,8 +79,8 @@ func (c *call) judgeInCatalog(s *catalog.Subject) (_ *catalogDecision, err error
 	}
 	d.Caller.Attributes["catalog_node"] = s.Place.Node
 	last, before := c.lastRegistered(s.ID()), s.Before
-	var previous *core.Service
-	var registered *core.Request
+	var previous *model.Service
+	var registered *model.Request
 	if before != nil {
 		previous = &before.Service
 		if caller := last.RegisteredBy(); caller.IsKnown() && last.Describes(before.Service) {
@@ -90,7 +89,7 @@ func (c *call) judgeInCatalog(s *catalog.Subject) (_ *catalogDecision, err error
 	} else if last != nil {
 		registered = c.registeredVersion(last, last.Admitted)
 	}
-	judge := func(submitted core.Service) (core.Decision, error) {
+	judge := func(submitted model.Service) (model.Decision, error) {
 		req := c.request(submitted, d.Caller, d.Catalog)
 		req.Previous, req.Registered = previous, registered
 		if s.ForgesMarks { // validation refuses it, even where hooks are skipped
@@ -124,14 +123,14 @@ func (c *call) judgeInCatalog(s *catalog.Subject) (_ *catalogDecision, err error
 // isWorseOff reports whether hooks have something against a service on its new node that they
 // do not have on the old. A service that breaks a rule anyway must not keep its node from changing.
 func (c *call) isWorseOff(d *catalogDecision) (bool, error) {
-	if d.Decision.Verdict == core.Allow {
+	if d.Decision.Verdict == model.Allow {
 		return false, nil
 	}
 	before := d.subject.Before
 	req := c.request(d.Service, d.Caller, d.subject.Location(*before))
 	req.Previous = &before.Service
 	old, err := c.judge(d.subject.ID(), req)
-	isNew := func(m core.Message) bool { return !slices.Contains(old.Denials, m) }
+	isNew := func(m model.Message) bool { return !slices.Contains(old.Denials, m) }
 	return admit.CauseOf(d.Decision) == admit.HookFailed || slices.ContainsFunc(d.Decision.Denials, isNew), err
 }
 

@@ -11,7 +11,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
@@ -129,6 +129,6 @@ func TestAWriteThatAnAgentWillUndoGetsAWarningAndThenGoes(t *testing.T) {
 	testenv.Eventually(t, "it has left the statuses", func() bool {
 		l.sweep()
 		statuses := l.gateway.Statuses()
-		return len(statuses) == 1 && statuses[0].ID == "/n/db-1" && statuses[0].State == core.StateSynced
+		return len(statuses) == 1 && statuses[0].ID == "/n/db-1" && statuses[0].State == model.StateSynced
 	})
 }

@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/consulwire"
@@ -96,7 +95,7 @@ func (g *Gateway) compareWithCatalog(ctx context.Context, records []*ledger.Reco
 		}
 		if stored := event.Service; stored != nil && !r.Describes(*stored) {
 			at := &ledger.Location{Place: place, Node: event.Node}
-			judge := func(s core.Service) (core.Decision, error) { return g.admit(ctx, g.request(s, r.Caller, at)), nil }
+			judge := func(s model.Service) (model.Decision, error) { return g.admit(ctx, g.request(s, r.Caller, at)), nil }
 			event.Submitted, _, _ = catalog.JudgeOnce(*stored, *stored, r, judge) // it fails only if judge does
 		}
 		g.ifCatalogIsIdle(ctx, r, func() {

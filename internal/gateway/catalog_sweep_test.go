@@ -11,7 +11,6 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 	"github.com/policy-registrar/registrar/internal/testenv"
@@ -45,7 +44,7 @@ func readingWith(t *testing.T, rules string) func(*Options) {
 	return func(o *Options) {
 		l, opts := o.Host.(*lab), o.Consul
 		if rules != "" {
-			opts.Token = core.Secret(l.agent.Token(t, "registrar", `agent_prefix "" { policy = "read" } `+rules).SecretID)
+			opts.Token = model.Secret(l.agent.Token(t, "registrar", `agent_prefix "" { policy = "read" } `+rules).SecretID)
 		}
 		provider, err := consul.New(opts)
 		testenv.Must(t, err)
@@ -62,9 +61,9 @@ func TestACatalogWriteOutlivesARestartAndIsJudgedAgain(t *testing.T) {
 	testenv.WantText(t, l.want(403, register, tagged("other", "k")), `held by "db"`)
 	l.wantStates("/n/db-1 synced", "db-1 synced", "other denied")
 
-	for rule, state := range map[string]core.State{
-		`add_tags contains "new" if input.node.name == "n"`:                                          core.StatePending,
-		`deny contains "no" if { input.node.address == "10.0.0.1"; input.node.datacenter == "dc1" }`: core.StateRetained,
+	for rule, state := range map[string]model.State{
+		`add_tags contains "new" if input.node.name == "n"`:                                          model.StatePending,
+		`deny contains "no" if { input.node.address == "10.0.0.1"; input.node.datacenter == "dc1" }`: model.StateRetained,
 	} {
 		l.setPolicy(rule)
 		l.awaitReview()
@@ -160,7 +159,7 @@ func TestACatalogWriteWhoseAnswerIsLostIsFound(t *testing.T) {
 	l.opts.Sweep = 50 * time.Millisecond // and so the patience ends
 	l.restart()
 	testenv.Eventually(t, "every write is settled", func() bool {
-		return !slices.ContainsFunc(l.gateway.Statuses(), func(s core.Status) bool { return s.State != core.StateSynced })
+		return !slices.ContainsFunc(l.gateway.Statuses(), func(s model.Status) bool { return s.State != model.StateSynced })
 	})
 	l.wantStates("/n/kept-1 synced", "/n/landed-1 synced", "/n/late-1 synced")
 	if kept, late := l.record("kept-1"), l.record("late-1"); kept.Recovered || kept.Submitted.Port != 1 || late.Recovered {

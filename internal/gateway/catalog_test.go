@@ -11,7 +11,6 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
@@ -53,9 +52,9 @@ func newCatalogLab(t *testing.T, agent testenv.AgentOptions, configure ...func(*
 		l.events = append(l.events, strings.TrimSpace(fmt.Sprintln(parts...)))
 	}
 	l.lab = newLab(t, agent, func(o *Options) {
-		o.Observers = []core.Observer{{
-			Decision: func(_ core.SourceInfo, d core.Decision) { note(d.ID, d.Verdict, d.Result.Outcome) },
-			Status: func(s core.Status) {
+		o.Observers = []model.Observer{{
+			Decision: func(_ model.SourceInfo, d model.Decision) { note(d.ID, d.Verdict, d.Result.Outcome) },
+			Status: func(s model.Status) {
 				if last, _ := states.Swap(s.ID, s.State); last != s.State { // each review repeats it
 					note(s.ID, s.State)
 				}

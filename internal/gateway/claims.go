@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
@@ -71,8 +70,8 @@ func (c *claiming) look(id model.ScopedID, wanted []model.Claim) []model.Claim {
 }
 
 // settleClaims adds to a decision who else has its keys. An allowed service waits for an answer that it can act on.
-func (c *call) settleClaims(id model.ScopedID, d core.Decision) (core.Decision, error) {
-	if d.Verdict != core.Allow || len(d.Claims) == 0 {
+func (c *call) settleClaims(id model.ScopedID, d model.Decision) (model.Decision, error) {
+	if d.Verdict != model.Allow || len(d.Claims) == 0 {
 		return claims.Settle(d, c.claims.look(id, d.Claims)), nil
 	}
 	if c.claims.openCounts() > 0 {
@@ -129,18 +128,18 @@ func (s *submission) outcomeOf(err error) model.Outcome {
 }
 
 // registeredClaims returns what Consul's version of a record claims, given the decision on its submission.
-func (g *Gateway) registeredClaims(ctx context.Context, r *ledger.Record, d core.Decision) ([]model.Claim, error) {
+func (g *Gateway) registeredClaims(ctx context.Context, r *ledger.Record, d model.Decision) ([]model.Claim, error) {
 	claimer, canSurvey := g.Host.(model.Claimer)
 	switch {
 	case r.IsHeld() || g.isNomadItself(r.Submitted):
 		return nil, nil
-	case !canSurvey || d.Verdict == core.Allow && len(model.Diff(r.Admitted, d.Service)) == 0:
+	case !canSurvey || d.Verdict == model.Allow && len(model.Diff(r.Admitted, d.Service)) == 0:
 		return d.Claims, nil
 	}
 	req := g.request(r.Admitted, r.RegisteredBy(), r.Catalog)
 	req.Previous = &r.Admitted
 	held, err := claimer.ClaimsOf(ctx, req)
-	if r.State == core.StateSynced { // or else the decision is on a submission that was turned down
+	if r.State == model.StateSynced { // or else the decision is on a submission that was turned down
 		held = claims.WithHoldersOf(d.Claims, held)
 	}
 	return held, err

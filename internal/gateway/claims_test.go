@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/claims"
@@ -194,7 +193,7 @@ type slowHost struct {
 
 func (h *slowHost) use(o *Options) { h.lab, o.Host = o.Host.(*lab), h }
 
-func (h *slowHost) Admit(ctx context.Context, req core.Request) core.Decision {
+func (h *slowHost) Admit(ctx context.Context, req model.Request) model.Decision {
 	d := h.lab.Admit(ctx, req)
 	if meanwhile := h.next.Swap(nil); meanwhile != nil {
 		(*meanwhile)()
@@ -282,7 +281,7 @@ type unsteadyHost struct {
 	hasFailed atomic.Bool
 }
 
-func (h *unsteadyHost) ClaimsOf(ctx context.Context, req core.Request) ([]model.Claim, error) {
+func (h *unsteadyHost) ClaimsOf(ctx context.Context, req model.Request) ([]model.Claim, error) {
 	if !h.hasFailed.Swap(true) {
 		return nil, context.DeadlineExceeded
 	}

@@ -63,11 +63,11 @@ type Settings struct {
 
 // Host is the process that the gateway is a part of.
 type Host interface {
-	core.Admitter
+	model.Admitter
 	// HooksLoaded is closed once Admit may be called.
 	HooksLoaded() <-chan struct{}
 	// Environment is what is known of the agent now.
-	Environment() core.Environment
+	Environment() model.Environment
 	// Engine holds the services that clients must not overwrite.
 	Engine() *core.Engine
 	// Provider reads with registrar's own token. No client's request goes through it.
@@ -91,7 +91,7 @@ type Options struct {
 	// Sweep is how often records are compared with Consul and the hooks.
 	Sweep time.Duration
 	// Observers get decisions and statuses, from many goroutines.
-	Observers []core.Observer
+	Observers []model.Observer
 	Log       hclog.Logger
 }
 

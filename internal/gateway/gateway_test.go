@@ -11,7 +11,6 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/gateway/view"
 	"github.com/policy-registrar/registrar/internal/providertest"
@@ -230,9 +229,9 @@ func TestOnlyTheCallersTokenCounts(t *testing.T) {
 func TestTheEngineAndClientsKeepToTheirOwn(t *testing.T) {
 	l := newLab(t, testenv.AgentOptions{})
 	l.want(200, register, `{"Name":"client"}`)
-	testenv.Must(t, l.engine.Publish(core.SourceInfo{Name: "files"}, providertest.Snapshot(core.Service{Name: "db", Checks: []core.Check{{ID: "c", TTL: "1h"}}}, core.Service{Name: "client"})))
+	testenv.Must(t, l.engine.Publish(model.SourceInfo{Name: "files"}, providertest.Snapshot(model.Service{Name: "db", Checks: []model.Check{{ID: "c", TTL: "1h"}}}, model.Service{Name: "client"})))
 	testenv.Eventually(t, "the engine has settled", func() bool {
-		return l.engine.Status("db")[0].State == core.StateSynced && l.engine.Status("client")[0].State == core.StateConflict
+		return l.engine.Status("db")[0].State == model.StateSynced && l.engine.Status("client")[0].State == model.StateConflict
 	})
 	for _, body := range []string{`{"Name":"db"}`, `{"Name":"DB"}`, `{"Name":"x","Check":{"CheckID":"C","TTL":"1h"}}`} {
 		testenv.WantText(t, l.want(403, register, body), `source "files"`)

@@ -5,23 +5,22 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 )
 
 // observed finds the service that has an ID, or a check with an ID, in any case. It is zero if none has.
-type observed struct{ ofService, ofCheck func(id string) core.Service }
+type observed struct{ ofService, ofCheck func(id string) model.Service }
 
 // observe asks the engine. One that has never listed the agent knows nothing, which
 // does not mean that an ID is free, so the agent is then asked with the caller's token.
 func (c *call) observe() (observed, error) {
 	engine := c.Host.Engine()
-	if slices.ContainsFunc(engine.Providers(), func(p core.ProviderStatus) bool { return p.Name == c.Provider && !p.Listed.IsZero() }) {
+	if slices.ContainsFunc(engine.Providers(), func(p model.ProviderStatus) bool { return p.Name == c.Provider && !p.Listed.IsZero() }) {
 		return observed{
-			ofService: func(id string) core.Service { o, _ := engine.ObservedIn(c.scoped(id)); return o.Service },
-			ofCheck:   func(id string) core.Service { o, _ := engine.ObservedCheckIn(c.scoped(id)); return o.Service },
+			ofService: func(id string) model.Service { o, _ := engine.ObservedIn(c.scoped(id)); return o.Service },
+			ofCheck:   func(id string) model.Service { o, _ := engine.ObservedCheckIn(c.scoped(id)); return o.Service },
 		}, nil
 	}
 	var services map[string]consulwire.ListedService
@@ -32,27 +31,27 @@ func (c *call) observe() (observed, error) {
 		return observed{}, err
 	}
 	key := model.NewKey("", c.namespace, "").With
-	byID, byCheck := map[model.Key]core.Service{}, map[model.Key]core.Service{}
+	byID, byCheck := map[model.Key]model.Service{}, map[model.Key]model.Service{}
 	for id, s := range services {
-		byID[key(id)] = core.Service{ID: id, Name: s.Service, Meta: s.Meta, EnableTagOverride: s.EnableTagOverride}
+		byID[key(id)] = model.Service{ID: id, Name: s.Service, Meta: s.Meta, EnableTagOverride: s.EnableTagOverride}
 	}
 	for id, check := range checks {
 		byCheck[key(id)] = byID[key(check.ServiceID)]
 	}
 	return observed{
-		ofService: func(id string) core.Service { return byID[key(id)] },
-		ofCheck:   func(id string) core.Service { return byCheck[key(id)] },
+		ofService: func(id string) model.Service { return byID[key(id)] },
+		ofCheck:   func(id string) model.Service { return byCheck[key(id)] },
 	}, nil
 }
 
 // guardIDs keeps a client from taking an ID of an engine's service, in any case.
 // current is what the agent has just said that it has under the ID of s, or nil.
-func (c *call) guardIDs(s core.Service, current *core.Service) error {
+func (c *call) guardIDs(s model.Service, current *model.Service) error {
 	known, err := c.observe()
 	if err != nil {
 		return err
 	}
-	var taken []core.Service
+	var taken []model.Service
 	if current != nil {
 		taken = append(taken, *current)
 	}
@@ -105,7 +104,7 @@ func (c *call) checkIsFree(id string) error {
 	return c.notManaged("check", id, known.ofCheck(id))
 }
 
-func (c *call) notManaged(what, id string, existing core.Service) error {
+func (c *call) notManaged(what, id string, existing model.Service) error {
 	if owner, source := existing.Owner(); isEngines(existing) {
 		return cmp.Or(c.mayWrite(existing.Name),
 			refuse(http.StatusForbidden, "%s id %q belongs to source %q of owner %q, and cannot be written through the gateway", what, id, source, owner))
@@ -114,7 +113,7 @@ func (c *call) notManaged(what, id string, existing core.Service) error {
 }
 
 // isEngines reports whether a registered service is marked by an engine, of any owner.
-func isEngines(s core.Service) bool {
+func isEngines(s model.Service) bool {
 	owner, source := s.Owner()
 	return owner != "" && source != model.GatewaySource
 }

@@ -52,18 +52,18 @@ type lab struct {
 	hooksLoaded chan struct{}
 }
 
-func (l *lab) Admit(ctx context.Context, req core.Request) core.Decision {
+func (l *lab) Admit(ctx context.Context, req model.Request) model.Decision {
 	return l.chain.Load().Admit(ctx, req)
 }
 
-func (l *lab) ClaimsOf(ctx context.Context, req core.Request) ([]model.Claim, error) {
+func (l *lab) ClaimsOf(ctx context.Context, req model.Request) ([]model.Claim, error) {
 	return l.chain.Load().ClaimsOf(ctx, req)
 }
 
-func (l *lab) HooksLoaded() <-chan struct{}  { return l.hooksLoaded }
-func (l *lab) Environment() core.Environment { return l.provider.Known() }
-func (l *lab) Engine() *core.Engine          { return l.engine }
-func (l *lab) Provider() *consul.Provider    { return l.provider }
+func (l *lab) HooksLoaded() <-chan struct{}   { return l.hooksLoaded }
+func (l *lab) Environment() model.Environment { return l.provider.Known() }
+func (l *lab) Engine() *core.Engine           { return l.engine }
+func (l *lab) Provider() *consul.Provider     { return l.provider }
 
 func newLab(t testing.TB, agent testenv.AgentOptions, configure ...func(*Options)) *lab {
 	return newLabOn(t, testenv.Consul(t, agent), configure...)
@@ -79,7 +79,7 @@ func newLabOn(t testing.TB, agent *testenv.Agent, configure ...func(*Options)) *
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	l.provider, err = consul.New(consul.Options{Address: l.agent.Address, Token: testenv.RootToken})
 	testenv.Must(t, err)
-	l.engine, err = core.NewEngine(core.Options{Providers: map[string]core.Provider{core.DefaultProvider: l.provider}, Resync: 10 * time.Second})
+	l.engine, err = core.NewEngine(core.Options{Providers: map[string]model.Provider{core.DefaultProvider: l.provider}, Resync: 10 * time.Second})
 	testenv.Must(t, err)
 	var wg sync.WaitGroup
 	wg.Go(func() { _ = l.engine.Run(t.Context()) })

@@ -6,16 +6,15 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 )
 
-var sourceInfo = core.SourceInfo{Kind: model.GatewaySource, Name: model.GatewaySource}
+var sourceInfo = model.SourceInfo{Kind: model.GatewaySource, Name: model.GatewaySource}
 
 // request is what hooks are asked about a caller's service: at a location in the catalog, or with nil on the agent.
-func (g *Gateway) request(s core.Service, caller ledger.Caller, at *ledger.Location) core.Request {
+func (g *Gateway) request(s model.Service, caller ledger.Caller, at *ledger.Location) model.Request {
 	env := g.Host.Environment()
 	env.Namespace, env.Partition = s.Namespace, s.Partition // registrar's own defaults are not its caller's
 	if at != nil {
@@ -23,14 +22,14 @@ func (g *Gateway) request(s core.Service, caller ledger.Caller, at *ledger.Locat
 		env.Node = at.Node
 		env.Node.Datacenter = datacenter
 	}
-	req := admit.Request(sourceInfo, core.Entry{Service: s, Origin: caller.Origin(), Attributes: caller.Attributes}, env)
+	req := admit.Request(sourceInfo, model.Entry{Service: s, Origin: caller.Origin(), Attributes: caller.Attributes}, env)
 	req.Caller = caller.Identity
 	return req
 }
 
 // registeredVersion is what Consul has of a record, as the request that hooks in the mode ratchet
 // compare with. It is nil unless the caller is known.
-func (g *Gateway) registeredVersion(r *ledger.Record, registered core.Service) *core.Request {
+func (g *Gateway) registeredVersion(r *ledger.Record, registered model.Service) *model.Request {
 	caller := r.RegisteredBy()
 	if !caller.IsKnown() {
 		return nil
@@ -39,7 +38,7 @@ func (g *Gateway) registeredVersion(r *ledger.Record, registered core.Service) *
 }
 
 // resubmission is what hooks would be asked if a record's caller sent it again, to the agent or to the catalog.
-func (g *Gateway) resubmission(r *ledger.Record) core.Request {
+func (g *Gateway) resubmission(r *ledger.Record) model.Request {
 	req := g.request(r.Submitted, r.Caller, r.Catalog)
 	req.Registered = g.registeredVersion(r, r.Admitted)
 	if !r.IsHeld() {
@@ -54,15 +53,15 @@ func (g *Gateway) IsRecovered(id model.ScopedID) bool {
 	return r != nil && r.Recovered
 }
 
-func (g *Gateway) admit(ctx context.Context, req core.Request) core.Decision {
+func (g *Gateway) admit(ctx context.Context, req model.Request) model.Decision {
 	if s := req.Service; g.isNomadItself(s) {
-		return core.Decision{ID: s.ID, Origin: req.Source.Origin, Verdict: core.Allow, Service: s, Exemptions: []core.Message{{Message: "Nomad's own service"}}}
+		return model.Decision{ID: s.ID, Origin: req.Source.Origin, Verdict: model.Allow, Service: s, Exemptions: []model.Message{{Message: "Nomad's own service"}}}
 	}
 	return admit.Judge(ctx, g.Host, req)
 }
 
 // judge returns the decision on a service with an ID, its claims settled. The error says why there is none.
-func (c *call) judge(id model.ScopedID, req core.Request) (core.Decision, error) {
+func (c *call) judge(id model.ScopedID, req model.Request) (model.Decision, error) {
 	d, err := c.askHooks(id, req)
 	if err != nil {
 		return d, err
@@ -71,10 +70,10 @@ func (c *call) judge(id model.ScopedID, req core.Request) (core.Decision, error)
 }
 
 // askHooks waits for the hooks and for a place in the queue.
-func (c *call) askHooks(id model.ScopedID, req core.Request) (core.Decision, error) {
+func (c *call) askHooks(id model.ScopedID, req model.Request) (model.Decision, error) {
 	if !c.isNomadItself(req.Service) {
 		if err := c.queue.enter(c.ctx, c.lastRefusal(id).isForAnError()); err != nil {
-			return core.Decision{}, err
+			return model.Decision{}, err
 		}
 		defer c.queue.leave()
 	}
@@ -108,7 +107,7 @@ var answers = map[admit.Cause]struct {
 }
 
 // decide is [admit.Decide] with the reason in the gateway's words. A moved address stays at its start.
-func decide(submitted core.Service, d core.Decision, registered *admit.Registered) admit.Outcome {
+func decide(submitted model.Service, d model.Decision, registered *admit.Registered) admit.Outcome {
 	o := admit.Decide(submitted, d, registered)
 	if o.Cause != admit.None {
 		moved := admit.AddressMoved(d, registered)

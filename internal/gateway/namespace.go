@@ -5,7 +5,6 @@ import (
 	"context"
 	"strings"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 )
 
@@ -57,6 +56,6 @@ func (c *call) within(namespace, partition string) *call {
 func (c *call) scoped(id string) model.ScopedID { return model.NewScopedID(c.namespace, id) }
 
 // ref finds a service in the namespace of the call, with the caller's token.
-func (c *call) ref(id string) core.Ref {
-	return core.Ref{ID: id, Namespace: c.namespace, Partition: c.partition, Token: c.token()}
+func (c *call) ref(id string) model.Ref {
+	return model.Ref{ID: id, Namespace: c.namespace, Partition: c.partition, Token: c.token()}
 }

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
@@ -131,8 +130,8 @@ func TestANomadServiceOfAnotherNamespaceIsToldWhyAndHeld(t *testing.T) {
 
 func TestAnEnginesServiceIsGuardedInItsOwnNamespaceOnly(t *testing.T) {
 	l, prod := newEnterpriseLab(t)
-	testenv.Must(t, l.engine.Publish(core.SourceInfo{Kind: "file", Name: "files"}, providertest.Snapshot(core.Service{Name: "web", Namespace: "prod"})))
-	testenv.Eventually(t, "the engine has it", func() bool { return l.engine.Status("web")[0].State == core.StateSynced })
+	testenv.Must(t, l.engine.Publish(model.SourceInfo{Kind: "file", Name: "files"}, providertest.Snapshot(model.Service{Name: "web", Namespace: "prod"})))
+	testenv.Eventually(t, "the engine has it", func() bool { return l.engine.Status("web")[0].State == model.StateSynced })
 	testenv.WantText(t, l.want(http.StatusForbidden, register, `{"Name":"WEB"}`, tokenHeader, prod), `belongs to source "files"`)
 	l.want(http.StatusOK, register, `{"Name":"web"}`, tokenHeader, testenv.RootToken)
 }

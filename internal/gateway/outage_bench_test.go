@@ -15,7 +15,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
@@ -78,7 +78,7 @@ func BenchmarkRegistrationsAtOnce(b *testing.B) {
 		const calls = 10
 		started := time.Now()
 		for i := range calls { // each with a name of its own, so that no answer is remembered
-			l.Admit(b.Context(), core.Request{Service: core.Service{Name: fmt.Sprint("web", i)}.WithDefaults()})
+			l.Admit(b.Context(), model.Request{Service: model.Service{Name: fmt.Sprint("web", i)}.WithDefaults()})
 		}
 		return time.Since(started) / calls
 	}

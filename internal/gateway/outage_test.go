@@ -13,7 +13,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -90,8 +89,8 @@ type unacquainted struct {
 	fresh *consul.Provider
 }
 
-func (h unacquainted) Provider() *consul.Provider    { return h.fresh }
-func (h unacquainted) Environment() core.Environment { return h.fresh.Known() }
+func (h unacquainted) Provider() *consul.Provider     { return h.fresh }
+func (h unacquainted) Environment() model.Environment { return h.fresh.Known() }
 
 func TestTheFirstRegistrationIsJudgedWithItsNode(t *testing.T) {
 	l := newLab(t, testenv.AgentOptions{}, direct, func(o *Options) { o.AgentWait, o.Sweep = time.Minute, time.Hour })
@@ -128,7 +127,7 @@ func newSlowLab(t *testing.T) *slowHooks {
 	return h
 }
 
-func (h *slowHooks) Admit(ctx context.Context, req core.Request) core.Decision {
+func (h *slowHooks) Admit(ctx context.Context, req model.Request) model.Decision {
 	if req.Service.Name == "slow" {
 		h.running.Add(1)
 		defer h.running.Add(-1)

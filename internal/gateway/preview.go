@@ -3,7 +3,6 @@ package gateway
 import (
 	"context"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
 )
@@ -16,14 +15,14 @@ func (g *Gateway) Submissions() (all []model.Submission) {
 		}
 		req := g.resubmission(r)
 		s := model.Submission{Status: statusOf(r)}
-		s.Judge = func(ctx context.Context, hooks core.Admitter) core.Decision { return admit.Judge(ctx, hooks, req) }
+		s.Judge = func(ctx context.Context, hooks model.Admitter) model.Decision { return admit.Judge(ctx, hooks, req) }
 		if r.Catalog != nil { // its status has the whole place in its ID
 			s.ID, s.Namespace, s.Node = r.Submitted.ID, r.ScopedID().Namespace, r.Catalog.Node.Name
 		}
 		if !r.IsHeld() {
 			observed, found := g.Host.Engine().ObservedIn(s.ScopedID())
-			s.Running, s.Healthy = &r.Admitted, found && observed.Health() != core.Critical
-			if s.Decision != nil && s.Decision.Verdict == core.Allow { // if it is outdated, it counts as what it will become
+			s.Running, s.Healthy = &r.Admitted, found && observed.Health() != model.Critical
+			if s.Decision != nil && s.Decision.Verdict == model.Allow { // if it is outdated, it counts as what it will become
 				s.Running = &s.Decision.Service
 			}
 		}

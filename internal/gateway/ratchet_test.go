@@ -9,7 +9,6 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
@@ -61,7 +60,7 @@ func TestWhatHasDepartedIsForgotten(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := departed{newLRU[model.ScopedID, departure](maxDeparted)}
 		for i := range maxDeparted + 1 {
-			d.add(&ledger.Record{Submitted: core.Service{ID: fmt.Sprint(i)}})
+			d.add(&ledger.Record{Submitted: model.Service{ID: fmt.Sprint(i)}})
 		}
 		time.Sleep(waitLimit)
 		if d.expire(); d.get(model.ScopedID{ID: "0"}) != nil || d.Len() != maxDeparted {

@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 	"github.com/policy-registrar/registrar/internal/gateway/proxy"
 	"github.com/policy-registrar/registrar/internal/gateway/view"
@@ -50,7 +50,7 @@ func (c *call) viewChecks() error {
 	return c.editBody(func(checks view.Object) error {
 		view.Checks(checks, c.records)
 		withLocal, err := c.readable(func(r *ledger.Record) bool {
-			return canAdd(r) && (r.State != core.StateSynced || len(r.Dropped) > 0)
+			return canAdd(r) && (r.State != model.StateSynced || len(r.Dropped) > 0)
 		})
 		for _, r := range withLocal {
 			view.AddLocalChecks(checks, r, c.Host.Environment().Node.Name)
@@ -140,7 +140,7 @@ type exception struct {
 
 func (c *call) listExceptions() error {
 	found, err := c.readable(func(r *ledger.Record) bool {
-		return r.State != core.StateSynced || len(r.Dropped) > 0 || r.Review.Outdated != ""
+		return r.State != model.StateSynced || len(r.Dropped) > 0 || r.Review.Outdated != ""
 	})
 	if err != nil {
 		return err
@@ -151,7 +151,7 @@ func (c *call) listExceptions() error {
 	for _, r := range found {
 		services = append(services, exception{r.Submitted.ID, r.ScopedID().Namespace, r.Submitted.Name, r.Label(), r.Since, r.Reason, r.Review.Outdated, r.Dropped})
 		counts["dropped_checks"] += len(r.Dropped)
-		if r.State != core.StateSynced {
+		if r.State != model.StateSynced {
 			counts[r.Label()]++
 		}
 		if r.Review.Outdated != "" {

@@ -3,7 +3,6 @@ package gateway
 import (
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 	"github.com/policy-registrar/registrar/internal/support/logs"
@@ -14,7 +13,7 @@ const maxRefusals, refusalLife = 512, time.Hour
 
 // refused is the last call for a service, if it was refused. It is zero otherwise.
 type refused struct {
-	status core.Status
+	status model.Status
 	at     time.Time
 	// times counts the refusals in a row with this reason.
 	times int
@@ -27,7 +26,7 @@ func (g *Gateway) lastRefusal(id model.ScopedID) refused {
 
 // isForAnError reports whether the call could not be judged.
 func (r refused) isForAnError() bool {
-	return r.status.Decision != nil && r.status.Decision.Verdict == core.Error
+	return r.status.Decision != nil && r.status.Decision.Verdict == model.Error
 }
 
 // noteRefusal reports a submission that would have become the record r.
@@ -35,7 +34,7 @@ func (r refused) isForAnError() bool {
 func (g *Gateway) noteRefusal(r *ledger.Record) {
 	id, status := r.ScopedID(), statusOf(r)
 	if r.IsHeld() {
-		status.State = core.StateDenied // even if invalid or not judged: it is over, so nothing is failing
+		status.State = model.StateDenied // even if invalid or not judged: it is over, so nothing is failing
 	}
 	if registered := g.records.Get(id); registered != nil {
 		status.Outdated = registered.Status().Outdated

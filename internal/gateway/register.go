@@ -42,14 +42,14 @@ func (c *call) registerService() error {
 
 // asSubmission completes a decoded service, without the token, which grants nothing
 // in a body, and without the key that the view may have lent to the client.
-func asSubmission(s core.Service) core.Service {
+func asSubmission(s model.Service) model.Service {
 	s.Token = ""
 	delete(s.Meta, view.ResubmitKey)
 	return s.WithDefaults()
 }
 
 func refuseReservedNotes(sent ...core.Check) error {
-	if slices.ContainsFunc(sent, func(c core.Check) bool { return c.Notes == ledger.UnknownDefinition }) {
+	if slices.ContainsFunc(sent, func(c model.Check) bool { return c.Notes == ledger.UnknownDefinition }) {
 		return fmt.Errorf("the notes %q are reserved", ledger.UnknownDefinition)
 	}
 	return nil
@@ -80,7 +80,7 @@ func (c *call) registerCheck() error {
 }
 
 // withCheck returns the submission that adds a check to a service. A sidecar is judged with its parent.
-func (c *call) withCheck(id string, check core.Check, extras []consulwire.Extra) (*submission, error) {
+func (c *call) withCheck(id string, check model.Check, extras []consulwire.Extra) (*submission, error) {
 	if v, known := c.records.Find(c.scoped(id)); known && v.Record.Submitted.ID != id {
 		s := c.newSubmission(extras, nil)
 		if err := c.lookUpParent(s, v.Record); err != nil {
@@ -92,7 +92,7 @@ func (c *call) withCheck(id string, check core.Check, extras []consulwire.Extra)
 		}
 	}
 
-	s := c.newSubmission(extras, []core.Check{check})
+	s := c.newSubmission(extras, []model.Check{check})
 	if err := c.lookUp(s, id); err != nil {
 		return nil, err
 	}

@@ -7,17 +7,17 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/gateway/view"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
-func (l *lab) status(id string) core.Status {
+func (l *lab) status(id string) model.Status {
 	statuses := l.gateway.Statuses()
-	if i := slices.IndexFunc(statuses, func(s core.Status) bool { return s.ID == id }); i >= 0 {
+	if i := slices.IndexFunc(statuses, func(s model.Status) bool { return s.ID == id }); i >= 0 {
 		return statuses[i]
 	}
-	return core.Status{}
+	return model.Status{}
 }
 
 func withSidecarCheck(name, ttl string) string {
@@ -32,7 +32,7 @@ func TestASidecarKeepsItsLastCheck(t *testing.T) {
 	}}))
 	for _, name := range []string{"web", "early"} {
 		testenv.WantText(t, l.want(403, register, withSidecarCheck(name, "9h")), "last check", "too slow")
-		if l.agent.Check(t, name+"-alive") == nil || l.status(name).State != core.StateRetained {
+		if l.agent.Check(t, name+"-alive") == nil || l.status(name).State != model.StateRetained {
 			t.Errorf("%s lost the check, or is not retained: %+v", name, l.status(name))
 		}
 	}
@@ -49,7 +49,7 @@ func TestAPolicyThatWouldTakeASidecarsLastCheckNudgesNobody(t *testing.T) {
 	l := newLab(t, testenv.AgentOptions{})
 	l.want(200, register, withSidecarCheck("web", "1h"))
 	l.setPolicy(`reject_checks contains {"id": c.id, "reason": "no"} if some c in input.service.checks`)
-	testenv.Eventually(t, "it is retained", func() bool { return l.status("web").State == core.StateRetained })
+	testenv.Eventually(t, "it is retained", func() bool { return l.status("web").State == model.StateRetained })
 	if shown := l.want(200, "GET /v1/agent/services", ""); strings.Contains(shown, view.ResubmitKey) {
 		t.Errorf("the view has %s", shown)
 	}
@@ -61,7 +61,7 @@ func TestARetainedServiceSaysThatItsAddressMoved(t *testing.T) {
 	l.want(200, register, `{"ID":"a","Name":"web","Address":"192.0.2.1","Port":80,"Check":{"TTL":"1h"}}`)
 	for fields, status := range map[string]int{`"Name":"bad"`: 403, `"Name":"trap"`: 503, `"Name":"web","Check":{"TTL":"9h"}`: 403} {
 		testenv.WantText(t, l.want(status, register, `{"ID":"a","Address":"192.0.2.2","Port":80,`+fields+`}`), moved)
-		if s := l.status("a"); s.State != core.StateRetained || !strings.HasPrefix(s.Reason, moved) {
+		if s := l.status("a"); s.State != model.StateRetained || !strings.HasPrefix(s.Reason, moved) {
 			t.Errorf("with %s it is %s: %s", fields, s.State, s.Reason)
 		}
 	}

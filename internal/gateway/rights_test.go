@@ -5,7 +5,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
@@ -26,8 +25,8 @@ func TestNomadIsHeldWhenItsTokenCannotWriteTheNewName(t *testing.T) {
 
 func TestAConflictIsExplainedOnlyToWhoMayWriteTheHolder(t *testing.T) {
 	l := newLab(t, testenv.AgentOptions{ACLs: true})
-	testenv.Must(t, l.engine.Publish(core.SourceInfo{Name: "files"}, providertest.Snapshot(core.Service{Name: "db", Checks: []core.Check{{ID: "c", TTL: "1h"}}})))
-	testenv.Eventually(t, "the engine has settled", func() bool { return l.engine.Status("db")[0].State == core.StateSynced })
+	testenv.Must(t, l.engine.Publish(model.SourceInfo{Name: "files"}, providertest.Snapshot(model.Service{Name: "db", Checks: []model.Check{{ID: "c", TTL: "1h"}}})))
+	testenv.Eventually(t, "the engine has settled", func() bool { return l.engine.Status("db")[0].State == model.StateSynced })
 	for line, body := range map[string]string{register: `{"Name":"DB"}`, registerCheck: `{"Name":"c","TTL":"1h"}`} {
 		if answer := l.want(403, line, body); answer != "Permission denied" {
 			t.Errorf("without a token: %s", answer)
@@ -58,9 +57,9 @@ func TestAReadThatWaitedShowsTheLatestSubmission(t *testing.T) {
 
 func TestIDsAreGuardedBeforeTheEngineHasListed(t *testing.T) {
 	l := newLab(t, testenv.AgentOptions{}, func(o *Options) { o.Provider = "never listed" })
-	testenv.Must(t, l.provider.Register(t.Context(), core.Service{
+	testenv.Must(t, l.provider.Register(t.Context(), model.Service{
 		ID: "db", Name: "db", Meta: map[string]string{model.MetaOwner: "default", model.MetaSource: "files"},
-		Checks: []core.Check{{ID: "beat", Name: "beat", Type: core.CheckTTL, TTL: "1h"}},
+		Checks: []model.Check{{ID: "beat", Name: "beat", Type: model.CheckTTL, TTL: "1h"}},
 	}))
 	for line, body := range map[string]string{
 		"PUT /v1/agent/service/register":    `{"ID": "DB", "Name": "other"}`,

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
@@ -17,8 +16,8 @@ import (
 )
 
 // Statuses returns the clients' services, with those that were lately refused.
-func (g *Gateway) Statuses() []core.Status {
-	statuses := map[model.ScopedID]core.Status{}
+func (g *Gateway) Statuses() []model.Status {
+	statuses := map[model.ScopedID]model.Status{}
 	for _, id := range g.refusals.Keys() {
 		if last := g.lastRefusal(id); time.Since(last.at) < refusalLife {
 			statuses[id] = last.status
@@ -36,7 +35,7 @@ func (g *Gateway) Statuses() []core.Status {
 }
 
 // Registered returns what Consul was last given under the ID of a status, or nil.
-func (g *Gateway) Registered(id model.ScopedID) *core.Service {
+func (g *Gateway) Registered(id model.ScopedID) *model.Service {
 	if r := g.records.Named(id); r != nil && !r.IsHeld() {
 		return &r.Admitted
 	}
@@ -44,7 +43,7 @@ func (g *Gateway) Registered(id model.ScopedID) *core.Service {
 }
 
 // statusOf leaves out a label that the state says already.
-func statusOf(r *ledger.Record) core.Status {
+func statusOf(r *ledger.Record) model.Status {
 	s := r.Status()
 	s.Reason = strings.TrimPrefix(s.Reason, answers[admit.Denied].label)
 	return s
@@ -86,7 +85,7 @@ func (g *Gateway) replace(id model.ScopedID, before *ledger.Record, event ledger
 
 func (g *Gateway) logChange(before, after *ledger.Record) {
 	id := ledger.PublicID(after.ScopedID()).String()
-	if after.State != core.StateSynced && (before.Label() != after.Label() || before.Reason != after.Reason) {
+	if after.State != model.StateSynced && (before.Label() != after.Label() || before.Reason != after.Reason) {
 		g.Log.Warn("service "+after.Label(), "id", id, "name", after.Submitted.Name, "reason", after.Reason)
 	}
 	if outdated := after.Review.Outdated; outdated != "" && outdated != before.Review.Outdated {
@@ -106,14 +105,14 @@ func (g *Gateway) logChange(before, after *ledger.Record) {
 	}
 }
 
-func warningsOf(r *ledger.Record) []core.Message {
+func warningsOf(r *ledger.Record) []model.Message {
 	if r.Review.Decision == nil {
 		return nil
 	}
 	return slices.Concat(r.Review.Decision.Warnings, r.Review.Decision.DryRun)
 }
 
-func (g *Gateway) notify(status core.Status) {
+func (g *Gateway) notify(status model.Status) {
 	for _, o := range g.Observers {
 		if o.Status != nil {
 			o.Status(status)
@@ -123,11 +122,11 @@ func (g *Gateway) notify(status core.Status) {
 
 func (g *Gateway) notifyGone(id model.ScopedID) {
 	id = ledger.PublicID(id)
-	g.notify(core.Status{ID: id.ID, Namespace: id.Namespace, Source: model.GatewaySource, State: core.StateGone})
+	g.notify(model.Status{ID: id.ID, Namespace: id.Namespace, Source: model.GatewaySource, State: model.StateGone})
 }
 
 // notifyDecision reports a decision once it is known what became of it.
-func (g *Gateway) notifyDecision(d core.Decision, result model.Result) {
+func (g *Gateway) notifyDecision(d model.Decision, result model.Result) {
 	d.Result = &result
 	for _, o := range g.Observers {
 		if o.Decision != nil {

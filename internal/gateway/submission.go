@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
@@ -18,16 +18,16 @@ import (
 type submission struct {
 	ledger.Submission
 	// sent are the service's checks in this call; the others are from earlier ones.
-	sent []core.Check
+	sent []model.Check
 	// checkOnly is set for check/register, and sidecarCheck as well if that is for the sidecar.
 	checkOnly    bool
-	sidecarCheck *core.Check
+	sidecarCheck *model.Check
 	// replace is set for replace-existing-checks.
 	replace bool
 
 	// current is what the agent has now, or nil, and checks are its checks. previous is the record that agrees with that.
-	current  *core.Service
-	checks   []core.CheckState
+	current  *model.Service
+	checks   []model.CheckState
 	previous *ledger.Record
 
 	// These are set once it has been judged. registered is what stays if it is turned down.
@@ -38,13 +38,13 @@ type submission struct {
 	isSent bool
 }
 
-func (c *call) newSubmission(extras []consulwire.Extra, sent []core.Check) *submission {
+func (c *call) newSubmission(extras []consulwire.Extra, sent []model.Check) *submission {
 	return &submission{Submission: ledger.Submission{Extras: slices.Clone(extras)}, sent: sent, replace: c.replacesChecks}
 }
 
 // lookUp reads the service with the caller's token.
 func (c *call) lookUp(s *submission, id string) error {
-	if err := (core.Service{ID: id, Name: "any"}).Validate(); err != nil {
+	if err := (model.Service{ID: id, Name: "any"}).Validate(); err != nil {
 		return refuse(http.StatusBadRequest, "%s", err)
 	}
 	observed, err := c.observeService(c.reader, c.ref(id))
@@ -64,14 +64,14 @@ func (c *call) lookUpParent(s *submission, parent *ledger.Record) error {
 	if isForbidden(err) && !parent.IsHeld() {
 		observed, err = ledger.Observed{Service: &parent.Admitted}, nil
 		for _, check := range parent.Admitted.Checks {
-			observed.Checks = append(observed.Checks, core.CheckState{ID: check.ID, Name: check.Name})
+			observed.Checks = append(observed.Checks, model.CheckState{ID: check.ID, Name: check.Name})
 		}
 	}
 	s.observe(parent, observed)
 	return err
 }
 
-func (c *call) observeService(reader *consul.Provider, ref core.Ref) (observed ledger.Observed, err error) {
+func (c *call) observeService(reader *consul.Provider, ref model.Ref) (observed ledger.Observed, err error) {
 	err = c.read(func(ctx context.Context) error {
 		listing, err := reader.Get(ctx, ref)
 		observed = observedIn(listing)
@@ -80,11 +80,11 @@ func (c *call) observeService(reader *consul.Provider, ref core.Ref) (observed l
 	return observed, err
 }
 
-func observedIn(listing core.Listing) ledger.Observed {
+func observedIn(listing model.Listing) ledger.Observed {
 	if len(listing.Services) == 0 {
 		return ledger.Observed{}
 	}
-	return ledger.Observed{Service: &listing.Services[0], Checks: slices.DeleteFunc(listing.Checks, func(c core.CheckState) bool { return isMaintenance(c.ID) })}
+	return ledger.Observed{Service: &listing.Services[0], Checks: slices.DeleteFunc(listing.Checks, func(c model.CheckState) bool { return isMaintenance(c.ID) })}
 }
 
 func isMaintenance(checkID string) bool { return strings.HasPrefix(checkID, "_service_maintenance:") }
@@ -94,10 +94,10 @@ func (s *submission) observe(r *ledger.Record, observed ledger.Observed) {
 }
 
 func (s *submission) agentHas(checkID string) bool {
-	return slices.ContainsFunc(s.checks, func(c core.CheckState) bool { return c.ID == checkID })
+	return slices.ContainsFunc(s.checks, func(c model.CheckState) bool { return c.ID == checkID })
 }
 
-func (s *submission) addToSidecar(check core.Check) {
+func (s *submission) addToSidecar(check model.Check) {
 	sidecar := ledger.WithoutCheck(*s.previous.Submitted.Sidecar(), check.ID)
 	sidecar.Checks = append(sidecar.Checks, check)
 	s.Service, s.checkOnly, s.sidecarCheck = s.previous.Submitted.WithSidecar(&sidecar), true, &check
@@ -115,7 +115,7 @@ func (s *submission) addEarlierChecks() {
 	if s.replace {
 		return
 	}
-	var known []core.Check
+	var known []model.Check
 	if r := s.previous; r != nil {
 		known = r.Admitted.Checks
 		for _, c := range r.Submitted.Checks {
@@ -137,12 +137,12 @@ func (s *submission) addEarlierChecks() {
 }
 
 // asRegistered is the service as the agent has it, which it must have.
-func (s *submission) asRegistered() core.Service {
+func (s *submission) asRegistered() model.Service {
 	if s.previous == nil || s.previous.IsHeld() {
 		return ledger.FromAgent(*s.current, s.checks)
 	}
 	registered := s.previous.Admitted
-	registered.Checks = slices.DeleteFunc(slices.Clone(registered.Checks), func(c core.Check) bool { return !s.agentHas(c.ID) })
+	registered.Checks = slices.DeleteFunc(slices.Clone(registered.Checks), func(c model.Check) bool { return !s.agentHas(c.ID) })
 	return registered
 }
 

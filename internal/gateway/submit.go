@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/claims"
@@ -47,7 +46,7 @@ func (c *call) examine(s *submission) (err error) {
 }
 
 // previous returns what a submission would replace, or nil. Another spelling of its ID is replaced in the catalog.
-func (c *call) previous(s *submission) *core.Service {
+func (c *call) previous(s *submission) *model.Service {
 	if s.current != nil {
 		return new(s.asRegistered())
 	}
@@ -62,7 +61,7 @@ func (c *call) previous(s *submission) *core.Service {
 }
 
 // previousAtSidecar returns a service with a record of its own that the sidecar of s would replace, or nil.
-func (g *Gateway) previousAtSidecar(s core.Service) *core.Service {
+func (g *Gateway) previousAtSidecar(s model.Service) *model.Service {
 	if sidecar := s.Sidecar(); sidecar != nil {
 		id := s.ScopedID()
 		if other := g.records.InAnyCase(id.With(sidecar.ID)); other != nil && g.records.Get(id.With(other.ID)) != nil {
@@ -88,28 +87,28 @@ func (c *call) registered(s *submission) (*admit.Registered, error) {
 	r := &admit.Registered{Service: s.asRegistered(), Checked: len(s.checks) > 0 || s.previous != nil && s.previous.Unchecked}
 	if recorded := r.Service.Sidecar(); recorded != nil {
 		r.SidecarChecked = len(recorded.Checks) > 0
-	} else if sidecar := s.Decision.Service.Sidecar(); s.Decision.Verdict == core.Allow && sidecar != nil && len(sidecar.Checks) == 0 {
+	} else if sidecar := s.Decision.Service.Sidecar(); s.Decision.Verdict == model.Allow && sidecar != nil && len(sidecar.Checks) == 0 {
 		// The agent may have a sidecar from before the record, to which Consul may have given checks of its own.
 		observed, err := c.observeService(c.reader, c.ref(sidecar.ID))
 		if err != nil {
 			return nil, err
 		}
-		r.SidecarChecked = slices.ContainsFunc(observed.Checks, func(c core.CheckState) bool { return !strings.HasPrefix(c.Name, "Connect Sidecar ") })
+		r.SidecarChecked = slices.ContainsFunc(observed.Checks, func(c model.CheckState) bool { return !strings.HasPrefix(c.Name, "Connect Sidecar ") })
 	}
 	return r, nil
 }
 
 // lacksOnlyACheck reports whether a client that adds checks later would be allowed once it has.
-func (c *call) lacksOnlyACheck(req core.Request) (bool, error) {
+func (c *call) lacksOnlyACheck(req model.Request) (bool, error) {
 	if len(req.Service.Checks) > 0 || !slices.ContainsFunc(c.TwoStepServices, func(pattern string) bool {
 		matches, _ := path.Match(pattern, req.Service.Name)
 		return matches
 	}) {
 		return false, nil
 	}
-	req.Service.Checks = []core.Check{ledger.UndefinedCheck("service:"+req.Service.ID, "")}
+	req.Service.Checks = []model.Check{ledger.UndefinedCheck("service:"+req.Service.ID, "")}
 	d, err := c.judge(req.Service.ScopedID(), req)
-	return d.Verdict == core.Allow, err
+	return d.Verdict == model.Allow, err
 }
 
 // carryOut writes a submission that has been examined, or turns it down. It needs the edit lock.

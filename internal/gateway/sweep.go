@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
@@ -52,7 +51,7 @@ func (g *Gateway) sweepUntil(ctx context.Context) {
 	}
 	ticker := time.NewTicker(g.Sweep)
 	defer ticker.Stop()
-	var env core.Environment
+	var env model.Environment
 	for {
 		// reviewAll sets its flag first, so each of these counts is followed by a review of everything.
 		counts := g.claims.openCounts()
@@ -169,7 +168,7 @@ func (g *Gateway) compareWithAgent(ctx context.Context, r *ledger.Record) {
 
 // observeAsRegistrar reads a service with registrar's own token, in the namespace of the ID and not in that of the token.
 func (g *Gateway) observeAsRegistrar(ctx context.Context, id model.ScopedID) (ledger.Observed, error) {
-	listing, err := g.Host.Provider().Get(ctx, core.Ref{ID: id.ID, Namespace: cmp.Or(id.Namespace, model.DefaultScope)})
+	listing, err := g.Host.Provider().Get(ctx, model.Ref{ID: id.ID, Namespace: cmp.Or(id.Namespace, model.DefaultScope)})
 	return observedIn(listing), err
 }
 

@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"testing"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -49,7 +48,7 @@ func TestFaultyServicesAreAnsweredAsTheAgentAnswersThem(t *testing.T) {
 			id := fmt.Sprint("s", status, "-", i)
 			body := fmt.Sprintf(`{"Name":%q,%s}`, id, fields)
 			l.want(status, register, body)
-			if r := l.gateway.records.Get(model.ScopedID{ID: id}); status == http.StatusOK && (r == nil || r.State != core.StateSynced || len(r.Review.Decision.Warnings) == 0) {
+			if r := l.gateway.records.Get(model.ScopedID{ID: id}); status == http.StatusOK && (r == nil || r.State != model.StateSynced || len(r.Review.Decision.Warnings) == 0) {
 				t.Errorf("%s is not registered with a warning: %+v", fields, r)
 			}
 			if direct, answer := request(t.Context(), consul.Options{Address: l.agent.Address}, register, body); direct != status {

@@ -17,14 +17,14 @@ import (
 
 // write gives the agent an admitted service, and takes from it the checks that hooks have dropped.
 func (c *call) write(s *submission) error {
-	want, before := s.Admitted(), core.Service{}
+	want, before := s.Admitted(), model.Service{}
 	if s.current != nil {
 		before = s.asRegistered()
 	}
 	// An earlier check is sent again only if need be, since that restarts its TTL.
 	relabelled := before.Name != want.Name || !slices.Equal(before.Tags, want.Tags)
-	want.Checks = slices.DeleteFunc(slices.Clone(want.Checks), func(check core.Check) bool {
-		unchanged := s.agentHas(check.ID) && slices.ContainsFunc(before.Checks, func(old core.Check) bool { return jsontree.Equal(old, check) })
+	want.Checks = slices.DeleteFunc(slices.Clone(want.Checks), func(check model.Check) bool {
+		unchanged := s.agentHas(check.ID) && slices.ContainsFunc(before.Checks, func(old model.Check) bool { return jsontree.Equal(old, check) })
 		return ledger.IsUndefinedCheck(s.Service, check.ID) || unchanged && !relabelled && !s.replace && !ledger.HasCheck(s.sent, check.ID)
 	})
 
@@ -47,7 +47,7 @@ func (c *call) write(s *submission) error {
 }
 
 // apartFromChecks is what of a service a call to check/register cannot change.
-func (s *submission) apartFromChecks(service core.Service) core.Service {
+func (s *submission) apartFromChecks(service model.Service) model.Service {
 	service.Checks = nil
 	if s.sidecarCheck != nil {
 		return ledger.WithoutCheck(service, s.sidecarCheck.ID)
@@ -56,7 +56,7 @@ func (s *submission) apartFromChecks(service core.Service) core.Service {
 }
 
 // putChecks sends the checks of want, and the one that the call adds to its sidecar unless hooks have dropped it.
-func (c *call) putChecks(s *submission, want core.Service) (err error) {
+func (c *call) putChecks(s *submission, want model.Service) (err error) {
 	for _, check := range want.Checks {
 		err = cmp.Or(err, c.putCheck(want.Ref(), check, s.Extras))
 	}
@@ -97,7 +97,7 @@ func (c *call) obsoleteChecks(s *submission) (ids []string, err error) {
 	return ids, err
 }
 
-func (c *call) putService(s *submission, want core.Service) error {
+func (c *call) putService(s *submission, want model.Service) error {
 	if s.previous.IsHeld() { // Consul does not know it, and so cannot guard it
 		if err := c.mayWrite(s.previous.Submitted.Name); err != nil {
 			return err
@@ -111,7 +111,7 @@ func (c *call) putService(s *submission, want core.Service) error {
 	return nil
 }
 
-func (c *call) putCheck(service core.Ref, check core.Check, extras []consulwire.Extra) error {
+func (c *call) putCheck(service model.Ref, check model.Check, extras []consulwire.Extra) error {
 	check.Name = cmp.Or(check.Name, check.ID)
 	err := c.put("agent/check/register", consulwire.CheckBody(service, check, extras...))
 	if err == nil {
@@ -135,7 +135,7 @@ func explainRename(err error, submitted, admitted string) error {
 	return err
 }
 
-func (g *Gateway) marked(s core.Service) core.Service {
+func (g *Gateway) marked(s model.Service) model.Service {
 	meta := map[string]string{}
 	maps.Copy(meta, s.Meta)
 	meta[model.MetaOwner], meta[model.MetaSource] = g.Owner, model.GatewaySource

@@ -10,7 +10,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/moby/sys/atomicwriter"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/preview"
@@ -29,7 +28,7 @@ type Services interface {
 	Submissions() []model.Submission
 	// SubmissionsUnder returns them as they would be under some hooks, at a start.
 	// isRead is false if the time ran out before the sources and the providers were read.
-	SubmissionsUnder(_ context.Context, _ core.Admitter, within time.Duration) (_ []model.Submission, isRead bool)
+	SubmissionsUnder(_ context.Context, _ model.Admitter, within time.Duration) (_ []model.Submission, isRead bool)
 	// MassMove is told of hooks that move most of them.
 	MassMove(refused bool)
 }
@@ -77,7 +76,7 @@ func (r *Loader) brake(ctx context.Context, c config.Config, next *Set, log hclo
 		return refusal
 	case count.Exceeds(warnAbove):
 		r.Services.MassMove(false)
-		next.Warnings = append(next.Warnings, core.Problem{Warning: true, Message: fmt.Sprintf("these hooks change %s; brake.max_moved can refuse such hooks", count)})
+		next.Warnings = append(next.Warnings, model.Problem{Warning: true, Message: fmt.Sprintf("these hooks change %s; brake.max_moved can refuse such hooks", count)})
 	}
 	return nil
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
@@ -31,8 +31,8 @@ func FuzzLastGood(f *testing.F) {
 			return
 		}
 		defer set.Close()
-		d := set.Admit(t.Context(), core.Request{Service: core.Service{Name: "web", Port: 1}.WithDefaults()})
-		if !json.Valid([]byte(recipe)) || d.Verdict == core.Deny && len(d.Denials) == 0 {
+		d := set.Admit(t.Context(), model.Request{Service: model.Service{Name: "web", Port: 1}.WithDefaults()})
+		if !json.Valid([]byte(recipe)) || d.Verdict == model.Deny && len(d.Denials) == 0 {
 			t.Errorf("it has loaded, and decides %+v", d)
 		}
 	})

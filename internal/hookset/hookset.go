@@ -15,7 +15,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/support/redact"
@@ -29,7 +29,7 @@ type Set struct {
 	// StandsInFor is set on a last good set, and is why the configured one did not load.
 	StandsInFor error
 	// Warnings are those of the configuration and of the policies, without their secrets.
-	Warnings []core.Problem
+	Warnings []model.Problem
 
 	found policy.Findings
 	// bundles are the archives of the remote ones, by name.

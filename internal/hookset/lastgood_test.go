@@ -12,7 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/testenv"
@@ -77,8 +77,8 @@ func (n *node) start() *Set {
 	return set
 }
 
-func (n *node) judge(set *Set, name string, port int) core.Decision {
-	return set.Admit(n.t.Context(), core.Request{Service: core.Service{Name: name, Port: port}.WithDefaults()})
+func (n *node) judge(set *Set, name string, port int) model.Decision {
+	return set.Admit(n.t.Context(), model.Request{Service: model.Service{Name: name, Port: port}.WithDefaults()})
 }
 
 func TestTheLastGoodSetIsTheSameSet(t *testing.T) {
@@ -112,7 +112,7 @@ func TestTheLastGoodSetHasTodaysExemptions(t *testing.T) {
 	n.start()
 	n.Hooks.Exemptions = []hooks.Exemption{{Hook: "gate", Services: []string{"new"}, Reason: "r"}, {Hook: "typo", Services: []string{"*"}, Reason: "r"}}
 	standIn := n.start()
-	if n.judge(standIn, "old", 1).Verdict != core.Deny || n.judge(standIn, "new", 1).Verdict != core.Allow {
+	if n.judge(standIn, "old", 1).Verdict != model.Deny || n.judge(standIn, "new", 1).Verdict != model.Allow {
 		t.Error("the exemptions are not today's")
 	}
 	testenv.WantText(t, n.log.String(), "does not fit", "typo")
@@ -195,7 +195,7 @@ func TestADeletedPolicyLeavesTheCopy(t *testing.T) {
 	testenv.Must(t, os.Remove(n.etc+"/more/extra.rego"))
 	n.start()
 	n.write("more/gate.rego", "typo")
-	if _, err := os.Stat(copied); err == nil || n.judge(n.start(), "web", 80).Verdict != core.Allow {
+	if _, err := os.Stat(copied); err == nil || n.judge(n.start(), "web", 80).Verdict != model.Allow {
 		t.Error("the deleted policy is still kept")
 	}
 }

@@ -5,11 +5,10 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 )
 
-// Live is a core.Admitter whose set can be replaced. Each service is judged by
+// Live is a model.Admitter whose set can be replaced. Each service is judged by
 // one set from start to end.
 type Live struct {
 	mu  sync.Mutex
@@ -47,18 +46,18 @@ func (l *Live) Use() (_ *Set, done func()) {
 
 var errStopping = errors.New("it is stopping")
 
-// Admit implements core.Admitter.
-func (l *Live) Admit(ctx context.Context, req core.Request) core.Decision {
+// Admit implements model.Admitter.
+func (l *Live) Admit(ctx context.Context, req model.Request) model.Decision {
 	set, done := l.Use()
 	defer done()
 	if set == nil {
-		return core.Decision{Verdict: core.Error, Errors: []core.Message{{Hook: "registrar", Message: errStopping.Error()}}}
+		return model.Decision{Verdict: model.Error, Errors: []model.Message{{Hook: "registrar", Message: errStopping.Error()}}}
 	}
 	return set.Admit(ctx, req)
 }
 
 // ClaimsOf implements model.Claimer.
-func (l *Live) ClaimsOf(ctx context.Context, req core.Request) ([]model.Claim, error) {
+func (l *Live) ClaimsOf(ctx context.Context, req model.Request) ([]model.Claim, error) {
 	set, done := l.Use()
 	defer done()
 	if set == nil {

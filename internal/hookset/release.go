@@ -10,7 +10,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/fleet/release"
@@ -26,7 +26,7 @@ type Release struct {
 	part *part
 	// Files are those that it is made of, besides its configuration.
 	Files    []string
-	Warnings []core.Problem
+	Warnings []model.Problem
 }
 
 // LoadRelease compiles the release in a folder, under the limits and for the gateway of a configuration.

@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
 )
@@ -53,7 +52,7 @@ func (m Moves) String() string {
 }
 
 // CountMoves tries other hooks on the running services. It returns zero as soon as the moves cannot exceed percent.
-func CountMoves(ctx context.Context, services []model.Submission, inForce, other core.Admitter, percent int) (m Moves) {
+func CountMoves(ctx context.Context, services []model.Submission, inForce, other model.Admitter, percent int) (m Moves) {
 	services = slices.DeleteFunc(slices.Clone(services), func(s model.Submission) bool { return s.Running == nil })
 	var staying atomic.Int64
 	for _, d := range judgeAll(ctx, services, movesTime, func(ctx context.Context, d *Difference) bool {
@@ -90,7 +89,7 @@ func (d Difference) move() string {
 	if isSamePlace(from, to) && from.Sidecar() != nil && to.Sidecar() != nil {
 		from, to = *from.Sidecar(), *to.Sidecar()
 	}
-	if d.After.Verdict != core.Allow || isSamePlace(from, to) {
+	if d.After.Verdict != model.Allow || isSamePlace(from, to) {
 		return ""
 	}
 	return fmt.Sprintf("%s, from %s at %s to %s at %s",
@@ -98,8 +97,8 @@ func (d Difference) move() string {
 }
 
 // fullName is by what a service is discovered.
-func fullName(s core.Service) model.ScopedID { return s.ScopedID().With(s.Name) }
+func fullName(s model.Service) model.ScopedID { return s.ScopedID().With(s.Name) }
 
-func isSamePlace(a, b core.Service) bool {
+func isSamePlace(a, b model.Service) bool {
 	return fullName(a) == fullName(b) && a.Endpoint() == b.Endpoint()
 }

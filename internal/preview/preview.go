@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
 )
@@ -20,13 +19,13 @@ type Difference struct {
 	model.Submission
 	// Judged is false if the time ran out first. Nothing is known then, so it must not count as safe.
 	Judged        bool
-	Before, After core.Decision
+	Before, After model.Decision
 }
 
 // Compare returns a Difference for each service, in their order, within a time.
 // It leaves out those whose IDs belong to others.
 func Compare(
-	ctx context.Context, services []model.Submission, before, after core.Admitter, within time.Duration,
+	ctx context.Context, services []model.Submission, before, after model.Admitter, within time.Duration,
 ) []Difference {
 	return judgeAll(ctx, services, within, func(ctx context.Context, d *Difference) bool {
 		if d.Decision != nil && admit.CauseOf(*d.Decision) == admit.HookFailed {
@@ -46,7 +45,7 @@ func judgeAll(
 	ctx, cancel := context.WithTimeout(ctx, within)
 	defer cancel()
 	for _, s := range services {
-		if s.State != core.StateConflict {
+		if s.State != model.StateConflict {
 			all = append(all, Difference{Submission: s})
 		}
 	}
@@ -67,7 +66,7 @@ func judgeAll(
 }
 
 // judge makes a denial of a decision that would take the last check from a running service, since that is not written.
-func judge(ctx context.Context, s model.Submission, hooks core.Admitter) core.Decision {
+func judge(ctx context.Context, s model.Submission, hooks model.Admitter) model.Decision {
 	d := s.Judge(ctx, hooks)
 	if s.Entry == nil || s.Running == nil {
 		return d
@@ -78,7 +77,7 @@ func judge(ctx context.Context, s model.Submission, hooks core.Admitter) core.De
 		Checked: len(s.Running.Checks) > 0, SidecarChecked: sidecar != nil && len(sidecar.Checks) > 0,
 	}
 	if outcome := admit.Decide(s.Entry.Service, d, &registered); outcome.Cause == admit.LastCheck {
-		d.Verdict, d.Denials = core.Deny, []core.Message{{Message: outcome.Reason}}
+		d.Verdict, d.Denials = model.Deny, []model.Message{{Message: outcome.Reason}}
 	}
 	return d
 }

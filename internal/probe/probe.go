@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
@@ -19,30 +19,30 @@ const (
 )
 
 // Knows reports whether [Run] takes a type of check.
-func Knows(t core.CheckType) bool { return probes[t] != nil }
+func Knows(t model.CheckType) bool { return probes[t] != nil }
 
 // Interval is the time between two probes of a check.
-func Interval(k core.Check) time.Duration {
+func Interval(k model.Check) time.Duration {
 	d, _ := time.ParseDuration(k.Interval)
 	return max(d, minInterval)
 }
 
 // Timeout bounds one probe.
-func Timeout(k core.Check) time.Duration {
+func Timeout(k model.Check) time.Duration {
 	d, _ := time.ParseDuration(k.Timeout)
 	return cmp.Or(d, defaultTimeout)
 }
 
 // Run probes once. The output has none of the check's secrets, since any reader sees it.
-func Run(ctx context.Context, k core.Check) (status core.Health, output string) {
+func Run(ctx context.Context, k model.Check) (status model.Health, output string) {
 	ctx, cancel := context.WithTimeout(ctx, Timeout(k))
 	defer cancel()
 	status, output = probes[k.Type](ctx, k)
-	return status, redact.Known(output, core.Service{Checks: []core.Check{k}}.Secrets())
+	return status, redact.Known(output, model.Service{Checks: []model.Check{k}}.Secrets())
 }
 
 // Cut returns as much of an output as a check keeps.
-func Cut(k core.Check, output string) string {
+func Cut(k model.Check, output string) string {
 	if limit := cmp.Or(max(k.OutputMaxSize, 0), defaultOutputBytes); len(output) > limit {
 		return strings.Clone(strings.ToValidUTF8(output[:limit], ""))
 	}
@@ -54,9 +54,9 @@ type Streak int
 
 // Count takes in a result of a check that has a status, and returns the status to report, if any.
 // As in Consul, the first result counts at once, and a warning is a success.
-func (s *Streak) Count(k core.Check, status, result core.Health) (_ core.Health, report bool) {
+func (s *Streak) Count(k model.Check, status, result model.Health) (_ model.Health, report bool) {
 	first := *s == 0
-	if result == core.Critical {
+	if result == model.Critical {
 		*s = min(*s, 0) - 1
 	} else {
 		*s = max(*s, 0) + 1
@@ -64,8 +64,8 @@ func (s *Streak) Count(k core.Check, status, result core.Health) (_ core.Health,
 	switch n := int(*s); {
 	case first, n >= max(k.SuccessBeforePassing, 1), -n >= max(k.FailuresBeforeCritical, 1):
 		return result, true
-	case k.FailuresBeforeWarning > 0 && -n >= k.FailuresBeforeWarning && status == core.Passing:
-		return core.Warning, true
+	case k.FailuresBeforeWarning > 0 && -n >= k.FailuresBeforeWarning && status == model.Passing:
+		return model.Warning, true
 	}
 	return status, false
 }

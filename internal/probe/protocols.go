@@ -13,33 +13,33 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
-var probes = map[core.CheckType]func(context.Context, core.Check) (core.Health, string){
-	core.CheckHTTP: probeHTTP, core.CheckTCP: probeTCP, core.CheckGRPC: probeGRPC,
+var probes = map[model.CheckType]func(context.Context, model.Check) (model.Health, string){
+	model.CheckHTTP: probeHTTP, model.CheckTCP: probeTCP, model.CheckGRPC: probeGRPC,
 }
 
-func tlsConfig(k core.Check) *tls.Config {
+func tlsConfig(k model.Check) *tls.Config {
 	return &tls.Config{ServerName: k.TLSServerName, InsecureSkipVerify: k.TLSSkipVerify}
 }
 
-func probeTCP(ctx context.Context, k core.Check) (core.Health, string) {
+func probeTCP(ctx context.Context, k model.Check) (model.Health, string) {
 	dial := (&net.Dialer{}).DialContext
 	if k.TCPUseTLS {
 		dial = (&tls.Dialer{Config: tlsConfig(k)}).DialContext
 	}
 	conn, err := dial(ctx, "tcp", k.TCP)
 	if err != nil {
-		return core.Critical, err.Error()
+		return model.Critical, err.Error()
 	}
 	_ = conn.Close()
-	return core.Passing, "TCP connect " + k.TCP + ": Success"
+	return model.Passing, "TCP connect " + k.TCP + ": Success"
 }
 
 // fetch makes one request on a connection of its own, and reads the start of the answer.
-func fetch(req *http.Request, k core.Check, protocols *http.Protocols) (*http.Response, []byte, error) {
+func fetch(req *http.Request, k model.Check, protocols *http.Protocols) (*http.Response, []byte, error) {
 	transport := &http.Transport{TLSClientConfig: tlsConfig(k), DisableKeepAlives: true, Protocols: protocols}
 	defer transport.CloseIdleConnections()
 	client := &http.Client{Transport: transport}
@@ -55,10 +55,10 @@ func fetch(req *http.Request, k core.Check, protocols *http.Protocols) (*http.Re
 	return resp, body, nil
 }
 
-func probeHTTP(ctx context.Context, k core.Check) (core.Health, string) {
+func probeHTTP(ctx context.Context, k model.Check) (model.Health, string) {
 	req, err := http.NewRequestWithContext(ctx, cmp.Or(k.Method, http.MethodGet), k.HTTP, strings.NewReader(k.Body))
 	if err != nil {
-		return core.Critical, "the method or the URL is malformed"
+		return model.Critical, "the method or the URL is malformed"
 	}
 	req.Header.Set("User-Agent", "registrar health check")
 	for name, values := range k.Header {
@@ -67,13 +67,13 @@ func probeHTTP(ctx context.Context, k core.Check) (core.Health, string) {
 	req.Host = cmp.Or(req.Header.Get("Host"), req.Host)
 	resp, body, err := fetch(req, k, nil) //nolint:bodyclose // fetch has closed it
 	if err != nil {
-		return core.Critical, err.Error()
+		return model.Critical, err.Error()
 	}
-	status := core.Critical
+	status := model.Critical
 	if resp.StatusCode/100 == 2 {
-		status = core.Passing
+		status = model.Passing
 	} else if resp.StatusCode == http.StatusTooManyRequests {
-		status = core.Warning
+		status = model.Warning
 	}
 	return status, fmt.Sprintf("HTTP %s %s: %s Output: %s", req.Method, redact.Target(k.HTTP), resp.Status, body)
 }
@@ -83,7 +83,7 @@ var grpcServing = []byte{0, 0, 0, 0, 2, 0x08, 1}
 
 // probeGRPC calls grpc.health.v1.Health/Check. Each message has one field, which
 // does not warrant linking gRPC.
-func probeGRPC(ctx context.Context, k core.Check) (core.Health, string) {
+func probeGRPC(ctx context.Context, k model.Check) (model.Health, string) {
 	host, service, _ := strings.Cut(k.GRPC, "/")
 	message := append(binary.AppendUvarint([]byte{0x0a}, uint64(len(service))), service...)
 	frame := append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message))), message...)
@@ -95,15 +95,15 @@ func probeGRPC(ctx context.Context, k core.Check) (core.Health, string) {
 	}
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, target.String(), bytes.NewReader(frame))
 	if err != nil {
-		return core.Critical, err.Error()
+		return model.Critical, err.Error()
 	}
 	req.Header = http.Header{"Content-Type": {"application/grpc"}, "Te": {"trailers"}}
 	resp, body, err := fetch(req, k, protocols) //nolint:bodyclose // fetch has closed it
 	if err != nil {
-		return core.Critical, err.Error()
+		return model.Critical, err.Error()
 	}
 	if status := cmp.Or(resp.Trailer.Get("Grpc-Status"), resp.Header.Get("Grpc-Status")); status != "0" || !bytes.Equal(body, grpcServing) {
-		return core.Critical, fmt.Sprintf("gRPC check %s: not serving (gRPC status %q)", k.GRPC, status)
+		return model.Critical, fmt.Sprintf("gRPC check %s: not serving (gRPC status %q)", k.GRPC, status)
 	}
-	return core.Passing, "gRPC check " + k.GRPC + ": success"
+	return model.Passing, "gRPC check " + k.GRPC + ": success"
 }

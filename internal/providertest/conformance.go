@@ -15,19 +15,19 @@ import (
 
 // Provider is what the suite needs.
 type Provider interface {
-	core.Provider
-	core.HealthProvider
+	model.Provider
+	model.HealthProvider
 }
 
 // Conformance checks the behaviour that the engine relies on. p must be empty.
 func Conformance(t *testing.T, p Provider) {
 	ctx := t.Context()
-	ttl := func(id string) core.Check {
-		return core.Check{ID: id, Name: id, Type: core.CheckTTL, TTL: "1h", Notes: "note"}
+	ttl := func(id string) model.Check {
+		return model.Check{ID: id, Name: id, Type: model.CheckTTL, TTL: "1h", Notes: "note"}
 	}
-	get := func(id string) core.Listing {
+	get := func(id string) model.Listing {
 		t.Helper()
-		listing, err := p.Get(ctx, core.Ref{ID: id})
+		listing, err := p.Get(ctx, model.Ref{ID: id})
 		testenv.Must(t, err)
 		return listing
 	}
@@ -44,10 +44,10 @@ func Conformance(t *testing.T, p Provider) {
 	env, err := p.Environment(ctx)
 	testenv.Must(t, err)
 
-	web := core.Service{
+	web := model.Service{
 		ID: "a/b c%2F?#:1", Name: "web", Address: "192.0.2.1", Port: 80, Tags: []string{"b", "a", "a", ""}, Meta: map[string]string{"k": "v"},
-		Weights: &core.Weights{Passing: 3}, TaggedAddresses: map[string]core.TaggedAddress{"wan": {Address: "192.0.2.2", Port: 81}},
-		Checks: []core.Check{ttl("one")},
+		Weights: &model.Weights{Passing: 3}, TaggedAddresses: map[string]model.TaggedAddress{"wan": {Address: "192.0.2.2", Port: 81}},
+		Checks: []model.Check{ttl("one")},
 	}
 	testenv.Must(t, p.Register(ctx, web))
 	got := get(web.ID).Services[0].AsSubmitted()
@@ -59,7 +59,7 @@ func Conformance(t *testing.T, p Provider) {
 	}
 	wantChecks("a new check is critical", web.ID, "one critical note")
 
-	testenv.Must(t, p.Heartbeat(ctx, web.Ref(), "one", core.Passing, "fine"))
+	testenv.Must(t, p.Heartbeat(ctx, web.Ref(), "one", model.Passing, "fine"))
 	testenv.Must(t, p.RegisterCheck(ctx, web.Ref(), ttl("two")))
 	web.Port, web.Checks[0].Notes = 81, "edited"
 	testenv.Must(t, p.Register(ctx, web))
@@ -69,7 +69,7 @@ func Conformance(t *testing.T, p Provider) {
 		testenv.Must(t, p.DeregisterCheck(ctx, web.Ref(), "two"))
 	}
 	wantChecks("a check is removed", web.ID, "one passing edited")
-	if p.Heartbeat(ctx, web.Ref(), "two", core.Passing, "") == nil {
+	if p.Heartbeat(ctx, web.Ref(), "two", model.Passing, "") == nil {
 		t.Error("a heartbeat for a missing check succeeded")
 	}
 	if listing, err := p.List(ctx); err != nil || len(listing.Services) != 1 || len(listing.Checks) != 1 || listing.Checks[0].Output != "fine" {
@@ -87,30 +87,30 @@ func Conformance(t *testing.T, p Provider) {
 // Static is a source that declares the same services for ever.
 type Static struct {
 	Name     string
-	Services []core.Service
+	Services []model.Service
 }
 
-// Info implements core.Source.
-func (s Static) Info() core.SourceInfo { return core.SourceInfo{Kind: "file", Name: s.Name} }
+// Info implements model.Source.
+func (s Static) Info() model.SourceInfo { return model.SourceInfo{Kind: "file", Name: s.Name} }
 
-// Run implements core.Source.
-func (s Static) Run(_ context.Context, publish func(core.Snapshot)) error {
+// Run implements model.Source.
+func (s Static) Run(_ context.Context, publish func(model.Snapshot)) error {
 	publish(Snapshot(s.Services...))
 	return nil
 }
 
 // Snapshot is a complete snapshot of services.
-func Snapshot(services ...core.Service) (snapshot core.Snapshot) {
+func Snapshot(services ...core.Service) (snapshot model.Snapshot) {
 	for _, s := range services {
-		snapshot.Entries = append(snapshot.Entries, core.Entry{Service: s, Origin: s.Name + ".hcl"})
+		snapshot.Entries = append(snapshot.Entries, model.Entry{Service: s, Origin: s.Name + ".hcl"})
 	}
 	return snapshot
 }
 
 // Apply converges p once on the services of a source named "files".
-func Apply(t testing.TB, p core.Provider, opts core.Options, services ...core.Service) model.Report {
+func Apply(t testing.TB, p model.Provider, opts core.Options, services ...core.Service) model.Report {
 	t.Helper()
-	opts.Providers = map[string]core.Provider{core.DefaultProvider: p}
+	opts.Providers = map[string]model.Provider{core.DefaultProvider: p}
 	opts.Sources = append(opts.Sources, Static{Name: "files", Services: services})
 	engine, err := core.NewEngine(opts)
 	testenv.Must(t, err)
@@ -119,8 +119,8 @@ func Apply(t testing.TB, p core.Provider, opts core.Options, services ...core.Se
 	return report
 }
 
-// AdmitFunc is a function as a core.Admitter.
-type AdmitFunc func(core.Request) core.Decision
+// AdmitFunc is a function as a model.Admitter.
+type AdmitFunc func(model.Request) model.Decision
 
-// Admit implements core.Admitter.
-func (f AdmitFunc) Admit(_ context.Context, req core.Request) core.Decision { return f(req) }
+// Admit implements model.Admitter.
+func (f AdmitFunc) Admit(_ context.Context, req model.Request) model.Decision { return f(req) }

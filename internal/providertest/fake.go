@@ -11,16 +11,15 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 )
 
 // Fake behaves as a Consul agent does, in memory.
 type Fake struct {
 	mu       sync.Mutex
-	env      core.Environment
-	services map[string]core.Service
-	checks   map[string]core.CheckState
+	env      model.Environment
+	services map[string]model.Service
+	checks   map[string]model.CheckState
 	// nested has the services that were registered as sidecars, and so go with their parents.
 	nested map[string]bool
 	calls  []string
@@ -32,7 +31,7 @@ type Fault func(ctx context.Context, call string, apply func() error) error
 
 // NewFake returns an empty provider.
 func NewFake() *Fake {
-	return &Fake{services: map[string]core.Service{}, checks: map[string]core.CheckState{}, nested: map[string]bool{}}
+	return &Fake{services: map[string]model.Service{}, checks: map[string]model.CheckState{}, nested: map[string]bool{}}
 }
 
 // SetFault sets or, with nil, removes the fault.
@@ -74,23 +73,23 @@ func (f *Fake) Writes() []string {
 // IsWrite reports whether a call registers or deregisters something.
 func IsWrite(call string) bool { return strings.Contains(strings.Fields(call)[0], "register") }
 
-// Environment implements core.Provider.
-func (f *Fake) Environment(context.Context) (env core.Environment, _ error) {
+// Environment implements model.Provider.
+func (f *Fake) Environment(context.Context) (env model.Environment, _ error) {
 	f.locked(func() { env = f.env })
 	return env, nil
 }
 
-// List implements core.Provider.
-func (f *Fake) List(ctx context.Context) (listing core.Listing, err error) {
+// List implements model.Provider.
+func (f *Fake) List(ctx context.Context) (listing model.Listing, err error) {
 	err = f.do(ctx, "list", func() error {
-		listing = core.Listing{Services: slices.Collect(maps.Values(f.services)), Checks: slices.Collect(maps.Values(f.checks))}
+		listing = model.Listing{Services: slices.Collect(maps.Values(f.services)), Checks: slices.Collect(maps.Values(f.checks))}
 		return nil
 	})
 	return listing, err
 }
 
-// Get implements core.Provider.
-func (f *Fake) Get(ctx context.Context, ref core.Ref) (listing core.Listing, err error) {
+// Get implements model.Provider.
+func (f *Fake) Get(ctx context.Context, ref model.Ref) (listing model.Listing, err error) {
 	err = f.do(ctx, "get "+ref.ID, func() error {
 		listing = f.get(ref.ID)
 		return nil
@@ -98,9 +97,9 @@ func (f *Fake) Get(ctx context.Context, ref core.Ref) (listing core.Listing, err
 	return listing, err
 }
 
-func (f *Fake) get(id string) (listing core.Listing) {
+func (f *Fake) get(id string) (listing model.Listing) {
 	if s, ok := f.services[id]; ok {
-		listing.Services = []core.Service{s}
+		listing.Services = []model.Service{s}
 	}
 	for _, checkID := range slices.Sorted(maps.Keys(f.checks)) {
 		if f.checks[checkID].ServiceID == id {
@@ -110,8 +109,8 @@ func (f *Fake) get(id string) (listing core.Listing) {
 	return listing
 }
 
-// Checks implements core.HealthProvider.
-func (f *Fake) Checks(ctx context.Context) (checks []core.CheckState, err error) {
+// Checks implements model.HealthProvider.
+func (f *Fake) Checks(ctx context.Context) (checks []model.CheckState, err error) {
 	err = f.do(ctx, "checks", func() error {
 		checks = slices.Collect(maps.Values(f.checks))
 		return nil
@@ -119,22 +118,22 @@ func (f *Fake) Checks(ctx context.Context) (checks []core.CheckState, err error)
 	return checks, err
 }
 
-// Register implements core.Provider.
-func (f *Fake) Register(ctx context.Context, s core.Service) error {
+// Register implements model.Provider.
+func (f *Fake) Register(ctx context.Context, s model.Service) error {
 	return f.do(ctx, "register "+s.ID, func() error {
 		f.put(s)
 		return nil
 	})
 }
 
-func (f *Fake) put(s core.Service) {
+func (f *Fake) put(s model.Service) {
 	if s.Sidecar() != nil {
 		sidecar := *s.Sidecar()
 		sidecar.Port = cmp.Or(sidecar.Port, 21000)
 		if len(sidecar.Checks) == 0 {
-			sidecar.Checks = []core.Check{
-				{ID: "service:" + sidecar.ID + ":1", Type: core.CheckTCP, Name: "Connect Sidecar Listening"},
-				{ID: "service:" + sidecar.ID + ":2", Type: core.CheckAlias, Name: "Connect Sidecar Aliasing " + s.ID},
+			sidecar.Checks = []model.Check{
+				{ID: "service:" + sidecar.ID + ":1", Type: model.CheckTCP, Name: "Connect Sidecar Listening"},
+				{ID: "service:" + sidecar.ID + ":2", Type: model.CheckAlias, Name: "Connect Sidecar Aliasing " + s.ID},
 			}
 		}
 		f.put(sidecar)
@@ -148,16 +147,16 @@ func (f *Fake) put(s core.Service) {
 	f.services[s.ID] = s.WithSidecar(nil)
 }
 
-func (f *Fake) putCheck(serviceID string, c core.Check) {
+func (f *Fake) putCheck(serviceID string, c model.Check) {
 	old := f.checks[c.ID]
-	f.checks[c.ID] = core.CheckState{
+	f.checks[c.ID] = model.CheckState{
 		ID: c.ID, Name: c.Name, ServiceID: serviceID, Type: c.Type, Notes: c.Notes,
-		Status: cmp.Or(old.Status, c.Status, core.Critical), Output: old.Output,
+		Status: cmp.Or(old.Status, c.Status, model.Critical), Output: old.Output,
 	}
 }
 
-// RegisterCheck implements core.Provider.
-func (f *Fake) RegisterCheck(ctx context.Context, service core.Ref, c core.Check) error {
+// RegisterCheck implements model.Provider.
+func (f *Fake) RegisterCheck(ctx context.Context, service model.Ref, c model.Check) error {
 	return f.do(ctx, "register-check "+c.ID, func() error {
 		if _, ok := f.services[service.ID]; !ok {
 			return fmt.Errorf("service %q does not exist", service.ID)
@@ -167,8 +166,8 @@ func (f *Fake) RegisterCheck(ctx context.Context, service core.Ref, c core.Check
 	})
 }
 
-// Deregister implements core.Provider.
-func (f *Fake) Deregister(ctx context.Context, service core.Ref) error {
+// Deregister implements model.Provider.
+func (f *Fake) Deregister(ctx context.Context, service model.Ref) error {
 	return f.do(ctx, "deregister "+service.ID, func() error {
 		f.remove(service.ID)
 		return nil
@@ -178,25 +177,25 @@ func (f *Fake) Deregister(ctx context.Context, service core.Ref) error {
 func (f *Fake) remove(id string) {
 	delete(f.services, id)
 	delete(f.nested, id)
-	maps.DeleteFunc(f.checks, func(_ string, c core.CheckState) bool { return c.ServiceID == id })
+	maps.DeleteFunc(f.checks, func(_ string, c model.CheckState) bool { return c.ServiceID == id })
 	if sidecar := model.SidecarID(id); f.nested[sidecar] {
 		f.remove(sidecar)
 	}
 }
 
-// DeregisterCheck implements core.Provider.
-func (f *Fake) DeregisterCheck(ctx context.Context, _ core.Ref, checkID string) error {
+// DeregisterCheck implements model.Provider.
+func (f *Fake) DeregisterCheck(ctx context.Context, _ model.Ref, checkID string) error {
 	return f.do(ctx, "deregister-check "+checkID, func() error {
 		delete(f.checks, checkID)
 		return nil
 	})
 }
 
-// Heartbeat implements core.HealthProvider.
-func (f *Fake) Heartbeat(ctx context.Context, _ core.Ref, checkID string, status core.Health, output string) error {
+// Heartbeat implements model.HealthProvider.
+func (f *Fake) Heartbeat(ctx context.Context, _ model.Ref, checkID string, status model.Health, output string) error {
 	return f.do(ctx, fmt.Sprint("heartbeat ", checkID, " ", status), func() error {
 		c, ok := f.checks[checkID]
-		if !ok || c.Type != core.CheckTTL {
+		if !ok || c.Type != model.CheckTTL {
 			return fmt.Errorf("check %q has no TTL", checkID)
 		}
 		c.Status, c.Output = status, output
@@ -208,10 +207,10 @@ func (f *Fake) Heartbeat(ctx context.Context, _ core.Ref, checkID string, status
 // The methods below act as someone else would: without faults, and unrecorded.
 
 // Put registers a service.
-func (f *Fake) Put(s core.Service) { f.locked(func() { f.put(s) }) }
+func (f *Fake) Put(s model.Service) { f.locked(func() { f.put(s) }) }
 
 // PutCheck adds a check to a service, or to the node.
-func (f *Fake) PutCheck(serviceID string, c core.Check) {
+func (f *Fake) PutCheck(serviceID string, c model.Check) {
 	f.locked(func() { f.putCheck(serviceID, c) })
 }
 
@@ -222,7 +221,7 @@ func (f *Fake) Remove(id string) { f.locked(func() { f.remove(id) }) }
 func (f *Fake) RemoveCheck(id string) { f.locked(func() { delete(f.checks, id) }) }
 
 // SetStatus is a probe's result.
-func (f *Fake) SetStatus(checkID string, status core.Health) {
+func (f *Fake) SetStatus(checkID string, status model.Health) {
 	f.locked(func() {
 		if c, ok := f.checks[checkID]; ok {
 			c.Status = status
@@ -232,7 +231,7 @@ func (f *Fake) SetStatus(checkID string, status core.Health) {
 }
 
 // Service returns a service with its checks, and whether it is there.
-func (f *Fake) Service(id string) (s core.Service, checks []core.CheckState, ok bool) {
+func (f *Fake) Service(id string) (s model.Service, checks []model.CheckState, ok bool) {
 	f.locked(func() {
 		s, ok = f.services[id]
 		checks = f.get(id).Checks
@@ -241,7 +240,7 @@ func (f *Fake) Service(id string) (s core.Service, checks []core.CheckState, ok 
 }
 
 // Check returns a check, or the zero value.
-func (f *Fake) Check(id string) (c core.CheckState) {
+func (f *Fake) Check(id string) (c model.CheckState) {
 	f.locked(func() { c = f.checks[id] })
 	return c
 }

@@ -13,7 +13,6 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -41,12 +40,12 @@ func (sh shell) deregisterNode(node string) string {
 	return sh.curl("catalog/deregister", map[string]string{"Node": node})
 }
 
-func (sh shell) deregisterFromCatalog(node string, s core.Service) string {
+func (sh shell) deregisterFromCatalog(node string, s model.Service) string {
 	return sh.curl("catalog/deregister", sh.scoped(s, map[string]string{"Node": node, "ServiceID": s.ID}))
 }
 
 // deregisterFromAgent leaves an ID that no URL can carry to the agent's reaper, by a check that expires at once.
-func (sh shell) deregisterFromAgent(s core.Service) string {
+func (sh shell) deregisterFromAgent(s model.Service) string {
 	if !fitsPath(s.ID) {
 		return sh.curl("agent/check/register", sh.scoped(s, map[string]string{
 			"Name": "remove:" + s.ID, "ServiceID": s.ID, "TTL": "1s", "DeregisterCriticalServiceAfter": "1m",
@@ -59,7 +58,7 @@ func (sh shell) deregisterFromAgent(s core.Service) string {
 	return sh.consul(args...)
 }
 
-func (sh shell) scoped(s core.Service, body map[string]string) map[string]string {
+func (sh shell) scoped(s model.Service, body map[string]string) map[string]string {
 	if sh.hasNamespaces {
 		body["Namespace"] = cmp.Or(s.Namespace, model.DefaultScope)
 	}

@@ -12,7 +12,6 @@ import (
 
 	"github.com/moby/sys/atomicwriter"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/marks"
 )
@@ -81,7 +80,7 @@ func (h History) After(s *Snapshot, now time.Time) History {
 	for of, checks := range s.checks {
 		for _, c := range checks {
 			name := historyKey(of, c)
-			if c.Status != core.Critical {
+			if c.Status != model.Critical {
 				delete(next, name)
 				continue
 			}

@@ -7,7 +7,6 @@ import (
 	"net/url"
 	"slices"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -27,7 +26,7 @@ const (
 // check is a check in the catalog. One of a node has no ServiceID.
 type check struct {
 	Node, CheckID, ServiceID string
-	Status                   core.Health
+	Status                   model.Health
 	CreateIndex, ModifyIndex uint64
 }
 
@@ -48,7 +47,7 @@ type Snapshot struct {
 	Errors []error
 
 	nodes     []string
-	instances map[model.Key][]core.Service // by node
+	instances map[model.Key][]model.Service // by node
 	checks    map[model.Key][]check
 	members   map[model.Key]memberStatus
 	// local is the agent's own node, if known, and notOnAgent its instances that the agent lacks.
@@ -68,7 +67,7 @@ func Read(ctx context.Context, agent *consul.Provider) (*Snapshot, error) {
 	client := consulapi.Client{Consul: agent}
 	token, tokenErr := client.Self(ctx, consulapi.Leader)
 	s := &Snapshot{
-		instances: map[model.Key][]core.Service{}, checks: map[model.Key][]check{},
+		instances: map[model.Key][]model.Service{}, checks: map[model.Key][]check{},
 		members: map[model.Key]memberStatus{}, notOnAgent: map[model.Key]bool{},
 		hasACLs: !consulapi.ACLsOff(tokenErr), hasNamespaces: agent.HasNamespaces(),
 	}

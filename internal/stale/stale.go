@@ -128,11 +128,11 @@ func (f Finding) because(cause Cause, reason string) Finding {
 func (f *finder) judgeNode(node string) {
 	services, checks, member := f.instances[nodeKey(node)], f.checks[nodeKey(node)], f.members[nodeKey(node)]
 	f.report.Instances += len(services)
-	var gossip core.Health // as the servers see it; empty if no agent has had the node
+	var gossip model.Health // as the servers see it; empty if no agent has had the node
 	if i := slices.IndexFunc(checks, func(c check) bool { return c.CheckID == serfHealth }); i >= 0 {
 		gossip = checks[i].Status
 	}
-	isUp, hasAgent := member == alive && gossip != core.Critical, member != notListed || gossip != ""
+	isUp, hasAgent := member == alive && gossip != model.Critical, member != notListed || gossip != ""
 	switch whole := newFinding(node, services...); {
 	case slices.ContainsFunc(checks, isMaintenance):
 		if hasAgent && !isUp {
@@ -150,9 +150,9 @@ func (f *finder) judgeNode(node string) {
 		}
 	case member == notListed:
 		f.unknown(whole.because(NotAMember, "the node has had an agent, and the member list lacks it; ACLs or a network segment may hide it"))
-	case member == failed && gossip != core.Passing:
+	case member == failed && gossip != model.Passing:
 		f.forceLeave(whole.because(NodeFailed, "the node's agent has failed, and Consul keeps the node in case it returns (by default for 72 hours)"))
-	case member == left && gossip != core.Passing:
+	case member == left && gossip != model.Passing:
 		f.forceLeave(whole.because(NodeLeft, "the node's agent has left, and the catalog still has the node"))
 	default:
 		f.unknown(whole.because(Disputed, "this agent and the servers do not agree whether the node is alive"))
@@ -178,7 +178,7 @@ func (f *finder) judgeEmpty(node string, checks []check) {
 	}
 }
 
-func (f *finder) judgeOnAgent(node string, s core.Service) {
+func (f *finder) judgeOnAgent(node string, s model.Service) {
 	of, finding := keyOf(node, s.Namespace, s.ID), newFinding(node, s)
 	switch {
 	case s.ID == "consul": // the leader writes it for each server
@@ -198,7 +198,7 @@ const (
 	reaperDelay = "; no URL can carry this ID, so the command has the agent reap it within two minutes"
 )
 
-func (f *finder) adviseOnAgent(finding *Finding, s core.Service) {
+func (f *finder) adviseOnAgent(finding *Finding, s model.Service) {
 	switch m := marks.Read(s.Meta, s.Tags); {
 	case m.IsMember(s.ID):
 		finding.Advice = "it is a registrar's own entry in its fleet: start that registrar, and deregister this only if it is retired"
@@ -223,7 +223,7 @@ func (f *finder) adviseOnAgent(finding *Finding, s core.Service) {
 	}
 }
 
-func (f *finder) judgeExternal(node string, s core.Service) {
+func (f *finder) judgeExternal(node string, s model.Service) {
 	of, finding := keyOf(node, s.Namespace, s.ID), newFinding(node, s)
 	switch seen, isDown := f.oldest(of, nodeKey(node)); {
 	case slices.ContainsFunc(f.checks[of], isMaintenance):
@@ -280,12 +280,12 @@ func (f *finder) oldest(owners ...model.Key) (oldest sighting, found bool) {
 }
 
 // isDeclared reports whether a registrar's source has the service, so that a removal would be repaired.
-func isDeclared(s core.Service) bool {
+func isDeclared(s model.Service) bool {
 	owner, source := s.Owner()
 	return owner != "" && source != model.GatewaySource
 }
 
-func isCritical(c check) bool { return c.Status == core.Critical }
+func isCritical(c check) bool { return c.Status == model.Critical }
 
 func isMaintenance(c check) bool {
 	return c.CheckID == "_node_maintenance" || strings.HasPrefix(c.CheckID, "_service_maintenance:")

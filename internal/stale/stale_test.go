@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/marks"
 )
@@ -14,10 +13,10 @@ import (
 var start = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 
 // snapshotOf has one node, with one service unless its ID is empty.
-func snapshotOf(member memberStatus, service core.Service, checks ...check) *Snapshot {
+func snapshotOf(member memberStatus, service model.Service, checks ...check) *Snapshot {
 	s := &Snapshot{nodes: []string{"N"}, members: map[model.Key]memberStatus{nodeKey("n"): member}, checks: map[model.Key][]check{}, isWhole: true}
 	if service.ID != "" {
-		s.instances = map[model.Key][]core.Service{nodeKey("n"): {service}}
+		s.instances = map[model.Key][]model.Service{nodeKey("n"): {service}}
 	}
 	for _, c := range checks {
 		of := keyOf("n", "", c.ServiceID)
@@ -40,13 +39,13 @@ func summarize(r Report) (text string) {
 }
 
 func TestCauses(t *testing.T) {
-	marked := func(id, source string) core.Service {
-		return core.Service{ID: id, Meta: marks.Marks{Owner: "o", Source: source}.Meta()}
+	marked := func(id, source string) model.Service {
+		return model.Service{ID: id, Meta: marks.Marks{Owner: "o", Source: source}.Meta()}
 	}
-	down := func(id string) check { return check{CheckID: "c", ServiceID: id, Status: core.Critical} }
-	web, none, member := core.Service{ID: "web"}, core.Service{}, marks.MemberID("o")
-	up, lost := check{CheckID: serfHealth, Status: core.Passing}, check{CheckID: serfHealth, Status: core.Critical}
-	resting := check{CheckID: "_node_maintenance", Status: core.Critical}
+	down := func(id string) check { return check{CheckID: "c", ServiceID: id, Status: model.Critical} }
+	web, none, member := model.Service{ID: "web"}, model.Service{}, marks.MemberID("o")
+	up, lost := check{CheckID: serfHealth, Status: model.Passing}, check{CheckID: serfHealth, Status: model.Critical}
+	resting := check{CheckID: "_node_maintenance", Status: model.Critical}
 	for name, c := range map[string]struct {
 		snapshot     *Snapshot
 		want, advice string
@@ -61,13 +60,13 @@ func TestCauses(t *testing.T) {
 		"not listed and empty":       {snapshotOf(notListed, none, lost), "unknown not-a-member", ""},
 		"in maintenance":             {snapshotOf(alive, web, up, resting, down("web")), "", ""},
 		"failed in maintenance":      {snapshotOf(failed, web, lost, resting), "unknown maintenance", ""},
-		"a monitored host":           {snapshotOf(notListed, none, check{CheckID: "ping", Status: core.Passing}), "", ""},
+		"a monitored host":           {snapshotOf(notListed, none, check{CheckID: "ping", Status: model.Passing}), "", ""},
 		"on a dead external host":    {snapshotOf(notListed, web, down("")), "stale catalog-only", ""},
 		"declared and external":      {snapshotOf(notListed, marked("web", "files")), "", ""},
 		"declared, external, dead":   {snapshotOf(notListed, marked("web", "files"), down("web")), "stale long-critical without a command", "source"},
 		"of the gateway":             {snapshotOf(alive, marked("web", model.GatewaySource), up, down("web")), "stale long-critical", "gateway"},
 		"of a fleet":                 {snapshotOf(alive, marked(member, marks.MemberSource), up, down(member)), "stale long-critical", "fleet"},
-		"of Nomad":                   {snapshotOf(alive, core.Service{ID: "_nomad-task-1"}, up, down("_nomad-task-1")), "stale long-critical without a command", "Nomad"},
+		"of Nomad":                   {snapshotOf(alive, model.Service{ID: "_nomad-task-1"}, up, down("_nomad-task-1")), "stale long-critical without a command", "Nomad"},
 	} {
 		r := Find(c.snapshot, Options{History: History{}.After(c.snapshot, start), Now: start})
 		if got := summarize(r); got != c.want || c.advice != "" && !strings.Contains(r.Stale[0].Advice, c.advice) {
@@ -80,22 +79,22 @@ func TestTimeCountsOnlyWhileTheIndexStays(t *testing.T) {
 	var history History
 	for _, run := range []struct {
 		minute            time.Duration
-		status            core.Health
+		status            model.Health
 		created, modified uint64
 		want              string
 	}{
-		{0, core.Critical, 1, 1, "unknown critical"},
-		{59, core.Critical, 1, 1, "unknown critical"},
-		{60, core.Critical, 1, 1, "stale long-critical"},
-		{70, core.Critical, 1, 2, "unknown changing"},
-		{130, core.Critical, 1, 2, "stale long-critical"},
-		{140, core.Critical, 3, 3, "unknown critical"}, // registered anew
-		{300, core.Warning, 3, 4, ""},
-		{400, core.Critical, 3, 5, "unknown critical"},
-		{10, core.Critical, 3, 5, "unknown critical"}, // the clock was set back
-		{70, core.Critical, 3, 5, "stale long-critical"},
+		{0, model.Critical, 1, 1, "unknown critical"},
+		{59, model.Critical, 1, 1, "unknown critical"},
+		{60, model.Critical, 1, 1, "stale long-critical"},
+		{70, model.Critical, 1, 2, "unknown changing"},
+		{130, model.Critical, 1, 2, "stale long-critical"},
+		{140, model.Critical, 3, 3, "unknown critical"}, // registered anew
+		{300, model.Warning, 3, 4, ""},
+		{400, model.Critical, 3, 5, "unknown critical"},
+		{10, model.Critical, 3, 5, "unknown critical"}, // the clock was set back
+		{70, model.Critical, 3, 5, "stale long-critical"},
 	} {
-		s := snapshotOf(alive, core.Service{ID: "web"}, check{CheckID: "c", ServiceID: "web", Status: run.status, CreateIndex: run.created, ModifyIndex: run.modified})
+		s := snapshotOf(alive, model.Service{ID: "web"}, check{CheckID: "c", ServiceID: "web", Status: run.status, CreateIndex: run.created, ModifyIndex: run.modified})
 		now := start.Add(run.minute * time.Minute)
 		history = history.After(s, now)
 		if got := summarize(Find(s, Options{History: history, Now: now, CriticalFor: time.Hour})); got != run.want {

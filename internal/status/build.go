@@ -11,9 +11,9 @@ import (
 
 // Gateway is what a status shows of one.
 type Gateway interface {
-	Statuses() []core.Status
+	Statuses() []model.Status
 	// Registered returns what Consul was last given under an ID, or nil.
-	Registered(model.ScopedID) *core.Service
+	Registered(model.ScopedID) *model.Service
 	IsRecovered(model.ScopedID) bool
 }
 
@@ -30,7 +30,7 @@ type Process struct {
 func (s *Status) Describe(report model.Report, p Process) {
 	if p.Gateway != nil {
 		report.Services = append(report.Services, p.Gateway.Statuses()...)
-		info := core.SourceInfo{Kind: model.GatewaySource, Name: model.GatewaySource}
+		info := model.SourceInfo{Kind: model.GatewaySource, Name: model.GatewaySource}
 		report.Sources = append(report.Sources, model.SourceStatus{SourceInfo: info, Reported: s.Started, Complete: true})
 	}
 	sources, providers := map[string]Source{}, map[string]Provider{}
@@ -80,7 +80,7 @@ func (s *Status) NoteReload(attempt Reload) {
 // HasBeenRead reports whether a source has been read in full, or has declared anything.
 func HasBeenRead(report model.Report, source string) bool {
 	return slices.ContainsFunc(report.Sources, func(s model.SourceStatus) bool { return s.Name == source && s.Complete }) ||
-		slices.ContainsFunc(report.Services, func(s core.Status) bool { return s.Source == source && s.Entry != nil })
+		slices.ContainsFunc(report.Services, func(s model.Status) bool { return s.Source == source && s.Entry != nil })
 }
 
 // Unready lists what readiness waits for. One service's trouble is never a reason, and
@@ -97,10 +97,10 @@ func Unready(report model.Report, elections []Election, isFirstSync bool) []stri
 			reasons = append(reasons, "provider "+p.Name+" is not synced")
 		}
 	}
-	isAwaited := func(s core.Status) bool {
+	isAwaited := func(s model.Status) bool {
 		isOthers := func(e Election) bool { return e.Source == s.Source && e.Leader != "" && !e.Leading }
 		standsBy := s.Node != "" && s.Decision != nil && slices.ContainsFunc(elections, isOthers)
-		return s.State == core.StatePending && !standsBy
+		return s.State == model.StatePending && !standsBy
 	}
 	if len(reasons) == 0 && isFirstSync && slices.ContainsFunc(report.Services, isAwaited) {
 		return append(reasons, "the first sync is under way")

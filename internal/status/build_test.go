@@ -18,17 +18,17 @@ import (
 
 func TestWhatReadinessWaitsFor(t *testing.T) {
 	const syncing = "the first sync is under way"
-	pending := core.Status{Source: "files", State: core.StatePending, Entry: &core.Entry{}}
+	pending := model.Status{Source: "files", State: model.StatePending, Entry: &model.Entry{}}
 	external := pending
-	external.Node, external.Decision = "db1", &core.Decision{}
+	external.Node, external.Decision = "db1", &model.Decision{}
 	for name, c := range map[string]struct {
-		service           core.Status
+		service           model.Status
 		isPartial, isLate bool
 		failure           error
 		election          status.Election
 		want              string
 	}{
-		"a failing service":      {service: core.Status{Source: "files", State: core.StateFailing}},
+		"a failing service":      {service: model.Status{Source: "files", State: model.StateFailing}},
 		"an unread source":       {isPartial: true, want: "source files has not been read"},
 		"a source read in part":  {isPartial: true, isLate: true, service: pending},
 		"a provider that fails":  {isLate: true, failure: errors.New("away"), want: "provider consul is not synced"},
@@ -40,9 +40,9 @@ func TestWhatReadinessWaitsFor(t *testing.T) {
 		"a standby's own agent":  {service: pending, election: status.Election{Source: "files", Leader: "b"}, want: syncing},
 	} {
 		report := model.Report{
-			Services:  []core.Status{c.service},
-			Sources:   []model.SourceStatus{{SourceInfo: core.SourceInfo{Name: "files"}, Complete: !c.isPartial}},
-			Providers: []core.ProviderStatus{{Name: "consul", Listed: time.Now(), Err: c.failure}},
+			Services:  []model.Status{c.service},
+			Sources:   []model.SourceStatus{{SourceInfo: model.SourceInfo{Name: "files"}, Complete: !c.isPartial}},
+			Providers: []model.ProviderStatus{{Name: "consul", Listed: time.Now(), Err: c.failure}},
 		}
 		if got := strings.Join(status.Unready(report, []status.Election{c.election}, !c.isLate), "; "); got != c.want {
 			t.Errorf("%s: %q, not %q", name, got, c.want)
@@ -71,20 +71,20 @@ func TestAFailedReloadKeepsWhatIsSaidOfTheLastGoodOne(t *testing.T) {
 // heldGateway has one held service, whose submission was lost.
 type heldGateway struct{}
 
-func (heldGateway) Statuses() []core.Status {
-	return []core.Status{{ID: "job", Source: model.GatewaySource, State: core.StateHeld}}
+func (heldGateway) Statuses() []model.Status {
+	return []model.Status{{ID: "job", Source: model.GatewaySource, State: model.StateHeld}}
 }
-func (heldGateway) Registered(model.ScopedID) *core.Service { return nil }
-func (heldGateway) IsRecovered(model.ScopedID) bool         { return true }
+func (heldGateway) Registered(model.ScopedID) *model.Service { return nil }
+func (heldGateway) IsRecovered(model.ScopedID) bool          { return true }
 
 func TestAStatusJoinsTheEngineAndTheGateway(t *testing.T) {
 	catalog, err := local.New(local.Options{})
 	testenv.Must(t, err)
 	t.Cleanup(catalog.Close)
-	engine, err := core.NewEngine(core.Options{Providers: map[string]core.Provider{core.DefaultProvider: catalog}})
+	engine, err := core.NewEngine(core.Options{Providers: map[string]model.Provider{core.DefaultProvider: catalog}})
 	testenv.Must(t, err)
-	entries := []core.Entry{{Service: core.Service{Name: "a"}}, {Service: core.Service{Name: "b", Port: 70000}}}
-	testenv.Must(t, engine.Publish(core.SourceInfo{Kind: "file", Name: "files"}, core.Snapshot{Entries: entries}))
+	entries := []model.Entry{{Service: model.Service{Name: "a"}}, {Service: model.Service{Name: "b", Port: 70000}}}
+	testenv.Must(t, engine.Publish(model.SourceInfo{Kind: "file", Name: "files"}, model.Snapshot{Entries: entries}))
 	report, err := engine.Apply(t.Context())
 	testenv.Must(t, err)
 

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // Condition is a service's state, unless that is synced or withdrawn and would hide a trouble.
@@ -20,29 +20,29 @@ const (
 
 // conditions are worst first.
 var conditions = []Condition{
-	Condition(core.StateFailing), Condition(core.StateConflict), Condition(core.StateDenied), Condition(core.StateRetained), Condition(core.StateHeld),
-	Condition(core.Critical), Unread, Condition(Unknown), Condition(core.StatePending), InMaintenance, Condition(core.Warning),
-	Condition(core.StateOrphaned), Condition(core.StateWithdrawn), Condition(core.StateSynced),
+	Condition(model.StateFailing), Condition(model.StateConflict), Condition(model.StateDenied), Condition(model.StateRetained), Condition(model.StateHeld),
+	Condition(model.Critical), Unread, Condition(Unknown), Condition(model.StatePending), InMaintenance, Condition(model.Warning),
+	Condition(model.StateOrphaned), Condition(model.StateWithdrawn), Condition(model.StateSynced),
 }
 
 func (s Service) condition() Condition {
 	switch {
-	case s.State == core.StateWithdrawn && s.Unread != "":
+	case s.State == model.StateWithdrawn && s.Unread != "":
 		return Unread
-	case s.State != core.StateSynced:
+	case s.State != model.StateSynced:
 		return Condition(s.State)
-	case s.Health == core.Critical && s.maintenance() != "":
+	case s.Health == model.Critical && s.maintenance() != "":
 		return InMaintenance
-	case s.Unread != "" && s.Health != core.Critical:
+	case s.Unread != "" && s.Health != model.Critical:
 		return Unread
-	case s.Health != "" && s.Health != core.Passing:
+	case s.Health != "" && s.Health != model.Passing:
 		return Condition(s.Health)
 	}
-	return Condition(core.StateSynced)
+	return Condition(model.StateSynced)
 }
 
 // IsState reports whether the condition says no more than a state.
-func (c Condition) IsState() bool { return slices.Contains(States, core.State(c)) }
+func (c Condition) IsState() bool { return slices.Contains(States, model.State(c)) }
 
 // Tally is how many services are in a condition.
 type Tally struct {

@@ -3,7 +3,7 @@ package status
 import (
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/fleet"
 )
@@ -44,9 +44,9 @@ func (s Status) ForFleet() (counts fleet.Counts, problems []string) {
 	counts.Services = len(s.Services)
 	for _, service := range s.Services {
 		switch service.State {
-		case core.StateDenied, core.StateRetained, core.StateHeld:
+		case model.StateDenied, model.StateRetained, model.StateHeld:
 			counts.Denied++
-		case core.StateFailing, core.StateConflict:
+		case model.StateFailing, model.StateConflict:
 			counts.Failing++
 		}
 	}

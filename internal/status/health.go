@@ -6,19 +6,18 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
 // Unknown is the health of a service whose provider does not answer. Its checks are then as they were last read.
-const Unknown core.Health = "unknown"
+const Unknown model.Health = "unknown"
 
 // Check is a registered check.
 type Check struct {
-	ID     string      `json:"id"`
-	Name   string      `json:"name"`
-	Status core.Health `json:"status"`
+	ID     string       `json:"id"`
+	Name   string       `json:"name"`
+	Status model.Health `json:"status"`
 	// Maintenance is the operator's reason, on the check that stands for maintenance mode.
 	Maintenance string `json:"maintenance,omitempty"`
 	// Output is set only in a service's detail, which knows the secrets to hide in it.
@@ -28,7 +27,7 @@ type Check struct {
 }
 
 // Checks converts what a provider holds.
-func Checks(states []core.CheckState) (checks []Check) {
+func Checks(states []model.CheckState) (checks []Check) {
 	for _, c := range states {
 		check := Check{ID: c.ID, Name: redact.Text(c.Name), Status: c.Status, output: c.Output}
 		if c.ID == "_node_maintenance" || strings.HasPrefix(c.ID, "_service_maintenance:") {
@@ -40,8 +39,8 @@ func Checks(states []core.CheckState) (checks []Check) {
 }
 
 // countChecks converts checks that are not the service's own, and lets them worsen its health.
-func (s *Service) countChecks(states []core.CheckState) []Check {
-	if health := (model.Observation{Checks: states}).Health(); health != core.Passing && s.Health != core.Critical {
+func (s *Service) countChecks(states []model.CheckState) []Check {
+	if health := (model.Observation{Checks: states}).Health(); health != model.Passing && s.Health != model.Critical {
 		s.Health = health
 	}
 	return Checks(states)
@@ -52,15 +51,15 @@ func (s *Service) countChecks(states []core.CheckState) []Check {
 func (s Service) withOutput(checks []Check) []Check {
 	checks = slices.Clone(checks)
 	for i, c := range checks {
-		if c.Status == core.Passing || c.output == "" {
+		if c.Status == model.Passing || c.output == "" {
 			continue
 		}
 		var secrets []model.Secret
 		isKnown := false
 		for _, version := range s.versions() {
 			secrets = append(secrets, version.Secrets()...)
-			isInForce := version == s.registered || s.State == core.StateSynced
-			isKnown = isKnown || isInForce && slices.ContainsFunc(version.AllChecks(), func(defined core.Check) bool { return defined.ID == c.ID })
+			isInForce := version == s.registered || s.State == model.StateSynced
+			isKnown = isKnown || isInForce && slices.ContainsFunc(version.AllChecks(), func(defined model.Check) bool { return defined.ID == c.ID })
 		}
 		if !isKnown && strings.HasPrefix(c.output, "HTTP ") {
 			c.output, _, _ = strings.Cut(c.output, " Output: ")
@@ -74,7 +73,7 @@ func (s Service) withOutput(checks []Check) []Check {
 func (s Service) healthNote() string {
 	if s.Health == Unknown && s.Reason == "" {
 		return s.Provider + " does not answer, so its health is not known"
-	} else if s.Health != core.Critical && s.Health != core.Warning {
+	} else if s.Health != model.Critical && s.Health != model.Warning {
 		return ""
 	} else if note := s.maintenance(); note != "" {
 		return note

@@ -16,9 +16,9 @@ import (
 )
 
 // States are all the states, worst first.
-var States = []core.State{
-	core.StateFailing, core.StateConflict, core.StateDenied, core.StateRetained, core.StateHeld,
-	core.StatePending, core.StateOrphaned, core.StateWithdrawn, core.StateSynced,
+var States = []model.State{
+	model.StateFailing, model.StateConflict, model.StateDenied, model.StateRetained, model.StateHeld,
+	model.StatePending, model.StateOrphaned, model.StateWithdrawn, model.StateSynced,
 }
 
 // Service is one service of one source.
@@ -27,14 +27,14 @@ type Service struct {
 	// Namespace is empty for the default one.
 	Namespace string `json:"namespace,omitempty"`
 	// Node is set for a service without an agent.
-	Node     string     `json:"node,omitempty"`
-	Name     string     `json:"name"`
-	Source   string     `json:"source"`
-	Origin   string     `json:"origin,omitempty"`
-	Provider string     `json:"provider"`
-	State    core.State `json:"state"`
-	Reason   string     `json:"reason,omitempty"`
-	Since    time.Time  `json:"since"`
+	Node     string      `json:"node,omitempty"`
+	Name     string      `json:"name"`
+	Source   string      `json:"source"`
+	Origin   string      `json:"origin,omitempty"`
+	Provider string      `json:"provider"`
+	State    model.State `json:"state"`
+	Reason   string      `json:"reason,omitempty"`
+	Since    time.Time   `json:"since"`
 	// Outdated is set on a service of the gateway that the hooks would now treat differently.
 	Outdated bool `json:"outdated,omitempty"`
 	// Condition is the one word that counts it: its state, or what that would hide.
@@ -45,36 +45,36 @@ type Service struct {
 	Unread string `json:"unread,omitempty"`
 
 	// Health and the checks are set while the provider holds the service. Health is the worst of all three lists, or [Unknown].
-	Health        core.Health `json:"health,omitempty"`
-	Checks        []Check     `json:"checks,omitempty"`
-	NodeChecks    []Check     `json:"node_checks,omitempty"`
-	SidecarChecks []Check     `json:"sidecar_checks,omitempty"`
+	Health        model.Health `json:"health,omitempty"`
+	Checks        []Check      `json:"checks,omitempty"`
+	NodeChecks    []Check      `json:"node_checks,omitempty"`
+	SidecarChecks []Check      `json:"sidecar_checks,omitempty"`
 	// Recovered is set if the gateway has lost the submission, and has in its place what hooks once made of it.
 	Recovered bool `json:"recovered,omitempty"`
 
 	// WithDetail sets these. They hold no secrets.
-	Submitted  *core.Service  `json:"submitted,omitempty"`
-	Decision   *core.Decision `json:"decision,omitempty"`
-	Registered *core.Service  `json:"registered,omitempty"`
-	Caller     *model.Caller  `json:"caller,omitempty"`
+	Submitted  *model.Service  `json:"submitted,omitempty"`
+	Decision   *model.Decision `json:"decision,omitempty"`
+	Registered *model.Service  `json:"registered,omitempty"`
+	Caller     *model.Caller   `json:"caller,omitempty"`
 
-	entry       *core.Entry
-	decision    *core.Decision
-	registered  *core.Service
+	entry       *model.Entry
+	decision    *model.Decision
+	registered  *model.Service
 	caller      *model.Caller
 	unconfirmed bool
 }
 
 // NewService describes a service. observed is what has its ID in a provider, which may be nothing, or another's.
-func NewService(s core.Status, observed model.Observation) Service {
+func NewService(s model.Status, observed model.Observation) Service {
 	service := Service{
 		ID: s.ID, Namespace: s.Namespace, Node: s.Node, Source: s.Source, Provider: s.Provider, State: s.State, Reason: redact.Text(s.Reason), Since: s.Since, Outdated: s.Outdated,
 		entry: s.Entry, decision: s.Decision, caller: s.Caller, unconfirmed: s.Unconfirmed,
 	}
-	if _, source := observed.Service.Owner(); source == s.Source && s.State != core.StateConflict {
+	if _, source := observed.Service.Owner(); source == s.Source && s.State != model.StateConflict {
 		service.Name, service.Health, service.Checks, service.registered = observed.Service.Name, observed.Health(), Checks(observed.Checks), &observed.Service
 		service.NodeChecks = service.countChecks(observed.NodeChecks)
-		if s.State == core.StateSynced && s.Node == "" {
+		if s.State == model.StateSynced && s.Node == "" {
 			service.State, service.Reason = observed.State, observed.Reason // the gateway does not read the catalog
 		}
 	}
@@ -90,7 +90,7 @@ func (s Service) Label() string { return model.NewScopedID(s.Namespace, s.ID).On
 // Surroundings are what else bears on a service.
 type Surroundings struct {
 	// Written is what the gateway last gave the provider, or nil.
-	Written *core.Service
+	Written *model.Service
 	// Sidecar is what has the ID of the service's sidecar.
 	Sidecar model.Observation
 	// Source and Provider are zero if this process has none of that name.
@@ -107,8 +107,8 @@ func (s Service) In(around Surroundings) Service {
 	s.registered = cmp.Or(around.Written, s.registered)
 	if s.registered != nil && (around.Provider.Error != "" || around.Provider.Overdue) {
 		s.Health = Unknown
-		if s.Source == model.GatewaySource && s.State == core.StateSynced && around.Provider.Error != "" { // as the engine says of its own
-			s.State, s.Reason = core.StatePending, "waiting for "+s.Provider
+		if s.Source == model.GatewaySource && s.State == model.StateSynced && around.Provider.Error != "" { // as the engine says of its own
+			s.State, s.Reason = model.StatePending, "waiting for "+s.Provider
 			s.Since = slices.MaxFunc([]time.Time{s.Since, around.Provider.Synced}, time.Time.Compare)
 		}
 	}
@@ -123,8 +123,8 @@ func (s Service) In(around Surroundings) Service {
 }
 
 // versions are those that are known of the submitted, the admitted and the registered one. They hold secrets.
-func (s Service) versions() []*core.Service {
-	versions := make([]*core.Service, 0, 3)
+func (s Service) versions() []*model.Service {
+	versions := make([]*model.Service, 0, 3)
 	if s.entry != nil {
 		versions = append(versions, &s.entry.Service)
 	}
@@ -141,17 +141,17 @@ func (s Service) versions() []*core.Service {
 func (s Service) whyUnread(source Source) string {
 	switch {
 	case s.unconfirmed:
-		if i := slices.IndexFunc(source.problems, func(p core.Problem) bool { return p.Origin == s.entry.Origin }); i >= 0 {
+		if i := slices.IndexFunc(source.problems, func(p model.Problem) bool { return p.Origin == s.entry.Origin }); i >= 0 {
 			return "the edit is not in force: " + source.problems[i].String()
 		}
 		return "its source cannot be read in full, so what it last declared stays in force"
-	case s.State != core.StateWithdrawn || !source.isPartial:
+	case s.State != model.StateWithdrawn || !source.isPartial:
 		return ""
 	case len(source.problems) == 0:
 		return "it stays as it is registered, since its source has not been read in full"
 	}
 	// Which file declared it is not stored, so one that is named after it is the best guess.
-	guess := max(0, slices.IndexFunc(source.problems, func(p core.Problem) bool {
+	guess := max(0, slices.IndexFunc(source.problems, func(p model.Problem) bool {
 		name := strings.TrimSuffix(filepath.Base(p.Origin), filepath.Ext(p.Origin))
 		return strings.EqualFold(name, s.ID) || strings.EqualFold(name, s.Name)
 	}))
@@ -180,7 +180,7 @@ func (s Service) Note() string {
 	reason := s.Reason
 	if s.Outdated {
 		reason = "outdated: " + reason
-	} else if s.Unread != "" && s.State == core.StateWithdrawn {
+	} else if s.Unread != "" && s.State == model.StateWithdrawn {
 		reason = ""
 	}
 	notes := slices.DeleteFunc([]string{reason, s.healthNote(), s.Unread}, func(note string) bool { return note == "" })
@@ -242,7 +242,7 @@ func Ago(then, now time.Time) string {
 // Remark is something that a hook said.
 type Remark struct {
 	Kind string
-	core.Message
+	model.Message
 }
 
 // Remarks lists everything in the decision but its edits. It needs the detail.
@@ -259,14 +259,14 @@ func (s Service) Remarks() (remarks []Remark) {
 	add("error", d.Errors...)
 	add("denied", d.Denials...)
 	for _, r := range d.RejectedChecks {
-		add("rejected check", core.Message{Hook: r.Hook, Message: r.ID + ": " + r.Reason})
+		add("rejected check", model.Message{Hook: r.Hook, Message: r.ID + ": " + r.Reason})
 	}
 	add("warning", d.Warnings...)
 	add("dry run", d.DryRun...)
 	add("exempt", d.Exemptions...)
 	for _, c := range d.Claims {
 		if !c.Lost {
-			add("claims", core.Message{Hook: c.Hook, Message: claims.Name(c)})
+			add("claims", model.Message{Hook: c.Hook, Message: claims.Name(c)})
 		}
 	}
 	return remarks

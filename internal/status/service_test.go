@@ -11,28 +11,28 @@ import (
 
 func registered(checks ...core.CheckState) model.Observation {
 	meta := marks.Marks{Owner: "default", Source: "apps"}.Meta()
-	return model.Observation{Service: core.Service{ID: "web", Name: "web", Meta: meta}, Checks: checks, State: core.StateSynced}
+	return model.Observation{Service: model.Service{ID: "web", Name: "web", Meta: meta}, Checks: checks, State: model.StateSynced}
 }
 
-func declared(state core.State, service core.Service) core.Status {
+func declared(state model.State, service model.Service) model.Status {
 	service.ID, service.Name = "web", "web"
-	return core.Status{ID: "web", Source: "apps", Provider: "consul", State: state, Entry: &core.Entry{Service: service, Origin: "web.hcl"}}
+	return model.Status{ID: "web", Source: "apps", Provider: "consul", State: state, Entry: &model.Entry{Service: service, Origin: "web.hcl"}}
 }
 
 func TestOutputHidesWhatAServerRepeats(t *testing.T) {
-	observed := registered(core.CheckState{ID: "up", Status: core.Critical, Output: "HTTP GET http://db/?key=sesame77: 401 Unauthorized Output: bad token hunter22"})
-	withHeader := func(value string) core.Service {
-		return core.Service{Checks: []core.Check{{ID: "up", HTTP: "http://db/?key=sesame77", Header: map[string][]string{"X-Token": {value}}}}}
+	observed := registered(model.CheckState{ID: "up", Status: model.Critical, Output: "HTTP GET http://db/?key=sesame77: 401 Unauthorized Output: bad token hunter22"})
+	withHeader := func(value string) model.Service {
+		return model.Service{Checks: []model.Check{{ID: "up", HTTP: "http://db/?key=sesame77", Header: map[string][]string{"X-Token": {value}}}}}
 	}
 	const line = "HTTP GET http://db/?key="
 	for name, test := range map[string]struct {
-		status core.Status
+		status model.Status
 		ends   string
 	}{
-		"as it is registered":  {declared(core.StateSynced, withHeader("hunter22")), "bad token <redacted>"},
-		"with another secret":  {declared(core.StateRetained, withHeader("rotated9")), "401 Unauthorized"},
-		"declared no more":     {core.Status{ID: "web", Source: "apps", State: core.StateWithdrawn}, "401 Unauthorized"},
-		"someone else's check": {declared(core.StateSynced, core.Service{}), "401 Unauthorized"},
+		"as it is registered":  {declared(model.StateSynced, withHeader("hunter22")), "bad token <redacted>"},
+		"with another secret":  {declared(model.StateRetained, withHeader("rotated9")), "401 Unauthorized"},
+		"declared no more":     {model.Status{ID: "web", Source: "apps", State: model.StateWithdrawn}, "401 Unauthorized"},
+		"someone else's check": {declared(model.StateSynced, model.Service{}), "401 Unauthorized"},
 	} {
 		service := NewService(test.status, observed).In(Surroundings{})
 		got := service.WithDetail().Checks[0].Output
@@ -46,7 +46,7 @@ func TestOutputHidesWhatAServerRepeats(t *testing.T) {
 }
 
 func TestNoSearchFindsASecret(t *testing.T) {
-	service := NewService(declared(core.StateSynced, core.Service{Tags: []string{"db=postgres://bob:hunter2@db/"}}), registered()).In(Surroundings{})
+	service := NewService(declared(model.StateSynced, model.Service{Tags: []string{"db=postgres://bob:hunter2@db/"}}), registered()).In(Surroundings{})
 	s := Status{Services: []Service{service}}
 	if open, secret := len(s.Search("postgres")), len(s.Search("hunter")); open != 1 || secret != 0 {
 		t.Errorf("the scheme finds %d, and the password %d", open, secret)
@@ -54,19 +54,19 @@ func TestNoSearchFindsASecret(t *testing.T) {
 }
 
 func TestConditions(t *testing.T) {
-	critical, warning := core.CheckState{ID: "a", Status: core.Critical}, core.CheckState{ID: "b", Status: core.Warning}
+	critical, warning := model.CheckState{ID: "a", Status: model.Critical}, model.CheckState{ID: "b", Status: model.Warning}
 	proxyOf := func(id string) model.Observation {
-		return model.Observation{Service: core.Service{Proxy: &core.Proxy{DestinationServiceID: id}}, Checks: []core.CheckState{critical}}
+		return model.Observation{Service: model.Service{Proxy: &model.Proxy{DestinationServiceID: id}}, Checks: []model.CheckState{critical}}
 	}
 	onNode := registered(warning)
-	onNode.NodeChecks = []core.CheckState{critical}
-	unconfirmed := declared(core.StateSynced, core.Service{})
+	onNode.NodeChecks = []model.CheckState{critical}
+	unconfirmed := declared(model.StateSynced, model.Service{})
 	unconfirmed.Unconfirmed = true
-	synced, withdrawn := declared(core.StateSynced, core.Service{}), core.Status{ID: "web", Source: "apps", State: core.StateWithdrawn, Reason: "kept"}
-	partial := NewSource(model.SourceStatus{Problems: []core.Problem{{Origin: "db.hcl", Message: "bad"}, {Origin: "web.json", Message: "cut off"}}})
+	synced, withdrawn := declared(model.StateSynced, model.Service{}), model.Status{ID: "web", Source: "apps", State: model.StateWithdrawn, Reason: "kept"}
+	partial := NewSource(model.SourceStatus{Problems: []model.Problem{{Origin: "db.hcl", Message: "bad"}, {Origin: "web.json", Message: "cut off"}}})
 
 	for _, test := range []struct {
-		status   core.Status
+		status   model.Status
 		observed model.Observation
 		around   Surroundings
 		want     string

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/support/redact"
@@ -38,8 +37,8 @@ type Status struct {
 	// LastGoodHooks is nil in a process that keeps none.
 	LastGoodHooks *LastGoodHooks `json:"last_good_hooks,omitempty"`
 	// HookWarnings are those of the configuration and the policies in force.
-	HookWarnings []core.Problem `json:"hook_warnings,omitempty"`
-	Bundles      []Bundle       `json:"bundles,omitempty"`
+	HookWarnings []model.Problem `json:"hook_warnings,omitempty"`
+	Bundles      []Bundle        `json:"bundles,omitempty"`
 	// Fleet is nil without a fleet block.
 	Fleet *Fleet `json:"fleet,omitempty"`
 	// Elections are those of the sources whose provider is catalog.
@@ -64,15 +63,15 @@ type Source struct {
 	Health   string          `json:"health"`
 	Reported time.Time       `json:"reported,omitzero"`
 	Services int             `json:"services"`
-	Errors   []core.Problem  `json:"errors,omitempty"`
-	Warnings []core.Problem  `json:"warnings,omitempty"`
+	Errors   []model.Problem `json:"errors,omitempty"`
+	Warnings []model.Problem `json:"warnings,omitempty"`
 	Skipped  []model.Skipped `json:"skipped,omitempty"`
 	// BrakedUntil is set while the brake holds back its withdrawals.
 	BrakedUntil time.Time `json:"braked_until,omitzero"`
 
 	isPartial bool
 	// problems have the errors first.
-	problems []core.Problem
+	problems []model.Problem
 }
 
 // NewSource describes a source, and leaves its services to be counted.
@@ -114,7 +113,7 @@ type Provider struct {
 const listingTime = 5 * time.Second
 
 // NewProvider describes a provider that is read about once in each resync.
-func NewProvider(p core.ProviderStatus, resync time.Duration) Provider {
+func NewProvider(p model.ProviderStatus, resync time.Duration) Provider {
 	provider := Provider{Name: p.Name, Node: p.Environment.Node.Name, Version: p.Environment.ConsulVersion, Synced: p.Listed}
 	provider.Overdue = p.Err == nil && !p.Listed.IsZero() && time.Since(p.Listed) > resync+listingTime
 	switch {
@@ -258,13 +257,13 @@ func (s Status) Notices() (notices []string) {
 
 // Count is how many services are in a state.
 type Count struct {
-	State    core.State
+	State    model.State
 	Services int
 }
 
 // Counts has the states that occur, worst first.
 func (s Status) Counts() (counts []Count) {
-	of := map[core.State]int{}
+	of := map[model.State]int{}
 	for _, service := range s.Services {
 		of[service.State]++
 	}

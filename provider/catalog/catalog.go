@@ -15,14 +15,13 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 )
 
 // Consul is the way to any agent of the datacenter. The Provider of provider/consul is one.
 type Consul interface {
-	Environment(ctx context.Context) (core.Environment, error)
+	Environment(ctx context.Context) (model.Environment, error)
 	consulapi.Consul
 }
 
@@ -52,7 +51,7 @@ type Provider struct {
 	writeLock chan struct{}
 
 	mu  sync.Mutex
-	env core.Environment
+	env model.Environment
 	// nodes go by nodeKey. tick counts the changes to them.
 	nodes   map[string]*node
 	tick    int
@@ -75,7 +74,7 @@ func New(consul Consul, opts Options) *Provider {
 }
 
 // Environment implements [model.Catalog].
-func (p *Provider) Environment(ctx context.Context) (core.Environment, error) {
+func (p *Provider) Environment(ctx context.Context) (model.Environment, error) {
 	env, err := p.consul.Environment(ctx)
 	p.locked(func() { p.env = env })
 	return env, err

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/marks"
@@ -23,10 +22,10 @@ const (
 )
 
 // Observer tells the provider which checks are registered, and how they are defined. name is the provider's among the engine's catalogs.
-func (p *Provider) Observer(name string) core.Observer {
-	return core.Observer{Status: func(status core.Status) {
+func (p *Provider) Observer(name string) model.Observer {
+	return model.Observer{Status: func(status model.Status) {
 		// A withdrawn service may get traffic until it is gone, so its checks go on.
-		if p.opts.ESM || status.Provider != name || status.State == core.StateWithdrawn {
+		if p.opts.ESM || status.Provider != name || status.State == model.StateWithdrawn {
 			return
 		}
 		p.mu.Lock()
@@ -46,7 +45,7 @@ func (p *Provider) Observer(name string) core.Observer {
 type runner struct {
 	source  string
 	service model.Key
-	check   *core.Check
+	check   *model.Check
 	// streak belongs to the probe in flight.
 	streak    probe.Streak
 	timer     *time.Timer
@@ -115,8 +114,8 @@ func (p *Provider) run(t *term, r *runner) {
 	p.schedule(t, r, next-time.Since(started))
 }
 
-func (p *Provider) probe(t *term, r *runner) (result core.Health, output string) {
-	if r.check.Type != core.CheckAlias {
+func (p *Provider) probe(t *term, r *runner) (result model.Health, output string) {
+	if r.check.Type != model.CheckAlias {
 		return probe.Run(t.ctx, *r.check)
 	}
 	p.mu.Lock()
@@ -126,17 +125,17 @@ func (p *Provider) probe(t *term, r *runner) (result core.Health, output string)
 	if id := r.check.AliasService; id != "" {
 		target := keyOf(r.service.Namespace, id)
 		if _, exists := n.services[target]; !exists {
-			return core.Critical, "the aliased service is not registered"
+			return model.Critical, "the aliased service is not registered"
 		}
 		followed = append(followed, n.statesOf(target)...)
 	}
-	followed = slices.DeleteFunc(followed, func(c core.CheckState) bool { return c.ID == r.check.ID })
+	followed = slices.DeleteFunc(followed, func(c model.CheckState) bool { return c.ID == r.check.ID })
 	result = model.Observation{Checks: followed}.Health()
 	return result, "the aliased checks are " + string(result)
 }
 
 // report takes in a result. The status in the catalog counts as an earlier one, so that a new leader keeps to the thresholds.
-func (p *Provider) report(t *term, r *runner, result core.Health, output string) error {
+func (p *Provider) report(t *term, r *runner, result model.Health, output string) error {
 	var have check
 	var isOurs, isStopped bool
 	p.locked(func() {
@@ -146,7 +145,7 @@ func (p *Provider) report(t *term, r *runner, result core.Health, output string)
 	if !isOurs || isStopped {
 		return nil
 	}
-	if r.streak == 0 && have.Status == core.Critical {
+	if r.streak == 0 && have.Status == model.Critical {
 		r.streak = -1
 	} else if r.streak == 0 {
 		r.streak = 1
@@ -163,14 +162,14 @@ func (p *Provider) report(t *term, r *runner, result core.Health, output string)
 }
 
 // find returns the runner's check with its service, unless either is no longer its source's.
-func (r *runner) find(n *node) (_ core.Service, _ check, isOurs bool) {
+func (r *runner) find(n *node) (_ model.Service, _ check, isOurs bool) {
 	key := keyOf(r.service.Namespace, r.service.ID)
 	s, c := n.services[key].Service, n.checks[key.With(r.check.ID)]
 	_, source := s.Owner()
 	return s, c, source == r.source && c.owner() == key && marks.CheckType(c.Notes) != "" && !n.hasAgent
 }
 
-func (p *Provider) setStatus(t *term, r *runner, status core.Health, output string) error {
+func (p *Provider) setStatus(t *term, r *runner, status model.Health, output string) error {
 	return p.submit(t.ctx, &job{
 		fence: t.fence, node: r.service.Node, service: keyOf(r.service.Namespace, r.service.ID),
 		draft: func(n *node) (draft, error) {

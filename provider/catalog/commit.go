@@ -7,7 +7,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 )
 
@@ -37,7 +36,7 @@ func (p *Provider) Commit(ctx context.Context, change model.CatalogChange) error
 		var t *term
 		p.locked(func() { t = p.source(change.Source).term })
 		if t == nil {
-			return fmt.Errorf("%w: this process does not lead source %q", core.ErrUnavailable, change.Source)
+			return fmt.Errorf("%w: this process does not lead source %q", model.ErrUnavailable, change.Source)
 		}
 		j.fence = t.fence
 	}
@@ -141,5 +140,5 @@ func refusal(what string) error {
 	if strings.Contains(what, "index is stale") {
 		return fmt.Errorf("%w, or the token cannot read all of the node: %s", model.ErrStale, what)
 	}
-	return fmt.Errorf("%w: %.500s", core.ErrRefused, what)
+	return fmt.Errorf("%w: %.500s", model.ErrRefused, what)
 }

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/marks"
 	"github.com/policy-registrar/registrar/internal/providertest"
@@ -36,7 +35,7 @@ const nodeName, sourceName = "Node-1", "files"
 
 var fingerprint = " " + marks.Fingerprint("ttl", "00")
 
-func (o oneNode) List(ctx context.Context) (listing core.Listing, _ error) {
+func (o oneNode) List(ctx context.Context) (listing model.Listing, _ error) {
 	o.lastRead = reading{} // what the suite sees comes from Consul
 	listed, err := o.Provider.List(ctx)
 	for _, n := range listed.Nodes {
@@ -51,20 +50,20 @@ func (o oneNode) List(ctx context.Context) (listing core.Listing, _ error) {
 	return listing, err
 }
 
-func (o oneNode) Get(ctx context.Context, _ core.Ref) (core.Listing, error) { return o.List(ctx) }
+func (o oneNode) Get(ctx context.Context, _ model.Ref) (model.Listing, error) { return o.List(ctx) }
 
-func (o oneNode) Checks(ctx context.Context) ([]core.CheckState, error) {
+func (o oneNode) Checks(ctx context.Context) ([]model.CheckState, error) {
 	listing, err := o.List(ctx)
 	return listing.Checks, err
 }
 
 // edit commits a change that starts as the service is registered.
-func (o oneNode) edit(ctx context.Context, ref core.Ref, edit func(*model.CatalogChange)) error {
+func (o oneNode) edit(ctx context.Context, ref model.Ref, edit func(*model.CatalogChange)) error {
 	n, err := o.Provider.Get(ctx, nodeName, ref)
 	if err != nil {
 		return err
 	}
-	change := model.CatalogChange{Source: sourceName, Node: core.Node{Name: nodeName}, Ref: ref}
+	change := model.CatalogChange{Source: sourceName, Node: model.Node{Name: nodeName}, Ref: ref}
 	for _, s := range n.Services {
 		change.Service, change.Revision = new(s.Service.AsSubmitted()), s.Revision
 	}
@@ -80,24 +79,24 @@ func (o oneNode) edit(ctx context.Context, ref core.Ref, edit func(*model.Catalo
 	return o.Commit(ctx, change)
 }
 
-func (o oneNode) Register(ctx context.Context, s core.Service) error {
+func (o oneNode) Register(ctx context.Context, s model.Service) error {
 	return o.edit(ctx, s.Ref(), func(c *model.CatalogChange) { c.Service = &s })
 }
 
-func (o oneNode) RegisterCheck(ctx context.Context, ref core.Ref, check core.Check) error {
-	return o.edit(ctx, ref, func(c *model.CatalogChange) { c.Service.Checks = []core.Check{check} })
+func (o oneNode) RegisterCheck(ctx context.Context, ref model.Ref, check model.Check) error {
+	return o.edit(ctx, ref, func(c *model.CatalogChange) { c.Service.Checks = []model.Check{check} })
 }
 
-func (o oneNode) Deregister(ctx context.Context, ref core.Ref) error {
+func (o oneNode) Deregister(ctx context.Context, ref model.Ref) error {
 	return o.edit(ctx, ref, func(c *model.CatalogChange) { c.Service = nil })
 }
 
-func (o oneNode) DeregisterCheck(ctx context.Context, ref core.Ref, id string) error {
+func (o oneNode) DeregisterCheck(ctx context.Context, ref model.Ref, id string) error {
 	return o.edit(ctx, ref, func(c *model.CatalogChange) { c.DropChecks = []string{id} })
 }
 
-func (o oneNode) Heartbeat(ctx context.Context, ref core.Ref, id string, status core.Health, output string) error {
-	r := &runner{source: sourceName, service: model.NewKey(nodeName, ref.Namespace, ref.ID), check: &core.Check{ID: id, Type: core.CheckTTL}}
+func (o oneNode) Heartbeat(ctx context.Context, ref model.Ref, id string, status model.Health, output string) error {
+	r := &runner{source: sourceName, service: model.NewKey(nodeName, ref.Namespace, ref.ID), check: &model.Check{ID: id, Type: model.CheckTTL}}
 	if _, _, isOurs := r.find(o.node(nodeName)); !isOurs {
 		return errors.New("there is no such check")
 	}

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
@@ -26,7 +26,7 @@ func TestTheLeaderAnswersAlthoughTheAgentAllowsStaleReads(t *testing.T) {
 		}
 	})
 	tagged := entry("db1", "db", idle("alive")) // a transaction would lose this, so its node is read again
-	tagged.Service.TaggedAddresses = map[string]core.TaggedAddress{"wan": {Address: "192.0.2.2"}}
+	tagged.Service.TaggedAddresses = map[string]model.TaggedAddress{"wan": {Address: "192.0.2.2"}}
 	l.converge("register /db1/db", tagged)
 	l.proxy.Drain()
 	for _, route := range []string{"catalog/services", "catalog/nodes", "catalog/node-services", "health/state", "health/node"} {

@@ -23,14 +23,14 @@ import (
 
 const owner, name = "externals", "catalog"
 
-var source = core.SourceInfo{Kind: "file", Name: "files"}
+var source = model.SourceInfo{Kind: "file", Name: "files"}
 
 // lab is a real agent behind a proxy, and the settings of the engines that a test makes.
 type lab struct {
 	*testing.T
 	agent  *testenv.Agent
 	proxy  *testenv.Proxy
-	token  core.Secret
+	token  model.Secret
 	engine core.Options
 	esm    bool
 }
@@ -50,12 +50,12 @@ func (l *lab) provider(opts catalog.Options) *catalog.Provider {
 	return catalog.New(agent, opts)
 }
 
-func (l *lab) newEngine(p *catalog.Provider, entries []core.Entry) *core.Engine {
+func (l *lab) newEngine(p *catalog.Provider, entries []model.Entry) *core.Engine {
 	opts := l.engine
-	opts.Owner, opts.Catalogs, opts.Observers, opts.Resync = owner, map[string]model.Catalog{name: p}, []core.Observer{p.Observer(name)}, 200*time.Millisecond
+	opts.Owner, opts.Catalogs, opts.Observers, opts.Resync = owner, map[string]model.Catalog{name: p}, []model.Observer{p.Observer(name)}, 200*time.Millisecond
 	e, err := core.NewEngine(opts)
 	testenv.Must(l, err)
-	testenv.Must(l, e.Publish(source, core.Snapshot{Entries: entries}))
+	testenv.Must(l, e.Publish(source, model.Snapshot{Entries: entries}))
 	return e
 }
 
@@ -76,7 +76,7 @@ func (l *lab) apply(entries ...core.Entry) string {
 
 func troubles(report model.Report) (lines []string) {
 	for _, s := range report.Services {
-		if s.State != core.StateSynced || s.Reason != "" {
+		if s.State != model.StateSynced || s.Reason != "" {
 			lines = append(lines, fmt.Sprintf("%s %s: %s", s.State, s.ScopedID(), s.Reason))
 		}
 	}
@@ -122,7 +122,7 @@ func (l *lab) run(candidate string, entries ...core.Entry) *process {
 func (p *process) leads() bool { return p.provider.Leadership(source.Name).Leading }
 
 func (l *lab) declare(p *process, entries ...core.Entry) {
-	testenv.Must(l, p.Publish(source, core.Snapshot{Entries: entries}))
+	testenv.Must(l, p.Publish(source, model.Snapshot{Entries: entries}))
 }
 
 func (l *lab) awaitTrouble(p *process, text string) {
@@ -137,15 +137,15 @@ func (l *lab) awaitTrouble(p *process, text string) {
 }
 
 // entry is a service on a node that has the address 192.0.2.1.
-func entry(node, id string, checks ...core.Check) core.Entry {
-	return core.Entry{
-		Provider: name, Origin: node + ".hcl", Node: &core.Node{Name: node, Address: "192.0.2.1"},
-		Service: core.Service{ID: id, Name: id, Port: 80, Checks: checks},
+func entry(node, id string, checks ...core.Check) model.Entry {
+	return model.Entry{
+		Provider: name, Origin: node + ".hcl", Node: &model.Node{Name: node, Address: "192.0.2.1"},
+		Service: model.Service{ID: id, Name: id, Port: 80, Checks: checks},
 	}
 }
 
 // idle is a check for tests that probe nothing.
-func idle(id string) core.Check { return core.Check{ID: id, TCP: "127.0.0.1:1", Interval: "24h"} }
+func idle(id string) model.Check { return model.Check{ID: id, TCP: "127.0.0.1:1", Interval: "24h"} }
 
 // register writes as Terraform or a script does.
 func (l *lab) register(r api.CatalogRegistration) {
@@ -209,8 +209,8 @@ func (l *lab) endpoint() *endpoint {
 	return e
 }
 
-func (e *endpoint) check(id string) core.Check {
-	return core.Check{ID: id, HTTP: e.url, Interval: "1s"}
+func (e *endpoint) check(id string) model.Check {
+	return model.Check{ID: id, HTTP: e.url, Interval: "1s"}
 }
 
 func (e *endpoint) fail() { e.failures.Store(1 << 30) }

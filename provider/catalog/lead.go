@@ -5,7 +5,6 @@ import (
 	"context"
 	"sync"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/support/election"
 )
@@ -14,7 +13,7 @@ import (
 type source struct {
 	name string
 	// checks has the definitions of each service's registered checks, on a standby too.
-	checks map[model.Key][]core.Check
+	checks map[model.Key][]model.Check
 	// election is nil outside Lead, and term unless this process leads.
 	election *election.Election
 	term     *term
@@ -33,7 +32,7 @@ type term struct {
 // source is called under the lock.
 func (p *Provider) source(name string) *source {
 	if p.sources[name] == nil {
-		p.sources[name] = &source{name: name, checks: map[model.Key][]core.Check{}}
+		p.sources[name] = &source{name: name, checks: map[model.Key][]model.Check{}}
 	}
 	return p.sources[name]
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/consulwire"
@@ -18,7 +17,7 @@ const agentCheck = "serfHealth"
 // node is what is known of one node, from reads and from the results of writes. It changes only
 // under both writeLock and mu, so either is enough to read it. Its keys name no node.
 type node struct {
-	core.Node
+	model.Node
 	// listed is its object in the catalog, or nil if it does not exist. A write replaces it whole.
 	listed   json.RawMessage
 	hasAgent bool
@@ -32,12 +31,12 @@ type node struct {
 }
 
 type check struct {
-	core.CheckState
+	model.CheckState
 	revision uint64
 }
 
 func newNode(name string) *node {
-	return &node{Node: core.Node{Name: name}, services: map[model.Key]model.CatalogService{}, checks: map[model.Key]check{}, checksOf: map[model.Key][]model.Key{}}
+	return &node{Node: model.Node{Name: name}, services: map[model.Key]model.CatalogService{}, checks: map[model.Key]check{}, checksOf: map[model.Key][]model.Key{}}
 }
 
 func keyOf(namespace, id string) model.Key { return model.NewKey("", namespace, id) }
@@ -49,7 +48,7 @@ func (n *node) setListed(listed json.RawMessage) error {
 	if err := json.Unmarshal(listed, &l); err != nil {
 		return fmt.Errorf("a node as Consul lists it: %w", err)
 	}
-	n.Node, n.listed = core.Node{Name: l.Node, Address: l.Address, Meta: l.Meta}, listed
+	n.Node, n.listed = model.Node{Name: l.Node, Address: l.Address, Meta: l.Meta}, listed
 	return nil
 }
 
@@ -111,7 +110,7 @@ func (c check) owner() model.Key {
 	return keyOf(c.Namespace, c.ServiceID)
 }
 
-func (n *node) statesOf(service model.Key) (states []core.CheckState) {
+func (n *node) statesOf(service model.Key) (states []model.CheckState) {
 	for _, key := range n.checksOf[service] {
 		states = append(states, n.checks[key].CheckState)
 	}
@@ -124,7 +123,7 @@ func (n *node) whole() model.CatalogNode {
 	if n.hasAgent {
 		return whole
 	}
-	whole.Services, whole.Checks = make([]model.CatalogService, 0, len(n.services)), make([]core.CheckState, 0, len(n.checks))
+	whole.Services, whole.Checks = make([]model.CatalogService, 0, len(n.services)), make([]model.CheckState, 0, len(n.checks))
 	for _, s := range n.services {
 		whole.Services = append(whole.Services, s)
 	}

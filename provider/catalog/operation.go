@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/consulwire"
@@ -39,7 +38,7 @@ func (f fence) operation() operation {
 }
 
 // setNode keeps whatever else the node has, since Consul replaces it whole.
-func setNode(n *node, want core.Node) operation {
+func setNode(n *node, want model.Node) operation {
 	body := object{"Node": want.Name}
 	if n.listed != nil {
 		_ = json.Unmarshal(n.listed, &body) // it has been decoded before
@@ -66,7 +65,7 @@ func setService(nodeName string, body object, revision uint64) operation {
 
 func deleteService(n *node, have model.CatalogService) operation {
 	s := have.Service
-	body := consulwire.CatalogBody(core.Service{ID: s.ID, Name: s.Name, Namespace: s.Namespace, Partition: s.Partition})
+	body := consulwire.CatalogBody(model.Service{ID: s.ID, Name: s.Name, Namespace: s.Namespace, Partition: s.Partition})
 	body["ModifyIndex"] = have.Revision
 	return operation{
 		body: jsontree.Raw(object{"Service": object{"Verb": "delete-cas", "Node": n.Name, "Service": body}}),
@@ -91,8 +90,8 @@ func (p *Provider) setCheck(body object, revision uint64) operation {
 	}
 }
 
-func deleteCheck(n *node, s core.Service, c check) operation {
-	body := consulwire.CatalogCheckBody(n.Name, s, core.CheckState{ID: c.ID, Name: c.Name})
+func deleteCheck(n *node, s model.Service, c check) operation {
+	body := consulwire.CatalogCheckBody(n.Name, s, model.CheckState{ID: c.ID, Name: c.Name})
 	body["ModifyIndex"] = c.revision
 	return operation{
 		body: jsontree.Raw(object{"Check": object{"Verb": "delete-cas", "Check": body}}),
@@ -106,7 +105,7 @@ func deleteCheck(n *node, s core.Service, c check) operation {
 // draft is a change as it applies to what is known of its node.
 type draft struct {
 	// node is what the node must become first, or nil.
-	node *core.Node
+	node *model.Node
 	// nodeName is spelt as the catalog has it, or will.
 	nodeName string
 	// service and checks are the bodies to write, each with the revision that it replaces.
@@ -143,7 +142,7 @@ func (p *Provider) draftOf(n *node, change model.CatalogChange) (d draft, _ erro
 	case want.Address != n.Address && n.Address != change.ListedAddress:
 		return d, fmt.Errorf("%w: node %q now has the address %q", model.ErrStale, n.Name, n.Address)
 	case want.Address == "" && s.Address == "" && s.SocketPath == "":
-		return d, fmt.Errorf("%w: neither the service nor its node %q has an address", core.ErrRefused, want.Name)
+		return d, fmt.Errorf("%w: neither the service nor its node %q has an address", model.ErrRefused, want.Name)
 	case n.listed == nil || !want.Equal(n.Node):
 		d.node = &want
 	}
@@ -154,10 +153,10 @@ func (p *Provider) draftOf(n *node, change model.CatalogChange) (d draft, _ erro
 			return d, fmt.Errorf("%w: check %q is now another's", model.ErrStale, c.ID)
 		}
 		// Consul replaces a check whole, so its status must be sent again.
-		state := core.CheckState{ID: c.ID, Name: c.Name, Type: c.Type, Notes: c.Notes, Status: cmp.Or(old.Status, c.Status, core.Critical), Output: old.Output}
+		state := model.CheckState{ID: c.ID, Name: c.Name, Type: c.Type, Notes: c.Notes, Status: cmp.Or(old.Status, c.Status, model.Critical), Output: old.Output}
 		body := consulwire.CatalogCheckBody(want.Name, s, state)
-		if p.opts.ESM && c.Type == core.CheckAlias {
-			return d, fmt.Errorf("%w: consul-esm cannot run the alias check %q", core.ErrRefused, c.ID)
+		if p.opts.ESM && c.Type == model.CheckAlias {
+			return d, fmt.Errorf("%w: consul-esm cannot run the alias check %q", model.ErrRefused, c.ID)
 		} else if p.opts.ESM {
 			body["Definition"] = consulwire.DefinitionBody(c)
 		}
@@ -168,7 +167,7 @@ func (p *Provider) draftOf(n *node, change model.CatalogChange) (d draft, _ erro
 			d.removals = append(d.removals, deleteCheck(n, s, old))
 		}
 	}
-	s.Checks, s.Weights = nil, cmp.Or(s.Weights, &core.Weights{Passing: 1, Warning: 1})
+	s.Checks, s.Weights = nil, cmp.Or(s.Weights, &model.Weights{Passing: 1, Warning: 1})
 	d.nodeName, d.service = want.Name, revised{consulwire.CatalogBody(s), have.Revision}
 	return d, nil
 }

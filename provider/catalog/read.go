@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 )
@@ -53,7 +52,7 @@ func (p *Provider) List(ctx context.Context) (listing model.CatalogListing, _ er
 }
 
 // Get implements [model.Catalog].
-func (p *Provider) Get(ctx context.Context, name string, service core.Ref) (found model.CatalogNode, _ error) {
+func (p *Provider) Get(ctx context.Context, name string, service model.Ref) (found model.CatalogNode, _ error) {
 	if p.isStale(name) {
 		if err := p.withWriteLock(ctx, func() error { return p.freshen(ctx, name) }); err != nil {
 			return found, err

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/consulwire"
@@ -93,10 +92,10 @@ func (p *Provider) refuseHiddenChecks(ctx context.Context, n *node, d draft) err
 	return nil
 }
 
-func (p *Provider) transactAlone(ctx context.Context, j *job, n *node, want *core.Node, operations []operation) error {
+func (p *Provider) transactAlone(ctx context.Context, j *job, n *node, want *model.Node, operations []operation) error {
 	t := newTransaction(nil)
 	if !t.add(j, n, want, operations) {
-		return fmt.Errorf("%w: it is too large for a transaction", core.ErrRefused)
+		return fmt.Errorf("%w: it is too large for a transaction", model.ErrRefused)
 	}
 	faults, err := p.send(ctx, t)
 	if err != nil {

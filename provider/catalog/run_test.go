@@ -8,7 +8,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/internal/testenv/modern"
@@ -21,7 +21,7 @@ func TestTheLeaderProbesAndWritesOnlyChanges(t *testing.T) {
 			target := l.endpoint()
 			check := target.check("alive")
 			check.Header = map[string][]string{"Authorization": {"Bearer hunter2-secret"}}
-			l.run("a", entry("n", "db", check), entry("n", "follower", core.Check{ID: "alias", AliasService: "db"}))
+			l.run("a", entry("n", "db", check), entry("n", "follower", model.Check{ID: "alias", AliasService: "db"}))
 			l.awaitStatus("n", "alias", "passing")
 			if c := l.check("n", "alive"); !strings.Contains(c.Output, "200 OK") || strings.Contains(c.Output, "hunter2") || c.Definition.Header != nil {
 				t.Errorf("the check is %+v", c)
@@ -86,11 +86,11 @@ func TestARetainedServiceIsStillProbedAndDriftIsRepaired(t *testing.T) {
 	target := l.endpoint()
 	db, web := entry("n", "db", target.check("alive")), entry("m", "web")
 	l.apply(db, web)
-	l.engine.Admitter = providertest.AdmitFunc(func(req core.Request) core.Decision {
+	l.engine.Admitter = providertest.AdmitFunc(func(req model.Request) model.Decision {
 		if req.Service.ID == "db" {
-			return core.Decision{Verdict: core.Deny, Denials: []core.Message{{Message: "no"}}}
+			return model.Decision{Verdict: model.Deny, Denials: []model.Message{{Message: "no"}}}
 		}
-		return core.Decision{Verdict: core.Allow, Service: req.Service}
+		return model.Decision{Verdict: model.Allow, Service: req.Service}
 	})
 	l.awaitTrouble(l.run("a", db, web), "retained /n/db")
 	l.awaitStatus("n", "alive", "passing")
@@ -104,8 +104,8 @@ func TestARetainedServiceIsStillProbedAndDriftIsRepaired(t *testing.T) {
 
 func TestADeposedLeaderWritesNothing(t *testing.T) {
 	proxy := entry("n", "new")
-	proxy.Service.Kind, proxy.Service.Proxy = "connect-proxy", &core.Proxy{DestinationServiceName: "db"}
-	for title, declared := range map[string]core.Entry{"by a transaction": entry("n", "new"), "by catalog/register": proxy} {
+	proxy.Service.Kind, proxy.Service.Proxy = "connect-proxy", &model.Proxy{DestinationServiceName: "db"}
+	for title, declared := range map[string]model.Entry{"by a transaction": entry("n", "new"), "by catalog/register": proxy} {
 		t.Run(title, func(t *testing.T) {
 			l := newLab(t, testenv.AgentOptions{})
 			a := l.run("a", entry("n", "db"))

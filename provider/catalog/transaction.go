@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 )
@@ -35,7 +34,7 @@ type entry struct {
 	jobs    []*job
 	isFence bool
 	// node is what it makes of its node, if it is about that.
-	node *core.Node
+	node *model.Node
 }
 
 func newTransaction(beside []*transaction) *transaction {
@@ -51,7 +50,7 @@ func (t *transaction) mustPrecede(j *job) bool {
 func (t *transaction) isFirstAndEmpty() bool { return len(t.beside)+len(t.jobs) == 0 }
 
 // add reports whether the job fits. want is what n must become first, or nil.
-func (t *transaction) add(j *job, n *node, want *core.Node, operations []operation) bool {
+func (t *transaction) add(j *job, n *node, want *model.Node, operations []operation) bool {
 	ofFence, ofNode := t.fences[j.fence], t.nodes[j.key().Node]
 	if j.isAlone && len(t.jobs) > 0 || want != nil && ofNode != nil && !want.Equal(*ofNode.node) {
 		return false
@@ -93,7 +92,7 @@ func (p *Provider) transact(ctx context.Context, t *transaction) (again []*job) 
 	faults, err := p.send(ctx, t)
 	for _, j := range t.jobs {
 		switch {
-		case errors.Is(err, core.ErrRefused) && len(t.jobs) > 1:
+		case errors.Is(err, model.ErrRefused) && len(t.jobs) > 1:
 			j.isAlone, again = true, append(again, j)
 		case err != nil:
 			j.done <- err
@@ -135,7 +134,7 @@ func (t *transaction) blame(failures []consulapi.Failure) map[*job]error {
 	for _, failed := range slices.Backward(failures) {
 		e, err := t.entries[failed.OpIndex], refusal(failed.What)
 		if e.isFence {
-			err = fmt.Errorf("%w: this process no longer leads: %s", core.ErrUnavailable, failed.What)
+			err = fmt.Errorf("%w: this process no longer leads: %s", model.ErrUnavailable, failed.What)
 		}
 		for _, j := range e.jobs {
 			faults[j] = err

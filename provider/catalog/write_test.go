@@ -11,7 +11,6 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
@@ -23,10 +22,10 @@ func TestEveryFieldArrivesAndRests(t *testing.T) {
 		t.Run(version, func(t *testing.T) {
 			l := newLab(t, testenv.AgentOptions{As: version})
 			plain, tagged, proxy := entry("DB1", "db", idle("alive")), entry("db2", "db", idle("alive"), idle("extra")), entry("db2", "db-proxy")
-			plain.Service.Tags, plain.Service.Meta, plain.Service.Weights = []string{"b", "a"}, map[string]string{"k": "v"}, &core.Weights{Passing: 5}
+			plain.Service.Tags, plain.Service.Meta, plain.Service.Weights = []string{"b", "a"}, map[string]string{"k": "v"}, &model.Weights{Passing: 5}
 			plain.Service.EnableTagOverride, plain.Node.Meta = true, map[string]string{"zone": "a"}
-			tagged.Service.TaggedAddresses = map[string]core.TaggedAddress{"wan": {Address: "192.0.2.2", Port: 81}}
-			proxy.Service.Kind, proxy.Service.Proxy = "connect-proxy", &core.Proxy{DestinationServiceName: "db", LocalServicePort: 80}
+			tagged.Service.TaggedAddresses = map[string]model.TaggedAddress{"wan": {Address: "192.0.2.2", Port: 81}}
+			proxy.Service.Kind, proxy.Service.Proxy = "connect-proxy", &model.Proxy{DestinationServiceName: "db", LocalServicePort: 80}
 			l.converge("register /db1/db\nregister /db2/db\nregister /db2/db-proxy", plain, tagged, proxy)
 			if n := l.node("db2"); n.Services["db"].TaggedAddresses["wan"].Port != 81 || n.Services["db-proxy"].Proxy.DestinationServiceName != "db" {
 				t.Errorf("what a transaction drops is lost: %+v", n.Services)
@@ -35,7 +34,7 @@ func TestEveryFieldArrivesAndRests(t *testing.T) {
 				t.Errorf("db1 is %+v with %+v", n.Node, n.Services["db"])
 			}
 
-			plain.Service.ID, plain.Service.Checks[0] = "DB", core.Check{ID: "alive", HTTP: "http://127.0.0.1:1", Interval: "24h"}
+			plain.Service.ID, plain.Service.Checks[0] = "DB", model.Check{ID: "alive", HTTP: "http://127.0.0.1:1", Interval: "24h"}
 			tagged.Service.Checks = tagged.Service.Checks[:1]
 			l.converge("update /db1/DB\nupdate /db2/db\nderegister /db2/db-proxy", plain, tagged)
 			if got := l.check("db2", "extra").Status; got != "absent" || len(l.node("db1").Services) != 1 {
@@ -64,16 +63,16 @@ func TestAFieldThatConsulDropsIsReported(t *testing.T) {
 		t.Skip("this agent knows the field")
 	}
 	db := entry("n", "db")
-	db.Service.Locality = &core.Locality{Region: "eu"}
+	db.Service.Locality = &model.Locality{Region: "eu"}
 	testenv.WantText(t, l.apply(db), "failing /n/db", "Locality")
 }
 
 func TestWritesShareTransactionsAndOneFailureStaysOne(t *testing.T) {
 	l := newLab(t, testenv.AgentOptions{ACLs: true})
-	l.token = core.Secret(l.agent.Token(t, "w", `node_prefix "" { policy = "write" }
+	l.token = model.Secret(l.agent.Token(t, "w", `node_prefix "" { policy = "write" }
 		service_prefix "" { policy = "write" }
 		service "s7" { policy = "read" }`).SecretID)
-	var entries []core.Entry
+	var entries []model.Entry
 	for i := range 600 {
 		entries = append(entries, entry(fmt.Sprint("n", i%30), fmt.Sprint("s", i), idle(fmt.Sprint("c", i))))
 	}
@@ -108,7 +107,7 @@ func TestAdoptionLosesNothing(t *testing.T) {
 			db := entry("n", "db", idle("db-alive"))
 			db.Node.Meta = map[string]string{"zone": "a"}
 			if lossy {
-				db.Service.TaggedAddresses = map[string]core.TaggedAddress{"wan": {Address: "192.0.2.2", Port: 81}}
+				db.Service.TaggedAddresses = map[string]model.TaggedAddress{"wan": {Address: "192.0.2.2", Port: 81}}
 			}
 			testenv.WantText(t, l.apply(db), "conflict /n/db", "--adopt")
 
@@ -210,7 +209,7 @@ func TestATokenThatSeesNothingDestroysNothing(t *testing.T) {
 	db := entry("n", "db")
 	l.converge("register /n/db", db)
 	before := l.node("n").Services["db"].ModifyIndex
-	l.token = core.Secret(l.agent.Token(t, "blind", `service_prefix "" { policy = "write" }`).SecretID)
+	l.token = model.Secret(l.agent.Token(t, "blind", `service_prefix "" { policy = "write" }`).SecretID)
 	db.Service.Port++
 	testenv.WantText(t, l.apply(db), "failing /n/db", "Permission denied")
 	if l.apply(); l.node("n").Services["db"].ModifyIndex != before {
@@ -224,12 +223,12 @@ func TestACheckThatTheTokenCannotSeeStaysWithItsService(t *testing.T) {
 		Node: "n", Address: "192.0.2.1", Service: &api.AgentService{Service: "hidden"},
 		Checks: api.HealthChecks{{CheckID: "alive", Name: "alive", ServiceID: "hidden", Status: "critical"}},
 	})
-	l.token = core.Secret(l.agent.Token(t, "narrow", `
+	l.token = model.Secret(l.agent.Token(t, "narrow", `
 		node "n" { policy = "write" }
 		service "db" { policy = "write" }
 		agent_prefix "" { policy = "read" }`).SecretID)
 	db := entry("n", "db", idle("own"), idle("alive"))
-	for _, db.Service.TaggedAddresses = range []map[string]core.TaggedAddress{nil, {"wan": {Address: "192.0.2.2", Port: 81}}} {
+	for _, db.Service.TaggedAddresses = range []map[string]model.TaggedAddress{nil, {"wan": {Address: "192.0.2.2", Port: 81}}} {
 		testenv.WantText(t, l.apply(db), "failing /n/db", "the token cannot read all of the node")
 		if c := l.check("n", "alive"); c.ServiceID != "hidden" {
 			t.Fatalf("the check is now %+v", c)
@@ -242,12 +241,12 @@ func TestACheckThatTheTokenCannotSeeStaysWithItsService(t *testing.T) {
 func TestANodeMovesOnlyWithAllThatUseItsAddress(t *testing.T) {
 	l := newLab(t, testenv.AgentOptions{})
 	var seen sync.Map
-	l.engine.Admitter = providertest.AdmitFunc(func(req core.Request) core.Decision {
+	l.engine.Admitter = providertest.AdmitFunc(func(req model.Request) model.Decision {
 		seen.Store(req.Service.ID, req.Environment.Node)
 		if req.Service.Address == "" && req.Environment.Node.Address == "203.0.113.1" {
-			return core.Decision{Verdict: core.Deny, Denials: []core.Message{{Message: "not there"}}}
+			return model.Decision{Verdict: model.Deny, Denials: []model.Message{{Message: "not there"}}}
 		}
-		return core.Decision{Verdict: core.Allow, Service: req.Service}
+		return model.Decision{Verdict: model.Allow, Service: req.Service}
 	})
 	borrows, own := entry("n", "borrows"), entry("n", "own")
 	own.Service.Address, own.Node = "192.0.2.7", borrows.Node
@@ -263,7 +262,7 @@ func TestANodeMovesOnlyWithAllThatUseItsAddress(t *testing.T) {
 	testenv.WantText(t, l.apply(borrows, own), `would also move the service "foreign"`)
 	own.Node.Address = ""
 	l.converge("", borrows, own)
-	if node, _ := seen.Load("borrows"); !node.(core.Node).Equal(core.Node{Name: "n", Datacenter: "dc1", Address: "192.0.2.2", Meta: map[string]string{"rack": "1"}}) {
+	if node, _ := seen.Load("borrows"); !node.(model.Node).Equal(model.Node{Name: "n", Datacenter: "dc1", Address: "192.0.2.2", Meta: map[string]string{"rack": "1"}}) {
 		t.Errorf("hooks saw the node %+v", node)
 	}
 }
@@ -277,13 +276,13 @@ func TestAServiceLeavesItsNodeOnlyOnceItIsOnTheNext(t *testing.T) {
 
 func TestWhatNeedsAnAgentIsRefused(t *testing.T) {
 	l := newLab(t, testenv.AgentOptions{})
-	for want, edit := range map[string]func(*core.Entry){
-		"only an agent expands a sidecar_service": func(e *core.Entry) { e.Service = e.Service.WithSidecar(&core.Service{}) },
-		"a ttl check needs an agent":              func(e *core.Entry) { e.Service.Checks = []core.Check{{TTL: "1m"}} },
-		"a token of its own":                      func(e *core.Entry) { e.Service.Token = "secret" },
-		"needs a node":                            func(e *core.Entry) { e.Node = nil },
-		"nor its node \"n\" has an address":       func(e *core.Entry) { e.Node.Address = "" },
-		"it is for the datacenter \"dc2\"":        func(e *core.Entry) { e.Node.Datacenter = "dc2" },
+	for want, edit := range map[string]func(*model.Entry){
+		"only an agent expands a sidecar_service": func(e *model.Entry) { e.Service = e.Service.WithSidecar(&model.Service{}) },
+		"a ttl check needs an agent":              func(e *model.Entry) { e.Service.Checks = []model.Check{{TTL: "1m"}} },
+		"a token of its own":                      func(e *model.Entry) { e.Service.Token = "secret" },
+		"needs a node":                            func(e *model.Entry) { e.Node = nil },
+		"nor its node \"n\" has an address":       func(e *model.Entry) { e.Node.Address = "" },
+		"it is for the datacenter \"dc2\"":        func(e *model.Entry) { e.Node.Datacenter = "dc2" },
 	} {
 		e := entry("n", "db")
 		edit(&e)
@@ -297,8 +296,8 @@ func TestWhatNeedsAnAgentIsRefused(t *testing.T) {
 func TestChecksPassToConsulESMAndBack(t *testing.T) {
 	l := newLab(t, testenv.AgentOptions{})
 	header := map[string][]string{"X-Key": {"k"}}
-	web := entry("n", "web", core.Check{ID: "http", HTTP: "http://127.0.0.1:1", Header: header, Interval: "24h", Status: core.Passing})
-	rpc := entry("n", "rpc", core.Check{ID: "grpc", GRPC: "127.0.0.1:1", Interval: "24h"})
+	web := entry("n", "web", model.Check{ID: "http", HTTP: "http://127.0.0.1:1", Header: header, Interval: "24h", Status: model.Passing})
+	rpc := entry("n", "rpc", model.Check{ID: "grpc", GRPC: "127.0.0.1:1", Interval: "24h"})
 	l.converge("register /n/rpc\nregister /n/web", web, rpc)
 	for _, l.esm = range []bool{true, false} {
 		l.converge("update /n/rpc\nupdate /n/web", web, rpc)

@@ -12,7 +12,7 @@ import (
 
 	"github.com/hashicorp/go-version"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/support/backoff"
 )
@@ -31,7 +31,7 @@ var refusalBackoff = backoff.Policy{First: 5 * time.Second, Limit: 5 * time.Minu
 
 // agent is what has been learnt about the agent.
 type agent struct {
-	node core.Node
+	node model.Node
 	// version is nil while unknown; the agent is then taken to be recent.
 	version    *version.Version
 	enterprise bool
@@ -46,7 +46,7 @@ type agent struct {
 
 func unknownAgent() agent {
 	host, _ := os.Hostname()
-	return agent{node: core.Node{Name: host}}
+	return agent{node: model.Node{Name: host}}
 }
 
 func (a agent) has(since *version.Version) bool {
@@ -74,9 +74,9 @@ func (p *Provider) known() agent {
 }
 
 // Known returns the environment as last learnt or stated, without asking the agent.
-func (p *Provider) Known() core.Environment {
+func (p *Provider) Known() model.Environment {
 	a := p.known()
-	env := core.Environment{Node: a.node}
+	env := model.Environment{Node: a.node}
 	if a.version != nil {
 		env.ConsulVersion = a.version.String()
 	}
@@ -90,8 +90,8 @@ func (p *Provider) HasNamespaces() bool { return p.known().enterprise }
 // ConnectionLimit returns the agent's http_max_conns_per_client, or 0 while it is unknown.
 func (p *Provider) ConnectionLimit() int { return p.known().connections }
 
-// Environment implements [core.Provider]. A token without agent:read is no error.
-func (p *Provider) Environment(ctx context.Context) (core.Environment, error) {
+// Environment implements [model.Provider]. A token without agent:read is no error.
+func (p *Provider) Environment(ctx context.Context) (model.Environment, error) {
 	err := p.learnAgent(ctx)
 	if err == nil {
 		err = p.learnNamespace(ctx)
@@ -119,7 +119,7 @@ func (p *Provider) learnAgent(ctx context.Context) error {
 	}
 	switch err := p.as("").ReadAgent(ctx, "self", &self); {
 	case err == nil:
-		a.node = core.Node{Name: self.Config.NodeName, Datacenter: self.Config.Datacenter, Meta: self.Meta, Address: self.Member.Addr}
+		a.node = model.Node{Name: self.Config.NodeName, Datacenter: self.Config.Datacenter, Meta: self.Meta, Address: self.Member.Addr}
 		a.refusals, a.partition, a.connections = 0, self.Config.Partition, self.DebugConfig.HTTPMaxConnsPerClient
 		scripts := self.DebugConfig.EnableRemoteScriptChecks
 		a.forbidsScripts = scripts != nil && !*scripts

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 )
@@ -22,11 +22,11 @@ const catalogConcurrency = 4
 // Instance is a service instance in the catalog. Consul does not return the
 // definitions of the checks that an agent runs.
 type Instance struct {
-	Node    core.Node
-	Service core.Service
-	Checks  []core.CheckState
+	Node    model.Node
+	Service model.Service
+	Checks  []model.CheckState
 	// Definitions are those of the checks that were written to the catalog with one.
-	Definitions []core.Check
+	Definitions []model.Check
 }
 
 // Catalog returns every instance in the datacenter that the token may see, in every namespace,
@@ -88,7 +88,7 @@ func (p *Provider) catalogNames(ctx context.Context) (names []catalogName, err e
 	}
 	for _, namespace := range namespaces {
 		var services map[string][]string
-		client := p.in(core.Ref{Namespace: namespace})
+		client := p.in(model.Ref{Namespace: namespace})
 		_, failure := client.Read(ctx, consulapi.Leader, "catalog/services", nil, &services)
 		if failure != nil && namespace != "" {
 			err = errors.Join(err, fmt.Errorf("namespace %q: %w", namespace, failure))
@@ -114,7 +114,7 @@ func (p *Provider) InstancesIn(ctx context.Context, namespace, name string) ([]I
 		Service consulwire.ListedService
 		Checks  []consulwire.DefinedCheck
 	}
-	client := p.in(core.Ref{Namespace: namespace})
+	client := p.in(model.Ref{Namespace: namespace})
 	if _, err := client.Read(ctx, consulapi.Stale, "health/service/"+name, nil, &entries); err != nil {
 		return nil, fmt.Errorf("service %q: %w", name, err)
 	}

@@ -16,7 +16,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/support/backoff"
 	"github.com/policy-registrar/registrar/internal/support/redact"
@@ -37,23 +37,23 @@ func (p *Provider) Call(
 // which lacks some check fields, sends others that old agents refuse, and takes no context on some calls.
 type caller struct {
 	p                    *Provider
-	token                core.Secret
+	token                model.Secret
 	namespace, partition string
 	// about is a service whose secrets an error may quote.
-	about core.Service
+	about model.Service
 }
 
 // in returns the client for a service's token, namespace and partition. Each defaults to the provider's.
-func (p *Provider) in(scope core.Ref) consulapi.Client { return p.writing(scope, core.Service{}) }
+func (p *Provider) in(scope model.Ref) consulapi.Client { return p.writing(scope, model.Service{}) }
 
 // writing is like in, for calls that carry the secrets of a service.
-func (p *Provider) writing(scope core.Ref, about core.Service) consulapi.Client {
+func (p *Provider) writing(scope model.Ref, about model.Service) consulapi.Client {
 	namespace, partition := p.scopeOf(scope.Namespace, scope.Partition)
 	return consulapi.Client{Consul: &caller{p, scope.Token, namespace, partition, about}}
 }
 
 // as returns the client for routes that are in no namespace. The token defaults to the provider's.
-func (p *Provider) as(token core.Secret) consulapi.Client {
+func (p *Provider) as(token model.Secret) consulapi.Client {
 	_, partition := p.scopeOf("", "")
 	return consulapi.Client{Consul: &caller{p: p, token: token, partition: partition}}
 }
@@ -76,7 +76,7 @@ func (c *caller) Call(ctx context.Context, method, path string, query url.Values
 	for failures := 1; ; failures++ {
 		req, err := consulapi.NewRequest(ctx, c.p.base, method, path, scoped, body)
 		if err != nil {
-			return nil, 0, fmt.Errorf("%w: %w", core.ErrRefused, err)
+			return nil, 0, fmt.Errorf("%w: %w", model.ErrRefused, err)
 		}
 		answer, index, err := c.send(req, path)
 		if !isRateLimit(err) || c.p.opts.Relay || !backoff.Sleep(ctx, rateLimitBackoff.After(failures)) {
@@ -102,7 +102,7 @@ func (c *caller) send(req *http.Request, path string) ([]byte, uint64, error) {
 	defer func() { _ = resp.Body.Close() }()
 	if resp.Header.Get(consulapi.GatewayHeader) != "" {
 		return nil, 0, fmt.Errorf("%w: %s is a registrar gateway; "+
-			"give the agent's own address, or hooks would run twice", core.ErrUnavailable, p.opts.Address)
+			"give the agent's own address, or hooks would run twice", model.ErrUnavailable, p.opts.Address)
 	}
 	body, err := io.ReadAll(resp.Body)
 	if err != nil {
@@ -137,7 +137,7 @@ func (p *Provider) transportError(err error) error {
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
 	case isOp && (op.Op == "dial" || op.Op == "remote error") || untrusted:
-		return fmt.Errorf("Consul at %s is %w: %w", p.opts.Address, core.ErrUnavailable, err)
+		return fmt.Errorf("Consul at %s is %w: %w", p.opts.Address, model.ErrUnavailable, err)
 	case errors.Is(err, context.DeadlineExceeded):
 		return fmt.Errorf("Consul at %s did not answer within the limit (consul.timeout) of %s", p.opts.Address, p.opts.Timeout)
 	}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 const defaultTimeout = 15 * time.Second
@@ -22,10 +22,10 @@ type Options struct {
 	// HTTPS chooses TLS for an address without a scheme.
 	HTTPS bool
 	// TokenFile wins over Token.
-	Token     core.Secret
+	Token     model.Secret
 	TokenFile string
 	// BasicAuth is "user:password", for a proxy in front of the agent.
-	BasicAuth core.Secret
+	BasicAuth model.Secret
 
 	CAFile, CAPath     string
 	CertFile, KeyFile  string
@@ -45,9 +45,9 @@ type Options struct {
 // WithEnvironment returns o with the CONSUL_* variables of Consul's own CLI laid over it.
 func (o Options) WithEnvironment() (Options, error) {
 	if token := os.Getenv(api.HTTPTokenEnvName); token != "" {
-		o.Token, o.TokenFile = core.Secret(token), ""
+		o.Token, o.TokenFile = model.Secret(token), ""
 	}
-	o.BasicAuth = cmp.Or(core.Secret(os.Getenv(api.HTTPAuthEnvName)), o.BasicAuth)
+	o.BasicAuth = cmp.Or(model.Secret(os.Getenv(api.HTTPAuthEnvName)), o.BasicAuth)
 	for name, field := range map[string]*string{
 		api.HTTPAddrEnvName: &o.Address, api.HTTPTokenFileEnvName: &o.TokenFile,
 		api.HTTPCAFile: &o.CAFile, api.HTTPCAPath: &o.CAPath, api.HTTPClientCert: &o.CertFile, api.HTTPClientKey: &o.KeyFile,

@@ -12,12 +12,11 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 )
 
-// Provider is a [core.Provider], a [core.HealthProvider] and a [model.CatalogProvider].
+// Provider is a [model.Provider], a [model.HealthProvider] and a [model.CatalogProvider].
 type Provider struct {
 	opts      Options
 	base      *url.URL
@@ -40,8 +39,8 @@ type Provider struct {
 }
 
 var (
-	_ core.Provider         = (*Provider)(nil)
-	_ core.HealthProvider   = (*Provider)(nil)
+	_ model.Provider        = (*Provider)(nil)
+	_ model.HealthProvider  = (*Provider)(nil)
 	_ model.CatalogProvider = (*Provider)(nil)
 )
 

@@ -15,6 +15,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -49,8 +50,8 @@ func newLab(t *testing.T, opts testenv.AgentOptions) *lab {
 }
 
 // service reads the fields of a service named web, in which TARGET is the lab's server.
-func (l *lab) service(fields string) core.Service {
-	s := core.Service{Name: "web"}
+func (l *lab) service(fields string) model.Service {
+	s := model.Service{Name: "web"}
 	testenv.Must(l, json.Unmarshal([]byte("{"+strings.ReplaceAll(fields, "TARGET", l.target)+"}"), &s))
 	return s
 }
@@ -61,7 +62,7 @@ func (l *lab) converge(services ...core.Service) {
 	for _, wantWrites := range []bool{true, false} {
 		l.proxy.Reset()
 		report := providertest.Apply(l, l.provider, core.Options{}, services...)
-		if i := slices.IndexFunc(report.Services, func(s core.Status) bool { return s.State != core.StateSynced }); i >= 0 {
+		if i := slices.IndexFunc(report.Services, func(s model.Status) bool { return s.State != model.StateSynced }); i >= 0 {
 			l.Fatalf("%+v", report.Services[i])
 		}
 		if writes := l.proxy.Calls("PUT"); len(writes) > 0 != wantWrites {
@@ -86,7 +87,7 @@ func TestConformance(t *testing.T) {
 			}
 			if opts.TLS != nil {
 				settings.Address = agent.TLSAddress
-				if _, err := connect(t, settings).List(t.Context()); !errors.Is(err, core.ErrUnavailable) {
+				if _, err := connect(t, settings).List(t.Context()); !errors.Is(err, model.ErrUnavailable) {
 					t.Errorf("without the authority: %v", err)
 				}
 				settings.CAFile = certificates.CA
@@ -267,7 +268,7 @@ func TestPerServiceTokens(t *testing.T) {
 	l := newLab(t, testenv.AgentOptions{ACLs: true}) // the provider has no token, so its listings are empty
 	web := l.service(`"checks":[{"ttl":"1h"}]`)
 	for _, name := range []string{"first", "rotated"} {
-		web.Token = core.Secret(l.agent.Token(t, name, `service "web" { policy = "write" }`).SecretID)
+		web.Token = model.Secret(l.agent.Token(t, name, `service "web" { policy = "write" }`).SecretID)
 		l.converge(web)
 	}
 	other := l.service(`"name":"db"`)
@@ -298,8 +299,8 @@ func TestErrorsSayWhetherTheWriteMayHaveApplied(t *testing.T) {
 		if want == "consul.timeout" {
 			p = quick
 		}
-		err := p.Deregister(t.Context(), core.Ref{ID: "web"})
-		if testenv.WantError(t, err, want); errors.Is(err, core.ErrRefused) != c.refused || errors.Is(err, core.ErrUnavailable) != c.unavailable {
+		err := p.Deregister(t.Context(), model.Ref{ID: "web"})
+		if testenv.WantError(t, err, want); errors.Is(err, model.ErrRefused) != c.refused || errors.Is(err, model.ErrUnavailable) != c.unavailable {
 			t.Errorf("%v is of the wrong class", err)
 		}
 	}

@@ -14,7 +14,6 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/marks"
@@ -23,13 +22,13 @@ import (
 
 // credentials are what the options' files held when they were last taken in.
 type credentials struct {
-	token core.Secret
+	token model.Secret
 	tls   *tls.Config
 	// tlsFiles is a digest of the files behind tls.
 	tlsFiles string
 }
 
-func (o Options) token() (core.Secret, error) {
+func (o Options) token() (model.Secret, error) {
 	if o.TokenFile == "" {
 		return o.Token, nil
 	}
@@ -41,7 +40,7 @@ func (o Options) token() (core.Secret, error) {
 	if token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return "", fmt.Errorf("the Consul token: %s must hold one token and nothing else", o.TokenFile)
 	}
-	return core.Secret(token), nil
+	return model.Secret(token), nil
 }
 
 func (o Options) tlsConfig() (*tls.Config, error) {
@@ -107,7 +106,7 @@ func (p *Provider) rotateTLS(ctx context.Context) (changed bool, err error) {
 	trial.credentials.Store(&next)
 	trial.transport = trial.newTransport()
 	defer trial.Close()
-	err = trial.in(core.Ref{}).ReadAgent(ctx, "health/service/id/"+marks.Prefix+"trial", nil)
+	err = trial.in(model.Ref{}).ReadAgent(ctx, "health/service/id/"+marks.Prefix+"trial", nil)
 	if err != nil && consulapi.Status(err) == 0 {
 		return false, fmt.Errorf("the new TLS files for Consul do not work: %w", err)
 	}
@@ -142,14 +141,14 @@ func (p *Provider) TakeOver(ctx context.Context, previous *Provider) (newToken b
 		p.agent.enterprise, p.agent.namespace = true, before.namespace // which tryToken holds the new token to
 		p.mu.Unlock()
 	}
-	if err := p.tryToken(ctx, token, old); errors.Is(err, core.ErrRefused) {
+	if err := p.tryToken(ctx, token, old); errors.Is(err, model.ErrRefused) {
 		return false, err
 	}
 	return token != old, nil
 }
 
 // tryToken refuses a token that is unknown, or could not carry on where a working one leaves off.
-func (p *Provider) tryToken(ctx context.Context, token, old core.Secret) error {
+func (p *Provider) tryToken(ctx context.Context, token, old model.Secret) error {
 	namespaces := p.everyNamespace(ctx)
 	if _, err := p.checks(ctx, token, namespaces); err != nil {
 		return err
@@ -170,21 +169,21 @@ func (p *Provider) tryToken(ctx context.Context, token, old core.Secret) error {
 		if had[r] && err != nil {
 			return err
 		} else if had[r] && !has[r] {
-			return fmt.Errorf("%w: it cannot write service %q, as the one in force can", core.ErrRefused, r.Segment)
+			return fmt.Errorf("%w: it cannot write service %q, as the one in force can", model.ErrRefused, r.Segment)
 		}
 	}
 	return nil
 }
 
 // keepsNamespace refuses a token that would move every service that names no namespace.
-func (p *Provider) keepsNamespace(ctx context.Context, token, old core.Secret) error {
+func (p *Provider) keepsNamespace(ctx context.Context, token, old model.Secret) error {
 	before := p.known().namespace
 	if token == old || before == "" || p.opts.Namespace != "" {
 		return nil
 	}
 	after, err := p.namespaceOf(ctx, token)
 	if err == nil && after != before {
-		return fmt.Errorf("%w: it is of the namespace %q, not %q, so services would move; set consul.namespace to the one that you mean", core.ErrRefused, after, before)
+		return fmt.Errorf("%w: it is of the namespace %q, not %q, so services would move; set consul.namespace to the one that you mean", model.ErrRefused, after, before)
 	}
 	return err
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -18,7 +19,7 @@ func TestATokenThatWouldNotDoIsNotTakenIn(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "token")
 	testenv.WriteFile(t, file, agent.Token(t, "old", writeServices).SecretID)
 	p := connect(t, consul.Options{Address: agent.Address, TokenFile: file})
-	providertest.Apply(t, p, core.Options{}, core.Service{Name: "web"})
+	providertest.Apply(t, p, core.Options{}, model.Service{Name: "web"})
 
 	for content, want := range map[string]string{
 		"":                                     "one token",
@@ -34,7 +35,7 @@ func TestATokenThatWouldNotDoIsNotTakenIn(t *testing.T) {
 			testenv.WantError(t, err, want)
 			next.Close()
 		}
-		if rotation.Token || p.Register(t.Context(), core.Service{ID: "probe", Name: "probe"}) != nil {
+		if rotation.Token || p.Register(t.Context(), model.Service{ID: "probe", Name: "probe"}) != nil {
 			t.Errorf("after %q the old token is not in force", content)
 		}
 	}
@@ -52,8 +53,8 @@ func TestATokenThatCannotSeeTheCatalogIsNotToldThatItIsEmpty(t *testing.T) {
 	for name, test := range map[string]struct{ rules, lacks string }{
 		"a": {writeServices, "agent:read"}, "b": {writeServices + readAgent, "node:read"}, "c": {writeServices + readAgent + readNode, ""},
 	} {
-		p := connect(t, consul.Options{Address: agent.Address, Token: core.Secret(agent.Token(t, name, test.rules).SecretID)})
-		testenv.Must(t, p.Register(t.Context(), core.Service{ID: "web", Name: "web"}))
+		p := connect(t, consul.Options{Address: agent.Address, Token: model.Secret(agent.Token(t, name, test.rules).SecretID)})
+		testenv.Must(t, p.Register(t.Context(), model.Service{ID: "web", Name: "web"}))
 		_, err := p.Environment(t.Context())
 		testenv.Must(t, err)
 		listing, err := p.Published(t.Context())
@@ -77,6 +78,6 @@ func TestAnAgentThatCannotResolveTheTokenIsNotTakenForEmpty(t *testing.T) {
 		_, err := cluster.Client.Agent().Services()
 		return err == nil
 	})
-	_, err := connect(t, consul.Options{Address: cluster.Client.Address, Token: core.Secret(token.SecretID)}).List(t.Context())
+	_, err := connect(t, consul.Options{Address: cluster.Client.Address, Token: model.Secret(token.SecretID)}).List(t.Context())
 	testenv.WantError(t, err, "may be hiding")
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -59,7 +60,7 @@ func TestAnEmptyListingUnderARevokedTokenDoesNotCount(t *testing.T) {
 		}
 	})
 	list := func(secret string) error {
-		_, err := connect(t, consul.Options{Address: proxy.Address, Token: core.Secret(secret)}).List(t.Context())
+		_, err := connect(t, consul.Options{Address: proxy.Address, Token: model.Secret(secret)}).List(t.Context())
 		return err
 	}
 	testenv.Must(t, list(token.SecretID))
@@ -74,7 +75,7 @@ func TestNothingIsRegisteredOnTheStrengthOfAListingThatHidEverything(t *testing.
 	agent := testenv.Consul(t, testenv.AgentOptions{ACLs: true})
 	testenv.Must(t, agent.Agent().ServiceRegister(&api.AgentServiceRegistration{Name: "Twin"}))
 	proxy := testenv.NewProxy(t, agent)
-	provider := connect(t, consul.Options{Address: proxy.Address, Token: core.Secret(agent.Token(t, "writer", writeServices).SecretID)})
+	provider := connect(t, consul.Options{Address: proxy.Address, Token: model.Secret(agent.Token(t, "writer", writeServices).SecretID)})
 	for _, recoversAt := range []string{"/v1/agent/service/register", "/v1/internal/acl/authorize"} {
 		var sees atomic.Bool
 		proxy.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) { // as if it had cached that the token may do nothing
@@ -86,7 +87,7 @@ func TestNothingIsRegisteredOnTheStrengthOfAListingThatHidEverything(t *testing.
 			}
 			agent.ServeHTTP(w, r)
 		})
-		providertest.Apply(t, provider, core.Options{}, core.Service{Name: "twin"})
+		providertest.Apply(t, provider, core.Options{}, model.Service{Name: "twin"})
 		if writes := proxy.Calls("PUT"); len(writes) > 0 {
 			t.Fatalf("an agent that recovers at %s got %q", recoversAt, writes)
 		}
@@ -113,7 +114,7 @@ func TestARateLimitDoesNotVouchForAnEmptyListing(t *testing.T) {
 	}
 	for status, passes := range map[int]bool{http.StatusTooManyRequests: false, http.StatusBadRequest: false, http.StatusNotFound: true} {
 		answer("/v1/internal/acl/authorize", status)
-		if err := provider.ConfirmToken(t.Context(), core.Service{Name: "web"}); (err == nil) != passes {
+		if err := provider.ConfirmToken(t.Context(), model.Service{Name: "web"}); (err == nil) != passes {
 			t.Errorf("after a %d the error is %v", status, err)
 		}
 	}

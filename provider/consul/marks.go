@@ -5,12 +5,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/marks"
 )
 
 // marksToTags moves registrar's marks from the meta, which old agents drop, to the tags.
-func marksToTags(s core.Service) core.Service {
+func marksToTags(s model.Service) model.Service {
 	s.Tags, s.Meta = slices.Clone(s.Tags), maps.Clone(s.Meta)
 	for _, name := range slices.Sorted(maps.Keys(s.Meta)) {
 		if marks.IsKey(name) {
@@ -21,7 +21,7 @@ func marksToTags(s core.Service) core.Service {
 	return s
 }
 
-func marksFromTags(s core.Service) core.Service {
+func marksFromTags(s model.Service) model.Service {
 	meta := map[string]string{}
 	maps.Copy(meta, s.Meta)
 	s.Meta = meta

@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/internal/testenv/modern"
@@ -29,9 +30,9 @@ func onEachModernVersion(t *testing.T, test func(l *lab)) {
 }
 
 // run keeps an engine running on some services until the test ends.
-func (l *lab) run(admitter core.Admitter, services ...core.Service) *core.Engine {
+func (l *lab) run(admitter model.Admitter, services ...core.Service) *core.Engine {
 	engine, err := core.NewEngine(core.Options{
-		Providers: map[string]core.Provider{core.DefaultProvider: l.provider}, Admitter: admitter, Resync: 20 * time.Millisecond,
+		Providers: map[string]model.Provider{core.DefaultProvider: l.provider}, Admitter: admitter, Resync: 20 * time.Millisecond,
 	})
 	testenv.Must(l, err)
 	declare(l.T, engine, services...)
@@ -43,7 +44,7 @@ func (l *lab) run(admitter core.Admitter, services ...core.Service) *core.Engine
 }
 
 func declare(t *testing.T, engine *core.Engine, services ...core.Service) {
-	testenv.Must(t, engine.Publish(core.SourceInfo{Kind: "file", Name: "files"}, providertest.Snapshot(services...)))
+	testenv.Must(t, engine.Publish(model.SourceInfo{Kind: "file", Name: "files"}, providertest.Snapshot(services...)))
 }
 
 // awaitStates waits until the engine has exactly these, each as "ID state".
@@ -86,7 +87,7 @@ func (l *lab) setCentralDefaults() {
 func TestRecentAgentsGetNoWritesAtRest(t *testing.T) {
 	onEachModernVersion(t, func(l *lab) {
 		l.setCentralDefaults()
-		services := []core.Service{
+		services := []model.Service{
 			l.service(`"port":80,"checks":[{"ttl":"1h"}],"connect":{"sidecar_service":{"checks":[{"ttl":"1h"}],"proxy":{"mode":"transparent",
 				"upstreams":[{"destination_name":"db","local_bind_port":9,"config":{"mesh_gateway":{"mode":"remote"},"connect_timeout_ms":5}}]}}}`),
 			l.service(`"name":"x-api","kind":"api-gateway"`),
@@ -111,7 +112,7 @@ func TestRecentAgentsGetNoWritesAtRest(t *testing.T) {
 		// The catalog check reports only a difference that has lasted, so compare as it does.
 		testenv.Eventually(l, "the catalog has the agent's ports", func() bool {
 			published, err := l.provider.Published(l.Context())
-			return err == nil && len(published.Services) == len(services)+2 && !slices.ContainsFunc(published.Services, func(s core.Service) bool {
+			return err == nil && len(published.Services) == len(services)+2 && !slices.ContainsFunc(published.Services, func(s model.Service) bool {
 				observed, _ := engine.ObservedIn(s.ScopedID())
 				return s.ID != "consul" && observed.Service.Port != s.Port
 			})
@@ -154,8 +155,8 @@ func TestARateLimitThatLastsIsReportedInItsOwnWords(t *testing.T) {
 		t.Skip("only a played agent can be told to limit its callers")
 	}
 	agent.Played.Limit(slices.Repeat([]int{http.StatusTooManyRequests}, 100)...)
-	_, err := connect(t, consul.Options{Address: agent.Address, Timeout: 300 * time.Millisecond}).Get(t.Context(), core.Ref{ID: "web"})
-	if !errors.Is(err, core.ErrRefused) || !strings.Contains(err.Error(), "429: rate limit exceeded") {
+	_, err := connect(t, consul.Options{Address: agent.Address, Timeout: 300 * time.Millisecond}).Get(t.Context(), model.Ref{ID: "web"})
+	if !errors.Is(err, model.ErrRefused) || !strings.Contains(err.Error(), "429: rate limit exceeded") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -11,7 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 )
@@ -78,7 +77,7 @@ func (p *Provider) learnNamespace(ctx context.Context) error {
 	return nil
 }
 
-func (p *Provider) namespaceOf(ctx context.Context, token core.Secret) (string, error) {
+func (p *Provider) namespaceOf(ctx context.Context, token model.Secret) (string, error) {
 	if token == "" {
 		return model.DefaultScope, nil
 	}

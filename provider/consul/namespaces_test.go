@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/internal/testenv/modern"
@@ -61,16 +62,16 @@ func TestOneIDInSeveralNamespaces(t *testing.T) {
 
 func TestAServiceLeavesItsNamespaceOnlyOnceItIsInTheNext(t *testing.T) {
 	l := newEnterpriseLab(t, false)
-	engine := l.run(providertest.AdmitFunc(func(req core.Request) core.Decision {
-		s, verdict := req.Service, core.Allow
+	engine := l.run(providertest.AdmitFunc(func(req model.Request) model.Decision {
+		s, verdict := req.Service, model.Allow
 		if len(s.Tags) > 0 {
 			s = s.WithSidecar(nil)
 			s.Namespace = s.Tags[0]
 		}
 		if s.Namespace == "test" {
-			verdict = core.Deny
+			verdict = model.Deny
 		}
-		return core.Decision{Verdict: verdict, Service: s}
+		return model.Decision{Verdict: verdict, Service: s}
 	}), l.service(`"port":1`))
 	awaitStates(t, engine, "web synced")
 	for _, denied := range []string{`"namespace":"test"`, `"tags":["test"]`} {
@@ -96,8 +97,8 @@ func TestServicesGoToTheNamespaceOfTheToken(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "token")
 	testenv.WriteFile(t, file, l.agent.TokenIn(t, "prod", "prod", writeAll).SecretID) // without agent:read
 	l.provider = connect(t, consul.Options{Address: l.proxy.Address, TokenFile: file})
-	onlyProd := providertest.AdmitFunc(func(req core.Request) core.Decision {
-		return core.Decision{Verdict: map[bool]core.Verdict{true: core.Allow, false: core.Deny}[req.Service.Namespace == "prod"], Service: req.Service}
+	onlyProd := providertest.AdmitFunc(func(req model.Request) model.Decision {
+		return model.Decision{Verdict: map[bool]model.Verdict{true: model.Allow, false: model.Deny}[req.Service.Namespace == "prod"], Service: req.Service}
 	})
 	awaitStates(t, l.run(onlyProd, l.service(`"port":1`)), "prod/web synced")
 	l.wantPorts("web", map[string]int{"prod": 1})
@@ -112,7 +113,7 @@ func TestAConfiguredNamespaceComesBeforeThatOfAnyToken(t *testing.T) {
 	l := newEnterpriseLab(t, true)
 	l.provider = connect(t, consul.Options{Address: l.proxy.Address, Namespace: "test", Token: testenv.RootToken})
 	private := l.service(`"name":"db","port":2,"namespace":"prod"`)
-	private.Token = core.Secret(l.agent.TokenIn(t, "prod", "prod", writeAll).SecretID)
+	private.Token = model.Secret(l.agent.TokenIn(t, "prod", "prod", writeAll).SecretID)
 	l.converge(l.service(`"port":1`), l.service(`"port":3,"namespace":"default"`), private)
 	l.wantPorts("web", map[string]int{"test": 1, "default": 3})
 	l.wantPorts("db", map[string]int{"prod": 2})
@@ -120,7 +121,7 @@ func TestAConfiguredNamespaceComesBeforeThatOfAnyToken(t *testing.T) {
 
 func TestNothingIsWrittenWhileTheTokensNamespaceIsUnknown(t *testing.T) {
 	l := newEnterpriseLab(t, true)
-	l.provider = connect(t, consul.Options{Address: l.proxy.Address, Token: core.Secret(l.agent.TokenIn(t, "prod", "prod", writeAll).SecretID)})
+	l.provider = connect(t, consul.Options{Address: l.proxy.Address, Token: model.Secret(l.agent.TokenIn(t, "prod", "prod", writeAll).SecretID)})
 	l.proxy.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
 		if strings.HasPrefix(r.URL.Path, "/v1/acl/") {
 			http.Error(w, "No known Consul servers", http.StatusInternalServerError)

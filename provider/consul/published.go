@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 )
@@ -22,7 +22,7 @@ func (e lacksRight) Error() string { return "the token lacks " + string(e) }
 func (lacksRight) Unwrap() error { return errors.ErrUnsupported }
 
 // Published implements [model.CatalogProvider], for the node that Environment has learnt. Any server may answer.
-func (p *Provider) Published(ctx context.Context) (listing core.Listing, err error) {
+func (p *Provider) Published(ctx context.Context) (listing model.Listing, err error) {
 	a := p.known()
 	if a.node.Datacenter == "" {
 		return listing, lacksRight("agent:read")
@@ -48,7 +48,7 @@ func (p *Provider) Published(ctx context.Context) (listing core.Listing, err err
 	}
 	for namespace := range namespaces { // this route is not known to take a wildcard
 		var checks []consulwire.ListedCheck
-		client := p.in(core.Ref{Namespace: namespace})
+		client := p.in(model.Ref{Namespace: namespace})
 		if _, err := client.Read(ctx, consulapi.Stale, "health/node/"+a.node.Name, nil, &checks); err != nil {
 			return listing, err
 		}
@@ -61,7 +61,7 @@ func (p *Provider) Published(ctx context.Context) (listing core.Listing, err err
 
 // Retract implements [model.CatalogProvider]. Before 1.15 an agent removes a service from
 // the catalog with the token that registered it, and for ever in vain if that is gone.
-func (p *Provider) Retract(ctx context.Context, service core.Ref, checkID string) error {
+func (p *Provider) Retract(ctx context.Context, service model.Ref, checkID string) error {
 	body := map[string]string{"Node": p.known().node.Name, "ServiceID": service.ID}
 	if checkID != "" { // with a service's ID beside it, the whole service would go
 		body = map[string]string{"Node": body["Node"], "CheckID": checkID}
@@ -75,7 +75,7 @@ func (p *Provider) servicesOf(ctx context.Context, a agent) (_ []consulwire.List
 			Node     *struct{}
 			Services []consulwire.ListedService
 		}
-		var scope core.Ref
+		var scope model.Ref
 		if a.enterprise {
 			scope.Namespace = "*"
 		}
@@ -86,6 +86,6 @@ func (p *Provider) servicesOf(ctx context.Context, a agent) (_ []consulwire.List
 		Node     *struct{}
 		Services map[string]consulwire.ListedService
 	}
-	_, err = p.in(core.Ref{}).Read(ctx, consulapi.Stale, "catalog/node/"+a.node.Name, nil, &answer)
+	_, err = p.in(model.Ref{}).Read(ctx, consulapi.Stale, "catalog/node/"+a.node.Name, nil, &answer)
 	return slices.Collect(maps.Values(answer.Services)), answer.Node != nil, err
 }

@@ -10,14 +10,14 @@ import (
 	"slices"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 )
 
-// List implements [core.Provider]. The services share their tags, maps and pointers
+// List implements [model.Provider]. The services share their tags, maps and pointers
 // with later listings, so a caller must copy what it changes.
-func (p *Provider) List(ctx context.Context) (core.Listing, error) {
+func (p *Provider) List(ctx context.Context) (model.Listing, error) {
 	began := time.Now()
 	listing, err := p.list(ctx, "", p.everyNamespace(ctx))
 	// The servers may go between the call for the services and that for the checks.
@@ -42,7 +42,7 @@ func (p *Provider) wantServers(ctx context.Context) error {
 	_, err := p.as("").Self(ctx, consulapi.Leader)
 	p.hasACLs.Store(!consulapi.ACLsOff(err))
 	isUnknown := isUnknownToken(err) && p.credentials.Load().token != ""
-	isRefused := consulapi.Status(err) != 0 && errors.Is(err, core.ErrRefused)
+	isRefused := consulapi.Status(err) != 0 && errors.Is(err, model.ErrRefused)
 	if err == nil || isRefused && !isUnknown && !isRateLimit(err) {
 		return nil
 	}
@@ -52,7 +52,7 @@ func (p *Provider) wantServers(ctx context.Context) error {
 // ConfirmToken fails unless the agent now lets the provider's token register a service. An agent that has
 // failed to resolve a token hides everything from it until its cache expires, leader or not. So an empty
 // listing is sure only if it began after this.
-func (p *Provider) ConfirmToken(ctx context.Context, s core.Service) error {
+func (p *Provider) ConfirmToken(ctx context.Context, s model.Service) error {
 	if !p.hasACLs.Load() {
 		return nil
 	}
@@ -66,14 +66,14 @@ func (p *Provider) ConfirmToken(ctx context.Context, s core.Service) error {
 	return err
 }
 
-func (p *Provider) rightToWrite(s core.Service) consulapi.Right {
+func (p *Provider) rightToWrite(s model.Service) consulapi.Right {
 	write := consulapi.Right{Resource: "service", Segment: s.Name, Access: "write"}
 	write.Namespace, write.Partition = p.scopeOf(s.Namespace, s.Partition)
 	return write
 }
 
 // list reads some namespaces with a token, or with none the provider's.
-func (p *Provider) list(ctx context.Context, token core.Secret, namespaces []string) (listing core.Listing, err error) {
+func (p *Provider) list(ctx context.Context, token model.Secret, namespaces []string) (listing model.Listing, err error) {
 	if listing.Services, err = p.services(ctx, token, namespaces); err != nil {
 		return listing, err
 	}
@@ -88,14 +88,14 @@ func (p *Provider) list(ctx context.Context, token core.Secret, namespaces []str
 type decodedServices struct {
 	digest   [sha256.Size]byte
 	withMeta bool
-	services []core.Service
+	services []model.Service
 }
 
-func (p *Provider) services(ctx context.Context, token core.Secret, namespaces []string) ([]core.Service, error) {
+func (p *Provider) services(ctx context.Context, token model.Secret, namespaces []string) ([]model.Service, error) {
 	sum := sha256.New()
 	var bodies [][]byte
 	for _, namespace := range namespaces {
-		client := p.in(core.Ref{Namespace: namespace, Token: token})
+		client := p.in(model.Ref{Namespace: namespace, Token: token})
 		body, _, err := client.Call(ctx, http.MethodGet, "agent/services", nil, nil)
 		if err != nil {
 			return nil, err
@@ -107,7 +107,7 @@ func (p *Provider) services(ctx context.Context, token core.Secret, namespaces [
 	if last := p.listed.Load(); last != nil && last.digest == now.digest && last.withMeta == now.withMeta {
 		return slices.Clone(last.services), nil
 	}
-	listing := core.Listing{Services: []core.Service{}}
+	listing := model.Listing{Services: []model.Service{}}
 	for _, body := range bodies {
 		var services map[string]consulwire.ListedService
 		if err := json.Unmarshal(body, &services); err != nil {
@@ -125,7 +125,7 @@ func (p *Provider) services(ctx context.Context, token core.Secret, namespaces [
 	return slices.Clone(now.services), nil
 }
 
-func (p *Provider) add(listing *core.Listing, listed consulwire.ListedService) error {
+func (p *Provider) add(listing *model.Listing, listed consulwire.ListedService) error {
 	s, err := listed.Model()
 	if err != nil {
 		return fmt.Errorf("service %q as Consul lists it: %w", listed.ID, err)
@@ -137,16 +137,16 @@ func (p *Provider) add(listing *core.Listing, listed consulwire.ListedService) e
 	return nil
 }
 
-// Checks implements [core.HealthProvider].
-func (p *Provider) Checks(ctx context.Context) ([]core.CheckState, error) {
+// Checks implements [model.HealthProvider].
+func (p *Provider) Checks(ctx context.Context) ([]model.CheckState, error) {
 	return p.checks(ctx, "", p.everyNamespace(ctx))
 }
 
-func (p *Provider) checks(ctx context.Context, token core.Secret, namespaces []string) ([]core.CheckState, error) {
-	checks := []core.CheckState{}
+func (p *Provider) checks(ctx context.Context, token model.Secret, namespaces []string) ([]model.CheckState, error) {
+	checks := []model.CheckState{}
 	for _, namespace := range namespaces {
 		var listed map[string]consulwire.ListedCheck
-		if err := p.in(core.Ref{Namespace: namespace, Token: token}).ReadAgent(ctx, "checks", &listed); err != nil {
+		if err := p.in(model.Ref{Namespace: namespace, Token: token}).ReadAgent(ctx, "checks", &listed); err != nil {
 			return nil, err
 		}
 		checks = slices.Grow(checks, len(listed))
@@ -157,10 +157,10 @@ func (p *Provider) checks(ctx context.Context, token core.Secret, namespaces []s
 	return checks, nil
 }
 
-// Get implements [core.Provider]. It is one call, except on agents before 1.5.0,
+// Get implements [model.Provider]. It is one call, except on agents before 1.5.0,
 // which can only list.
-func (p *Provider) Get(ctx context.Context, ref core.Ref) (listing core.Listing, err error) {
-	err = withFallbackToken(ref, func(ref core.Ref) error {
+func (p *Provider) Get(ctx context.Context, ref model.Ref) (listing model.Listing, err error) {
+	err = withFallbackToken(ref, func(ref model.Ref) error {
 		err := errNoRoute
 		if p.known().has(sinceServiceHealth) {
 			listing, err = p.getByHealth(ctx, ref)
@@ -170,8 +170,8 @@ func (p *Provider) Get(ctx context.Context, ref core.Ref) (listing core.Listing,
 		}
 		return err
 	})
-	listing.Services = slices.DeleteFunc(listing.Services, func(s core.Service) bool { return s.ID != ref.ID })
-	listing.Checks = slices.DeleteFunc(listing.Checks, func(c core.CheckState) bool { return c.ServiceID != ref.ID })
+	listing.Services = slices.DeleteFunc(listing.Services, func(s model.Service) bool { return s.ID != ref.ID })
+	listing.Checks = slices.DeleteFunc(listing.Checks, func(c model.CheckState) bool { return c.ServiceID != ref.ID })
 	if len(listing.Services) > 0 {
 		p.namespaces.use(listing.Services[0].Namespace)
 	}
@@ -182,7 +182,7 @@ var errNoRoute = errors.New("the agent lacks this route")
 
 // getByHealth uses the one route that returns a service with its checks. Its
 // status code is the service's health.
-func (p *Provider) getByHealth(ctx context.Context, ref core.Ref) (listing core.Listing, err error) {
+func (p *Provider) getByHealth(ctx context.Context, ref model.Ref) (listing model.Listing, err error) {
 	var health struct {
 		Service *consulwire.ListedService
 		Checks  []consulwire.ListedCheck
@@ -208,7 +208,7 @@ func (p *Provider) getByHealth(ctx context.Context, ref core.Ref) (listing core.
 
 // withFallbackToken tries the provider's token after a service's own is refused,
 // so that a service whose token was revoked can still be read and removed.
-func withFallbackToken(ref core.Ref, call func(core.Ref) error) error {
+func withFallbackToken(ref model.Ref, call func(model.Ref) error) error {
 	err := call(ref)
 	if ref.Token != "" && consulapi.Status(err) == http.StatusForbidden {
 		ref.Token = ""

@@ -12,7 +12,6 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
@@ -51,8 +50,8 @@ func TestOldAgents(t *testing.T) {
 			web := l.service(`"tags":["a"],"checks":[{"id":"c","ttl":"1h"}]`)
 			l.converge(web, l.service(`"name":"db"`))
 			l.converge(web)
-			testenv.Must(t, l.provider.Heartbeat(t.Context(), core.Ref{ID: "web"}, "c", core.Warning, "hm"))
-			listing, err := l.provider.Get(t.Context(), core.Ref{ID: "web"})
+			testenv.Must(t, l.provider.Heartbeat(t.Context(), model.Ref{ID: "web"}, "c", model.Warning, "hm"))
+			listing, err := l.provider.Get(t.Context(), model.Ref{ID: "web"})
 			if err != nil || len(listing.Checks) != 1 || listing.Checks[0].Output != "hm" || l.agent.Service(t, "db") != nil {
 				t.Errorf("got %+v, %v", listing, err)
 			}

@@ -7,14 +7,14 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 )
 
-// Register implements [core.Provider]. It does not ask for
+// Register implements [model.Provider]. It does not ask for
 // replace-existing-checks, which would end maintenance and delete foreign checks.
-func (p *Provider) Register(ctx context.Context, s core.Service) error {
+func (p *Provider) Register(ctx context.Context, s model.Service) error {
 	if err := p.refuseScripts(s); err != nil {
 		return err
 	}
@@ -24,7 +24,7 @@ func (p *Provider) Register(ctx context.Context, s core.Service) error {
 	if !agent.has(sinceMeta) {
 		s = marksToTags(s)
 	}
-	var separate []core.Check
+	var separate []model.Check
 	if !agent.has(sinceInlineCheckID) {
 		separate, s.Checks = s.Checks, nil
 	}
@@ -41,13 +41,13 @@ func (p *Provider) Register(ctx context.Context, s core.Service) error {
 	return explainScripts(err)
 }
 
-// RegisterCheck implements [core.Provider].
-func (p *Provider) RegisterCheck(ctx context.Context, service core.Ref, c core.Check) error {
-	about := core.Service{Checks: []core.Check{c}}
+// RegisterCheck implements [model.Provider].
+func (p *Provider) RegisterCheck(ctx context.Context, service model.Ref, c model.Check) error {
+	about := model.Service{Checks: []model.Check{c}}
 	if err := p.refuseScripts(about); err != nil {
 		return err
 	}
-	body := consulwire.CheckBody(core.Ref{ID: service.ID}, c)
+	body := consulwire.CheckBody(model.Ref{ID: service.ID}, c)
 	return explainScripts(p.writing(service, about).Put(ctx, "agent/check/register", nil, body, nil))
 }
 
@@ -56,10 +56,10 @@ const scriptAdvice = "the agent does not take script checks over its API; " +
 
 // refuseScripts asks first, because an agent that refuses a script applies the
 // rest of the write, and deletes the check that the script would have replaced.
-func (p *Provider) refuseScripts(s core.Service) error {
+func (p *Provider) refuseScripts(s model.Service) error {
 	for _, c := range s.AllChecks() {
 		if len(c.Args) > 0 && p.known().forbidsScripts {
-			return fmt.Errorf("%w: check %q: %s", core.ErrRefused, c.ID, scriptAdvice)
+			return fmt.Errorf("%w: check %q: %s", model.ErrRefused, c.ID, scriptAdvice)
 		}
 	}
 	return nil
@@ -72,19 +72,19 @@ func explainScripts(err error) error {
 	return err
 }
 
-// Deregister implements [core.Provider].
-func (p *Provider) Deregister(ctx context.Context, service core.Ref) error {
+// Deregister implements [model.Provider].
+func (p *Provider) Deregister(ctx context.Context, service model.Ref) error {
 	return p.remove(ctx, "agent/service/deregister/"+service.ID, service)
 }
 
-// DeregisterCheck implements [core.Provider].
-func (p *Provider) DeregisterCheck(ctx context.Context, service core.Ref, checkID string) error {
+// DeregisterCheck implements [model.Provider].
+func (p *Provider) DeregisterCheck(ctx context.Context, service model.Ref, checkID string) error {
 	return p.remove(ctx, "agent/check/deregister/"+checkID, service)
 }
 
 // remove counts what is unknown as gone. Agents say so with a 200, a 404 or a 500.
-func (p *Provider) remove(ctx context.Context, path string, service core.Ref) error {
-	return withFallbackToken(service, func(service core.Ref) error {
+func (p *Provider) remove(ctx context.Context, path string, service model.Ref) error {
+	return withFallbackToken(service, func(service model.Ref) error {
 		err := p.in(service).Put(ctx, path, nil, nil, nil)
 		if consulapi.Status(err) == http.StatusNotFound ||
 			consulapi.Says(err, http.StatusInternalServerError, "Unknown service") ||
@@ -95,10 +95,10 @@ func (p *Provider) remove(ctx context.Context, path string, service core.Ref) er
 	})
 }
 
-// Heartbeat implements [core.HealthProvider].
-func (p *Provider) Heartbeat(ctx context.Context, service core.Ref, checkID string, status core.Health, output string) error {
+// Heartbeat implements [model.HealthProvider].
+func (p *Provider) Heartbeat(ctx context.Context, service model.Ref, checkID string, status model.Health, output string) error {
 	if !p.known().has(sinceHeartbeatBody) {
-		verb := map[core.Health]string{core.Passing: "pass", core.Warning: "warn", core.Critical: "fail"}[status]
+		verb := map[model.Health]string{model.Passing: "pass", model.Warning: "warn", model.Critical: "fail"}[status]
 		return p.in(service).Put(ctx, "agent/check/"+verb+"/"+checkID, url.Values{"note": {output}}, nil, nil)
 	}
 	body := map[string]string{"Status": string(status), "Output": output}

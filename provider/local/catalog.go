@@ -12,13 +12,13 @@ import (
 	"sync"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // Options configure a [Catalog]. The zero value keeps everything in memory.
 type Options struct {
 	// Node is what hooks and clients see. The defaults are the host's name and "dc1".
-	Node core.Node
+	Node model.Node
 	// Store, if set, gets every change before it is served, and Stored is what it held at the start.
 	Store  Store
 	Stored map[string]json.RawMessage
@@ -30,9 +30,9 @@ type Store interface {
 	Delete(key string) error
 }
 
-// Catalog is a [core.Provider] and a [core.HealthProvider]. It is safe for concurrent use.
+// Catalog is a [model.Provider] and a [model.HealthProvider]. It is safe for concurrent use.
 type Catalog struct {
-	node   core.Node
+	node   model.Node
 	nodeID string
 	store  Store
 	// life ends the probes in flight.
@@ -56,7 +56,7 @@ type Catalog struct {
 }
 
 type service struct {
-	core.Service
+	model.Service
 	checks []*check
 	// nested is set for a sidecar that goes with its parent.
 	nested bool
@@ -80,8 +80,8 @@ func (x index[T]) remove(key string, value T) {
 }
 
 var (
-	_ core.Provider       = (*Catalog)(nil)
-	_ core.HealthProvider = (*Catalog)(nil)
+	_ model.Provider       = (*Catalog)(nil)
+	_ model.HealthProvider = (*Catalog)(nil)
 )
 
 // New restores a catalog and starts its checks. The caller must Close it.
@@ -131,9 +131,9 @@ func (c *Catalog) Close() {
 // NodeID identifies the catalog for as long as its store lasts.
 func (c *Catalog) NodeID() string { return c.nodeID }
 
-// Environment implements [core.Provider]. There is no Consul version.
-func (c *Catalog) Environment(context.Context) (core.Environment, error) {
-	return core.Environment{Node: c.node}, nil
+// Environment implements [model.Provider]. There is no Consul version.
+func (c *Catalog) Environment(context.Context) (model.Environment, error) {
+	return model.Environment{Node: c.node}, nil
 }
 
 // Wait blocks while the catalog is at a version and ctx lasts, and returns the version then.

@@ -6,20 +6,20 @@ import (
 	"slices"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/probe"
 )
 
 // minReapDelay is Consul's.
 const minReapDelay = time.Minute
 
-var bySeverity = []core.Health{core.Passing, core.Warning, core.Critical}
+var bySeverity = []model.Health{model.Passing, model.Warning, model.Critical}
 
 // check has timers and no goroutine, so that idle checks cost little.
 type check struct {
-	core.Check
+	model.Check
 	owner  *service
-	status core.Health
+	status model.Health
 	output string
 	streak probe.Streak
 	// next is the next probe or the end of the TTL, which is at expires.
@@ -61,9 +61,9 @@ func (c *Catalog) after(k *check, timer **time.Timer, d time.Duration, action fu
 func (c *Catalog) start(k *check) {
 	c.checks[k.ID], k.owner.checks = k, append(k.owner.checks, k)
 	switch {
-	case k.Type == core.CheckTTL:
+	case k.Type == model.CheckTTL:
 		c.startTTL(k, k.expires)
-	case k.Type == core.CheckAlias:
+	case k.Type == model.CheckAlias:
 		c.aliases.add(k.AliasService, k)
 		c.follow(k, k.AliasService)
 	case probe.Knows(k.Type):
@@ -81,7 +81,7 @@ func (c *Catalog) dropCheck(k *check) {
 // startTTL takes the time that was stored, so that what is served can be stored again unchanged.
 func (c *Catalog) startTTL(k *check, expires time.Time) {
 	k.expires = expires
-	c.after(k, &k.next, time.Until(expires), func() { c.report(k, core.Critical, "TTL expired") })
+	c.after(k, &k.next, time.Until(expires), func() { c.report(k, model.Critical, "TTL expired") })
 }
 
 func (c *Catalog) probeAfter(k *check, wait time.Duration) {
@@ -106,7 +106,7 @@ func (c *Catalog) probeAfter(k *check, wait time.Duration) {
 func (c *Catalog) follow(alias *check, targetID string) {
 	target := c.services[targetID]
 	if target == nil {
-		c.report(alias, core.Critical, "the aliased service is not registered")
+		c.report(alias, model.Critical, "the aliased service is not registered")
 		return
 	}
 	worst := 0
@@ -127,10 +127,10 @@ func (c *Catalog) reapAfter(k *check, delay time.Duration) {
 }
 
 // report takes in a result. The clock for removal starts at the first critical one.
-func (c *Catalog) report(k *check, status core.Health, output string) {
-	if delay := duration(k.DeregisterCriticalServiceAfter, 0); status == core.Critical && delay > 0 && k.reaper == nil {
+func (c *Catalog) report(k *check, status model.Health, output string) {
+	if delay := duration(k.DeregisterCriticalServiceAfter, 0); status == model.Critical && delay > 0 && k.reaper == nil {
 		c.reapAfter(k, max(delay, minReapDelay))
-	} else if status != core.Critical && k.reaper != nil {
+	} else if status != model.Critical && k.reaper != nil {
 		k.reaper.Stop()
 		k.reaper = nil
 	}

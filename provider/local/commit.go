@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // draft is what a write is to make of one service. Readers see nothing of it until it is stored.
@@ -27,8 +27,8 @@ func (d *draft) dropCheck(id string) {
 
 // putCheck keeps the status of a check with the same ID and type, and the
 // timers too if nothing about it has changed.
-func (c *Catalog) putCheck(d *draft, definition core.Check) {
-	k := &check{Check: definition, status: cmp.Or(definition.Status, core.Critical), expires: time.Now().Add(duration(definition.TTL, 0))}
+func (c *Catalog) putCheck(d *draft, definition model.Check) {
+	k := &check{Check: definition, status: cmp.Or(definition.Status, model.Critical), expires: time.Now().Add(duration(definition.TTL, 0))}
 	old := c.checks[k.ID]
 	if old != nil && old.owner.ID == d.ID && reflect.DeepEqual(old.Check, definition) {
 		k = old

@@ -8,7 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/local"
 )
@@ -35,8 +35,8 @@ func (f *faulty) Delete(key string) error {
 	return f.memory.Delete(key)
 }
 
-func withTTL(name, checkID string) core.Service {
-	return core.Service{Name: name, Checks: []core.Check{{ID: checkID, TTL: "1h"}}}
+func withTTL(name, checkID string) model.Service {
+	return model.Service{Name: name, Checks: []model.Check{{ID: checkID, TTL: "1h"}}}
 }
 
 func TestARetryAfterAFailedWriteIsStored(t *testing.T) {
@@ -44,18 +44,18 @@ func TestARetryAfterAFailedWriteIsStored(t *testing.T) {
 	for name, write := range map[string]func(*local.Catalog) error{
 		"enable maintenance":  func(c *local.Catalog) error { return c.SetMaintenance("web", true, "") },
 		"disable maintenance": func(c *local.Catalog) error { return c.SetMaintenance("db", false, "") },
-		"remove a check":      func(c *local.Catalog) error { return c.DeregisterCheck(ctx, core.Ref{}, "k") },
+		"remove a check":      func(c *local.Catalog) error { return c.DeregisterCheck(ctx, model.Ref{}, "k") },
 		"move a check, then remove it": func(c *local.Catalog) error {
 			if err := c.Register(ctx, withTTL("other", "k")); err != nil {
 				return err
 			}
-			return c.Deregister(ctx, core.Ref{ID: "other"})
+			return c.Deregister(ctx, model.Ref{ID: "other"})
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			store := &faulty{memory: memory{}}
 			c := open(t, local.Options{Store: store})
-			testenv.Must(t, errors.Join(c.Register(ctx, withTTL("web", "k")), c.Register(ctx, core.Service{Name: "db"}), c.SetMaintenance("db", true, "")))
+			testenv.Must(t, errors.Join(c.Register(ctx, withTTL("web", "k")), c.Register(ctx, model.Service{Name: "db"}), c.SetMaintenance("db", true, "")))
 			if store.broken = "service/web"; name == "disable maintenance" {
 				store.broken = "service/db"
 			}
@@ -82,7 +82,7 @@ func TestACrashWhileACheckMoves(t *testing.T) {
 			if got := statuses(t, again); got != "k=critical" {
 				t.Fatalf("after the crash: %q", got)
 			}
-			testenv.Must(t, again.DeregisterCheck(ctx, core.Ref{}, "k"))
+			testenv.Must(t, again.DeregisterCheck(ctx, model.Ref{}, "k"))
 			if got := statuses(t, open(t, local.Options{Stored: store.memory})); got != "" {
 				t.Errorf("%s has come back", got)
 			}
@@ -94,7 +94,7 @@ func TestRemovalIsTriedAgainAfterAFailedWrite(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := &faulty{memory: memory{}}
 		c := open(t, local.Options{Store: store})
-		testenv.Must(t, c.Register(t.Context(), core.Service{Name: "web", Checks: []core.Check{{ID: "k", TTL: "1s", DeregisterCriticalServiceAfter: "1m"}}}))
+		testenv.Must(t, c.Register(t.Context(), model.Service{Name: "web", Checks: []model.Check{{ID: "k", TTL: "1s", DeregisterCriticalServiceAfter: "1m"}}}))
 		store.broken = "service/web"
 		statuses(t, c) // the lock orders this write before the timer's read
 		want(t, c, 90*time.Second, "k=critical")
@@ -108,7 +108,7 @@ func TestAnIndexFromBeforeARestartDoesNotBlock(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		indexWith := func(name string) uint64 {
 			c := open(t, local.Options{})
-			testenv.Must(t, c.Register(t.Context(), core.Service{Name: name}))
+			testenv.Must(t, c.Register(t.Context(), model.Service{Name: name}))
 			return c.Wait(t.Context(), 0)
 		}
 		before := indexWith("a")
@@ -122,7 +122,7 @@ func TestAnIndexFromBeforeARestartDoesNotBlock(t *testing.T) {
 func TestAliasCyclesSettleAsCritical(t *testing.T) {
 	c := open(t, local.Options{})
 	for _, link := range [][2]string{{"a", "b"}, {"b", "c"}, {"c", "a"}} {
-		testenv.Must(t, c.Register(t.Context(), core.Service{Name: link[0], Checks: []core.Check{{ID: link[0], AliasService: link[1], Status: core.Passing}}}))
+		testenv.Must(t, c.Register(t.Context(), model.Service{Name: link[0], Checks: []model.Check{{ID: link[0], AliasService: link[1], Status: model.Passing}}}))
 	}
 	testenv.Must(t, errors.Join(c.SetMaintenance("", true, ""), c.SetMaintenance("", false, "")))
 	if got := statuses(t, c); got != "a=critical b=critical c=critical" {
@@ -132,8 +132,8 @@ func TestAliasCyclesSettleAsCritical(t *testing.T) {
 
 func TestANegativeOutputLimitIsTheDefault(t *testing.T) {
 	c := open(t, local.Options{})
-	testenv.Must(t, c.Register(t.Context(), core.Service{Name: "web", Checks: []core.Check{{ID: "k", TTL: "1h", OutputMaxSize: -1}}}))
-	testenv.Must(t, c.Heartbeat(t.Context(), core.Ref{}, "k", core.Passing, "fine"))
+	testenv.Must(t, c.Register(t.Context(), model.Service{Name: "web", Checks: []model.Check{{ID: "k", TTL: "1h", OutputMaxSize: -1}}}))
+	testenv.Must(t, c.Heartbeat(t.Context(), model.Ref{}, "k", model.Passing, "fine"))
 	if output := c.Named("web").Checks[0].Output; output != "fine" {
 		t.Errorf("the output is %q", output)
 	}

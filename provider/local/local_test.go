@@ -20,6 +20,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -39,7 +40,7 @@ func open(t testing.TB, opts local.Options) *local.Catalog {
 }
 
 // statuses describes every check as "id=status".
-func statuses(t *testing.T, c core.HealthProvider) string {
+func statuses(t *testing.T, c model.HealthProvider) string {
 	checks, err := c.Checks(t.Context())
 	testenv.Must(t, err)
 	var words []string
@@ -64,9 +65,9 @@ func TestConformance(t *testing.T) { providertest.Conformance(t, open(t, local.O
 func TestAnEngineRestsOnIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := open(t, local.Options{})
-		web := core.Service{Name: "web", Checks: []core.Check{{TTL: "1h"}}}.WithSidecar(&core.Service{})
+		web := model.Service{Name: "web", Checks: []model.Check{{TTL: "1h"}}}.WithSidecar(&model.Service{})
 		for _, writes := range []int{1, 0} {
-			if report := providertest.Apply(t, c, core.Options{}, web); len(report.Actions) != writes || report.Services[0].State != core.StateSynced {
+			if report := providertest.Apply(t, c, core.Options{}, web); len(report.Actions) != writes || report.Services[0].State != model.StateSynced {
 				t.Fatalf("got %+v", report)
 			}
 		}
@@ -78,12 +79,12 @@ func TestAnEngineRestsOnIt(t *testing.T) {
 func TestTTLAliasMaintenanceAndRemoval(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, ctx := open(t, local.Options{}), t.Context()
-		testenv.Must(t, c.Register(ctx, core.Service{Name: "front", Checks: []core.Check{{ID: "alias", AliasService: "db"}}}))
+		testenv.Must(t, c.Register(ctx, model.Service{Name: "front", Checks: []model.Check{{ID: "alias", AliasService: "db"}}}))
 		want(t, c, 0, "alias=critical")
-		db := core.Service{Name: "db", Checks: []core.Check{{ID: "ttl", TTL: "10s", Status: core.Warning, DeregisterCriticalServiceAfter: "1s", OutputMaxSize: 3}}}
+		db := model.Service{Name: "db", Checks: []model.Check{{ID: "ttl", TTL: "10s", Status: model.Warning, DeregisterCriticalServiceAfter: "1s", OutputMaxSize: 3}}}
 		testenv.Must(t, c.Register(ctx, db))
 		want(t, c, 9*time.Second, "alias=warning ttl=warning")
-		testenv.Must(t, c.Heartbeat(ctx, core.Ref{}, "ttl", core.Passing, "abcdef"))
+		testenv.Must(t, c.Heartbeat(ctx, model.Ref{}, "ttl", model.Passing, "abcdef"))
 		if output := c.Named("DB").Checks[0].Output; output != "abc" {
 			t.Errorf("the output is %q", output)
 		}
@@ -98,9 +99,9 @@ func TestTTLAliasMaintenanceAndRemoval(t *testing.T) {
 
 func TestWhatItCannotRunIsRefusedByName(t *testing.T) {
 	c := open(t, local.Options{})
-	for name, k := range map[string]core.Check{"udp check": {UDP: "a:1"}, "enable_script_checks": {Args: []string{"true"}}, "no other node": {AliasNode: "elsewhere"}} {
-		err := c.Register(t.Context(), core.Service{Name: "web", Checks: []core.Check{k}})
-		if testenv.WantError(t, err, name); !errors.Is(err, core.ErrRefused) || len(c.Named("web").Services) > 0 {
+	for name, k := range map[string]model.Check{"udp check": {UDP: "a:1"}, "enable_script_checks": {Args: []string{"true"}}, "no other node": {AliasNode: "elsewhere"}} {
+		err := c.Register(t.Context(), model.Service{Name: "web", Checks: []model.Check{k}})
+		if testenv.WantError(t, err, name); !errors.Is(err, model.ErrRefused) || len(c.Named("web").Services) > 0 {
 			t.Errorf("%v must be a refusal that changes nothing", err)
 		}
 	}
@@ -115,11 +116,11 @@ func TestRestore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := memory{}
 		c, ctx := open(t, local.Options{Store: store}), t.Context()
-		testenv.Must(t, c.Register(ctx, core.Service{Name: "web", Token: "hunter2", Checks: []core.Check{
-			{ID: "long", TTL: "1m"}, {ID: "short", TTL: "5s", Status: core.Passing}, {ID: "probe", TCP: "no port", Interval: "100000h", Status: core.Passing},
+		testenv.Must(t, c.Register(ctx, model.Service{Name: "web", Token: "hunter2", Checks: []model.Check{
+			{ID: "long", TTL: "1m"}, {ID: "short", TTL: "5s", Status: model.Passing}, {ID: "probe", TCP: "no port", Interval: "100000h", Status: model.Passing},
 		}}))
-		testenv.Must(t, errors.Join(c.Heartbeat(ctx, core.Ref{}, "long", core.Passing, ""), c.SetMaintenance("web", true, "why"),
-			c.Register(ctx, core.Service{Name: "gone"}), c.Deregister(ctx, core.Ref{ID: "gone"})))
+		testenv.Must(t, errors.Join(c.Heartbeat(ctx, model.Ref{}, "long", model.Passing, ""), c.SetMaintenance("web", true, "why"),
+			c.Register(ctx, model.Service{Name: "gone"}), c.Deregister(ctx, model.Ref{ID: "gone"})))
 		c.Close()
 		time.Sleep(30 * time.Second)
 
@@ -165,17 +166,17 @@ func TestProbesAgreeWithConsul(t *testing.T) {
 	t.Cleanup(plain.Close)
 	t.Cleanup(secure.Close)
 	host, header := plain.Listener.Addr().String(), map[string][]string{"A": {"b"}, "Host": {"web"}}
-	web := core.Service{Name: "web", Checks: []core.Check{
+	web := model.Service{Name: "web", Checks: []model.Check{
 		{ID: "a", HTTP: secure.URL, Method: "POST", Header: header, Body: "c", TLSSkipVerify: true},
-		{ID: "b", HTTP: secure.URL, Method: "POST", Header: header, Body: "c", Status: core.Passing},
+		{ID: "b", HTTP: secure.URL, Method: "POST", Header: header, Body: "c", Status: model.Passing},
 		{ID: "c", HTTP: plain.URL + "/busy"},
-		{ID: "d", HTTP: plain.URL + "/hang", Timeout: "10ms", Status: core.Passing},
+		{ID: "d", HTTP: plain.URL + "/hang", Timeout: "10ms", Status: model.Passing},
 		{ID: "e", TCP: host},
 		{ID: "f", GRPC: host},
-		{ID: "g", GRPC: host + "/down", Status: core.Passing},
+		{ID: "g", GRPC: host + "/down", Status: model.Passing},
 		{ID: "h", HTTP: plain.URL + "/first/up/h", FailuresBeforeCritical: 999},
-		{ID: "i", HTTP: plain.URL + "/first/down", Status: core.Passing, SuccessBeforePassing: 999},
-		{ID: "j", HTTP: plain.URL + "/first/up/j", Status: core.Passing, FailuresBeforeCritical: 2},
+		{ID: "i", HTTP: plain.URL + "/first/down", Status: model.Passing, SuccessBeforePassing: 999},
+		{ID: "j", HTTP: plain.URL + "/first/up/j", Status: model.Passing, FailuresBeforeCritical: 2},
 	}}
 	for i := range web.Checks {
 		web.Checks[i].Interval = "1ms"
@@ -198,7 +199,7 @@ func BenchmarkTenThousand(b *testing.B) {
 	c := open(b, local.Options{})
 	var times []float64
 	for i := range 10000 {
-		s := core.Service{ID: fmt.Sprint("s", i), Name: fmt.Sprint("n", i%500), Tags: []string{"a", "b"}, Checks: []core.Check{{TTL: "1h"}}}
+		s := model.Service{ID: fmt.Sprint("s", i), Name: fmt.Sprint("n", i%500), Tags: []string{"a", "b"}, Checks: []model.Check{{TTL: "1h"}}}
 		started := time.Now()
 		testenv.Must(b, c.Register(b.Context(), s))
 		times = append(times, time.Since(started).Seconds()*1e6)

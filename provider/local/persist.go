@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // recordFormat is the version of record as JSON. A change to it needs a migration.
@@ -16,17 +16,17 @@ const recordFormat = 1
 type record struct {
 	Format  int           `json:"format"`
 	NodeID  string        `json:"node_id,omitempty"`
-	Service core.Service  `json:"service,omitzero"`
+	Service model.Service `json:"service,omitzero"`
 	Nested  bool          `json:"nested,omitempty"`
 	Checks  []checkRecord `json:"checks"`
 }
 
 // checkRecord has a status only for a TTL check. A probed one is critical until it has run again.
 type checkRecord struct {
-	Definition core.Check  `json:"definition"`
-	Status     core.Health `json:"status,omitempty"`
-	Output     string      `json:"output,omitempty"`
-	Expires    time.Time   `json:"expires,omitzero"`
+	Definition model.Check  `json:"definition"`
+	Status     model.Health `json:"status,omitempty"`
+	Output     string       `json:"output,omitempty"`
+	Expires    time.Time    `json:"expires,omitzero"`
 }
 
 func recordKey(serviceID string) string { return "service/" + serviceID }
@@ -48,7 +48,7 @@ func (c *Catalog) save(s *service) error {
 	}
 	for _, k := range s.checks {
 		saved := checkRecord{Definition: k.Check}
-		if k.Type == core.CheckTTL {
+		if k.Type == model.CheckTTL {
 			saved.Status, saved.Output, saved.Expires = k.status, k.output, k.expires
 		}
 		r.Checks = append(r.Checks, saved)
@@ -63,7 +63,7 @@ func (c *Catalog) save(s *service) error {
 // saveStale makes the store equal to what is served.
 func (c *Catalog) saveStale() error {
 	for id := range c.stale {
-		d := &draft{service: service{Service: core.Service{ID: id}}, isRemoval: true}
+		d := &draft{service: service{Service: model.Service{ID: id}}, isRemoval: true}
 		if s := c.services[id]; s != nil {
 			d = s.draft()
 		}
@@ -93,9 +93,9 @@ func (c *Catalog) restore(stored map[string]json.RawMessage) error {
 				c.stale[owner.ID] = true // a crash while it moved between services
 				continue
 			}
-			k := &check{Check: saved.Definition, owner: owner, status: core.Critical, expires: saved.Expires}
+			k := &check{Check: saved.Definition, owner: owner, status: model.Critical, expires: saved.Expires}
 			c.start(k)
-			if k.Type == core.CheckTTL && time.Now().Before(saved.Expires) {
+			if k.Type == model.CheckTTL && time.Now().Before(saved.Expires) {
 				k.status, k.output = saved.Status, saved.Output
 			}
 		}

@@ -18,35 +18,35 @@ import (
 const (
 	firstSidecarPort = 21000
 	// maintenance is the type of the check that maintenance mode is.
-	maintenance core.CheckType = "maintenance"
+	maintenance model.CheckType = "maintenance"
 )
 
 // ErrNotFound is wrapped by errors for a service or a TTL check that is not there.
-var ErrNotFound = fmt.Errorf("%w: unknown", core.ErrRefused)
+var ErrNotFound = fmt.Errorf("%w: unknown", model.ErrRefused)
 
 // write runs a change under the lock.
 func (c *Catalog) write(change func() error) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.life.Err() != nil {
-		return fmt.Errorf("the built-in catalog is %w: it is closed", core.ErrUnavailable)
+		return fmt.Errorf("the built-in catalog is %w: it is closed", model.ErrUnavailable)
 	}
 	return change()
 }
 
-// Register implements [core.Provider].
-func (c *Catalog) Register(_ context.Context, s core.Service) error { return c.register(s, false) }
+// Register implements [model.Provider].
+func (c *Catalog) Register(_ context.Context, s model.Service) error { return c.register(s, false) }
 
 // Replace registers a service and, in the same step, drops the checks of it and of its
 // sidecar that it does not list. As in Consul, that ends their maintenance.
-func (c *Catalog) Replace(s core.Service) error { return c.register(s, true) }
+func (c *Catalog) Replace(s model.Service) error { return c.register(s, true) }
 
-func (c *Catalog) register(s core.Service, replace bool) error {
+func (c *Catalog) register(s model.Service, replace bool) error {
 	s = s.WithDefaults()
 	sidecar := s.Sidecar()
 	err := c.runnable(s.AllChecks()...)
 	if s.ID == "" || cmp.Or(s.Namespace, "default") != "default" || cmp.Or(s.Partition, "default") != "default" {
-		err = fmt.Errorf("%w: the built-in catalog needs an ID, and has no namespaces or partitions", core.ErrRefused)
+		err = fmt.Errorf("%w: the built-in catalog needs an ID, and has no namespaces or partitions", model.ErrRefused)
 	}
 	if err != nil {
 		return err
@@ -60,7 +60,7 @@ func (c *Catalog) register(s core.Service, replace bool) error {
 	})
 }
 
-func (c *Catalog) draftOf(s core.Service, nested, replace bool) *draft {
+func (c *Catalog) draftOf(s model.Service, nested, replace bool) *draft {
 	d := &draft{service: service{Service: s, nested: nested}}
 	d.Checks, d.Token = nil, ""
 	if old := c.services[s.ID]; old != nil && !replace {
@@ -73,7 +73,7 @@ func (c *Catalog) draftOf(s core.Service, nested, replace bool) *draft {
 	return d
 }
 
-func (c *Catalog) putService(s core.Service, nested bool) *service {
+func (c *Catalog) putService(s model.Service, nested bool) *service {
 	owner := cmp.Or(c.services[s.ID], &service{})
 	c.byName.remove(strings.ToLower(owner.Name), owner)
 	s.Checks, s.Token = nil, ""
@@ -83,7 +83,7 @@ func (c *Catalog) putService(s core.Service, nested bool) *service {
 }
 
 // completed gives a sidecar the port and the checks that Consul would.
-func (c *Catalog) completed(sidecar, parent core.Service) core.Service {
+func (c *Catalog) completed(sidecar, parent model.Service) model.Service {
 	if old := c.services[sidecar.ID]; old != nil {
 		sidecar.Port = cmp.Or(sidecar.Port, old.Port)
 	}
@@ -98,9 +98,9 @@ func (c *Catalog) completed(sidecar, parent core.Service) core.Service {
 		}
 	}
 	if len(sidecar.Checks) == 0 {
-		sidecar.Checks = []core.Check{
-			{ID: "service:" + sidecar.ID + ":1", Name: "Connect Sidecar Listening", Type: core.CheckTCP, TCP: net.JoinHostPort("127.0.0.1", strconv.Itoa(sidecar.Port)), Interval: "10s"},
-			{ID: "service:" + sidecar.ID + ":2", Name: "Connect Sidecar Aliasing " + parent.ID, Type: core.CheckAlias, AliasService: parent.ID},
+		sidecar.Checks = []model.Check{
+			{ID: "service:" + sidecar.ID + ":1", Name: "Connect Sidecar Listening", Type: model.CheckTCP, TCP: net.JoinHostPort("127.0.0.1", strconv.Itoa(sidecar.Port)), Interval: "10s"},
+			{ID: "service:" + sidecar.ID + ":2", Name: "Connect Sidecar Aliasing " + parent.ID, Type: model.CheckAlias, AliasService: parent.ID},
 		}
 	}
 	return sidecar
@@ -110,31 +110,31 @@ func (c *Catalog) runnable(checks ...core.Check) error {
 	for _, k := range checks {
 		var why string
 		switch {
-		case k.Type == core.CheckScript:
+		case k.Type == model.CheckScript:
 			why = "set enable_script_checks = true to have registrar run the scripts of definition files"
-		case k.Type == core.CheckAlias && k.AliasNode != "" &&
+		case k.Type == model.CheckAlias && k.AliasNode != "" &&
 			model.NewKey(k.AliasNode, "", "") != model.NewKey(c.node.Name, "", ""):
 			why = "there is no other node"
-		case !probe.Knows(k.Type) && k.Type != core.CheckTTL && k.Type != core.CheckAlias:
+		case !probe.Knows(k.Type) && k.Type != model.CheckTTL && k.Type != model.CheckAlias:
 			why = "it runs http, tcp, grpc, ttl and alias checks"
 		default:
 			continue
 		}
-		return fmt.Errorf("%w: the built-in catalog cannot run the %s check %q: %s", core.ErrRefused, k.Type, k.ID, why)
+		return fmt.Errorf("%w: the built-in catalog cannot run the %s check %q: %s", model.ErrRefused, k.Type, k.ID, why)
 	}
 	return nil
 }
 
-// RegisterCheck implements [core.Provider]. An empty service ID is the node.
-func (c *Catalog) RegisterCheck(_ context.Context, ref core.Ref, definition core.Check) error {
-	definition = core.Service{ID: ref.ID, Checks: []core.Check{definition}}.WithDefaults().Checks[0]
+// RegisterCheck implements [model.Provider]. An empty service ID is the node.
+func (c *Catalog) RegisterCheck(_ context.Context, ref model.Ref, definition model.Check) error {
+	definition = model.Service{ID: ref.ID, Checks: []model.Check{definition}}.WithDefaults().Checks[0]
 	if err := c.runnable(definition); err != nil {
 		return err
 	}
 	return c.write(func() error { return c.attach(ref.ID, definition) })
 }
 
-func (c *Catalog) attach(serviceID string, definition core.Check) error {
+func (c *Catalog) attach(serviceID string, definition model.Check) error {
 	owner := c.services[serviceID]
 	if owner == nil {
 		return fmt.Errorf("%w service %q", ErrNotFound, serviceID)
@@ -144,8 +144,8 @@ func (c *Catalog) attach(serviceID string, definition core.Check) error {
 	return c.commit(d)
 }
 
-// Deregister implements [core.Provider].
-func (c *Catalog) Deregister(_ context.Context, ref core.Ref) error {
+// Deregister implements [model.Provider].
+func (c *Catalog) Deregister(_ context.Context, ref model.Ref) error {
 	return c.write(func() error { return c.remove(ref.ID) })
 }
 
@@ -163,8 +163,8 @@ func (c *Catalog) removals(id string) (drafts []*draft) {
 	return append(drafts, &draft{service: service{Service: s.Service}, isRemoval: true})
 }
 
-// DeregisterCheck implements [core.Provider].
-func (c *Catalog) DeregisterCheck(_ context.Context, _ core.Ref, checkID string) error {
+// DeregisterCheck implements [model.Provider].
+func (c *Catalog) DeregisterCheck(_ context.Context, _ model.Ref, checkID string) error {
 	return c.write(func() error { return c.detach(checkID) })
 }
 
@@ -178,15 +178,15 @@ func (c *Catalog) detach(checkID string) error {
 	return c.commit(d)
 }
 
-// Heartbeat implements [core.HealthProvider]. One that keeps the status succeeds even if it
+// Heartbeat implements [model.HealthProvider]. One that keeps the status succeeds even if it
 // cannot be stored, or a full disk would let every TTL run out.
-func (c *Catalog) Heartbeat(_ context.Context, _ core.Ref, checkID string, status core.Health, output string) error {
+func (c *Catalog) Heartbeat(_ context.Context, _ model.Ref, checkID string, status model.Health, output string) error {
 	if !slices.Contains(bySeverity, status) {
-		return fmt.Errorf("%w: invalid check status %q", core.ErrRefused, status)
+		return fmt.Errorf("%w: invalid check status %q", model.ErrRefused, status)
 	}
 	return c.write(func() error {
 		k := c.checks[checkID]
-		if k == nil || k.Type != core.CheckTTL {
+		if k == nil || k.Type != model.CheckTTL {
 			return fmt.Errorf("%w TTL check %q", ErrNotFound, checkID)
 		}
 		expires, d := time.Now().Add(duration(k.TTL, 0)), k.owner.draft()
@@ -203,7 +203,7 @@ func (c *Catalog) Heartbeat(_ context.Context, _ core.Ref, checkID string, statu
 // SetMaintenance takes a service, or with an empty ID the node, out of rotation or
 // puts it back. Enabling it again does not change the reason.
 func (c *Catalog) SetMaintenance(serviceID string, enable bool, reason string) error {
-	k := core.Check{ID: "_service_maintenance:" + serviceID, Name: "Service Maintenance Mode", Type: maintenance}
+	k := model.Check{ID: "_service_maintenance:" + serviceID, Name: "Service Maintenance Mode", Type: maintenance}
 	subject := "service"
 	if serviceID == "" {
 		k.ID, k.Name, subject = "_node_maintenance", "Node Maintenance Mode", "node"

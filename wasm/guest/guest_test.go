@@ -11,7 +11,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
@@ -72,8 +72,8 @@ func TestTypesHaveEveryFieldOfTheHosts(t *testing.T) {
 		return set
 	}
 	for _, pair := range [][2]any{
-		{core.Service{}, Service{}}, {core.Check{}, Check{}}, {core.NamedPort{}, NamedPort{}}, {core.Weights{}, Weights{}},
-		{core.TaggedAddress{}, TaggedAddress{}}, {core.RequestSource{}, Source{}}, {core.Node{}, Node{}},
+		{model.Service{}, Service{}}, {model.Check{}, Check{}}, {model.NamedPort{}, NamedPort{}}, {model.Weights{}, Weights{}},
+		{model.TaggedAddress{}, TaggedAddress{}}, {model.RequestSource{}, Source{}}, {model.Node{}, Node{}},
 	} {
 		if diff := cmp.Diff(names(pair[0]), names(pair[1])); diff != "" {
 			t.Errorf("%T (-host +guest):\n%s", pair[0], diff)

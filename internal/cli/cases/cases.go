@@ -17,7 +17,6 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/claims"
@@ -61,13 +60,13 @@ type Case struct {
 	Claims         map[string]string `hcl:"claims,optional"`
 	Result         *hcl.Attribute    `hcl:"result,optional"`
 
-	entry     core.Entry
+	entry     model.Entry
 	situation situation
 	result    map[string]any
 }
 
 // Load reads a file of cases.
-func Load(path string) (_ []Case, warnings []core.Problem, _ error) {
+func Load(path string) (_ []Case, warnings []model.Problem, _ error) {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() { // reading a pipe may never end
 		return nil, nil, fmt.Errorf("%s: not a regular file", path)
 	}
@@ -88,7 +87,7 @@ func Load(path string) (_ []Case, warnings []core.Problem, _ error) {
 }
 
 func (c *Case) prepare(path string) error {
-	if !slices.Contains([]core.Verdict{core.Allow, core.Deny, core.Error}, core.Verdict(c.Verdict)) {
+	if !slices.Contains([]model.Verdict{model.Allow, model.Deny, model.Error}, model.Verdict(c.Verdict)) {
 		return fmt.Errorf("verdict %q is not one of allow, deny, error", c.Verdict)
 	}
 	if (c.Service == nil) == (c.File == "") {
@@ -123,23 +122,23 @@ func (c *Case) prepare(path string) error {
 	return err
 }
 
-func parseOne(what, origin string, content []byte) (core.Entry, error) {
+func parseOne(what, origin string, content []byte) (model.Entry, error) {
 	snapshot := definition.Join(definition.Parse(origin, content, definition.Limits{}))
 	if snapshot.Partial {
-		return core.Entry{}, fmt.Errorf("%s: %s", what, snapshot.Problems[0].Message)
+		return model.Entry{}, fmt.Errorf("%s: %s", what, snapshot.Problems[0].Message)
 	} else if len(snapshot.Entries) != 1 {
-		return core.Entry{}, fmt.Errorf("%s has %d services, not one", what, len(snapshot.Entries))
+		return model.Entry{}, fmt.Errorf("%s has %d services, not one", what, len(snapshot.Entries))
 	}
 	return snapshot.Entries[0], nil
 }
 
 // Run puts the case through an admitter.
-func (c *Case) Run(ctx context.Context, admitter core.Admitter) policy.TestResult {
+func (c *Case) Run(ctx context.Context, admitter model.Admitter) policy.TestResult {
 	req, writer := c.request(), claims.Join(&claims.Table{}, nil)
 	var faults []string
-	hold := func(id model.Key, registered core.Service) {
+	hold := func(id model.Key, registered model.Service) {
 		if claimer, ok := admitter.(model.Claimer); ok {
-			asRegistered := core.Request{Service: registered, Source: req.Source, Environment: req.Environment}
+			asRegistered := model.Request{Service: registered, Source: req.Source, Environment: req.Environment}
 			held, err := claimer.ClaimsOf(ctx, asRegistered)
 			if err != nil {
 				faults = append(faults, fmt.Sprintf("the claims of %q are not known: %s", registered.ID, err))
@@ -160,19 +159,19 @@ func (c *Case) Run(ctx context.Context, admitter core.Admitter) policy.TestResul
 	return policy.TestResult{Name: c.Name, File: c.At.Filename, Line: c.At.Start.Line, Passed: len(faults) == 0, Detail: strings.Join(faults, "\n")}
 }
 
-func (c *Case) request() core.Request {
+func (c *Case) request() model.Request {
 	s, entry := c.situation, c.entry
-	env := core.Environment{ConsulVersion: c.ConsulVersion, Node: core.Node{Name: c.Node, Datacenter: c.Datacenter, Meta: c.NodeMeta, Address: c.NodeAddress}}
+	env := model.Environment{ConsulVersion: c.ConsulVersion, Node: model.Node{Name: c.Node, Datacenter: c.Datacenter, Meta: c.NodeMeta, Address: c.NodeAddress}}
 	entry.Origin, entry.Attributes = cmp.Or(s.source.Origin, entry.Origin), s.source.Attributes
-	req := admit.Request(core.SourceInfo{Kind: s.source.Kind, Name: s.source.Name}, entry, env)
+	req := admit.Request(model.SourceInfo{Kind: s.source.Kind, Name: s.source.Name}, entry, env)
 	req.Caller, req.Previous = s.caller, s.previous
 	if s.registered != nil {
-		req.Registered = &core.Request{Service: *s.registered, Source: req.Source, Environment: env, Caller: s.caller}
+		req.Registered = &model.Request{Service: *s.registered, Source: req.Source, Environment: env, Caller: s.caller}
 	}
 	return req
 }
 
-func (c *Case) compare(d core.Decision) (faults []string) {
+func (c *Case) compare(d model.Decision) (faults []string) {
 	if string(d.Verdict) != c.Verdict {
 		faults = append(faults, strings.TrimSuffix(fmt.Sprintf("the verdict is %s, not %s: %s", d.Verdict, c.Verdict, d.Reason()), ": "))
 	}

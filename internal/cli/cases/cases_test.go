@@ -5,11 +5,11 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 func TestACheckThatTwoHooksRejectIsNamedOnce(t *testing.T) {
-	d := core.Decision{Verdict: core.Allow, RejectedChecks: []core.RejectedCheck{{Hook: "a", ID: "c"}, {Hook: "b", ID: "c"}}}
+	d := model.Decision{Verdict: model.Allow, RejectedChecks: []model.RejectedCheck{{Hook: "a", ID: "c"}, {Hook: "b", ID: "c"}}}
 	c := Case{Verdict: "allow", RejectedChecks: &[]string{"other"}}
 	if diff := cmp.Diff([]string{`the rejected checks are ["c"], not ["other"]`}, c.compare(d)); diff != "" {
 		t.Error(diff)

@@ -10,17 +10,16 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/config"
 )
 
 // situation is what surrounds the service of a case. Each pointer may be nil.
 type situation struct {
-	source               core.RequestSource
+	source               model.RequestSource
 	caller               *model.Caller
-	registered, previous *core.Service
-	others               []core.Service
+	registered, previous *model.Service
+	others               []model.Service
 }
 
 func (c *Case) readSituation(path string) (s situation, err error) {
@@ -94,7 +93,7 @@ func decodeStrictly[T any](a *hcl.Attribute, target *T) error {
 
 var kindsInWords = map[reflect.Kind]string{reflect.String: "text", reflect.Int: "a whole number", reflect.Slice: "a list"}
 
-func serviceIn(a *hcl.Attribute, what, path string) (*core.Service, error) {
+func serviceIn(a *hcl.Attribute, what, path string) (*model.Service, error) {
 	object, diagnostics := config.Object(a)
 	if err := config.Errors(diagnostics); err != nil || a == nil {
 		return nil, err
@@ -104,7 +103,7 @@ func serviceIn(a *hcl.Attribute, what, path string) (*core.Service, error) {
 	return new(entry.Service.WithDefaults()), err
 }
 
-func servicesIn(a *hcl.Attribute, path string) (services []core.Service, _ error) {
+func servicesIn(a *hcl.Attribute, path string) (services []model.Service, _ error) {
 	if a == nil {
 		return nil, nil
 	}

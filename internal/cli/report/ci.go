@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // level picks one of three words for a finding: it fails the job, warns, or only informs.
@@ -69,7 +69,7 @@ func (o Outcome) writeJUnit(w io.Writer) error {
 	add := func(name, origin string, line int, findings []finding) {
 		c := junitCase{Name: name, Class: origin, File: origin, Line: line}
 		for _, f := range findings {
-			c.Output += fmt.Sprintf("%s: %s\n", f.label, core.Problem{Origin: origin, Line: line, Message: f.text()})
+			c.Output += fmt.Sprintf("%s: %s\n", f.label, model.Problem{Origin: origin, Line: line, Message: f.text()})
 		}
 		if i := slices.IndexFunc(findings, func(f finding) bool { return f.severity == failure }); i >= 0 {
 			c.Error, c.Output = &junitFault{findings[i].text(), c.Output}, ""

@@ -5,7 +5,6 @@ import (
 	"io"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/claims"
@@ -14,50 +13,50 @@ import (
 
 // Explanation is one service's way from its source to Consul.
 type Explanation struct {
-	Source    string        `json:"source"`
-	Line      int           `json:"line"`
-	Submitted core.Service  `json:"submitted"`
-	Steps     []step        `json:"steps"`
-	Decision  core.Decision `json:"decision"`
+	Source    string         `json:"source"`
+	Line      int            `json:"line"`
+	Submitted model.Service  `json:"submitted"`
+	Steps     []step         `json:"steps"`
+	Decision  model.Decision `json:"decision"`
 	// Actions are what apply would write now, and State where that would leave the service.
-	Actions []core.Action `json:"actions"`
-	State   core.State    `json:"state"`
-	Reason  string        `json:"reason,omitempty"`
+	Actions []model.Action `json:"actions"`
+	State   model.State    `json:"state"`
+	Reason  string         `json:"reason,omitempty"`
 	// Agent and Catalog are nil where the service is absent, or if Unreachable says why they are unknown.
 	Agent       *Observed `json:"agent"`
 	Catalog     *Observed `json:"catalog"`
 	Unreachable string    `json:"unreachable,omitempty"`
 
-	ref core.Ref
+	ref model.Ref
 }
 
 // Observed is a service as Consul has it.
 type Observed struct {
-	Node    string            `json:"node,omitempty"`
-	Service core.Service      `json:"service"`
-	Checks  []core.CheckState `json:"checks"`
+	Node    string             `json:"node,omitempty"`
+	Service model.Service      `json:"service"`
+	Checks  []model.CheckState `json:"checks"`
 }
 
 type step struct {
-	Service      string        `json:"service"`
-	Hook         string        `json:"hook"`
-	Mode         hooks.Mode    `json:"mode"`
-	Phase        hooks.Phase   `json:"phase"`
-	Microseconds int64         `json:"microseconds"`
-	Changes      []core.Change `json:"changes,omitempty"`
-	Deny         []string      `json:"deny,omitempty"`
-	Warn         []string      `json:"warn,omitempty"`
-	RejectChecks []string      `json:"reject_checks,omitempty"`
-	Claims       []string      `json:"claims,omitempty"`
-	Printed      []string      `json:"printed,omitempty"`
-	Error        string        `json:"error,omitempty"`
+	Service      string         `json:"service"`
+	Hook         string         `json:"hook"`
+	Mode         hooks.Mode     `json:"mode"`
+	Phase        hooks.Phase    `json:"phase"`
+	Microseconds int64          `json:"microseconds"`
+	Changes      []model.Change `json:"changes,omitempty"`
+	Deny         []string       `json:"deny,omitempty"`
+	Warn         []string       `json:"warn,omitempty"`
+	RejectChecks []string       `json:"reject_checks,omitempty"`
+	Claims       []string       `json:"claims,omitempty"`
+	Printed      []string       `json:"printed,omitempty"`
+	Error        string         `json:"error,omitempty"`
 }
 
 // Explain gathers an explanation without secrets. The caller adds what Consul holds.
-func Explain(status core.Status, decision core.Decision, steps []hooks.Step, actions []core.Action) Explanation {
+func Explain(status model.Status, decision model.Decision, steps []hooks.Step, actions []model.Action) Explanation {
 	e := Explanation{
 		Source: status.Source, Line: status.Entry.Line, Submitted: status.Entry.Service.Redacted(), Decision: decision,
-		State: status.State, Reason: status.Reason, Steps: []step{}, Actions: []core.Action{}, ref: decision.Service.Ref(),
+		State: status.State, Reason: status.Reason, Steps: []step{}, Actions: []model.Action{}, ref: decision.Service.Ref(),
 	}
 	e.Decision.Service = decision.Service.Redacted()
 	for _, s := range steps {
@@ -85,15 +84,15 @@ func Explain(status core.Status, decision core.Decision, steps []hooks.Step, act
 }
 
 // Ref returns what is needed to read the service from the agent.
-func (e *Explanation) Ref() core.Ref { return e.ref }
+func (e *Explanation) Ref() model.Ref { return e.ref }
 
 // ExitStatus is that of a plan of this service alone, except that Consul need not answer.
 func (e *Explanation) ExitStatus() int {
-	status := core.Status{State: e.State, Decision: &e.Decision}
-	if status.State == core.StatePending {
-		status.State = core.StateSynced
+	status := model.Status{State: e.State, Decision: &e.Decision}
+	if status.State == model.StatePending {
+		status.State = model.StateSynced
 	}
-	return Outcome{Report: model.Report{Services: []core.Status{status}}}.ExitStatus()
+	return Outcome{Report: model.Report{Services: []model.Status{status}}}.ExitStatus()
 }
 
 // Write shows the explanation as text or json.
@@ -114,7 +113,7 @@ func (e *Explanation) Write(w io.Writer, format string) error {
 	for _, s := range e.Steps {
 		s.print(p, d.ID)
 	}
-	if d.Verdict == core.Allow {
+	if d.Verdict == model.Allow {
 		p.Line(Green, "verdict: allow")
 		p.Line(Plain, "    %s", Describe(d.Service))
 	} else {

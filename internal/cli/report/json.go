@@ -3,36 +3,36 @@ package report
 import (
 	"cmp"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 type document struct {
-	Decisions []decision     `json:"decisions"`
-	Actions   []core.Action  `json:"actions"`
-	Errors    []core.Problem `json:"errors"`
-	Warnings  []core.Problem `json:"warnings"`
-	Notes     []core.Problem `json:"notes,omitempty"`
+	Decisions []decision      `json:"decisions"`
+	Actions   []model.Action  `json:"actions"`
+	Errors    []model.Problem `json:"errors"`
+	Warnings  []model.Problem `json:"warnings"`
+	Notes     []model.Problem `json:"notes,omitempty"`
 	// Undeclared are services with our owner's mark that nothing declares, and that stay.
 	Undeclared []undeclared `json:"undeclared"`
 }
 
 type decision struct {
-	core.Decision
-	Line   int        `json:"line,omitempty"`
-	State  core.State `json:"state,omitempty"`
-	Reason string     `json:"reason,omitempty"`
+	model.Decision
+	Line   int         `json:"line,omitempty"`
+	State  model.State `json:"state,omitempty"`
+	Reason string      `json:"reason,omitempty"`
 }
 
 type undeclared struct {
-	ID        string     `json:"id"`
-	Namespace string     `json:"namespace,omitempty"`
-	Node      string     `json:"node,omitempty"`
-	Source    string     `json:"source"`
-	State     core.State `json:"state"`
+	ID        string      `json:"id"`
+	Namespace string      `json:"namespace,omitempty"`
+	Node      string      `json:"node,omitempty"`
+	Source    string      `json:"source"`
+	State     model.State `json:"state"`
 }
 
 func (o Outcome) document() document {
-	doc := document{Decisions: []decision{}, Actions: []core.Action{}, Errors: []core.Problem{}, Warnings: []core.Problem{}, Undeclared: []undeclared{}}
+	doc := document{Decisions: []decision{}, Actions: []model.Action{}, Errors: []model.Problem{}, Warnings: []model.Problem{}, Undeclared: []undeclared{}}
 	doc.Notes = o.Notes
 	doc.Actions = append(doc.Actions, o.Actions...)
 	for _, s := range o.Services {
@@ -50,7 +50,7 @@ func (o Outcome) document() document {
 		doc.Decisions = append(doc.Decisions, d)
 	}
 	for _, f := range o.findings() {
-		problem := core.Problem{Origin: cmp.Or(f.origin, f.service), Line: f.line, Message: f.withService()}
+		problem := model.Problem{Origin: cmp.Or(f.origin, f.service), Line: f.line, Message: f.withService()}
 		if f.severity == failure {
 			doc.Errors = append(doc.Errors, problem)
 		} else if f.severity == warning && f.service == "" {

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/support/edits"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 )
@@ -88,7 +88,7 @@ func (p *Printer) table(rows [][]string, styles []Style) {
 func EditStyle(line string) Style { return map[byte]Style{'+': Green, '-': Red, '~': Yellow}[line[0]] }
 
 // Changes writes edits as a diff.
-func (p *Printer) Changes(indent string, changes []core.Change) {
+func (p *Printer) Changes(indent string, changes []model.Change) {
 	for _, c := range changes {
 		var by string
 		if c.Hook != "" {

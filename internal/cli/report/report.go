@@ -34,9 +34,9 @@ type Outcome struct {
 	// Strict counts warnings and rejected checks as refusals.
 	Strict bool
 	// Warnings are about the policies and the configuration.
-	Warnings []core.Problem
+	Warnings []model.Problem
 	// Notes inform, and change no exit status.
-	Notes []core.Problem
+	Notes []model.Problem
 }
 
 // severity orders findings; the worst one gives the exit status.
@@ -59,7 +59,7 @@ type finding struct {
 }
 
 func (f finding) text() string {
-	return core.Message{Hook: f.rule, Message: f.message}.String()
+	return model.Message{Hook: f.rule, Message: f.message}.String()
 }
 
 // general returns the findings that belong to no service.
@@ -88,7 +88,7 @@ func (o Outcome) general() []finding {
 	return findings
 }
 
-func findingsOf(s core.Status) []finding {
+func findingsOf(s model.Status) []finding {
 	var findings []finding
 	add := func(severity severity, label string, messages ...core.Message) {
 		for _, m := range messages {
@@ -104,27 +104,27 @@ func findingsOf(s core.Status) []finding {
 		add(failure, "error", d.Errors...)
 		add(refusal, "denied", d.Denials...)
 		for _, r := range d.RejectedChecks {
-			add(warning, "check rejected", core.Message{Hook: r.Hook, Message: fmt.Sprintf("check %q: %s", r.ID, r.Reason)})
+			add(warning, "check rejected", model.Message{Hook: r.Hook, Message: fmt.Sprintf("check %q: %s", r.ID, r.Reason)})
 		}
 		add(warning, "warning", d.Warnings...)
 		add(notice, "dry run", d.DryRun...)
 		add(notice, "exempt", d.Exemptions...)
 	}
 
-	reason := core.Message{Message: s.Reason}
+	reason := model.Message{Message: s.Reason}
 	switch s.State {
-	case core.StateConflict:
+	case model.StateConflict:
 		add(failure, "conflict", reason)
-	case core.StateFailing:
-		if d == nil || d.Verdict == core.Allow {
+	case model.StateFailing:
+		if d == nil || d.Verdict == model.Allow {
 			add(failure, "error", reason)
 		}
-	case core.StateRetained:
-		add(refusal, "retained", core.Message{Message: "left registered as it was: " + s.Reason})
-	case core.StateWithdrawn:
-		add(notice, "withdrawn", core.Message{Message: fmt.Sprintf("not declared by source %q; %s", s.Source, s.Reason)})
-	case core.StateOrphaned:
-		add(notice, "other source", core.Message{Message: fmt.Sprintf("it belongs to source %q; `apply --prune-source %s` removes it", s.Source, s.Source)})
+	case model.StateRetained:
+		add(refusal, "retained", model.Message{Message: "left registered as it was: " + s.Reason})
+	case model.StateWithdrawn:
+		add(notice, "withdrawn", model.Message{Message: fmt.Sprintf("not declared by source %q; %s", s.Source, s.Reason)})
+	case model.StateOrphaned:
+		add(notice, "other source", model.Message{Message: fmt.Sprintf("it belongs to source %q; `apply --prune-source %s` removes it", s.Source, s.Source)})
 	}
 	return findings
 }
@@ -146,7 +146,7 @@ func (o Outcome) ExitStatus() int {
 	findings := o.findings()
 	switch {
 	case slices.ContainsFunc(findings, func(f finding) bool { return f.severity == failure }),
-		slices.ContainsFunc(o.Services, func(s core.Status) bool { return s.State == core.StatePending }):
+		slices.ContainsFunc(o.Services, func(s model.Status) bool { return s.State == model.StatePending }):
 		return ExitFailed
 	case slices.ContainsFunc(findings, o.fails):
 		return ExitRefused

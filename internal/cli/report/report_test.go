@@ -10,14 +10,13 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
-func statusOf(id string, state core.State, d core.Decision) core.Status {
-	d.ID, d.Service = id, core.Service{ID: id, Name: id, Port: 80}
-	return core.Status{ID: id, Source: "s", State: state, Reason: d.Reason(), Decision: &d, Entry: &core.Entry{Origin: "a b,c.hcl", Line: 3}}
+func statusOf(id string, state model.State, d model.Decision) model.Status {
+	d.ID, d.Service = id, model.Service{ID: id, Name: id, Port: 80}
+	return model.Status{ID: id, Source: "s", State: state, Reason: d.Reason(), Decision: &d, Entry: &model.Entry{Origin: "a b,c.hcl", Line: 3}}
 }
 
 func render(t *testing.T, o Outcome, format string) string {
@@ -28,31 +27,31 @@ func render(t *testing.T, o Outcome, format string) string {
 
 func TestTextAndExitStatus(t *testing.T) {
 	const place = "  (a b,c.hcl:3)\n"
-	no := []core.Message{{Hook: "h", Message: "no"}}
-	allowed := core.Decision{Verdict: core.Allow}
-	edit := func(path, from, to string) core.Change {
-		return core.Change{Hook: "h", Path: path, From: json.RawMessage(from), To: json.RawMessage(to)}
+	no := []model.Message{{Hook: "h", Message: "no"}}
+	allowed := model.Decision{Verdict: model.Allow}
+	edit := func(path, from, to string) model.Change {
+		return model.Change{Hook: "h", Path: path, From: json.RawMessage(from), To: json.RawMessage(to)}
 	}
 	for _, tc := range []struct {
 		job            Job
-		services       []core.Status
-		actions        []core.Action
+		services       []model.Status
+		actions        []model.Action
 		status, strict int
 		want           string
 	}{
-		{Check, []core.Status{statusOf("a", core.StateSynced, core.Decision{Changes: []core.Change{
+		{Check, []model.Status{statusOf("a", model.StateSynced, model.Decision{Changes: []model.Change{
 			edit("/tags", `["x"]`, `["y"]`), edit("/port", "1", "2"), edit("/meta/a~1b", "null", `"v"`)}})}, nil, 0, 0,
 			"~ a: allowed, rewritten" + place + "    - tags: \"x\"  (h)\n    + tags: \"y\"  (h)\n    ~ port: 1 -> 2  (h)\n    + meta.a/b: \"v\"  (h)\n1 service: 1 allowed (1 rewritten)\n"},
-		{Check, []core.Status{statusOf("a", core.StateSynced, core.Decision{Warnings: []core.Message{{Hook: "h", Message: "\x1b[2J\n\u202e"}}})}, nil, 0, 1,
+		{Check, []model.Status{statusOf("a", model.StateSynced, model.Decision{Warnings: []model.Message{{Hook: "h", Message: "\x1b[2J\n\u202e"}}})}, nil, 0, 1,
 			"= a: allowed" + place + `    warning: h: \x1b[2J\n\u202e` + "\n1 service: 1 allowed (0 rewritten), 1 warning\n"},
-		{Apply, []core.Status{statusOf("a", core.StateRetained, core.Decision{Verdict: core.Deny, Denials: no})}, nil, 1, 1,
+		{Apply, []model.Status{statusOf("a", model.StateRetained, model.Decision{Verdict: model.Deny, Denials: no})}, nil, 1, 1,
 			"! a: retained" + place + "    denied: h: no\n    retained: left registered as it was\n" +
 				"1 service: 0 registered, 0 updated, 0 deregistered, 0 unchanged, 1 retained; nothing written\n"},
-		{Plan, []core.Status{statusOf("a", core.StateSynced, allowed), statusOf("b", core.StateSynced, allowed)},
-			[]core.Action{{Op: core.OpRegister, ID: "a"}, {Op: core.OpDeregister, ID: "c"}}, 0, 0,
+		{Plan, []model.Status{statusOf("a", model.StateSynced, allowed), statusOf("b", model.StateSynced, allowed)},
+			[]model.Action{{Op: model.OpRegister, ID: "a"}, {Op: model.OpDeregister, ID: "c"}}, 0, 0,
 			"+ a: to register" + place + "    a at <node>:80\n- c: to deregister\n2 services: 1 to register, 0 to update, 1 to deregister, 1 unchanged\n"},
-		{Apply, []core.Status{statusOf("a", core.StatePending, allowed)},
-			[]core.Action{{Op: core.OpUpdate, ID: "a"}, {Op: core.OpDeregister, ID: "c", Error: "403"}}, 2, 2,
+		{Apply, []model.Status{statusOf("a", model.StatePending, allowed)},
+			[]model.Action{{Op: model.OpUpdate, ID: "a"}, {Op: model.OpDeregister, ID: "c", Error: "403"}}, 2, 2,
 			"~ a: updated" + place + "! c: failed to deregister: 403\n1 service: 0 registered, 1 updated, 0 deregistered, 0 unchanged, 1 pending\n"},
 	} {
 		o := Outcome{Job: tc.job, Report: model.Report{Services: tc.services, Actions: tc.actions}}
@@ -68,11 +67,11 @@ func TestTextAndExitStatus(t *testing.T) {
 
 func TestFormatsForPrograms(t *testing.T) {
 	o := Outcome{Job: Check, Report: model.Report{
-		Services: []core.Status{
-			statusOf("a", core.StateDenied, core.Decision{Verdict: core.Deny, Denials: []core.Message{{Hook: "h", Message: "100%\n<no>"}}}),
-			{ID: "unjudged", State: core.StatePending, Entry: &core.Entry{}},
+		Services: []model.Status{
+			statusOf("a", model.StateDenied, model.Decision{Verdict: model.Deny, Denials: []model.Message{{Hook: "h", Message: "100%\n<no>"}}}),
+			{ID: "unjudged", State: model.StatePending, Entry: &model.Entry{}},
 		},
-		Sources: []model.SourceStatus{{Problems: []core.Problem{{Message: "nowhere"}, {Origin: "/f.hcl", Message: "odd", Warning: true}}}},
+		Sources: []model.SourceStatus{{Problems: []model.Problem{{Message: "nowhere"}, {Origin: "/f.hcl", Message: "odd", Warning: true}}}},
 	}}
 	compact := func(format string) string { return strings.Join(strings.Fields(render(t, o, format)), "") }
 
@@ -93,7 +92,7 @@ func TestFormatsForPrograms(t *testing.T) {
 
 func TestProblems(t *testing.T) {
 	got := Problems(errors.New("p/a.rego:4: bad token\n    foo(\nc.hcl:1:9: empty\nConsul at 127.0.0.1:1: down\nlocalhost:80: down"))
-	want := []core.Problem{
+	want := []model.Problem{
 		{Origin: "p/a.rego", Line: 4, Message: "bad token\n    foo("}, {Origin: "c.hcl", Line: 1, Message: "empty"},
 		{Message: "Consul at 127.0.0.1:1: down"}, {Message: "localhost:80: down"},
 	}

@@ -6,7 +6,7 @@ import (
 	"io"
 	"strings"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/fleet"
 	"github.com/policy-registrar/registrar/internal/status"
 )
@@ -19,9 +19,9 @@ func StatusExit(s status.Status, id string) int {
 	exit := ExitOK
 	for _, service := range s.Services {
 		switch service.State {
-		case core.StateFailing, core.StateConflict:
+		case model.StateFailing, model.StateConflict:
 			return ExitFailed
-		case core.StateDenied, core.StateRetained, core.StateHeld:
+		case model.StateDenied, model.StateRetained, model.StateHeld:
 			exit = ExitRefused
 		}
 	}
@@ -62,9 +62,9 @@ func WriteStatus(w io.Writer, s status.Status, id string) error {
 
 func styleOf(s status.Service) Style {
 	switch {
-	case s.State == core.StateFailing || s.State == core.StateConflict || s.State == core.StateDenied:
+	case s.State == model.StateFailing || s.State == model.StateConflict || s.State == model.StateDenied:
 		return Red
-	case s.State != core.StateSynced || s.Unread != "" || s.Health != "" && s.Health != core.Passing:
+	case s.State != model.StateSynced || s.Unread != "" || s.Health != "" && s.Health != model.Passing:
 		return Yellow
 	}
 	return Plain

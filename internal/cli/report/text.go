@@ -7,27 +7,26 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 )
 
 var (
 	severityStyles = map[severity]Style{notice: Faint, warning: Yellow, refusal: Red, failure: Red}
-	opSigns        = map[core.Op]string{core.OpRegister: "+", core.OpUpdate: "~", core.OpDeregister: "-"}
-	opStyles       = map[core.Op]Style{core.OpRegister: Green, core.OpUpdate: Yellow, core.OpDeregister: Red}
-	opsDone        = map[core.Op]string{core.OpRegister: "registered", core.OpUpdate: "updated", core.OpDeregister: "deregistered"}
+	opSigns        = map[model.Op]string{model.OpRegister: "+", model.OpUpdate: "~", model.OpDeregister: "-"}
+	opStyles       = map[model.Op]Style{model.OpRegister: Green, model.OpUpdate: Yellow, model.OpDeregister: Red}
+	opsDone        = map[model.Op]string{model.OpRegister: "registered", model.OpUpdate: "updated", model.OpDeregister: "deregistered"}
 )
 
 func keyOf(id model.ScopedID) model.Key { return model.NewKey(id.Node, id.Namespace, id.ID) }
 
 func (o Outcome) print(p *Printer) {
-	actions := map[model.Key][]core.Action{}
+	actions := map[model.Key][]model.Action{}
 	for _, action := range o.Actions {
 		actions[keyOf(action.ScopedID())] = append(actions[keyOf(action.ScopedID())], action)
 	}
 	for _, s := range o.Services {
-		var own []core.Action
-		if s.State != core.StateConflict && s.State != core.StateDenied && (s.Decision != nil || removes(actions[keyOf(s.ScopedID())])) {
+		var own []model.Action
+		if s.State != model.StateConflict && s.State != model.StateDenied && (s.Decision != nil || removes(actions[keyOf(s.ScopedID())])) {
 			own = actions[keyOf(s.ScopedID())]
 			delete(actions, keyOf(s.ScopedID()))
 		}
@@ -41,25 +40,25 @@ func (o Outcome) print(p *Printer) {
 		}
 	}
 	for _, f := range o.general() {
-		p.Line(severityStyles[f.severity], "%s: %s", f.label, core.Problem{Origin: f.origin, Line: f.line, Message: f.message})
+		p.Line(severityStyles[f.severity], "%s: %s", f.label, model.Problem{Origin: f.origin, Line: f.line, Message: f.message})
 	}
 	p.Line(Bold, "%s", o.summary())
 }
 
-func removes(actions []core.Action) bool {
-	return len(actions) > 0 && actions[0].Op == core.OpDeregister
+func removes(actions []model.Action) bool {
+	return len(actions) > 0 && actions[0].Op == model.OpDeregister
 }
 
-func (o Outcome) verb(op core.Op) string {
+func (o Outcome) verb(op model.Op) string {
 	if o.Job == Apply {
 		return opsDone[op]
 	}
 	return "to " + string(op)
 }
 
-func (o Outcome) printService(p *Printer, s core.Status, actions []core.Action) {
+func (o Outcome) printService(p *Printer, s model.Status, actions []model.Action) {
 	findings := findingsOf(s)
-	var edits []core.Change
+	var edits []model.Change
 	if s.Decision != nil {
 		edits = s.Decision.Changes
 	}
@@ -78,7 +77,7 @@ func (o Outcome) printService(p *Printer, s core.Status, actions []core.Action) 
 		if len(edits) > 0 {
 			sign, style, state = "~", Yellow, "allowed, rewritten"
 		}
-	case s.State == core.StateSynced:
+	case s.State == model.StateSynced:
 		sign, state, edits = "=", "unchanged", nil
 	}
 	var place string
@@ -87,7 +86,7 @@ func (o Outcome) printService(p *Printer, s core.Status, actions []core.Action) 
 	}
 	p.Line(style, "%s %s: %s%s", sign, s.ScopedID(), state, place)
 
-	if len(actions) > 0 && actions[0].Op == core.OpRegister {
+	if len(actions) > 0 && actions[0].Op == model.OpRegister {
 		p.Line(Plain, "    %s", Describe(s.Decision.Service))
 	}
 	for _, action := range actions {
@@ -106,7 +105,7 @@ func (o Outcome) printService(p *Printer, s core.Status, actions []core.Action) 
 }
 
 // Describe gives a service in one line.
-func Describe(s core.Service) string {
+func Describe(s model.Service) string {
 	text := fmt.Sprintf("%s at %s", s.Name, s.Endpoint())
 	if len(s.Tags) > 0 {
 		text += ", tags " + strings.Join(s.Tags, " ")
@@ -134,7 +133,7 @@ func (o Outcome) summary() string {
 		if s.Entry != nil {
 			services++
 		}
-		if s.State == core.StateSynced && !written[keyOf(s.ScopedID())] {
+		if s.State == model.StateSynced && !written[keyOf(s.ScopedID())] {
 			unchanged++
 			if s.Decision != nil && len(s.Decision.Changes) > 0 {
 				counts["rewritten"]++
@@ -149,12 +148,12 @@ func (o Outcome) summary() string {
 	if o.Job == Check {
 		parts = append(parts, fmt.Sprintf("%d allowed (%d rewritten)", unchanged, counts["rewritten"]))
 	} else {
-		for _, op := range []core.Op{core.OpRegister, core.OpUpdate, core.OpDeregister} {
+		for _, op := range []model.Op{model.OpRegister, model.OpUpdate, model.OpDeregister} {
 			parts = append(parts, fmt.Sprintf("%d %s", counts[string(op)], o.verb(op)))
 		}
 		parts = append(parts, fmt.Sprintf("%d unchanged", unchanged))
 	}
-	for _, state := range []core.State{core.StateDenied, core.StateRetained, core.StateConflict, core.StatePending, core.StateWithdrawn} {
+	for _, state := range []model.State{model.StateDenied, model.StateRetained, model.StateConflict, model.StatePending, model.StateWithdrawn} {
 		if n := o.countState(state); n > 0 {
 			parts = append(parts, fmt.Sprintf("%d %s", n, strings.Replace(string(state), "conflict", "in conflict", 1)))
 		}
@@ -168,13 +167,13 @@ func (o Outcome) summary() string {
 	if o.Job == Apply && len(o.Actions) == 0 {
 		line += "; nothing written"
 	}
-	if o.Job != Check && o.countState(core.StateWithdrawn) > 0 && !slices.ContainsFunc(o.Sources, func(s model.SourceStatus) bool { return !s.Complete }) {
+	if o.Job != Check && o.countState(model.StateWithdrawn) > 0 && !slices.ContainsFunc(o.Sources, func(s model.SourceStatus) bool { return !s.Complete }) {
 		line += "; --prune removes what is withdrawn"
 	}
 	return line
 }
 
-func (o Outcome) countState(state core.State) (n int) {
+func (o Outcome) countState(state model.State) (n int) {
 	for _, s := range o.Services {
 		if s.State == state {
 			n++
@@ -184,12 +183,12 @@ func (o Outcome) countState(state core.State) (n int) {
 }
 
 // FormatDecision returns one decision as check would show it on w.
-func FormatDecision(w io.Writer, d core.Decision) []byte {
-	state := map[core.Verdict]core.State{core.Allow: core.StateSynced, core.Deny: core.StateDenied, core.Error: core.StateFailing}[d.Verdict]
+func FormatDecision(w io.Writer, d model.Decision) []byte {
+	state := map[model.Verdict]model.State{model.Allow: model.StateSynced, model.Deny: model.StateDenied, model.Error: model.StateFailing}[d.Verdict]
 	var text bytes.Buffer
 	p := NewPrinter(w)
 	p.Reset(&text)
-	Outcome{Job: Check}.printService(p, core.Status{ID: d.ID, Namespace: d.ScopedID().Namespace, Node: d.Node, State: state, Entry: &core.Entry{Origin: d.Origin}, Decision: &d}, nil)
+	Outcome{Job: Check}.printService(p, model.Status{ID: d.ID, Namespace: d.ScopedID().Namespace, Node: d.Node, State: state, Entry: &model.Entry{Origin: d.Origin}, Decision: &d}, nil)
 	if p.Buffered() == 0 {
 		p.Line(Green, "= %s: allowed  (%s)", d.ScopedID(), d.Origin)
 	}

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/status"
 	"github.com/policy-registrar/registrar/internal/support/listen"
 )
@@ -26,7 +26,7 @@ type Client struct {
 	Address string
 	HTTPS   bool
 	TLS     *tls.Config
-	Token   core.Secret
+	Token   model.Secret
 }
 
 // Status returns every service, or if idOrName is set those that have it, with their detail.

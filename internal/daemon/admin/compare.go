@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/status"
 	"github.com/policy-registrar/registrar/internal/support/edits"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
@@ -60,7 +60,7 @@ func compare(s status.Service) (rows []row) {
 }
 
 // stepsOf splits a change among the fields whose values it changed. One to a whole object says nothing of those that later hooks add to it.
-func stepsOf(c core.Change) map[string][]string {
+func stepsOf(c model.Change) map[string][]string {
 	from, to, steps := fieldsAt(c.Path, c.From), fieldsAt(c.Path, c.To), map[string][]string{}
 	for _, path := range slices.AppendSeq(slices.Collect(maps.Keys(from)), maps.Keys(to)) {
 		switch {
@@ -80,7 +80,7 @@ func stepsOf(c core.Change) map[string][]string {
 
 // tagSteps takes two lists as JSON, or empty.
 func tagSteps(from, to string) (steps []string) {
-	change := core.Change{Path: "/tags", From: json.RawMessage(cmp.Or(from, "[]")), To: json.RawMessage(cmp.Or(to, "[]"))}
+	change := model.Change{Path: "/tags", From: json.RawMessage(cmp.Or(from, "[]")), To: json.RawMessage(cmp.Or(to, "[]"))}
 	for _, line := range edits.Lines(change) {
 		steps = append(steps, strings.Replace(line, " tags:", "", 1))
 	}
@@ -88,12 +88,12 @@ func tagSteps(from, to string) (steps []string) {
 }
 
 // rejections has an edit for each hook that rejected the check with a field.
-func rejections(d *core.Decision, path string) (found []edit) {
+func rejections(d *model.Decision, path string) (found []edit) {
 	if d == nil {
 		return nil
 	}
 	for _, r := range d.RejectedChecks {
-		check := core.Change{Path: jsontree.Pointer("/checks", r.ID)}
+		check := model.Change{Path: jsontree.Pointer("/checks", r.ID)}
 		if r.Sidecar {
 			check = check.InSidecar()
 		}
@@ -113,7 +113,7 @@ func rank(path string) int {
 	return len(leadingFields)
 }
 
-// fieldsAt returns the values that are set in a part of a service, by the paths that [core.Change] uses.
+// fieldsAt returns the values that are set in a part of a service, by the paths that [model.Change] uses.
 func fieldsAt(path string, value json.RawMessage) map[string]string {
 	fields := map[string]string{}
 	flatten(fields, path, value)

@@ -63,8 +63,8 @@ func (x *Externals) current() *catalog.Provider {
 }
 
 // Observer feeds whichever provider there is.
-func (x *Externals) Observer() core.Observer {
-	return core.Observer{Status: func(s core.Status) {
+func (x *Externals) Observer() model.Observer {
+	return model.Observer{Status: func(s model.Status) {
 		if s.Provider == config.CatalogProvider {
 			x.current().Observer(config.CatalogProvider).Status(s)
 		}

@@ -6,13 +6,14 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/daemon/externals"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
-var source = core.SourceInfo{Kind: "file", Name: "external"}
+var source = model.SourceInfo{Kind: "file", Name: "external"}
 
 func using(provider string) config.Services {
 	c := config.Services{Owner: "externals", Files: make([]config.FileSource, 1), Providers: map[string]string{source.Name: provider}}
@@ -40,9 +41,9 @@ func leads(x *externals.Externals) bool { return x.Elections()[0].Leading }
 func TestOnlyAProcessThatHasReadItsSourceLeadsIt(t *testing.T) {
 	agent := testenv.Consul(t, testenv.AgentOptions{})
 	first, second := candidate(t, agent), candidate(t, agent)
-	testenv.Must(t, second.Engine.Publish(source, core.Snapshot{}))
+	testenv.Must(t, second.Engine.Publish(source, model.Snapshot{}))
 	testenv.Eventually(t, "the second leads", func() bool { return leads(second) })
-	testenv.Must(t, first.Engine.Publish(source, core.Snapshot{}))
+	testenv.Must(t, first.Engine.Publish(source, model.Snapshot{}))
 	testenv.Eventually(t, "the first stands by", func() bool { return first.Elections()[0].Leader != "" && !leads(first) })
 
 	second.Follow(using(core.DefaultProvider))

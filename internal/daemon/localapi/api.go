@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/support/credential"
 	"github.com/policy-registrar/registrar/provider/local"
 )
@@ -27,13 +27,13 @@ type object = map[string]any
 
 type api struct {
 	*local.Catalog
-	node core.Node
+	node model.Node
 	mux  *http.ServeMux
 }
 
 // Handler serves a catalog, to callers with the token if there is one. Only the
 // handler behind the gateway registers, so that nothing gets in unjudged.
-func Handler(catalog *local.Catalog, token func() core.Secret, behindGateway bool) http.Handler {
+func Handler(catalog *local.Catalog, token func() model.Secret, behindGateway bool) http.Handler {
 	env, _ := catalog.Environment(context.Background())
 	a := &api{Catalog: catalog, node: env.Node, mux: http.NewServeMux()}
 	a.addReads()
@@ -104,7 +104,7 @@ func failed(w http.ResponseWriter, err error) bool {
 		return false
 	case errors.Is(err, local.ErrNotFound):
 		http.Error(w, err.Error(), http.StatusNotFound)
-	case errors.Is(err, core.ErrRefused):
+	case errors.Is(err, model.ErrRefused):
 		http.Error(w, err.Error(), http.StatusBadRequest)
 	default:
 		http.Error(w, err.Error(), http.StatusInternalServerError)

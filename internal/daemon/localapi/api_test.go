@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/daemon/localapi"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/local"
@@ -16,7 +16,7 @@ func TestRequests(t *testing.T) {
 	c, err := local.New(local.Options{})
 	testenv.Must(t, err)
 	t.Cleanup(c.Close)
-	handler := localapi.Handler(c, func() core.Secret { return "" }, true)
+	handler := localapi.Handler(c, func() model.Secret { return "" }, true)
 	for _, step := range []struct {
 		path, put string
 		status    int

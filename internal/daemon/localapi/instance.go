@@ -4,18 +4,18 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // Instance is a service with the checks that decide its health: the node's and its own.
 type Instance struct {
-	core.Service
-	States []core.CheckState
+	model.Service
+	States []model.CheckState
 }
 
 // Instances groups a listing.
-func Instances(listing core.Listing) []Instance {
-	checks := map[string][]core.CheckState{}
+func Instances(listing model.Listing) []Instance {
+	checks := map[string][]model.CheckState{}
 	for _, c := range listing.Checks {
 		checks[c.ServiceID] = append(checks[c.ServiceID], c)
 	}
@@ -27,13 +27,13 @@ func Instances(listing core.Listing) []Instance {
 }
 
 // Health is the worst status of the instance's checks.
-func (in Instance) Health() core.Health {
-	for _, status := range []core.Health{core.Critical, core.Warning} {
-		if slices.ContainsFunc(in.States, func(c core.CheckState) bool { return c.Status == status }) {
+func (in Instance) Health() model.Health {
+	for _, status := range []model.Health{model.Critical, model.Warning} {
+		if slices.ContainsFunc(in.States, func(c model.CheckState) bool { return c.Status == status }) {
 			return status
 		}
 	}
-	return core.Passing
+	return model.Passing
 }
 
 // HasTags compares without case, as Consul does.

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/provider/local"
 )
@@ -37,8 +37,8 @@ func (a *api) nodeJSON() object {
 	return object{"ID": a.NodeID(), "Node": a.node.Name, "Address": NodeAddress, "Datacenter": a.node.Datacenter, "TaggedAddresses": object{}, "Meta": object{}}
 }
 
-func (a *api) checksJSON(listing core.Listing, keep func(core.CheckState) bool) []object {
-	services := map[string]core.Service{}
+func (a *api) checksJSON(listing model.Listing, keep func(model.CheckState) bool) []object {
+	services := map[string]model.Service{}
 	for _, s := range listing.Services {
 		services[s.ID] = s
 	}
@@ -51,7 +51,7 @@ func (a *api) checksJSON(listing core.Listing, keep func(core.CheckState) bool) 
 	return checks
 }
 
-func every(core.CheckState) bool { return true }
+func every(model.CheckState) bool { return true }
 
 func (a *api) agentServices(r *http.Request) (any, error) {
 	listing, err := a.List(r.Context())
@@ -71,8 +71,8 @@ func (a *api) agentChecks(r *http.Request) (any, error) {
 	return checks, err
 }
 
-func (a *api) one(r *http.Request) (core.Listing, error) {
-	listing, err := a.Get(r.Context(), core.Ref{ID: r.PathValue("id")})
+func (a *api) one(r *http.Request) (model.Listing, error) {
+	listing, err := a.Get(r.Context(), model.Ref{ID: r.PathValue("id")})
 	if err == nil && len(listing.Services) == 0 {
 		err = fmt.Errorf("%w service: %s not found", local.ErrNotFound, r.PathValue("id"))
 	}
@@ -95,11 +95,11 @@ func (a *api) agentHealth(r *http.Request) (any, error) {
 		return nil, err
 	}
 	own := Instances(a.Named(listing.Services[0].Name))
-	health := core.Critical
+	health := model.Critical
 	if i := slices.IndexFunc(own, func(in Instance) bool { return in.ID == listing.Services[0].ID }); i >= 0 {
 		health = own[i].Health()
 	}
-	status := map[core.Health]int{core.Passing: http.StatusOK, core.Warning: http.StatusTooManyRequests, core.Critical: http.StatusServiceUnavailable}[health]
+	status := map[model.Health]int{model.Passing: http.StatusOK, model.Warning: http.StatusTooManyRequests, model.Critical: http.StatusServiceUnavailable}[health]
 	return withStatus{status, object{"AggregatedStatus": health, "Service": consulwire.ListService(listing.Services[0]), "Checks": a.checksJSON(listing, every)}}, nil
 }
 
@@ -138,12 +138,12 @@ func (a *api) healthService(r *http.Request) (any, error) {
 	query := r.URL.Query()
 	onlyPassing, err := strconv.ParseBool(cmp.Or(query.Get("passing"), strconv.FormatBool(query.Has("passing"))))
 	if err != nil {
-		return nil, fmt.Errorf("%w: passing must be true or false", core.ErrRefused)
+		return nil, fmt.Errorf("%w: passing must be true or false", model.ErrRefused)
 	}
 	entries := []object{}
 	for _, in := range a.tagged(r) {
-		if !onlyPassing || in.Health() == core.Passing {
-			checks := a.checksJSON(core.Listing{Services: []core.Service{in.Service}, Checks: in.States}, every)
+		if !onlyPassing || in.Health() == model.Passing {
+			checks := a.checksJSON(model.Listing{Services: []model.Service{in.Service}, Checks: in.States}, every)
 			entries = append(entries, object{"Node": a.nodeJSON(), "Service": consulwire.ListService(in.Service), "Checks": checks})
 		}
 	}
@@ -153,11 +153,11 @@ func (a *api) healthService(r *http.Request) (any, error) {
 // healthChecks lists the checks of a service, in a state, or on the node.
 func (a *api) healthChecks(r *http.Request) (any, error) {
 	if name := r.PathValue("name"); name != "" {
-		return a.checksJSON(a.Named(name), func(c core.CheckState) bool { return c.ServiceID != "" }), nil
+		return a.checksJSON(a.Named(name), func(c model.CheckState) bool { return c.ServiceID != "" }), nil
 	}
 	listing, err := a.List(r.Context())
 	state, node := cmp.Or(r.PathValue("state"), "any"), cmp.Or(r.PathValue("node"), a.node.Name)
-	return a.checksJSON(listing, func(c core.CheckState) bool {
+	return a.checksJSON(listing, func(c model.CheckState) bool {
 		return (state == "any" || state == string(c.Status)) && strings.EqualFold(node, a.node.Name)
 	}), err
 }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/miekg/dns"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/daemon/localapi"
 	"github.com/policy-registrar/registrar/provider/local"
 )
@@ -22,7 +22,7 @@ const zone = "consul."
 
 type handler struct {
 	catalog *local.Catalog
-	node    core.Node
+	node    model.Node
 }
 
 // Handler answers A, AAAA and SRV queries with the instances that are not critical.
@@ -102,7 +102,7 @@ func (h handler) service(reply *dns.Msg, q dns.Question, name, tag string) bool 
 	instances := slices.DeleteFunc(localapi.Instances(h.catalog.Named(name)), func(in localapi.Instance) bool {
 		// One address that cannot be encoded would cost the whole reply. Every IP address can be.
 		_, encodable := dns.IsDomainName(cmp.Or(in.Address, localapi.NodeAddress))
-		return !encodable || in.Health() == core.Critical || tag != "" && !in.HasTags(tag)
+		return !encodable || in.Health() == model.Critical || tag != "" && !in.HasTags(tag)
 	})
 	rand.Shuffle(len(instances), func(i, j int) { instances[i], instances[j] = instances[j], instances[i] })
 	var alias []dns.RR
@@ -133,9 +133,9 @@ func (h handler) addSRV(reply *dns.Msg, name string, in localapi.Instance, addre
 		target += h.node.Datacenter + "." + zone
 		reply.Extra = append(reply.Extra, addressRecords(target, dns.TypeANY, address)...)
 	}
-	weights := cmp.Or(in.Weights, &core.Weights{Passing: 1, Warning: 1})
+	weights := cmp.Or(in.Weights, &model.Weights{Passing: 1, Warning: 1})
 	weight := weights.Passing
-	if in.Health() == core.Warning {
+	if in.Health() == model.Warning {
 		weight = weights.Warning
 	}
 	reply.Answer = append(reply.Answer, &dns.SRV{Hdr: header(name, dns.TypeSRV), Priority: 1, Weight: uint16(weight), Port: uint16(in.Port), Target: target})

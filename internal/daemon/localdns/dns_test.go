@@ -7,7 +7,7 @@ import (
 
 	"github.com/miekg/dns"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/daemon/localdns"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/local"
@@ -29,10 +29,10 @@ func (r *recorder) WriteMsg(reply *dns.Msg) error {
 }
 
 func TestOddNamesAndAddresses(t *testing.T) {
-	c, err := local.New(local.Options{Node: core.Node{Name: "host"}})
+	c, err := local.New(local.Options{Node: model.Node{Name: "host"}})
 	testenv.Must(t, err)
 	t.Cleanup(c.Close)
-	for _, s := range []core.Service{
+	for _, s := range []model.Service{
 		{ID: "good", Name: "web", Address: "192.0.2.1", Tags: []string{"raw_tcp"}},
 		{ID: "typo", Name: "web", Address: "web..example"},
 		{Name: "long", Address: strings.Repeat("a", 64)},

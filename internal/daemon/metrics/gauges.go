@@ -6,7 +6,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/status"
 )
 
@@ -61,10 +61,10 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 	gauge("build_info", "Always 1.", 1, prometheus.Labels{"version": s.Version})
 }
 
-func countServices(s status.Status) map[string]map[core.State]float64 {
-	counts := map[string]map[core.State]float64{}
+func countServices(s status.Status) map[string]map[model.State]float64 {
+	counts := map[string]map[model.State]float64{}
 	for _, source := range s.Sources {
-		counts[source.Name] = map[core.State]float64{}
+		counts[source.Name] = map[model.State]float64{}
 	}
 	for _, service := range s.Services {
 		source := service.Source
@@ -72,7 +72,7 @@ func countServices(s status.Status) map[string]map[core.State]float64 {
 			source = otherSource
 		}
 		if counts[source] == nil {
-			counts[source] = map[core.State]float64{}
+			counts[source] = map[model.State]float64{}
 		}
 		counts[source][service.State]++
 	}

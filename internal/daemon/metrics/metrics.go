@@ -11,7 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/status"
 )
@@ -64,9 +64,9 @@ func (m *Metrics) Handler() http.Handler {
 }
 
 // Observer returns what an engine or a gateway must be given.
-func (m *Metrics) Observer() core.Observer {
-	return core.Observer{
-		Decision: func(source core.SourceInfo, d core.Decision) {
+func (m *Metrics) Observer() model.Observer {
+	return model.Observer{
+		Decision: func(source model.SourceInfo, d model.Decision) {
 			m.admissions.WithLabelValues(source.Name, string(d.Verdict)).Inc()
 		},
 		Write: m.wrote,
@@ -74,7 +74,7 @@ func (m *Metrics) Observer() core.Observer {
 	}
 }
 
-func (m *Metrics) wrote(action core.Action, took time.Duration) {
+func (m *Metrics) wrote(action model.Action, took time.Duration) {
 	result := "ok"
 	if action.Error != "" {
 		result = "error"
@@ -85,7 +85,7 @@ func (m *Metrics) wrote(action core.Action, took time.Duration) {
 	m.writeTime.WithLabelValues(action.Provider).Observe(took.Seconds())
 }
 
-func (m *Metrics) synced(p core.ProviderStatus, took time.Duration) {
+func (m *Metrics) synced(p model.ProviderStatus, took time.Duration) {
 	m.syncTime.WithLabelValues(p.Name).Observe(took.Seconds())
 	m.drift.WithLabelValues(p.Name) // a counter must be seen at zero for its first step to count
 	if failures := m.syncFailures.WithLabelValues(p.Name); p.Err != nil {
@@ -129,7 +129,7 @@ func (m *Metrics) MassMove(refused bool) {
 }
 
 // ScriptRan counts one run of a script check.
-func (m *Metrics) ScriptRan(result core.Health) { m.scripts.WithLabelValues(string(result)).Inc() }
+func (m *Metrics) ScriptRan(result model.Health) { m.scripts.WithLabelValues(string(result)).Inc() }
 
 // WatchEvents counts the events of a watch that ended in one way. Zero makes the series appear.
 func (m *Metrics) WatchEvents(watch, result string, n int) {

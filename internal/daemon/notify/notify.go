@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/status"
@@ -16,7 +15,7 @@ const healthEvent, outdatedEvent, findingEvent = "health", "outdated", "finding"
 
 // Kinds are the kinds of event: a service's entry into a state, a change of its health, its becoming outdated, or a finding of the coordinator.
 var Kinds = []string{
-	string(core.StateDenied), string(core.StateRetained), string(core.StateHeld), string(core.StateConflict), string(core.StateFailing), healthEvent, outdatedEvent, findingEvent,
+	string(model.StateDenied), string(model.StateRetained), string(model.StateHeld), string(model.StateConflict), string(model.StateFailing), healthEvent, outdatedEvent, findingEvent,
 }
 
 // event is what a receiver gets. Its JSON is a contract.
@@ -36,8 +35,8 @@ type event struct {
 	Origin    string `json:"origin,omitempty"`
 	Reason    string `json:"reason,omitempty"`
 
-	Health         core.Health    `json:"health,omitempty"`
-	PreviousHealth core.Health    `json:"previous_health,omitempty"`
+	Health         model.Health   `json:"health,omitempty"`
+	PreviousHealth model.Health   `json:"previous_health,omitempty"`
 	Checks         []status.Check `json:"checks,omitempty"`
 
 	Finding *audit.Finding `json:"finding,omitempty"`
@@ -62,7 +61,7 @@ type serviceKey struct {
 }
 
 type trouble struct {
-	state  core.State
+	state  model.State
 	reason string
 }
 
@@ -88,26 +87,26 @@ func (n *Notifier) swap(watches *Watches, limit time.Duration) {
 }
 
 // Observer returns what an engine or a gateway must be given. It never waits for a receiver.
-func (n *Notifier) Observer() core.Observer {
-	return core.Observer{Status: n.statusChanged, Health: n.healthChanged}
+func (n *Notifier) Observer() model.Observer {
+	return model.Observer{Status: n.statusChanged, Health: n.healthChanged}
 }
 
-func (n *Notifier) statusChanged(s core.Status) {
+func (n *Notifier) statusChanged(s model.Status) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.tellState(s)
 	n.tellOutdated(s)
 }
 
-func (n *Notifier) tellState(s core.Status) {
+func (n *Notifier) tellState(s model.Status) {
 	key, now := serviceKey{s.Source, s.ScopedID()}, trouble{s.State, s.Reason}
 	switch s.State {
-	case core.StatePending: // it may come back to where it was
+	case model.StatePending: // it may come back to where it was
 		return
-	case core.StateSynced, core.StateGone, core.StateWithdrawn, core.StateOrphaned:
+	case model.StateSynced, model.StateGone, model.StateWithdrawn, model.StateOrphaned:
 		delete(n.told, key)
 		return
-	case core.StateFailing, core.StateConflict:
+	case model.StateFailing, model.StateConflict:
 		now.reason = "" // each attempt, and each of two declarations, words it differently
 	}
 	if n.told[key] != now {
@@ -118,23 +117,23 @@ func (n *Notifier) tellState(s core.Status) {
 
 // tellOutdated forgets a service only once it is in order or gone. A refused attempt to register it
 // again, or a hook's error, hides that it is outdated and does not end that.
-func (n *Notifier) tellOutdated(s core.Status) {
+func (n *Notifier) tellOutdated(s model.Status) {
 	key := serviceKey{s.Source, s.ScopedID()}
 	switch told, wasTold := n.outdated[key]; {
 	case s.Outdated && (!wasTold || told != s.Reason):
 		n.outdated[key] = s.Reason
 		n.send(eventOf(outdatedEvent, s))
-	case !s.Outdated && (s.State == core.StateSynced || s.State == core.StateGone):
+	case !s.Outdated && (s.State == model.StateSynced || s.State == model.StateGone):
 		delete(n.outdated, key)
 	}
 }
 
-func eventOf(kind string, s core.Status) event {
+func eventOf(kind string, s model.Status) event {
 	service := status.NewService(s, model.Observation{})
 	return event{Kind: kind, ID: s.ID, Namespace: s.Namespace, Node: s.Node, Name: service.Name, Source: s.Source, Origin: service.Origin, Reason: s.Reason}
 }
 
-func (n *Notifier) healthChanged(now model.Observation, before core.Health) {
+func (n *Notifier) healthChanged(now model.Observation, before model.Health) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	_, source := now.Service.Owner()

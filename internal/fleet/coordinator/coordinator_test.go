@@ -13,7 +13,7 @@ import (
 	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/consulapi"
@@ -53,7 +53,7 @@ func (c *candidate) locked(change func()) {
 }
 
 func fleetAt(t *testing.T, address, token string) (fleet.Fleet, *consul.Provider) {
-	provider, err := consul.New(consul.Options{Address: address, Token: core.Secret(token)})
+	provider, err := consul.New(consul.Options{Address: address, Token: model.Secret(token)})
 	testenv.Must(t, err)
 	t.Cleanup(provider.Close)
 	return fleet.Fleet{Settings: fleet.Settings{Prefix: "registrar", Service: "registrar"}, KV: consulapi.Client{Consul: provider}}, provider

@@ -5,14 +5,14 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
 
 // Obstacle says why a write cannot be made into the service that hooks have admitted, or is empty.
-func (s *Subject) Obstacle(admitted core.Service) string {
+func (s *Subject) Obstacle(admitted model.Service) string {
 	if s.Reach == Moved && admitted.Address != s.Service.Address {
 		return fmt.Sprintf("hooks would give it the address %s, which a write of its node cannot do; register the service with it", admitted.Address)
 	}
@@ -23,24 +23,24 @@ func (s *Subject) Obstacle(admitted core.Service) string {
 }
 
 // addedChecks go only into a write that holds the service or a change to its checks.
-func (s *Subject) addedChecks(admitted core.Service) []core.Check {
+func (s *Subject) addedChecks(admitted model.Service) []model.Check {
 	if s.Reach != Carried && s.Reach != Checked {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(admitted.Checks), func(c core.Check) bool { return ledger.HasCheck(s.Service.Checks, c.ID) })
+	return slices.DeleteFunc(slices.Clone(admitted.Checks), func(c model.Check) bool { return ledger.HasCheck(s.Service.Checks, c.ID) })
 }
 
 // DropsACheck reports whether hooks have left out a check that the write holds.
-func (s *Subject) DropsACheck(admitted core.Service) bool {
-	return slices.ContainsFunc(s.Service.Checks, func(c core.Check) bool { return s.checkSteps[c.ID] != nil && !ledger.HasCheck(admitted.Checks, c.ID) })
+func (s *Subject) DropsACheck(admitted model.Service) bool {
+	return slices.ContainsFunc(s.Service.Checks, func(c model.Check) bool { return s.checkSteps[c.ID] != nil && !ledger.HasCheck(admitted.Checks, c.ID) })
 }
 
 // Carry edits what the write holds of the subject to be as hooks have admitted it. What it does not hold
 // stays as it is: a copy of what was read could undo another's write. It returns the service as the
 // catalog will have it, and warnings on how that falls short of the decision.
-func (s *Subject) Carry(w *consulwire.CatalogWrite, admitted core.Service) (written core.Service, warnings []core.Message) {
+func (s *Subject) Carry(w *consulwire.CatalogWrite, admitted model.Service) (written model.Service, warnings []model.Message) {
 	warn := func(format string, args ...any) {
-		warnings = append(warnings, core.Message{Message: fmt.Sprintf(format, args...)})
+		warnings = append(warnings, model.Message{Message: fmt.Sprintf(format, args...)})
 	}
 	if s.willBeUndone(admitted) {
 		warn("node %q has an agent, which will undo this write at its next sync; register with that agent instead",
@@ -59,7 +59,7 @@ func (s *Subject) Carry(w *consulwire.CatalogWrite, admitted core.Service) (writ
 
 	written.Checks = nil
 	for _, shown := range s.Service.Checks {
-		step, i := s.checkSteps[shown.ID], slices.IndexFunc(admitted.Checks, func(c core.Check) bool { return c.ID == shown.ID })
+		step, i := s.checkSteps[shown.ID], slices.IndexFunc(admitted.Checks, func(c model.Check) bool { return c.ID == shown.ID })
 		switch {
 		case step != nil && i < 0:
 			step.Drop()
@@ -86,7 +86,7 @@ func (s *Subject) Carry(w *consulwire.CatalogWrite, admitted core.Service) (writ
 }
 
 // willBeUndone is true of any write to a node with an agent, except new tags under tag override.
-func (s *Subject) willBeUndone(admitted core.Service) bool {
+func (s *Subject) willBeUndone(admitted model.Service) bool {
 	if s.hasAgent && s.Reach == Carried && s.Before != nil && s.Before.Service.EnableTagOverride {
 		admitted.Tags = s.Before.Service.Tags
 		return !sameInCatalog(s.Before.Service, admitted)

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
@@ -42,8 +41,8 @@ type Part struct {
 // Stored is the content of a place.
 type Stored struct {
 	// Node is nil if there is none, or if the caller may not see it.
-	Node     *core.Node
-	Services []core.Service
+	Node     *model.Node
+	Services []model.Service
 	Checks   []consulwire.CatalogCheck
 }
 
@@ -107,8 +106,8 @@ func (p *Part) ChangesNode() bool {
 
 // state is a place at one moment, by key.
 type state struct {
-	node     *core.Node
-	services map[model.Key]core.Service
+	node     *model.Node
+	services map[model.Key]model.Service
 	checks   map[model.Key]consulwire.CatalogCheck
 	// serviceSteps and checkSteps wrote those that the write carries.
 	serviceSteps, checkSteps map[model.Key]*consulwire.Step
@@ -116,7 +115,7 @@ type state struct {
 
 func (p *Part) before() state {
 	s := state{
-		node: p.Stored.Node, services: map[model.Key]core.Service{}, checks: map[model.Key]consulwire.CatalogCheck{},
+		node: p.Stored.Node, services: map[model.Key]model.Service{}, checks: map[model.Key]consulwire.CatalogCheck{},
 		serviceSteps: map[model.Key]*consulwire.Step{}, checkSteps: map[model.Key]*consulwire.Step{},
 	}
 	for _, service := range p.Stored.Services {

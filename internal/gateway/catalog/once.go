@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
@@ -20,8 +20,8 @@ import (
 // into the value that was sent. So the result is always what hooks make of something that the client could have
 // sent. last is the service's record, or nil. Without it, only an added prefix or suffix can be recognised.
 func JudgeOnce(
-	sent, stored core.Service, last *ledger.Record, judge func(core.Service) (core.Decision, error),
-) (core.Service, core.Decision, error) {
+	sent, stored model.Service, last *ledger.Record, judge func(model.Service) (model.Decision, error),
+) (model.Service, model.Decision, error) {
 	repeated, origins := valuesOf(sent).sharedWith(valuesOf(stored)), values{}
 	if last != nil {
 		// A check that hooks have added stays as it is, since the catalog keeps it whatever they say now.
@@ -42,7 +42,7 @@ func JudgeOnce(
 	for {
 		submission := origins.putInto(sent)
 		d, err := judge(submission)
-		if err != nil || d.Verdict == core.Error {
+		if err != nil || d.Verdict == model.Error {
 			return submission, d, err
 		}
 		result, tried := valuesOf(d.Service), maps.Clone(origins)
@@ -88,7 +88,7 @@ type values map[string]any
 
 const tagsPath = "/tags/"
 
-func valuesOf(s core.Service) values {
+func valuesOf(s model.Service) values {
 	all := values{}
 	rewrite("", jsontree.Of(s), func(path string, value any) any {
 		all[path] = value
@@ -104,7 +104,7 @@ func (v values) sharedWith(other values) values {
 }
 
 // putInto returns a service with these values in place of its own. nil takes one out.
-func (v values) putInto(s core.Service) core.Service {
+func (v values) putInto(s model.Service) model.Service {
 	if len(v) == 0 {
 		return s
 	}
@@ -114,7 +114,7 @@ func (v values) putInto(s core.Service) core.Service {
 		}
 		return value
 	})
-	var changed core.Service
+	var changed model.Service
 	_ = json.Unmarshal(jsontree.Raw(tree), &changed) // each value is from the same place in another service
 	return changed.WithDefaults()
 }

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/consulwire"
@@ -39,8 +38,8 @@ const (
 
 // Version is a service with all its checks, on its node, as hooks see them.
 type Version struct {
-	Service core.Service
-	Node    core.Node
+	Service model.Service
+	Node    model.Node
 }
 
 // Subject is a service that must be judged before a write is forwarded.
@@ -81,7 +80,7 @@ func (p *Part) Found() map[model.Key]ledger.InCatalog {
 }
 
 // showService returns a stored service as hooks see it.
-func showService(stored core.Service, checks []consulwire.CatalogCheck) core.Service {
+func showService(stored model.Service, checks []consulwire.CatalogCheck) model.Service {
 	shown := stored.AsSubmitted().WithDefaults()
 	for _, c := range checks {
 		shown.Checks = append(shown.Checks, showStored(c))
@@ -103,7 +102,7 @@ func (p *Part) FindSubjects() {
 				old := before.checks[Key(c.ID)]
 				s.checkSteps[c.ID] = step
 				changesCheck = changesCheck || !onlyReports(step, before.checks)
-				reports = reports || cmp.Or(c.Status, core.Critical) != old.Status || c.Output != old.Output
+				reports = reports || cmp.Or(c.Status, model.Critical) != old.Status || c.Output != old.Output
 			}
 		}
 		stored, exists := before.services[id]
@@ -134,8 +133,8 @@ func (p *Part) FindSubjects() {
 	}
 }
 
-func (p *Part) nodeOf(s state) core.Node {
-	node := *cmp.Or(s.node, &core.Node{Name: p.Place.Node})
+func (p *Part) nodeOf(s state) model.Node {
+	node := *cmp.Or(s.node, &model.Node{Name: p.Place.Node})
 	node.Datacenter = p.Place.Datacenter
 	if len(node.Meta) == 0 { // one spelling, or a repeated write would change its record
 		node.Meta = nil
@@ -147,7 +146,7 @@ func (p *Part) nodeOf(s state) core.Node {
 }
 
 // takeService shows hooks the service in the write. Marks come from an agent's entry, and a client may send them back.
-func (s *Subject) takeService(stored core.Service) {
+func (s *Subject) takeService(stored model.Service) {
 	s.Service, s.marks = s.step.Service.WithDefaults(), map[string]string{}
 	s.Service.Meta = maps.Clone(s.Service.Meta)
 	delete(s.Service.Meta, view.ResubmitKey)
@@ -164,7 +163,7 @@ func (s *Subject) takeService(stored core.Service) {
 }
 
 func (s *Subject) takeChecks(checks []consulwire.CatalogCheck, stored map[model.Key]consulwire.CatalogCheck) {
-	s.Service.Checks = []core.Check{}
+	s.Service.Checks = []model.Check{}
 	for _, c := range checks {
 		shown := showStored(c)
 		if old, exists := stored[Key(c.ID)]; s.checkSteps[c.ID] != nil {
@@ -181,28 +180,28 @@ func (s *Subject) takeChecks(checks []consulwire.CatalogCheck, stored map[model.
 }
 
 // show returns a check as hooks see it.
-func show(c consulwire.CatalogCheck) core.Check {
+func show(c consulwire.CatalogCheck) model.Check {
 	if c.Type == "" {
 		return ledger.UndefinedCheck(c.ID, c.Name)
 	}
 	c.Status = ""
-	if c.Type != core.CheckTTL && c.Type != core.CheckAlias {
+	if c.Type != model.CheckTTL && c.Type != model.CheckAlias {
 		c.Interval = cmp.Or(c.Interval, esmInterval)
 	}
 	return c.Check
 }
 
 // showStored keeps an invalid check that was written round the gateway from blocking every write to its service.
-func showStored(c consulwire.CatalogCheck) core.Check {
-	if (core.Service{ID: "any", Name: "any", Checks: []core.Check{show(c)}}).Validate() != nil {
+func showStored(c consulwire.CatalogCheck) model.Check {
+	if (model.Service{ID: "any", Name: "any", Checks: []model.Check{show(c)}}).Validate() != nil {
 		return ledger.UndefinedCheck(c.ID, c.Name)
 	}
 	return show(c)
 }
 
 // sameInCatalog compares services apart from their checks and from what Consul fills in.
-func sameInCatalog(a, b core.Service) bool {
-	plain := func(s core.Service) core.Service {
+func sameInCatalog(a, b model.Service) bool {
+	plain := func(s model.Service) model.Service {
 		meta, tags := s.Meta, s.Tags
 		s = s.AsSubmitted()
 		s.Meta, s.Tags, s.Namespace, s.Partition = meta, tags, "", ""

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
@@ -16,7 +15,7 @@ import (
 // Location is where a service was written to the catalog, and that node as hooks see it.
 type Location struct {
 	Place consulwire.Place `json:"place"`
-	Node  core.Node        `json:"node"`
+	Node  model.Node       `json:"node"`
 }
 
 // CatalogID is the ID of the record for a service of the catalog. It has no case. Another
@@ -71,10 +70,10 @@ func (e MaybeWritten) next(before *Record, now time.Time) *Record {
 // from it after a write of unknown result, and after one that did not pass this gateway.
 type InCatalog struct {
 	// Service has its checks, as hooks see them. It is nil if the catalog has none.
-	Service *core.Service
-	Node    core.Node
+	Service *model.Service
+	Node    model.Node
 	// Submitted is the best guess at the submission behind a Service that the record does not describe.
-	Submitted core.Service
+	Submitted model.Service
 	// Patience is how long a write of unknown result may take to be applied.
 	Patience time.Duration
 }
@@ -92,7 +91,7 @@ func (e InCatalog) next(before *Record, now time.Time) *Record {
 	case e.Service == nil:
 		return nil
 	case !r.Describes(*e.Service): // the catalog's version is the true one, and the submission behind it is lost
-		r = Record{State: core.StateSynced, Recovered: true, Caller: r.Caller}
+		r = Record{State: model.StateSynced, Recovered: true, Caller: r.Caller}
 		r.Submitted, r.Admitted = e.Submitted, *e.Service
 	}
 	r.Unconfirmed, r.Catalog = nil, &Location{Place: before.Catalog.Place, Node: e.Node}
@@ -105,14 +104,14 @@ func (e InCatalog) next(before *Record, now time.Time) *Record {
 }
 
 // followChecks takes over the checks that were added, changed or deleted elsewhere, and keeps the rest.
-func (r *Record) followChecks(stored []core.Check) {
+func (r *Record) followChecks(stored []model.Check) {
 	for _, given := range r.Admitted.Checks {
-		if !slices.ContainsFunc(stored, func(c core.Check) bool { return isStoredAs(given, c) }) {
+		if !slices.ContainsFunc(stored, func(c model.Check) bool { return isStoredAs(given, c) }) {
 			r.Submitted, r.Admitted = WithoutCheck(r.Submitted, given.ID), WithoutCheck(r.Admitted, given.ID)
 		}
 	}
 	for _, c := range stored {
-		if !slices.ContainsFunc(r.Admitted.Checks, func(given core.Check) bool { return isStoredAs(given, c) }) {
+		if !slices.ContainsFunc(r.Admitted.Checks, func(given model.Check) bool { return isStoredAs(given, c) }) {
 			r.Submitted = WithoutCheck(r.Submitted, c.ID)
 			r.Submitted.Checks = append(r.Submitted.Checks, c)
 			r.Admitted.Checks = append(slices.Clip(r.Admitted.Checks), c)
@@ -123,7 +122,7 @@ func (r *Record) followChecks(stored []core.Check) {
 }
 
 // isStoredAs also accepts a check that has lost its definition, as it does to a heartbeat that states none.
-func isStoredAs(given, stored core.Check) bool {
+func isStoredAs(given, stored model.Check) bool {
 	return model.NewKey("", "", given.ID) == model.NewKey("", "", stored.ID) &&
 		(stored.Notes == UnknownDefinition || consulwire.SameDefinition(given, stored))
 }

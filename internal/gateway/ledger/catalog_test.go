@@ -3,7 +3,6 @@ package ledger
 import (
 	"testing"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 )
@@ -21,7 +20,7 @@ func TestTheNamesOfACatalogRecord(t *testing.T) {
 		{consulwire.Place{Node: "n?dc=dc2"}, "/n%3Fdc=dc2/a/b", "n?dc=dc2?", ""},
 		{consulwire.Place{}, "//a/b", "?", ""},
 	} {
-		r := &Record{Submitted: core.Service{ID: "A/b"}, Catalog: &Location{Place: c.place}}
+		r := &Record{Submitted: model.Service{ID: "A/b"}, Catalog: &Location{Place: c.place}}
 		if got := r.Status().ScopedID(); got != (model.ScopedID{ID: c.public}) {
 			t.Errorf("the status is of %q, want %q", got, c.public)
 		}

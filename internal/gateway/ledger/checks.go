@@ -3,7 +3,7 @@ package ledger
 import (
 	"slices"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // UnknownDefinition is the notes of a check that hooks see in place of one whose
@@ -11,17 +11,17 @@ import (
 const UnknownDefinition = "registrar: definition unknown"
 
 // UndefinedCheck returns such a check.
-func UndefinedCheck(id, name string) core.Check {
-	return core.Check{ID: id, Name: name, Type: core.CheckTTL, TTL: "1m", Notes: UnknownDefinition}
+func UndefinedCheck(id, name string) model.Check {
+	return model.Check{ID: id, Name: name, Type: model.CheckTTL, TTL: "1m", Notes: UnknownDefinition}
 }
 
 // IsUndefinedCheck goes by the submitted service, since hooks may edit the notes and clients cannot send them.
-func IsUndefinedCheck(submitted core.Service, checkID string) bool {
-	return slices.ContainsFunc(submitted.Checks, func(c core.Check) bool { return c.ID == checkID && c.Notes == UnknownDefinition })
+func IsUndefinedCheck(submitted model.Service, checkID string) bool {
+	return slices.ContainsFunc(submitted.Checks, func(c model.Check) bool { return c.ID == checkID && c.Notes == UnknownDefinition })
 }
 
 // FromAgent returns a service of which only the agent's listing is known.
-func FromAgent(listed core.Service, checks []core.CheckState) core.Service {
+func FromAgent(listed model.Service, checks []model.CheckState) model.Service {
 	s := listed.AsSubmitted().WithDefaults()
 	for _, c := range checks {
 		s.Checks = append(s.Checks, UndefinedCheck(c.ID, c.Name))
@@ -30,13 +30,13 @@ func FromAgent(listed core.Service, checks []core.CheckState) core.Service {
 }
 
 // HasCheck goes by the exact ID, as the agent does.
-func HasCheck(checks []core.Check, id string) bool {
-	return slices.ContainsFunc(checks, func(c core.Check) bool { return c.ID == id })
+func HasCheck(checks []model.Check, id string) bool {
+	return slices.ContainsFunc(checks, func(c model.Check) bool { return c.ID == id })
 }
 
 // WithoutCheck takes a check from a service or from its sidecar.
-func WithoutCheck(s core.Service, id string) core.Service {
-	s.Checks = slices.DeleteFunc(slices.Clone(s.Checks), func(c core.Check) bool { return c.ID == id })
+func WithoutCheck(s model.Service, id string) model.Service {
+	s.Checks = slices.DeleteFunc(slices.Clone(s.Checks), func(c model.Check) bool { return c.ID == id })
 	if sidecar := s.Sidecar(); sidecar != nil {
 		return s.WithSidecar(new(WithoutCheck(*sidecar, id)))
 	}

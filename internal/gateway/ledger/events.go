@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/consulwire"
@@ -37,20 +36,20 @@ func Next(before *Record, event Event, now time.Time) *Record {
 
 // Submission is a service as a client wants it after one call, and what the hooks said of that.
 type Submission struct {
-	Service core.Service
+	Service model.Service
 	Extras  []consulwire.Extra
 	Caller  Caller
 	// Recovered is set if Service is from the agent's listing, and so was edited by hooks before.
 	Recovered bool
-	Decision  core.Decision
+	Decision  model.Decision
 	// Catalog is set for a write to the catalog. Carried is then the service as that write
 	// leaves it, which lacks the hooks' edits to whatever the write does not hold.
 	Catalog *Location
-	Carried core.Service
+	Carried model.Service
 }
 
 // Admitted is what the agent is to be given. The edits to a recovered service are not made twice.
-func (s Submission) Admitted() core.Service {
+func (s Submission) Admitted() model.Service {
 	if s.Catalog != nil {
 		return s.Carried
 	}
@@ -78,7 +77,7 @@ func (s Submission) Dropped() map[string]string {
 }
 
 // record leaves out every token, or a later caller's write would send one.
-func (s Submission) record(state core.State) *Record {
+func (s Submission) record(state model.State) *Record {
 	s.Decision.Service = s.Decision.Service.WithoutTokens()
 	return &Record{
 		State: state, Submitted: s.Service.WithoutTokens(), Caller: s.Caller, Recovered: s.Recovered, Catalog: s.Catalog,
@@ -93,7 +92,7 @@ func (s Submission) record(state core.State) *Record {
 type Written struct{ Submission }
 
 func (e Written) next(*Record, time.Time) *Record {
-	r := e.record(core.StateSynced)
+	r := e.record(model.StateSynced)
 	r.Admitted, r.Dropped = e.Admitted().WithoutTokens(), e.Dropped()
 	return r
 }
@@ -109,13 +108,13 @@ type TurnedDown struct {
 }
 
 func (e TurnedDown) next(before *Record, _ time.Time) *Record {
-	r := e.record(core.StateHeld)
+	r := e.record(model.StateHeld)
 	r.Reason, r.Review.Resubmit = e.Outcome.Reason, e.Outcome.Cause == admit.HookFailed
 	if e.Registered == nil {
 		r.AwaitsCheck = e.AwaitsCheck
 		return r
 	}
-	r.State, r.Admitted, r.RetainedCaller = core.StateRetained, e.Registered.Service, before.RegisteredBy()
+	r.State, r.Admitted, r.RetainedCaller = model.StateRetained, e.Registered.Service, before.RegisteredBy()
 	if before != nil {
 		r.Dropped, r.Unchecked = before.Dropped, before.Unchecked
 	}
@@ -161,8 +160,8 @@ func (e CheckRemoved) next(before *Record, now time.Time) *Record {
 // the agent's write and ours, a write of unknown result, or a write that went round the gateway.
 type Observed struct {
 	// Service is nil if the agent has none.
-	Service *core.Service
-	Checks  []core.CheckState
+	Service *model.Service
+	Checks  []model.CheckState
 }
 
 func (e Observed) next(before *Record, _ time.Time) *Record {
@@ -175,7 +174,7 @@ func (e Observed) next(before *Record, _ time.Time) *Record {
 		return before
 	}
 	// The agent's version is the true one, and the submission behind it is lost.
-	r := &Record{State: core.StateSynced, Recovered: true, Caller: before.Caller, Admitted: FromAgent(*e.Service, e.Checks), Dropped: map[string]string{}}
+	r := &Record{State: model.StateSynced, Recovered: true, Caller: before.Caller, Admitted: FromAgent(*e.Service, e.Checks), Dropped: map[string]string{}}
 	r.Submitted = r.Admitted
 	for _, c := range before.Submitted.Checks { // its client may still send their heartbeats
 		if before.Dropped[c.ID] != "" && !HasCheck(r.Admitted.Checks, c.ID) {
@@ -186,7 +185,7 @@ func (e Observed) next(before *Record, _ time.Time) *Record {
 }
 
 // Describes reports whether Consul lists what it was last given, by the fields that every agent returns as sent.
-func (r *Record) Describes(listed core.Service) bool {
+func (r *Record) Describes(listed model.Service) bool {
 	given, has := r.Admitted.AsSubmitted(), listed.AsSubmitted()
 	mayBeRetagged := given.EnableTagOverride && r.Catalog == nil
 	sameWeights := listed.Weights == nil || reflect.DeepEqual(given.Weights, has.Weights) // an old agent has none
@@ -197,7 +196,7 @@ func (r *Record) Describes(listed core.Service) bool {
 // Reviewed is the judgement of a record by the hooks now in force. A client is asked to submit
 // again only if its service would be written differently: one that is now denied stays as it is.
 type Reviewed struct {
-	Decision core.Decision
+	Decision model.Decision
 	Outcome  admit.Outcome
 	// Retry is how soon to judge it again after an error.
 	Retry time.Duration
@@ -218,11 +217,11 @@ func (e Reviewed) next(before *Record, now time.Time) *Record {
 		r.Review.Due = now.Add(e.Retry)
 	}
 	switch {
-	case e.Decision.Verdict == core.Error:
+	case e.Decision.Verdict == model.Error:
 		r.Review.Due, r.Review.Outdated = now.Add(e.Retry), e.Outcome.Reason
-	case !allowed && r.State == core.StateSynced:
+	case !allowed && r.State == model.StateSynced:
 		r.Review.Outdated = e.Outcome.Reason
-	case allowed && (r.State != core.StateSynced || len(model.Diff(r.Admitted, e.Decision.Service)) > 0):
+	case allowed && (r.State != model.StateSynced || len(model.Diff(r.Admitted, e.Decision.Service)) > 0):
 		r.Review.Resubmit, r.Review.Outdated = true, "the hooks would now admit it differently; its client must register it again"
 	}
 	return &r

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
@@ -17,24 +17,24 @@ import (
 
 var start = time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC)
 
-func web(port int, checks ...string) core.Service {
-	s := core.Service{ID: "web", Name: "web", Port: port}
+func web(port int, checks ...string) model.Service {
+	s := model.Service{ID: "web", Name: "web", Port: port}
 	for _, id := range checks {
-		s.Checks = append(s.Checks, core.Check{ID: id, Type: core.CheckTTL, TTL: "1h"})
+		s.Checks = append(s.Checks, model.Check{ID: id, Type: model.CheckTTL, TTL: "1h"})
 	}
 	return s
 }
 
-func allow(s core.Service) core.Decision { return core.Decision{Verdict: core.Allow, Service: s} }
+func allow(s model.Service) model.Decision { return model.Decision{Verdict: model.Allow, Service: s} }
 
-func written(submitted, admitted core.Service) ledger.Written {
+func written(submitted, admitted model.Service) ledger.Written {
 	return ledger.Written{Submission: ledger.Submission{Service: submitted, Caller: ledger.Caller{Attributes: map[string]any{"address": "first"}}, Decision: allow(admitted)}}
 }
 
 // turnedDown is the denial of version 2. registered may be nil.
-func turnedDown(registered *core.Service) ledger.TurnedDown {
+func turnedDown(registered *model.Service) ledger.TurnedDown {
 	e := ledger.TurnedDown{
-		Submission: ledger.Submission{Service: web(2, "c"), Caller: ledger.Caller{Attributes: map[string]any{"address": "second"}}, Decision: core.Decision{Verdict: core.Deny}},
+		Submission: ledger.Submission{Service: web(2, "c"), Caller: ledger.Caller{Attributes: map[string]any{"address": "second"}}, Decision: model.Decision{Verdict: model.Deny}},
 		Outcome:    admit.Outcome{Cause: admit.Denied, Reason: "no"},
 	}
 	if registered != nil {
@@ -51,7 +51,7 @@ func play(events ...ledger.Event) (r *ledger.Record) {
 	return r
 }
 
-func version(s core.Service) string {
+func version(s model.Service) string {
 	if s.Name == "" {
 		return "nothing"
 	}
@@ -87,7 +87,7 @@ func describe(r *ledger.Record) string {
 
 func TestTransitions(t *testing.T) {
 	v1 := web(1, "c")
-	meshed := v1.WithSidecar(&core.Service{Checks: []core.Check{{ID: "s", TTL: "1h"}}}).WithDefaults()
+	meshed := v1.WithSidecar(&model.Service{Checks: []model.Check{{ID: "s", TTL: "1h"}}}).WithDefaults()
 	awaiting := turnedDown(nil)
 	awaiting.AwaitsCheck = true
 	failed := turnedDown(nil)
@@ -95,12 +95,12 @@ func TestTransitions(t *testing.T) {
 	var (
 		synced, dropping = written(v1, v1), written(web(1, "c", "d"), v1)
 		held, retained   = turnedDown(nil), turnedDown(&v1)
-		denies           = ledger.Reviewed{Decision: core.Decision{Verdict: core.Deny}, Outcome: admit.Outcome{Cause: admit.Denied, Reason: "no"}}
-		fails            = ledger.Reviewed{Decision: core.Decision{Verdict: core.Error}, Outcome: admit.Outcome{Cause: admit.HookFailed, Reason: "trap"}}
+		denies           = ledger.Reviewed{Decision: model.Decision{Verdict: model.Deny}, Outcome: admit.Outcome{Cause: admit.Denied, Reason: "no"}}
+		fails            = ledger.Reviewed{Decision: model.Decision{Verdict: model.Error}, Outcome: admit.Outcome{Cause: admit.HookFailed, Reason: "trap"}}
 	)
-	lists := func(s core.Service) ledger.Observed {
+	lists := func(s model.Service) ledger.Observed {
 		s.Checks = nil
-		return ledger.Observed{Service: &s, Checks: []core.CheckState{{ID: "c"}}}
+		return ledger.Observed{Service: &s, Checks: []model.CheckState{{ID: "c"}}}
 	}
 	type events = []ledger.Event
 	for name, test := range map[string]struct {
@@ -126,7 +126,7 @@ func TestTransitions(t *testing.T) {
 
 		"listed as recorded":        {events{dropping, lists(v1)}, "synced 1+c+d as 1+c, dropped d"},
 		"listed as another":         {events{dropping, lists(web(9))}, "synced 9+c+d as 9+c, dropped d, recovered"},
-		"listed with other weights": {events{synced, lists(core.Service{ID: "web", Name: "web", Port: 1, Weights: &core.Weights{Passing: 5}})}, "synced 1+c as 1+c, recovered"},
+		"listed with other weights": {events{synced, lists(model.Service{ID: "web", Name: "web", Port: 1, Weights: &model.Weights{Passing: 5}})}, "synced 1+c as 1+c, recovered"},
 		"retained, and listed":      {events{synced, retained, lists(v1)}, "retained 2+c as 1+c"},
 		"not listed":                {events{synced, ledger.Observed{}}, "unknown"},
 		"retained, and not listed":  {events{synced, retained, ledger.Observed{}}, "unknown"},
@@ -177,7 +177,7 @@ func TestARetainedServiceKeepsTheCallerThatRegisteredIt(t *testing.T) {
 }
 
 func TestRecordsAreStoredWithTheirStateAndWithoutTokens(t *testing.T) {
-	v1 := web(1, "c").WithSidecar(&core.Service{Token: "SECRET"}).WithDefaults()
+	v1 := web(1, "c").WithSidecar(&model.Service{Token: "SECRET"}).WithDefaults()
 	withTokens := written(v1, v1)
 	withTokens.Extras = []consulwire.Extra{{Name: "FutureToken", Value: json.RawMessage(`"SECRET"`)}}
 	awaiting := turnedDown(nil)

@@ -7,7 +7,6 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 	"github.com/policy-registrar/registrar/internal/support/store"
@@ -81,7 +80,7 @@ func (l *Ledger) Named(id model.ScopedID) *Record {
 // Versions are one service or sidecar of a record. Admitted is zero if the agent was not given it.
 type Versions struct {
 	Record              *Record
-	Submitted, Admitted core.Service
+	Submitted, Admitted model.Service
 }
 
 // IsLocal reports whether the agent was not given it.
@@ -105,7 +104,7 @@ func (l *Ledger) Find(id model.ScopedID) (Versions, bool) {
 }
 
 // InAnyCase returns the service or the sidecar that the agent was given under some spelling of an ID, or nil.
-func (l *Ledger) InAnyCase(id model.ScopedID) *core.Service {
+func (l *Ledger) InAnyCase(id model.ScopedID) *model.Service {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	key := keyOf(id)

@@ -8,7 +8,6 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/support/store"
 	"github.com/policy-registrar/registrar/internal/testenv"
@@ -17,8 +16,8 @@ import (
 func TestARecordUnderItsBareIDMovesToItsNamespace(t *testing.T) {
 	path, log := filepath.Join(t.TempDir(), "gateway.db"), hclog.NewNullLogger()
 	record := func(namespace, id string, port int) *Record {
-		s := core.Service{ID: id, Name: id, Namespace: namespace, Port: port}
-		return &Record{State: core.StateSynced, Submitted: s, Admitted: s}
+		s := model.Service{ID: id, Name: id, Namespace: namespace, Port: port}
+		return &Record{State: model.StateSynced, Submitted: s, Admitted: s}
 	}
 	old, _, err := store.Open[*Record](path, storeFormat, log)
 	testenv.Must(t, err)

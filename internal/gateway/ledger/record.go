@@ -8,7 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/consulwire"
@@ -49,21 +48,21 @@ func (c Caller) Origin() string {
 
 // Record is one service. It is never changed in place, and holds no token.
 type Record struct {
-	// State is [core.StateSynced] if the agent has the service as the hooks left it. Otherwise
-	// its client was told 200, and the agent has nothing ([core.StateHeld]) or an earlier
-	// version ([core.StateRetained]).
-	State core.State `json:"-"`
+	// State is [model.StateSynced] if the agent has the service as the hooks left it. Otherwise
+	// its client was told 200, and the agent has nothing ([model.StateHeld]) or an earlier
+	// version ([model.StateRetained]).
+	State model.State `json:"-"`
 	// AwaitsCheck is set on a held service that its client's next call may complete.
 	AwaitsCheck bool      `json:"-"`
 	Reason      string    `json:"reason,omitempty"`
 	Since       time.Time `json:"since"`
 
 	// Submitted has every check that the client has sent, in any call.
-	Submitted core.Service       `json:"submitted"`
+	Submitted model.Service      `json:"submitted"`
 	Extras    []consulwire.Extra `json:"extras,omitempty"`
 	Caller    Caller             `json:"-"`
 	// Admitted is what the agent was last given. It is zero for a held service.
-	Admitted core.Service `json:"admitted,omitzero"`
+	Admitted model.Service `json:"admitted,omitzero"`
 	// RetainedCaller submitted what a retained service still is.
 	RetainedCaller Caller `json:"-"`
 	// Dropped has the reason for each submitted check that the agent was not given.
@@ -84,7 +83,7 @@ type Record struct {
 // Review is what the hooks in force make of a record. It is not stored.
 type Review struct {
 	// Decision is nil after a restart, until the record has been judged again.
-	Decision *core.Decision
+	Decision *model.Decision
 	// Outdated says how the hooks would now treat it differently.
 	Outdated string
 	// Resubmit asks the client to submit it again.
@@ -101,7 +100,7 @@ func (r *Record) Label() string {
 	switch {
 	case r.AwaitsCheck:
 		return labelAwaitsCheck
-	case r.State == core.StateSynced:
+	case r.State == model.StateSynced:
 		return labelSynced
 	}
 	return string(r.State)
@@ -131,11 +130,11 @@ func (r *Record) UnmarshalJSON(data []byte) error {
 	r.Caller, r.RetainedCaller = Caller{s.Attributes, s.Identity}, Caller{s.RetainedAttributes, s.RetainedIdentity}
 	switch s.Label {
 	case labelAwaitsCheck:
-		r.State, r.AwaitsCheck = core.StateHeld, true
+		r.State, r.AwaitsCheck = model.StateHeld, true
 	case labelSynced:
-		r.State = core.StateSynced
+		r.State = model.StateSynced
 	default:
-		r.State = core.State(s.Label)
+		r.State = model.State(s.Label)
 	}
 	return err
 }
@@ -154,24 +153,24 @@ func (r *Record) Key() model.Key { return keyOf(r.ScopedID()) }
 func keyOf(id model.ScopedID) model.Key { return model.NewKey(id.Node, id.Namespace, id.ID) }
 
 // IsHeld is false for nil.
-func (r *Record) IsHeld() bool { return r != nil && r.State == core.StateHeld }
+func (r *Record) IsHeld() bool { return r != nil && r.State == model.StateHeld }
 
 // Status is the record as `status` shows it. A synced service that is outdated is
 // pending if its client need only submit it again, and otherwise retained.
-func (r *Record) Status() core.Status {
+func (r *Record) Status() model.Status {
 	id := PublicID(r.ScopedID())
-	s := core.Status{
+	s := model.Status{
 		ID: id.ID, Namespace: id.Namespace, Source: model.GatewaySource, State: r.State, Reason: cmp.Or(r.Reason, r.Review.Outdated), Since: r.Since,
-		Entry: &core.Entry{Service: r.Submitted, Origin: r.Caller.Origin()}, Decision: r.Review.Decision, Caller: r.Caller.Identity,
+		Entry: &model.Entry{Service: r.Submitted, Origin: r.Caller.Origin()}, Decision: r.Review.Decision, Caller: r.Caller.Identity,
 	}
-	s.Outdated = r.Review.Outdated != "" && r.Review.Decision.Verdict != core.Error
+	s.Outdated = r.Review.Outdated != "" && r.Review.Decision.Verdict != model.Error
 	switch {
 	case r.Unconfirmed != nil:
-		s.State, s.Reason = core.StatePending, "the result of its last write is unknown, until the catalog shows it"
-	case r.State == core.StateSynced && r.Review.Resubmit:
-		s.State = core.StatePending
-	case r.State == core.StateSynced && r.Review.Outdated != "":
-		s.State = core.StateRetained
+		s.State, s.Reason = model.StatePending, "the result of its last write is unknown, until the catalog shows it"
+	case r.State == model.StateSynced && r.Review.Resubmit:
+		s.State = model.StatePending
+	case r.State == model.StateSynced && r.Review.Outdated != "":
+		s.State = model.StateRetained
 	}
 	return s
 }
@@ -190,7 +189,7 @@ func (r *Record) RegisteredBy() Caller {
 	switch {
 	case r == nil || r.Recovered:
 		return Caller{}
-	case r.State == core.StateSynced:
+	case r.State == model.StateSynced:
 		return r.Caller
 	}
 	return r.RetainedCaller
@@ -201,6 +200,6 @@ func (r *Record) IsLocal(checkID string) bool {
 	return r != nil && HasCheck(r.Submitted.AllChecks(), checkID) && !HasCheck(r.Admitted.AllChecks(), checkID) && !IsUndefinedCheck(r.Submitted, checkID)
 }
 
-func (r *Record) knownChecks() []core.Check {
+func (r *Record) knownChecks() []model.Check {
 	return slices.Concat(r.Submitted.AllChecks(), r.Admitted.AllChecks())
 }

@@ -10,7 +10,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
@@ -89,13 +88,13 @@ func LocalService(v ledger.Versions) Object {
 }
 
 func blankEntry(id string) Object {
-	return parse(jsontree.Raw(consulwire.ListService(core.Service{ID: id})))
+	return parse(jsontree.Raw(consulwire.ListService(model.Service{ID: id})))
 }
 
 // overlay restores the fields that hooks changed. The others stay as the agent
 // has them, with its defaults and with tags set under tag override.
 func overlay(entry Object, v ledger.Versions) {
-	bare := func(s core.Service) consulwire.Object {
+	bare := func(s model.Service) consulwire.Object {
 		s.Checks = nil
 		return consulwire.ServiceBody(s.WithSidecar(nil))
 	}
@@ -134,7 +133,7 @@ func overlay(entry Object, v ledger.Versions) {
 // Checks edits the answer to agent/checks.
 func Checks(checks Object, records *ledger.Ledger) {
 	for _, r := range records.All() {
-		if r.IsHeld() || r.Catalog != nil || r.State == core.StateSynced && r.Submitted.Sidecar() == nil &&
+		if r.IsHeld() || r.Catalog != nil || r.State == model.StateSynced && r.Submitted.Sidecar() == nil &&
 			r.Submitted.Name == r.Admitted.Name && slices.Equal(r.Submitted.Tags, r.Admitted.Tags) &&
 			jsontree.Equal(r.Submitted.Checks, r.Admitted.Checks) {
 			continue
@@ -145,7 +144,7 @@ func Checks(checks Object, records *ledger.Ledger) {
 	}
 }
 
-func restoreChecks(checks Object, s core.Service) {
+func restoreChecks(checks Object, s model.Service) {
 	for _, check := range s.Checks {
 		entry := parse(checks[check.ID])
 		if model.NewScopedID(entry.text("Namespace"), entry.text("ServiceID")) != s.ScopedID() {
@@ -169,9 +168,9 @@ func AddLocalChecks(checks Object, r *ledger.Record, node string) {
 			if checks[check.ID] != nil || !r.IsLocal(check.ID) {
 				continue
 			}
-			state := core.CheckState{
+			state := model.CheckState{
 				ID: check.ID, Name: cmp.Or(check.Name, "Service '"+in.Service.Name+"' check"), ServiceID: in.Service.ID, Type: check.Type, Notes: check.Notes,
-				Status: core.Passing, Output: "dropped by registrar, and never run: " + r.Dropped[check.ID],
+				Status: model.Passing, Output: "dropped by registrar, and never run: " + r.Dropped[check.ID],
 			}
 			if r.Dropped[check.ID] == "" {
 				state.Name, state.Status, state.Output = state.Name+" (held by registrar)", "maintenance", r.Reason

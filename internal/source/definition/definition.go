@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/support/suggest"
@@ -22,12 +21,12 @@ type Limits = consulwire.Limits
 // File is what could be read of one file. Whatever is missing from it has a
 // problem that is not a warning.
 type File struct {
-	Entries []core.Entry
+	Entries []model.Entry
 	// Checks stand outside their services, which may be in other files.
 	Checks []Check
 	// Nodes are set only by [External.Parse].
 	Nodes    []Node
-	Problems []core.Problem
+	Problems []model.Problem
 	// Blank is set for HCL with nothing but white space, which Consul accepts. It may have been
 	// cut off, so its source is partial.
 	Blank bool
@@ -124,7 +123,7 @@ func (r *reader) report(err *consulwire.Problem, warning bool) {
 	if *count > consulwire.MaxProblems {
 		err = consulwire.ProblemAt(err.Line, "more follow; only the first %d are shown", consulwire.MaxProblems)
 	}
-	r.Problems = append(r.Problems, core.Problem{Origin: r.origin, Line: err.Line, Message: err.Message, Warning: warning})
+	r.Problems = append(r.Problems, model.Problem{Origin: r.origin, Line: err.Line, Message: err.Message, Warning: warning})
 }
 
 func (r *reader) document(n *consulwire.Node) {
@@ -179,7 +178,7 @@ func (r *reader) reportAll(result consulwire.Result) {
 }
 
 func (r *reader) service(n *consulwire.Node, dialect consulwire.Dialect) {
-	var s core.Service
+	var s model.Service
 	result := consulwire.Read(n, dialect, "service", &s)
 	r.reportAll(result)
 	if len(result.Errors) > 0 {
@@ -189,7 +188,7 @@ func (r *reader) service(n *consulwire.Node, dialect consulwire.Dialect) {
 		r.report(consulwire.ProblemAt(n.Line, "service has no name"), false)
 		return
 	}
-	r.Entries = append(r.Entries, core.Entry{Service: s.WithDefaults(), Origin: r.origin, Line: n.Line})
+	r.Entries = append(r.Entries, model.Entry{Service: s.WithDefaults(), Origin: r.origin, Line: n.Line})
 }
 
 // namesService also holds for a near miss of the key, which gets a message of its own.

@@ -8,16 +8,16 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
-func read(origin, content string) core.Snapshot {
+func read(origin, content string) model.Snapshot {
 	return Join(Parse(origin, []byte(content), Limits{}))
 }
 
 // outline gives each service as "id[check ID=name ...]", then each problem.
-func outline(snapshot core.Snapshot) string {
+func outline(snapshot model.Snapshot) string {
 	var parts []string
 	for _, entry := range snapshot.Entries {
 		for s := &entry.Service; s != nil; s = s.Sidecar() {
@@ -84,25 +84,25 @@ func TestJoinAcrossFilesLeavesThemUnchanged(t *testing.T) {
 }
 
 func TestValues(t *testing.T) {
-	config := func(config map[string]any) core.Service { return core.Service{Proxy: &core.Proxy{Config: config}} }
-	for content, want := range map[string]core.Service{
+	config := func(config map[string]any) model.Service { return model.Service{Proxy: &model.Proxy{Config: config}} }
+	for content, want := range map[string]model.Service{
 		`service { name = "a" port = 0x50 tags = ["${HOME}", "%{x}"] meta { "a.b" = "c" } meta = { d = "e" } }`: {
 			Port: 80, Tags: []string{"${HOME}", "%{x}"}, Meta: map[string]string{"a.b": "c", "d": "e"}},
 		`{"service": {"name": "a", "port": 80.0, "tags": ["a\/b"], "meta": [{"Key_A": "v"}], "enableTagOverride": true}}`: {
 			Port: 80, Tags: []string{"a/b"}, Meta: map[string]string{"Key_A": "v"}, EnableTagOverride: true},
-		`service { name = "a" tagged_addresses "wan" { port = 1 } }`: {TaggedAddresses: map[string]core.TaggedAddress{"wan": {Port: 1}}},
-		`service { name = "a" weights { passing = 5 } }`:             {Weights: &core.Weights{Passing: 5, Warning: 1}},
-		`{"Name": "a", "Weights": {"Passing": 5}}`:                   {Weights: &core.Weights{Passing: 5}},
+		`service { name = "a" tagged_addresses "wan" { port = 1 } }`: {TaggedAddresses: map[string]model.TaggedAddress{"wan": {Port: 1}}},
+		`service { name = "a" weights { passing = 5 } }`:             {Weights: &model.Weights{Passing: 5, Warning: 1}},
+		`{"Name": "a", "Weights": {"Passing": 5}}`:                   {Weights: &model.Weights{Passing: 5}},
 		`{"Name": "a", "Check": {"TCP": "h:1", "Interval": 10000000000, "TTL": 0}}`: {
-			Checks: []core.Check{{TCP: "h:1", Interval: "10s"}}},
-		"service { name = \"a\" check { body = <<EOF\r\nx\r\nEOF\r\n} }": {Checks: []core.Check{{Body: "x\n"}}},
+			Checks: []model.Check{{TCP: "h:1", Interval: "10s"}}},
+		"service { name = \"a\" check { body = <<EOF\r\nx\r\nEOF\r\n} }": {Checks: []model.Check{{Body: "x\n"}}},
 		`service { name = "a" proxy { config { a { x = 1 } l = [true, "s"] } } }`: config(map[string]any{
 			"a": map[string]any{"x": 1.0}, "l": []any{true, "s"}}),
 		`service { name = "a" proxy { config { a { x = 1 } a { x = 2 } a {} } } }`: config(map[string]any{
 			"a": []any{map[string]any{"x": 1.0}, map[string]any{"x": 2.0}, map[string]any{}}}),
 	} {
 		want.Name = "a"
-		wantSnapshot := core.Snapshot{Entries: []core.Entry{{Service: want.WithDefaults(), Origin: "f", Line: 1}}}
+		wantSnapshot := model.Snapshot{Entries: []model.Entry{{Service: want.WithDefaults(), Origin: "f", Line: 1}}}
 		if diff := cmp.Diff(wantSnapshot, read("f", content)); diff != "" {
 			t.Errorf("%s\n%s", content, diff)
 		}
@@ -189,7 +189,7 @@ func encodings(t testing.TB, text string) map[string]string {
 }
 
 func TestEncodingsWholeAndCutOffAtEveryByte(t *testing.T) {
-	want := core.Service{Name: "web", Port: 8080, Tags: []string{"café", "😀"}, Checks: []core.Check{{TTL: "10s", Notes: "two\nlines\n"}}}.WithDefaults()
+	want := model.Service{Name: "web", Port: 8080, Tags: []string{"café", "😀"}, Checks: []model.Check{{TTL: "10s", Notes: "two\nlines\n"}}}.WithDefaults()
 	for origin, text := range samples {
 		for name, content := range encodings(t, text) {
 			for end := range len(content) + 1 {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/support/suggest"
 )
@@ -79,7 +80,7 @@ func (r *reader) externalDocument(n *consulwire.Node) {
 	}
 	for i := entries; i < len(r.Entries); i++ {
 		entry := &r.Entries[i]
-		entry.Node, entry.Service = &core.Node{Name: name}, entry.Service.WithScope(h.Namespace, h.Partition)
+		entry.Node, entry.Service = &model.Node{Name: name}, entry.Service.WithScope(h.Namespace, h.Partition)
 		r.warnOfReaping(entry.Line, entry.Service.Checks...)
 	}
 	for i := checks; i < len(r.Checks); i++ {
@@ -96,9 +97,9 @@ func (r *reader) externalDocument(n *consulwire.Node) {
 }
 
 func (r *reader) describeNode(name string, h head, line int, isAlone bool) {
-	node := core.Node{Name: name, Datacenter: h.Datacenter, Meta: map[string]string{}}
+	node := model.Node{Name: name, Datacenter: h.Datacenter, Meta: map[string]string{}}
 	if !h.SkipNodeUpdate {
-		node = node.With(core.Node{Address: h.Address, Meta: h.NodeMeta})
+		node = node.With(model.Node{Address: h.Address, Meta: h.NodeMeta})
 	}
 	if r.external.ESM {
 		node.Meta[esmNodeMeta] = "true"

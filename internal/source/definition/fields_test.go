@@ -10,7 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/hashicorp/consul/api"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
@@ -62,7 +62,7 @@ func asHCL(value any) string {
 }
 
 func TestEveryFieldOfTheModel(t *testing.T) {
-	var want, sidecar core.Service
+	var want, sidecar model.Service
 	next := 0
 	fill(reflect.ValueOf(&want).Elem(), &next, map[string]bool{"SidecarService": true})
 	fill(reflect.ValueOf(&sidecar).Elem(), &next, map[string]bool{"Connect": true})
@@ -78,7 +78,7 @@ func TestEveryFieldOfTheModel(t *testing.T) {
 	testenv.Must(t, err)
 
 	for _, content := range []string{string(data), "service " + asHCL(tree)} {
-		if diff := cmp.Diff(core.Snapshot{Entries: []core.Entry{{Service: want, Origin: "f", Line: 1}}}, read("f", content)); diff != "" {
+		if diff := cmp.Diff(model.Snapshot{Entries: []model.Entry{{Service: want, Origin: "f", Line: 1}}}, read("f", content)); diff != "" {
 			t.Error(diff)
 		}
 	}

@@ -6,12 +6,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // Node is what one file says of a node.
 type Node struct {
-	core.Node
+	model.Node
 	Origin string
 	Line   int
 	// isAlone is set if its document says nothing of services or checks, not even that there are none.
@@ -19,7 +19,7 @@ type Node struct {
 }
 
 // NodeOf returns the name of an entry's node, which is empty for an agent's service.
-func NodeOf(entry core.Entry) string {
+func NodeOf(entry model.Entry) string {
 	if entry.Node == nil {
 		return ""
 	}
@@ -27,14 +27,14 @@ func NodeOf(entry core.Entry) string {
 }
 
 // addNodes gives each entry all that the files say of its node.
-func addNodes(snapshot *core.Snapshot, files []File) {
+func addNodes(snapshot *model.Snapshot, files []File) {
 	descriptions := map[string][]Node{}
 	for _, f := range files {
 		for _, n := range f.Nodes {
 			descriptions[strings.ToLower(n.Name)] = append(descriptions[strings.ToLower(n.Name)], n)
 		}
 	}
-	nodes := map[string]*core.Node{}
+	nodes := map[string]*model.Node{}
 	for _, name := range slices.Sorted(maps.Keys(descriptions)) {
 		node, problems := merge(descriptions[name])
 		nodes[name], snapshot.Problems = &node, append(snapshot.Problems, problems...)
@@ -43,14 +43,14 @@ func addNodes(snapshot *core.Snapshot, files []File) {
 		node := nodes[strings.ToLower(NodeOf(entry))]
 		snapshot.Entries[i].Node = node
 		if node.Address == "" && entry.Service.Address == "" && entry.Service.SocketPath == "" {
-			snapshot.Problems = append(snapshot.Problems, core.Problem{Origin: entry.Origin, Line: entry.Line, Warning: true,
+			snapshot.Problems = append(snapshot.Problems, model.Problem{Origin: entry.Origin, Line: entry.Line, Warning: true,
 				Message: fmt.Sprintf("no file gives service %q or its node %q an address, so the catalog must have one for the node", entry.Service.ID, node.Name)})
 		}
 	}
 }
 
 // cutOff warns of each file that only describes nodes on which no file has a service. Its own may have been lost.
-func cutOff(entries []core.Entry, files []File) (problems []core.Problem) {
+func cutOff(entries []model.Entry, files []File) (problems []model.Problem) {
 	used := map[string]bool{}
 	for _, entry := range entries {
 		used[strings.ToLower(NodeOf(entry))] = true
@@ -58,7 +58,7 @@ func cutOff(entries []core.Entry, files []File) (problems []core.Problem) {
 	for _, f := range files {
 		if len(f.Nodes) > 0 && !slices.ContainsFunc(f.Nodes, func(n Node) bool { return !n.isAlone || used[strings.ToLower(n.Name)] }) {
 			n := f.Nodes[0]
-			problems = append(problems, core.Problem{Origin: n.Origin, Line: n.Line, Warning: true, Message: fmt.Sprintf(
+			problems = append(problems, model.Problem{Origin: n.Origin, Line: n.Line, Warning: true, Message: fmt.Sprintf(
 				"no file has a service on node %q; is this one cut off? Nothing is removed until it is filled or deleted, or says services = []", n.Name)})
 		}
 	}
@@ -67,7 +67,7 @@ func cutOff(entries []core.Entry, files []File) (problems []core.Problem) {
 
 // merge leaves out an address or a meta key on which the files disagree, so that it stays as the catalog has it.
 // Two datacenters cannot be left open, and the first stands.
-func merge(descriptions []Node) (node core.Node, problems []core.Problem) {
+func merge(descriptions []Node) (node model.Node, problems []model.Problem) {
 	type statement struct {
 		value string
 		by    Node
@@ -78,7 +78,7 @@ func merge(descriptions []Node) (node core.Node, problems []core.Problem) {
 			first[field] = statement{value, n}
 		} else if earlier.value != value {
 			disputed[field] = true
-			problems = append(problems, core.Problem{Origin: n.Origin, Line: n.Line,
+			problems = append(problems, model.Problem{Origin: n.Origin, Line: n.Line,
 				Message: fmt.Sprintf("node %q has another %s at %s:%d", n.Name, field, earlier.by.Origin, earlier.by.Line)})
 		}
 	}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/moby/moby/api/types/container"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/core/workload"
 )
 
@@ -20,10 +20,10 @@ const healthTTL = "87600h"
 
 func healthCheckID(serviceID string) string { return "docker:" + serviceID }
 
-func (s *Source) addChecks(entry *core.Entry, r *record, set *settings) (warnings []string) {
+func (s *Source) addChecks(entry *model.Entry, r *record, set *settings) (warnings []string) {
 	service := &entry.Service
 	if check, executor, ok := s.labelledCheck(r, *service, set); ok {
-		service.Checks, entry.Executor = []core.Check{check}, executor
+		service.Checks, entry.Executor = []model.Check{check}, executor
 	}
 	if policy := restartPolicy(set); policy.Limit > 0 {
 		switch {
@@ -32,30 +32,30 @@ func (s *Source) addChecks(entry *core.Entry, r *record, set *settings) (warning
 		case !s.opts.AllowRestart:
 			warnings = append(warnings, "SERVICE_CHECK_RESTART_LIMIT has no effect, because the source does not set allow_restart")
 		default:
-			entry.RestartOn = map[string]core.RestartPolicy{service.Checks[0].ID: policy}
+			entry.RestartOn = map[string]model.RestartPolicy{service.Checks[0].ID: policy}
 			entry.Restarter = running{s, r.ID, r.State.StartedAt}
 		}
 	}
 	if health := r.State.Health; health != nil {
-		id, status := healthCheckID(service.ID), core.Critical
+		id, status := healthCheckID(service.ID), model.Critical
 		if health.Status == container.Healthy {
-			status = core.Passing
+			status = model.Passing
 		}
-		service.Checks = append(service.Checks, core.Check{ID: id, Name: "Docker health check", TTL: healthTTL})
-		entry.Health = map[string]core.Health{id: status}
+		service.Checks = append(service.Checks, model.Check{ID: id, Name: "Docker health check", TTL: healthTTL})
+		entry.Health = map[string]model.Health{id: status}
 	}
 	return warnings
 }
 
 // labelledCheck takes the first kind that is asked for, in registrator's order,
 // and gives it the ID that Consul gave registrator's.
-func (s *Source) labelledCheck(r *record, service core.Service, set *settings) (c core.Check, executor core.Executor, ok bool) {
+func (s *Source) labelledCheck(r *record, service model.Service, set *settings) (c model.Check, executor model.Executor, ok bool) {
 	v := set.values
 	host, port := cmp.Or(service.Address, "127.0.0.1"), strconv.Itoa(service.Port)
 	target := net.JoinHostPort(host, port)
-	c = core.Check{
+	c = model.Check{
 		ID: "service:" + service.ID, Interval: cmp.Or(v["check_interval"], "10s"), Timeout: v["check_timeout"],
-		Status: core.Health(v["check_initial_status"]), DeregisterCriticalServiceAfter: v["check_deregister_after"],
+		Status: model.Health(v["check_initial_status"]), DeregisterCriticalServiceAfter: v["check_deregister_after"],
 	}
 	// A path without its slash could otherwise continue the host, as in "@elsewhere".
 	url := func(scheme, path string) string { return scheme + "://" + target + "/" + strings.TrimPrefix(path, "/") }
@@ -91,10 +91,10 @@ func (s *settings) enabled(key string) bool {
 	return value || err != nil
 }
 
-func restartPolicy(set *settings) core.RestartPolicy {
+func restartPolicy(set *settings) model.RestartPolicy {
 	grace, err := time.ParseDuration(cmp.Or(set.values["check_restart_grace"], "0s"))
 	if err != nil || grace < 0 {
 		set.fail("check_restart_grace", `a duration such as "30s"`)
 	}
-	return core.RestartPolicy{Limit: set.number("check_restart_limit", 0), Grace: grace, IgnoreWarnings: set.flag("check_restart_ignore_warnings")}
+	return model.RestartPolicy{Limit: set.number("check_restart_limit", 0), Grace: grace, IgnoreWarnings: set.flag("check_restart_ignore_warnings")}
 }

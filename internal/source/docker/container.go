@@ -9,7 +9,7 @@ import (
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/api/types/events"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // minStopWait is how long a container stays out of rotation if it ignores its stop signal.
@@ -25,7 +25,7 @@ type record struct {
 	// stoppingUntil is set by a stop signal, which no inspection shows.
 	stoppingUntil time.Time
 	// entries are from when it last ran; a stopped container has no ports or addresses.
-	entries []core.Entry
+	entries []model.Entry
 }
 
 func (r *record) name() string { return strings.TrimPrefix(r.Name, "/") }

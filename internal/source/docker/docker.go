@@ -19,7 +19,7 @@ import (
 	sockaddr "github.com/hashicorp/go-sockaddr/template"
 	"github.com/moby/moby/client"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // callTimeout bounds one call to the engine.
@@ -56,7 +56,7 @@ type Options struct {
 	AllowRestart, AllowHostScripts bool
 }
 
-// Source is a core.Source.
+// Source is a model.Source.
 type Source struct {
 	opts   Options
 	resync time.Duration
@@ -130,7 +130,7 @@ func advertised(text string) (string, error) {
 	} else if address == "" {
 		return "", errors.New("the template gives no address on this host")
 	}
-	return address, core.Service{Name: "any", Address: address}.WithDefaults().Validate()
+	return address, model.Service{Name: "any", Address: address}.WithDefaults().Validate()
 }
 
 // addressOf resolves the host's name as registrator does, but never to loopback,
@@ -156,5 +156,5 @@ func addressText(address netip.Addr) string {
 	return address.String()
 }
 
-// Info implements core.Source.
-func (s *Source) Info() core.SourceInfo { return core.SourceInfo{Kind: "docker", Name: s.opts.Name} }
+// Info implements model.Source.
+func (s *Source) Info() model.SourceInfo { return model.SourceInfo{Kind: "docker", Name: s.opts.Name} }

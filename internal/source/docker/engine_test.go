@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
@@ -26,7 +26,7 @@ type fakeEngine struct {
 	gone    bool
 	// failing is the end of the paths that get a 500, and dropping of those that get no answer.
 	failing, dropping string
-	snapshots         []core.Snapshot
+	snapshots         []model.Snapshot
 }
 
 func newFakeEngine(t *testing.T) *fakeEngine {
@@ -97,17 +97,17 @@ func (e *fakeEngine) run(t *testing.T, opts Options, resync time.Duration) *Sour
 	ctx, cancel := context.WithCancel(context.Background())
 	var wg sync.WaitGroup
 	wg.Go(func() {
-		_ = s.Run(ctx, func(snapshot core.Snapshot) { e.locked(func() { e.snapshots = append(e.snapshots, snapshot) }) })
+		_ = s.Run(ctx, func(snapshot model.Snapshot) { e.locked(func() { e.snapshots = append(e.snapshots, snapshot) }) })
 	})
 	t.Cleanup(func() { cancel(); wg.Wait() })
 	return s
 }
 
-func declares(s core.Snapshot) bool  { return !s.Partial && len(s.Entries) == 1 }
-func withdraws(s core.Snapshot) bool { return !s.Partial && len(s.Entries) == 0 }
+func declares(s model.Snapshot) bool  { return !s.Partial && len(s.Entries) == 1 }
+func withdraws(s model.Snapshot) bool { return !s.Partial && len(s.Entries) == 0 }
 
 // await takes snapshots up to the wanted one. None before it may withdraw the container.
-func (e *fakeEngine) await(t *testing.T, what string, wanted func(core.Snapshot) bool) {
+func (e *fakeEngine) await(t *testing.T, what string, wanted func(model.Snapshot) bool) {
 	t.Helper()
 	testenv.Eventually(t, what, func() (found bool) {
 		e.locked(func() {
@@ -135,9 +135,9 @@ func TestAFailedCallWithdrawsNothing(t *testing.T) {
 		e.Start()
 		e.follow(t, Options{}, 10*time.Millisecond)
 		e.locked(func() { e.failing = path })
-		e.await(t, "the failure is reported", func(s core.Snapshot) bool { return len(s.Problems) > 0 && !withdraws(s) })
+		e.await(t, "the failure is reported", func(s model.Snapshot) bool { return len(s.Problems) > 0 && !withdraws(s) })
 		e.locked(func() { e.failing = "" })
-		e.await(t, "all is well", func(s core.Snapshot) bool { return declares(s) && len(s.Problems) == 0 })
+		e.await(t, "all is well", func(s model.Snapshot) bool { return declares(s) && len(s.Problems) == 0 })
 	}
 }
 
@@ -149,7 +149,7 @@ func TestAClosedStreamIsFollowedAgain(t *testing.T) {
 			e.follow(t, Options{}, time.Hour)
 			e.locked(func() { e.version = version })
 			e.CloseClientConnections()
-			e.await(t, "the loss is reported", func(s core.Snapshot) bool { return s.Partial })
+			e.await(t, "the loss is reported", func(s model.Snapshot) bool { return s.Partial })
 			e.await(t, "it has listed again", declares)
 		})
 	}
@@ -178,12 +178,12 @@ func TestLosingTheEngineDuringACommandIsNoResult(t *testing.T) {
 	container := running{source: e.follow(t, Options{}, time.Hour), id: "c0"}
 	for _, path := range []string{"/c0/exec", "/e0/start", "/e0/json"} {
 		e.locked(func() { e.dropping = path })
-		if _, _, err := container.Exec(t.Context(), []string{"check"}); !errors.Is(err, core.ErrUnavailable) {
+		if _, _, err := container.Exec(t.Context(), []string{"check"}); !errors.Is(err, model.ErrUnavailable) {
 			t.Errorf("at %s: %v", path, err)
 		}
 	}
 	e.locked(func() { e.dropping, e.gone = "", true })
-	if _, _, err := container.Exec(t.Context(), []string{"check"}); err == nil || errors.Is(err, core.ErrUnavailable) {
+	if _, _, err := container.Exec(t.Context(), []string{"check"}); err == nil || errors.Is(err, model.ErrUnavailable) {
 		t.Errorf("for a container that is gone: %v", err)
 	}
 }

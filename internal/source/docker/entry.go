@@ -10,14 +10,14 @@ import (
 
 	"github.com/moby/moby/api/types/network"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // ownKeys are read by this source, and so are not meta. Neither is any check_* key.
 var ownKeys = []string{"id", "name", "tags", "ip", "network", "weights_passing", "weights_warning", "enable_tag_override"}
 
-func (s *Source) entry(r *record, c candidate) (entry core.Entry, warnings []string, err error) {
-	entry = core.Entry{Origin: r.origin(), Attributes: attributesOf(r)}
+func (s *Source) entry(r *record, c candidate) (entry model.Entry, warnings []string, err error) {
+	entry = model.Entry{Origin: r.origin(), Attributes: attributesOf(r)}
 	service := &entry.Service
 	service.ID, service.Name = c.id, c.name
 	if service.Address, service.Port, err = s.endpoint(r, c); err != nil {
@@ -35,7 +35,7 @@ func (s *Source) entry(r *record, c candidate) (entry core.Entry, warnings []str
 	service.Meta, warnings = s.metaOf(c.settings)
 	service.EnableTagOverride = c.flag("enable_tag_override")
 	if c.values["weights_passing"]+c.values["weights_warning"] != "" {
-		service.Weights = &core.Weights{Passing: c.number("weights_passing", 1), Warning: c.number("weights_warning", 1)}
+		service.Weights = &model.Weights{Passing: c.number("weights_passing", 1), Warning: c.number("weights_warning", 1)}
 	}
 
 	warnings = append(warnings, s.addChecks(&entry, r, c.settings)...)
@@ -49,7 +49,7 @@ func (s *Source) metaOf(set *settings) (meta map[string]string, warnings []strin
 		if slices.Contains(ownKeys, key) || strings.HasPrefix(key, "check_") || set.fromEnv[key] && !s.mayBecomeMeta(key) {
 			continue
 		}
-		alone := core.Service{Name: "any", Meta: map[string]string{key: set.values[key]}}
+		alone := model.Service{Name: "any", Meta: map[string]string{key: set.values[key]}}
 		if err := alone.WithDefaults().Validate(); err != nil {
 			warnings = append(warnings, fmt.Sprintf("SERVICE_%s is left out: %s", strings.ToUpper(key), err))
 			continue

@@ -9,7 +9,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
@@ -21,7 +21,7 @@ const bridged = `{
 		"Networks": {"bridge": {"IPAddress": "172.17.0.2", "GlobalIPv6Address": "fd00::2"}}}}`
 
 // snapshotOf lays inspect data over the bridged container, and gives it variables.
-func snapshotOf(t *testing.T, opts Options, inspect string, env ...string) core.Snapshot {
+func snapshotOf(t *testing.T, opts Options, inspect string, env ...string) model.Snapshot {
 	opts.Hostname, opts.Host = "host", "unix://unused"
 	s, err := New(opts, time.Hour)
 	testenv.Must(t, err)
@@ -34,7 +34,7 @@ func snapshotOf(t *testing.T, opts Options, inspect string, env ...string) core.
 	return s.snapshot(false)
 }
 
-func describe(snapshot core.Snapshot) string {
+func describe(snapshot model.Snapshot) string {
 	var lines []string
 	for _, entry := range snapshot.Entries {
 		s := entry.Service
@@ -115,7 +115,7 @@ func TestHooksNeverGetTheEnvironment(t *testing.T) {
 	entry := snapshotOf(t, Options{}, `"Config": {"Labels": {"a": "b"}}`, "PASSWORD=secret", "SERVICE_WEIGHTS_PASSING=5", "SERVICE_ENABLE_TAG_OVERRIDE=true").Entries[0]
 	attributes, _ := json.Marshal(entry.Attributes)
 	want := `{"image":"example.com:5000/shop/web:1.2","labels":{"a":"b"},"name":"app","networks":{"bridge":{"ipv4":"172.17.0.2","ipv6":"fd00::2"}}}`
-	if s := entry.Service; string(attributes) != want || len(s.Meta) > 0 || !s.EnableTagOverride || *s.Weights != (core.Weights{Passing: 5, Warning: 1}) {
+	if s := entry.Service; string(attributes) != want || len(s.Meta) > 0 || !s.EnableTagOverride || *s.Weights != (model.Weights{Passing: 5, Warning: 1}) {
 		t.Errorf("got %s for %+v", attributes, s)
 	}
 }

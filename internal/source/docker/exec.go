@@ -13,7 +13,7 @@ import (
 	"github.com/moby/moby/api/pkg/stdcopy"
 	"github.com/moby/moby/client"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 const (
@@ -22,7 +22,7 @@ const (
 	exitPoll = 10 * time.Millisecond
 )
 
-// running is one run of a container, as a core.Executor and a core.Restarter.
+// running is one run of a container, as a model.Executor and a model.Restarter.
 // Each run is a different value, which tells the monitor that it has started anew.
 type running struct {
 	source        *Source
@@ -41,7 +41,7 @@ func (r running) Restart(ctx context.Context, _ string) error {
 func (r running) Exec(ctx context.Context, args []string) ([]byte, int, error) {
 	output, status, err := r.exec(ctx, args)
 	if _, broken := errors.AsType[*net.OpError](err); broken || client.IsErrConnectionFailed(err) || errors.Is(err, io.ErrUnexpectedEOF) {
-		err = errors.Join(core.ErrUnavailable, err)
+		err = errors.Join(model.ErrUnavailable, err)
 	}
 	return output, status, err
 }

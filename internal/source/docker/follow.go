@@ -13,7 +13,7 @@ import (
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/client"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/support/backoff"
 )
 
@@ -29,15 +29,15 @@ var reconnectBackoff = backoff.Policy{First: 250 * time.Millisecond, Limit: time
 
 var errOverdue = fmt.Errorf("the engine has not described it within %s; its services stay as they are", patience)
 
-// Run implements core.Source. While the engine is away, snapshots are partial.
-func (s *Source) Run(ctx context.Context, publish func(core.Snapshot)) error {
+// Run implements model.Source. While the engine is away, snapshots are partial.
+func (s *Source) Run(ctx context.Context, publish func(model.Snapshot)) error {
 	defer func() { _ = s.engine.Load().Close() }()
 	for failures := 1; ; failures++ {
 		err := s.follow(ctx, publish)
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		publish(core.Snapshot{Partial: true, Problems: []core.Problem{{
+		publish(model.Snapshot{Partial: true, Problems: []model.Problem{{
 			Origin: s.engine.Load().DaemonHost(), Message: fmt.Sprintf("cannot follow the Docker engine; its services stay as they are: %s", err),
 		}}})
 		if !backoff.Sleep(ctx, reconnectBackoff.After(failures)) {
@@ -78,7 +78,7 @@ type inspection struct {
 }
 
 // follow subscribes before it lists, so that nothing falls between the two.
-func (s *Source) follow(ctx context.Context, publish func(core.Snapshot)) error {
+func (s *Source) follow(ctx context.Context, publish func(model.Snapshot)) error {
 	ctx, cancel := context.WithCancel(ctx)
 	f := &follower{Source: s, ctx: ctx, steps: make(chan func() error), resyncTimer: time.NewTimer(0), inspections: map[string]*inspection{}}
 	defer f.calls.Wait()

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
@@ -30,7 +30,7 @@ func FuzzContainer(f *testing.F) {
 			s.update(id, d)
 		}
 		snapshot := s.snapshot(false)
-		isSound := func(e core.Entry) bool {
+		isSound := func(e model.Entry) bool {
 			return e.Service.ID == "host:app:80" && e.Service.Endpoint() == "192.0.2.1:8080"
 		}
 		if snapshot.Partial || !slices.ContainsFunc(snapshot.Entries, isSound) {

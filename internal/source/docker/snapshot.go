@@ -7,17 +7,16 @@ import (
 	"slices"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 )
 
 // snapshot is partial if events may have been missed since the containers were last inspected.
-func (s *Source) snapshot(mayHaveMissed bool) core.Snapshot {
-	snapshot := core.Snapshot{Partial: mayHaveMissed}
+func (s *Source) snapshot(mayHaveMissed bool) model.Snapshot {
+	snapshot := model.Snapshot{Partial: mayHaveMissed}
 	for _, id := range slices.Sorted(maps.Keys(s.containers)) {
 		r := s.containers[id]
 		if r.err != nil {
-			snapshot.Problems = append(snapshot.Problems, core.Problem{Origin: "container " + cmp.Or(r.name(), fmt.Sprintf("%.12s", id)), Message: r.err.Error()})
+			snapshot.Problems = append(snapshot.Problems, model.Problem{Origin: "container " + cmp.Or(r.name(), fmt.Sprintf("%.12s", id)), Message: r.err.Error()})
 		}
 		switch {
 		case r.ID == "":
@@ -37,7 +36,7 @@ func (s *Source) snapshot(mayHaveMissed bool) core.Snapshot {
 }
 
 // addWithdrawn names the services that have been seen to go, which a partial snapshot would not withdraw.
-func (s *Source) addWithdrawn(snapshot *core.Snapshot) {
+func (s *Source) addWithdrawn(snapshot *model.Snapshot) {
 	present := map[string]bool{}
 	for _, entry := range snapshot.Entries {
 		present[entry.Service.ID] = true
@@ -54,7 +53,7 @@ func (s *Source) addWithdrawn(snapshot *core.Snapshot) {
 }
 
 // addRunning reports a port with a bad label, and leaves its service as it is.
-func (s *Source) addRunning(snapshot *core.Snapshot, r *record) {
+func (s *Source) addRunning(snapshot *model.Snapshot, r *record) {
 	r.entries = nil
 	candidates, warned := s.candidates(r), map[string]bool{}
 	if len(candidates) == 0 {
@@ -71,12 +70,12 @@ func (s *Source) addRunning(snapshot *core.Snapshot, r *record) {
 		entry, warnings, err := s.entry(r, c)
 		for _, warning := range warnings {
 			if !warned[warning] {
-				snapshot.Problems = append(snapshot.Problems, core.Problem{Origin: entry.Origin, Message: warning, Warning: true})
+				snapshot.Problems = append(snapshot.Problems, model.Problem{Origin: entry.Origin, Message: warning, Warning: true})
 			}
 			warned[warning] = true
 		}
 		if err != nil {
-			snapshot.Problems = append(snapshot.Problems, core.Problem{Origin: entry.Origin, Message: fmt.Sprintf("port %s: %s", c.port, err)})
+			snapshot.Problems = append(snapshot.Problems, model.Problem{Origin: entry.Origin, Message: fmt.Sprintf("port %s: %s", c.port, err)})
 			snapshot.Unknown = append(snapshot.Unknown, c.id)
 			snapshot.Skipped = append(snapshot.Skipped, r.skipped(c, err.Error()))
 		} else {
@@ -86,19 +85,19 @@ func (s *Source) addRunning(snapshot *core.Snapshot, r *record) {
 	snapshot.Entries = append(snapshot.Entries, r.entries...)
 }
 
-func (s *Source) addIdle(snapshot *core.Snapshot, r *record, reason string) {
+func (s *Source) addIdle(snapshot *model.Snapshot, r *record, reason string) {
 	for _, c := range s.candidates(r) {
 		snapshot.Skipped = append(snapshot.Skipped, r.skipped(c, cmp.Or(c.skip, reason)))
 	}
 }
 
 // addFailed keeps the services of a container that failed by itself, so that their checks show it.
-func (s *Source) addFailed(snapshot *core.Snapshot, r *record) {
+func (s *Source) addFailed(snapshot *model.Snapshot, r *record) {
 	switch {
 	case !r.stoppingUntil.IsZero():
 	case r.entries != nil:
 		for _, entry := range r.entries {
-			entry.Health = map[string]core.Health{healthCheckID(entry.Service.ID): core.Critical}
+			entry.Health = map[string]model.Health{healthCheckID(entry.Service.ID): model.Critical}
 			snapshot.Entries = append(snapshot.Entries, entry)
 		}
 	case r.State.Health == nil: // otherwise its mirrored health could stay passing for ever

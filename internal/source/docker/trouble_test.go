@@ -13,7 +13,7 @@ import (
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/api/types/events"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
@@ -82,13 +82,13 @@ func (e *busyEngine) send(action events.Action, id, exitCode string) {
 }
 
 // awaitLatest waits until the latest snapshot has the services of exactly these containers.
-func (e *busyEngine) awaitLatest(t *testing.T, origins ...string) (latest core.Snapshot) {
+func (e *busyEngine) awaitLatest(t *testing.T, origins ...string) (latest model.Snapshot) {
 	t.Helper()
 	testenv.Eventually(t, fmt.Sprint("it declares ", origins), func() (found bool) {
 		e.locked(func() {
 			if len(e.snapshots) > 0 {
 				latest = e.snapshots[len(e.snapshots)-1]
-				found = slices.EqualFunc(latest.Entries, origins, func(entry core.Entry, name string) bool { return entry.Origin == "container "+name })
+				found = slices.EqualFunc(latest.Entries, origins, func(entry model.Entry, name string) bool { return entry.Origin == "container "+name })
 			}
 		})
 		return found
@@ -109,7 +109,7 @@ func TestADeathCountsWhileInspectionsHang(t *testing.T) {
 	e.locked(func() { delete(e.containers, "d") })
 	e.send(events.ActionDestroy, "d", "")
 	latest := e.awaitLatest(t, "a", "failed")
-	if latest.Partial || latest.Entries[1].Health[healthCheckID(latest.Entries[1].Service.ID)] != core.Critical {
+	if latest.Partial || latest.Entries[1].Health[healthCheckID(latest.Entries[1].Service.ID)] != model.Critical {
 		t.Errorf("got %+v", latest)
 	}
 }
@@ -175,7 +175,7 @@ func TestWhatOtherEnginesSay(t *testing.T) {
 			e := newBusyEngine(t)
 			e.containers["c0"], e.others = strings.NewReplacer(c.edits...).Replace(bridged), c.others
 			e.run(t, Options{Hostname: "host"}, time.Hour)
-			e.await(t, "it has reported", func(s core.Snapshot) bool {
+			e.await(t, "it has reported", func(s model.Snapshot) bool {
 				if got := describe(s); got != c.want || s.Partial {
 					t.Errorf("got %s\nwant %s", got, c.want)
 				}

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/source/definition"
 	"github.com/policy-registrar/registrar/internal/support/filewatch"
 )
@@ -33,14 +33,14 @@ type Options struct {
 	Paths []string
 	// AllowEmpty takes a folder without definition files as meant, not as a lost mount.
 	AllowEmpty bool
-	// MassRemovalDelay is that of [core.SourceInfo]. Zero is the default.
+	// MassRemovalDelay is that of [model.SourceInfo]. Zero is the default.
 	MassRemovalDelay time.Duration
 	// Poll, if set, makes the source follow its files, and look at least this often.
 	Poll   time.Duration
 	Limits definition.Limits
 	Stdin  io.Reader
 	// Executor, if set, runs the script checks.
-	Executor core.Executor
+	Executor model.Executor
 	// External is set for services without an agent. Provider is that of every entry.
 	External *definition.External
 	Provider string
@@ -63,7 +63,7 @@ func (p *Peers) wakeAllBut(s *Source) {
 	}
 }
 
-// Source is a core.Source. It is not safe for concurrent use.
+// Source is a model.Source. It is not safe for concurrent use.
 type Source struct {
 	opts Options
 	wake chan struct{}
@@ -90,16 +90,16 @@ func New(opts Options) *Source {
 	return s
 }
 
-// Info implements core.Source.
-func (s *Source) Info() core.SourceInfo {
-	return core.SourceInfo{Kind: "file", Name: s.opts.Name, RemovalDelay: removalDelay, MassRemovalDelay: cmp.Or(s.opts.MassRemovalDelay, DefaultMassRemovalDelay)}
+// Info implements model.Source.
+func (s *Source) Info() model.SourceInfo {
+	return model.SourceInfo{Kind: "file", Name: s.opts.Name, RemovalDelay: removalDelay, MassRemovalDelay: cmp.Or(s.opts.MassRemovalDelay, DefaultMassRemovalDelay)}
 }
 
-// Run implements core.Source.
-func (s *Source) Run(ctx context.Context, publish func(core.Snapshot)) error {
+// Run implements model.Source.
+func (s *Source) Run(ctx context.Context, publish func(model.Snapshot)) error {
 	if s.opts.Poll == 0 {
 		// Nothing can interrupt the reading of a pipe, so it is left behind.
-		read := make(chan core.Snapshot, 1)
+		read := make(chan model.Snapshot, 1)
 		go func() { read <- s.read() }()
 		select {
 		case snapshot := <-read:
@@ -109,7 +109,7 @@ func (s *Source) Run(ctx context.Context, publish func(core.Snapshot)) error {
 		return nil
 	}
 	var checks lingering
-	var whole []core.Entry // of the last complete snapshot
+	var whole []model.Entry // of the last complete snapshot
 	filewatch.LoopSooner(ctx, s.opts.Poll, s.wake, func(touched filewatch.Touched) (paths []string, again time.Duration) {
 		sc := s.scan(touched)
 		expired := checks.update(sc, time.Now())
@@ -136,7 +136,7 @@ func (s *Source) Run(ctx context.Context, publish func(core.Snapshot)) error {
 }
 
 // inLostFiles returns the IDs of the entries whose files are gone, for the brake on withdrawals to count.
-func (s *Source) inLostFiles(entries []core.Entry) (ids []string) {
+func (s *Source) inLostFiles(entries []model.Entry) (ids []string) {
 	for _, entry := range entries {
 		if s.cache[entry.Origin] == nil {
 			ids = append(ids, entry.Service.ID)
@@ -146,4 +146,4 @@ func (s *Source) inLostFiles(entries []core.Entry) (ids []string) {
 }
 
 // read returns what the files declare now.
-func (s *Source) read() core.Snapshot { return s.scan(nil).snapshot() }
+func (s *Source) read() model.Snapshot { return s.scan(nil).snapshot() }

@@ -14,7 +14,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/source/definition"
 	"github.com/policy-registrar/registrar/internal/support/filewatch"
 	"github.com/policy-registrar/registrar/internal/testenv"
@@ -52,7 +52,7 @@ func do(t *testing.T, steps string) {
 }
 
 // outline gives the services, "!path" for each error and "?path" for each warning.
-func outline(snapshot core.Snapshot) string {
+func outline(snapshot model.Snapshot) string {
 	var parts []string
 	for _, entry := range snapshot.Entries {
 		parts = append(parts, entry.Service.ID)
@@ -130,7 +130,7 @@ func TestFollow(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			done := make(chan error)
 			go func() {
-				done <- New(Options{Paths: []string{tc.path}, Poll: time.Hour}).Run(ctx, func(s core.Snapshot) { latest.Store(outline(s)) })
+				done <- New(Options{Paths: []string{tc.path}, Poll: time.Hour}).Run(ctx, func(s model.Snapshot) { latest.Store(outline(s)) })
 			}()
 			defer func() { cancel(); testenv.Must(t, <-done) }()
 			for i := 0; i < len(tc.script); i += 2 {
@@ -172,7 +172,7 @@ func TestAMoveOutOfSightWithdrawsNothing(t *testing.T) {
 			do(t, tc.steps)
 			sc := s.scan(filewatch.Touched{event: true})
 			snapshot := sc.snapshot()
-			snapshot.Problems = slices.DeleteFunc(snapshot.Problems, func(p core.Problem) bool { return p.Warning })
+			snapshot.Problems = slices.DeleteFunc(snapshot.Problems, func(p model.Problem) bool { return p.Warning })
 			if got := outline(snapshot); got != tc.want || len(snapshot.Entries[0].Service.Checks) != 1 || !sc.changed {
 				t.Errorf("got %q, want %q; a has the checks %v; changed is %v", got, tc.want, snapshot.Entries[0].Service.Checks, sc.changed)
 			}
@@ -200,5 +200,5 @@ func TestOpenStdinDoesNotDelayTheEnd(t *testing.T) {
 	defer func() { _ = writer.Close() }()
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	testenv.Must(t, New(Options{Paths: []string{Stdin}, Stdin: stdin}).Run(ctx, func(s core.Snapshot) { t.Errorf("published %v", s) }))
+	testenv.Must(t, New(Options{Paths: []string{Stdin}, Stdin: stdin}).Run(ctx, func(s model.Snapshot) { t.Errorf("published %v", s) }))
 }

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/source/definition"
 )
@@ -56,7 +55,7 @@ func (l *lingering) waits() bool {
 }
 
 func isDamaged(f definition.File) bool {
-	return f.Blank || slices.ContainsFunc(f.Problems, func(p core.Problem) bool { return !p.Warning })
+	return f.Blank || slices.ContainsFunc(f.Problems, func(p model.Problem) bool { return !p.Warning })
 }
 
 // file returns the lingering checks whose services files declare, but for those that have moved into a service.

@@ -14,7 +14,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/source/definition"
 	"github.com/policy-registrar/registrar/internal/support/filewatch"
@@ -103,7 +102,7 @@ func withdraws(before, after map[string]*parsed) bool {
 	return false
 }
 
-func entryID(e core.Entry) model.ScopedID { return e.Service.ScopedID().On(definition.NodeOf(e)) }
+func entryID(e model.Entry) model.ScopedID { return e.Service.ScopedID().On(definition.NodeOf(e)) }
 
 func lacksAny[T any](list, wanted []T, id func(T) model.ScopedID) bool {
 	has := make(map[model.ScopedID]bool, len(list))
@@ -113,7 +112,7 @@ func lacksAny[T any](list, wanted []T, id func(T) model.ScopedID) bool {
 	return slices.ContainsFunc(wanted, func(element T) bool { return !has[id(element)] })
 }
 
-func (sc *scan) snapshot() core.Snapshot {
+func (sc *scan) snapshot() model.Snapshot {
 	snapshot := definition.Join(sc.files...)
 	for i := range snapshot.Entries {
 		snapshot.Entries[i].Executor, snapshot.Entries[i].Provider = sc.opts.Executor, sc.opts.Provider
@@ -125,7 +124,7 @@ func unreadable(path string, err error) parsed {
 	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathError.Err
 	}
-	return parsed{file: definition.File{Problems: []core.Problem{{Origin: path, Message: err.Error()}}}}
+	return parsed{file: definition.File{Problems: []model.Problem{{Origin: path, Message: err.Error()}}}}
 }
 
 func (sc *scan) problem(path string, err error, warning bool) {

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // These types are the part of Nomad's JSON format of a job that bears on its services.
@@ -40,7 +40,7 @@ type service struct {
 	Tags, CanaryTags                         []string
 	Meta, CanaryMeta, TaggedAddresses        map[string]string
 	EnableTagOverride                        bool
-	Weights                                  *core.Weights
+	Weights                                  *model.Weights
 	Connect                                  *struct{ Native bool }
 	Checks                                   []withUnread[check]
 }
@@ -48,7 +48,7 @@ type service struct {
 type check struct {
 	Name, Type, Path, Protocol, PortLabel, Method, Body, GRPCService, TLSServerName string
 
-	InitialStatus                                                       core.Health
+	InitialStatus                                                       model.Health
 	Header                                                              map[string][]string
 	Interval, Timeout                                                   time.Duration
 	TLSSkipVerify, GRPCUseTLS                                           bool

@@ -15,14 +15,14 @@ import (
 	"strings"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // Job is the services of one job.
 type Job struct {
-	Snapshot core.Snapshot
+	Snapshot model.Snapshot
 	// Notes say what is not known before placement. A service whose name is among that is a warning instead.
-	Notes []core.Problem
+	Notes []model.Problem
 	// placed has each service, by its ID, as other placements might make it.
 	placed map[string][]placed
 }
@@ -136,14 +136,14 @@ func (r *reader) service(ownerName string, s service, unread []string) {
 	r.unknown = map[string]bool{}
 	name, isKnown := r.expand(cmp.Or(s.Name, "${BASE}"))
 	if !isKnown {
-		r.Snapshot.Problems = append(r.Snapshot.Problems, core.Problem{Origin: r.origin, Warning: true, Message: fmt.Sprintf("service %q is not judged: its name is not known before placement", name)})
+		r.Snapshot.Problems = append(r.Snapshot.Problems, model.Problem{Origin: r.origin, Warning: true, Message: fmt.Sprintf("service %q is not judged: its name is not known before placement", name)})
 		return
 	}
 	for _, c := range s.Checks {
 		unread = append(unread, c.unread...)
 	}
 	if len(unread) > 0 {
-		r.Snapshot.Problems = append(r.Snapshot.Problems, core.Problem{Origin: r.origin, Warning: true,
+		r.Snapshot.Problems = append(r.Snapshot.Problems, model.Problem{Origin: r.origin, Warning: true,
 			Message: fmt.Sprintf("service %q is judged without %s, which this version of registrar does not know", name, strings.Join(unread, ", "))})
 	}
 	id := strings.TrimSuffix("_nomad-task-"+ownerName+"-"+name+"-"+s.PortLabel, "-")
@@ -165,16 +165,16 @@ func (r *reader) service(ownerName string, s service, unread []string) {
 		r.unknown["its sidecar or gateway (not judged)"] = true
 	}
 	unknown := append([]string{"its ID"}, slices.Sorted(maps.Keys(r.unknown))...)
-	r.Notes = append(r.Notes, core.Problem{Origin: r.origin, Message: fmt.Sprintf("service %q: not known before placement: %s", name, strings.Join(unknown, ", "))})
+	r.Notes = append(r.Notes, model.Problem{Origin: r.origin, Message: fmt.Sprintf("service %q: not known before placement: %s", name, strings.Join(unknown, ", "))})
 }
 
 func (r *reader) add(id, name string, s service) {
-	out := core.Service{
+	out := model.Service{
 		ID: id, Name: name, Kind: s.Kind, Port: r.port(s.PortLabel), EnableTagOverride: s.EnableTagOverride,
 		Meta: map[string]string{"external-source": "nomad"}, Namespace: r.namespace, Partition: r.partition,
 	}
 	if w := s.Weights; w != nil {
-		out.Weights = &core.Weights{Passing: max(w.Passing, 1), Warning: max(w.Warning, 1)}
+		out.Weights = &model.Weights{Passing: max(w.Passing, 1), Warning: max(w.Warning, 1)}
 	}
 	out.TaggedAddresses = r.taggedAddresses(s.TaggedAddresses, out.Port)
 	if address, isKnown := r.expand(s.Address); isKnown && address != "" {
@@ -183,7 +183,7 @@ func (r *reader) add(id, name string, s service) {
 		out.Address, r.unknown["its address (judged as none)"] = r.placement.address, true
 	}
 	if s.Connect != nil && s.Connect.Native {
-		out.Connect = &core.Connect{Native: true}
+		out.Connect = &model.Connect{Native: true}
 	}
 	for _, tag := range s.Tags {
 		if tag, isKnown := r.expand(tag); isKnown || !r.placement.omits {
@@ -203,14 +203,14 @@ func (r *reader) add(id, name string, s service) {
 		port := strconv.Itoa(r.port(cmp.Or(c.PortLabel, s.PortLabel)))
 		out.Checks = append(out.Checks, r.check(fmt.Sprintf("_nomad-check-%s-%d", id, i+1), net.JoinHostPort(cmp.Or(out.Address, "localhost"), port), c))
 	}
-	r.Snapshot.Entries = append(r.Snapshot.Entries, core.Entry{Service: out, Origin: r.origin})
+	r.Snapshot.Entries = append(r.Snapshot.Entries, model.Entry{Service: out, Origin: r.origin})
 }
 
 // taggedAddresses gives those without a port the service's. One that depends on placement is left out, or a sample.
-func (r *reader) taggedAddresses(written map[string]string, servicePort int) (addresses map[string]core.TaggedAddress) {
+func (r *reader) taggedAddresses(written map[string]string, servicePort int) (addresses map[string]model.TaggedAddress) {
 	for name, text := range written {
 		address, isKnown := r.expand(text)
-		tagged := core.TaggedAddress{Address: address, Port: servicePort}
+		tagged := model.TaggedAddress{Address: address, Port: servicePort}
 		if host, port, err := net.SplitHostPort(address); !isKnown {
 			tagged.Address = r.placement.address
 		} else if err == nil {
@@ -221,17 +221,17 @@ func (r *reader) taggedAddresses(written map[string]string, servicePort int) (ad
 			continue
 		}
 		if addresses == nil {
-			addresses = map[string]core.TaggedAddress{}
+			addresses = map[string]model.TaggedAddress{}
 		}
 		addresses[name] = tagged
 	}
 	return addresses
 }
 
-func (r *reader) check(id, target string, c check) core.Check {
+func (r *reader) check(id, target string, c check) model.Check {
 	name, _ := r.expand(c.Name)
 	path, _ := r.expand(c.Path)
-	out := core.Check{
+	out := model.Check{
 		ID: id, Name: name, Status: c.InitialStatus, Interval: c.Interval.String(), Timeout: c.Timeout.String(),
 		TLSSkipVerify: c.TLSSkipVerify, TLSServerName: c.TLSServerName,
 		SuccessBeforePassing: c.SuccessBeforePassing, FailuresBeforeWarning: c.FailuresBeforeWarning, FailuresBeforeCritical: c.FailuresBeforeCritical,

@@ -5,7 +5,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
@@ -23,22 +23,22 @@ func TestRead(t *testing.T) {
 	job, err := Read("shop.json", []byte(shop))
 	testenv.Must(t, err)
 	snapshot, notes := job.Snapshot, job.Notes
-	task := func(id string, tags ...string) core.Service {
-		return core.Service{
+	task := func(id string, tags ...string) model.Service {
+		return model.Service{
 			ID: id, Name: "t-web", Port: unplaced.port, Tags: tags, Meta: map[string]string{"external-source": "nomad", "team": "retail"},
-			Checks: []core.Check{{ID: "_nomad-check-" + id + "-1", Name: "run", TTL: "33s", Timeout: "1s"}},
+			Checks: []model.Check{{ID: "_nomad-check-" + id + "-1", Name: "run", TTL: "33s", Timeout: "1s"}},
 		}
 	}
-	want := []core.Service{
+	want := []model.Service{
 		{
 			ID: "_nomad-task-g-shop-g-admin", Name: "shop-g", Address: "192.0.2.1", Port: 81, Meta: map[string]string{"external-source": "nomad"},
-			Connect: &core.Connect{Native: true},
-			Checks:  []core.Check{{ID: "_nomad-check-_nomad-task-g-shop-g-admin-1", Name: "up", HTTP: "http://192.0.2.1:81/up", Interval: "2s", Timeout: "1s"}},
+			Connect: &model.Connect{Native: true},
+			Checks:  []model.Check{{ID: "_nomad-check-_nomad-task-g-shop-g-admin-1", Name: "up", HTTP: "http://192.0.2.1:81/up", Interval: "2s", Timeout: "1s"}},
 		},
 		task("_nomad-task-t-t-web-http", "task", "${attr.arch}"),
 		task("_nomad-task-t-t-web-http-canary", "canary"),
 	}
-	var got []core.Service
+	var got []model.Service
 	for _, entry := range snapshot.Entries {
 		got = append(got, entry.Service)
 	}
@@ -69,11 +69,11 @@ func TestReadTheFormatOfRecentVersions(t *testing.T) {
 		"Checks":[{"Name":"up","Type":"tcp","Notes":"n","Interval":2000000000,"Timeout":1000000000,"FailuresBeforeWarning":2,"FailuresBeforeCritical":3,"Jitter":5}]}]}]}}`))
 	testenv.Must(t, err)
 	const id = "_nomad-task-g-edge-443"
-	want := core.Service{
+	want := model.Service{
 		ID: id, Name: "edge", Kind: "api-gateway", Port: 443, Namespace: "prod", Partition: "eu",
-		Meta: map[string]string{"external-source": "nomad"}, Weights: &core.Weights{Passing: 5, Warning: 1},
-		TaggedAddresses: map[string]core.TaggedAddress{"public": {Address: "192.0.2.9", Port: 443}, "backup": {Address: "192.0.2.10", Port: 81}},
-		Checks: []core.Check{{
+		Meta: map[string]string{"external-source": "nomad"}, Weights: &model.Weights{Passing: 5, Warning: 1},
+		TaggedAddresses: map[string]model.TaggedAddress{"public": {Address: "192.0.2.9", Port: 443}, "backup": {Address: "192.0.2.10", Port: 81}},
+		Checks: []model.Check{{
 			ID: "_nomad-check-" + id + "-1", Name: "up", TCP: "localhost:443", Interval: "2s", Timeout: "1s",
 			FailuresBeforeWarning: 2, FailuresBeforeCritical: 3,
 		}},

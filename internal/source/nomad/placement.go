@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
 )
 
@@ -34,7 +34,7 @@ var (
 // placed is a service under one placement.
 type placed struct {
 	placement
-	service core.Service
+	service model.Service
 }
 
 // words undoes what the placement has changed in a message about a check's target.
@@ -47,17 +47,17 @@ const dependsOnPlacement = " (not held against it, since that depends on its pla
 
 // Admitter judges the job's services with hooks. A denial or a rejected check stands only if the
 // same hook gives it in the same words under every sample placement. Otherwise it is a warning.
-func (j Job) Admitter(hooks core.Admitter) core.Admitter {
-	return admit.Func(func(ctx context.Context, req core.Request) core.Decision {
+func (j Job) Admitter(hooks model.Admitter) model.Admitter {
+	return admit.Func(func(ctx context.Context, req model.Request) model.Decision {
 		d := hooks.Admit(ctx, req)
-		if d.Verdict == core.Allow && len(d.RejectedChecks) == 0 {
+		if d.Verdict == model.Allow && len(d.RejectedChecks) == 0 {
 			return d
 		}
 		for _, p := range j.placed[req.Service.ID] {
 			req.Service = p.service.WithScope(req.Environment.Namespace, req.Environment.Partition)
 			switch other := hooks.Admit(ctx, req); {
-			case other.Verdict == core.Error: // which shows nothing either way
-			case d.Verdict == core.Error: // a hook could not take a variable as it is written
+			case other.Verdict == model.Error: // which shows nothing either way
+			case d.Verdict == model.Error: // a hook could not take a variable as it is written
 				d = p.reworded(other)
 			default:
 				d = keepCommon(d, p.reworded(other))
@@ -67,7 +67,7 @@ func (j Job) Admitter(hooks core.Admitter) core.Admitter {
 	})
 }
 
-func (p placed) reworded(d core.Decision) core.Decision {
+func (p placed) reworded(d model.Decision) model.Decision {
 	for i := range d.Denials {
 		d.Denials[i].Message = p.words(d.Denials[i].Message)
 	}
@@ -77,25 +77,25 @@ func (p placed) reworded(d core.Decision) core.Decision {
 	return d
 }
 
-func keepCommon(d, other core.Decision) core.Decision {
+func keepCommon(d, other model.Decision) model.Decision {
 	denials, rejected := d.Denials, d.RejectedChecks
-	d.Denials, d.RejectedChecks = []core.Message{}, []core.RejectedCheck{}
+	d.Denials, d.RejectedChecks = []model.Message{}, []model.RejectedCheck{}
 	for _, m := range denials {
 		if slices.Contains(other.Denials, m) {
 			d.Denials = append(d.Denials, m)
 		} else {
-			d.Warnings = append(d.Warnings, core.Message{Hook: m.Hook, Message: m.Message + dependsOnPlacement})
+			d.Warnings = append(d.Warnings, model.Message{Hook: m.Hook, Message: m.Message + dependsOnPlacement})
 		}
 	}
 	for _, r := range rejected {
 		if slices.Contains(other.RejectedChecks, r) {
 			d.RejectedChecks = append(d.RejectedChecks, r)
 		} else {
-			d.Warnings = append(d.Warnings, core.Message{Hook: r.Hook, Message: "check " + strconv.Quote(r.ID) + ": " + r.Reason + dependsOnPlacement})
+			d.Warnings = append(d.Warnings, model.Message{Hook: r.Hook, Message: "check " + strconv.Quote(r.ID) + ": " + r.Reason + dependsOnPlacement})
 		}
 	}
 	if len(d.Denials) == 0 {
-		d.Verdict = core.Allow
+		d.Verdict = model.Allow
 	}
 	return d
 }

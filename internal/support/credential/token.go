@@ -6,20 +6,20 @@ import (
 	"os"
 	"strings"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/support/text"
 )
 
 // Token is a token from a file.
-type Token = File[core.Secret]
+type Token = File[model.Secret]
 
 // OpenToken reads the file that a setting names. Without a path the token is empty.
 func OpenToken(setting, path string) (*Token, error) {
-	return open(setting, func() (core.Secret, error) { return ReadToken(path) }, path)
+	return open(setting, func() (model.Secret, error) { return ReadToken(path) }, path)
 }
 
 // ReadToken reads a token once. Without a path it is empty.
-func ReadToken(path string) (core.Secret, error) {
+func ReadToken(path string) (model.Secret, error) {
 	if path == "" {
 		return "", nil
 	}
@@ -31,10 +31,10 @@ func ReadToken(path string) (core.Secret, error) {
 	if token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return "", fmt.Errorf("%s must hold one token and nothing else", path)
 	}
-	return core.Secret(token), nil
+	return model.Secret(token), nil
 }
 
 // Accepts reports whether a caller has brought the token, or none is needed.
-func Accepts(token core.Secret, given string) bool {
+func Accepts(token model.Secret, given string) bool {
 	return token == "" || subtle.ConstantTimeCompare([]byte(given), []byte(token)) == 1
 }

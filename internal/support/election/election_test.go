@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/policy-registrar/registrar/core"
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/support/election"
 	"github.com/policy-registrar/registrar/internal/testenv"
@@ -22,7 +22,7 @@ type candidate struct {
 	stop func()
 }
 
-func stand(t *testing.T, address, name string, token core.Secret) *candidate {
+func stand(t *testing.T, address, name string, token model.Secret) *candidate {
 	agent, err := consul.New(consul.Options{Address: address, Token: token})
 	testenv.Must(t, err)
 	c := &candidate{Election: election.Election{Consul: consulapi.Client{Consul: agent}, Key: "locks/test", Name: name}}
@@ -78,7 +78,7 @@ func TestALeaderThatCannotRenewStepsDown(t *testing.T) {
 func TestMissingRightsAreReported(t *testing.T) {
 	t.Parallel()
 	agent := testenv.Consul(t, testenv.AgentOptions{ACLs: true})
-	a := stand(t, agent.Address, "a", core.Secret(agent.Token(t, "keys", `key_prefix "" { policy = "write" }`).SecretID))
+	a := stand(t, agent.Address, "a", model.Secret(agent.Token(t, "keys", `key_prefix "" { policy = "write" }`).SecretID))
 	testenv.Eventually(t, "a says why it cannot lead", func() bool {
 		err := a.State().Err
 		return err != nil && strings.Contains(err.Error(), "Permission denied")
