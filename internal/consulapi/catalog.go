@@ -4,7 +4,10 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
+	"net/http"
 	"net/url"
+	"slices"
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulwire"
@@ -32,26 +35,48 @@ func (c Client) NodeNames(ctx context.Context, how Consistency) (names []string,
 }
 
 // Node reads a node with its services in one namespace. The node is nil if it is absent, or hidden from the token.
+//
+// Only before Consul 1.7 does it use the route catalog/node, which hides a service from a token that has a rule
+// for its name and none for its ID.
 func (c Client) Node(
 	ctx context.Context, how Consistency, name string, query url.Values,
 ) (_ *model.Node, services []model.Service, _ error) {
-	var answer struct {
-		Node     Node
-		Services map[string]consulwire.ListedService
+	var answer NodeListing
+	_, err := c.Read(ctx, how, "catalog/node-services/"+name, query, &answer)
+	if Status(err) == http.StatusNotFound {
+		_, err = c.Read(ctx, how, "catalog/node/"+name, query, &answer)
 	}
-	_, err := c.Read(ctx, how, "catalog/node/"+name, query, &answer)
 	// Consul also finds a node by the start of its ID.
-	if err != nil || model.NewKey(answer.Node.Node, "", "") != model.NewKey(name, "", "") {
+	if err != nil || answer.Node == nil || model.NewKey(answer.Node.Node, "", "") != model.NewKey(name, "", "") {
 		return nil, nil, err
 	}
-	for id, listed := range answer.Services {
+	for _, listed := range answer.Services {
 		service, err := listed.Model()
 		if err != nil {
-			return nil, nil, fmt.Errorf("reading service %q of node %q: %w", id, name, err)
+			return nil, nil, fmt.Errorf("reading service %q of node %q: %w", listed.ID, name, err)
 		}
 		services = append(services, service)
 	}
 	return new(answer.Node.Model()), services, nil
+}
+
+// NodeListing is the answer of catalog/node-services, and of catalog/node.
+type NodeListing struct {
+	Node     *Node
+	Services serviceList
+}
+
+// serviceList also decodes an object that has the services by ID.
+type serviceList []consulwire.ListedService
+
+func (l *serviceList) UnmarshalJSON(data []byte) error {
+	if data[0] != '{' {
+		return json.Unmarshal(data, (*[]consulwire.ListedService)(l))
+	}
+	var byID map[string]consulwire.ListedService
+	err := json.Unmarshal(data, &byID)
+	*l = slices.Collect(maps.Values(byID))
+	return err
 }
 
 // NodeChecks reads the checks of a node and of its services, with their definitions.

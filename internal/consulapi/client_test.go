@@ -2,6 +2,7 @@ package consulapi_test
 
 import (
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/policy-registrar/registrar/internal/consulapi"
@@ -67,5 +68,37 @@ func TestTheRefusalOfAProxyGrantsNoRight(t *testing.T) {
 	may, err := connectThrough(t, proxy).Permits(t.Context(), consulapi.Right{Resource: "node", Access: "read"})
 	if may || consulapi.Status(err) != http.StatusUnauthorized {
 		t.Errorf("got %t, %v", may, err)
+	}
+}
+
+func TestANodeShowsTheServicesWhoseNamesTheTokenMayRead(t *testing.T) {
+	t.Parallel()
+	agent, ctx := testenv.Consul(t, testenv.AgentOptions{ACLs: true}), t.Context()
+	testenv.Must(t, connect(t, agent, testenv.RootToken).Put(ctx, "catalog/register", nil, map[string]any{
+		"Node": "n", "Address": "192.0.2.1", "Service": map[string]string{"ID": "first", "Service": "web"},
+	}, nil))
+	token := agent.Token(t, "reader", `node "n" { policy = "read" } service "web" { policy = "read" }`)
+	node, services, err := connect(t, agent, token.SecretID).Node(ctx, consulapi.Leader, "n", nil)
+	if err != nil || node == nil || len(services) != 1 || services[0].ID != "first" {
+		t.Errorf("the node is %v with %v: %v", node, services, err)
+	}
+}
+
+func TestANodeIsReadFromAnAgentWithoutTheNewerRoute(t *testing.T) {
+	t.Parallel()
+	proxy := testenv.NewProxy(t, testenv.Consul(t, testenv.AgentOptions{}))
+	proxy.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+		if strings.HasPrefix(r.URL.Path, "/v1/catalog/node-services/") {
+			agent = http.NotFoundHandler()
+		}
+		agent.ServeHTTP(w, r)
+	})
+	c, ctx := connectThrough(t, proxy), t.Context()
+	testenv.Must(t, c.Put(ctx, "catalog/register", nil, map[string]any{
+		"Node": "n", "Address": "192.0.2.1", "Service": map[string]string{"ID": "first", "Service": "web"},
+	}, nil))
+	node, services, err := c.Node(ctx, consulapi.Leader, "n", nil)
+	if err != nil || node == nil || len(services) != 1 || services[0].ID != "first" {
+		t.Errorf("the node is %v with %v: %v", node, services, err)
 	}
 }

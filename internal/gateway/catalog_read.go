@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"net/http"
 	"net/url"
@@ -56,12 +55,14 @@ func (c *call) readPart(p *catalog.Part) (err error) {
 	// A node may have thousands of services, so the one that is written is tried alone.
 	// The filter minds case, which the catalog does not: finding nothing proves nothing.
 	if id := onlyServiceOf(p); plainID.MatchString(id) {
-		err := readNode(c.ctx, client, consulapi.Consistent, p, `ID == "`+id+`"`)
+		only := consulapi.Query("filter", `ID == "`+id+`"`)
+		p.Stored.Node, p.Stored.Services, err = client.Node(c.ctx, consulapi.Consistent, p.Place.Node, only)
 		if err != nil || len(p.Stored.Services) > 0 && !p.ChangesNode() {
 			return err
 		}
 	}
-	if err := readNode(c.ctx, client, consulapi.Consistent, p, ""); err != nil || p.Stored.Node != nil {
+	p.Stored.Node, p.Stored.Services, err = client.Node(c.ctx, consulapi.Consistent, p.Place.Node, nil)
+	if err != nil || p.Stored.Node != nil {
 		return err
 	}
 	return c.refuseHiddenNode(p)
@@ -84,35 +85,6 @@ func onlyServiceOf(p *catalog.Part) string {
 		return ids[0]
 	}
 	return ""
-}
-
-// readNode sets the stored node and services of a part. It avoids the route catalog/node,
-// which hides a service from a token that has a rule for its name and none for its ID.
-func readNode(
-	ctx context.Context, client consulapi.Client, how consulapi.Consistency, p *catalog.Part, filter string,
-) error {
-	var listed struct {
-		Node     consulapi.Node
-		Services []consulwire.ListedService
-	}
-	_, err := client.Read(ctx, how, "catalog/node-services/"+p.Place.Node, consulapi.Query("filter", filter), &listed)
-	p.Stored.Node, p.Stored.Services = nil, nil
-	if consulapi.Status(err) == http.StatusNotFound { // before Consul 1.7
-		p.Stored.Node, p.Stored.Services, err = client.Node(ctx, how, p.Place.Node, consulapi.Query("filter", filter))
-	}
-	// Consul also finds a node by the start of its ID.
-	if err != nil || !catalog.SameNode(listed.Node.Node, p.Place.Node) {
-		return err
-	}
-	p.Stored.Node = new(listed.Node.Model())
-	for _, l := range listed.Services {
-		service, err := l.Model()
-		if err != nil {
-			return fmt.Errorf("reading service %q of node %q: %w", l.ID, p.Place.Node, err)
-		}
-		p.Stored.Services = append(p.Stored.Services, service)
-	}
-	return nil
 }
 
 // refuseHiddenNode is for a node that the catalog does not show. If that is for want of a right, a service

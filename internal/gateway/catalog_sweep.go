@@ -119,9 +119,9 @@ func (g *Gateway) ifCatalogIsIdle(ctx context.Context, r *ledger.Record, change 
 
 func readPlace(
 	ctx context.Context, client consulapi.Client, how consulapi.Consistency, place consulwire.Place,
-) (map[model.Key]ledger.InCatalog, error) {
+) (_ map[model.Key]ledger.InCatalog, err error) {
 	p := &catalog.Part{Place: place}
-	err := readNode(ctx, client, how, p, "")
+	p.Stored.Node, p.Stored.Services, err = client.Node(ctx, how, place.Node, nil)
 	if err == nil && len(p.Stored.Services) > 0 {
 		p.Stored.Checks, err = client.NodeChecks(ctx, how, place.Node, nil)
 	}

@@ -3,9 +3,7 @@ package consul
 import (
 	"context"
 	"errors"
-	"maps"
 	"net/http"
-	"slices"
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
@@ -27,11 +25,11 @@ func (p *Provider) Published(ctx context.Context) (listing model.Listing, err er
 	if a.node.Datacenter == "" {
 		return listing, lacksRight("agent:read")
 	}
-	services, found, err := p.servicesOf(ctx, a)
+	published, err := p.readNode(ctx, a)
 	if err != nil {
 		return listing, err
 	}
-	if !found { // or hidden
+	if published.Node == nil { // or hidden
 		read := consulapi.Right{Resource: "node", Segment: a.node.Name, Access: "read", Partition: p.Known().Partition}
 		may, err := p.as("").Permits(ctx, read)
 		if err == nil && !may || consulapi.Status(err) == http.StatusNotFound {
@@ -40,7 +38,7 @@ func (p *Provider) Published(ctx context.Context) (listing model.Listing, err er
 		return listing, err
 	}
 	namespaces := map[string]bool{}
-	for _, s := range services {
+	for _, s := range published.Services {
 		namespaces[s.Namespace] = true
 		if err := p.add(&listing, s); err != nil {
 			return listing, err
@@ -69,23 +67,13 @@ func (p *Provider) Retract(ctx context.Context, service model.Ref, checkID strin
 	return p.in(service).Put(ctx, "catalog/deregister", nil, body, nil)
 }
 
-func (p *Provider) servicesOf(ctx context.Context, a agent) (_ []consulwire.ListedService, found bool, err error) {
-	if a.has(sinceNodeServices) { // the older route cannot span namespaces
-		var answer struct {
-			Node     *struct{}
-			Services []consulwire.ListedService
-		}
-		var scope model.Ref
-		if a.enterprise {
-			scope.Namespace = "*"
-		}
-		_, err = p.in(scope).Read(ctx, consulapi.Stale, "catalog/node-services/"+a.node.Name, nil, &answer)
-		return answer.Services, answer.Node != nil, err
+func (p *Provider) readNode(ctx context.Context, a agent) (listing consulapi.NodeListing, err error) {
+	route, scope := "catalog/node-services/", model.Ref{}
+	if !a.has(sinceNodeServices) { // the older route cannot span namespaces
+		route = "catalog/node/"
+	} else if a.enterprise {
+		scope.Namespace = "*"
 	}
-	var answer struct {
-		Node     *struct{}
-		Services map[string]consulwire.ListedService
-	}
-	_, err = p.in(model.Ref{}).Read(ctx, consulapi.Stale, "catalog/node/"+a.node.Name, nil, &answer)
-	return slices.Collect(maps.Values(answer.Services)), answer.Node != nil, err
+	_, err = p.in(scope).Read(ctx, consulapi.Stale, route+a.node.Name, nil, &listing)
+	return listing, err
 }
