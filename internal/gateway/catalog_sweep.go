@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -60,12 +59,8 @@ func (g *Gateway) sweepCatalog(ctx context.Context) error {
 // compareWithCatalog takes the records of one place. Any server may say that nothing has changed. A difference
 // counts only if the leader confirms it, after Consul has said that registrar's token may see the service.
 func (g *Gateway) compareWithCatalog(ctx context.Context, records []*ledger.Record) error {
-	place, provider := records[0].Catalog.Place, g.Host.Provider()
-	own := provider.Known().Partition
-	if own != "" && place.Partition != "" && !strings.EqualFold(place.Partition, own) {
-		return fmt.Errorf("registrar reads only the partition %q, and not %q", own, place.Partition)
-	}
-	client := consulapi.Client{Consul: atPlace{provider, place}}
+	place := records[0].Catalog.Place
+	client := consulapi.Client{Consul: atPlace{g.Host.Provider(), place}}
 	found, err := readPlace(ctx, client, consulapi.Stale, place)
 	records = slices.DeleteFunc(records, func(r *ledger.Record) bool {
 		return r.Unconfirmed == nil && ledger.Next(r, found[catalog.Key(r.Submitted.ID)], time.Now()) == r

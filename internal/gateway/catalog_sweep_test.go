@@ -3,6 +3,7 @@ package gateway
 import (
 	"bytes"
 	"fmt"
+	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -220,3 +221,26 @@ type proxiedHost struct {
 }
 
 func (h proxiedHost) Provider() *consul.Provider { return h.proxied }
+
+// No agent with partitions is at hand, so the proxy plays one whose partition "other" has the real catalog.
+func TestTheSweepReadsARecordInItsOwnPartition(t *testing.T) {
+	l := newCatalogLab(t, testenv.AgentOptions{}, func(o *Options) { o.Consul.Partition = "own" }, readingWith(t, ""))
+	l.proxy.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+		query := r.URL.Query()
+		if strings.HasPrefix(r.URL.Path, "/v1/catalog/node") && query.Get("partition") != "other" {
+			_, _ = io.WriteString(w, "null")
+			return
+		}
+		body, _ := io.ReadAll(r.Body)
+		body = bytes.ReplaceAll(body, []byte(`"Partition":"other",`), nil)
+		query.Del("partition")
+		r.URL.RawQuery, r.Body, r.ContentLength = query.Encode(), io.NopCloser(bytes.NewReader(body)), int64(len(body))
+		agent.ServeHTTP(w, r)
+	})
+	for _, name := range []string{"kept", "deleted"} {
+		l.want(200, putCatalog, `{"Partition":"other",`+externalService(name, 1, name)[1:])
+	}
+	l.deleteDirectly("deleted-1")
+	l.sweep()
+	l.wantStates("/n?partition=other/kept-1 synced")
+}

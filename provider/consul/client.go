@@ -23,7 +23,8 @@ import (
 )
 
 // Call makes any request of Consul's API with the provider's credentials, partition and retries. path
-// follows "/v1/", and body, unless nil, is sent as JSON. A "wait" in the query adds to the timeout.
+// follows "/v1/", and body, unless nil, is sent as JSON. A "wait" in the query adds to the timeout,
+// and a "partition" there replaces the provider's.
 //
 // index is the answer's X-Consul-Index. The 409 of a transaction is an answer, whose body lists the
 // errors. Any other status but 200 is an error.
@@ -71,8 +72,8 @@ func (c *caller) Call(ctx context.Context, method, path string, query url.Values
 	wait, _ := time.ParseDuration(query.Get("wait"))
 	ctx, cancel := context.WithTimeout(ctx, c.p.opts.Timeout+wait)
 	defer cancel()
-	scoped := maps.Collect(maps.All(query))
-	maps.Copy(scoped, consulapi.Query("ns", c.namespace, "partition", c.partition))
+	scoped := consulapi.Query("ns", c.namespace, "partition", c.partition)
+	maps.Copy(scoped, query)
 	for failures := 1; ; failures++ {
 		req, err := consulapi.NewRequest(ctx, c.p.base, method, path, scoped, body)
 		if err != nil {
