@@ -14,298 +14,185 @@ func ParseInput(data []byte) (Input, error) {
 	return in, s.err
 }
 
-func (s *scanner) input() (v Input) {
+// field is a member that the SDK knows, with what reads its value.
+type field struct {
+	name string
+	read func()
+}
+
+// object reads the members that are among fields, and passes over the others. The host sends
+// them in the order of fields, so the search for each name goes on from the last one found.
+func (s *scanner) object(fields []field) {
+	at := 0
 	for more := s.open('{', '}'); more; more = s.next('}') {
-		switch s.key() {
-		case "service":
-			v.Service = s.service()
-		case "source":
-			v.Source = s.source()
-		case "node":
-			v.Node = s.node()
-		case "consul":
-			v.Consul = s.consul()
-		case "caller":
-			v.Caller = optional(s, (*scanner).caller)
-		case "previous":
-			v.Previous = optional(s, (*scanner).service)
-		case "params":
-			v.Params = s.values()
-		default:
+		name := s.key()
+		for left := len(fields); left > 0 && fields[at].name != name; left-- {
+			at = (at + 1) % len(fields)
+		}
+		if fields[at].name == name {
+			fields[at].read()
+		} else {
 			s.value()
 		}
 	}
+}
+
+func (s *scanner) input() (v Input) {
+	s.object([]field{
+		{"service", func() { v.Service = s.service() }},
+		{"source", func() { v.Source = s.source() }},
+		{"node", func() { v.Node = s.node() }},
+		{"consul", func() { v.Consul = s.consul() }},
+		{"caller", func() { v.Caller = optional(s, (*scanner).caller) }},
+		{"previous", func() { v.Previous = optional(s, (*scanner).service) }},
+		{"params", func() { v.Params = s.values() }},
+	})
 	return v
 }
 
 func (s *scanner) service() (v Service) {
-	for more := s.open('{', '}'); more; more = s.next('}') {
-		switch s.key() {
-		case "id":
-			v.ID = s.text()
-		case "name":
-			v.Name = s.text()
-		case "kind":
-			v.Kind = s.text()
-		case "address":
-			v.Address = s.text()
-		case "port":
-			v.Port = s.integer()
-		case "tags":
-			v.Tags = s.texts()
-		case "meta":
-			v.Meta = mapOf(s, (*scanner).text)
-		case "checks":
-			v.Checks = listOf(s, (*scanner).check)
-		case "ports":
-			v.Ports = listOf(s, (*scanner).namedPort)
-		case "socket_path":
-			v.SocketPath = s.text()
-		case "tagged_addresses":
-			v.TaggedAddresses = mapOf(s, (*scanner).taggedAddress)
-		case "enable_tag_override":
-			v.EnableTagOverride = s.boolean()
-		case "weights":
-			v.Weights = optional(s, (*scanner).weights)
-		case "proxy":
-			v.Proxy = s.values()
-		case "connect":
-			v.Connect = s.values()
-		case "locality":
-			v.Locality = s.values()
-		case "ai":
-			v.AI = s.values()
-		case "namespace":
-			v.Namespace = s.text()
-		case "partition":
-			v.Partition = s.text()
-		default:
-			s.value()
-		}
-	}
+	s.object([]field{
+		{"id", func() { v.ID = s.text() }},
+		{"name", func() { v.Name = s.text() }},
+		{"kind", func() { v.Kind = s.text() }},
+		{"address", func() { v.Address = s.text() }},
+		{"port", func() { v.Port = s.integer() }},
+		{"tags", func() { v.Tags = s.texts() }},
+		{"meta", func() { v.Meta = mapOf(s, (*scanner).text) }},
+		{"checks", func() { v.Checks = listOf(s, (*scanner).check) }},
+		{"ports", func() { v.Ports = listOf(s, (*scanner).namedPort) }},
+		{"socket_path", func() { v.SocketPath = s.text() }},
+		{"tagged_addresses", func() { v.TaggedAddresses = mapOf(s, (*scanner).taggedAddress) }},
+		{"enable_tag_override", func() { v.EnableTagOverride = s.boolean() }},
+		{"weights", func() { v.Weights = optional(s, (*scanner).weights) }},
+		{"proxy", func() { v.Proxy = s.values() }},
+		{"connect", func() { v.Connect = s.values() }},
+		{"locality", func() { v.Locality = s.values() }},
+		{"ai", func() { v.AI = s.values() }},
+		{"namespace", func() { v.Namespace = s.text() }},
+		{"partition", func() { v.Partition = s.text() }},
+	})
 	return v
 }
 
 func (s *scanner) namedPort() (v NamedPort) {
-	for more := s.open('{', '}'); more; more = s.next('}') {
-		switch s.key() {
-		case "name":
-			v.Name = s.text()
-		case "port":
-			v.Port = s.integer()
-		case "default":
-			v.Default = s.boolean()
-		default:
-			s.value()
-		}
-	}
+	s.object([]field{
+		{"name", func() { v.Name = s.text() }},
+		{"port", func() { v.Port = s.integer() }},
+		{"default", func() { v.Default = s.boolean() }},
+	})
 	return v
 }
 
 func (s *scanner) taggedAddress() (v TaggedAddress) {
-	for more := s.open('{', '}'); more; more = s.next('}') {
-		switch s.key() {
-		case "address":
-			v.Address = s.text()
-		case "port":
-			v.Port = s.integer()
-		default:
-			s.value()
-		}
-	}
+	s.object([]field{
+		{"address", func() { v.Address = s.text() }},
+		{"port", func() { v.Port = s.integer() }},
+	})
 	return v
 }
 
 func (s *scanner) weights() (v Weights) {
-	for more := s.open('{', '}'); more; more = s.next('}') {
-		switch s.key() {
-		case "passing":
-			v.Passing = s.integer()
-		case "warning":
-			v.Warning = s.integer()
-		default:
-			s.value()
-		}
-	}
+	s.object([]field{
+		{"passing", func() { v.Passing = s.integer() }},
+		{"warning", func() { v.Warning = s.integer() }},
+	})
 	return v
 }
 
 func (s *scanner) check() (v Check) {
-	for more := s.open('{', '}'); more; more = s.next('}') {
-		switch s.key() {
-		case "id":
-			v.ID = s.text()
-		case "name":
-			v.Name = s.text()
-		case "type":
-			v.Type = s.text()
-		case "notes":
-			v.Notes = s.text()
-		case "status":
-			v.Status = s.text()
-		case "http":
-			v.HTTP = s.text()
-		case "method":
-			v.Method = s.text()
-		case "header":
-			v.Header = mapOf(s, (*scanner).texts)
-		case "body":
-			v.Body = s.text()
-		case "disable_redirects":
-			v.DisableRedirects = s.boolean()
-		case "tcp":
-			v.TCP = s.text()
-		case "tcp_use_tls":
-			v.TCPUseTLS = s.boolean()
-		case "udp":
-			v.UDP = s.text()
-		case "grpc":
-			v.GRPC = s.text()
-		case "grpc_use_tls":
-			v.GRPCUseTLS = s.boolean()
-		case "h2ping":
-			v.H2PING = s.text()
-		case "h2ping_use_tls":
-			v.H2PingUseTLS = optional(s, (*scanner).boolean)
-		case "ttl":
-			v.TTL = s.text()
-		case "args":
-			v.Args = s.texts()
-		case "docker_container_id":
-			v.DockerContainerID = s.text()
-		case "shell":
-			v.Shell = s.text()
-		case "alias_service":
-			v.AliasService = s.text()
-		case "alias_node":
-			v.AliasNode = s.text()
-		case "os_service":
-			v.OSService = s.text()
-		case "tls_server_name":
-			v.TLSServerName = s.text()
-		case "tls_skip_verify":
-			v.TLSSkipVerify = s.boolean()
-		case "interval":
-			v.Interval = s.text()
-		case "timeout":
-			v.Timeout = s.text()
-		case "output_max_size":
-			v.OutputMaxSize = s.integer()
-		case "success_before_passing":
-			v.SuccessBeforePassing = s.integer()
-		case "failures_before_warning":
-			v.FailuresBeforeWarning = s.integer()
-		case "failures_before_critical":
-			v.FailuresBeforeCritical = s.integer()
-		case "deregister_critical_service_after":
-			v.DeregisterCriticalServiceAfter = s.text()
-		default:
-			s.value()
-		}
-	}
+	s.object([]field{
+		{"id", func() { v.ID = s.text() }},
+		{"name", func() { v.Name = s.text() }},
+		{"type", func() { v.Type = s.text() }},
+		{"notes", func() { v.Notes = s.text() }},
+		{"status", func() { v.Status = s.text() }},
+		{"http", func() { v.HTTP = s.text() }},
+		{"method", func() { v.Method = s.text() }},
+		{"header", func() { v.Header = mapOf(s, (*scanner).texts) }},
+		{"body", func() { v.Body = s.text() }},
+		{"disable_redirects", func() { v.DisableRedirects = s.boolean() }},
+		{"tcp", func() { v.TCP = s.text() }},
+		{"tcp_use_tls", func() { v.TCPUseTLS = s.boolean() }},
+		{"udp", func() { v.UDP = s.text() }},
+		{"grpc", func() { v.GRPC = s.text() }},
+		{"grpc_use_tls", func() { v.GRPCUseTLS = s.boolean() }},
+		{"h2ping", func() { v.H2PING = s.text() }},
+		{"h2ping_use_tls", func() { v.H2PingUseTLS = optional(s, (*scanner).boolean) }},
+		{"ttl", func() { v.TTL = s.text() }},
+		{"args", func() { v.Args = s.texts() }},
+		{"docker_container_id", func() { v.DockerContainerID = s.text() }},
+		{"shell", func() { v.Shell = s.text() }},
+		{"alias_service", func() { v.AliasService = s.text() }},
+		{"alias_node", func() { v.AliasNode = s.text() }},
+		{"os_service", func() { v.OSService = s.text() }},
+		{"tls_server_name", func() { v.TLSServerName = s.text() }},
+		{"tls_skip_verify", func() { v.TLSSkipVerify = s.boolean() }},
+		{"interval", func() { v.Interval = s.text() }},
+		{"timeout", func() { v.Timeout = s.text() }},
+		{"output_max_size", func() { v.OutputMaxSize = s.integer() }},
+		{"success_before_passing", func() { v.SuccessBeforePassing = s.integer() }},
+		{"failures_before_warning", func() { v.FailuresBeforeWarning = s.integer() }},
+		{"failures_before_critical", func() { v.FailuresBeforeCritical = s.integer() }},
+		{"deregister_critical_service_after", func() { v.DeregisterCriticalServiceAfter = s.text() }},
+	})
 	return v
 }
 
 func (s *scanner) source() (v Source) {
-	for more := s.open('{', '}'); more; more = s.next('}') {
-		switch s.key() {
-		case "kind":
-			v.Kind = s.text()
-		case "name":
-			v.Name = s.text()
-		case "origin":
-			v.Origin = s.text()
-		case "attributes":
-			v.Attributes = s.values()
-		default:
-			s.value()
-		}
-	}
+	s.object([]field{
+		{"kind", func() { v.Kind = s.text() }},
+		{"name", func() { v.Name = s.text() }},
+		{"origin", func() { v.Origin = s.text() }},
+		{"attributes", func() { v.Attributes = s.values() }},
+	})
 	return v
 }
 
 func (s *scanner) node() (v Node) {
-	for more := s.open('{', '}'); more; more = s.next('}') {
-		switch s.key() {
-		case "name":
-			v.Name = s.text()
-		case "datacenter":
-			v.Datacenter = s.text()
-		case "address":
-			v.Address = s.text()
-		case "meta":
-			v.Meta = mapOf(s, (*scanner).text)
-		default:
-			s.value()
-		}
-	}
+	s.object([]field{
+		{"name", func() { v.Name = s.text() }},
+		{"datacenter", func() { v.Datacenter = s.text() }},
+		{"meta", func() { v.Meta = mapOf(s, (*scanner).text) }},
+		{"address", func() { v.Address = s.text() }},
+	})
 	return v
 }
 
 func (s *scanner) consul() (v Consul) {
-	for more := s.open('{', '}'); more; more = s.next('}') {
-		switch s.key() {
-		case "version":
-			v.Version = s.text()
-		default:
-			s.value()
-		}
-	}
+	s.object([]field{
+		{"version", func() { v.Version = s.text() }},
+	})
 	return v
 }
 
 func (s *scanner) caller() (v Caller) {
-	for more := s.open('{', '}'); more; more = s.next('}') {
-		switch s.key() {
-		case "listener":
-			v.Listener = s.text()
-		case "address":
-			v.Address = s.text()
-		case "uid":
-			v.UID = optional(s, (*scanner).integer)
-		case "certificate":
-			v.Certificate = optional(s, (*scanner).certificate)
-		case "token":
-			v.Token = optional(s, (*scanner).token)
-		default:
-			s.value()
-		}
-	}
+	s.object([]field{
+		{"listener", func() { v.Listener = s.text() }},
+		{"address", func() { v.Address = s.text() }},
+		{"uid", func() { v.UID = optional(s, (*scanner).integer) }},
+		{"certificate", func() { v.Certificate = optional(s, (*scanner).certificate) }},
+		{"token", func() { v.Token = optional(s, (*scanner).token) }},
+	})
 	return v
 }
 
 func (s *scanner) certificate() (v Certificate) {
-	for more := s.open('{', '}'); more; more = s.next('}') {
-		switch s.key() {
-		case "name":
-			v.Name = s.text()
-		case "dns_names":
-			v.DNSNames = s.texts()
-		case "uris":
-			v.URIs = s.texts()
-		default:
-			s.value()
-		}
-	}
+	s.object([]field{
+		{"name", func() { v.Name = s.text() }},
+		{"dns_names", func() { v.DNSNames = s.texts() }},
+		{"uris", func() { v.URIs = s.texts() }},
+	})
 	return v
 }
 
 func (s *scanner) token() (v Token) {
-	for more := s.open('{', '}'); more; more = s.next('}') {
-		switch s.key() {
-		case "accessor_id":
-			v.AccessorID = s.text()
-		case "auth_method":
-			v.AuthMethod = s.text()
-		case "policies":
-			v.Policies = s.texts()
-		case "roles":
-			v.Roles = s.texts()
-		case "service_identities":
-			v.ServiceIdentities = s.texts()
-		default:
-			s.value()
-		}
-	}
+	s.object([]field{
+		{"accessor_id", func() { v.AccessorID = s.text() }},
+		{"auth_method", func() { v.AuthMethod = s.text() }},
+		{"policies", func() { v.Policies = s.texts() }},
+		{"roles", func() { v.Roles = s.texts() }},
+		{"service_identities", func() { v.ServiceIdentities = s.texts() }},
+	})
 	return v
 }
