@@ -18,26 +18,14 @@ var plainWord = regexp.MustCompile(`^[a-z]{1,12}$`)
 // Finder collects what its methods hide, for [Secrets]. A nil one only hides.
 type Finder struct{ Found []string }
 
-func (f *Finder) hider() hider {
-	if f == nil {
-		return hider{}
+// mask hides a part of a URL. isCredential is set unless it may well be an ordinary word.
+func (f *Finder) mask(secret string, isCredential bool) string {
+	if f != nil && (isCredential || !plainWord.MatchString(secret)) {
+		decoded, _ := url.PathUnescape(secret) // empty if it is malformed
+		f.Found = append(f.Found, secret, decoded, url.QueryEscape(decoded))
 	}
-	return hider{found: func(secret string, isCredential bool) {
-		if isCredential || !plainWord.MatchString(secret) {
-			decoded, _ := url.PathUnescape(secret) // empty if it is malformed
-			f.Found = append(f.Found, secret, decoded, url.QueryEscape(decoded))
-		}
-	}}
+	return Mask
 }
-
-// Target is the function of that name.
-func (f *Finder) Target(raw string) string { return f.hider().target(raw) }
-
-// Text is the function of that name.
-func (f *Finder) Text(text string) string { return f.hider().text(text) }
-
-// Argument is the function of that name.
-func (f *Finder) Argument(arg string) string { return f.hider().argument(arg) }
 
 // Whole hides all of a value, such as a header's.
 func (f *Finder) Whole(value string) string {

@@ -34,19 +34,18 @@ var (
 )
 
 // Text returns words for people with each URL in them as [Target] leaves it.
-func Text(text string) string { return hider{}.text(text) }
+func Text(text string) string { return (*Finder)(nil).Text(text) }
 
 // Argument is [Text] for one argument of a command, in which a URL that is all of it may hold spaces.
-func Argument(arg string) string { return hider{}.argument(arg) }
-
-func (h hider) argument(arg string) string {
+func (f *Finder) Argument(arg string) string {
 	if strings.Contains(arg, "://") && arg[0] != '/' && schemePattern.MatchString(arg) {
-		return h.target(arg)
+		return f.Target(arg)
 	}
-	return h.text(arg)
+	return f.Text(arg)
 }
 
-func (h hider) text(text string) string {
+// Text is the function of that name.
+func (f *Finder) Text(text string) string {
 	if !strings.ContainsAny(text, "@?") && !strings.Contains(text, "://") {
 		return text
 	}
@@ -61,9 +60,9 @@ func (h hider) text(text string) string {
 			url := urlAt(line[start[0]:], start[1]-start[0])
 			shown.WriteString(line[:start[0]])
 			if url[0] == '?' {
-				shown.WriteString(h.afterHost(url))
+				shown.WriteString(f.afterHost(url))
 			} else {
-				shown.WriteString(h.target(url))
+				shown.WriteString(f.Target(url))
 			}
 			line = line[start[0]+len(url):]
 		}

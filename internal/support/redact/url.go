@@ -35,37 +35,25 @@ var (
 
 // Target returns a URL, with or without a scheme, or a host:port, without its user, password,
 // query values and fragment. If it is unclear where the password ends, only the scheme stays.
-func Target(raw string) string { return hider{}.target(raw) }
+func Target(raw string) string { return (*Finder)(nil).Target(raw) }
 
-// hider masks secrets.
-type hider struct {
-	// found, if set, gets each one. isCredential is set unless it may well be an ordinary word.
-	found func(secret string, isCredential bool)
-}
-
-func (h hider) mask(secret string, isCredential bool) string {
-	if h.found != nil {
-		h.found(secret, isCredential)
-	}
-	return Mask
-}
-
-func (h hider) target(raw string) string {
+// Target is the function of that name.
+func (f *Finder) Target(raw string) string {
 	if !strings.ContainsAny(raw, "@?#") && !strings.Contains(raw, "://") {
 		return raw
 	}
 	scheme := schemePattern.FindString(raw)
 	authority, rest := cutAuthority(raw[len(scheme):])
 	if strings.Contains(rest, "@") && (rest[0] == '?' || rest[0] == '#' || !evidentHost.MatchString(authority) || dottedUser.MatchString(authority+rest)) {
-		return scheme + h.unparsed(authority+rest)
+		return scheme + f.unparsed(authority+rest)
 	}
 	if at := strings.LastIndexByte(authority, '@'); at >= 0 {
-		authority = h.userinfo(authority[:at]) + authority[at:]
+		authority = f.userinfo(authority[:at]) + authority[at:]
 	} else if scheme != "" && hasBadPort(authority) { // what is left of user:password when a text is cut short
 		host, port, _ := strings.Cut(authority, ":")
-		authority = host + ":" + h.mask(port, true)
+		authority = host + ":" + f.mask(port, true)
 	}
-	return scheme + authority + h.afterHost(rest)
+	return scheme + authority + f.afterHost(rest)
 }
 
 func hasBadPort(authority string) bool {
@@ -74,34 +62,34 @@ func hasBadPort(authority string) bool {
 }
 
 // userinfo hides the user too, which is often a token.
-func (h hider) userinfo(text string) string {
+func (f *Finder) userinfo(text string) string {
 	user, password, _ := strings.Cut(text, ":")
-	h.mask(password, true)
-	return h.mask(user, password == "")
+	f.mask(password, true)
+	return f.mask(user, password == "")
 }
 
 // unparsed hides all that follows a scheme. Another parser may quote any piece of it.
-func (h hider) unparsed(text string) string {
+func (f *Finder) unparsed(text string) string {
 	at := strings.LastIndexByte(text, '@')
 	for piece := range strings.FieldsFuncSeq(text[:at], func(r rune) bool { return strings.ContainsRune(":/?#@&=", r) }) {
-		h.mask(piece, false)
+		f.mask(piece, false)
 	}
-	h.afterHost(text[at:])
-	return h.userinfo(text[:at])
+	f.afterHost(text[at:])
+	return f.userinfo(text[:at])
 }
 
-func (h hider) afterHost(text string) string {
+func (f *Finder) afterHost(text string) string {
 	text, fragment, hasFragment := strings.Cut(text, "#")
 	shown, query, hasQuery := strings.Cut(text, "?")
 	if hasQuery {
 		pairs := strings.Split(query, "&")
 		for i, pair := range pairs {
-			pairs[i] = h.pair(pair)
+			pairs[i] = f.pair(pair)
 		}
 		shown += "?" + strings.Join(pairs, "&")
 	}
 	if fragment != "" {
-		return shown + "#" + h.mask(fragment, false)
+		return shown + "#" + f.mask(fragment, false)
 	} else if hasFragment {
 		return shown + "#"
 	}
@@ -111,15 +99,15 @@ func (h hider) afterHost(text string) string {
 var credentialName = regexp.MustCompile(`(?i)token|key|secret|pass|pwd|auth|sig|cred|code|session|jwt`)
 
 // pair keeps a parameter's name only if it has a value: alone, it may be a token, padded with "=" or not.
-func (h hider) pair(text string) string {
+func (f *Finder) pair(text string) string {
 	name, value, _ := strings.Cut(text, "=")
 	switch {
 	case text == "":
 		return ""
 	case strings.Trim(value, "=") == "" || !namePattern.MatchString(name):
-		return h.mask(text, false)
+		return f.mask(text, false)
 	}
-	return name + "=" + h.mask(value, h.found != nil && credentialName.MatchString(name))
+	return name + "=" + f.mask(value, f != nil && credentialName.MatchString(name))
 }
 
 // cutAuthority splits what follows a scheme in front of its path, query or fragment.
