@@ -10,6 +10,8 @@ import (
 	"github.com/tetratelabs/wazero"
 	"github.com/tetratelabs/wazero/api"
 	"github.com/tetratelabs/wazero/experimental"
+
+	"github.com/policy-registrar/registrar/internal/support/backoff"
 )
 
 // What a guest may take from the host in one call.
@@ -45,14 +47,10 @@ func (s *sandbox) now() int64 {
 }
 
 func (s *sandbox) sleep(nanoseconds int64) {
-	timer := time.NewTimer(time.Duration(nanoseconds))
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		s.clock += time.Duration(nanoseconds)
-	case <-s.ctx.Done():
+	if !backoff.Sleep(s.ctx, time.Duration(nanoseconds)) {
 		panic(s.ctx.Err())
 	}
+	s.clock += time.Duration(nanoseconds)
 }
 
 func (s *sandbox) Write(p []byte) (int, error) {

@@ -4,11 +4,11 @@ package edits
 import (
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
+	"github.com/policy-registrar/registrar/internal/support/logs"
 )
 
 // Lines gives a change as lines of a diff, each of which starts with +, - or ~. A tag has a line of its own.
@@ -37,14 +37,7 @@ func listChange(c model.Change) (removed, added []string) {
 	if !strings.HasSuffix(c.Path, "/tags") || json.Unmarshal(c.From, &from) != nil || json.Unmarshal(c.To, &to) != nil {
 		return nil, nil
 	}
-	without := func(list, others []string) []string {
-		others = slices.Sorted(slices.Values(others))
-		return slices.DeleteFunc(slices.Clone(list), func(item string) bool {
-			_, found := slices.BinarySearch(others, item)
-			return found
-		})
-	}
-	return without(from, to), without(to, from)
+	return logs.Added(to, from), logs.Added(from, to)
 }
 
 // Overlap reports whether two paths of changes are the same, or one is inside the other.
