@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/open-policy-agent/opa/v1/ast"
+	"github.com/open-policy-agent/opa/v1/util"
 )
 
 //go:embed input.schema.json
@@ -33,14 +34,10 @@ func InputSchema() []byte { return slices.Clone(inputSchema) }
 // Capabilities returns the built-ins that a policy may use, for `opa check --capabilities`.
 func Capabilities() ([]byte, error) { return json.MarshalIndent(capabilities(), "", "  ") }
 
-func newCompiler() (*ast.Compiler, error) {
-	var schema any
-	if err := json.Unmarshal(inputSchema, &schema); err != nil {
-		return nil, fmt.Errorf("the input schema: %w", err)
-	}
+func newCompiler() *ast.Compiler {
 	schemas := ast.NewSchemaSet()
-	schemas.Put(ast.SchemaRootRef, schema)
-	return ast.NewCompiler().WithCapabilities(capabilities()).WithSchemas(schemas).WithEnablePrintStatements(true), nil
+	schemas.Put(ast.SchemaRootRef, util.MustUnmarshalJSON(inputSchema))
+	return ast.NewCompiler().WithCapabilities(capabilities()).WithSchemas(schemas).WithEnablePrintStatements(true)
 }
 
 // checkEveryBodies holds the variables of `every` to the schema, which OPA does only
@@ -69,10 +66,7 @@ func checkEveryBodies(modules map[string]*ast.Module) error {
 	if !found {
 		return nil
 	}
-	compiler, err := newCompiler()
-	if err != nil {
-		return err
-	}
+	compiler := newCompiler()
 	compiler.Compile(copies)
 	return explainErrors(slices.DeleteFunc(compiler.Errors, func(e *ast.Error) bool { return e.Code != ast.TypeErr }))
 }

@@ -81,9 +81,10 @@ func (p *program) evaluateOnce(ctx context.Context, policy, rule string, input a
 	code := overrun.Code{Name: policy + "." + rule, Digest: string(p.digest)}
 	text := fmt.Sprint(input)
 	identify := func() string { return text }
+	run := func() (map[string]any, error) { return q.run(ctx, input, nil, nil) }
 	var values map[string]any
 	err = overrun.Do(func(job *overrun.Job) (err error) {
-		values, err = overrun.Call(ctx, job, code, identify, func() (map[string]any, error) { return q.run(ctx, input, watchers{}) })
+		values, err = overrun.Call(ctx, job, code, identify, run)
 		return err
 	})
 	if err != nil {
@@ -173,11 +174,11 @@ func (ph *phase) evaluate(ctx context.Context, in *hooks.Input, tracer topdown.Q
 	if err != nil {
 		return nil, err
 	}
-	w := watchers{tracer: tracer}
+	var printer print.Hook
 	if in.Print != nil {
-		w.printer = printFunc(in.Print)
+		printer = printFunc(in.Print)
 	}
-	values, err := ph.query.run(ctx, shared.with(ph.params), w)
+	values, err := ph.query.run(ctx, shared.with(ph.params), printer, tracer)
 	for rule, value := range values {
 		if list, ok := value.([]any); ok && len(list) == 0 && rule != "set" {
 			delete(values, rule)
@@ -214,11 +215,7 @@ func holdsUndefined(value any) bool {
 	case string:
 		return strings.Contains(value, undefinedText)
 	case []any:
-		for _, item := range value {
-			if holdsUndefined(item) {
-				return true
-			}
-		}
+		return slices.ContainsFunc(value, holdsUndefined)
 	case map[string]any:
 		for name, item := range value {
 			if holdsUndefined(name) || holdsUndefined(item) {

@@ -128,10 +128,7 @@ func compile(src *sources) (*program, error) {
 	if err := lintRules(src); err != nil {
 		return nil, err
 	}
-	compiler, err := newCompiler()
-	if err != nil {
-		return nil, err
-	}
+	compiler := newCompiler()
 	store := inmem.NewFromObjectWithOpts(src.data, inmem.OptReturnASTValuesOnRead(true))
 	compiler.WithPathConflictsCheck(src.hasData).Compile(src.modules)
 	if compiler.Failed() {

@@ -22,12 +22,6 @@ type query struct {
 	rules map[ast.Var]string
 }
 
-// watchers follow one evaluation. Either may be nil.
-type watchers struct {
-	printer print.Hook
-	tracer  topdown.QueryTracer
-}
-
 func (p *program) prepare(policy string, rules []string) (query, error) {
 	q := query{program: p, compiler: p.compiler.QueryCompiler(), rules: map[ast.Var]string{}}
 	var text strings.Builder
@@ -47,12 +41,11 @@ func (p *program) pathOf(policy, rule string) ast.Ref {
 	return p.policies[policy][0].Package.Path.Append(ast.StringTerm(rule))
 }
 
-// run returns the value of each rule that is defined. Sets come as sorted lists.
-func (q query) run(ctx context.Context, input ast.Value, w watchers) (map[string]any, error) {
-	evaluation := topdown.NewQuery(q.body).WithQueryCompiler(q.compiler).WithPrintHook(w.printer)
-	if w.tracer != nil {
-		evaluation = evaluation.WithQueryTracer(w.tracer)
-	}
+// run returns the value of each rule that is defined. Sets come as sorted lists. printer and tracer may be nil.
+func (q query) run(
+	ctx context.Context, input ast.Value, printer print.Hook, tracer topdown.QueryTracer,
+) (map[string]any, error) {
+	evaluation := topdown.NewQuery(q.body).WithQueryCompiler(q.compiler).WithPrintHook(printer).WithQueryTracer(tracer)
 	var results []topdown.QueryResult
 	err := q.program.solve(ctx, evaluation, input, func(result topdown.QueryResult) error {
 		results = append(results, result)

@@ -103,10 +103,7 @@ func Test(ctx context.Context, opts TestOptions) (TestReport, error) {
 }
 
 func runTests(ctx context.Context, src *sources, filter string, configure func(*tester.Runner, *ast.Compiler)) (all []*tester.Result, _ error) {
-	compiler, err := newCompiler()
-	if err != nil {
-		return nil, err
-	}
+	compiler := newCompiler()
 	runner := tester.NewRunner().SetCompiler(compiler).SetStore(inmem.NewFromObject(src.data)).SetModules(src.modules).
 		RaiseBuiltinErrors(true).CapturePrintOutput(true).Filter(filter).SetTimeout(time.Minute)
 	configure(runner, compiler)
