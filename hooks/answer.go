@@ -2,6 +2,7 @@ package hooks
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -62,10 +63,10 @@ func ParseMutation(answer []byte, limits Limits) (m Mutation, err error) {
 			return m, fmt.Errorf("set must be an object, not %s", kindOf(set))
 		}
 	}
-	if m.RemoveTags, err = listOf(fields, "remove_tags", "a string", text); err != nil {
-		return m, err
-	}
-	m.AddTags, err = listOf(fields, "add_tags", "a string", text)
+	err = cmp.Or(
+		readList(&m.RemoveTags, fields, "remove_tags", "a string", text),
+		readList(&m.AddTags, fields, "add_tags", "a string", text),
+	)
 	return m, err
 }
 
@@ -76,16 +77,13 @@ func ParseValidation(answer []byte, limits Limits) (v Validation, err error) {
 		return v, err
 	}
 	const aMessage = `a string or an object with "msg"`
-	if v.Deny, err = listOf(fields, "deny", aMessage, message); err != nil {
-		return v, err
-	}
-	if v.Warn, err = listOf(fields, "warn", aMessage, message); err != nil {
-		return v, err
-	}
-	if v.Claims, err = listOf(fields, "claims", `an object with the strings "key" and "holder" and nothing else`, claim); err != nil {
-		return v, err
-	}
-	v.RejectChecks, err = listOf(fields, "reject_checks", `an object with the strings "id" and "reason" and nothing else`, rejection)
+	err = cmp.Or(
+		readList(&v.Deny, fields, "deny", aMessage, message),
+		readList(&v.Warn, fields, "warn", aMessage, message),
+		readList(&v.Claims, fields, "claims", `an object with the strings "key" and "holder" and nothing else`, claim),
+		readList(&v.RejectChecks, fields, "reject_checks",
+			`an object with the strings "id" and "reason" and nothing else`, rejection),
+	)
 	return v, err
 }
 
@@ -96,7 +94,7 @@ func parseAnswer(answer []byte, limits Limits, allowed, otherPhase []string) (ma
 	if err := limits.check("the answer", answer); err != nil {
 		return nil, err
 	}
-	value, err := decodeJSON(answer)
+	value, err := decodeJSON[any](answer)
 	if err != nil {
 		return nil, fmt.Errorf("the answer is not JSON: %w", err)
 	}
@@ -118,36 +116,30 @@ func parseAnswer(answer []byte, limits Limits, allowed, otherPhase []string) (ma
 	return fields, nil
 }
 
-func decodeJSON(data []byte) (any, error) {
-	var value any
+// decodeJSON keeps numbers as they are written: a proxy's config may hold integers that a float cannot.
+func decodeJSON[T any](data []byte) (value T, err error) {
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.UseNumber()
-	if err := decoder.Decode(&value); err != nil {
-		return nil, err
+	err = decoder.Decode(&value)
+	if err == nil && len(bytes.TrimSpace(data[decoder.InputOffset():])) > 0 {
+		err = errors.New("more follows the first value")
 	}
-	if len(bytes.TrimSpace(data[decoder.InputOffset():])) > 0 {
-		return nil, errors.New("more follows the first value")
-	}
-	return value, nil
+	return value, err
 }
 
-func listOf[T any](fields map[string]any, name, want string, convert func(any) (T, bool)) ([]T, error) {
-	if fields[name] == nil {
-		return nil, nil
-	}
+func readList[T any](list *[]T, fields map[string]any, name, want string, convert func(any) (T, bool)) error {
 	items, ok := fields[name].([]any)
-	if !ok {
-		return nil, fmt.Errorf("%s must be a list, not %s", name, kindOf(fields[name]))
+	if !ok && fields[name] != nil {
+		return fmt.Errorf("%s must be a list, not %s", name, kindOf(fields[name]))
 	}
-	var list []T
 	for _, item := range items {
 		value, ok := convert(item)
 		if !ok {
-			return nil, fmt.Errorf("each item of %s must be %s; one is %s", name, want, kindOf(item))
+			return fmt.Errorf("each item of %s must be %s; one is %s", name, want, kindOf(item))
 		}
-		list = append(list, value)
+		*list = append(*list, value)
 	}
-	return list, nil
+	return nil
 }
 
 func text(item any) (string, bool) {

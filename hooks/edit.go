@@ -1,7 +1,6 @@
 package hooks
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -51,11 +50,10 @@ func setOf[T comparable](items []T) map[T]bool {
 
 func patchService(s model.Service, set map[string]any) (model.Service, error) {
 	// A Go hook may put any type that marshals into its patch.
-	normalized, err := toTree(set)
+	set, err := recode[map[string]any](set)
 	if err != nil {
 		return s, fmt.Errorf("set: %w", err)
 	}
-	set = normalized.(map[string]any)
 	checkEdits, editsChecks := set["checks"]
 	delete(set, "checks")
 
@@ -165,17 +163,11 @@ func patch[T any](value T, edit any, path string) (patched T, err error) {
 	if err := checkShape(edit, reflect.TypeFor[T](), path); err != nil {
 		return patched, err
 	}
-	tree, err := toTree(value)
+	tree, err := recode[any](value)
 	if err != nil {
 		return patched, err
 	}
-	data, err := json.Marshal(merge(tree, edit))
-	if err == nil {
-		decoder := json.NewDecoder(bytes.NewReader(data))
-		decoder.UseNumber() // a proxy's config may hold integers that a float cannot
-		err = decoder.Decode(&patched)
-	}
-	if err != nil {
+	if patched, err = recode[T](merge(tree, edit)); err != nil {
 		return patched, fmt.Errorf("%s: %w", path, err)
 	}
 	return patched, nil
@@ -201,10 +193,11 @@ func merge(target, edit any) any {
 	return object
 }
 
-func toTree[T any](value T) (any, error) {
+// recode converts a value by way of its JSON.
+func recode[To, From any](value From) (converted To, _ error) {
 	data, err := json.Marshal(value)
 	if err != nil {
-		return nil, err
+		return converted, err
 	}
-	return decodeJSON(data)
+	return decodeJSON[To](data)
 }
