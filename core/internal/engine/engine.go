@@ -30,8 +30,9 @@ type Engine struct {
 	registries map[string]*registry
 	records    map[model.Key]*record
 	// elsewhere has the records that are not in the default namespace, by the key that they would have there.
-	elsewhere map[model.Key][]*record
-	onNodes   nodeIndex
+	elsewhere index[model.Key]
+	// byNode and byID have the records whose keys name a node.
+	byNode, byID index[string]
 	// brakes go by the name of the source.
 	brakes map[string]brake
 	// dirty has the records to plan before the lock is released.
@@ -55,11 +56,11 @@ type Engine struct {
 func New(opts Options) (*Engine, error) {
 	e := &Engine{
 		events: newEvents(opts.Observers), registries: map[string]*registry{}, records: map[model.Key]*record{}, changed: make(chan struct{}),
-		setting: plan.Setting{Owner: opts.Owner}, brakes: map[string]brake{}, elsewhere: map[model.Key][]*record{},
+		setting: plan.Setting{Owner: opts.Owner}, brakes: map[string]brake{},
+		elsewhere: index[model.Key]{}, byNode: index[string]{}, byID: index[string]{},
 	}
 	e.judging = queue{work: e.judge, newestFirst: true}
 	e.writes, e.batched = queue{work: e.write}, queue{work: e.write}
-	e.onNodes = nodeIndex{byNode: index{}, byID: index{}}
 	e.joinClaims(cmp.Or(opts.Claims, &claims.Table{}))
 	if err := e.Reconfigure(opts); err != nil {
 		return nil, err

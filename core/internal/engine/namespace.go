@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/policy-registrar/registrar/core/internal/plan"
@@ -17,28 +18,13 @@ func inDefaultNamespace(key model.Key) model.Key {
 	return key
 }
 
-func (e *Engine) indexNamespace(r *record) {
-	if key := inDefaultNamespace(r.Key); key != r.Key {
-		e.elsewhere[key] = append(e.elsewhere[key], r)
-		slices.SortFunc(e.elsewhere[key], compareRecords)
-	}
-}
-
-func (e *Engine) unindexNamespace(r *record) {
-	key := inDefaultNamespace(r.Key)
-	e.elsewhere[key] = slices.DeleteFunc(e.elsewhere[key], func(other *record) bool { return other == r })
-	if len(e.elsewhere[key]) == 0 {
-		delete(e.elsewhere, key)
-	}
-}
-
 // inEveryNamespace returns the records with the ID of a key.
 func (e *Engine) inEveryNamespace(key model.Key) (records []*record) {
 	key = inDefaultNamespace(key)
 	if r := e.records[key]; r != nil {
 		records = append(records, r)
 	}
-	return append(records, e.elsewhere[key]...)
+	return append(records, slices.SortedFunc(maps.Keys(e.elsewhere[key]), compareRecords)...)
 }
 
 // namesakes returns the records with r's ID in other namespaces.

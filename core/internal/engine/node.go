@@ -11,38 +11,6 @@ import (
 // batchConcurrency is how many writes a catalog gets at once. It lets the next transactions fill while the last are made.
 const batchConcurrency = 256
 
-// index finds records by a part of their keys.
-type index map[string]map[*record]bool
-
-func (x index) add(name string, r *record) {
-	if x[name] == nil {
-		x[name] = map[*record]bool{}
-	}
-	x[name][r] = true
-}
-
-func (x index) remove(name string, r *record) {
-	delete(x[name], r)
-	if len(x[name]) == 0 {
-		delete(x, name)
-	}
-}
-
-// nodeIndex has the records whose keys name a node.
-type nodeIndex struct{ byNode, byID index }
-
-func (x nodeIndex) add(r *record) {
-	if r.Key.Node != "" {
-		x.byNode.add(r.Key.Node, r)
-		x.byID.add(r.Key.ID, r)
-	}
-}
-
-func (x nodeIndex) remove(r *record) {
-	x.byNode.remove(r.Key.Node, r)
-	x.byID.remove(r.Key.ID, r)
-}
-
 // queueOf returns where the writes of r wait.
 func (e *Engine) queueOf(r *record) *queue {
 	if r.Key.Node != "" {
@@ -56,7 +24,7 @@ func (e *Engine) queueOf(r *record) *queue {
 func (e *Engine) addNodeFacts(r *record, facts *plan.Facts) {
 	if address, meta := e.setting.ChangesNode(&r.Record); address || meta && len(e.setting.Sources) > 1 {
 		var found []*record
-		for other := range e.onNodes.byNode[r.Key.Node] {
+		for other := range e.byNode[r.Key.Node] {
 			moves := address && other.isObserved(func(o *plan.Observed) bool { return o.Service.Address == "" })
 			shares := slices.ContainsFunc(other.Desired, func(d *plan.Desired) bool { return d.Source != r.Desired[0].Source })
 			if moves || shares && other.isObserved(e.setting.Owns) {
@@ -66,7 +34,7 @@ func (e *Engine) addNodeFacts(r *record, facts *plan.Facts) {
 		facts.Neighbours = r.dependOn(found)
 	}
 	if len(r.Desired) == 0 && r.isObserved(e.setting.Owns) { // it may be on its way to another node, or between an agent and a catalog
-		found := slices.AppendSeq([]*record{e.records[model.NewKey("", r.Key.Namespace, r.Key.ID)]}, maps.Keys(e.onNodes.byID[r.Key.ID]))
+		found := slices.AppendSeq([]*record{e.records[model.NewKey("", r.Key.Namespace, r.Key.ID)]}, maps.Keys(e.byID[r.Key.ID]))
 		found = slices.DeleteFunc(found, func(other *record) bool {
 			return other == nil || len(other.Desired) == 0 || other.isObserved(e.setting.Owns)
 		})
@@ -100,7 +68,7 @@ func (e *Engine) takeNodes(r *registry, listing Listing) {
 	if !maps.Equal(r.Leads, listing.Leads) {
 		e.markAll()
 	}
-	for name, records := range e.onNodes.byNode {
+	for name, records := range e.byNode {
 		if before, now := r.Nodes[name], listing.Nodes[name]; before.HasAgent != now.HasAgent || !before.Equal(now.Node) {
 			for record := range records {
 				e.markOnly(record)

@@ -34,14 +34,7 @@ func compareRecords(a, b *record) int { return a.Key.Compare(b.Key) }
 
 func (r *record) isDeclared() bool { return len(r.Desired)+len(r.AsSidecar) > 0 }
 
-func (r *record) isRegistered() bool {
-	for _, view := range r.Views {
-		if view.Observed != nil {
-			return true
-		}
-	}
-	return false
-}
+func (r *record) isRegistered() bool { return r.isObserved(func(*plan.Observed) bool { return true }) }
 
 func (r *record) addDependant(other *record) {
 	if r.dependants == nil {
@@ -62,10 +55,32 @@ func (e *Engine) record(key model.Key) *record {
 	if r == nil {
 		r = &record{Record: plan.Record{Key: key, Views: map[string]*plan.View{}}, sidecarKey: key.With(model.SidecarID(key.ID))}
 		e.records[key] = r
-		e.indexNamespace(r)
-		e.onNodes.add(r)
+		if key.Namespace != "" {
+			e.elsewhere.add(inDefaultNamespace(key), r)
+		}
+		if key.Node != "" {
+			e.byNode.add(key.Node, r)
+			e.byID.add(key.ID, r)
+		}
 	}
 	return r
+}
+
+// index finds records by a part of their keys.
+type index[K comparable] map[K]map[*record]bool
+
+func (x index[K]) add(part K, r *record) {
+	if x[part] == nil {
+		x[part] = map[*record]bool{}
+	}
+	x[part][r] = true
+}
+
+func (x index[K]) remove(part K, r *record) {
+	delete(x[part], r)
+	if len(x[part]) == 0 {
+		delete(x, part)
+	}
 }
 
 // forgetIfEmpty drops a record that nothing declares, no registry has, and no work refers to.
@@ -73,8 +88,9 @@ func (e *Engine) forgetIfEmpty(r *record, now time.Time) {
 	empty := !r.isDeclared() && len(r.Views)+len(r.statuses) == 0
 	if empty && r.ReservedBy == nil && !r.isDirty && !e.judging.has(r) && !e.queueOf(r).has(r) && !now.Before(r.forgetAfter) {
 		delete(e.records, r.Key)
-		e.unindexNamespace(r)
-		e.onNodes.remove(r)
+		e.elsewhere.remove(inDefaultNamespace(r.Key), r)
+		e.byNode.remove(r.Key.Node, r)
+		e.byID.remove(r.Key.ID, r)
 		e.enterAbsence(r)
 	}
 }
