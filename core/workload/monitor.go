@@ -33,18 +33,17 @@ type MonitorOptions struct {
 // and the scripts of a retained service go on.
 type Monitor struct {
 	opts MonitorOptions
-	// life ends what is still running when Stop runs out of time; stopping asks for last reports.
-	life     context.Context
-	kill     context.CancelFunc
-	stopping chan struct{}
-	workers  sync.WaitGroup
+	// life ends what is still running when Stop runs out of time.
+	// active ends when Stop begins, and asks for last reports.
+	life, active context.Context
+	kill, stop   context.CancelFunc
+	workers      sync.WaitGroup
 
 	mu        sync.Mutex
 	providers map[string]model.HealthProvider
 	services  map[serviceKey]*monitored
 	// polling holds the providers whose checks are being polled.
 	polling map[string]bool
-	stopped bool
 }
 
 type serviceKey struct {
@@ -64,8 +63,9 @@ type monitored struct {
 // NewMonitor returns a monitor that must be stopped.
 func NewMonitor(opts MonitorOptions) *Monitor {
 	opts.Logger = cmp.Or(opts.Logger, hclog.NewNullLogger())
-	m := &Monitor{opts: opts, stopping: make(chan struct{}), services: map[serviceKey]*monitored{}, polling: map[string]bool{}}
+	m := &Monitor{opts: opts, services: map[serviceKey]*monitored{}, polling: map[string]bool{}}
 	m.life, m.kill = context.WithCancel(context.Background())
+	m.active, m.stop = context.WithCancel(m.life)
 	m.providers = map[string]model.HealthProvider{}
 	m.SetProviders(opts.Providers)
 	return m
@@ -93,7 +93,7 @@ func (m *Monitor) update(status model.Status) {
 	defer m.mu.Unlock()
 	key := serviceKey{status.Source, status.ScopedID()}
 	s := m.services[key]
-	if m.stopped || s == nil && len(status.Registered) == 0 {
+	if m.active.Err() != nil || s == nil && len(status.Registered) == 0 {
 		return
 	}
 	if s == nil {
@@ -141,10 +141,7 @@ func (m *Monitor) updateScripts(s *monitored, checks []model.Check) {
 // this process, and ends everything when ctx does at the latest.
 func (m *Monitor) Stop(ctx context.Context) error {
 	m.mu.Lock()
-	if !m.stopped {
-		m.stopped = true
-		close(m.stopping)
-	}
+	m.stop() // under the lock, so that no worker starts after the wait below has begun
 	m.mu.Unlock()
 	defer m.kill()
 

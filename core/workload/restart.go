@@ -2,7 +2,6 @@ package workload
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"maps"
 	"reflect"
@@ -83,25 +82,16 @@ func sameRestarter(a, b model.Restarter) bool { return !reflect.ValueOf(b).Compa
 
 // poll reads all of a provider's checks at once, for as long as any is watched.
 func (m *Monitor) poll(provider string) {
-	ctx, cancel := context.WithCancel(m.life)
-	defer cancel()
-	m.workers.Go(func() {
-		select {
-		case <-m.stopping:
-			cancel()
-		case <-ctx.Done():
-		}
-	})
 	ticker := time.NewTicker(pollInterval)
 	defer ticker.Stop()
 	for watching := true; watching; {
 		select {
-		case <-ctx.Done():
+		case <-m.active.Done():
 			return
 		case <-ticker.C:
 		}
 		statuses := map[model.ScopedID]model.Health{}
-		if checks, err := m.health(provider).Checks(ctx); err == nil { // otherwise every status is unknown
+		if checks, err := m.health(provider).Checks(m.active); err == nil { // otherwise every status is unknown
 			for _, c := range checks {
 				statuses[model.NewScopedID(c.Namespace, c.ID)] = c.Status
 			}
@@ -124,7 +114,7 @@ func (m *Monitor) judge(provider string, statuses map[model.ScopedID]model.Healt
 			}
 			watching = true
 			failing := s.watches[id].observe(status)
-			if failing && !m.stopped {
+			if failing && m.active.Err() == nil {
 				m.restart(key.source, s.entry, fmt.Sprintf("check %q is %s", id, status))
 			}
 		}

@@ -40,15 +40,13 @@ func (s *script) run(ctx context.Context) {
 	defer ticker.Stop()
 	for {
 		s.runOnce(ctx)
-		select {
-		case <-s.monitor.stopping:
+		if s.monitor.active.Err() != nil {
 			return // that was its last report
-		default:
 		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-s.monitor.stopping:
+		case <-s.monitor.active.Done():
 		case <-ticker.C:
 		}
 	}
