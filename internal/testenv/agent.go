@@ -199,9 +199,7 @@ func (a *Agent) TokenIn(t testing.TB, namespace, name, rules string) *api.ACLTok
 // Service returns what the agent holds under an ID, or nil.
 func (a *Agent) Service(t testing.TB, id string) *api.AgentService {
 	t.Helper()
-	services, err := a.Agent().Services()
-	Must(t, err)
-	return services[id]
+	return a.ServiceIn(t, "", id)
 }
 
 // Check returns the agent's check with an ID, or nil.

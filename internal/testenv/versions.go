@@ -54,9 +54,6 @@ func consulFor(t testing.TB, opts AgentOptions) program {
 // Since reports whether the agent is, or plays, a line such as "1.16" or a later one.
 func (a *Agent) Since(line string) bool { return modern.AtLeast(a.Version, line) }
 
-// IsEnterprise reports whether it is, or plays, Consul Enterprise.
-func (a *Agent) IsEnterprise() bool { return strings.Contains(a.Version, "+ent") }
-
 // Release is its version as three numbers.
 func (a *Agent) Release() string { return regexp.MustCompile(`^[\d.]+`).FindString(a.Version) }
 

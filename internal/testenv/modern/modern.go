@@ -8,6 +8,7 @@ package modern
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -158,12 +159,8 @@ func (a *Agent) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func tokenOf(r *http.Request) string {
-	for _, token := range []string{r.URL.Query().Get("token"), r.Header.Get("X-Consul-Token"), strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")} {
-		if token != "" {
-			return token
-		}
-	}
-	return ""
+	bearer := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
+	return cmp.Or(r.URL.Query().Get("token"), r.Header.Get("X-Consul-Token"), bearer)
 }
 
 func (c *call) modify(resp *http.Response) error {

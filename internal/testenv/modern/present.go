@@ -30,19 +30,6 @@ func (c *call) presentNames(tree any, _ *http.Response) any {
 	return tree
 }
 
-// presentListing is for the agent's services and its checks.
-func (c *call) presentListing(tree any, resp *http.Response) any {
-	c.presentAll(tree, resp)
-	if c.token == "" || c.token == c.rootToken || c.r.URL.Query().Has("filter") {
-		return tree
-	}
-	all := c.held(strings.TrimPrefix(c.path, "agent/"))
-	if c.presentNames(all, resp); len(all) > len(asObject(tree)) {
-		resp.Header.Set("X-Consul-Results-Filtered-By-ACLs", "true")
-	}
-	return tree
-}
-
 func (c *call) presentAll(tree any, _ *http.Response) any {
 	shown, _ := c.present(tree)
 	return shown

@@ -2,6 +2,7 @@ package modern
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 )
 
@@ -113,7 +114,7 @@ func (c *call) read() *answer {
 	case "catalog/services":
 		c.edit = c.presentNames
 	case "agent/services", "agent/checks":
-		c.edit = c.presentListing
+		c.edit = c.presentAll
 	default:
 		_, isOfOne := c.idAfter(c.prefixed, "agent/service/", "agent/health/service/id/", "agent/health/service/name/", "health/service/", "health/connect/", "health/checks/", "catalog/service/")
 		if isOfOne || hasPrefix(c.path, "catalog/node/", "catalog/node-services/", "health/node/", "health/state/") {
@@ -124,10 +125,5 @@ func (c *call) read() *answer {
 }
 
 func hasPrefix(path string, prefixes ...string) bool {
-	for _, prefix := range prefixes {
-		if strings.HasPrefix(path, prefix) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(path, prefix) })
 }
