@@ -13,7 +13,9 @@ import (
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/cli/report"
+	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/consulapi"
+	"github.com/policy-registrar/registrar/internal/support/text"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
@@ -35,19 +37,14 @@ func (a *app) auditCommand() *cobra.Command {
 	var files statusFiles
 	cmd := &cobra.Command{
 		Use: "audit", Short: "Validate what is already in the Consul catalog, and write nothing", Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			result, err := a.audit(cmd.Context(), mutate, files)
+		RunE: a.withAgent(func(ctx context.Context, c config.Config, agent *consul.Provider, _ []string) error {
+			result, err := a.audit(ctx, c, agent, mutate, files)
 			if err != nil {
 				return err
 			}
 			a.status = result.exitStatus(a.flags.strict)
-			if a.flags.format == "json" {
-				return report.WriteJSON(a.stdout, result)
-			}
-			p := report.NewPrinter(a.stdout)
-			result.print(p)
-			return p.Flush()
-		},
+			return report.Write(a.stdout, a.flags.format, result, result.print)
+		}),
 	}
 	cmd.Flags().BoolVar(&mutate, "mutate", false, "run the mutate phase too, to preview each service's rewrites")
 	a.flags.addStrict(cmd.Flags())
@@ -55,21 +52,14 @@ func (a *app) auditCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) audit(ctx context.Context, mutate bool, files statusFiles) (auditResult, error) {
+func (a *app) audit(
+	ctx context.Context, c config.Config, agent *consul.Provider, mutate bool, files statusFiles,
+) (auditResult, error) {
 	result := auditResult{Errors: []model.Problem{}, Unseen: []string{
 		"the definitions of agents' checks are not in the catalog, so a finding that may depend on one is only \"possible\"",
 		"the version of each node's agent is not known, so rules on consul.version do not apply",
 	}}
 	collectLessOften()
-	c, err := a.flags.load()
-	if err != nil {
-		return result, err
-	}
-	agent, err := consul.New(c.Services.Consul)
-	if err != nil {
-		return result, err
-	}
-	defer agent.Close()
 	set, err := a.loadNodeHooks(ctx, c, agent)
 	if err != nil {
 		return result, err
@@ -112,13 +102,8 @@ func (r auditResult) count(kind audit.Kind) int {
 }
 
 func (r auditResult) exitStatus(strict bool) int {
-	switch {
-	case len(r.Errors)+r.count(audit.Error) > 0:
-		return report.ExitFailed
-	case r.count(audit.Denied) > 0 || strict && r.count(audit.Warning)+len(r.Warnings) > 0:
-		return report.ExitRefused
-	}
-	return report.ExitOK
+	refused := r.count(audit.Denied) > 0 || strict && r.count(audit.Warning)+len(r.Warnings) > 0
+	return report.Exit(len(r.Errors)+r.count(audit.Error) > 0, refused)
 }
 
 func (r auditResult) print(p *report.Printer) {
@@ -131,26 +116,13 @@ func (r auditResult) print(p *report.Printer) {
 		if f.Hook != previous.Hook || f.Service != previous.Service {
 			p.Line(report.Plain, "  %s", f.Service)
 		}
-		var places []string
-		for _, instance := range f.Instances[:min(len(f.Instances), maxListedInstances)] {
-			places = append(places, instance.String())
-		}
-		if more := len(f.Instances) - len(places); more > 0 {
-			places = append(places, fmt.Sprintf("and %d more", more))
-		}
 		p.Line(styles[f.Kind], "    %s: %s", f.Kind, f.Message)
-		p.Line(report.Faint, "      %s", strings.Join(places, ", "))
+		p.Line(report.Faint, "      %s", listFirst(text.OfEach(f.Instances), maxListedInstances))
 		previous = f
 	}
-	for _, problem := range r.Errors {
-		p.Line(report.Red, "error: %s", problem)
-	}
-	for _, problem := range r.Warnings {
-		p.Line(report.Yellow, "warning: %s", problem)
-	}
-	for _, note := range r.Unseen {
-		p.Line(report.Faint, "not seen: %s", note)
-	}
+	report.Each(p, report.Red, "error: ", r.Errors)
+	report.Each(p, report.Yellow, "warning: ", r.Warnings)
+	report.Each(p, report.Faint, "not seen: ", r.Unseen)
 	summary := fmt.Sprintf("%s: %d denied", report.Count(r.Instances, "instance"), r.count(audit.Denied))
 	for _, kind := range []audit.Kind{audit.Warning, audit.DryRun, audit.Possible, audit.Rewrite, audit.NotPreviewed, audit.Exempt, audit.Error} {
 		if n := r.count(kind); n > 0 {
@@ -158,4 +130,12 @@ func (r auditResult) print(p *report.Printer) {
 		}
 	}
 	p.Line(report.Bold, "%s", summary)
+}
+
+// listFirst lists up to limit names, and counts the rest.
+func listFirst(names []string, limit int) string {
+	if len(names) <= limit {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s, and %d more", strings.Join(names[:limit], ", "), len(names)-limit)
 }

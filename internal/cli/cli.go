@@ -17,8 +17,10 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/policy-registrar/registrar/internal/cli/report"
+	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/support/logs"
 	"github.com/policy-registrar/registrar/internal/support/redact"
+	"github.com/policy-registrar/registrar/provider/consul"
 )
 
 // app is one run of the program.
@@ -83,6 +85,25 @@ func (a *app) prepare(cmd *cobra.Command, args []string) error {
 		return fmt.Errorf("--format %q is not one of %s", a.flags.format, strings.Join(formats, ", "))
 	}
 	return a.flags.check(cmd.Flags(), args)
+}
+
+// runFunc is the function of a command.
+type runFunc = func(*cobra.Command, []string) error
+
+// withAgent makes a command's function of work that needs the configuration and its agent.
+func (a *app) withAgent(work func(context.Context, config.Config, *consul.Provider, []string) error) runFunc {
+	return func(cmd *cobra.Command, args []string) error {
+		c, err := a.flags.load()
+		if err != nil {
+			return err
+		}
+		agent, err := consul.New(c.Services.Consul)
+		if err != nil {
+			return err
+		}
+		defer agent.Close()
+		return work(cmd.Context(), c, agent, args)
+	}
 }
 
 // withTwoDashes accepts -config for --config, as Consul's own commands do.

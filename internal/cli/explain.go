@@ -18,6 +18,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/cli/report"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/support/suggest"
+	"github.com/policy-registrar/registrar/internal/support/text"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
@@ -32,15 +33,21 @@ func (a *app) explainCommand() *cobra.Command {
 		Use: "explain ID [PATH...]", Short: "Follow one service from its source through each hook to Consul",
 		Example: "  registrar explain --config registrar.hcl web-1\n  registrar explain --input --hook shop web-1 services/ > input.json",
 		Args:    cobra.MinimumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
+		PreRunE: func(*cobra.Command, []string) error {
 			if !opts.input && opts.hook != "" {
 				return errors.New("--hook goes with --input")
 			}
 			if opts.phase != "" && (opts.hook == "" || opts.phase != string(hooks.Mutate) && opts.phase != string(hooks.Validate)) {
 				return errors.New("--phase is mutate or validate, and goes with --hook")
 			}
-			return a.explain(cmd.Context(), args[0], args[1:], opts)
+			return nil
 		},
+		RunE: a.withAgent(func(ctx context.Context, c config.Config, agent *consul.Provider, args []string) error {
+			if paths := args[1:]; len(paths) > 0 {
+				c.Services.Files = []config.FileSource{a.flags.pathSource(&c.Services, paths, daemonSource)}
+			}
+			return a.explain(ctx, c, agent, args[0], opts)
+		}),
 	}
 	a.flags.addPaths(cmd.Flags())
 	cmd.Flags().BoolVar(&opts.input, "input", false, "print only the hook input, ready for opa eval --input")
@@ -49,19 +56,7 @@ func (a *app) explainCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) explain(ctx context.Context, id string, paths []string, opts explainOptions) error {
-	c, err := a.flags.load()
-	if err != nil {
-		return err
-	}
-	if len(paths) > 0 {
-		c.Services.Files = []config.FileSource{a.flags.pathSource(&c.Services, paths, daemonSource)}
-	}
-	agent, err := consul.New(c.Services.Consul)
-	if err != nil {
-		return err
-	}
-	defer agent.Close()
+func (a *app) explain(ctx context.Context, c config.Config, agent *consul.Provider, id string, opts explainOptions) error {
 	set, err := a.loadNodeHooks(ctx, c, agent)
 	if err != nil {
 		return err
@@ -107,21 +102,15 @@ func (a *app) explain(ctx context.Context, id string, paths []string, opts expla
 		decision = claims.Settle(decision, status.Decision.Claims)
 	}
 	e := report.Explain(status, decision, steps, planned.Actions)
-	e.Unreachable = errorText(provider.Err)
-	if e.Unreachable == "" && status.Node != "" {
-		e.Unreachable = errorText(lookUpOnNode(ctx, engineOpts.Catalogs[status.Provider], status.Node, &e))
-	} else if e.Unreachable == "" {
-		e.Unreachable = errorText(lookUp(ctx, agent, req.Environment.Node, &e))
+	unreachable := provider.Err
+	if unreachable == nil && status.Node != "" {
+		unreachable = lookUpOnNode(ctx, engineOpts.Catalogs[status.Provider], status.Node, &e)
+	} else if unreachable == nil {
+		unreachable = lookUp(ctx, agent, req.Environment.Node, &e)
 	}
+	e.Unreachable = text.OfError(unreachable)
 	a.status = e.ExitStatus()
 	return e.Write(a.stdout, a.flags.format)
-}
-
-func errorText(err error) string {
-	if err == nil {
-		return ""
-	}
-	return err.Error()
 }
 
 // findDeclared takes an ID as people give it: bare, or after its node and its namespace.

@@ -32,8 +32,8 @@ type flags struct {
 
 	source, provider          string
 	allowEmpty, adopt, strict bool
-	// given are the flags on the command line, by name.
-	given map[string]bool
+	// given reports whether a flag is on the command line.
+	given func(name string) bool
 }
 
 func (f *flags) addCommon(set *pflag.FlagSet) {
@@ -76,10 +76,9 @@ func (f *flags) addDecisionLog(set *pflag.FlagSet) {
 
 // check refuses values that would quietly mean the default, as from a variable that is not set.
 func (f *flags) check(set *pflag.FlagSet, args []string) error {
-	f.given = map[string]bool{}
-	set.Visit(func(flag *pflag.Flag) { f.given[flag.Name] = true })
+	f.given = set.Changed
 	for _, name := range []string{"config", "owner", "source", "consul-addr", "admin-addr", "pid-file", "signing-key", "url"} {
-		if f.given[name] && set.Lookup(name).Value.String() == "" {
+		if f.given(name) && set.Lookup(name).Value.String() == "" {
 			return fmt.Errorf("--%s is empty", name)
 		}
 	}
@@ -88,11 +87,11 @@ func (f *flags) check(set *pflag.FlagSet, args []string) error {
 		return errors.New("--policy is empty")
 	case slices.Contains(f.plugins, ""):
 		return errors.New("--plugin is empty")
-	case f.given["resync"] && f.resync <= 0:
+	case f.given("resync") && f.resync <= 0:
 		return errors.New("--resync must be above zero")
 	case f.source != "" && len(args) == 0:
 		return errors.New("--source names the source that PATH makes, and there is no PATH")
-	case f.given["provider"] && (len(args) == 0 || f.provider != core.DefaultProvider && f.provider != config.CatalogProvider):
+	case f.given("provider") && (len(args) == 0 || f.provider != core.DefaultProvider && f.provider != config.CatalogProvider):
 		return errors.New("--provider is consul or catalog, and goes with a PATH")
 	}
 	return nil
@@ -113,13 +112,13 @@ func (f *flags) load() (config.Config, error) {
 	}
 	s.Consul.Address, s.Consul.Version = cmp.Or(f.consulAddr, s.Consul.Address), cmp.Or(f.consulVersion, s.Consul.Version)
 	s.Owner, s.Resync = cmp.Or(f.owner, s.Owner), cmp.Or(f.resync, s.Resync)
-	if f.given["adopt"] {
+	if f.given("adopt") {
 		s.Adopt = f.adopt
 	}
 	c.DataDir, c.DecisionLog = cmp.Or(f.dataDir, c.DataDir), cmp.Or(f.decisionLog, c.DecisionLog)
 	c.Admin.Address, c.PIDFile = f.adminAddress(c), cmp.Or(f.pidFile, c.PIDFile)
 	for i := range s.Files {
-		if f.given["allow-empty"] {
+		if f.given("allow-empty") {
 			s.Files[i].AllowEmpty = f.allowEmpty
 		}
 	}
@@ -160,12 +159,10 @@ func (a *app) warn(warnings []model.Problem) {
 	}
 }
 
-// loadHooks builds the chain for a command that runs once. The caller must show its warnings, and close it.
-func (a *app) loadHooks(ctx context.Context, c config.Config) (*hookset.Set, error) {
-	return a.loadWith(ctx, c, hookset.Loader{})
-}
-
-func (a *app) loadWith(ctx context.Context, c config.Config, loader hookset.Loader) (*hookset.Set, error) {
+// loadHooks builds the chain for a command that runs once, with a fleet's release unless that is nil.
+// The caller must show its warnings, and close it.
+func (a *app) loadHooks(ctx context.Context, c config.Config, release *hookset.Release) (*hookset.Set, error) {
+	loader := hookset.Loader{Release: release}
 	if _, err := loader.Poll(ctx, c, a.log); err != nil {
 		return nil, err
 	}

@@ -42,23 +42,14 @@ func linkToFleet(c config.Config, agent *consul.Provider) (*fleetLink, error) {
 }
 
 // withFleet makes a command's function of work on the fleet of the configuration.
-func (a *app) withFleet(work func(ctx context.Context, link *fleetLink, args []string) error) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) error {
-		c, err := a.flags.load()
-		if err != nil {
-			return err
-		}
-		agent, err := consul.New(c.Services.Consul)
-		if err != nil {
-			return err
-		}
-		defer agent.Close()
+func (a *app) withFleet(work func(ctx context.Context, link *fleetLink, args []string) error) runFunc {
+	return a.withAgent(func(ctx context.Context, c config.Config, agent *consul.Provider, args []string) error {
 		link, err := linkToFleet(c, agent)
 		if err != nil {
 			return err
 		}
-		return work(cmd.Context(), link, args)
-	}
+		return work(ctx, link, args)
+	})
 }
 
 func (a *app) fleetStatusCommand() *cobra.Command {
@@ -76,10 +67,7 @@ func (a *app) fleetStatusCommand() *cobra.Command {
 				s.Warnings = append(s.Warnings, fmt.Sprintf("anyone may write the prefix %q without a token, and so take claims and forge reports; protect it with ACLs", link.Prefix))
 			}
 			a.status = report.FleetExit(s)
-			if a.flags.format == "json" {
-				return report.WriteJSON(a.stdout, s)
-			}
-			return report.WriteFleet(a.stdout, s)
+			return report.Write(a.stdout, a.flags.format, s, func(p *report.Printer) { p.FleetStatus(s) })
 		}),
 	}
 }

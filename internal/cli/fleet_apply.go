@@ -87,7 +87,7 @@ func (a *app) rollOut(ctx context.Context, p publication, f publishFlags, result
 		return err
 	}
 	result.Plan = &plan
-	if err := plan.Write(a.progress()); err != nil {
+	if err := report.Write(a.progress(), "text", plan, plan.Print); err != nil {
 		return err
 	} else if plan.Fails() {
 		return errors.New("the release fails on some members, so nothing was changed")

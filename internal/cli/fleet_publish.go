@@ -19,6 +19,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/fleet"
 	"github.com/policy-registrar/registrar/internal/hookset"
+	"github.com/policy-registrar/registrar/internal/support/text"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
@@ -148,10 +149,7 @@ func (a *app) fleetPlanCommand() *cobra.Command {
 					return err
 				}
 				a.status = plan.ExitStatus(f.rollout.SkipSilent)
-				if a.flags.format == "json" {
-					return report.WriteJSON(a.stdout, plan)
-				}
-				return plan.Write(a.stdout)
+				return report.Write(a.stdout, a.flags.format, plan, plan.Print)
 			})
 		}),
 	}
@@ -169,7 +167,7 @@ func (p publication) plan(ctx context.Context) (plan report.FleetPlan, err error
 		return plan, err
 	}
 	instances, err := p.ungoverned(ctx, plan.Findings)
-	plan.Ungoverned = report.Ungoverned{Instances: len(instances), Findings: audit.Run(ctx, instances, audit.Options{Chain: chain}), Error: errorText(err)}
+	plan.Ungoverned = report.Ungoverned{Instances: len(instances), Findings: audit.Run(ctx, instances, audit.Options{Chain: chain}), Error: text.OfError(err)}
 	return plan, ctx.Err()
 }
 

@@ -88,7 +88,7 @@ func (a *app) loadArchive(ctx context.Context, c config.Config, archive []byte) 
 // loadNodeHooks is loadHooks for a command that acts for a node: a fleet block adds the release that is in force there.
 func (a *app) loadNodeHooks(ctx context.Context, c config.Config, agent *consul.Provider) (*hookset.Set, error) {
 	if c.Fleet == nil {
-		return a.loadHooks(ctx, c)
+		return a.loadHooks(ctx, c, nil)
 	}
 	link, err := linkToFleet(c, agent)
 	if err != nil {
@@ -109,7 +109,7 @@ func (a *app) loadBeside(ctx context.Context, c config.Config, loaded *hookset.R
 		return nil, fmt.Errorf("the fleet's release: %w", err)
 	}
 	defer loaded.Close()
-	return a.loadWith(ctx, c, hookset.Loader{Release: loaded})
+	return a.loadHooks(ctx, c, loaded)
 }
 
 // keptArchive is that of the member that has the data directory, or nil.

@@ -175,7 +175,7 @@ func (a *app) hooksAndClaims(ctx context.Context, j *job, c config.Config, agent
 		if c.Fleet != nil {
 			j.notes = append(j.notes, model.Problem{Origin: "fleet", Message: "its release and claims are left out; give --fleet"})
 		}
-		set, err = a.loadHooks(ctx, c)
+		set, err = a.loadHooks(ctx, c, nil)
 		return set, nil, err
 	}
 	link, err := linkToFleet(c, agent)

@@ -82,10 +82,10 @@ func (a *app) inspect(ctx context.Context, path string) error {
 	if slices.ContainsFunc(result.Calls, func(t timing) bool { return t.Error != "" }) {
 		a.status = report.ExitFailed
 	}
-	if a.flags.format == "json" {
-		return report.WriteJSON(a.stdout, result)
-	}
-	p := report.NewPrinter(a.stdout)
+	return report.Write(a.stdout, a.flags.format, result, result.print)
+}
+
+func (result inspection) print(p *report.Printer) {
 	p.Line(report.Bold, "%s", result.Name)
 	p.Line(report.Plain, "size      %d bytes", result.Size)
 	p.Line(report.Plain, "sha256    %s", result.SHA256)
@@ -97,7 +97,6 @@ func (a *app) inspect(ctx context.Context, path string) error {
 			p.Line(report.Plain, "%-9s %.1f µs per call on a sample service", t.Phase, t.Microseconds)
 		}
 	}
-	return p.Flush()
 }
 
 const sampleService = `{"id": "web-1", "name": "web", "address": "10.0.0.5", "port": 8080, "tags": ["v1", "public"], "meta": {"team": "shop"},

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -12,6 +11,7 @@ import (
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/cli/report"
+	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/stale"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -32,39 +32,30 @@ func (a *app) staleCommand() *cobra.Command {
 	var all bool
 	cmd := &cobra.Command{
 		Use: "stale", Short: "Say why dead instances are still in the Consul catalog and how to remove them, and remove nothing", Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		PreRunE: func(*cobra.Command, []string) error {
 			if criticalFor < 0 {
 				return errors.New("--critical-for must not be negative")
 			}
-			result, err := a.findStale(cmd.Context(), criticalFor)
+			return nil
+		},
+		RunE: a.withAgent(func(ctx context.Context, c config.Config, agent *consul.Provider, _ []string) error {
+			result, err := findStale(ctx, c, agent, criticalFor)
 			if err != nil {
 				return err
 			}
-			a.status = result.exitStatus()
-			if a.flags.format == "json" {
-				return report.WriteJSON(a.stdout, result)
-			}
-			p := report.NewPrinter(a.stdout)
-			result.print(p, all)
-			return p.Flush()
-		},
+			a.status = report.Exit(len(result.Errors) > 0, len(result.Stale) > 0)
+			return report.Write(a.stdout, a.flags.format, result, func(p *report.Printer) { result.print(p, all) })
+		}),
 	}
 	cmd.Flags().DurationVar(&criticalFor, "critical-for", time.Hour, "how long an instance must have been seen critical; 0 takes every critical one")
 	cmd.Flags().BoolVar(&all, "all", false, "print every finding, not the first few of each cause")
 	return cmd
 }
 
-func (a *app) findStale(ctx context.Context, criticalFor time.Duration) (staleResult, error) {
+func findStale(
+	ctx context.Context, c config.Config, agent *consul.Provider, criticalFor time.Duration,
+) (staleResult, error) {
 	result := staleResult{Unseen: []string{}, Errors: []model.Problem{}}
-	c, err := a.flags.load()
-	if err != nil {
-		return result, err
-	}
-	agent, err := consul.New(c.Services.Consul)
-	if err != nil {
-		return result, err
-	}
-	defer agent.Close()
 	snapshot, err := stale.Read(ctx, agent)
 	if err != nil {
 		return result, err
@@ -91,16 +82,6 @@ func (a *app) findStale(ctx context.Context, criticalFor time.Duration) (staleRe
 	return result, nil
 }
 
-func (r staleResult) exitStatus() int {
-	switch {
-	case len(r.Errors) > 0:
-		return report.ExitFailed
-	case len(r.Stale) > 0:
-		return report.ExitRefused
-	}
-	return report.ExitOK
-}
-
 func (r staleResult) print(p *report.Printer, all bool) {
 	isCut := false
 	section := func(findings []stale.Finding, style report.Style, label string, limit int) {
@@ -124,12 +105,8 @@ func (r staleResult) print(p *report.Printer, all bool) {
 	}
 	section(r.Stale, report.Red, "", maxStaleShown)
 	section(r.Unknown, report.Yellow, "unknown, ", maxUnknownShown)
-	for _, problem := range r.Errors {
-		p.Line(report.Red, "error: %s", problem)
-	}
-	for _, note := range r.Unseen {
-		p.Line(report.Faint, "not seen: %s", note)
-	}
+	report.Each(p, report.Red, "error: ", r.Errors)
+	report.Each(p, report.Faint, "not seen: ", r.Unseen)
 	dead, empty := countStale(r.Stale)
 	summary := fmt.Sprintf("%s: %d stale", report.Count(r.Instances, "instance"), dead)
 	if unknown, _ := countStale(r.Unknown); unknown > 0 {
@@ -166,11 +143,7 @@ func countStale(findings []stale.Finding) (instances, emptyNodes int) {
 
 func describeStale(f stale.Finding, all bool) string {
 	var names []string
-	for i, in := range f.Instances {
-		if i == maxNamedOnNode && !all {
-			names = append(names, fmt.Sprintf("and %d more", len(f.Instances)-i))
-			break
-		}
+	for _, in := range f.Instances {
 		name := in.ID
 		if in.Namespace != "" {
 			name = in.Namespace + "/" + name
@@ -180,9 +153,12 @@ func describeStale(f stale.Finding, all bool) string {
 		}
 		names = append(names, name)
 	}
-	text := f.Node
+	text, limit := f.Node, maxNamedOnNode
+	if all {
+		limit = len(names)
+	}
 	if len(names) > 0 {
-		text += ": " + strings.Join(names, ", ")
+		text += ": " + listFirst(names, limit)
 	}
 	if !f.CriticalSince.IsZero() {
 		text += "; critical, seen since " + f.CriticalSince.Format(time.RFC3339)

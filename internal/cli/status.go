@@ -45,10 +45,7 @@ func (a *app) statusCommand() *cobra.Command {
 				return err
 			}
 			a.status = report.StatusExit(answer, id)
-			if a.flags.format == "json" {
-				return report.WriteJSON(a.stdout, answer)
-			}
-			return report.WriteStatus(a.stdout, answer, id)
+			return report.Write(a.stdout, a.flags.format, answer, func(p *report.Printer) { p.Status(answer, id) })
 		},
 	}
 	a.addAdminFlags(cmd.Flags(), &files)

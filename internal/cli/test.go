@@ -47,12 +47,7 @@ func (a *app) testCommand() *cobra.Command {
 			if slices.ContainsFunc(result.Tests, func(r policy.TestResult) bool { return !r.Passed && !r.Skipped }) {
 				a.status = report.ExitRefused
 			}
-			if a.flags.format == "json" {
-				return report.WriteJSON(a.stdout, result)
-			}
-			p := report.NewPrinter(a.stdout)
-			result.print(p, opts.verbose)
-			return p.Flush()
+			return report.Write(a.stdout, a.flags.format, result, func(p *report.Printer) { result.print(p, opts.verbose) })
 		},
 	}
 	cmd.Flags().StringVarP(&opts.run, "run", "r", "", "run only the tests whose names match this `regexp`")
@@ -115,7 +110,7 @@ func (a *app) runCases(ctx context.Context, c config.Config, paths []string, fil
 	if len(all) == 0 {
 		return nil, nil
 	}
-	set, err := a.loadHooks(ctx, c)
+	set, err := a.loadHooks(ctx, c, nil)
 	if err != nil {
 		return nil, err
 	}

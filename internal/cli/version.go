@@ -29,22 +29,15 @@ func buildInfo() build {
 		return b
 	}
 	b.Version = cmp.Or(info.Main.Version, b.Version)
+	settings, versions := map[string]string{}, map[string]string{}
 	for _, setting := range info.Settings {
-		switch setting.Key {
-		case "vcs.revision":
-			b.Commit = setting.Value
-		case "vcs.time":
-			b.Date = setting.Value
-		}
+		settings[setting.Key] = setting.Value
 	}
 	for _, dependency := range info.Deps {
-		switch dependency.Path {
-		case "github.com/open-policy-agent/opa":
-			b.OPA = dependency.Version
-		case "github.com/tetratelabs/wazero":
-			b.Wazero = dependency.Version
-		}
+		versions[dependency.Path] = dependency.Version
 	}
+	b.Commit, b.Date = settings["vcs.revision"], settings["vcs.time"]
+	b.OPA, b.Wazero = versions["github.com/open-policy-agent/opa"], versions["github.com/tetratelabs/wazero"]
 	return b
 }
 

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/hashicorp/hcl/v2"
@@ -28,10 +29,7 @@ func (l *loader) catalog(f fileSyntax, c *Config) {
 	if f.Catalog == nil {
 		return
 	}
-	checks := l.text(f.Catalog.Checks)
-	if f.Catalog.Checks != nil && checks != "registrar" && checks != "esm" {
-		l.fail(f.Catalog.Checks.Range, "checks %q is not one of registrar, esm", checks)
-	}
+	checks := l.oneOf(f.Catalog.Checks, "registrar", "esm")
 	c.Services.Catalog = &definition.External{Node: l.name(f.Catalog.Node), ESM: checks == "esm"}
 }
 
@@ -39,12 +37,7 @@ func (l *loader) catalog(f fileSyntax, c *Config) {
 func (s Services) HasCatalog() bool { return s.Catalog != nil || s.Uses(CatalogProvider) }
 
 // External is the catalog block, or its defaults.
-func (s Services) External() definition.External {
-	if s.Catalog == nil {
-		return definition.External{}
-	}
-	return *s.Catalog
-}
+func (s Services) External() definition.External { return *cmp.Or(s.Catalog, &definition.External{}) }
 
 // SetProvider names the provider of a source.
 func (s *Services) SetProvider(source, provider string) {

@@ -29,10 +29,7 @@ type dockerSyntax struct {
 func (l *loader) docker(source sourceSyntax) docker.Options {
 	var d dockerSyntax
 	l.diagnostics = append(l.diagnostics, gohcl.DecodeBody(source.Body, nil, &d)...)
-	deregister := l.text(d.Deregister)
-	if d.Deregister != nil && deregister != "always" && deregister != "on-success" {
-		l.fail(d.Deregister.Range, "deregister %q is not one of always, on-success", deregister)
-	}
+	deregister := l.oneOf(d.Deregister, "always", "on-success")
 	return docker.Options{
 		Name: source.Name, Host: l.address(d.Host), CAFile: l.path(d.CAFile), CertFile: l.path(d.CertFile), KeyFile: l.path(d.KeyFile),
 		Advertise: d.Advertise, Internal: d.Internal, Network: d.Network, IPv6: d.IPv6, IPFromLabel: d.IPFromLabel,

@@ -44,11 +44,7 @@ func (s Services) Uses(provider string) bool {
 }
 
 func (l *loader) provider(a *hcl.Attribute) string {
-	name := l.text(a)
-	if a != nil && name != core.DefaultProvider && name != LocalProvider && name != CatalogProvider {
-		l.fail(a.Range, "provider %q is not one of consul, local, catalog", name)
-	}
-	return name
+	return l.oneOf(a, core.DefaultProvider, LocalProvider, CatalogProvider)
 }
 
 func (l *loader) local(f fileSyntax, c *Config) {

@@ -43,11 +43,21 @@ func (l *loader) address(address string) string {
 	return address
 }
 
-func (l *loader) text(a *hcl.Attribute) (text string) {
+func decode[T string | []string](l *loader, a *hcl.Attribute) (value T) {
 	if a != nil {
-		l.diagnostics = append(l.diagnostics, gohcl.DecodeExpression(a.Expr, nil, &text)...)
+		l.diagnostics = append(l.diagnostics, gohcl.DecodeExpression(a.Expr, nil, &value)...)
 	}
-	return text
+	return value
+}
+
+func (l *loader) text(a *hcl.Attribute) string { return decode[string](l, a) }
+
+func (l *loader) oneOf(a *hcl.Attribute, choices ...string) string {
+	choice := l.text(a)
+	if a != nil && !slices.Contains(choices, choice) {
+		l.fail(a.Range, "%s %q is not one of %s", a.Name, choice, strings.Join(choices, ", "))
+	}
+	return choice
 }
 
 // name is text that must not be empty, since empty would mean a default.
@@ -59,15 +69,8 @@ func (l *loader) name(a *hcl.Attribute) string {
 	return name
 }
 
-func (l *loader) list(a *hcl.Attribute) (list []string) {
-	if a != nil {
-		l.diagnostics = append(l.diagnostics, gohcl.DecodeExpression(a.Expr, nil, &list)...)
-	}
-	return list
-}
-
 func (l *loader) names(a *hcl.Attribute) []string {
-	names := l.list(a)
+	names := decode[[]string](l, a)
 	if slices.Contains(names, "") {
 		l.fail(a.Range, "%s holds an empty string", a.Name)
 	}

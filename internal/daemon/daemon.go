@@ -161,25 +161,6 @@ func Run(ctx context.Context, opts Options) error {
 	}
 }
 
-func (d *daemon) announceStop() {
-	d.notifyStopping()
-	d.Log.Info("stopping; services stay registered")
-}
-
-// every calls do after each period, until ctx ends.
-func every(ctx context.Context, period time.Duration, do func()) {
-	ticker := time.NewTicker(period)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-			do()
-		}
-	}
-}
-
 // atExit adds to what Run does last, in reverse order.
 func (d *daemon) atExit(closer func()) { d.closers = append(d.closers, closer) }
 

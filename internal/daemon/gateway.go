@@ -8,18 +8,14 @@ import (
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/gateway"
+	"github.com/policy-registrar/registrar/internal/hookset"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
 // gatewayHost shows the gateway the engine, and the hooks in force.
-type gatewayHost struct{ *daemon }
-
-func (h gatewayHost) Admit(ctx context.Context, req model.Request) model.Decision {
-	return h.hooks.Admit(ctx, req)
-}
-
-func (h gatewayHost) ClaimsOf(ctx context.Context, req model.Request) ([]model.Claim, error) {
-	return h.hooks.ClaimsOf(ctx, req)
+type gatewayHost struct {
+	*daemon
+	*hookset.Live
 }
 
 func (h gatewayHost) HooksLoaded() <-chan struct{} { return h.hooksLoaded }
@@ -40,7 +36,7 @@ func (d *daemon) startGateway(ctx context.Context) (err error) {
 		return nil
 	}
 	opts := gateway.Options{
-		Settings: *c.Gateway, Host: gatewayHost{d}, Inherited: d.inherited, Consul: c.Services.Consul, Owner: c.Services.Owner, DataDir: c.DataDir,
+		Settings: *c.Gateway, Host: gatewayHost{d, &d.hooks}, Inherited: d.inherited, Consul: c.Services.Consul, Owner: c.Services.Owner, DataDir: c.DataDir,
 		Limits: c.Hooks.Limits, Sweep: c.Services.Resync, Observers: d.observers, Provider: c.GatewayProvider, Claims: &d.claims, Log: d.Log,
 	}
 	if c.GatewayProvider == config.LocalProvider { // without a data directory, neither outlives the process

@@ -4,11 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/miekg/dns"
@@ -36,7 +36,6 @@ type builtIn struct {
 	// backDoor reaches the handler that registers, and agent reads through it. Only the gateway uses them.
 	backDoor consul.Options
 	agent    *consul.Provider
-	closers  []func() error
 }
 
 func (d *daemon) startBuiltIn(context.Context) (err error) {
@@ -46,7 +45,6 @@ func (d *daemon) startBuiltIn(context.Context) (err error) {
 	if d.builtIn, err = d.newBuiltIn(); err != nil {
 		return fmt.Errorf("the built-in catalog: %w", err)
 	}
-	d.atExit(d.builtIn.close)
 	d.addresses.Catalog, d.addresses.DNS = d.builtIn.http, d.builtIn.dns
 	d.Log.Info("the built-in catalog is listening", "http", d.builtIn.http, "dns", d.builtIn.dns)
 	return nil
@@ -54,11 +52,6 @@ func (d *daemon) startBuiltIn(context.Context) (err error) {
 
 func (d *daemon) newBuiltIn() (_ *builtIn, err error) {
 	b := &builtIn{settings: *d.config.Local}
-	defer func() {
-		if err != nil {
-			b.close()
-		}
-	}()
 	if b.token, err = tokenFor(d.config); err != nil {
 		return nil, err
 	}
@@ -69,23 +62,24 @@ func (d *daemon) newBuiltIn() (_ *builtIn, err error) {
 			return nil, err
 		}
 		b.disk = &watchedStore{Store: file, log: d.Log}
-		opts.Store, opts.Stored, b.closers = b.disk, stored, append(b.closers, file.Close)
+		opts.Store, opts.Stored = b.disk, stored
+		d.closeAtExit(file)
 	}
 	if b.Catalog, err = local.New(opts); err != nil {
 		return nil, err
 	}
-	b.closers = append(b.closers, func() error { b.Close(); return nil })
+	d.atExit(b.Close)
 	listener, err := d.inherited.Stream(b.settings.HTTP)
 	if err != nil {
 		return nil, err
 	}
 	b.http = listener.Addr().String()
-	b.serveHTTP(listener, localapi.Handler(b.Catalog, b.token.Get, false))
-	if err := b.serveDNS(d.inherited); err != nil {
+	d.serveHTTP(listener, localapi.Handler(b.Catalog, b.token.Get, false))
+	if err := d.serveDNS(b); err != nil {
 		return nil, err
 	}
 	if d.config.GatewayProvider == config.LocalProvider {
-		if err := b.openBackDoor(); err != nil {
+		if err := d.openBackDoor(b); err != nil {
 			return nil, err
 		}
 	}
@@ -108,23 +102,24 @@ func tokenFor(c config.Config) (*credential.Token, error) {
 	return credential.OpenToken("local.token_file", c.Local.TokenFile)
 }
 
-func (b *builtIn) serveHTTP(listener net.Listener, handler http.Handler) {
+func (d *daemon) serveHTTP(listener net.Listener, handler http.Handler) {
 	server := &http.Server{Handler: handler, ReadTimeout: time.Minute, IdleTimeout: 2 * time.Minute}
 	go func() { _ = server.Serve(listener) }() // until it is closed
-	b.closers = append(b.closers, server.Close)
+	d.closeAtExit(server)
 }
 
-func (b *builtIn) serveDNS(inherited *listen.Inherited) error {
-	stream, err := inherited.Stream(b.settings.DNS)
+func (d *daemon) serveDNS(b *builtIn) error {
+	stream, err := d.inherited.Stream(b.settings.DNS)
 	if err != nil {
 		return err
 	}
-	b.dns, b.closers = stream.Addr().String(), append(b.closers, stream.Close)
-	packets, err := inherited.Packets(b.dns)
+	d.closeAtExit(stream)
+	b.dns = stream.Addr().String()
+	packets, err := d.inherited.Packets(b.dns)
 	if err != nil {
 		return err
 	}
-	b.closers = append(b.closers, packets.Close)
+	d.closeAtExit(packets)
 	for _, server := range []*dns.Server{{Listener: stream}, {PacketConn: packets}} {
 		server.Handler = localdns.Handler(b.Catalog)
 		go func() { _ = server.ActivateAndServe() }() // until its listener is closed
@@ -132,24 +127,21 @@ func (b *builtIn) serveDNS(inherited *listen.Inherited) error {
 	return nil
 }
 
-func (b *builtIn) openBackDoor() (err error) {
+func (d *daemon) openBackDoor(b *builtIn) (err error) {
 	if b.scratch, err = os.MkdirTemp("", "registrar"); err != nil {
 		return err
 	}
-	b.closers = append(b.closers, func() error { return os.RemoveAll(b.scratch) })
+	d.atExit(func() { _ = os.RemoveAll(b.scratch) })
 	socket := filepath.Join(b.scratch, "catalog.sock")
 	listener, err := net.Listen("unix", socket)
 	if err != nil {
 		return err
 	}
-	b.serveHTTP(listener, localapi.Handler(b.Catalog, b.token.Get, true))
+	d.serveHTTP(listener, localapi.Handler(b.Catalog, b.token.Get, true))
 	b.backDoor = consul.Options{Address: "unix://" + socket, TokenFile: b.settings.TokenFile}
 	b.agent, err = consul.New(b.backDoor)
 	return err
 }
 
-func (b *builtIn) close() {
-	for _, closer := range slices.Backward(b.closers) {
-		_ = closer() // every change is on disk already
-	}
-}
+// closeAtExit ignores errors, since every change of the catalog is on disk already.
+func (d *daemon) closeAtExit(c io.Closer) { d.atExit(func() { _ = c.Close() }) }

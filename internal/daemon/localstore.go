@@ -6,6 +6,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/policy-registrar/registrar/internal/support/text"
 	"github.com/policy-registrar/registrar/provider/local"
 )
 
@@ -42,8 +43,5 @@ func (s *watchedStore) trouble() string {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.failure == nil {
-		return ""
-	}
-	return s.failure.Error()
+	return text.OfError(s.failure)
 }

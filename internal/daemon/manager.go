@@ -9,6 +9,7 @@ import (
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"github.com/moby/sys/atomicwriter"
 
+	"github.com/policy-registrar/registrar/internal/support/backoff"
 	"github.com/policy-registrar/registrar/internal/support/listen"
 )
 
@@ -26,7 +27,10 @@ func (d *daemon) notifyReloading() {
 	d.notifyManager(systemd.SdNotifyReloading + "\n" + systemd.SdNotifyMonotonicUsec())
 }
 
-func (d *daemon) notifyStopping() { d.notifyManager(systemd.SdNotifyStopping) }
+func (d *daemon) announceStop() {
+	d.notifyManager(systemd.SdNotifyStopping)
+	d.Log.Info("stopping; services stay registered")
+}
 
 func (d *daemon) notifyManager(notice string) {
 	if _, err := systemd.SdNotify(false, notice); err != nil {
@@ -40,13 +44,10 @@ func (d *daemon) feedWatchdog(ctx context.Context) {
 	if err != nil {
 		d.Log.Warn("cannot read the service manager's watchdog setting", "error", err)
 	}
-	if limit == 0 {
-		return
-	}
-	every(ctx, limit/3, func() {
+	for limit > 0 && backoff.Sleep(ctx, limit/3) {
 		d.awaitEngine()
 		d.notifyManager(systemd.SdNotifyWatchdog)
-	})
+	}
 }
 
 // inheritSockets must come before anything that starts a child process.

@@ -17,6 +17,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/status"
 	"github.com/policy-registrar/registrar/internal/support/backoff"
 	"github.com/policy-registrar/registrar/internal/support/redact"
+	"github.com/policy-registrar/registrar/internal/support/text"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
@@ -48,10 +49,8 @@ func (d *daemon) noteLoading() {
 // noteKept takes the result of keeping the hooks in force.
 func (d *daemon) noteKept(err error) {
 	d.note(func(s *status.Status) {
-		s.LastGoodHooks = &status.LastGoodHooks{InForce: s.OnLastGoodHooks(), Kept: d.loader.LastGood.Kept}
-		if err != nil {
-			s.LastGoodHooks.Error = err.Error()
-		}
+		kept := d.loader.LastGood.Kept
+		s.LastGoodHooks = &status.LastGoodHooks{InForce: s.OnLastGoodHooks(), Kept: kept, Error: text.OfError(err)}
 	})
 }
 
@@ -68,10 +67,7 @@ func (d *daemon) describeHooks(s *status.Status) {
 }
 
 func (d *daemon) noteReload(cause string, fixed []string, err error) {
-	attempt := status.Reload{Time: time.Now(), Cause: cause, NeedsRestart: fixed}
-	if err != nil {
-		attempt.Error = redact.Text(err.Error())
-	}
+	attempt := status.Reload{Time: time.Now(), Cause: cause, NeedsRestart: fixed, Error: redact.Text(text.OfError(err))}
 	if refusal, isBraked := errors.AsType[*hookset.BrakeError](err); isBraked {
 		attempt.Braked = refusal.Digest
 	}

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/moby/sys/atomicwriter"
@@ -119,11 +120,8 @@ func (d Disk) removeAllBut(kept ...Ref) {
 	dir := filepath.Dir(d.archivePath(""))
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		isKept := false
-		for _, ref := range kept {
-			isKept = isKept || strings.TrimSuffix(entry.Name(), ".tar.gz") == ref.Digest
-		}
-		if !isKept {
+		digest := strings.TrimSuffix(entry.Name(), ".tar.gz")
+		if !slices.ContainsFunc(kept, func(ref Ref) bool { return ref.Digest == digest }) {
 			_ = os.RemoveAll(filepath.Join(dir, entry.Name()))
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/support/redact"
+	"github.com/policy-registrar/registrar/internal/support/text"
 )
 
 // follow acts on what is published. It reports false if something may work when it is tried again.
@@ -137,10 +138,7 @@ func (m *Member) converge(ctx context.Context, name string, p Pointer) bool {
 		return true
 	}
 	if isWatched {
-		m.stage.Effects, m.stage.Error = effects, ""
-		if err != nil {
-			m.stage.Error = redact.Text(err.Error())
-		}
+		m.stage.Effects, m.stage.Error = effects, redact.Text(text.OfError(err))
 	}
 	if err != nil {
 		if isFetched {
@@ -249,9 +247,7 @@ func (m *Member) answer(ctx context.Context, name string, stored consulapi.Entry
 	if err == nil {
 		report.Effects, err = m.Host.Preview(ctx, unpacked, candidate.previewTime())
 	}
-	if err != nil {
-		report.Error = redact.Text(err.Error())
-	}
+	report.Error = redact.Text(text.OfError(err))
 	if err = m.writeReport(ctx, name, planReport, report); err == nil {
 		m.answered = stored.ModifyIndex
 	}

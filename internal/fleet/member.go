@@ -12,6 +12,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/support/backoff"
 	"github.com/policy-registrar/registrar/internal/support/redact"
+	"github.com/policy-registrar/registrar/internal/support/text"
 )
 
 // Host is the process that a member is a part of. Only Summary and Node are called beside the other methods.
@@ -117,15 +118,12 @@ func (m *Member) View() View {
 }
 
 func nonEmpty(texts []string) []string {
-	return slices.DeleteFunc(slices.Clone(texts), func(text string) bool { return text == "" })
+	return slices.DeleteFunc(slices.Clone(texts), func(t string) bool { return t == "" })
 }
 
 // setProblem logs a problem that is new. nil ends it.
 func (m *Member) setProblem(about topic, err error) {
-	problem := ""
-	if err != nil {
-		problem = redact.Text(err.Error())
-	}
+	problem := redact.Text(text.OfError(err))
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if problem == m.problems[about] {

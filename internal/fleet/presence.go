@@ -84,6 +84,5 @@ func (m *Member) register(ctx context.Context, meta map[string]string) error {
 }
 
 func (m *Member) heartbeat(ctx context.Context) error {
-	err := m.KV.Put(ctx, "agent/check/pass/"+marks.MemberID(m.Owner), nil, nil, nil)
-	return err
+	return m.KV.Put(ctx, "agent/check/pass/"+marks.MemberID(m.Owner), nil, nil, nil)
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/internal/support/backoff"
+	"github.com/policy-registrar/registrar/internal/support/text"
 )
 
 // CanRollBack says why there is nothing to roll back, or is nil.
@@ -64,7 +65,7 @@ func (p *Publisher) awaitLeaving(ctx context.Context, digest string) error {
 		case err != nil:
 			return fmt.Errorf("the members cannot be read: %w", err)
 		case len(lagging) > 0:
-			return fmt.Errorf("release %s is still in force on %s", Short(digest), Few(namesOf(lagging)))
+			return fmt.Errorf("release %s is still in force on %s", Short(digest), Few(text.OfEach(lagging)))
 		default:
 			return nil
 		}

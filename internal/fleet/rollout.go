@@ -14,6 +14,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/support/backoff"
+	"github.com/policy-registrar/registrar/internal/support/text"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
@@ -75,7 +76,7 @@ func (p *Publisher) rollOut(ctx context.Context, c *Current, next Pointer, r Rol
 			return err
 		}
 		reached = len(members)
-		p.Progress("stage %d%%: %d of %d members (%s)", percent, reached, len(c.Members), Few(namesOf(members)))
+		p.Progress("stage %d%%: %d of %d members (%s)", percent, reached, len(c.Members), Few(text.OfEach(members)))
 		err = p.watchStage(ctx, c, in, members, r)
 		if fault, isFault := errors.AsType[*RolledBack](err); isFault {
 			fault.Reason = fmt.Sprintf("at the stage of %d%%, %s", percent, fault.Reason)
@@ -128,14 +129,14 @@ func (p *Publisher) watchStage(ctx context.Context, c *Current, in *inbox, membe
 		case watchEnds.IsZero() && isAwaited && time.Since(began) < p.Timeout:
 		case len(silent) > 0 && !r.SkipSilent:
 			return fmt.Errorf("the roll-out is halted at %d%%: no answer from %s%s. Run the command again to go on, with --skip-silent to leave them behind, or run `registrar fleet rollback`",
-				pointer.Stage.Percent, Few(namesOf(silent)), damage)
+				pointer.Stage.Percent, Few(text.OfEach(silent)), damage)
 		case !watchEnds.IsZero():
 			if time.Now().After(watchEnds) {
 				return p.lostInstances(ctx, members, reports, r)
 			}
 		default:
 			if len(silent) > 0 {
-				p.Progress("  going on without %s", Few(namesOf(silent)))
+				p.Progress("  going on without %s", Few(text.OfEach(silent)))
 			}
 			p.Progress("  in force on %d after %s; watching for %s", len(reports), time.Since(began).Round(100*time.Millisecond), r.Watch)
 			watchEnds = time.Now().Add(r.Watch)
@@ -210,13 +211,6 @@ func (p *Publisher) lostInstances(ctx context.Context, members []Listed, reports
 		}
 	}
 	return nil
-}
-
-func namesOf(members []Listed) (names []string) {
-	for _, m := range members {
-		names = append(names, m.String())
-	}
-	return names
 }
 
 // Few lists the first of some names, and counts the rest.

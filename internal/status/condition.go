@@ -51,10 +51,17 @@ type Tally struct {
 }
 
 // Tallies has the conditions that occur, worst first.
-func (s Status) Tallies() (tallies []Tally) {
+func (s Status) Tallies() []Tally { return s.tally(func(v *Service) Condition { return v.Condition }) }
+
+// Counts has the states that occur, worst first.
+func (s Status) Counts() []Tally {
+	return s.tally(func(v *Service) Condition { return Condition(v.State) })
+}
+
+func (s Status) tally(by func(*Service) Condition) (tallies []Tally) {
 	of := map[Condition]int{}
 	for i := range s.Services {
-		of[s.Services[i].Condition]++
+		of[by(&s.Services[i])]++
 	}
 	for _, condition := range conditions {
 		if of[condition] > 0 {

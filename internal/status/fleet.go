@@ -39,8 +39,8 @@ type Coordinator struct {
 	Members   []fleet.Listed  `json:"-"`
 }
 
-// ForFleet is what a member tells its fleet, besides the problems that it knows of itself. It needs s.Fleet.
-func (s Status) ForFleet() (counts fleet.Counts, problems []string) {
+// Totals counts the services, and those of them that are refused or in trouble.
+func (s Status) Totals() (counts fleet.Counts) {
 	counts.Services = len(s.Services)
 	for _, service := range s.Services {
 		switch service.State {
@@ -50,6 +50,11 @@ func (s Status) ForFleet() (counts fleet.Counts, problems []string) {
 			counts.Failing++
 		}
 	}
+	return counts
+}
+
+// ForFleet is what a member tells its fleet, besides the problems that it knows of itself. It needs s.Fleet.
+func (s Status) ForFleet() (_ fleet.Counts, problems []string) {
 	problems, s.Fleet = s.Fleet.OfProcess, nil
-	return counts, append(s.Problems(), problems...)
+	return s.Totals(), append(s.Problems(), problems...)
 }

@@ -255,26 +255,6 @@ func (s Status) Notices() (notices []string) {
 	return notices
 }
 
-// Count is how many services are in a state.
-type Count struct {
-	State    model.State
-	Services int
-}
-
-// Counts has the states that occur, worst first.
-func (s Status) Counts() (counts []Count) {
-	of := map[model.State]int{}
-	for _, service := range s.Services {
-		of[service.State]++
-	}
-	for _, state := range States {
-		if of[state] > 0 {
-			counts = append(counts, Count{state, of[state]})
-		}
-	}
-	return counts
-}
-
 // Outdated counts the services that are.
 func (s Status) Outdated() (n int) {
 	for _, service := range s.Services {

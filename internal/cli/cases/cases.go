@@ -24,6 +24,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/source/definition"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 	"github.com/policy-registrar/registrar/internal/support/redact"
+	"github.com/policy-registrar/registrar/internal/support/text"
 	"github.com/policy-registrar/registrar/policy"
 )
 
@@ -175,10 +176,8 @@ func (c *Case) compare(d model.Decision) (faults []string) {
 	if string(d.Verdict) != c.Verdict {
 		faults = append(faults, strings.TrimSuffix(fmt.Sprintf("the verdict is %s, not %s: %s", d.Verdict, c.Verdict, d.Reason()), ": "))
 	}
-	var said, rejected []string
-	for _, m := range slices.Concat(d.Errors, d.Denials, d.Warnings, d.DryRun) {
-		said = append(said, m.String())
-	}
+	said := text.OfEach(slices.Concat(d.Errors, d.Denials, d.Warnings, d.DryRun))
+	var rejected []string
 	for _, r := range d.RejectedChecks {
 		said, rejected = append(said, r.Hook+": "+r.Reason), append(rejected, r.ID)
 	}

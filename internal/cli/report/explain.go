@@ -9,6 +9,7 @@ import (
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/support/redact"
+	"github.com/policy-registrar/registrar/internal/support/text"
 )
 
 // Explanation is one service's way from its source to Consul.
@@ -63,15 +64,13 @@ func Explain(status model.Status, decision model.Decision, steps []hooks.Step, a
 		shown := step{
 			Service: s.Input.Service.ID, Hook: s.Hook, Mode: s.Mode, Phase: s.Phase, Microseconds: s.Took.Microseconds(),
 			Changes: s.Changes, Deny: s.Validation.Deny, Warn: s.Validation.Warn, Printed: s.Printed,
+			Error: text.OfError(s.Err),
 		}
 		for _, r := range s.Validation.RejectChecks {
 			shown.RejectChecks = append(shown.RejectChecks, r.ID+": "+r.Reason)
 		}
 		for _, c := range s.Validation.Claims {
 			shown.Claims = append(shown.Claims, claims.Name(model.Claim{Key: c.Key, Holder: c.Holder}))
-		}
-		if s.Err != nil {
-			shown.Error = s.Err.Error()
 		}
 		e.Steps = append(e.Steps, shown)
 	}
@@ -100,16 +99,14 @@ func (e *Explanation) Write(w io.Writer, format string) error {
 	for _, observed := range []*Observed{e.Agent, e.Catalog} {
 		observed.redact()
 	}
-	if format == "json" {
-		return WriteJSON(w, e)
-	}
-	p := NewPrinter(w)
+	return Write(w, format, e, e.print)
+}
+
+func (e *Explanation) print(p *Printer) {
 	d := e.Decision
 	p.Line(Bold, "%s, from %s:%d (source %s)", d.ScopedID(), d.Origin, e.Line, e.Source)
 	p.Line(Plain, "    %s", Describe(e.Submitted))
-	for _, exemption := range d.Exemptions {
-		p.Line(Faint, "exempt from %s", exemption)
-	}
+	Each(p, Faint, "exempt from ", d.Exemptions)
 	for _, s := range e.Steps {
 		s.print(p, d.ID)
 	}
@@ -119,11 +116,8 @@ func (e *Explanation) Write(w io.Writer, format string) error {
 	} else {
 		p.Line(Red, "verdict: %s: %s", d.Verdict, d.Reason())
 	}
-	for _, warning := range d.Warnings {
-		p.Line(Yellow, "    warning: %s", warning)
-	}
+	Each(p, Yellow, "    warning: ", d.Warnings)
 	e.printConsul(p)
-	return p.Flush()
 }
 
 // redact does nothing for nil.
@@ -149,18 +143,13 @@ func (s step) print(p *Printer, id string) {
 	}
 	p.Line(Plain, "%s  (%s)", title, time.Duration(s.Microseconds)*time.Microsecond)
 	p.Changes("    ", s.Changes)
-	list := func(style Style, label string, lines ...string) {
-		for _, line := range lines {
-			p.Line(style, "    %s: %s", label, line)
-		}
-	}
-	list(Faint, "print", s.Printed...)
-	list(Red, "deny", s.Deny...)
-	list(Yellow, "warn", s.Warn...)
-	list(Yellow, "reject check", s.RejectChecks...)
-	list(Plain, "claim", s.Claims...)
+	Each(p, Faint, "    print: ", s.Printed)
+	Each(p, Red, "    deny: ", s.Deny)
+	Each(p, Yellow, "    warn: ", s.Warn)
+	Each(p, Yellow, "    reject check: ", s.RejectChecks)
+	Each(p, Plain, "    claim: ", s.Claims)
 	if s.Error != "" {
-		list(Red, "error", s.Error)
+		p.Line(Red, "    error: %s", s.Error)
 	}
 }
 

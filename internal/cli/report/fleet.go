@@ -3,7 +3,6 @@ package report
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,13 +14,10 @@ import (
 
 // FleetExit is the exit status of `registrar fleet status`.
 func FleetExit(s fleet.Status) int {
-	switch {
-	case len(s.Problems) > 0 || slices.ContainsFunc(s.Members, func(m fleet.Listed) bool { return len(m.Problems)+m.Failing > 0 }):
-		return ExitFailed
-	case slices.ContainsFunc(s.Members, func(m fleet.Listed) bool { return m.Denied > 0 }):
-		return ExitRefused
-	}
-	return ExitOK
+	isFailing := func(m fleet.Listed) bool { return len(m.Problems)+m.Failing > 0 }
+	hasDenials := func(m fleet.Listed) bool { return m.Denied > 0 }
+	failed := len(s.Problems) > 0 || slices.ContainsFunc(s.Members, isFailing)
+	return Exit(failed, slices.ContainsFunc(s.Members, hasDenials))
 }
 
 // maxMemberRows bounds the table. Of more members than that, those that are alike share a row.
@@ -51,15 +47,10 @@ func rowsOf(members []fleet.Listed) (rows []*memberRow) {
 	return rows
 }
 
-// WriteFleet shows a fleet's status.
-func WriteFleet(w io.Writer, s fleet.Status) error {
-	p := NewPrinter(w)
-	for _, problem := range s.Problems {
-		p.Line(Red, "! %s", problem)
-	}
-	for _, warning := range s.Warnings {
-		p.Line(Yellow, "warning: %s", warning)
-	}
+// FleetStatus shows a fleet's status.
+func (p *Printer) FleetStatus(s fleet.Status) {
+	Each(p, Red, "! ", s.Problems)
+	Each(p, Yellow, "warning: ", s.Warnings)
 	rows, styles, troubled := [][]string{{"MEMBER", "VERSION", "RELEASE", "SERVICES", "DENIED", "FAILING", "PROBLEMS"}}, []Style{Bold}, 0
 	left := 0
 	for i, row := range rowsOf(s.Members) {
@@ -88,7 +79,6 @@ func WriteFleet(w io.Writer, s fleet.Status) error {
 	if len(s.Ungoverned) > 0 {
 		p.Line(Plain, "no member    %s: %s", Count(len(s.Ungoverned), "node"), fleet.Few(s.Ungoverned))
 	}
-	return p.Flush()
 }
 
 func (p *Printer) pointer(pointer *fleet.Pointer) {

@@ -3,13 +3,13 @@ package report
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/fleet"
+	"github.com/policy-registrar/registrar/internal/support/text"
 )
 
 // These keep a plan of any size on a screen or two. JSON has everything.
@@ -31,17 +31,11 @@ type Ungoverned struct {
 
 // ExitStatus does not count the ungoverned findings, about which the release does nothing.
 func (plan FleetPlan) ExitStatus(skipSilent bool) int {
-	switch {
-	case plan.Fails() || plan.Ungoverned.Error != "" || len(plan.Silent) > 0 && !skipSilent:
-		return ExitFailed
-	case plan.Denied > 0:
-		return ExitRefused
-	}
-	return ExitOK
+	return Exit(plan.Fails() || plan.Ungoverned.Error != "" || len(plan.Silent) > 0 && !skipSilent, plan.Denied > 0)
 }
 
-func (plan FleetPlan) Write(w io.Writer) error {
-	p := NewPrinter(w)
+// Print shows the plan to people.
+func (plan FleetPlan) Print(p *Printer) {
 	p.Line(Bold, "release %s, in place of %s", fleet.Short(plan.Release), fleet.Short(plan.InForce))
 	p.groupedFindings(plan.Findings)
 	if plan.Omitted > 0 {
@@ -57,9 +51,9 @@ func (plan FleetPlan) Write(w io.Writer) error {
 		p.Line(Red, "error: the catalog is not audited in full: %s", plan.Ungoverned.Error)
 	}
 	for _, e := range plan.Errors[:min(len(plan.Errors), maxGroupsOfHook)] {
-		for i, line := range strings.Split(e.Message, "\n") {
-			p.Line(Red, "%s%s", map[bool]string{true: "error on " + fleet.Few(e.Members) + ": ", false: "  "}[i == 0], line)
-		}
+		lines := strings.Split(e.Message, "\n")
+		p.Line(Red, "error on %s: %s", fleet.Few(e.Members), lines[0])
+		Each(p, Red, "  ", lines[1:])
 	}
 	if more := len(plan.Errors) - maxGroupsOfHook; more > 0 {
 		p.Line(Red, "and %s; --format json has all", Count(more, "more error"))
@@ -76,7 +70,6 @@ func (plan FleetPlan) Write(w io.Writer) error {
 	}
 	p.Line(Bold, "%s on %d of %s: %d newly denied, %d rewritten",
 		Count(plan.Services, "service"), judged, Count(plan.Members, "member"), plan.Denied, plan.Rewritten)
-	return p.Flush()
 }
 
 // group is services of which one hook says the same.
@@ -189,7 +182,7 @@ func (p *Printer) group(g *group) {
 	for _, f := range g.lines[:min(len(g.lines), maxLinesOfGroup)] {
 		where := ""
 		if len(f.Instances) < len(g.instances) {
-			where = "  (" + few(f.Instances) + ")"
+			where = "  (" + fleet.Few(text.OfEach(f.Instances)) + ")"
 		}
 		if f.Kind == audit.Rewrite && f.Message != "" {
 			p.Line(EditStyle(f.Message), "    %s%s", f.Message, where)
@@ -204,12 +197,4 @@ func (p *Printer) group(g *group) {
 
 func styleOfKind(kind audit.Kind) Style {
 	return map[audit.Kind]Style{audit.Error: Red, audit.Denied: Red, audit.Warning: Yellow, fleet.Allowed: Green}[kind]
-}
-
-func few(instances []audit.Instance) string {
-	var names []string
-	for _, instance := range instances {
-		names = append(names, instance.String())
-	}
-	return fleet.Few(names)
 }

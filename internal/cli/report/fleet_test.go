@@ -35,7 +35,8 @@ func TestAPlanOfAThousandNodesFitsAScreen(t *testing.T) {
 		}
 	}
 	var out strings.Builder
-	testenv.Must(t, FleetPlan{Plan: fleet.Plan{Members: 1000, Services: 1000, Denied: 1, Rewritten: 999, Findings: found.Findings()}}.Write(&out))
+	shown := FleetPlan{Plan: fleet.Plan{Members: 1000, Services: 1000, Denied: 1, Rewritten: 999, Findings: found.Findings()}}
+	testenv.Must(t, Write(&out, "text", shown, shown.Print))
 	wantAtMostLines(t, out.String(), 15)
 	testenv.WantText(t, out.String(),
 		"fleet/addresses\n  app49  (20 instances on node0049, node0099, node0149 and 17 more)\n    denied: no such network  (app49 on node0999)\n",
@@ -47,7 +48,8 @@ func TestAPlanOfAThousandNodesFitsAScreen(t *testing.T) {
 func TestAPlanCountsOnlyTheMembersThatHaveJudged(t *testing.T) {
 	var out strings.Builder
 	plan := fleet.Plan{Members: 4, Services: 2, Silent: []string{"c"}, Errors: []fleet.MemberError{{Message: "first\nsecond", Members: []string{"a", "b"}}}}
-	testenv.Must(t, FleetPlan{Plan: plan}.Write(&out))
+	shown := FleetPlan{Plan: plan}
+	testenv.Must(t, Write(&out, "text", shown, shown.Print))
 	testenv.WantText(t, out.String(), "error on a, b: first\n  second\n", "no answer from c", "2 services on 1 of 4 members")
 }
 
@@ -82,7 +84,7 @@ func TestTheStatusOfAThousandMembersFitsAScreen(t *testing.T) {
 		s.Members = append(s.Members, m)
 	}
 	var out strings.Builder
-	testenv.Must(t, WriteFleet(&out, s))
+	testenv.Must(t, Write(&out, "text", s, func(p *Printer) { p.FleetStatus(s) }))
 	wantAtMostLines(t, out.String(), 30)
 	testenv.WantText(t, out.String(), "node0300 and 699 more  1.1.0    none     1400", "10.0.0.0 refuses", "and 281 more members", "1000 members, 300 in trouble")
 	if FleetExit(s) != ExitFailed {

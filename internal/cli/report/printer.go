@@ -66,6 +66,13 @@ func (p *Printer) Line(style Style, format string, args ...any) {
 	}
 }
 
+// Each writes a line for each item, after a prefix.
+func Each[T string | model.Problem | model.Message](p *Printer, style Style, prefix string, items []T) {
+	for _, item := range items {
+		p.Line(style, "%s%s", prefix, item)
+	}
+}
+
 // table writes rows in columns, each in its style.
 func (p *Printer) table(rows [][]string, styles []Style) {
 	const widest = 40 // one long ID must not push every reason off the screen
@@ -114,4 +121,14 @@ func WriteJSON[T any](w io.Writer, value T) error {
 	encoder.SetEscapeHTML(false)
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(value)
+}
+
+// Write shows a result as JSON, or in any other format as print words it.
+func Write[T any](w io.Writer, format string, result T, print func(*Printer)) error {
+	if format == "json" {
+		return WriteJSON(w, result)
+	}
+	p := NewPrinter(w)
+	print(p)
+	return p.Flush()
 }

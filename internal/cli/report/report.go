@@ -27,6 +27,17 @@ const (
 	ExitFailed  = 2
 )
 
+// Exit returns the exit status of a command. A failure outranks a refusal.
+func Exit(failed, refused bool) int {
+	switch {
+	case failed:
+		return ExitFailed
+	case refused:
+		return ExitRefused
+	}
+	return ExitOK
+}
+
 // Outcome is an engine's report on one job.
 type Outcome struct {
 	model.Report
@@ -144,14 +155,8 @@ func (o Outcome) fails(f finding) bool {
 // ExitStatus returns the status that the process should end with.
 func (o Outcome) ExitStatus() int {
 	findings := o.findings()
-	switch {
-	case slices.ContainsFunc(findings, func(f finding) bool { return f.severity == failure }),
-		slices.ContainsFunc(o.Services, func(s model.Status) bool { return s.State == model.StatePending }):
-		return ExitFailed
-	case slices.ContainsFunc(findings, o.fails):
-		return ExitRefused
-	}
-	return ExitOK
+	hasFailure := slices.ContainsFunc(findings, func(f finding) bool { return f.severity == failure })
+	return Exit(hasFailure || o.countState(model.StatePending) > 0, slices.ContainsFunc(findings, o.fails))
 }
 
 // Write shows the outcome in a format: text, json, github, junit or sarif.
@@ -166,7 +171,5 @@ func (o Outcome) Write(w io.Writer, format string) error {
 	case "sarif":
 		return WriteJSON(w, o.sarif())
 	}
-	p := NewPrinter(w)
-	o.print(p)
-	return p.Flush()
+	return Write(w, format, o, o.print)
 }

@@ -3,7 +3,6 @@ package report
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"strings"
 
 	"github.com/policy-registrar/registrar/core/model"
@@ -13,32 +12,19 @@ import (
 
 // StatusExit is the exit status of `registrar status`. With an ID, only that service counts.
 func StatusExit(s status.Status, id string) int {
-	if id != "" && len(s.Services) == 0 || id == "" && len(s.Problems()) > 0 {
-		return ExitFailed
-	}
-	exit := ExitOK
-	for _, service := range s.Services {
-		switch service.State {
-		case model.StateFailing, model.StateConflict:
-			return ExitFailed
-		case model.StateDenied, model.StateRetained, model.StateHeld:
-			exit = ExitRefused
-		}
-	}
-	return exit
+	counts := s.Totals()
+	failed := counts.Failing > 0 || id != "" && counts.Services == 0 || id == "" && len(s.Problems()) > 0
+	return Exit(failed, counts.Denied > 0)
 }
 
-// WriteStatus shows the whole of a status, or the detail of the services that were asked for by id.
-func WriteStatus(w io.Writer, s status.Status, id string) error {
-	p := NewPrinter(w)
+// Status shows the whole of a status, or the detail of the services that were asked for by id.
+func (p *Printer) Status(s status.Status, id string) {
 	for _, problem := range s.Problems() {
-		for i, line := range strings.Split(problem, "\n") {
-			p.Line(Red, "%s %s", map[bool]string{true: "!", false: " "}[i == 0], line)
-		}
+		lines := strings.Split(problem, "\n")
+		p.Line(Red, "! %s", lines[0])
+		Each(p, Red, "  ", lines[1:])
 	}
-	for _, notice := range s.Notices() {
-		p.Line(Yellow, "! %s", notice)
-	}
+	Each(p, Yellow, "! ", s.Notices())
 	skipped := s.Skipped(id)
 	for _, k := range skipped {
 		p.Line(Yellow, "skipped %s: %s", k.Origin, k.Reason)
@@ -57,7 +43,6 @@ func WriteStatus(w io.Writer, s status.Status, id string) error {
 			p.serviceDetail(service, s)
 		}
 	}
-	return p.Flush()
 }
 
 func styleOf(s status.Service) Style {
@@ -80,7 +65,7 @@ func (p *Printer) serviceTable(s status.Status) {
 	p.table(rows, styles)
 	summary, separator := Count(len(s.Services), "service"), ": "
 	for _, c := range s.Counts() {
-		summary, separator = fmt.Sprintf("%s%s%d %s", summary, separator, c.Services, c.State), ", "
+		summary, separator = fmt.Sprintf("%s%s%d %s", summary, separator, c.Services, c.Condition), ", "
 	}
 	for _, tally := range s.Tallies() {
 		if !tally.Condition.IsState() {
@@ -97,9 +82,7 @@ func (p *Printer) process(s status.Status) {
 	p.Line(Plain, "")
 	for _, source := range s.Sources {
 		p.Line(Plain, "source    %s (%s): %s, %s", source.Name, source.Kind, source.Health, Count(source.Services, "service"))
-		for _, warning := range source.Warnings {
-			p.Line(Yellow, "          %s", warning)
-		}
+		Each(p, Yellow, "          ", source.Warnings)
 		const shown = 10
 		for _, k := range source.Skipped[:min(len(source.Skipped), shown)] {
 			p.Line(Plain, "          skipped %s: %s", k.Origin, k.Reason)
@@ -129,9 +112,7 @@ func (p *Printer) process(s status.Status) {
 	if kept := s.LastGoodHooks; kept != nil && kept.Error != "" {
 		p.Line(Yellow, "          they are not kept for a start at which they do not load: %s", kept.Error)
 	}
-	for _, warning := range s.HookWarnings {
-		p.Line(Yellow, "          %s", warning)
-	}
+	Each(p, Yellow, "          ", s.HookWarnings)
 	for _, b := range s.Bundles {
 		p.Line(Plain, "bundle    %s: revision %s, last answer %s", b.Name, cmp.Or(b.Revision, "not set"), status.Ago(b.Answered, s.Time))
 		if b.Error != "" {

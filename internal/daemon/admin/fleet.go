@@ -13,6 +13,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/fleet"
 	"github.com/policy-registrar/registrar/internal/stale"
 	"github.com/policy-registrar/registrar/internal/status"
+	"github.com/policy-registrar/registrar/internal/support/text"
 )
 
 type fleetPage struct {
@@ -106,10 +107,7 @@ func findingsTable(query string, c *status.Coordinator) *table {
 	})
 	tones := map[audit.Kind]string{audit.Denied: "critical", audit.Error: "critical", audit.Warning: "warning", audit.Possible: "warning"}
 	for _, f := range findings {
-		var instances []string
-		for _, instance := range f.Instances {
-			instances = append(instances, instance.String())
-		}
+		instances := text.OfEach(f.Instances)
 		t.add(tones[f.Kind], instances, cmp.Or(f.Hook, "registrar"), f.Service, string(f.Kind)+": "+f.Message, fleet.Few(instances))
 	}
 	return t

@@ -20,6 +20,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/status"
 	"github.com/policy-registrar/registrar/internal/support/backoff"
 	"github.com/policy-registrar/registrar/internal/support/redact"
+	"github.com/policy-registrar/registrar/internal/support/text"
 	"github.com/policy-registrar/registrar/provider/catalog"
 )
 
@@ -121,10 +122,7 @@ func (x *Externals) Elections() (elections []status.Election) {
 	defer x.mu.Unlock()
 	for _, source := range slices.Sorted(maps.Keys(x.candidacies)) {
 		l := x.provider.Leadership(source)
-		e := status.Election{Source: source, Leader: l.Leader, Leading: l.Leading}
-		if l.Err != nil {
-			e.Error = redact.Text(l.Err.Error())
-		}
+		e := status.Election{Source: source, Leader: l.Leader, Leading: l.Leading, Error: redact.Text(text.OfError(l.Err))}
 		elections = append(elections, e)
 	}
 	return elections

@@ -13,14 +13,14 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/policy-registrar/registrar/internal/support/backoff"
 	"github.com/policy-registrar/registrar/internal/support/credential"
 )
 
-const (
-	// drainTime is how long queued events get when a reload replaces their watch.
-	drainTime             = 2 * time.Second
-	firstPause, longPause = time.Second, 30 * time.Second
-)
+// drainTime is how long queued events get when a reload replaces their watch.
+const drainTime = 2 * time.Second
+
+var retry = backoff.Policy{First: time.Second, Limit: 30 * time.Second}
 
 // The ways in which an event ends.
 const delivered, failed, dropped = "delivered", "failed", "dropped"
@@ -93,12 +93,9 @@ func (ws *Watches) start() {
 
 // Flush waits until no event is waiting or under way, or ctx ends.
 func (ws *Watches) Flush(ctx context.Context) {
-	for slices.ContainsFunc(ws.all, func(w *watch) bool { return w.unsent.Load() > 0 }) {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(10 * time.Millisecond):
-		}
+	isBusy := func(w *watch) bool { return w.unsent.Load() > 0 }
+	for ctx.Err() == nil && slices.ContainsFunc(ws.all, isBusy) {
+		backoff.Sleep(ctx, 10*time.Millisecond)
 	}
 }
 
@@ -156,7 +153,7 @@ func (w *watch) run(ctx context.Context) {
 }
 
 func (w *watch) deliverWithRetries(ctx context.Context, body []byte) error {
-	for try, pause := 0, firstPause; ; try, pause = try+1, min(2*pause, longPause) {
+	for try := 0; ; try++ {
 		attempt, cancel := context.WithTimeout(ctx, w.Timeout)
 		err := w.deliver(attempt, body)
 		cancel()
@@ -166,10 +163,8 @@ func (w *watch) deliverWithRetries(ctx context.Context, body []byte) error {
 		if err == nil || errors.Is(err, errFinal) || try == w.Retries {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, retry.After(try+1)) {
 			return err
-		case <-time.After(pause):
 		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/policy-registrar/registrar/internal/status"
 	"github.com/policy-registrar/registrar/internal/support/credential"
+	"github.com/policy-registrar/registrar/internal/support/text"
 )
 
 // Set is the credentials of a process. The zero value is ready.
@@ -48,12 +49,9 @@ func (s *Set) Round(ctx context.Context, log hclog.Logger, agent func() (changed
 		}
 		hadFailed := false
 		s.update(name, func(c *status.Credential) {
-			hadFailed, c.Error = c.Error != "", ""
+			hadFailed, c.Error = c.Error != "", text.OfError(err)
 			if changed {
 				c.Rotated = time.Now()
-			}
-			if err != nil {
-				c.Error = err.Error()
 			}
 		})
 		if changed {

@@ -1,4 +1,5 @@
 // Package text turns the bytes of a file into text, for every kind of file that people write.
+// It also gives the text of errors and lists.
 package text
 
 import (
