@@ -56,7 +56,9 @@ func (a *app) explainCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) explain(ctx context.Context, c config.Config, agent *consul.Provider, id string, opts explainOptions) error {
+func (a *app) explain(
+	ctx context.Context, c config.Config, agent *consul.Provider, id string, opts explainOptions,
+) error {
 	set, err := a.loadNodeHooks(ctx, c, agent)
 	if err != nil {
 		return err

@@ -91,7 +91,8 @@ func (f *flags) check(set *pflag.FlagSet, args []string) error {
 		return errors.New("--resync must be above zero")
 	case f.source != "" && len(args) == 0:
 		return errors.New("--source names the source that PATH makes, and there is no PATH")
-	case f.given("provider") && (len(args) == 0 || f.provider != core.DefaultProvider && f.provider != config.CatalogProvider):
+	case f.given("provider") &&
+		(len(args) == 0 || f.provider != core.DefaultProvider && f.provider != config.CatalogProvider):
 		return errors.New("--provider is consul or catalog, and goes with a PATH")
 	}
 	return nil

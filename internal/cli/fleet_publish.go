@@ -167,7 +167,8 @@ func (p publication) plan(ctx context.Context) (plan report.FleetPlan, err error
 		return plan, err
 	}
 	instances, err := p.ungoverned(ctx, plan.Findings)
-	plan.Ungoverned = report.Ungoverned{Instances: len(instances), Findings: audit.Run(ctx, instances, audit.Options{Chain: chain}), Error: text.OfError(err)}
+	findings := audit.Run(ctx, instances, audit.Options{Chain: chain})
+	plan.Ungoverned = report.Ungoverned{Instances: len(instances), Findings: findings, Error: text.OfError(err)}
 	return plan, ctx.Err()
 }
 

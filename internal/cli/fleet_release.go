@@ -94,22 +94,23 @@ func (a *app) loadNodeHooks(ctx context.Context, c config.Config, agent *consul.
 	if err != nil {
 		return nil, err
 	}
-	var loaded *hookset.Release
-	if archive := link.keptArchive(); archive != nil {
-		loaded, err = a.loadArchive(ctx, c, archive)
-	} else {
-		loaded, err = a.publishedRelease(ctx, link)
-	}
-	return a.loadBeside(ctx, c, loaded, err)
+	return a.loadFleetHooks(ctx, link, link.keptArchive())
 }
 
-// loadBeside takes over a release, which may be nil, unless err says why there is none.
-func (a *app) loadBeside(ctx context.Context, c config.Config, loaded *hookset.Release, err error) (*hookset.Set, error) {
+// loadFleetHooks is loadHooks with the release in an archive, or if that is nil with the published one.
+func (a *app) loadFleetHooks(ctx context.Context, link *fleetLink, archive []byte) (_ *hookset.Set, err error) {
+	if archive == nil {
+		archive, err = link.publishedArchive(ctx)
+	}
+	var loaded *hookset.Release
+	if archive != nil {
+		loaded, err = a.loadArchive(ctx, link.config, archive)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("the fleet's release: %w", err)
 	}
 	defer loaded.Close()
-	return a.loadHooks(ctx, c, loaded)
+	return a.loadHooks(ctx, link.config, loaded)
 }
 
 // keptArchive is that of the member that has the data directory, or nil.
@@ -121,22 +122,19 @@ func (l *fleetLink) keptArchive() []byte {
 	return archive
 }
 
-// publishedRelease is the pointer's, also while that has reached only some members. It is nil for an optional fleet that has none.
-func (a *app) publishedRelease(ctx context.Context, link *fleetLink) (*hookset.Release, error) {
-	current, err := link.Published(ctx, link.trust)
+// publishedArchive is the pointer's, also while that has reached only some members.
+// It is nil for an optional fleet that has none.
+func (l *fleetLink) publishedArchive(ctx context.Context) ([]byte, error) {
+	current, err := l.Published(ctx, l.trust)
 	switch {
 	case err != nil:
 		return nil, err
 	case current.Doubt != nil:
 		return nil, current.Doubt
-	case current.Pointer.Release == fleet.Ref{} && link.Optional:
+	case current.Pointer.Release == fleet.Ref{} && l.Optional:
 		return nil, nil
 	case current.Pointer.Release == fleet.Ref{}:
 		return nil, errors.New("none is in force; publish one with `registrar fleet apply`")
 	}
-	archive, err := link.Fetch(ctx, current.Pointer.Release, hookset.Download(link.config.Hooks))
-	if err != nil {
-		return nil, err
-	}
-	return a.loadArchive(ctx, link.config, archive)
+	return l.Fetch(ctx, current.Pointer.Release, hookset.Download(l.config.Hooks))
 }

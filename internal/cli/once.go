@@ -185,8 +185,7 @@ func (a *app) hooksAndClaims(ctx context.Context, j *job, c config.Config, agent
 	if claims, err = link.fleetClaims(ctx, j.node.Name); err != nil {
 		return nil, nil, err
 	}
-	release, err := a.publishedRelease(ctx, link)
-	set, err = a.loadBeside(ctx, c, release, err)
+	set, err = a.loadFleetHooks(ctx, link, nil)
 	return set, claims, err
 }
 

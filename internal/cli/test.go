@@ -47,7 +47,8 @@ func (a *app) testCommand() *cobra.Command {
 			if slices.ContainsFunc(result.Tests, func(r policy.TestResult) bool { return !r.Passed && !r.Skipped }) {
 				a.status = report.ExitRefused
 			}
-			return report.Write(a.stdout, a.flags.format, result, func(p *report.Printer) { result.print(p, opts.verbose) })
+			asText := func(p *report.Printer) { result.print(p, opts.verbose) }
+			return report.Write(a.stdout, a.flags.format, result, asText)
 		},
 	}
 	cmd.Flags().StringVarP(&opts.run, "run", "r", "", "run only the tests whose names match this `regexp`")

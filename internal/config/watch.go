@@ -39,7 +39,8 @@ func (l *loader) watches(blocks []watchSyntax) (watches []notify.Settings) {
 func (l *loader) watch(w watchSyntax) notify.Settings {
 	s := notify.Settings{
 		Name: w.Name, Events: l.names(w.Events), Services: l.patterns(w.Services),
-		URL: l.text(w.URL), TokenFile: l.path(w.TokenFile), CAFile: l.path(w.CAFile), Command: decode[[]string](l, w.Command), Dir: l.dir,
+		URL: l.text(w.URL), TokenFile: l.path(w.TokenFile), CAFile: l.path(w.CAFile),
+		Command: decode[[]string](l, w.Command), Dir: l.dir,
 		Timeout: cmp.Or(l.duration(w.Timeout), 10*time.Second), Retries: 3, Queue: cmp.Or(l.number(w.Queue, 1, 100_000), 1000),
 	}
 	if w.Retries != nil {

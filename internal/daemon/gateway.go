@@ -36,7 +36,8 @@ func (d *daemon) startGateway(ctx context.Context) (err error) {
 		return nil
 	}
 	opts := gateway.Options{
-		Settings: *c.Gateway, Host: gatewayHost{d, &d.hooks}, Inherited: d.inherited, Consul: c.Services.Consul, Owner: c.Services.Owner, DataDir: c.DataDir,
+		Settings: *c.Gateway, Host: gatewayHost{d, &d.hooks}, Inherited: d.inherited,
+		Consul: c.Services.Consul, Owner: c.Services.Owner, DataDir: c.DataDir,
 		Limits: c.Hooks.Limits, Sweep: c.Services.Resync, Observers: d.observers, Provider: c.GatewayProvider, Claims: &d.claims, Log: d.Log,
 	}
 	if c.GatewayProvider == config.LocalProvider { // without a data directory, neither outlives the process

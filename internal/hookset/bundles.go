@@ -3,6 +3,7 @@ package hookset
 import (
 	"bytes"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/policy-registrar/registrar/internal/config"
@@ -11,13 +12,11 @@ import (
 
 // DescribeBundles says how the remote bundles of the set in force stand.
 func (r *Loader) DescribeBundles(c config.Config, inForce *Set) (bundles []status.Bundle) {
-	seen := map[string]bool{}
 	for _, address := range c.Hooks.BundleURLs {
 		name, latest := displayName(address), r.latest[address]
-		if seen[name] {
+		if slices.ContainsFunc(bundles, func(b status.Bundle) bool { return b.Name == name }) {
 			continue
 		}
-		seen[name] = true
 		b := status.Bundle{Name: name, Revision: inForce.found.Revisions[name], Answered: latest.answered}
 		if err := r.failures[address]; err != nil {
 			b.Error = "it cannot be fetched: " + err.Error()

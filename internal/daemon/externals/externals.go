@@ -122,8 +122,9 @@ func (x *Externals) Elections() (elections []status.Election) {
 	defer x.mu.Unlock()
 	for _, source := range slices.Sorted(maps.Keys(x.candidacies)) {
 		l := x.provider.Leadership(source)
-		e := status.Election{Source: source, Leader: l.Leader, Leading: l.Leading, Error: redact.Text(text.OfError(l.Err))}
-		elections = append(elections, e)
+		elections = append(elections, status.Election{
+			Source: source, Leader: l.Leader, Leading: l.Leading, Error: redact.Text(text.OfError(l.Err)),
+		})
 	}
 	return elections
 }

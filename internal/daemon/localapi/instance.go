@@ -27,14 +27,7 @@ func Instances(listing model.Listing) []Instance {
 }
 
 // Health is the worst status of the instance's checks.
-func (in Instance) Health() model.Health {
-	for _, status := range []model.Health{model.Critical, model.Warning} {
-		if slices.ContainsFunc(in.States, func(c model.CheckState) bool { return c.Status == status }) {
-			return status
-		}
-	}
-	return model.Passing
-}
+func (in Instance) Health() model.Health { return model.Observation{Checks: in.States}.Health() }
 
 // HasTags compares without case, as Consul does.
 func (in Instance) HasTags(tags ...string) bool {
