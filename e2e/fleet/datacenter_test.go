@@ -2,6 +2,7 @@
 package fleet
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net"
@@ -41,6 +42,8 @@ type member struct {
 	name, dir, gateway string
 	env                []string
 	process            *testenv.Process
+	// program is another build than the one under test, if it is set.
+	program string
 }
 
 // newDatacenter starts members named client, node2, node3 and so on. The first two stand as the coordinator.
@@ -101,7 +104,7 @@ func (d *datacenter) access(agent *testenv.Agent, node string, roles ...string) 
 }
 
 func (d *datacenter) start(m *member, more ...string) {
-	m.process = testenv.Start(d.t, m.dir, m.env, append([]string{program, "run", "--config=member.hcl", "--resync=1s", "--admin-addr=unix://admin.sock"}, more...)...)
+	m.process = testenv.Start(d.t, m.dir, m.env, append([]string{cmp.Or(m.program, program), "run", "--config=member.hcl", "--resync=1s", "--admin-addr=unix://admin.sock"}, more...)...)
 }
 
 // begin starts one of the operator's commands.

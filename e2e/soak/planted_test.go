@@ -17,7 +17,7 @@ import (
 var planted = flag.Bool("planted", false, "soak a build with each planted bug, and expect it to be caught")
 
 const (
-	listing = "func (p *Provider) Environment(ctx context.Context) (core.Environment, error) {"
+	listing = "func (p *Provider) Environment(ctx context.Context) (model.Environment, error) {"
 	agentGo = "provider/consul/agent.go"
 )
 
@@ -28,8 +28,8 @@ var bugs = map[string]struct {
 }{
 	"adopts unasked":              {foreignUntouched, "core/internal/plan/conflict.go", `== "" && p.Adopt:`, `== "" && !p.Adopt:`},
 	"drops foreign checks":        {foreignUntouched, "core/internal/plan/gate.go", "return isOwnCheck(state) ||", "return true || isOwnCheck(state) ||"},
-	"allows on a denial":          {noneDenied, "hooks/admission.go", "d.Verdict = core.Deny", "d.Verdict = core.Allow"},
-	"allows on an error":          {noneDenied, "hooks/admission.go", "d.Verdict = core.Error", "d.Verdict = core.Allow"},
+	"allows on a denial":          {noneDenied, "hooks/admission.go", "d.Verdict = model.Deny", "d.Verdict = model.Allow"},
+	"allows on an error":          {noneDenied, "hooks/admission.go", "d.Verdict = model.Error", "d.Verdict = model.Allow"},
 	"takes partial for complete":  {noneRemoved, "core/internal/engine/desire.go", "IsZero(), !snapshot.Partial", "IsZero(), true"},
 	"removes without delay":       {noneRemoved, "internal/source/file/file.go", "removalDelay = 2 * time.Second", "removalDelay = 0"},
 	"never updates":               {converges, "core/internal/plan/converge.go", "; !reflect.DeepEqual(want, got) {", "; false && !reflect.DeepEqual(want, got) {"},
@@ -38,7 +38,8 @@ var bugs = map[string]struct {
 	"leaks a descriptor a resync": {flatDescriptors, agentGo, listing, "var kept []*os.File\n" + listing + " f, _ := os.Open(os.DevNull); kept = append(kept, f)"},
 	"leaks 128 KiB a resync":      {flatMemory, agentGo, listing, "var kept [][]byte\n" + listing + " kept = append(kept, make([]byte, 128<<10))"},
 
-	"takes a key that another member has": {oneHolder, "internal/fleet/shared/store.go", "return len(rivals) > 0 &&", "return len(rivals) < 0 &&"},
+	"takes a key that another member has": {oneHolder, "internal/claims/table.go", "case use.IsOver():", "case true:"},
+	"never starts a grace":                {converges, "internal/fleet/coordinator/reconcile.go", "if !isElsewhere &&", "if isElsewhere &&"},
 	"takes any signature":                 {onlySigned, "internal/fleet/signature.go", "case len(t) == 0 ||", "case len(t) >= 0 ||"},
 	"takes any archive":                   {onlySigned, "internal/fleet/releases.go", "err == nil && release.Digest(archive) != ref.Digest", "false"},
 	"writes without a fence":              {fenced, "provider/catalog/transaction.go", "ofFence == nil && j.fence != (fence{})", "false"},

@@ -68,15 +68,7 @@ func (l *lab) oneFile(n int) string {
 }
 
 // release builds the first release from the repository's history.
-func (l *lab) release() (program string) {
-	if exec.Command("git", "-C", testenv.Root(), "cat-file", "-e", releaseCommit+"^{commit}").Run() != nil {
-		l.Skipf("this copy of the repository lacks the commit %s", releaseCommit)
-	}
-	source, program := l.TempDir(), filepath.Join(l.dir, "release")
-	testenv.Run(l, testenv.Root(), nil, "sh", "-ec", `git archive "$0" | tar -xC "$1"`, releaseCommit, source)
-	testenv.Run(l, source, testenv.BuildEnv, "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", program, "./cmd/registrar")
-	return program
-}
+func (l *lab) release() string { return testenv.BuildCommit(l, releaseCommit) }
 
 // cost is the milliseconds that a command took on the clock and on the processor, and its most memory.
 type cost struct{ ms, cpu, mb float64 }

@@ -1,0 +1,73 @@
+package fleet
+
+import (
+	"flag"
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/policy-registrar/registrar/internal/testenv"
+)
+
+var earlier = flag.String("earlier", "", "run a fleet in which some members are built from this `commit`")
+
+func (d *datacenter) restartAs(m *member, build string) {
+	m.process.Stop(d.t)
+	m.program = build
+	d.start(m)
+}
+
+// The first two members may be the coordinator, so each order of an upgrade has its turn.
+func TestAFleetKeepsItsClaimsThroughAnUpgrade(t *testing.T) {
+	if *earlier == "" {
+		t.Skip("give -earlier")
+	}
+	old, d := testenv.BuildCommit(t, *earlier), newDatacenter(t, 1, 3)
+	for _, m := range d.members {
+		d.restartAs(m, old)
+	}
+	d.apply("v1")
+	holders := map[string]string{}
+	for step, builds := range [][]string{{old, old, old}, {old, old, program}, {program, program, old}, {program, program, program}} {
+		for i, m := range d.members {
+			d.restartAs(m, builds[i])
+		}
+		d.awaitAll()
+		for i, m := range d.members {
+			name := fmt.Sprintf("team%d-%d", step, i)
+			holders[name+".example.com"] = name
+			for j, on := range []*member{m, m, d.members[(i+1)%3]} {
+				instance := routed(name, name+".example.com")
+				instance.ID = fmt.Sprint(name, "-", j)
+				testenv.Must(t, on.client(t).ServiceRegister(instance))
+			}
+		}
+		for round := range 10 {
+			host, errs := fmt.Sprintf("race%d-%d.example.com", step, round), make([]error, 3)
+			var racing sync.WaitGroup
+			for i, m := range d.members {
+				racing.Go(func() {
+					errs[i] = m.client(t).ServiceRegister(routed(fmt.Sprintf("racer%d-%d-%d", step, round, i), host))
+				})
+			}
+			racing.Wait()
+			if winners := slices.DeleteFunc(errs, func(err error) bool { return err != nil }); len(winners) != 1 {
+				t.Fatalf("%s has %d winners", host, len(winners))
+			}
+		}
+		for host, holder := range holders {
+			d.awaitHolder(host, holder)
+			for _, m := range d.members {
+				d.wantRefused(m, host, holder)
+			}
+		}
+		for i, m := range d.members {
+			name := fmt.Sprintf("file%d-%d", step, i)
+			d.declare(m, "brief", fmt.Sprintf(`service { name = %q, port = 80, tags = ["urlprefix-%[1]s.example.com/"] }`, name))
+			d.awaitHolder(name+".example.com", name)
+			d.declare(m, "brief", fmt.Sprintf(`service { name = %q, port = 80 }`, name))
+			d.awaitHolder(name+".example.com", "")
+		}
+	}
+}
