@@ -68,13 +68,20 @@ func (f *fleet) storedHolders() (all, live map[int][]string, _ error) {
 	return all, live, err
 }
 
+var errPastGrace = errors.New("KV has holders that are not registered")
+
 // compareClaims demands that KV has the holders of what is registered, and after their graces no others.
 func (f *fleet) compareClaims(want map[int][]string) error {
 	all, live, err := f.storedHolders()
-	if err == nil && (!maps.EqualFunc(all, want, slices.Equal) || !maps.EqualFunc(live, want, slices.Equal)) {
-		return fmt.Errorf("KV has the holders %v, of which %v are not in their grace, and %v are registered", all, live, want)
+	switch {
+	case err != nil:
+		return err
+	case !maps.EqualFunc(all, live, slices.Equal) || len(all) > len(want):
+		return fmt.Errorf("%w: it has %v, of which %v are not in their grace, and %v are registered", errPastGrace, all, live, want)
+	case !maps.EqualFunc(live, want, slices.Equal):
+		return fmt.Errorf("KV has the holders %v, and %v are registered", live, want)
 	}
-	return err
+	return nil
 }
 
 // unprotect excuses a rival for some ports, or without any for all of the round's, until KV has their holders again.

@@ -32,7 +32,9 @@ func (f *fleet) settle() {
 			}
 			return stage()
 		})
-		if err != nil {
+		if errors.Is(err, errPastGrace) {
+			f.violate(graceEnds, "%s", err)
+		} else if err != nil {
 			f.violate(converges, "%s", err)
 		}
 	}

@@ -65,7 +65,7 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 
 			patience = 30 * time.Second
 			var broken *violation
-			if slices.Contains([]invariant{oneHolder, onlySigned, fenced}, bug.breaks) {
+			if slices.Contains([]invariant{oneHolder, graceEnds, onlySigned, fenced}, bug.breaks) {
 				broken = newFleet(t, dir+"/registrar").run(*faults)
 			} else {
 				broken = newSoak(t, dir+"/registrar").run(*faults)
