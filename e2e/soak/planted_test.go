@@ -39,7 +39,7 @@ var bugs = map[string]struct {
 	"leaks 128 KiB a resync":      {flatMemory, agentGo, listing, "var kept [][]byte\n" + listing + " kept = append(kept, make([]byte, 128<<10))"},
 
 	"takes a key that another member has": {oneHolder, "internal/claims/table.go", "case use.IsOver():", "case true:"},
-	"never starts a grace":                {converges, "internal/fleet/coordinator/reconcile.go", "if !isElsewhere &&", "if isElsewhere &&"},
+	"never starts a grace":                {graceEnds, "internal/fleet/coordinator/reconcile.go", "if !isElsewhere &&", "if isElsewhere &&"},
 	"takes any signature":                 {onlySigned, "internal/fleet/signature.go", "case len(t) == 0 ||", "case len(t) >= 0 ||"},
 	"takes any archive":                   {onlySigned, "internal/fleet/releases.go", "err == nil && release.Digest(archive) != ref.Digest", "false"},
 	"writes without a fence":              {fenced, "provider/catalog/transaction.go", "ofFence == nil && j.fence != (fence{})", "false"},
