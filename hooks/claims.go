@@ -28,17 +28,17 @@ func (c *Chain) ClaimsOf(ctx context.Context, registered model.Request) ([]model
 	}
 	registered.Registered = nil
 	edited := (&admission{chain: c, claimsOnly: true}).run(ctx, registered).decision
-	if edited.Verdict != model.Error && len(edited.Changes) == 0 {
-		return edited.Claims, nil
+	asItStands := edited
+	if edited.Verdict == model.Error || len(edited.Changes) > 0 {
+		asItStands = (&admission{chain: c, claimsOnly: true, validateOnly: true}).run(ctx, registered).decision
 	}
-	asItStands := (&admission{chain: c, claimsOnly: true, validateOnly: true}).run(ctx, registered).decision
 	if asItStands.Verdict == model.Error {
 		return nil, errors.New(model.Decision{Errors: asItStands.Errors}.Reason())
 	}
 	// Traffic goes by the keys that it has. Edits that are made twice may give others.
 	held := claims.WithHoldersOf(edited.Claims, asItStands.Claims)
-	if registered.Unjudged {
-		held = claims.Union(held, edited.Claims)
+	if registered.Unjudged { // its caller, whom nobody knows, may be of another team
+		held = claims.Presumed(claims.Union(held, edited.Claims))
 	}
 	return held, nil
 }

@@ -17,6 +17,8 @@ type Claim struct {
 	// Service is the name of the service that makes it. Sidecar is set if that is the sidecar.
 	Service string `json:"service"`
 	Sidecar bool   `json:"sidecar,omitempty"`
+	// Presumed is set if hooks might name another holder, were the service submitted now.
+	Presumed bool `json:"-"`
 
 	// HeldBy is another holder that has the key. The claim is then Lost, unless its own holder has the key too.
 	HeldBy string `json:"held_by,omitempty"`

@@ -35,6 +35,11 @@ func (f *fleet) registered() (apps map[string]*api.AgentService, errs error) {
 	if written != nil {
 		maps.Copy(apps, written.Services)
 	}
+	for _, s := range slices.Collect(maps.Values(apps)) {
+		if p := s.Proxy; p != nil && p.DestinationServiceID != "" && apps[p.DestinationServiceID] == nil { // it claims without its parent
+			apps[p.DestinationServiceID] = &api.AgentService{ID: s.ID, Service: p.DestinationServiceName, Port: p.LocalServicePort}
+		}
+	}
 	maps.DeleteFunc(apps, func(_ string, s *api.AgentService) bool { return s.Port == 0 || s.Kind != "" })
 	return apps, errors.Join(errs, err)
 }
@@ -116,7 +121,7 @@ func (f *fleet) protect() {
 	}
 	f.locked(func() {
 		maps.DeleteFunc(f.unprotected, func(port int, _ bool) bool {
-			return !isLate[port] && len(all[port]) == 1 && slices.Equal(live[port], all[port]) && slices.Equal(holders[port], all[port])
+			return !isLate[port] && len(all[port]) <= 1 && slices.Equal(live[port], all[port]) && slices.Equal(holders[port], all[port])
 		})
 	})
 }

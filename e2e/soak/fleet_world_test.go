@@ -57,7 +57,7 @@ func (f *fleet) populate() {
 	for i, m := range f.members {
 		f.write(m.name+"/services/lasting.hcl", `service { name = "lasting" }`)
 		for j, way := range []way{byFile, byFile, byGateway, []way{withSidecar, byCatalogWrite, directly}[i], []way{byCatalogWrite, withSidecar, byFile}[i]} {
-			a := &app{member: m, id: fmt.Sprint("app-", i, j), name: fmt.Sprint("team-", (2*i+j)%5), way: way}
+			a := &app{member: m, id: fmt.Sprintf("app-%d%d", i, j), name: fmt.Sprint("team-", (2*i+j)%5), way: way}
 			f.apps = append(f.apps, a)
 			f.change(a)
 		}
@@ -129,8 +129,14 @@ func (f *fleet) submit(a *app) {
 		_, err = client.Catalog().Register(&api.CatalogRegistration{Node: catalogNode, Address: "192.0.2.2", Service: service}, nil)
 	case a.withdrawn:
 		err = client.Agent().ServiceDeregister(a.id)
+		if a.way == withSidecar {
+			_ = client.Agent().ServiceDeregister(a.id + "-sidecar-proxy") // an agent that has restarted leaves it behind
+		}
 	default:
 		err = client.Agent().ServiceRegister(s)
+	}
+	if a.way == directly && err != nil {
+		f.locked(func() { f.late[a.port] = true })
 	}
 	f.note("answer to %s on %s: %v", a.id, a.member.name, err)
 	a.unanswered = err != nil && !hasStatus(err, 403) && !hasStatus(err, 404)

@@ -38,7 +38,7 @@ var bugs = map[string]struct {
 	"leaks a descriptor a resync": {flatDescriptors, agentGo, listing, "var kept []*os.File\n" + listing + " f, _ := os.Open(os.DevNull); kept = append(kept, f)"},
 	"leaks 128 KiB a resync":      {flatMemory, agentGo, listing, "var kept [][]byte\n" + listing + " kept = append(kept, make([]byte, 128<<10))"},
 
-	"takes a key that another member has": {oneHolder, "internal/claims/table.go", "case use.IsOver():", "case true:"},
+	"takes a key that another member has": {oneHolder, "internal/claims/table.go", "if !use.IsOver() && (!isOwn", "if false && (!isOwn"},
 	"never starts a grace":                {graceEnds, "internal/fleet/coordinator/reconcile.go", "if !isElsewhere &&", "if isElsewhere &&"},
 	"takes any signature":                 {onlySigned, "internal/fleet/signature.go", "case len(t) == 0 ||", "case len(t) >= 0 ||"},
 	"takes any archive":                   {onlySigned, "internal/fleet/releases.go", "err == nil && release.Digest(archive) != ref.Digest", "false"},

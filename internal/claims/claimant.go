@@ -113,18 +113,25 @@ func (w *Writer) edit(id model.Key, change func(*claimant)) {
 	}
 }
 
+// enter sets the claims of the registered version. One that has any ends the grace of an earlier one.
+func (c *claimant) enter(claims []model.Claim) {
+	c.held = claims
+	if len(claims) > 0 {
+		c.kept = nil
+	}
+}
+
 // leave starts the grace of the registered version.
 func (c *claimant) leave() {
 	if len(c.held) > 0 {
 		c.held, c.kept = nil, Union(c.held, c.kept)
-		c.startGrace(0)
+		c.keepUntil(Deadline(c.writer.table.gracePeriod()))
 	}
 }
 
-// startGrace sets the end of kept and unsure, which is at least as far off as given.
-func (c *claimant) startGrace(atLeast time.Duration) {
+// keepUntil sets the end of kept and unsure.
+func (c *claimant) keepUntil(until time.Time) {
 	w, id := c.writer, c.id
-	until := Deadline(max(w.table.gracePeriod(), atLeast))
 	c.keptUntil = until
 	time.AfterFunc(time.Until(until), func() {
 		w.change(id, func(c *claimant) {

@@ -28,9 +28,17 @@ type counting struct {
 func Configure(t *Table, rules string, grace time.Duration) (done func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	isStart := t.counting.rules == ""
 	t.grace, t.counting.rules = grace, rules
 	if rules != t.counting.counted {
 		t.counting.counted = ""
+	}
+	for _, w := range t.writers { // what has left cannot be judged again, and its holder may have been renamed
+		for id, c := range w.claimants {
+			if len(c.kept) > 0 && !isStart {
+				w.edit(id, func(c *claimant) { c.kept = Presumed(c.kept) })
+			}
+		}
 	}
 	return t.count(0)
 }

@@ -48,7 +48,12 @@ type Use struct {
 	Until time.Time `json:"until,omitzero"`
 	// Tentative is set while a write may take the key from the holder. The use still keeps rivals out, but lets nobody join.
 	Tentative bool `json:"tentative,omitempty"`
-	// Confirmed is when the member last insisted on a use of which the coordinator had seen no sign.
+	// Several is set if the use stands for more instances than the one that it names.
+	Several bool `json:"several,omitempty"`
+	// Presumed is as in [model.Claim].
+	Presumed bool `json:"presumed,omitempty"`
+	// Guarded is set by a member that objects when the coordinator starts its grace. Confirmed is when it last did.
+	Guarded   bool      `json:"guarded,omitempty"`
 	Confirmed time.Time `json:"confirmed,omitzero"`
 }
 

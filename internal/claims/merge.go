@@ -9,8 +9,6 @@ import (
 	"github.com/policy-registrar/registrar/core/model"
 )
 
-// A stored use in the process's own name may be from before its start, or back from a snapshot. The process answers
-// for it only once its holder has had a use here. Until then it counts as another's, and ends with the grace.
 // All that follows needs the lock of the table.
 
 // takeIn shows the table an entry that has just been read.
@@ -30,6 +28,11 @@ func (s *Store) takeIn(e Entry) {
 		if i < 0 {
 			h.synced = Use{}
 			s.release(h)
+		}
+	}
+	for _, use := range e.Uses {
+		if use.Member == t.member {
+			s.inherit(e.Key, use)
 		}
 	}
 	state := t.keyState(e.Key)
@@ -57,43 +60,39 @@ func (s *Store) release(h *holding) {
 	}
 }
 
-// usesOfOthers returns those of an entry that stay, and that no holding stands for.
+// inherit takes over a use in the process's own name that is from before its start, or back from a snapshot.
+// Its instance counts as one that has left, until a writer says otherwise.
+func (s *Store) inherit(k Key, use Use) {
+	t, id := s.table, model.Key{Node: use.Node, Namespace: use.Namespace, ID: use.ID}
+	claim := model.Claim{Hook: k.Hook, Key: k.Key, Holder: use.Holder, Service: use.Service, Presumed: use.Presumed}
+	hasOtherClaims := slices.ContainsFunc(t.instances[withoutCase(id)], func(c *claimant) bool { return len(c.held) > 0 })
+	h := t.holding(&claim)
+	if !h.isOwn && !hasOtherClaims && !use.IsOver() {
+		s.heir.edit(id, func(c *claimant) {
+			c.kept = Union(c.kept, []model.Claim{claim})
+			if until := cmp.Or(use.Until, Deadline(t.gracePeriod())); until.After(c.keptUntil) {
+				c.keepUntil(until)
+			}
+		})
+	}
+	if h = t.holding(&claim); h.synced == (Use{}) {
+		h.isOwn, h.synced = true, use
+	}
+}
+
+// usesOfOthers returns those of an entry that stay, and that no holding stands for. During a count that
+// includes the process's own, unless their holders are registered: an instance may be yet to be counted.
 func (s *Store) usesOfOthers(state *keyState, e Entry) (uses []Use) {
-	t := s.table
 	for _, use := range e.Uses {
-		h := state.holdings[use.Holder]
-		switch {
+		switch h := state.holdings[use.Holder]; {
 		case use.IsOver():
-			continue
-		case use.Member != t.member:
-		case h != nil && h.isOwn && (t.counting.open == 0 || len(h.claimants[registered]) > 0 || use == h.synced && use.HasLeft()):
-			continue
-		case t.counting.open > 0: // it may be of an instance that has yet to be counted
-			s.postponed[e.Key] = true
-		case s.isRegistered(use): // with other claims now
-			continue
-		case !use.HasLeft():
-			use.Until = s.graceOf(state, use)
+		case use.Member != s.table.member:
+			uses = append(uses, use)
+		case s.table.counting.open > 0 && !use.HasLeft() && (h == nil || len(h.claimants[registered]) == 0):
+			uses, s.postponed[e.Key] = append(uses, use), true
 		}
-		uses = append(uses, use)
 	}
 	return uses
-}
-
-// graceOf starts the grace of a use, unless an earlier read has, whose write then failed.
-func (s *Store) graceOf(state *keyState, use Use) time.Time {
-	for _, known := range state.stored {
-		if known.Member == use.Member && known.Holder == use.Holder && known.HasLeft() {
-			return known.Until
-		}
-	}
-	return Deadline(s.table.gracePeriod())
-}
-
-func (s *Store) isRegistered(use Use) bool {
-	return slices.ContainsFunc(s.table.instances[model.NewKey(use.Node, use.Namespace, use.ID)], func(c *claimant) bool {
-		return len(c.held) > 0
-	})
 }
 
 // usesToStore returns what an entry that has been taken in should have.
@@ -119,12 +118,12 @@ func (s *Store) usesToStore(e Entry) []Use {
 	return uses
 }
 
-// noteStored follows a sync that has left an entry as given. It reports whether the folder may be wrong
-// about whether the process has a use in it.
-func (s *Store) noteStored(e Entry) (isNews bool) {
+// noteStored follows a sync that has left an entry as given. It returns the entry with only the
+// process's own uses, and whether the folder may have others.
+func (s *Store) noteStored(e Entry) (own Entry, isNews bool) {
 	state := s.table.keyState(e.Key)
-	isUsed := slices.ContainsFunc(e.Uses, func(u Use) bool { return u.Member == s.table.member })
-	isNews, state.isNoted = !isUsed || !state.isNoted, isUsed
+	own = Entry{Key: e.Key, Uses: slices.DeleteFunc(slices.Clone(e.Uses), func(u Use) bool { return u.Member != s.table.member })}
+	isNews, state.noted = len(own.Uses) == 0 || !slices.Equal(own.Uses, state.noted), own.Uses
 	for _, h := range state.holdings {
 		h.synced = Use{}
 		if i := slices.IndexFunc(e.Uses, h.isStoredAs(s.table.member)); i >= 0 {
@@ -134,7 +133,7 @@ func (s *Store) noteStored(e Entry) (isNews bool) {
 		}
 	}
 	s.table.tidy(state)
-	return isNews
+	return own, isNews
 }
 
 // planRead sets the time at which a key is read again without a change here: when a stored grace
@@ -147,10 +146,9 @@ func (s *Store) planRead(state *keyState) {
 			due = t
 		}
 	}
-	isContested, isNeeded := false, len(state.holdings) > 0
+	isContested := false
 	for _, use := range state.stored {
 		isContested = isContested || len(state.holdings) > 1 || len(state.holdings) == 1 && state.holdings[use.Holder] == nil
-		isNeeded = isNeeded || use.Member == s.table.member
 		if use.HasLeft() && use.Until.After(now) {
 			earlier(use.Until)
 		}
@@ -164,7 +162,7 @@ func (s *Store) planRead(state *keyState) {
 		// Keys that are due at one moment are read together.
 		period := min(max(now.Sub(state.contestedAt)/10, shortestPoll), longestPoll).Truncate(shortestPoll)
 		earlier(now.Add(period).Truncate(period))
-	case !isNeeded && len(state.stored) > 0: // kept for a moment, for the registration that has lost it
+	case len(state.holdings) == 0 && len(state.stored) > 0: // kept for a moment, for the registration that has lost it
 		earlier(now.Add(2 * shortestPoll))
 		fallthrough
 	default:
@@ -184,8 +182,7 @@ func (s *Store) readAgain(state *keyState) {
 		return
 	}
 	state.nextRead = nil
-	isNeeded := len(state.holdings) > 0 || slices.ContainsFunc(state.stored, func(u Use) bool { return u.Member == s.table.member })
-	if isNeeded || s.busy[state.key] != nil {
+	if len(state.holdings) > 0 || s.busy[state.key] != nil {
 		if slices.ContainsFunc(state.stored, Use.IsOver) {
 			state.wake(nil)
 		}

@@ -14,11 +14,13 @@ type keyUses struct {
 	own, others []Use
 }
 
-// allows reports whether a claim needs nobody's leave: its holder has the key, or the
-// instance itself has, and only the name of its holder changes.
+// allows reports whether a claim needs nobody's leave: its holder has the key, or its service has,
+// and only the name of the holder changes. That takes the same instance, unless the name was only presumed.
 func (u keyUses) allows(claim model.Claim) bool {
 	return slices.ContainsFunc(u.own, func(use Use) bool { return use.Holder == claim.Holder || use.Service == claim.Service }) ||
-		slices.ContainsFunc(u.others, func(use Use) bool { return use.Holder == claim.Holder && !use.Tentative })
+		slices.ContainsFunc(u.others, func(use Use) bool {
+			return !use.Tentative && (use.Holder == claim.Holder || use.Presumed && use.Service == claim.Service)
+		})
 }
 
 // decide is the one rule for who may take a key. It returns the claims of an instance's next version
@@ -83,4 +85,13 @@ func WithHoldersOf(newer, registered []model.Claim) (held []model.Claim) {
 // Union returns the claims of both lists, each key and holder once.
 func Union(first, second []model.Claim) []model.Claim {
 	return append(slices.Clip(first), without(second, first)...)
+}
+
+// Presumed returns claims whose holders are no more than that.
+func Presumed(claims []model.Claim) []model.Claim {
+	claims = slices.Clone(claims)
+	for i := range claims {
+		claims[i].Presumed = true
+	}
+	return claims
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/moby/sys/atomicwriter"
@@ -37,6 +38,8 @@ type StoreOptions struct {
 	Member func(context.Context) (string, error)
 	// Folder has the process's own uses, so that the next one finds them. Outside a fleet it is the storage.
 	Folder Folder
+	// Grace holds until [Configure] is called.
+	Grace time.Duration
 }
 
 // Store keeps a storage equal to the enforced claims of a table, and shows the table what else is stored.
@@ -44,7 +47,9 @@ type Store struct {
 	StoreOptions
 	storage Storage
 	table   *Table
-	wake    chan struct{}
+	// heir has the instances that are known only from stored uses.
+	heir *Writer
+	wake chan struct{}
 	// noted is the content of a file that says for which hooks the storage has all of the process's claims.
 	// It belongs to Run.
 	noted string
@@ -60,7 +65,7 @@ type Store struct {
 // NewStore gives a table its store, before any writer has a claim. The caller must Run it.
 func NewStore(t *Table, opts StoreOptions) *Store {
 	s := &Store{
-		StoreOptions: opts, storage: opts.Shared, table: t, wake: make(chan struct{}, 1),
+		StoreOptions: opts, storage: opts.Shared, table: t, heir: Join(t, nil), wake: make(chan struct{}, 1),
 		dirty: map[Key]bool{}, postponed: map[Key]bool{}, busy: map[Key]chan struct{}{},
 	}
 	if opts.Shared == nil {
@@ -68,7 +73,7 @@ func NewStore(t *Table, opts StoreOptions) *Store {
 	}
 	noted, _ := os.ReadFile(s.notePath()) // without it, new keys wait for the first count
 	s.noted = string(noted)
-	s.locked(func() { t.store, t.counting.counted = s, s.noted })
+	s.locked(func() { t.store, t.grace, t.counting.counted = s, opts.Grace, s.noted })
 	return s
 }
 
@@ -127,10 +132,19 @@ func (s *Store) Run(ctx context.Context) {
 	entries, _ := s.Folder.List(ctx) // a key that is missed is left to the coordinator, or to whoever wants it
 	s.locked(func() {
 		for _, e := range entries {
+			for _, use := range e.Uses {
+				s.inherit(e.Key, use)
+			}
 			s.touch(e.Key)
 		}
 	})
-	verify := time.After(s.verifyPeriod())
+	var verifying sync.WaitGroup
+	defer verifying.Wait()
+	verifying.Go(func() {
+		for backoff.Sleep(ctx, s.verifyPeriod()) {
+			s.Verify()
+		}
+	})
 	for failures := 0; ctx.Err() == nil; {
 		if s.flush(ctx) != nil {
 			failures++
@@ -141,9 +155,6 @@ func (s *Store) Run(ctx context.Context) {
 		select {
 		case <-s.wake:
 		case <-ctx.Done():
-		case <-verify:
-			verify = time.After(s.verifyPeriod())
-			s.Verify()
 		}
 	}
 	if s.Err() != nil {
@@ -211,13 +222,27 @@ func (s *Store) take(ctx context.Context, w *Write, asked []model.Claim) error {
 		case err == nil:
 		case errors.Is(err, ErrLost):
 			return err
-		case isOptional:
+		case isOptional || s.isHeldElsewhere(w):
 			return s.grantUnstored(w)
 		default:
 			return fmt.Errorf("its new claims cannot be settled with the fleet: %w", err)
 		}
 	}
 	return nil
+}
+
+// isHeldElsewhere reports whether the storage has just shown each asked key with its holder, on another member.
+// The use of this one can then follow later, as it must if the entry is full or many write it at once.
+func (s *Store) isHeldElsewhere(w *Write) (isHeld bool) {
+	s.locked(func() {
+		isHeld = !slices.ContainsFunc(w.asked, func(claim model.Claim) bool {
+			state := s.table.keys[KeyOf(claim)]
+			return state == nil || state.readAt.Before(w.began) || !slices.ContainsFunc(state.stored, func(u Use) bool {
+				return u.Holder == claim.Holder && !u.Tentative && !u.HasLeft()
+			})
+		})
+	})
+	return isHeld
 }
 
 func (s *Store) grantUnstored(w *Write) (err error) {
@@ -322,8 +347,7 @@ func (s *Store) trySync(ctx context.Context, member string, keys []Key, w *Write
 	s.locked(func() {
 		if err == nil {
 			for _, e := range next {
-				if s.noteStored(e) {
-					e.Uses = slices.DeleteFunc(slices.Clone(e.Uses), func(u Use) bool { return u.Member != member })
+				if e, isNews := s.noteStored(e); isNews {
 					own = append(own, e)
 				}
 			}

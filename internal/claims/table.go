@@ -39,8 +39,8 @@ type keyState struct {
 	// stored are the uses that the storage had at readAt, but for those that the holdings stand for.
 	stored []Use
 	readAt time.Time
-	// isNoted is set while the store's folder is known to have the key.
-	isNoted bool
+	// noted are the process's own uses as its folder has them, in a fleet.
+	noted []Use
 	// nextRead fires at readDue. contestedAt is zero unless a holder here and a stored one differ.
 	nextRead             *time.Timer
 	readDue, contestedAt time.Time
@@ -124,7 +124,8 @@ func (h *holding) pick(at stage, except model.Key) (picked *claimant) {
 }
 
 func (h *holding) use(c *claimant, at stage) Use {
-	use := Use{Holder: h.holder, Node: c.id.Node, Namespace: c.id.Namespace, ID: c.id.ID, Service: h.claimants[at][c].Service}
+	claim := h.claimants[at][c]
+	use := Use{Holder: h.holder, Node: c.id.Node, Namespace: c.id.Namespace, ID: c.id.ID, Service: claim.Service, Presumed: claim.Presumed}
 	use.Tentative = at == changing || at == unsure || at == asked
 	if at.hasLeft() {
 		use.Until = c.keptUntil
@@ -142,7 +143,9 @@ func (h *holding) storedUse() Use {
 			h.named = h.pick(at, model.Key{})
 		}
 		if isEnforced(*h.claimants[at][h.named]) {
-			return h.use(h.named, at)
+			use := h.use(h.named, at)
+			use.Several, use.Guarded = len(h.claimants[registered]) > 1, true
+			return use
 		}
 	}
 	return Use{}
@@ -182,12 +185,12 @@ func (t *Table) usesOf(k Key, instance model.Key) (uses keyUses) {
 	}
 	instance = t.onOwnNode(instance)
 	for _, use := range state.stored {
-		switch {
-		case use.IsOver():
-		case use.Instance() != instance:
-			uses.others = append(uses.others, use)
-		case !use.Tentative || !use.HasLeft():
+		isOwn := use.Instance() == instance
+		if !use.IsOver() && isOwn && (!use.Tentative || !use.HasLeft()) {
 			uses.own = append(uses.own, use)
+		}
+		if !use.IsOver() && (!isOwn || use.Several) {
+			uses.others = append(uses.others, use)
 		}
 	}
 	return uses

@@ -247,6 +247,54 @@ func TestARestartEndsNoGraceAndStartsNoneAnew(t *testing.T) {
 	})
 }
 
+func TestAReturnThatFailsEndsNoGrace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		folder := Folder(t.TempDir())
+		w, stop := runOn(t, folder)
+		w.Hold(id("web"), wants("k=a"))
+		w.Leave(id("web"))
+		synctest.Wait()
+		stop()
+		w, stop = runOn(t, folder)
+		defer stop()
+		synctest.Wait()
+		write := w.Begin(id("web-2"), wants("k=a"))
+		if err := write.Confirm(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		write.End(model.NotWritten)
+		synctest.Wait()
+		if decided, _ := w.Await(t.Context(), id("rival"), wants("k=b"), time.Second); verdictsOf(decided) != "in the grace of a" {
+			t.Error(verdictsOf(decided))
+		}
+	})
+}
+
+func TestAGraceIsNotRenewedByALaterVersion(t *testing.T) {
+	w := Join(&Table{}, nil)
+	for _, claim := range []string{"old=a", "new=a"} {
+		w.Observe(id("web"), wants(claim))
+		w.Leave(id("web"))
+	}
+	if decided, _ := w.Look(id("rival"), wants("old=b", "new=b")); verdictsOf(decided) != "ok, in the grace of a" {
+		t.Error(verdictsOf(decided))
+	}
+}
+
+func TestATeamThatIsRenamedWhileItRestartsReturns(t *testing.T) {
+	table := &Table{}
+	w := Join(table, nil)
+	Configure(table, "rules", 0)()
+	w.Hold(id("web-1"), wants("k=old/web"))
+	w.Leave(id("web-1"))
+	Configure(table, "rules", 0)()
+	for claim, want := range map[string]string{"k=new/web": "ok", "k=new/blog": "in the grace of old"} {
+		if decided, _ := w.Look(id("next"), wants(claim)); verdictsOf(decided) != want {
+			t.Errorf("%s: %s", claim, verdictsOf(decided))
+		}
+	}
+}
+
 func FuzzEntry(f *testing.F) {
 	f.Add([]byte(`{"format": 1, "hook": "h", "key": "k", "uses": [{"holder": "shop", "member": "n/default", "id": "web", "until": "2030-01-01T00:00:00Z"}]}`))
 	f.Add([]byte(`{"format": 2, "uses": [{}]}`))

@@ -97,13 +97,13 @@ func (w *Write) End(outcome model.Outcome) {
 			c.writes = slices.DeleteFunc(slices.Clone(c.writes), func(other *Write) bool { return other == w })
 			if added := without(w.granted, c.held); outcome == model.MaybeWritten && len(added) > 0 {
 				c.unsure = Union(added, c.unsure)
-				c.startGrace(unsureTime)
+				c.keepUntil(Deadline(max(w.writer.table.gracePeriod(), unsureTime)))
 			} else if outcome == model.Written {
 				c.held, c.kept, c.unsure, c.isKnown, c.isGivenUp = w.claims(), nil, nil, true, false
 			}
 		})
 		if outcome == model.Written {
-			w.writer.table.dropObserved(w.id)
+			w.writer.table.supersede(w.id, true)
 		}
 	})
 }

@@ -54,17 +54,24 @@ func (w *Writer) Hold(id model.Key, claims []model.Claim) {
 		t.counting.progress++
 		w.edit(id, func(c *claimant) {
 			if !c.isGivenUp {
-				c.held, c.isKnown = claims, true
+				c.enter(claims)
+				c.isKnown = true
 			}
 		})
-		t.dropObserved(id)
+		t.supersede(id, len(claims) > 0)
 	})
 }
 
-func (t *Table) dropObserved(id model.Key) {
+// supersede drops what others have only observed of an instance, and if it has claims what it had before it returned.
+func (t *Table) supersede(id model.Key, hasClaims bool) {
 	for _, other := range slices.Clone(t.instances[withoutCase(id)]) {
 		if !other.isKnown {
-			other.writer.edit(other.id, func(c *claimant) { c.held = nil })
+			other.writer.edit(other.id, func(c *claimant) {
+				c.held = nil
+				if hasClaims {
+					c.kept = nil
+				}
+			})
 		}
 	}
 }
@@ -76,7 +83,10 @@ func (w *Writer) Observe(id model.Key, claims []model.Claim) {
 		if w.isKnownToAnother(id) {
 			claims = nil
 		}
-		w.edit(id, func(c *claimant) { c.held, c.isKnown = claims, false })
+		w.edit(id, func(c *claimant) {
+			c.enter(claims)
+			c.isKnown = false
+		})
 	})
 }
 

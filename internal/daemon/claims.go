@@ -18,6 +18,7 @@ func (d *daemon) keepClaims(context.Context) error {
 
 // storeClaims comes before the gateway starts, so that the store outlasts it.
 func (d *daemon) storeClaims(opts claims.StoreOptions) {
+	opts.Grace = d.config.Hooks.Brake.ClaimGrace
 	d.claimStore = claims.NewStore(&d.claims, opts)
 	ctx, stop := context.WithCancel(context.Background())
 	var running sync.WaitGroup

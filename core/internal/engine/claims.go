@@ -28,8 +28,9 @@ type claiming struct {
 	// newcomers want a key that their holder lacks. They ask in the order of their IDs, once all is judged.
 	newcomers map[*record]bool
 	// surveys has the records about which the hooks must be asked. catchingUp lets one caller list the agents for all.
-	surveys    map[*record]bool
-	catchingUp chan struct{}
+	surveys      map[*record]bool
+	catchingUp   chan struct{}
+	catchUpAfter time.Time
 }
 
 func (e *Engine) joinClaims(table *claims.Table) {

@@ -14,9 +14,9 @@ import (
 // is in sync. About any other the hooks are asked, which is a survey.
 
 const (
-	// catchUpRecords is the most for which a new key is worth a listing of its own. Beyond it, the last resync stands.
-	catchUpRecords = 256
-	catchUpTime    = 2 * time.Second
+	// With more than fewRecords, a listing for a new key is followed by none for catchUpShare times as long as it took.
+	fewRecords, catchUpShare = 256, 10
+	catchUpTime              = 2 * time.Second
 )
 
 // registeredVersion is what is known to be registered under a key, for the hooks of one epoch. It is zero for nothing.
@@ -192,12 +192,12 @@ func (e *Engine) catchUp(ctx context.Context, since time.Time) {
 	case <-ctx.Done():
 		return
 	}
-	adapters := map[*registry]Registry{}
-	var isWorthwhile bool
+	started, adapters := time.Now(), map[*registry]Registry{}
+	var isRunning bool
 	e.locked(func() {
-		isWorthwhile = e.run != nil && len(e.records) <= catchUpRecords
+		isRunning = e.run != nil
 		for _, r := range e.registries {
-			if isWorthwhile && !r.Environment.Agentless && r.Usable() && r.Listed.Before(since) {
+			if isRunning && started.After(e.claims.catchUpAfter) && !r.Environment.Agentless && r.Usable() && r.Listed.Before(since) {
 				adapters[r] = r.adapter
 			}
 		}
@@ -205,8 +205,13 @@ func (e *Engine) catchUp(ctx context.Context, since time.Time) {
 	for r, adapter := range adapters {
 		_ = e.list(ctx, r, adapter) // the registry's status has the error
 	}
+	e.locked(func() {
+		if len(adapters) > 0 && len(e.records) > fewRecords {
+			e.claims.catchUpAfter = time.Now().Add(catchUpShare * time.Since(started))
+		}
+	})
 	_ = e.Await(ctx, func() (isDone bool) {
-		e.locked(func() { isDone = !isWorthwhile || len(e.claims.surveys) == 0 })
+		e.locked(func() { isDone = !isRunning || len(e.claims.surveys) == 0 })
 		return isDone
 	})
 }

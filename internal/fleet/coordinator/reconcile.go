@@ -22,6 +22,8 @@ type reconciliation struct {
 	// instances has what each claims. A sidecar is listed under its parent too, by which a member names it.
 	instances map[model.Key][]audit.Claimant
 	claimants map[claims.Key][]claimant
+	// isClaimedBy has the hooks for which any instance has a claim.
+	isClaimedBy map[string]bool
 	// mayRead reports whether the token would see an instance, since ACLs hide one in silence.
 	mayRead func(claims.Use) bool
 }
@@ -29,12 +31,13 @@ type reconciliation struct {
 // claimant is the use that the coordinator would enter for an instance.
 type claimant struct {
 	claims.Use
-	isMarked bool
+	// owner is that of its marks, if it has any.
+	owner string
 }
 
 func newReconciliation(listed []audit.Claimant, members []fleet.Listed, grace time.Duration) *reconciliation {
 	r := &reconciliation{
-		grace: grace, isRunning: map[string]bool{},
+		grace: grace, isRunning: map[string]bool{}, isClaimedBy: map[string]bool{},
 		instances: make(map[model.Key][]audit.Claimant, len(listed)), claimants: map[claims.Key][]claimant{},
 	}
 	for _, m := range members {
@@ -49,8 +52,11 @@ func newReconciliation(listed []audit.Claimant, members []fleet.Listed, grace ti
 			r.instances[parent] = append(r.instances[parent], l)
 		}
 		for _, c := range claims.Enforced(l.Claims) {
-			use := claims.Use{Holder: c.Holder, Member: claims.Catalog, Node: key.Node, Namespace: key.Namespace, ID: key.ID, Service: c.Service}
-			r.claimants[claims.KeyOf(c)] = append(r.claimants[claims.KeyOf(c)], claimant{use, audit.IsMarked(*l.Instance)})
+			use := claims.Use{Holder: c.Holder, Member: claims.Catalog, Service: c.Service, Presumed: c.Presumed}
+			use.Node, use.Namespace, use.ID = key.Node, key.Namespace, key.ID
+			owner, _ := s.Owner()
+			r.claimants[claims.KeyOf(c)] = append(r.claimants[claims.KeyOf(c)], claimant{use, owner})
+			r.isClaimedBy[c.Hook] = true
 		}
 	}
 	return r
@@ -92,9 +98,15 @@ func (r *reconciliation) usesOf(e claims.Entry) []claims.Use {
 	wanted := map[string]claims.Use{}
 	isCovered := r.coverOf(ofMembers)
 	for _, c := range r.claimants[e.Key] {
-		if _, isNamed := wanted[c.Holder]; !isCovered(c) && (!isNamed || c.Use == own[c.Holder]) {
-			wanted[c.Holder] = c.Use
+		if isCovered(c) {
+			continue
 		}
+		named, isSecond := wanted[c.Holder]
+		if !isSecond || c.Instance() == own[c.Holder].Instance() {
+			named = c.Use
+		}
+		named.Several = isSecond
+		wanted[c.Holder] = named
 	}
 	for holder, use := range own {
 		listed := r.instances[use.Instance()]
@@ -122,6 +134,8 @@ func (r *reconciliation) bearsOut(k claims.Key, use claims.Use) bool {
 	switch {
 	case slices.ContainsFunc(listed, func(l audit.Claimant) bool { return l.HasFailed || slices.ContainsFunc(l.Claims, isForKey) }):
 		return true
+	case r.isRunning[use.Member] && len(listed) > 0 && (!use.Guarded || !r.isClaimedBy[k.Hook]):
+		return true // the member would not object, or the hook is one of its own
 	case r.isRunning[use.Member]:
 		return time.Since(use.Confirmed) < r.grace
 	}
@@ -155,7 +169,10 @@ func (r *reconciliation) coverOf(uses []claims.Use) func(claimant) bool {
 		}
 	}
 	return func(c claimant) bool {
-		return covered[place{c.Node, c.Holder}] || covered[place{node: c.Node}] || c.isMarked && covered[place{holder: c.Holder}]
+		if c.owner != "" && (r.isRunning[fleet.Name(c.Node, c.owner)] || covered[place{holder: c.Holder}]) {
+			return true // even without a use, since the catalog may not show yet that its member has withdrawn it
+		}
+		return covered[place{c.Node, c.Holder}] || covered[place{node: c.Node}]
 	}
 }
 

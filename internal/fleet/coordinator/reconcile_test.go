@@ -34,7 +34,7 @@ func newLedger(t *testing.T, opts testenv.AgentOptions) ledger {
 }
 
 func use(node, id, service string) claims.Use {
-	return claims.Use{Holder: service, Member: fleet.Name(node, "default"), ID: id, Service: service}
+	return claims.Use{Holder: service, Member: fleet.Name(node, "default"), ID: id, Service: service, Guarded: true}
 }
 
 func (l ledger) enter(key string, uses ...claims.Use) {
@@ -92,9 +92,12 @@ func TestOnlyTheClaimsOfWhatHasGoneAreFreed(t *testing.T) {
 	insisted.Confirmed = claims.Deadline(-time.Hour)
 	l.enter("a", use("dead", "gone", "web"), use("Dead 1/2", "listed", "web"), use("alive", "restored", "web"))
 	l.enter("b", use("dead", "/external/db", "db"), use("dead", "/external/gone", "db"), use("dead", "/n?dc=dc2/db", "db"))
+	unguarded := use("alive", "untagged", "earlier release")
+	unguarded.Guarded = false
 	l.enter("c", use("alive", "untagged", "web"), insisted)
+	l.enter("d", unguarded)
 	stand(t, testenv.NewProxy(t, l.agent), "a", "")
-	l.wantLeft("/external/db", "/n?dc=dc2/db", "by-its-check", "listed")
+	l.wantLeft("/external/db", "/n?dc=dc2/db", "by-its-check", "listed", "untagged")
 }
 
 func TestWhatNoMemberHasIsEntered(t *testing.T) {
@@ -104,6 +107,9 @@ func TestWhatNoMemberHasIsEntered(t *testing.T) {
 		register(t, l.agent, "alive", tagged("member's "+id, "web", "a"))
 		register(t, l.agent, "bare", tagged(id, "web", "a"))
 	}
+	withdrawn := tagged("withdrawn", "blog", "b")
+	withdrawn.Meta = marks.Marks{Owner: "default", Source: "files"}.Meta()
+	register(t, l.agent, "alive", withdrawn)
 	byCaller := use("alive", "member's web-1", "web")
 	byCaller.Holder = "a team that only its member knows"
 	l.enter("a", byCaller)

@@ -52,22 +52,20 @@ func (s Storage) Read(ctx context.Context, keys []claims.Key) (entries []claims.
 	return entries, err
 }
 
-// Write implements [claims.Storage]. Large entries take several transactions, of which the first may stand alone.
-func (s Storage) Write(ctx context.Context, entries []claims.Entry) error {
+// Write implements [claims.Storage]. Large entries take several transactions, which may fail one by one.
+func (s Storage) Write(ctx context.Context, entries []claims.Entry) (err error) {
 	var ops []consulapi.Op
 	size := 0
 	for _, e := range entries {
 		op := consulapi.Replace(cmp.Or(e.Name, s.nameOf(e.Key)), consulapi.Entry{ModifyIndex: e.Revision}, e.Encode())
 		op.Flags = e.Revision // Consul gives a key a new index only for a change
 		if len(ops) > 0 && size+len(op.Value) > maxTransactionBytes {
-			if err := s.transact(ctx, ops); err != nil {
-				return err
-			}
+			err = cmp.Or(err, s.transact(ctx, ops))
 			ops, size = nil, 0
 		}
 		ops, size = append(ops, op), size+len(op.Value)
 	}
-	return s.transact(ctx, ops)
+	return cmp.Or(err, s.transact(ctx, ops))
 }
 
 func (s Storage) transact(ctx context.Context, ops []consulapi.Op) error {

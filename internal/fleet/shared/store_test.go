@@ -52,7 +52,8 @@ func startCounting(t *testing.T, f fleet.Fleet, name, dir string, grace time.Dur
 	var table claims.Table
 	m := &member{t: t, Writer: claims.Join(&table, nil), resume: claims.Configure(&table, "", grace)}
 	m.Store = claims.NewStore(&table, claims.StoreOptions{
-		Shared: shared.Storage{Fleet: f}, Folder: claims.Folder(dir), Member: func(context.Context) (string, error) { return name, nil },
+		Shared: shared.Storage{Fleet: f}, Folder: claims.Folder(dir), Grace: grace,
+		Member: func(context.Context) (string, error) { return name, nil },
 	})
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
@@ -302,6 +303,51 @@ func TestAKeyIsStoredOnceForAMembersInstances(t *testing.T) {
 	}
 }
 
+func TestAUseForSeveralInstancesIsNotOnesOwn(t *testing.T) {
+	f, _ := newFleet(t)
+	a, b := start(t, f, "a", t.TempDir()), start(t, f, "b", t.TempDir())
+	instances := []model.Key{{Node: "external", ID: "db1"}, {Node: "external", ID: "db2"}}
+	for _, instance := range instances {
+		a.Hold(instance, claim("db", "shop"))
+	}
+	testenv.Eventually(t, "both are stored", func() bool {
+		entries, err := list(t, f)
+		return err == nil && len(entries) == 1 && entries[0].Uses[0].Several
+	})
+	for _, instance := range instances {
+		wantLost(t, b.Begin(instance, claim("blog", "shop")).Confirm(t.Context()))
+		b = start(t, f, "b", t.TempDir())
+	}
+}
+
+func TestAGraceOutlastsARestartWithoutServers(t *testing.T) {
+	f, agent := newFleet(t)
+	dir := t.TempDir()
+	a := startCounting(t, f, "a", dir, time.Hour)
+	a.resume()
+	testenv.Must(t, a.register("web", claim("web", "shop")))
+	a.Leave(id("web"))
+	a.stop()
+	agent.Stop()
+	a = startCounting(t, f, "a", dir, time.Hour)
+	a.resume()
+	testenv.Eventually(t, "it returns", func() bool { return a.register("web-2", claim("web", "shop")) == nil })
+}
+
+func TestADamagedKeyKeepsNoOtherFromBeingMended(t *testing.T) {
+	f, agent := newFleet(t)
+	a := start(t, f, "a", t.TempDir())
+	testenv.Must(t, a.register("web", claim("web", "damaged", "lost")))
+	entries, err := list(t, f)
+	testenv.Must(t, err)
+	_, err = agent.KV().Put(&api.KVPair{Key: entries[0].Name, Value: []byte("damaged")}, nil)
+	testenv.Must(t, err)
+	testenv.Eventually(t, "it has met the damage", func() bool { return a.Err() != nil })
+	_, err = agent.KV().Delete(entries[1].Name, nil)
+	testenv.Must(t, err)
+	awaitUses(t, f, "lost web a")
+}
+
 func TestAMemberInsistsOnWhatItHas(t *testing.T) {
 	f, _ := newFleet(t)
 	a := start(t, f, "a", t.TempDir())
@@ -359,7 +405,7 @@ func TestAKeyIsNotSettledWhileItIsBeingFreed(t *testing.T) {
 }
 
 func TestKeysWithManyUsesAreEntered(t *testing.T) {
-	f, _ := newFleet(t)
+	f, agent := newFleet(t)
 	var uses []claims.Use
 	for i := range 2000 {
 		uses = append(uses, claims.Use{Holder: "web", Member: fmt.Sprintf("node-%04d/default", i), ID: "web", Service: "web"})
@@ -368,6 +414,19 @@ func TestKeysWithManyUsesAreEntered(t *testing.T) {
 	for _, c := range wanted {
 		put(t, f, claims.Entry{Key: claims.KeyOf(c)}, uses...)
 	}
+	for len(uses) < 6000 {
+		uses = append(uses, uses[0])
+	}
+	full := claims.Entry{Key: claims.Key{Hook: "hosts", Key: "full"}, Uses: uses}
+	_, err := agent.KV().Put(&api.KVPair{Key: f.Key(fleet.ClaimsPrefix + full.Digest()), Value: full.Encode()}, nil)
+	testenv.Must(t, err)
+	b := start(t, f, "b", t.TempDir())
+	testenv.Must(t, b.register("web", claim("web", "full")))
+	b.stop()
+	_, err = agent.KV().Delete(f.Key(fleet.ClaimsPrefix+full.Digest()), nil)
+	testenv.Must(t, err)
+
+	uses = uses[:2000]
 	a := start(t, f, "a", t.TempDir())
 	a.Hold(id("web"), wanted)
 	testenv.Eventually(t, "all have its use", func() bool {
