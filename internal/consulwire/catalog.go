@@ -175,11 +175,7 @@ func serviceStep(holder Object, place Place) (*Step, error) {
 // AddCheck adds a check of a service to the write.
 func (w *CatalogWrite) AddCheck(place Place, service model.Service, c model.Check) {
 	added := CatalogCheck{wire: Object{"Node": place.Node, "CheckID": c.ID, "Name": c.ID, "ServiceID": service.ID, "ServiceName": service.Name}}
-	for name, value := range map[string]string{"Namespace": place.Namespace, "Partition": place.Partition} {
-		if value != "" {
-			added.wire[name] = value
-		}
-	}
+	withStated(added.wire, map[string]string{"Namespace": place.Namespace, "Partition": place.Partition})
 	added.Edit(model.Check{}, c)
 	w.added = append(w.added, added.wire)
 }

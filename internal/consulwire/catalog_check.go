@@ -72,7 +72,7 @@ func checkStep(tree any, place Place) (*Step, error) {
 	check, err := w.decode()
 	check.wire = o
 	place = place.within(w.Node, w.Partition, w.Namespace)
-	if place.Namespace != "" && check.wire != nil { // so that Consul infers no other
+	if place.Namespace != "" { // so that Consul infers no other
 		check.wire["Namespace"] = place.Namespace
 	}
 	return &Step{Action: SetCheck, Place: place, ID: check.ID, Check: check}, cmp.Or(err, refusePeer(w.PeerName))

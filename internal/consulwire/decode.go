@@ -123,7 +123,7 @@ func (d *decoder) descend(step string, n *Node, v reflect.Value, path string) {
 func (d *decoder) intoStruct(n *Node, v reflect.Value, path string) {
 	fields := fieldsOf(v.Type())
 	seen := map[string]int{}
-	for _, m := range d.inConsulOrder(n.Members) {
+	for _, m := range d.inConsulOrder(n) {
 		key := Fold(m.Name)
 		name := cmp.Or(aliases[v.Type()][key], key)
 		field, value := fields[name], m.Value
@@ -200,20 +200,13 @@ func (d *decoder) unknownKey(m Member, typ reflect.Type, path string) {
 // inConsulOrder orders "check" and "checks" as Consul does wherever they stand in
 // the text, since default check IDs are numbered. The API takes "check" first,
 // and a file takes it last.
-func (d *decoder) inConsulOrder(members []Member) []Member {
+func (d *decoder) inConsulOrder(n *Node) []Member {
 	last := "check"
 	if d.dialect != Definition {
 		last = "checks"
 	}
-	var first, rest []Member
-	for _, m := range members {
-		if Fold(m.Name) == last {
-			rest = append(rest, m)
-		} else {
-			first = append(first, m)
-		}
-	}
-	return append(first, rest...)
+	end, start := n.Partition(func(key string) bool { return key == last })
+	return append(start.Members, end.Members...)
 }
 
 // accumulates reports whether a repeated key adds to a field rather than replacing it.

@@ -25,12 +25,19 @@ func CatalogBody(s model.Service, extras ...Extra) Object {
 func CheckBody(service model.Ref, c model.Check, extras ...Extra) Object {
 	body := ServiceBody(model.Service{Checks: []model.Check{c}}, extras...)["Checks"].([]any)[0].(Object)
 	rename(body, "CheckID", "ID")
-	for name, value := range map[string]string{"ServiceID": service.ID, "Namespace": service.Namespace, "Partition": service.Partition} {
+	return withStated(body, map[string]string{
+		"ServiceID": service.ID, "Namespace": service.Namespace, "Partition": service.Partition,
+	})
+}
+
+// withStated adds to an object those of some members that are not empty.
+func withStated(o Object, members map[string]string) Object {
+	for name, value := range members {
 		if value != "" {
-			body[name] = value
+			o[name] = value
 		}
 	}
-	return body
+	return o
 }
 
 // toWire gives a value of the model the names of Consul's API, which are those of

@@ -14,12 +14,7 @@ func CatalogCheckBody(node string, s model.Service, c model.CheckState) Object {
 		"Node": node, "CheckID": c.ID, "Name": c.Name, "Status": c.Status, "Notes": c.Notes, "Output": c.Output, "Type": c.Type,
 		"ServiceID": s.ID, "ServiceName": s.Name,
 	}
-	for name, value := range map[string]string{"Namespace": s.Namespace, "Partition": s.Partition} {
-		if value != "" {
-			body[name] = value
-		}
-	}
-	return body
+	return withStated(body, map[string]string{"Namespace": s.Namespace, "Partition": s.Partition})
 }
 
 // DefinitionBody returns what the catalog keeps of how a check is run.

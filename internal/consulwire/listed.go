@@ -98,10 +98,8 @@ func ListService(s model.Service) Object {
 
 // ListCheck returns a check of s as an agent lists it.
 func ListCheck(node string, s model.Service, c model.CheckState) Object {
-	o := Object{
-		"Node": node, "CheckID": c.ID, "Name": c.Name, "Status": c.Status, "Notes": c.Notes, "Output": c.Output, "Type": c.Type,
-		"ServiceID": c.ServiceID, "ServiceName": s.Name, "ServiceTags": append([]string{}, s.Tags...),
-	}
+	o := CatalogCheckBody(node, model.Service{ID: c.ServiceID, Name: s.Name}, c)
+	o["ServiceTags"] = append([]string{}, s.Tags...)
 	if s.Namespace != "" {
 		o["Namespace"], o["Partition"] = s.Namespace, cmp.Or(s.Partition, model.DefaultScope)
 	}

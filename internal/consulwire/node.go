@@ -78,6 +78,19 @@ func (n *Node) Each() []*Node {
 	return []*Node{n}
 }
 
+// Partition returns two objects with the members of n: those whose folded keys match, and the rest.
+func (n *Node) Partition(matches func(key string) bool) (in, out *Node) {
+	in, out = &Node{Kind: KindObject, Line: n.Line}, &Node{Kind: n.Kind, Line: n.Line}
+	for _, m := range n.Members {
+		if matches(Fold(m.Name)) {
+			in.Members = append(in.Members, m)
+		} else {
+			out.Members = append(out.Members, m)
+		}
+	}
+	return in, out
+}
+
 // IsEmpty reports whether n is null or the empty string.
 func (n *Node) IsEmpty() bool { return n.Kind == KindNull || n.Kind == KindString && n.Text == "" }
 

@@ -21,14 +21,6 @@ func MaxOperations(consulVersion string) int {
 	return 128
 }
 
-// present is a JSON value of which only matters that it is not null.
-type present bool
-
-func (p *present) UnmarshalJSON(value []byte) error {
-	*p = string(value) != "null"
-	return nil
-}
-
 // SurveyTransaction counts operations without decoding them, up to any fault in the body.
 // harmless is set if the body is sound, and all are on KV or sessions.
 func SurveyTransaction(body []byte) (operations int, harmless bool) {
@@ -37,13 +29,13 @@ func SurveyTransaction(body []byte) (operations int, harmless bool) {
 		return 0, false
 	}
 	harmless = true
-	for members := map[string]present{}; decoder.More(); operations++ {
+	for members := map[string]json.RawMessage{}; decoder.More(); operations++ {
 		clear(members)
 		if err := decoder.Decode(&members); err != nil {
 			return operations, false
 		}
-		for kind, isSet := range members {
-			harmless = harmless && (!bool(isSet) || Fold(kind) == "kv" || Fold(kind) == "session")
+		for kind, value := range members {
+			harmless = harmless && (string(value) == "null" || Fold(kind) == "kv" || Fold(kind) == "session")
 		}
 	}
 	_, err := decoder.Token()

@@ -168,20 +168,20 @@ func (r *reader) topLevel(m consulwire.Member) {
 
 func isNearTopLevel(folded string) bool { return suggest.Closest(folded, topLevelKeys) != "" }
 
-func (r *reader) reportAll(result consulwire.Result) {
+// accept reports the problems of a value that was read, and says whether it is whole.
+func (r *reader) accept(result consulwire.Result) bool {
 	for _, err := range result.Errors {
 		r.report(err, false)
 	}
 	for _, warning := range result.Warnings {
 		r.report(warning, true)
 	}
+	return len(result.Errors) == 0
 }
 
 func (r *reader) service(n *consulwire.Node, dialect consulwire.Dialect) {
 	var s model.Service
-	result := consulwire.Read(n, dialect, "service", &s)
-	r.reportAll(result)
-	if len(result.Errors) > 0 {
+	if !r.accept(consulwire.Read(n, dialect, "service", &s)) {
 		return
 	}
 	if s.Name == "" {
@@ -204,9 +204,7 @@ func (r *reader) check(n *consulwire.Node, dialect consulwire.Dialect) {
 		return
 	}
 	c := Check{Origin: r.origin, Line: n.Line}
-	result := consulwire.Read(n, dialect, "check", &c.TopLevelCheck)
-	r.reportAll(result)
-	if len(result.Errors) > 0 {
+	if !r.accept(consulwire.Read(n, dialect, "check", &c.TopLevelCheck)) {
 		return
 	}
 	c.ID = cmp.Or(c.ID, c.Name)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/support/suggest"
@@ -49,11 +48,9 @@ func (x External) Parse(origin string, content []byte, limits Limits) File {
 // externalDocument puts all that a document declares on its node.
 func (r *reader) externalDocument(n *consulwire.Node) {
 	isBare := hasKey(n, "name") && !hasKey(n, "service", "services") // a body of the agent's API, whose address is the service's
-	own, rest := partition(n, func(key string) bool { return key == "node" || !isBare && slices.Contains(headKeys, key) })
+	own, rest := n.Partition(func(key string) bool { return key == "node" || !isBare && slices.Contains(headKeys, key) })
 	var h head
-	result := consulwire.Read(own, consulwire.Definition, "file", &h)
-	r.reportAll(result)
-	if len(result.Errors) > 0 {
+	if !r.accept(consulwire.Read(own, consulwire.Definition, "file", &h)) {
 		return
 	}
 
@@ -113,7 +110,7 @@ func (r *reader) describeNode(name string, h head, line int, isAlone bool) {
 	r.Nodes = append(r.Nodes, Node{Node: node, Origin: r.origin, Line: line, isAlone: isAlone})
 }
 
-func (r *reader) warnOfReaping(line int, checks ...core.Check) {
+func (r *reader) warnOfReaping(line int, checks ...model.Check) {
 	for _, c := range checks {
 		if c.DeregisterCriticalServiceAfter != "" && !r.external.ESM {
 			r.report(consulwire.ProblemAt(line, "check %q: deregister_critical_service_after has no effect; a service without an agent stays while it is declared", c.ID), true)
@@ -136,7 +133,8 @@ func (r *reader) besideHead(n *consulwire.Node) {
 		case slices.Contains(unwrittenKeys, key):
 			r.report(consulwire.ProblemAt(m.Line, "%s is not written; the node keeps what it has", m.Name), true)
 		default:
-			r.unknownInExternal(m)
+			hint := suggest.Hint(m.Name, slices.Concat([]string{"node", "address", "node_meta"}, topLevelKeys))
+			r.report(consulwire.ProblemAt(m.Line, "unknown top-level key %.100q%s", m.Name, hint), false)
 		}
 	}
 	var only string
@@ -148,18 +146,13 @@ func (r *reader) besideHead(n *consulwire.Node) {
 	}
 }
 
-func (r *reader) unknownInExternal(m consulwire.Member) {
-	known := slices.Concat([]string{"node", "address", "node_meta"}, topLevelKeys)
-	r.report(consulwire.ProblemAt(m.Line, "unknown top-level key %.100q%s", m.Name, suggest.Hint(m.Name, known)), false)
-}
-
 // externalService also takes a service as the catalog spells it, with its name as "Service".
 func (r *reader) externalService(n *consulwire.Node) {
 	if !hasKey(n, "service") {
 		r.service(n, consulwire.Definition)
 		return
 	}
-	_, s := partition(n, func(key string) bool { return slices.Contains(listedKeys, key) })
+	_, s := n.Partition(func(key string) bool { return slices.Contains(listedKeys, key) })
 	for i, m := range s.Members {
 		if consulwire.Fold(m.Name) == "service" {
 			s.Members[i].Name = "Name"
@@ -175,10 +168,10 @@ func (r *reader) externalCheck(n *consulwire.Node, only string) {
 		return
 	}
 	dialect := consulwire.Definition
-	definitions, c := partition(n, func(key string) bool { return key == "definition" })
+	definitions, c := n.Partition(func(key string) bool { return key == "definition" })
 	if len(definitions.Members) > 0 {
 		dialect = consulwire.SavedBody
-		_, c = partition(c, func(key string) bool { return slices.Contains(listedKeys, key) })
+		_, c = c.Partition(func(key string) bool { return slices.Contains(listedKeys, key) })
 	}
 	for _, definition := range definitions.Members {
 		c.Members = append(c.Members, definition.Value.Members...)
@@ -190,7 +183,7 @@ func (r *reader) externalCheck(n *consulwire.Node, only string) {
 		return
 	default:
 		r.report(consulwire.ProblemAt(n.Line, "a check without service_id would belong to the node; it is taken as one of service %q", only), true)
-		_, c = partition(c, func(key string) bool { return key == "serviceid" })
+		_, c = c.Partition(func(key string) bool { return key == "serviceid" })
 		c.Members = append(c.Members, consulwire.Member{Name: "service_id", Line: n.Line, Value: &consulwire.Node{Kind: consulwire.KindString, Line: n.Line, Text: only}})
 	}
 	before := len(r.Checks)
@@ -202,19 +195,6 @@ func (r *reader) externalCheck(n *consulwire.Node, only string) {
 		s.Checks, r.Checks = append(s.Checks, r.Checks[before].Check), r.Checks[:before]
 		*s = s.WithDefaults()
 	}
-}
-
-// partition returns two objects with the members of n: those whose folded keys match, and the rest.
-func partition(n *consulwire.Node, matches func(key string) bool) (in, out *consulwire.Node) {
-	in, out = &consulwire.Node{Kind: consulwire.KindObject, Line: n.Line}, &consulwire.Node{Kind: n.Kind, Line: n.Line}
-	for _, m := range n.Members {
-		if matches(consulwire.Fold(m.Name)) {
-			in.Members = append(in.Members, m)
-		} else {
-			out.Members = append(out.Members, m)
-		}
-	}
-	return in, out
 }
 
 func firstLine(n *consulwire.Node) int {

@@ -45,7 +45,11 @@ func (s *Source) update(id string, d description) {
 
 func (s *Source) forget(id string) {
 	delete(s.containers, id)
-	s.forgetCommands(id)
+	for key := range s.execs.Range {
+		if key.(execKey).container == id {
+			s.execs.Delete(key)
+		}
+	}
 }
 
 // hasEnded reports whether a container in this state has no services.

@@ -69,14 +69,6 @@ func (r running) exec(ctx context.Context, args []string) ([]byte, int, error) {
 	return output, status, err
 }
 
-func (s *Source) forgetCommands(container string) {
-	for key := range s.execs.Range {
-		if key.(execKey).container == container {
-			s.execs.Delete(key)
-		}
-	}
-}
-
 func (r running) await(ctx context.Context, execID string) ([]byte, int, error) {
 	attached, err := r.source.engine.Load().ExecAttach(ctx, execID, client.ExecAttachOptions{})
 	if err != nil {
