@@ -46,7 +46,7 @@ func (c *call) read(read func(context.Context) error) error {
 	var refused error
 	err := c.agent.Read(c.ctx, c.lane, func(ctx context.Context) error {
 		err := read(ctx)
-		if answerIn(err) == nil {
+		if consulapi.Status(err) == 0 {
 			return err
 		}
 		refused = err

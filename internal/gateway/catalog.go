@@ -19,18 +19,11 @@ import (
 const maxTransactionBytes = 16 << 20
 
 func (c *call) registerInCatalog() error {
-	body, err := c.body(c.Limits.Bytes)
+	body, err := c.body()
 	if err != nil {
 		return err
 	}
-	if err := c.enter("", ""); err != nil {
-		return err
-	}
-	w, err := consulwire.DecodeCatalogRegistration(body, c.defaultPlace())
-	if err != nil {
-		return badRequest(err)
-	}
-	return c.writeCatalog(w)
+	return c.writeCatalog(body, consulwire.DecodeCatalogRegistration)
 }
 
 func (c *call) transaction() error {
@@ -50,14 +43,7 @@ func (c *call) transaction() error {
 	if err != nil {
 		return badRequest(err)
 	}
-	if err := c.enter("", ""); err != nil {
-		return err
-	}
-	w, err := consulwire.DecodeTransaction(body, c.defaultPlace())
-	if err != nil {
-		return badRequest(err)
-	}
-	return c.writeCatalog(w)
+	return c.writeCatalog(body, consulwire.DecodeTransaction)
 }
 
 // deregisterFromCatalog forwards any body as it is. It reads it only to forget what Consul deletes.
@@ -98,7 +84,16 @@ func (c *call) settleDatacenter(steps ...*consulwire.Step) {
 }
 
 // writeCatalog forwards or refuses a write as a whole.
-func (c *call) writeCatalog(w *consulwire.CatalogWrite) error {
+func (c *call) writeCatalog(
+	body *consulwire.Node, decode func(*consulwire.Node, consulwire.Place) (*consulwire.CatalogWrite, error),
+) error {
+	if err := c.enter("", ""); err != nil {
+		return err
+	}
+	w, err := decode(body, c.defaultPlace())
+	if err != nil {
+		return badRequest(err)
+	}
 	for _, step := range w.Steps {
 		if err := refuseReservedNotes(step.Check.Check); err != nil {
 			return badRequest(err)
@@ -118,21 +113,20 @@ func (c *call) writeCatalog(w *consulwire.CatalogWrite) error {
 	}
 	epoch := c.epoch.Load()
 	admitted, err := c.admitToCatalog(w, parts)
-	if err != nil {
-		c.noteCatalogWrite(admitted, model.NotWritten, err)
-		return err
+	var data []byte
+	if err == nil {
+		data, err = w.Encode()
 	}
-	return c.forwardToCatalog(w, admitted, epoch)
-}
-
-// forwardToCatalog records the outcome before the client learns it. The write was judged in an epoch of the hooks.
-func (c *call) forwardToCatalog(w *consulwire.CatalogWrite, admitted []*catalogDecision, epoch int64) error {
-	data, err := w.Encode()
 	if err != nil {
 		c.noteCatalogWrite(admitted, model.NotWritten, err)
 		return err
 	}
 	proxy.SetBody(c.r, data)
+	return c.forwardToCatalog(w, admitted, epoch)
+}
+
+// forwardToCatalog records the outcome before the client learns it. The write was judged in an epoch of the hooks.
+func (c *call) forwardToCatalog(w *consulwire.CatalogWrite, admitted []*catalogDecision, epoch int64) error {
 	if len(admitted) == 0 && !slices.ContainsFunc(w.Steps, (*consulwire.Step).Deletes) {
 		return c.pass(nil)
 	}
@@ -142,7 +136,7 @@ func (c *call) forwardToCatalog(w *consulwire.CatalogWrite, admitted []*catalogD
 			c.reviewAll()
 		}
 	}
-	err = c.pass(func(resp *http.Response) error {
+	err := c.pass(func(resp *http.Response) error {
 		answer, err := takeBody(resp)
 		if err != nil {
 			return err
@@ -193,22 +187,19 @@ func (c *call) noteCatalogWrite(admitted []*catalogDecision, outcome model.Outco
 
 // noteDeleted forgets the services that the steps of a successful write have deleted. The sweep sees to checks.
 func (g *Gateway) noteDeleted(steps ...*consulwire.Step) {
-	known := map[model.ScopedID]bool{}
 	for _, step := range steps {
-		switch target := ledger.CatalogID(step.Place, step.ID); step.Action {
+		target := ledger.CatalogID(step.Place, step.ID)
+		var deleted []model.ScopedID
+		switch step.Action {
 		case consulwire.DeleteService:
-			known[target] = g.records.Get(target) != nil || g.refusals.Contains(target)
+			deleted = append(deleted, target)
 		case consulwire.DeleteNode:
-			for _, id := range append(g.records.IDs(), g.refusals.Keys()...) {
-				if id.Node == target.Node {
-					known[id] = true
-				}
-			}
+			deleted = append(g.records.IDs(), g.refusals.Keys()...)
 		}
-	}
-	for id, isKnown := range known {
-		if isKnown {
-			g.mustEdit(id, func() { g.forget(id) })
+		for _, id := range deleted {
+			if id.Node == target.Node && (g.records.Get(id) != nil || g.refusals.Contains(id)) {
+				g.mustEdit(id, func() { g.forget(id) })
+			}
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/gateway/catalog"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
+	"github.com/policy-registrar/registrar/internal/support/backoff"
 	"github.com/policy-registrar/registrar/internal/support/logs"
 )
 
@@ -32,10 +33,7 @@ func (g *Gateway) sweepCatalogUntil(ctx context.Context) {
 		} else if logs.Worthwhile(failures) {
 			g.Log.Warn("some catalog writes cannot be compared with the catalog, and stay recorded", "error", err)
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(g.Sweep):
-		}
+		backoff.Sleep(ctx, g.Sweep)
 	}
 }
 
@@ -93,7 +91,10 @@ func (g *Gateway) compareWithCatalog(ctx context.Context, records []*ledger.Reco
 			judge := func(s model.Service) (model.Decision, error) { return g.admit(ctx, g.request(s, r.Caller, at)), nil }
 			event.Submitted, _, _ = catalog.JudgeOnce(*stored, *stored, r, judge) // it fails only if judge does
 		}
-		g.ifCatalogIsIdle(ctx, r, func() {
+		g.ifCurrent(ctx, r, func() {
+			if len(g.locks.registrations(r.ScopedID())) > 0 { // a write that will replace it is under way
+				return
+			}
 			g.apply(r.ScopedID(), event)
 			if g.records.Get(r.ScopedID()) != r {
 				g.wakeSweep() // which reviews it
@@ -101,15 +102,6 @@ func (g *Gateway) compareWithCatalog(ctx context.Context, records []*ledger.Reco
 		})
 	}
 	return err
-}
-
-// ifCatalogIsIdle is ifCurrent, and also leaves a record alone while a write that will replace it is under way.
-func (g *Gateway) ifCatalogIsIdle(ctx context.Context, r *ledger.Record, change func()) {
-	g.ifCurrent(ctx, r, func() {
-		if len(g.locks.registrations(r.ScopedID())) == 0 {
-			change()
-		}
-	})
 }
 
 func readPlace(

@@ -51,17 +51,10 @@ func (c *call) guardIDs(s model.Service, current *model.Service) error {
 	if err != nil {
 		return err
 	}
-	var taken []model.Service
-	if current != nil {
-		taken = append(taken, *current)
-	}
-	ids := []string{s.ID}
-	if sidecar := s.Sidecar(); sidecar != nil {
-		ids = append(ids, sidecar.ID)
-	}
-	for _, id := range ids {
-		// The engine's view may be a resync old, so the agent's own answer comes first.
-		if existing := known.ofService(id); existing.ID != s.ID {
+	// The engine's view may be a resync old, so the agent's own answer counts for the exact ID.
+	taken := []model.Service{*cmp.Or(current, &model.Service{})}
+	for _, in := range s.Instances() {
+		if existing := known.ofService(in.Service.ID); existing.ID != s.ID {
 			taken = append(taken, existing)
 		}
 	}

@@ -26,8 +26,8 @@ func (c *call) rawBody(limit int) ([]byte, error) {
 	return data, nil
 }
 
-func (c *call) body(limit int) (*consulwire.Node, error) {
-	data, err := c.rawBody(limit)
+func (c *call) body() (*consulwire.Node, error) {
+	data, err := c.rawBody(c.Limits.Bytes)
 	if err != nil {
 		return nil, err
 	}

@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
@@ -16,7 +15,7 @@ import (
 )
 
 func (c *call) registerService() error {
-	body, err := c.body(c.Limits.Bytes)
+	body, err := c.body()
 	if err != nil {
 		return err
 	}
@@ -34,7 +33,7 @@ func (c *call) registerService() error {
 	service = service.WithScope(c.namespace, c.partition)
 	c.replacesChecks = consulwire.ReplacesChecks(c.r.URL.Query())
 	return c.register(service.ID, service.Name, func() (*submission, error) {
-		s := c.newSubmission(extras, service.Checks)
+		s := newSubmission(extras, service.Checks)
 		s.Service = service
 		return s, c.lookUp(s, service.ID)
 	})
@@ -48,7 +47,7 @@ func asSubmission(s model.Service) model.Service {
 	return s.WithDefaults()
 }
 
-func refuseReservedNotes(sent ...core.Check) error {
+func refuseReservedNotes(sent ...model.Check) error {
 	if slices.ContainsFunc(sent, func(c model.Check) bool { return c.Notes == ledger.UnknownDefinition }) {
 		return fmt.Errorf("the notes %q are reserved", ledger.UnknownDefinition)
 	}
@@ -56,7 +55,7 @@ func refuseReservedNotes(sent ...core.Check) error {
 }
 
 func (c *call) registerCheck() error {
-	body, err := c.body(c.Limits.Bytes)
+	body, err := c.body()
 	if err != nil {
 		return err
 	}
@@ -82,7 +81,7 @@ func (c *call) registerCheck() error {
 // withCheck returns the submission that adds a check to a service. A sidecar is judged with its parent.
 func (c *call) withCheck(id string, check model.Check, extras []consulwire.Extra) (*submission, error) {
 	if v, known := c.records.Find(c.scoped(id)); known && v.Record.Submitted.ID != id {
-		s := c.newSubmission(extras, nil)
+		s := newSubmission(extras, nil)
 		if err := c.lookUpParent(s, v.Record); err != nil {
 			return nil, err
 		}
@@ -92,7 +91,7 @@ func (c *call) withCheck(id string, check model.Check, extras []consulwire.Extra
 		}
 	}
 
-	s := c.newSubmission(extras, []model.Check{check})
+	s := newSubmission(extras, []model.Check{check})
 	if err := c.lookUp(s, id); err != nil {
 		return nil, err
 	}

@@ -22,8 +22,6 @@ type submission struct {
 	// checkOnly is set for check/register, and sidecarCheck as well if that is for the sidecar.
 	checkOnly    bool
 	sidecarCheck *model.Check
-	// replace is set for replace-existing-checks.
-	replace bool
 
 	// current is what the agent has now, or nil, and checks are its checks. previous is the record that agrees with that.
 	current  *model.Service
@@ -38,8 +36,8 @@ type submission struct {
 	isSent bool
 }
 
-func (c *call) newSubmission(extras []consulwire.Extra, sent []model.Check) *submission {
-	return &submission{Submission: ledger.Submission{Extras: slices.Clone(extras)}, sent: sent, replace: c.replacesChecks}
+func newSubmission(extras []consulwire.Extra, sent []model.Check) *submission {
+	return &submission{Submission: ledger.Submission{Extras: slices.Clone(extras)}, sent: sent}
 }
 
 // lookUp reads the service with the caller's token.
@@ -72,22 +70,22 @@ func (c *call) lookUpParent(s *submission, parent *ledger.Record) error {
 }
 
 func (c *call) observeService(reader *consul.Provider, ref model.Ref) (observed ledger.Observed, err error) {
-	err = c.read(func(ctx context.Context) error {
-		listing, err := reader.Get(ctx, ref)
-		observed = observedIn(listing)
+	err = c.read(func(ctx context.Context) (err error) {
+		observed, err = readService(ctx, reader, ref)
 		return err
 	})
 	return observed, err
 }
 
-func observedIn(listing model.Listing) ledger.Observed {
+// readService leaves out the check for maintenance, which is outside policy.
+func readService(ctx context.Context, reader *consul.Provider, ref model.Ref) (ledger.Observed, error) {
+	listing, err := reader.Get(ctx, ref)
 	if len(listing.Services) == 0 {
-		return ledger.Observed{}
+		return ledger.Observed{}, err
 	}
-	return ledger.Observed{Service: &listing.Services[0], Checks: slices.DeleteFunc(listing.Checks, func(c model.CheckState) bool { return isMaintenance(c.ID) })}
+	isMaintenance := func(c model.CheckState) bool { return strings.HasPrefix(c.ID, "_service_maintenance:") }
+	return ledger.Observed{Service: &listing.Services[0], Checks: slices.DeleteFunc(listing.Checks, isMaintenance)}, err
 }
-
-func isMaintenance(checkID string) bool { return strings.HasPrefix(checkID, "_service_maintenance:") }
 
 func (s *submission) observe(r *ledger.Record, observed ledger.Observed) {
 	s.current, s.checks, s.previous = observed.Service, observed.Checks, ledger.Next(r, observed, time.Now())
@@ -112,9 +110,6 @@ var sidecarPath = []string{"Connect", "SidecarService"}
 
 // addEarlierChecks adds the checks that outlive this call.
 func (s *submission) addEarlierChecks() {
-	if s.replace {
-		return
-	}
 	var known []model.Check
 	if r := s.previous; r != nil {
 		known = r.Admitted.Checks

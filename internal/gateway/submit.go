@@ -18,7 +18,9 @@ func (c *call) examine(s *submission) (err error) {
 	if err := c.guardIDs(s.Service, s.current); err != nil {
 		return err
 	}
-	s.addEarlierChecks()
+	if !c.replacesChecks {
+		s.addEarlierChecks()
+	}
 	if s.Caller, err = c.caller(); err != nil {
 		return err
 	}

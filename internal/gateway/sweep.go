@@ -154,7 +154,9 @@ func (g *Gateway) compareWithAgent(ctx context.Context, r *ledger.Record) {
 	if listed, ok := g.Host.Engine().ObservedIn(id); r.IsHeld() || ok && r.Describes(listed.Service) {
 		return
 	}
-	observed, err := g.observeAsRegistrar(ctx, id)
+	// The namespace is that of the ID, and not that of registrar's token.
+	ref := model.Ref{ID: id.ID, Namespace: cmp.Or(id.Namespace, model.DefaultScope)}
+	observed, err := readService(ctx, g.Host.Provider(), ref)
 	if err != nil {
 		return
 	}
@@ -164,12 +166,6 @@ func (g *Gateway) compareWithAgent(ctx context.Context, r *ledger.Record) {
 	if ledger.Next(r, observed, time.Now()) != r {
 		g.ifCurrent(ctx, r, func() { g.apply(id, observed) })
 	}
-}
-
-// observeAsRegistrar reads a service with registrar's own token, in the namespace of the ID and not in that of the token.
-func (g *Gateway) observeAsRegistrar(ctx context.Context, id model.ScopedID) (ledger.Observed, error) {
-	listing, err := g.Host.Provider().Get(ctx, model.Ref{ID: id.ID, Namespace: cmp.Or(id.Namespace, model.DefaultScope)})
-	return observedIn(listing), err
 }
 
 // reviewTries keeps a client that never stops changing its record from holding up a sweep.

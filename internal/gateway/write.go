@@ -8,7 +8,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
@@ -25,7 +24,7 @@ func (c *call) write(s *submission) error {
 	relabelled := before.Name != want.Name || !slices.Equal(before.Tags, want.Tags)
 	want.Checks = slices.DeleteFunc(slices.Clone(want.Checks), func(check model.Check) bool {
 		unchanged := s.agentHas(check.ID) && slices.ContainsFunc(before.Checks, func(old model.Check) bool { return jsontree.Equal(old, check) })
-		return ledger.IsUndefinedCheck(s.Service, check.ID) || unchanged && !relabelled && !s.replace && !ledger.HasCheck(s.sent, check.ID)
+		return ledger.IsUndefinedCheck(s.Service, check.ID) || unchanged && !relabelled && !c.replacesChecks && !ledger.HasCheck(s.sent, check.ID)
 	})
 
 	var err error
@@ -34,16 +33,10 @@ func (c *call) write(s *submission) error {
 	} else {
 		err = c.putService(s, want)
 	}
-	if err != nil || s.replace {
+	if err != nil || c.replacesChecks {
 		return err
 	}
-	obsolete, err := c.obsoleteChecks(s)
-	for _, id := range obsolete {
-		if err == nil {
-			err = c.put("agent/check/deregister/"+id, nil)
-		}
-	}
-	return err
+	return c.removeObsoleteChecks(s)
 }
 
 // apartFromChecks is what of a service a call to check/register cannot change.
@@ -80,8 +73,8 @@ func (c *call) putChecks(s *submission, want model.Service) (err error) {
 	return err
 }
 
-// obsoleteChecks are those on the agent that hooks have dropped, or no longer add.
-func (c *call) obsoleteChecks(s *submission) (ids []string, err error) {
+// removeObsoleteChecks takes from the agent those that hooks have dropped, or no longer add.
+func (c *call) removeObsoleteChecks(s *submission) (err error) {
 	checks, admitted, dropped := s.checks, s.Admitted(), s.Dropped()
 	if sidecar := admitted.Sidecar(); sidecar != nil && s.current != nil && len(dropped) > 0 {
 		var observed ledger.Observed
@@ -90,11 +83,11 @@ func (c *call) obsoleteChecks(s *submission) (ids []string, err error) {
 	}
 	for _, old := range checks {
 		ours := dropped[old.ID] != "" || s.previous != nil && ledger.HasCheck(s.previous.Admitted.Checks, old.ID) && !ledger.HasCheck(s.Service.Checks, old.ID)
-		if ours && !ledger.HasCheck(admitted.AllChecks(), old.ID) {
-			ids = append(ids, old.ID)
+		if err == nil && ours && !ledger.HasCheck(admitted.AllChecks(), old.ID) {
+			err = c.put("agent/check/deregister/"+old.ID, nil)
 		}
 	}
-	return ids, err
+	return err
 }
 
 func (c *call) putService(s *submission, want model.Service) error {
@@ -121,7 +114,7 @@ func (c *call) putCheck(service model.Ref, check model.Check, extras []consulwir
 }
 
 // noteWritten follows each write. What the agent has begun is then finished, even if the client hangs up.
-func (c *call) noteWritten(checks ...core.Check) {
+func (c *call) noteWritten(checks ...model.Check) {
 	c.ctx, c.written = context.WithoutCancel(c.ctx), append(c.written, checks...)
 }
 

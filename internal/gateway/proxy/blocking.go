@@ -49,12 +49,9 @@ func parseBlocking(req *http.Request) (q blockingQuery, ok bool) {
 }
 
 func isStream(req *http.Request) bool {
-	switch path := req.URL.Path; {
-	case strings.HasSuffix(path, "/v1/agent/monitor"), strings.HasSuffix(path, "/v1/agent/metrics/stream"), strings.HasSuffix(path, "/v1/snapshot"):
-		return true
-	default:
-		return strings.HasPrefix(path, "/debug/")
-	}
+	endsIn := func(route string) bool { return strings.HasSuffix(req.URL.Path, route) }
+	return endsIn("/v1/agent/monitor") || endsIn("/v1/agent/metrics/stream") || endsIn("/v1/snapshot") ||
+		strings.HasPrefix(req.URL.Path, "/debug/")
 }
 
 // block runs a blocking query in rounds. Whenever it cannot go on blocking, its client gets the

@@ -37,7 +37,11 @@ type Server struct {
 func Serve(listener net.Listener, handler http.Handler, log hclog.Logger) *Server {
 	s := &Server{listener: listener, served: make(chan struct{}), states: map[net.Conn]http.ConnState{}, changed: make(chan struct{}, 1)}
 	s.http = &http.Server{
-		Handler:           http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.serve(handler, w, r) }),
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			answer := &answerWriter{ResponseWriter: w, draining: &s.draining}
+			handler.ServeHTTP(answer, r)
+			answer.begin()
+		}),
 		ReadHeaderTimeout: headerTimeout, ReadTimeout: bodyTimeout, IdleTimeout: idleTimeout, ConnState: s.track, ConnContext: withPeer,
 		ErrorLog: log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
 	}
@@ -48,12 +52,6 @@ func Serve(listener net.Listener, handler http.Handler, log hclog.Logger) *Serve
 		}
 	}()
 	return s
-}
-
-func (s *Server) serve(handler http.Handler, w http.ResponseWriter, r *http.Request) {
-	answer := &answerWriter{ResponseWriter: w, draining: &s.draining}
-	handler.ServeHTTP(answer, r)
-	answer.begin()
 }
 
 func (s *Server) track(conn net.Conn, state http.ConnState) {
