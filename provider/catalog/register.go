@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -98,8 +99,5 @@ func (p *Provider) transactAlone(ctx context.Context, j *job, n *node, want *mod
 		return fmt.Errorf("%w: it is too large for a transaction", model.ErrRefused)
 	}
 	faults, err := p.send(ctx, t)
-	if err != nil {
-		return err
-	}
-	return faults[j]
+	return cmp.Or(err, faults[j])
 }

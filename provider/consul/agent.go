@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
 	"regexp"
 	"strings"
 	"time"
@@ -42,11 +41,6 @@ type agent struct {
 	connections    int
 	askAgain       time.Time
 	refusals       int
-}
-
-func unknownAgent() agent {
-	host, _ := os.Hostname()
-	return agent{node: model.Node{Name: host}}
 }
 
 func (a agent) has(since *version.Version) bool {

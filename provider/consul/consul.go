@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"os"
 	"sync"
 	"sync/atomic"
 
@@ -47,7 +48,8 @@ var (
 // New checks the options and reads the files that they name. It does not contact the agent.
 func New(opts Options) (*Provider, error) {
 	opts.Address, opts.Timeout = cmp.Or(opts.Address, consulapi.DefaultAddress), cmp.Or(opts.Timeout, defaultTimeout)
-	p := &Provider{opts: opts, agent: unknownAgent()}
+	host, _ := os.Hostname() // the node's name until the agent has told its own
+	p := &Provider{opts: opts, agent: agent{node: model.Node{Name: host}}}
 	var err error
 	if opts.Version != "" {
 		p.agent.version = parseVersion(opts.Version)

@@ -98,7 +98,7 @@ func New(opts Options) (*Catalog, error) {
 	c.mu.Lock()
 	err := c.restore(opts.Stored)
 	if err == nil && opts.Stored[recordKey("")] == nil {
-		err = c.save(c.services[""])
+		err = c.save(c.services[""].draft())
 	}
 	if err == nil {
 		_ = c.saveStale() // a full disk is no reason not to start, and the next write tries again

@@ -11,7 +11,7 @@ import (
 )
 
 // draft is what a write is to make of one service. Readers see nothing of it until it is stored.
-// Its checks are the running ones that stay, and new ones that have not been started.
+// Its checks are the running ones that stay, and new ones that have not been started. A removal has none.
 type draft struct {
 	service
 	isRemoval bool
@@ -46,7 +46,7 @@ func (c *Catalog) commit(drafts ...*draft) error {
 	}
 	drafts = c.withFormerOwners(drafts)
 	for i, d := range drafts {
-		if err := c.saveDraft(d); err != nil {
+		if err := c.save(d); err != nil {
 			for _, stored := range drafts[:i] {
 				c.stale[stored.ID] = true
 			}
@@ -86,21 +86,15 @@ func (c *Catalog) apply(d *draft) {
 		owner = c.putService(d.Service, d.nested)
 	}
 	for _, k := range slices.Clone(owner.checks) {
-		if d.isRemoval || !slices.Contains(d.checks, k) {
+		if !slices.Contains(d.checks, k) {
 			c.dropCheck(k)
 		}
 	}
 	if d.isRemoval {
 		delete(c.services, d.ID)
 		c.byName.remove(strings.ToLower(owner.Name), owner)
-	} else {
-		c.startNew(owner, d.checks)
 	}
-	c.announce(d.ID)
-}
-
-func (c *Catalog) startNew(owner *service, checks []*check) {
-	for _, k := range checks {
+	for _, k := range d.checks {
 		if k.owner != nil {
 			continue
 		}
@@ -110,4 +104,5 @@ func (c *Catalog) startNew(owner *service, checks []*check) {
 		k.owner = owner
 		c.start(k)
 	}
+	c.announce(d.ID)
 }

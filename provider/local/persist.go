@@ -31,22 +31,18 @@ type checkRecord struct {
 
 func recordKey(serviceID string) string { return "service/" + serviceID }
 
-func (c *Catalog) saveDraft(d *draft) error {
-	if c.store != nil && d.isRemoval {
-		return c.store.Delete(recordKey(d.ID))
-	}
-	return c.save(&d.service)
-}
-
-func (c *Catalog) save(s *service) error {
+func (c *Catalog) save(d *draft) error {
 	if c.store == nil {
 		return nil
 	}
-	r := record{Format: recordFormat, Service: s.Service, Nested: s.nested}
-	if s.ID == "" {
+	if d.isRemoval {
+		return c.store.Delete(recordKey(d.ID))
+	}
+	r := record{Format: recordFormat, Service: d.Service, Nested: d.nested}
+	if d.ID == "" {
 		r.NodeID = c.nodeID
 	}
-	for _, k := range s.checks {
+	for _, k := range d.checks {
 		saved := checkRecord{Definition: k.Check}
 		if k.Type == model.CheckTTL {
 			saved.Status, saved.Output, saved.Expires = k.status, k.output, k.expires
@@ -57,7 +53,7 @@ func (c *Catalog) save(s *service) error {
 	if err != nil {
 		return err
 	}
-	return c.store.Put(recordKey(s.ID), data)
+	return c.store.Put(recordKey(d.ID), data)
 }
 
 // saveStale makes the store equal to what is served.
@@ -67,7 +63,7 @@ func (c *Catalog) saveStale() error {
 		if s := c.services[id]; s != nil {
 			d = s.draft()
 		}
-		if err := c.saveDraft(d); err != nil {
+		if err := c.save(d); err != nil {
 			return err
 		}
 		delete(c.stale, id)

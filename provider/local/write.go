@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/probe"
 )
@@ -106,7 +105,7 @@ func (c *Catalog) completed(sidecar, parent model.Service) model.Service {
 	return sidecar
 }
 
-func (c *Catalog) runnable(checks ...core.Check) error {
+func (c *Catalog) runnable(checks ...model.Check) error {
 	for _, k := range checks {
 		var why string
 		switch {
@@ -191,7 +190,7 @@ func (c *Catalog) Heartbeat(_ context.Context, _ model.Ref, checkID string, stat
 		}
 		expires, d := time.Now().Add(duration(k.TTL, 0)), k.owner.draft()
 		d.checks[slices.Index(d.checks, k)] = &check{Check: k.Check, status: status, output: probe.Cut(k.Check, output), expires: expires}
-		if err := c.saveDraft(d); err != nil && status != k.status {
+		if err := c.save(d); err != nil && status != k.status {
 			return err
 		}
 		c.report(k, status, output)
