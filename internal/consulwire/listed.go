@@ -24,6 +24,7 @@ type ListedService struct {
 	Weights           model.Weights
 	Locality          *model.Locality
 	Connect           struct{ Native bool }
+	ModifyIndex       uint64
 	// The JSON names of these in the model are not the API's.
 	Proxy, AI json.RawMessage
 }

@@ -114,7 +114,7 @@ func (p *Provider) place(ctx context.Context, t *transaction, j *job) bool {
 		return true
 	}
 	if d.survivesTransaction() {
-		operations := p.operations(d)
+		operations := d.operations()
 		if len(operations) == 0 {
 			j.done <- nil
 			return true

@@ -52,12 +52,7 @@ func (n *node) setListed(listed json.RawMessage) error {
 	return nil
 }
 
-type listedService struct {
-	consulwire.ListedService
-	ModifyIndex uint64
-}
-
-func (n *node) putService(l listedService) error {
+func (n *node) putService(l consulwire.ListedService) error {
 	s, err := l.Model()
 	if err != nil {
 		return fmt.Errorf("service %q of node %q as Consul lists it: %w", l.ID, n.Name, err)

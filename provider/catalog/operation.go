@@ -16,16 +16,43 @@ type object = consulwire.Object
 
 // operation is one of a transaction. Each is conditional on a revision, and zero means that nothing is there.
 type operation struct {
+	kind string
 	body json.RawMessage
-	// hasResult is set unless it deletes. apply takes its effect into what is known of its node.
-	hasResult bool
-	apply     func(*node, result) error
+	// deletes is the service or the check that it deletes. An operation without one has a result.
+	deletes *model.Key
+}
+
+// The kinds of operation, by Consul's names. Only a fence is on KV.
+const onFence, onNode, onService, onCheck = "KV", "Node", "Service", "Check"
+
+func newOperation(kind string, members object) operation {
+	return operation{kind: kind, body: jsontree.Raw(object{kind: members})}
+}
+
+// apply takes the effect of an operation into what is known of its node.
+func (p *Provider) apply(n *node, o operation, r result) error {
+	switch {
+	case o.kind == onFence:
+	case o.kind == onNode:
+		return n.setListed(r.Node)
+	case o.kind == onService && o.deletes != nil:
+		n.dropService(*o.deletes)
+	case o.kind == onCheck && o.deletes != nil:
+		n.dropCheck(*o.deletes)
+	case o.kind == onService && r.Service != nil:
+		return n.putService(*r.Service)
+	case o.kind == onCheck && r.Check != nil:
+		n.putCheck(*r.Check, p.opts.ESM)
+	default:
+		return consulapi.ErrUnlikeConsul
+	}
+	return nil
 }
 
 // result is what a transaction returns for an operation.
 type result struct {
 	Node    json.RawMessage
-	Service *listedService
+	Service *consulwire.ListedService
 	Check   *listedCheck
 }
 
@@ -33,8 +60,7 @@ type result struct {
 type fence struct{ key, session string }
 
 func (f fence) operation() operation {
-	body := object{"KV": object{"Verb": "check-session", "Key": f.key, "Session": f.session}}
-	return operation{body: jsontree.Raw(body), hasResult: true, apply: func(*node, result) error { return nil }}
+	return newOperation(onFence, object{"Verb": "check-session", "Key": f.key, "Session": f.session})
 }
 
 // setNode keeps whatever else the node has, since Consul replaces it whole.
@@ -44,62 +70,22 @@ func setNode(n *node, want model.Node) operation {
 		_ = json.Unmarshal(n.listed, &body) // it has been decoded before
 	}
 	body["Address"], body["Meta"] = want.Address, want.Meta
-	return operation{
-		body: jsontree.Raw(object{"Node": object{"Verb": "cas", "Node": body}}), hasResult: true,
-		apply: func(n *node, r result) error { return n.setListed(r.Node) },
-	}
-}
-
-func setService(nodeName string, body object, revision uint64) operation {
-	body["ModifyIndex"] = revision
-	return operation{
-		body: jsontree.Raw(object{"Service": object{"Verb": "cas", "Node": nodeName, "Service": body}}), hasResult: true,
-		apply: func(n *node, r result) error {
-			if r.Service == nil {
-				return consulapi.ErrUnlikeConsul
-			}
-			return n.putService(*r.Service)
-		},
-	}
+	return newOperation(onNode, object{"Verb": "cas", "Node": body})
 }
 
 func deleteService(n *node, have model.CatalogService) operation {
 	s := have.Service
 	body := consulwire.CatalogBody(model.Service{ID: s.ID, Name: s.Name, Namespace: s.Namespace, Partition: s.Partition})
-	body["ModifyIndex"] = have.Revision
-	return operation{
-		body: jsontree.Raw(object{"Service": object{"Verb": "delete-cas", "Node": n.Name, "Service": body}}),
-		apply: func(n *node, _ result) error {
-			n.dropService(keyOf(s.Namespace, s.ID))
-			return nil
-		},
-	}
-}
-
-func (p *Provider) setCheck(body object, revision uint64) operation {
-	body["ModifyIndex"] = revision
-	return operation{
-		body: jsontree.Raw(object{"Check": object{"Verb": "cas", "Check": body}}), hasResult: true,
-		apply: func(n *node, r result) error {
-			if r.Check == nil {
-				return consulapi.ErrUnlikeConsul
-			}
-			n.putCheck(*r.Check, p.opts.ESM)
-			return nil
-		},
-	}
+	o := revised{body, have.Revision}.operation(onService, "delete-cas", n.Name)
+	o.deletes = new(keyOf(s.Namespace, s.ID))
+	return o
 }
 
 func deleteCheck(n *node, s model.Service, c check) operation {
 	body := consulwire.CatalogCheckBody(n.Name, s, model.CheckState{ID: c.ID, Name: c.Name})
-	body["ModifyIndex"] = c.revision
-	return operation{
-		body: jsontree.Raw(object{"Check": object{"Verb": "delete-cas", "Check": body}}),
-		apply: func(n *node, _ result) error {
-			n.dropCheck(keyOf(c.Namespace, c.ID))
-			return nil
-		},
-	}
+	o := revised{body, c.revision}.operation(onCheck, "delete-cas", n.Name)
+	o.deletes = new(keyOf(c.Namespace, c.ID))
+	return o
 }
 
 // draft is a change as it applies to what is known of its node.
@@ -117,6 +103,15 @@ type draft struct {
 type revised struct {
 	body     object
 	revision uint64
+}
+
+func (r revised) operation(kind, verb, nodeName string) operation {
+	r.body["ModifyIndex"] = r.revision
+	members := object{"Verb": verb, kind: r.body}
+	if kind == onService { // a check names its node itself
+		members["Node"] = nodeName
+	}
+	return newOperation(kind, members)
 }
 
 // draftOf fails if n is not as the change was planned on. The catalog may have moved on since, which the revisions find.
@@ -181,12 +176,12 @@ func (d draft) survivesTransaction() bool {
 }
 
 // operations are those of d but for its node.
-func (p *Provider) operations(d draft) (operations []operation) {
+func (d draft) operations() (operations []operation) {
 	if d.service.body != nil {
-		operations = append(operations, setService(d.nodeName, d.service.body, d.service.revision))
+		operations = append(operations, d.service.operation(onService, "cas", d.nodeName))
 	}
 	for _, c := range d.checks {
-		operations = append(operations, p.setCheck(c.body, c.revision))
+		operations = append(operations, c.operation(onCheck, "cas", d.nodeName))
 	}
 	return append(operations, d.removals...)
 }

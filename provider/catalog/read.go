@@ -11,6 +11,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
+	"github.com/policy-registrar/registrar/internal/consulwire"
 )
 
 const (
@@ -210,7 +211,7 @@ func (p *Provider) fill(ctx context.Context, nodes map[string]*node, checksRoute
 func (p *Provider) readServices(ctx context.Context, n *node) error {
 	var answer struct {
 		Node     json.RawMessage
-		Services []listedService
+		Services []consulwire.ListedService
 	}
 	if _, err := p.read(ctx, "catalog/node-services/"+n.Name, p.inNamespace("*"), &answer); err != nil {
 		return err

@@ -31,8 +31,7 @@ type transaction struct {
 // entry is an operation with the jobs that fail if it does.
 type entry struct {
 	operation
-	jobs    []*job
-	isFence bool
+	jobs []*job
 	// node is what it makes of its node, if it is about that.
 	node *model.Node
 }
@@ -57,7 +56,7 @@ func (t *transaction) add(j *job, n *node, want *model.Node, operations []operat
 	}
 	var added []*entry
 	if ofFence == nil && j.fence != (fence{}) {
-		ofFence = &entry{operation: j.fence.operation(), isFence: true}
+		ofFence = &entry{operation: j.fence.operation()}
 		added = append(added, ofFence)
 	}
 	if ofNode == nil && want != nil {
@@ -133,7 +132,7 @@ func (t *transaction) blame(failures []consulapi.Failure) map[*job]error {
 	faults := map[*job]error{}
 	for _, failed := range slices.Backward(failures) {
 		e, err := t.entries[failed.OpIndex], refusal(failed.What)
-		if e.isFence {
+		if e.kind == onFence {
 			err = fmt.Errorf("%w: this process no longer leads: %s", model.ErrUnavailable, failed.What)
 		}
 		for _, j := range e.jobs {
@@ -147,7 +146,7 @@ func (t *transaction) blame(failures []consulapi.Failure) map[*job]error {
 func (p *Provider) takeResults(t *transaction, results []result) error {
 	expected := 0
 	for _, e := range t.entries {
-		if e.hasResult {
+		if e.deletes == nil {
 			expected++
 		}
 	}
@@ -160,10 +159,10 @@ func (p *Provider) takeResults(t *transaction, results []result) error {
 	var errs []error
 	for _, e := range t.entries {
 		var r result
-		if e.hasResult {
+		if e.deletes == nil {
 			r, results = results[0], results[1:]
 		}
-		p.change(e.jobs[0].node, func(n *node) { errs = append(errs, e.apply(n, r)) })
+		p.change(e.jobs[0].node, func(n *node) { errs = append(errs, p.apply(n, e.operation, r)) })
 	}
 	return errors.Join(errs...)
 }
