@@ -157,16 +157,13 @@ func (c *Catalog) announce(serviceID string) {
 	c.version++
 	close(c.changed)
 	c.changed = make(chan struct{})
-	for target, aliases := range c.aliasesOf(serviceID) {
+	affected := c.aliases // the node's checks count for every service
+	if serviceID != "" {
+		affected = index[*check]{serviceID: c.aliases[serviceID]}
+	}
+	for target, aliases := range affected {
 		for alias := range aliases {
 			c.follow(alias, target)
 		}
 	}
-}
-
-func (c *Catalog) aliasesOf(serviceID string) index[*check] {
-	if serviceID == "" {
-		return c.aliases // the node's checks count for every service
-	}
-	return index[*check]{serviceID: c.aliases[serviceID]}
 }

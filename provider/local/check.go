@@ -1,7 +1,6 @@
 package local
 
 import (
-	"cmp"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -28,9 +27,9 @@ type check struct {
 	stopped      bool
 }
 
-func duration(text string, otherwise time.Duration) time.Duration {
+func duration(text string) time.Duration {
 	d, _ := time.ParseDuration(text)
-	return cmp.Or(d, otherwise)
+	return d
 }
 
 func (k *check) stop() {
@@ -128,7 +127,7 @@ func (c *Catalog) reapAfter(k *check, delay time.Duration) {
 
 // report takes in a result. The clock for removal starts at the first critical one.
 func (c *Catalog) report(k *check, status model.Health, output string) {
-	if delay := duration(k.DeregisterCriticalServiceAfter, 0); status == model.Critical && delay > 0 && k.reaper == nil {
+	if delay := duration(k.DeregisterCriticalServiceAfter); status == model.Critical && delay > 0 && k.reaper == nil {
 		c.reapAfter(k, max(delay, minReapDelay))
 	} else if status != model.Critical && k.reaper != nil {
 		k.reaper.Stop()

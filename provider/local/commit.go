@@ -28,7 +28,7 @@ func (d *draft) dropCheck(id string) {
 // putCheck keeps the status of a check with the same ID and type, and the
 // timers too if nothing about it has changed.
 func (c *Catalog) putCheck(d *draft, definition model.Check) {
-	k := &check{Check: definition, status: cmp.Or(definition.Status, model.Critical), expires: time.Now().Add(duration(definition.TTL, 0))}
+	k := &check{Check: definition, status: cmp.Or(definition.Status, model.Critical), expires: time.Now().Add(duration(definition.TTL))}
 	old := c.checks[k.ID]
 	if old != nil && old.owner.ID == d.ID && reflect.DeepEqual(old.Check, definition) {
 		k = old

@@ -188,7 +188,7 @@ func (c *Catalog) Heartbeat(_ context.Context, _ model.Ref, checkID string, stat
 		if k == nil || k.Type != model.CheckTTL {
 			return fmt.Errorf("%w TTL check %q", ErrNotFound, checkID)
 		}
-		expires, d := time.Now().Add(duration(k.TTL, 0)), k.owner.draft()
+		expires, d := time.Now().Add(duration(k.TTL)), k.owner.draft()
 		d.checks[slices.Index(d.checks, k)] = &check{Check: k.Check, status: status, output: probe.Cut(k.Check, output), expires: expires}
 		if err := c.save(d); err != nil && status != k.status {
 			return err

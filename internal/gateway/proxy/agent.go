@@ -50,7 +50,8 @@ type Agent struct {
 func New(opts Options) *Agent {
 	// The lanes bound the connections. Closing idle ones would only have them dialled again.
 	opts.Transport.MaxIdleConnsPerHost = 1 << 16
-	a := &Agent{Options: opts, lanes: newLanes(opts.Limit), outage: newOutage(opts.Wait, opts.Log)}
+	a := &Agent{Options: opts, lanes: newLanes(opts.Limit)}
+	a.outage = &outage{wait: opts.Wait, log: opts.Log, probes: time.NewTicker(probeInterval)}
 	a.closed, a.close = context.WithCancel(context.Background())
 	a.stopping, a.stop = context.WithCancel(a.closed)
 	return a

@@ -27,10 +27,6 @@ type outage struct {
 	over  chan struct{}
 }
 
-func newOutage(wait time.Duration, log hclog.Logger) *outage {
-	return &outage{wait: wait, log: log, probes: time.NewTicker(probeInterval)}
-}
-
 // persist calls try until the agent answers it, it may not be repeated, or the wait is over.
 // After that every call still gets one try, which is how the agent's return is noticed.
 func (o *outage) persist(ctx context.Context, try func() (mayRepeat bool, _ error)) error {
