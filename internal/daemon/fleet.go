@@ -90,6 +90,12 @@ func (d *daemon) loadKeptRelease(ctx context.Context) {
 		d.loader.Release, err = fleetHost{d}.load(ctx, d.config, m.kept)
 	}
 	m.Loaded(m.kept, err)
+	if err == nil && m.kept.Digest == "" && m.Optional {
+		m.CatchUp(ctx, func(release fleet.Unpacked) (err error) {
+			d.loader.Release, err = fleetHost{d}.load(ctx, d.config, release)
+			return err
+		})
+	}
 	m.awaitsRelease.Store(err != nil || m.kept.Digest == "" && !m.Optional)
 }
 

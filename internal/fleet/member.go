@@ -108,6 +108,31 @@ func (m *Member) Loaded(kept Unpacked, err error) {
 	}
 }
 
+// catchUpTime bounds what an outage of Consul adds to the start of a member that has no release.
+const catchUpTime = 3 * time.Second
+
+// CatchUp is for a member that has kept no release, and would otherwise judge without the fleet's hooks at first.
+// It gives load the release that the pointer names, if Consul answers. It is called before Run, which reports any failure.
+func (m *Member) CatchUp(ctx context.Context, load func(Unpacked) error) {
+	ctx, cancel := context.WithTimeout(ctx, catchUpTime)
+	defer cancel()
+	node, err := m.Host.Node(ctx)
+	if err != nil {
+		return
+	}
+	trust, trustErr := m.ReadTrust()
+	stored, err := m.KV.Get(ctx, m.Key(pointerKey))
+	if err != nil || trustErr != nil {
+		return
+	}
+	pointer, _ := m.accept(stored.Value, trust) // one that is refused names no release
+	if want := pointer.For(Name(node, m.Owner)); want != (Ref{}) {
+		if unpacked, err := m.obtain(ctx, want); err == nil && load(unpacked) == nil {
+			m.noteInForce(want, pointer)
+		}
+	}
+}
+
 // View may be called from any goroutine.
 func (m *Member) View() View {
 	m.mu.Lock()
