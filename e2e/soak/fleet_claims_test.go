@@ -11,6 +11,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/consul/api"
@@ -164,4 +165,29 @@ func (f *fleet) restoreSnapshot() func() {
 		return nil
 	}
 	return func() {}
+}
+
+// syncCatalog does at once what each agent's anti-entropy does within two minutes of a restore.
+func (f *fleet) syncCatalog() error {
+	for _, m := range f.members {
+		listed, _, err := f.root(m).Catalog().Node(m.name, nil)
+		services, agentErr := f.root(m).Agent().Services()
+		if err = errors.Join(err, agentErr); err != nil || listed == nil {
+			return err
+		}
+		for id, s := range listed.Services {
+			if services[id] == nil && strings.HasPrefix(id, "app-") {
+				_, err = f.root(m).Catalog().Deregister(&api.CatalogDeregistration{Node: m.name, ServiceID: s.ID}, nil)
+			}
+		}
+		for id, s := range services {
+			if old := listed.Services[id]; strings.HasPrefix(id, "app-") && (old == nil || !maps.Equal(old.Meta, s.Meta) || !slices.Equal(old.Tags, s.Tags)) {
+				_, err = f.root(m).Catalog().Register(&api.CatalogRegistration{Node: m.name, Address: listed.Node.Address, Service: s, SkipNodeUpdate: true}, nil)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -83,7 +83,7 @@ func (f *fleet) converged() error {
 		}
 		errs = append(errs, fmt.Errorf("%s on %s should be version %d (withdrawn %t), and is %+v", a.id, a.member.name, a.version, a.withdrawn, s))
 	}
-	return errors.Join(append(errs, f.compareClaims(holders), f.compareExternals())...)
+	return errors.Join(append(errs, f.syncCatalog(), f.compareClaims(holders), f.compareExternals())...)
 }
 
 func (f *fleet) compareExternals() error {
