@@ -116,7 +116,7 @@ func TestACheckIsJudgedWithAServiceWhoseIDTheTokenHasNoRuleFor(t *testing.T) {
 }
 
 func TestAWriteThatAnAgentWillUndoGetsAWarningAndThenGoes(t *testing.T) {
-	l := newCatalogLab(t, testenv.AgentOptions{})
+	l := newCatalogLab(t, testenv.AgentOptions{OnDisk: true})
 	testenv.Eventually(t, "the agent's node has its check", func() bool { return len(l.checksOn("lab")) > 0 })
 	l.want(200, putCatalog, externalService("db", 1, "a"))
 	if strings.Contains(l.logged(), "has an agent") {
@@ -125,7 +125,8 @@ func TestAWriteThatAnAgentWillUndoGetsAWarningAndThenGoes(t *testing.T) {
 	l.want(200, putCatalog, `{"Node":"lab","SkipNodeUpdate":true,"Service":{"Service":"web"}}`)
 	testenv.WantText(t, l.logged(), "policy warning: id=/lab/web", "has an agent, which will undo")
 
-	testenv.Must(t, l.agent.Agent().Reload()) // which has it sync in full
+	l.agent.Stop() // it syncs in full at its start, and otherwise only after a minute or more
+	testenv.Must(t, l.agent.Start())
 	testenv.Eventually(t, "it has left the statuses", func() bool {
 		l.sweep()
 		statuses := l.gateway.Statuses()
