@@ -90,13 +90,22 @@ func (a *app) prepare(cmd *cobra.Command, args []string) error {
 // runFunc is the function of a command.
 type runFunc = func(*cobra.Command, []string) error
 
-// withAgent makes a command's function of work that needs the configuration and its agent.
-func (a *app) withAgent(work func(context.Context, config.Config, *consul.Provider, []string) error) runFunc {
+// agentWork is the work of a command that needs the configuration and its agent.
+type agentWork func(ctx context.Context, c config.Config, agent *consul.Provider, args []string) error
+
+// withAgent makes the function of a command that registers nothing. Its agent may be behind a gateway.
+func (a *app) withAgent(work agentWork) runFunc { return a.connected(work, true) }
+
+// withOwnAgent makes the function of a command that runs an engine on the agent, and so refuses a gateway.
+func (a *app) withOwnAgent(work agentWork) runFunc { return a.connected(work, false) }
+
+func (a *app) connected(work agentWork, allowGateway bool) runFunc {
 	return func(cmd *cobra.Command, args []string) error {
 		c, err := a.flags.load()
 		if err != nil {
 			return err
 		}
+		c.Services.Consul.AllowGateway = allowGateway // in the configuration, for any other client that work makes
 		agent, err := consul.New(c.Services.Consul)
 		if err != nil {
 			return err

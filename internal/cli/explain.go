@@ -42,7 +42,7 @@ func (a *app) explainCommand() *cobra.Command {
 			}
 			return nil
 		},
-		RunE: a.withAgent(func(ctx context.Context, c config.Config, agent *consul.Provider, args []string) error {
+		RunE: a.withOwnAgent(func(ctx context.Context, c config.Config, agent *consul.Provider, args []string) error {
 			if paths := args[1:]; len(paths) > 0 {
 				c.Services.Files = []config.FileSource{a.flags.pathSource(&c.Services, paths, daemonSource)}
 			}

@@ -124,6 +124,7 @@ func (a *app) runJob(ctx context.Context, j *job) (model.Report, error) {
 	if j.kind == report.Check && !j.fleet {
 		c.Services.Consul = consul.Options{Version: c.Services.Consul.Version} // CI need not have the token or the certificates
 	}
+	c.Services.Consul.AllowGateway = j.kind == report.Check
 	agent, err := consul.New(c.Services.Consul)
 	if err != nil {
 		return model.Report{}, err

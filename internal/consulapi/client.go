@@ -18,8 +18,8 @@ import (
 	"time"
 )
 
-// GatewayHeader is on every answer of a registrar gateway, and on its calls. Neither a provider nor
-// a gateway works through one, since hooks would then edit each service twice.
+// GatewayHeader is on every answer of a registrar gateway, and on its calls. Nothing that registers
+// services works through one, since hooks would then edit each service twice.
 const GatewayHeader = "X-Registrar-Gateway"
 
 // Consul is the way to an agent. The Provider of provider/consul is one.

@@ -56,6 +56,8 @@ type Snapshot struct {
 	// isWhole is set if no service can be hidden or unread.
 	isWhole                bool
 	hasACLs, hasNamespaces bool
+	// isGateway is set if the agent was reached through a gateway, as the commands will reach it.
+	isGateway bool
 }
 
 // Read takes a snapshot. It returns an error only if nothing can be concluded.
@@ -69,7 +71,7 @@ func Read(ctx context.Context, agent *consul.Provider) (*Snapshot, error) {
 	s := &Snapshot{
 		instances: map[model.Key][]model.Service{}, checks: map[model.Key][]check{},
 		members: map[model.Key]memberStatus{}, notOnAgent: map[model.Key]bool{},
-		hasACLs: !consulapi.ACLsOff(tokenErr), hasNamespaces: agent.HasNamespaces(),
+		hasACLs: !consulapi.ACLsOff(tokenErr), hasNamespaces: agent.HasNamespaces(), isGateway: agent.IsGateway(),
 	}
 	// Nodes come before services, so that one that is registered meanwhile does not look empty.
 	if err := s.readNodes(ctx, client); err != nil {

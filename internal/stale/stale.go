@@ -160,9 +160,20 @@ func (f *finder) judgeNode(node string) {
 }
 
 func (f *finder) forceLeave(finding Finding) {
-	finding.Advice = "if the agent is started again, it brings its services back"
-	if finding.Command = f.shell.forceLeave(finding.Node); finding.Command == "" {
+	const comesBack = "if the agent is started again, it brings its services back"
+	const needsAgent = "force-leave, which a gateway refuses by default; run stale with an agent's own address for that"
+	switch command := f.shell.forceLeave(finding.Node); {
+	case f.isGateway && finding.Cause == NodeLeft:
+		finding.Command, finding.Advice = f.shell.deregisterNode(finding.Node), comesBack
+	case f.isGateway && len(finding.Instances) > 0: // the leader enters a failed member again, without its services
+		finding.Command = f.shell.deregisterNode(finding.Node)
+		finding.Advice = comesBack + "; the command removes the services, and the node itself goes only by " + needsAgent
+	case f.isGateway:
+		finding.Advice = "the node goes sooner only by " + needsAgent
+	case command == "":
 		finding.Advice = "force-leave cannot take this name; Consul drops the node after its reconnect_timeout"
+	default:
+		finding.Command, finding.Advice = command, comesBack
 	}
 	f.stale(finding)
 }
@@ -212,6 +223,10 @@ func (f *finder) adviseOnAgent(finding *Finding, s model.Service) {
 		finding.Advice = "first stop the client that registers it through the gateway"
 	default:
 		finding.Advice = "first stop whatever registers it, and delete it from the agent's configuration files if it is there"
+	}
+	if f.isGateway && !fitsPath(s.ID) { // the check that has it reaped is a registration, which hooks may refuse
+		finding.Advice += "; no URL can carry this ID, so run stale on its node with the agent's own address"
+		return
 	}
 	// Only its own agent can remove it: anti-entropy undoes a removal from the catalog.
 	sh := f.shell

@@ -102,8 +102,11 @@ func (c *caller) send(req *http.Request, path string) ([]byte, uint64, error) {
 	}
 	defer func() { _ = resp.Body.Close() }()
 	if resp.Header.Get(consulapi.GatewayHeader) != "" {
-		return nil, 0, fmt.Errorf("%w: %s is a registrar gateway; "+
-			"give the agent's own address, or hooks would run twice", model.ErrUnavailable, p.opts.Address)
+		if !p.opts.AllowGateway {
+			return nil, 0, fmt.Errorf("%w: %s is a registrar gateway; "+
+				"give the agent's own address, or hooks would run twice", model.ErrUnavailable, p.opts.Address)
+		}
+		p.isGateway.Store(true)
 	}
 	body, err := io.ReadAll(resp.Body)
 	if err != nil {

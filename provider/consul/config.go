@@ -40,6 +40,9 @@ type Options struct {
 	Timeout time.Duration
 	// Relay is for calls on behalf of others: namespaces are sent as they are given, and no call is tried again.
 	Relay bool
+	// AllowGateway lets Address be that of a registrar gateway. It is for programs that register nothing:
+	// the services of any other would be edited by hooks twice.
+	AllowGateway bool
 }
 
 // WithEnvironment returns o with the CONSUL_* variables of Consul's own CLI laid over it.

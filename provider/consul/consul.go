@@ -32,6 +32,7 @@ type Provider struct {
 	hasACLs atomic.Bool
 	// hadChecks is set if the last listing had any.
 	hadChecks atomic.Bool
+	isGateway atomic.Bool
 
 	namespaces namespaces
 
@@ -72,6 +73,9 @@ func New(opts Options) (*Provider, error) {
 	p.transport = p.newTransport()
 	return p, nil
 }
+
+// IsGateway reports whether a registrar gateway has answered, which takes [Options.AllowGateway].
+func (p *Provider) IsGateway() bool { return p.isGateway.Load() }
 
 // Close ends the provider's idle connections.
 func (p *Provider) Close() { p.transport.CloseIdleConnections() }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
 	"time"
 
@@ -94,9 +95,13 @@ type decodedServices struct {
 func (p *Provider) services(ctx context.Context, token model.Secret, namespaces []string) ([]model.Service, error) {
 	sum := sha256.New()
 	var bodies [][]byte
+	var query url.Values
+	if p.IsGateway() { // which adds the services that it holds back to a listing, unless that has a filter
+		query = consulapi.Query("filter", `ID != ""`)
+	}
 	for _, namespace := range namespaces {
 		client := p.in(model.Ref{Namespace: namespace, Token: token})
-		body, _, err := client.Call(ctx, http.MethodGet, "agent/services", nil, nil)
+		body, _, err := client.Call(ctx, http.MethodGet, "agent/services", query, nil)
 		if err != nil {
 			return nil, err
 		}
