@@ -6,7 +6,6 @@ package nomad
 import (
 	"encoding/json"
 	"fmt"
-	"net/http"
 	"os"
 	"slices"
 	"strings"
@@ -23,16 +22,14 @@ type release struct {
 	tool string
 	// consul is the version that the agent must have or play.
 	consul string
-	// rawExec is more configuration for the driver, and serviceFields more for each job's service.
-	rawExec, serviceFields, checkFields string
-	// firstPort is that of Nomad's API. The ports are fixed, since the test has a network of its own.
-	firstPort int
+	// serviceFields and checkFields are more for each job's service and its check.
+	serviceFields, checkFields string
 }
 
 var releases = []release{
-	{tool: "nomad", rawExec: "no_cgroups = true", firstPort: 4646},
+	{tool: "nomad"},
 	{
-		tool: "nomad-1.11", consul: "1.15.10", firstPort: 5646,
+		tool: "nomad-1.11", consul: "1.15.10",
 		serviceFields: `weights { passing = 5 }
 			tagged_addresses {
 				public = "192.0.2.9"
@@ -43,50 +40,6 @@ var releases = []release{
 			failures_before_critical = 3`,
 	},
 }
-
-func (r release) api() string { return fmt.Sprint("http://127.0.0.1:", r.firstPort) }
-
-func (r release) gateway() string { return fmt.Sprint("127.0.0.1:", r.firstPort+3) }
-
-func (r release) config() string {
-	return fmt.Sprintf(nomadConfig, r.firstPort, r.firstPort+1, r.firstPort+2, r.rawExec, r.gateway())
-}
-
-const nomadConfig = `
-bind_addr            = "127.0.0.1"
-disable_update_check = true
-log_level            = "warn"
-ports {
-  http = %d
-  rpc  = %d
-  serf = %d
-}
-advertise {
-  http = "127.0.0.1"
-  rpc  = "127.0.0.1"
-  serf = "127.0.0.1"
-}
-server {
-  enabled          = true
-  bootstrap_expect = 1
-}
-client {
-  enabled           = true
-  network_interface = "lo"
-  cpu_total_compute = 4000
-  options = {
-    "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean"
-    "driver.allowlist"     = "raw_exec"
-  }
-}
-plugin "raw_exec" {
-  config {
-    enabled = true
-    %s
-  }
-}
-consul { address = %q }
-`
 
 const jobTemplate = `
 job %[1]q {
@@ -154,15 +107,6 @@ set.meta.seen := json.marshal([
 	[object.filter(c, ["notes", "failures_before_warning", "failures_before_critical"]) | some c in input.service.checks; c.type == "tcp"],
 ])`
 
-func (r release) get(path string, answer any) bool {
-	resp, err := http.Get(r.api() + "/v1/" + path)
-	if err != nil {
-		return false
-	}
-	defer func() { _ = resp.Body.Close() }()
-	return json.NewDecoder(resp.Body).Decode(answer) == nil
-}
-
 func TestNomad(t *testing.T) {
 	testenv.NeedIsolation(t)
 	for _, r := range releases {
@@ -174,12 +118,10 @@ func TestNomad(t *testing.T) {
 }
 
 func (r release) deploy(t *testing.T) {
-	nomad, dir := testenv.Tool(t, r.tool), t.TempDir()
+	address, dir := testenv.FreeAddress(t), t.TempDir()
 	agent := testenv.Consul(t, testenv.AgentOptions{As: r.consul})
 	proxy := testenv.NewProxy(t, agent)
-	env := []string{"CHECKPOINT_DISABLE=1", "NOMAD_ADDR=" + r.api()}
 	write := func(name, content string) { testenv.WriteFile(t, dir+"/"+name, content) }
-	write("nomad.hcl", r.config())
 	write("policy.d/rewrite.rego", fmt.Sprintf(policy, "v1"))
 	write("registrar.hcl", fmt.Sprintf(`data_dir = "data"
 		resync = "1h"
@@ -187,34 +129,23 @@ func (r release) deploy(t *testing.T) {
 		consul { address = %q }
 		gateway { address = %q }
 		admin { address = "off" }
-		policy "naming" {}`, proxy.Address, r.gateway()))
+		policy "naming" {}`, proxy.Address, address))
 	registrar := func(args ...string) *testenv.Process {
-		return testenv.Start(t, dir, env, append([]string{testenv.IsolatedProgram(), "--config=registrar.hcl"}, args...)...)
+		return testenv.Start(t, dir, nil, append([]string{testenv.IsolatedProgram(), "--config=registrar.hcl"}, args...)...)
 	}
 	gateway := registrar("run")
 	gateway.AwaitLog(t, "listening", 1)
-	scheduler := testenv.Start(t, dir, env, nomad, "agent", "-config=nomad.hcl", "-data-dir="+dir+"/nomad")
-	t.Cleanup(func() {
-		mounts := string(testenv.ReadFile(t, "/proc/self/mounts"))
-		for _, field := range strings.Fields(mounts) {
-			if strings.HasPrefix(field, dir) { // each task's secrets
-				_ = syscall.Unmount(field, syscall.MNT_DETACH)
-			}
-		}
-	})
-	testenv.Eventually(t, "Nomad is ready", func() bool {
-		var nodes []struct{ Status string }
-		return r.get("nodes", &nodes) && len(nodes) == 1 && nodes[0].Status == "ready"
-	})
+	nomad := testenv.StartNomad(t, testenv.NomadOptions{Tool: r.tool, Name: "lab", Consul: address})
+	nomad.AwaitReady()
 
 	submit := func(job, service string) {
 		write(job+".nomad", fmt.Sprintf(jobTemplate, job, service, r.serviceFields, r.checkFields))
-		testenv.Run(t, dir, env, nomad, "job", "run", "-detach", job+".nomad")
+		nomad.Run(dir, "job", "run", "-detach", job+".nomad")
 	}
 	outcome := func(job string) string {
 		var deployment struct{ Status string }
 		testenv.Eventually(t, job+" has deployed or failed", func() bool {
-			return r.get("job/"+job+"/deployment", &deployment) && slices.Contains([]string{"successful", "failed"}, deployment.Status)
+			return nomad.Get("job/"+job+"/deployment", &deployment) && slices.Contains([]string{"successful", "failed"}, deployment.Status)
 		})
 		return deployment.Status
 	}
@@ -241,7 +172,7 @@ func (r release) deploy(t *testing.T) {
 	gateway = registrar("run")
 	gateway.AwaitLog(t, "listening", 1)
 	proxy.Reset()
-	if status := outcome("bad"); status != "failed" || !strings.Contains(scheduler.Stdout()+scheduler.Stderr(), "shop-bad-name") {
+	if status := outcome("bad"); status != "failed" || !strings.Contains(nomad.Stdout()+nomad.Stderr(), "shop-bad-name") {
 		t.Fatalf("the denied job is %s, or its reason is not in Nomad's log", status)
 	}
 
@@ -266,7 +197,7 @@ func (r release) deploy(t *testing.T) {
 	testenv.Eventually(t, "the new policy is in Consul", func() bool { return published("shop-a", "v2") })
 
 	for job, want := range map[string]int{"a": 0, "bad": 1} {
-		write("job.json", testenv.Run(t, dir, env, nomad, "job", "run", "-output", job+".nomad"))
+		write("job.json", nomad.Run(dir, "job", "run", "-output", job+".nomad"))
 		check := registrar("check", "--nomad", "--strict=false", "job.json")
 		if status := check.Wait(); status != want {
 			t.Errorf("check --nomad of %s ended with %d", job, status)
@@ -274,7 +205,7 @@ func (r release) deploy(t *testing.T) {
 		testenv.WantText(t, check.Stdout(), "no tcp", `not known before placement: its ID, ${node.unique.name}, its address (judged as none), port "http"`)
 	}
 	if r.serviceFields != "" {
-		write("job.json", testenv.Run(t, dir, env, nomad, "job", "run", "-output", "a.nomad"))
+		write("job.json", nomad.Run(dir, "job", "run", "-output", "a.nomad"))
 		check := registrar("check", "--nomad", "--format=json", "job.json")
 		check.Wait()
 		var preview struct {

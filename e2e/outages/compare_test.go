@@ -121,9 +121,9 @@ func (l *lab) settle() {
 	wanted := map[*patroniMember]int{}
 	for _, c := range l.contests[patroni] {
 		member := c.holder.(*patroniMember)
-		wanted[member] = member.cycles() + 3
+		wanted[member] = member.Cycles() + 3
 	}
 	for member, cycles := range wanted {
-		testenv.Eventually(l.t, "Patroni is at rest again", func() bool { return member.cycles() >= cycles })
+		testenv.Eventually(l.t, "Patroni is at rest again", func() bool { return member.Cycles() >= cycles })
 	}
 }

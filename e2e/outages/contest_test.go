@@ -76,7 +76,7 @@ func (l *lab) fill() {
 		c.holder.join()
 		testenv.Eventually(l.t, c.String()+" has a holder", c.holder.believes)
 		c.rival = c.start(l, l.hosts[1], c.side, c.id)
-		c.stopWatching = repeat(c.watch)
+		c.stopWatching = testenv.Repeat(c.watch)
 		l.t.Cleanup(c.stopWatching)
 	}
 	for _, c := range added {

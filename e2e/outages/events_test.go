@@ -100,22 +100,14 @@ func switchover(l *lab, record recorder) {
 }
 
 func requestSwitchover(leader, follower contender) {
-	from, to := leader.(*patroniMember), follower.(*patroniMember)
-	var answer []byte
-	// Patroni refuses while the replica has not caught up.
-	testenv.Poll(func() bool {
-		var status int
-		status, answer = request(from.t.Context(), "POST", from.api+"/switchover", fmt.Sprintf(`{"leader": %q, "candidate": %q}`, from.name, to.name))
-		return status != 412
-	})
-	from.t.Logf("%s: %s", from.scope, answer)
+	leader.(*patroniMember).SwitchOver(follower.(*patroniMember).Patroni)
 }
 
 func stepDown(l *lab, record recorder) {
 	l.underNewRule(func() {
 		l.handOver(vault, record, func(leader, _ contender) {
 			v := leader.(*vaultMember)
-			request(v.t.Context(), "PUT", v.api+"/v1/sys/step-down", "", "X-Vault-Token", v.secrets.RootToken)
+			testenv.Request(v.t.Context(), "PUT", v.api+"/v1/sys/step-down", "", "X-Vault-Token", v.secrets.RootToken)
 		})
 	})
 }

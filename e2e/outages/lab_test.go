@@ -139,9 +139,9 @@ func (h *host) refuses(name string) bool {
 	ctx, cancel := context.WithTimeout(h.t.Context(), time.Second)
 	defer cancel()
 	body := fmt.Sprintf(`{"Name": %q, "Check": {"TTL": "1h"}}`, name)
-	status, _ := request(ctx, "PUT", h.gateway+"/v1/agent/service/register?token="+testenv.RootToken, body)
+	status, _ := testenv.Request(ctx, "PUT", h.gateway+"/v1/agent/service/register?token="+testenv.RootToken, body)
 	if status == 200 {
-		request(ctx, "PUT", h.gateway+"/v1/agent/service/deregister/"+name+"?token="+testenv.RootToken, "")
+		testenv.Request(ctx, "PUT", h.gateway+"/v1/agent/service/deregister/"+name+"?token="+testenv.RootToken, "")
 	}
 	return status == 403
 }
@@ -157,7 +157,7 @@ type catalog struct {
 func watchCatalog(t *testing.T, server *testenv.Agent) *catalog {
 	c := &catalog{lapses: map[string]int{}}
 	var index uint64
-	t.Cleanup(repeat(func(ctx context.Context) {
+	t.Cleanup(testenv.Repeat(func(ctx context.Context) {
 		checks, meta, err := server.Health().State(api.HealthAny, (&api.QueryOptions{WaitIndex: index}).WithContext(ctx))
 		if err == nil {
 			index = meta.LastIndex
@@ -199,16 +199,4 @@ func (c *catalog) lapsesOf(id string) int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.lapses[id]
-}
-
-// repeat calls f, 20 times a second at most, until stop is called.
-func repeat(f func(context.Context)) (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	running.Go(func() {
-		for ticks := time.Tick(50 * time.Millisecond); ctx.Err() == nil; <-ticks {
-			f(ctx)
-		}
-	})
-	return func() { cancel(); running.Wait() }
 }

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/hashicorp/consul/api"
@@ -16,12 +14,7 @@ import (
 // recipe returns the block of the gateway's page that starts with a file's name.
 func recipe(t *testing.T, name string) string {
 	t.Helper()
-	_, rest, found := strings.Cut(string(testenv.ReadFile(t, filepath.Join(testenv.Root(), "docs", "clients.md"))), "\n# "+name+"\n")
-	if !found {
-		t.Fatalf("docs/clients.md has no block for %s", name)
-	}
-	block, _, _ := strings.Cut(rest, "```")
-	return block
+	return testenv.FileOnPage(t, "clients.md", name)
 }
 
 const newRewrite = `policy "meta" { params = { defaults = { tier = "1" } } }`
@@ -33,9 +26,7 @@ func outdated(l *lab, record recorder) {
 	}
 	l.compare(record, func() {
 		for _, s := range []side{direct, gateway} {
-			p := l.contests[patroni][s].holder.(*patroniMember)
-			testenv.WriteFile(l.t, filepath.Join(p.dir, "patroni.yml"), p.config+"  service_tags: [again]\n")
-			p.Signal(l.t, syscall.SIGHUP)
+			l.contests[patroni][s].holder.(*patroniMember).Retag("again")
 			l.contests[vault][s].rival.(*vaultMember).restart()
 		}
 		for h, c := range map[*host]contender{l.hosts[0]: l.contests[patroni][gateway].holder, l.hosts[1]: l.contests[vault][gateway].rival} {

@@ -188,9 +188,9 @@ func routed(t *testing.T, tool string, services []api.AgentServiceRegistration, 
 		local, _ := agent.Agent().Services()
 		return err == nil && len(node.Services) == len(local)+1 // with Consul's own
 	})
-	tr := startTraefik(t, tool, agent, flags...)
+	tr := testenv.StartTraefik(t, tool, agent, flags...)
 	testenv.Eventually(t, "Traefik has read the catalog", func() bool {
-		works = tr.routers()
+		works = tr.Routers(t.Context())
 		return works["http last"]
 	})
 	return works

@@ -57,12 +57,12 @@ func TestTwoTeamsBehindOneGateway(t *testing.T) {
 		daemon.AwaitLog(t, "listening", 1) // and not for its hooks, nor for it to have judged what is registered
 		return daemon
 	}
-	daemon, tr := start(), startTraefik(t, "traefik", agent, "--providers.consulcatalog.exposedbydefault=false")
+	daemon, tr := start(), testenv.StartTraefik(t, "traefik", agent, "--providers.consulcatalog.exposedbydefault=false")
 	shop, pay := newTeam(t, agent, gateway, "shop"), newTeam(t, agent, gateway, "pay")
 	serves := func(host string, tm team) {
 		t.Helper()
 		testenv.Eventually(t, tm.name+" serves "+host, func() bool {
-			_, body := get("http://"+tr.web, host)
+			_, body := tr.Get(t.Context(), host)
 			return body == tm.name
 		})
 	}
