@@ -62,10 +62,17 @@ func NewCluster(t testing.TB, servers int, client AgentOptions) *Cluster {
 // Join starts one more client agent, with the options of the first.
 func (c *Cluster) Join(t testing.TB, name string) *Agent {
 	t.Helper()
+	return c.JoinWith(t, name, c.Client.opts)
+}
+
+// JoinWith is Join for an agent with options of its own.
+func (c *Cluster) JoinWith(t testing.TB, name string, opts AgentOptions) *Agent {
+	t.Helper()
+	opts.ACLs = true
 	ports, err := freePorts(portsPerAgent)
 	Must(t, err)
 	c.size++
-	a := &Agent{program: c.Client.program, dir: t.TempDir(), opts: c.Client.opts, ports: ports}
+	a := &Agent{program: c.Client.program, dir: t.TempDir(), opts: opts, ports: ports}
 	a.member = &member{number: c.size, name: name, join: c.Client.member.join}
 	Must(t, a.Start())
 	t.Cleanup(a.Stop)

@@ -64,7 +64,8 @@ func newNamespaces() (*namespaces, error) {
 }
 
 func (n *namespaces) command(args ...string) *exec.Cmd {
-	const prepare = `ip link set lo up && mount -t tmpfs none /run && exec "$@"`
+	// The shell stays as process 1, which must reap orphans: Patroni waits for ever on a PostgreSQL that is a zombie.
+	const prepare = `ip link set lo up && mount -t tmpfs none /run && "$@"; exit $?`
 	cmd := exec.Command(n.unshare, "--net", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", prepare, "sh")
 	cmd.Args = append(cmd.Args, args...)
 	cmd.Env = append(os.Environ(), pathWith([]string{n.ip, n.mount}), offlineVariable+"=1")
@@ -77,6 +78,10 @@ func (n *namespaces) runTests() error {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
+	// It becomes TMPDIR, in which a program that runs as another user must reach its own folder.
+	if err := os.Chmod(dir, 0o711); err != nil {
+		return err
+	}
 	program := filepath.Join(dir, "registrar")
 	if err := Build(program); err != nil {
 		return err
