@@ -14,6 +14,7 @@ import (
 	"github.com/policy-registrar/registrar/core/internal/nodes"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/claims"
+	"github.com/policy-registrar/registrar/internal/precedent/memory"
 )
 
 // Options configure an [Engine]. Only Providers, or Catalogs, is required.
@@ -29,6 +30,10 @@ type Options struct {
 	Admitter Admitter
 	// Claims is the scope in which the claims of hooks are settled. The default is the engine alone.
 	Claims *Claims
+	// Memory has the services that are or were registered, whose violations the mode ratchet tolerates. The default is
+	// the engine's own, which ends with it. Precedents find more, such as those on other nodes.
+	Memory     *Memory
+	Precedents []model.PrecedentFinder
 
 	// Resync is about how often providers are read in full. The default is 10 s.
 	Resync time.Duration
@@ -53,6 +58,9 @@ type Options struct {
 // Claims is a scope that several engines can share. The zero value is ready. Until each
 // of them runs and has read its providers, no key gets a first holder.
 type Claims = claims.Table
+
+// Memory is one that several engines can share. The zero value is ready.
+type Memory = memory.Memory
 
 // An Engine keeps providers equal to what its sources declare and its admitter
 // allows. Call one of Run, Plan or Apply, once. The other methods are safe to
@@ -84,7 +92,7 @@ func (o Options) resolve(previous map[string]engine.Registry) (engine.Options, e
 		Owner: cmp.Or(o.Owner, "default"), Sources: o.Sources, Registries: map[string]engine.Registry{}, Admitter: o.Admitter, Claims: o.Claims,
 		Resync: cmp.Or(o.Resync, 10*time.Second), ShutdownTimeout: cmp.Or(o.ShutdownTimeout, 5*time.Second),
 		Adopt: o.Adopt, KeepWithdrawn: o.KeepWithdrawn, PruneSources: o.PruneSources, LegacyIDPrefixes: o.LegacyIDPrefixes,
-		Logger: o.Logger, Observers: o.Observers,
+		Memory: o.Memory, Precedents: o.Precedents, Logger: o.Logger, Observers: o.Observers,
 	}
 	for name, provider := range o.Providers {
 		a, _ := previous[name].(*agent.Agent)

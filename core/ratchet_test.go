@@ -10,7 +10,6 @@ import (
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
-	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
@@ -101,37 +100,39 @@ func TestRatchetRecognisesAServiceAfterARestart(t *testing.T) {
 	})
 }
 
-func TestRatchetDeniesWhatItCannotEstablish(t *testing.T) {
-	for name, declare := range map[string]func(*rig){
-		"a check that changed meanwhile": func(r *rig) { r.declare(service("db", "other")) },
-		"another source":                 func(r *rig) { r.publish("other", providertest.Snapshot(service("db", "alive"))) },
-	} {
-		t.Run(name, func(t *testing.T) {
-			inVirtualTime(t, func(r *rig) {
-				r.givenViolator(service("db", "alive"))
-				var decisions atomic.Int32
-				r.opts.Observers = []model.Observer{{Decision: func(model.SourceInfo, model.Decision) { decisions.Add(1) }}}
-				r.restart()
-				declare(r)
-				r.agent.SetStatus("alive", model.Passing)
-				r.pass(time.Hour)
-				r.wantState("db", model.StateRetained, "port 80")
-				r.wantWrites()
-				if decisions.Load() != 1 {
-					t.Errorf("it was judged %d times", decisions.Load())
-				}
-			})
-		})
+// slowCheckRule denies a check with a TTL of an hour.
+type slowCheckRule struct{}
+
+func (slowCheckRule) Validate(_ context.Context, in *hooks.Input) (v hooks.Validation, _ error) {
+	if slices.ContainsFunc(in.Service.Checks, func(c model.Check) bool { return c.TTL == "1h" }) {
+		v.Deny = []string{"a slow check"}
 	}
+	return v, nil
 }
 
-func TestRatchetFollowsTheRegisteredVersion(t *testing.T) {
+func TestRatchetRefusesAViolationThatACheckGainedWhileNothingRan(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		chain, err := hooks.NewChain(hooks.Options{Hooks: []hooks.Hook{{Name: "rule", Validator: slowCheckRule{}, Settings: hooks.Settings{Mode: hooks.Ratchet}}}})
+		testenv.Must(t, err)
+		db := service("db", "alive")
+		r.given(db)
+		r.opts.Admitter = chain
+		r.restart()
+		db.Checks = []model.Check{{ID: "alive", TTL: "1h"}}
+		r.declare(db)
+		r.pass(time.Hour)
+		r.wantState("db", model.StateRetained, "a slow check")
+		r.wantWrites()
+	})
+}
+
+func TestRatchetFollowsWhatTheAgentHasOrHad(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		r.setRule(hooks.Ratchet)
 		r.given(service("db"))
 		r.wantState("db", model.StateDenied, "port 80")
 		r.agent.Put(marked(service("db"), "default", "files"))
-		r.pass(time.Minute)
+		r.pass(2 * time.Minute)
 		r.wantState("db", model.StateSynced, "")
 
 		r.agent.Remove("db") // as a restart of the agent may
@@ -140,8 +141,11 @@ func TestRatchetFollowsTheRegisteredVersion(t *testing.T) {
 
 		r.given()
 		r.wantIDs("")
-		r.declare(service("db"))
-		r.wantState("db", model.StateDenied, "port 80")
+		restarted := service("db-2") // as a container that is made again has another ID
+		restarted.Name = "db"
+		r.declare(restarted)
+		r.wantState("db-2", model.StateSynced, "")
+
 	})
 }
 

@@ -1,7 +1,6 @@
 package hooks
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -12,7 +11,6 @@ import (
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/support/overrun"
-	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
 // admission is one request on its way through a chain.
@@ -24,8 +22,25 @@ type admission struct {
 	tracing    bool
 	job        *overrun.Job
 
-	// hooks are those that the service is not exempt from.
-	hooks    []Hook
+	// precedent is set if the service is one that runs or ran, and is judged off the record.
+	precedent *judgedPrecedent
+	now       time.Time
+	found     *found
+
+	request model.Request
+	// hooks lack what the service is wholly exempt from. exempt goes by their names.
+	hooks  []Hook
+	exempt map[string]exemptions
+	// edited is the service after all edits, with its rejected checks still in it.
+	edited model.Service
+	// violations are the denials of the last round of validation, and rejections the checks of all rounds.
+	violations, rejections []violation
+	// search and inCatalog are nil until the mode ratchet needs them.
+	search    *search
+	inCatalog *findings
+	// failure is the first error of a hook on a precedent.
+	failure error
+
 	secrets  secrets
 	decision model.Decision
 	steps    []Step
@@ -34,16 +49,17 @@ type admission struct {
 // run admits a request with a's settings. After a hook has overrun it starts again from
 // a copy of them, so that it shares nothing with the abandoned call.
 func (a *admission) run(ctx context.Context, req model.Request) *admission {
-	now := time.Now()
+	a.now, a.found = time.Now(), &found{}
 	return overrun.Do(func(job *overrun.Job) *admission {
 		attempt := *a
 		attempt.job = job
-		attempt.admit(ctx, req, now)
+		attempt.admit(ctx, req)
 		return &attempt
 	})
 }
 
-func (a *admission) admit(ctx context.Context, req model.Request, now time.Time) {
+func (a *admission) admit(ctx context.Context, req model.Request) {
+	a.request = req
 	submitted := req.Service.WithDefaults()
 	d := &a.decision
 	*d = model.Decision{
@@ -54,8 +70,9 @@ func (a *admission) admit(ctx context.Context, req model.Request, now time.Time)
 	if err := a.fitForHooks(submitted); err != nil {
 		say(&d.Errors, "", err.Error())
 	} else {
-		a.chooseHooks(submitted.Name, now)
+		a.chooseHooks(submitted.Name)
 		d.Service = a.judge(ctx, req, submitted)
+		a.listViolations()
 	}
 
 	if len(d.Errors)+len(d.Denials) == 0 && !a.validateOnly && !a.claimsOnly {
@@ -95,21 +112,12 @@ func (a *admission) editors() string {
 	return " (after edits by " + strings.Join(slices.Compact(names), ", ") + ")"
 }
 
-func (a *admission) chooseHooks(service string, now time.Time) {
+func (a *admission) listViolations() {
 	d := &a.decision
-	for _, h := range a.chain.hooks {
-		e, exempt := a.chain.exemptionFor(h.Name, service, now)
-		if !exempt {
-			a.hooks = append(a.hooks, h)
-			continue
-		}
-		say(&d.Exemptions, h.Name, redact.Text(e.Reason))
-		warning, until := e.notice(now)
-		if warning != "" {
-			say(&d.Warnings, h.Name, warning)
-		}
-		if !until.IsZero() {
-			a.expireBy(until)
+	d.Violations = nil
+	for _, v := range slices.Concat(a.violations, a.rejections) {
+		if !slices.Contains(d.Violations, v.Violation) {
+			d.Violations = append(d.Violations, v.Violation)
 		}
 	}
 }
@@ -128,7 +136,6 @@ func (a *admission) judge(ctx context.Context, req model.Request, submitted mode
 	in.Previous = nil // edits follow from the submission alone
 	parent := newSubject(in, false)
 	a.mutate(ctx, parent)
-	parent.registered = baselineOf(parent.in.Service, req.Registered)
 	subjects := []*subject{parent}
 	if submitted.Sidecar() != nil {
 		subjects = append(subjects, a.mutateSidecar(ctx, in, parent, submitted))
@@ -144,16 +151,14 @@ func (a *admission) judge(ctx context.Context, req model.Request, submitted mode
 		a.secrets.learn(*other)
 		subjects[1].showPrevious(new(other.WithDefaults().WithoutTokens()))
 	}
-	var edited *Input
 	for again := true; again; {
 		if len(subjects) > 1 {
 			a.join(parent, subjects[1], submitted)
 		}
-		edited = cmp.Or(edited, parent.in)
+		if a.edited.Name == "" {
+			a.edited = parent.in.Service
+		}
 		again = a.validate(ctx, subjects...)
-	}
-	if a.decision.UsesRegistered {
-		a.decision.Edited = new(withTokensOf(submitted, edited.Service))
 	}
 	return withTokensOf(submitted, parent.in.Service)
 }
@@ -161,7 +166,6 @@ func (a *admission) judge(ctx context.Context, req model.Request, submitted mode
 func (a *admission) mutateSidecar(ctx context.Context, in *Input, parent *subject, submitted model.Service) *subject {
 	sidecar := newSubject(in.with(*in.Service.Sidecar()), true)
 	a.mutate(ctx, sidecar)
-	sidecar.registered = parent.registered.ofSidecar(sidecar.in.Service)
 	if len(sidecar.in.Service.Tags) == 0 && len(submitted.Sidecar().Tags) > 0 && len(parent.in.Service.Tags) > 0 {
 		sidecar.say(&a.decision.Warnings, "", "hooks left it no tags, so Consul gives it those of its parent")
 	}

@@ -29,6 +29,8 @@ type Validation struct {
 	Warn         []string
 	RejectChecks []Rejection
 	Claims       []Claim
+	// Firm has the texts of Deny that neither an exemption nor the mode [Ratchet] softens, and Unwaivable those that no exemption does.
+	Firm, Unwaivable map[string]bool
 	// Basis may say, for a text of Deny or Warn, whether it rests on a check's
 	// definition. It matters only if the input has GuessedChecks.
 	Basis map[string]model.Basis

@@ -49,16 +49,20 @@ func (a *admission) record(s *subject, step Step) {
 	step.Printed = a.secrets.hideAll(step.Printed)
 	if step.Err != nil {
 		step.Err = errors.New(a.secrets.hide(step.Err.Error()))
-		if step.Mode == DryRun {
+		switch {
+		case a.exempt[step.Hook].whole() != nil:
+			step.Err = nil
+		case step.Mode == DryRun:
 			s.say(&a.decision.DryRun, step.Hook, "would fail: "+step.Err.Error())
-		} else {
+		default:
 			s.say(&a.decision.Errors, step.Hook, step.Err.Error())
 		}
+		a.noteFailure(step)
 	}
 	if a.tracing {
 		a.steps = append(a.steps, step)
 	}
-	if a.chain.called != nil && !a.job.Repeating() {
+	if a.chain.called != nil && a.precedent == nil && !a.job.Repeating() {
 		a.chain.called(step)
 	}
 }

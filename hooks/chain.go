@@ -58,6 +58,9 @@ func NewChain(opts Options) (*Chain, error) {
 	sum := sha256.New()
 	for _, h := range c.hooks {
 		_, _ = fmt.Fprintf(sum, "%q %q %q %d %#v\n", h.Name, h.Digest, h.Mode, h.Timeout, h.MayChange)
+		if !h.Baseline.isEmpty() {
+			sum.Write(h.Baseline.digest[:])
+		}
 	}
 	for _, e := range opts.Exemptions {
 		if !known[e.Hook] {
@@ -69,6 +72,9 @@ func NewChain(opts Options) (*Chain, error) {
 		}
 		c.exemptions = append(c.exemptions, compiled)
 		_, _ = fmt.Fprintf(sum, "%q %q %q %d\n", e.Hook, e.Services, e.Reason, e.Expires.Unix())
+		for _, message := range e.Messages {
+			_, _ = fmt.Fprintf(sum, "%q\n", message)
+		}
 	}
 	c.digest = fmt.Sprintf("%x", sum.Sum(nil)[:8])
 	return c, nil

@@ -26,7 +26,6 @@ func (c *Chain) ClaimsOf(ctx context.Context, registered model.Request) ([]model
 	if !slices.ContainsFunc(c.hooks, Hook.mayClaim) {
 		return nil, nil
 	}
-	registered.Registered = nil
 	edited := (&admission{chain: c, claimsOnly: true}).run(ctx, registered).decision
 	asItStands := edited
 	if edited.Verdict == model.Error || len(edited.Changes) > 0 {
@@ -55,7 +54,7 @@ func (c *Chain) ClaimsDigest() string {
 		_, _ = fmt.Fprintf(sum, "%q %q %t\n", h.Name, cmp.Or(h.Digest, c.id), h.Mode.Enforces())
 		for _, e := range c.exemptions {
 			if e.Hook == h.Name {
-				_, _ = fmt.Fprintf(sum, "%q %d\n", e.Services, e.Expires.Unix())
+				_, _ = fmt.Fprintf(sum, "%q %q %d\n", e.Services, e.Messages, e.Expires.Unix())
 			}
 		}
 	}

@@ -40,8 +40,8 @@ type Mode string
 const (
 	// Enforce applies the whole answer. It is the default.
 	Enforce Mode = "enforce"
-	// Ratchet enforces, but turns a denial or a rejected check into a warning if the hook also
-	// gives it, in the same words, for the request's registered version.
+	// Ratchet enforces, but turns a denial or a rejected check into a warning if it is known for
+	// the service's name: from the hook's [Baseline], or from a [model.Precedent].
 	Ratchet Mode = "ratchet"
 	// Warn keeps the edits, and turns denials and rejected checks into warnings.
 	Warn Mode = "warn"
@@ -79,6 +79,12 @@ type Hook struct {
 	IsLate bool
 	// NeverClaims spares the Validator the calls that only ask what a registered service claims.
 	NeverClaims bool
+	// EditsExempt has the hook edit and validate even a service that is exempt from it, so that the service cannot choose its own team.
+	EditsExempt bool
+	// ReadsOnlyListing promises that the catalog shows all that the hook reads: no definition of a check, caller, source or previous version.
+	ReadsOnlyListing bool
+	// Baseline may be nil.
+	Baseline *Baseline
 
 	Settings
 }

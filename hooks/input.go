@@ -8,7 +8,7 @@ import (
 	"github.com/policy-registrar/registrar/core/model"
 )
 
-// Input is what a hook is asked about. It holds no token, and Registered is nil. Hooks must
+// Input is what a hook is asked about. It holds no token, and no precedent. Hooks must
 // not change it, keep it past the call, or use it from two goroutines at once.
 type Input struct {
 	model.Request
@@ -21,7 +21,7 @@ type Input struct {
 // NewInput returns the input that hooks get for a request.
 func NewInput(req model.Request) *Input {
 	req.Service, req.Registered = req.Service.WithDefaults().WithoutTokens(), nil
-	req.PreviousAtSidecar = nil
+	req.PreviousAtSidecar, req.Precedents = nil, nil
 	if req.Previous != nil {
 		req.Previous = new(req.Previous.WithDefaults().WithoutTokens())
 	}

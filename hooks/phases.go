@@ -18,7 +18,7 @@ func (a *admission) mutate(ctx context.Context, s *subject) {
 		switch {
 		case h.Mode == DryRun && edited != s.in:
 			s.previews[h.Name] = a.preview(ctx, a.hooks[i+1:], edited)
-		case h.Mode == DryRun:
+		case h.Mode == DryRun, !ok && a.exempt[h.Name].whole() != nil:
 		case !ok:
 			s.failed = true
 			return
@@ -44,7 +44,7 @@ func invalidity(before, after *Input) error {
 // preview takes the edits of a hook in a dry run through the later hooks, off the
 // record. Without them it would claim to deny what it would in fact repair.
 func (a *admission) preview(ctx context.Context, later []Hook, in *Input) *Input {
-	aside := &admission{chain: a.chain, job: a.job}
+	aside := &admission{chain: a.chain, job: a.job, precedent: a.precedent}
 	for _, next := range later {
 		if next.Mutator != nil && next.Mode != DryRun {
 			in, _ = aside.mutateWith(ctx, next, &subject{in: in})
@@ -110,6 +110,7 @@ func (a *admission) validate(ctx context.Context, subjects ...*subject) (again b
 		return false
 	}
 	d.Denials, d.Warnings, d.DryRun, d.Claims = before.Denials, before.Warnings, before.DryRun, before.Claims
+	d.Exemptions, d.Waived, a.violations = before.Exemptions, before.Waived, nil
 	for _, s := range subjects {
 		s.drop(rejected)
 	}
@@ -126,8 +127,8 @@ func (a *admission) validateWith(ctx context.Context, h Hook, s *subject) {
 	if step.Err == nil {
 		step.Err = cmp.Or(checkRejections(v.RejectChecks, in.Service.Checks), refuseSecrets(v.Claims, in.Service))
 	}
-	if step.Err == nil && h.Mode == Ratchet {
-		v, step.Err = a.ratchet(ctx, h, s, v)
+	if step.Err == nil {
+		v, step.Err = a.ratchet(ctx, h, in, a.waive(h, s, v))
 	}
 	if step.Err == nil {
 		step.Validation = a.secrets.hideIn(v)

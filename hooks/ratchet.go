@@ -11,99 +11,20 @@ import (
 )
 
 // toleratedNote ends a warning that would be a denial or a rejected check for a new service.
-const toleratedNote = " (tolerated, as in the registered version)"
+const toleratedNote = " (tolerated: a known violation)"
 
-// compareAgainAfter is how long a denial holds that may be owed to a hook's failure on the registered version.
+// compareAgainAfter is how long the mode ratchet refuses a violation before it looks for a precedent again.
 const compareAgainAfter = time.Minute
 
-// baseline is the registered version of a subject. It has been edited already, so hooks only validate it.
-type baseline struct {
-	in *Input
-	// answers has what each hook that was asked said of it.
-	answers map[string]baselineAnswer
-}
-
-type baselineAnswer struct {
-	Validation
-	err error
-}
-
-// baselineOf returns the registered version of a service as hooks have edited it, or nil.
-func baselineOf(edited model.Service, registered *model.Request) *baseline {
-	if registered == nil {
-		return nil
-	}
-	// A sidecar inherits nothing here: it has what it was admitted with.
-	service := registered.Service.WithSidecar(nil).WithDefaults().WithSidecar(registered.Service.Sidecar())
-	return newBaseline(edited, NewInput(*registered).with(service.WithoutTokens()))
-}
-
-// ofSidecar returns the registered version of an edited sidecar, or nil. b may be nil.
-func (b *baseline) ofSidecar(edited model.Service) *baseline {
-	if b == nil || b.in.Service.Sidecar() == nil {
-		return nil
-	}
-	return newBaseline(edited, b.in.with(b.in.Service.Sidecar().WithDefaults()))
-}
-
-func newBaseline(edited model.Service, registered *Input) *baseline {
-	if registered.Service.ID != edited.ID || registered.Service.Name != edited.Name {
-		return nil
-	}
-	return &baseline{in: registered, answers: map[string]baselineAnswer{}}
-}
-
-// has reports whether the check that r would leave out is registered.
-func (b *baseline) has(r Rejection) bool {
-	return slices.ContainsFunc(b.in.Service.Checks, func(c model.Check) bool { return c.ID == r.ID })
-}
-
-// ask calls a hook once, however many rounds of validation there are.
-func (b *baseline) ask(ctx context.Context, a *admission, h Hook) (Validation, error) {
-	answer, asked := b.answers[h.Name]
-	if !asked {
-		a.secrets.learn(b.in.Service)
-		v, step := call(ctx, a, h, b.in, h.Validator.Validate)
-		answer = baselineAnswer{v, step.Err}
-		b.answers[h.Name] = answer
-	}
-	return answer.Validation, answer.err
-}
-
-// ratchet turns into warnings what h also says of the registered version. If h fails on that
-// version its denials stand, but a registered check is not given up: an error is never a removal.
-func (a *admission) ratchet(ctx context.Context, h Hook, s *subject, v Validation) (Validation, error) {
-	if len(v.Deny)+len(v.RejectChecks) == 0 {
+// ratchet lists the violations in a hook's answer, and under [Ratchet] turns those that are known into warnings.
+// It leaves the hook's own lists as they are.
+func (a *admission) ratchet(ctx context.Context, h Hook, in *Input, v Validation) (Validation, error) {
+	if len(v.Deny)+len(v.RejectChecks) == 0 || a.claimsOnly {
 		return v, nil
 	}
-	d := &a.decision
-	d.UsesRegistered = true
-	if s.registered == nil {
-		return v, nil
-	}
-	removesCheck := slices.ContainsFunc(v.RejectChecks, s.registered.has)
-	if len(v.Deny) == 0 && !removesCheck {
-		return v, nil
-	}
-	before, err := s.registered.ask(ctx, a, h)
-	if err == nil {
-		return s.registered.soften(v, before), nil
-	}
-	err = fmt.Errorf("the registered version could not be judged: %w", err)
-	if removesCheck {
-		return v, err
-	}
-	a.expireBy(time.Now().Add(compareAgainAfter))
-	v.Warn = slices.Concat(v.Warn, []string{err.Error()})
-	return v, nil
-}
-
-// soften leaves v as it is, since it is the hook's.
-func (b *baseline) soften(v, before Validation) Validation {
 	soft := Validation{Warn: slices.Clone(v.Warn), Claims: v.Claims, Basis: maps.Clone(v.Basis)}
-	denied, rejected := setOf(before.Deny), setOf(before.RejectChecks)
 	for _, text := range v.Deny {
-		if !denied[text] {
+		if v.Firm[text] || !a.tolerates(ctx, h, a.violationOf(h, in, text), &a.violations) {
 			soft.Deny = append(soft.Deny, text)
 			continue
 		}
@@ -113,11 +34,84 @@ func (b *baseline) soften(v, before Validation) Validation {
 		}
 	}
 	for _, r := range v.RejectChecks {
-		if rejected[r] && b.has(r) {
+		isAbsent := a.precedent != nil && !a.precedent.hasCheck(r.ID)
+		if !isAbsent && a.tolerates(ctx, h, a.violationOf(h, in, r.asViolation()), &a.rejections) {
 			soft.Warn = append(soft.Warn, r.asWarning()+toleratedNote)
 		} else {
 			soft.RejectChecks = append(soft.RejectChecks, r)
 		}
 	}
-	return soft
+	if h.Mode != Ratchet || len(soft.Deny)+len(soft.RejectChecks) == 0 || a.search == nil {
+		return soft, nil
+	}
+	a.expireBy(time.Now().Add(compareAgainAfter))
+	if err := a.search.err; err != nil {
+		err = fmt.Errorf("what runs under its name could not be judged: %w", err)
+		if slices.ContainsFunc(soft.RejectChecks, a.search.isRegistered) { // an error is never a removal
+			return v, err
+		}
+		soft.Warn = append(soft.Warn, err.Error())
+	}
+	return soft, nil
+}
+
+// tolerates adds a violation to a list. Whatever a precedent does wrong, it ran.
+func (a *admission) tolerates(ctx context.Context, h Hook, v violation, list *[]violation) bool {
+	if h.Mode == Ratchet || a.precedent != nil {
+		v.KnownFrom = a.knownFrom(ctx, h, v)
+	}
+	if !slices.Contains(*list, v) {
+		*list = append(*list, v)
+	}
+	return h.Mode == Ratchet && (v.KnownFrom != "" || a.precedent != nil)
+}
+
+func (a *admission) knownFrom(ctx context.Context, h Hook, v violation) model.KnownFrom {
+	keys := v.keys()
+	switch {
+	case slices.ContainsFunc(keys, h.Baseline.has):
+		return model.FromBaseline
+	case h.Baseline.IsUnseen(v.Service, v.Namespace) && a.isHiddenFromCatalog(ctx, keys):
+		return model.FromUnseen
+	case a.precedent == nil && a.hasPrecedent(ctx, v):
+		return model.FromPrecedent
+	}
+	return ""
+}
+
+// isHiddenFromCatalog reports whether hooks would not find a violation in the request as the catalog would show it.
+func (a *admission) isHiddenFromCatalog(ctx context.Context, keys []violationKey) bool {
+	if a.precedent != nil && a.precedent.Listed {
+		return false
+	}
+	if a.inCatalog == nil {
+		a.inCatalog = &findings{}
+		a.inCatalog.add(a.judgePrecedent(ctx, asListed(a.request), nil))
+	}
+	return a.inCatalog.err == nil && !a.inCatalog.has(keys)
+}
+
+// findings are the violations in some precedents.
+type findings struct {
+	keys map[violationKey]bool
+	// err is set if some may be missing.
+	err error
+}
+
+func (f *findings) add(judged *admission) {
+	if f.keys == nil {
+		f.keys = map[violationKey]bool{}
+	}
+	for _, v := range slices.Concat(judged.violations, judged.rejections) {
+		for _, key := range v.keys() {
+			f.keys[key] = true
+		}
+	}
+	if f.err == nil {
+		f.err = judged.failure
+	}
+}
+
+func (f *findings) has(keys []violationKey) bool {
+	return slices.ContainsFunc(keys, func(key violationKey) bool { return f.keys[key] })
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/policy-registrar/registrar/hooks"
 )
 
-const tolerated = " (tolerated, as in the registered version)"
+const tolerated = " (tolerated: a known violation)"
 
 var ratchet = hooks.Settings{Mode: hooks.Ratchet}
 
@@ -53,7 +53,7 @@ func TestRatchetToleratesOnlyWhatIsRegistered(t *testing.T) {
 	}{
 		"same fault":    {webWith(func(s *model.Service) { s.Tags = []string{"primary"} }), "", "[h: port 80" + tolerated + "]"},
 		"other words":   {webWith(func(s *model.Service) { s.Port = 81 }), "h: port 81", "[]"},
-		"other ID":      {webWith(func(s *model.Service) { s.ID = "web-2" }), "h: port 80", "[]"},
+		"other ID":      {webWith(func(s *model.Service) { s.ID = "web-2" }), "", "[h: port 80" + tolerated + "]"},
 		"other name":    {webWith(func(s *model.Service) { s.Name = "shop" }), "h: port 80", "[]"},
 		"a new sidecar": {withSidecar(web()), "h: sidecar_service: port 0", "[h: port 80" + tolerated + "]"},
 	} {
@@ -61,30 +61,29 @@ func TestRatchetToleratesOnlyWhatIsRegistered(t *testing.T) {
 			d := update(t, web(), c.submitted, h)
 			equal(t, "denial", d.Reason(), c.denial)
 			equal(t, "warnings", fmt.Sprint(d.Warnings), c.warning)
-			equal(t, "uses the registered version", d.UsesRegistered, true)
 		})
 	}
 
 	d := admit(t, web(), h)
-	equal(t, "nothing registered", fmt.Sprint(d.Verdict, " ", d.UsesRegistered), "deny true")
+	equal(t, "nothing registered", d.Verdict, model.Deny)
 	d = update(t, web(), web(), hooks.Hook{Name: "h", Validator: lowPorts})
-	equal(t, "enforce", fmt.Sprint(d.Verdict, " ", d.UsesRegistered), "deny false")
+	equal(t, "enforce", d.Verdict, model.Deny)
 	d = update(t, withSidecar(web()), withSidecar(web()), h)
 	equal(t, "sidecar", fmt.Sprint(d.Warnings), "[h: port 80"+tolerated+" h: sidecar_service: port 0"+tolerated+"]")
 	d = update(t, web(), webWith(func(s *model.Service) { s.Port = 8080 }), hooks.Hook{Name: "h", Settings: ratchet, Validator: by(func(s model.Service) string {
 		equal(t, "with nothing to soften, the port judged", s.Port, 8080)
 		return ""
 	})})
-	equal(t, "compliant", fmt.Sprint(d.Verdict, " ", d.UsesRegistered), "allow false")
+	equal(t, "compliant", d.Verdict, model.Allow)
 }
 
 func TestRatchetKeepsOnlyRegisteredChecks(t *testing.T) {
 	h := hooks.Hook{Name: "h", Settings: ratchet, Validator: noScripts}
 	d := update(t, web(), webWith(func(s *model.Service) {
-		s.Checks = append(s.Checks, model.Check{ID: "new", Args: []string{"true"}, Interval: "10s"})
+		s.Checks = append(s.Checks, model.Check{ID: "new", Args: []string{"rm"}, Interval: "10s"})
 	}), h)
 	equal(t, "checks", d.Service.Checks, web().Checks)
-	equal(t, "rejected", d.RejectedChecks, []model.RejectedCheck{{Hook: "h", ID: "new", Reason: "runs true"}})
+	equal(t, "rejected", d.RejectedChecks, []model.RejectedCheck{{Hook: "h", ID: "new", Reason: "runs rm"}})
 	equal(t, "warnings", fmt.Sprint(d.Warnings), `[h: would reject check "run": runs true`+tolerated+"]")
 
 	d = update(t, web(), webWith(func(s *model.Service) { s.Checks[1].Args = []string{"false"} }), h)
@@ -138,7 +137,7 @@ func TestRatchetNeverSoftensAnError(t *testing.T) {
 	equal(t, "both fail", update(t, old, old, failingOnOld(lowPorts)).Verdict, model.Error)
 
 	d := update(t, old, web(), failingOnOld(lowPorts))
-	equal(t, "the denial stands", fmt.Sprint(d.Verdict, d.Warnings), "deny[h: the registered version could not be judged: broken]")
+	equal(t, "the denial stands", fmt.Sprint(d.Verdict, d.Warnings), "deny[h: what runs under its name could not be judged: h: broken]")
 	equal(t, "for a while", d.Expires.IsZero(), false)
 
 	d = update(t, old, web(), failingOnOld(noScripts))

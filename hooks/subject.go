@@ -11,8 +11,6 @@ type subject struct {
 	isSidecar bool
 	// in holds it as edited so far.
 	in *Input
-	// registered is nil unless a version with the edited ID and name is known to be registered.
-	registered *baseline
 	// previews are what each hook in a dry run would validate, were its edits made.
 	previews map[string]*Input
 	// failed is set if a hook could not edit it. Later hooks would judge a service that was never meant.

@@ -21,9 +21,12 @@ type Request struct {
 	// GuessedChecks is the number of checks whose definitions are guesses. Only an audit
 	// sets it, since the catalog shows that a check exists and not how it is defined.
 	GuessedChecks int
-	// Registered is the version that stands under the same ID, as it was admitted, with the source
-	// that submitted it. It is nil if there is none, or if any of that is not known.
+	// Registered is a version that stands, as it was admitted, or nil. It is the first precedent.
 	Registered *Request `json:",omitempty"`
+	// Precedents are asked in order, and only for as long as the mode ratchet would refuse the service.
+	Precedents []PrecedentFinder `json:"-"`
+	// ListsWaived has every hook asked, so that the decision lists all that exemptions hide.
+	ListsWaived bool `json:"-"`
 	// Caller and Previous are set only at the gateway. Previous is whatever is registered
 	// under the service's ID, by anyone. Hooks see it only when they validate.
 	Caller   *Caller  `json:",omitempty"`
@@ -91,7 +94,7 @@ type Decision struct {
 	Errors []Message `json:"errors,omitempty"`
 	// DryRun is what hooks that are being tried out would have done.
 	DryRun []Message `json:"dry_run,omitempty"`
-	// Exemptions name the hooks that were skipped, with the reasons.
+	// Exemptions name the hooks that the service is exempt from, with the reasons.
 	Exemptions []Message `json:"exemptions,omitempty"`
 	// Claims are the keys that hooks want for the service. A door fills in who else holds them, and denies for those that are lost.
 	Claims []Claim `json:"claims,omitempty"`
@@ -101,12 +104,10 @@ type Decision struct {
 	Hooks string `json:"-"`
 	// Expires is when the request must be judged again, or zero for never.
 	Expires time.Time `json:"-"`
-	// UsesRegistered is set if the decision holds only for the request's registered version, or
-	// for the lack of one. Any other decision holds whatever is registered.
-	UsesRegistered bool `json:"-"`
-	// Edited may be set with UsesRegistered. It is Service with its rejected checks still in it,
-	// from which an engine recognises the checks that are registered.
-	Edited *Service `json:"-"`
+	// Violations are the denials and rejected checks of every hook, whatever its mode made of them. Firm denials are none.
+	Violations []Violation `json:"-"`
+	// Waived is what exemptions have hidden. It is complete only for a request that sets ListsWaived.
+	Waived []Waiver `json:"-"`
 }
 
 // Result is what became of a decision.

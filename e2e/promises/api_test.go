@@ -20,10 +20,10 @@ import (
 // mayImport has each public package, and the paths that it may import besides the
 // standard library. A path covers those below it only if it ends in a slash.
 var mayImport = map[string][]string{
-	"core":             {"core/model", "core/internal/", "internal/claims", "github.com/hashicorp/go-hclog"},
+	"core":             {"core/model", "core/internal/", "internal/claims", "internal/precedent/memory", "github.com/hashicorp/go-hclog"},
 	"core/model":       {"internal/marks", "internal/support/jsontree", "internal/support/redact"},
 	"core/workload":    {"core", "core/model", "github.com/hashicorp/go-hclog"},
-	"hooks":            {"core", "core/model", "internal/claims", "internal/support/jsontree", "internal/support/overrun", "internal/support/redact"},
+	"hooks":            {"core", "core/model", "internal/admit", "internal/marks", "internal/claims", "internal/support/jsontree", "internal/support/overrun", "internal/support/redact"},
 	"policies":         {},
 	"policy":           {"core", "core/model", "hooks", "policies", "internal/support/overrun", "internal/support/text", "github.com/open-policy-agent/opa/", "github.com/agext/levenshtein", "github.com/hashicorp/golang-lru/", "go.yaml.in/yaml/v3", "golang.org/x/"},
 	"wasm":             {"core/model", "internal/support/backoff", "hooks", "wasm/internal/", "github.com/tetratelabs/wazero/", "github.com/hashicorp/go-hclog", "golang.org/x/"},
@@ -34,7 +34,7 @@ var mayImport = map[string][]string{
 	"cmd/registrar":    {"internal/cli"},
 
 	"core/internal/plan":   {"core/model", "internal/admit", "internal/marks", "internal/support/jsontree", "internal/support/redact"},
-	"core/internal/engine": {"core/model", "core/internal/plan", "internal/admit", "internal/claims", "internal/support/backoff", "internal/support/logs", "internal/support/outbox", "github.com/hashicorp/go-hclog", "internal/support/redact"},
+	"core/internal/engine": {"core/model", "core/internal/plan", "internal/admit", "internal/claims", "internal/precedent/memory", "internal/support/backoff", "internal/support/logs", "internal/support/outbox", "github.com/hashicorp/go-hclog", "internal/support/redact"},
 	"core/internal/agent":  {"core/model", "core/internal/plan", "core/internal/engine"},
 	"core/internal/nodes":  {"core/model", "core/internal/plan", "core/internal/engine"},
 	"wasm/internal/meter":  {"github.com/tetratelabs/wazero/"},

@@ -1,15 +1,12 @@
 package audit
 
 import (
-	"cmp"
-	"net"
-	"reflect"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
@@ -25,23 +22,18 @@ func bareChecks(instance consul.Instance) (bare []model.Check) {
 	return bare
 }
 
-// isDefined reports whether a check is no guess.
-func isDefined(c model.Check) bool {
-	return !reflect.DeepEqual(c, model.Check{ID: c.ID, Name: c.Name, Type: c.Type})
-}
-
 // examine works around the catalog not showing check definitions. It takes what hooks say
 // of plausible ones, and drops what they do not also say of bare ones. The rest is certain
 // if its hook states that it rests on facts, or else if no other guess changes it.
 func examine(service model.Service, bare []model.Check, judge func([]model.Check) answer) []Statement {
-	said := judge(fill(bare, service, "10s", "2s"))
-	if len(said) == 0 || !slices.ContainsFunc(bare, func(c model.Check) bool { return !isDefined(c) }) {
+	said := judge(admit.Guess(bare, service, "10s", "2s"))
+	if len(said) == 0 || !slices.ContainsFunc(bare, func(c model.Check) bool { return !admit.IsDefined(c) }) {
 		return said.statements()
 	}
 
 	whenBare := judge(bare)
-	unchecked := lazily(judge, slices.DeleteFunc(slices.Clone(bare), func(c model.Check) bool { return !isDefined(c) }))
-	eager := lazily(judge, fill(bare, service, "1s", "500ms"))
+	unchecked := lazily(judge, slices.DeleteFunc(slices.Clone(bare), func(c model.Check) bool { return !admit.IsDefined(c) }))
+	eager := lazily(judge, admit.Guess(bare, service, "1s", "500ms"))
 	varied := lazily(judge, vary(bare, service))
 	var statements []Statement
 	for s, basis := range said {
@@ -63,38 +55,12 @@ func lazily(judge func([]model.Check) answer, checks []model.Check) func() answe
 	return sync.OnceValue(func() answer { return judge(checks) })
 }
 
-// fill gives checks a plausible value in each field that a policy may require.
-func fill(bare []model.Check, s model.Service, interval, timeout string) []model.Check {
-	target := net.JoinHostPort(cmp.Or(s.Address, "127.0.0.1"), strconv.Itoa(s.Port))
-	checks := slices.Clone(bare)
-	for i := range checks {
-		c := &checks[i]
-		if isDefined(*c) {
-			continue
-		}
-		c.Type = cmp.Or(c.Type, model.CheckHTTP)
-		c.Interval, c.Timeout, c.DeregisterCriticalServiceAfter, c.Notes = interval, timeout, "30m", "notes"
-		c.SuccessBeforePassing, c.FailuresBeforeCritical = 1, 1
-		switch c.Type {
-		case model.CheckHTTP:
-			c.HTTP, c.Method = "https://"+target+"/health", "GET"
-		case model.CheckTCP:
-			c.TCP = target
-		case model.CheckGRPC:
-			c.GRPC, c.GRPCUseTLS = target, true
-		case model.CheckTTL:
-			c.TTL, c.Interval, c.Timeout = "30s", "", ""
-		}
-	}
-	return checks
-}
-
 // vary repeats the checks with each usual interval, to satisfy a rule that asks for one of them.
 func vary(bare []model.Check, s model.Service) (checks []model.Check) {
-	checks = slices.DeleteFunc(slices.Clone(bare), func(c model.Check) bool { return !isDefined(c) })
-	bare = slices.DeleteFunc(slices.Clone(bare), isDefined)
+	checks = slices.DeleteFunc(slices.Clone(bare), func(c model.Check) bool { return !admit.IsDefined(c) })
+	bare = slices.DeleteFunc(slices.Clone(bare), admit.IsDefined)
 	for _, interval := range []string{"2s", "3s", "5s", "15s", "20s", "30s", "60s", "1m", "5m"} {
-		for _, c := range fill(bare, s, interval, "1s") {
+		for _, c := range admit.Guess(bare, s, interval, "1s") {
 			c.ID += ":" + interval
 			if c.Type == model.CheckTTL {
 				c.TTL = interval

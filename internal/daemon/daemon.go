@@ -87,6 +87,7 @@ type daemon struct {
 
 	hooks     hookset.Live
 	claims    core.Claims
+	memory    core.Memory
 	consul    atomic.Pointer[consulLink]
 	loaded    atomic.Pointer[loaded]
 	rotation  rotation.Set
@@ -172,7 +173,7 @@ func (d *daemon) start(ctx context.Context) (err error) {
 		return err
 	}
 	for _, step := range []func(context.Context) error{
-		d.inheritSockets, d.startObservers, d.startBuiltIn, d.newEngine, d.prepareHooks, d.joinFleet, d.keepClaims,
+		d.inheritSockets, d.startObservers, d.startBuiltIn, d.keepMemory, d.newEngine, d.prepareHooks, d.joinFleet, d.keepClaims,
 		d.startGateway, d.startAdmin, d.reportIdleSockets, d.loadFirstHooks, d.writePIDFile,
 	} {
 		if err := step(ctx); err != nil {

@@ -78,20 +78,15 @@ func (c *call) judgeInCatalog(s *catalog.Subject) (_ *catalogDecision, err error
 		return nil, err
 	}
 	d.Caller.Attributes["catalog_node"] = s.Place.Node
-	last, before := c.lastRegistered(s.ID()), s.Before
+	last, before := c.records.Get(s.ID()), s.Before
 	var previous *model.Service
-	var registered *model.Request
 	if before != nil {
 		previous = &before.Service
-		if caller := last.RegisteredBy(); caller.IsKnown() && last.Describes(before.Service) {
-			registered = new(c.request(before.Service, caller, s.Location(*before)))
-		}
-	} else if last != nil {
-		registered = c.registeredVersion(last, last.Admitted)
 	}
+	precedents := c.precedents(func() []model.Precedent { return c.precedentsInCatalog(s, last) })
 	judge := func(submitted model.Service) (model.Decision, error) {
 		req := c.request(submitted, d.Caller, d.Catalog)
-		req.Previous, req.Registered = previous, registered
+		req.Previous, req.Precedents = previous, precedents
 		if s.ForgesMarks { // validation refuses it, even where hooks are skipped
 			return admit.Judge(c.ctx, nil, req), nil
 		}

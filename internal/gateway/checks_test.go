@@ -6,7 +6,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/policy-registrar/registrar/internal/gateway/ledger"
+	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
@@ -14,7 +14,7 @@ const deregisterCheck = "PUT /v1/agent/check/deregister/"
 
 func TestAClientCannotPassACheckOffAsAStandIn(t *testing.T) {
 	l := newLab(t, testenv.AgentOptions{})
-	check := `"TTL":"1h","Notes":"` + ledger.UnknownDefinition + `"`
+	check := `"TTL":"1h","Notes":"` + admit.UnknownDefinition + `"`
 	l.want(400, register, `{"Name":"web","Tags":["needy"],"Check":{`+check+`}}`)
 	l.want(200, register, `{"Name":"vault","Tags":["needy"]}`)
 	l.want(400, registerCheck, `{"Name":"c","ServiceID":"vault",`+check+`}`)

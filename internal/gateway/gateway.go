@@ -88,6 +88,9 @@ type Options struct {
 	Limits   hooks.Limits
 	// Claims is the scope that the gateway shares with the engine. The default is the gateway alone.
 	Claims *claims.Table
+	// Memory is shared likewise. Precedents find the services that it lacks.
+	Memory     *core.Memory
+	Precedents []model.PrecedentFinder
 	// Sweep is how often records are compared with Consul and the hooks.
 	Sweep time.Duration
 	// Observers get decisions and statuses, from many goroutines.
@@ -107,7 +110,6 @@ type Gateway struct {
 	reader   *consul.Provider
 	records  *ledger.Ledger
 	refusals *lru.Cache[model.ScopedID, refused]
-	departed departed
 	tokens   *lru.Cache[tokenDigest, *knownToken]
 	// lookups has the questions about tokens that are under way.
 	lookups singleflight.Group
@@ -131,7 +133,7 @@ func Start(ctx context.Context, opts Options) (_ *Gateway, err error) {
 	}
 	g.Limits, g.Log, g.Provider = opts.Limits.WithDefaults(), opts.Log.Named("gateway"), cmp.Or(opts.Provider, core.DefaultProvider)
 	g.refusals, g.tokens = newLRU[model.ScopedID, refused](maxRefusals), newLRU[tokenDigest, *knownToken](maxTokens)
-	g.departed = departed{newLRU[model.ScopedID, departure](maxDeparted)}
+	g.Memory = cmp.Or(opts.Memory, &core.Memory{})
 	if opts.DataDir == "" {
 		return nil, errors.New("the gateway needs a data_dir, where it keeps what clients have submitted")
 	}

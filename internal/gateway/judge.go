@@ -27,20 +27,10 @@ func (g *Gateway) request(s model.Service, caller ledger.Caller, at *ledger.Loca
 	return req
 }
 
-// registeredVersion is what Consul has of a record, as the request that hooks in the mode ratchet
-// compare with. It is nil unless the caller is known.
-func (g *Gateway) registeredVersion(r *ledger.Record, registered model.Service) *model.Request {
-	caller := r.RegisteredBy()
-	if !caller.IsKnown() {
-		return nil
-	}
-	return new(g.request(registered, caller, r.Catalog))
-}
-
 // resubmission is what hooks would be asked if a record's caller sent it again, to the agent or to the catalog.
 func (g *Gateway) resubmission(r *ledger.Record) model.Request {
 	req := g.request(r.Submitted, r.Caller, r.Catalog)
-	req.Registered = g.registeredVersion(r, r.Admitted)
+	req.Precedents = g.precedents(func() []model.Precedent { return g.precedentsOf(r) })
 	if !r.IsHeld() {
 		req.Previous = &r.Admitted
 	}

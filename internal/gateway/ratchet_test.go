@@ -4,14 +4,10 @@ import (
 	"fmt"
 	"path/filepath"
 	"testing"
-	"testing/synctest"
-	"time"
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
-	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/policy"
 )
@@ -46,32 +42,35 @@ func TestUnderRatchetAViolatorSwitchesOverAndReturns(t *testing.T) {
 	l.want(200, register, member("db/2", "db", "primary"))
 	l.want(403, register, member("db/1", "other", "replica"))
 	l.want(200, register, member("db/1", "db", "replica"))
-	l.want(403, register, member("db/3", "db", "replica"))
+	l.want(200, register, member("db/3", "db", "replica"))
+	l.want(200, "PUT /v1/agent/service/deregister/db/3", "")
 
 	testenv.Must(t, l.agent.Agent().ServiceDeregister("db/2")) // as if the agent had lost it
 	l.want(200, register, member("db/2", "db", "primary"))
-
-	l.want(200, register, `{"ID":"db/1","Name":"db","Meta":{"team":"shop"}}`)
-	l.want(200, "PUT /v1/agent/service/deregister/db/1", "")
-	l.want(403, register, member("db/1", "db", "replica"))
 }
 
-func TestWhatHasDepartedIsForgotten(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		d := departed{newLRU[model.ScopedID, departure](maxDeparted)}
-		for i := range maxDeparted + 1 {
-			d.add(&ledger.Record{Submitted: model.Service{ID: fmt.Sprint(i)}})
-		}
-		time.Sleep(waitLimit)
-		if d.expire(); d.get(model.ScopedID{ID: "0"}) != nil || d.Len() != maxDeparted {
-			t.Error("exactly those within the limit should be remembered")
-		}
-		time.Sleep(time.Second)
-		if d.get(model.ScopedID{ID: "1"}) != nil {
-			t.Error("it outlives its time")
-		}
-		if d.expire(); d.Len() > 0 {
-			t.Errorf("%d are left", d.Len())
-		}
-	})
+func TestUnderRatchetWhatIsMendedStaysMended(t *testing.T) {
+	l := newLab(t, testenv.AgentOptions{})
+	const violator, mended = `{"Name":"db"}`, `{"Name":"db","Meta":{"team":"shop"}}`
+	l.want(200, register, violator)
+	l.setRatchet(`deny contains "a team is required" if not input.service.meta.team`)
+	l.want(200, register, violator)
+	l.want(200, register, mended)
+	l.want(403, register, violator)
+	l.want(200, "PUT /v1/agent/service/deregister/db", "")
+	l.want(403, register, violator)
+}
+
+func TestUnderRatchetAServiceFromBeforeTheGatewaySendsTheSameBytes(t *testing.T) {
+	l := newLab(t, testenv.AgentOptions{})
+	l.setRatchet(`deny contains sprintf("%s has a slow check %s", [input.service.id, c.id]) if { some c in input.service.checks; c.ttl == "1h" }
+deny contains "a team is required" if not input.service.meta.team
+deny contains sprintf("tag %s", [tag]) if some tag in input.service.tags`)
+	before := &api.AgentServiceRegistration{ID: "old-1", Name: "old", Check: &api.AgentServiceCheck{TTL: "1h"}}
+	testenv.Must(t, l.agent.Agent().ServiceRegister(before))
+
+	l.want(403, register, `{"ID":"old-1","Name":"old","Check":{"TTL":"1h"},"Tags":["new"]}`)
+	l.want(200, register, `{"ID":"old-1","Name":"old","Check":{"TTL":"1h"}}`)
+	l.want(200, register, `{"ID":"old-2","Name":"old","Check":{"TTL":"1h"}}`)
+	l.want(403, register, `{"ID":"new-1","Name":"new","Check":{"TTL":"1h"}}`)
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 	"github.com/policy-registrar/registrar/internal/gateway/view"
@@ -48,8 +49,8 @@ func asSubmission(s model.Service) model.Service {
 }
 
 func refuseReservedNotes(sent ...model.Check) error {
-	if slices.ContainsFunc(sent, func(c model.Check) bool { return c.Notes == ledger.UnknownDefinition }) {
-		return fmt.Errorf("the notes %q are reserved", ledger.UnknownDefinition)
+	if slices.ContainsFunc(sent, func(c model.Check) bool { return c.Notes == admit.UnknownDefinition }) {
+		return fmt.Errorf("the notes %q are reserved", admit.UnknownDefinition)
 	}
 	return nil
 }

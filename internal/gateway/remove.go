@@ -56,8 +56,8 @@ func (c *call) supersedeRegistrations() (found bool) {
 
 // forget drops the record or the refusal of a service that is gone. It needs the edit lock.
 func (g *Gateway) forget(id model.ScopedID) {
-	if r := g.records.Get(id); r != nil && !r.IsHeld() {
-		g.departed.add(r)
+	if r := g.records.Get(id); r != nil {
+		g.Memory.Left(r.Key())
 	}
 	g.refusals.Remove(id)
 	g.records.Put(id, nil)

@@ -65,6 +65,7 @@ func (g *Gateway) replace(id model.ScopedID, before *ledger.Record, event ledger
 		return
 	}
 	g.records.Put(id, after)
+	g.remember(after)
 	if after.IsHeld() {
 		g.claims.Leave(claimant(id))
 	}

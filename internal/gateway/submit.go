@@ -29,11 +29,7 @@ func (c *call) examine(s *submission) (err error) {
 	}
 	req := c.request(s.Service, s.Caller, nil)
 	req.Previous, req.PreviousAtSidecar = c.previous(s), c.previousAtSidecar(s.Service)
-	if s.current != nil {
-		req.Registered = c.registeredVersion(s.previous, s.asRegistered())
-	} else if last := c.lastRegistered(s.Service.ScopedID()); last != nil {
-		req.Registered = c.registeredVersion(last, last.Admitted)
-	}
+	req.Precedents = c.precedents(func() []model.Precedent { return c.precedentsOnAgent(s) })
 	if s.Decision, err = c.judge(s.Service.ScopedID(), req); err != nil {
 		return err
 	}
@@ -71,14 +67,6 @@ func (g *Gateway) previousAtSidecar(s model.Service) *model.Service {
 		}
 	}
 	return nil
-}
-
-// lastRegistered returns the record of a service that the agent has lately lost or removed, or nil.
-func (g *Gateway) lastRegistered(id model.ScopedID) *ledger.Record {
-	if r := g.records.Get(id); r != nil && !r.IsHeld() { // no sweep has missed it yet
-		return r
-	}
-	return g.departed.get(id)
 }
 
 // registered returns what stays if a submission is turned down, or nil if the agent has nothing.

@@ -107,7 +107,6 @@ func (g *Gateway) meetAgent(ctx context.Context) {
 
 // sweep reports whether it has come as far as judging.
 func (g *Gateway) sweep(ctx context.Context, everything bool) bool {
-	g.departed.expire()
 	for _, id := range g.records.Unsaved() {
 		_ = g.locks.edit(ctx, id, func() error { g.records.Save(id); return nil }) // it fails only with ctx
 	}

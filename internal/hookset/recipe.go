@@ -53,6 +53,7 @@ type keptPlugin struct {
 type keptExemption struct {
 	Hook     string    `json:"hook"`
 	Services []string  `json:"services"`
+	Messages []string  `json:"messages,omitempty"`
 	Reason   string    `json:"reason"`
 	Expires  time.Time `json:"expires,omitzero"`
 }

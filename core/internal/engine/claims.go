@@ -110,7 +110,7 @@ func (e *Engine) beginClaims(r *record, step *plan.Step) (waits bool) {
 	case !c.isDue && e.claims.AnyIsNew(next.Claims):
 		e.claims.newcomers[r] = true
 	default:
-		c.write, c.next, c.source = e.claims.Begin(r.Key, next.Claims), next, next.Source.Name
+		c.write, c.next, c.source = e.claims.Begin(r.Key, next.Claims), next, next.Submitted.Source.Name
 	}
 	if next == nil || c.write != nil {
 		return false

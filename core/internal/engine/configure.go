@@ -13,6 +13,7 @@ import (
 	"github.com/policy-registrar/registrar/core/internal/plan"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/claims"
+	"github.com/policy-registrar/registrar/internal/precedent/memory"
 )
 
 // Options are core.Options with their defaults filled in, and registries for providers.
@@ -22,6 +23,8 @@ type Options struct {
 	Registries              map[string]Registry
 	Admitter                model.Admitter
 	Claims                  *claims.Table
+	Memory                  *memory.Memory
+	Precedents              []model.PrecedentFinder
 	Resync, ShutdownTimeout time.Duration
 	Adopt, KeepWithdrawn    bool
 	PruneSources            []string

@@ -16,6 +16,7 @@ import (
 	"github.com/policy-registrar/registrar/core/internal/plan"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/claims"
+	"github.com/policy-registrar/registrar/internal/precedent/memory"
 )
 
 // Engine is the machinery behind core.Engine, which documents its methods.
@@ -42,6 +43,7 @@ type Engine struct {
 	// batched has the writes to catalogs, and writes those to agents.
 	judging, writes, batched queue
 	claims                   claiming
+	memory                   *memory.Memory
 	// changed is closed and replaced by each update.
 	changed chan struct{}
 
@@ -56,7 +58,7 @@ type Engine struct {
 func New(opts Options) (*Engine, error) {
 	e := &Engine{
 		events: newEvents(opts.Observers), registries: map[string]*registry{}, records: map[model.Key]*record{}, changed: make(chan struct{}),
-		setting: plan.Setting{Owner: opts.Owner}, brakes: map[string]brake{},
+		setting: plan.Setting{Owner: opts.Owner}, brakes: map[string]brake{}, memory: cmp.Or(opts.Memory, &memory.Memory{}),
 		elsewhere: index[model.Key]{}, byNode: index[string]{}, byID: index[string]{},
 	}
 	e.judging = queue{work: e.judge, newestFirst: true}

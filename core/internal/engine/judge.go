@@ -3,7 +3,6 @@ package engine
 import (
 	"cmp"
 	"context"
-	"reflect"
 	"time"
 
 	"github.com/policy-registrar/registrar/core/internal/plan"
@@ -13,14 +12,14 @@ import (
 
 // question is all that hooks are asked about one declaration. It can be asked without the lock.
 type question struct {
-	source   model.SourceInfo
-	entry    *model.Entry
-	env      model.Environment
-	standing plan.Standing
+	source     model.SourceInfo
+	entry      *model.Entry
+	env        model.Environment
+	precedents []model.PrecedentFinder
 }
 
 func (e *Engine) question(r *record, d *plan.Desired) question {
-	return question{d.Source.SourceInfo, d.Entry, e.environment(r, d.Registry()), e.family(r).Standing(d)}
+	return question{d.Source.SourceInfo, d.Entry, e.environment(r, d.Registry()), e.precedents(r, d)}
 }
 
 func (e *Engine) environment(r *record, provider string) (env model.Environment) {
@@ -30,23 +29,12 @@ func (e *Engine) environment(r *record, provider string) (env model.Environment)
 	return env
 }
 
-// request lacks the registered version.
+// request lacks the precedents.
 func (q question) request() model.Request { return admit.Request(q.source, *q.entry, q.env) }
 
-// ask judges the request with its registered version. Checks are registered as hooks edited them,
-// so that version may be recognised only from a first decision, which is then not the last.
 func (q question) ask(ctx context.Context, admitter model.Admitter) model.Decision {
-	req, runsScripts := q.request(), q.entry.Executor != nil
-	req.Registered = q.standing.Registered(req, nil, runsScripts)
-	d := admit.Judge(ctx, admitter, req)
-	if !d.UsesRegistered {
-		return d
-	}
-	registered := q.standing.Registered(req, d.Edited, runsScripts)
-	if reflect.DeepEqual(registered, req.Registered) {
-		return d
-	}
-	req.Registered = registered
+	req := q.request()
+	req.Precedents = q.precedents
 	return admit.Judge(ctx, admitter, req)
 }
 
@@ -72,11 +60,13 @@ func (e *Engine) judge(r *record) (commit func()) {
 	if r.Key.Node != "" && entry.Node != nil {
 		j.Node = req.Environment.Node
 	}
-	j.Decision, j.Standing = new(q.ask(e.work, admitter)), q.standing
+	j.Decision = new(q.ask(e.work, admitter))
 	shareChecks(&j.Decision.Service, entry.Service.Checks)
 	if j.Decision.Verdict == model.Allow {
 		j.Targets = plan.Targets(j.Decision.Service, e.setting.Owner, q.source.Name, entry.Executor != nil)
-		j.Version = &plan.Version{Registry: provider, Service: j.Decision.Service, Source: req.Source, Node: j.Node, Claims: j.Decision.Claims, Epoch: j.Epoch}
+		j.Version = &plan.Version{
+			Registry: provider, Service: j.Decision.Service, Submitted: &req, Claims: j.Decision.Claims, Violations: j.Decision.Violations, Epoch: j.Epoch,
+		}
 	}
 	if e.work.Err() != nil {
 		return nil
@@ -86,6 +76,7 @@ func (e *Engine) judge(r *record) (commit func()) {
 		before := cmp.Or(d.Judgement, &plan.Judgement{})
 		switch {
 		case e.batch != nil: // Plan and Apply judge once
+			j.Precedents = q.precedents
 		case admit.CauseOf(*j.Decision) == admit.HookFailed:
 			j.Failures = before.Failures + 1
 			j.Expires = time.Now().Add(retryBackoff.After(j.Failures))

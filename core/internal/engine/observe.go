@@ -24,7 +24,7 @@ func (e *Engine) list(ctx context.Context, r *registry, adapter Registry) error 
 		if ctx.Err() != nil || r.adapter != adapter || began < r.listedAt { // a write may have had a later listing made
 			return
 		}
-		if !reflect.DeepEqual(listing.Environment, r.Environment) {
+		if !reflect.DeepEqual(listing.Environment, r.Environment) || err == nil && r.Listed.IsZero() { // the first shows precedents
 			r.Environment = listing.Environment
 			e.setting.Epoch++
 			e.markAll()

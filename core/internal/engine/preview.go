@@ -38,13 +38,13 @@ func (e *Engine) submission(r *record, status model.Status) model.Submission {
 	if i := slices.IndexFunc(r.Desired, func(d *plan.Desired) bool { return d.Entry == status.Entry }); i >= 0 {
 		q := e.question(r, r.Desired[i])
 		if j := r.Desired[i].Judgement; j != nil && e.batch != nil && e.batch.dryRun { // its writes were only pretended
-			q.standing = j.Standing
+			q.precedents = j.Precedents
 		}
 		s.Judge = q.ask
 	} else if source != nil && !source.Complete && s.Running != nil && s.Running.Proxy == nil { // not a sidecar
 		env := e.environment(r, status.Provider)
 		req := admit.Request(source.SourceInfo, model.Entry{Service: s.Running.AsSubmitted()}, env)
-		req.Registered = new(req)
+		req.Precedents = []model.PrecedentFinder{admit.Known(model.Precedent{Request: req, Edited: true})}
 		s.Judge = func(ctx context.Context, hooks model.Admitter) model.Decision { return admit.Judge(ctx, hooks, req) }
 	}
 	return s

@@ -28,6 +28,8 @@ type record struct {
 	// forgetAfter keeps a record that is otherwise empty, for the times in it.
 	forgetAfter time.Time
 	claims      recordClaims
+	// remembered is what the memory was last told.
+	remembered registeredVersion
 }
 
 func compareRecords(a, b *record) int { return a.Key.Compare(b.Key) }
@@ -92,6 +94,7 @@ func (e *Engine) forgetIfEmpty(r *record, now time.Time) {
 		e.byNode.remove(r.Key.Node, r)
 		e.byID.remove(r.Key.ID, r)
 		e.enterAbsence(r)
+		e.remember(r)
 	}
 }
 
@@ -185,10 +188,11 @@ func (e *Engine) nextStep(r *record) (_ plan.Step, now time.Time) {
 			e.recordOf(r, t.Instance).Attempt.Ref = t.Service.Ref()
 		}
 	}
-	if len(r.Desired) == 0 && !r.isRegistered() && !r.writing { // should it be declared again, it is a new service
+	if len(r.Desired) == 0 && !r.isRegistered() && !r.writing {
 		r.Attempt.Version = nil
 	}
 	e.enterClaims(r, &step, facts.Now)
+	e.remember(r)
 	return step, facts.Now
 }
 

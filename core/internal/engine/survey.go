@@ -96,7 +96,7 @@ func (e *Engine) enter(r *record, registered registeredVersion, held []model.Cla
 	c := &r.claims
 	switch {
 	case registered.version != nil:
-		c.source = registered.version.Source.Name
+		c.source = registered.version.Submitted.Source.Name
 		e.claims.Hold(r.Key, held)
 	case e.setting.Owns(registered.service):
 		c.source = registered.service.Marks.Source
@@ -162,7 +162,7 @@ func (e *Engine) requestFor(r *record, registered registeredVersion) model.Reque
 		env = registry.EnvironmentOf(r.Key)
 	}
 	if v := registered.version; v != nil {
-		return model.Request{Service: v.Service, Source: v.Source, Environment: env}
+		return model.Request{Service: v.Service, Source: v.Submitted.Source, Environment: env}
 	}
 	o := registered.service
 	source, entry := admit.UnknownSource, model.Entry{}

@@ -133,10 +133,11 @@ type Judgement struct {
 	// Targets, the service and then its sidecar, and Version are set if it is allowed.
 	Targets []Target
 	Version *Version
-	// Epoch, Standing and Node are as they were when it was made. Only a catalog's service has a Node.
-	Epoch    int
-	Node     model.Node
-	Standing Standing
+	// Epoch and Node are as they were when it was made. Only a catalog's service has a Node.
+	Epoch int
+	Node  model.Node
+	// Precedents are set in a dry run, whose later facts are only pretended.
+	Precedents []model.PrecedentFinder
 	// Expires is zero for never. Failures counts the errors of hooks in a row.
 	Expires  time.Time
 	Failures int

@@ -75,3 +75,13 @@ func hasJustTheChecksOf(o *Observed, j *Judgement) bool {
 	}
 	return len(o.Checks) == len(wanted) || len(o.fingerprints()) == len(wanted)
 }
+
+// fingerprints returns the notes of the checks that are ours.
+func (o *Observed) fingerprints() (notes []string) {
+	for _, c := range o.Checks {
+		if isOwnCheck(c) {
+			notes = append(notes, c.Notes)
+		}
+	}
+	return notes
+}

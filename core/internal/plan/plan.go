@@ -96,7 +96,7 @@ func (p *planner) whyUndone(w *Write, source string) string {
 
 func (p *planner) current(d *Desired) bool {
 	j := d.Judgement
-	return j != nil && j.Epoch == p.Epoch && (j.Expires.IsZero() || p.Now.Before(j.Expires)) && p.standsAsJudged(d) && j.Node.Equal(p.nodeOf(d))
+	return j != nil && j.Epoch == p.Epoch && (j.Expires.IsZero() || p.Now.Before(j.Expires)) && j.Node.Equal(p.nodeOf(d))
 }
 
 func (p *planner) planDeclared() {
@@ -212,7 +212,7 @@ func (p *planner) planSynced(d *Desired) (model.State, string) {
 	if p.step.Write == nil && len(d.Judgement.Targets) > 1 {
 		p.step.Write = p.strayCheckRemoval(d, p.Sidecar)
 	}
-	if p.step.Write == nil && p.standsAsJudged(d) {
+	if p.step.Write == nil {
 		p.step.Synced = d.Judgement
 	}
 	if lag := p.Lag(d.Registry()); lag != nil {

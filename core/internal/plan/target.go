@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/marks"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
@@ -44,9 +45,7 @@ func markedCheck(c model.Check, serviceName string, runsScripts bool) model.Chec
 			OutputMaxSize: c.OutputMaxSize, DeregisterCriticalServiceAfter: c.DeregisterCriticalServiceAfter,
 		}
 	}
-	c.Status = "" // the initial status has no effect on an existing check, so it is no difference
-	fingerprint := marks.Fingerprint(string(marked.Type), marks.Digest([]any{c, marked.Type}))
-	marked.Notes = strings.TrimLeft(c.Notes+" "+fingerprint, " ")
+	marked.Notes = strings.TrimLeft(c.Notes+" "+admit.Fingerprint(c, marked.Type), " ")
 	return marked
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/consulwire"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
@@ -124,5 +125,5 @@ func (r *Record) followChecks(stored []model.Check) {
 // isStoredAs also accepts a check that has lost its definition, as it does to a heartbeat that states none.
 func isStoredAs(given, stored model.Check) bool {
 	return model.NewKey("", "", given.ID) == model.NewKey("", "", stored.ID) &&
-		(stored.Notes == UnknownDefinition || consulwire.SameDefinition(given, stored))
+		(stored.Notes == admit.UnknownDefinition || consulwire.SameDefinition(given, stored))
 }

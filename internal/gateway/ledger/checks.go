@@ -4,20 +4,17 @@ import (
 	"slices"
 
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/admit"
 )
 
-// UnknownDefinition is the notes of a check that hooks see in place of one whose
-// definition the gateway never saw. Such a check is never sent to the agent.
-const UnknownDefinition = "registrar: definition unknown"
-
-// UndefinedCheck returns such a check.
+// UndefinedCheck stands in for a check whose definition the gateway never saw.
 func UndefinedCheck(id, name string) model.Check {
-	return model.Check{ID: id, Name: name, Type: model.CheckTTL, TTL: "1m", Notes: UnknownDefinition}
+	return model.Check{ID: id, Name: name, Type: model.CheckTTL, TTL: "1m", Notes: admit.UnknownDefinition}
 }
 
 // IsUndefinedCheck goes by the submitted service, since hooks may edit the notes and clients cannot send them.
 func IsUndefinedCheck(submitted model.Service, checkID string) bool {
-	return slices.ContainsFunc(submitted.Checks, func(c model.Check) bool { return c.ID == checkID && c.Notes == UnknownDefinition })
+	return slices.ContainsFunc(submitted.Checks, func(c model.Check) bool { return c.ID == checkID && c.Notes == admit.UnknownDefinition })
 }
 
 // FromAgent returns a service of which only the agent's listing is known.

@@ -1,0 +1,180 @@
+package hooks
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/admit"
+	"github.com/policy-registrar/registrar/internal/marks"
+	"github.com/policy-registrar/registrar/internal/support/overrun"
+)
+
+// JudgePrecedent decides on a service that runs, as if all its violations were known: its denials are those that no
+// baseline would soften. KnownFrom says whether a hook's baseline has a violation already, in any mode. The error
+// is that of any hook, even in a dry run, and means that violations may be missing.
+func (c *Chain) JudgePrecedent(ctx context.Context, p model.Precedent) (model.Decision, error) {
+	now := time.Now()
+	judged := overrun.Do(func(job *overrun.Job) *admission {
+		return (&admission{chain: c, job: job, now: now}).judgePrecedent(ctx, p, nil)
+	})
+	judged.listViolations()
+	return judged.decision, judged.failure
+}
+
+// ViolationsOf returns what a baseline must have for a service that runs. See [Chain.JudgePrecedent].
+func (c *Chain) ViolationsOf(ctx context.Context, p model.Precedent) ([]model.Violation, error) {
+	d, err := c.JudgePrecedent(ctx, p)
+	return d.Violations, err
+}
+
+// judgedPrecedent is a precedent while hooks are asked about it.
+type judgedPrecedent struct{ model.Precedent }
+
+// hasCheck is true of any check if it is not known which are registered.
+func (p *judgedPrecedent) hasCheck(id string) bool {
+	return p.Checks == nil || slices.ContainsFunc(p.Checks, func(c model.CheckState) bool { return strings.EqualFold(c.ID, id) })
+}
+
+func checkIDs(p model.Precedent) (ids []string) {
+	if p.Checks == nil {
+		p.Checks = admit.ChecksOf(p.Service.WithDefaults())
+	}
+	for _, c := range p.Checks {
+		ids = append(ids, c.ID)
+	}
+	return ids
+}
+
+// judgePrecedent asks hooks about a precedent, off the record. lender may be nil.
+//
+// The submission behind one that has been edited is not known. It may have lacked the edits that it
+// has, and hooks may have new ones for it, so it has the violations that it has with edits and without.
+func (a *admission) judgePrecedent(ctx context.Context, p model.Precedent, lender *admission) *admission {
+	judge := func(req model.Request, asItStands bool) *admission {
+		aside := &admission{chain: a.chain, job: a.job, now: a.now, validateOnly: asItStands, precedent: &judgedPrecedent{p}}
+		aside.admit(ctx, req)
+		return aside
+	}
+	own := p.Request
+	if p.Listed {
+		own = withCheckDefinitions(p, lender)
+	}
+	lent := own
+	if lender != nil {
+		lent.Source, lent.Caller = lender.request.Source, lender.request.Caller
+	}
+	if !p.Edited {
+		return judge(lent, false)
+	}
+	judged := judge(own, true)
+	if !slices.ContainsFunc(a.chain.hooks, func(h Hook) bool { return h.Mutator != nil }) {
+		if lender != nil {
+			judged.merge(judge(lent, true))
+		}
+		return judged
+	}
+	again := judge(own, false)
+	judged.merge(again)
+	if lender != nil {
+		// A caller for whom hooks would edit it otherwise, say with another team, did not register it.
+		if byLender := judge(lent, false); reflect.DeepEqual(byLender.decision.Service, again.decision.Service) {
+			judged.merge(byLender)
+			judged.merge(judge(lent, true))
+		}
+	}
+	return judged
+}
+
+// merge adds the violations in another version of the same precedent. One that hooks fail on has none to add.
+func (a *admission) merge(other *admission) {
+	for _, v := range slices.Concat(other.violations, other.rejections) {
+		if !slices.Contains(a.violations, v) && !slices.Contains(a.rejections, v) {
+			a.violations = append(a.violations, v)
+		}
+	}
+}
+
+// noteFailure keeps the first error of a hook on a precedent.
+func (a *admission) noteFailure(step Step) {
+	if a.failure == nil && step.Err != nil {
+		a.failure = errors.New(step.Hook + ": " + step.Err.Error())
+	}
+}
+
+// withCheckDefinitions gives a listed service and its sidecar the checks that they have.
+func withCheckDefinitions(p model.Precedent, lender *admission) model.Request {
+	var offered model.Service
+	if lender != nil {
+		offered = lender.request.Service.WithDefaults()
+		if p.Edited {
+			offered = lender.edited
+		}
+	}
+	req := p.Request
+	isOwn := lender != nil && instanceOf(req) == instanceOf(lender.request)
+	var define func(s model.Service, offered *model.Service) model.Service
+	define = func(s model.Service, offered *model.Service) model.Service {
+		offered = cmp.Or(offered, &model.Service{})
+		checks := pairChecks(s, p.Checks, offered.Checks, isOwn)
+		for _, c := range checks {
+			if !admit.IsDefined(c) {
+				req.GuessedChecks++
+			}
+		}
+		s.Checks = admit.Guess(checks, s, "10s", "2s")
+		if sidecar := s.Sidecar(); sidecar != nil {
+			s = s.WithSidecar(new(define(*sidecar, offered.Sidecar())))
+		}
+		return s
+	}
+	req.Service = define(req.Service, &offered)
+	return req
+}
+
+// pairChecks returns the checks of s. Each has the definition that Consul shows, or else that of an offered check of
+// its ID, or of its type; or it stays bare. If they are offered for this very instance, a fingerprint must match.
+func pairChecks(s model.Service, states []model.CheckState, offered []model.Check, isOwn bool) (checks []model.Check) {
+	states = slices.DeleteFunc(slices.Clone(states), func(c model.CheckState) bool {
+		return c.ServiceID != s.ID || strings.HasPrefix(c.ID, "_service_maintenance:") || s.Proxy != nil && strings.HasPrefix(c.Name, "Connect Sidecar ")
+	})
+	spare := slices.DeleteFunc(slices.Clone(offered), func(c model.Check) bool {
+		return slices.ContainsFunc(states, func(state model.CheckState) bool { return state.ID == c.ID })
+	})
+	for _, state := range states {
+		marked := model.CheckType(marks.CheckType(state.Notes))
+		hasID := func(c model.Check) bool { return c.ID == state.ID }
+		fits := func(c model.Check) bool {
+			if isOwn && marked != "" {
+				return strings.HasSuffix(state.Notes, admit.Fingerprint(c, marked))
+			}
+			return state.Type == "" || c.Notes == admit.UnknownDefinition || c.Type == state.Type || marked == model.CheckTTL && c.Type == model.CheckScript
+		}
+		check := model.Check{ID: state.ID, Name: state.Name, Type: cmp.Or(state.Type, marked)}
+		if i := slices.IndexFunc(s.Checks, hasID); i >= 0 {
+			check = s.Checks[i]
+		} else if i := slices.IndexFunc(offered, hasID); i >= 0 && fits(offered[i]) {
+			check = offered[i]
+		} else if i := slices.IndexFunc(spare, fits); i >= 0 {
+			check, spare = spare[i], slices.Delete(spare, i, i+1)
+			check.ID = state.ID
+		}
+		checks = append(checks, check)
+	}
+	return checks
+}
+
+// asListed returns a request as the catalog would show it, had no hook edited it.
+func asListed(req model.Request) model.Precedent {
+	submitted := req.Service.WithDefaults()
+	service := submitted.AsSubmitted()
+	if sidecar := submitted.Sidecar(); sidecar != nil {
+		service = service.WithSidecar(new(sidecar.AsSubmitted()))
+	}
+	return model.Precedent{Request: admit.Listed(service, req.Environment.Node), Listed: true, Checks: admit.ChecksOf(submitted)}
+}

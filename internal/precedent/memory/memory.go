@@ -1,0 +1,228 @@
+// Package memory keeps, by name, the services that one process has or had, so that the mode ratchet lets them return.
+package memory
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/admit"
+)
+
+const (
+	// Retention is how long an instance is remembered once it has left.
+	Retention = 30 * 24 * time.Hour
+	// mendedAfter is how long that is once another version has taken its place. A deployment may be rolled back so long.
+	mendedAfter = 10 * time.Minute
+	// Of the instances that have left, at most so many are kept for one name, and in all. The first to have left go first.
+	maxLeftOfName, maxLeft = 16, 10_000
+)
+
+// Memory is shared by an engine and a gateway. The zero value is ready.
+type Memory struct {
+	mu        sync.Mutex
+	instances map[model.Key]*instance
+	byName    map[model.ScopedID]map[*instance]bool
+	left      int
+	// changed, unless nil, is signalled when what would be saved has changed.
+	changed chan struct{}
+}
+
+// instance has the last that was known under one key.
+type instance struct {
+	key       model.Key
+	precedent model.Precedent
+	// names are those that it was submitted and registered under.
+	names []model.ScopedID
+	// violates is set if hooks had something against its submission.
+	violates bool
+	// until is when it is forgotten. It is zero while it runs.
+	until time.Time
+	shape string
+}
+
+// isWorthSaving is false for a submission that breaks no rule, which its door has again after a restart.
+func (in *instance) isWorthSaving() bool { return in != nil && (in.violates || in.precedent.Listed) }
+
+// Admitted takes in a submission that is registered, with the decision of the hooks in force.
+func (m *Memory) Admitted(key model.Key, p model.Precedent, d model.Decision) {
+	if key.Node != "" && len(d.Violations) == 0 { // a catalog may have very many, and tells of them when it is asked
+		m.forget(key)
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.put(&instance{key: key, precedent: p, names: namesOf(d.Service.Namespace, p.Service, d.Service), violates: len(d.Violations) > 0})
+}
+
+// Listed takes in what an agent lists. If a registrar has written it, a submission that is known says more.
+func (m *Memory) Listed(key model.Key, p model.Precedent) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	next := &instance{key: key, precedent: p, names: namesOf(p.Service.Namespace, p.Service)}
+	if known := m.instances[key]; known != nil && p.Edited && !known.precedent.Listed {
+		next = &instance{key: key, precedent: known.precedent, names: known.names, violates: known.violates}
+	}
+	m.put(next)
+}
+
+func namesOf(namespace string, versions ...model.Service) (names []model.ScopedID) {
+	for _, s := range versions {
+		for _, in := range s.Instances() {
+			if name := model.NewScopedID(namespace, in.Service.Name); !slices.Contains(names, name) {
+				names = append(names, name)
+			}
+		}
+	}
+	return names
+}
+
+// put starts the end of those of its name that have left, if it is a version that the name has not had.
+func (m *Memory) put(in *instance) {
+	in.precedent = withoutSecretsAndHealth(in.precedent)
+	known := m.instances[in.key]
+	if known != nil && known.until.IsZero() && known.violates == in.violates && slices.Equal(known.names, in.names) && reflect.DeepEqual(known.precedent, in.precedent) {
+		return
+	}
+	in.shape = admit.Shape(in.precedent)
+	var gone []*instance
+	isNewVersion := !in.precedent.Listed
+	for other := range m.byName[in.names[0]] {
+		if other.shape == in.shape {
+			isNewVersion = false
+			break
+		} else if !other.until.IsZero() {
+			gone = append(gone, other)
+		}
+	}
+	if end := time.Now().Add(mendedAfter); isNewVersion {
+		for _, other := range gone {
+			if other.until.After(end) {
+				other.until = end
+				m.signal(other)
+			}
+		}
+	}
+	m.remove(known)
+	m.add(in)
+}
+
+func withoutSecretsAndHealth(p model.Precedent) model.Precedent {
+	p.Request = model.Request{Service: p.Service.WithoutTokens(), Source: p.Source, Environment: p.Environment, Caller: p.Caller}
+	p.Checks = slices.Clone(p.Checks)
+	for i := range p.Checks {
+		p.Checks[i].Status, p.Checks[i].Output = "", ""
+	}
+	return p
+}
+
+func (m *Memory) add(in *instance) {
+	if m.instances == nil {
+		m.instances, m.byName = map[model.Key]*instance{}, map[model.ScopedID]map[*instance]bool{}
+	}
+	m.instances[in.key] = in
+	for _, name := range in.names {
+		if m.byName[name] == nil {
+			m.byName[name] = map[*instance]bool{}
+		}
+		m.byName[name][in] = true
+	}
+	if !in.until.IsZero() {
+		m.left++
+	}
+	m.signal(in)
+}
+
+// remove takes nil too.
+func (m *Memory) remove(in *instance) {
+	if in == nil {
+		return
+	}
+	delete(m.instances, in.key)
+	for _, name := range in.names {
+		if delete(m.byName[name], in); len(m.byName[name]) == 0 {
+			delete(m.byName, name)
+		}
+	}
+	if !in.until.IsZero() {
+		m.left--
+	}
+	m.signal(in)
+}
+
+func (m *Memory) forget(key model.Key) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.remove(m.instances[key])
+}
+
+func (m *Memory) signal(about *instance) {
+	if about.isWorthSaving() {
+		select {
+		case m.changed <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// Left says that an instance is no longer registered.
+func (m *Memory) Left(key model.Key) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	in := m.instances[key]
+	if in == nil || !in.until.IsZero() {
+		return
+	}
+	in.until, m.left = time.Now().Add(Retention), m.left+1
+	m.signal(in)
+	var others []*instance
+	for other := range m.byName[in.names[0]] {
+		if other != in && !other.until.IsZero() && other.shape == in.shape {
+			m.remove(other)
+		} else if !other.until.IsZero() {
+			others = append(others, other)
+		}
+	}
+	m.keepLast(maxLeftOfName, others)
+	if m.left > maxLeft {
+		m.keepLast(maxLeft*9/10, slices.DeleteFunc(slices.Collect(maps.Values(m.instances)), func(in *instance) bool { return in.until.IsZero() }))
+	}
+}
+
+// keepLast prefers those that break a rule, or may.
+func (m *Memory) keepLast(n int, gone []*instance) {
+	slices.SortFunc(gone, func(a, b *instance) int {
+		if a.isWorthSaving() == b.isWorthSaving() {
+			return b.until.Compare(a.until)
+		} else if a.isWorthSaving() {
+			return -1
+		}
+		return 1
+	})
+	for _, in := range gone[min(n, len(gone)):] {
+		m.remove(in)
+	}
+}
+
+// Find is a [model.PrecedentFinder].
+func (m *Memory) Find(_ context.Context, namespace string, names []string) (found []model.Precedent, _ error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	all, now := map[*instance]bool{}, time.Now()
+	for _, name := range names {
+		maps.Copy(all, m.byName[model.NewScopedID(namespace, name)])
+	}
+	for _, in := range slices.SortedFunc(maps.Keys(all), func(a, b *instance) int { return cmp.Or(a.until.Compare(b.until), a.key.Compare(b.key)) }) {
+		if in.until.IsZero() || now.Before(in.until) {
+			found = append(found, in.precedent)
+		} else {
+			m.remove(in)
+		}
+	}
+	return found, nil
+}
