@@ -99,6 +99,8 @@ type Hooks struct {
 	Plugins     []wasm.Options
 	Exemptions  []hooks.Exemption
 	Brake       Brake
+	// BaselinePath is beside the configuration file, and empty without one. There need be no file at it.
+	BaselinePath string
 
 	Limits                   hooks.Limits
 	PluginSize, PluginMemory int64

@@ -103,6 +103,7 @@ func (h Hooks) LoadRelease(path string) (Hooks, error) {
 	}
 	own := l.config(fileSyntax{PolicyPaths: syntax.PolicyPaths, Policies: syntax.Policies, Plugins: syntax.Plugins, Exempt: syntax.Exempt}).Hooks
 	h.PolicyPaths, h.Policies, h.Plugins, h.Exemptions = own.PolicyPaths, own.Policies, own.Plugins, own.Exemptions
+	h.BaselinePath = baselineBeside(path)
 	h.BundleURLs, h.Bundles = nil, Bundles{} // the pointer's signature covers any bundle in it
 	return h, Errors(l.diagnostics)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
+	"github.com/policy-registrar/registrar/internal/baseline"
 	"github.com/policy-registrar/registrar/internal/source/definition"
 	"github.com/policy-registrar/registrar/policy"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -26,8 +27,16 @@ func Load(path string) (Config, error) {
 	}
 	l := &loader{dir: filepath.Dir(path)}
 	config := l.config(syntax)
-	config.File = reading
+	config.File, config.Hooks.BaselinePath = reading, baselineBeside(path)
 	return config, Errors(l.diagnostics)
+}
+
+// baselineBeside returns the path of a configuration file's baseline. A file of that name is not its own baseline.
+func baselineBeside(path string) string {
+	if filepath.Base(path) == baseline.FileName {
+		return ""
+	}
+	return filepath.Join(filepath.Dir(path), baseline.FileName)
 }
 
 // loader turns syntax into a Config, and collects every error on the way.

@@ -17,6 +17,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
+	"github.com/policy-registrar/registrar/internal/baseline"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 	"github.com/policy-registrar/registrar/policy"
@@ -47,6 +48,7 @@ type part struct {
 	hooks      []hooks.Hook
 	exemptions []hooks.Exemption
 	plugins    []*wasm.Plugin
+	baseline   *baseline.File
 	// sharers counts its users beyond the first.
 	sharers atomic.Int32
 }
@@ -84,12 +86,19 @@ func (r *Loader) load(ctx context.Context, c config.Config, bundles map[string][
 	if err != nil {
 		return nil, err
 	}
+	known, err := readBaseline(c.Hooks)
+	if err != nil {
+		return nil, err
+	} else if err := r.checkBaselineStays(c.Hooks, known); err != nil {
+		return nil, err
+	}
 	var made *ingredients
 	if r.LastGood != nil || r.Live != nil && c.DataDir != "" { // a reload may yet find a use for keeping it
 		made = newIngredients(c.Hooks, bundles)
+		made.addBaseline(c.Hooks.BaselinePath, known)
 		opts.Read = made.addPolicyFile
 	}
-	s, err := compile(ctx, c, opts, log)
+	s, err := compile(ctx, c, opts, known, log)
 	if err != nil {
 		return nil, err
 	}
@@ -115,7 +124,9 @@ func (r *Loader) load(ctx context.Context, c config.Config, bundles map[string][
 }
 
 // compile compiles every policy and plugin, or none. The set has no chain yet.
-func compile(ctx context.Context, c config.Config, policies policy.Options, log hclog.Logger) (*Set, error) {
+func compile(
+	ctx context.Context, c config.Config, policies policy.Options, known *baseline.File, log hclog.Logger,
+) (*Set, error) {
 	s := &Set{bundles: policies.Bundles, local: &part{}, limits: c.Hooks.Limits}
 	policies.Found = func(found policy.Findings) { s.found = found }
 	all, err := policy.Load(ctx, policies)
@@ -149,6 +160,7 @@ func compile(ctx context.Context, c config.Config, policies policy.Options, log 
 		all[i].Timeout = cmp.Or(all[i].Timeout, c.Hooks.Timeout)
 	}
 	s.local.hooks = all
+	s.local.useBaseline(known)
 	return s, nil
 }
 

@@ -27,6 +27,8 @@ type recipe struct {
 	Plugins  []keptPlugin            `json:"plugins"`
 	// Exemptions are only for the brake.
 	Exemptions []keptExemption `json:"exemptions"`
+	// Baseline is nil for one without entries.
+	Baseline *keptBaseline `json:"baseline,omitempty"`
 
 	ServiceSize  int           `json:"service_size"`
 	Nesting      int           `json:"nesting"`
@@ -176,7 +178,11 @@ func (r *Loader) loadLastGood(ctx context.Context, today config.Config, choice e
 	if err != nil {
 		return nil, err
 	}
-	set, err := compile(ctx, c, opts, log)
+	known, err := kept.baseline(r.LastGood)
+	if err != nil {
+		return nil, err
+	}
+	set, err := compile(ctx, c, opts, known, log)
 	if err != nil {
 		return nil, err
 	}

@@ -38,11 +38,18 @@ func LoadRelease(ctx context.Context, c config.Config, dir string, log hclog.Log
 	if setsCompat || slices.ContainsFunc(c.Hooks.Exemptions, func(e hooks.Exemption) bool { return e.Hook == runsLocally }) {
 		return nil, errors.New(filepath.Join(dir, release.ConfigFile) + ": compat runs on each member by its own configuration, so a release cannot set it")
 	}
+	known, err := readBaseline(c.Hooks)
+	if err != nil {
+		return nil, err
+	}
 	r := &Release{}
+	if known.Exists {
+		r.Files = append(r.Files, c.Hooks.BaselinePath)
+	}
 	opts, _ := PolicyOptions(c.Hooks, nil) // it fails only for a key, which a release does not have
 	opts.Read = func(f policy.File) { r.Files = append(r.Files, f.Path) }
 	c.File = config.Reading{}
-	set, err := compile(ctx, c, opts, log)
+	set, err := compile(ctx, c, opts, known, log)
 	if err != nil {
 		return nil, err
 	}

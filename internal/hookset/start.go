@@ -14,10 +14,11 @@ import (
 // StartWait is how long a start waits for bundle servers while it has other hooks to go on with.
 const StartWait = 2 * time.Second
 
-// Start builds a daemon's first set. Hooks that the brake refuses give way to the last good set.
+// Start builds a daemon's first set. Hooks that the brake refuses, or that have lost their baseline,
+// give way to the last good set.
 func (r *Loader) Start(ctx context.Context, c config.Config, log hclog.Logger) (*Set, error) {
 	set, err := r.startWithNewest(ctx, c, log)
-	if _, braked := errors.AsType[*BrakeError](err); braked {
+	if _, braked := errors.AsType[*BrakeError](err); braked || errors.Is(err, errBaselineGone) {
 		return r.standIn(ctx, c, err, log)
 	}
 	return set, err

@@ -1,4 +1,4 @@
-// Package reloadwatch reports changes to the configuration, the policies and the plugins, and
+// Package reloadwatch reports changes to the configuration, its baseline, the policies and the plugins, and
 // knows when those files are safe to load: they have settled, and did not change during the load.
 package reloadwatch
 
@@ -45,7 +45,7 @@ func New(configFile string) *Watcher {
 func (w *Watcher) pathsOf(configs ...config.Config) []string {
 	paths := []string{w.configFile}
 	for _, c := range configs {
-		paths = append(append(paths, c.Hooks.Bundles.PublicKeyFile), c.Hooks.PolicyPaths...)
+		paths = append(append(paths, c.Hooks.Bundles.PublicKeyFile, c.Hooks.BaselinePath), c.Hooks.PolicyPaths...)
 		for _, plugin := range c.Hooks.Plugins {
 			paths = append(paths, plugin.Path)
 		}
