@@ -6,13 +6,58 @@ import (
 	"slices"
 
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/audit"
+	"github.com/policy-registrar/registrar/internal/status"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
-// submissions asks a running registrar what was submitted, and by whom, for those of the instances
-// that it has registered. It asks nobody if no instance has a registrar's marks.
+// reportedService is what a running registrar says of an instance that it has registered. Submitted is set.
+type reportedService struct {
+	status.Service
+	source        model.SourceInfo
+	consulVersion string
+}
+
+// submissions is [app.reportedServices] as an audit takes it.
 func (a *app) submissions(ctx context.Context, files statusFiles, instances []consul.Instance) (map[audit.Instance]audit.Submission, error) {
+	reported, err := a.reportedServices(ctx, files, instances)
+	if reported == nil {
+		return nil, err
+	}
+	submitted := map[audit.Instance]audit.Submission{}
+	for at, s := range reported {
+		submitted[at] = audit.Submission{Service: *s.Submitted, Source: s.source, Caller: s.Caller}
+	}
+	return submitted, nil
+}
+
+// request returns what hooks were asked about the instance that runs on a node, if all of that is known.
+// It is not for a container, whose labels no registrar reports, nor while another version waits or is refused.
+func (s reportedService) request(node model.Node) (_ model.Request, isWhole bool) {
+	entry := model.Entry{Service: *s.Submitted, Origin: s.Origin}
+	switch {
+	case s.State != model.StateSynced:
+		return model.Request{}, false
+	case s.Source == model.GatewaySource && s.Caller != nil:
+		s.source = model.SourceInfo{Kind: model.GatewaySource, Name: model.GatewaySource}
+		entry.Attributes = map[string]any{"address": s.Caller.Address}
+		if certificate := s.Caller.Certificate; certificate != nil {
+			entry.Attributes["certificate"] = certificate.Name
+		}
+	case s.source.Kind != "file":
+		return model.Request{}, false
+	}
+	req := admit.Request(s.source, entry, model.Environment{Node: node, ConsulVersion: s.consulVersion, Agentless: s.Node != ""})
+	req.Caller = s.Caller
+	return req, true
+}
+
+// reportedServices asks a running registrar what was submitted, and by whom, for those of the instances
+// that it has registered. It asks nobody if no instance has a registrar's marks.
+func (a *app) reportedServices(
+	ctx context.Context, files statusFiles, instances []consul.Instance,
+) (map[audit.Instance]reportedService, error) {
 	if !slices.ContainsFunc(instances, audit.IsMarked) {
 		return nil, nil
 	}
@@ -24,9 +69,9 @@ func (a *app) submissions(ctx context.Context, files statusFiles, instances []co
 	if err != nil {
 		return nil, err
 	}
-	nodes := map[string]string{}
+	providers := map[string]status.Provider{}
 	for _, p := range answer.Providers {
-		nodes[p.Name] = p.Node
+		providers[p.Name] = p
 	}
 	kinds := map[string]string{}
 	for _, source := range answer.Sources {
@@ -36,15 +81,15 @@ func (a *app) submissions(ctx context.Context, files statusFiles, instances []co
 	for _, i := range instances {
 		listed[model.NewKey(i.Node.Name, i.Service.Namespace, i.Service.ID)] = i
 	}
-	submitted := map[audit.Instance]audit.Submission{}
+	reported := map[audit.Instance]reportedService{}
 	for _, s := range answer.Services {
-		instance := listed[model.NewKey(cmp.Or(s.Node, nodes[s.Provider]), s.Namespace, s.ID)]
+		instance := listed[model.NewKey(cmp.Or(s.Node, providers[s.Provider].Node), s.Namespace, s.ID)]
 		// Another source or owner may have the ID, and what it has registered was not submitted here.
 		owner, source := instance.Service.Owner()
 		if s.Submitted != nil && !s.Recovered && owner == answer.Owner && source == s.Source {
 			from := model.SourceInfo{Kind: kinds[s.Source], Name: s.Source}
-			submitted[audit.InstanceOf(instance)] = audit.Submission{Service: *s.Submitted, Source: from, Caller: s.Caller}
+			reported[audit.InstanceOf(instance)] = reportedService{s, from, providers[s.Provider].Version}
 		}
 	}
-	return submitted, nil
+	return reported, nil
 }
