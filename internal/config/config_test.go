@@ -98,7 +98,8 @@ func TestEveryKey(t *testing.T) {
 			},
 		},
 		Hooks: Hooks{
-			PolicyPaths: []string{"etc/policy.d"}, BundleURLs: []string{"https://example.com/b.tar.gz"},
+			BaselinePath: "etc/baseline.hcl",
+			PolicyPaths:  []string{"etc/policy.d"}, BundleURLs: []string{"https://example.com/b.tar.gz"},
 			Bundles: Bundles{Poll: 3 * time.Second, CAFile: "etc/bca", TokenFile: "etc/btoken", PublicKeyFile: "etc/bkey", Algorithm: "ES256", Scope: "s"},
 			Policies: map[string]policy.Config{"naming": {
 				Settings: hooks.Settings{Mode: hooks.Warn, Order: -1}, Params: map[string]any{"max": 3.0, "names": []any{"a"}},
@@ -121,6 +122,7 @@ func TestEveryKey(t *testing.T) {
 
 func TestDefaultsAndJSON(t *testing.T) {
 	want := Default()
+	want.Hooks.BaselinePath = "baseline.hcl"
 	for _, tc := range [][2]string{{"c.hcl", "# nothing"}, {"c.JSON", `{"source": {"file": {"apps": {"paths": ["./-"]}}}}`}} {
 		got, err := load(t, tc[0], tc[1])
 		testenv.Must(t, err)
