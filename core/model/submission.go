@@ -11,6 +11,8 @@ type Submission struct {
 	Running *Service
 	// Healthy is set if it is known to be registered with no critical check.
 	Healthy bool
+	// Recovered is set if Entry is only what Consul lists, the submission having been lost.
+	Recovered bool
 	// Judge asks hooks exactly what they would be asked if they were in force. It changes nothing, and takes no claim.
 	Judge func(context.Context, Admitter) Decision
 }

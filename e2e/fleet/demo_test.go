@@ -34,11 +34,13 @@ func TestDemo(t *testing.T) {
 
 	show("Three nodes, each with a Consul agent and a registrar", 0, "fleet", "status")
 	testenv.WantText(t, show("What would the first release do?", 1, "fleet", "plan", "v1", signed),
-		"Billing_API  (1 instance on node2)", "+ tags: \"dc-dc1\"", "that no member governs", "old_cron", "1 newly denied, 3 rewritten")
+		"Billing_API  (1 instance on node2)", "+ tags: \"dc-dc1\"", "that no member governs", "old_cron", "2 newly denied, 3 rewritten")
 
-	d.derive("v1", "v2", "exempt {\n  hook = \"naming\"\n  services = [\"Billing_API\"]\n  reason = \"it is renamed next month\"\n}")
-	testenv.WantText(t, show("Exempt that service, and roll out in stages", 0, "fleet", "apply", "v2", signed, "--yes", "--watch=1s"),
-		"0 newly denied, 4 rewritten", "stage 1%: 1 of 3", "stage 100%: 3 of 3", "is in force")
+	d.derive("v1", "v2", "")
+	settings := string(testenv.ReadFile(t, d.dir+"/v2/registrar.hcl"))
+	d.write("v2/registrar.hcl", strings.Replace(settings, `"naming" {}`, `"naming" { mode = "ratchet" }`, 1))
+	testenv.WantText(t, show("Put the rule in ratchet, and roll out in stages", 0, "fleet", "apply", "v2", signed, "--yes", "--watch=1s"),
+		"added to v2/baseline.hcl", "0 newly denied, 4 rewritten", "stage 1%: 1 of 3", "stage 100%: 3 of 3", "is in force")
 	d.awaitHealthy()
 
 	d.derive("v2", "v3", breaksWeb)

@@ -35,7 +35,7 @@ service { name = "db", address = "127.0.0.1", port = 5432
 		"Check": {"CheckID": "serfHealth", "Name": "Serf", "Status": "passing"},
 		"Service": {"Service": "Old_Cron", "Meta": {"registrar-owner": "external", "registrar-source": "apps"}}}`), nil, nil)
 	testenv.Must(t, err)
-	testenv.WantText(t, d.run(0, "fleet", "plan", "v1", signed), "db  (1 instance on saas)", "among 1 instance that", "Old_Cron  (1 instance on other)")
+	testenv.WantText(t, d.run(1, "fleet", "plan", "v1", signed), "db  (1 instance on saas)", "among 1 instance that", "Old_Cron  (1 instance on other)")
 
 	d.derive("v1", "breaks", breaksWeb)
 	testenv.WantText(t, d.run(1, "fleet", "apply", "breaks", signed, "--yes", "--watch=8s"), `the service "db" has lost every healthy instance`, "db on saas")

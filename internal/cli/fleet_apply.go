@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/policy-registrar/registrar/internal/baseline"
 	"github.com/policy-registrar/registrar/internal/cli/report"
 	"github.com/policy-registrar/registrar/internal/fleet"
 )
@@ -21,6 +22,8 @@ type applied struct {
 	// Outcome is "rolled out", "unchanged", "rolled back" or "stopped". The last two have a reason.
 	Outcome string `json:"outcome"`
 	Reason  string `json:"reason,omitempty"`
+	// Added is what this command has added to the release's baseline.
+	Added fleet.Additions `json:"added,omitzero"`
 	// Plan is nil unless this command has planned.
 	Plan *report.FleetPlan `json:"plan,omitempty"`
 }
@@ -37,7 +40,9 @@ func (a *app) fleetApplyCommand() *cobra.Command {
 			}
 			f.rollout.Instances = link.agent.InstancesIn
 			result := applied{Outcome: "rolled out"}
-			err = a.publish(ctx, link, f, args[0], func(ctx context.Context, p publication) error { return a.rollOut(ctx, p, f, &result) })
+			err = a.publish(ctx, link, f, args[0], func(ctx context.Context, p *publication) error {
+				return a.rollOut(ctx, p, f, &result)
+			})
 			if err != nil && ctx.Err() != nil {
 				err = errors.New("interrupted; a stage that has begun stays as it is. Run the command again to go on, or run `registrar fleet rollback`")
 			}
@@ -67,7 +72,7 @@ func checkStages(stages []int) ([]int, error) {
 	return stages, nil
 }
 
-func (a *app) rollOut(ctx context.Context, p publication, f publishFlags, result *applied) error {
+func (a *app) rollOut(ctx context.Context, p *publication, f publishFlags, result *applied) error {
 	result.Release = p.ref.Digest
 	pointer, name := p.current.Pointer, fleet.Short(p.ref.Digest)
 	lacksIt := func(m fleet.Listed) bool { return !m.Down && m.Release != p.ref.Digest }
@@ -82,15 +87,16 @@ func (a *app) rollOut(ctx context.Context, p publication, f publishFlags, result
 		result.Outcome = "unchanged"
 		return nil
 	}
-	plan, err := p.plan(ctx)
+	plan, err := a.planAndExtendBaseline(ctx, p, &result.Added)
 	if err != nil {
 		return err
 	}
+	result.Release, name = p.ref.Digest, fleet.Short(p.ref.Digest)
 	result.Plan = &plan
 	if err := report.Write(a.progress(), "text", plan, plan.Print); err != nil {
 		return err
 	} else if plan.Fails() {
-		return errors.New("the release fails on some members, so nothing was changed")
+		return errors.New("the release fails on some members, so nothing was changed in the fleet")
 	}
 	if err := a.confirm(ctx, f.yes, "Roll release %s out to %s?", name, report.Count(plan.Members, "member")); err != nil {
 		return err
@@ -109,6 +115,10 @@ func (a *app) finishApply(result applied, err error) error {
 		a.say(report.Bold, "release %s is in force already", name)
 	} else {
 		a.say(report.Bold, "release %s is in force", name)
+	}
+	if !result.Added.IsEmpty() && result.Outcome != "rolled out" {
+		a.say(report.Yellow, "%s keeps what was added, and the release is not in force; "+
+			"commit the file for the next apply, or revert it", baseline.FileName)
 	}
 	if a.flags.format == "json" {
 		return errors.Join(err, report.WriteJSON(a.stdout, result))
@@ -133,9 +143,9 @@ func (a *app) confirm(ctx context.Context, isGiven bool, format string, args ...
 	case answer := <-answers:
 		if answer == "" {
 			_, _ = fmt.Fprintln(a.stderr)
-			return errors.New("nobody has answered, so nothing was changed; give --yes")
+			return errors.New("nobody has answered, so nothing was changed in the fleet; give --yes")
 		} else if !slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer))) {
-			return errors.New("nothing was changed")
+			return errors.New("nothing was changed in the fleet")
 		}
 		return nil
 	}

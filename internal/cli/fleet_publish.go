@@ -7,20 +7,14 @@ import (
 	"io"
 	"net/url"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/policy-registrar/registrar/core/model"
-	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/cli/report"
-	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/fleet"
 	"github.com/policy-registrar/registrar/internal/hookset"
-	"github.com/policy-registrar/registrar/internal/support/text"
-	"github.com/policy-registrar/registrar/provider/consul"
 )
 
 // publishFlags are those of the commands that write to a fleet.
@@ -88,18 +82,19 @@ type publication struct {
 	*fleet.Publisher
 	packedRelease
 	link    *fleetLink
+	dir     string
 	current fleet.Current
 }
 
-func (a *app) publish(ctx context.Context, link *fleetLink, f publishFlags, dir string, work func(context.Context, publication) error) (err error) {
-	p := publication{link: link}
+func (a *app) publish(ctx context.Context, link *fleetLink, f publishFlags, dir string, work func(context.Context, *publication) error) (err error) {
+	p := &publication{link: link, dir: releaseFolder(dir)}
 	if p.Publisher, err = a.publisher(link, f); err != nil {
 		return err
 	}
 	if p.packedRelease, err = a.pack(ctx, link.config, dir); err != nil {
 		return err
 	}
-	defer p.hooks.Close()
+	defer func() { p.hooks.Close() }() // work may pack it again
 	if p.ref.URL = f.url; f.url != "" {
 		if u, err := url.Parse(f.url); err != nil || u.Scheme != "https" || u.User != nil || u.RawQuery != "" || u.Fragment != "" {
 			return errors.New("--url must be https:// with no password or query, since it is stored in KV; members send the token of their bundles block")
@@ -121,7 +116,7 @@ func (a *app) publish(ctx context.Context, link *fleetLink, f publishFlags, dir 
 }
 
 // isServed reports whether a new member could fetch the release. publish has tried its URL.
-func (p publication) isServed(ctx context.Context) bool {
+func (p *publication) isServed(ctx context.Context) bool {
 	if p.ref.URL != "" {
 		return true
 	}
@@ -130,78 +125,12 @@ func (p publication) isServed(ctx context.Context) bool {
 }
 
 // hasSigned reports whether the pointer is by this publisher's key, and so stays valid when the members drop their other keys.
-func (p publication) hasSigned(ctx context.Context) bool {
+func (p *publication) hasSigned(ctx context.Context) bool {
 	if p.Signer == nil {
 		return true
 	}
 	current, err := p.Current(ctx, fleet.Trust{p.Signer.Public()})
 	return err == nil && current.Doubt == nil
-}
-
-func (a *app) fleetPlanCommand() *cobra.Command {
-	var f publishFlags
-	cmd := &cobra.Command{
-		Use: "plan DIR", Short: "Show what a release would deny or rewrite on every member, and change nothing", Args: cobra.ExactArgs(1),
-		RunE: a.withFleet(func(ctx context.Context, link *fleetLink, args []string) error {
-			return a.publish(ctx, link, f, args[0], func(ctx context.Context, p publication) error {
-				plan, err := p.plan(ctx)
-				if err != nil {
-					return err
-				}
-				a.status = plan.ExitStatus(f.rollout.SkipSilent)
-				return report.Write(a.stdout, a.flags.format, plan, plan.Print)
-			})
-		}),
-	}
-	f.addRelease(cmd.Flags())
-	return cmd
-}
-
-// plan asks the members, and audits with the release what none of them has registered.
-func (p publication) plan(ctx context.Context) (plan report.FleetPlan, err error) {
-	if plan.Plan, err = p.Plan(ctx, p.current, p.ref, p.archive); err != nil {
-		return plan, err
-	}
-	chain, err := p.hooks.Alone(p.link.config.Hooks.Limits)
-	if err != nil {
-		return plan, err
-	}
-	instances, err := p.ungoverned(ctx, plan.Findings)
-	findings := audit.Run(ctx, instances, audit.Options{Chain: chain})
-	plan.Ungoverned = report.Ungoverned{Instances: len(instances), Findings: findings, Error: text.OfError(err)}
-	return plan, ctx.Err()
-}
-
-// ungoverned lists the instances that no member judges. On a node without an agent, members judge those of their owners.
-// A catalog write has no marks, so only a member's finding tells that it is judged. With an error it returns what it could read.
-func (p publication) ungoverned(ctx context.Context, ofMembers []audit.Finding) ([]consul.Instance, error) {
-	var checks []struct{ Node, CheckID string }
-	ofAgents := consulapi.Query("filter", `CheckID == "serfHealth"`)
-	if _, err := p.KV.Read(ctx, consulapi.Leader, "health/state/any", ofAgents, &checks); err != nil {
-		return nil, err
-	}
-	hasAgent, isMember, isOwner := map[model.Key]bool{}, map[string]bool{}, map[string]bool{}
-	for _, c := range checks {
-		if c.CheckID == "serfHealth" { // an old server ignores the filter
-			hasAgent[fleet.NodeKey(c.Node)] = true
-		}
-	}
-	for _, m := range p.current.Members {
-		isMember[m.Name()], isOwner[m.Owner] = true, true
-	}
-	isReported := map[model.Key]bool{}
-	for _, f := range ofMembers {
-		for _, i := range f.Instances {
-			isReported[model.NewKey(i.Node, i.Namespace, i.ID)] = true
-		}
-	}
-	instances, err := p.link.agent.Catalog(ctx)
-	return slices.DeleteFunc(instances, func(i consul.Instance) bool {
-		owner, _ := i.Service.Owner()
-		return audit.IsExcepted(i) || isMember[fleet.Name(i.Node.Name, owner)] ||
-			isOwner[owner] && !hasAgent[fleet.NodeKey(i.Node.Name)] ||
-			isReported[model.NewKey(i.Node.Name, i.Service.Namespace, i.Service.ID)]
-	}), err
 }
 
 func (a *app) fleetRollbackCommand() *cobra.Command {

@@ -91,6 +91,7 @@ func (h fleetHost) compare(ctx context.Context, before, after model.Admitter, wi
 	if !isRead {
 		return fleet.Effects{}, errors.New("its sources or its agent were not read in time, so its services are not judged")
 	}
+	before, after = preview.Anywhere(before), preview.Anywhere(after)
 	return fleet.EffectsOf(preview.Compare(ctx, all, before, after, time.Until(deadline))), nil
 }
 

@@ -47,9 +47,9 @@ const (
 	candidateKey = published + "candidate"
 	releases     = "releases/"
 	reports      = "reports/"
-	publisherKey = "locks/publisher"
 
-	// ClaimsPrefix and CoordinatorKey are for the packages that use them.
+	// These are for other packages too.
+	PublisherKey   = "locks/publisher"
 	ClaimsPrefix   = "claims/"
 	CoordinatorKey = "locks/coordinator"
 )

@@ -138,6 +138,7 @@ func (m *Member) converge(ctx context.Context, name string, p Pointer) bool {
 		return true
 	}
 	if isWatched {
+		effects.Lacking, effects.Covered = nil, nil // only a plan reads them
 		m.stage.Effects, m.stage.Error = effects, redact.Text(text.OfError(err))
 	}
 	if err != nil {
@@ -235,7 +236,7 @@ func (m *Member) answer(ctx context.Context, name string, stored consulapi.Entry
 	if err != nil || stored.ModifyIndex == m.answered {
 		return nil //nolint:nilerr // what is no candidate has no publisher that awaits an answer
 	}
-	report := Report{Serial: candidate.Serial, Release: candidate.Release.Digest}
+	report := Report{Serial: candidate.Serial, Release: candidate.Release.Digest, Anywhere: true}
 	var unpacked Unpacked
 	if _, err = m.open(stored.Value, kindCandidate, trust); err != nil {
 		err = fmt.Errorf("the candidate is refused: %w", err)

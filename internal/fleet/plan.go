@@ -13,7 +13,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/support/backoff"
 )
 
-// Plan is what a release would do to every member. Its JSON is a contract.
+// Plan is what a release would do to every service of the datacenter. Its JSON is a contract.
 type Plan struct {
 	Release string `json:"release"`
 	// InForce is the pointer's release, and empty for none.
@@ -27,12 +27,60 @@ type Plan struct {
 	Rewritten int             `json:"rewritten"`
 	Findings  []audit.Finding `json:"findings"`
 	Omitted   int             `json:"omitted,omitempty"`
+	// StillDenied counts the running services that the release in force denies too.
+	StillDenied int `json:"still_denied"`
+	// Unforeseen counts the instances that may be denied for what the catalog does not show.
+	Unforeseen int `json:"unforeseen"`
+	// Gaps are the other reasons why more may be denied than the plan tells.
+	Gaps []string `json:"gaps"`
+	// CatalogOnly is set if no member was asked.
+	CatalogOnly bool       `json:"catalog_only"`
+	Ungoverned  Ungoverned `json:"ungoverned"`
+	Baseline    Additions  `json:"baseline"`
 	// Errors are of members that cannot load it. Silent are those that have not answered.
 	Errors []MemberError `json:"errors"`
 	Silent []string      `json:"silent"`
 
 	// rewrites has the names of the healthy services that each member would rewrite.
 	rewrites map[string][]string
+	// covered has the claims of each instance that a member has judged.
+	covered map[coveredKey][]model.Claim
+	// older are the members that do not know baselines.
+	older []string
+}
+
+// coveredKey is a [Covered] instance. Its node is the member's, or zero to look up an instance that names its own.
+type coveredKey struct {
+	node     model.Key
+	instance string
+}
+
+// Ungoverned is about the instances whose submissions no member has. They are judged as the catalog lists them.
+type Ungoverned struct {
+	Instances int             `json:"instances"`
+	Findings  []audit.Finding `json:"findings"`
+	// Error is why it is not of the whole catalog.
+	Error string `json:"error,omitempty"`
+}
+
+// IsCertain reports whether nothing can be newly denied beyond what the plan counts.
+func (p Plan) IsCertain() bool {
+	return p.Unforeseen+p.Omitted+len(p.Gaps) == 0 && p.Ungoverned.Error == ""
+}
+
+func newPlan(c Current, ref Ref) Plan {
+	return Plan{
+		Release: ref.Digest, InForce: c.Pointer.Release.Digest, Members: len(c.Members),
+		Findings: []audit.Finding{}, Errors: []MemberError{}, Silent: []string{}, Gaps: []string{},
+		rewrites: map[string][]string{}, covered: map[coveredKey][]model.Claim{},
+	}
+}
+
+// PlanWithoutMembers is in place of [Publisher.Plan] for one who may not publish. It has judged nothing yet.
+func PlanWithoutMembers(c Current, ref Ref) Plan {
+	plan := newPlan(c, ref)
+	plan.CatalogOnly = true
+	return plan
 }
 
 // MemberError is one fault, with the members that have it.
@@ -48,6 +96,7 @@ func (p Plan) Fails() bool {
 }
 
 // Plan stores a release, and has every member judge its services with it. It needs the lock.
+// [Plan.Complete] judges the rest.
 func (p *Publisher) Plan(ctx context.Context, c Current, ref Ref, archive []byte) (Plan, error) {
 	if stage := c.Pointer.Stage; stage != nil {
 		return Plan{}, fmt.Errorf("release %s is being rolled out, and has reached %d%%; finish with `registrar fleet apply` of that release, or end it with `registrar fleet rollback`",
@@ -108,7 +157,7 @@ func (p *Publisher) offer(ctx context.Context, c Current, candidate Pointer) err
 }
 
 func gather(c Current, ref Ref, reportOf func(Listed) (Report, bool)) Plan {
-	plan := Plan{Release: ref.Digest, InForce: c.Pointer.Release.Digest, Members: len(c.Members), Errors: []MemberError{}, Silent: []string{}, rewrites: map[string][]string{}}
+	plan := newPlan(c, ref)
 	var all audit.Collector
 	spellings := map[model.Key]string{} // members that share a node may spell it differently
 	for _, m := range c.Members {
@@ -126,6 +175,15 @@ func gather(c Current, ref Ref, reportOf func(Listed) (Report, bool)) Plan {
 		}
 		plan.Services, plan.NotJudged = plan.Services+r.Judged, plan.NotJudged+r.NotJudged
 		plan.Denied, plan.Rewritten, plan.Omitted = plan.Denied+r.Denied, plan.Rewritten+r.Rewritten, plan.Omitted+r.Omitted
+		plan.StillDenied += r.StillDenied
+		plan.Baseline.Violations = append(plan.Baseline.Violations, r.Lacking...)
+		if !r.Anywhere && r.Error == "" {
+			plan.older = append(plan.older, m.String())
+		}
+		for _, covered := range r.Covered {
+			plan.covered[coveredKey{NodeKey(m.Node), covered.Instance}] = covered.Claims
+			plan.covered[coveredKey{instance: covered.Instance}] = covered.Claims
+		}
 		for _, f := range r.Findings {
 			for i := range f.Instances {
 				node := cmp.Or(f.Instances[i].Node, m.Node)

@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"crypto"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -91,6 +92,12 @@ func (f Fleet) current(ctx context.Context, trust Trust, members func(context.Co
 	return c, nil
 }
 
+// IsSigned reports whether the stored pointer has a signature, whoever made it.
+func (c Current) IsSigned() bool {
+	var e envelope
+	return json.Unmarshal(c.entry.Value, &e) == nil && len(e.Signature) > 0
+}
+
 // nextSerial goes by the clock too, so that it rises even after the prefix has been lost.
 func nextSerial(last uint64) uint64 { return max(last+1, uint64(time.Now().UnixMilli())) }
 
@@ -127,14 +134,14 @@ func (p *Publisher) fenced(ops ...consulapi.Op) []consulapi.Op {
 	if p.session == "" {
 		return ops
 	}
-	return append(ops, consulapi.Op{Verb: "check-session", Key: p.Key(publisherKey), Session: p.session})
+	return append(ops, consulapi.Op{Verb: "check-session", Key: p.Key(PublisherKey), Session: p.session})
 }
 
 // Exclusively runs work while no other publisher plans or rolls out.
 func (p *Publisher) Exclusively(ctx context.Context, work func(context.Context) error) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	lock := &election.Election{Consul: p.KV, Key: p.Key(publisherKey), Name: p.Name}
+	lock := &election.Election{Consul: p.KV, Key: p.Key(PublisherKey), Name: p.Name}
 	var (
 		hasBegun atomic.Bool
 		result   error

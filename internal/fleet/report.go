@@ -2,10 +2,13 @@ package fleet
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"strings"
 
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 )
@@ -23,8 +26,10 @@ type Report struct {
 	Error   string `json:"error,omitempty"`
 	Failure string `json:"failure,omitempty"`
 	Effects
-	// Omitted counts the findings that the limit on its size has left out.
+	// Omitted counts the findings and violations that the limit on its size has left out.
 	Omitted int `json:"omitted,omitempty"`
+	// Anywhere is set by a member that judges its services as another node would. Older ones do not know baselines.
+	Anywhere bool `json:"anywhere,omitempty"`
 }
 
 // Effects are the differences that other hooks make. They hold no secrets.
@@ -33,12 +38,31 @@ type Effects struct {
 	Judged    int `json:"judged"`
 	Denied    int `json:"denied"`
 	Rewritten int `json:"rewritten"`
+	// StillDenied counts the running services that the hooks in force deny too.
+	StillDenied int `json:"still_denied,omitempty"`
 	// NotJudged counts the services for which the time ran out. Each is among the findings, as an error.
 	NotJudged int `json:"not_judged,omitempty"`
 	// Findings have the gravest first. Their instances name a node only if it is not the member's.
 	Findings []audit.Finding `json:"findings,omitempty"`
 	// Healthy are the rewritten instances that were healthy before.
 	Healthy []Watched `json:"healthy,omitempty"`
+	// Lacking are the new violations of running services that a baseline could tolerate, and does not.
+	Lacking []Violation `json:"lacking,omitempty"`
+	// Covered are the running instances that were judged by their submissions. A plan judges the rest from the catalog.
+	Covered []Covered `json:"covered,omitempty"`
+}
+
+// Covered is an instance that a member has judged, with the claims of its next registration.
+type Covered struct {
+	// Instance is from [digestOf].
+	Instance string        `json:"instance"`
+	Claims   []model.Claim `json:"claims,omitempty"`
+}
+
+// digestOf names an instance in few bytes. The key has no node if that is the member's own.
+func digestOf(key model.Key) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q%q%q", key.Node, key.Namespace, key.ID))
+	return base64.RawURLEncoding.EncodeToString(sum[:9])
 }
 
 // Watched is an instance under the name that it has once it is rewritten.
@@ -60,25 +84,45 @@ func cut(text string, size int) string {
 	return strings.ToValidUTF8(text[:size-len("…")], "") + "…"
 }
 
-// encode leaves out the least grave findings until the report fits. The counts stay whole.
+// encode shortens the largest list until the report fits. The counts stay whole, and the gravest findings go last.
 func (r Report) encode(limit int) []byte {
 	r.Format, r.Error, r.Failure = format, cut(r.Error, maxText), cut(r.Failure, maxText)
 	for {
 		encoded, _ := json.Marshal(r) // strings and numbers
-		switch {
-		case len(encoded) <= limit:
+		if len(encoded) <= limit {
 			return encoded
-		case len(r.Findings)+len(r.Healthy) == 0: // escapes can make a text six times as long
+		}
+		findings, lacking, covered := bytesIn(r.Findings), bytesIn(r.Lacking), bytesIn(r.Covered)
+		switch max(findings, lacking, covered, bytesIn(r.Healthy)) {
+		case 0: // escapes can make a text six times as long
 			r.Error, r.Failure = cut(r.Error, maxText/4), cut(r.Failure, maxText/4)
 			encoded, _ = json.Marshal(r)
 			return encoded
-		case len(r.Findings) > len(r.Healthy)/2:
-			kept := len(r.Findings) * 3 / 4
-			r.Findings, r.Omitted = r.Findings[:kept], r.Omitted+len(r.Findings)-kept
+		case findings:
+			r.Omitted += shorten(&r.Findings)
+		case lacking:
+			r.Omitted += shorten(&r.Lacking)
+		case covered:
+			shorten(&r.Covered)
 		default:
-			r.Healthy = r.Healthy[:len(r.Healthy)*3/4]
+			shorten(&r.Healthy)
 		}
 	}
+}
+
+func bytesIn[T Covered | Violation | Watched | audit.Finding](list []T) int {
+	if len(list) == 0 {
+		return 0
+	}
+	encoded, _ := json.Marshal(list) // strings and numbers
+	return len(encoded)
+}
+
+// shorten drops the last quarter of a list, and returns how many that are.
+func shorten[T any](list *[]T) (dropped int) {
+	kept := len(*list) * 3 / 4
+	dropped, *list = len(*list)-kept, (*list)[:kept]
+	return dropped
 }
 
 func (f Fleet) reportKey(member, kind string) string { return f.Key(reports + member + "/" + kind) }

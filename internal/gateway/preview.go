@@ -14,7 +14,7 @@ func (g *Gateway) Submissions() (all []model.Submission) {
 			continue
 		}
 		req := g.resubmission(r)
-		s := model.Submission{Status: statusOf(r)}
+		s := model.Submission{Status: statusOf(r), Recovered: r.Recovered}
 		s.Judge = func(ctx context.Context, hooks model.Admitter) model.Decision { return admit.Judge(ctx, hooks, req) }
 		if r.Catalog != nil { // its status has the whole place in its ID
 			s.ID, s.Namespace, s.Node = r.Submitted.ID, r.ScopedID().Namespace, r.Catalog.Node.Name

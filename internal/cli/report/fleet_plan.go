@@ -13,42 +13,62 @@ import (
 )
 
 // These keep a plan of any size on a screen or two. JSON has everything.
-const maxGroupsOfHook, maxLinesOfGroup = 8, 6
+const maxGroupsOfHook, maxLinesOfGroup, maxAdditions = 8, 6, 12
 
 // FleetPlan is the result of `registrar fleet plan`. Its JSON is a contract.
-type FleetPlan struct {
-	fleet.Plan
-	Ungoverned Ungoverned `json:"ungoverned"`
-}
+type FleetPlan struct{ fleet.Plan }
 
-// Ungoverned is an audit, with the release, of the instances that no member has registered.
-type Ungoverned struct {
-	Instances int             `json:"instances"`
-	Findings  []audit.Finding `json:"findings"`
-	// Error is why it is not of the whole catalog.
-	Error string `json:"error,omitempty"`
-}
-
-// ExitStatus does not count the ungoverned findings, about which the release does nothing.
+// ExitStatus is 0 only if it is certain that nothing is newly denied.
 func (plan FleetPlan) ExitStatus(skipSilent bool) int {
-	return Exit(plan.Fails() || plan.Ungoverned.Error != "" || len(plan.Silent) > 0 && !skipSilent, plan.Denied > 0)
+	return Exit(plan.Fails() || len(plan.Silent) > 0 && !skipSilent, plan.Denied > 0 || !plan.IsCertain())
 }
 
 // Print shows the plan to people.
 func (plan FleetPlan) Print(p *Printer) {
 	p.Line(Bold, "release %s, in place of %s", fleet.Short(plan.Release), fleet.Short(plan.InForce))
 	p.groupedFindings(plan.Findings)
+	if u := plan.Ungoverned; len(u.Findings) > 0 {
+		if !plan.CatalogOnly {
+			p.Line(Plain, "")
+			p.Line(Bold, "among %s that no member governs, as the catalog lists them:", Count(u.Instances, "instance"))
+		}
+		p.groupedFindings(u.Findings)
+	}
+	if !plan.Baseline.IsEmpty() {
+		p.Line(Plain, "")
+		p.Line(Bold, "`fleet apply` would first add these to the release's baseline, so that ratchet tolerates them:")
+		p.Additions(plan.Baseline)
+	}
+	p.Line(Plain, "")
+	plan.printGaps(p)
+	p.Line(Bold, "%s: %s", plan.scope(), plan.counts())
+}
+
+// Additions lists the first of the entries that a baseline gets.
+func (p *Printer) Additions(a fleet.Additions) {
+	for _, v := range a.Violations[:min(len(a.Violations), maxAdditions)] {
+		p.Line(Green, "  + %s: %s: %s", v.ServiceName, v.Hook, v.Message)
+	}
+	if more := len(a.Violations) - maxAdditions; more > 0 {
+		p.Line(Faint, "  and %s; --format json has all", Count(more, "more violation"))
+	}
+	if len(a.Unseen) > 0 {
+		p.Line(Green, "  + unseen, since what they submit is not known: %s", fleet.Few(text.OfEach(a.Unseen)))
+	}
+}
+
+// printGaps says what the plan has not judged.
+func (plan FleetPlan) printGaps(p *Printer) {
+	if plan.CatalogOnly {
+		p.Line(Plain, "no member was asked, so rewrites and the members' own hooks are left out; "+
+			"that needs a publisher's token, and --signing-key in a fleet with a key")
+	}
 	if plan.Omitted > 0 {
 		p.Line(Yellow, "%s did not fit the members' reports (limits.report_size)", Count(plan.Omitted, "more finding"))
 	}
-	if u := plan.Ungoverned; len(u.Findings) > 0 {
-		p.Line(Plain, "")
-		p.Line(Bold, "among %s that no member governs, which stay as they are:", Count(u.Instances, "instance"))
-		p.groupedFindings(u.Findings)
-	}
-	p.Line(Plain, "")
+	Each(p, Yellow, "not foreseen: ", plan.Gaps)
 	if plan.Ungoverned.Error != "" {
-		p.Line(Red, "error: the catalog is not audited in full: %s", plan.Ungoverned.Error)
+		p.Line(Red, "error: the catalog is not read in full: %s", plan.Ungoverned.Error)
 	}
 	for _, e := range plan.Errors[:min(len(plan.Errors), maxGroupsOfHook)] {
 		lines := strings.Split(e.Message, "\n")
@@ -64,12 +84,43 @@ func (plan FleetPlan) Print(p *Printer) {
 	if plan.NotJudged > 0 {
 		p.Line(Red, "%s not judged in time", Count(plan.NotJudged, "service"))
 	}
+}
+
+// scope says what was judged.
+func (plan FleetPlan) scope() string {
+	listed := Count(plan.Ungoverned.Instances, "instance") + " from the catalog"
+	if plan.CatalogOnly {
+		return listed
+	}
 	judged := plan.Members - len(plan.Silent)
 	for _, e := range plan.Errors {
 		judged -= len(e.Members)
 	}
-	p.Line(Bold, "%s on %d of %s: %d newly denied, %d rewritten",
-		Count(plan.Services, "service"), judged, Count(plan.Members, "member"), plan.Denied, plan.Rewritten)
+	scope := fmt.Sprintf("%s on %d of %s", Count(plan.Services, "service"), judged, Count(plan.Members, "member"))
+	if plan.Ungoverned.Instances > 0 {
+		scope += ", and " + listed
+	}
+	return scope
+}
+
+// counts never says "0 newly denied" unless that is certain.
+func (plan FleetPlan) counts() string {
+	counts := fmt.Sprintf("%d newly denied", plan.Denied)
+	if isWhole := plan.IsCertain() && !plan.Fails(); !isWhole && plan.Denied == 0 {
+		counts = "some may be newly denied"
+	} else if !isWhole {
+		counts = "at least " + counts
+	}
+	if !plan.CatalogOnly {
+		counts += fmt.Sprintf(", %d rewritten", plan.Rewritten)
+	}
+	if plan.Unforeseen > 0 {
+		counts += fmt.Sprintf(", %d not foreseen", plan.Unforeseen)
+	}
+	if plan.StillDenied > 0 {
+		counts += fmt.Sprintf(", %d denied already", plan.StillDenied)
+	}
+	return counts
 }
 
 // group is services of which one hook says the same.
@@ -196,5 +247,7 @@ func (p *Printer) group(g *group) {
 }
 
 func styleOfKind(kind audit.Kind) Style {
-	return map[audit.Kind]Style{audit.Error: Red, audit.Denied: Red, audit.Warning: Yellow, fleet.Allowed: Green}[kind]
+	return map[audit.Kind]Style{
+		audit.Error: Red, audit.Denied: Red, fleet.Unforeseen: Yellow, audit.Warning: Yellow, fleet.Allowed: Green,
+	}[kind]
 }

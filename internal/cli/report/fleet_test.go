@@ -54,22 +54,27 @@ func TestAPlanCountsOnlyTheMembersThatHaveJudged(t *testing.T) {
 }
 
 func TestAPlansExitStatus(t *testing.T) {
-	denial := []audit.Finding{{Kind: audit.Denied}}
 	for name, c := range map[string]struct {
 		plan       FleetPlan
 		skipSilent bool
 		want       int
 	}{
-		"rewrites":           {FleetPlan{Plan: fleet.Plan{Rewritten: 1}}, false, ExitOK},
-		"a denial":           {FleetPlan{Plan: fleet.Plan{Denied: 1}}, false, ExitRefused},
-		"an ungoverned one":  {FleetPlan{Ungoverned: Ungoverned{Findings: denial}}, false, ExitOK},
-		"a hook fails":       {FleetPlan{Plan: fleet.Plan{Findings: []audit.Finding{{Kind: audit.Error}}}}, true, ExitFailed},
-		"a silent member":    {FleetPlan{Plan: fleet.Plan{Silent: []string{"a"}}}, false, ExitFailed},
-		"a skipped member":   {FleetPlan{Plan: fleet.Plan{Silent: []string{"a"}}}, true, ExitOK},
-		"a part of an audit": {FleetPlan{Ungoverned: Ungoverned{Error: "timeout"}}, true, ExitFailed},
+		"rewrites":            {FleetPlan{Plan: fleet.Plan{Rewritten: 1}}, false, ExitOK},
+		"a denial":            {FleetPlan{Plan: fleet.Plan{Denied: 1}}, false, ExitRefused},
+		"one denied already":  {FleetPlan{Plan: fleet.Plan{StillDenied: 1}}, false, ExitOK},
+		"one not foreseen":    {FleetPlan{Plan: fleet.Plan{Unforeseen: 1}}, false, ExitRefused},
+		"a report was cut":    {FleetPlan{Plan: fleet.Plan{Omitted: 1}}, false, ExitRefused},
+		"a gap":               {FleetPlan{Plan: fleet.Plan{Gaps: []string{"old"}}}, false, ExitRefused},
+		"a hook fails":        {FleetPlan{Plan: fleet.Plan{Findings: []audit.Finding{{Kind: audit.Error}}}}, true, ExitFailed},
+		"a silent member":     {FleetPlan{Plan: fleet.Plan{Silent: []string{"a"}}}, false, ExitFailed},
+		"a skipped member":    {FleetPlan{Plan: fleet.Plan{Silent: []string{"a"}}}, true, ExitOK},
+		"half of the catalog": {FleetPlan{Plan: fleet.Plan{Ungoverned: fleet.Ungoverned{Error: "timeout"}}}, true, ExitRefused},
 	} {
 		if got := c.plan.ExitStatus(c.skipSilent); got != c.want {
 			t.Errorf("%s: got %d, want %d", name, got, c.want)
+		}
+		if len(c.plan.Silent) == 0 && strings.HasPrefix(c.plan.counts(), "0 newly denied") != (c.want == ExitOK) {
+			t.Errorf("%s: it says %q", name, c.plan.counts())
 		}
 	}
 }
