@@ -25,7 +25,8 @@ func (f *File) Known() []hooks.Known {
 }
 
 func entryOf(v model.Violation) Entry {
-	return Entry{Name: NewName(v.Service, v.Namespace), Hook: strings.TrimPrefix(v.Hook, releasePrefix), Message: v.Message}
+	hook := strings.TrimPrefix(v.Hook, releasePrefix)
+	return Entry{Name: NewName(v.Service, v.Namespace), Hook: hook, Message: v.Message}
 }
 
 // Add takes in violations, and the names of which an instance has no known submission. It drops nothing.

@@ -54,7 +54,8 @@ func Parse(path string, content []byte) (*File, error) {
 	if line, found := text.FirstUnreadable(content); found {
 		return nil, fmt.Errorf("%s:%d: %s", path, line, text.Unreadable)
 	}
-	p := parser{scanner: scanner{path: path, rest: string(content), line: 1}, file: &File{Exists: true}, lines: map[Name]int{}}
+	p := parser{file: &File{Exists: true}, lines: map[Name]int{}}
+	p.scanner = scanner{path: path, rest: string(content), line: 1}
 	p.baseline()
 	if p.err != nil {
 		return nil, p.err

@@ -22,7 +22,8 @@ type Update struct {
 // Update drops what a survey shows to be mended, and narrows each unseen name of which every submission is known.
 // The baseline then tolerates nothing that it did not before, unless add is set: that takes in all that was found.
 func (f *File) Update(s *Survey, add bool) Update {
-	u := Update{Changes: Changes{Added: []Entry{}, Dropped: []Entry{}, Unseen: []Name{}, Narrowed: []Name{}}, New: []Entry{}}
+	u := Update{New: []Entry{}} // no list is nil, for JSON
+	u.Changes = Changes{Added: []Entry{}, Dropped: []Entry{}, Unseen: []Name{}, Narrowed: []Name{}}
 	absent, shrunk := map[Name]bool{}, map[rule]bool{}
 	for e, isSubmitted := range f.entries {
 		if f.isAbsent(s, e.Name) {

@@ -38,7 +38,7 @@ func (a *app) baselineCommand() *cobra.Command {
 	var files statusFiles
 	cmd := &cobra.Command{
 		Use: "baseline", Short: "Write down the violations that run today, for ratchet to tolerate", Args: cobra.NoArgs,
-		Long: "Write " + baseline.FileName + " beside --config, from the catalog, the configuration's files, and what a running\n" +
+		Long: "Write baseline.hcl beside --config, from the catalog, the configuration's files, and what a running\n" +
 			"registrar was given. Later runs only drop what is mended, unless --add is given.",
 		Example: "  registrar baseline --config release/registrar.hcl",
 		RunE: a.withAgent(func(ctx context.Context, c config.Config, agent *consul.Provider, _ []string) error {

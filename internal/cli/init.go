@@ -49,7 +49,8 @@ type ruleResult struct {
 func (a *app) initCommand() *cobra.Command {
 	var files statusFiles
 	cmd := &cobra.Command{
-		Use: "init DIR", Short: "Survey the catalog, and write a first release that refuses nothing that runs", Args: cobra.ExactArgs(1),
+		Use: "init DIR", Args: cobra.ExactArgs(1),
+		Short: "Survey the catalog, and write a first release that refuses nothing that runs",
 		Long: "Survey the catalog, and write a release into DIR: the library's rules in ratchet, a draft of the teams\n" +
 			"and their hosts, the baseline, and table cases. It overwrites no file, and writes nothing to Consul.",
 		RunE: a.withAgent(func(ctx context.Context, c config.Config, agent *consul.Provider, args []string) error {
@@ -141,7 +142,9 @@ func (d datacenter) sources(c config.Services) []string {
 
 // loadDraft writes the draft's configuration into a folder, and builds its hooks under the limits of c.
 // The caller must close them.
-func (a *app) loadDraft(ctx context.Context, c config.Config, draft *scaffold.Release, dir string) (*hookset.Set, error) {
+func (a *app) loadDraft(
+	ctx context.Context, c config.Config, draft *scaffold.Release, dir string,
+) (*hookset.Set, error) {
 	path := filepath.Join(dir, release.ConfigFile)
 	content, err := draft.Config()
 	if err != nil {

@@ -48,7 +48,8 @@ func (s reportedService) request(node model.Node) (_ model.Request, isWhole bool
 	case s.source.Kind != "file":
 		return model.Request{}, false
 	}
-	req := admit.Request(s.source, entry, model.Environment{Node: node, ConsulVersion: s.consulVersion, Agentless: s.Node != ""})
+	env := model.Environment{Node: node, ConsulVersion: s.consulVersion, Agentless: s.Node != ""}
+	req := admit.Request(s.source, entry, env)
 	req.Caller = s.Caller
 	return req, true
 }

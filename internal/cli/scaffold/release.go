@@ -28,7 +28,9 @@ func DraftRelease(services []model.Service, sources []string) *Release {
 	r := &Release{Teams: draftTeams(services), Sources: sortedSet(sources)}
 	for _, s := range services {
 		has := func(prefix string) bool {
-			return slices.ContainsFunc(s.Tags, func(tag string) bool { return strings.HasPrefix(strings.ToLower(tag), prefix) })
+			return slices.ContainsFunc(s.Tags, func(tag string) bool {
+				return strings.HasPrefix(strings.ToLower(tag), prefix)
+			})
 		}
 		r.HasRoutes = r.HasRoutes || has("traefik.") || has("urlprefix-")
 		r.ExposedByDefault = r.ExposedByDefault || has("traefik.") && !has("traefik.enable=")
