@@ -71,3 +71,20 @@ func TestAFleetKeepsItsClaimsThroughAnUpgrade(t *testing.T) {
 		}
 	}
 }
+
+func TestAPlanWorksInAFleetOfTwoVersions(t *testing.T) {
+	if *earlier == "" {
+		t.Skip("give -earlier")
+	}
+	old, d := testenv.BuildCommit(t, *earlier), newSite(t)
+	d.add("new", `service { name = "New_API" }`, "")
+	d.restartAs(d.add("old", `service { name = "Old_API" }`, ""), old)
+	d.awaitInCatalog("New_API")
+	d.awaitInCatalog("Old_API")
+	d.setMode("r", "naming", "ratchet")
+	testenv.WantText(t, d.apply("r"), "+ New_API: ", "+ Old_API: ", "lab/old is too old to read a baseline", "is in force")
+
+	d.setMode("strict", "naming", "enforce")
+	byOld := testenv.Start(t, d.dir, d.env, old, "fleet", "apply", "strict", signed, "--yes", "--watch=0s", "--config=member.hcl")
+	testenv.WantText(t, d.finish(byOld, 0), "2 newly denied", "is in force")
+}

@@ -68,6 +68,9 @@ func (m member) publish() (daemon *testenv.Process, outputs map[string]string) {
 func TestTheShapesOfAFleetsJSON(t *testing.T) {
 	m := newMember(t)
 	_, outputs := m.publish()
+	testenv.WriteFile(t, m.dir+"/ratchet/registrar.hcl", `policy "checks" { mode = "ratchet" }`)
+	outputs["fleet plan, for a baseline"] = m.output("fleet", "plan", "ratchet", "--signing-key=fleet.key")
+	outputs["fleet apply, for a baseline"] = m.output("fleet", "apply", "ratchet", "--signing-key=fleet.key", "--yes", "--watch=0s")
 	outputs["fleet rollback"] = m.output("fleet", "rollback", "--signing-key=fleet.key", "--yes")
 	wantKept(t, "fleet-json.txt", shapesOf(t, outputs))
 }

@@ -121,3 +121,23 @@ func TestPlansAreAnsweredWithAClockBehindThePointer(t *testing.T) {
 		}
 	}
 }
+
+func TestACutReportLeavesAPlanUncertain(t *testing.T) {
+	l := newLab(t)
+	l.ReportSize = 4 << 10
+	var covering, lacking fleet.Effects
+	for i := range 500 {
+		name := fleet.ServiceName{Service: fmt.Sprint("web", i)}
+		covering.Covered = append(covering.Covered, fleet.Covered{Instance: name.Service})
+		lacking.Lacking = append(lacking.Lacking, fleet.Violation{ServiceName: name, Hook: "fleet/team", Message: "no team"})
+	}
+	m := l.join(1)[0]
+	m.onPreview(answering(covering, nil))
+	if plan := must(l.plan(l.publisher(), l.pack("a"))); !plan.IsCertain() || len(l.get("reports/lab/m0/plan")) > l.ReportSize {
+		t.Errorf("instances that a report has no room for are judged from the catalog, and leave no gap: %+v", plan)
+	}
+	m.onPreview(answering(lacking, nil))
+	if plan := must(l.plan(l.publisher(), l.pack("b"))); plan.IsCertain() || plan.Omitted+len(plan.Baseline.Violations) != 500 {
+		t.Errorf("%d violations and %d omitted", len(plan.Baseline.Violations), plan.Omitted)
+	}
+}
