@@ -40,13 +40,13 @@ func compileExemption(e Exemption) (exemption, error) {
 	if len(e.Services) == 0 || strings.TrimSpace(e.Reason) == "" {
 		return exemption{}, errors.New("it needs services and a reason")
 	}
-	names, namesErr := compilePatterns(e.Services)
-	messages, messagesErr := compilePatterns(e.Messages)
+	names, namesErr := CompilePatterns(e.Services)
+	messages, messagesErr := CompilePatterns(e.Messages)
 	return exemption{Exemption: e, names: names, messages: messages}, cmp.Or(namesErr, messagesErr)
 }
 
-// compilePatterns returns nil for none.
-func compilePatterns(patterns []string) (compiled *regexp.Regexp, err error) {
+// CompilePatterns compiles the patterns of an [Exemption]. It returns nil for none.
+func CompilePatterns(patterns []string) (compiled *regexp.Regexp, err error) {
 	wildcards := strings.NewReplacer(`\*`, ".*", `\?`, ".")
 	var alternatives []string
 	for _, pattern := range patterns {

@@ -10,8 +10,8 @@ import (
 	"github.com/policy-registrar/registrar/core/model"
 )
 
-// toleratedNote ends a warning that would be a denial or a rejected check for a new service.
-const toleratedNote = " (tolerated: a known violation)"
+// ToleratedNote ends a warning that would be a denial or a rejected check for a new service.
+const ToleratedNote = " (tolerated: a known violation)"
 
 // compareAgainAfter is how long the mode ratchet refuses a violation before it looks for a precedent again.
 const compareAgainAfter = time.Minute
@@ -28,15 +28,15 @@ func (a *admission) ratchet(ctx context.Context, h Hook, in *Input, v Validation
 			soft.Deny = append(soft.Deny, text)
 			continue
 		}
-		soft.Warn = append(soft.Warn, text+toleratedNote)
+		soft.Warn = append(soft.Warn, text+ToleratedNote)
 		if basis, stated := v.Basis[text]; stated {
-			soft.Basis[text+toleratedNote] = basis
+			soft.Basis[text+ToleratedNote] = basis
 		}
 	}
 	for _, r := range v.RejectChecks {
 		isAbsent := a.precedent != nil && !a.precedent.hasCheck(r.ID)
 		if !isAbsent && a.tolerates(ctx, h, a.violationOf(h, in, r.asViolation()), &a.rejections) {
-			soft.Warn = append(soft.Warn, r.asWarning()+toleratedNote)
+			soft.Warn = append(soft.Warn, r.asWarning()+ToleratedNote)
 		} else {
 			soft.RejectChecks = append(soft.RejectChecks, r)
 		}
