@@ -1,0 +1,43 @@
+package fleet
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/policy-registrar/registrar/internal/testenv"
+)
+
+// Once every agent is behind a gateway, an operator has no other address.
+func TestCommandsThroughAGateway(t *testing.T) {
+	t.Parallel()
+	d := newDatacenter(t, 1, 1)
+	m := d.members[0]
+	throughGateway := "CONSUL_HTTP_ADDR=" + m.gateway
+	d.env = append(d.env, throughGateway)
+	d.derive("v1", "v2", `policy "tags" {}`)
+	d.write("rival.hcl", `service { name = "rival", port = 80, meta { team = "pay" }, tags = ["urlprefix-www.test/"] }`)
+	d.declare(m, "front", `service { name = "front", port = 80, meta { team = "shop" }, tags = ["urlprefix-www.test/"] }`)
+	testenv.Eventually(t, "front is registered", func() bool { return d.tagged("front", "urlprefix-www.test/") == 1 })
+
+	testenv.WantText(t, d.run(0, "fleet", "plan", "v1", signed), "dc-dc1")
+	d.apply("v1")
+	d.apply("v2")
+	d.awaitAll()
+	testenv.WantText(t, d.run(0, "fleet", "status"), "client")
+	d.await("front's key is stored", func(status) bool { return d.begin("check", "--fleet", "rival.hcl").Wait() == 1 })
+	testenv.WantText(t, d.run(1, "check", "--fleet", "rival.hcl"), `"host www.test" is held by "shop"`)
+	testenv.WantText(t, d.run(0, "claims"), "host www.test")
+	testenv.WantText(t, d.run(0, "claims", "release", "host www.test"), "host www.test")
+	testenv.WantText(t, d.run(0, "audit"), "2 instances: 0 denied")
+	testenv.WantText(t, d.run(0, "stale", "--data-dir=data"), "0 stale")
+	d.run(0, "fleet", "rollback", signed, "--yes")
+
+	d.env = slices.Concat(m.env, []string{throughGateway})
+	for _, command := range [][]string{{"plan", "rival.hcl"}, {"apply", "rival.hcl"}, {"explain", "rival", "rival.hcl"}} {
+		testenv.WantText(t, d.run(2, command...), "is a registrar gateway")
+	}
+	d.begin("run", "rival.hcl", "--admin-addr=off", "--data-dir=data").AwaitLog(t, "is a registrar gateway", 1)
+	if m.Service(t, "rival") != nil {
+		t.Error("a command has registered through the gateway")
+	}
+}
