@@ -32,7 +32,7 @@ func (r dataRead) path() (names []string) {
 
 // rulesInUse returns the rules that a policy's answers and defaults rest on, helpers included.
 func (p *program) rulesInUse(policy string) []*ast.Rule {
-	return p.neededBy(append(p.rulesNamed(policy, answerRules...), p.rulesNamed(policy, defaultsRule)...))
+	return p.neededBy(append(p.rulesNamed(policy, answerRules...), p.rulesNamed(policy, defaultsRule, editsExemptRule)...))
 }
 
 // dataReads returns what the policies that are on read, through helpers too, in the order of the text.

@@ -43,12 +43,37 @@ func (p *program) hook(ctx context.Context, name string, config Config, limits h
 	if mutator != nil {
 		hook.Mutator = mutator
 	}
-	validator, err := p.phase(ctx, name, validateRules, params, limits)
-	if validator != nil {
-		validator.readings = sync.OnceValue(func() readings { return p.readingsOf(name) })
-		hook.Validator = validator
+	v, err := p.strictValidator(ctx, name, params, limits)
+	if err != nil {
+		return hook, err
+	}
+	hook.ReadsOnlyListing = !slices.ContainsFunc([]*phase{mutator, v.rest, v.firm, v.unwaivable}, (*phase).readsUnlisted)
+	hook.EditsExempt, err = p.editsExempt(ctx, name, params)
+	if v.firm != nil || v.unwaivable != nil {
+		// A chain asks a hook about an exempt service only if the hook may claim, or edits such services.
+		hook.Validator, hook.NeverClaims = v, hook.NeverClaims && hook.EditsExempt
+	} else if v.rest != nil {
+		hook.Validator = v.rest
 	}
 	return hook, err
+}
+
+// editsExempt evaluates the rule of that name, which may depend on the parameters and on nothing else of the input.
+func (p *program) editsExempt(ctx context.Context, policy string, params *ast.Term) (bool, error) {
+	rules := p.rulesNamed(policy, editsExemptRule)
+	if len(rules) == 0 {
+		return false, nil
+	}
+	if fields := p.fieldsOf(ctx, rules, params); len(fields) > 0 {
+		const message = "%s is evaluated at load, so it can read input.params and not %s"
+		return false, errorAt(rules[0].Location, message, editsExemptRule, fields[0])
+	}
+	answer, err := p.evaluateOnce(ctx, policy, editsExemptRule, ast.NewObject(ast.Item(paramsKey, params)))
+	edits, isBoolean := answer.(bool)
+	if answer != nil && !isBoolean {
+		return false, errorAt(rules[0].Location, "%s must be true or false", editsExemptRule)
+	}
+	return edits, err
 }
 
 // phase returns nil if the policy has none of the rules.
@@ -64,7 +89,8 @@ func (p *program) phase(
 		return nil, err
 	}
 	fields := p.fieldsOf(ctx, p.rulesNamed(policy, rules...), params)
-	return &phase{query: q, params: params, limits: limits, memo: newMemo(fields)}, nil
+	readings := sync.OnceValue(func() readings { return p.readingsOf(policy, rules) })
+	return &phase{query: q, params: params, limits: limits, memo: newMemo(fields), readings: readings}, nil
 }
 
 // evaluateOnce returns the value of one rule at load, or nil if there is none.
@@ -99,7 +125,7 @@ type phase struct {
 	params *ast.Term
 	limits hooks.Limits
 	memo   *memo
-	// readings is set for the validate half. Only an audit calls it.
+	// readings is called only for an input that is not fully known, as in an audit.
 	readings func() readings
 }
 
@@ -117,7 +143,7 @@ func (ph *phase) Validate(ctx context.Context, in *hooks.Input) (hooks.Validatio
 		return hooks.Validation{}, err
 	}
 	v, err := hooks.ParseValidation(answer, ph.limits)
-	if err == nil && in.GuessedChecks > 0 {
+	if err == nil && len(v.Deny)+len(v.Warn) > 0 && (in.GuessedChecks > 0 || hasUnknownCaller(in)) {
 		v.Basis, err = ph.basisOf(ctx, in, slices.Concat(v.Deny, v.Warn))
 	}
 	return v, err
@@ -134,6 +160,12 @@ func tidyMutation(values map[string]any) error {
 }
 
 func tidyValidation(values map[string]any) error {
+	for _, rule := range strictRules {
+		if denials, ok := values[rule]; ok { // it is the only rule of its phase
+			values["deny"] = denials
+			delete(values, rule)
+		}
+	}
 	if claims, ok := values[claimsRule]; ok {
 		if holdsUndefined(claims) {
 			return undefinedError(claimsRule)

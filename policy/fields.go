@@ -40,6 +40,22 @@ func (p *program) fieldsOf(ctx context.Context, rules []*ast.Rule, params *ast.T
 	return fields
 }
 
+// unlistedRefs are the parts of the input that the catalog does not show.
+var unlistedRefs = []ast.Ref{
+	checksRef, ast.MustParseRef("input.service.connect.sidecar_service.checks"),
+	callerRef, previousRef, ast.MustParseRef("input.source"), ast.MustParseRef("input.consul"),
+}
+
+// readsUnlisted reports whether an answer can depend on what the catalog does not show. ph may be nil.
+func (ph *phase) readsUnlisted() bool {
+	return ph != nil && slices.ContainsFunc(ph.memo.fields, func(field ast.Ref) bool { return overlaps(field, unlistedRefs) })
+}
+
+// overlaps reports whether ref is a part of one of others, or has one as a part.
+func overlaps(ref ast.Ref, others []ast.Ref) bool {
+	return slices.ContainsFunc(others, func(other ast.Ref) bool { return ref.HasPrefix(other) || other.HasPrefix(ref) })
+}
+
 func isField(ref ast.Ref) bool { return ref.HasPrefix(ast.InputRootRef) && !ref.HasPrefix(paramsRef) }
 
 func (p *program) mayReach(rule *ast.Rule) (rules []*ast.Rule) {

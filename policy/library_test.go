@@ -2,9 +2,11 @@ package policy_test
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/policy"
 )
@@ -68,5 +70,23 @@ func TestBadParameters(t *testing.T) {
 	} {
 		_, err := policy.Load(t.Context(), library(t, tc.policy, tc.params))
 		testenv.WantError(t, err, tc.want)
+	}
+}
+
+func TestWhichPoliciesReadOnlyWhatTheCatalogShows(t *testing.T) {
+	for _, tc := range []struct {
+		policy, params string
+		want           bool
+	}{
+		{"naming", `{"rewrite": true}`, true}, {"tags", `{"forbidden": ["x"]}`, true}, {"meta", `{"required": ["x"]}`, true},
+		{"routes", `{"hosts": {"a": ["a"]}}`, true}, {"checks", `{}`, false}, {"compat", `{}`, false},
+		{"addresses", `{}`, false}, {"ownership", `{"teams": {"a": {"names": ["a"]}}}`, false},
+	} {
+		loaded, err := policy.Load(t.Context(), library(t, tc.policy, tc.params))
+		testenv.Must(t, err)
+		i := slices.IndexFunc(loaded, func(h hooks.Hook) bool { return h.Name == tc.policy })
+		if loaded[i].ReadsOnlyListing != tc.want {
+			t.Errorf("%s: ReadsOnlyListing is not %t", tc.policy, tc.want)
+		}
 	}
 }

@@ -17,13 +17,20 @@ const (
 	// readsTokenRule lets a policy say that it reads the caller's token only with some parameters.
 	readsTokenRule = reservedPrefix + "reads_token"
 	claimsRule     = reservedPrefix + "claims"
+	// firmRule has the denials that neither an exemption nor the mode ratchet softens.
+	firmRule = reservedPrefix + "firm_deny"
+	// unwaivableRule has those that no exemption waives, and that ratchet may tolerate.
+	unwaivableRule = reservedPrefix + "unwaivable_deny"
+	// editsExemptRule lets a policy edit even the services that are exempt from it.
+	editsExemptRule = reservedPrefix + "edits_exempt"
 )
 
 var (
 	mutateRules   = []string{"set", "remove_tags", "add_tags"}
 	validateRules = []string{"deny", "warn", "reject_checks", claimsRule}
-	answerRules   = slices.Concat(mutateRules, validateRules)
-	reservedRules = []string{paramErrorsRule, readsTokenRule, claimsRule}
+	strictRules   = []string{firmRule, unwaivableRule}
+	answerRules   = slices.Concat(mutateRules, validateRules, strictRules)
+	reservedRules = []string{paramErrorsRule, readsTokenRule, claimsRule, firmRule, unwaivableRule, editsExemptRule}
 
 	// foreignRules are what other tools, or a guess, would call our rules.
 	foreignRules = map[string]string{
@@ -75,6 +82,8 @@ func lintRule(rule *ast.Rule) error {
 	switch {
 	case strings.HasPrefix(name, reservedPrefix) && !slices.Contains(reservedRules, name):
 		return errorAt(rule.Location, "%s: names that start with %s are reserved%s", name, reservedPrefix, choices(name, reservedRules))
+	case name == editsExemptRule && (isSet || len(head.Args) > 0 || len(head.Ref()) > 1):
+		return errorAt(rule.Location, "%s must be true or false: write `%s := true`", name, name)
 	case name != defaultsRule && !slices.Contains(answerRules, name):
 		return nil
 	case len(head.Args) > 0:
@@ -144,7 +153,8 @@ func lintReferences(prog *program) error {
 func isStray(rule *ast.Rule) bool {
 	name := ruleName(rule)
 	inLibrary := strings.HasPrefix(packageName(rule.Module)+".", "registrar.lib.")
-	return name == "deny" || name == "violation" || !inLibrary && slices.Contains(answerRules, name)
+	return name == "deny" || name == "violation" || slices.Contains(strictRules, name) ||
+		!inLibrary && slices.Contains(answerRules, name)
 }
 
 func strayRuleError(rule *ast.Rule) error {

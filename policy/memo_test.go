@@ -79,10 +79,13 @@ func phasesOf(h hooks.Hook) (phases []*phase) {
 	if h.Mutator != nil {
 		phases = append(phases, h.Mutator.(*phase))
 	}
-	if h.Validator != nil {
-		phases = append(phases, h.Validator.(*phase))
+	switch v := h.Validator.(type) {
+	case *phase:
+		phases = append(phases, v)
+	case strictValidator:
+		phases = append(phases, v.rest, v.firm, v.unwaivable)
 	}
-	return phases
+	return slices.DeleteFunc(phases, func(ph *phase) bool { return ph == nil })
 }
 
 func pick[T any](r *rand.Rand, values ...T) T { return values[r.IntN(len(values))] }

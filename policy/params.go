@@ -71,7 +71,7 @@ func typeName(value any) string {
 func (p *program) undeclaredParams(policy string, declared []string) (errs []error) {
 	const message = "input.params.%s has no value: add it to the defaults rule of policy %q%s"
 	touchesParams := func(ref ast.Ref) bool { return paramsRef.HasPrefix(ref) || ref.HasPrefix(paramsRef) }
-	rules := reach(p.rulesNamed(policy, answerRules...), func(rule *ast.Rule) []*ast.Rule {
+	rules := reach(p.rulesNamed(policy, append([]string{editsExemptRule}, answerRules...)...), func(rule *ast.Rule) []*ast.Rule {
 		if slices.ContainsFunc(p.reads[rule].replaced, touchesParams) {
 			return nil // it gives the rules that it calls parameters of their own
 		}

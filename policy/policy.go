@@ -1,7 +1,8 @@
 // Package policy turns Rego packages into hooks.
 //
 // A policy is a package registrar.<name> with any of the rules deny, warn,
-// reject_checks, registrar_claims, set, add_tags and remove_tags. docs/policies.md is the guide.
+// reject_checks, registrar_claims, registrar_firm_deny, registrar_unwaivable_deny, set,
+// add_tags and remove_tags. docs/policies.md is the guide.
 package policy
 
 import (

@@ -25,7 +25,7 @@ var mayImport = map[string][]string{
 	"core/workload":    {"core", "core/model", "github.com/hashicorp/go-hclog"},
 	"hooks":            {"core", "core/model", "internal/admit", "internal/marks", "internal/claims", "internal/support/jsontree", "internal/support/overrun", "internal/support/redact"},
 	"policies":         {},
-	"policy":           {"core", "core/model", "hooks", "policies", "internal/support/overrun", "internal/support/text", "github.com/open-policy-agent/opa/", "github.com/agext/levenshtein", "github.com/hashicorp/golang-lru/", "go.yaml.in/yaml/v3", "golang.org/x/"},
+	"policy":           {"core", "core/model", "hooks", "policies", "internal/admit", "internal/support/overrun", "internal/support/text", "github.com/open-policy-agent/opa/", "github.com/agext/levenshtein", "github.com/hashicorp/golang-lru/", "go.yaml.in/yaml/v3", "golang.org/x/"},
 	"wasm":             {"core/model", "internal/support/backoff", "hooks", "wasm/internal/", "github.com/tetratelabs/wazero/", "github.com/hashicorp/go-hclog", "golang.org/x/"},
 	"wasm/guest":       {},
 	"provider/consul":  {"core", "core/model", "internal/consulapi", "internal/support/backoff", "internal/consulwire", "internal/marks", "internal/support/text", "github.com/hashicorp/consul/api", "github.com/hashicorp/go-version", "golang.org/x/", "internal/support/redact"},

@@ -173,6 +173,12 @@ func (l *loader) hooks(f fileSyntax, h *Hooks) {
 		})
 	}
 	for _, e := range f.Exempt {
-		h.Exemptions = append(h.Exemptions, hooks.Exemption{Hook: e.Hook, Services: e.Services, Reason: e.Reason, Expires: l.date(e.Expires)})
+		messages := l.names(e.Messages)
+		if e.Messages != nil && len(messages) == 0 {
+			l.fail(e.Messages.Range, "messages is empty; list some, or leave it out to exempt from the whole hook")
+		}
+		h.Exemptions = append(h.Exemptions, hooks.Exemption{
+			Hook: e.Hook, Services: e.Services, Messages: messages, Reason: e.Reason, Expires: l.date(e.Expires),
+		})
 	}
 }

@@ -101,6 +101,7 @@ type hookSyntax struct {
 type exemptSyntax struct {
 	Hook     string         `hcl:"hook"`
 	Services []string       `hcl:"services"`
+	Messages *hcl.Attribute `hcl:"messages,optional"`
 	Reason   string         `hcl:"reason"`
 	Expires  *hcl.Attribute `hcl:"expires,optional"`
 }

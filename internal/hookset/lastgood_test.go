@@ -118,6 +118,13 @@ func TestTheLastGoodSetHasTodaysExemptions(t *testing.T) {
 	testenv.WantText(t, n.log.String(), "does not fit", "typo")
 }
 
+func TestTheLastGoodSetKeepsAnExemptionsMessages(t *testing.T) {
+	n := newNode(t)
+	n.Hooks.Exemptions = []hooks.Exemption{{Hook: "gate", Services: []string{"old"}, Messages: []string{"only this *"}, Reason: "r"}}
+	n.start()
+	testenv.WantText(t, string(testenv.ReadFile(t, n.DataDir+"/hooks/v1/set.json")), "only this *")
+}
+
 func TestTheLastGoodSetMustMatchTodaysPins(t *testing.T) {
 	n := newNode(t)
 	n.start()

@@ -25,6 +25,9 @@ not_strings(params, names) := {$"{name} must hold only strings" |
 	not is_string(item)
 }
 
+# What ownership puts before a team's name in the meta.team of a service that only has that name.
+no_team_prefix := "none:"
+
 bracketed(host) := $"[{host}]" if {
 	contains(host, ":")
 } else := host

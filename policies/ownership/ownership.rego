@@ -65,24 +65,6 @@ is_unrecorded if {
 	not input.caller
 }
 
-registered_team := input.previous.meta.team if {
-	input.previous
-} else := input.service.meta.team
-
-stamped_teams := {name | some name in [registered_team]; input.params.teams[name]}
-
-# Without a caller, a service is its stamp's, or else the team's that has its name.
-candidates := stamped_teams if {
-	is_unrecorded
-	count(stamped_teams) > 0
-} else := owners if {
-	is_unrecorded
-} else := {name |
-	some name, spec in input.params.teams
-	some [key, value] in evidence
-	value in spec[key]
-}
-
 # A sidecar belongs to whoever has its parent's name.
 owned_name := trim_suffix(input.service.name, "-sidecar-proxy") if {
 	input.service.kind == "connect-proxy"
@@ -98,55 +80,98 @@ owners_of(names) := {name |
 
 owners := owners_of({input.service.name, owned_name})
 
-# A submitter that is of several teams acts for the one that has the name.
-team := min(candidates & owners) if {
-	count(candidates & owners) > 0
-} else := min(candidates)
+# The teams that the submitter may act for. An unknown one may act for any.
+candidates := object.keys(input.params.teams) if {
+	is_unrecorded
+} else := {name |
+	some name, spec in input.params.teams
+	some [key, value] in evidence
+	value in spec[key]
+}
 
-set.meta.team := team
+# Among several teams the name decides. What the service says in its meta never does,
+# but for an unknown submitter's name that several teams have.
+team := input.service.meta.team if {
+	is_unrecorded
+	input.service.meta.team in owners
+} else := min(candidates & owners) if {
+	count(candidates & owners) > 0
+} else := min(candidates) if {
+	not is_unrecorded
+	count(candidates) == 1
+} else := owned_name if {
+	owned_name in candidates
+}
+
+# Without meta.team, routes holds a host in the name of the service, or of a proxy's destination.
+holder_names contains owned_name
+
+holder_names contains input.service.proxy.destination_service_name
+
+namesakes := holder_names & object.keys(input.params.teams)
+
+# A service of no team that is named as a team must not pass for that team, even if it is exempt.
+stamp := team if {
+	team
+} else := $"{std.no_team_prefix}{min(namesakes)}" if {
+	count(namesakes) > 0
+} else := ""
+
+set.meta.team := stamp if stamp != ""
 
 set.meta.team := null if {
-	not is_unrecorded
-	not team
+	stamp == ""
 	input.service.meta.team
 }
 
+registrar_edits_exempt := true
+
 # ---- What it may do
 
+# This names no team, so that it is the same for every submitter and in the catalog.
+unowned := $`name "{input.service.name}" is no team's; use one of your team's names, or have it added to them`
+
+deny contains unowned if {
+	input.params.unknown == "deny"
+	count(owners) == 0
+}
+
+deny contains unowned if {
+	input.params.unknown == "allow"
+	count(owners) == 0
+	not is_unrecorded
+	count(candidates) > 0
+}
+
 deny contains $`name "{input.service.name}" is not one of team {team}'s; use one that matches {concat(", ", input.params.teams[team].names)}` if {
-	not team in owners
+	count(owners) > 0
 	team
+	not team in owners
+}
+
+deny contains $`name "{input.service.name}" belongs to team {min(owners)}; choose another, or register it as that team` if {
+	count(owners) > 0
+	not team
 }
 
 deny contains $"{submitter} is of no team; {remedy}" if {
-	not team
 	input.params.unknown == "deny"
+	count(candidates) == 0
 }
 
-submitter := "the service" if {
-	is_unrecorded
-} else := "the caller" if {
+submitter := "the caller" if {
 	input.caller
 } else := $`source "{input.source.name}"`
 
-remedy := $"register it as one of {concat(", ", object.keys(input.params.teams))}, under one of that team's names" if {
-	is_unrecorded
-} else := "use a team's token, certificate or user, or have it added to a team" if {
+remedy := "use a team's token, certificate or user, or have it added to a team" if {
 	input.caller
 } else := "add it to a team's sources"
 
-deny contains $`name "{input.service.name}" belongs to team {min(owners)}; choose another, or register it as that team` if {
-	not team
-	input.params.unknown == "allow"
-	count(owners) > 0
-}
-
-# Where there is no team, routes holds a host in the service's name, which must not pass for a team's.
 deny contains $`name "{owned_name}" is that of a team; choose another, or register it as that team` if {
-	not team
 	input.params.unknown == "allow"
 	input.params.teams[owned_name]
 	count(owners) == 0
+	not team
 }
 
 # A proxy gets the mesh's traffic for its destination, whatever its own name is.
@@ -155,20 +180,45 @@ deny contains $`the proxy's destination "{destination}" belongs to team {min(hol
 	destination != owned_name # which is judged above
 	holders := owners_of({destination})
 	count(holders) > 0
-	count(holders & candidates) == 0
+	count(holders & acting_for) == 0
 }
 
-deny contains $`id "{input.previous.id}" belongs to team {holder}; choose another` if {
-	not is_unrecorded
+acting_for := owners if {
+	is_unrecorded
+} else := candidates
+
+# ---- What neither an exemption nor ratchet allows
+
+registrar_firm_deny contains $`id "{input.previous.id}" belongs to team {holder}; choose another` if {
 	holder := input.previous.meta.team
 	input.params.teams[holder]
 	not holder in candidates
+	not corrects_stamp
+}
+
+# What was registered before this policy came in has a meta.team of its own choosing. That must not keep
+# the very same instance from being registered again: by a submitter of no team, or by the team that has its name.
+corrects_stamp if {
+	is_same_instance
+	count(candidates) == 0
+}
+
+corrects_stamp if {
+	is_same_instance
+	team in owners
+	not input.previous.meta.team in owners
+}
+
+is_same_instance if {
+	input.previous.name == input.service.name
+	input.previous.address == input.service.address
+	input.service.port in {input.previous.port, 0} # the agent gives a sidecar its port
 }
 
 # A later hook may have undone the stamp.
-deny contains $`meta.team is "{stamped}", which is not its submitter's team; let no hook after this one set it` if {
+registrar_firm_deny contains $`meta.team is "{stamped}", which is not its submitter's team; let no hook after this one set it` if {
 	not is_unrecorded
 	stamped := object.get(input.service.meta, "team", "")
 	not stamped in candidates
-	[stamped, count(candidates)] != ["", 0]
+	stamped != stamp
 }

@@ -55,6 +55,30 @@ deny contains $"team {team} may not serve {host_in_words(route.host)}; name one 
 	patterns := input.params.hosts[team]
 	some route in routes
 	not is_within(route, patterns)
+	count(teams_with(route)) == 0
+}
+
+# This does not name the service's own team, so that it is the same where that is not known.
+# It is not firm, since a service that has the host already must be able to restart under ratchet.
+registrar_unwaivable_deny contains $"the service may not serve {host_in_words(route.host)}, which belongs to team {min(teams)}; name one of its own team's" if {
+	input.params.hosts != {}
+	patterns := own_hosts # a team without an entry is not bound
+	some route in routes
+	not is_within(route, patterns)
+	teams := teams_with(route)
+	count(teams) > 0
+}
+
+own_hosts := [] if {
+	not team
+} else := [] if {
+	startswith(team, std.no_team_prefix)
+} else := input.params.hosts[team]
+
+# A team that may serve any host does not own them all.
+teams_with(route) := {name |
+	some name, patterns in input.params.hosts
+	is_within(route, [pattern | some pattern in patterns; pattern != "*"])
 }
 
 host_in_words(host) := "every host" if {

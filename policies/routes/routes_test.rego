@@ -91,6 +91,20 @@ test_a_team_is_limited_to_its_hosts[text] if {
 	count(denials) == {true: 0, false: 1}[is_allowed]
 }
 
+test_no_other_service_takes_a_teams_host[name] if {
+	hosts := {"hosts": {"shop": ["*.shop.com"], "pay": ["*.pay.com"], "edge": ["*"]}}
+	taken := {`the service may not serve the host "a.pay.com", which belongs to team pay; name one of its own team's`}
+	some name, [meta, host, want] in {
+		"another team": [{"team": "shop"}, "a.pay.com", taken],
+		"no team": [{}, "a.pay.com", taken],
+		"named as the team": [{"team": "none:pay"}, "a.pay.com", taken],
+		"a team that may serve any": [{"team": "edge"}, "a.pay.com", set()],
+		"a team without an entry": [{"team": "data"}, "a.pay.com", set()],
+		"no team, and nobody's host": [{}, "other.com", set()],
+	}
+	routes.registrar_unwaivable_deny == want with input as given([rule($"Host('{host}')")], hosts) with input.service.meta as meta
+}
+
 uses := "traefik.http.routers.r.middlewares=m"
 
 test_denials[text] if {
