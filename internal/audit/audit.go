@@ -13,8 +13,10 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/marks"
+	"github.com/policy-registrar/registrar/internal/source/nomad"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
@@ -29,7 +31,8 @@ const (
 	Exempt  Kind = "exempt"
 	Rewrite Kind = "rewrite"
 	Error   Kind = "error"
-	// Possible is a finding that rests on a guess, since the catalog shows neither how checks are defined nor what was submitted.
+	// Possible is a finding that rests on a guess, since the catalog shows neither how checks are defined,
+	// nor what was submitted, nor by whom.
 	Possible Kind = "possible"
 	// NotPreviewed is said of an instance whose edits cannot be foreseen.
 	NotPreviewed Kind = "not previewed"
@@ -42,6 +45,8 @@ type Finding struct {
 	Kind      Kind       `json:"kind"`
 	Message   string     `json:"message"`
 	Instances []Instance `json:"instances"`
+	// KnownFrom is set for a warning that the mode ratchet has made of a violation.
+	KnownFrom model.KnownFrom `json:"known_from,omitempty"`
 }
 
 // Instance is one service ID on one node.
@@ -66,10 +71,13 @@ type Statement struct {
 	hook, service string
 	kind          Kind
 	message       string
+	knownFrom     model.KnownFrom
 }
 
 // Statement returns what f says.
-func (f Finding) Statement() Statement { return Statement{f.Hook, f.Service, f.Kind, f.Message} }
+func (f Finding) Statement() Statement {
+	return Statement{f.Hook, f.Service, f.Kind, f.Message, f.KnownFrom}
+}
 
 // Collector gathers findings, and joins the instances of those that say the same. The zero value is ready.
 type Collector struct{ where map[Statement][]Instance }
@@ -88,7 +96,10 @@ func (c *Collector) add(s Statement, instances ...Instance) {
 func (c *Collector) Findings() []Finding {
 	findings := []Finding{}
 	for s, instances := range c.where {
-		findings = append(findings, Finding{Hook: s.hook, Service: s.service, Kind: s.kind, Message: s.message, Instances: slices.Compact(instances)})
+		findings = append(findings, Finding{
+			Hook: s.hook, Service: s.service, Kind: s.kind, Message: s.message, KnownFrom: s.knownFrom,
+			Instances: slices.Compact(instances),
+		})
 	}
 	slices.SortFunc(findings, func(a, b Finding) int {
 		return cmp.Or(cmp.Compare(a.Hook, b.Hook), cmp.Compare(a.Service, b.Service), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Message, b.Message))
@@ -101,6 +112,8 @@ type Chain interface {
 	model.Admitter
 	model.Claimer
 	Validate(context.Context, model.Request) model.Decision
+	Hooks() []hooks.Hook
+	Exemptions() []hooks.Exemption
 }
 
 // Options say how to audit.
@@ -110,6 +123,10 @@ type Options struct {
 	Mutate bool
 	// Submitted has what is known to have been submitted for marked instances, with sidecars nested.
 	Submitted map[Instance]Submission
+	// NomadServices are the gateway's names for Nomad's own services. With nil they are the default ones.
+	NomadServices []string
+
+	renamed *renamedExempt
 }
 
 // Submission is a service with its source, and at the gateway its caller if that is known.
@@ -132,31 +149,39 @@ func IsMarked(instance consul.Instance) bool {
 
 // Run judges every instance, and returns the findings sorted by hook and service.
 func Run(ctx context.Context, instances []consul.Instance, opts Options) []Finding {
-	return findingsOf(judgeAll(instances, func(e *entry, standing subject) { opts.judge(ctx, e, standing) }))
+	opts.renamed = findRenamedExempt(ctx, opts.Chain)
+	return findingsOf(judgeAll(instances, func(e *entry) { opts.judge(ctx, e) }))
 }
 
-// judgeAll calls judge for each instance as it stands, a sidecar nested in its parent, and then compares their claims.
-func judgeAll(instances []consul.Instance, judge func(*entry, subject)) []*entry {
+// judgeAll calls judge for each instance, and then compares their claims.
+func judgeAll(instances []consul.Instance, judge func(*entry)) []*entry {
+	entries := entriesOf(instances)
+	inParallel(entries, judge)
+	collide(entries)
+	return entries
+}
+
+// entriesOf finds how each instance stands: a sidecar is nested in its parent.
+func entriesOf(instances []consul.Instance) []*entry {
 	entries, listed := make([]*entry, len(instances)), make(map[model.Key]*entry, len(instances))
 	for i := range instances {
 		entries[i] = &entry{instance: &instances[i]}
 		listed[entries[i].key()] = entries[i]
 	}
-	inParallel(entries, func(e *entry) {
-		standing := subject{service: e.instance.Service.AsSubmitted()}
+	for _, e := range entries {
 		parentID, hasSidecarID := model.ParentID(e.key().ID)
-		if parent := listed[e.key().With(parentID)]; hasSidecarID && parent != nil && standing.service.Proxy != nil {
-			standing.parent = new(parent.instance.Service.AsSubmitted())
+		if parent := listed[e.key().With(parentID)]; hasSidecarID && parent != nil && e.instance.Service.Proxy != nil {
+			e.parent = parent.instance
 		}
-		judge(e, standing)
-	})
-	collide(entries)
+	}
 	return entries
 }
 
 // entry is an instance of the catalog, with what hooks make of it.
 type entry struct {
 	instance *consul.Instance
+	// parent is nil unless the instance is a sidecar.
+	parent *consul.Instance
 	result
 	// collisions say which of its keys another holder has too.
 	collisions []Statement
@@ -164,6 +189,24 @@ type entry struct {
 
 func (e *entry) key() model.Key {
 	return model.NewKey(e.instance.Node.Name, e.instance.Service.Namespace, e.instance.Service.ID)
+}
+
+// standing is the instance as Consul has it. It is made anew for each call, so that a large catalog is not kept twice.
+func (e *entry) standing() subject {
+	s := subject{service: e.instance.Service.AsSubmitted()}
+	if e.parent != nil {
+		s.parent = new(e.parent.Service.AsSubmitted())
+	}
+	return s
+}
+
+// exemptName is the name by which exemptions go. A sidecar shares its parent's.
+func (e *entry) exemptName() string { return cmp.Or(e.parent, e.instance).Service.Name }
+
+// request lacks its service.
+func (e *entry) request(source model.SourceInfo) model.Request {
+	origin := e.instance.Node.Name + "/" + e.instance.Service.ID
+	return admit.Request(source, model.Entry{Origin: origin}, model.Environment{Node: e.instance.Node})
 }
 
 type result struct {
@@ -201,38 +244,51 @@ func findingsOf(entries []*entry) []Finding {
 	return found.Findings()
 }
 
-func (o Options) judge(ctx context.Context, e *entry, standing subject) {
+func (o Options) judge(ctx context.Context, e *entry) {
+	if o.isNomadItself(e) {
+		e.statements = []Statement{{service: e.instance.Service.Name, kind: Exempt, message: nomad.OwnServiceReason}}
+		return
+	}
 	var err error
-	e.statements = o.auditOne(ctx, *e.instance, standing)
+	standing := e.standing()
+	e.statements = o.auditOne(ctx, e, standing)
 	e.claims, err = o.claimsOf(ctx, *e.instance, standing)
 	e.lacksClaims = err != nil
 	e.hasFailed = e.lacksClaims || slices.ContainsFunc(e.statements, func(s Statement) bool { return s.kind == Error })
 }
 
-func (o Options) auditOne(ctx context.Context, instance consul.Instance, standing subject) []Statement {
-	at := InstanceOf(instance)
-	source := admit.UnknownSource
+func (o Options) isNomadItself(e *entry) bool {
+	names, service := o.NomadServices, e.instance.Service
+	if names == nil {
+		names = nomad.DefaultOwnNames()
+	}
+	service.Checks = bareChecks(*e.instance)
+	return nomad.IsOwnService(service, names)
+}
+
+var gatewaySource = model.SourceInfo{Kind: model.GatewaySource, Name: model.GatewaySource}
+
+func (o Options) auditOne(ctx context.Context, e *entry, standing subject) []Statement {
+	source, checks := admit.UnknownSource, bareChecks(*e.instance)
 	if o.Mutate {
-		source = model.SourceInfo{Kind: model.GatewaySource, Name: model.GatewaySource}
+		source = gatewaySource
 	}
 	t := trial{
-		admitter: admit.Func(o.Chain.Validate), submitted: standing, registered: &standing,
-		request: admit.Request(source, model.Entry{Origin: at.Node + "/" + at.ID}, model.Environment{Node: instance.Node}),
+		admitter: admit.Func(o.Chain.Validate), request: e.request(source), submitted: standing, registered: &standing,
 	}
-	switch submitted, by, known := subjectOf(at, o.Submitted); {
+	switch submitted, by, known := subjectOf(InstanceOf(*e.instance), o.Submitted); {
 	case !o.Mutate:
-		return t.opinions(ctx, bareChecks(instance))
-	case !IsMarked(instance):
-		t.registered = nil // the gateway does not know who registered it
+		return o.renamed.weaken(ctx, e, t, t.opinions(ctx, checks))
+	case !IsMarked(*e.instance):
 	case known:
 		t.submitted = submitted
 		t.request.Source.Kind, t.request.Source.Name = cmp.Or(by.Source.Kind, source.Kind), cmp.Or(by.Source.Name, source.Name)
 		t.request.Caller = by.Caller
 	default:
-		return withoutSubmission(standing.service.Name, t.opinions(ctx, bareChecks(instance)))
+		return withoutSubmission(standing.service.Name, t.opinions(ctx, checks))
 	}
 	t.admitter = o.Chain
-	return append(t.opinions(ctx, bareChecks(instance)), t.faults(ctx)...)
+	return append(t.opinions(ctx, checks), t.faults(ctx)...)
 }
 
 // withoutSubmission is for an instance that was only validated, lest it be edited twice.
@@ -251,6 +307,17 @@ type answer map[Statement]model.Basis
 
 func (a answer) statements() []Statement { return slices.Collect(maps.Keys(a)) }
 
+// weighed returns the statements, with those that rest on a guess as only possible.
+func (a answer) weighed() (statements []Statement) {
+	for s, basis := range a {
+		if basis == model.BasisGuess {
+			s.kind = Possible
+		}
+		statements = append(statements, s)
+	}
+	return statements
+}
+
 func (a answer) has(s Statement) bool {
 	_, ok := a[s]
 	return ok
@@ -265,7 +332,7 @@ func answerOf(service string, d model.Decision) answer {
 	add := func(kind Kind, messages ...core.Message) {
 		for _, m := range messages {
 			if m.Hook != "" { // the rest may be about a guess; see [trial.faults]
-				said[Statement{m.Hook, service, kind, m.Relative().Message}] = m.Basis
+				said[Statement{hook: m.Hook, service: service, kind: kind, message: m.Relative().Message}] = m.Basis
 			}
 		}
 	}

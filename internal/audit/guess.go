@@ -22,13 +22,17 @@ func bareChecks(instance consul.Instance) (bare []model.Check) {
 	return bare
 }
 
+func hasUndefined(checks []model.Check) bool {
+	return slices.ContainsFunc(checks, func(c model.Check) bool { return !admit.IsDefined(c) })
+}
+
 // examine works around the catalog not showing check definitions. It takes what hooks say
 // of plausible ones, and drops what they do not also say of bare ones. The rest is certain
 // if its hook states that it rests on facts, or else if no other guess changes it.
 func examine(service model.Service, bare []model.Check, judge func([]model.Check) answer) []Statement {
 	said := judge(admit.Guess(bare, service, "10s", "2s"))
-	if len(said) == 0 || !slices.ContainsFunc(bare, func(c model.Check) bool { return !admit.IsDefined(c) }) {
-		return said.statements()
+	if len(said) == 0 || !hasUndefined(bare) {
+		return said.weighed()
 	}
 
 	whenBare := judge(bare)

@@ -14,6 +14,9 @@ const memoLife = time.Hour
 
 // Memo lets a repeated audit judge only the instances that have changed. The zero value is ready.
 type Memo struct {
+	// NomadServices is as in [Options]. It must not change.
+	NomadServices []string
+
 	hooks   string
 	began   time.Time
 	results map[fingerprint]result
@@ -24,14 +27,16 @@ type fingerprint [sha256.Size]byte
 // Run is [Run] for hooks with a digest. It also returns what each instance claims.
 func (m *Memo) Run(ctx context.Context, instances []consul.Instance, chain Chain, digest string) ([]Finding, []Claimant) {
 	if digest != m.hooks || time.Since(m.began) > memoLife {
-		*m = Memo{hooks: digest, began: time.Now()}
+		m.hooks, m.began, m.results = digest, time.Now(), nil
 	}
-	entries := judgeAll(instances, func(e *entry, standing subject) {
+	opts := Options{Chain: chain, NomadServices: m.NomadServices, renamed: findRenamedExempt(ctx, chain)}
+	entries := judgeAll(instances, func(e *entry) {
+		standing := e.standing()
 		e.print = sha256.Sum256(jsontree.Raw([]any{e.instance.Node, IsMarked(*e.instance), standing.service, standing.parent, bareChecks(*e.instance)}))
 		if known, isKnown := m.results[e.print]; isKnown {
 			e.result = known
 		} else {
-			Options{Chain: chain}.judge(ctx, e, standing)
+			opts.judge(ctx, e)
 		}
 	})
 	m.results = make(map[fingerprint]result, len(entries))

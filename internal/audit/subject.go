@@ -70,11 +70,15 @@ type trial struct {
 	request    model.Request
 	submitted  subject
 	registered *subject
+	// isGuessing is set if the catalog lacks the definition of one of the instance's checks.
+	isGuessing bool
 }
 
 func (t trial) judge(ctx context.Context, guesses []model.Check) (model.Request, model.Decision) {
 	req := t.request
-	req.GuessedChecks = len(guesses)
+	if t.isGuessing {
+		req.GuessedChecks = len(guesses)
+	}
 	if t.registered != nil {
 		registered := req
 		registered.Service = t.registered.with(guesses).WithDefaults()
@@ -86,9 +90,10 @@ func (t trial) judge(ctx context.Context, guesses []model.Check) (model.Request,
 
 // opinions are what hooks say of an instance that has these checks.
 func (t trial) opinions(ctx context.Context, checks []model.Check) []Statement {
+	t.isGuessing = hasUndefined(checks)
 	return examine(t.submitted.service, checks, func(guesses []model.Check) answer {
 		_, d := t.judge(ctx, guesses)
-		return answerOf(t.submitted.service.Name, t.submitted.own(d))
+		return t.explainTolerance(ctx, guesses, d)
 	})
 }
 

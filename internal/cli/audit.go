@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -25,6 +26,8 @@ const maxListedInstances = 5
 type auditResult struct {
 	Instances int             `json:"instances"`
 	Findings  []audit.Finding `json:"findings"`
+	// Exemptions are all of the configuration and of the fleet's release.
+	Exemptions []audit.Exemption `json:"exemptions"`
 	// Unseen says what the audit could not take into account.
 	Unseen []string        `json:"unseen"`
 	Errors []model.Problem `json:"errors"`
@@ -79,12 +82,16 @@ func (a *app) audit(
 	instances = slices.DeleteFunc(instances, audit.IsExcepted)
 	result.Instances = len(instances)
 	opts := audit.Options{Chain: set, Mutate: mutate}
+	if c.Gateway != nil {
+		opts.NomadServices = append([]string{}, c.Gateway.NomadServices...) // not nil, even if it has none
+	}
 	if mutate {
 		if opts.Submitted, err = a.submissions(ctx, files, instances); err != nil {
 			result.Unseen = append(result.Unseen, "what was submitted to a registrar: "+err.Error())
 		}
 	}
 	result.Findings = audit.Run(ctx, instances, opts)
+	result.Exemptions = audit.Exemptions(ctx, instances, opts)
 	return result, ctx.Err()
 }
 
@@ -120,6 +127,9 @@ func (r auditResult) print(p *report.Printer) {
 		p.Line(report.Faint, "      %s", listFirst(text.OfEach(f.Instances), maxListedInstances))
 		previous = f
 	}
+	for _, e := range r.Exemptions {
+		printExemption(p, e)
+	}
 	report.Each(p, report.Red, "error: ", r.Errors)
 	report.Each(p, report.Yellow, "warning: ", r.Warnings)
 	report.Each(p, report.Faint, "not seen: ", r.Unseen)
@@ -130,6 +140,38 @@ func (r auditResult) print(p *report.Printer) {
 		}
 	}
 	p.Line(report.Bold, "%s", summary)
+}
+
+func printExemption(p *report.Printer, e audit.Exemption) {
+	p.Line(report.Bold, "exemption of %s from %s: %s", strings.Join(e.Services, ", "), e.Hook, e.Reason)
+	if len(e.Messages) > 0 {
+		p.Line(report.Plain, "  only for: %s", strings.Join(e.Messages, " | "))
+	}
+	end := e.Expires.UTC().Format(time.RFC3339)
+	switch {
+	case e.State == audit.Expired:
+		p.Line(report.Yellow, "  expired at %s; delete it", end)
+		return
+	case e.Expires.IsZero():
+		p.Line(report.Plain, "  never ends")
+	default:
+		p.Line(report.Plain, "  ends at %s", end)
+	}
+	covered := report.Count(e.Instances, "instance")
+	switch {
+	case e.State == audit.HookIsOff:
+		p.Line(report.Faint, "  %s", e.State)
+	case e.State == audit.NotNeeded && e.Instances == 0:
+		p.Line(report.Yellow, "  %s: no instance has such a name", e.State)
+	case e.State == audit.NotNeeded:
+		p.Line(report.Yellow, "  %s: it hides nothing of %s", e.State, covered)
+	case e.State == audit.MaybeNotNeeded:
+		p.Line(report.Yellow, "  %s: it hides nothing of %s, but the hook may read more than the catalog shows", e.State, covered)
+	}
+	for _, f := range e.Hides {
+		p.Line(report.Plain, "  hides, of %s: %s: %s", f.Service, f.Kind, f.Message)
+		p.Line(report.Faint, "    %s", listFirst(text.OfEach(f.Instances), maxListedInstances))
+	}
 }
 
 // listFirst lists up to limit names, and counts the rest.

@@ -6,6 +6,7 @@ import (
 	"github.com/hashicorp/hcl/v2"
 
 	"github.com/policy-registrar/registrar/internal/gateway"
+	"github.com/policy-registrar/registrar/internal/source/nomad"
 	"github.com/policy-registrar/registrar/internal/support/listen"
 )
 
@@ -90,6 +91,6 @@ func (l *loader) gateway(g gatewaySyntax) *gateway.Settings {
 func DefaultGateway(address string) *gateway.Settings {
 	return &gateway.Settings{
 		Settings:      listen.Settings{Address: address},
-		NomadServices: []string{"nomad", "nomad-client"}, TwoStepServices: []string{"vault"},
+		NomadServices: nomad.DefaultOwnNames(), TwoStepServices: []string{"vault"},
 	}
 }

@@ -1,20 +1,16 @@
 package gateway
 
 import (
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
+	"github.com/policy-registrar/registrar/internal/source/nomad"
 )
 
-// isNomadItself picks the services that pass neither edited nor validated, since a cluster must
-// form whatever the policy. It matches the name too, because any client can choose any ID.
-func (g *Gateway) isNomadItself(s model.Service) bool {
-	return (strings.HasPrefix(s.ID, "_nomad-server-") || strings.HasPrefix(s.ID, "_nomad-client-")) && slices.Contains(g.NomadServices, s.Name) &&
-		s.Kind == "" && s.Connect == nil && !slices.ContainsFunc(s.Checks, func(c model.Check) bool { return len(c.Args) > 0 })
-}
+// isNomadItself reports whether a service skips the hooks.
+func (g *Gateway) isNomadItself(s model.Service) bool { return nomad.IsOwnService(s, g.NomadServices) }
 
 // holdsForNomad reports whether a submission that is turned down gets a 200 all the same.
 // Nomad's sync stops at a failure, and would take other jobs' services with it. So it is
