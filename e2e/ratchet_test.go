@@ -98,3 +98,44 @@ func TestAuditEditsWhatWasSubmitted(t *testing.T) {
 	testenv.WantText(t, p.run(1, "audit", "--config", "r.hcl", "--mutate", "--admin-addr", "off"),
 		"possible: address 203.0.113.2 is not allowed", "what was submitted is not known", `1 denied, 1 with "warning", 3 with "possible", 3 with "not previewed"`)
 }
+
+func TestAViolatorReturnsAfterARestartAndOnAnotherNode(t *testing.T) {
+	t.Parallel()
+	agent, gateway := testenv.Consul(t, testenv.AgentOptions{}), testenv.FreeAddress(t)
+	p := newProject(t, agent.Address, map[string]string{
+		"r.hcl": fmt.Sprintf("data_dir = \"data\"\ngateway { address = %q }\npolicy \"naming\" { mode = \"ratchet\" }\n", gateway),
+	})
+	client, err := api.NewClient(&api.Config{Address: gateway})
+	testenv.Must(t, err)
+	instance := func(id, name string) *api.AgentServiceRegistration {
+		return &api.AgentServiceRegistration{ID: id, Name: name, Check: &api.AgentServiceCheck{TTL: "1h"}}
+	}
+	external := func(name string) *api.CatalogRegistration {
+		return &api.CatalogRegistration{Node: "far", Address: "192.0.2.1", Service: &api.AgentService{ID: name + "-1", Service: name}}
+	}
+	testenv.Must(t, agent.Agent().ServiceRegister(instance("db/1", "Old_DB")))
+	for _, name := range []string{"Far_Away", "Old_Queue"} {
+		_, err = agent.Catalog().Register(external(name), nil)
+		testenv.Must(t, err)
+	}
+	daemon := p.daemon("--config", "r.hcl", "--admin-addr", "127.0.0.1:0")
+	daemon.AwaitLog(t, "listening", 1)
+	testenv.Must(t, client.Agent().ServiceRegister(instance("db/1", "Old_DB")))
+	testenv.Must(t, client.Agent().ServiceRegister(instance("moved", "Far_Away")))
+	_, err = client.Catalog().Register(external("Old_Queue"), nil)
+	testenv.Must(t, err)
+
+	testenv.Must(t, client.Agent().ServiceDeregister("db/1"))
+	_, err = client.Catalog().Deregister(&api.CatalogDeregistration{Node: "far", ServiceID: "Old_Queue-1"}, nil)
+	testenv.Must(t, err)
+	daemon.Stop(t)
+	testenv.Eventually(t, "the catalog has no instance", func() bool {
+		listed, _, err := agent.Catalog().Service("Old_DB", "", nil)
+		return err == nil && len(listed) == 0
+	})
+	p.daemon("--config", "r.hcl", "--admin-addr", "127.0.0.1:0").AwaitLog(t, "listening", 1)
+	testenv.Must(t, client.Agent().ServiceRegister(instance("db/2", "Old_DB")))
+	_, err = client.Catalog().Register(external("Old_Queue"), nil)
+	testenv.Must(t, err)
+	testenv.WantError(t, client.Agent().ServiceRegister(instance("db/3", "New_DB")), "403", "naming")
+}

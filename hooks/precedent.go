@@ -129,7 +129,11 @@ func withCheckDefinitions(p model.Precedent, lender *admission) model.Request {
 		}
 		s.Checks = admit.Guess(checks, s, "10s", "2s")
 		if sidecar := s.Sidecar(); sidecar != nil {
-			s = s.WithSidecar(new(define(*sidecar, offered.Sidecar())))
+			defined := define(*sidecar, offered.Sidecar())
+			if like := offered.Sidecar(); like != nil && like.Port == 0 { // the agent chooses it
+				defined.Port = 0
+			}
+			s = s.WithSidecar(&defined)
 		}
 		return s
 	}
@@ -161,8 +165,8 @@ func pairChecks(s model.Service, states []model.CheckState, offered []model.Chec
 		} else if i := slices.IndexFunc(offered, hasID); i >= 0 && fits(offered[i]) {
 			check = offered[i]
 		} else if i := slices.IndexFunc(spare, fits); i >= 0 {
-			check, spare = spare[i], slices.Delete(spare, i, i+1)
-			check.ID = state.ID
+			check = spare[i]
+			check.ID, spare = state.ID, slices.Delete(spare, i, i+1)
 		}
 		checks = append(checks, check)
 	}

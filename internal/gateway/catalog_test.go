@@ -321,9 +321,10 @@ func TestTheRatchetInTheCatalog(t *testing.T) {
 
 	l.want(200, putCatalog, at("10.0.0.1", "ours", 2))
 	l.want(200, putCatalog, at("10.0.0.1", "ours", 3))
-	testenv.WantText(t, l.want(403, putCatalog, at("10.0.0.2", "ours", 3)), "not on 10.0.0.2")
-	l.want(403, putCatalog, at("10.0.0.1", "theirs", 2))
-	l.want(403, putCatalog, at("10.0.0.1", "new", 1))
+	l.want(200, putCatalog, at("10.0.0.2", "ours", 3))
+	l.want(200, putCatalog, at("10.0.0.2", "theirs", 2))
+	l.want(200, putCatalog, at("10.0.0.2", "new", 1))
+	testenv.WantText(t, l.want(403, putCatalog, `{"Node":"n","Address":"10.0.0.2","Service":{"Service":"other"}}`), "not on 10.0.0.2")
 }
 
 func TestCatalogWritesAndRights(t *testing.T) {
