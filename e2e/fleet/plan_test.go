@@ -85,6 +85,7 @@ func TestAPlanNamesWhatItCannotForesee(t *testing.T) {
 	d := newSite(t)
 	d.add("shop", `service { name = "web", check { ttl = "1h" } }`, "")
 	d.awaitInCatalog("web")
+	d.registerDirectly(&api.AgentServiceRegistration{ID: "_nomad-client-abc", Name: "nomad-client"}) // no hook has a say
 	d.setMode("r", "checks", "enforce")
 	testenv.WantText(t, d.run(0, "fleet", "plan", "r", signed), "0 newly denied")
 

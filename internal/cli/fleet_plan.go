@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/fleet/shared"
 	"github.com/policy-registrar/registrar/internal/hookset"
 	"github.com/policy-registrar/registrar/internal/precedent"
+	"github.com/policy-registrar/registrar/internal/source/nomad"
 	"github.com/policy-registrar/registrar/internal/support/text"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
@@ -114,7 +116,7 @@ func (a *app) completePlan(
 
 	instances, err := link.wholeCatalog(ctx)
 	plan.Ungoverned.Error = text.OfError(err)
-	dc.Instances = precedent.FromCatalog(instances)
+	dc.Instances = slices.DeleteFunc(precedent.FromCatalog(instances), link.isNomadItself)
 	plan.Complete(ctx, dc)
 	return report.FleetPlan{Plan: plan}, ctx.Err()
 }
@@ -141,4 +143,12 @@ func (l *fleetLink) wholeCatalog(ctx context.Context) ([]consul.Instance, error)
 		err = errors.New(`the token may not see every instance; give it service_prefix "" and node_prefix "" to read`)
 	}
 	return instances, err
+}
+
+// isNomadItself reports whether gateways let a service pass without hooks.
+func (l *fleetLink) isNomadItself(p model.Precedent) bool {
+	if l.config.Gateway == nil {
+		return nomad.IsOwnService(p.Service, nomad.DefaultOwnNames())
+	}
+	return nomad.IsOwnService(p.Service, l.config.Gateway.NomadServices)
 }

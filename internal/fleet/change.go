@@ -93,7 +93,8 @@ func (c change) findings() (findings []audit.Finding, isEdited bool) {
 
 func rejections(d model.Decision) (messages []model.Message) {
 	for _, r := range d.RejectedChecks {
-		messages = append(messages, model.Message{Hook: r.Hook, Message: "check " + strconv.Quote(r.ID) + " rejected: " + r.Reason})
+		message := "check " + strconv.Quote(r.ID) + " rejected: " + r.Reason
+		messages = append(messages, model.Message{Hook: r.Hook, Message: message})
 	}
 	return messages
 }

@@ -81,9 +81,8 @@ func (p *Plan) Complete(ctx context.Context, dc Datacenter) {
 		p.Gaps = append(p.Gaps, "the claims in KV cannot be read: "+err.Error())
 	}
 	if len(p.older) > 0 && slices.ContainsFunc(dc.Release.Hooks(), isRatchet) {
-		p.Gaps = append(p.Gaps, fmt.Sprintf(
-			"the registrar on %s is too old to read a baseline, so there ratchet refuses a violator that moves or returns; upgrade it",
-			Few(p.older)))
+		p.Gaps = append(p.Gaps, fmt.Sprintf("the registrar on %s is too old to read a baseline, "+
+			"so there ratchet refuses a violator that moves or returns; upgrade it", Few(p.older)))
 	}
 	p.add(all)
 	p.Baseline = dc.ofRelease(p.Baseline)
@@ -182,7 +181,8 @@ func foresee(ctx context.Context, chain *hooks.Chain, p model.Precedent) model.D
 			continue
 		}
 		d.Denials = append(d.Denials, model.Message{Hook: v.Hook, Message: v.Message})
-		d.Warnings = slices.DeleteFunc(d.Warnings, func(m model.Message) bool { return m.Hook == v.Hook }) // "tolerated"
+		// The hook's warnings would call the violation tolerated.
+		d.Warnings = slices.DeleteFunc(d.Warnings, func(m model.Message) bool { return m.Hook == v.Hook })
 		if d.Verdict == model.Allow {
 			d.Verdict = model.Deny
 		}
@@ -192,7 +192,10 @@ func foresee(ctx context.Context, chain *hooks.Chain, p model.Precedent) model.D
 
 // isWaived reports whether a service is exempt from all that a hook can do to it.
 func (dc Datacenter) isWaived(h hooks.Hook, d model.Decision) bool {
-	return h.NeverClaims && !h.EditsExempt && slices.ContainsFunc(dc.Release.Exemptions(), func(e hooks.Exemption) bool {
+	if !h.NeverClaims || h.EditsExempt {
+		return false
+	}
+	return slices.ContainsFunc(dc.Release.Exemptions(), func(e hooks.Exemption) bool {
 		return e.Hook == h.Name && len(e.Messages) == 0 &&
 			slices.Contains(d.Exemptions, model.Message{Hook: e.Hook, Message: e.Reason})
 	})
@@ -253,7 +256,8 @@ func namesOf(s model.Service) []ServiceName {
 
 // noteUndoneEdits names the hooks in force whose edits may be why an instance passes, and that the release changes.
 func (dc Datacenter) noteUndoneEdits(l *listed) {
-	if !slices.ContainsFunc(dc.Release.Hooks(), func(h hooks.Hook) bool { return h.Validator != nil && h.Mode.Enforces() }) {
+	mayDeny := func(h hooks.Hook) bool { return h.Validator != nil && h.Mode.Enforces() }
+	if !slices.ContainsFunc(dc.Release.Hooks(), mayDeny) {
 		return
 	}
 	for _, h := range editorsOnlyIn(dc.InForce, dc.Release) {
@@ -266,6 +270,7 @@ func (dc Datacenter) noteUndoneEdits(l *listed) {
 func editorsOnlyIn(chain, other *hooks.Chain) []hooks.Hook {
 	edits := func(h hooks.Hook) bool { return h.Mutator != nil && h.Mode != hooks.DryRun }
 	return slices.DeleteFunc(chain.Hooks(), func(h hooks.Hook) bool {
-		return !edits(h) || slices.ContainsFunc(other.Hooks(), func(o hooks.Hook) bool { return isSameRule(h, o) && edits(o) })
+		editsAlike := func(o hooks.Hook) bool { return isSameRule(h, o) && edits(o) }
+		return !edits(h) || slices.ContainsFunc(other.Hooks(), editsAlike)
 	})
 }
