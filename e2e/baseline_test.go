@@ -195,6 +195,8 @@ func TestInitRefusesNothingThatRuns(t *testing.T) {
 		{ID: "mq-1", Name: "mq", Meta: team("data")}, {ID: "mq-2", Name: "mq", Meta: team("retail")},
 		{Name: "typo", Port: 84, Tags: []string{"traefik.enable=true", "traefik.http.routers.typo.rulez=x"}},
 	}
+	// Nomad's own service passes every gateway, so it is neither counted nor a team.
+	running = append(running, api.AgentServiceRegistration{ID: "_nomad-client-x", Name: "nomad-client"})
 	enlist(t, agent, running...)
 	p := newProject(t, agent.Address, map[string]string{"release/README.md": "ours"})
 	testenv.WantText(t, p.run(0, "init", "release"), "10 services, 7 teams", "naming: 1 known violation", "tags: 1 known violation",

@@ -245,7 +245,7 @@ func findingsOf(entries []*entry) []Finding {
 }
 
 func (o Options) judge(ctx context.Context, e *entry) {
-	if o.isNomadItself(e) {
+	if IsNomadItself(*e.instance, o.NomadServices) {
 		e.statements = []Statement{{service: e.instance.Service.Name, kind: Exempt, message: nomad.OwnServiceReason}}
 		return
 	}
@@ -257,12 +257,14 @@ func (o Options) judge(ctx context.Context, e *entry) {
 	e.hasFailed = e.lacksClaims || slices.ContainsFunc(e.statements, func(s Statement) bool { return s.kind == Error })
 }
 
-func (o Options) isNomadItself(e *entry) bool {
-	names, service := o.NomadServices, e.instance.Service
+// IsNomadItself picks the instances that a gateway with these nomad_services lets pass unjudged.
+// nil stands for the default names.
+func IsNomadItself(instance consul.Instance, names []string) bool {
+	service := instance.Service
 	if names == nil {
 		names = nomad.DefaultOwnNames()
 	}
-	service.Checks = bareChecks(*e.instance)
+	service.Checks = bareChecks(instance)
 	return nomad.IsOwnService(service, names)
 }
 

@@ -72,7 +72,7 @@ func (o Options) covered(ctx context.Context, entries []*entry, e hooks.Exemptio
 	for _, one := range entries {
 		name := one.exemptName()
 		isNamed := submitted.MatchString(name) || IsMarked(*one.instance) && renamed.MatchString(name)
-		if isNamed && !o.isNomadItself(one) {
+		if isNamed && !IsNomadItself(*one.instance, o.NomadServices) {
 			covered = append(covered, one)
 		}
 	}

@@ -81,10 +81,7 @@ func (a *app) audit(
 	}
 	instances = slices.DeleteFunc(instances, audit.IsExcepted)
 	result.Instances = len(instances)
-	opts := audit.Options{Chain: set, Mutate: mutate}
-	if c.Gateway != nil {
-		opts.NomadServices = append([]string{}, c.Gateway.NomadServices...) // not nil, even if it has none
-	}
+	opts := audit.Options{Chain: set, Mutate: mutate, NomadServices: nomadServices(c)}
 	if mutate {
 		if opts.Submitted, err = a.submissions(ctx, files, instances); err != nil {
 			result.Unseen = append(result.Unseen, "what was submitted to a registrar: "+err.Error())

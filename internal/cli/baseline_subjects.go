@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"sync"
 
 	"github.com/policy-registrar/registrar/core"
@@ -52,7 +53,7 @@ func (a *app) findSubjects(
 		return d, err
 	}
 
-	listings := precedent.FromCatalog(d.instances)
+	listings := judgedInCatalog(c, d.instances)
 	for i := range listings {
 		listing := &listings[i]
 		subject, node := baseline.Subject{Listing: listing}, listing.Environment.Node
@@ -66,6 +67,22 @@ func (a *app) findSubjects(
 	}
 	d.addDeclared(declared, c.Services.Owner)
 	return d, nil
+}
+
+// judgedInCatalog returns the catalog's services that hooks would be asked about. Nomad's own pass every gateway.
+func judgedInCatalog(c config.Config, instances []consul.Instance) []model.Precedent {
+	names := nomadServices(c)
+	return precedent.FromCatalog(slices.DeleteFunc(slices.Clone(instances), func(i consul.Instance) bool {
+		return audit.IsNomadItself(i, names)
+	}))
+}
+
+// nomadServices are the gateway's nomad_services, or nil if the configuration has no gateway.
+func nomadServices(c config.Config) []string {
+	if c.Gateway == nil {
+		return nil
+	}
+	return append([]string{}, c.Gateway.NomadServices...) // not nil, even if it has none
 }
 
 // addDeclared takes a definition for the submission of the instance that its source has registered,

@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -14,8 +13,6 @@ import (
 	"github.com/policy-registrar/registrar/internal/fleet"
 	"github.com/policy-registrar/registrar/internal/fleet/shared"
 	"github.com/policy-registrar/registrar/internal/hookset"
-	"github.com/policy-registrar/registrar/internal/precedent"
-	"github.com/policy-registrar/registrar/internal/source/nomad"
 	"github.com/policy-registrar/registrar/internal/support/text"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
@@ -116,7 +113,7 @@ func (a *app) completePlan(
 
 	instances, err := link.wholeCatalog(ctx)
 	plan.Ungoverned.Error = text.OfError(err)
-	dc.Instances = slices.DeleteFunc(precedent.FromCatalog(instances), link.isNomadItself)
+	dc.Instances = judgedInCatalog(link.config, instances)
 	plan.Complete(ctx, dc)
 	return report.FleetPlan{Plan: plan}, ctx.Err()
 }
@@ -143,12 +140,4 @@ func (l *fleetLink) wholeCatalog(ctx context.Context) ([]consul.Instance, error)
 		err = errors.New(`the token may not see every instance; give it service_prefix "" and node_prefix "" to read`)
 	}
 	return instances, err
-}
-
-// isNomadItself reports whether gateways let a service pass without hooks.
-func (l *fleetLink) isNomadItself(p model.Precedent) bool {
-	if l.config.Gateway == nil {
-		return nomad.IsOwnService(p.Service, nomad.DefaultOwnNames())
-	}
-	return nomad.IsOwnService(p.Service, l.config.Gateway.NomadServices)
 }

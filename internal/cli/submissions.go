@@ -59,7 +59,8 @@ func (s reportedService) request(node model.Node) (_ model.Request, isWhole bool
 func (a *app) reportedServices(
 	ctx context.Context, files statusFiles, instances []consul.Instance,
 ) (map[audit.Instance]reportedService, error) {
-	if !slices.ContainsFunc(instances, audit.IsMarked) {
+	// A fleet's member marks its own registration, which nobody has submitted.
+	if !slices.ContainsFunc(instances, func(i consul.Instance) bool { return audit.IsMarked(i) && !audit.IsExcepted(i) }) {
 		return nil, nil
 	}
 	client, err := a.adminClient(files)
