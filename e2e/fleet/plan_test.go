@@ -125,6 +125,16 @@ func TestAPlanNeedsNoKeyForWhatTheCatalogTells(t *testing.T) {
 	testenv.WantText(t, d.run(1, "fleet", "plan", "named"), "may not see every instance", "some may be newly denied")
 }
 
+func TestAPlanNeedsNoKeyBeforeTheFirstRelease(t *testing.T) {
+	t.Parallel()
+	d := newSite(t)
+	d.add("shop", `service { name = "web" }`, "")
+	d.awaitInCatalog("web")
+	d.write("member.hcl", "") // so that nothing but the member tells that a key is needed
+	d.write("r/registrar.hcl", `policy "naming" {}`)
+	testenv.WantText(t, d.run(0, "fleet", "plan", "r"), "no member was asked", "0 newly denied")
+}
+
 func TestAPlanTellsOfClaims(t *testing.T) {
 	t.Parallel()
 	d := newDatacenter(t, 1, 3)

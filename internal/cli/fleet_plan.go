@@ -50,6 +50,10 @@ func (a *app) planRelease(
 	}
 	err = a.publish(ctx, link, f, dir, func(ctx context.Context, p *publication) (err error) {
 		plan, err = a.planWithMembers(ctx, p)
+		// Before the first release, only the members know that the fleet has a key.
+		if err == nil && plan.NeedsKey() {
+			plan, err = a.completePlan(ctx, link, p.current, p.hooks, fleet.PlanWithoutMembers(p.current, p.ref))
+		}
 		return err
 	})
 	return plan, err

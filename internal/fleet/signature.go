@@ -13,9 +13,18 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/policy-registrar/registrar/internal/support/text"
 )
+
+// errUnsigned reaches a publisher as text in members' reports, so its words must stay the same across releases.
+var errUnsigned = errors.New("it is not signed; publish with --signing-key")
+
+// NeedsKey reports whether a member has refused to preview the release because it was not signed.
+func (p *Plan) NeedsKey() bool {
+	return slices.ContainsFunc(p.Errors, func(e MemberError) bool { return strings.HasSuffix(e.Message, errUnsigned.Error()) })
+}
 
 // Trust is the keys of which one must have signed a pointer. With none, no signature is asked for.
 type Trust []crypto.PublicKey
@@ -107,7 +116,7 @@ func (t Trust) verify(payload, signature []byte) error {
 	case len(t) == 0 || slices.ContainsFunc(t, hasSigned):
 		return nil
 	case len(signature) == 0:
-		return errors.New("it is not signed; publish with --signing-key")
+		return errUnsigned
 	}
 	return errors.New("its signature is not by a key of fleet.public_key_file")
 }
