@@ -77,7 +77,8 @@ type Hook struct {
 	Validator Validator
 	// IsLate puts the hook after the others of its Order.
 	IsLate bool
-	// NeverClaims spares the Validator the calls that only ask what a registered service claims.
+	// NeverClaims spares the Validator the calls that only ask what a registered service claims, and those about
+	// services that are exempt from it. It is not for a hook with firm or unwaivable denials.
 	NeverClaims bool
 	// EditsExempt has the hook edit and validate even a service that is exempt from it, so that the service cannot choose its own team.
 	EditsExempt bool
