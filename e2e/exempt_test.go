@@ -269,8 +269,8 @@ func TestTheLibrarysMessagesOutlastAReschedule(t *testing.T) {
 		id := allocation + "-0000-0000-0000-000000000000"
 		return &api.AgentServiceRegistration{
 			ID: "_nomad-task-" + id + "-web-web-http", Name: "web", Address: address, Port: port,
-			Tags: []string{"alloc=" + id, fmt.Sprint("port=", port), "traefik.http.routers.web-" + allocation + ".novel=1"},
-			Meta: map[string]string{"tier": allocation},
+			Tags:  []string{"alloc=" + id, fmt.Sprint("port=", port), "traefik.http.routers.web-" + allocation + ".novel=1"},
+			Meta:  map[string]string{"tier": allocation},
 			Check: &api.AgentServiceCheck{CheckID: fmt.Sprintf("_nomad-check-%x", allocation), TCP: testenv.FreeAddress(t), Interval: "1000h"},
 		}
 	}

@@ -139,3 +139,15 @@ func TestAViolatorReturnsAfterARestartAndOnAnotherNode(t *testing.T) {
 	testenv.Must(t, err)
 	testenv.WantError(t, client.Agent().ServiceRegister(instance("db/3", "New_DB")), "403", "naming")
 }
+
+func TestApplyFindsAViolatorOnAnotherNode(t *testing.T) {
+	t.Parallel()
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	p := newProject(t, agent.Address, map[string]string{
+		"r.hcl": `policy "naming" { mode = "ratchet" }`, "moved.hcl": `service { name = "Far_Away" }`, "new.hcl": `service { name = "New_One" }`,
+	})
+	_, err := agent.Catalog().Register(&api.CatalogRegistration{Node: "far", Address: "192.0.2.1", Service: &api.AgentService{ID: "1", Service: "Far_Away"}}, nil)
+	testenv.Must(t, err)
+	testenv.WantText(t, p.run(0, "apply", "--config", "r.hcl", "moved.hcl"), "1 registered", "(tolerated")
+	testenv.WantText(t, p.run(1, "plan", "--config", "r.hcl", "new.hcl"), "denied: naming")
+}

@@ -72,20 +72,20 @@ func (a *admission) judgePrecedent(ctx context.Context, p model.Precedent, lende
 	if !p.Edited {
 		return judge(lent, false)
 	}
-	judged := judge(own, true)
-	if !slices.ContainsFunc(a.chain.hooks, func(h Hook) bool { return h.Mutator != nil }) {
-		if lender != nil {
-			judged.merge(judge(lent, true))
+	bothWays := func(req model.Request) (judged *admission, edited model.Service) {
+		again := judge(req, false)
+		if len(again.decision.Changes)+len(again.decision.Errors) == 0 {
+			return again, again.decision.Service
 		}
-		return judged
+		judged = judge(req, true)
+		judged.merge(again)
+		return judged, again.decision.Service
 	}
-	again := judge(own, false)
-	judged.merge(again)
+	judged, edited := bothWays(own)
 	if lender != nil {
 		// A caller for whom hooks would edit it otherwise, say with another team, did not register it.
-		if byLender := judge(lent, false); reflect.DeepEqual(byLender.decision.Service, again.decision.Service) {
+		if byLender, editedForLender := bothWays(lent); reflect.DeepEqual(editedForLender, edited) {
 			judged.merge(byLender)
-			judged.merge(judge(lent, true))
 		}
 	}
 	return judged

@@ -81,7 +81,7 @@ func (a *app) audit(
 	}
 	instances = slices.DeleteFunc(instances, audit.IsExcepted)
 	result.Instances = len(instances)
-	opts := audit.Options{Chain: set, Mutate: mutate, NomadServices: nomadServices(c)}
+	opts := audit.Options{Chain: set, Mutate: mutate, NomadServices: c.NomadServices()}
 	if mutate {
 		if opts.Submitted, err = a.submissions(ctx, files, instances); err != nil {
 			result.Unseen = append(result.Unseen, "what was submitted to a registrar: "+err.Error())

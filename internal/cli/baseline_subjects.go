@@ -71,18 +71,10 @@ func (a *app) findSubjects(
 
 // judgedInCatalog returns the catalog's services that hooks would be asked about. Nomad's own pass every gateway.
 func judgedInCatalog(c config.Config, instances []consul.Instance) []model.Precedent {
-	names := nomadServices(c)
+	names := c.NomadServices()
 	return precedent.FromCatalog(slices.DeleteFunc(slices.Clone(instances), func(i consul.Instance) bool {
 		return audit.IsNomadItself(i, names)
 	}))
-}
-
-// nomadServices are the gateway's nomad_services, or nil if the configuration has no gateway.
-func nomadServices(c config.Config) []string {
-	if c.Gateway == nil {
-		return nil
-	}
-	return append([]string{}, c.Gateway.NomadServices...) // not nil, even if it has none
 }
 
 // addDeclared takes a definition for the submission of the instance that its source has registered,

@@ -17,6 +17,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/cli/report"
 	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/internal/precedent"
 	"github.com/policy-registrar/registrar/internal/support/suggest"
 	"github.com/policy-registrar/registrar/internal/support/text"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -69,6 +70,7 @@ func (a *app) explain(
 	// A plan of everything, since other services may have this one's IDs.
 	engineOpts := a.engineOptions(c.Services)
 	engineOpts.Admitter, engineOpts.Providers[core.DefaultProvider] = set, agent
+	engineOpts.Precedents = []model.PrecedentFinder{precedent.InCatalog(agent.InstancesIn)}
 	if engineOpts.Catalogs, err = catalogsFor(c.Services, agent); err != nil {
 		return err
 	}

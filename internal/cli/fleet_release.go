@@ -36,7 +36,7 @@ func checkArchivePath(c config.Config, dir, file string) error {
 	if err != nil {
 		return err
 	}
-	parts := append([]string{settings}, h.PolicyPaths...)
+	parts := append([]string{settings, h.BaselinePath}, h.PolicyPaths...)
 	for _, plugin := range h.Plugins {
 		parts = append(parts, plugin.Path)
 	}

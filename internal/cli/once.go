@@ -14,6 +14,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/decisionlog"
 	"github.com/policy-registrar/registrar/internal/hookset"
+	"github.com/policy-registrar/registrar/internal/precedent"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
@@ -131,6 +132,9 @@ func (a *app) runJob(ctx context.Context, j *job) (model.Report, error) {
 	}
 	defer agent.Close()
 	opts.Providers[core.DefaultProvider] = agent
+	if j.kind != report.Check {
+		opts.Precedents = []model.PrecedentFinder{precedent.InCatalog(agent.InstancesIn)}
+	}
 	if opts.Catalogs, err = catalogsFor(c.Services, agent); err != nil && j.kind != report.Check {
 		return model.Report{}, err
 	}

@@ -94,3 +94,11 @@ func DefaultGateway(address string) *gateway.Settings {
 		NomadServices: nomad.DefaultOwnNames(), TwoStepServices: []string{"vault"},
 	}
 }
+
+// NomadServices are the gateway's nomad_services, or nil if the configuration has no gateway.
+func (c Config) NomadServices() []string {
+	if c.Gateway == nil {
+		return nil
+	}
+	return append([]string{}, c.Gateway.NomadServices...) // not nil, even if it has none
+}

@@ -122,7 +122,8 @@ func (d *daemon) runFleet(ctx context.Context, running *sync.WaitGroup, startEng
 
 func (d *daemon) coordinatorOptions() coordinator.Options {
 	return coordinator.Options{
-		Fleet: d.fleet.Fleet, Found: d.notifier.Found, Period: d.config.Services.Resync, Log: d.fleet.Log,
+		NomadServices: d.config.NomadServices(),
+		Fleet:         d.fleet.Fleet, Found: d.notifier.Found, Period: d.config.Services.Resync, Log: d.fleet.Log,
 		Agent: func() *consul.Provider { return d.consul.Load().Provider },
 		Hooks: func() *coordinator.Hooks {
 			set, done := d.hooks.Use()

@@ -32,6 +32,8 @@ type Options struct {
 	Hooks func() *Hooks
 	// Found gets each finding that the last audit did not have.
 	Found func(audit.Finding)
+	// NomadServices is as in [audit.Options].
+	NomadServices []string
 	// Period is the least time between two reads of the catalog.
 	Period time.Duration
 	Log    hclog.Logger
@@ -88,7 +90,7 @@ func (c *Coordinator) Run(ctx context.Context) {
 	c.election.Run(ctx, func(ctx context.Context, session string) {
 		c.Log.Info("this member is now the coordinator")
 		inOffice := consulapi.Op{Verb: "check-session", Key: c.Key(fleet.CoordinatorKey), Session: session}
-		t := &term{Coordinator: c, storage: shared.Storage{Fleet: c.Fleet, Conditions: []consulapi.Op{inOffice}}}
+		t := &term{Coordinator: c, memo: audit.Memo{NomadServices: c.NomadServices}, storage: shared.Storage{Fleet: c.Fleet, Conditions: []consulapi.Op{inOffice}}}
 		for ok := true; ok; ok = backoff.Sleep(ctx, c.Period) {
 			if err := t.round(ctx); err != nil && ctx.Err() == nil { // the last findings stand
 				c.note(func(a *Audit) { a.Err = redact.Text(err.Error()) })
