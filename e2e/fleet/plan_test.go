@@ -115,7 +115,7 @@ func TestAPlanNeedsNoKeyForWhatTheCatalogTells(t *testing.T) {
 	use("reader", `service_prefix "" { policy = "read" }`)
 
 	testenv.WantText(t, d.run(0, "fleet", "plan", "r"), "no member was asked", "1 instance from the catalog: 0 newly denied")
-	d.derive("r", "named", `policy "naming" {}`)
+	d.derive("r", "named", "\n"+`policy "naming" {}`)
 	testenv.WantText(t, d.run(1, "fleet", "plan", "named"), "Billing_API  (1 instance", "1 newly denied")
 	d.write("member.hcl", "") // so that only the pointer tells that a key is needed
 	d.write("bare/registrar.hcl", `policy "meta" { params = { required = ["tier"] } }`)
