@@ -38,8 +38,10 @@ type admission struct {
 	// search and inCatalog are nil until the mode ratchet needs them.
 	search    *search
 	inCatalog *findings
-	// failure is the first error of a hook on a precedent.
-	failure error
+	// failures are the calls that gave no answer.
+	failures []Step
+	// sharedSecrets are services whose secrets are hidden in what is said of precedents.
+	sharedSecrets []model.Service
 
 	secrets  secrets
 	decision model.Decision

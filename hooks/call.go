@@ -57,7 +57,9 @@ func (a *admission) record(s *subject, step Step) {
 		default:
 			s.say(&a.decision.Errors, step.Hook, step.Err.Error())
 		}
-		a.noteFailure(step)
+		if step.Err != nil {
+			a.failures = append(a.failures, step)
+		}
 	}
 	if a.tracing {
 		a.steps = append(a.steps, step)

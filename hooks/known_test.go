@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/policy-registrar/registrar/core/model"
@@ -43,16 +44,19 @@ func TestAViolationLeavesOutWhatTellsInstancesApart(t *testing.T) {
 		service       model.Service
 		message, want string
 	}{
-		{model.Service{ID: "web-1", Name: "web"}, "web-1 of web, not web-10 or xweb-1.", "<id> of web, not web-10 or xweb-1."},
+		{model.Service{ID: "web-1", Name: "web"}, "$id of web, not web-10 or xweb-1.", "<id> of web, not web-10 or xweb-1."},
+		{model.Service{ID: "blue", Name: "web"}, "the tag blue", "the tag blue"},
 		{model.Service{Name: "web"}, `name "web" on 10.0.0.1:80, not 10.0.0.12`, `name "web" on <node>:80, not 10.0.0.12`},
-		{model.Service{ID: "web-1", Name: "web", Checks: []model.Check{{TTL: "1h"}}}, "service:web-1 is slow", "<check> is slow"},
-		{model.Service{ID: "id", Name: "web", Checks: []model.Check{{ID: "long", TTL: "1h"}, {ID: "check", TTL: "1h"}}}, "long id", "<check> <id>"},
+		{model.Service{ID: "web-1", Name: "web", Checks: []model.Check{{TTL: "1h"}}}, "service:$id is slow", "<check> is slow"},
+		{model.Service{ID: "id", Name: "web", Checks: []model.Check{{ID: "check", TTL: "1h"}}}, "check $id", "<check> <id>"},
 		{
 			model.Service{ID: "_nomad-task-" + allocation + "-web-web-http", Name: "web", Address: "172.26.0.4", Port: 23456},
 			"router web-0a1b2c3d at 172.26.0.4:23456", "router web-<allocation> at <node>:<port>",
 		},
 	} {
-		chain := newChain(t, hooks.Options{Hooks: []hooks.Hook{denying(func(*hooks.Input) []string { return []string{c.message} })}})
+		chain := newChain(t, hooks.Options{Hooks: []hooks.Hook{denying(func(in *hooks.Input) []string {
+			return []string{strings.ReplaceAll(c.message, "$id", in.Service.ID)}
+		})}})
 		d := chain.Admit(t.Context(), on("10.0.0.1", c.service))
 		equal(t, c.message, d.Violations, []model.Violation{{Service: "web", Hook: "fleet/h", Mode: "ratchet", Message: c.want}})
 	}
@@ -98,16 +102,18 @@ func TestAListingBorrowsTheNewcomersChecks(t *testing.T) {
 		checks := []model.CheckState{{ID: "service:web-1", ServiceID: "web-1", Type: checkType}}
 		return model.Precedent{Request: on("10.0.0.1", model.Service{ID: "web-1", Name: "web"}), Listed: true, Edited: edited, Checks: checks}
 	}
-	clean := model.Precedent{Request: on("10.0.0.2", model.Service{ID: "web-0", Name: "web"})}
+	clean := model.Precedent{Request: on("10.0.0.2", model.Service{ID: "web-0", Name: "web", Checks: []model.Check{{TTL: "1m"}}})}
+	checkless := model.Precedent{Request: on("10.0.0.2", model.Service{ID: "web-2", Name: "web"})}
 	for name, c := range map[string]struct {
 		precedents []model.Precedent
 		want       model.Verdict
 	}{
-		"one of its type":                    {[]model.Precedent{listed(model.CheckTTL, false)}, model.Allow},
-		"one of another type":                {[]model.Precedent{listed(model.CheckHTTP, false)}, model.Deny},
-		"with marks":                         {[]model.Precedent{listed(model.CheckTTL, true)}, model.Allow},
-		"with marks, beside a submission":    {[]model.Precedent{clean, listed(model.CheckTTL, true)}, model.Deny},
-		"without marks, beside a submission": {[]model.Precedent{clean, listed(model.CheckTTL, false)}, model.Allow},
+		"one of its type":                       {[]model.Precedent{listed(model.CheckTTL, false)}, model.Allow},
+		"one of another type":                   {[]model.Precedent{listed(model.CheckHTTP, false)}, model.Deny},
+		"with marks, before its check has come": {[]model.Precedent{checkless, listed(model.CheckTTL, true)}, model.Allow},
+		"with marks":                            {[]model.Precedent{listed(model.CheckTTL, true)}, model.Allow},
+		"with marks, beside a submission":       {[]model.Precedent{clean, listed(model.CheckTTL, true)}, model.Deny},
+		"without marks, beside a submission":    {[]model.Precedent{clean, listed(model.CheckTTL, false)}, model.Allow},
 	} {
 		req := on("10.0.0.2", model.Service{ID: "web-2", Name: "web", Checks: []model.Check{{TTL: "9h"}}})
 		req.Precedents = []model.PrecedentFinder{finding(c.precedents...)}
@@ -153,4 +159,27 @@ func TestWhatExemptionsAndRatchetSoften(t *testing.T) {
 	d = judge(model.Request{Service: s})
 	equal(t, "wholly", fmt.Sprint(d.Reason(), d.Service.Tags, len(d.Claims)), "h: a host; h: a team[] 1")
 	equal(t, "with a precedent", judge(model.Request{Service: s, Registered: &model.Request{Service: s}}).Reason(), "h: a team")
+}
+
+func TestWithoutANodeAServicesAddressMayBeTheNodes(t *testing.T) {
+	h := denying(func(in *hooks.Input) []string { return []string{"address " + in.Service.Address} })
+	h.Baseline = hooks.NewBaseline([]hooks.Known{{Service: "web", Violations: []hooks.KnownViolation{{Hook: "h", Message: "address <node>"}}}})
+	chain, s := newChain(t, hooks.Options{Hooks: []hooks.Hook{h}}), model.Service{Name: "web", Address: "10.0.0.1"}
+	equal(t, "in CI", chain.Admit(t.Context(), model.Request{Service: s}).Verdict, model.Allow)
+	equal(t, "on that node", chain.Admit(t.Context(), on("10.0.0.1", s)).Verdict, model.Allow)
+	equal(t, "on another", chain.Admit(t.Context(), on("10.0.0.2", s)).Verdict, model.Deny)
+}
+
+func TestUnseenIsNotWidenedOrNarrowedByAccident(t *testing.T) {
+	h := denying(slowChecks)
+	h.Baseline = hooks.NewBaseline([]hooks.Known{{Service: "web", Unseen: true}})
+	slow := model.Service{Name: "web", Checks: []model.Check{{ID: "c", TTL: "9h"}}}
+	broken := hooks.Hook{Name: "broken", Settings: hooks.Settings{Mode: hooks.DryRun}, Validator: says("{")}
+	equal(t, "beside a hook that fails", admit(t, slow, h, broken).Verdict, model.Allow)
+
+	hiding := model.Check{HTTP: "http://10.0.0.1", Interval: "10s", Header: map[string][]string{"Authorization": {"forbidden-tag"}}}
+	equal(t, "a header that hides the message", admit(t, model.Service{Name: "web", Tags: []string{"forbidden-tag"}, Checks: []model.Check{hiding}}, h).Verdict, model.Deny)
+
+	h.ReadsOnlyListing = true
+	equal(t, "a hook that the catalog shows all", admit(t, slow, h).Verdict, model.Deny)
 }

@@ -3,7 +3,6 @@ package hooks
 import (
 	"cmp"
 	"context"
-	"errors"
 	"reflect"
 	"slices"
 	"strings"
@@ -24,7 +23,10 @@ func (c *Chain) JudgePrecedent(ctx context.Context, p model.Precedent) (model.De
 		return (&admission{chain: c, job: job, now: now}).judgePrecedent(ctx, p, nil)
 	})
 	judged.listViolations()
-	return judged.decision, judged.failure
+	if len(judged.failures) > 0 {
+		return judged.decision, judged.failures[0].failure()
+	}
+	return judged.decision, nil
 }
 
 // ViolationsOf returns what a baseline must have for a service that runs. See [Chain.JudgePrecedent].
@@ -41,12 +43,19 @@ func (p *judgedPrecedent) hasCheck(id string) bool {
 	return p.Checks == nil || slices.ContainsFunc(p.Checks, func(c model.CheckState) bool { return strings.EqualFold(c.ID, id) })
 }
 
+// isConsuls reports whether Consul has made a check: one for maintenance, or for a sidecar that has none.
+func isConsuls(c model.CheckState) bool {
+	return strings.HasPrefix(c.ID, "_service_maintenance:") || strings.HasPrefix(c.Name, "Connect Sidecar ")
+}
+
 func checkIDs(p model.Precedent) (ids []string) {
 	if p.Checks == nil {
 		p.Checks = admit.ChecksOf(p.Service.WithDefaults())
 	}
 	for _, c := range p.Checks {
-		ids = append(ids, c.ID)
+		if !isConsuls(c) {
+			ids = append(ids, c.ID)
+		}
 	}
 	return ids
 }
@@ -58,12 +67,15 @@ func checkIDs(p model.Precedent) (ids []string) {
 func (a *admission) judgePrecedent(ctx context.Context, p model.Precedent, lender *admission) *admission {
 	judge := func(req model.Request, asItStands bool) *admission {
 		aside := &admission{chain: a.chain, job: a.job, now: a.now, validateOnly: asItStands, precedent: &judgedPrecedent{p}}
+		aside.secrets.unread = slices.Clone(a.sharedSecrets)
 		aside.admit(ctx, req)
 		return aside
 	}
 	own := p.Request
 	if p.Listed {
 		own = withCheckDefinitions(p, lender)
+	} else {
+		own.Service = withUndefinedChecksLent(own.Service, a.request.Service.WithDefaults().Checks)
 	}
 	lent := own
 	if lender != nil {
@@ -100,11 +112,15 @@ func (a *admission) merge(other *admission) {
 	}
 }
 
-// noteFailure keeps the first error of a hook on a precedent.
-func (a *admission) noteFailure(step Step) {
-	if a.failure == nil && step.Err != nil {
-		a.failure = errors.New(step.Hook + ": " + step.Err.Error())
+// withUndefinedChecksLent gives each check of a submission whose definition was never seen that of an offered check with its ID.
+func withUndefinedChecksLent(s model.Service, offered []model.Check) model.Service {
+	s.Checks = slices.Clone(s.Checks)
+	for i, c := range s.Checks {
+		if at := slices.IndexFunc(offered, func(o model.Check) bool { return o.ID == c.ID }); at >= 0 && c.Notes == admit.UnknownDefinition {
+			s.Checks[i] = offered[at]
+		}
 	}
+	return s
 }
 
 // withCheckDefinitions gives a listed service and its sidecar the checks that they have.
@@ -144,9 +160,7 @@ func withCheckDefinitions(p model.Precedent, lender *admission) model.Request {
 // pairChecks returns the checks of s. Each has the definition that Consul shows, or else that of an offered check of
 // its ID, or of its type; or it stays bare. If they are offered for this very instance, a fingerprint must match.
 func pairChecks(s model.Service, states []model.CheckState, offered []model.Check, isOwn bool) (checks []model.Check) {
-	states = slices.DeleteFunc(slices.Clone(states), func(c model.CheckState) bool {
-		return c.ServiceID != s.ID || strings.HasPrefix(c.ID, "_service_maintenance:") || s.Proxy != nil && strings.HasPrefix(c.Name, "Connect Sidecar ")
-	})
+	states = slices.DeleteFunc(slices.Clone(states), func(c model.CheckState) bool { return c.ServiceID != s.ID || isConsuls(c) })
 	spare := slices.DeleteFunc(slices.Clone(offered), func(c model.Check) bool {
 		return slices.ContainsFunc(states, func(state model.CheckState) bool { return state.ID == c.ID })
 	})

@@ -1,6 +1,7 @@
 package hooks
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -22,9 +23,10 @@ func (a *admission) ratchet(ctx context.Context, h Hook, in *Input, v Validation
 	if len(v.Deny)+len(v.RejectChecks) == 0 || a.claimsOnly {
 		return v, nil
 	}
+	words := &wording{admission: a, hook: h, in: in}
 	soft := Validation{Warn: slices.Clone(v.Warn), Claims: v.Claims, Basis: maps.Clone(v.Basis)}
 	for _, text := range v.Deny {
-		if v.Firm[text] || !a.tolerates(ctx, h, a.violationOf(h, in, text), &a.violations) {
+		if v.Firm[text] || !a.tolerates(ctx, h, words.ofDenial(ctx, text), &a.violations) {
 			soft.Deny = append(soft.Deny, text)
 			continue
 		}
@@ -35,7 +37,7 @@ func (a *admission) ratchet(ctx context.Context, h Hook, in *Input, v Validation
 	}
 	for _, r := range v.RejectChecks {
 		isAbsent := a.precedent != nil && !a.precedent.hasCheck(r.ID)
-		if !isAbsent && a.tolerates(ctx, h, a.violationOf(h, in, r.asViolation()), &a.rejections) {
+		if !isAbsent && a.tolerates(ctx, h, words.ofRejection(ctx, r), &a.rejections) {
 			soft.Warn = append(soft.Warn, r.asWarning()+ToleratedNote)
 		} else {
 			soft.RejectChecks = append(soft.RejectChecks, r)
@@ -45,7 +47,7 @@ func (a *admission) ratchet(ctx context.Context, h Hook, in *Input, v Validation
 		return soft, nil
 	}
 	a.expireBy(time.Now().Add(compareAgainAfter))
-	if err := a.search.err; err != nil {
+	if err := cmp.Or(a.search.errFor(h), a.search.readErr); err != nil {
 		err = fmt.Errorf("what runs under its name could not be judged: %w", err)
 		if slices.ContainsFunc(soft.RejectChecks, a.search.isRegistered) { // an error is never a removal
 			return v, err
@@ -71,7 +73,7 @@ func (a *admission) knownFrom(ctx context.Context, h Hook, v violation) model.Kn
 	switch {
 	case slices.ContainsFunc(keys, h.Baseline.has):
 		return model.FromBaseline
-	case h.Baseline.IsUnseen(v.Service, v.Namespace) && a.isHiddenFromCatalog(ctx, keys):
+	case !h.ReadsOnlyListing && h.Baseline.IsUnseen(v.Service, v.Namespace) && a.isHiddenFromCatalog(ctx, h, keys):
 		return model.FromUnseen
 	case a.precedent == nil && a.hasPrecedent(ctx, v):
 		return model.FromPrecedent
@@ -80,22 +82,24 @@ func (a *admission) knownFrom(ctx context.Context, h Hook, v violation) model.Kn
 }
 
 // isHiddenFromCatalog reports whether hooks would not find a violation in the request as the catalog would show it.
-func (a *admission) isHiddenFromCatalog(ctx context.Context, keys []violationKey) bool {
+func (a *admission) isHiddenFromCatalog(ctx context.Context, h Hook, keys []violationKey) bool {
 	if a.precedent != nil && a.precedent.Listed {
 		return false
 	}
 	if a.inCatalog == nil {
+		// Both must hide the same secrets, or a header could make any message look like one that the catalog hides.
+		aside := &admission{chain: a.chain, job: a.job, now: a.now, sharedSecrets: []model.Service{a.request.Service, a.edited}}
 		a.inCatalog = &findings{}
-		a.inCatalog.add(a.judgePrecedent(ctx, asListed(a.request), nil))
+		a.inCatalog.add(aside.judgePrecedent(ctx, asListed(a.request), nil))
 	}
-	return a.inCatalog.err == nil && !a.inCatalog.has(keys)
+	return a.inCatalog.errFor(h) == nil && !a.inCatalog.has(keys)
 }
 
 // findings are the violations in some precedents.
 type findings struct {
 	keys map[violationKey]bool
-	// err is set if some may be missing.
-	err error
+	// failures are the calls to hooks that gave no answer.
+	failures []Step
 }
 
 func (f *findings) add(judged *admission) {
@@ -107,10 +111,20 @@ func (f *findings) add(judged *admission) {
 			f.keys[key] = true
 		}
 	}
-	if f.err == nil {
-		f.err = judged.failure
-	}
+	f.failures = append(f.failures, judged.failures...)
 }
+
+// errFor returns why some violations of a hook may be missing, or nil.
+func (f *findings) errFor(h Hook) error {
+	for _, step := range f.failures {
+		if step.Hook == h.Name || step.Phase == Mutate && step.Mode != DryRun {
+			return step.failure()
+		}
+	}
+	return nil
+}
+
+func (s Step) failure() error { return fmt.Errorf("%s: %w", s.Hook, s.Err) }
 
 func (f *findings) has(keys []violationKey) bool {
 	return slices.ContainsFunc(keys, func(key violationKey) bool { return f.keys[key] })

@@ -11,20 +11,19 @@ import (
 	"github.com/policy-registrar/registrar/internal/admit"
 )
 
-// maxPrecedents bounds the precedents of different shapes that one admission judges.
-const maxPrecedents = 64
-
 // search goes through the precedents of a request only as far as it must.
 type search struct {
 	findings
 	// next is the first finder that has not been asked, and pending what the others have found and is not judged yet.
 	next    int
 	pending []model.Precedent
-	// instances and shapes are those of the precedents so far. The first to tell of an instance knows it best.
-	instances map[model.Key]bool
+	// readErr is set if a finder has failed.
+	readErr error
+	// instances has the number of checks of each precedent so far. The first to tell of an instance knows it best.
+	instances map[model.Key]int
 	shapes    map[string]bool
-	// knowsSubmission is set once a precedent has been more than a listing.
-	knowsSubmission bool
+	// submittedChecks is the most checks that a precedent has had that is more than a listing, or -1.
+	submittedChecks int
 	// ownChecks are those of the instance that the request would replace.
 	ownChecks []string
 }
@@ -42,7 +41,7 @@ type finderAnswer struct {
 
 func (a *admission) hasPrecedent(ctx context.Context, v violation) bool {
 	if a.search == nil {
-		a.search = &search{instances: map[model.Key]bool{}, shapes: map[string]bool{}}
+		a.search = &search{instances: map[model.Key]int{}, shapes: map[string]bool{}, submittedChecks: -1}
 		if registered := a.request.Registered; registered != nil {
 			a.search.take(a.request, []model.Precedent{{Request: *registered, Edited: true}})
 		}
@@ -56,7 +55,7 @@ func (a *admission) hasPrecedent(ctx context.Context, v violation) bool {
 			s.add(a.judgePrecedent(ctx, p, a.lenderFor(p)))
 		case s.next < len(a.request.Precedents):
 			answer := a.find(ctx, s.next)
-			s.next, s.err = s.next+1, cmp.Or(s.err, answer.err)
+			s.next, s.readErr = s.next+1, cmp.Or(s.readErr, answer.err)
 			s.take(a.request, answer.precedents)
 		default:
 			return false
@@ -86,14 +85,18 @@ func (s *search) take(req model.Request, precedents []model.Precedent) {
 	own := instanceOf(req)
 	var first, rest []model.Precedent
 	for _, p := range precedents {
-		instance := instanceOf(p.Request)
-		if p.Listed && s.instances[instance] {
+		instance, checks := instanceOf(p.Request), checkIDs(p)
+		// Nomad and Vault send a service before its checks, so a version with fewer may be only half there.
+		if known, isKnown := s.instances[instance]; p.Listed && isKnown && known >= len(checks) {
 			continue
 		}
-		s.instances[instance], s.knowsSubmission = true, s.knowsSubmission || !p.Listed
+		s.instances[instance] = max(s.instances[instance], len(checks))
+		if !p.Listed {
+			s.submittedChecks = max(s.submittedChecks, len(checks))
+		}
 		if instance == own {
-			first, s.ownChecks = append(first, p), append(s.ownChecks, checkIDs(p)...)
-		} else if len(s.shapes) >= maxPrecedents {
+			first, s.ownChecks = append(first, p), append(s.ownChecks, checks...)
+		} else if len(s.shapes) >= admit.MaxShapes {
 			continue
 		} else if shape := admit.Shape(p); !s.shapes[shape] {
 			rest, s.shapes[shape] = append(rest, p), true
@@ -111,9 +114,9 @@ func (s *search) isRegistered(r Rejection) bool {
 }
 
 // lenderFor returns the admission whose caller and checks stand in for those that a listing hides, or nil. What has
-// passed a registrar borrows nothing if a submission of its name is known, or else it could take on any such violation.
+// passed a registrar borrows nothing if a whole submission of its name is known, or else it could take on any such violation.
 func (a *admission) lenderFor(p model.Precedent) *admission {
-	if !p.Listed || p.Edited && a.search.knowsSubmission && instanceOf(p.Request) != instanceOf(a.request) {
+	if !p.Listed || p.Edited && a.search.submittedChecks >= len(checkIDs(p)) && instanceOf(p.Request) != instanceOf(a.request) {
 		return nil
 	}
 	return a

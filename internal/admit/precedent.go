@@ -2,6 +2,7 @@ package admit
 
 import (
 	"context"
+	"strings"
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/marks"
@@ -32,14 +33,28 @@ func Elsewhere(admitter model.Admitter) model.Admitter {
 	})
 }
 
-// Shape is the same for precedents that differ only as the instances of one deployment do: in IDs, addresses and ports.
+// MaxShapes bounds the precedents of other instances, each of another shape, that one admission judges.
+const MaxShapes = 64
+
+// Shape is the same for precedents that differ only in what is no part of a violation: their IDs, their nodes,
+// and the addresses and ports that Nomad gives.
 func Shape(p model.Precedent) string {
 	var parts []any
+	isPlaced := strings.HasPrefix(p.Service.ID, "_nomad-task-")
 	for _, in := range p.Service.Instances() {
 		s := in.Service
-		parts = append(parts, s.Name, s.Kind, s.Tags, s.Meta, s.Weights, s.EnableTagOverride, s.Address == "", s.Port < 1024)
+		parts = append(parts, s.Name, s.Kind, s.Tags, s.Meta, s.Weights, s.EnableTagOverride, s.Address == "")
+		if !isPlaced {
+			parts = append(parts, s.Port, s.Ports, s.TaggedAddresses, s.Proxy)
+			if s.Address != p.Environment.Node.Address {
+				parts = append(parts, s.Address)
+			}
+		}
 		for _, c := range s.Checks {
-			parts = append(parts, c.Type, c.Name, c.Args, c.Interval, c.Timeout, c.TTL, c.TLSSkipVerify, c.DeregisterCriticalServiceAfter)
+			if c.ID, c.Status = "", ""; isPlaced {
+				c.HTTP, c.TCP, c.GRPC = "", "", ""
+			}
+			parts = append(parts, c)
 		}
 	}
 	for _, c := range p.Checks {

@@ -83,7 +83,7 @@ func (c *call) judgeInCatalog(s *catalog.Subject) (_ *catalogDecision, err error
 	if before != nil {
 		previous = &before.Service
 	}
-	precedents := c.precedents(func() []model.Precedent { return c.precedentsInCatalog(s, last) })
+	precedents := c.precedents(s.ID(), func() []model.Precedent { return c.precedentsInCatalog(s, last) })
 	judge := func(submitted model.Service) (model.Decision, error) {
 		req := c.request(submitted, d.Caller, d.Catalog)
 		req.Previous, req.Precedents = previous, precedents

@@ -30,7 +30,7 @@ func (g *Gateway) request(s model.Service, caller ledger.Caller, at *ledger.Loca
 // resubmission is what hooks would be asked if a record's caller sent it again, to the agent or to the catalog.
 func (g *Gateway) resubmission(r *ledger.Record) model.Request {
 	req := g.request(r.Submitted, r.Caller, r.Catalog)
-	req.Precedents = g.precedents(func() []model.Precedent { return g.precedentsOf(r) })
+	req.Precedents = g.precedents(r.ScopedID(), func() []model.Precedent { return g.precedentsOf(r) })
 	if !r.IsHeld() {
 		req.Previous = &r.Admitted
 	}

@@ -10,9 +10,9 @@ import (
 )
 
 // precedents returns where the mode ratchet looks: at the instance that would be replaced, in the memory, and then elsewhere.
-func (g *Gateway) precedents(own func() []model.Precedent) []model.PrecedentFinder {
+func (g *Gateway) precedents(id model.ScopedID, own func() []model.Precedent) []model.PrecedentFinder {
 	atHand := func(context.Context, string, []string) ([]model.Precedent, error) { return own(), nil }
-	return append([]model.PrecedentFinder{atHand, g.Memory.Find}, g.Precedents...)
+	return append([]model.PrecedentFinder{atHand, g.Memory.FinderOf(model.NewKey(id.Node, id.Namespace, id.ID)), g.Memory.Find}, g.Precedents...)
 }
 
 // precedentsOf returns what Consul has by a record, which may be nil.

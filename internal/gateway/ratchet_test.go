@@ -74,3 +74,33 @@ deny contains sprintf("tag %s", [tag]) if some tag in input.service.tags`)
 	l.want(200, register, `{"ID":"old-2","Name":"old","Check":{"TTL":"1h"}}`)
 	l.want(403, register, `{"ID":"new-1","Name":"new","Check":{"TTL":"1h"}}`)
 }
+
+func TestUnderRatchetAServiceMayComeBeforeItsCheck(t *testing.T) {
+	l := newLab(t, testenv.AgentOptions{})
+	l.setRatchet(`deny contains sprintf("%s is slow", [c.id]) if { some c in input.service.checks; c.ttl == "9h" }`)
+	const service, addCheck = `{"Name":"old"}`, "PUT /v1/agent/check/register"
+	const check = `{"ID":"c","Name":"c","ServiceID":"old","TTL":"9h"}`
+	before := &api.AgentServiceRegistration{Name: "old", Check: &api.AgentServiceCheck{CheckID: "c", TTL: "9h"}}
+	testenv.Must(t, l.agent.Agent().ServiceRegister(before))
+	for range 2 {
+		l.want(200, register, service)
+		l.want(200, addCheck, check)
+		l.want(200, "PUT /v1/agent/service/deregister/old", "")
+	}
+	l.want(200, register, `{"Name":"new"}`)
+	l.want(403, addCheck, `{"ID":"d","Name":"d","ServiceID":"new","TTL":"9h"}`)
+}
+
+func TestUnderRatchetEachInstanceReturnsWithItsOwnAddress(t *testing.T) {
+	l := newLab(t, testenv.AgentOptions{})
+	at := func(n int) string { return fmt.Sprintf(`{"ID":"w%d","Name":"w","Address":"192.0.2.%[1]d"}`, n) }
+	l.setRatchet(`deny contains "not yet" if false`)
+	l.want(200, register, at(1))
+	l.want(200, register, at(2))
+	l.setRatchet(`deny contains sprintf("address %s", [input.service.address]) if true`)
+	l.want(200, "PUT /v1/agent/service/deregister/w1", "")
+	l.want(200, "PUT /v1/agent/service/deregister/w2", "")
+	l.want(200, register, at(1))
+	l.want(200, register, at(2))
+	l.want(403, register, at(3))
+}

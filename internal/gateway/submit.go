@@ -29,7 +29,7 @@ func (c *call) examine(s *submission) (err error) {
 	}
 	req := c.request(s.Service, s.Caller, nil)
 	req.Previous, req.PreviousAtSidecar = c.previous(s), c.previousAtSidecar(s.Service)
-	req.Precedents = c.precedents(func() []model.Precedent { return c.precedentsOnAgent(s) })
+	req.Precedents = c.precedents(s.Service.ScopedID(), func() []model.Precedent { return c.precedentsOnAgent(s) })
 	if s.Decision, err = c.judge(s.Service.ScopedID(), req); err != nil {
 		return err
 	}

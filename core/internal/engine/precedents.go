@@ -9,8 +9,8 @@ import (
 	"github.com/policy-registrar/registrar/internal/admit"
 )
 
-// precedents returns where the mode ratchet looks for a declaration: at the version that was last written, in the
-// memory, at what the registry has under the key, and then elsewhere. The finders need no lock.
+// precedents returns where the mode ratchet looks for a declaration: at the version that was last written, at what
+// the memory and the registry have under its key, in the rest of the memory, and then elsewhere. The finders need no lock.
 func (e *Engine) precedents(r *record, d *plan.Desired) []model.PrecedentFinder {
 	version, own := r.Attempt.Version, registeredVersion{registry: d.Registry(), service: r.In(d.Registry()).Observed}
 	if _, sidecar := e.relatives(r); sidecar != nil && isSidecar(sidecar.In(own.registry).Observed) {
@@ -29,7 +29,7 @@ func (e *Engine) precedents(r *record, d *plan.Desired) []model.PrecedentFinder 
 		}
 		return found, nil
 	}
-	return append([]model.PrecedentFinder{written, e.memory.Find, listed}, e.opts.Precedents...)
+	return append([]model.PrecedentFinder{written, e.memory.FinderOf(r.Key), listed, e.memory.Find}, e.opts.Precedents...)
 }
 
 // asListed is for a version that is only observed. A catalog's service is on its node as that is, and not as it will be.

@@ -43,12 +43,17 @@ func DraftRelease(services []model.Service, sources []string) *Release {
 func (r *Release) TakeClaims(claims []model.Claim) {
 	holders, shared, hosts := map[string]string{}, map[string]bool{}, map[string][]string{}
 	for _, c := range claims {
-		if first, isHeld := holders[c.Key]; isHeld && first != c.Holder {
+		holder := c.Holder
+		if c.Sidecar { // it inherits its parent's tags, and comes and goes with it
+			holder = strings.TrimSuffix(holder, "-sidecar-proxy")
+		}
+		if first, isHeld := holders[c.Key]; isHeld && first != holder {
 			shared[c.Key] = true
 		}
-		holders[c.Key] = c.Holder
-		if route, isHost := strings.CutPrefix(c.Key, "host "); isHost {
-			host, _, _ := strings.Cut(route, "/")
+		holders[c.Key] = holder
+		route, isHost := strings.CutPrefix(c.Key, "host ")
+		// A wildcard in a team's list would cover other teams' hosts. The baseline tolerates it for the one service.
+		if host, _, _ := strings.Cut(route, "/"); isHost && !strings.ContainsAny(host, "*?") {
 			hosts[c.Holder] = append(hosts[c.Holder], host)
 		}
 	}
@@ -86,9 +91,8 @@ func (r *Release) Cases() ([]byte, error) {
 			continue
 		}
 		e = examples{Service: team.services[service], Team: team.Name}
-		hasPattern := slices.ContainsFunc(team.Hosts, func(host string) bool { return strings.Contains(host, "*") })
 		for _, host := range hosts {
-			if !hasPattern && plainName.MatchString(host) && !slices.Contains(team.Hosts, host) {
+			if plainName.MatchString(host) && !slices.Contains(team.Hosts, host) {
 				e.Host = host
 			}
 		}

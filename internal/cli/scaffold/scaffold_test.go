@@ -2,11 +2,13 @@ package scaffold
 
 import (
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
@@ -33,5 +35,16 @@ func TestProjectsCarryTheTestedGlue(t *testing.T) {
 				t.Errorf("%s:\n%s", original, diff)
 			}
 		}
+	}
+}
+
+func TestADraftSharesNothingWithASidecarAndListsNoWildcard(t *testing.T) {
+	draft := DraftRelease([]model.Service{{Name: "shop-web"}}, nil)
+	draft.TakeClaims([]model.Claim{
+		{Key: "http router shop", Holder: "shop-web"}, {Key: "http router shop", Holder: "shop-web-sidecar-proxy", Sidecar: true},
+		{Key: "host */api", Holder: "shop"}, {Key: "host *.example.com", Holder: "shop"}, {Key: "host shop.example.com/cart", Holder: "shop"},
+	})
+	if len(draft.Shared) > 0 || !slices.Equal(draft.Teams[0].Hosts, []string{"shop.example.com"}) {
+		t.Errorf("it shares %q, and the team has the hosts %q", draft.Shared, draft.Teams[0].Hosts)
 	}
 }

@@ -56,6 +56,7 @@ func (m *Memory) Load(path string) error {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.loaded = time.Now()
 	for _, s := range all {
 		in := &instance{key: model.Key{Node: s.Node, Namespace: s.Namespace, ID: s.ID}, violates: !s.Listed, until: cmp.Or(s.Until, time.Now().Add(Retention))}
 		env := model.Environment{Node: s.On, ConsulVersion: s.ConsulVersion, Agentless: s.Agentless}
@@ -107,7 +108,7 @@ func (m *Memory) save(path string) error {
 	m.mu.Lock()
 	all := []stored{}
 	for _, key := range slices.SortedFunc(maps.Keys(m.instances), model.Key.Compare) {
-		if in := m.instances[key]; in.isWorthSaving() {
+		if in := m.instances[key]; in.isWorthSaving() && !in.isOver(time.Now()) {
 			all = append(all, in.stored())
 		}
 	}
@@ -131,7 +132,7 @@ func (in *instance) stored() stored {
 	p := in.precedent
 	s := stored{
 		Node: in.key.Node, Namespace: in.key.Namespace, ID: in.key.ID, NamesIn: in.names[0].Namespace, Until: in.until,
-		Service: p.Service, Checks: p.Checks, Source: p.Source, Caller: p.Caller, Listed: p.Listed, Edited: p.Edited,
+		Service: p.Service.Redacted(), Checks: p.Checks, Source: p.Source, Caller: p.Caller, Listed: p.Listed, Edited: p.Edited,
 		On: p.Environment.Node, ConsulVersion: p.Environment.ConsulVersion, Agentless: p.Environment.Agentless,
 	}
 	for _, name := range in.names {

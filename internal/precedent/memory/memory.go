@@ -29,6 +29,8 @@ type Memory struct {
 	instances map[model.Key]*instance
 	byName    map[model.ScopedID]map[*instance]bool
 	left      int
+	// loaded is when a file was taken in.
+	loaded time.Time
 	// changed, unless nil, is signalled when what would be saved has changed.
 	changed chan struct{}
 }
@@ -82,37 +84,46 @@ func namesOf(namespace string, versions ...model.Service) (names []model.ScopedI
 	return names
 }
 
-// put starts the end of those of its name that have left, if it is a version that the name has not had.
 func (m *Memory) put(in *instance) {
-	in.precedent = withoutSecretsAndHealth(in.precedent)
+	in.precedent = withoutTokensAndHealth(in.precedent)
 	known := m.instances[in.key]
 	if known != nil && known.until.IsZero() && known.violates == in.violates && slices.Equal(known.names, in.names) && reflect.DeepEqual(known.precedent, in.precedent) {
 		return
 	}
 	in.shape = admit.Shape(in.precedent)
-	var gone []*instance
-	isNewVersion := !in.precedent.Listed
-	for other := range m.byName[in.names[0]] {
-		if other.shape == in.shape {
-			isNewVersion = false
-			break
-		} else if !other.until.IsZero() {
-			gone = append(gone, other)
-		}
-	}
-	if end := time.Now().Add(mendedAfter); isNewVersion {
-		for _, other := range gone {
-			if other.until.After(end) {
+	if m.mends(in, known) {
+		for other := range m.byName[in.names[0]] {
+			if end := time.Now().Add(mendedAfter); other.until.After(end) {
 				other.until = end
 				m.signal(other)
 			}
 		}
 	}
 	m.remove(known)
+	// Nomad and Vault send a service before its checks, so a version with fewer may be only half there.
+	if known != nil && len(known.precedent.Checks) > len(in.precedent.Checks) {
+		known.key, known.until = known.key.With(known.key.ID+" (replaced)"), time.Now().Add(mendedAfter)
+		m.remove(m.instances[known.key])
+		m.add(known)
+	}
 	m.add(in)
 }
 
-func withoutSecretsAndHealth(p model.Precedent) model.Precedent {
+// mends reports whether a submission breaks no rule, and is a version that its name has not had. One that has
+// only now become known is not that: it replaces a listing, or a door tells of it after a start. replaced may be nil.
+func (m *Memory) mends(in, replaced *instance) bool {
+	if in.isWorthSaving() || m.left == 0 || replaced != nil && replaced.precedent.Listed || time.Since(m.loaded) < mendedAfter {
+		return false
+	}
+	for other := range m.byName[in.names[0]] {
+		if other.shape == in.shape || len(other.precedent.Checks) > len(in.precedent.Checks) {
+			return false
+		}
+	}
+	return true
+}
+
+func withoutTokensAndHealth(p model.Precedent) model.Precedent {
 	p.Request = model.Request{Service: p.Service.WithoutTokens(), Source: p.Source, Environment: p.Environment, Caller: p.Caller}
 	p.Checks = slices.Clone(p.Checks)
 	for i := range p.Checks {
@@ -194,35 +205,57 @@ func (m *Memory) Left(key model.Key) {
 	}
 }
 
-// keepLast prefers those that break a rule, or may.
 func (m *Memory) keepLast(n int, gone []*instance) {
-	slices.SortFunc(gone, func(a, b *instance) int {
-		if a.isWorthSaving() == b.isWorthSaving() {
-			return b.until.Compare(a.until)
-		} else if a.isWorthSaving() {
-			return -1
-		}
-		return 1
-	})
+	slices.SortFunc(gone, compareInstances)
 	for _, in := range gone[min(n, len(gone)):] {
 		m.remove(in)
 	}
 }
 
-// Find is a [model.PrecedentFinder].
+// FinderOf returns a finder of what is or was registered under one key.
+func (m *Memory) FinderOf(key model.Key) model.PrecedentFinder {
+	return func(context.Context, string, []string) (found []model.Precedent, _ error) {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if in := m.instances[key]; in != nil && !in.isOver(time.Now()) {
+			found = append(found, in.precedent)
+		}
+		return found, nil
+	}
+}
+
+func (in *instance) isOver(now time.Time) bool { return !in.until.IsZero() && !now.Before(in.until) }
+
+// Find is a [model.PrecedentFinder]. It returns one instance of each shape, those first that break a rule or may.
 func (m *Memory) Find(_ context.Context, namespace string, names []string) (found []model.Precedent, _ error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	all, now := map[*instance]bool{}, time.Now()
+	byShape, now := map[string]*instance{}, time.Now()
 	for _, name := range names {
-		maps.Copy(all, m.byName[model.NewScopedID(namespace, name)])
-	}
-	for _, in := range slices.SortedFunc(maps.Keys(all), func(a, b *instance) int { return cmp.Or(a.until.Compare(b.until), a.key.Compare(b.key)) }) {
-		if in.until.IsZero() || now.Before(in.until) {
-			found = append(found, in.precedent)
-		} else {
-			m.remove(in)
+		for in := range m.byName[model.NewScopedID(namespace, name)] {
+			if in.isOver(now) {
+				m.remove(in)
+			} else if first := byShape[in.shape]; first != nil && compareInstances(in, first) < 0 || first == nil && len(byShape) < 16*admit.MaxShapes {
+				byShape[in.shape] = in
+			}
 		}
 	}
-	return found, nil
+	for _, in := range slices.SortedFunc(maps.Values(byShape), compareInstances) {
+		found = append(found, in.precedent)
+	}
+	return found[:min(len(found), admit.MaxShapes)], nil
+}
+
+// compareInstances puts those first that break a rule or may, then those that run, and then the last to have left.
+func compareInstances(a, b *instance) int {
+	rank := func(in *instance) (rank int) {
+		if !in.isWorthSaving() {
+			rank += 2
+		}
+		if !in.until.IsZero() {
+			rank++
+		}
+		return rank
+	}
+	return cmp.Or(cmp.Compare(rank(a), rank(b)), b.until.Compare(a.until), a.key.Compare(b.key))
 }

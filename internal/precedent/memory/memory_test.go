@@ -19,6 +19,7 @@ func keyOf(id string) model.Key { return model.NewKey("", "", id) }
 // violator enters an instance of "web" that hooks rename to "x-web".
 func violator(m *Memory, id string, tags ...string) {
 	s := model.Service{ID: id, Name: "web", Tags: tags, Token: "secret", Checks: []model.Check{{ID: "alive", TTL: "1h"}}}
+	s.Checks[0].Header = map[string][]string{"Authorization": {"Bearer secret"}}
 	admitted := s
 	admitted.Name = "x-web"
 	req := model.Request{Service: s, Source: model.RequestSource{Kind: "gateway"}, Environment: model.Environment{Node: model.Node{Name: "n1"}}}
@@ -41,7 +42,7 @@ func TestWhatHasLeftIsKeptFor30Days(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := &Memory{}
 		violator(m, "a")
-		violator(m, "b")
+		violator(m, "b", "other")
 		m.Left(keyOf("a"))
 		time.Sleep(Retention - time.Second)
 		wantIDs(t, m, "web", "b a")
@@ -52,13 +53,17 @@ func TestWhatHasLeftIsKeptFor30Days(t *testing.T) {
 	})
 }
 
-func TestANewVersionEndsThoseThatHaveLeft(t *testing.T) {
+func TestOnlyAVersionThatBreaksNoRuleEndsThoseThatHaveLeft(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := &Memory{}
 		violator(m, "a", "old")
 		m.Left(keyOf("a"))
 		violator(m, "b", "new")
+		time.Sleep(mendedAfter)
 		wantIDs(t, m, "web", "b a")
+		mended := model.Service{ID: "b", Name: "web", Checks: []model.Check{{ID: "alive", TTL: "1h"}}}
+		m.Admitted(keyOf("b"), admit.Submitted(model.Request{Service: mended}, mended), model.Decision{Service: mended})
+		wantIDs(t, m, "web", "a b")
 		time.Sleep(mendedAfter)
 		wantIDs(t, m, "web", "b")
 	})
@@ -81,7 +86,7 @@ func TestChurnDoesNotGrowIt(t *testing.T) {
 	}
 }
 
-func TestItOutlastsARestartWithoutTokens(t *testing.T) {
+func TestItOutlastsARestartWithoutSecrets(t *testing.T) {
 	m, path := &Memory{}, FileIn(t.TempDir())
 	violator(m, "a")
 	m.Listed(keyOf("old"), admit.Observed(model.Service{ID: "old", Name: "old"}, nil, nil, model.Node{Name: "n1"}))
@@ -89,7 +94,7 @@ func TestItOutlastsARestartWithoutTokens(t *testing.T) {
 	stop()
 	m.Keep(ctx, path, func(err error) { t.Error(err) })
 	if strings.Contains(string(testenv.ReadFile(t, path)), "secret") {
-		t.Error("the file has a token")
+		t.Error("the file has a secret")
 	}
 	for _, path := range []string{path, FileIn("testdata")} {
 		next := &Memory{}
