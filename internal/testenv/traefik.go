@@ -42,7 +42,8 @@ func (tr Traefik) Routers(ctx context.Context) map[string]bool {
 	works := map[string]bool{}
 	for protocol, list := range map[string]routers{"http": all.Routers, "tcp": all.TCPRouters, "udp": all.UDPRouters} {
 		for name, router := range list {
-			works[protocol+" "+strings.ToLower(strings.TrimSuffix(name, "@consulcatalog"))] = router.Status != "disabled"
+			name = strings.ToLower(strings.TrimSuffix(name, "@consulcatalog"))
+			works[protocol+" "+name] = router.Status != "disabled"
 		}
 	}
 	return works
