@@ -183,3 +183,36 @@ func TestUnseenIsNotWidenedOrNarrowedByAccident(t *testing.T) {
 	h.ReadsOnlyListing = true
 	equal(t, "a hook that the catalog shows all", admit(t, slow, h).Verdict, model.Deny)
 }
+
+// stampsTeam gives a service the team that its caller's user is of, or without a caller the team "0".
+type stampsTeam struct{}
+
+func (stampsTeam) Mutate(_ context.Context, in *hooks.Input) (m hooks.Mutation, _ error) {
+	if in.Caller == nil {
+		m.Set = map[string]any{"meta": map[string]any{"team": "0"}}
+	} else if in.Caller.UID != nil {
+		m.Set = map[string]any{"meta": map[string]any{"team": fmt.Sprint(*in.Caller.UID)}}
+	}
+	return m, nil
+}
+
+func TestAnotherInstanceIsNotTakenForThatOfAnotherTeam(t *testing.T) {
+	h := denying(func(in *hooks.Input) (messages []string) {
+		if in.Service.Meta["team"] != "0" {
+			messages = append(messages, "the host is team 0's")
+		}
+		return messages
+	})
+	h.Mutator = stampsTeam{}
+	chain := newChain(t, hooks.Options{Hooks: []hooks.Hook{h}})
+	judge := func(id string, caller model.Caller) model.Verdict {
+		req := on("10.0.0.1", model.Service{ID: id, Name: "web"})
+		req.Caller = &caller
+		req.Precedents = []model.PrecedentFinder{finding(model.Precedent{Request: on("10.0.0.1", model.Service{ID: "web-1", Name: "web"}), Listed: true})}
+		return chain.Admit(t.Context(), req).Verdict
+	}
+	other := model.Caller{UID: new(1)}
+	equal(t, "another team, and another instance", judge("web-2", other), model.Deny)
+	equal(t, "another team, and the instance that runs", judge("web-1", other), model.Allow)
+	equal(t, "no team", judge("web-2", model.Caller{}), model.Allow)
+}

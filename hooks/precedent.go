@@ -82,7 +82,15 @@ func (a *admission) judgePrecedent(ctx context.Context, p model.Precedent, lende
 		lent.Source, lent.Caller = lender.request.Source, lender.request.Caller
 	}
 	if !p.Edited {
-		return judge(lent, false)
+		byLender := judge(lent, false)
+		if lender == nil || instanceOf(own) == instanceOf(lender.request) {
+			return byLender
+		}
+		// A caller for whom hooks would set another value, say another team, did not register another instance.
+		if alone := judge(own, false); slices.ContainsFunc(model.Diff(alone.decision.Service, byLender.decision.Service), replacesAValue) {
+			return alone
+		}
+		return byLender
 	}
 	bothWays := func(req model.Request) (judged *admission, edited model.Service) {
 		again := judge(req, false)
@@ -95,13 +103,15 @@ func (a *admission) judgePrecedent(ctx context.Context, p model.Precedent, lende
 	}
 	judged, edited := bothWays(own)
 	if lender != nil {
-		// A caller for whom hooks would edit it otherwise, say with another team, did not register it.
+		// Its edits tell more: a caller for whom hooks would edit it otherwise in any way did not register it.
 		if byLender, editedForLender := bothWays(lent); reflect.DeepEqual(editedForLender, edited) {
 			judged.merge(byLender)
 		}
 	}
 	return judged
 }
+
+func replacesAValue(c model.Change) bool { return string(c.From) != "null" && string(c.To) != "null" }
 
 // merge adds the violations in another version of the same precedent. One that hooks fail on has none to add.
 func (a *admission) merge(other *admission) {
