@@ -92,6 +92,8 @@ var newcomers = []newcomer{
 	{"nomad", billing.service, goodMeta, route("thief", shopWeb.host), "routes", shopWeb.host},
 	{"team-shop", "shop-front", goodMeta, route("thief", billing.host), "routes", billing.host},
 	{"team-data", "data-front", goodMeta, route("thief", "promo.example.com"), "routes", "promo.example.com"},
+	// A team takes a host under the name of the service that has it.
+	{"team-pay", shopWeb.service, goodMeta, route("thief", shopWeb.host), "routes", shopWeb.host},
 	// A service of no team takes a host, and a team takes the name of a router, which only the claims guard.
 	{"cron", "reports", goodMeta, route("thief", shopWeb.host), "routes", shopWeb.host},
 	{"team-pay", "pay-front", goodMeta, route(shopWeb.name, billing.host), "routes", `is held by "shop-web"`},
