@@ -35,7 +35,11 @@ func TestStaleCommandsPassAGateway(t *testing.T) {
 	doomed.Stop()
 	awaitCritical(t, server, "", 5)
 
-	output := p.run(1, "stale", "--critical-for", "0")
+	var output string
+	testenv.Eventually(t, "the agent too knows that the node has failed", func() bool {
+		output = p.run(1, "stale", "--critical-for", "0")
+		return !strings.Contains(output, "disputed")
+	})
 	testenv.WantText(t, output, "node-failed (1)", "force-leave, which a gateway refuses", "no URL can carry this ID", "4 stale")
 	p.paste(output)
 	testenv.Eventually(t, "only what no gateway can remove is left", func() bool {

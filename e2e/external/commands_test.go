@@ -135,7 +135,7 @@ func TestASourceMovesFromItsAgentToTheCatalogAndBack(t *testing.T) {
 	}
 }
 
-func TestRatchetToleratesOnlyTheAddressThatANodeHas(t *testing.T) {
+func TestRatchetLetsAViolatorsNodeMove(t *testing.T) {
 	t.Parallel()
 	agent := testenv.Consul(t, testenv.AgentOptions{})
 	at := func(address string, port int) string {
@@ -147,7 +147,7 @@ func TestRatchetToleratesOnlyTheAddressThatANodeHas(t *testing.T) {
 	p.write("external/db.hcl", at("192.0.2.1", 2))
 	testenv.WantText(t, p.run(0, "apply"), "1 updated")
 	p.write("external/db.hcl", at("192.0.2.2", 2))
-	testenv.WantText(t, p.run(1, "apply"), "/n/db: retained", "node address 192.0.2.2 is not allowed")
+	testenv.WantText(t, p.run(0, "apply"), "/n/db: updated", "node address 192.0.2.2 is not allowed", "(tolerated")
 
 	p.write("external/db.hcl", at("192.0.2.1", 3))
 	d := p.daemon()
@@ -155,6 +155,6 @@ func TestRatchetToleratesOnlyTheAddressThatANodeHas(t *testing.T) {
 		n, _, err := agent.Catalog().Node("n", nil)
 		return err == nil && n.Services["db"].Port == 3
 	})
-	p.write("external/db.hcl", at("192.0.2.2", 3))
-	d.AwaitLog(t, "service retained", 1)
+	p.write("external/db.hcl", at("192.0.2.1", 3)+"\nservice { name = \"new\", port = 4 }")
+	d.AwaitLog(t, "service denied", 1)
 }

@@ -27,7 +27,7 @@ func TestCommandsThroughAGateway(t *testing.T) {
 	d.await("front's key is stored", func(status) bool { return d.begin("check", "--fleet", "rival.hcl").Wait() == 1 })
 	testenv.WantText(t, d.run(1, "check", "--fleet", "rival.hcl"), `"host www.test" is held by "shop"`)
 	testenv.WantText(t, d.run(0, "claims"), "host www.test")
-	testenv.WantText(t, d.run(0, "claims", "release", "host www.test"), "host www.test")
+	testenv.WantText(t, d.run(2, "claims", "release", "host www.test"), "is in use: front on client")
 	testenv.WantText(t, d.run(0, "audit"), "2 instances: 0 denied")
 	testenv.WantText(t, d.run(0, "stale", "--data-dir=data"), "0 stale")
 	d.run(0, "fleet", "rollback", signed, "--yes")

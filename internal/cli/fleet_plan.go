@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -45,14 +46,14 @@ func (a *app) planRelease(
 			return plan, err
 		}
 		if len(link.trust) > 0 || current.IsSigned() || !link.mayPublish(ctx) {
-			return a.planFromCatalog(ctx, link, current, dir)
+			return a.planFromCatalog(ctx, link, current, dir, f.timeout)
 		}
 	}
 	err = a.publish(ctx, link, f, dir, func(ctx context.Context, p *publication) (err error) {
 		plan, err = a.planWithMembers(ctx, p)
 		// Before the first release, only the members know that the fleet has a key.
 		if err == nil && plan.NeedsKey() {
-			plan, err = a.completePlan(ctx, link, p.current, p.hooks, fleet.PlanWithoutMembers(p.current, p.ref))
+			plan, err = a.completePlan(ctx, link, p.current, p.hooks, fleet.PlanWithoutMembers(p.current, p.ref), f.timeout)
 		}
 		return err
 	})
@@ -66,7 +67,7 @@ func (l *fleetLink) mayPublish(ctx context.Context) bool {
 }
 
 func (a *app) planFromCatalog(
-	ctx context.Context, link *fleetLink, current fleet.Current, dir string,
+	ctx context.Context, link *fleetLink, current fleet.Current, dir string, timeout time.Duration,
 ) (report.FleetPlan, error) {
 	packed, err := a.pack(ctx, link.config, dir)
 	if err != nil {
@@ -76,7 +77,7 @@ func (a *app) planFromCatalog(
 	if current.Doubt != nil {
 		a.say(report.Yellow, "warning: %s", current.Doubt)
 	}
-	return a.completePlan(ctx, link, current, packed.hooks, fleet.PlanWithoutMembers(current, packed.ref))
+	return a.completePlan(ctx, link, current, packed.hooks, fleet.PlanWithoutMembers(current, packed.ref), timeout)
 }
 
 func (a *app) planWithMembers(ctx context.Context, p *publication) (report.FleetPlan, error) {
@@ -84,14 +85,14 @@ func (a *app) planWithMembers(ctx context.Context, p *publication) (report.Fleet
 	if err != nil {
 		return report.FleetPlan{}, err
 	}
-	return a.completePlan(ctx, p.link, p.current, p.hooks, plan)
+	return a.completePlan(ctx, p.link, p.current, p.hooks, plan, p.timeout)
 }
 
 // completePlan adds what only the catalog can tell.
 func (a *app) completePlan(
-	ctx context.Context, link *fleetLink, current fleet.Current, release *hookset.Release, plan fleet.Plan,
+	ctx context.Context, link *fleetLink, current fleet.Current, release *hookset.Release, plan fleet.Plan, timeout time.Duration,
 ) (_ report.FleetPlan, err error) {
-	dc := fleet.Datacenter{Claims: shared.Storage{Fleet: link.Fleet}, Nodes: map[model.Key]bool{}}
+	dc := fleet.Datacenter{Claims: shared.Storage{Fleet: link.Fleet}, Nodes: map[model.Key]bool{}, Timeout: timeout}
 	for _, m := range current.Members {
 		dc.Nodes[fleet.NodeKey(m.Node)] = true
 	}

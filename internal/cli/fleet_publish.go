@@ -84,10 +84,11 @@ type publication struct {
 	link    *fleetLink
 	dir     string
 	current fleet.Current
+	timeout time.Duration
 }
 
 func (a *app) publish(ctx context.Context, link *fleetLink, f publishFlags, dir string, work func(context.Context, *publication) error) (err error) {
-	p := &publication{link: link, dir: releaseFolder(dir)}
+	p := &publication{link: link, dir: releaseFolder(dir), timeout: f.timeout}
 	if p.Publisher, err = a.publisher(link, f); err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"path"
 	"runtime"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -22,6 +23,8 @@ import (
 type Datacenter struct {
 	// Instances are the catalog's, from precedent.FromCatalog.
 	Instances []model.Precedent
+	// Timeout bounds the judging of them, with timePerInstance more for each.
+	Timeout time.Duration
 	// Release has the hooks of the planned release alone, and InForce those of the pointer's, which may be none.
 	Release, InForce *hooks.Chain
 	// InForceIsLost is set if the release in force cannot be read. InForce then has no hooks.
@@ -59,9 +62,15 @@ func (l *listed) has(kind audit.Kind) bool {
 	return slices.ContainsFunc(l.findings, func(f audit.Finding) bool { return f.Kind == kind })
 }
 
+// timePerInstance is many times what a decision takes.
+const timePerInstance = 5 * time.Millisecond
+
 // Complete judges from the catalog the instances that no member has judged, and then settles the claims of all.
 func (p *Plan) Complete(ctx context.Context, dc Datacenter) {
 	all := make([]listed, len(dc.Instances))
+	limit := dc.Timeout + time.Duration(len(all))*timePerInstance
+	inTime, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
 	var judging errgroup.Group
 	judging.SetLimit(runtime.GOMAXPROCS(0))
 	for i := range all {
@@ -70,13 +79,16 @@ func (p *Plan) Complete(ctx context.Context, dc Datacenter) {
 		l.wants, l.isCovered = p.claimsOfCovered(keyOf(l.instance()))
 		judging.Go(func() error {
 			if !l.isCovered {
-				dc.judge(ctx, l)
+				dc.judge(inTime, l)
 			}
-			dc.countClaims(ctx, l)
+			dc.countClaims(inTime, l)
 			return nil
 		})
 	}
 	_ = judging.Wait() // none fails
+	if inTime.Err() != nil {
+		p.Gaps = append(p.Gaps, fmt.Sprintf("the catalog was not judged within %s; mend the slow hook, or raise --timeout", limit))
+	}
 	if err := dc.settleClaims(ctx, all); err != nil {
 		p.Gaps = append(p.Gaps, "the claims in KV cannot be read: "+err.Error())
 	}

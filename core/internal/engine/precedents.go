@@ -53,12 +53,13 @@ func (e *Engine) remember(r *record) {
 		return
 	}
 	r.remembered = registered
+	_, hasSidecarID := model.ParentID(r.Key.ID)
 	switch v := registered.version; {
 	case v != nil:
 		e.memory.Admitted(r.Key, admit.Submitted(*v.Submitted, v.Service), model.Decision{Service: v.Service, Violations: v.Violations})
 	case registered.service != nil && r.Key.Node == "":
 		e.memory.Listed(r.Key, registered.asListed(e.environment(r, registered.registry).Node))
-	case !r.isRegistered():
+	case !r.isRegistered() || hasSidecarID: // a sidecar is remembered with its parent
 		e.memory.Left(r.Key)
 	}
 }

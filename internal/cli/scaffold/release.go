@@ -43,14 +43,10 @@ func DraftRelease(services []model.Service, sources []string) *Release {
 func (r *Release) TakeClaims(claims []model.Claim) {
 	holders, shared, hosts := map[string]string{}, map[string]bool{}, map[string][]string{}
 	for _, c := range claims {
-		holder := c.Holder
-		if c.Sidecar { // it inherits its parent's tags, and comes and goes with it
-			holder = strings.TrimSuffix(holder, "-sidecar-proxy")
-		}
-		if first, isHeld := holders[c.Key]; isHeld && first != holder {
+		if first, isHeld := holders[c.Key]; isHeld && first != c.Holder {
 			shared[c.Key] = true
 		}
-		holders[c.Key] = holder
+		holders[c.Key] = c.Holder
 		route, isHost := strings.CutPrefix(c.Key, "host ")
 		// A wildcard in a team's list would cover other teams' hosts. The baseline tolerates it for the one service.
 		if host, _, _ := strings.Cut(route, "/"); isHost && !strings.ContainsAny(host, "*?") {

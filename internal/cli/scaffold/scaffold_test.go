@@ -38,10 +38,9 @@ func TestProjectsCarryTheTestedGlue(t *testing.T) {
 	}
 }
 
-func TestADraftSharesNothingWithASidecarAndListsNoWildcard(t *testing.T) {
+func TestADraftListsNoWildcardAmongATeamsHosts(t *testing.T) {
 	draft := DraftRelease([]model.Service{{Name: "shop-web"}}, nil)
 	draft.TakeClaims([]model.Claim{
-		{Key: "http router shop", Holder: "shop-web"}, {Key: "http router shop", Holder: "shop-web-sidecar-proxy", Sidecar: true},
 		{Key: "host */api", Holder: "shop"}, {Key: "host *.example.com", Holder: "shop"}, {Key: "host shop.example.com/cart", Holder: "shop"},
 	})
 	if len(draft.Shared) > 0 || !slices.Equal(draft.Teams[0].Hosts, []string{"shop.example.com"}) {

@@ -16,6 +16,7 @@ import (
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/support/backoff"
+	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
 // FileIn returns where a data directory has the memory. The name has the version of the format.
@@ -132,8 +133,14 @@ func (in *instance) stored() stored {
 	p := in.precedent
 	s := stored{
 		Node: in.key.Node, Namespace: in.key.Namespace, ID: in.key.ID, NamesIn: in.names[0].Namespace, Until: in.until,
-		Service: p.Service.Redacted(), Checks: p.Checks, Source: p.Source, Caller: p.Caller, Listed: p.Listed, Edited: p.Edited,
+		Service: p.Service.Redacted(), Source: p.Source, Caller: p.Caller, Listed: p.Listed, Edited: p.Edited,
 		On: p.Environment.Node, ConsulVersion: p.Environment.ConsulVersion, Agentless: p.Environment.Agentless,
+	}
+	secrets := p.Service.Secrets()
+	s.Checks = slices.Clone(p.Checks)
+	for i := range s.Checks {
+		c := &s.Checks[i]
+		c.Name, c.Notes = redact.Known(c.Name, secrets), redact.Known(c.Notes, secrets)
 	}
 	for _, name := range in.names {
 		s.Names = append(s.Names, name.ID)
