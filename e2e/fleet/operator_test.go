@@ -57,7 +57,7 @@ func TestAnOperatorsChores(t *testing.T) {
 
 	t.Log("a key is found by its last word")
 	testenv.WantText(t, d.run(2, "claims", "release", "shop.example"), `did you mean "host shop.example"?`)
-	testenv.WantText(t, d.run(0, "claims", "release", "host shop.example"), "freed")
+	testenv.WantText(t, d.run(2, "claims", "release", "host shop.example"), "is in use", "deregister that first")
 
 	t.Log("a new key signs the release in force")
 	testenv.WriteKeys(t, d.dir+"/next")

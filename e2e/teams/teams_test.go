@@ -99,7 +99,13 @@ func TestTwoTeamsBehindOneGateway(t *testing.T) {
 	testenv.WantText(t, status.Stdout(), `claims: routes: "host www.test" for "shop"`)
 
 	testenv.Must(t, shop.agent.ServiceDeregister("shop-2"))
-	testenv.Must(t, pay.register("pay-3", "pay-front", "front", "www.test"))
+	testenv.WantError(t, pay.register("pay-3", "pay-front", "front", "www.test"), "403", "it is free at")
+	for _, key := range []string{"host www.test", "http router front"} {
+		release := testenv.Start(t, dir, nil, program, "claims", "release", key, "--config=registrar.hcl")
+		release.Wait()
+		testenv.WantText(t, release.Stdout(), "freed")
+	}
+	testenv.Eventually(t, "pay gets the host", func() bool { return pay.register("pay-3", "pay-front", "front", "www.test") == nil })
 	serves("www.test", pay)
 	serves("pay.test", pay)
 	testenv.WantError(t, shop.register("shop-3", "shop-web", "shop-web", "www.test"), "403", `is held by "pay"`)

@@ -232,8 +232,8 @@ func TestCatalogHeartbeatsAndDeletionsNeedNoHooks(t *testing.T) {
 	l := newCatalogLab(t, testenv.AgentOptions{})
 	whole := `{"Node":"n","Address":"192.0.2.1","Service":{"Service":"bad"},"Check":` + checkOf("bad", "c", `"TLSSkipVerify":true,"Interval":"60s","OutputMaxSize":9`) + `}`
 	l.directly(whole)
-	l.hooksLoaded, l.opts.QueueWait = make(chan struct{}), time.Millisecond
-	l.restart()
+	l.opts.QueueWait = time.Millisecond
+	l.restartWith(func() { l.hooksLoaded = make(chan struct{}) })
 
 	// This is how consul-esm reports.
 	report := func(check api.HealthCheck, status string) string {

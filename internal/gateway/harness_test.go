@@ -99,10 +99,14 @@ func newLabOn(t testing.TB, agent *testenv.Agent, configure ...func(*Options)) *
 	return l
 }
 
-func (l *lab) restart() {
+func (l *lab) restart() { l.restartWith(func() {}) }
+
+// restartWith makes a change while no gateway runs.
+func (l *lab) restartWith(change func()) {
 	if l.gateway != nil {
 		testenv.Must(l, l.gateway.Close())
 	}
+	change()
 	var err error
 	l.gateway, err = Start(l.Context(), l.opts)
 	testenv.Must(l, err)

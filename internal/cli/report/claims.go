@@ -52,6 +52,6 @@ func (c Claims) WriteFreed(w io.Writer, format string) error {
 	for _, claim := range c.Claims {
 		p.Line(Plain, "%q was held by %q, for %s", claim.Key.Key, claim.Holder, fleet.Few(claim.Names()))
 	}
-	p.Line(Bold, "freed; an instance that is still registered takes it back within a minute")
+	p.Line(Bold, "freed, but for any instance that is still registered")
 	return p.Flush()
 }
