@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -232,7 +233,7 @@ func TestTheSweepReadsARecordInItsOwnPartition(t *testing.T) {
 			return
 		}
 		body, _ := io.ReadAll(r.Body)
-		body = bytes.ReplaceAll(body, []byte(`"Partition":"other",`), nil)
+		body = regexp.MustCompile(`"Partition":"other",|,"Partition":"other"`).ReplaceAll(body, nil)
 		query.Del("partition")
 		r.URL.RawQuery, r.Body, r.ContentLength = query.Encode(), io.NopCloser(bytes.NewReader(body)), int64(len(body))
 		agent.ServeHTTP(w, r)
