@@ -83,7 +83,8 @@ func (a *app) rollOut(ctx context.Context, p *publication, f publishFlags, resul
 		}
 		a.say(report.Plain, "resuming the roll-out of release %s", name)
 		return p.Resume(ctx, p.current, p.archive, f.rollout)
-	case pointer.Release == p.ref && p.isServed(ctx) && p.hasSigned(ctx) && !slices.ContainsFunc(p.current.Members, lacksIt):
+	case pointer.Release == p.ref && p.isServed(ctx) && p.hasSigned(ctx) && !p.current.IsOutrun() &&
+		!slices.ContainsFunc(p.current.Members, lacksIt):
 		result.Outcome = "unchanged"
 		return nil
 	}

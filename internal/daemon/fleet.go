@@ -33,9 +33,10 @@ type membership struct {
 	// kept is the release on disk at the start, unless keptErr says why it cannot be read.
 	kept    fleet.Unpacked
 	keptErr error
-	// awaitsRelease is set while nothing may be judged for want of a release.
+	// mayBegin is set at a start that has hooks to go on with if the fleet's release does not come.
+	mayBegin bool
+	// awaitsRelease is set while nothing may be judged, since the fleet's release may be another than the one in force.
 	awaitsRelease atomic.Bool
-	startEngine   func()
 }
 
 // agentInForce follows reloads of the consul block.
@@ -75,6 +76,13 @@ func (d *daemon) joinFleet(context.Context) error {
 			m.HookFailed(step.Hook, step.Err)
 		}
 	}
+	d.hooks.Lacking = func() string {
+		if digest := m.Lacks(); digest != "" {
+			return "release " + fleet.Short(digest)
+		}
+		return ""
+	}
+	m.awaitsRelease.Store(true)
 	d.fleet = m
 	return nil
 }
@@ -90,34 +98,44 @@ func (d *daemon) loadKeptRelease(ctx context.Context) {
 		d.loader.Release, err = fleetHost{d}.load(ctx, d.config, m.kept)
 	}
 	m.Loaded(m.kept, err)
-	if err == nil && m.kept.Digest == "" && m.Optional {
-		m.CatchUp(ctx, func(release fleet.Unpacked) (err error) {
-			d.loader.Release, err = fleetHost{d}.load(ctx, d.config, release)
-			return err
-		})
-	}
-	m.awaitsRelease.Store(err != nil || m.kept.Digest == "" && !m.Optional)
+	m.mayBegin = err == nil && (m.kept.Digest != "" || m.Optional)
 }
 
 func (d *daemon) awaitsRelease() bool { return d.fleet != nil && d.fleet.awaitsRelease.Load() }
 
-// runFleet returns the tasks to run, and what to call in place of startEngine, which may have to wait for a release.
+// stopAwaitingRelease lets the gateway and the engine go on. It may be called from any goroutine.
+func (d *daemon) stopAwaitingRelease() {
+	if d.fleet.awaitsRelease.Swap(false) {
+		close(d.hooksLoaded)
+	}
+}
+
+// runFleet returns the tasks to run, and what to call in place of startEngine, which has to wait for the release too.
 func (d *daemon) runFleet(ctx context.Context, running *sync.WaitGroup, startEngine func()) (tasks <-chan func(), startOrWait func()) {
 	m := d.fleet
 	if m == nil {
 		return nil, startEngine
 	}
-	m.startEngine = startEngine
 	running.Go(func() { m.Run(ctx) })
 	if m.Coordinator {
 		opts := d.coordinatorOptions()
 		running.Go(func() { d.coordinate(ctx, opts) })
 	}
-	if d.awaitsRelease() {
+	if !m.mayBegin {
 		d.Log.Warn("waiting for the fleet's release; nothing is registered until then")
-		return m.tasks, func() {}
 	}
-	return m.tasks, startEngine
+	asked := make(chan struct{})
+	running.Go(func() {
+		for _, awaited := range []chan struct{}{asked, d.hooksLoaded} {
+			select {
+			case <-awaited:
+			case <-ctx.Done():
+				return
+			}
+		}
+		startEngine()
+	})
+	return m.tasks, sync.OnceFunc(func() { close(asked) })
 }
 
 func (d *daemon) coordinatorOptions() coordinator.Options {

@@ -28,6 +28,12 @@ func (h fleetHost) Node(ctx context.Context) (string, error) {
 	return env.Node.Name, err
 }
 
+func (h fleetHost) Begin() {
+	if h.fleet.mayBegin {
+		h.stopAwaitingRelease()
+	}
+}
+
 // onMainLoop runs a task between two reloads, and waits for it.
 func (h fleetHost) onMainLoop(ctx context.Context, task func()) error {
 	done := make(chan struct{})
@@ -131,10 +137,7 @@ func (d *daemon) swapRelease(ctx context.Context, release *hookset.Release, over
 	if d.gateway != nil {
 		d.gateway.Rejudge()
 	}
-	if d.fleet.awaitsRelease.Swap(false) {
-		close(d.hooksLoaded)
-		d.fleet.startEngine()
-	}
+	d.stopAwaitingRelease()
 	return nil
 }
 

@@ -36,6 +36,7 @@ func (m *Member) follow(ctx context.Context, name string, entries []consulapi.En
 		isDone = m.converge(ctx, name, pointer)
 		unsent = m.reportStage(ctx, name, pointer)
 	}
+	m.Host.Begin()
 	if candidate, found := stored[m.Key(candidateKey)]; found {
 		unsent = errors.Join(unsent, m.answer(ctx, name, candidate, trust))
 	}
@@ -53,18 +54,19 @@ func (m *Member) accept(stored []byte, trust Trust) (Pointer, error) {
 	p, err := m.open(stored, kindPointer, trust)
 	switch {
 	case stored == nil && m.state.Serial == 0:
-		m.setPointer(Pointer{}, "")
+		m.setPointer(Pointer{})
 		return Pointer{}, nil
 	case stored == nil:
+		m.setRefused("")
 		return Pointer{}, errors.New("the pointer is gone, so the hooks stay as they are; apply the release again")
 	case err == nil && (p.Serial < m.state.Serial || p.Serial == m.state.Serial && fingerprint(stored) != m.state.Fingerprint):
 		err = fmt.Errorf("its serial %d is not above %d, which this member has seen, so it is replayed or restored; apply the release again", p.Serial, m.state.Serial)
 	}
 	if err != nil {
-		m.setPointer(m.View().Pointer, fingerprint(stored))
+		m.setRefused(fingerprint(stored))
 		return Pointer{}, fmt.Errorf("the pointer is refused, and the hooks stay as they are: %w", err)
 	}
-	m.setPointer(p, "")
+	m.setPointer(p)
 	if p.Serial != m.state.Serial {
 		m.state.Serial, m.state.Fingerprint = p.Serial, fingerprint(stored)
 		m.save()
@@ -72,10 +74,17 @@ func (m *Member) accept(stored []byte, trust Trust) (Pointer, error) {
 	return p, nil
 }
 
-func (m *Member) setPointer(p Pointer, refuses string) {
+func (m *Member) setPointer(p Pointer) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.view.Pointer, m.refuses = p, refuses
+	m.view.Pointer, m.refuses, m.seenSerial = p, "", 0
+}
+
+// setRefused takes the fingerprint of a pointer that is not followed, which is empty if there is none.
+func (m *Member) setRefused(pointer string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.refuses, m.seenSerial = pointer, m.state.Serial
 }
 
 func (m *Member) save() {
@@ -105,7 +114,7 @@ func (m *Member) converge(ctx context.Context, name string, p Pointer) bool {
 	want := m.wanted(name, p)
 	m.mu.Lock()
 	inForce, mayRetry := m.view.Release, m.mayRetry
-	m.mayRetry = false
+	m.mayRetry, m.lacks = false, p.lackedBy(inForce, want)
 	m.mu.Unlock()
 	if p.Stage != nil && m.stage.Serial != p.Stage.Rollout {
 		m.stage, m.stageSent = Report{Serial: p.Stage.Rollout, Release: p.Release.Digest}, nil
@@ -131,7 +140,8 @@ func (m *Member) converge(ctx context.Context, name string, p Pointer) bool {
 	}
 	var effects Effects
 	if isFetched {
-		effects, err = m.Host.Swap(ctx, unpacked, within, p.Accept || p.Undoes != "")
+		// Outside a roll-out the fleet has decided, and a brake would only keep this node's services apart from the rest.
+		effects, err = m.Host.Swap(ctx, unpacked, within, p.Accept || !isWatched)
 	}
 	if err != nil && ctx.Err() != nil {
 		m.refusedSerial = 0 // it was interrupted, not refused
@@ -170,7 +180,7 @@ func (m *Member) noteInForce(now Ref, p Pointer) {
 	m.save()
 	m.Disk.removeAllBut(m.state.InForce, m.state.Before, m.candidate)
 	m.mu.Lock()
-	m.view.Release = now.Digest
+	m.view.Release, m.lacks = now.Digest, ""
 	m.mu.Unlock()
 	m.setProblem(aboutRelease, nil)
 	m.Log.Info("release in force", "release", Short(now.Digest), "serial", p.Serial)

@@ -77,6 +77,8 @@ func (h *host) locked(change func()) {
 	change()
 }
 
+func (*host) Begin() {}
+
 func (*host) Node(context.Context) (string, error) { return node, nil }
 
 func (h *host) Preview(_ context.Context, r fleet.Unpacked, _ time.Duration) (fleet.Effects, error) {

@@ -15,8 +15,10 @@ import (
 	"github.com/policy-registrar/registrar/internal/support/text"
 )
 
-// Host is the process that a member is a part of. Only Summary and Node are called beside the other methods.
+// Host is the process that a member is a part of. Only Summary, Node and Begin are called beside the other methods.
 type Host interface {
+	// Begin lets a process that has just started judge services by the release that it has. It may be repeated.
+	Begin()
 	// Node is the agent's name. It fails while that is not known.
 	Node(ctx context.Context) (string, error)
 	// Preview says within a time what a release would do, and changes nothing.
@@ -64,6 +66,9 @@ type Member struct {
 	// failure is the first error of a hook since the last swap, and refuses the fingerprint of a pointer that is refused.
 	failure, refuses string
 	mayRetry         bool
+	// seenSerial is what the registration says, and lacks what Lacks returns.
+	seenSerial uint64
+	lacks      string
 }
 
 // View is what a member says of itself.
@@ -105,31 +110,6 @@ func (m *Member) Loaded(kept Unpacked, err error) {
 		m.setProblem(aboutRelease, errors.New("the kept release does not load: "+err.Error()))
 	} else {
 		m.view.Release = kept.Digest
-	}
-}
-
-// catchUpTime bounds what an outage of Consul adds to the start of a member that has no release.
-const catchUpTime = 3 * time.Second
-
-// CatchUp is for a member that has kept no release, and would otherwise judge without the fleet's hooks at first.
-// It gives load the release that the pointer names, if Consul answers. It is called before Run, which reports any failure.
-func (m *Member) CatchUp(ctx context.Context, load func(Unpacked) error) {
-	ctx, cancel := context.WithTimeout(ctx, catchUpTime)
-	defer cancel()
-	node, err := m.Host.Node(ctx)
-	if err != nil {
-		return
-	}
-	trust, trustErr := m.ReadTrust()
-	stored, err := m.KV.Get(ctx, m.Key(pointerKey))
-	if err != nil || trustErr != nil {
-		return
-	}
-	pointer, _ := m.accept(stored.Value, trust) // one that is refused names no release
-	if want := pointer.For(Name(node, m.Owner)); want != (Ref{}) {
-		if unpacked, err := m.obtain(ctx, want); err == nil && load(unpacked) == nil {
-			m.noteInForce(want, pointer)
-		}
 	}
 }
 
@@ -197,6 +177,12 @@ var (
 
 // Run returns once ctx has ended.
 func (m *Member) Run(ctx context.Context) {
+	var waitToBegin time.Duration
+	if m.awaitConsul(ctx) {
+		waitToBegin = catchUpTime
+	}
+	defer time.AfterFunc(waitToBegin, m.Host.Begin).Stop()
+
 	var node string
 	for failures := 1; ; failures++ {
 		var err error

@@ -33,6 +33,8 @@ type Listed struct {
 	Down bool `json:"down,omitempty"`
 	// refuses is the fingerprint of a pointer that it has refused.
 	refuses string
+	// seenSerial is the highest that it has followed. It is zero while it follows the pointer, so that no stage costs it a write.
+	seenSerial uint64
 }
 
 // Name is by what stages, reports and claims know a member.
@@ -62,6 +64,9 @@ func (m Listed) meta(prefix string) map[string]string {
 		"format": strconv.Itoa(format), "prefix": prefix, "version": m.Version, "release": m.Release, "refuses": m.refuses,
 		"services": strconv.Itoa(m.Services), "denied": strconv.Itoa(m.Denied), "failing": strconv.Itoa(m.Failing),
 	})
+	if m.seenSerial > 0 {
+		meta["seen-serial"] = strconv.FormatUint(m.seenSerial, 10)
+	}
 	for i, problem := range m.Problems[:min(len(m.Problems), maxProblems)] {
 		meta["problem-"+strconv.Itoa(i+1)] = cut(problem, maxMetaValue)
 	}
@@ -73,6 +78,7 @@ func listedOf(node string, meta map[string]string) Listed {
 	for key, count := range map[string]*int{"services": &m.Services, "denied": &m.Denied, "failing": &m.Failing} {
 		*count, _ = strconv.Atoi(meta[key]) // one that is no number counts nothing
 	}
+	m.seenSerial, _ = strconv.ParseUint(meta["seen-serial"], 10, 64) // it is mostly absent
 	for i := range maxProblems {
 		if problem := meta["problem-"+strconv.Itoa(i+1)]; problem != "" {
 			m.Problems = append(m.Problems, problem)

@@ -60,7 +60,8 @@ func (m *Member) stayRegistered(ctx context.Context, node string) {
 func (m *Member) listed(node string, counts Counts, ofProcess []string) Listed {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	listed := Listed{Node: node, Owner: m.Owner, Version: m.Version, Release: m.view.Release, Counts: counts, refuses: m.refuses}
+	listed := Listed{Node: node, Owner: m.Owner, Version: m.Version, Release: m.view.Release, Counts: counts}
+	listed.refuses, listed.seenSerial = m.refuses, m.seenSerial
 	listed.Problems = nonEmpty(m.problems[:aboutRegistration])
 	if listed.Release == "" && !m.Optional && m.problems[aboutRelease] == "" {
 		listed.Problems = append(listed.Problems, AwaitsRelease)

@@ -16,12 +16,11 @@ import (
 	"github.com/policy-registrar/registrar/internal/support/election"
 )
 
-const (
-	// pollWait and pollPause pace a publisher's reads of the reports.
-	pollWait, pollPause = time.Second, 200 * time.Millisecond
-	// lockWait outlasts the session of a publisher that was killed.
-	lockWait = 25 * time.Second
-)
+// pollWait and pollPause pace a publisher's reads of the reports.
+const pollWait, pollPause = time.Second, 200 * time.Millisecond
+
+// outlast is how long a lock may stay with a publisher that was killed, by the TTL of its session.
+func outlast(ttl time.Duration) time.Duration { return 2*ttl + 5*time.Second }
 
 // Publisher plans, rolls out and rolls back. It is not safe for concurrent use.
 type Publisher struct {
@@ -98,15 +97,32 @@ func (c Current) IsSigned() bool {
 	return json.Unmarshal(c.entry.Value, &e) == nil && len(e.Signature) > 0
 }
 
-// nextSerial goes by the clock too, so that it rises even after the prefix has been lost.
-func nextSerial(last uint64) uint64 { return max(last+1, uint64(time.Now().UnixMilli())) }
+// maxClockError bounds what a member can do to the serial, since its registration is not signed.
+const maxClockError = 100 * 365 * 24 * time.Hour
+
+// highestSerial is that of the pointer, or a higher one that a member has seen.
+func (c Current) highestSerial() uint64 {
+	highest, bound := c.serial, uint64(time.Now().Add(maxClockError).UnixMilli())
+	for _, m := range c.Members {
+		if m.seenSerial < bound {
+			highest = max(highest, m.seenSerial)
+		}
+	}
+	return highest
+}
+
+// IsOutrun reports whether a member refuses the pointer because it has seen a later one.
+func (c Current) IsOutrun() bool { return c.highestSerial() > c.serial }
+
+// nextSerial goes by the clock too, for the members that are away after the prefix has been lost.
+func (c Current) nextSerial() uint64 { return max(c.highestSerial()+1, uint64(time.Now().UnixMilli())) }
 
 // ErrPreempted ends a roll-out whose pointer someone else has changed.
 var ErrPreempted = errors.New("someone else has changed the pointer, as a rollback does, so this command has stopped")
 
 // stamp fills in what a pointer and a candidate both have.
 func (p *Publisher) stamp(c Current, kind string, next Pointer) Pointer {
-	next.Kind, next.Prefix, next.Serial = kind, p.Prefix, max(next.Serial, nextSerial(c.serial))
+	next.Kind, next.Prefix, next.Serial = kind, p.Prefix, max(next.Serial, c.nextSerial())
 	next.Time, next.TimeoutMS = time.Now().UTC().Truncate(time.Second), p.Timeout.Milliseconds()
 	return next
 }
@@ -165,7 +181,7 @@ func (p *Publisher) Exclusively(ctx context.Context, work func(context.Context) 
 }
 
 func (p *Publisher) awaitLock(ctx context.Context, lock *election.Election, hasBegun *atomic.Bool, giveUp context.CancelCauseFunc) {
-	holder := ""
+	holder, lockWait := "", outlast(election.UsualTTL)
 	for began := time.Now(); backoff.Sleep(ctx, pollPause) && !hasBegun.Load(); {
 		switch state := lock.State(); {
 		case state.Leading:
@@ -174,7 +190,7 @@ func (p *Publisher) awaitLock(ctx context.Context, lock *election.Election, hasB
 		case time.Since(began) > lockWait:
 			giveUp(fmt.Errorf("%s is planning or rolling out; wait for it, or stop it with `registrar fleet rollback`", holder))
 		case state.Leader != "" && holder == "":
-			holder = state.Leader
+			holder, lockWait = state.Leader, outlast(lock.LeaderTTL(ctx))
 			p.Progress("%s has the lock; waiting up to %s, in case it was killed", holder, lockWait)
 		}
 	}

@@ -36,7 +36,7 @@ func (e *RolledBack) Error() string { return e.Reason }
 
 // Begin rolls a planned release out from its first stage. It needs the lock.
 func (p *Publisher) Begin(ctx context.Context, c Current, ref Ref, plan Plan, r Rollout) error {
-	next := Pointer{Release: ref, Accept: r.Accept, Before: c.Pointer.Before, Serial: nextSerial(c.serial)}
+	next := Pointer{Release: ref, Accept: r.Accept, Before: c.Pointer.Before, Serial: c.nextSerial()}
 	if inForce := c.Pointer.Release; inForce.Digest != ref.Digest && inForce != (Ref{}) {
 		others := slices.DeleteFunc(slices.Clone(next.Before), func(before Ref) bool { return before.Digest == ref.Digest })
 		next.Before = slices.Concat([]Ref{inForce}, others[:min(len(others), keptReleases-2)])

@@ -3,6 +3,7 @@ package hookset
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 
 	"github.com/policy-registrar/registrar/core/model"
@@ -11,6 +12,10 @@ import (
 // Live is a model.Admitter whose set can be replaced. Each service is judged by
 // one set from start to end.
 type Live struct {
+	// Lacking, if set, names hooks that should be in force and are not, or returns "". Meanwhile only services
+	// whose names run already are allowed. It must be set before the first use.
+	Lacking func() string
+
 	mu  sync.Mutex
 	set *Set
 }
@@ -53,7 +58,26 @@ func (l *Live) Admit(ctx context.Context, req model.Request) model.Decision {
 	if set == nil {
 		return model.Decision{Verdict: model.Error, Errors: []model.Message{{Hook: "registrar", Message: errStopping.Error()}}}
 	}
-	return set.Admit(ctx, req)
+	d := set.Admit(ctx, req)
+	if l.Lacking == nil || d.Verdict != model.Allow {
+		return d
+	}
+	if lacking := l.Lacking(); lacking != "" && !hasPrecedent(ctx, req, d.Service) {
+		d.Verdict = model.Error
+		d.Errors = append(d.Errors, model.Message{
+			Hook: "registrar", Message: lacking + " is not in force on this node yet, so it takes no new service",
+		})
+	}
+	return d
+}
+
+// hasPrecedent reports whether a service runs or ran under the name that it is submitted or admitted with.
+func hasPrecedent(ctx context.Context, req model.Request, admitted model.Service) bool {
+	names := slices.Compact([]string{req.Service.Name, admitted.Name})
+	return slices.ContainsFunc(req.Precedents, func(find model.PrecedentFinder) bool {
+		found, _ := find(ctx, admitted.Namespace, names) // what cannot be read is not known to run
+		return slices.ContainsFunc(found, func(p model.Precedent) bool { return slices.Contains(names, p.Service.Name) })
+	})
 }
 
 // ClaimsOf implements model.Claimer.

@@ -56,7 +56,7 @@ func (p *Provider) leads() map[string]bool {
 // registrar/catalog/OWNER/SOURCE. Calls for one source must not overlap.
 func (p *Provider) Lead(ctx context.Context, owner, sourceName string) {
 	key := "registrar/catalog/" + owner + "/" + sourceName
-	e := &election.Election{Consul: p.client, Key: key, Name: p.opts.Candidate}
+	e := &election.Election{Consul: p.client, Key: key, Name: p.opts.Candidate, Log: p.opts.Logger}
 	var s *source
 	p.locked(func() {
 		s = p.source(sourceName)

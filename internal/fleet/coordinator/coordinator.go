@@ -69,7 +69,10 @@ type Audit struct {
 
 // New returns a coordinator that must be run.
 func New(opts Options) *Coordinator {
-	return &Coordinator{Options: opts, election: election.Election{Consul: opts.KV, Key: opts.Key(fleet.CoordinatorKey), Name: opts.Name}}
+	return &Coordinator{
+		Options:  opts,
+		election: election.Election{Consul: opts.KV, Key: opts.Key(fleet.CoordinatorKey), Name: opts.Name, Log: opts.Log},
+	}
 }
 
 // State returns who leads, and the last audit, which is zero unless this one does.

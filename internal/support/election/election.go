@@ -12,13 +12,17 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
+
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/support/backoff"
+	"github.com/policy-registrar/registrar/internal/support/text"
 )
 
 const (
-	// ttl is the shortest that Consul allows. It ends a session between one and two of these after its last renewal.
-	ttl = 10 * time.Second
+	// UsualTTL is the shortest that Consul allows, unless its servers set session_ttl_min.
+	// It ends a session between one and two of its TTLs after the last renewal.
+	UsualTTL = 10 * time.Second
 	// wait is shorter than the write timeout of any agent.
 	wait = 20 * time.Second
 	// resignTime bounds what a stop waits for Consul.
@@ -37,11 +41,15 @@ type Election struct {
 	Consul consulapi.Client
 	// Key is the lock in KV, and Name what others are told of this candidate while it leads.
 	Key, Name string
+	// Log, if set, is told each new reason why the candidate cannot take part.
+	Log hclog.Logger
 
 	mu    sync.Mutex
 	state State
-	// session is the last that was created, until it is known to be gone. It belongs to Run.
+	// These belong to Run. session is the last that was created, until it is known to be gone, and ttl is its TTL.
 	session string
+	ttl     time.Duration
+	logged  string
 }
 
 // State is what a candidate knows.
@@ -66,6 +74,16 @@ func (e *Election) set(state State) {
 	e.state = state
 }
 
+// fail ends what the candidate knows, with the reason if there is one.
+func (e *Election) fail(ctx context.Context, err error) {
+	e.set(State{Err: err})
+	reason := text.OfError(err)
+	if reason != "" && reason != e.logged && e.Log != nil && ctx.Err() == nil {
+		e.Log.Warn("cannot stand for election", "lock", e.Key, "error", reason)
+	}
+	e.logged = reason
+}
+
 // Run stands for election until ctx ends, and then resigns. It calls lead for each term, with
 // a context that ends with the term. If lead returns early, the candidate resigns and stands again.
 func (e *Election) Run(ctx context.Context, lead func(term context.Context, session string)) {
@@ -78,14 +96,14 @@ func (e *Election) Run(ctx context.Context, lead func(term context.Context, sess
 		index = 0
 		switch {
 		case err != nil:
-			e.set(State{Err: err})
+			e.fail(ctx, err)
 		case lock.Session != "" && lock.Session != e.session:
 			e.set(State{Leader: leaderOf(lock)})
 			index, failures, hasJustStood = next, 0, false
 			continue
 		case !hasJustStood:
 			err = e.stand(ctx, lead)
-			e.set(State{Err: err})
+			e.fail(ctx, err)
 			if err == nil {
 				failures = 0
 			}
@@ -102,13 +120,9 @@ func (e *Election) stand(ctx context.Context, lead func(context.Context, string)
 	e.resign(ctx) // an outage may have kept the last session from ending
 	defer e.resign(ctx)
 	began := time.Now()
-	var created struct{ ID string }
-	// Writes are fenced, so the next leader need not wait for the last one's.
-	settings := map[string]string{"Name": e.Key, "TTL": ttl.String(), "LockDelay": "1ms", "Behavior": "delete"}
-	if err := e.Consul.Put(ctx, "session/create", nil, settings, &created); err != nil {
+	if err := e.createSession(ctx); err != nil {
 		return err
 	}
-	e.session = created.ID
 	var acquired bool
 	err := e.Consul.Put(ctx, "kv/"+e.Key, consulapi.Query("acquire", e.session), e.Name, &acquired)
 	if err != nil || !acquired {
@@ -134,11 +148,11 @@ func (e *Election) stand(ctx context.Context, lead func(context.Context, string)
 // renew returns once the session is gone, or may be.
 func (e *Election) renew(term context.Context, renewed time.Time) {
 	for failures := 0; ; {
-		pause := ttl / 4
+		pause := e.ttl / 4
 		if failures > 0 {
 			pause = termBackoff.After(failures)
 		}
-		valid, cancel := context.WithDeadline(term, renewed.Add(ttl))
+		valid, cancel := context.WithDeadline(term, renewed.Add(e.ttl))
 		backoff.Sleep(valid, pause)
 		began := time.Now()
 		err := e.Consul.Put(valid, "session/renew/"+e.session, nil, nil, new(json.RawMessage))

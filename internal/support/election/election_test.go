@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
@@ -83,4 +84,14 @@ func TestMissingRightsAreReported(t *testing.T) {
 		err := a.State().Err
 		return err != nil && strings.Contains(err.Error(), "Permission denied")
 	})
+}
+
+func TestAnElectionTakesTheShortestSessionThatTheServersAllow(t *testing.T) {
+	t.Parallel()
+	agent := testenv.Consul(t, testenv.AgentOptions{Config: `session_ttl_min = "1m30s"`})
+	a := stand(t, agent.Address, "a", "")
+	testenv.Eventually(t, "a leads", a.leads)
+	if ttl := a.LeaderTTL(t.Context()); ttl != 90*time.Second {
+		t.Errorf("the session has the TTL %s", ttl)
+	}
 }
