@@ -2,7 +2,6 @@ package policy
 
 import (
 	"cmp"
-	"errors"
 	"maps"
 	"math"
 	"slices"
@@ -41,6 +40,8 @@ type read struct {
 	mayReach []*ast.Rule
 	// forces has the rules that OPA evaluates for it although they may give no part of it.
 	forces []*ast.Rule
+	// unbound are the variables of ref that have no value before it is read.
+	unbound ast.VarSet
 }
 
 // cheapOperators cannot take long.
@@ -49,25 +50,25 @@ var cheapOperators = []*ast.Builtin{
 	ast.Count, ast.Member, ast.MemberWithKey,
 }
 
-// analyse fills p.reads. It fails on the recursion that OPA's compiler misses, which would overflow the stack.
+// analyse fills p.reads. It fails on the recursion that OPA's compiler misses.
 func (p *program) analyse() error {
 	p.reads = map[*ast.Rule]*ruleReads{}
+	var queue []*ast.Rule
+	// given has the variables of each head that every reader supplies, as `route["a"]` does for `route[t]`.
+	given := map[*ast.Rule]ast.VarSet{}
 	for _, module := range p.compiler.Modules {
 		for _, rule := range withElse(module.Rules) {
-			p.reads[rule] = p.walkRule(rule)
+			queue, given[rule] = append(queue, rule), suppliableKeys(rule)
 		}
 	}
-	var errs []error
-	for _, rule := range slices.SortedFunc(maps.Keys(p.reads), byLocation) {
+	for ; len(queue) > 0; queue = queue[1:] {
+		rule := queue[0]
+		p.reads[rule] = p.walkRule(rule, given[rule])
 		for _, r := range p.reads[rule].reads {
-			if slices.Contains(p.neededBy(r.forces), rule) {
-				errs = append(errs, errorAt(r.at, "rule %s is recursive: to look up a key that has no value yet, "+
-					"OPA evaluates all of %s; bind the key first, as with `some key in …`, or give these rules "+
-					"different names", ruleName(rule), r.ref.StringPrefix()))
-			}
+			queue = append(queue, p.dropUnsupplied(r, given)...)
 		}
 	}
-	return errors.Join(errs...)
+	return p.recursionErrors()
 }
 
 // reach returns rules, all that next leads to from them, and the `else` of each, in the order of the text.
@@ -126,13 +127,14 @@ type walker struct {
 	step    int
 }
 
-func (p *program) walkRule(rule *ast.Rule) *ruleReads {
+func (p *program) walkRule(rule *ast.Rule, given ast.VarSet) *ruleReads {
 	w := &walker{program: p, rule: rule, aliases: aliasesIn(rule)}
 	w.words, w.firstCall = map[ast.String]bool{}, math.MaxInt
 	for dependency := range p.compiler.Graph.Dependencies(rule) {
 		w.needs = append(w.needs, dependency.(*ast.Rule))
 	}
 	bound := rule.Head.Args.Vars()
+	bound.Update(given)
 	for _, expr := range rule.Body {
 		w.walkExpr(expr, bound)
 		w.step++
@@ -205,7 +207,8 @@ func (w *walker) noteRead(term *ast.Term, bound ast.VarSet) {
 	r := read{ref: refOf(term), at: cmp.Or(term.Location, w.rule.Location), step: w.step}
 	r.target = p.resolve(expand(r.ref, w.aliases))
 	if r.ref.HasPrefix(ast.DefaultRootRef) {
-		r.mayReach, r.forces = p.rulesAt(r.ref.StringPrefix()), p.forcedBy(r.ref, bound)
+		r.unbound = term.Vars().Diff(bound)
+		r.mayReach, r.forces = p.rulesAt(r.ref.StringPrefix()), p.forcedBy(r)
 		w.needs = append(w.needs, r.forces...)
 	}
 	w.reads = append(w.reads, r)
@@ -228,22 +231,6 @@ func (w *walker) noteRead(term *ast.Term, bound ast.VarSet) {
 			w.walk(key, bound)
 		}
 	}
-}
-
-// forcedBy covers p[key].a where key has no value yet. If a rule of p has a variable for that key, OPA
-// evaluates all of p. Its compiler expects only the rules that can end in .a, and so misses recursion.
-func (p *program) forcedBy(ref ast.Ref, bound ast.VarSet) (rules []*ast.Rule) {
-	for i := 1; i < len(ref)-1; i++ {
-		if key, isVar := ref[i].Value.(ast.Var); !isVar || bound.Contains(key) {
-			continue
-		}
-		for _, rule := range p.rulesAt(ref[:i]) {
-			if head := rule.Ref(); head.Dynamic() == i && !slices.Contains(rules, rule) {
-				rules = append(rules, p.rulesAt(head[:i])...)
-			}
-		}
-	}
-	return rules
 }
 
 // aliasesIn returns the variables of a compiled rule that stand for a reference, as in `org := data.org`.

@@ -13,6 +13,8 @@ import (
 	"github.com/open-policy-agent/opa/v1/test/cases"
 	"github.com/open-policy-agent/opa/v1/topdown"
 
+	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
@@ -127,27 +129,31 @@ func TestTheAnalysisOnOPAsOwnCases(t *testing.T) {
 
 // randomRules refer to one another in each way that has a variable in a path. Many are recursive.
 func randomRules(r *rand.Rand) string {
+	const keys = `some k in ["x", "z"]`
 	text := "package p\n"
 	for i := range 2 + r.IntN(3) {
-		head := pick(r, "r[k].a", "r[k].b", "r.x.a", "r.y.b", "r[k][k].c", "s[k].a", "s.x.b", fmt.Sprint("t", i))
+		head := pick(r, "r[k].a", "r[k].b", "r.x.a", "r.y.b", "r[k][k].c", "r.x[k].a", "r.x[k].b", "s[k].a", "s.x.b", "m contains k",
+			fmt.Sprint("t", i), `f("x")`)
 		test := pick(r, "true", "true", "input.params.on", "input.params.off", "not input.params.off", "data.p.off")
 		field := pick(r, "true", "input.a", "not input.b", "input.c[k]", "1 / input.d")
-		other := pick(r, "true", "true", "r[_].a", "r[_].b", "r[k].a", "r[k].b", "not r.x.a", "r.x[_].c", "s[_].b", "s[k].a",
-			"count([1 | r[u].a]) >= 0", `every u in ["x"] { r[u].b }`, "some n in [\"s\", \"t0\"]\ndata.p[n]",
-			"data.p[_][_].c", "[1 | [1][u]]\n[1 | r[u].b]", `r[k].a with input.a as input.b`)
-		other = strings.NewReplacer("r[", "data.p.r[", "r.x", "data.p.r.x", "s[", "data.p.s[").Replace(other)
-		text += fmt.Sprintf("%s if {\n%s\nsome k in [\"x\", \"z\"]\n%s\n%s\n}\n", head, test, field, other)
+		other := pick(r, "true", "true", "r[_].a", "r[_].b", "r[k].a", "r[k].b", "not r.x.a", "r.x[_].c", "r.x[_].b", "s[_].b", "s[k].a",
+			"count([1 | r[u].a]) >= 0", `every u in ["x"] { r[u].b }`, "some n in [\"s\", \"t0\"]\ndata.p[n]", "m[k]", "r[[u]].a",
+			"data.p[_][_].c", "[1 | [1][u]]\n[1 | r[u].b]", `r[k].a with input.a as input.b`, `r[_].a with r.x as {}`,
+			"f(k)", `lower("x") with lower as f`, "r[u].a\nu = k", "w = r\nw[_].b")
+		other = strings.NewReplacer("r[", "data.p.r[", "r.x", "data.p.r.x", "= r", "= data.p.r", "s[", "data.p.s[", "m[", "data.p.m[").Replace(other)
+		body := pick(r, keys+"\n"+other, keys+"\n"+other, other+"\nk = [\"x\", \"z\"][_]")
+		text += fmt.Sprintf("%s if {\n%s\n%s\n%s\n}\n", head, test, body, field)
 	}
-	return text + "off if input.params.off\n"
+	asked := pick(r, "data.p.r", "data.p.r.x", "data.p.r.z.a", "data.p.r.z.b", "data.p.r[_].a", "data.p.s", "data.p.m.x", "data.p.t0")
+	return text + "off if input.params.off\nf(1)\ndeny contains v if v := " + asked
 }
 
-// A recursion that the analysis lets through overflows the stack here.
 func TestRandomRulesEndAndAnswerAsAfresh(t *testing.T) {
 	r := rand.New(rand.NewPCG(5, 6))
 	params := ast.MustParseTerm(`{"on": true, "off": false}`)
 	inputs := variantsOf(ast.MustParseTerm(`{"a": true, "b": false, "c": {"x": true}, "d": 1}`).Value.(ast.Object))
 	refused, hits := 0, 0
-	for range 600 {
+	for range 2000 {
 		p := bareProgram(map[string]any{}, randomRules(r))
 		if p == nil {
 			continue
@@ -156,12 +162,38 @@ func TestRandomRulesEndAndAnswerAsAfresh(t *testing.T) {
 			refused++
 			continue
 		}
-		for rule := range p.reads {
-			hits += wantSameAnswerForSameKey(t, p, rule.Ref().GroundPrefix(), params, inputs)
-		}
+		hits += wantSameAnswerForSameKey(t, p, ast.MustParseRef("data.p.deny"), params, inputs)
 	}
 	t.Logf("%d programs refused, %d answers from the memo", refused, hits)
 	if refused < 10 || hits < 1000 {
 		t.Error("the programs are too much alike")
+	}
+}
+
+func TestOnlyRulesThatRecurseAreRefused(t *testing.T) {
+	const public, shared = "route[t].public if some t in input.service.tags\n", "route[t].shared if route[t].public\n"
+	for rules, want := range map[string]string{
+		shared + `deny contains "x" if route.a.shared`:                                                          "",
+		shared + `deny contains t if { some t in input.service.tags; route[t].shared }`:                         "",
+		shared + "open contains t if route[t].shared\n" + `deny contains "x" if open.a`:                         "",
+		shared + "f(t) if route[t].shared\n" + `deny contains "x" if f("a")`:                                    "",
+		"r[k].b.c if k := lower(`a`)\nr.a[k].x if { r.a[_].c; k := lower(`z`) }\ndeny contains json.marshal(r)": "",
+		shared + `deny contains t if route[t].shared`:                                                           "p.rego:3: rule route is recursive",
+		shared + `deny contains t if route[t].public`:                                                           "p.rego:3: rule route is recursive",
+		shared + `deny contains json.marshal(route)`:                                                            "p.rego:3: rule route is recursive",
+		shared + "open contains t if route[t].shared\n" + `deny contains t if open[t]`:                          "p.rego:3: rule route is recursive",
+		"route[t].shared if { t := 1; f(t) }\nf(_) if route[_].public\ndeny := route.a":                         "p.rego:4: rule f is recursive",
+	} {
+		file := File{Path: "p.rego", Content: []byte("package registrar.p\n" + public + rules)}
+		loaded, err := Load(t.Context(), Options{Files: []File{file}})
+		if want != "" {
+			testenv.WantError(t, err, want)
+			continue
+		}
+		testenv.Must(t, err)
+		in := hooks.NewInput(model.Request{Service: model.Service{Tags: []string{"a"}}})
+		if v, err := loaded[len(loaded)-1].Validator.Validate(t.Context(), in); err != nil || len(v.Deny) != 1 {
+			t.Errorf("%s\ngives %v, %v", rules, v.Deny, err)
+		}
 	}
 }

@@ -105,7 +105,7 @@ func TestLoadErrors(t *testing.T) {
 		{shop("h := input.params.max\nset.port := 1 if input.service.port == 2\nelse := h"), "p/shop.rego:2: input.params.max has no value"},
 		{shop(denies + "r[t].a if some t in [1]\nr[t].b if { some t in [1]; r[_].a }"), "p/shop.rego:4: rule r is recursive"},
 		{shop(denies + "r[t].a if some t in [1]\nr.x.b if h\nh if r[_].a"), "p/shop.rego:5: rule h is recursive"},
-		{shop(denies + "r[t].a if some t in [1]\nr[t].b if r[t].a"), "p/shop.rego:4: rule r is recursive"},
+		{shop(denies + "r[t].a if some t in [1]\nr[t].b if r[t].a\nwarn := r"), "p/shop.rego:4: rule r is recursive"},
 		{shop(`deny contains "x" if not input.service.nmae`), "p/shop.rego:2: undefined ref: input.service.nmae"},
 		{shop(`deny contains "x" if input.service.port == "80"`), "p/shop.rego:2: match error"},
 		{shop(`deny contains "x" if input.service.checks[_].intervall`), "p/shop.rego:2: undefined ref"},
