@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log"
 	"os"
 	"os/signal"
 	"slices"
@@ -19,6 +20,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/cli/report"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/support/logs"
+	"github.com/policy-registrar/registrar/internal/support/outbox"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
@@ -28,7 +30,9 @@ type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 	log            hclog.Logger
-	flags          flags
+	// logOutput stands for stderr once a daemon has detached its log.
+	logOutput *outbox.Writer
+	flags     flags
 	// status is the exit status of a command that returns no error.
 	status int
 }
@@ -40,10 +44,15 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 
 	a := &app{stdin: stdin, stdout: stdout, stderr: stderr}
+	defer func() {
+		if a.logOutput != nil {
+			a.logOutput.Close()
+		}
+	}()
 	root := a.rootCommand()
 	root.SetArgs(withTwoDashes(root, args))
 	if err := root.ExecuteContext(ctx); err != nil {
-		_, _ = fmt.Fprintln(stderr, "error:", redact.Text(err.Error()))
+		_, _ = fmt.Fprintln(a.stderr, "error:", redact.Text(err.Error()))
 		return report.ExitFailed
 	}
 	return a.status
@@ -76,7 +85,7 @@ func (a *app) prepare(cmd *cobra.Command, args []string) error {
 	if level == hclog.NoLevel {
 		return fmt.Errorf("--log-level %q is not one of trace, debug, info, warn, error, off", a.flags.logLevel)
 	}
-	a.log = logs.Redacted(hclog.New(&hclog.LoggerOptions{Output: a.stderr, Level: level, JSONFormat: a.flags.logJSON}))
+	a.log = a.newLog(level)
 
 	formats := []string{"text", "json"}
 	if cmd.Name() == string(report.Check) {
@@ -86,6 +95,22 @@ func (a *app) prepare(cmd *cobra.Command, args []string) error {
 		return fmt.Errorf("--format %q is not one of %s", a.flags.format, strings.Join(formats, ", "))
 	}
 	return a.flags.check(cmd.Flags(), args)
+}
+
+func (a *app) newLog(level hclog.Level) hclog.Logger {
+	return logs.Redacted(hclog.New(&hclog.LoggerOptions{Output: a.stderr, Level: level, JSONFormat: a.flags.logJSON}))
+}
+
+// detachLog makes the process independent of whoever reads its standard error, at the price of the lines that
+// they miss. It is for daemons. Any other command waits for its reader, and loses no line.
+func (a *app) detachLog() {
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a write to a reader that has gone then only fails
+	a.logOutput = outbox.NewWriter("the log", a.stderr, nil)
+	a.stderr = a.logOutput
+	a.log = a.newLog(a.log.GetLevel())
+	a.logOutput.Log = a.log
+	log.SetFlags(0) // libraries such as net/http write to the standard logger
+	log.SetOutput(a.log.StandardWriter(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}))
 }
 
 // runFunc is the function of a command.

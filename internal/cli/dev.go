@@ -1,19 +1,22 @@
 package cli
 
 import (
+	"io"
+
 	"github.com/spf13/cobra"
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/cli/report"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/daemon"
-	"github.com/policy-registrar/registrar/internal/decisionlog"
+	"github.com/policy-registrar/registrar/internal/support/outbox"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
 func (a *app) devCommand() *cobra.Command {
-	var printed *decisionlog.Output
+	var printed *outbox.Writer
 	cmd := a.daemonCommand(func(opts *daemon.Options) {
+		printed = outbox.NewWriter("the list of decisions", a.stdout, a.log)
 		load := opts.Load
 		opts.Load = func() (config.Config, error) {
 			c, err := load()
@@ -23,14 +26,16 @@ func (a *app) devCommand() *cobra.Command {
 		opts.Decided = func(_ model.SourceInfo, d model.Decision) {
 			printed.Post(report.FormatDecision(a.stdout, d), func() {})
 		}
-		opts.Listening = a.printWelcome
+		opts.Listening = func(at daemon.Addresses) { a.printWelcome(printed, at) }
 		opts.KeepHooks = false // a broken policy should fail the trial
 	})
 	run := cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
-		printed = &decisionlog.Output{Name: "the list of decisions", To: a.stdout, Log: a.log}
-		defer printed.Close()
-		return run(cmd, paths)
+		err := run(cmd, paths)
+		if printed != nil {
+			printed.Close()
+		}
+		return err
 	}
 	cmd.Use, cmd.Short = "dev [PATH...]", "Run on the built-in catalog, with nothing else installed"
 	cmd.Long = "Run with every source on the built-in catalog and the gateway before it, and print each decision.\nNo Consul agent is contacted."
@@ -52,8 +57,9 @@ func onlyLocal(c config.Config) config.Config {
 	return c
 }
 
-func (a *app) printWelcome(at daemon.Addresses) {
-	p := report.NewPrinter(a.stdout)
+func (a *app) printWelcome(to io.Writer, at daemon.Addresses) {
+	p := report.NewPrinter(a.stdout) // for its choice of colour
+	p.Reset(to)
 	p.Line(report.Bold, "gateway  %s", at.Gateway)
 	p.Line(report.Bold, "catalog  %s", at.Catalog)
 	p.Line(report.Bold, "dns      %s", at.DNS)

@@ -28,11 +28,13 @@ func (a *app) daemonCommand(adjust func(*daemon.Options)) *cobra.Command {
 			if slices.Contains(paths, file.Stdin) {
 				return errors.New("run cannot follow standard input; use apply")
 			}
+			a.detachLog()
 			hangups := make(chan os.Signal, 1)
 			signal.Notify(hangups, syscall.SIGHUP)
 			defer signal.Stop(hangups)
 			opts := daemon.Options{
-				ConfigFile: a.flags.config, Reload: hangups, Version: buildInfo().Version, Stdout: a.stdout, Log: a.log, KeepHooks: true,
+				ConfigFile: a.flags.config, Reload: hangups, Version: buildInfo().Version, KeepHooks: true,
+				Stdout: a.stdout, Log: a.log, LogLost: a.logOutput.Lost,
 				Load: func() (config.Config, error) {
 					c, err := a.flags.load()
 					if len(paths) > 0 {

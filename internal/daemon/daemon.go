@@ -28,6 +28,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/hookset"
 	"github.com/policy-registrar/registrar/internal/support/filewatch"
 	"github.com/policy-registrar/registrar/internal/support/listen"
+	"github.com/policy-registrar/registrar/internal/support/outbox"
 )
 
 // Options configure the daemon.
@@ -45,7 +46,9 @@ type Options struct {
 	Listening func(Addresses)
 	Version   string
 	Stdout    io.Writer
-	Log       hclog.Logger
+	// Log must never wait for its reader. LogLost, if set, counts the lines that it has lost.
+	Log     hclog.Logger
+	LogLost func() int64
 }
 
 // Addresses are where a daemon listens. Those that are off are empty.
@@ -68,6 +71,8 @@ type daemon struct {
 	// outputWait is what a stop still gives each of the watches and the decision log.
 	outputWait time.Duration
 	inherited  *listen.Inherited
+	// notices take what the service manager is told, which may not be reading.
+	notices outbox.Outbox
 
 	// These are set at the start. The last four may be nil.
 	started   time.Time
@@ -105,6 +110,7 @@ func Run(ctx context.Context, opts Options) error {
 		for _, closer := range slices.Backward(d.closers) {
 			closer()
 		}
+		d.notices.FlushWithin(lastOutputTime)
 	}()
 	if err := d.start(ctx); ctx.Err() != nil {
 		d.announceStop()

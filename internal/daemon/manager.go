@@ -33,9 +33,11 @@ func (d *daemon) announceStop() {
 }
 
 func (d *daemon) notifyManager(notice string) {
-	if _, err := systemd.SdNotify(false, notice); err != nil {
-		d.Log.Warn("cannot notify the service manager", "error", err)
-	}
+	d.notices.Offer(len(notice), func() {
+		if _, err := systemd.SdNotify(false, notice); err != nil {
+			d.Log.Warn("cannot notify the service manager", "error", err)
+		}
+	})
 }
 
 // feedWatchdog falls silent only if the engine hangs. An outage of Consul is no reason to restart.

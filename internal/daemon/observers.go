@@ -21,7 +21,10 @@ func (d *daemon) startObservers(context.Context) (err error) {
 		return err
 	}
 	d.metrics, d.notifier, d.outputWait = metrics.New(d.status), notify.New(d.config.Services.Owner), outputTime
-	d.decisions.Lost = d.metrics.DecisionLost
+	d.metrics.CountLost("decision_log", "Decisions that the decision log dropped, or failed to write.", d.decisions.Lost)
+	if d.LogLost != nil {
+		d.metrics.CountLost("log", "Lines that the process log dropped, or failed to write.", d.LogLost)
+	}
 	d.atExit(func() { d.decisions.CloseWithin(d.outputWait) })
 	if d.watches, err = notify.Prepare(d.config.Watches, d.metrics.WatchEvents, d.Log); err != nil {
 		return err

@@ -15,6 +15,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
+	"github.com/policy-registrar/registrar/internal/support/outbox"
 )
 
 // Stdout is the path that stands for standard output.
@@ -23,9 +24,9 @@ const Stdout = "-"
 // Log writes one JSON line for each decision that is new, or has changed in itself or in its outcome.
 // The caller must Close or Drain it.
 type Log struct {
-	Output
-	// Lost, if set before the first decision, is called for each one that is not written.
-	Lost func()
+	*outbox.Writer
+	// isOff is set if there is no log at all.
+	isOff bool
 
 	mu   sync.Mutex
 	last memory
@@ -33,21 +34,16 @@ type Log struct {
 
 // New checks that path can be written. "" is no log at all. The log is usable even after an error.
 func New(path string, stdout io.Writer, log hclog.Logger) (*Log, error) {
-	l := &Log{Output: Output{Name: "the decision log", Log: log}, Lost: func() {}}
-	switch path {
-	case "":
-		return l, nil
-	case Stdout:
-		l.To = stdout
-		return l, nil
+	const name = "the decision log"
+	if path == "" || path == Stdout {
+		return &Log{Writer: outbox.NewWriter(name, stdout, log), isOff: path == ""}, nil
 	}
-	l.To = file(path)
-	return l, file(path).check()
+	return &Log{Writer: outbox.NewWriter(name, file(path), log)}, file(path).check()
 }
 
 // Observer returns what feeds the log from an engine. It never waits for the reader.
 func (l *Log) Observer() model.Observer {
-	if l.To == nil {
+	if l.isOff {
 		return model.Observer{}
 	}
 	return model.Observer{Decision: l.decided, Write: l.wrote, Status: l.statusChanged}
@@ -127,10 +123,7 @@ func (l *Log) post(e *entry, d model.Decision) {
 		Hooks  string    `json:"hooks"`
 		model.Decision
 	}{1, time.Now().UTC(), e.key.source, d.Hooks, d})
-	l.Post(append(line, '\n'), func() {
-		e.lost.Store(true)
-		l.Lost()
-	})
+	l.Post(append(line, '\n'), func() { e.lost.Store(true) })
 }
 
 // file is opened for each write, so that it can be rotated by renaming it.

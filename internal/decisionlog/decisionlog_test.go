@@ -13,6 +13,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/decisionlog"
+	"github.com/policy-registrar/registrar/internal/support/outbox"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
@@ -44,22 +45,22 @@ func decide(l *decisionlog.Log) {
 
 func TestAStalledReaderCostsOnlyLines(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		resume, lost := make(chan struct{}), 0
+		resume := make(chan struct{})
 		r := &reader{wait: func() { <-resume }}
 		l, notes := open(t, r)
-		l.Lost = func() { lost++ }
 		decide(l)
-		if err := l.Drain(t.Context()); !errors.Is(err, decisionlog.ErrStalled) {
+		if err := l.Drain(t.Context()); !errors.Is(err, outbox.ErrStalled) {
 			t.Errorf("Drain gave %v", err)
 		}
 		l.Close()
 		close(resume)
+		synctest.Wait()
 		l.Close()
-		testenv.WantText(t, notes.String(), "decisions are dropped", "has stalled", "lost=40", "dropped=8")
+		testenv.WantText(t, notes.String(), "entries are dropped", "has stalled", "lost=40", "dropped=8")
 		decide(l)
 		l.Close()
-		if lost != 8 || r.lines != 40 {
-			t.Errorf("%d were lost, and %d written in the end", lost, r.lines)
+		if l.Lost() != 8 || r.lines != 40 {
+			t.Errorf("%d were lost, and %d written in the end", l.Lost(), r.lines)
 		}
 	})
 }

@@ -46,13 +46,19 @@ func Start(t testing.TB, dir string, env []string, command ...string) *Process {
 	return StartCommand(t, cmd, env)
 }
 
-// StartCommand is Start for a command that needs more, such as open files or another user.
+// StartCommand is Start for a command that needs more, such as open files, another user or outputs of its own.
 func StartCommand(t testing.TB, cmd *exec.Cmd, env []string) *Process {
 	t.Helper()
 	p := &Process{cmd: cmd, exited: make(chan struct{})}
 	p.cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "CONSUL_") })
 	p.cmd.Env = append(p.cmd.Env, "REGISTRAR_ADMIN_ADDR=127.0.0.1:0", "REGISTRAR_ADMIN_TOKEN=", "NOTIFY_SOCKET=")
-	p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr = append(p.cmd.Env, env...), &p.stdout, &p.stderr
+	p.cmd.Env = append(p.cmd.Env, env...)
+	if cmd.Stdout == nil {
+		cmd.Stdout = &p.stdout
+	}
+	if cmd.Stderr == nil {
+		cmd.Stderr = &p.stderr
+	}
 	Must(t, p.cmd.Start())
 	go func() {
 		_ = p.cmd.Wait()

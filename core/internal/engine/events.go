@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"reflect"
 	"time"
 
@@ -15,10 +16,10 @@ import (
 )
 
 const (
-	// maxLogLines may wait for a log that has stalled. More are dropped.
-	maxLogLines = 100_000
 	// lastWords is how long a stalled log or observer may delay the engine's end.
 	lastWords = 5 * time.Second
+	// An observer counts as stalled after stallTime in one call. Each further event then counts as eventBytes.
+	stallTime, eventBytes = 10 * time.Second, 1 << 10
 )
 
 // events tells observers and the log what has happened. Its methods are called under
@@ -28,10 +29,16 @@ type events struct {
 	// logger is nil except under Run: Plan and Apply return a report instead.
 	logger             hclog.Logger
 	observing, logging outbox.Outbox
+	// isDropping is set while stalled observers miss events.
+	isDropping bool
 }
 
 func newEvents(observers []model.Observer) *events {
-	return &events{observers: observers, logging: outbox.Outbox{Limit: maxLogLines}}
+	v := &events{observers: observers}
+	v.logging.Resumed = func(refused int) {
+		v.logger.Error("the log is being read again, and has a gap", "dropped", refused)
+	}
+	return v
 }
 
 // close waits for what has been posted. It is called without the lock.
@@ -42,18 +49,30 @@ func (v *events) close() {
 }
 
 func (v *events) tell(call func(model.Observer)) {
-	if len(v.observers) > 0 {
-		v.observing.Post(func() {
-			for _, o := range v.observers {
-				call(o)
-			}
-		})
+	if len(v.observers) == 0 {
+		return
 	}
+	tellAll := func() {
+		for _, o := range v.observers {
+			call(o)
+		}
+	}
+	// Observers that keep working miss nothing, however large a burst is.
+	if spent, isBusy := v.observing.Busy(); !isBusy || spent < stallTime {
+		v.observing.Post(tellAll)
+		v.isDropping = false
+		return
+	}
+	isQueued := v.observing.Offer(eventBytes, tellAll)
+	if !isQueued && !v.isDropping {
+		v.error("an observer has stalled; events are dropped until it returns")
+	}
+	v.isDropping = !isQueued
 }
 
 func (v *events) log(level hclog.Level, message string, args ...any) {
 	if logger := v.logger; logger != nil {
-		v.logging.Post(func() { logger.Log(level, message, args...) })
+		v.logging.Offer(len(message)+len(fmt.Sprint(args...)), func() { logger.Log(level, message, args...) })
 	}
 }
 

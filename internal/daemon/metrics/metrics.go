@@ -25,7 +25,7 @@ type Metrics struct {
 	decisions, admissions, writes, drift, syncFailures, scripts, watches *prometheus.CounterVec
 	hookTime, syncTime, writeTime                                        *prometheus.HistogramVec
 
-	decisionsLost, movesRefused, movesApplied prometheus.Counter
+	movesRefused, movesApplied prometheus.Counter
 }
 
 // New returns metrics whose gauges are read from current at each scrape.
@@ -41,20 +41,19 @@ func New(current func() status.Status) *Metrics {
 	}
 	massMoves := counter("mass_moves_total", "Loads of hooks that change the name, address or port of most running services.", "result")
 	return &Metrics{
-		registry:      registry,
-		decisions:     counter("decisions_total", "Answers of each hook.", "hook", "phase", "verdict"),
-		admissions:    counter("admissions_total", "Verdicts of the whole chain.", "source", "verdict"),
-		writes:        counter("writes_total", "Writes of the engine, each for one service.", "provider", "op", "result"),
-		drift:         counter("drift_repaired_total", "Writes that undid an outside edit.", "provider"),
-		syncFailures:  counter("sync_failures_total", "Full reads of a provider that failed.", "provider"),
-		scripts:       counter("script_runs_total", "Runs of script checks.", "result"),
-		watches:       counter("watch_events_total", "Events of each watch.", "watch", "result"),
-		decisionsLost: counter("decision_log_lost_total", "Decisions that the decision log dropped, or failed to write.").WithLabelValues(),
-		movesRefused:  massMoves.WithLabelValues("refused"),
-		movesApplied:  massMoves.WithLabelValues("applied"),
-		hookTime:      seconds("hook_duration_seconds", "Time of one call to a hook.", 100*time.Microsecond, "hook", "phase"),
-		syncTime:      seconds("sync_duration_seconds", "Time of one full read of a provider.", time.Millisecond, "provider"),
-		writeTime:     seconds("write_duration_seconds", "Time of one service's write.", time.Millisecond, "provider"),
+		registry:     registry,
+		decisions:    counter("decisions_total", "Answers of each hook.", "hook", "phase", "verdict"),
+		admissions:   counter("admissions_total", "Verdicts of the whole chain.", "source", "verdict"),
+		writes:       counter("writes_total", "Writes of the engine, each for one service.", "provider", "op", "result"),
+		drift:        counter("drift_repaired_total", "Writes that undid an outside edit.", "provider"),
+		syncFailures: counter("sync_failures_total", "Full reads of a provider that failed.", "provider"),
+		scripts:      counter("script_runs_total", "Runs of script checks.", "result"),
+		watches:      counter("watch_events_total", "Events of each watch.", "watch", "result"),
+		movesRefused: massMoves.WithLabelValues("refused"),
+		movesApplied: massMoves.WithLabelValues("applied"),
+		hookTime:     seconds("hook_duration_seconds", "Time of one call to a hook.", 100*time.Microsecond, "hook", "phase"),
+		syncTime:     seconds("sync_duration_seconds", "Time of one full read of a provider.", time.Millisecond, "provider"),
+		writeTime:    seconds("write_duration_seconds", "Time of one service's write.", time.Millisecond, "provider"),
 	}
 }
 
@@ -116,8 +115,11 @@ func verdictOf(step hooks.Step) string {
 	return "allow"
 }
 
-// DecisionLost counts one decision that is missing from the decision log.
-func (m *Metrics) DecisionLost() { m.decisionsLost.Inc() }
+// CountLost serves the number of entries that a log has lost, as LOG_lost_total.
+func (m *Metrics) CountLost(log, help string, lost func() int64) {
+	opts := prometheus.CounterOpts{Name: prefix + log + "_lost_total", Help: help}
+	promauto.With(m.registry).NewCounterFunc(opts, func() float64 { return float64(lost()) })
+}
 
 // MassMove counts one load of hooks that move most services.
 func (m *Metrics) MassMove(refused bool) {

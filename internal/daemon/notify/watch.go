@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,6 +14,7 @@ import (
 
 	"github.com/policy-registrar/registrar/internal/support/backoff"
 	"github.com/policy-registrar/registrar/internal/support/credential"
+	"github.com/policy-registrar/registrar/internal/support/outbox"
 )
 
 // drainTime is how long queued events get when a reload replaces their watch.
@@ -49,20 +49,21 @@ type Watches struct {
 	// Credentials are the files that the watches follow.
 	Credentials []credential.Rotator
 
-	all     []*watch
-	cancel  context.CancelFunc
-	workers sync.WaitGroup
+	all    []*watch
+	cancel context.CancelFunc
 }
 
 type watch struct {
 	Settings
 	deliver receiver
-	queue   chan event
+	queue   outbox.Outbox
 	count   Counter
 	log     hclog.Logger
+	// ctx ends when the watch has had its time to stop.
+	ctx context.Context
 	// unsent counts the events in the queue, and the one under way.
 	unsent atomic.Int64
-	// overflowing belongs to offer, and failing to run. Each keeps the log to one line a spell.
+	// overflowing belongs to offer, and failing to send. Each keeps the log to one line a spell.
 	overflowing, failing bool
 }
 
@@ -74,7 +75,7 @@ func Prepare(settings []Settings, count Counter, log hclog.Logger) (*Watches, er
 		if err != nil {
 			return nil, fmt.Errorf("watch %q: %w", s.Name, err)
 		}
-		ws.all = append(ws.all, &watch{Settings: s, deliver: deliver, queue: make(chan event, s.Queue), count: count, log: log.With("watch", s.Name)})
+		ws.all = append(ws.all, &watch{Settings: s, deliver: deliver, count: count, log: log.With("watch", s.Name)})
 		ws.Credentials = append(ws.Credentials, files...)
 	}
 	return ws, nil
@@ -87,15 +88,14 @@ func (ws *Watches) start() {
 		for _, result := range []string{delivered, failed, dropped} {
 			w.count(w.Name, result, 0)
 		}
-		ws.workers.Go(func() { w.run(ctx) })
+		w.ctx = ctx
 	}
 }
 
-// Flush waits until no event is waiting or under way, or ctx ends.
+// Flush waits until the events so far have been sent, or ctx ends.
 func (ws *Watches) Flush(ctx context.Context) {
-	isBusy := func(w *watch) bool { return w.unsent.Load() > 0 }
-	for ctx.Err() == nil && slices.ContainsFunc(ws.all, isBusy) {
-		backoff.Sleep(ctx, 10*time.Millisecond)
+	for _, w := range ws.all {
+		_ = w.queue.Flush(ctx) // what is left is counted when the watch stops
 	}
 }
 
@@ -103,11 +103,8 @@ func (ws *Watches) stop(limit time.Duration) {
 	if len(ws.all) == 0 {
 		return
 	}
-	for _, w := range ws.all {
-		close(w.queue)
-	}
 	defer time.AfterFunc(limit, ws.cancel).Stop()
-	ws.workers.Wait()
+	ws.Flush(context.Background())
 	ws.cancel()
 }
 
@@ -120,36 +117,34 @@ func (w *watch) offer(e event) {
 	if len(w.Events) > 0 && !slices.Contains(w.Events, e.Kind) || len(w.Services) > 0 && !slices.ContainsFunc(w.Services, matches) {
 		return
 	}
-	w.overflowing = w.overflowing && len(w.queue) > 0
 	e.Watch = w.Name
-	select {
-	case w.queue <- e:
-		w.unsent.Add(1)
-	default:
-		w.count(w.Name, dropped, 1)
-		if !w.overflowing {
-			w.log.Error("a watch's queue is full; new events are dropped", "queue", w.Queue)
-		}
-		w.overflowing = true
+	body, _ := json.Marshal(e) // strings and a time
+	kind, id := e.Kind, e.ID
+	ahead := w.unsent.Add(1) - 1 // one of them is under way, and does not count as waiting
+	w.overflowing = w.overflowing && ahead > 1
+	if ahead <= int64(w.Queue) && w.queue.Offer(len(body), func() { w.send(kind, id, body) }) {
+		return
 	}
+	w.unsent.Add(-1)
+	w.count(w.Name, dropped, 1)
+	if !w.overflowing {
+		w.log.Error("a watch's queue is full; new events are dropped", "queue", w.Queue)
+	}
+	w.overflowing = true
 }
 
-// run delivers events one at a time, in order.
-func (w *watch) run(ctx context.Context) {
-	for e := range w.queue {
-		body, _ := json.Marshal(e) // strings and a time
-		err := w.deliverWithRetries(ctx, body)
-		if err == nil {
-			w.count(w.Name, delivered, 1)
-		} else {
-			w.count(w.Name, failed, 1)
-		}
-		if err != nil && !w.failing {
-			w.log.Error("a watch's receiver fails; events are being lost", "event", e.Kind, "id", e.ID, "error", err)
-		}
-		w.failing = err != nil
-		w.unsent.Add(-1)
+func (w *watch) send(kind, id string, body []byte) {
+	defer w.unsent.Add(-1)
+	err := w.deliverWithRetries(w.ctx, body)
+	if err == nil {
+		w.count(w.Name, delivered, 1)
+	} else {
+		w.count(w.Name, failed, 1)
 	}
+	if err != nil && !w.failing {
+		w.log.Error("a watch's receiver fails; events are being lost", "event", kind, "id", id, "error", err)
+	}
+	w.failing = err != nil
 }
 
 func (w *watch) deliverWithRetries(ctx context.Context, body []byte) error {
