@@ -46,6 +46,17 @@ func (b bundler) signed(rule string) string {
 	return b.build("shop", rule, "--signing-alg", "ES256", "--signing-key", b.certs.Key)
 }
 
+// signedYAML keeps its data as YAML, which `opa build` would not.
+func (b bundler) signedYAML(rule string) string {
+	dir, files := b.t.TempDir(), map[string]string{"shop.rego": "package registrar.shop\n" + rule, "data.yaml": "shop: from-data\nn: [1.0, 0x10]"}
+	for name, content := range files {
+		testenv.WriteFile(b.t, dir+"/"+name, content)
+	}
+	testenv.Run(b.t, dir, nil, b.opa, "sign", "--bundle", ".", "--signing-alg", "ES256", "--signing-key", b.certs.Key)
+	files[".signatures.json"] = string(testenv.ReadFile(b.t, dir+"/.signatures.json"))
+	return archiveOf(b.t, files)
+}
+
 func (b bundler) publicKey() string {
 	pair, err := tls.LoadX509KeyPair(b.certs.Cert, b.certs.Key)
 	testenv.Must(b.t, err)
@@ -98,6 +109,8 @@ func TestBundleFiles(t *testing.T) {
 		{"plain", plain, "", 1, "shop: from-data"},
 		{"given twice", plain, `policy_paths = ["b.tar.gz"]`, 1, "shop: from-data"},
 		{"signed", signed, verify, 1, "shop: from-data"},
+		{"signed YAML", b.signedYAML(rule), verify, 1, "shop: from-data"},
+		{"tampered YAML", b.tampered(b.signedYAML(rule), "from-data", "other"), verify, 2, "digest mismatch"},
 		{"signed, without a key", signed, "", 2, "set bundles.public_key_file"},
 		{"unsigned", plain, verify, 2, "missing .signatures.json"},
 		{"tampered policy", b.tampered(signed, "deny", "warn"), verify, 2, "digest mismatch"},

@@ -22,13 +22,59 @@ func TestWarningsOfALoadFailOnlyStrictRuns(t *testing.T) {
 	for want, files := range map[string]map[string]string{
 		"p/shop.rego:2: data.org.blocked does not exist": {"r.hcl": `policy_paths = ["p"]`, "p/shop.rego": blockingPolicy},
 		"r.hcl:1: the file is empty":                     {"r.hcl": "\n"},
-		`r.hcl:3: the key "add" is repeated`:             {"r.hcl": "policy \"tags\" {\nparams = { add = [\"a\"]\nadd = [] }\n}"},
 	} {
 		files["web.hcl"] = ttlService("web", "v1")
 		p := newProject(t, agent.Address, files)
 		testenv.WantText(t, p.run(0, "check", "--config=r.hcl", "web.hcl"), "warning: "+want)
 		testenv.WantText(t, p.run(1, "check", "--config=r.hcl", "--strict", "--format=json", "web.hcl"), `"line": `)
 		testenv.WantText(t, p.run(1, "audit", "--config=r.hcl", "--strict"), "warning: "+want)
+	}
+}
+
+func TestARepeatedKeyIsAnErrorInEveryFile(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, "", map[string]string{
+		"web.hcl": ttlService("web", "v1"), "twice.hcl": "service {\nname = \"web\"\nmeta { a = \"1\" }\nmeta { a = \"2\" }\n}",
+		"r/registrar.hcl": "policy \"tags\" {\nparams = { add = [\"a\"]\nadd = [] }\n}",
+		"c/a_test.hcl":    "case \"a\" {\nservice = { name = \"web\" }\nverdict = \"allow\"\nresult = { name = \"db\", name = \"web\" }\n}",
+	})
+	testenv.WantText(t, p.run(2, "check", "--config=r/registrar.hcl", "web.hcl"), `registrar.hcl:3: the key "add" is repeated`)
+	testenv.WantText(t, p.run(2, "test", "c"), `a_test.hcl:4: the key "name" is repeated`)
+	testenv.WantText(t, p.run(2, "check", "twice.hcl"), "twice.hcl:4: service.meta.a is set twice")
+}
+
+func numbered(format string, n int) string {
+	var text strings.Builder
+	for i := range n {
+		fmt.Fprintf(&text, format, i, i+1)
+	}
+	return text.String()
+}
+
+func TestLargeDataUnderACapOnMemoryAndTime(t *testing.T) {
+	const refused, allowed = "limits.policy_size", "1 allowed"
+	for name, test := range map[string]struct{ content, want string }{
+		"160,000 keys":          {numbered("k%d: %d\n", 160_000), allowed},
+		"45 MiB of block maps":  {repeat("", "a:\n b: 1\n", "", 45<<20), refused},
+		"a flow map":            {repeat("{", "a,", "}", 4<<20), refused},
+		"dashes on their own":   {repeat("", "-\n", "", 8<<20), refused},
+		"comments":              {repeat("a: 1\n", "#\n\n", "", 8<<20), refused},
+		"small objects in JSON": {repeat("[", `{"a":1},`, "1]", 15<<20), refused},
+		"aliases of aliases":    {"a: &a0 [x]\n" + numbered("a%[2]d: &a%[2]d [*a%[1]d, *a%[1]d]\n", 60), refused},
+		"aliases of a text":     {repeat("a: &a ", "x", "\n", 1<<20) + repeat("b: [", "*a,", "]", 1<<20), refused},
+		"nesting":               {repeat("", "- ", "", 1<<20), "max depth"},
+	} {
+		files := map[string]string{"p.rego": warningPolicy, "d/data.yaml": test.content}
+		p := newProject(t, "", map[string]string{
+			"web.hcl": `service { name = "web" }`, "p/p.rego": warningPolicy, "p/d/data.yaml": test.content, "p.tgz": archiveOf(t, files),
+		})
+		for _, path := range []string{"p", "p.tgz"} {
+			process := p.capped("check", "--policy", path, "web.hcl")
+			status, output := process.Wait(), fmt.Sprintf("%.600s", process.Stdout()+process.Stderr())
+			if !strings.Contains(output, test.want) || (status == 0) != (test.want == allowed) {
+				t.Errorf("%s in %s: status %d, without %q: %s", name, path, status, test.want, output)
+			}
+		}
 	}
 }
 

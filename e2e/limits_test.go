@@ -33,17 +33,23 @@ func repeat(open, item, end string, bytes int) string {
 
 // bundleOfData returns a bundle with one policy, and copies of a data file.
 func bundleOfData(t *testing.T, copies int, data string) string {
+	files := map[string]string{"p.rego": warningPolicy}
+	for i := range copies {
+		files[fmt.Sprintf("d%d/data.json", i)] = data
+	}
+	return archiveOf(t, files)
+}
+
+const warningPolicy = "package registrar.p\nwarn contains \"w\" if false"
+
+func archiveOf(t *testing.T, files map[string]string) string {
 	var out strings.Builder
 	zipped, _ := gzip.NewWriterLevel(&out, gzip.BestSpeed)
 	archive := tar.NewWriter(zipped)
-	add := func(name, content string) {
+	for name, content := range files {
 		testenv.Must(t, archive.WriteHeader(&tar.Header{Name: name, Size: int64(len(content))}))
 		_, err := io.WriteString(archive, content)
 		testenv.Must(t, err)
-	}
-	add("p.rego", "package registrar.p\nwarn contains \"w\" if false")
-	for i := range copies {
-		add(fmt.Sprintf("d%d/data.json", i), data)
 	}
 	testenv.Must(t, errors.Join(archive.Close(), zipped.Close()))
 	return out.String()

@@ -3,6 +3,7 @@ package policy
 import (
 	"bytes"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -21,13 +22,19 @@ func (src *sources) readBundle(name string, archive []byte, repeated bool) error
 			return err
 		}
 	}
-	reader := bundle.NewCustomReader(bundle.NewTarballLoaderWithBaseURL(bytes.NewReader(archive), name)).WithSizeLimitBytes(src.budget.limit)
+	loader := &bundleLoader{DirectoryLoader: bundle.NewTarballLoaderWithBaseURL(bytes.NewReader(archive), name), name: name, src: src}
+	if repeated {
+		loader.src = &sources{budget: budget{limit: src.budget.limit}} // all that it finds is known
+	}
+	reader := bundle.NewCustomReader(loader).WithSizeLimitBytes(src.budget.limit)
 	if key := src.key; key != nil {
 		keys := map[string]*bundle.KeyConfig{"key": {Key: key.Key, Algorithm: cmp.Or(key.Algorithm, "RS256")}}
 		reader = reader.WithBundleVerificationConfig(bundle.NewVerificationConfig(keys, "key", key.Scope, nil))
 	}
 	b, err := reader.Read()
-	if err != nil {
+	if loader.refusal != nil {
+		return loader.refusal
+	} else if err != nil {
 		return fmt.Errorf("bundle %s: %w", name, explainBundleError(err))
 	}
 	for _, file := range b.Modules {
@@ -47,41 +54,60 @@ func (src *sources) readBundle(name string, archive []byte, repeated bool) error
 		return nil
 	}
 	src.found.Revisions[name] = b.Manifest.Revision
-	if err := src.inspectBundle(name, archive); err != nil {
-		return err
-	}
 	return src.addData(dataFile{path: "bundle " + name, value: b.Data})
 }
 
-// inspectBundle looks for what OPA's reader has dropped from an archive that it has accepted.
-func (src *sources) inspectBundle(name string, archive []byte) error {
-	loader := bundle.NewTarballLoaderWithBaseURL(bytes.NewReader(archive), name)
-	for {
-		entry, err := loader.NextFile()
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return fmt.Errorf("bundle %s: %w", name, err)
-		}
-		inside := strings.TrimPrefix(path.Clean("/"+entry.Path()), "/")
-		file, base := name+"/"+inside, path.Base(inside)
-		switch {
-		case base == "data.json" || bundle.IsYAMLDataFile(inside):
-			var content bytes.Buffer
-			if _, err := entry.Read(&content, src.budget.limit); err != nil && !errors.Is(err, io.EOF) {
-				return fmt.Errorf("%s: %w", file, err)
-			}
-			steps := strings.Split(inside, "/")
-			data, err := parseData(file, steps[:len(steps)-1], text.Decode(content.Bytes()))
-			if err != nil {
-				return err
-			}
-			src.dataFiles = append(src.dataFiles, data) // for its gap; its value comes with the whole bundle's
-		case strings.HasPrefix(base, ".") || strings.HasSuffix(base, bundle.RegoExt) || base == bundle.PlanFile:
-		case isLoaded(base) || isMisnamed(base):
-			src.warn(file, 0, "this file is not loaded: in a bundle, policies end in .rego, and data is named data.json or data.yaml")
-		}
+// bundleLoader holds each file of an archive to the limits before OPA's reader gets it, and
+// notes what that reader would drop.
+type bundleLoader struct {
+	bundle.DirectoryLoader
+	name string
+	src  *sources
+	// refusal is why it has stopped the reader.
+	refusal error
+}
+
+func (l *bundleLoader) NextFile() (*bundle.Descriptor, error) {
+	entry, err := l.DirectoryLoader.NextFile()
+	if err != nil {
+		return nil, err
 	}
+	var raw bytes.Buffer
+	if _, err := entry.Read(&raw, l.src.budget.limit); err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	var content []byte
+	content, l.refusal = l.inspect(strings.TrimPrefix(path.Clean("/"+entry.Path()), "/"), raw.Bytes())
+	return bundle.NewDescriptor(entry.URL(), entry.Path(), bytes.NewBuffer(content)), l.refusal
+}
+
+// inspect returns a file as OPA is to read it. YAML becomes JSON, which OPA parses in linear
+// time. A signature still holds, since it covers the value and not the text.
+func (l *bundleLoader) inspect(inside string, raw []byte) ([]byte, error) {
+	file, base := l.name+"/"+inside, path.Base(inside)
+	switch {
+	case base == "data.json" || bundle.IsYAMLDataFile(inside):
+		steps := strings.Split(inside, "/")
+		data, err := parseData(file, steps[:len(steps)-1], text.Decode(raw), &l.src.budget)
+		if err == nil && !json.Valid(raw) {
+			raw, err = json.Marshal(data.value)
+		}
+		data.value = nil // it comes with the whole bundle's
+		l.src.dataFiles = append(l.src.dataFiles, data)
+		return raw, err
+	case strings.HasSuffix(base, bundle.RegoExt):
+		return raw, checkMetadataSize(file, string(text.Decode(raw)))
+	case strings.HasSuffix(base, bundle.ManifestExt) || bundle.IsSignaturesFile(inside):
+		if !json.Valid(raw) {
+			return nil, jsonError(file, raw)
+		}
+		return raw, l.src.budget.take(file, 0, jsonCost(raw))
+	case base == "patch.json":
+		return raw, l.src.budget.take(file, 0, jsonCost(raw))
+	case !strings.HasPrefix(base, ".") && base != bundle.PlanFile && (isLoaded(base) || isMisnamed(base)):
+		l.src.warn(file, 0, "this file is not loaded: in a bundle, policies end in .rego, and data is named data.json or data.yaml")
+	}
+	return raw, nil
 }
 
 func explainBundleError(err error) error {

@@ -5,14 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/open-policy-agent/opa/v1/util"
-	"go.yaml.in/yaml/v3"
 
 	"github.com/policy-registrar/registrar/core/model"
 )
@@ -21,30 +19,36 @@ import (
 type dataFile struct {
 	path string
 	// at is where below data its value lands.
-	at    []string
+	at []string
+	// value is nil once it is among the data.
 	value any
+	// added has the names that it was the first to set, by the pathKey of their object.
+	added map[string][]string
 	// gap, if set, is how the value says less than the file was meant to.
 	gap *model.Problem
 }
 
 // parseData reads decoded content, and notes what OPA would drop in silence. Unlike OPA, it takes
 // only JSON from a file that is named as JSON.
-func parseData(path string, at []string, content []byte) (dataFile, error) {
-	file := dataFile{path: path, at: at}
-	var err error
+func parseData(path string, at []string, content []byte, b *budget) (dataFile, error) {
+	file, isJSON := dataFile{path: path, at: at}, json.Valid(content)
+	if !isJSON && strings.EqualFold(filepath.Ext(path), ".json") && len(bytes.TrimSpace(content)) > 0 {
+		return file, jsonError(path, content)
+	}
+	cost := yamlCost
+	if isJSON {
+		cost = jsonCost
+	}
+	err := b.take(path, 0, cost(content))
 	switch {
-	case json.Valid(content):
-		file.gap = repeatedJSONKey(content)
-	case strings.EqualFold(filepath.Ext(path), ".json") && len(bytes.TrimSpace(content)) > 0:
-		err = jsonError(path, content)
+	case err != nil:
+	case isJSON:
+		file.gap, file.value = repeatedJSONKey(content), util.MustUnmarshalJSON(content)
 	default:
-		file.gap, err = yamlGap(path, content)
+		file.value, file.gap, err = readYAML(path, content, b)
 	}
 	if err != nil {
 		return file, err
-	}
-	if err := util.Unmarshal(content, &file.value); err != nil {
-		return file, fmt.Errorf("%s: %w", path, err)
 	}
 	if file.gap == nil && file.value == nil {
 		file.gap = &model.Problem{Line: 1, Message: "the file holds no data; is it cut off? To have none on purpose, write {}"}
@@ -53,25 +57,6 @@ func parseData(path string, at []string, content []byte) (dataFile, error) {
 		file.gap.Origin = path
 	}
 	return file, nil
-}
-
-// yamlGap returns how YAML says less than it was meant to, if it does.
-func yamlGap(path string, content []byte) (gap *model.Problem, _ error) {
-	decoder := yaml.NewDecoder(bytes.NewReader(content))
-	for isFirst := true; ; isFirst = false {
-		var document yaml.Node
-		switch err := decoder.Decode(&document); {
-		case errors.Is(err, io.EOF):
-			return gap, nil
-		case err != nil:
-			return nil, fmt.Errorf("%s: %w", path, err)
-		case isFirst:
-			gap = repeatedYAMLKey(&document)
-		case gap == nil && document.Content[0].Tag != "!!null":
-			const message = "only the first YAML document is read; move this one into it, or into a file of its own"
-			gap = &model.Problem{Line: document.Content[0].Line, Message: message}
-		}
-	}
 }
 
 // jsonError says why content is not JSON.
@@ -87,23 +72,7 @@ func jsonError(path string, content []byte) error {
 func lineAtEnd(content []byte) int { return 1 + bytes.Count(content, []byte("\n")) }
 
 func repeatedKey(name string, line int) *model.Problem {
-	return &model.Problem{Line: line, Message: fmt.Sprintf("the key %q is repeated, so its first value would be dropped", name)}
-}
-
-func repeatedYAMLKey(n *yaml.Node) *model.Problem {
-	seen := map[string]bool{}
-	for i, inner := range n.Content {
-		if n.Kind == yaml.MappingNode && i%2 == 0 && inner.Kind == yaml.ScalarNode && inner.Tag != "!!merge" {
-			if seen[inner.Value] {
-				return repeatedKey(inner.Value, inner.Line)
-			}
-			seen[inner.Value] = true
-		}
-		if gap := repeatedYAMLKey(inner); gap != nil {
-			return gap
-		}
-	}
-	return nil
+	return &model.Problem{Line: line, Message: fmt.Sprintf("the key %.100q is repeated, so its first value would be dropped", name)}
 }
 
 // repeatedJSONKey takes valid JSON, so that no token can fail.
@@ -147,42 +116,45 @@ func (src *sources) addData(file dataFile) error {
 		if !ok {
 			return fmt.Errorf("%s: a data file at the top of a policy path must hold an object", file.path)
 		}
-		if clash := mergeData(src.data, object); clash != nil {
+		file.added = map[string][]string{}
+		if clash := file.merge(src.data, object, nil); clash != nil {
 			return fmt.Errorf("%s: data.%s is also set by %s; every JSON and YAML file under a policy path is data",
 				file.path, strings.Join(clash, "."), src.setterOf(clash))
 		}
 	}
+	file.value = nil
 	src.dataFiles = append(src.dataFiles, file)
 	return nil
 }
 
-// mergeData returns the first path that both set, or nil.
-func mergeData(into, from map[string]any) (clash []string) {
+// merge adds the members of from to into, both of which lie at a path. It returns the first path that both set, or nil.
+func (file *dataFile) merge(into, from map[string]any, at []string) (clash []string) {
+	key := pathKey(at)
 	for _, name := range slices.Sorted(maps.Keys(from)) {
 		existing, taken := into[name]
 		a, aIsObject := existing.(map[string]any)
 		b, bIsObject := from[name].(map[string]any)
 		switch {
 		case !taken:
-			into[name] = from[name]
+			into[name], file.added[key] = from[name], append(file.added[key], name)
 		case !aIsObject || !bIsObject:
-			return []string{name}
+			return append(at, name)
 		default:
-			merged := maps.Clone(a) // each file's own value must stay as it was read
-			into[name] = merged
-			if clash := mergeData(merged, b); clash != nil {
-				return append([]string{name}, clash...)
+			if clash := file.merge(a, b, append(at, name)); clash != nil {
+				return clash
 			}
 		}
 	}
 	return nil
 }
 
+func pathKey(path []string) string { return fmt.Sprintf("%q", path) }
+
 // setterOf names the file that has set the data at a path.
 func (src *sources) setterOf(path []string) string {
-	for _, file := range src.dataFiles {
-		if file.value != nil && overlap(file.at, path) {
-			if _, found := lookUp(file.value, path[min(len(file.at), len(path)):]); found {
+	for i, name := range slices.Backward(path) {
+		for _, file := range src.dataFiles {
+			if slices.Contains(file.added[pathKey(path[:i])], name) {
 				return file.path
 			}
 		}

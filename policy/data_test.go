@@ -53,6 +53,16 @@ func TestDataThatSaysLessThanItsFile(t *testing.T) {
 		{"data.json", "{\"blocked\": [], \"a\": [{\"b\": 1,\n\n\"\\u0062\": 2}]}", `:3: the key "b" is repeated`},
 		{"data.yaml", "blocked: [web]\n\"blocked\": []\n", `:2: the key "blocked" is repeated`},
 		{"data.yaml", "blocked: []\na:\n- b: 1\n  b: 2\n", `:4: the key "b" is repeated`},
+		{"data.yaml", "blocked: []\n1: a\n\"1\": b\n", `:3: the key "1" is repeated`},
+		{"data.yaml", "&k blocked: [web]\n*k : []\n", `:2: the key "blocked" is repeated`},
+		{"data.yaml", "blocked:\n- db\n  web\n", ":2: this item runs on into the next line"},
+		{"data.yaml", "blocked:\n- é\n  - web\n", ":2: this item runs on"},
+		{"data.yaml", "blocked: [\n  db\n  web]\n", ":2: this item runs on"},
+		{"data.yaml", "blocked:\n- !web\n", ":2: YAML reads what starts with ! as a tag"},
+		{"data.yaml", "blocked: [0755]", ":1: YAML reads 0755 as the number 493"},
+		{"data.yaml", "blocked: [1.10]", ":1: YAML reads 1.10 as the number 1.1"},
+		{"data.yaml", "blocked: [1234e56]", ":1: YAML reads 1234e56 as the number 1.234e+59"},
+		{"data.yaml", "blocked: {1.0: a}", ":1: YAML reads the key 1.0 as 1"},
 		{"data.yaml", "a: 1\n---\nblocked: [web]\n", ":3: only the first YAML document is read"},
 	} {
 		for form, options := range map[string]func(*testing.T, files) policy.Options{"folder": inFolder, "bundle": asBundle} {
@@ -86,6 +96,11 @@ func TestDataErrors(t *testing.T) {
 
 	_, err = policy.Load(t.Context(), inFolder(t, and(shop(denies), "later.rego", "# later\n")))
 	testenv.WantError(t, err, "p/later.rego")
+
+	for _, options := range []func(*testing.T, files) policy.Options{inFolder, asBundle} {
+		_, err = policy.Load(t.Context(), options(t, shop("# METADATA\n# custom:\n"+strings.Repeat("#   a: 1\n", 10_000)+denies)))
+		testenv.WantError(t, err, "p/shop.rego:2: this METADATA is larger than the limit")
+	}
 
 	opts := inFolder(t, shop(denies))
 	testenv.Must(t, os.Symlink(os.DevNull, "p/data.json"))

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -156,7 +155,7 @@ func (src *sources) addFile(file File, repeated bool) error {
 		return src.readBundle(path, file.Content, repeated)
 	}
 	if !repeated {
-		if err := src.budget.spend(path, bytes.NewReader(file.Content)); err != nil {
+		if err := src.budget.take(path, int64(len(file.Content)), 0); err != nil {
 			return err
 		}
 	}
@@ -175,7 +174,7 @@ func (src *sources) addFile(file File, repeated bool) error {
 	if repeated {
 		return nil
 	}
-	data, err := parseData(path, file.DataPath, content)
+	data, err := parseData(path, file.DataPath, content, &src.budget)
 	if err != nil {
 		return err
 	}
@@ -195,6 +194,9 @@ func (src *sources) addModule(file string, module *ast.Module, repeated bool) {
 }
 
 func parseModule(file, text string) (*ast.Module, error) {
+	if err := checkMetadataSize(file, text); err != nil {
+		return nil, err
+	}
 	module, err := ast.ParseModuleWithOpts(file, text, ast.ParserOptions{RegoVersion: ast.RegoV1, ProcessAnnotation: true})
 	if err == nil && module != nil {
 		return module, nil

@@ -56,11 +56,11 @@ func DecodeFile[T any](path string, into *T) (Reading, error) {
 	if diagnostics.HasErrors() {
 		return Reading{}, Errors(diagnostics)
 	}
-	reading := Reading{Blank: len(bytes.TrimSpace(content)) == 0 && path != os.DevNull, Warnings: repeatedKeys(file)}
+	reading := Reading{Blank: len(bytes.TrimSpace(content)) == 0 && path != os.DevNull}
 	if reading.Blank {
 		reading.Warnings = []model.Problem{{Origin: path, Line: 1, Message: "the file is empty; is it cut off? To have nothing in it on purpose, leave a comment"}}
 	}
-	return reading, Errors(gohcl.DecodeBody(file.Body, nil, into))
+	return reading, Errors(append(repeatedKeys(file), gohcl.DecodeBody(file.Body, nil, into)...))
 }
 
 func readText(path string, limit int) ([]byte, error) {

@@ -2,40 +2,38 @@ package config
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/zclconf/go-cty/cty"
-
-	"github.com/policy-registrar/registrar/core/model"
+	"github.com/zclconf/go-cty/cty/convert"
 )
 
-// repeatedKeys warns of each key that an object has twice, of which HCL keeps the last. Its JSON parser refuses them.
-func repeatedKeys(file *hcl.File) (warnings []model.Problem) {
+// repeatedKeys has an error for each object with a key twice, of which HCL keeps the last. Its JSON parser refuses them.
+func repeatedKeys(file *hcl.File) hcl.Diagnostics {
 	body, isHCL := file.Body.(*hclsyntax.Body)
 	if !isHCL {
 		return nil
 	}
-	_ = hclsyntax.VisitAll(body, func(node hclsyntax.Node) hcl.Diagnostics {
+	return hclsyntax.VisitAll(body, func(node hclsyntax.Node) hcl.Diagnostics {
 		object, ok := node.(*hclsyntax.ObjectConsExpr)
 		if !ok {
 			return nil
 		}
-		seen := map[string]bool{}
+		lines := map[string]int{}
 		for _, item := range object.Items {
 			key, _ := item.KeyExpr.Value(nil) // decoding reports a bad one
-			if key.Type() != cty.String || !key.IsKnown() || key.IsNull() {
+			key, err := convert.Convert(key, cty.String)
+			if err != nil || !key.IsKnown() || key.IsNull() {
 				continue
 			}
-			if at := item.KeyExpr.Range(); seen[key.AsString()] {
-				message := fmt.Sprintf("the key %q is repeated, and only its last value counts", key.AsString())
-				warnings = append(warnings, model.Problem{Origin: at.Filename, Line: at.Start.Line, Message: message})
+			name, at := key.AsString(), item.KeyExpr.Range()
+			if first, isRepeated := lines[name]; isRepeated {
+				message := fmt.Sprintf("the key %q is repeated, so its value of line %d would be dropped", name, first)
+				return hcl.Diagnostics{{Severity: hcl.DiagError, Summary: message, Subject: &at}}
 			}
-			seen[key.AsString()] = true
+			lines[name] = at.Start.Line
 		}
 		return nil
 	})
-	slices.SortStableFunc(warnings, func(a, b model.Problem) int { return a.Line - b.Line })
-	return warnings
 }

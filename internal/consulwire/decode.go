@@ -37,7 +37,7 @@ type Result struct {
 
 // Read fills a struct of the model from n. Messages call it what.
 func Read[T any](n *Node, dialect Dialect, what string, into *T) Result {
-	d := decoder{dialect: dialect}
+	d := decoder{dialect: dialect, lines: map[keyOf]int{}}
 	if d.is(n, KindObject, what) {
 		d.into(n, reflect.ValueOf(into).Elem(), what)
 	}
@@ -55,6 +55,15 @@ type decoder struct {
 	at []string
 	// checkOwners are the service_id keys of checks that stand inside the service.
 	checkOwners []*Node
+	// lines has the line at which each key has been set.
+	lines map[keyOf]int
+}
+
+// keyOf is a key of one struct or map, which several blocks may fill.
+type keyOf struct {
+	// target is the pointer to the struct, or the map's.
+	target any
+	name   string
 }
 
 func (d *decoder) fail(line int, format string, args ...any) {
@@ -122,7 +131,6 @@ func (d *decoder) descend(step string, n *Node, v reflect.Value, path string) {
 
 func (d *decoder) intoStruct(n *Node, v reflect.Value, path string) {
 	fields := fieldsOf(v.Type())
-	seen := map[string]int{}
 	for _, m := range d.inConsulOrder(n) {
 		key := Fold(m.Name)
 		name := cmp.Or(aliases[v.Type()][key], key)
@@ -136,7 +144,7 @@ func (d *decoder) intoStruct(n *Node, v reflect.Value, path string) {
 			name, value = key, d.asChecks(value) // it may stand beside "checks"
 		}
 		if !d.accumulates(field.Type) {
-			d.noteRepeat(seen, name, m, path)
+			d.noteRepeat(keyOf{v.Addr().Interface(), name}, m, path)
 		}
 		if d.dialect != Definition && slices.Contains(durationFields, name) {
 			value = d.asDuration(value)
@@ -217,13 +225,13 @@ func (d *decoder) accumulates(typ reflect.Type) bool {
 	return d.dialect != request && (typ.Kind() == reflect.Struct || typ.Kind() == reflect.Map)
 }
 
-func (d *decoder) noteRepeat(seen map[string]int, name string, m Member, path string) {
-	if first, repeated := seen[name]; repeated && d.dialect == request {
+func (d *decoder) noteRepeat(key keyOf, m Member, path string) {
+	if first, repeated := d.lines[key]; repeated && d.dialect == request {
 		d.fail(m.Line, "%s.%s is set twice, in two spellings", path, m.Name)
 	} else if repeated {
-		d.warn(m.Line, "%s.%s is set twice; this replaces the value of line %d", path, m.Name, first)
+		d.fail(m.Line, "%s.%s is set twice, so the value of line %d would be dropped", path, m.Name, first)
 	}
-	seen[name] = m.Line
+	d.lines[key] = m.Line
 }
 
 func (d *decoder) intoMap(n *Node, v reflect.Value, path string) {
@@ -234,9 +242,8 @@ func (d *decoder) intoMap(n *Node, v reflect.Value, path string) {
 	if v.Type().Elem().Kind() == reflect.Interface {
 		members = blocksAsLists(members)
 	}
-	seen := map[string]int{}
 	for _, m := range members {
-		d.noteRepeat(seen, m.Name, m, path)
+		d.noteRepeat(keyOf{v.UnsafePointer(), m.Name}, m, path)
 		if !utf8.ValidString(m.Name) {
 			d.fail(m.Line, "%s has a key that is not valid UTF-8", path)
 		}

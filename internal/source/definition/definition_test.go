@@ -59,7 +59,11 @@ func TestForms(t *testing.T) {
 		{`service { name = "a" } check { name = "disk" args = ["df"] }`, "a[] warning f:1: " + node},
 		{`{"check": {"name": "disk", "service_id": null}}`, "warning f:1: " + node},
 		{`{"Name": "disk", "TTL": "1s"}`, "warning f:1: " + node},
-		{"service { name = \"a\"\nname = \"b\" }", "b[] warning f:2: service.name is set twice; this replaces the value of line 1"},
+		{"service { name = \"a\"\nname = \"b\" }", "error f:2: service.name is set twice, so the value of line 1 would be dropped"},
+		{"service { name = \"a\" meta { k = \"1\" }\nmeta { k = \"2\" } }", "error f:2: service.meta.k is set twice, so the value of line 1 would be dropped"},
+		{"service { name = \"a\" weights { passing = 2 }\nweights { passing = 3 } }", "error f:2: service.weights.passing is set twice, so the value of line 1 would be dropped"},
+		{"{\"Name\": \"a\", \"Meta\": {\"k\": \"1\",\n\"k\": \"2\"}} ", "error f:2: service.Meta.k is set twice, so the value of line 1 would be dropped"},
+		{`service { name = "a" meta { k = "1" } meta { K = "2" } check { ttl = "1s" } check { ttl = "2s" } }`, "a[service:a:1 service:a:2]"},
 
 		{`server = true datacenter = "dc1" ports { http = 8500 } addresses { http = "0.0.0.0" } connect { enabled = true } node_meta { a = "b" }
 		  tagged_addresses { lan = "10.0.0.1" } segments = [] peering {} cache {} locality {} partition = "p" serf_lan = "10.0.0.1" check_update_interval = "1m"
