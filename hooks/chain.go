@@ -58,6 +58,9 @@ func NewChain(opts Options) (*Chain, error) {
 	sum := sha256.New()
 	for _, h := range c.hooks {
 		_, _ = fmt.Fprintf(sum, "%q %q %q %d %#v\n", h.Name, h.Digest, h.Mode, h.Timeout, h.MayChange)
+		if h.Kind != Policy && h.RunsWithoutNode {
+			_, _ = fmt.Fprintln(sum, "runs without the node")
+		}
 		if !h.Baseline.isEmpty() {
 			sum.Write(h.Baseline.digest[:])
 		}

@@ -22,6 +22,7 @@ const undefinedText = "<undefined>"
 
 func (p *program) hook(ctx context.Context, name string, config Config, limits hooks.Limits) (hooks.Hook, error) {
 	hook := hooks.Hook{Name: name, Kind: hooks.Policy, Settings: config.Settings}
+	hook.RunsWithoutNode = true // see unreadWatch
 	params, err := p.params(ctx, name, config.Params)
 	if err != nil {
 		return hook, err
@@ -90,7 +91,8 @@ func (p *program) phase(
 	}
 	fields := p.fieldsOf(ctx, p.rulesNamed(policy, rules...), params)
 	readings := sync.OnceValue(func() readings { return p.readingsOf(policy, rules) })
-	return &phase{query: q, params: params, limits: limits, memo: newMemo(fields), readings: readings}, nil
+	lookups := sync.OnceValue(func() map[ast.Var]*ast.Term { return p.lookupsIn(p.rulesNamed(policy, rules...)) })
+	return &phase{query: q, params: params, limits: limits, memo: newMemo(fields), readings: readings, lookups: lookups}, nil
 }
 
 // evaluateOnce returns the value of one rule at load, or nil if there is none.
@@ -127,6 +129,8 @@ type phase struct {
 	memo   *memo
 	// readings is called only for an input that is not fully known, as in an audit.
 	readings func() readings
+	// lookups is called only for an input with unread fields.
+	lookups func() map[ast.Var]*ast.Term
 }
 
 func (ph *phase) Mutate(ctx context.Context, in *hooks.Input) (hooks.Mutation, error) {
@@ -183,11 +187,12 @@ func (ph *phase) answer(ctx context.Context, in *hooks.Input, tidy func(values m
 	if err != nil {
 		return nil, err
 	}
-	key := ph.memo.keyOf(shared)
+	unread := in.Unread()
+	key := ph.memo.keyOf(shared).without(unread)
 	if answer, found := ph.memo.answers.Get(key); found && in.Print == nil {
 		return answer, ctx.Err()
 	}
-	values, err := ph.evaluate(ctx, in, nil)
+	values, err := ph.evaluateWatched(ctx, in, unread)
 	if err == nil {
 		err = tidy(values)
 	}

@@ -46,6 +46,9 @@ func (q query) run(
 	ctx context.Context, input ast.Value, printer print.Hook, tracer topdown.QueryTracer,
 ) (map[string]any, error) {
 	evaluation := topdown.NewQuery(q.body).WithQueryCompiler(q.compiler).WithPrintHook(printer).WithQueryTracer(tracer)
+	if _, isWatch := tracer.(*unreadWatch); isWatch {
+		evaluation.WithIndexing(false) // the index reads the input unseen, to skip rules
+	}
 	var results []topdown.QueryResult
 	err := q.program.solve(ctx, evaluation, input, func(result topdown.QueryResult) error {
 		results = append(results, result)

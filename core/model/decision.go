@@ -55,6 +55,8 @@ type Environment struct {
 	Namespace, Partition string `json:",omitempty"`
 	// Agentless is set for a [Catalog].
 	Agentless bool `json:",omitempty"`
+	// Refusal is set if the agent has never described itself and now refuses to, and says why. See [Request.Unread].
+	Refusal string `json:",omitempty"`
 }
 
 // Node is the Consul node that services are registered on.

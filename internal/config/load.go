@@ -149,7 +149,7 @@ func (l *loader) hooks(f fileSyntax, h *Hooks) {
 			l.fail(block.At, "another policy or plugin block is already named %q", block.Name)
 		}
 		named[block.Name] = true
-		s := hooks.Settings{Mode: l.mode(block.Mode), Order: block.Order, Timeout: l.duration(block.Timeout)}
+		s := hooks.Settings{Mode: l.mode(block.Mode), Order: block.Order, Timeout: l.duration(block.Timeout), RunsWithoutNode: block.RunsWithoutNode}
 		if block.MayChange != nil {
 			s.MayChange = append([]string{}, *block.MayChange...)
 		}
@@ -158,6 +158,9 @@ func (l *loader) hooks(f fileSyntax, h *Hooks) {
 	for _, block := range f.Policies {
 		if pluginOnly := cmp.Or(block.Path, block.SHA256); pluginOnly != nil {
 			l.fail(pluginOnly.Range, "%s is for plugins; policies are found through policy_paths", pluginOnly.Name)
+		}
+		if block.RunsWithoutNode {
+			l.fail(block.At, "runs_without_node is for plugins; a policy fails only where a rule reads the node")
 		}
 		h.Policies[block.Name] = policy.Config{Settings: settings(block), Params: l.object(block.Params)}
 	}

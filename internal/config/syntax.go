@@ -94,8 +94,9 @@ type hookSyntax struct {
 	Params    *hcl.Attribute `hcl:"params,optional"`
 	MayChange *[]string      `hcl:"may_change,optional"`
 	// Only for plugins.
-	Path   *hcl.Attribute `hcl:"path,optional"`
-	SHA256 *hcl.Attribute `hcl:"sha256,optional"`
+	Path            *hcl.Attribute `hcl:"path,optional"`
+	SHA256          *hcl.Attribute `hcl:"sha256,optional"`
+	RunsWithoutNode bool           `hcl:"runs_without_node,optional"`
 }
 
 type exemptSyntax struct {

@@ -67,14 +67,16 @@ type keptSettings struct {
 	// MayChange allows every field if it is null, and none if it is empty.
 	MayChange []string       `json:"may_change"`
 	Params    map[string]any `json:"params"`
+
+	RunsWithoutNode bool `json:"runs_without_node,omitempty"`
 }
 
 func keepSettings(s hooks.Settings, params map[string]any) keptSettings {
-	return keptSettings{Mode: s.Mode, Order: s.Order, Timeout: s.Timeout, MayChange: s.MayChange, Params: params}
+	return keptSettings{Mode: s.Mode, Order: s.Order, Timeout: s.Timeout, MayChange: s.MayChange, Params: params, RunsWithoutNode: s.RunsWithoutNode}
 }
 
 func (s keptSettings) settings() hooks.Settings {
-	return hooks.Settings{Mode: s.Mode, Order: s.Order, Timeout: s.Timeout, MayChange: s.MayChange}
+	return hooks.Settings{Mode: s.Mode, Order: s.Order, Timeout: s.Timeout, MayChange: s.MayChange, RunsWithoutNode: s.RunsWithoutNode}
 }
 
 // ingredients gather a recipe from the very bytes that a load compiles, since files may change at any time.

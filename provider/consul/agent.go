@@ -26,11 +26,13 @@ var (
 
 // refusalBackoff is the wait before asking again for what the token may not read.
 // The agent logs every refusal, but one that has just started refuses a good token too.
-var refusalBackoff = backoff.Policy{First: 5 * time.Second, Limit: 5 * time.Minute}
+var refusalBackoff = backoff.Policy{First: 5 * time.Second, Limit: time.Minute}
 
 // agent is what has been learnt about the agent.
 type agent struct {
 	node model.Node
+	// refusal says why the node has never been read. It is empty until the agent has been asked.
+	refusal string
 	// version is nil while unknown; the agent is then taken to be recent.
 	version    *version.Version
 	enterprise bool
@@ -70,7 +72,7 @@ func (p *Provider) known() agent {
 // Known returns the environment as last learnt or stated, without asking the agent.
 func (p *Provider) Known() model.Environment {
 	a := p.known()
-	env := model.Environment{Node: a.node}
+	env := model.Environment{Node: a.node, Refusal: a.refusal}
 	if a.version != nil {
 		env.ConsulVersion = a.version.String()
 	}
@@ -84,7 +86,7 @@ func (p *Provider) HasNamespaces() bool { return p.known().enterprise }
 // ConnectionLimit returns the agent's http_max_conns_per_client, or 0 while it is unknown.
 func (p *Provider) ConnectionLimit() int { return p.known().connections }
 
-// Environment implements [model.Provider]. A token without agent:read is no error.
+// Environment implements [model.Provider]. A token that may not read the agent is no error, but a Refusal.
 func (p *Provider) Environment(ctx context.Context) (model.Environment, error) {
 	err := p.learnAgent(ctx)
 	if err == nil {
@@ -114,7 +116,7 @@ func (p *Provider) learnAgent(ctx context.Context) error {
 	switch err := p.as("").ReadAgent(ctx, "self", &self); {
 	case err == nil:
 		a.node = model.Node{Name: self.Config.NodeName, Datacenter: self.Config.Datacenter, Meta: self.Meta, Address: self.Member.Addr}
-		a.refusals, a.partition, a.connections = 0, self.Config.Partition, self.DebugConfig.HTTPMaxConnsPerClient
+		a.refusal, a.refusals, a.partition, a.connections = "", 0, self.Config.Partition, self.DebugConfig.HTTPMaxConnsPerClient
 		scripts := self.DebugConfig.EnableRemoteScriptChecks
 		a.forbidsScripts = scripts != nil && !*scripts
 	case consulapi.Status(err) == http.StatusForbidden:
@@ -125,7 +127,10 @@ func (p *Provider) learnAgent(ctx context.Context) error {
 		} else if _, err := p.fetchNamespaces(ctx); err == nil {
 			a.enterprise = true
 		}
-		if !isUnknownToken(err) {
+		if isUnknownToken(err) {
+			a.refusal = "Consul does not know registrar's token"
+		} else {
+			a.refusal = "registrar's token lacks agent:read"
 			a.refusals++
 			a.askAgain = time.Now().Add(refusalBackoff.After(a.refusals))
 		}
@@ -144,6 +149,9 @@ func (p *Provider) learnAgent(ctx context.Context) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	a.namespace = p.agent.namespace // another call may have learnt it meanwhile
+	if a.refusal != "" && p.agent.node.Datacenter != "" { // what was read stands
+		a.node, a.refusal = p.agent.node, ""
+	}
 	p.agent = a
 	return nil
 }
