@@ -56,6 +56,7 @@ func (s *Source) labelledCheck(r *record, service model.Service, set *settings) 
 	c = model.Check{
 		ID: "service:" + service.ID, Interval: cmp.Or(v["check_interval"], "10s"), Timeout: v["check_timeout"],
 		Status: model.Health(v["check_initial_status"]), DeregisterCriticalServiceAfter: v["check_deregister_after"],
+		OutputMaxSize: set.number("check_output_max_size", 0),
 	}
 	// A path without its slash could otherwise continue the host, as in "@elsewhere".
 	url := func(scheme, path string) string { return scheme + "://" + target + "/" + strings.TrimPrefix(path, "/") }

@@ -50,7 +50,7 @@ type Options struct {
 	// Hostname starts the default IDs. The default is this host's.
 	Hostname string
 	// MetaFromEnv has patterns for the SERVICE_* variables that may become meta, without the prefix.
-	// If it is nil, all do, with a warning.
+	// No other does, since a variable may hold a password.
 	MetaFromEnv []string
 
 	AllowRestart, AllowHostScripts bool

@@ -14,7 +14,7 @@ import (
 )
 
 // ownKeys are read by this source, and so are not meta. Neither is any check_* key.
-var ownKeys = []string{"id", "name", "tags", "ip", "network", "weights_passing", "weights_warning", "enable_tag_override"}
+var ownKeys = []string{"id", "name", "ignore", "tags", "ip", "network", "weights_passing", "weights_warning", "enable_tag_override"}
 
 func (s *Source) entry(r *record, c candidate) (entry model.Entry, warnings []string, err error) {
 	entry = model.Entry{Origin: r.origin(), Attributes: attributesOf(r)}
@@ -32,7 +32,7 @@ func (s *Source) entry(r *record, c candidate) (entry model.Entry, warnings []st
 	if c.port.Proto() == network.UDP {
 		service.Tags = append(service.Tags, "udp")
 	}
-	service.Meta, warnings = s.metaOf(c.settings)
+	service.Meta, warnings = metaOf(c.settings)
 	service.EnableTagOverride = c.flag("enable_tag_override")
 	if c.values["weights_passing"]+c.values["weights_warning"] != "" {
 		service.Weights = &model.Weights{Passing: c.number("weights_passing", 1), Warning: c.number("weights_warning", 1)}
@@ -42,11 +42,15 @@ func (s *Source) entry(r *record, c candidate) (entry model.Entry, warnings []st
 	return entry, warnings, errors.Join(c.errs...)
 }
 
-func (s *Source) metaOf(set *settings) (meta map[string]string, warnings []string) {
+// isMeta reports whether a key means nothing to this source, and so is for meta.
+func isMeta(key string) bool {
+	return !slices.Contains(ownKeys, key) && !strings.HasPrefix(key, "check_")
+}
+
+func metaOf(set *settings) (meta map[string]string, warnings []string) {
 	meta = map[string]string{}
-	var published []string
 	for _, key := range slices.Sorted(maps.Keys(set.values)) {
-		if slices.Contains(ownKeys, key) || strings.HasPrefix(key, "check_") || set.fromEnv[key] && !s.mayBecomeMeta(key) {
+		if !isMeta(key) {
 			continue
 		}
 		alone := model.Service{Name: "any", Meta: map[string]string{key: set.values[key]}}
@@ -55,18 +59,17 @@ func (s *Source) metaOf(set *settings) (meta map[string]string, warnings []strin
 			continue
 		}
 		meta[key] = set.values[key]
-		if set.fromEnv[key] && s.opts.MetaFromEnv == nil {
-			published = append(published, "SERVICE_"+strings.ToUpper(key))
-		}
 	}
-	if len(published) > 0 {
-		warnings = append(warnings, "variables are published as meta, for any reader of Consul to see: "+strings.Join(published, ", ")+"; the source's meta_from_env chooses which may be")
+	if len(set.leftOut) > 0 {
+		names := strings.Join(slices.Sorted(slices.Values(set.leftOut)), ", ")
+		warnings = append(warnings, "variables are left out of meta, since meta_from_env does not name them: "+names)
 	}
 	return meta, warnings
 }
 
+// mayBecomeMeta reports whether the operator has asked for the variable with a key.
 func (s *Source) mayBecomeMeta(key string) bool {
-	return s.opts.MetaFromEnv == nil || slices.ContainsFunc(s.opts.MetaFromEnv, func(pattern string) bool {
+	return slices.ContainsFunc(s.opts.MetaFromEnv, func(pattern string) bool {
 		matches, _ := path.Match(strings.TrimPrefix(strings.ToLower(pattern), "service_"), key) // New has checked it
 		return matches
 	})

@@ -57,9 +57,10 @@ func describe(snapshot model.Snapshot) string {
 
 func TestLabels(t *testing.T) {
 	const (
-		web   = "host:app:80 web 192.0.2.1:8080"
-		three = `"NetworkSettings": {"Ports": {"53/tcp": [{"HostPort": "1"}], "53/udp": [{"HostIp": "192.0.2.9", "HostPort": "2"}]}}`
-		two   = `"NetworkSettings": {"Networks": {"back": {"IPAddress": "10.1.0.2"}, "six": {"GlobalIPv6Address": "fd01::2"}}}`
+		web     = "host:app:80 web 192.0.2.1:8080"
+		leftOut = "; container app: variables are left out of meta, since meta_from_env does not name them: "
+		three   = `"NetworkSettings": {"Ports": {"53/tcp": [{"HostPort": "1"}], "53/udp": [{"HostIp": "192.0.2.9", "HostPort": "2"}]}}`
+		two     = `"NetworkSettings": {"Networks": {"back": {"IPAddress": "10.1.0.2"}, "six": {"GlobalIPv6Address": "fd01::2"}}}`
 	)
 	for _, c := range []struct {
 		opts               Options
@@ -71,11 +72,12 @@ func TestLabels(t *testing.T) {
 		{env: "SERVICE_NAME=env SERVICE_ID=id", inspect: `"Config": {"Labels": {"SERVICE_NAME": "label"}}`, want: "id label 192.0.2.1:8080"},
 		{env: "SERVICE_80_NAME=port SERVICE_81_ID=x", inspect: `"Config": {"Labels": {"SERVICE_NAME": "label"}}`, want: "host:app:80 port 192.0.2.1:8080"},
 		{opts: Options{MetaFromEnv: []string{"*"}, Tags: `x,{{ .Name | replace 1 "/" "" | toUpper }}`}, env: `SERVICE_TAGS=a,,b\,c SERVICE_Team=Shop`, want: web + ` ["b,c" "a" "APP" "x"] map[team:Shop]`},
-		{env: "SERVICE_A.B=x", want: web + `; container app: SERVICE_A.B is left out: meta key "a.b" must be 1 to 128 letters, digits, _ or -`},
+		{opts: Options{MetaFromEnv: []string{"*"}}, env: "SERVICE_A.B=x", want: web + `; container app: SERVICE_A.B is left out: meta key "a.b" must be 1 to 128 letters, digits, _ or -`},
 		{opts: Options{Explicit: true}},
-		{env: "SERVICE_PASSWORD_DB=x", want: web + ` [] map[password_db:x]; container app: variables are published as meta, for any reader of Consul to see: SERVICE_PASSWORD_DB; the source's meta_from_env chooses which may be`},
-		{opts: Options{MetaFromEnv: []string{}}, env: "SERVICE_PASSWORD_DB=x", inspect: `"Config": {"Labels": {"SERVICE_TEAM": "shop"}}`, want: web + ` [] map[team:shop]`},
-		{opts: Options{MetaFromEnv: []string{"team", "SERVICE_V*"}}, env: "SERVICE_PASSWORD_DB=x SERVICE_TEAM=shop SERVICE_80_VERSION=1", want: web + ` [] map[team:shop version:1]`},
+		{env: "SERVICE_PASSWORD_DB=x", want: web + leftOut + "SERVICE_PASSWORD_DB"},
+		{env: "SERVICE_80_TEAM=x SERVICE_KEY=y", inspect: `"Config": {"Labels": {"SERVICE_TEAM": "shop"}}`, want: web + ` [] map[team:shop]` + leftOut + "SERVICE_80_TEAM, SERVICE_KEY"},
+		{opts: Options{MetaFromEnv: []string{}}, env: "SERVICE_PASSWORD_DB=x", inspect: `"Config": {"Labels": {"SERVICE_TEAM": "shop"}}`, want: web + ` [] map[team:shop]` + leftOut + "SERVICE_PASSWORD_DB"},
+		{opts: Options{MetaFromEnv: []string{"team", "SERVICE_V*"}}, env: "SERVICE_PASSWORD_DB=x SERVICE_TEAM=shop SERVICE_80_VERSION=1", want: web + ` [] map[team:shop version:1]` + leftOut + "SERVICE_PASSWORD_DB"},
 		{inspect: `"NetworkSettings": {"Ports": {"80/tcp": [{"HostIp": "0.0.0.0", "HostPort": ""}]}}`, want: "host:app:80 web 172.17.0.2:80"},
 		{inspect: `"NetworkSettings": {"Ports": {"80/tcp": [{"HostIp": "0.0.0.0", "HostPort": ""}, {"HostIp": "::", "HostPort": "8081"}]}}`, want: "host:app:80 web 192.0.2.1:8081"},
 

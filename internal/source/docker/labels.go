@@ -15,8 +15,8 @@ import (
 // settings are the SERVICE_* keys that apply to one port, without prefix, in lower case.
 type settings struct {
 	values map[string]string
-	// fromEnv has the keys whose values are from variables and not from labels.
-	fromEnv map[string]bool
+	// leftOut has the names of the variables that would be meta if meta_from_env named them.
+	leftOut []string
 	// ownName is set if the name came from a key for this port.
 	ownName bool
 	// errs collects the values that could not be read.
@@ -26,13 +26,13 @@ type settings struct {
 var portKeyPattern = regexp.MustCompile(`^(\d+)(?:-(\d+))?_(.+)$`)
 
 // settingsFor lets a port's keys beat a range's, those beat general ones, and
-// labels beat variables among equals.
-func settingsFor(config *container.Config, port int) *settings {
+// labels beat variables among equals. A variable that is left out beats nothing.
+func (s *Source) settingsFor(config *container.Config, port int) *settings {
 	pairs := slices.Clone(config.Env)
 	for _, name := range slices.Sorted(maps.Keys(config.Labels)) {
 		pairs = append(pairs, name+"="+config.Labels[name])
 	}
-	s, ranks := &settings{values: map[string]string{}, fromEnv: map[string]bool{}}, map[string]int{}
+	set, ranks := &settings{values: map[string]string{}}, map[string]int{}
 	for i, pair := range pairs {
 		name, value, _ := strings.Cut(pair, "=")
 		key, ok := strings.CutPrefix(name, "SERVICE_")
@@ -51,13 +51,17 @@ func settingsFor(config *container.Config, port int) *settings {
 				rank = 2
 			}
 		}
-		if rank >= ranks[key] {
-			s.values[key], s.fromEnv[key], ranks[key] = value, i < len(config.Env), rank
+		if isVariable := i < len(config.Env); isVariable && isMeta(key) && !s.mayBecomeMeta(key) {
+			if value != "" {
+				set.leftOut = append(set.leftOut, name)
+			}
+		} else if rank >= ranks[key] {
+			set.values[key], ranks[key] = value, rank
 		}
 	}
-	maps.DeleteFunc(s.values, func(_, value string) bool { return value == "" })
-	s.ownName = ranks["name"] > 0 && s.values["name"] != ""
-	return s
+	maps.DeleteFunc(set.values, func(_, value string) bool { return value == "" })
+	set.ownName = ranks["name"] > 0 && set.values["name"] != ""
+	return set
 }
 
 func (s *settings) fail(key, want string) {

@@ -35,7 +35,7 @@ func (s *Source) candidates(r *record) (all []candidate) {
 	// is skipped, so that these do not depend on whether its network can be inspected.
 	counts := map[network.Port]bool{}
 	for _, port := range slices.Compact(ports) {
-		c := candidate{port: port, settings: settingsFor(r.Config, int(port.Num()))}
+		c := candidate{port: port, settings: s.settingsFor(r.Config, int(port.Num()))}
 		// A port without an entry at all is on the host's network, on one that publishes nothing, or under Docker Desktop.
 		bindings, mapped := r.NetworkSettings.Ports[port]
 		if len(bindings) > 0 || !mapped || s.internal(c.settings) {

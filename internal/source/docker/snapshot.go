@@ -57,7 +57,7 @@ func (s *Source) addRunning(snapshot *model.Snapshot, r *record) {
 	r.entries = nil
 	candidates, warned := s.candidates(r), map[string]bool{}
 	if len(candidates) == 0 {
-		general := settingsFor(r.Config, 0).values
+		general := s.settingsFor(r.Config, 0).values
 		snapshot.Skipped = append(snapshot.Skipped, model.Skipped{
 			Origin: r.origin(), Names: r.names(general["id"], general["name"]), Reason: "the container exposes no port" + r.swarmHint(),
 		})
