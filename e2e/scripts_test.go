@@ -10,7 +10,7 @@ func TestRunRunsScriptsOnlyWhenAllowed(t *testing.T) {
 	agent := testenv.Consul(t, testenv.AgentOptions{}) // it forbids scripts
 	p := newProject(t, agent.Address, map[string]string{
 		"registrar.hcl": "",
-		"web.hcl":       `service { name = "web", check { args = ["sh", "-c", "echo token=$CONSUL_HTTP_TOKEN; exit 1"], interval = "1s" } }`,
+		"web.hcl":       `service { name = "web", check { args = ["sh", "-c", "echo token=$CONSUL_HTTP_TOKEN; exit 1"], interval = "1s", output_max_size = 99 } }`,
 	})
 	p.env = append(p.env, "CONSUL_HTTP_TOKEN=secret")
 	daemon := p.start("run", "--config=registrar.hcl", "web.hcl")
@@ -22,6 +22,6 @@ func TestRunRunsScriptsOnlyWhenAllowed(t *testing.T) {
 	p.write("registrar.hcl", "enable_script_checks = true")
 	testenv.Eventually(t, "the script reports", func() bool {
 		c := agent.Check(t, "service:web")
-		return c != nil && c.Type == "ttl" && c.Status == "warning" && c.Output == "token=\n"
+		return c != nil && c.Type == "ttl" && c.Status == "warning" && c.Output == "exit status 1\ntoken=\n"
 	})
 }

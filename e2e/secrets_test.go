@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"net/http"
+	"net/http/httptest"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -31,7 +32,9 @@ var leakyServices = map[string]string{
 	"odd":     `"checks": [{"http": "http://bob:S3CRETodd#x@@@/", "interval": "1h"}]`,
 	"targets": `"checks": [{"tcp": "tcp://bob:S3CRETtcp@@@", "interval": "1h"}, {"udp": "bob:S3CRETudp@@@", "interval": "1h"},
 		{"grpc": "bob:S3CRETgrpc@@@", "interval": "1h"}, {"h2ping": "https://bob:S3CRETping#@@@", "interval": "1h"}]`,
-	"script":  `"checks": [{"args": ["true", "http://bob:S3CRET arg@h/", "--dsn=bob:S3CRETdsn@db:5432", "curl 'http://h/?k=S3CRETshell'"], "interval": "1h"}]`,
+	"script": `"checks": [{"args": ["true", "http://bob:S3CRET arg@h/", "--dsn=bob:S3CRETdsn@db:5432", "curl 'http://h/?k=S3CRETshell'"], "interval": "1h"}]`,
+	"content": `"checks": [{"http": "http://@@/", "interval": "1h", "method": "POST", "body": "{\"key\": \"S3CRETjson\"}"},
+		{"args": ["true", "--password=S3CRETflag", "-p", "S3CRETapart", "mysql -pS3CRETjoined"], "interval": "1h"}]`,
 	"address": `"address": "bob:S3CRETaddress@h", "tagged_addresses": {"wan": {"address": "http://S3CRETwan@h", "port": 1}}`,
 	"keys":    `"meta": {"http://bob:S3CRETkey@h/": "x"}`,
 	"line":    `"checks": [{"http": "http://@@/", "interval": "1h", "header": {"Authorization: Bearer S3CRETline": []}}]`,
@@ -46,6 +49,8 @@ var leakyServices = map[string]string{
 const talkative = `package registrar.talk
 warn contains json.marshal(input.service) if print(input.service)
 warn contains $"{c.http} has {split(c.http, "=")[1]}" if some c in input.service.checks
+warn contains concat(" ", c.args) if some c in input.service.checks
+warn contains json.unmarshal(input.service.checks[0].body).key if startswith(input.service.name, "content")
 warn contains "never" if data.links["https://bob:S3CRETwarning@h/"]
 warn contains "ask https://bob:S3CRETmessage@h/"
 deny contains $"no {input.service.checks[0].http}" if startswith(input.service.name, "denied")
@@ -99,10 +104,10 @@ func TestNoOutputOrUndocumentedFileHoldsASecret(t *testing.T) {
 	for _, format := range []string{"--format=text", "--format=json"} {
 		command("plan", "--config=r.hcl", format)
 		command("apply", "--config=r.hcl", format)
-		for _, id := range []string{"urls", "public", "sidecar", "targets", "script", "address", "failing", "keys", "line", "dotted"} {
+		for _, id := range []string{"urls", "public", "sidecar", "targets", "script", "content", "address", "failing", "keys", "line", "dotted"} {
 			command("explain", "--config=r.hcl", format, id)
 		}
-		for _, changed := range []string{"s/urls.json", "s/public.json"} { // for the next plan's differences
+		for _, changed := range []string{"s/urls.json", "s/public.json", "s/content.json"} { // for the next plan's differences
 			p.write(changed, strings.ReplaceAll(string(testenv.ReadFile(t, p.path(changed))), "S3CRET", "S3CRETnew"))
 		}
 	}
@@ -165,6 +170,46 @@ func TestTheBuiltInCatalogShowsNoSecretInACheckOutput(t *testing.T) {
 		return strings.Contains(checks, "refused")
 	})
 	if found := planted.FindString(checks); found != "" {
+		t.Error(found)
+	}
+}
+
+func TestNoWordsOfAnEndpointOrAScriptAreShown(t *testing.T) {
+	t.Parallel()
+	endpoint := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, "the token was S3CRETanswer", http.StatusUnauthorized) // no definition has it, as after a rotation
+	}))
+	defer endpoint.Close()
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	check := fmt.Sprintf(`check { http = %q, interval = "1s" }`, endpoint.URL)
+	p := newProject(t, agent.Address, map[string]string{
+		"r.hcl": `enable_script_checks = true
+			source "file" "s" { paths = ["s"] }
+			watch "file" { command = ["sh", "-c", "cat >> events; cat printed; exit 1"] }`,
+		"printed":      "S3CRETprinted",
+		"s/web.hcl":    `service { name = "web", ` + check + ` }`,
+		"s/script.hcl": `service { name = "script", check { args = ["sh", "-c", "cat printed; exit 2"], interval = "1s" } }`,
+	})
+	r := p.daemon("--config=r.hcl", "--log-level=trace")
+	var shown string
+	testenv.Eventually(t, "both checks say why they fail", func() bool {
+		_, shown = r.get("/v1/status?detail")
+		return strings.Contains(shown, "HTTP 401 Unauthorized") && strings.Contains(shown, "exit status 2")
+	})
+	testenv.WantText(t, agent.Check(t, "service:web").Output, "S3CRETanswer") // the agent's own doing
+	_, page := r.get("/?id=web")
+	shown += page + agent.Check(t, "service:script").Output + p.run(0, "status", "--admin-addr", r.admin, "web") +
+		p.run(0, "explain", "--config=r.hcl", "--format=json", "web")
+	r.Stop(t)
+
+	p.write("registrar.hcl", onFreePorts)
+	_, dev := startDev(p, "s/web.hcl")
+	var probed string
+	testenv.Eventually(t, "registrar has probed it", func() bool {
+		_, probed = httpGet(dev.http + "/v1/health/service/web")
+		return strings.Contains(probed, "401 Unauthorized")
+	})
+	if found := planted.FindString(shown + r.Stderr() + probed); found != "" {
 		t.Error(found)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -119,6 +120,27 @@ func TestAListingBorrowsTheNewcomersChecks(t *testing.T) {
 		req.Precedents = []model.PrecedentFinder{finding(c.precedents...)}
 		equal(t, name, chain.Admit(t.Context(), req).Verdict, c.want)
 	}
+}
+
+func TestAStoredPrecedentIsKnownByArgumentsThatItDoesNotHold(t *testing.T) {
+	chain := newChain(t, hooks.Options{Hooks: []hooks.Hook{denying(func(in *hooks.Input) (messages []string) {
+		if args := in.Service.Checks[0].Args; slices.Contains(args, "-k") {
+			messages = append(messages, "it skips verification")
+		}
+		return append(messages, "it calls "+in.Service.Checks[0].Args[1])
+	})}})
+	calling := func(args ...string) model.Request {
+		return on("10.0.0.1", model.Service{Name: "web", Checks: []model.Check{{Args: append([]string{"curl"}, args...), Interval: "1s"}}})
+	}
+	judge := func(before, now model.Request) string {
+		before.Service = before.Service.Sealed().Sealed()
+		equal(t, "an argument is stored", strings.Contains(fmt.Sprint(before.Service.Checks), "host-1"), false)
+		now.Precedents = []model.PrecedentFinder{finding(model.Precedent{Request: before})}
+		return chain.Admit(t.Context(), now).Reason()
+	}
+	equal(t, "another password", judge(calling("host-1", "-k", "hunter22"), calling("host-1", "-k", "rotated9")), "")
+	equal(t, "a new option", judge(calling("host-1"), calling("host-1", "-k")), "fleet/h: it skips verification")
+	equal(t, "another argument", judge(calling("host-1"), calling("host-2")), "fleet/h: it calls <redacted>")
 }
 
 func TestPrecedentsAreAskedOnlyAsFarAsNeeded(t *testing.T) {

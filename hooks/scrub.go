@@ -7,21 +7,36 @@ import (
 
 // secrets are the texts to hide in what hooks say. A hook may quote a whole check, or any part of one.
 type secrets struct {
-	known redact.Secrets
+	all, credentials redact.Secrets
 	// unread services are searched only once there is something to show, which for most there never is.
 	unread []model.Service
 }
 
 func (s *secrets) learn(service model.Service) { s.unread = append(s.unread, service) }
 
-func (s *secrets) hide(text string) string {
+func (s *secrets) search() {
 	for _, service := range s.unread {
 		for _, secret := range service.Secrets() {
-			s.known.Add(string(secret))
+			s.all.Add(string(secret))
+		}
+		for _, secret := range service.Credentials() {
+			s.credentials.Add(string(secret))
 		}
 	}
 	s.unread = nil
-	return s.known.Hide(text)
+}
+
+// hide returns a text fit to be shown.
+func (s *secrets) hide(text string) string {
+	s.search()
+	return s.all.Hide(text)
+}
+
+// hideCredentials returns a text fit to be compared, and not to be shown. It stays the same when a
+// password changes, and still tells one argument of a command from another.
+func (s *secrets) hideCredentials(text string) string {
+	s.search()
+	return s.credentials.Hide(text)
 }
 
 // Redact hides the secrets of the service, of its previous version and of any URL in text that a hook wants to log.

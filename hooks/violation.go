@@ -3,6 +3,7 @@ package hooks
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"regexp"
 	"slices"
@@ -22,13 +23,14 @@ var nomadID = regexp.MustCompile(`^_nomad-task-(([0-9a-f]{8})-[0-9a-f-]{27})-`)
 // violation is a [model.Violation] with the other wordings under which it may be known.
 type violation struct {
 	model.Violation
-	// literal is the message as the hook gave it, but for secrets. onAnyNode is set if the node is not known, as in
-	// a check of files. It takes the service's own address for the node's.
-	literal, onAnyNode string
+	// These are never shown, since they hide only credentials. unhidden is otherwise the Message, and literal the
+	// message as the hook gave it. onAnyNode is set if the node is not known, as in a check of files. It takes the
+	// service's own address for the node's.
+	unhidden, literal, onAnyNode string
 }
 
 func (v violation) keys() (keys []violationKey) {
-	for _, message := range []string{v.Message, v.literal, v.onAnyNode} {
+	for _, message := range []string{v.Message, v.unhidden, v.literal, v.onAnyNode} {
 		if worded := v.Violation; message != "" {
 			worded.Message = message
 			keys = append(keys, keyOf(worded))
@@ -48,23 +50,27 @@ type wording struct {
 
 func (w *wording) ofDenial(ctx context.Context, text string) violation {
 	s, node := w.in.Service, w.in.Environment.Node
-	literal := w.admission.secrets.hide(text)
-	message := withPlaceholders(literal, s, node, idsOf(s))
-	if withIDs := withPlaceholders(literal, s, node, nil); withIDs != message && w.hasIDByChance(ctx, text) {
-		message = withIDs
+	literal, ids := w.admission.secrets.hideCredentials(text), idsOf(s)
+	if withPlaceholders(literal, s, node, nil) != withPlaceholders(literal, s, node, ids) && w.hasIDByChance(ctx, text) {
+		ids = nil
 	}
-	v := violation{literal: literal, Violation: model.Violation{
+	unhidden := withPlaceholders(literal, s, node, ids)
+	message := withPlaceholders(w.admission.secrets.hide(text), s, node, ids)
+	if message != unhidden { // a short digest keeps apart what hiding would merge
+		message = fmt.Sprintf("%s #%.2x", message, sha256.Sum256([]byte(unhidden)))
+	}
+	v := violation{unhidden: unhidden, literal: literal, Violation: model.Violation{
 		Service: s.Name, Namespace: model.NewScopedID(s.Namespace, "").Namespace, Hook: w.hook.Name, Mode: string(w.hook.Mode), Message: message,
 	}}
 	if node.Address == "" {
-		v.onAnyNode = replaceWord(message, s.Address, nodePlaceholder)
+		v.onAnyNode = replaceWord(unhidden, s.Address, nodePlaceholder)
 	}
 	return v
 }
 
 func (w *wording) ofRejection(ctx context.Context, r Rejection) violation {
 	v := w.ofDenial(ctx, r.Reason)
-	for _, message := range []*string{&v.Message, &v.literal, &v.onAnyNode} {
+	for _, message := range []*string{&v.Message, &v.unhidden, &v.literal, &v.onAnyNode} {
 		if *message != "" || message == &v.Message {
 			*message = Rejection{ID: checkPlaceholder, Reason: *message}.asViolation()
 		}

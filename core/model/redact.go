@@ -2,22 +2,43 @@ package model
 
 import (
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/policy-registrar/registrar/internal/support/jsontree"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
-// Redacted returns s fit to be shown to people: without its token, the values of check
-// headers, or the user, password, query values and fragment of a URL in any of its free text.
+// Redacted returns s fit to be shown to people. It lacks its token; a check's header values, body and arguments;
+// and the user, password, query values and fragment of any URL.
 func (s Service) Redacted() Service { return redactor{}.service(s) }
 
 // Secrets returns the texts that [Service.Redacted] hides, to be hidden where something quotes them.
-// It leaves out the token, which no hook sees, and what the service's ID or name gives away.
-func (s Service) Secrets() (secrets []Secret) {
-	r := redactor{&redact.Finder{}}
+// It leaves out the token, which no hook sees, and what the service gives away itself.
+func (s Service) Secrets() []Secret {
+	r := redactor{Finder: &redact.Finder{}}
+	shown := r.service(s)
+	if len(r.Contents) > 0 {
+		isShown := map[string]bool{}
+		for word := range redact.Words(string(jsontree.Raw(shown))) {
+			isShown[word] = true
+		}
+		r.Contents = slices.DeleteFunc(r.Contents, func(text string) bool { return isShown[text] })
+	}
+	return s.asSecrets(slices.Concat(r.Found, r.Contents))
+}
+
+// Credentials returns those of the [Service.Secrets] that are header values or parts of URLs. The others are
+// hidden only because they may be secret, and a rule may well be about them.
+func (s Service) Credentials() []Secret {
+	r := redactor{Finder: &redact.Finder{}}
 	r.service(s)
-	for _, text := range r.Found {
+	return s.asSecrets(r.Found)
+}
+
+func (s Service) asSecrets(texts []string) (secrets []Secret) {
+	for _, text := range texts {
 		if !strings.Contains(s.ID, text) && !strings.Contains(s.Name, text) {
 			secrets = append(secrets, Secret(text))
 		}
@@ -26,7 +47,20 @@ func (s Service) Secrets() (secrets []Secret) {
 }
 
 // redactor knows the fields that can hold a secret. It changes none of them in place.
-type redactor struct{ *redact.Finder }
+type redactor struct {
+	*redact.Finder
+	// content, unless nil, says what takes the place of a body or an argument.
+	content func(text string) string
+}
+
+func (r redactor) hideContent(text string) string {
+	if text == "" {
+		return ""
+	} else if r.content != nil {
+		return r.content(text)
+	}
+	return r.Content(text)
+}
 
 func (r redactor) service(s Service) Service {
 	s.Token, s.Address = "", r.Target(s.Address)
@@ -46,13 +80,27 @@ func (r redactor) service(s Service) Service {
 
 func (r redactor) check(c Check) Check {
 	c.HTTP, c.TCP, c.UDP, c.GRPC, c.H2PING = r.Target(c.HTTP), r.Target(c.TCP), r.Target(c.UDP), r.Target(c.GRPC), r.Target(c.H2PING)
-	c.Name, c.Notes, c.Body, c.Args = r.Text(c.Name), r.Text(c.Notes), r.Text(c.Body), editList(c.Args, r.Argument)
+	c.Name, c.Notes, c.Body, c.Args = r.Text(c.Name), r.Text(c.Notes), r.hideContent(c.Body), r.command(c.Args)
 	c.Header = maps.Clone(c.Header)
 	for name, values := range c.Header {
 		c.Header[name] = editEach(values, r.Whole)
 	}
 	c.Header = editKeys(c.Header, r.headerName)
 	return c
+}
+
+// programPath is a first argument that is no whole command line.
+var programPath = regexp.MustCompile(`^[\w./\\-]+$`)
+
+// command keeps only the name of the program.
+func (r redactor) command(args []string) []string {
+	shown := slices.Clone(args)
+	for i, arg := range args {
+		if i > 0 || !programPath.MatchString(arg) {
+			shown[i] = r.hideContent(arg)
+		}
+	}
+	return shown
 }
 
 // headerName hides the value in a name that is a whole line, such as "Authorization: Bearer …".

@@ -79,7 +79,7 @@ func TestAScriptReachesConsulAsATTLCheck(t *testing.T) {
 	testenv.Must(t, err)
 	testenv.Eventually(t, "it passes", func() bool {
 		c := agent.Check(t, checkID("script"))
-		return c != nil && c.Type == "ttl" && c.Status == "passing" && c.Output == "fine"
+		return c != nil && c.Type == "ttl" && c.Status == "passing" && c.Output == "exit status 0"
 	})
 	testenv.WantText(t, <-bodies, `"36s"`)
 }

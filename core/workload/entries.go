@@ -108,7 +108,7 @@ func (w Workload) check(c Check, resolve resolver) (model.Check, error) {
 	case w.Executor == nil || len(c.Command) == 0:
 		return check, errors.New("a script check needs a Command, and an Executor on the workload")
 	}
-	check.Args = slices.Clone(c.Command)
+	check.Args, check.OutputMaxSize = slices.Clone(c.Command), c.OutputMaxSize
 	return check, nil
 }
 

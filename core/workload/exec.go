@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// maxCapturedBytes bounds memory; the monitor cuts the output further.
+	// maxCapturedBytes bounds memory.
 	maxCapturedBytes = 64 << 10
 	// pipeDelay is how long a finished command's children may keep its output open.
 	pipeDelay = 500 * time.Millisecond

@@ -2,6 +2,7 @@ package workload_test
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -22,15 +23,29 @@ func script(command ...string) workload.Check {
 
 func TestScriptResults(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
-		r.run(r.web(script("ok", strings.Repeat("é", 5000)), script("hang")))
+		r.run(r.web(script("ok", "hunter22"), script("hang")))
 		for exit, want := range []model.Health{model.Passing, model.Warning, model.Critical, model.Critical} {
 			r.setExit(exit)
 			r.pass(10 * time.Second)
-			if c := r.agent.Check(checkID("ok")); c.Status != want || c.Type != model.CheckTTL || len(c.Output) > 4096 || !strings.HasSuffix(c.Output, "é [cut]") {
-				r.Errorf("exit %d: %s, %s, %d bytes", exit, c.Status, c.Type, len(c.Output))
+			if c := r.agent.Check(checkID("ok")); c.Status != want || c.Type != model.CheckTTL || c.Output != fmt.Sprint("exit status ", exit) {
+				r.Errorf("exit %d: %s, %s, %q", exit, c.Status, c.Type, c.Output)
 			}
 		}
 		testenv.WantText(r, r.agent.Check(checkID("hang")).Output, "timed out after 2s")
+	})
+}
+
+func TestAScriptsOutputIsPublishedOnlyAsFarAsItsCheckAsks(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		long, telling := script("long", "éé"), script("login", "hunter22")
+		long.OutputMaxSize, telling.OutputMaxSize = 3, 100
+		r.run(r.web(long, telling))
+		r.pass(10 * time.Second)
+		for name, want := range map[string]string{"long": "exit status 0\né [cut]", "login": "exit status 0\n<redacted>"} {
+			if got := r.agent.Check(checkID(name)).Output; got != want {
+				r.Errorf("%s has the output %q, not %q", name, got, want)
+			}
+		}
 	})
 }
 

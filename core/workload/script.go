@@ -10,13 +10,11 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
-// Consul's defaults.
-const (
-	defaultScriptTimeout = 30 * time.Second
-	defaultOutputBytes   = 4096
-)
+// defaultScriptTimeout is Consul's.
+const defaultScriptTimeout = 30 * time.Second
 
 // script runs one script check, and feeds the TTL check that stands for it.
 type script struct {
@@ -30,6 +28,8 @@ type script struct {
 	reported   model.Health
 	streak     int
 	lastPassed bool
+	// failure is why the last run did not take place, or is empty.
+	failure string
 	// unheard is set while reports fail. The check's status then says nothing of the service.
 	unheard atomic.Bool
 }
@@ -86,31 +86,58 @@ func (s *script) runOnce(ctx context.Context) {
 	s.unheard.Store(err != nil)
 }
 
-// execute returns no status if the executor is unavailable.
+// execute returns no status if the executor is unavailable. Any reader of Consul sees the output,
+// so that lacks the executor's error, which may quote the arguments, and unless the check asks for it, what was printed.
 func (s *script) execute(ctx context.Context, executor model.Executor) (model.Health, string) {
 	timeout := durationOr(s.check.Timeout, defaultScriptTimeout)
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	raw, exit, err := executor.Exec(ctx, s.check.Args)
+	printed, exit, err := executor.Exec(ctx, s.check.Args)
 
-	status, output := model.Critical, string(raw)
 	switch {
 	case ctx.Err() != nil:
-		output = fmt.Sprintf("timed out after %s\n%s", timeout, output)
+		return model.Critical, fmt.Sprintf("timed out after %s", timeout) + s.excerpt(printed)
 	case errors.Is(err, model.ErrUnavailable):
-		status, output = "", fmt.Sprintf("not run, so the last result stands: %s", err)
+		return "", "not run, so the last result stands"
 	case err != nil:
-		output = fmt.Sprintf("%s\n%s", err, output)
-	case exit == 0:
+		s.noteFailure(err)
+		return model.Critical, cmp.Or(redact.Cause(err.Error()), "the command could not be run")
+	}
+	s.failure = ""
+	status := model.Critical
+	switch exit {
+	case 0:
 		status = model.Passing
-	case exit == 1:
+	case 1:
 		status = model.Warning
 	}
-	const cut = " [cut]"
-	if limit := cmp.Or(s.check.OutputMaxSize, defaultOutputBytes); len(output) > limit {
-		output = output[:max(limit-len(cut), 0)] + cut
+	return status, fmt.Sprintf("exit status %d", exit) + s.excerpt(printed)
+}
+
+// excerpt returns as much of what the script printed as the check asks for, on a line of its own.
+func (s *script) excerpt(printed []byte) string {
+	limit := s.check.OutputMaxSize
+	if limit <= 0 {
+		return ""
 	}
-	return status, strings.ToValidUTF8(output, "")
+	text := s.withoutSecrets(string(printed))
+	if len(text) > limit {
+		text = text[:limit] + " [cut]"
+	}
+	return "\n" + strings.ToValidUTF8(text, "")
+}
+
+func (s *script) withoutSecrets(text string) string {
+	return redact.Known(text, model.Service{Checks: []model.Check{s.check}}.Secrets())
+}
+
+// noteFailure logs why the executor could not run the script, once for each reason.
+func (s *script) noteFailure(err error) {
+	failure := s.withoutSecrets(err.Error())
+	if failure != s.failure {
+		s.monitor.opts.Logger.Warn("cannot run a script check", "check", s.check.ID, "error", failure)
+	}
+	s.failure = failure
 }
 
 // applyThresholds does for a script what the agent does for the checks that it

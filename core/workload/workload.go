@@ -124,6 +124,8 @@ type Check struct {
 
 	// Command is a script's program and arguments, for the workload's Executor.
 	Command []string
+	// OutputMaxSize, unless 0, has so many bytes of what a script prints published with its status, for any reader to see.
+	OutputMaxSize int
 	// Restart, if it has a limit, has the workload's Restarter called when the check keeps failing.
 	Restart model.RestartPolicy
 }

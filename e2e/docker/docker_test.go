@@ -163,9 +163,10 @@ func TestCommandsRestartsAndFailedContainers(t *testing.T) {
 	config := l.configure("allow_restart = true\nderegister = \"on-success\"")
 	l.startRegistrar(config)
 	l.docker("run --detach --name cmd --publish 80 --env SERVICE_ID=cmd --stop-timeout 0 --label SERVICE_CHECK_INTERVAL=1s --label SERVICE_CHECK_RESTART_LIMIT=1 --label",
+		"SERVICE_CHECK_OUTPUT_MAX_SIZE=99", "--label",
 		"SERVICE_CHECK_CMD=echo $SERVICE_ID; test ! -e /tmp/sick || exit 2", "box", "sh", "-c", "rm -f /tmp/sick; sleep 600")
 	l.awaitCheck("service:cmd", "passing")
-	if output := l.agent.Check(t, "service:cmd").Output; output != "cmd\n" {
+	if output := l.agent.Check(t, "service:cmd").Output; output != "exit status 0\ncmd\n" {
 		t.Errorf("the output is %q", output)
 	}
 	started := l.docker("inspect --format {{.State.StartedAt}} cmd")

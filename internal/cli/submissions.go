@@ -33,11 +33,12 @@ func (a *app) submissions(ctx context.Context, files statusFiles, instances []co
 }
 
 // request returns what hooks were asked about the instance that runs on a node, if all of that is known.
-// It is not for a container, whose labels no registrar reports, nor while another version waits or is refused.
+// It is not for a container, whose labels no registrar reports, nor for a check's body or arguments,
+// nor while another version waits or is refused.
 func (s reportedService) request(node model.Node) (_ model.Request, isWhole bool) {
 	entry := model.Entry{Service: *s.Submitted, Origin: s.Origin}
 	switch {
-	case s.State != model.StateSynced:
+	case s.State != model.StateSynced, s.Submitted.HasHiddenContent():
 		return model.Request{}, false
 	case s.Source == model.GatewaySource && s.Caller != nil:
 		s.source = model.SourceInfo{Kind: model.GatewaySource, Name: model.GatewaySource}

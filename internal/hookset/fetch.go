@@ -53,7 +53,7 @@ func fetch(ctx context.Context, address string, h config.Hooks, known download) 
 	if resp.StatusCode == http.StatusNotModified && known.etag != "" {
 		return known, nil
 	} else if resp.StatusCode != http.StatusOK {
-		return known, fmt.Errorf("the server answered %s", resp.Status)
+		return known, fmt.Errorf("the server answered %s", redact.HTTPStatus(resp.StatusCode))
 	}
 	archive, err := io.ReadAll(io.LimitReader(resp.Body, limit+1))
 	if int64(len(archive)) > limit {

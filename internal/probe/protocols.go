@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 
 	"github.com/policy-registrar/registrar/core/model"
@@ -25,6 +26,11 @@ func tlsConfig(k model.Check) *tls.Config {
 	return &tls.Config{ServerName: k.TLSServerName, InsecureSkipVerify: k.TLSSkipVerify}
 }
 
+// failed does not quote the error, which may quote an answer or where it redirects to.
+func failed(err error) (model.Health, string) {
+	return model.Critical, cmp.Or(redact.Cause(err.Error()), "the request failed")
+}
+
 func probeTCP(ctx context.Context, k model.Check) (model.Health, string) {
 	dial := (&net.Dialer{}).DialContext
 	if k.TCPUseTLS {
@@ -32,10 +38,10 @@ func probeTCP(ctx context.Context, k model.Check) (model.Health, string) {
 	}
 	conn, err := dial(ctx, "tcp", k.TCP)
 	if err != nil {
-		return model.Critical, err.Error()
+		return failed(err)
 	}
 	_ = conn.Close()
-	return model.Passing, "TCP connect " + k.TCP + ": Success"
+	return model.Passing, "TCP connect " + redact.Target(k.TCP) + ": Success"
 }
 
 // fetch makes one request on a connection of its own, and reads the start of the answer.
@@ -65,9 +71,9 @@ func probeHTTP(ctx context.Context, k model.Check) (model.Health, string) {
 		req.Header[http.CanonicalHeaderKey(name)] = values
 	}
 	req.Host = cmp.Or(req.Header.Get("Host"), req.Host)
-	resp, body, err := fetch(req, k, nil) //nolint:bodyclose // fetch has closed it
+	resp, _, err := fetch(req, k, nil) //nolint:bodyclose // fetch has closed it
 	if err != nil {
-		return model.Critical, err.Error()
+		return failed(err)
 	}
 	status := model.Critical
 	if resp.StatusCode/100 == 2 {
@@ -75,7 +81,7 @@ func probeHTTP(ctx context.Context, k model.Check) (model.Health, string) {
 	} else if resp.StatusCode == http.StatusTooManyRequests {
 		status = model.Warning
 	}
-	return status, fmt.Sprintf("HTTP %s %s: %s Output: %s", req.Method, redact.Target(k.HTTP), resp.Status, body)
+	return status, fmt.Sprintf("HTTP %s: %s", req.Method, redact.HTTPStatus(resp.StatusCode)) // even a path may be secret
 }
 
 // grpcServing is the whole answer of a healthy server: a frame of two bytes, with status = SERVING.
@@ -95,15 +101,20 @@ func probeGRPC(ctx context.Context, k model.Check) (model.Health, string) {
 	}
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, target.String(), bytes.NewReader(frame))
 	if err != nil {
-		return model.Critical, err.Error()
+		return failed(err)
 	}
 	req.Header = http.Header{"Content-Type": {"application/grpc"}, "Te": {"trailers"}}
 	resp, body, err := fetch(req, k, protocols) //nolint:bodyclose // fetch has closed it
 	if err != nil {
-		return model.Critical, err.Error()
+		return failed(err)
 	}
-	if status := cmp.Or(resp.Trailer.Get("Grpc-Status"), resp.Header.Get("Grpc-Status")); status != "0" || !bytes.Equal(body, grpcServing) {
-		return model.Critical, fmt.Sprintf("gRPC check %s: not serving (gRPC status %q)", k.GRPC, status)
+	name := "gRPC check " + redact.Target(k.GRPC)
+	status, err := strconv.ParseUint(cmp.Or(resp.Trailer.Get("Grpc-Status"), resp.Header.Get("Grpc-Status")), 10, 8)
+	switch {
+	case err == nil && status != 0:
+		return model.Critical, fmt.Sprintf("%s: not serving (gRPC status %d)", name, status)
+	case err != nil || !bytes.Equal(body, grpcServing):
+		return model.Critical, name + ": not serving"
 	}
-	return model.Passing, "gRPC check " + k.GRPC + ": success"
+	return model.Passing, name + ": success"
 }

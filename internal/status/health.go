@@ -20,7 +20,7 @@ type Check struct {
 	Status model.Health `json:"status"`
 	// Maintenance is the operator's reason, on the check that stands for maintenance mode.
 	Maintenance string `json:"maintenance,omitempty"`
-	// Output is set only in a service's detail, which knows the secrets to hide in it.
+	// Output says why it does not pass, without the words of an endpoint or a script. It is set only in a service's detail.
 	Output string `json:"output,omitempty"`
 
 	output string
@@ -46,25 +46,12 @@ func (s *Service) countChecks(states []model.CheckState) []Check {
 	return Checks(states)
 }
 
-// withOutput leaves out the body of an HTTP answer unless the registered definition
-// is known, since a server may repeat a header whose value is a secret.
-func (s Service) withOutput(checks []Check) []Check {
+func withOutput(checks []Check) []Check {
 	checks = slices.Clone(checks)
 	for i, c := range checks {
-		if c.Status == model.Passing || c.output == "" {
-			continue
+		if c.Status != model.Passing {
+			checks[i].Output = redact.Output(c.output)
 		}
-		var secrets []model.Secret
-		isKnown := false
-		for _, version := range s.versions() {
-			secrets = append(secrets, version.Secrets()...)
-			isInForce := version == s.registered || s.State == model.StateSynced
-			isKnown = isKnown || isInForce && slices.ContainsFunc(version.AllChecks(), func(defined model.Check) bool { return defined.ID == c.ID })
-		}
-		if !isKnown && strings.HasPrefix(c.output, "HTTP ") {
-			c.output, _, _ = strings.Cut(c.output, " Output: ")
-		}
-		checks[i].Output = strings.TrimSpace(redact.Known(c.output, secrets))
 	}
 	return checks
 }

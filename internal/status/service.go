@@ -161,7 +161,7 @@ func (s Service) whyUnread(source Source) string {
 // WithDetail returns s with its versions, its decision, its caller, and the output of the checks that do not pass.
 func (s Service) WithDetail() Service {
 	s.Caller = s.caller
-	s.Checks, s.NodeChecks, s.SidecarChecks = s.withOutput(s.Checks), s.withOutput(s.NodeChecks), s.withOutput(s.SidecarChecks)
+	s.Checks, s.NodeChecks, s.SidecarChecks = withOutput(s.Checks), withOutput(s.NodeChecks), withOutput(s.SidecarChecks)
 	if s.entry != nil {
 		s.Submitted = new(s.entry.Service.Redacted())
 	}

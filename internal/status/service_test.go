@@ -1,7 +1,6 @@
 package status
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/policy-registrar/registrar/core"
@@ -19,28 +18,23 @@ func declared(state model.State, service model.Service) model.Status {
 	return model.Status{ID: "web", Source: "apps", Provider: "consul", State: state, Entry: &model.Entry{Service: service, Origin: "web.hcl"}}
 }
 
-func TestOutputHidesWhatAServerRepeats(t *testing.T) {
-	observed := registered(model.CheckState{ID: "up", Status: model.Critical, Output: "HTTP GET http://db/?key=sesame77: 401 Unauthorized Output: bad token hunter22"})
-	withHeader := func(value string) model.Service {
-		return model.Service{Checks: []model.Check{{ID: "up", HTTP: "http://db/?key=sesame77", Header: map[string][]string{"X-Token": {value}}}}}
-	}
-	const line = "HTTP GET http://db/?key="
-	for name, test := range map[string]struct {
-		status model.Status
-		ends   string
-	}{
-		"as it is registered":  {declared(model.StateSynced, withHeader("hunter22")), "bad token <redacted>"},
-		"with another secret":  {declared(model.StateRetained, withHeader("rotated9")), "401 Unauthorized"},
-		"declared no more":     {model.Status{ID: "web", Source: "apps", State: model.StateWithdrawn}, "401 Unauthorized"},
-		"someone else's check": {declared(model.StateSynced, model.Service{}), "401 Unauthorized"},
+func TestOutputHasNoWordsOfAnEndpointOrAScript(t *testing.T) {
+	for output, want := range map[string]string{
+		"HTTP GET http://db/?key=sesame77: 401 Unauthorized Output: Basic Ym9iOmh1bnRlcjIy": "HTTP 401 Unauthorized",
+		"HTTP GET http://db/: 503 no hunter22 Output: ":                                     "HTTP 503 Service Unavailable",
+		`Get "http://db/?key=sesame77": dial tcp 10.0.0.1:80: connect: connection refused`:  "dial tcp 10.0.0.1:80: connection refused",
+		`Get http://db/: net/http: malformed HTTP response "hunter22"`:                      "the answer is not HTTP",
+		"TTL expired (last output before timeout follows): hunter22":                        "TTL expired",
+		"exit status 2\nhunter22":   "exit status 2",
+		"login failed for hunter22": "its output is not shown, since it may hold a secret",
 	} {
-		service := NewService(test.status, observed).In(Surroundings{})
-		got := service.WithDetail().Checks[0].Output
-		if !strings.HasPrefix(got, line) || !strings.HasSuffix(got, test.ends) || strings.Contains(got, "sesame77") {
-			t.Errorf("%s: the output is %q", name, got)
+		observed := registered(model.CheckState{ID: "up", Status: model.Critical, Output: output})
+		service := NewService(declared(model.StateSynced, model.Service{}), observed).In(Surroundings{})
+		if got := service.WithDetail().Checks[0].Output; got != want {
+			t.Errorf("%q is shown as %q, not %q", output, got, want)
 		}
 		if service.Checks[0].Output != "" {
-			t.Errorf("%s: it has an output without its detail", name)
+			t.Errorf("%q is shown without the detail", output)
 		}
 	}
 }

@@ -181,11 +181,12 @@ func (c *Case) compare(d model.Decision) (faults []string) {
 	for _, r := range d.RejectedChecks {
 		said, rejected = append(said, r.Hook+": "+r.Reason), append(rejected, r.ID)
 	}
+	secrets := d.Service.Secrets()
 	for _, want := range c.Messages {
 		if !slices.ContainsFunc(said, func(message string) bool {
-			return strings.Contains(message, want) || strings.Contains(message, redact.Text(want))
+			return strings.Contains(message, want) || strings.Contains(message, redact.Known(want, secrets))
 		}) {
-			faults = append(faults, fmt.Sprintf("no message holds %q; they are %q", want, said))
+			faults = append(faults, fmt.Sprintf("no message holds %q; they are %q", redact.Known(want, secrets), said))
 		}
 	}
 	slices.Sort(rejected)
@@ -224,6 +225,9 @@ func differences(path string, got, shown, want any) (faults []string) {
 	} else if !reflect.DeepEqual(got, want) && !isShownAs(shown, want) {
 		shownText, _ := json.Marshal(shown)
 		wantText, _ := json.Marshal(want)
+		if !reflect.DeepEqual(got, shown) && strings.Contains(string(jsontree.Raw(shown)), redact.Placeholder) {
+			wantText = []byte("what the case has") // which is as secret
+		}
 		faults = append(faults, fmt.Sprintf("%s is %s, not %s", path, shownText, redact.Text(string(wantText))))
 	}
 	return faults

@@ -41,9 +41,9 @@ func newReceiver(s Settings) (receiver, []credential.Rotator, error) {
 }
 
 func (s Settings) runCommand(ctx context.Context, body []byte) error {
-	output, status, err := workload.HostExecutor{Dir: s.Dir, Stdin: string(body) + "\n"}.Exec(ctx, s.Command)
+	_, status, err := workload.HostExecutor{Dir: s.Dir, Stdin: string(body) + "\n"}.Exec(ctx, s.Command)
 	if err == nil && status != 0 {
-		err = fmt.Errorf("the command ended with status %d: %.200s", status, bytes.TrimSpace(output))
+		err = fmt.Errorf("the command ended with status %d", status) // what it printed may hold a secret
 	}
 	return err
 }
@@ -76,7 +76,7 @@ func (p poster) post(ctx context.Context, body []byte) error {
 	case code/100 == 2:
 		return nil
 	case code/100 == 5, code == http.StatusRequestTimeout, code == http.StatusTooManyRequests:
-		return fmt.Errorf("the receiver answered %s", resp.Status)
+		return fmt.Errorf("the receiver answered %s", redact.HTTPStatus(resp.StatusCode))
 	}
-	return fmt.Errorf("%w: the receiver answered %s", errFinal, resp.Status)
+	return fmt.Errorf("%w: the receiver answered %s", errFinal, redact.HTTPStatus(resp.StatusCode))
 }

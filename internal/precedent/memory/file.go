@@ -16,6 +16,7 @@ import (
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/support/backoff"
+	"github.com/policy-registrar/registrar/internal/support/jsontree"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
@@ -133,10 +134,11 @@ func (in *instance) stored() stored {
 	p := in.precedent
 	s := stored{
 		Node: in.key.Node, Namespace: in.key.Namespace, ID: in.key.ID, NamesIn: in.names[0].Namespace, Until: in.until,
-		Service: p.Service.Redacted(), Source: p.Source, Caller: p.Caller, Listed: p.Listed, Edited: p.Edited,
+		Service: p.Service.Sealed(), Source: p.Source, Caller: p.Caller, Listed: p.Listed, Edited: p.Edited,
 		On: p.Environment.Node, ConsulVersion: p.Environment.ConsulVersion, Agentless: p.Environment.Agentless,
 	}
 	secrets := p.Service.Secrets()
+	s.Source.Attributes, _ = withoutSecrets(jsontree.Of(p.Source.Attributes), secrets).(map[string]any) // a container's labels define its check
 	s.Checks = slices.Clone(p.Checks)
 	for i := range s.Checks {
 		c := &s.Checks[i]
@@ -146,4 +148,17 @@ func (in *instance) stored() stored {
 		s.Names = append(s.Names, name.ID)
 	}
 	return s
+}
+
+// withoutSecrets edits the texts of a JSON value in place.
+func withoutSecrets(value any, secrets []model.Secret) any {
+	switch value := value.(type) {
+	case string:
+		return redact.Known(value, secrets)
+	case map[string]any:
+		for name, member := range value {
+			value[name] = withoutSecrets(member, secrets)
+		}
+	}
+	return value
 }

@@ -1,6 +1,7 @@
 package redact
 
 import (
+	"encoding/base64"
 	"encoding/json"
 	"net/url"
 	"regexp"
@@ -16,7 +17,12 @@ const minLength = 5
 var plainWord = regexp.MustCompile(`^[a-z]{1,12}$`)
 
 // Finder collects what its methods hide, for [Secrets]. A nil one only hides.
-type Finder struct{ Found []string }
+type Finder struct {
+	// Found has credentials: parts of URLs, and the values of headers.
+	Found []string
+	// Contents has the texts and words that [Finder.Content] has hidden, which may be secret or not.
+	Contents []string
+}
 
 // mask hides a part of a URL. isCredential is set unless it may well be an ordinary word.
 func (f *Finder) mask(secret string, isCredential bool) string {
@@ -44,7 +50,7 @@ type Secrets struct {
 	lengths map[string][]int
 }
 
-// Add takes a secret as it is, and as Go and JSON would quote it.
+// Add takes a secret as it is, as Go and JSON would quote it, and in the encodings of URLs and of base64.
 func (s *Secrets) Add(secret string) {
 	if len(secret) < minLength || secret == Mask || s.texts[secret] {
 		return
@@ -54,7 +60,10 @@ func (s *Secrets) Add(secret string) {
 	}
 	asJSON, _ := json.Marshal(secret) // any string marshals
 	asGo := strconv.Quote(secret)
-	for _, text := range []string{secret, string(asJSON[1 : len(asJSON)-1]), asGo[1 : len(asGo)-1]} {
+	for _, text := range []string{
+		secret, string(asJSON[1 : len(asJSON)-1]), asGo[1 : len(asGo)-1], url.QueryEscape(secret), url.PathEscape(secret),
+		base64.RawStdEncoding.EncodeToString([]byte(secret)), base64.RawURLEncoding.EncodeToString([]byte(secret)),
+	} {
 		s.texts[text] = true
 		if start := text[:minLength]; !slices.Contains(s.lengths[start], len(text)) {
 			s.lengths[start] = append(s.lengths[start], len(text))

@@ -36,8 +36,8 @@ var (
 // Text returns words for people with each URL in them as [Target] leaves it.
 func Text(text string) string { return (*Finder)(nil).Text(text) }
 
-// Argument is [Text] for one argument of a command, in which a URL that is all of it may hold spaces.
-func (f *Finder) Argument(arg string) string {
+// argument is [Text] for one argument of a command, in which a URL that is all of it may hold spaces.
+func (f *Finder) argument(arg string) string {
 	if strings.Contains(arg, "://") && arg[0] != '/' && schemePattern.MatchString(arg) {
 		return f.Target(arg)
 	}
