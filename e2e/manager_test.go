@@ -54,6 +54,28 @@ func TestNoticesToTheServiceManager(t *testing.T) {
 	}
 }
 
+// systemd stops units in the reverse order of their start.
+func TestTheGatewaysClientsStopBeforeIt(t *testing.T) {
+	packaged := func(name string) string {
+		return string(testenv.ReadFile(t, filepath.Join(testenv.Root(), "packaging", name)))
+	}
+	const other = "[Service]\nExecStart=/bin/sh\n"
+	p := newProject(t, "", map[string]string{
+		"registrar.service":                 strings.NewReplacer("/usr/bin/registrar", binary, "/bin/kill", "/bin/sh").Replace(packaged("registrar.service")),
+		"patroni@.service.d/registrar.conf": packaged("client.conf"),
+		"consul.service":                    other, "nomad.service": other, "vault.service": other, "patroni.service": other, "patroni@.service": other,
+		"host.target": "[Unit]\nWants=consul.service registrar.service nomad.service vault.service patroni.service patroni@15-main.service\n",
+	})
+	verify := testenv.Start(t, p.dir, []string{"SYSTEMD_LOG_LEVEL=debug", "SYSTEMD_UNIT_PATH=" + p.dir + ":"},
+		testenv.Tool(t, "systemd-analyze"), "verify", "--man=no", "host.target", "registrar.service")
+	if status := verify.Wait(); status != 0 || strings.Contains(verify.Stderr(), "ordering cycle") {
+		t.Fatalf("it exits with %d: %s", status, verify.Stderr())
+	}
+	_, unit, _ := strings.Cut(verify.Stdout(), "Unit registrar.service:")
+	testenv.WantText(t, unit, "After: consul.service",
+		"Before: nomad.service", "Before: vault.service", "Before: patroni.service", "Before: patroni@15-main.service")
+}
+
 func TestTheUnitIsValidAndHardened(t *testing.T) {
 	analyze := testenv.Tool(t, "systemd-analyze")
 	unit := string(testenv.ReadFile(t, filepath.Join(testenv.Root(), "packaging", "registrar.service")))
