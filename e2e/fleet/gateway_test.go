@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/policy-registrar/registrar/internal/testenv"
@@ -40,4 +41,46 @@ func TestCommandsThroughAGateway(t *testing.T) {
 	if m.Service(t, "rival") != nil {
 		t.Error("a command has registered through the gateway")
 	}
+}
+
+func TestARunningMemberIsNotRemovedThroughAGateway(t *testing.T) {
+	t.Parallel()
+	d := newDatacenter(t, 1, 2)
+	first, second := d.members[0], d.members[1]
+	const id = "registrar:default"
+	put := func(through *member, token, route, body string) (int, string) {
+		return testenv.Request(t.Context(), "PUT", through.gateway+"/v1/"+route, body, "X-Consul-Token", token)
+	}
+	wantRefused := func(through *member, token, route, body, reason string) {
+		t.Helper()
+		if status, answer := put(through, token, route, body); status != 403 || !strings.Contains(answer, reason) {
+			t.Errorf("%s %s through %s: %d %s", route, body, through.name, status, answer)
+		}
+	}
+	const running = `"registrar:default" on node "node2" is a running member`
+	wantRefused(second, testenv.RootToken, "agent/service/deregister/"+id, "", running)
+	wantRefused(second, testenv.RootToken, "agent/check/deregister/"+id, "", running)
+	wantRefused(second, testenv.RootToken, "agent/check/fail/"+id, "", "only registrar reports on it")
+	for _, through := range d.members {
+		for _, removal := range [][2]string{
+			{"catalog/deregister", `{"Node":"node2","ServiceID":"REGISTRAR:default"}`},
+			{"catalog/deregister", `{"Node":"node2","CheckID":"registrar:default"}`},
+			{"catalog/deregister", `{"Node":"node2"}`},
+			{"txn", `[{"Service":{"Verb":"delete","Node":"node2","Service":{"ID":"registrar:default"}}}]`},
+			{"txn", `[{"Node":{"Verb":"delete","Node":{"Node":"node2"}}}]`},
+		} {
+			wantRefused(through, testenv.RootToken, removal[0], removal[1], running)
+			wantRefused(through, "", removal[0], removal[1], "Permission denied")
+		}
+	}
+	if s := d.status(); len(s.Members) != 2 {
+		t.Fatalf("the fleet has %+v", s.Members)
+	}
+
+	second.process.Stop(t)
+	testenv.Must(t, second.Agent.Agent().UpdateTTL(id, "", "fail")) // as its TTL would in 30 s
+	testenv.Eventually(t, "a stopped member can be removed", func() bool {
+		status, _ := put(first, testenv.RootToken, "catalog/deregister", `{"Node":"node2","ServiceID":"registrar:default"}`)
+		return status == 200
+	})
 }

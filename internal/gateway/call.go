@@ -30,6 +30,8 @@ type call struct {
 	id string
 	// namespace and partition are set by enter. Both are empty for an agent without them.
 	namespace, partition string
+	// datacenter is set by at, for a write to another one than the agent's.
+	datacenter string
 	// replacesChecks is set if the call is judged as one with replace-existing-checks.
 	replacesChecks bool
 	// written are the checks that the call has given to the agent.

@@ -39,6 +39,7 @@ func (c *call) transaction() error {
 	if limit := consulwire.MaxOperations(c.Host.Environment().ConsulVersion); operations > limit {
 		return refuse(http.StatusRequestEntityTooLarge, "Transaction contains too many operations (%d > %d)", operations, limit)
 	}
+	c.settleAlias("datacenter", "dc")
 	body, err := consulwire.ParseBody(data, c.Limits.Nesting)
 	if err != nil {
 		return badRequest(err)
@@ -57,6 +58,9 @@ func (c *call) deregisterFromCatalog() error {
 		return c.pass(nil)
 	}
 	c.settleDatacenter(step)
+	if err := c.guardMembersInCatalog(step); err != nil {
+		return err
+	}
 	return c.pass(func(resp *http.Response) error {
 		if resp.StatusCode == http.StatusOK {
 			c.noteDeleted(step)
@@ -71,7 +75,11 @@ func (c *call) defaultPlace() consulwire.Place {
 }
 
 // at returns the call as it bears on one place of a write.
-func (c *call) at(place consulwire.Place) *call { return c.within(place.Namespace, place.Partition) }
+func (c *call) at(place consulwire.Place) *call {
+	inner := c.within(place.Namespace, place.Partition)
+	inner.datacenter = place.Datacenter
+	return inner
+}
 
 // settleDatacenter gives the agent's own datacenter one name, the empty one.
 func (c *call) settleDatacenter(steps ...*consulwire.Step) {
@@ -100,6 +108,9 @@ func (c *call) writeCatalog(
 		}
 	}
 	c.settleDatacenter(w.Steps...)
+	if err := c.guardMembersInCatalog(w.Steps...); err != nil {
+		return err
+	}
 	parts, err := c.readCatalog(w.Steps)
 	if err != nil {
 		return err

@@ -62,10 +62,44 @@ func (c *call) readPart(p *catalog.Part) (err error) {
 		}
 	}
 	p.Stored.Node, p.Stored.Services, err = client.Node(c.ctx, consulapi.Consistent, p.Place.Node, nil)
-	if err != nil || p.Stored.Node != nil {
+	switch {
+	case err != nil:
 		return err
+	case p.Stored.Node == nil:
+		return c.refuseHiddenNode(p)
+	case p.ChangesNode():
+		return c.addHiddenServices(&p.Stored, p.Place)
 	}
-	return c.refuseHiddenNode(p)
+	return nil
+}
+
+// addHiddenServices adds what only registrar's token sees on a node.
+// A token that may write the node moves or deletes all its services, also those that it may not read.
+func (c *call) addHiddenServices(stored *catalog.Stored, place consulwire.Place) error {
+	var seen catalog.Stored
+	err := c.read(func(ctx context.Context) (err error) {
+		seen, err = readStored(ctx, c.ownClient(place), consulapi.Consistent, place.Node)
+		return err
+	})
+	if isForbidden(err) { // registrar's token may be of this datacenter alone
+		return nil
+	}
+	stored.Add(seen)
+	return err
+}
+
+// ownClient reads a place with registrar's own token.
+func (g *Gateway) ownClient(place consulwire.Place) consulapi.Client {
+	return consulapi.Client{Consul: atPlace{g.Host.Provider(), place}}
+}
+
+// readStored reads the services of a node, and the checks if it has any service.
+func readStored(ctx context.Context, client consulapi.Client, how consulapi.Consistency, node string) (s catalog.Stored, err error) {
+	s.Node, s.Services, err = client.Node(ctx, how, node, nil)
+	if err == nil && len(s.Services) > 0 {
+		s.Checks, err = client.NodeChecks(ctx, how, node, nil)
+	}
+	return s, err
 }
 
 // plainID matches what needs no escape in a filter.

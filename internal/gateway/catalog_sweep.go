@@ -58,7 +58,7 @@ func (g *Gateway) sweepCatalog(ctx context.Context) error {
 // counts only if the leader confirms it, after Consul has said that registrar's token may see the service.
 func (g *Gateway) compareWithCatalog(ctx context.Context, records []*ledger.Record) error {
 	place := records[0].Catalog.Place
-	client := consulapi.Client{Consul: atPlace{g.Host.Provider(), place}}
+	client := g.ownClient(place)
 	found, err := readPlace(ctx, client, consulapi.Stale, place)
 	records = slices.DeleteFunc(records, func(r *ledger.Record) bool {
 		return r.Unconfirmed == nil && ledger.Next(r, found[catalog.Key(r.Submitted.ID)], time.Now()) == r
@@ -108,10 +108,7 @@ func readPlace(
 	ctx context.Context, client consulapi.Client, how consulapi.Consistency, place consulwire.Place,
 ) (_ map[model.Key]ledger.InCatalog, err error) {
 	p := &catalog.Part{Place: place}
-	p.Stored.Node, p.Stored.Services, err = client.Node(ctx, how, place.Node, nil)
-	if err == nil && len(p.Stored.Services) > 0 {
-		p.Stored.Checks, err = client.NodeChecks(ctx, how, place.Node, nil)
-	}
+	p.Stored, err = readStored(ctx, client, how, place.Node)
 	return p.Found(), err
 }
 

@@ -71,22 +71,34 @@ func (c *call) guardIDs(s model.Service, current *model.Service) error {
 	return nil
 }
 
-// guardStrangersChecks refuses a check whose ID another party's service has. The agent would move
-// the check, unseen by any hook, and leave that service passing for good.
+// guardStrangersChecks refuses a check whose ID another party's service has: one that the caller may not write, or
+// with resolved tokens a stranger's. The agent would move the check, unseen by any hook, and leave that service passing for good.
 func (c *call) guardStrangersChecks(s *submission) error {
-	if !c.ResolveTokens {
-		return nil
-	}
 	for _, check := range s.Service.AllChecks() {
 		owners, _ := c.records.WithCheck(c.scoped(check.ID))
-		if slices.ContainsFunc(owners, func(r *ledger.Record) bool {
-			return r.Submitted.ID != s.Service.ID && s.Caller.IsStrangerTo(r.RegisteredBy())
-		}) {
-			return cmp.Or(c.mayWrite(s.Service.Name),
-				refuse(http.StatusForbidden, "check id %q belongs to a service that another caller has registered; choose another", check.ID))
+		for _, r := range owners {
+			if r.Submitted.ID == s.Service.ID {
+				continue
+			}
+			err := c.mayWrite(nameWithCheck(r.Admitted, check.ID))
+			if isForbidden(err) || c.ResolveTokens && s.Caller.IsStrangerTo(r.RegisteredBy()) {
+				err = cmp.Or(c.mayWrite(s.Service.Name),
+					refuse(http.StatusForbidden, "check id %q belongs to a service that another caller has registered; choose another", check.ID))
+			}
+			if err != nil {
+				return err
+			}
 		}
 	}
 	return nil
+}
+
+// nameWithCheck is the name of a service, or of its sidecar if that has the check.
+func nameWithCheck(s model.Service, checkID string) string {
+	if sidecar := s.Sidecar(); sidecar != nil && ledger.HasCheck(sidecar.Checks, checkID) {
+		return sidecar.Name
+	}
+	return s.Name
 }
 
 func (c *call) checkIsFree(id string) error {

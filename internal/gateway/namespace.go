@@ -11,11 +11,15 @@ import (
 // enter sets the namespace and the partition that Consul would use for the call, given those of its
 // body. The URL comes next, then a header, and on Enterprise the token and the agent's own partition.
 func (c *call) enter(namespace, partition string) error {
-	query := c.r.URL.Query()
-	namespace = cmp.Or(namespace, query.Get("ns"), c.r.Header.Get("X-Consul-Namespace"))
 	if err := c.learnNode(); err != nil {
 		return err
 	}
+	if c.Host.Provider().HasNamespaces() { // the community edition ignores these
+		c.settleAlias("namespace", "ns")
+		c.settleAlias("ap", "partition")
+	}
+	query := c.r.URL.Query()
+	namespace = cmp.Or(namespace, query.Get("ns"), c.r.Header.Get("X-Consul-Namespace"))
 	if !c.Host.Provider().HasNamespaces() {
 		c.namespace, c.partition = strings.ToLower(namespace), partition
 		return nil
@@ -30,6 +34,17 @@ func (c *call) enter(namespace, partition string) error {
 	c.namespace = strings.ToLower(namespace)
 	c.partition = cmp.Or(partition, query.Get("partition"), c.r.Header.Get("X-Consul-Partition"), c.Host.Environment().Partition)
 	return nil
+}
+
+// settleAlias moves a parameter of the call from a name that only some versions of Consul know to the one
+// that all do, so that the agent writes where the gateway has judged. The alias wins, as "datacenter" does in Consul.
+func (c *call) settleAlias(alias, name string) {
+	query := c.r.URL.Query()
+	if value := query.Get(alias); value != "" {
+		query.Set(name, value)
+		query.Del(alias)
+		c.r.URL.RawQuery = query.Encode()
+	}
 }
 
 // tryToEnter is enter for a call that must pass without the servers. It reports whether the namespace is known.

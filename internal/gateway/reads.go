@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"slices"
 	"strconv"
@@ -19,7 +20,7 @@ import (
 
 func (c *call) viewServices() error {
 	canAdd := c.canAddToListing()
-	return c.editBody(func(services view.Object) error {
+	return c.editListing("services", view.ServiceFilter, func(services view.Object) error {
 		view.Services(services, c.records)
 		hidden, err := c.readable(func(r *ledger.Record) bool { return canAdd(r) && view.LacksInstance(services, r) })
 		for _, r := range hidden {
@@ -31,8 +32,9 @@ func (c *call) viewServices() error {
 
 func (c *call) viewService() error {
 	isEntered := c.tryToEnter()
-	// Answering a blocking query at once would make it spin.
-	if v, known := c.records.Find(c.scoped(c.id)); isEntered && known && v.IsLocal() && !c.r.URL.Query().Has("hash") {
+	// Answering a blocking query at once would make it spin, and a proxy would serve what hooks have not admitted.
+	v, known := c.records.Find(c.scoped(c.id))
+	if isEntered && known && v.IsLocal() && v.Submitted.Kind == "" && !c.r.URL.Query().Has("hash") {
 		if allowed, err := c.permitted("service", "read", v.Record.Submitted.Name); err != nil {
 			return err
 		} else if allowed[v.Record.Submitted.Name] {
@@ -40,14 +42,14 @@ func (c *call) viewService() error {
 		}
 	}
 	return c.editBody(func(service view.Object) error {
-		view.Service(service, c.id, c.records)
+		view.ServiceByID(service, c.id, c.records)
 		return nil
 	})
 }
 
 func (c *call) viewChecks() error {
 	canAdd := c.canAddToListing()
-	return c.editBody(func(checks view.Object) error {
+	return c.editListing("checks", view.CheckFilter, func(checks view.Object) error {
 		view.Checks(checks, c.records)
 		withLocal, err := c.readable(func(r *ledger.Record) bool {
 			return canAdd(r) && (r.State != model.StateSynced || len(r.Dropped) > 0)
@@ -59,10 +61,9 @@ func (c *call) viewChecks() error {
 	})
 }
 
-// canAddToListing returns a test for the records that the call's listing covers. It covers
-// one namespace, and none if Consul applies a filter, which the gateway cannot do.
+// canAddToListing returns a test for the records that the call's listing covers. It covers one namespace.
 func (c *call) canAddToListing() func(*ledger.Record) bool {
-	isPossible := c.r.URL.Query().Get("filter") == "" && c.tryToEnter()
+	isPossible := c.tryToEnter()
 	return func(r *ledger.Record) bool { return isPossible && r.ScopedID() == c.scoped(r.Submitted.ID) }
 }
 
@@ -86,6 +87,27 @@ func (c *call) readable(test func(*ledger.Record) bool) (readable []*ledger.Reco
 		readable = append(readable, slices.DeleteFunc(records, func(r *ledger.Record) bool { return !allowed[r.Submitted.Name] })...)
 	}
 	return readable, nil
+}
+
+// editListing is editBody for a route of the agent that takes a filter. The agent has filtered what it has, and
+// not what the view shows. So the whole listing is edited, and the filter is applied to each entry that has changed.
+func (c *call) editListing(route string, compile func(string) view.Filter, edit func(view.Object) error) error {
+	expression := c.r.URL.Query().Get("filter")
+	if expression == "" || !c.tryToEnter() {
+		return c.editBody(edit)
+	}
+	return c.editBody(func(filtered view.Object) error {
+		var whole view.Object
+		if err := c.client().ReadAgent(c.ctx, route, &whole); err != nil {
+			return err
+		}
+		shown := maps.Clone(whole)
+		if err := edit(shown); err != nil {
+			return err
+		}
+		compile(expression).Amend(filtered, whole, shown)
+		return nil
+	})
 }
 
 // editBody passes a read through, and lets edit change an answer with status 200.

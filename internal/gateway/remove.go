@@ -16,6 +16,9 @@ func (c *call) deregisterService() error {
 	if !c.tryToEnter() {
 		return c.pass(nil) // a sweep finds out what has gone
 	}
+	if err := c.guardRunningMember(); err != nil {
+		return err
+	}
 	id, superseded := c.scoped(c.id), c.supersedeRegistrations()
 	return c.locks.edit(c.ctx, id, func() error {
 		err := c.put("agent/service/deregister/"+c.id, nil)
@@ -70,6 +73,9 @@ func (c *call) deregisterCheck() error {
 	if !c.tryToEnter() {
 		return c.pass(nil)
 	}
+	if err := c.guardRunningMember(); err != nil {
+		return err
+	}
 	admitted, local := c.records.WithCheck(c.scoped(c.id))
 	owner, err := c.ownerOfLocalCheck(local)
 	if err != nil {
@@ -111,11 +117,7 @@ func (c *call) ownerOfLocalCheck(local []*ledger.Record) (*ledger.Record, error)
 // writable returns the first of some records whose check, with the call's ID, the caller may write.
 func (c *call) writable(records []*ledger.Record) (_ *ledger.Record, err error) {
 	for _, r := range records {
-		name := r.Submitted.Name
-		if sidecar := r.Submitted.Sidecar(); sidecar != nil && ledger.HasCheck(sidecar.Checks, c.id) {
-			name = sidecar.Name
-		}
-		err = c.mayWrite(name)
+		err = c.mayWrite(nameWithCheck(r.Submitted, c.id))
 		if err == nil {
 			return r, nil
 		}
@@ -138,6 +140,9 @@ func (c *call) forgetTaken(serviceID string) {
 
 // heartbeat also accepts the status of a check that the agent was never given.
 func (c *call) heartbeat() error {
+	if c.isAboutMember() {
+		return refuse(http.StatusForbidden, "check %q tells the fleet whether registrar runs here, so only registrar reports on it", c.id)
+	}
 	return c.passOrAccept(func() (bool, error) {
 		_, local := c.records.WithCheck(c.scoped(c.id))
 		owner, err := c.writable(local)

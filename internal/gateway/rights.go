@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/policy-registrar/registrar/internal/consulapi"
+	"github.com/policy-registrar/registrar/internal/consulwire"
 )
 
 // permitted asks Consul which names of a kind of resource the caller has an access to.
@@ -17,7 +18,8 @@ func (c *call) permitted(resource, access string, names ...string) (map[string]b
 			Resource: resource, Segment: name, Access: access, Namespace: c.namespace, Partition: c.partition,
 		})
 	}
-	has, err := c.client().Authorize(c.ctx, rights...)
+	client := consulapi.Client{Consul: atPlace{c, consulwire.Place{Datacenter: c.datacenter}}} // a policy may hold in some datacenters only
+	has, err := client.Authorize(c.ctx, rights...)
 	if err != nil {
 		return nil, fmt.Errorf("asking Consul for the caller's rights: %w", err)
 	}

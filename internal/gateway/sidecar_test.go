@@ -21,7 +21,7 @@ func TestASidecarThatTheAgentLacksIsShownAndCanBeRemoved(t *testing.T) {
 		l.want(403, register, task, root...)
 		l.want(200, register, task, root...)
 		testenv.WantText(t, l.want(200, "GET /v1/agent/services", "", root...), sidecar)
-		testenv.WantText(t, l.want(200, "GET /v1/agent/service/"+sidecar, "", root...), "bad-sidecar-proxy")
+		l.want(404, "GET /v1/agent/service/"+sidecar, "", root...) // a proxy would serve it
 		l.want(403, "PUT /v1/agent/service/deregister/"+sidecar, "")
 		l.want(200, "PUT /v1/agent/service/deregister/"+sidecar, "", root...)
 		l.want(200, "PUT /v1/agent/service/deregister/"+id, "", root...)
@@ -66,5 +66,5 @@ func TestACheckForASidecarIsJudgedWithItsParent(t *testing.T) {
 	if s := l.agent.Service(t, "web-sidecar-proxy"); s.Service != "x-web-sidecar-proxy" || l.agent.Check(t, "u") == nil || l.agent.Check(t, "s") == nil {
 		t.Errorf("the agent has %+v", s)
 	}
-	testenv.WantText(t, l.want(200, "GET /v1/agent/service/web-sidecar-proxy", ""), `"Service":"web-sidecar-proxy"`)
+	testenv.WantText(t, l.want(200, "GET /v1/agent/services", ""), `"Service":"web-sidecar-proxy"`)
 }

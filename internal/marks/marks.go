@@ -24,8 +24,11 @@ const (
 // MemberSource marks the service by which a registrar is a member of a fleet. No source can have that name.
 const MemberSource = "(fleet)"
 
+// MemberIDStart is followed by the owner, in the ID of that service and of its check.
+const MemberIDStart = "registrar:"
+
 // MemberID is the ID of that service.
-func MemberID(owner string) string { return "registrar:" + owner }
+func MemberID(owner string) string { return MemberIDStart + owner }
 
 // IsMember reports whether these marks and an ID are those of a member.
 func (m Marks) IsMember(id string) bool { return m.Source == MemberSource && id == MemberID(m.Owner) }

@@ -51,7 +51,8 @@ func Handler(catalog *local.Catalog, token func() model.Secret, behindGateway bo
 		switch {
 		case !credential.Accepts(token(), given):
 			http.Error(w, "Permission denied", http.StatusForbidden)
-		case query.Get("filter")+query.Get("node-meta")+query.Get("peer") != "" || other("ns", "default") || other("partition", "default") || other("dc", a.node.Datacenter):
+		case query.Get("filter")+query.Get("node-meta")+query.Get("peer") != "", other("ns", "default"), other("partition", "default"),
+			other("dc", a.node.Datacenter), other("datacenter", a.node.Datacenter):
 			http.Error(w, "registrar's built-in catalog does not implement filter, node-meta, peer, or other namespaces, partitions or datacenters", http.StatusNotImplemented)
 		default:
 			a.mux.ServeHTTP(w, r)

@@ -46,6 +46,11 @@ type Stored struct {
 	Checks   []consulwire.CatalogCheck
 }
 
+// Add takes in the services and checks of another reading. Where both have one, the present one counts.
+func (s *Stored) Add(other Stored) {
+	s.Services, s.Checks = slices.Concat(other.Services, s.Services), slices.Concat(other.Checks, s.Checks)
+}
+
 // Parts divides a write by the places in which it sets something.
 func Parts(steps []*consulwire.Step) (parts []*Part) {
 	seen := map[model.ScopedID]bool{}

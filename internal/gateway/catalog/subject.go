@@ -18,8 +18,8 @@ import (
 // esmInterval is how often consul-esm runs a check that has no interval.
 const esmInterval = "30s"
 
-// agentCheck is the check that the servers keep for every node with an agent.
-const agentCheck = "serfHealth"
+// AgentCheck is the check that the servers keep for every node with an agent.
+const AgentCheck = "serfHealth"
 
 // Reach says how a write bears on a service.
 type Reach int
@@ -95,7 +95,7 @@ func (p *Part) FindSubjects() {
 	changesNode := p.ChangesNode()
 	for _, id := range slices.SortedFunc(maps.Keys(after.services), model.Key.Compare) {
 		s := &Subject{Place: p.Place, step: after.serviceSteps[id], checkSteps: map[string]*consulwire.Step{}}
-		_, s.hasAgent = before.checks[Key(agentCheck)]
+		_, s.hasAgent = before.checks[Key(AgentCheck)]
 		var changesCheck, reports bool
 		for _, c := range checksAfter[id] {
 			if step := after.checkSteps[Key(c.ID)]; step != nil {

@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httputil"
+	"strings"
 	"sync"
 
 	"github.com/hashicorp/go-hclog"
@@ -30,6 +32,9 @@ func (a *Agent) Forward(w http.ResponseWriter, r *http.Request, lane Lane, edit 
 			r.Out.URL.RawQuery = r.In.URL.RawQuery // dropping what does not parse, such as "cas=1;", would change a write
 			r.SetURL(a.Base)
 			r.Out.Header.Set(consulapi.GatewayHeader, "1")
+			if client := clientAddress(r.In); client != nil {
+				r.Out.Header.Set(forwardedFor, client.String())
+			}
 			// What follows an upgrade could not be judged, and the transport would repeat a write that has such a key.
 			for _, name := range []string{"Upgrade", "Expect", "Idempotency-Key", "X-Idempotency-Key"} {
 				r.Out.Header.Del(name)
@@ -41,6 +46,19 @@ func (a *Agent) Forward(w http.ResponseWriter, r *http.Request, lane Lane, edit 
 	}
 	proxy.ServeHTTP(w, r)
 	return err
+}
+
+const forwardedFor = "X-Forwarded-For"
+
+// clientAddress is the one that the agent would take for the client's, and sort by under near=_ip: the first
+// that the client names, or else that of its connection. It is nil on a unix socket. Consul grants nothing by it.
+func clientAddress(r *http.Request) net.IP {
+	named, _, _ := strings.Cut(r.Header.Get(forwardedFor), ",")
+	if address := net.ParseIP(strings.TrimSpace(named)); address != nil {
+		return address
+	}
+	host, _, _ := net.SplitHostPort(r.RemoteAddr)
+	return net.ParseIP(host)
 }
 
 // bufferBody reads a body ahead, because the server notices a client's hanging up only after that.

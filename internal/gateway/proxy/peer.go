@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"net"
 	"net/http"
+	"syscall"
 )
 
 type peerKey struct{}
@@ -16,16 +17,21 @@ func PeerUID(r *http.Request) *int {
 }
 
 func withPeer(ctx context.Context, conn net.Conn) context.Context {
+	if conn.LocalAddr().Network() != "unix" {
+		return ctx
+	}
+	return context.WithValue(ctx, peerKey{}, askSocket(conn, peerUID))
+}
+
+// askSocket returns the zero value for a connection that has no socket, or is closed.
+func askSocket[T any](conn net.Conn, ask func(socket int) T) (answer T) {
 	if secured, ok := conn.(*tls.Conn); ok {
 		conn = secured.NetConn()
 	}
-	socket, ok := conn.(*net.UnixConn)
-	if !ok {
-		return ctx
+	if socket, ok := conn.(syscall.Conn); ok {
+		if raw, err := socket.SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) { answer = ask(int(fd)) })
+		}
 	}
-	var uid *int
-	if raw, err := socket.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { uid = peerUID(int(fd)) }) // it fails only for a closed connection
-	}
-	return context.WithValue(ctx, peerKey{}, uid)
+	return answer
 }

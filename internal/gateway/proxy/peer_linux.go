@@ -9,3 +9,9 @@ func peerUID(socket int) *int {
 	}
 	return new(int(peer.Uid))
 }
+
+func hasHungUp(socket int) bool {
+	asked := []unix.PollFd{{Fd: int32(socket), Events: unix.POLLRDHUP}}
+	_, err := unix.Poll(asked, 0)
+	return err == nil && asked[0].Revents&unix.POLLRDHUP != 0
+}

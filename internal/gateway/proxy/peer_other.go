@@ -3,3 +3,5 @@
 package proxy
 
 func peerUID(int) *int { return nil }
+
+func hasHungUp(int) bool { return false }

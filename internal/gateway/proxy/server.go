@@ -18,6 +18,8 @@ const (
 	drainTime, finishTime = time.Second, time.Second
 	// lastCallTime is for calls that came just before the port closed. It stays closed that much longer.
 	lastCallTime = 100 * time.Millisecond
+	// backlogTime is how long after a start a connection may be one that waited while no process served.
+	backlogTime = time.Second
 )
 
 // Server serves clients, and stops without losing a call that it could have answered.
@@ -47,11 +49,28 @@ func Serve(listener net.Listener, handler http.Handler, log hclog.Logger) *Serve
 	}
 	go func() {
 		defer close(s.served)
-		if err := s.http.Serve(listener); !errors.Is(err, net.ErrClosed) {
+		if err := s.http.Serve(&withoutAbandoned{listener, time.Now()}); !errors.Is(err, net.ErrClosed) {
 			log.Error("stopped listening", "error", err)
 		}
 	}()
 	return s
+}
+
+// withoutAbandoned drops the connections that waited for this process on an activated socket until their clients
+// gave up. Such a write may be minutes old, and would undo what its client has done since.
+type withoutAbandoned struct {
+	net.Listener
+	began time.Time
+}
+
+func (l *withoutAbandoned) Accept() (net.Conn, error) {
+	for {
+		conn, err := l.Listener.Accept()
+		if err != nil || time.Since(l.began) > backlogTime || !askSocket(conn, hasHungUp) {
+			return conn, err
+		}
+		_ = conn.Close()
+	}
 }
 
 func (s *Server) track(conn net.Conn, state http.ConnState) {

@@ -66,6 +66,25 @@ func Service(entry Object, id string, records *ledger.Ledger) bool {
 	return source != ""
 }
 
+// labels are the fields of a service from which no proxy takes its configuration.
+var labels = []string{"Tags", "Meta", "Weights", "EnableTagOverride"}
+
+// ServiceByID edits the answer to agent/service/ID. Proxies configure themselves from that route, so
+// a proxy keeps what the agent has, which is what hooks admitted with the central defaults, but for its labels.
+func ServiceByID(entry Object, id string, records *ledger.Ledger) {
+	if entry.text("Kind") == "" {
+		Service(entry, id, records)
+		return
+	}
+	submitted := maps.Clone(entry)
+	Service(submitted, id, records)
+	for _, name := range labels {
+		if submitted[name] != nil {
+			entry[name] = submitted[name]
+		}
+	}
+}
+
 // LacksInstance reports whether a listing should show a service or a sidecar of r that the agent does not have.
 func LacksInstance(services Object, r *ledger.Record) bool {
 	return r.IsHeld() || r.Submitted.Sidecar() != nil && r.Admitted.Sidecar() == nil && services[r.Submitted.ID] != nil
