@@ -159,6 +159,11 @@ func TestNothingIsRemovedUntilRestored(t *testing.T) {
 	})
 }
 
+func TestNoTwoProgramsShareAnOwnerByDefault(t *testing.T) {
+	_, err := workload.New(workload.Options{Providers: map[string]model.Provider{"consul": providertest.NewFake()}})
+	testenv.WantError(t, err, "need an Owner")
+}
+
 func TestSelfRegistration(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		self := func(client *workload.Client, role, bind string, ports ...string) (endpoints []string) {

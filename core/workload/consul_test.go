@@ -23,7 +23,7 @@ import (
 func clientOf(t *testing.T, address string) *workload.Client {
 	provider, err := consul.New(consul.Options{Address: address})
 	testenv.Must(t, err)
-	client, err := workload.New(workload.Options{Providers: map[string]model.Provider{core.DefaultProvider: provider}})
+	client, err := workload.New(workload.Options{Owner: "default", Providers: map[string]model.Provider{core.DefaultProvider: provider}})
 	testenv.Must(t, err)
 	t.Cleanup(func() { _ = client.Shutdown(context.Background()) })
 	return client

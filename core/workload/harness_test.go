@@ -35,7 +35,7 @@ type rig struct {
 func inVirtualTime(t *testing.T, test func(r *rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{T: t, agent: providertest.NewFake()}
-		r.opts.Providers = map[string]model.Provider{core.DefaultProvider: r.agent}
+		r.opts.Owner, r.opts.Providers = "default", map[string]model.Provider{core.DefaultProvider: r.agent}
 		r.reopen()
 		r.Restored()
 		defer func() { _ = r.Shutdown(context.Background()) }()
