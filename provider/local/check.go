@@ -93,8 +93,13 @@ func (c *Catalog) probeAfter(k *check, wait time.Duration) {
 			if k.stopped {
 				return
 			}
+			before := k.status
 			if status, report := k.streak.Count(k.Check, k.status, result); report {
 				c.report(k, status, output)
+			}
+			if k.status != before {
+				c.stale[k.owner.ID] = true
+				_ = c.saveStale() // the next write tries again
 			}
 			c.probeAfter(k, probe.Interval(k.Check))
 		})

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"math/rand/v2"
 	"time"
 
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/probe"
 )
 
 // recordFormat is the version of record as JSON. A change to it needs a migration.
@@ -21,7 +23,7 @@ type record struct {
 	Checks  []checkRecord `json:"checks"`
 }
 
-// checkRecord has a status only for a TTL check. A probed one is critical until it has run again.
+// checkRecord has a status for a TTL check and for a probed one, so that a restart takes no service out of DNS.
 type checkRecord struct {
 	Definition model.Check  `json:"definition"`
 	Status     model.Health `json:"status,omitempty"`
@@ -44,7 +46,7 @@ func (c *Catalog) save(d *draft) error {
 	}
 	for _, k := range d.checks {
 		saved := checkRecord{Definition: k.Check}
-		if k.Type == model.CheckTTL {
+		if k.Type == model.CheckTTL || probe.Knows(k.Type) {
 			saved.Status, saved.Output, saved.Expires = k.status, k.output, k.expires
 		}
 		r.Checks = append(r.Checks, saved)
@@ -93,6 +95,9 @@ func (c *Catalog) restore(stored map[string]json.RawMessage) error {
 			c.start(k)
 			if k.Type == model.CheckTTL && time.Now().Before(saved.Expires) {
 				k.status, k.output = saved.Status, saved.Output
+			} else if probe.Knows(k.Type) { // the status may be old, so the first probe does not wait for its interval
+				k.status, k.output = cmp.Or(saved.Status, model.Critical), saved.Output
+				c.probeAfter(k, rand.N(time.Second))
 			}
 		}
 	}
