@@ -132,8 +132,9 @@ func (p *planner) compareChecks(w *Write, d *Desired, t Target, part *Part, have
 			change.From = word(string(cmp.Or(gotType, "unknown")) + " check")
 		}
 		if exists && !inPlace {
-			if gotType == "" && user == have {
-				want.Status = got.Status // the type may well be the same
+			// A type that is not known may well be the same.
+			if user == have && (gotType == "" || gotType == model.CheckScript && declaresScript(d, want.ID)) {
+				want.Status = got.Status
 			}
 			// No refusal is left: conflict has found the service ours, and its registry usable.
 			p.remove(w, record, Removal{Ground: Replaced, Of: user, CheckID: got.ID}, d)
@@ -143,6 +144,11 @@ func (p *planner) compareChecks(w *Write, d *Desired, t Target, part *Part, have
 		}
 		w.Changes, part.Changed = append(w.Changes, change), append(part.Changed, *want)
 	}
+}
+
+// declaresScript reports whether a check is a script, even if a TTL check stands for it.
+func declaresScript(d *Desired, checkID string) bool {
+	return slices.ContainsFunc(d.Entry.Service.AllChecks(), func(c model.Check) bool { return c.ID == checkID && c.Type == model.CheckScript })
 }
 
 // dropChecks removes the checks that t no longer has, as far as the gate allows.
