@@ -144,6 +144,7 @@ func (p *Provider) TakeOver(ctx context.Context, previous *Provider) (newToken b
 	if err := p.tryToken(ctx, token, old); errors.Is(err, model.ErrRefused) {
 		return false, err
 	}
+	_ = p.learnAgent(ctx) // so that no hook gets a guess for the node as the providers change; an agent that is away is asked again
 	return token != old, nil
 }
 
