@@ -117,11 +117,11 @@ func TestThePageNamesEachCause(t *testing.T) {
 	testenv.WantText(t, ask(2, "two"), "it is a tag of api, web")
 
 	b.Open("http://" + r.admin + "/?open=apps+web")
-	testenv.Must(t, agent.Agent().UpdateTTL("service:web", "no answer from http://bob:hunter2@db/", "fail"))
+	testenv.Must(t, agent.Agent().UpdateTTL("service:web", "http://bob:hunter2@db/: connection refused", "fail"))
 	testenv.Must(t, agent.Agent().UpdateTTL("proxy", "", "fail"))
-	b.AwaitText(row("web"), `check "service:web" is critical`, "no answer from http://xxxxx@db/")
+	b.AwaitText(row("web"), `check "service:web" is critical`, "connection refused")
 	b.AwaitText(row("api"), `critical apps critical`, `its sidecar's check "proxy" is critical`)
-	testenv.WantText(t, ask(0, "web"), "no answer from http://xxxxx@db/")
+	testenv.WantText(t, ask(0, "web"), "connection refused")
 
 	testenv.Must(t, agent.Agent().EnableServiceMaintenance("api", "draining"))
 	b.AwaitText(row("api"), "in maintenance: draining")

@@ -218,10 +218,10 @@ func TestImageIDsPortRangesAndSkippedPorts(t *testing.T) {
 	l := newLab(t)
 	l.startRegistrar("--docker")
 	l.docker("run --detach --name by-id --publish 80 --env SERVICE_ID=by-id --env SERVICE_PASSWORD=x", l.docker("inspect --format {{.Id}} box"), "sleep", "600")
-	if s := l.await("by-id"); s.Service != "box" {
-		t.Errorf("it is named %q", s.Service)
+	if s := l.await("by-id"); s.Service != "box" || s.Meta["password"] != "" {
+		t.Errorf("it is named %q, with the meta %v", s.Service, s.Meta)
 	}
-	l.daemon.AwaitLog(t, "variables are published as meta", 1)
+	l.awaitStatus("by-id", "meta_from_env does not name them: SERVICE_PASSWORD")
 	l.serve("hidden", "--expose 80 --label SERVICE_NAME=shop")
 	l.awaitStatus("shop", "skipped container hidden: port 80/tcp: it is not published")
 

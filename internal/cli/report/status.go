@@ -164,6 +164,13 @@ func (p *Printer) serviceDetail(v status.Service, s status.Status) {
 	if v.Unread != "" {
 		p.Line(Yellow, "    unread: %s", v.Unread)
 	}
+	for _, source := range s.Sources {
+		for _, warning := range source.Warnings {
+			if source.Name == v.Source && warning.Origin == v.Origin {
+				p.Line(Yellow, "    warning: %s", warning.Message)
+			}
+		}
+	}
 	if v.Caller != nil {
 		p.Line(Plain, "    caller: %s", v.CallerSummary())
 	}
