@@ -76,7 +76,8 @@ func (c *call) registered(s *submission) (*admit.Registered, error) {
 	}
 	r := &admit.Registered{Service: s.asRegistered(), Checked: len(s.checks) > 0 || s.previous != nil && s.previous.Unchecked}
 	if recorded := r.Service.Sidecar(); recorded != nil {
-		r.SidecarChecked = len(recorded.Checks) > 0
+		_, isReplacing := s.previous.JustRemoved(recorded.ID, time.Now())
+		r.SidecarChecked = len(recorded.Checks) > 0 || isReplacing
 	} else if sidecar := s.Decision.Service.Sidecar(); s.Decision.Verdict == model.Allow && sidecar != nil && len(sidecar.Checks) == 0 {
 		// The agent may have a sidecar from before the record, to which Consul may have given checks of its own.
 		observed, err := c.observeService(c.reader, c.ref(sidecar.ID))
@@ -149,6 +150,9 @@ func (c *call) turnDown(s *submission) error {
 		// It is no new version of that service, whose record and status stay its own.
 		c.Log.Warn("registration refused", "id", id.String(), "name", s.Service.Name, "caller", s.Caller.Origin(), "reason", s.outcome.Reason)
 		return refused
+	}
+	if err := c.keepLastCheck(s); err != nil {
+		c.Log.Warn("cannot register a removed check again, so its service has none", "id", id.String(), "error", err)
 	}
 	event := ledger.TurnedDown{Submission: s.Submission, Outcome: s.outcome, Registered: s.registered, AwaitsCheck: s.awaitsCheck}
 	if s.awaitsCheck || c.holdsForNomad(id, s.previous) {

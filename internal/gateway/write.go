@@ -33,16 +33,20 @@ func (c *call) write(s *submission) error {
 	} else {
 		err = c.putService(s, want)
 	}
-	if err != nil || c.replacesChecks {
+	if err == nil && !c.replacesChecks {
+		err = c.removeObsoleteChecks(s)
+	}
+	if err != nil {
 		return err
 	}
-	return c.removeObsoleteChecks(s)
+	return c.removeKeptChecks(s)
 }
 
 // apartFromChecks is what of a service a call to check/register cannot change.
 func (s *submission) apartFromChecks(service model.Service) model.Service {
 	service.Checks = nil
 	if s.sidecarCheck != nil {
+		service = ledger.WithoutCheck(service, ledger.KeptCheckID(model.SidecarID(service.ID)))
 		return ledger.WithoutCheck(service, s.sidecarCheck.ID)
 	}
 	return service

@@ -91,9 +91,9 @@ func (s Submission) record(state model.State) *Record {
 // Written says that Consul has accepted a submission.
 type Written struct{ Submission }
 
-func (e Written) next(*Record, time.Time) *Record {
+func (e Written) next(before *Record, now time.Time) *Record {
 	r := e.record(model.StateSynced)
-	r.Admitted, r.Dropped = e.Admitted().WithoutTokens(), e.Dropped()
+	r.Admitted, r.Dropped, r.RemovedChecks = e.Admitted().WithoutTokens(), e.Dropped(), before.removedChecksAt(now)
 	return r
 }
 
@@ -107,7 +107,7 @@ type TurnedDown struct {
 	AwaitsCheck bool
 }
 
-func (e TurnedDown) next(before *Record, _ time.Time) *Record {
+func (e TurnedDown) next(before *Record, now time.Time) *Record {
 	r := e.record(model.StateHeld)
 	r.Reason, r.Review.Resubmit = e.Outcome.Reason, e.Outcome.Cause == admit.HookFailed
 	if e.Registered == nil {
@@ -116,7 +116,7 @@ func (e TurnedDown) next(before *Record, _ time.Time) *Record {
 	}
 	r.State, r.Admitted, r.RetainedCaller = model.StateRetained, e.Registered.Service, before.RegisteredBy()
 	if before != nil {
-		r.Dropped, r.Unchecked = before.Dropped, before.Unchecked
+		r.Dropped, r.Unchecked, r.RemovedChecks = before.Dropped, before.Unchecked, before.removedChecksAt(now)
 	}
 	return r
 }
@@ -151,6 +151,7 @@ func (e CheckRemoved) next(before *Record, now time.Time) *Record {
 	r := *before
 	r.Submitted, r.Admitted = WithoutCheck(r.Submitted, e.ID), WithoutCheck(r.Admitted, e.ID)
 	r.Unchecked = r.Unchecked || len(before.Admitted.Checks) > 0 && len(r.Admitted.Checks) == 0
+	r.RemovedChecks = before.removedChecksAfter(e.ID, now)
 	r.Dropped, r.Review.Due = maps.Clone(r.Dropped), now.Add(checkGrace)
 	delete(r.Dropped, e.ID)
 	return &r

@@ -69,6 +69,8 @@ type Record struct {
 	Dropped map[string]string `json:"dropped,omitempty"`
 	// Unchecked is set once the client has removed the last check, perhaps to replace it.
 	Unchecked bool `json:"unchecked,omitempty"`
+	// RemovedChecks are by the ID of their instance.
+	RemovedChecks map[string]RemovedCheck `json:"removed_checks,omitempty"`
 	// Recovered is set while Submitted is what hooks once made of it, the submission having been lost.
 	Recovered bool `json:"recovered,omitempty"`
 
