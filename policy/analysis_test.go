@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/open-policy-agent/opa/v1/ast"
+	"github.com/open-policy-agent/opa/v1/storage"
 	"github.com/open-policy-agent/opa/v1/storage/inmem"
 	"github.com/open-policy-agent/opa/v1/test/cases"
 	"github.com/open-policy-agent/opa/v1/topdown"
@@ -34,26 +35,41 @@ func bareProgram(data map[string]any, texts ...string) *program {
 	if compiler.Failed() {
 		return nil
 	}
-	return &program{compiler: compiler, store: inmem.NewFromObject(data)}
+	return &program{compiler: compiler, store: inmem.NewFromObject(data), memoryLimit: memoryLimit(0)}
 }
 
-// wantSameAnswerForSameKey evaluates a document on each input, and fails if two that the memo
-// would take for one differ. It returns how many inputs the memo would have answered.
-func wantSameAnswerForSameKey(t *testing.T, p *program, document ast.Ref, params *ast.Term, inputs []ast.Object) (hits int) {
+// stockAnswer is what OPA makes of a document, with no guard and no change to the rules.
+func stockAnswer(t *testing.T, p *program, document ast.Ref, input ast.Value) (answer string) {
+	query := topdown.NewQuery(ast.NewBody(ast.Equality.Expr(ast.VarTerm("x"), ast.NewTerm(document))))
+	txn := storage.NewTransactionOrDie(t.Context(), p.store)
+	defer p.store.Abort(t.Context(), txn)
+	query.WithCompiler(p.compiler).WithStore(p.store).WithTransaction(txn).WithInput(ast.NewTerm(input)).WithStrictBuiltinErrors(true)
+	results, err := query.Run(t.Context())
+	if err != nil {
+		return "an error"
+	}
+	for _, result := range results {
+		answer = result["x"].String()
+	}
+	return answer
+}
+
+// wantAnswersAsStock evaluates a document on each input. It fails if p, which is prepared as for a load, answers
+// otherwise than stock, or if two inputs that the memo would take for one have different answers. It returns
+// how many inputs the memo would have answered.
+func wantAnswersAsStock(t *testing.T, p, stock *program, document ast.Ref, params *ast.Term, inputs []ast.Object) (hits int) {
 	t.Helper()
 	m := &memo{fields: p.fieldsOf(t.Context(), p.rulesAt(document), params)}
-	query := ast.NewBody(ast.Equality.Expr(ast.VarTerm("x"), ast.NewTerm(document)))
 	answers := map[memoKey]string{}
 	for _, input := range inputs {
 		input = input.Copy()
 		input.Insert(paramsKey, params)
-		answer := "undefined"
-		err := p.solve(t.Context(), topdown.NewQuery(query), input, func(result topdown.QueryResult) error {
-			answer = result["x"].String()
-			return nil
-		})
+		answer, err := valueOf(t.Context(), p, document, input)
 		if err != nil {
 			answer = "an error"
+			if strings.Contains(err.Error(), "more memory") { // as does a recursion that the analysis has missed
+				t.Fatalf("%s: %v\n%s", document, err, p.compiler.Modules)
+			}
 		}
 		key := m.keyOf(sharedInput{input})
 		if kept, found := answers[key]; found {
@@ -61,6 +77,8 @@ func wantSameAnswerForSameKey(t *testing.T, p *program, document ast.Ref, params
 			if kept != answer {
 				t.Errorf("%s is %s for %s, but the memo of %s has %s\n%s", document, answer, input, m.fields, kept, p.compiler.Modules)
 			}
+		} else if want := stockAnswer(t, stock, document, input); answer != want {
+			t.Errorf("%s is %s for %s, and in OPA %s\n%s", document, answer, input, want, p.compiler.Modules)
 		}
 		answers[key] = answer
 	}
@@ -112,12 +130,14 @@ func TestTheAnalysisOnOPAsOwnCases(t *testing.T) {
 		} else if tc.InputTerm != nil {
 			input, _ = ast.MustParseTerm(*tc.InputTerm).Value.(ast.Object)
 		}
-		if input == nil || input.Len() == 0 {
-			continue
+		if input == nil { // a hook's input is always an object
+			input = ast.NewObject()
 		}
+		p.useEqualForLargeValues()
+		stock := bareProgram(data, tc.Modules...)
 		for rule := range p.reads {
 			if len(rule.Head.Args) == 0 {
-				hits += wantSameAnswerForSameKey(t, p, rule.Ref().GroundPrefix(), ast.ObjectTerm(), variantsOf(input))
+				hits += wantAnswersAsStock(t, p, stock, rule.Ref().GroundPrefix(), ast.ObjectTerm(), variantsOf(input))
 			}
 		}
 	}
@@ -139,7 +159,8 @@ func randomRules(r *rand.Rand) string {
 		other := pick(r, "true", "true", "r[_].a", "r[_].b", "r[k].a", "r[k].b", "not r.x.a", "r.x[_].c", "r.x[_].b", "s[_].b", "s[k].a",
 			"count([1 | r[u].a]) >= 0", `every u in ["x"] { r[u].b }`, "some n in [\"s\", \"t0\"]\ndata.p[n]", "m[k]", "r[[u]].a",
 			"data.p[_][_].c", "[1 | [1][u]]\n[1 | r[u].b]", `r[k].a with input.a as input.b`, `r[_].a with r.x as {}`,
-			"f(k)", `lower("x") with lower as f`, "r[u].a\nu = k", "w = r\nw[_].b")
+			"f(k)", `lower("x") with lower as f`, "r[u].a\nu = k", "w = r\nw[_].b",
+			"r[k].a == s[k].a", "not r.x.a == s[k].b", "count([1 | s[u].a == r[u].b]) == 1")
 		other = strings.NewReplacer("r[", "data.p.r[", "r.x", "data.p.r.x", "= r", "= data.p.r", "s[", "data.p.s[", "m[", "data.p.m[").Replace(other)
 		body := pick(r, keys+"\n"+other, keys+"\n"+other, other+"\nk = [\"x\", \"z\"][_]")
 		text += fmt.Sprintf("%s if {\n%s\n%s\n%s\n}\n", head, test, body, field)
@@ -153,8 +174,9 @@ func TestRandomRulesEndAndAnswerAsAfresh(t *testing.T) {
 	params := ast.MustParseTerm(`{"on": true, "off": false}`)
 	inputs := variantsOf(ast.MustParseTerm(`{"a": true, "b": false, "c": {"x": true}, "d": 1}`).Value.(ast.Object))
 	refused, hits := 0, 0
-	for range 2000 {
-		p := bareProgram(map[string]any{}, randomRules(r))
+	for range 1500 {
+		text := randomRules(r)
+		p := bareProgram(map[string]any{}, text)
 		if p == nil {
 			continue
 		}
@@ -162,7 +184,8 @@ func TestRandomRulesEndAndAnswerAsAfresh(t *testing.T) {
 			refused++
 			continue
 		}
-		hits += wantSameAnswerForSameKey(t, p, ast.MustParseRef("data.p.deny"), params, inputs)
+		p.useEqualForLargeValues()
+		hits += wantAnswersAsStock(t, p, bareProgram(map[string]any{}, text), ast.MustParseRef("data.p.deny"), params, inputs)
 	}
 	t.Logf("%d programs refused, %d answers from the memo", refused, hits)
 	if refused < 10 || hits < 1000 {

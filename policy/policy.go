@@ -40,6 +40,7 @@ type Options struct {
 	Policies map[string]Config
 	Limits   hooks.Limits
 	// MaxBytes bounds all policy files and data, unpacked. The default is 64 MiB.
+	// Evaluations may use four times as much memory, and 256 MiB at least.
 	MaxBytes int64
 }
 
@@ -70,7 +71,8 @@ type BundleKey struct {
 
 // Load compiles the policies and returns them as hooks. It fails on anything
 // that would make a policy allow or change a service by accident.
-func Load(ctx context.Context, opts Options) ([]hooks.Hook, error) {
+func Load(ctx context.Context, opts Options) (_ []hooks.Hook, err error) {
+	defer recoverInto(&err)
 	src, err := readSources(opts, true)
 	if err != nil {
 		return nil, err
@@ -85,11 +87,19 @@ func Load(ctx context.Context, opts Options) ([]hooks.Hook, error) {
 	return prog.hooks(ctx, src, opts)
 }
 
+// recoverInto turns a panic, of which OPA has some for odd Rego, into an error. It must be deferred.
+func recoverInto(err *error) {
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("the policies cannot be compiled: the compiler panicked: %v", cause)
+	}
+}
+
 // hooks returns the policies that are on, by name.
 func (p *program) hooks(ctx context.Context, src *sources, opts Options) ([]hooks.Hook, error) {
 	if err := p.inspect(src, opts); err != nil {
 		return nil, err
 	}
+	p.useEqualForLargeValues()
 	var loaded []hooks.Hook
 	var errs []error
 	for _, name := range slices.Sorted(maps.Keys(p.policies)) {
@@ -123,6 +133,8 @@ type program struct {
 	policies map[string][]*ast.Module
 	reads    map[*ast.Rule]*ruleReads
 	digest   []byte
+	// memoryLimit is what a guard allows an evaluation.
+	memoryLimit int64
 }
 
 func compile(src *sources) (*program, error) {
@@ -141,6 +153,7 @@ func compile(src *sources) (*program, error) {
 	}
 
 	prog := &program{compiler: compiler, store: store, policies: map[string][]*ast.Module{}}
+	prog.memoryLimit = memoryLimit(src.budget.limit)
 	sum := sha256.New()
 	for _, file := range slices.Sorted(maps.Keys(compiler.Modules)) {
 		module := compiler.Modules[file]

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -76,15 +77,26 @@ func (q query) run(
 	return values, nil
 }
 
-// solve runs an evaluation on the program until ctx ends. An error in a built-in or from found fails it.
-func (p *program) solve(ctx context.Context, evaluation *topdown.Query, input ast.Value, found func(topdown.QueryResult) error) error {
+// solve runs an evaluation on the program until ctx ends or a guard stops it. An error in a built-in or from found fails it.
+func (p *program) solve(
+	ctx context.Context, evaluation *topdown.Query, input ast.Value, found func(topdown.QueryResult) error,
+) (err error) {
 	txn, err := p.store.NewTransaction(ctx)
 	if err != nil {
 		return err
 	}
 	defer p.store.Abort(ctx, txn)
-	cancel := topdown.NewCancel()
-	defer context.AfterFunc(ctx, cancel.Cancel)()
-	return evaluation.WithCompiler(p.compiler).WithStore(p.store).WithTransaction(txn).WithInput(ast.NewTerm(input)).
-		WithStrictBuiltinErrors(true).WithCancel(cancel).WithMetrics(metrics.NoOp()).Iter(ctx, found)
+	guarded, g := newGuard(ctx, p.memoryLimit)
+	defer func() { err = cmp.Or(g.finish(), err) }()
+	defer context.AfterFunc(ctx, g.Cancel)()
+	evaluation.WithCompiler(p.compiler).WithStore(p.store).WithTransaction(txn).WithInput(ast.NewTerm(input)).
+		WithStrictBuiltinErrors(true).WithCancel(g).WithMetrics(metrics.NoOp())
+	return evaluation.Iter(guarded, func(result topdown.QueryResult) error {
+		for _, value := range result {
+			if !g.reserve(2*unfold(value.Value, g.limit).bytes, nil) { // for the caller, who writes it out
+				return errStopped
+			}
+		}
+		return found(result)
+	})
 }

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -56,8 +57,8 @@ type FileCoverage struct {
 
 // Test runs Rego tests as `opa test` does, but with the built-ins, the input
 // schema, the load errors and the strict built-in errors of [Load].
-func Test(ctx context.Context, opts TestOptions) (TestReport, error) {
-	var report TestReport
+func Test(ctx context.Context, opts TestOptions) (report TestReport, err error) {
+	defer recoverInto(&err)
 	src, err := readSources(opts.Options, false)
 	if err != nil {
 		return report, err
@@ -107,12 +108,30 @@ func runTests(ctx context.Context, src *sources, filter string, configure func(*
 	runner := tester.NewRunner().SetCompiler(compiler).SetStore(inmem.NewFromObject(src.data)).SetModules(src.modules).
 		RaiseBuiltinErrors(true).CapturePrintOutput(true).Filter(filter).SetTimeout(time.Minute)
 	configure(runner, compiler)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	ctx, g := newGuard(ctx, memoryLimit(src.budget.limit))
 	results, err := runner.RunTests(ctx, nil)
 	if err != nil {
-		return nil, explainErrors(err)
+		return nil, errors.Join(explainErrors(err), g.finish())
 	}
-	for r := range results {
-		all = append(all, r)
+	// The runner has no place for a guard, so one is asked from outside.
+	for looks := time.Tick(lookInterval); results != nil; {
+		select {
+		case r, isOpen := <-results:
+			if isOpen {
+				all = append(all, r)
+			} else {
+				results = nil
+			}
+		case <-looks:
+			if g.Cancelled() {
+				cancel()
+			}
+		}
+	}
+	if err := g.finish(); err != nil {
+		return nil, fmt.Errorf("a test was stopped: %w", err)
 	}
 	return all, nil
 }
