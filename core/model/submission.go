@@ -9,6 +9,9 @@ type Submission struct {
 	Status
 	// Running is what the hooks in force make of it, or else what stays registered. It is nil if there is neither.
 	Running *Service
+	// Written is the admitted version that this process has last written, or found in sync. It is nil if that is
+	// not known, and on a standby, which writes nothing.
+	Written *Service
 	// Healthy is set if it is known to be registered with no critical check.
 	Healthy bool
 	// Recovered is set if Entry is only what Consul lists, the submission having been lost.

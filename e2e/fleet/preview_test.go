@@ -50,6 +50,8 @@ func TestEveryPreviewSeesWhatOnlyTheCatalogKnowsOfANode(t *testing.T) {
 	d.release("moves", "", `set.port := 81 if input.node.meta.zone == "old"`)
 	testenv.WriteFile(t, m.dir+"/member.hcl", string(testenv.ReadFile(t, m.dir+"/member.hcl"))+`brake { max_moved = "50%" }`)
 	m.process.AwaitLog(t, "reloaded", 1)
+	testenv.WantText(t, d.run(2, "fleet", "apply", "moves", signed, "--yes"), "across the fleet", "12 of 12 running services")
+	d.write("member.hcl", string(testenv.ReadFile(t, d.dir+"/member.hcl"))+"\nbrake { max_moved = \"100%\" }") // the node's own brake is left
 	output := d.run(1, "fleet", "apply", "moves", signed, "--yes", "--watch=0s")
 	testenv.WantText(t, output, "12 rewritten", "12 of 12 running services", "is rolled back")
 }
@@ -152,11 +154,28 @@ func TestARollbackThatHasNotHappenedFails(t *testing.T) {
 	m := d.add("shop", numbered(1, "s"), "")
 	d.release("first", "", `add_tags contains "first"`)
 	d.apply("first")
+	first := d.awaitAll()
+	d.release("second", "", `add_tags contains "second"`)
+	d.apply("second")
 	d.awaitAll()
 	m.process.Stop(t)
-	testenv.WantText(t, d.run(2, "fleet", "rollback", signed, "--yes", "--timeout=1s"), "the rollback is published", "is still in force on lab/shop")
+	for range 2 { // the second time, it only waits again
+		testenv.WantText(t, d.run(2, "fleet", "rollback", signed, "--yes", "--timeout=1s"), "the rollback is published", "is still in force on lab/shop")
+		if s := d.status(); s.Pointer.Release.Digest != first {
+			t.Fatalf("the pointer is not at the first release: %+v", s)
+		}
+	}
 	d.start(m)
-	d.await("it catches up", func(s status) bool { return s.running("") == 1 })
+	d.await("it catches up", func(s status) bool { return s.running(first) == 1 })
+
+	d.apply("second")
+	d.awaitAll()
+	m.process.Stop(t)
+	d.run(2, "fleet", "rollback", signed, "--yes", "--timeout=1s")
+	d.run(0, "fleet", "rollback", signed, "--yes", "--further")
+	if s := d.status(); s.Pointer.Release.Digest != "" {
+		t.Errorf("it has not gone further: %+v", s)
+	}
 }
 
 func TestAPlanJudgesCatalogWritesOnTheirNodes(t *testing.T) {

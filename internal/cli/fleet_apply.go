@@ -13,13 +13,15 @@ import (
 
 	"github.com/policy-registrar/registrar/internal/baseline"
 	"github.com/policy-registrar/registrar/internal/cli/report"
+	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/fleet"
 )
 
 // applied is the JSON of `fleet apply`.
 type applied struct {
 	Release string `json:"release"`
-	// Outcome is "rolled out", "unchanged", "rolled back" or "stopped". The last two have a reason.
+	// Outcome is "rolled out", "unchanged", "rolled back" or "stopped". The last two have a reason,
+	// as has a roll-out that has left members behind.
 	Outcome string `json:"outcome"`
 	Reason  string `json:"reason,omitempty"`
 	// Added is what this command has added to the release's baseline.
@@ -30,7 +32,8 @@ type applied struct {
 
 func (a *app) fleetApplyCommand() *cobra.Command {
 	var f publishFlags
-	cmd := &cobra.Command{
+	var cmd *cobra.Command
+	cmd = &cobra.Command{
 		Use: "apply DIR", Short: "Plan a release, ask, and roll it out in stages; roll it back if it does harm", Args: cobra.ExactArgs(1),
 		RunE: a.withFleet(func(ctx context.Context, link *fleetLink, args []string) (err error) {
 			if f.rollout.Stages, err = checkStages(f.rollout.Stages); err != nil {
@@ -38,7 +41,7 @@ func (a *app) fleetApplyCommand() *cobra.Command {
 			} else if f.rollout.Watch < 0 {
 				return errors.New("--watch must not be below zero")
 			}
-			f.rollout.Instances = link.agent.InstancesIn
+			f.rollout.Catalog, f.rollout.FitWatch = link.agent, !cmd.Flags().Changed("watch")
 			result := applied{Outcome: "rolled out"}
 			err = a.publish(ctx, link, f, args[0], func(ctx context.Context, p *publication) error {
 				return a.rollOut(ctx, p, f, &result)
@@ -52,8 +55,8 @@ func (a *app) fleetApplyCommand() *cobra.Command {
 	f.addRelease(cmd.Flags())
 	f.addYes(cmd.Flags())
 	cmd.Flags().IntSliceVar(&f.rollout.Stages, "stages", []int{1, 10, 50, 100}, "the `percentages` of members in each stage")
-	cmd.Flags().DurationVar(&f.rollout.Watch, "watch", 30*time.Second, "how long each stage is watched")
-	cmd.Flags().BoolVar(&f.rollout.Accept, "accept", false, "override the members' brakes")
+	cmd.Flags().DurationVar(&f.rollout.Watch, "watch", 30*time.Second, "how long each stage is watched; without this flag, longer if a changed check needs that to fail")
+	cmd.Flags().BoolVar(&f.rollout.Accept, "accept", false, "override the brakes on moves, and go on with what could not be tried")
 	return cmd
 }
 
@@ -98,6 +101,9 @@ func (a *app) rollOut(ctx context.Context, p *publication, f publishFlags, resul
 		return err
 	} else if plan.Fails() {
 		return errors.New("the release fails on some members, so nothing was changed in the fleet")
+	} else if plan.Moves.Exceeds(maxMoved(p.link.config)) && !f.rollout.Accept {
+		return fmt.Errorf("across the fleet, the release would change %s. That is over brake.max_moved, so nothing was changed; "+
+			"if it is meant, apply it with --accept", plan.Moves)
 	}
 	if err := a.confirm(ctx, f.yes, "Roll release %s out to %s?", name, report.Count(plan.Members, "member")); err != nil {
 		return err
@@ -105,11 +111,22 @@ func (a *app) rollOut(ctx context.Context, p *publication, f publishFlags, resul
 	return p.Begin(ctx, p.current, p.ref, plan.Plan, f.rollout)
 }
 
+// maxMoved is the share of the fleet's services that a release may move, in percent.
+func maxMoved(c config.Config) int {
+	if share := c.Hooks.Brake.MaxMoved; share != nil {
+		return *share
+	}
+	return 50
+}
+
 func (a *app) finishApply(result applied, err error) error {
 	name := fleet.Short(result.Release)
 	if rolledBack, isRolledBack := errors.AsType[*fleet.RolledBack](err); isRolledBack {
 		result.Outcome, result.Reason, err, a.status = "rolled back", rolledBack.Reason, nil, report.ExitRefused
 		a.say(report.Red, "release %s is rolled back: %s", name, result.Reason)
+	} else if _, isComplete := errors.AsType[*fleet.LeftBehind](err); isComplete {
+		result.Reason = err.Error()
+		a.say(report.Bold, "release %s is in force on the other members", name)
 	} else if err != nil {
 		result.Outcome, result.Reason = "stopped", report.Problems(err)[0].Message
 	} else if result.Outcome == "unchanged" {

@@ -53,7 +53,7 @@ func (a *app) planRelease(
 		plan, err = a.planWithMembers(ctx, p)
 		// Before the first release, only the members know that the fleet has a key.
 		if err == nil && plan.NeedsKey() {
-			plan, err = a.completePlan(ctx, link, p.current, p.hooks, fleet.PlanWithoutMembers(p.current, p.ref), f.timeout)
+			plan, err = a.completePlan(ctx, link, p.current, p.packedRelease, fleet.PlanWithoutMembers(p.current, p.ref), f.timeout)
 		}
 		return err
 	})
@@ -77,7 +77,7 @@ func (a *app) planFromCatalog(
 	if current.Doubt != nil {
 		a.say(report.Yellow, "warning: %s", current.Doubt)
 	}
-	return a.completePlan(ctx, link, current, packed.hooks, fleet.PlanWithoutMembers(current, packed.ref), timeout)
+	return a.completePlan(ctx, link, current, packed, fleet.PlanWithoutMembers(current, packed.ref), timeout)
 }
 
 func (a *app) planWithMembers(ctx context.Context, p *publication) (report.FleetPlan, error) {
@@ -85,18 +85,19 @@ func (a *app) planWithMembers(ctx context.Context, p *publication) (report.Fleet
 	if err != nil {
 		return report.FleetPlan{}, err
 	}
-	return a.completePlan(ctx, p.link, p.current, p.hooks, plan, p.timeout)
+	return a.completePlan(ctx, p.link, p.current, p.packedRelease, plan, p.timeout)
 }
 
 // completePlan adds what only the catalog can tell.
 func (a *app) completePlan(
-	ctx context.Context, link *fleetLink, current fleet.Current, release *hookset.Release, plan fleet.Plan, timeout time.Duration,
+	ctx context.Context, link *fleetLink, current fleet.Current, release packedRelease, plan fleet.Plan, timeout time.Duration,
 ) (_ report.FleetPlan, err error) {
 	dc := fleet.Datacenter{Claims: shared.Storage{Fleet: link.Fleet}, Nodes: map[model.Key]bool{}, Timeout: timeout}
+	dc.Archive, dc.Members = release.archive, current.Members
 	for _, m := range current.Members {
 		dc.Nodes[fleet.NodeKey(m.Node)] = true
 	}
-	if dc.Release, err = release.Alone(link.config.Hooks.Limits); err != nil {
+	if dc.Release, err = release.hooks.Alone(link.config.Hooks.Limits); err != nil {
 		return report.FleetPlan{}, err
 	}
 	dc.InForce, _ = hooks.NewChain(hooks.Options{}) // no hooks have no fault

@@ -136,6 +136,7 @@ func (p *publication) hasSigned(ctx context.Context) bool {
 
 func (a *app) fleetRollbackCommand() *cobra.Command {
 	var f publishFlags
+	var isFurther bool
 	cmd := &cobra.Command{
 		Use: "rollback", Short: "Go back to the release before, also in the middle of a roll-out", Args: cobra.NoArgs,
 		RunE: a.withFleet(func(ctx context.Context, link *fleetLink, _ []string) error {
@@ -150,20 +151,28 @@ func (a *app) fleetRollbackCommand() *cobra.Command {
 				return err
 			}
 			undone := current.Pointer
+			if current.IsRollingBack() && !isFurther { // one who repeats the command means the same rollback
+				a.say(report.Plain, "the rollback of release %s is not complete; --further goes back one more release", fleet.Short(undone.Undoes))
+				return a.finishRollback(p.AwaitUndone(ctx, undone.Undoes), undone.Undoes, undone.Release.Digest)
+			}
 			if err := a.confirm(ctx, f.yes, "Go back from release %s to %s?", fleet.Short(undone.Release.Digest), undone.BackTo()); err != nil {
 				return err
 			}
-			if err := p.Rollback(ctx, current); err != nil {
-				return err
-			}
-			if a.flags.format == "json" {
-				return report.WriteJSON(a.stdout, map[string]string{"undone": undone.Release.Digest, "release": undone.Previous().Digest})
-			}
-			a.say(report.Bold, "release %s is rolled back", fleet.Short(undone.Release.Digest))
-			return nil
+			return a.finishRollback(p.Rollback(ctx, current), undone.Release.Digest, undone.Previous().Digest)
 		}),
 	}
 	f.addPublisher(cmd.Flags())
 	f.addYes(cmd.Flags())
+	cmd.Flags().BoolVar(&isFurther, "further", false, "go back one more release, though the last rollback has not reached every member")
 	return cmd
+}
+
+func (a *app) finishRollback(err error, undone, inForce string) error {
+	if err != nil {
+		return err
+	} else if a.flags.format == "json" {
+		return report.WriteJSON(a.stdout, map[string]string{"undone": undone, "release": inForce})
+	}
+	a.say(report.Bold, "release %s is rolled back", fleet.Short(undone))
+	return nil
 }

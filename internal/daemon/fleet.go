@@ -64,7 +64,7 @@ func (d *daemon) joinFleet(context.Context) error {
 	d.storeClaims(claims.StoreOptions{
 		Shared: shared.Storage{Fleet: opts.Fleet}, Folder: claims.Folder(filepath.Join(opts.Disk.Dir, "claims")),
 		Member: func(ctx context.Context) (string, error) {
-			node, err := host.Node(ctx)
+			node, err := host.knownNode(ctx)
 			return fleet.Name(node, opts.Owner), err
 		},
 	})
@@ -72,8 +72,13 @@ func (d *daemon) joinFleet(context.Context) error {
 	m.Member, m.kept, m.keptErr = fleet.NewMember(opts)
 	count := d.loader.Called
 	d.loader.Called = func(step hooks.Step) {
-		if count(step); step.Err != nil && step.Mode != hooks.DryRun && strings.HasPrefix(step.Hook, config.ReleasePrefix) {
-			m.HookFailed(step.Hook, step.Err)
+		count(step)
+		if step.Err == nil || step.Mode == hooks.DryRun {
+			return
+		}
+		m.ServiceFailed(step.Input.Service)
+		if strings.HasPrefix(step.Hook, config.ReleasePrefix) {
+			m.HookFailed(step.Hook, step.Input.Service, step.Err)
 		}
 	}
 	d.hooks.Lacking = func() string {

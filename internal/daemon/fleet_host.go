@@ -18,15 +18,24 @@ import (
 type fleetHost struct{ *daemon }
 
 func (h fleetHost) Node(ctx context.Context) (string, error) {
-	env, err := h.consul.Load().Known(), error(nil)
-	if env.Node.Datacenter == "" {
-		env, err = h.consul.Load().Environment(ctx)
-	}
-	if err == nil && env.Node.Datacenter == "" {
+	env, err := h.consul.Load().Environment(ctx)
+	if env.Node.Datacenter != "" {
+		return env.Node.Name, nil
+	} else if err == nil {
 		err = errors.New("the token cannot read the agent, so the member does not know its node; give it agent:read")
 	}
-	return env.Node.Name, err
+	return "", err
 }
+
+// knownNode is Node without a call to the agent, once the name is known.
+func (h fleetHost) knownNode(ctx context.Context) (string, error) {
+	if node := h.consul.Load().Known().Node; node.Datacenter != "" {
+		return node.Name, nil
+	}
+	return h.Node(ctx)
+}
+
+func (h fleetHost) Submissions() []model.Submission { return previewed(h).Submissions() }
 
 func (h fleetHost) Begin() {
 	if h.fleet.mayBegin {
@@ -95,7 +104,9 @@ func (h fleetHost) compare(ctx context.Context, before, after model.Admitter, wi
 		_ = h.onMainLoop(ctx, func() { all, isRead = p.SubmissionsUnder(ctx, before, within/2) }) // try looks at ctx
 	}
 	if !isRead {
-		return fleet.Effects{}, errors.New("its sources or its agent were not read in time, so its services are not judged")
+		return fleet.Effects{}, &fleet.UnableError{
+			Cause: errors.New("its sources or its agent were not read in time, so its services are not judged"),
+		}
 	}
 	before, after = preview.Anywhere(before), preview.Anywhere(after)
 	return fleet.EffectsOf(preview.Compare(ctx, all, before, after, time.Until(deadline))), nil

@@ -70,8 +70,9 @@ func (c change) findings() (findings []audit.Finding, isEdited bool) {
 			}
 		}
 	}
-	add(audit.Error, after.Errors, before.Errors)
-	if len(findings) == 0 && admit.CauseOf(after) == admit.HookFailed { // it fails already, so it holds up no release
+	if before.Verdict != model.Error {
+		add(audit.Error, after.Errors, before.Errors)
+	} else if admit.CauseOf(after) == admit.HookFailed { // it fails already, so it holds up no release
 		add(audit.NotPreviewed, after.Errors, nil)
 	}
 	add(audit.Denied, c.newDenials(), nil)

@@ -30,8 +30,9 @@ func Gravity(kind audit.Kind) int {
 
 // These are said of a service of which a preview knows nothing.
 const (
-	notInTime = "not judged in time; give a longer --timeout"
-	notRead   = "its source cannot be read in full, so what it submits is not known"
+	failsAlready = "a hook fails on it already"
+	notInTime    = "not judged in time; give a longer --timeout"
+	notRead      = "its source cannot be read in full, so what it submits is not known"
 )
 
 // EffectsOf sums up a comparison of two releases. A service that was not judged in time is among the errors,
@@ -45,6 +46,9 @@ func EffectsOf(differences []preview.Difference) (effects Effects) {
 			continue
 		} else if d.Entry == nil {
 			found.Add(audit.Finding{Service: d.Running.Name, Kind: audit.NotPreviewed, Message: notRead, Instances: at})
+			continue
+		} else if !d.Judged && d.FailsAlready() {
+			found.Add(audit.Finding{Service: d.Entry.Service.Name, Kind: audit.NotPreviewed, Message: failsAlready, Instances: at})
 			continue
 		} else if !d.Judged {
 			effects.NotJudged++
@@ -71,9 +75,15 @@ func EffectsOf(differences []preview.Difference) (effects Effects) {
 			instance := digestOf(model.NewKey(node, d.Namespace, d.ID))
 			effects.Covered = append(effects.Covered, Covered{Instance: instance, Claims: d.After.Claims})
 		}
-		if after := d.After.Service; isEdited && d.Healthy {
-			watched := Watched{Service: after.Name, Namespace: after.ScopedID().Namespace, ID: after.ID, Node: node}
-			effects.Healthy = append(effects.Healthy, watched)
+		if d.Running == nil {
+			continue
+		}
+		effects.Running++
+		if move := d.Move(); move != "" {
+			effects.Moved, effects.Move = effects.Moved+1, cmp.Or(effects.Move, cut(move, maxText/4))
+		}
+		if isEdited {
+			effects.watch(d, node)
 		}
 	}
 	effects.Findings, effects.Lacking = found.Findings(), sortedViolations(effects.Lacking)

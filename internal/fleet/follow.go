@@ -1,18 +1,13 @@
 package fleet
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"syscall"
 	"time"
 
-	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/consulapi"
-	"github.com/policy-registrar/registrar/internal/support/redact"
-	"github.com/policy-registrar/registrar/internal/support/text"
 )
 
 // follow acts on what is published. It reports false if something may work when it is tried again.
@@ -26,6 +21,13 @@ func (m *Member) follow(ctx context.Context, name string, entries []consulapi.En
 	if err != nil {
 		m.setProblem(aboutPointer, err)
 		return false
+	}
+
+	if name != m.reportsAs {
+		m.reportsAs, m.answered, m.stageRead = name, 0, 0
+	}
+	if m.unstored != nil {
+		_, _ = m.keep(m.unstored) // it notes the problem
 	}
 
 	isDone = true
@@ -46,7 +48,7 @@ func (m *Member) follow(ctx context.Context, name string, entries []consulapi.En
 	if ctx.Err() == nil {
 		m.setProblem(aboutReports, unsent)
 	}
-	return isDone && unsent == nil
+	return isDone && unsent == nil && m.unstored == nil
 }
 
 // accept returns the pointer if it may be followed. It is zero if nothing has ever been published.
@@ -117,8 +119,8 @@ func (m *Member) converge(ctx context.Context, name string, p Pointer) bool {
 	m.mayRetry, m.lacks = false, p.lackedBy(inForce, want)
 	m.mu.Unlock()
 	if p.Stage != nil && m.stage.Serial != p.Stage.Rollout {
-		m.stage, m.stageSent = Report{Serial: p.Stage.Rollout, Release: p.Release.Digest}, nil
-		m.forgetFailure()
+		m.stage, m.isStageKnown, m.isStageSent = Report{Serial: p.Stage.Rollout, Release: p.Release.Digest}, false, false
+		m.failures.excuseRecent()
 	}
 	switch {
 	case want.Digest == inForce:
@@ -139,6 +141,7 @@ func (m *Member) converge(ctx context.Context, name string, p Pointer) bool {
 		within = p.previewTime()
 	}
 	var effects Effects
+	m.failures.excuseRecent()
 	if isFetched {
 		// Outside a roll-out the fleet has decided, and a brake would only keep this node's services apart from the rest.
 		effects, err = m.Host.Swap(ctx, unpacked, within, p.Accept || !isWatched)
@@ -149,24 +152,21 @@ func (m *Member) converge(ctx context.Context, name string, p Pointer) bool {
 	}
 	if isWatched {
 		effects.Lacking, effects.Covered = nil, nil // only a plan reads them
-		m.stage.Effects, m.stage.Error = effects, redact.Text(text.OfError(err))
+		m.stage.Effects, m.isStageKnown, m.isStageSent = effects, true, false
+		m.stage.setError(err)
+		m.failures.excuseFound(effects.Findings)
 	}
 	if err != nil {
-		if isFetched {
+		_, mayPass := errors.AsType[*UnableError](err)
+		if !mayPass {
 			m.refusedSerial = p.Serial
 		}
 		m.setProblem(aboutRelease, fmt.Errorf(releaseProblem+"%s is not in force: %w", Short(want.Digest), err))
-		return isFetched
+		return !mayPass
 	}
-	m.forgetFailure() // the old release's hooks have run until now
+	m.failures.forget()
 	m.noteInForce(want, p)
 	return true
-}
-
-func (m *Member) forgetFailure() {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.failure = ""
 }
 
 func (m *Member) noteInForce(now Ref, p Pointer) {
@@ -197,46 +197,24 @@ func (m *Member) obtain(ctx context.Context, ref Ref) (Unpacked, error) {
 	}
 	archive, err := m.Fetch(ctx, ref, m.Download)
 	if err != nil {
-		return Unpacked{}, err
+		return Unpacked{}, &UnableError{err}
 	}
-	return m.Disk.Keep(archive)
+	return m.keep(archive)
 }
 
-// reportStage writes the report for a roll-out that has reached this member, and again if it changes.
-func (m *Member) reportStage(ctx context.Context, name string, p Pointer) error {
-	if p.Stage == nil || !p.Reaches(name) {
-		return nil
+// keep stores a release. One for which there is no room stays a problem, and is tried again, so that `fleet status` tells.
+func (m *Member) keep(archive []byte) (Unpacked, error) {
+	unpacked, err := m.Disk.Keep(archive)
+	m.unstored = nil
+	ofDisk, isOfDisk := errors.AsType[syscall.Errno](err)
+	if !isOfDisk {
+		m.setProblem(aboutCandidate, nil)
+		return unpacked, err
 	}
-	if m.stageRead != p.Serial { // each pointer has a report mended that was lost or damaged
-		entry, err := m.KV.Get(ctx, m.reportKey(name, stageReport))
-		if err != nil {
-			return err
-		}
-		isBlank := m.stageSent == nil && m.stage.Judged == 0 && m.stage.Error == "" // the release came before a restart, and so may have the report
-		if earlier, err := decodeReport(entry); isBlank && err == nil && earlier.Serial == m.stage.Serial && earlier.Error == "" {
-			m.stage = earlier
-		}
-		m.stageSent, m.stageRead = entry.Value, p.Serial
-	}
-	m.mu.Lock()
-	m.stage.Failure = cmp.Or(m.stage.Failure, firstError(m.stage.Effects), m.failure)
-	m.mu.Unlock()
-	encoded := m.stage.encode(m.ReportSize)
-	if bytes.Equal(encoded, m.stageSent) {
-		return nil
-	}
-	err := m.writeReport(ctx, name, stageReport, m.stage)
-	if err == nil {
-		m.stageSent = encoded
-	}
-	return err
-}
-
-func firstError(e Effects) string {
-	if i := slices.IndexFunc(e.Findings, func(f audit.Finding) bool { return f.Kind == audit.Error }); i >= 0 {
-		return fmt.Sprintf("%s, on %s: %s", cmp.Or(e.Findings[i].Hook, "registrar"), e.Findings[i].Service, e.Findings[i].Message)
-	}
-	return ""
+	// The path is that of a temporary file, which differs at each try.
+	m.unstored, err = archive, fmt.Errorf("it cannot store a release in its data_dir: %w", ofDisk)
+	m.setProblem(aboutCandidate, err)
+	return unpacked, &UnableError{err}
 }
 
 // answer leaves one report on a candidate.
@@ -249,7 +227,7 @@ func (m *Member) answer(ctx context.Context, name string, stored consulapi.Entry
 	report := Report{Serial: candidate.Serial, Release: candidate.Release.Digest, Anywhere: true}
 	var unpacked Unpacked
 	if _, err = m.open(stored.Value, kindCandidate, trust); err != nil {
-		err = fmt.Errorf("the candidate is refused: %w", err)
+		err = &UnableError{fmt.Errorf("the candidate is refused: %w", err)}
 	} else {
 		m.candidate = candidate.Release
 		m.Disk.removeAllBut(m.state.InForce, m.state.Before, m.candidate)
@@ -258,7 +236,7 @@ func (m *Member) answer(ctx context.Context, name string, stored consulapi.Entry
 	if err == nil {
 		report.Effects, err = m.Host.Preview(ctx, unpacked, candidate.previewTime())
 	}
-	report.Error = redact.Text(text.OfError(err))
+	report.setError(err)
 	if err = m.writeReport(ctx, name, planReport, report); err == nil {
 		m.answered = stored.ModifyIndex
 	}

@@ -38,7 +38,7 @@ func FuzzReport(f *testing.F) {
 		"findings": [{"hook": "h", "kind": "denied", "service": "web", "message": "m", "instances": [{"id": "web"}]}]}`))
 	f.Add([]byte(`{"format": 1, "error": "` + strings.Repeat("<", maxText) + `"}`))
 	f.Fuzz(func(t *testing.T, stored []byte) {
-		r, err := decodeReport(consulapi.Entry{Value: stored})
+		r, err := decodeReport(consulapi.Entry{Value: stored}, nil)
 		if err != nil {
 			return
 		}
@@ -48,8 +48,13 @@ func FuzzReport(f *testing.F) {
 			t.Errorf("the error %q stops nothing", r.Error)
 		}
 		r.Release = someRef.Digest
-		encoded := r.encode(limit)
-		if again, err := decodeReport(consulapi.Entry{Value: encoded}); err != nil || len(encoded) > limit || again.Denied != r.Denied {
+		encoded, where, pieces := r.encode(limit)
+		all := map[string]consulapi.Entry{}
+		for n, piece := range pieces {
+			all[pieceOfReport("", where.Digest, n)] = consulapi.Entry{Value: piece}
+		}
+		again, err := decodeReport(consulapi.Entry{Value: encoded}, all)
+		if err != nil || len(encoded) > limit || again.Error == "" && (again.Denied != r.Denied || len(again.Healthy) != len(r.Healthy)) {
 			t.Errorf("it is written again in %d bytes, as %s: %v", len(encoded), encoded, err)
 		}
 	})

@@ -79,6 +79,8 @@ func (h *host) locked(change func()) {
 
 func (*host) Begin() {}
 
+func (*host) Submissions() []model.Submission { return nil }
+
 func (*host) Node(context.Context) (string, error) { return node, nil }
 
 func (h *host) Preview(_ context.Context, r fleet.Unpacked, _ time.Duration) (fleet.Effects, error) {
@@ -204,7 +206,7 @@ func (l *lab) publisher() *fleet.Publisher {
 }
 
 func (l *lab) stages(percents ...int) fleet.Rollout {
-	return fleet.Rollout{Stages: percents, Instances: l.KV.Consul.(*consul.Provider).InstancesIn}
+	return fleet.Rollout{Stages: percents, Catalog: l.KV.Consul.(*consul.Provider)}
 }
 
 // exclusively gives work the state of the fleet under the lock.

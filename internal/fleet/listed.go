@@ -27,6 +27,9 @@ type Datacenter struct {
 	Timeout time.Duration
 	// Release has the hooks of the planned release alone, and InForce those of the pointer's, which may be none.
 	Release, InForce *hooks.Chain
+	// Archive is the planned release, packed.
+	Archive []byte
+	Members []Listed
 	// InForceIsLost is set if the release in force cannot be read. InForce then has no hooks.
 	InForceIsLost bool
 	Claims        claims.Storage
@@ -97,6 +100,7 @@ func (p *Plan) Complete(ctx context.Context, dc Datacenter) {
 			"so there ratchet refuses a violator that moves or returns; upgrade it", Few(p.older)))
 	}
 	p.add(all)
+	p.Gaps = append(p.Gaps, dc.libraryGaps(p.Ungoverned.Instances > 0)...)
 	p.Baseline = dc.ofRelease(p.Baseline)
 }
 

@@ -3,12 +3,14 @@ package fleet
 import (
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/support/backoff"
 	"github.com/policy-registrar/registrar/internal/support/redact"
@@ -19,13 +21,15 @@ import (
 type Host interface {
 	// Begin lets a process that has just started judge services by the release that it has. It may be repeated.
 	Begin()
-	// Node is the agent's name. It fails while that is not known.
+	// Node asks the agent for its name, or returns the last. It fails while that is not known.
 	Node(ctx context.Context) (string, error)
 	// Preview says within a time what a release would do, and changes nothing.
 	Preview(ctx context.Context, release Unpacked, within time.Duration) (Effects, error)
 	// Swap puts a release in force, or none. Unless within is zero, it does a Preview first.
 	// After an error nothing has changed.
 	Swap(ctx context.Context, release Unpacked, within time.Duration, overrideBrake bool) (Effects, error)
+	// Submissions returns the services that the process has been given.
+	Submissions() []model.Submission
 	// Summary counts the services, and lists the problems of the process.
 	Summary() (Counts, []string)
 }
@@ -55,17 +59,25 @@ type Member struct {
 	// answered is the index in KV of the last candidate, since two may have one serial.
 	answered  uint64
 	candidate Ref
-	// stage is the report for a roll-out, stageSent what KV has of it, and stageRead the serial of the pointer for which that was read.
+	// unstored is a candidate for which the disk had no room.
+	unstored []byte
+	// reportsAs is the name under which it has last reported.
+	reportsAs string
+	// stage is the report for a roll-out. It is known unless the release came before a restart, and sent if KV has it.
+	stage                     Report
+	isStageKnown, isStageSent bool
+	// stageRead is the serial of the pointer for which the report was compared with KV.
 	stageRead uint64
-	stage     Report
-	stageSent []byte
+	lookAgain *time.Timer
+
+	failures *failures
 
 	mu       sync.Mutex
 	view     View
 	problems [topics]string
-	// failure is the first error of a hook since the last swap, and refuses the fingerprint of a pointer that is refused.
-	failure, refuses string
-	mayRetry         bool
+	// node is the agent's name, and refuses the fingerprint of a pointer that is refused.
+	node, refuses string
+	mayRetry      bool
 	// seenSerial is what the registration says, and lacks what Lacks returns.
 	seenSerial uint64
 	lacks      string
@@ -88,13 +100,14 @@ const (
 	aboutRelease
 	aboutReports
 	aboutDisk
+	aboutCandidate
 	aboutRegistration
 	topics
 )
 
 // NewMember reads the member's state, and returns the release that it has kept. The caller loads that, and tells Loaded.
 func NewMember(opts MemberOptions) (_ *Member, kept Unpacked, keptErr error) {
-	m := &Member{MemberOptions: opts, nudges: make(chan struct{}, 1), news: make(chan struct{}, 1)}
+	m := &Member{MemberOptions: opts, nudges: make(chan struct{}, 1), news: make(chan struct{}, 1), failures: newFailures()}
 	if m.state, keptErr = opts.Disk.readState(); m.state.Prefix != opts.Prefix { // another fleet's serials mean nothing here
 		m.state.Prefix, m.state.Serial, m.state.Fingerprint = opts.Prefix, 0, ""
 	}
@@ -143,16 +156,6 @@ func (m *Member) setProblem(about topic, err error) {
 	}
 }
 
-// HookFailed tells of an error of one of the release's hooks. During a roll-out, the first is reported.
-func (m *Member) HookFailed(hook string, err error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.failure == "" {
-		m.failure = hook + ": " + redact.Text(err.Error())
-		signal(m.nudges)
-	}
-}
-
 // Retry gives a release that did not load another try, after a change of the configuration.
 func (m *Member) Retry() {
 	m.mu.Lock()
@@ -183,10 +186,8 @@ func (m *Member) Run(ctx context.Context) {
 	}
 	defer time.AfterFunc(waitToBegin, m.Host.Begin).Stop()
 
-	var node string
 	for failures := 1; ; failures++ {
-		var err error
-		node, err = m.Host.Node(ctx)
+		err := m.learnNode(ctx)
 		m.setProblem(aboutRegistration, err)
 		if err == nil {
 			break
@@ -198,7 +199,9 @@ func (m *Member) Run(ctx context.Context) {
 	var loops sync.WaitGroup
 	defer loops.Wait()
 	loops.Go(func() { m.watch(ctx, listings) })
-	loops.Go(func() { m.stayRegistered(ctx, node) })
+	loops.Go(func() { m.stayRegistered(ctx) })
+	m.lookAgain = time.NewTimer(math.MaxInt64) // until a stage needs it
+	defer m.lookAgain.Stop()
 
 	var latest listing
 	var retry <-chan time.Time
@@ -208,15 +211,34 @@ func (m *Member) Run(ctx context.Context) {
 			return
 		case latest = <-listings:
 		case <-m.nudges:
+		case <-m.lookAgain.C:
 		case <-retry:
 		}
-		if latest.current == nil || m.follow(latest.current, Name(node, m.Owner), latest.entries) {
+		if latest.current == nil || m.follow(latest.current, m.name(), latest.entries) {
 			failures, retry = 0, nil
 		} else {
 			failures++
 			retry = time.After(writeRetry.After(failures))
 		}
 	}
+}
+
+// learnNode follows an agent that has come back under another name.
+func (m *Member) learnNode(ctx context.Context) error {
+	node, err := m.Host.Node(ctx)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err == nil && node != m.node {
+		m.node = node
+		signal(m.nudges)
+	}
+	return err
+}
+
+func (m *Member) name() string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return Name(m.node, m.Owner)
 }
 
 // listing is what is published.

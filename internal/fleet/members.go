@@ -35,6 +35,8 @@ type Listed struct {
 	refuses string
 	// seenSerial is the highest that it has followed. It is zero while it follows the pointer, so that no stage costs it a write.
 	seenSerial uint64
+	// library is from [encodeLibrary].
+	library string
 }
 
 // Name is by what stages, reports and claims know a member.
@@ -63,6 +65,7 @@ func (m Listed) meta(prefix string) map[string]string {
 	maps.Copy(meta, map[string]string{
 		"format": strconv.Itoa(format), "prefix": prefix, "version": m.Version, "release": m.Release, "refuses": m.refuses,
 		"services": strconv.Itoa(m.Services), "denied": strconv.Itoa(m.Denied), "failing": strconv.Itoa(m.Failing),
+		"node": m.Node, "library": m.library,
 	})
 	if m.seenSerial > 0 {
 		meta["seen-serial"] = strconv.FormatUint(m.seenSerial, 10)
@@ -77,6 +80,10 @@ func listedOf(node string, meta map[string]string) Listed {
 	m := Listed{Node: node, Owner: meta[marks.OwnerKey], Version: meta["version"], Release: meta["release"], refuses: meta["refuses"], Problems: []string{}}
 	for key, count := range map[string]*int{"services": &m.Services, "denied": &m.Denied, "failing": &m.Failing} {
 		*count, _ = strconv.Atoi(meta[key]) // one that is no number counts nothing
+	}
+	m.library = meta["library"]
+	if known := meta["node"]; known != "" && NodeKey(known) != NodeKey(node) {
+		m.Problems = append(m.Problems, fmt.Sprintf("it still knows its node as %q; its token needs the rules for the new name", known))
 	}
 	m.seenSerial, _ = strconv.ParseUint(meta["seen-serial"], 10, 64) // it is mostly absent
 	for i := range maxProblems {

@@ -10,6 +10,7 @@ import (
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/consulapi"
+	"github.com/policy-registrar/registrar/internal/preview"
 	"github.com/policy-registrar/registrar/internal/support/backoff"
 )
 
@@ -37,11 +38,15 @@ type Plan struct {
 	CatalogOnly bool       `json:"catalog_only"`
 	Ungoverned  Ungoverned `json:"ungoverned"`
 	Baseline    Additions  `json:"baseline"`
-	// Errors are of members that cannot load it. Silent are those that have not answered.
+	// Moves counts the running services of all members whose name, address or port it changes.
+	Moves preview.Moves `json:"moves"`
+	// Errors are of members that cannot load it, and Unable of those that could take no release just now.
+	// Silent are those that have not answered.
 	Errors []MemberError `json:"errors"`
+	Unable []MemberError `json:"unable"`
 	Silent []string      `json:"silent"`
 
-	// rewrites has the names of the healthy services that each member would rewrite.
+	// rewrites has the names of the running services that each member would rewrite.
 	rewrites map[string][]string
 	// covered has the claims of each instance that a member has judged.
 	covered map[coveredKey][]model.Claim
@@ -71,7 +76,7 @@ func (p Plan) IsCertain() bool {
 func newPlan(c Current, ref Ref) Plan {
 	return Plan{
 		Release: ref.Digest, InForce: c.Pointer.Release.Digest, Members: len(c.Members),
-		Findings: []audit.Finding{}, Errors: []MemberError{}, Silent: []string{}, Gaps: []string{},
+		Findings: []audit.Finding{}, Errors: []MemberError{}, Unable: []MemberError{}, Silent: []string{}, Gaps: []string{},
 		rewrites: map[string][]string{}, covered: map[coveredKey][]model.Claim{},
 	}
 }
@@ -87,6 +92,16 @@ func PlanWithoutMembers(c Current, ref Ref) Plan {
 type MemberError struct {
 	Message string   `json:"message"`
 	Members []string `json:"members"`
+}
+
+// addError groups the members that have the same fault.
+func addError(all []MemberError, m Listed, message string) []MemberError {
+	i := slices.IndexFunc(all, func(e MemberError) bool { return e.Message == message })
+	if i < 0 {
+		i, all = len(all), append(all, MemberError{Message: message})
+	}
+	all[i].Members = append(all[i].Members, m.String())
+	return all
 }
 
 // Fails reports whether the release does not load somewhere, a hook fails, or a service is not judged.
@@ -159,6 +174,7 @@ func (p *Publisher) offer(ctx context.Context, c Current, candidate Pointer) err
 func gather(c Current, ref Ref, reportOf func(Listed) (Report, bool)) Plan {
 	plan := newPlan(c, ref)
 	var all audit.Collector
+	isLoaded := false
 	spellings := map[model.Key]string{} // members that share a node may spell it differently
 	for _, m := range c.Members {
 		r, found := reportOf(m)
@@ -166,13 +182,15 @@ func gather(c Current, ref Ref, reportOf func(Listed) (Report, bool)) Plan {
 			plan.Silent = append(plan.Silent, m.String())
 			continue
 		}
-		if r.Error != "" {
-			i := slices.IndexFunc(plan.Errors, func(e MemberError) bool { return e.Message == r.Error })
-			if i < 0 {
-				i, plan.Errors = len(plan.Errors), append(plan.Errors, MemberError{Message: r.Error})
-			}
-			plan.Errors[i].Members = append(plan.Errors[i].Members, m.String())
+		if r.Unable {
+			plan.Unable = addError(plan.Unable, m, r.Error)
+			continue
+		} else if r.Error != "" {
+			plan.Errors = addError(plan.Errors, m, r.Error)
 		}
+		isLoaded = isLoaded || r.Error == ""
+		plan.Moves.Judged, plan.Moves.Moved = plan.Moves.Judged+r.Running, plan.Moves.Moved+r.Moved
+		plan.Moves.Example = cmp.Or(plan.Moves.Example, r.Move)
 		plan.Services, plan.NotJudged = plan.Services+r.Judged, plan.NotJudged+r.NotJudged
 		plan.Denied, plan.Rewritten, plan.Omitted = plan.Denied+r.Denied, plan.Rewritten+r.Rewritten, plan.Omitted+r.Omitted
 		plan.StillDenied += r.StillDenied
@@ -193,9 +211,12 @@ func gather(c Current, ref Ref, reportOf func(Listed) (Report, bool)) Plan {
 			}
 			all.Add(f)
 		}
-		for _, w := range r.Healthy {
+		for _, w := range r.watched() {
 			plan.rewrites[m.Name()] = append(plan.rewrites[m.Name()], w.Service)
 		}
+	}
+	if !isLoaded { // what keeps it from every member may well be the release's own fault
+		plan.Errors, plan.Unable = append(plan.Errors, plan.Unable...), []MemberError{}
 	}
 	plan.Findings = all.Findings()
 	return plan

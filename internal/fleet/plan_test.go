@@ -2,6 +2,7 @@ package fleet_test
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
@@ -51,7 +52,7 @@ func TestAPlanGathersAndChangesNothing(t *testing.T) {
 	}
 }
 
-func TestAReportIsBounded(t *testing.T) {
+func TestAReportThatFillsItsKeyArrivesWhole(t *testing.T) {
 	l := newLab(t)
 	l.ReportSize = 4 << 10
 	var services []string
@@ -60,7 +61,7 @@ func TestAReportIsBounded(t *testing.T) {
 	}
 	l.join(1)[0].onPreview(answering(denying(services...), nil))
 	plan := must(l.plan(l.publisher(), l.pack("a")))
-	if size := len(l.get("reports/lab/m0/plan")); size > l.ReportSize || plan.Denied != 500 || plan.Omitted == 0 || plan.Omitted+len(plan.Findings) != 500 {
+	if size := len(l.get("reports/lab/m0/plan")); size > l.ReportSize || plan.Denied != 500 || plan.Omitted != 0 || len(plan.Findings) != 500 {
 		t.Errorf("%d bytes, %d denied, %d findings and %d omitted", size, plan.Denied, len(plan.Findings), plan.Omitted)
 	}
 }
@@ -95,7 +96,7 @@ func TestCompareFindsWhatChanges(t *testing.T) {
 	for _, name := range []string{"always", "freed", "denied", "moved", "same"} {
 		req := model.Request{Service: model.Service{ID: name, Name: name, Port: 80}}
 		services = append(services, model.Submission{
-			Status: model.Status{ID: name, Entry: &model.Entry{Service: req.Service}}, Healthy: true,
+			Status: model.Status{ID: name, Entry: &model.Entry{Service: req.Service}}, Running: &req.Service, Healthy: true,
 			Judge: func(ctx context.Context, hooks model.Admitter) model.Decision { return admit.Judge(ctx, hooks, req) },
 		})
 	}
@@ -122,22 +123,13 @@ func TestPlansAreAnsweredWithAClockBehindThePointer(t *testing.T) {
 	}
 }
 
-func TestACutReportLeavesAPlanUncertain(t *testing.T) {
+func TestAReportPastItsLimitIsAnError(t *testing.T) {
 	l := newLab(t)
 	l.ReportSize = 4 << 10
-	var covering, lacking fleet.Effects
-	for i := range 500 {
-		name := fleet.ServiceName{Service: fmt.Sprint("web", i)}
-		covering.Covered = append(covering.Covered, fleet.Covered{Instance: name.Service})
-		lacking.Lacking = append(lacking.Lacking, fleet.Violation{ServiceName: name, Hook: "fleet/team", Message: "no team"})
+	var effects fleet.Effects
+	for range 10_000 {
+		effects.Covered = append(effects.Covered, fleet.Covered{Instance: rand.Text()})
 	}
-	m := l.join(1)[0]
-	m.onPreview(answering(covering, nil))
-	if plan := must(l.plan(l.publisher(), l.pack("a"))); !plan.IsCertain() || len(l.get("reports/lab/m0/plan")) > l.ReportSize {
-		t.Errorf("instances that a report has no room for are judged from the catalog, and leave no gap: %+v", plan)
-	}
-	m.onPreview(answering(lacking, nil))
-	if plan := must(l.plan(l.publisher(), l.pack("b"))); plan.IsCertain() || plan.Omitted+len(plan.Baseline.Violations) != 500 {
-		t.Errorf("%d violations and %d omitted", len(plan.Baseline.Violations), plan.Omitted)
-	}
+	l.join(1)[0].onPreview(answering(effects, nil))
+	testenv.WantText(t, fmt.Sprint(must(l.plan(l.publisher(), l.pack("a"))).Errors), "raise limits.report_size")
 }

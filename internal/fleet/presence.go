@@ -16,22 +16,32 @@ const (
 	summaryPeriod = time.Minute
 	// firstSummary is when they are first taken, by which time the sources have been judged.
 	firstSummary = 2 * time.Second
+	// nodeWait bounds how long a heartbeat waits to learn the agent's name.
+	nodeWait = 2 * time.Second
 )
 
 // stayRegistered keeps the member's own service on the agent. A failure is reported, and stops nothing.
-func (m *Member) stayRegistered(ctx context.Context, node string) {
+func (m *Member) stayRegistered(ctx context.Context) {
 	var (
 		written    map[string]string
 		counts     Counts
 		ofProcess  []string
+		hasSummary bool
 		summaryDue = time.Now().Add(firstSummary)
 	)
 	for failures := 0; ; {
-		if !time.Now().Before(summaryDue) {
-			counts, ofProcess = m.Host.Summary()
-			summaryDue = time.Now().Add(summaryPeriod)
+		// The first trouble is told at once, so that `fleet status` does not call a member sound for a minute.
+		isDue, isSound := !time.Now().Before(summaryDue), counts.Failing+len(ofProcess) == 0
+		if isDue || isSound && hasSummary {
+			if now, problems := m.Host.Summary(); isDue || now.Failing+len(problems) > 0 {
+				counts, ofProcess, hasSummary = now, problems, true
+				summaryDue = time.Now().Add(summaryPeriod)
+			}
 		}
-		meta := m.listed(node, counts, ofProcess).meta(m.Prefix)
+		asking, stopAsking := context.WithTimeout(ctx, nodeWait)
+		_ = m.learnNode(asking) // the last name stands
+		stopAsking()
+		meta := m.listed(counts, ofProcess).meta(m.Prefix)
 		var err error
 		if !maps.Equal(meta, written) || m.heartbeat(ctx) != nil { // the agent may have lost it
 			err = m.register(ctx, meta)
@@ -57,11 +67,11 @@ func (m *Member) stayRegistered(ctx context.Context, node string) {
 	}
 }
 
-func (m *Member) listed(node string, counts Counts, ofProcess []string) Listed {
+func (m *Member) listed(counts Counts, ofProcess []string) Listed {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	listed := Listed{Node: node, Owner: m.Owner, Version: m.Version, Release: m.view.Release, Counts: counts}
-	listed.refuses, listed.seenSerial = m.refuses, m.seenSerial
+	listed := Listed{Node: m.node, Owner: m.Owner, Version: m.Version, Release: m.view.Release, Counts: counts}
+	listed.refuses, listed.seenSerial, listed.library = m.refuses, m.seenSerial, encodeLibrary(ownLibrary())
 	listed.Problems = nonEmpty(m.problems[:aboutRegistration])
 	if listed.Release == "" && !m.Optional && m.problems[aboutRelease] == "" {
 		listed.Problems = append(listed.Problems, AwaitsRelease)

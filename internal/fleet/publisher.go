@@ -35,8 +35,9 @@ type Publisher struct {
 	// Progress gets a line for each step.
 	Progress func(format string, args ...any)
 
-	// session is set inside Exclusively.
+	// session is set inside Exclusively, while the work depends on the lock. unbind keeps the lock's loss from ending the work.
 	session string
+	unbind  func() bool
 }
 
 // Current is the pointer as it is stored, and the members.
@@ -166,8 +167,10 @@ func (p *Publisher) Exclusively(ctx context.Context, work func(context.Context) 
 	waiting.Go(func() { p.awaitLock(ctx, lock, &hasBegun, stop) })
 	lock.Run(ctx, func(term context.Context, session string) {
 		hasBegun.Store(true)
-		p.session = session
-		if result = work(term); result != nil && term.Err() != nil && ctx.Err() == nil {
+		working, end := context.WithCancel(ctx)
+		defer end()
+		p.session, p.unbind = session, context.AfterFunc(term, end)
+		if result = work(working); result != nil && p.session != "" && term.Err() != nil && ctx.Err() == nil {
 			result = errors.New("the publisher's lock was lost, so this command has stopped; run it again to go on")
 		}
 		p.session = ""
@@ -178,6 +181,14 @@ func (p *Publisher) Exclusively(ctx context.Context, work func(context.Context) 
 		return context.Cause(ctx)
 	}
 	return result
+}
+
+// outlastLock lets a roll-out go on if an outage ends its session. A published stage keeps out every other release,
+// and each later write is on condition that the pointer is unchanged.
+func (p *Publisher) outlastLock() {
+	if p.session != "" && p.unbind() {
+		p.session = ""
+	}
 }
 
 func (p *Publisher) awaitLock(ctx context.Context, lock *election.Election, hasBegun *atomic.Bool, giveUp context.CancelCauseFunc) {

@@ -1,16 +1,15 @@
 package fleet
 
 import (
-	"context"
 	"crypto/sha256"
 	"encoding/base64"
-	"encoding/json"
+	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/audit"
-	"github.com/policy-registrar/registrar/internal/consulapi"
+	"github.com/policy-registrar/registrar/internal/support/redact"
+	"github.com/policy-registrar/registrar/internal/support/text"
 )
 
 // The two reports of a member: on a candidate, and on a release that a stage has brought it.
@@ -25,9 +24,14 @@ type Report struct {
 	// Error is why the release does not load there, and Failure the first error of one of its hooks.
 	Error   string `json:"error,omitempty"`
 	Failure string `json:"failure,omitempty"`
+	// Unable is set if Error is an [UnableError].
+	Unable bool `json:"unable,omitempty"`
 	Effects
-	// Omitted counts the findings and violations that the limit on its size has left out.
-	Omitted int `json:"omitted,omitempty"`
+	// Omitted counts the findings and violations that did not fit its key. Whole then has them, except from older members.
+	Omitted int    `json:"omitted,omitempty"`
+	Whole   Pieces `json:"whole,omitzero"`
+	// Critical is only in the publisher's own report, and has the [digestOf] instances.
+	Critical []string `json:"critical,omitempty"`
 	// Anywhere is set by a member that judges its services as another node would. Older ones do not know baselines.
 	Anywhere bool `json:"anywhere,omitempty"`
 }
@@ -44,8 +48,17 @@ type Effects struct {
 	NotJudged int `json:"not_judged,omitempty"`
 	// Findings have the gravest first. Their instances name a node only if it is not the member's.
 	Findings []audit.Finding `json:"findings,omitempty"`
-	// Healthy are the rewritten instances that were healthy before.
-	Healthy []Watched `json:"healthy,omitempty"`
+	// Running counts the judged services that are registered, and Moved those whose name, address or port changes.
+	// Move describes one of those.
+	Running int    `json:"running,omitempty"`
+	Moved   int    `json:"moved,omitempty"`
+	Move    string `json:"move,omitempty"`
+	// Healthy are the rewritten instances that the member knows to have been healthy before. OtherWatched are the rest,
+	// such as sidecars and catalog writes, whose health only the catalog has.
+	Healthy      []Watched `json:"healthy,omitempty"`
+	OtherWatched []Watched `json:"other_watched,omitempty"`
+	// FailsWithinMS is how long a check may take to fail, of the instances that are reached or checked differently.
+	FailsWithinMS int64 `json:"fails_within_ms,omitempty"`
 	// Lacking are the new violations of running services that a baseline could tolerate, and does not.
 	Lacking []Violation `json:"lacking,omitempty"`
 	// Covered are the running instances that were judged by their submissions. A plan judges the rest from the catalog.
@@ -65,78 +78,15 @@ func digestOf(key model.Key) string {
 	return base64.RawURLEncoding.EncodeToString(sum[:9])
 }
 
-// Watched is an instance under the name that it has once it is rewritten.
-type Watched struct {
-	Service   string `json:"service"`
-	Namespace string `json:"namespace,omitempty"`
-	ID        string `json:"id"`
-	// Node is empty for the member's own.
-	Node string `json:"node,omitempty"`
-}
+// UnableError is a fault of a member that would keep any release from it, such as a full disk.
+type UnableError struct{ Cause error }
 
-// maxText bounds the errors in a report.
-const maxText = 1024
+func (e *UnableError) Error() string { return e.Cause.Error() }
 
-func cut(text string, size int) string {
-	if len(text) <= size {
-		return text
-	}
-	return strings.ToValidUTF8(text[:size-len("…")], "") + "…"
-}
+func (e *UnableError) Unwrap() error { return e.Cause }
 
-// encode shortens the largest list until the report fits. The counts stay whole, and the gravest findings go last.
-func (r Report) encode(limit int) []byte {
-	r.Format, r.Error, r.Failure = format, cut(r.Error, maxText), cut(r.Failure, maxText)
-	for {
-		encoded, _ := json.Marshal(r) // strings and numbers
-		if len(encoded) <= limit {
-			return encoded
-		}
-		findings, lacking, covered := bytesIn(r.Findings), bytesIn(r.Lacking), bytesIn(r.Covered)
-		switch max(findings, lacking, covered, bytesIn(r.Healthy)) {
-		case 0: // escapes can make a text six times as long
-			r.Error, r.Failure = cut(r.Error, maxText/4), cut(r.Failure, maxText/4)
-			encoded, _ = json.Marshal(r)
-			return encoded
-		case findings:
-			r.Omitted += shorten(&r.Findings)
-		case lacking:
-			r.Omitted += shorten(&r.Lacking)
-		case covered:
-			shorten(&r.Covered)
-		default:
-			shorten(&r.Healthy)
-		}
-	}
-}
-
-func bytesIn[T Covered | Violation | Watched | audit.Finding](list []T) int {
-	if len(list) == 0 {
-		return 0
-	}
-	encoded, _ := json.Marshal(list) // strings and numbers
-	return len(encoded)
-}
-
-// shorten drops the last quarter of a list, and returns how many that are.
-func shorten[T any](list *[]T) (dropped int) {
-	kept := len(*list) * 3 / 4
-	dropped, *list = len(*list)-kept, (*list)[:kept]
-	return dropped
-}
-
-func (f Fleet) reportKey(member, kind string) string { return f.Key(reports + member + "/" + kind) }
-
-func (f Fleet) writeReport(ctx context.Context, member, kind string, r Report) error {
-	_, err := f.KV.Do(ctx, consulapi.Op{Verb: "set", Key: f.reportKey(member, kind), Value: r.encode(f.ReportSize)})
-	return err
-}
-
-func decodeReport(entry consulapi.Entry) (r Report, _ error) {
-	if err := json.Unmarshal(entry.Value, &r); err != nil || r.Format == 0 {
-		return Report{}, fmt.Errorf("%s is not a report", entry.Key)
-	} else if r.Format != format {
-		return Report{}, fmt.Errorf("%s has the format %d, and this registrar reads %d; upgrade it", entry.Key, r.Format, format)
-	}
-	return r, nil
+// setError takes nil for none.
+func (r *Report) setError(err error) {
+	r.Error = redact.Text(text.OfError(err))
+	_, r.Unable = errors.AsType[*UnableError](err)
 }

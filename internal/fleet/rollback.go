@@ -27,8 +27,11 @@ func (c Current) CanRollBack() error {
 func (p *Publisher) Rollback(ctx context.Context, c Current) error {
 	undone := c.Pointer.Release.Digest
 	for {
-		err := p.undo(ctx, &c, "it was rolled back by "+p.Name)
-		if !errors.Is(err, ErrPreempted) {
+		pointer := c.Pointer
+		err := p.publish(ctx, &c, pointer.undoing("it was rolled back by "+p.Name))
+		if err == nil {
+			return p.awaitRollback(ctx, pointer)
+		} else if !errors.Is(err, ErrPreempted) {
 			return err
 		}
 		if c, err = p.Current(ctx, p.Trust); err != nil { // a roll-out has gone on to its next stage
@@ -39,17 +42,26 @@ func (p *Publisher) Rollback(ctx context.Context, c Current) error {
 	}
 }
 
-// undo publishes a rollback, and fails unless every member has left the release within the timeout.
-func (p *Publisher) undo(ctx context.Context, c *Current, reason string) error {
-	undone := c.Pointer
-	next := Pointer{Release: undone.Previous(), Before: undone.Before[min(1, len(undone.Before)):], Undoes: undone.Release.Digest, Reason: cut(reason, maxText)}
-	if err := p.publish(ctx, c, next); err != nil {
-		return err
-	}
-	p.Progress("rolling back from release %s to %s", Short(next.Undoes), undone.BackTo())
-	if err := p.awaitLeaving(ctx, next.Undoes); err != nil {
-		return fmt.Errorf("the rollback is published, but %w. See `registrar fleet status`; "+
-			"another rollback would go back one more release", err)
+// undoing returns the pointer that rolls p back.
+func (p Pointer) undoing(reason string) Pointer {
+	return Pointer{Release: p.Previous(), Before: p.Before[min(1, len(p.Before)):], Undoes: p.Release.Digest, Reason: cut(reason, maxText)}
+}
+
+// awaitRollback fails unless every member has left a pointer's release within the timeout.
+func (p *Publisher) awaitRollback(ctx context.Context, undone Pointer) error {
+	p.Progress("rolling back from release %s to %s", Short(undone.Release.Digest), undone.BackTo())
+	return p.AwaitUndone(ctx, undone.Release.Digest)
+}
+
+// IsRollingBack reports whether a member still has the release that the pointer has rolled back.
+func (c Current) IsRollingBack() bool {
+	return c.Pointer.Undoes != "" && slices.ContainsFunc(c.Members, func(m Listed) bool { return m.Release == c.Pointer.Undoes })
+}
+
+// AwaitUndone fails unless every member has left a release, whose rollback is published, within the timeout.
+func (p *Publisher) AwaitUndone(ctx context.Context, digest string) error {
+	if err := p.awaitLeaving(ctx, digest); err != nil {
+		return fmt.Errorf("the rollback is published, but %w. See `registrar fleet status`", err)
 	}
 	return nil
 }

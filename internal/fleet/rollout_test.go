@@ -13,11 +13,14 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/fleet"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
+
+var web = model.Service{ID: "web-1", Name: "web"}
 
 func TestAReleaseGoesOutInStages(t *testing.T) {
 	l := newLab(t)
@@ -50,8 +53,8 @@ func TestHarmRollsBack(t *testing.T) {
 	}{
 		"cannot load the release: no such built-in": {err: errors.New("no such built-in")},
 		"fleet/team, on web: no team":               {swapped: fleet.Effects{Findings: []audit.Finding{finding(audit.Error, "web")}}},
-		"fleet/team: it has trapped": {watching: func(l *lab, m *member) {
-			m.HookFailed("fleet/team", errors.New("it has trapped"))
+		"fleet/team, on web: it has trapped": {watching: func(l *lab, m *member) {
+			m.HookFailed("fleet/team", web, errors.New("it has trapped"))
 			testenv.Eventually(l.t, "it is reported", func() bool { return bytes.Contains(l.get("reports/lab/"+m.Owner+"/stage"), []byte("trapped")) })
 		}},
 		"has 2 new denials, and its plan had 1, such as db": {planned: denying("web"), swapped: denying("web", "db")},
@@ -249,7 +252,7 @@ func TestAnErrorOfTheLastReleaseIsNoHarm(t *testing.T) {
 	l := newLab(t)
 	m := l.join(1)[0]
 	m.onSwap(func(string) (fleet.Effects, error) {
-		m.HookFailed("fleet/old", errors.New("it has trapped"))
+		m.HookFailed("fleet/old", web, errors.New("it has trapped"))
 		return fleet.Effects{Judged: 1}, nil
 	})
 	l.release("the fix")
@@ -259,7 +262,7 @@ func TestAHooksErrorBringsNoSecretIntoKV(t *testing.T) {
 	l := newLab(t)
 	m := l.join(1)[0]
 	l.applyUntil("in force on 1", l.pack("a"), 100)
-	m.HookFailed("fleet/team", errors.New("cannot parse https://ann:hunter22@db.test/"))
+	m.HookFailed("fleet/team", web, errors.New("cannot parse https://ann:hunter22@db.test/"))
 	testenv.Eventually(t, "it is reported", func() bool { return bytes.Contains(l.get("reports/lab/m0/stage"), []byte("cannot parse")) })
 	if report := l.get("reports/lab/m0/stage"); bytes.Contains(report, []byte("hunter22")) {
 		t.Errorf("%s", report)

@@ -22,6 +22,7 @@ func (g *Gateway) Submissions() (all []model.Submission) {
 		if !r.IsHeld() {
 			observed, found := g.Host.Engine().ObservedIn(s.ScopedID())
 			s.Running, s.Healthy = &r.Admitted, found && observed.Health() != model.Critical
+			s.Written = &r.Admitted
 			if s.Decision != nil && s.Decision.Verdict == model.Allow { // if it is outdated, it counts as what it will become
 				s.Running = &s.Decision.Service
 			}

@@ -60,7 +60,7 @@ func CountMoves(ctx context.Context, services []model.Submission, inForce, other
 			d.Submission = guess(ctx, d.Submission, inForce)
 		}
 		d.After = judge(ctx, d.Submission, other)
-		if admit.CauseOf(d.After) != admit.HookFailed && d.move() == "" {
+		if admit.CauseOf(d.After) != admit.HookFailed && d.Move() == "" {
 			staying.Add(1)
 		}
 		return Moves{Moved: len(services) - int(staying.Load()), Judged: len(services)}.Exceeds(percent)
@@ -70,7 +70,7 @@ func CountMoves(ctx context.Context, services []model.Submission, inForce, other
 			continue
 		}
 		m.Judged++
-		if move := d.move(); move != "" {
+		if move := d.Move(); move != "" {
 			m.Moved++
 			if m.Example == "" || move < m.Example { // so that it does not depend on the order
 				m.Example = move
@@ -83,8 +83,8 @@ func CountMoves(ctx context.Context, services []model.Submission, inForce, other
 	return m
 }
 
-// move describes how the hooks move a running service, or is empty. One that they refuse stays as it is.
-func (d Difference) move() string {
+// Move describes how the hooks move a running service, or is empty. One that they refuse stays as it is.
+func (d Difference) Move() string {
 	from, to := *d.Running, d.After.Service
 	if isSamePlace(from, to) && from.Sidecar() != nil && to.Sidecar() != nil {
 		from, to = *from.Sidecar(), *to.Sidecar()

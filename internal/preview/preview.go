@@ -22,13 +22,26 @@ type Difference struct {
 	Before, After model.Decision
 }
 
-// Compare returns a Difference for each service, in their order, within a time.
-// It leaves out those whose IDs belong to others.
+// FailsAlready reports whether one of the hooks in force fails on the service.
+func (d Difference) FailsAlready() bool {
+	return d.Decision != nil && admit.CauseOf(*d.Decision) == admit.HookFailed
+}
+
+// Compare returns a Difference for each service within a time. It leaves out those whose IDs belong to others.
+// Those that fail already come last, since they may use up the time.
 func Compare(
 	ctx context.Context, services []model.Submission, before, after model.Admitter, within time.Duration,
 ) []Difference {
-	return judgeAll(ctx, services, within, func(ctx context.Context, d *Difference) bool {
-		if d.Decision != nil && admit.CauseOf(*d.Decision) == admit.HookFailed {
+	var sound, failing []model.Submission
+	for _, s := range services {
+		if (Difference{Submission: s}).FailsAlready() {
+			failing = append(failing, s)
+		} else {
+			sound = append(sound, s)
+		}
+	}
+	return judgeAll(ctx, append(sound, failing...), within, func(ctx context.Context, d *Difference) bool {
+		if d.FailsAlready() {
 			d.Before = *d.Decision // asking again would let hooks that hang hold up those that mend them
 		} else {
 			d.Before = judge(ctx, d.Submission, before)

@@ -33,6 +33,9 @@ func (e *Engine) submission(r *record, status model.Status) model.Submission {
 	if status.Decision != nil && status.Decision.Verdict == model.Allow {
 		s.Running = &status.Decision.Service
 	}
+	if version := r.Attempt.Version; version != nil && !e.standsBy(version.Registry, status.Source) {
+		s.Written = &version.Service
+	}
 
 	source := e.setting.Source(status.Source)
 	if i := slices.IndexFunc(r.Desired, func(d *plan.Desired) bool { return d.Entry == status.Entry }); i >= 0 {
@@ -48,4 +51,10 @@ func (e *Engine) submission(r *record, status model.Status) model.Submission {
 		s.Judge = func(ctx context.Context, hooks model.Admitter) model.Decision { return admit.Judge(ctx, hooks, req) }
 	}
 	return s
+}
+
+// standsBy reports whether another process leads a source.
+func (e *Engine) standsBy(provider, source string) bool {
+	registry := e.registries[provider]
+	return registry != nil && registry.Leads != nil && !registry.Leads[source]
 }

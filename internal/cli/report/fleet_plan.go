@@ -20,7 +20,7 @@ type FleetPlan struct{ fleet.Plan }
 
 // ExitStatus is 0 only if it is certain that nothing is newly denied.
 func (plan FleetPlan) ExitStatus(skipSilent bool) int {
-	return Exit(plan.Fails() || len(plan.Silent) > 0 && !skipSilent, plan.Denied > 0 || !plan.IsCertain())
+	return Exit(plan.Fails() || len(plan.Silent)+len(plan.Unable) > 0 && !skipSilent, plan.Denied > 0 || !plan.IsCertain())
 }
 
 // Print shows the plan to people.
@@ -78,6 +78,9 @@ func (plan FleetPlan) printGaps(p *Printer) {
 	if more := len(plan.Errors) - maxGroupsOfHook; more > 0 {
 		p.Line(Red, "and %s; --format json has all", Count(more, "more error"))
 	}
+	for _, e := range plan.Unable[:min(len(plan.Unable), maxGroupsOfHook)] {
+		p.Line(Yellow, "%s can take no release just now: %s", fleet.Few(e.Members), e.Message)
+	}
 	if len(plan.Silent) > 0 {
 		p.Line(Yellow, "no answer from %s", fleet.Few(plan.Silent))
 	}
@@ -93,7 +96,7 @@ func (plan FleetPlan) scope() string {
 		return listed
 	}
 	judged := plan.Members - len(plan.Silent)
-	for _, e := range plan.Errors {
+	for _, e := range slices.Concat(plan.Errors, plan.Unable) {
 		judged -= len(e.Members)
 	}
 	scope := fmt.Sprintf("%s on %d of %s", Count(plan.Services, "service"), judged, Count(plan.Members, "member"))
@@ -113,6 +116,9 @@ func (plan FleetPlan) counts() string {
 	}
 	if !plan.CatalogOnly {
 		counts += fmt.Sprintf(", %d rewritten", plan.Rewritten)
+	}
+	if plan.Moves.Moved > 0 {
+		counts += fmt.Sprintf(", %d moved", plan.Moves.Moved)
 	}
 	if plan.Unforeseen > 0 {
 		counts += fmt.Sprintf(", %d not foreseen", plan.Unforeseen)

@@ -119,6 +119,16 @@ func Unpack(archive []byte, dir string, maxBytes int64) error {
 	}
 }
 
+// Text returns all that an archive from [Pack] holds as one text, to be searched.
+func Text(archive []byte) string {
+	zipped, err := gzip.NewReader(bytes.NewReader(archive))
+	if err != nil {
+		return ""
+	}
+	text, _ := io.ReadAll(zipped) // Pack has written it
+	return string(text)
+}
+
 func checkManifest(name string, content []byte) error {
 	var m manifest
 	switch {
