@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 	"github.com/policy-registrar/registrar/internal/support/overrun"
 )
@@ -21,7 +22,7 @@ type reply[T any] struct {
 // call runs one phase of one hook, and ends at the hook's timeout whatever the hook does.
 // The caller completes the step, and must then record it.
 func call[T any](ctx context.Context, a *admission, h Hook, in *Input, phase func(context.Context, *Input) (T, error)) (T, Step) {
-	if unread := in.Unread(); len(unread) > 0 && !h.RunsWithoutNode {
+	if unread := model.UnreadIn(in.Request); len(unread) > 0 && !h.RunsWithoutNode {
 		var none T
 		err := fmt.Errorf("%w; a hook that reads neither the node nor Consul's version can set runs_without_node", unread[0])
 		return none, Step{Hook: h.Name, Mode: h.Mode, Input: in.Request, Err: err}

@@ -99,7 +99,7 @@ type Settings struct {
 	// MayChange, unless nil, lists the fields that the hook may edit: "tags", or
 	// with a key, "meta.team".
 	MayChange []string
-	// RunsWithoutNode has the hook asked even while [model.Request.Unread] lists fields: it reads none of them, or
+	// RunsWithoutNode has the hook asked even while the environment has a Refusal: it reads neither the node nor the version, or
 	// fails by itself where it would, as a policy does. Any other hook then fails without being asked.
 	RunsWithoutNode bool
 }

@@ -133,7 +133,7 @@ func TestAStoredPrecedentIsKnownByArgumentsThatItDoesNotHold(t *testing.T) {
 		return on("10.0.0.1", model.Service{Name: "web", Checks: []model.Check{{Args: append([]string{"curl"}, args...), Interval: "1s"}}})
 	}
 	judge := func(before, now model.Request) string {
-		before.Service = before.Service.Sealed().Sealed()
+		before.Service = model.Sealed(model.Sealed(before.Service))
 		equal(t, "an argument is stored", strings.Contains(fmt.Sprint(before.Service.Checks), "host-1"), false)
 		now.Precedents = []model.PrecedentFinder{finding(model.Precedent{Request: before})}
 		return chain.Admit(t.Context(), now).Reason()

@@ -71,7 +71,7 @@ func (a *admission) judgePrecedent(ctx context.Context, p model.Precedent, lende
 		aside.admit(ctx, req)
 		return aside
 	}
-	p.Service = p.Service.Unsealed(a.request.Service, a.edited)
+	p.Service = model.Unsealed(p.Service, a.request.Service, a.edited)
 	own := p.Request
 	if p.Listed {
 		own = withCheckDefinitions(p, lender)

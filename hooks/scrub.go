@@ -19,7 +19,7 @@ func (s *secrets) search() {
 		for _, secret := range service.Secrets() {
 			s.all.Add(string(secret))
 		}
-		for _, secret := range service.Credentials() {
+		for _, secret := range model.CredentialsOf(service) {
 			s.credentials.Add(string(secret))
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/open-policy-agent/opa/v1/topdown"
 	"github.com/open-policy-agent/opa/v1/topdown/print"
 
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/support/overrun"
 )
@@ -187,7 +188,7 @@ func (ph *phase) answer(ctx context.Context, in *hooks.Input, tidy func(values m
 	if err != nil {
 		return nil, err
 	}
-	unread := in.Unread()
+	unread := model.UnreadIn(in.Request)
 	key := ph.memo.keyOf(shared).without(unread)
 	if answer, found := ph.memo.answers.Get(key); found && in.Print == nil {
 		return answer, ctx.Err()

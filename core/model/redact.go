@@ -29,9 +29,9 @@ func (s Service) Secrets() []Secret {
 	return s.asSecrets(slices.Concat(r.Found, r.Contents))
 }
 
-// Credentials returns those of the [Service.Secrets] that are header values or parts of URLs. The others are
+// CredentialsOf returns those of the [Service.Secrets] that are header values or parts of URLs. The others are
 // hidden only because they may be secret, and a rule may well be about them.
-func (s Service) Credentials() []Secret {
+func CredentialsOf(s Service) []Secret {
 	r := redactor{Finder: &redact.Finder{}}
 	r.service(s)
 	return s.asSecrets(r.Found)

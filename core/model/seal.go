@@ -8,8 +8,8 @@ import (
 )
 
 // Sealed is [Service.Redacted] for a file that is read back. Each body and argument leaves a digest, so that
-// [Service.Unsealed] can put it back when it is offered again. Sealing twice changes nothing.
-func (s Service) Sealed() Service {
+// [Unsealed] can put it back when it is offered again. Sealing twice changes nothing.
+func Sealed(s Service) Service {
 	return redactor{content: sealOf}.service(s)
 }
 
@@ -21,8 +21,8 @@ func sealOf(text string) string {
 }
 
 // Unsealed gives a sealed service back the bodies and arguments that others have too. The rest become placeholders.
-func (s Service) Unsealed(others ...Service) Service {
-	if !s.HasHiddenContent() {
+func Unsealed(s Service, others ...Service) Service {
+	if !HasHiddenContent(s) {
 		return s
 	}
 	texts := map[string]string{}
@@ -41,8 +41,8 @@ func (s Service) Unsealed(others ...Service) Service {
 	}}.service(s)
 }
 
-// HasHiddenContent reports whether a check has lost a body or an argument to [Service.Redacted] or [Service.Sealed].
-func (s Service) HasHiddenContent() bool {
+// HasHiddenContent reports whether a check has lost a body or an argument to [Service.Redacted] or [Sealed].
+func HasHiddenContent(s Service) bool {
 	for _, c := range s.AllChecks() {
 		for _, text := range append([]string{c.Body}, c.Args...) {
 			if strings.HasPrefix(text, redact.Placeholder) {

@@ -18,8 +18,8 @@ func (u Unread) Error() string {
 	return fmt.Sprintf("input.%s is not known: %s", strings.Join(u.Path, "."), u.Reason)
 }
 
-// Unread returns the fields that the agent has refused to tell.
-func (r Request) Unread() (fields []Unread) {
+// UnreadIn returns the fields of a request that the agent has refused to tell.
+func UnreadIn(r Request) (fields []Unread) {
 	env := r.Environment
 	if env.Refusal == "" {
 		return nil

@@ -38,7 +38,7 @@ func (a *app) submissions(ctx context.Context, files statusFiles, instances []co
 func (s reportedService) request(node model.Node) (_ model.Request, isWhole bool) {
 	entry := model.Entry{Service: *s.Submitted, Origin: s.Origin}
 	switch {
-	case s.State != model.StateSynced, s.Submitted.HasHiddenContent():
+	case s.State != model.StateSynced, model.HasHiddenContent(*s.Submitted):
 		return model.Request{}, false
 	case s.Source == model.GatewaySource && s.Caller != nil:
 		s.source = model.SourceInfo{Kind: model.GatewaySource, Name: model.GatewaySource}

@@ -134,7 +134,7 @@ func (in *instance) stored() stored {
 	p := in.precedent
 	s := stored{
 		Node: in.key.Node, Namespace: in.key.Namespace, ID: in.key.ID, NamesIn: in.names[0].Namespace, Until: in.until,
-		Service: p.Service.Sealed(), Source: p.Source, Caller: p.Caller, Listed: p.Listed, Edited: p.Edited,
+		Service: model.Sealed(p.Service), Source: p.Source, Caller: p.Caller, Listed: p.Listed, Edited: p.Edited,
 		On: p.Environment.Node, ConsulVersion: p.Environment.ConsulVersion, Agentless: p.Environment.Agentless,
 	}
 	secrets := p.Service.Secrets()

@@ -86,6 +86,18 @@ func TestChurnDoesNotGrowIt(t *testing.T) {
 	}
 }
 
+func TestTheFileHasNoSecretOfAContainersLabels(t *testing.T) {
+	m, path := &Memory{}, FileIn(t.TempDir())
+	web := model.Service{ID: "a", Name: "web", Checks: []model.Check{{Args: []string{"sh", "-c", "login hunter22"}}}}
+	labels := map[string]string{"SERVICE_CHECK_CMD": "login hunter22", "team": "shop"}
+	req := model.Request{Service: web, Source: model.RequestSource{Attributes: map[string]any{"labels": labels}}}
+	m.Admitted(keyOf("a"), model.Precedent{Request: req}, model.Decision{Service: web, Violations: []model.Violation{{}}})
+	testenv.Must(t, m.save(path))
+	if stored := string(testenv.ReadFile(t, path)); strings.Contains(stored, "hunter22") || !strings.Contains(stored, `"team":"shop"`) {
+		t.Error(stored)
+	}
+}
+
 func TestItOutlastsARestartWithoutSecrets(t *testing.T) {
 	m, path := &Memory{}, FileIn(t.TempDir())
 	violator(m, "a")
