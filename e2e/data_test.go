@@ -20,7 +20,7 @@ func TestWarningsOfALoadFailOnlyStrictRuns(t *testing.T) {
 	t.Parallel()
 	agent := testenv.Consul(t, testenv.AgentOptions{})
 	for want, files := range map[string]map[string]string{
-		"p/shop.rego:2: data.org.blocked does not exist": {"r.hcl": `policy_paths = ["p"]`, "p/shop.rego": blockingPolicy},
+		"p/other/data.json:1: the file holds no data": {"r.hcl": `policy_paths = ["p"]`, "p/shop.rego": warningPolicy, "p/other/data.json": ""},
 		"r.hcl:1: the file is empty":                     {"r.hcl": "\n"},
 	} {
 		files["web.hcl"] = ttlService("web", "v1")
@@ -95,9 +95,13 @@ func TestAReloadMustNotLoseWhatIsInUse(t *testing.T) {
 		daemon.AwaitLog(t, why, before+1)
 	}
 	p.remove("p/org")
-	refused("p/shop.rego:2: data.org.blocked is in use and would be lost")
+	refused("p/shop.rego:2: data.org.blocked does not exist")
 	p.write("p/org/data.yaml", "blocked:")
-	refused("data.org.blocked is in use and would be lost")
+	refused("data.org.blocked is null")
+	p.write("p/org/data.yaml", "blocked: db")
+	refused("data.org.blocked is a string")
+	p.write("p/org/data.yaml", "blocked: {db: old}")
+	refused("data.org.blocked is in use and would be an object, where it was a list")
 	p.write("r.hcl", "")
 	refused("r.hcl:1: the file is empty")
 	p.remove("r.hcl")
@@ -156,7 +160,7 @@ func TestAStaleBundleShowsItsAgeAndRevision(t *testing.T) {
 
 	served.Store(b.tampered(b.tampered(good, `"shop"`, `"other"`), "r7", "r8"))
 	await("one that loses data is not in force", func(b status.Bundle) bool { return strings.Contains(b.Error, "not in force") })
-	daemon.AwaitLog(t, "data.shop is in use and would be lost", 1)
+	daemon.AwaitLog(t, "data.shop does not exist", 1)
 
 	server.Close()
 	isDown := func(b status.Bundle) bool { return strings.Contains(b.Error, "cannot be fetched") }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"path"
 	"strings"
 
@@ -26,7 +27,7 @@ func (src *sources) readBundle(name string, archive []byte, repeated bool) error
 	if repeated {
 		loader.src = &sources{budget: budget{limit: src.budget.limit}} // all that it finds is known
 	}
-	reader := bundle.NewCustomReader(loader).WithSizeLimitBytes(src.budget.limit)
+	reader := bundle.NewCustomReader(loader).WithSizeLimitBytes(math.MaxInt64 - 1) // the budget has bounded each file
 	if key := src.key; key != nil {
 		keys := map[string]*bundle.KeyConfig{"key": {Key: key.Key, Algorithm: cmp.Or(key.Algorithm, "RS256")}}
 		reader = reader.WithBundleVerificationConfig(bundle.NewVerificationConfig(keys, "key", key.Scope, nil))
@@ -96,7 +97,7 @@ func (l *bundleLoader) inspect(inside string, raw []byte) ([]byte, error) {
 		l.src.dataFiles = append(l.src.dataFiles, data)
 		return raw, err
 	case strings.HasSuffix(base, bundle.RegoExt):
-		return raw, checkMetadataSize(file, string(text.Decode(raw)))
+		return raw, checkRegoText(file, string(text.Decode(raw)))
 	case strings.HasSuffix(base, bundle.ManifestExt) || bundle.IsSignaturesFile(inside):
 		if !json.Valid(raw) {
 			return nil, jsonError(file, raw)

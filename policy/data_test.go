@@ -108,36 +108,76 @@ func TestDataErrors(t *testing.T) {
 	testenv.WantError(t, err, "p/data.json: not a regular file")
 }
 
-func TestWarnings(t *testing.T) {
+// loadResult is the errors of a load, or else its warnings.
+func loadResult(t *testing.T, opts policy.Options) string {
+	t.Helper()
+	if _, err := policy.Load(t.Context(), opts); err != nil {
+		return err.Error()
+	}
+	if warnings := warningsOf(t, opts); warnings != "" {
+		return "warning: " + warnings
+	}
+	return ""
+}
+
+func TestDataThatDoesNotExist(t *testing.T) {
 	withOrg := func(rules string) files { return and(shop(rules), "org/data.yaml", "blocked: [web]\nlater:\n") }
 	const missing = " does not exist: no data file and no rule gives it"
+	const optional = missing + "; if it is optional, read it with object.get, or as the value of a rule with a default"
 	for _, tc := range []struct {
 		files files
 		want  string
 	}{
 		{withOrg(blocks), ""},
-		{withOrg(`deny contains "no" if data.org.blocked[0] == data.org[input.service.name].x`), ""},
+		{withOrg(`deny contains "no" if data.org.blocked[0] == data.org[input.service.name][0]`), ""},
 		{withOrg(`deny contains "no" if object.get(data.org, "extra", false)`), ""},
 		{withOrg("h if data.mock.x\ndeny contains \"no\" if h with data.mock as {}"), ""},
 		{withOrg("unused := data.nothing\n" + blocks), ""},
 		{and(withOrg("deny contains data.registrar.lib.h.by.web"), "h.rego", "package registrar.lib.h\nby[n] := \"no\" if some n in data.org.blocked"), ""},
 		{and(shop(blocks), "org/data.yaml", "a: &a {x: 1}\nb: {<<: *a, x: 2}\nblocked: []\n---\n"), ""},
 		{and(and(and(withOrg(blocks), "data.json.bak", ""), "notes.txt", ""), "shop.rego~", ""), ""},
+		{withOrg("default more := []\nmore := data.extra.names\ndeny contains 1 if input.service.name in more"), ""},
+		{withOrg("more := data.extra if true else := {}\ndeny contains 1 if input.service.name in more.names"), ""},
+		{withOrg("default more := {}\nmore := data.extra\ndeny contains 1 if { m := more; m.names }"), ""},
+		{withOrg("defaults := {\"on\": false}\nh if data.extra.x\ndeny contains 1 if { input.params.on; h; data.extra.y }"), ""},
+		{withOrg("deny contains 1 if { data.org.later != null; input.service.port > data.org.later }"), ""},
+
 		{withOrg("\ndeny contains 1 if input.service.name in data.ogr.blocked"), "p/shop.rego:3: data.ogr.blocked" + missing + `; did you mean "org"?`},
 		{withOrg("import data.org\ndeny contains 1 if not org.blokced[input.service.name]"), "p/shop.rego:3: data.org.blokced" + missing + `; did you mean "blocked"?`},
-		{withOrg("o := data.org\ndeny contains 1 if o.x"), "p/shop.rego:3: data.org.x" + missing},
-		{withOrg("deny contains 1 if {\no := data.org\nevery n in o.x { n }\n}"), "p/shop.rego:4: data.org.x" + missing},
+		{withOrg("o := data.org\ndeny contains 1 if o.x"), "p/shop.rego:3: data.org.x" + optional},
+		{withOrg("default o := {}\no := data.org\ndeny contains 1 if o.x"), "p/shop.rego:4: data.org.x" + optional},
+		{withOrg("default h := false\nh if 1 in data.extra\ndeny contains 1 if h"), "p/shop.rego:3: data.extra" + optional},
+		{withOrg("default h := []\nh := data.extra\ndeny contains 1 if h == data.extra"), "p/shop.rego:4: data.extra" + optional},
+		{withOrg("deny contains 1 if not data.extra.off"), "p/shop.rego:2: data.extra.off" + optional},
+		{withOrg(`deny contains 1 if object.get(data.extra, "x", true)`), "p/shop.rego:2: data.extra" + optional},
+		{withOrg("defaults := {\"on\": true}\ndeny contains 1 if { input.params.on; data.extra }"), "p/shop.rego:3: data.extra" + optional},
+		{withOrg("deny contains 1 if {\no := data.org\nevery n in o.x { n }\n}"), "p/shop.rego:4: data.org.x" + optional},
 		{withOrg("deny contains 1 if 1 in data.org.later"), "p/shop.rego:2: data.org.later is null; for nothing on purpose, write [] or {}"},
-		{and(shop("deny contains 1 if data.registrar.lib.h.bda"), "h.rego", "package registrar.lib.h\nbad := true"), "p/shop.rego:2: data.registrar.lib.h.bda" + missing},
-		{and(shop("deny contains 1 if data.h.bad"), "h.rego", "package h\nbad if data.x"), "p/h.rego:2: data.x" + missing},
-		{withOrg("h := data.org.x\nset.port := 1 if input.service.port == 2\nelse := h"), "p/shop.rego:2: data.org.x" + missing},
+		{and(shop("deny contains 1 if data.registrar.lib.h.bda"), "h.rego", "package registrar.lib.h\nbad := true"), "p/shop.rego:2: data.registrar.lib.h.bda" + optional},
+		{and(shop("deny contains 1 if data.h.bad"), "h.rego", "package h\nbad if data.x"), "p/h.rego:2: data.x" + optional},
+		{withOrg("h := data.org.x\nset.port := 1 if input.service.port == 2\nelse := h"), "p/shop.rego:2: data.org.x" + optional},
 		{and(shop(blocks), "org.json", `{"blocked": []}`), "p/shop.rego:2: data.org.blocked" + missing + `; only folders name data, so move p/org.json into a folder "org"`},
-		{and(shop(denies), "more.rego", "package registrar.shop\n# deny contains 1"), "p/more.rego:1: the file has no rule; is it cut off?"},
+		{withOrg("default h := []\nh := data.ogr\ndeny contains 1 if 1 in h"), `warning: p/shop.rego:3: data.ogr does not exist, so its rule has the other value; did you mean "org"?`},
 	} {
-		if got := warningsOf(t, inFolder(t, tc.files)); got != tc.want {
-			t.Errorf("%q gave %q, not %q", tc.files, got, tc.want)
+		if got := loadResult(t, inFolder(t, tc.files)); got != tc.want {
+			t.Errorf("%q\n got %s\nwant %s", tc.files, got, tc.want)
 		}
 	}
+}
+
+func TestRegoTestsMayBringTheData(t *testing.T) {
+	const test = "package registrar.shop\ntest_it if count(deny) == 1 with input.service.name as \"web\""
+	_, err := policy.Test(t.Context(), policy.TestOptions{Options: inFolder(t, and(shop(blocks), "shop_test.rego", test))})
+	testenv.WantError(t, err, "data.org.blocked does not exist")
+	mocked := and(shop(blocks), "shop_test.rego", test+` with data.org as {"blocked": ["web"]}`)
+	report, err := policy.Test(t.Context(), policy.TestOptions{Options: inFolder(t, mocked)})
+	if err != nil || len(report.Results) != 1 || !report.Results[0].Passed {
+		t.Errorf("it gave %v and %v", report, err)
+	}
+}
+
+func TestWarnings(t *testing.T) {
+	testenv.WantText(t, warningsOf(t, inFolder(t, and(shop(denies), "more.rego", "package registrar.shop\n# deny contains 1"))), "p/more.rego:1: the file has no rule; is it cut off?")
 	for _, name := range []string{"data.jsonc", "data.toml", "more.rego.txt", "org.ymal"} {
 		testenv.WantText(t, warningsOf(t, inFolder(t, and(shop(denies), name, "{}"))), "p/"+name+": this file is not loaded")
 	}

@@ -9,8 +9,6 @@ import (
 	"strings"
 
 	"github.com/open-policy-agent/opa/v1/ast"
-
-	"github.com/policy-registrar/registrar/hooks"
 )
 
 // dataRead is the constant start of a reference to data.
@@ -21,10 +19,14 @@ type dataRead struct {
 	isRule bool
 	// hasRules is set if a rule gives any part of it.
 	hasRules bool
+	// optional, if set, is the start of ref for whose absence a rule has a `default` or an `else`.
+	optional ast.Ref
 }
 
-func (r dataRead) path() (names []string) {
-	for _, term := range r.ref[1:] {
+func (r dataRead) path() []string { return pathOfData(r.ref) }
+
+func pathOfData(ref ast.Ref) (names []string) {
+	for _, term := range ref[1:] {
 		names = append(names, string(term.Value.(ast.String)))
 	}
 	return names
@@ -35,24 +37,20 @@ func (p *program) rulesInUse(policy string) []*ast.Rule {
 	return p.neededBy(append(p.rulesNamed(policy, answerRules...), p.rulesNamed(policy, defaultsRule, editsExemptRule)...))
 }
 
-// dataReads returns what the policies that are on read, through helpers too, in the order of the text.
-func (p *program) dataReads(configured map[string]Config) (reads []dataRead) {
-	var rules []*ast.Rule
-	for name := range p.policies {
-		if configured[name].Mode != hooks.Off {
-			rules = append(rules, p.rulesInUse(name)...)
+// dataReads returns what rules read, in the order of the text. It leaves out what they replace by `with`, or tests do.
+func (p *program) dataReads(rules []*ast.Rule) (reads []dataRead) {
+	var replaced []ast.Ref
+	for rule, own := range p.reads {
+		if len(own.replaced) > 0 && (p.isUnderTest || slices.Contains(rules, rule)) {
+			replaced = append(replaced, own.replaced...)
 		}
 	}
-	var replaced []ast.Ref
-	for _, rule := range rules {
-		replaced = append(replaced, p.reads[rule].replaced...)
-	}
-	for _, rule := range slices.DeleteFunc(rules, isEmbedded) {
+	for _, rule := range slices.DeleteFunc(slices.Clone(rules), isEmbedded) {
 		for _, r := range p.reads[rule].reads {
 			ref := r.target.StringPrefix()
 			if ref.HasPrefix(ast.DefaultRootRef) && !slices.ContainsFunc(replaced, ref.HasPrefix) {
 				hasRules := len(p.rulesAt(ref)) > 0
-				reads = append(reads, dataRead{ref: ref, at: r.at, isRule: p.isRule(ref), hasRules: hasRules})
+				reads = append(reads, dataRead{ref: ref, at: r.at, isRule: p.isRule(ref), hasRules: hasRules, optional: p.optionalPart(rule, r)})
 			}
 		}
 	}
@@ -63,20 +61,56 @@ func (p *program) dataReads(configured map[string]Config) (reads []dataRead) {
 	return slices.CompactFunc(reads, func(a, b dataRead) bool { return order(a, b) == 0 })
 }
 
-// lackOf says why a read has no value, or is empty.
-func (src *sources) lackOf(read dataRead) string {
-	if read.hasRules {
-		return ""
+// optionalPart returns the data that a read rests on, if it is the whole value of a rule that has
+// another for its absence. The read may be in that rule, or go through it. Otherwise it is nil.
+func (p *program) optionalPart(reader *ast.Rule, r read) ast.Ref {
+	candidates := []*ast.Rule{reader}
+	if written := expand(r.ref, aliasesIn(reader)); written.HasPrefix(ast.DefaultRootRef) {
+		candidates = append(candidates, p.compiler.GetRulesForVirtualDocument(written.StringPrefix())...)
 	}
+	for _, rule := range candidates {
+		if rule.Head.Value == nil {
+			continue
+		}
+		name, _ := rule.Head.Value.Value.(ast.Var)
+		source := aliasesIn(rule)[name]
+		hasOther := rule.Else != nil || slices.ContainsFunc(p.compiler.GetRulesExact(rule.Ref().GroundPrefix()), func(r *ast.Rule) bool { return r.Default })
+		if source != nil && hasOther {
+			if source = p.resolve(source).StringPrefix(); r.target.HasPrefix(source) {
+				return source
+			}
+		}
+	}
+	return nil
+}
+
+// checkPresent refuses a read of data that has no value, unless its policy provides for that.
+func (src *sources) checkPresent(read dataRead, data *place) error {
 	path := read.path()
 	value, found := lookUp(src.data, path)
 	switch {
-	case value != nil:
-		return ""
+	case read.hasRules || value != nil:
+		return nil
 	case found:
-		return fmt.Sprintf("%s is null; for nothing on purpose, write [] or {}", read.ref)
+		for _, step := range read.ref[1:] {
+			data = data.child(step)
+		}
+		if data.expected()&kindNull != 0 {
+			return nil
+		}
+		return errorAt(read.at, "%s is null; for nothing on purpose, write [] or {}", read.ref)
 	}
-	return fmt.Sprintf("%s does not exist: no data file and no rule gives it%s", read.ref, src.hintFor(path))
+	hint := src.hintFor(path)
+	if read.optional != nil {
+		if _, found := lookUp(src.data, pathOfData(read.optional)); !found {
+			if hint != "" {
+				src.warn(read.at.File, read.at.Row, "%s does not exist, so its rule has the other value%s", read.ref, hint)
+			}
+			return nil
+		}
+	}
+	hint = cmp.Or(hint, "; if it is optional, read it with object.get, or as the value of a rule with a default")
+	return errorAt(read.at, "%s does not exist: no data file and no rule gives it%s", read.ref, hint)
 }
 
 // hintFor guesses what was meant by a path that leads nowhere.

@@ -9,7 +9,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/open-policy-agent/opa/v1/ast"
+
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/hooks"
 )
 
 // Findings are what a load has learnt besides its hooks.
@@ -22,6 +25,9 @@ type Findings struct {
 	TokenReads []model.Problem
 	// Revisions has the revision in the manifest of each bundle, by the bundle's name.
 	Revisions map[string]string
+
+	// shapes are those of the data that policies which are on read, by reference.
+	shapes map[string]shape
 }
 
 // DataUse is one reference, as far as it is constant: data.org.blocked for data.org.blocked[name].
@@ -29,7 +35,7 @@ type DataUse struct {
 	Ref  string
 	File string
 	Line int
-	// Exists is false if no file and no rule gives it a value other than null.
+	// Exists is false for optional data that is absent or null.
 	Exists bool
 }
 
@@ -37,10 +43,15 @@ func (src *sources) warn(file string, line int, format string, args ...any) {
 	src.found.Warnings = append(src.found.Warnings, model.Problem{Origin: file, Line: line, Message: fmt.Sprintf(format, args...)})
 }
 
-// inspect holds the data to what the policies read, and notes the findings. A file with a gap
-// is an error if a policy may read its data, and else a warning.
-func (p *program) inspect(src *sources, opts Options) error {
-	reads := p.dataReads(opts.Policies)
+// checkGaps refuses a file with a gap if a policy may read its data, and else warns of it.
+func (p *program) checkGaps(src *sources, configured map[string]Config) error {
+	var rules []*ast.Rule
+	for name := range p.policies {
+		if configured[name].Mode != hooks.Off {
+			rules = append(rules, p.rulesInUse(name)...)
+		}
+	}
+	reads := p.dataReads(rules)
 	var errs []error
 	for _, file := range src.dataFiles {
 		if file.gap == nil {
@@ -52,24 +63,18 @@ func (p *program) inspect(src *sources, opts Options) error {
 			src.found.Warnings = append(src.found.Warnings, *file.gap)
 		}
 	}
-	if len(errs) > 0 {
-		return errors.Join(errs...)
-	}
+	return errors.Join(errs...)
+}
 
-	for _, read := range reads {
-		lack := src.lackOf(read)
-		src.found.Data = append(src.found.Data, DataUse{Ref: read.ref.String(), File: read.at.File, Line: read.at.Row, Exists: lack == ""})
-		if lack != "" {
-			src.warn(read.at.File, read.at.Row, "%s", lack)
-		}
-	}
+// findings returns all that the load has found, with the warnings in the order of the text.
+func (src *sources) findings() Findings {
 	for _, file := range slices.Sorted(maps.Keys(src.bare)) {
 		src.warn(file, src.bare[file].Row, "the file has no rule; is it cut off?")
 	}
 	slices.SortStableFunc(src.found.Warnings, func(a, b model.Problem) int {
 		return cmp.Or(cmp.Compare(a.Origin, b.Origin), cmp.Compare(a.Line, b.Line))
 	})
-	return nil
+	return src.found
 }
 
 // isMisnamed reports whether a file that is not loaded was probably meant to be. A backup was not.

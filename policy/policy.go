@@ -96,7 +96,7 @@ func recoverInto(err *error) {
 
 // hooks returns the policies that are on, by name.
 func (p *program) hooks(ctx context.Context, src *sources, opts Options) ([]hooks.Hook, error) {
-	if err := p.inspect(src, opts); err != nil {
+	if err := p.checkGaps(src, opts.Policies); err != nil {
 		return nil, err
 	}
 	p.useEqualForLargeValues()
@@ -113,8 +113,9 @@ func (p *program) hooks(ctx context.Context, src *sources, opts Options) ([]hook
 		}
 		loaded, errs = append(loaded, hook), append(errs, err)
 	}
+	errs = append(errs, p.checkData(ctx, src, opts.Policies, loaded))
 	if opts.Found != nil {
-		opts.Found(src.found)
+		opts.Found(src.findings())
 	}
 	if err := errors.Join(errs...); err != nil {
 		return nil, err

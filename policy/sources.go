@@ -194,7 +194,7 @@ func (src *sources) addModule(file string, module *ast.Module, repeated bool) {
 }
 
 func parseModule(file, text string) (*ast.Module, error) {
-	if err := checkMetadataSize(file, text); err != nil {
+	if err := checkRegoText(file, text); err != nil {
 		return nil, err
 	}
 	module, err := ast.ParseModuleWithOpts(file, text, ast.ParserOptions{RegoVersion: ast.RegoV1, ProcessAnnotation: true})

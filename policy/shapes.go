@@ -1,0 +1,103 @@
+package policy
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/open-policy-agent/opa/v1/ast"
+)
+
+// shape is what a load has found at one place of the data that policies read.
+type shape struct {
+	kinds kinds
+	// isEverywhere is set if the place is required and each of its parents has it. isNowhere is set if none does.
+	isEverywhere, isNowhere bool
+	// readers has where it is first read, by the digest of each policy's text.
+	readers map[string]*ast.Location
+}
+
+// shapesOf leaves out the places for which a policy provides for several types. digests are by policy.
+func shapesOf(data *place, digests map[string]string) map[string]shape {
+	shapes := map[string]shape{}
+	for _, p := range data.all()[1:] {
+		s := shape{readers: map[string]*ast.Location{}}
+		for policy, at := range p.readers {
+			s.readers[digests[policy]] = at
+		}
+		if !p.isMixed() {
+			s.kinds = p.kinds.types() &^ kindNull
+		}
+		// A flag of some entries, such as data.teams[_].frozen, comes and goes.
+		hasEntries := slices.Contains(p.ref, everyMember)
+		if p.isRequired && (!hasEntries || p.expected()&kindBoolean == 0) {
+			s.isEverywhere = p.count > 0 && p.count == p.parent.count
+			s.isNowhere = p.count == 0 && (!hasEntries || p.parent.count > 0)
+		}
+		shapes[p.ref.String()] = s
+
+		// A list may go whole to a built-in or into an answer.
+		if p.kinds == kindList && p.children[everyMember.Value] == nil && !p.isMixed() {
+			items := p.child(everyMember)
+			shapes[items.ref.String()] = shape{kinds: items.kinds.types() &^ kindNull, readers: s.readers}
+		}
+	}
+	return shapes
+}
+
+// isMixed reports whether rules test the type of a place, or use it in ways that no one type fits.
+func (p *place) isMixed() bool {
+	common := kindAny
+	for _, u := range p.uses {
+		if u.fits == kindAny {
+			return true
+		}
+		if u.fits&^kindNull != 0 && u.breaks != kindQuotedFalse { // a condition may only ask whether it exists
+			common &= u.fits
+		}
+	}
+	return common == 0
+}
+
+// digestOf stands for the files that hold some rules, with their comments.
+func (src *sources) digestOf(rules []*ast.Rule) string {
+	files := map[string]bool{}
+	for _, rule := range rules {
+		files[rule.Location.File] = !isEmbedded(rule)
+	}
+	sum := sha256.New()
+	for _, file := range slices.Sorted(maps.Keys(files)) {
+		if files[file] {
+			_, _ = fmt.Fprintln(sum, src.modules[file], src.modules[file].Comments)
+		}
+	}
+	return string(sum.Sum(nil))
+}
+
+// KeepsDataOf fails if data that a policy reads has changed its type, or is gone, since an
+// earlier load at which that policy had the same text. Its rules may then mean something else.
+func (f Findings) KeepsDataOf(before Findings) error {
+	var errs []error
+	var reported []string
+	for _, ref := range slices.Sorted(maps.Keys(f.shapes)) {
+		was, is := before.shapes[ref], f.shapes[ref]
+		var change string
+		switch {
+		case was.isEverywhere && is.isNowhere:
+			change = "would be lost; restore it, or give it an empty value such as []"
+		case was.kinds != 0 && is.kinds&^was.kinds != 0:
+			change = fmt.Sprintf("would be %s, where it was %s", is.kinds&^was.kinds, was.kinds)
+		default:
+			continue
+		}
+		for _, digest := range slices.Sorted(maps.Keys(is.readers)) {
+			if at := is.readers[digest]; was.readers[digest] != nil && !slices.Contains(reported, at.String()) {
+				reported = append(reported, at.String())
+				errs = append(errs, errorAt(at, "%s is in use and %s. If that is meant, edit the policy too; a comment will do", ref, change))
+			}
+		}
+	}
+	return errors.Join(errs...)
+}
