@@ -163,7 +163,7 @@ func TestMovesCountAcrossTheFleet(t *testing.T) {
 		t.Fatalf("it is published: %+v", s)
 	}
 	d.release("few", "", `set.port := 81 if startswith(input.service.id, "a")`)
-	testenv.WantText(t, d.apply("few"), "5 moved", "is in force")
+	testenv.WantText(t, d.apply("few"), "5 moved", "no check that could tell of harm: a0 on lab", "is in force")
 	d.apply("renamed", "--accept")
 	d.awaitPassing("old-c4", 1)
 }

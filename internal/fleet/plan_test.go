@@ -106,7 +106,7 @@ func TestCompareFindsWhatChanges(t *testing.T) {
 		found = append(found, f.Service+": "+string(f.Kind))
 	}
 	if !slices.Equal(found, []string{"denied: denied", "moved: rewrite", "freed: no longer denied"}) || effects.Denied != 1 || effects.Rewritten != 1 ||
-		!slices.Equal(effects.Healthy, []fleet.Watched{{Service: "moved", ID: "moved"}}) {
+		!slices.Equal(effects.Healthy, []fleet.Watched{{Service: "moved", ID: "moved", Unchecked: true}}) {
 		t.Errorf("%+v", effects)
 	}
 }

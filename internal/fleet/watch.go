@@ -108,6 +108,10 @@ func (ro *rollout) awaitReports(ctx context.Context, members []Listed) (stageSta
 		if s.failsWithin > ro.watchTime(s) {
 			ro.Progress("  a check of a changed instance may take %s to fail, which is longer than --watch", s.failsWithin)
 		}
+		unchecked := slices.DeleteFunc(slices.Concat(s.tried, s.untried), func(w Watched) bool { return !w.Unchecked })
+		if len(unchecked) > 0 {
+			ro.Progress("  changed, with no check that could tell of harm: %s", Few(text.OfEach(unchecked)))
+		}
 		if len(s.untried) > 0 {
 			ro.Progress("  yet to register with their changes: %s", Few(text.OfEach(s.untried)))
 		}

@@ -150,3 +150,19 @@ func TestAPublisherThatMayNotSeeEveryNodePublishesNothing(t *testing.T) {
 	rollout.Accept = true
 	testenv.Must(t, apply(t.Context(), narrow.publisher(), l.pack("a"), rollout))
 }
+
+func TestAMemberWithAnotherKeyStopsNoOther(t *testing.T) {
+	l := newLab(t)
+	dir, opts := t.TempDir(), l.options("stranger")
+	testenv.WriteKeys(t, dir+"/other")
+	opts.PublicKeyFile, opts.AllowUnsigned = dir+"/other.pem", false
+	l.start(opts)
+	m := l.start(l.options("m"))
+	l.awaitMembers("both are listed", 2, func(fleet.Listed) bool { return true })
+	a := l.pack("a")
+	err := apply(t.Context(), l.publisher(), a, l.stages(1, 100))
+	testenv.WantError(t, err, "has not reached lab/stranger", "not signed")
+	if l.awaitRelease(a, m); l.current().Pointer.Stage != nil {
+		t.Error("the roll-out is not complete")
+	}
+}

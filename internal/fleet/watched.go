@@ -23,6 +23,8 @@ type Watched struct {
 	// Untried is set while the release changes how the instance is reached or checked, and the old version is
 	// still registered. It is the [reachOf] that version.
 	Untried string `json:"untried,omitempty"`
+	// Unchecked is set if the release changes how the instance is reached, and it has no check that could tell of harm.
+	Unchecked bool `json:"unchecked,omitempty"`
 }
 
 func (w Watched) key() model.Key { return model.NewKey(w.Node, w.Namespace, w.ID) }
@@ -40,6 +42,7 @@ func (e *Effects) watch(d preview.Difference, node string) {
 	w := Watched{Service: after.Name, Namespace: after.ScopedID().Namespace, ID: after.ID, Node: node}
 	if reach := reachOf(d.Node, after); reach != reachOf(d.Node, d.Before.Service) {
 		e.FailsWithinMS = max(e.FailsWithinMS, failsWithin(after).Milliseconds())
+		w.Unchecked = len(after.AllChecks()) == 0
 		// A service whose writes fail already does not follow any release.
 		if d.Written != nil && d.State != model.StateFailing && reachOf(d.Node, *d.Written) != reach {
 			w.Untried = reachOf(d.Node, *d.Written)
