@@ -107,6 +107,9 @@ func (a *app) completePlan(
 		dc.InForceIsLost = true
 	} else if inForce != nil {
 		defer inForce.Close()
+		if err := release.hooks.KeepsDataOf(inForce); err != nil && current.Doubt == nil {
+			return report.FleetPlan{}, err
+		}
 		if dc.InForce, err = inForce.Alone(link.config.Hooks.Limits); err != nil {
 			return report.FleetPlan{}, err
 		}

@@ -27,6 +27,9 @@ type Release struct {
 	// Files are those that it is made of, besides its configuration.
 	Files    []string
 	Warnings []model.Problem
+
+	found policy.Findings
+	dir   string
 }
 
 // LoadRelease compiles the release in a folder, under the limits and for the gateway of a configuration.
@@ -42,7 +45,7 @@ func LoadRelease(ctx context.Context, c config.Config, dir string, log hclog.Log
 	if err != nil {
 		return nil, err
 	}
-	r := &Release{}
+	r := &Release{dir: dir}
 	if known.Exists {
 		r.Files = append(r.Files, c.Hooks.BaselinePath)
 	}
@@ -53,7 +56,7 @@ func LoadRelease(ctx context.Context, c config.Config, dir string, log hclog.Log
 	if err != nil {
 		return nil, err
 	}
-	r.part, r.Warnings = set.local, set.Warnings
+	r.part, r.Warnings, r.found = set.local, set.Warnings, set.found
 	for _, plugin := range c.Hooks.Plugins {
 		if plugin.Mode != hooks.Off {
 			r.Files = append(r.Files, plugin.Path)
