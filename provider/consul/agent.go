@@ -148,7 +148,7 @@ func (p *Provider) learnAgent(ctx context.Context) error {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	a.namespace = p.agent.namespace // another call may have learnt it meanwhile
+	a.namespace = p.agent.namespace                       // another call may have learnt it meanwhile
 	if a.refusal != "" && p.agent.node.Datacenter != "" { // what was read stands
 		a.node, a.refusal = p.agent.node, ""
 	}
