@@ -34,6 +34,8 @@ type use struct {
 	fits, breaks kinds
 	// does says what the expression does with the value, such as "compares it with a number".
 	does string
+	// hint, if set, says how to mend the expression, which is more likely at fault than the value.
+	hint string
 }
 
 // everyMember is the step to all the members of a list or an object.
@@ -128,7 +130,7 @@ func (p *place) misfits() error {
 		if i := slices.IndexFunc(p.uses, func(u use) bool { return u.breaks&unexpected != 0 }); i >= 0 {
 			u := p.uses[i]
 			path, kind := p.first(u.breaks & unexpected)
-			errs = append(errs, errorAt(u.at, "%s is %s, and this line %s%s", path, kind, u.does, hintForMisfit(kind, u.fits)))
+			errs = append(errs, errorAt(u.at, "%s is %s, and this line %s%s", path, kind, u.does, u.hintFor(kind)))
 		}
 	}
 	return errors.Join(errs...)
@@ -144,8 +146,11 @@ func (p *place) first(among kinds) (path ast.Ref, kind kinds) {
 	return path, kind
 }
 
-func hintForMisfit(kind, wanted kinds) string {
-	switch {
+// hintFor says how to mend a value of some kind.
+func (u use) hintFor(kind kinds) string {
+	switch wanted := u.fits; {
+	case u.hint != "":
+		return "; " + u.hint
 	case kind == kindQuotedNumber && wanted&kindNumber != 0:
 		return "; write the number without quotes"
 	case kind&(kindQuotedTrue|kindQuotedFalse) != 0 && wanted&kindBoolean != 0:

@@ -49,6 +49,9 @@ func TestDataOfATypeThatCannotWork(t *testing.T) {
 		{`teams: [a]`, `some t in org.teams; service.port > t.max`, "", "3: data.org.teams[0] is a string, and this line looks up a key in it"},
 		{`open: no`, `not org.open`, "", "3: data.org.open is a string, and this line takes it as a condition, which any string meets; write false, without quotes"},
 		{`strict: yes`, `org.strict == true`, "", "3: data.org.strict is a string, and this line compares it with a boolean; write true, without quotes"},
+		{`max: 5`, `service.meta.n > org.max`, "", "3: data.org.max is a number, and this line compares it with a string; to order numbers, pass that to to_number"},
+		{`keys: [{a: b}]`, `some k in org.keys; service.meta[k]`, "", "3: data.org.keys[0] is an object, and this line looks it up among keys that are strings"},
+		{`tiers: [1, 2]`, `service.meta.tier in org.tiers`, "", "3: data.org.tiers[0] is a number, and this line compares it with a string; quote it"},
 		{`prefix: [a]`, `startswith(service.name, org.prefix)`, "", "3: data.org.prefix is a list, and this line passes it to startswith, which takes a string"},
 	} {
 		if got := loadResult(t, inFolder(t, rulesOver(tc.org, tc.body, tc.helpers))); got != "p/shop.rego:"+tc.want {

@@ -13,9 +13,10 @@ import (
 
 const kindCollection = kindList | kindObject | kindSet
 
-// note adds a use to each place among some origins.
+// note adds a use to each place among some origins. In does, a hint may follow a semicolon.
 func (s *scope) note(value origins, fits, breaks kinds, does string) {
-	u := use{at: s.at, fits: fits, breaks: breaks, does: does}
+	u := use{at: s.at, fits: fits, breaks: breaks}
+	u.does, u.hint, _ = strings.Cut(does, "; ")
 	for _, o := range value {
 		if o.place != nil && !slices.Contains(o.place.uses, u) {
 			o.place.uses = append(o.place.uses, u)
@@ -45,6 +46,8 @@ func (s *scope) compare(a, b origins, isOrdering bool) {
 		does := "compares it with " + fits.String()
 		switch {
 		case fits == 0 || fits == kindAny:
+		case isOrdering && fits == kindString && value.kinds()&kindNumber != 0:
+			s.note(value, fits, kindAny&^fits, does+"; to order numbers, pass that to to_number")
 		case isOrdering:
 			s.note(value, fits, kindAny&^fits, does)
 		case other.each(func(o origin) bool { return o.isConstant }):
@@ -110,9 +113,12 @@ func (s *scope) lookUp(collection, key origins, isRequired bool) (members origin
 				members = append(members, ofPlace(inner)...)
 			}
 		case o.input != nil:
+			if o.kinds == kindObject {
+				s.need(key, kindString, "looks it up among keys that are strings")
+			}
 			for _, step := range key.keys() {
 				if name, isName := step.Value.(ast.String); isName {
-					members = append(members, ofInput(types.Select(o.input, string(name)))...)
+					members = append(members, ofInput(typeOfField(o.input, string(name)))...)
 				} else {
 					members = append(members, ofInput(types.Values(o.input))...)
 				}
@@ -127,6 +133,17 @@ func (s *scope) lookUp(collection, key origins, isRequired bool) (members origin
 		}
 	}
 	return members.bounded()
+}
+
+var metaType = types.NewObject(nil, types.NewDynamicProperty(types.S, types.S))
+
+// typeOfField adds what OPA drops from the input's schema: that the values of meta are strings.
+func typeOfField(object types.Type, name string) types.Type {
+	field := types.Select(object, name)
+	if name == "meta" && kindsOfType(field) == kindObject {
+		return metaType
+	}
+	return field
 }
 
 func (s *scope) noteLookUp(collection origin, key origins) {
