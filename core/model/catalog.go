@@ -65,6 +65,9 @@ type CatalogChange struct {
 // With returns n with what another description of it states.
 func (n Node) With(stated Node) Node {
 	n.Name, n.Address, n.Datacenter = cmp.Or(stated.Name, n.Name), cmp.Or(stated.Address, n.Address), cmp.Or(stated.Datacenter, n.Datacenter)
+	if stated.TaggedAddresses != nil {
+		n.TaggedAddresses = stated.TaggedAddresses
+	}
 	for name, value := range stated.Meta {
 		if got, ok := n.Meta[name]; !ok || got != value {
 			meta := map[string]string{}
@@ -79,5 +82,6 @@ func (n Node) With(stated Node) Node {
 
 // Equal takes no meta and empty meta for the same.
 func (n Node) Equal(other Node) bool {
-	return n.Name == other.Name && n.Address == other.Address && n.Datacenter == other.Datacenter && maps.Equal(n.Meta, other.Meta)
+	return n.Name == other.Name && n.Address == other.Address && n.Datacenter == other.Datacenter &&
+		maps.Equal(n.Meta, other.Meta) && maps.Equal(n.TaggedAddresses, other.TaggedAddresses)
 }

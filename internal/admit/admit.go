@@ -28,6 +28,9 @@ func Request(source model.SourceInfo, entry model.Entry, env model.Environment) 
 		maps.Copy(attributes, entry.Attributes)
 		entry.Attributes = attributes
 	}
+	if entry.Attributes["catalog_node"] == nil { // an agent's are its operator's, and only the catalog would show them
+		env.Node.TaggedAddresses = nil
+	}
 	return model.Request{
 		Service:     entry.Service.WithDefaults().WithScope(env.Namespace, env.Partition),
 		Source:      model.RequestSource{Kind: source.Kind, Name: source.Name, Origin: entry.Origin, Attributes: entry.Attributes},

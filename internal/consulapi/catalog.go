@@ -16,12 +16,12 @@ import (
 // Node is a node as the catalog lists it.
 type Node struct {
 	Node, Datacenter, Address string
-	Meta                      map[string]string
+	Meta, TaggedAddresses     map[string]string
 }
 
 // Model returns the node that is listed.
 func (n Node) Model() model.Node {
-	return model.Node{Name: n.Node, Datacenter: n.Datacenter, Address: n.Address, Meta: n.Meta}
+	return model.Node{Name: n.Node, Datacenter: n.Datacenter, Address: n.Address, Meta: n.Meta, TaggedAddresses: n.TaggedAddresses}
 }
 
 // NodeNames lists the nodes that the token may see.

@@ -86,17 +86,18 @@ type CatalogWrite struct {
 func DecodeCatalogRegistration(body *Node, defaults Place) (*CatalogWrite, error) {
 	var head struct {
 		Node, Address, Datacenter, Partition, Namespace string
-		NodeMeta                                        map[string]string
+		NodeMeta, TaggedAddresses                       map[string]string
 		SkipNodeUpdate                                  bool
 	}
 	o, err := readObject(body.Tree(), "the body", &head,
-		"Node", "Address", "Datacenter", "Partition", "Namespace", "NodeMeta", "SkipNodeUpdate", "Service", "Check", "Checks")
+		"Node", "Address", "Datacenter", "Partition", "Namespace", "NodeMeta", "TaggedAddresses", "SkipNodeUpdate", "Service", "Check", "Checks")
 	if err != nil {
 		return nil, err
 	}
 	defaults.Datacenter = head.Datacenter
 	place := defaults.within(head.Node, head.Partition, head.Namespace)
-	node := &Step{Action: SetNode, Place: place, Node: model.Node{Name: head.Node, Address: head.Address, Meta: head.NodeMeta}}
+	node := &Step{Action: SetNode, Place: place}
+	node.Node = model.Node{Name: head.Node, Address: head.Address, Meta: head.NodeMeta, TaggedAddresses: head.TaggedAddresses}
 	if head.SkipNodeUpdate {
 		node.Action = EnsureNode
 	}

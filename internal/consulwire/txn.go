@@ -136,11 +136,11 @@ func verbStep(kind string, tree any, place Place) (*Step, error) {
 func nodeStep(tree any, place Place) (*Step, error) {
 	var n struct {
 		Node, Address, Partition, PeerName string
-		Meta                               map[string]string
+		Meta, TaggedAddresses              map[string]string
 	}
-	_, err := readObject(tree, "a node", &n, "Node", "Address", "Partition", "PeerName", "Meta")
-	return &Step{Action: SetNode, Place: place.within(n.Node, n.Partition, ""), Node: model.Node{Name: n.Node, Address: n.Address, Meta: n.Meta}},
-		cmp.Or(err, refusePeer(n.PeerName))
+	_, err := readObject(tree, "a node", &n, "Node", "Address", "Partition", "PeerName", "Meta", "TaggedAddresses")
+	node := model.Node{Name: n.Node, Address: n.Address, Meta: n.Meta, TaggedAddresses: n.TaggedAddresses}
+	return &Step{Action: SetNode, Place: place.within(n.Node, n.Partition, ""), Node: node}, cmp.Or(err, refusePeer(n.PeerName))
 }
 
 func deleteStep(kind string, tree any, place Place) (*Step, error) {

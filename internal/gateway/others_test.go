@@ -40,3 +40,19 @@ func TestANodeIsNotMovedUnderServicesThatItsTokenCannotSee(t *testing.T) {
 	}
 	l.want(200, putCatalog, `{"Node":"far","Address":"10.0.0.2"}`, tokenHeader, token)
 }
+
+// DNS answers with lan_ipv4 in place of the node's address.
+func TestHooksSeeTheTaggedAddressesOfANodeInTheCatalog(t *testing.T) {
+	l := newCatalogLab(t, testenv.AgentOptions{})
+	l.setPolicy(`deny contains "outside" if startswith(input.node.tagged_addresses.lan_ipv4, "192.")`)
+	const outside = `"Address":"10.0.0.1","taggedaddresses":{"lan_ipv4":"192.0.2.1"}`
+	l.want(403, putCatalog, `{"Node":"a",`+outside+`,"Service":{"Service":"db"}}`)
+
+	l.want(200, putCatalog, `{"Node":"a",`+outside+`}`)
+	l.want(403, putCatalog, `{"Node":"a","SkipNodeUpdate":true,"Service":{"Service":"db"}}`)
+
+	l.want(200, putCatalog, `{"Node":"b","Address":"10.0.0.1","Service":{"Service":"db"}}`)
+	l.want(403, putCatalog, `{"Node":"b",`+outside+`}`)
+	l.want(403, putTxn, `[{"Node":{"Verb":"set","Node":{"Node":"b",`+outside+`}}}]`)
+	l.want(200, putCatalog, `{"Node":"b","Address":"10.0.0.1","TaggedAddresses":{"lan_ipv4":"10.0.0.2"}}`)
+}

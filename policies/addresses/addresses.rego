@@ -73,6 +73,14 @@ advertised.address := address if address != ""
 # An empty address is the node's. An agent's is set by its operator, but a catalog write can name any.
 advertised["node address"] := std.catalog_node_address if address == ""
 
+# DNS prefers these to the node's address.
+advertised[$"node address {name}"] := tagged if {
+	address == ""
+	some name in ["lan_ipv4", "lan_ipv6"]
+	tagged := input.node.tagged_addresses[name]
+	not tagged in {"", input.node.address}
+}
+
 # Tagged addresses are served to clients too.
 advertised[$"tagged address {name}"] := tagged.address if {
 	some name, tagged in input.service.tagged_addresses
@@ -86,7 +94,7 @@ deny contains $"{field} {host} is loopback, which other hosts cannot reach; use 
 }
 
 alternative(field) := "" if {
-	field == "node address"
+	startswith(field, "node address")
 } else := ", or none for the node's"
 
 places := array.concat(input.params.allowed_cidrs, input.params.allowed_hosts)

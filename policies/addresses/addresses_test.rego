@@ -76,6 +76,12 @@ test_a_catalog_write_answers_for_its_node[address] if {
 	addresses.deny == {message} with input as on_node(address, {"catalog_node": "n"}, {})
 }
 
+test_a_node_answers_for_the_addresses_that_dns_prefers if {
+	tagged := {"lan_ipv4": "192.0.2.1", "lan_ipv6": "fd00::1", "wan": "203.0.113.1"}
+	request := object.union(on_node("10.0.0.1", {"catalog_node": "n"}, {}), {"node": {"tagged_addresses": tagged}})
+	addresses.deny == {"node address lan_ipv4 192.0.2.1 is not allowed; use one in 10.0.0.0/8, fd00::/8, *.example"} with input as request
+}
+
 test_the_node_does_not_count[name] if {
 	some name, request in {
 		"allowed": on_node("10.0.0.1", {"catalog_node": "n"}, {}),

@@ -48,7 +48,7 @@ func (n *node) setListed(listed json.RawMessage) error {
 	if err := json.Unmarshal(listed, &l); err != nil {
 		return fmt.Errorf("a node as Consul lists it: %w", err)
 	}
-	n.Node, n.listed = model.Node{Name: l.Node, Address: l.Address, Meta: l.Meta}, listed
+	n.Node, n.listed = model.Node{Name: l.Node, Address: l.Address, Meta: l.Meta, TaggedAddresses: l.TaggedAddresses}, listed
 	return nil
 }
 

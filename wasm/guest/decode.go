@@ -155,6 +155,7 @@ func (s *scanner) node() (v Node) {
 		{"datacenter", func() { v.Datacenter = s.text() }},
 		{"meta", func() { v.Meta = mapOf(s, (*scanner).text) }},
 		{"address", func() { v.Address = s.text() }},
+		{"tagged_addresses", func() { v.TaggedAddresses = mapOf(s, (*scanner).text) }},
 	})
 	return v
 }

@@ -135,6 +135,9 @@ type Node struct {
 	Meta       map[string]string `json:"meta"`
 	// Address is where a service without an address of its own is reached. It is empty if it is not known.
 	Address string `json:"address"`
+	// TaggedAddresses are set only where a client may have chosen them: in a write to the catalog, and for a service
+	// without an agent. DNS answers with lan_ipv4 or lan_ipv6 in place of Address.
+	TaggedAddresses map[string]string `json:"tagged_addresses,omitempty"`
 }
 
 // Consul describes the agent. Version is empty while it is unknown.

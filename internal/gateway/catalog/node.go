@@ -106,7 +106,8 @@ func isOvertaken(step *consulwire.Step, stored consulwire.CatalogCheck) bool {
 // ChangesNode reports whether hooks would see another node afterwards, under the services that it has.
 func (p *Part) ChangesNode() bool {
 	before, after := p.Stored.Node, p.after().node
-	return before != nil && after != nil && (before.Address != after.Address || !maps.Equal(before.Meta, after.Meta))
+	return before != nil && after != nil &&
+		(before.Address != after.Address || !maps.Equal(before.Meta, after.Meta) || !maps.Equal(before.TaggedAddresses, after.TaggedAddresses))
 }
 
 // state is a place at one moment, by key.
