@@ -118,7 +118,7 @@ func TestMisspeltAndRepeatedKeys(t *testing.T) {
 		{`{a: {min_port: 1}, b: {}}`, perTeam, "", ""},
 		{`a: {max_ports: [1]}`, `h`, "h if " + perTeam + "\nh if org[_].max_ports", ""},
 
-		{`{}`, `named(service)`, `named(s) if s.nmae`, `4: this part of the input has no field "nmae"`},
+		{`{}`, `named(service)`, `named(s) if s.nam`, `4: this part of the input has no field "nam"`},
 		{`{}`, `some c in service.checks; object.get(c, "timeuot", "") == ""`, "", `3: this part of the input has no field "timeuot"`},
 		{`{}`, `timed(service); timed(service.checks[_])`, `timed(x) if x.timeout`, ""},
 		{`{}`, `team(service.meta); object.get(input, ["caller", "uid"], 0) > 0`, `team(m) if m.team`, ""},
