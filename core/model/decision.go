@@ -55,7 +55,7 @@ type Environment struct {
 	Namespace, Partition string `json:",omitempty"`
 	// Agentless is set for a [Catalog].
 	Agentless bool `json:",omitempty"`
-	// Refusal is set if the agent has never described itself and now refuses to, and says why. See [Request.Unread].
+	// Refusal is set if the agent has never described itself and now refuses to, and says why. See [UnreadIn].
 	Refusal string `json:",omitempty"`
 }
 
