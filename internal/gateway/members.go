@@ -26,10 +26,10 @@ func (c *call) isAboutMember() bool {
 // guardRunningMember refuses to remove a running member's service or check from the agent.
 func (c *call) guardRunningMember() error {
 	var checks map[string]consulwire.ListedCheck
-	if !c.isAboutMember() || c.client().ReadAgent(c.ctx, "checks", &checks) != nil || checks[c.id].Status != model.Passing {
-		return nil
+	if c.isAboutMember() && c.client().ReadAgent(c.ctx, "checks", &checks) == nil && checks[c.id].Status == model.Passing {
+		return refuseRemovalOfMember(c.id, c.Host.Environment().Node.Name)
 	}
-	return refuseRemovalOfMember(c.id, c.Host.Environment().Node.Name)
+	return nil
 }
 
 // guardMembersInCatalog is guardRunningMember for deletions from the catalog, on any node.
