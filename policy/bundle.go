@@ -25,10 +25,12 @@ func (src *sources) readBundle(name string, archive []byte, repeated bool) error
 	}
 	loader := &bundleLoader{DirectoryLoader: bundle.NewTarballLoaderWithBaseURL(bytes.NewReader(archive), name), name: name, src: src}
 	if repeated {
-		loader.src = &sources{budget: budget{limit: src.budget.limit}} // all that it finds is known
+		loader.src = &sources{budget: budget{limit: src.budget.limit}, skipsData: src.skipsData} // all that it finds is known
 	}
 	reader := bundle.NewCustomReader(loader).WithSizeLimitBytes(math.MaxInt64 - 1) // the budget has bounded each file
-	if key := src.key; key != nil {
+	if src.skipsData {
+		reader = reader.WithSkipBundleVerification(true) // a signature covers the data too
+	} else if key := src.key; key != nil {
 		keys := map[string]*bundle.KeyConfig{"key": {Key: key.Key, Algorithm: cmp.Or(key.Algorithm, "RS256")}}
 		reader = reader.WithBundleVerificationConfig(bundle.NewVerificationConfig(keys, "key", key.Scope, nil))
 	}
@@ -70,6 +72,9 @@ type bundleLoader struct {
 
 func (l *bundleLoader) NextFile() (*bundle.Descriptor, error) {
 	entry, err := l.DirectoryLoader.NextFile()
+	for err == nil && l.src.skipsData && isBundleData(entry.Path()) {
+		entry, err = l.DirectoryLoader.NextFile()
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -82,12 +87,16 @@ func (l *bundleLoader) NextFile() (*bundle.Descriptor, error) {
 	return bundle.NewDescriptor(entry.URL(), entry.Path(), bytes.NewBuffer(content)), l.refusal
 }
 
+func isBundleData(file string) bool {
+	return path.Base(file) == "data.json" || bundle.IsYAMLDataFile(file)
+}
+
 // inspect returns a file as OPA is to read it. YAML becomes JSON, which OPA parses in linear
 // time. A signature still holds, since it covers the value and not the text.
 func (l *bundleLoader) inspect(inside string, raw []byte) ([]byte, error) {
 	file, base := l.name+"/"+inside, path.Base(inside)
 	switch {
-	case base == "data.json" || bundle.IsYAMLDataFile(inside):
+	case isBundleData(inside):
 		steps := strings.Split(inside, "/")
 		data, err := parseData(file, steps[:len(steps)-1], text.Decode(raw), &l.src.budget)
 		if err == nil && !json.Valid(raw) {

@@ -42,6 +42,9 @@ type Options struct {
 	// MaxBytes bounds all policy files and data, unpacked. The default is 64 MiB.
 	// Evaluations may use four times as much memory, and 256 MiB at least.
 	MaxBytes int64
+
+	// skipsData leaves out the data files, and checks no signature.
+	skipsData bool
 }
 
 // File is a Rego file, a data file or a bundle, as the extension of its Path says.
@@ -85,6 +88,20 @@ func Load(ctx context.Context, opts Options) (_ []hooks.Hook, err error) {
 		return nil, err
 	}
 	return prog.hooks(ctx, src, opts)
+}
+
+// Rehearse does the part of [Load], or of [Test] if withTests is set, whose time and memory no limit on
+// the sources can bound: it compiles the Rego. It is for a process that may be killed, and reports nothing.
+func Rehearse(opts Options, withTests bool) {
+	defer recoverInto(new(error))
+	opts.skipsData = true
+	src, err := readSources(opts, !withTests)
+	if err == nil && !withTests {
+		err = src.dropTests()
+	}
+	if errors.Join(err, src.addLibrary(opts.Policies)) == nil {
+		_, _ = compile(src)
+	}
 }
 
 // recoverInto turns a panic, of which OPA has some for odd Rego, into an error. It must be deferred.

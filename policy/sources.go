@@ -31,6 +31,8 @@ type sources struct {
 	// read holds the real path of each file and folder, which may be reached twice.
 	read   map[string]bool
 	budget budget
+	// skipsData is [Options.skipsData].
+	skipsData bool
 	// onRead may be nil.
 	onRead func(File)
 	// policyFiles counts the modules of policies, including those reached twice.
@@ -48,6 +50,7 @@ func readSources(opts Options, needPolicy bool) (*sources, error) {
 		modules: map[string]*ast.Module{}, data: map[string]any{}, library: map[string]bool{}, read: map[string]bool{},
 		bare: map[string]*ast.Location{}, found: Findings{Revisions: map[string]string{}},
 		key: opts.BundleKey, onRead: opts.Read, budget: budget{limit: cmp.Or(opts.MaxBytes, DefaultMaxBytes)},
+		skipsData: opts.skipsData,
 	}
 	var errs []error
 	for _, file := range opts.Files {
@@ -154,6 +157,10 @@ func (src *sources) addFile(file File, repeated bool) error {
 	if isBundle(path) {
 		return src.readBundle(path, file.Content, repeated)
 	}
+	isRego := strings.EqualFold(filepath.Ext(path), ".rego")
+	if src.skipsData && !isRego {
+		return nil
+	}
 	if !repeated {
 		if err := src.budget.take(path, int64(len(file.Content)), 0); err != nil {
 			return err
@@ -164,7 +171,7 @@ func (src *sources) addFile(file File, repeated bool) error {
 		return fmt.Errorf("%s:%d: %s", path, line, text.Unreadable)
 	}
 
-	if strings.EqualFold(filepath.Ext(path), ".rego") {
+	if isRego {
 		module, err := parseModule(path, string(content))
 		if err == nil {
 			src.addModule(path, module, repeated)

@@ -5,6 +5,10 @@ import (
 	"os"
 
 	"github.com/policy-registrar/registrar/internal/cli"
+	"github.com/policy-registrar/registrar/internal/trial"
 )
 
-func main() { os.Exit(cli.Main(os.Args[1:], os.Stdin, os.Stdout, os.Stderr)) }
+func main() {
+	trial.Setup()
+	os.Exit(cli.Main(os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+}

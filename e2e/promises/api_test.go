@@ -31,7 +31,7 @@ var mayImport = map[string][]string{
 	"provider/consul":  {"core", "core/model", "internal/consulapi", "internal/support/backoff", "internal/consulwire", "internal/marks", "internal/support/text", "github.com/hashicorp/consul/api", "github.com/hashicorp/go-version", "golang.org/x/", "internal/support/redact"},
 	"provider/catalog": {"core", "core/model", "internal/consulapi", "internal/support/backoff", "internal/consulwire", "internal/marks", "internal/probe", "internal/support/election", "internal/support/jsontree", "github.com/hashicorp/go-hclog", "golang.org/x/"},
 	"provider/local":   {"core", "core/model", "internal/probe", "golang.org/x/", "internal/support/redact"},
-	"cmd/registrar":    {"internal/cli"},
+	"cmd/registrar":    {"internal/cli", "internal/trial"},
 
 	"core/internal/plan":   {"core/model", "internal/admit", "internal/marks", "internal/support/jsontree", "internal/support/redact"},
 	"core/internal/engine": {"core/model", "core/internal/plan", "internal/admit", "internal/claims", "internal/precedent/memory", "internal/support/backoff", "internal/support/logs", "internal/support/outbox", "github.com/hashicorp/go-hclog", "internal/support/redact"},

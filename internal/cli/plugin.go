@@ -16,6 +16,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/cli/report"
 	"github.com/policy-registrar/registrar/internal/cli/scaffold"
 	"github.com/policy-registrar/registrar/internal/hookset"
+	"github.com/policy-registrar/registrar/internal/trial"
 	"github.com/policy-registrar/registrar/wasm"
 )
 
@@ -69,7 +70,7 @@ func (a *app) inspect(ctx context.Context, path string) error {
 		opts = c.Hooks.Plugins[i]
 	}
 	opts.SHA256 = "" // inspect is how the digest of a new build is learnt
-	plugin, err := wasm.Load(ctx, hookset.PluginOptions(c, opts))
+	plugin, err := trial.LoadPlugin(ctx, hookset.PluginOptions(c, opts))
 	if err != nil {
 		return err
 	}

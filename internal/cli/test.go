@@ -18,6 +18,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/cli/report"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/hookset"
+	"github.com/policy-registrar/registrar/internal/trial"
 	"github.com/policy-registrar/registrar/policy"
 )
 
@@ -80,7 +81,7 @@ func (a *app) test(ctx context.Context, paths []string, opts testOptions) (resul
 	}
 	a.warn(c.File.Warnings)
 	policyOpts.Paths, policyOpts.Found = paths, func(found policy.Findings) { a.warn(found.Warnings) }
-	rego, err := policy.Test(ctx, policy.TestOptions{Options: policyOpts, Run: opts.run, Coverage: opts.coverage})
+	rego, err := trial.TestPolicies(ctx, policy.TestOptions{Options: policyOpts, Run: opts.run, Coverage: opts.coverage})
 	if err != nil {
 		return result, err
 	}
