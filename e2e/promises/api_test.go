@@ -22,7 +22,7 @@ import (
 var mayImport = map[string][]string{
 	"core":             {"core/model", "core/internal/", "internal/claims", "internal/precedent/memory", "github.com/hashicorp/go-hclog"},
 	"core/model":       {"internal/marks", "internal/support/jsontree", "internal/support/redact"},
-	"core/workload":    {"core", "core/model", "github.com/hashicorp/go-hclog"},
+	"core/workload":    {"core", "core/model", "internal/support/redact", "github.com/hashicorp/go-hclog"},
 	"hooks":            {"core", "core/model", "internal/admit", "internal/marks", "internal/claims", "internal/support/jsontree", "internal/support/overrun", "internal/support/redact"},
 	"policies":         {},
 	"policy":           {"core", "core/model", "hooks", "policies", "internal/admit", "internal/support/overrun", "internal/support/text", "github.com/open-policy-agent/opa/", "github.com/agext/levenshtein", "github.com/hashicorp/golang-lru/", "go.yaml.in/yaml/v3", "golang.org/x/"},
