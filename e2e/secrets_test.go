@@ -51,12 +51,15 @@ warn contains json.marshal(input.service) if print(input.service)
 warn contains $"{c.http} has {split(c.http, "=")[1]}" if some c in input.service.checks
 warn contains concat(" ", c.args) if some c in input.service.checks
 warn contains json.unmarshal(input.service.checks[0].body).key if startswith(input.service.name, "content")
-warn contains "never" if data.links["https://bob:S3CRETwarning@h/"]
 warn contains "ask https://bob:S3CRETmessage@h/"
 deny contains $"no {input.service.checks[0].http}" if startswith(input.service.name, "denied")
 deny contains to_number(input.service.checks[0].http) if startswith(input.service.name, "failing")
 set.meta.copy := input.service.checks[0].http if startswith(input.service.name, "urls")
 `
+
+// unloadable has a secret in its load error.
+const unloadable = `package registrar.talk
+warn contains "never" if data.links["https://bob:S3CRETload@h/"]`
 
 func TestNoOutputOrUndocumentedFileHoldsASecret(t *testing.T) {
 	t.Parallel()
@@ -73,6 +76,7 @@ func TestNoOutputOrUndocumentedFileHoldsASecret(t *testing.T) {
 	located := strings.NewReplacer("@@@", "@"+nowhere, "@@", nowhere)
 	p := newProject(t, proxy.Address, map[string]string{
 		"talk.rego":    talkative,
+		"bad.rego":     unloadable,
 		"s/typo.hcl":   `service { name = "typo", port = "http://bob:S3CRETtypo@h/" }`,
 		"s/broken.hcl": `service { name = "broken" "http://bob:S3CRETbroken@h/" }`,
 		"r.hcl": withGateway + located.Replace(`decision_log = "out/decisions.log"
@@ -100,6 +104,7 @@ func TestNoOutputOrUndocumentedFileHoldsASecret(t *testing.T) {
 
 	for _, format := range []string{"text", "json", "github", "junit", "sarif"} {
 		command("check", "--config=r.hcl", "--format="+format)
+		command("check", "--policy=bad.rego", "--format="+format, "s/plain.json")
 	}
 	for _, format := range []string{"--format=text", "--format=json"} {
 		command("plan", "--config=r.hcl", format)
@@ -142,6 +147,14 @@ func TestNoOutputOrUndocumentedFileHoldsASecret(t *testing.T) {
 		command("audit", "--config=r.hcl", format)
 		command("audit", "--config=r.hcl", "--mutate", "--admin-addr", r.admin, format)
 	}
+	p.write("talk.rego", unloadable)
+	r.Signal(t, syscall.SIGHUP)
+	for _, path := range []string{"/v1/status", "/"} {
+		var body string
+		testenv.Eventually(t, path+" has the load error", func() bool { _, body = r.get(path); return strings.Contains(body, "data.links") })
+		search(path, body)
+	}
+	command("test", "--format=json", "bad.rego")
 	r.Stop(t)
 	search("the log", r.Stderr())
 

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
 var placedMessage = regexp.MustCompile(`^([^\s:][^:]*\.[A-Za-z]+):([0-9]{1,9})(?::[0-9]+)?: (.+)$`)
@@ -14,7 +15,7 @@ var placedMessage = regexp.MustCompile(`^([^\s:][^:]*\.[A-Za-z]+):([0-9]{1,9})(?
 // CI can show a fault in a policy or the configuration at its place.
 func Problems(err error) []model.Problem {
 	var problems []model.Problem
-	for text := range strings.SplitSeq(err.Error(), "\n") {
+	for text := range strings.SplitSeq(redact.Text(err.Error()), "\n") {
 		if match := placedMessage.FindStringSubmatch(text); match != nil {
 			line, _ := strconv.Atoi(match[2])
 			problems = append(problems, model.Problem{Origin: match[1], Line: line, Message: match[3]})
