@@ -151,6 +151,20 @@ func TestCatalogWritesAreWatchedUnlessTheyWereCriticalBefore(t *testing.T) {
 	testenv.WantText(t, d.finish(rollout, 1), `the service "db" has lost every healthy instance that the release rewrote: db on DB 1`)
 }
 
+func TestASidecarIsWatched(t *testing.T) {
+	t.Parallel()
+	d := newSite(t)
+	d.add("shop", `service { name = "web", port = 80
+		connect { sidecar_service { port = 21000
+			check { id = "proxy", ttl = "1h", status = "passing" } } } }`, "")
+	d.awaitPassing("web-sidecar-proxy", 1)
+	d.release("tagged", "", `add_tags contains "new"`)
+	rollout := d.beginWatch("tagged", "--watch=3s")
+	testenv.Eventually(t, "it is rewritten", func() bool { return d.tagged("web-sidecar-proxy", "new") == 1 })
+	testenv.Must(t, d.Client.Agent().FailTTL("proxy", ""))
+	testenv.WantText(t, d.finish(rollout, 1), `the service "web-sidecar-proxy" has lost every healthy instance`)
+}
+
 func TestMovesCountAcrossTheFleet(t *testing.T) {
 	t.Parallel()
 	d := newSite(t)
