@@ -17,7 +17,7 @@ import (
 const (
 	movesSource = "data_dir = \"data\"\nsource \"file\" \"apps\" { paths = [\"services\"] }\n"
 	movesConfig = movesSource + "policy_paths = [\"shop.rego\"]\n"
-	movesBrake  = `brake { max_moved = "50%" }`
+	noBrake     = `brake { max_moved = "100%" }`
 	shopHeader  = "package registrar.shop\n"
 )
 
@@ -42,10 +42,10 @@ func (r running) awaitTwelveAt(agent *testenv.Agent, address string) {
 	}
 }
 
-func TestHooksThatMoveMostServicesGetAWarning(t *testing.T) {
+func TestHooksThatMoveMostServicesGetAWarningWithoutTheBrake(t *testing.T) {
 	t.Parallel()
 	agent := testenv.Consul(t, testenv.AgentOptions{})
-	p := withTwelveServices(t, agent, movesConfig)
+	p := withTwelveServices(t, agent, movesConfig+noBrake)
 	r := p.daemon("--config=r.hcl")
 	r.awaitTwelveAt(agent, "10.0.0.1")
 	p.write("shop.rego", shopHeader+movingTo("10.0.0.2"))
@@ -57,7 +57,7 @@ func TestHooksThatMoveMostServicesGetAWarning(t *testing.T) {
 func TestTheBrakeRefusesAMassMoveUntilItIsAccepted(t *testing.T) {
 	t.Parallel()
 	agent := testenv.Consul(t, testenv.AgentOptions{})
-	p := withTwelveServices(t, agent, movesConfig+movesBrake)
+	p := withTwelveServices(t, agent, movesConfig)
 	r := p.daemon("--config=r.hcl")
 	r.awaitTwelveAt(agent, "10.0.0.1")
 	p.write("shop.rego", shopHeader+movingTo("10.0.0.1")+"\n"+tagging("harmless"))
@@ -82,15 +82,15 @@ func TestTheBrakeRefusesAMassMoveUntilItIsAccepted(t *testing.T) {
 
 	r.Stop(t)
 	p.write("shop.rego", shopHeader+movingTo("10.0.0.3"))
-	p.write("r.hcl", movesConfig+"brake {\nmax_moved = \"50%\"\n"+accept+"\n}")
+	p.write("r.hcl", movesConfig+"brake {\n"+accept+"\n}")
 	r = p.daemon("--config=r.hcl")
 	accept = wantRefusal() // of hooks that changed while it was stopped, and that the old digest does not name
 
-	p.write("r.hcl", movesConfig+"brake {\nmax_moved = \"50%\"\n"+accept+"\n}")
+	p.write("r.hcl", movesConfig+"brake {\n"+accept+"\n}")
 	r.awaitTwelveAt(agent, "10.0.0.3")
 	p.run(0, "status", "--admin-addr", r.admin)
 	r.Stop(t)
-	p.write("r.hcl", movesConfig+movesBrake)
+	p.write("r.hcl", movesConfig)
 	r = p.daemon("--config=r.hcl")
 	r.awaitTwelveAt(agent, "10.0.0.3")
 	p.run(0, "status", "--admin-addr", r.admin)
@@ -99,7 +99,7 @@ func TestTheBrakeRefusesAMassMoveUntilItIsAccepted(t *testing.T) {
 func TestTheBrakeCountsTheServicesOfTheGateway(t *testing.T) {
 	t.Parallel()
 	agent := testenv.Consul(t, testenv.AgentOptions{})
-	p := newProject(t, agent.Address, map[string]string{"r.hcl": withGateway + "policy_paths = [\"shop.rego\"]\n" + movesBrake, "shop.rego": shopHeader + movingTo("10.0.0.1")})
+	p := newProject(t, agent.Address, map[string]string{"r.hcl": withGateway + "policy_paths = [\"shop.rego\"]\n", "shop.rego": shopHeader + movingTo("10.0.0.1")})
 	r := p.daemon("--config=r.hcl")
 	registerAll := func() {
 		for i := range 12 {
@@ -125,7 +125,7 @@ func TestTheBrakeRefusesABundle(t *testing.T) {
 			var served atomic.Pointer[string]
 			served.Store(new(b.signed(movingTo("10.0.0.1"))))
 			server := b.serve(func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprint(w, *served.Load()) })
-			p := withTwelveServices(t, agent, movesSource+gateway+movesBrake+fmt.Sprintf(`
+			p := withTwelveServices(t, agent, movesSource+gateway+fmt.Sprintf(`
 				policy_paths = ["%s/b.tar.gz"]
 				bundles {
 					poll = "50ms"
@@ -153,13 +153,13 @@ func TestTheBrakeRefusesABundle(t *testing.T) {
 func TestTheBrakeDoesNotGoBackToHooksThatRanBeforeItWasOff(t *testing.T) {
 	t.Parallel()
 	agent := testenv.Consul(t, testenv.AgentOptions{})
-	p := withTwelveServices(t, agent, movesConfig+movesBrake)
+	p := withTwelveServices(t, agent, movesConfig)
 	r := p.daemon("--config=r.hcl")
 	r.awaitTwelveAt(agent, "10.0.0.1")
 	p.write("shop.rego", shopHeader+movingTo("10.0.0.2"))
 	r.AwaitLog(t, "brake.max_moved", 1)
 
-	for _, config := range []string{movesConfig, movesConfig + movesBrake} {
+	for _, config := range []string{movesConfig + noBrake, movesConfig} {
 		r.Stop(t)
 		p.write("r.hcl", config)
 		r = p.daemon("--config=r.hcl")
@@ -174,7 +174,7 @@ func TestTheBrakeDoesNotGoBackToHooksThatRanBeforeItWasOff(t *testing.T) {
 
 func TestTheBrakeRefusesALostExemptionAcrossARestart(t *testing.T) {
 	t.Parallel()
-	const config = movesSource + movesBrake + "\ngateway { address = \"127.0.0.1:0\" }\npolicy_paths = [\"shop.rego\", \"move.rego\"]\n"
+	const config = movesSource + "gateway { address = \"127.0.0.1:0\" }\npolicy_paths = [\"shop.rego\", \"move.rego\"]\n"
 	agent := testenv.Consul(t, testenv.AgentOptions{})
 	p := withTwelveServices(t, agent, config+"exempt {\nhook = \"tail\"\nservices = [\"s*\"]\nreason = \"r\"\nexpires = \"2999-01-01\"\n}")
 	p.write("move.rego", "package registrar.tail\nset.port := 81")
@@ -205,7 +205,7 @@ func TestTheBrakeCountsTheServicesOfASourceThatCannotBeRead(t *testing.T) {
 			`
 	}
 	agent := testenv.Consul(t, testenv.AgentOptions{})
-	p := withTwelveServices(t, agent, movesConfig+movesBrake)
+	p := withTwelveServices(t, agent, movesConfig)
 	p.write("shop.rego", policy("10.0.0.1"))
 	r := p.daemon("--config=r.hcl")
 	r.awaitTwelveAt(agent, "10.0.0.1")
@@ -225,17 +225,50 @@ func TestTheBrakeCountsTheServicesOfASourceThatCannotBeRead(t *testing.T) {
 	testenv.WantText(t, p.run(2, "status", "--admin-addr", r.admin), "12 of 12 running services")
 }
 
-func TestAReloadThatBringsTheBrakeStaysRefusedAcrossARestart(t *testing.T) {
+func TestTheBrakeHoldsAcrossARestartWithNoConfiguration(t *testing.T) {
+	t.Parallel()
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	p := withTwelveServices(t, agent, "")
+	r := p.daemon("--policy=shop.rego", "services")
+	r.awaitTwelveAt(agent, "10.0.0.1")
+	p.write("shop.rego", shopHeader+movingTo("10.0.0.2"))
+	r.AwaitLog(t, "brake.max_moved", 1)
+	r.Stop(t)
+	r = p.daemon("--policy=shop.rego", "services")
+	r.AwaitLog(t, "brake.max_moved", 1)
+	r.awaitTwelveAt(agent, "10.0.0.1")
+}
+
+func TestTheBrakeDoesNotUndoAMoveThatApplyHasMade(t *testing.T) {
 	t.Parallel()
 	agent := testenv.Consul(t, testenv.AgentOptions{})
 	p := withTwelveServices(t, agent, movesConfig)
-	p.write("next.rego", shopHeader+movingTo("10.0.0.2"))
 	r := p.daemon("--config=r.hcl")
 	r.awaitTwelveAt(agent, "10.0.0.1")
-	p.write("r.hcl", movesSource+"policy_paths = [\"next.rego\"]\n"+movesBrake)
-	r.AwaitLog(t, "brake.max_moved", 1)
 	r.Stop(t)
+	p.write("shop.rego", shopHeader+movingTo("10.0.0.2"))
+	p.run(0, "apply", "--config=r.hcl")
 	r = p.daemon("--config=r.hcl")
-	r.AwaitLog(t, "brake.max_moved", 1)
+	r.awaitTwelveAt(agent, "10.0.0.2")
+	p.run(0, "status", "--admin-addr", r.admin)
+}
+
+func TestHooksThatTheBrakeCouldNotTryAreTriedOnceTheServicesAreKnown(t *testing.T) {
+	t.Parallel()
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	proxy := testenv.NewProxy(t, agent)
+	p := withTwelveServices(t, agent, movesConfig)
+	r := p.daemon("--config=r.hcl", "--consul-addr", proxy.Address)
 	r.awaitTwelveAt(agent, "10.0.0.1")
+	r.Stop(t)
+
+	p.write("shop.rego", shopHeader+movingTo("10.0.0.1")+"\n"+tagging("harmless"))
+	testenv.Must(t, os.Rename(p.path("services"), p.path("away")))
+	proxy.Intercept(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) { http.Error(w, "starting", 500) })
+	r = p.daemon("--config=r.hcl", "--consul-addr", proxy.Address)
+	r.AwaitLog(t, "an unknown number of services", 1)
+	testenv.Must(t, os.Rename(p.path("away"), p.path("services")))
+	proxy.Intercept(nil)
+	testenv.Eventually(t, "the new hooks are in force", hasTag(t, agent, "s0", "harmless"))
+	p.run(0, "status", "--admin-addr", r.admin)
 }

@@ -10,7 +10,7 @@ import (
 func TestTheBrakeDoesNotTakeAnAgentThatHangsForNoMoves(t *testing.T) {
 	t.Parallel()
 	agent := testenv.Consul(t, testenv.AgentOptions{})
-	p := withTwelveServices(t, agent, movesConfig+movesBrake)
+	p := withTwelveServices(t, agent, movesConfig)
 	r := p.daemon("--config=r.hcl")
 	r.awaitTwelveAt(agent, "10.0.0.1")
 	r.Stop(t)

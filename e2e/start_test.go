@@ -91,7 +91,10 @@ func TestTheLastGoodHooksStandIn(t *testing.T) {
 	p.write("plain.hcl", "data_dir = \"data\"\npolicy_paths = [\"shop.rego\"]")
 	p.write("dev.hcl", config+"\nlocal {\nhttp = \"127.0.0.1:0\"\ndns = \"127.0.0.1:0\"\n}")
 	p.write("unparsed.hcl", config+"\nowner =")
-	p.run(2, "run", "--config=plain.hcl", "s")
+	withoutGateway := p.daemon("--config=plain.hcl", "s")
+	testenv.Eventually(t, "they stand in without a gateway too", hasTag(t, agent, "web", "two"))
+	withoutGateway.Stop(t)
+	p.run(2, "run", "--config=plain.hcl", "--owner=another", "s")
 	p.run(2, "dev", "--config=dev.hcl")
 	p.run(2, "run", "--config=unparsed.hcl")
 

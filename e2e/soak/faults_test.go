@@ -32,6 +32,9 @@ var allFaults = []fault[*soak]{
 	{"lost Docker events", "docker", 6, onEngine(engineLosesEvents), false},
 	{"failing plugin", "plugin", 4, (*soak).breakPlugin, false},
 	{"broken policy", "policy", 4, (*soak).breakPolicy, false},
+	{"policy that recurses", "policy", 4, (*soak).recurse, false},
+	{"data of another shape", "policy", 8, (*soak).reshapeData, false},
+	{"stalled log", "log", 8, func(s *soak) func() { return s.output.stall() }, false},
 	{"cut-off file", "files", 12, (*soak).cutFile, false},
 	{"half-saved file", "files", 1, (*soak).halfSave, false},
 	{"lost mount", "files", 12, (*soak).loseMount, false},
@@ -98,6 +101,30 @@ func (s *soak) breakPlugin() func() {
 func (s *soak) breakPolicy() func() {
 	s.write("policy.rego", pick(s, "", "package registrar.rules\ndeny contains", "package registrar.rules\ndeny contains 1 / 0"))
 	return s.savePolicy
+}
+
+// Both are legal Rego. The first has no end when it is evaluated, and the second only seems to have none.
+const (
+	endlessRules = `route[t].public if some t in input.service.tags
+		route[t].shared if { some t in ["a"]; route[u].public; u != t }
+		warn contains t if route[t].shared`
+	selfReadingRule = `warn contains n if { some n in ["a", "b"]; data.registrar.rules[n] }`
+)
+
+func (s *soak) recurse() func() {
+	s.write("policy.rego", s.policy()+pick(s, endlessRules, selfReadingRule))
+	return s.savePolicy
+}
+
+// reshapeData writes data with which the policy would deny nothing.
+func (s *soak) reshapeData() func() {
+	s.write("org.json", pick(s,
+		`{"org": {"bad_tags": "forbidden", "max_port": 60000}}`,
+		`{"org": {"bad_tags": ["forbidden"], "max_port": null}}`,
+		`{"org": {"max_port": 60000}}`,
+		`{"organisation": {"bad_tags": ["forbidden"], "max_port": 60000}}`,
+	))
+	return func() { s.write("org.json", goodData) }
 }
 
 func (s *soak) cutFile() func() {

@@ -25,6 +25,9 @@ var fleetFaults = []fault[*fleet]{
 	{"kill -9 of a member", "member", 1, func(f *fleet) func() { f.kill(pick(f, f.members...)); return func() {} }, true},
 	{"kill -9 in the middle of a write", "wire", 3, onOneWire(killInFlight), true},
 	{"frozen member", "member", 3, func(f *fleet) func() { return f.freeze(pick(f, f.members...)) }, false},
+	{"member that starts late", "member", 10, func(f *fleet) func() { return f.keepDown(pick(f, f.members...)) }, true},
+	{"stalled log", "log", 8, func(f *fleet) func() { return pick(f, f.daemons()...).output.stall() }, false},
+	{"release that recurses", "publisher", 2, (*fleet).publishEndlessRules, false},
 	{"lost fleet directory", "member", 1, func(f *fleet) func() { f.forget(pick(f, f.members...)); return func() {} }, true},
 	{"lost data directory", "member", 1, (*fleet).loseDataDirectory, true},
 	{"snapshot", "snapshot", 1, func(f *fleet) func() { f.saveSnapshot(); return func() {} }, false},
@@ -62,6 +65,23 @@ func (f *fleet) freeze(n *node) func() {
 	}
 	_ = d.Process.Signal(syscall.SIGSTOP) // another fault may kill it at any time
 	return func() { _ = d.Process.Signal(syscall.SIGCONT) }
+}
+
+// keepDown also fails the member's check, as the end of its TTL would, so that roll-outs go on without it.
+func (f *fleet) keepDown(m *node) func() {
+	f.note("%s is kept down", m.name)
+	f.kill(m)
+	m.isKeptDown = true
+	_ = f.root(m).Agent().FailTTL("registrar:default", "") // or else a publisher waits for it
+	return func() { m.isKeptDown = false }
+}
+
+func (f *fleet) publishEndlessRules() func() {
+	if f.running(f.publisher) != nil {
+		return nil
+	}
+	f.startPublisher("apply", f.nextRelease(endlessRules), "--stages=100", "--watch=0s", "--timeout=1s", "--skip-silent")
+	return func() {}
 }
 
 // forget takes from a member its releases, its last serial and its notes of claims.

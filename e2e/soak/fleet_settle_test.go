@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/hashicorp/consul/api"
 )
 
-// settle heals every fault and applies a release, as the manual says to after damage. It then demands convergence and rest.
+// settle heals every fault and applies a release, as the manual says to after damage. One member misses that, and
+// starts late. It then demands convergence and rest.
 func (f *fleet) settle() {
 	f.healAll()
 	f.kill(f.publisher)
@@ -24,7 +26,19 @@ func (f *fleet) settle() {
 		menders = append(menders, func() { mend(n.token) })
 	}
 	folder := f.nextRelease("")
-	for _, stage := range []func() error{func() error { return f.apply(folder) }, f.converged} {
+	late, bringBack := pick(f, f.members...), func() {}
+	if f.round > 0 {
+		bringBack = f.keepDown(late)
+	}
+	applyWithout := func() error {
+		err := f.apply(folder)
+		if err == nil && late.isKeptDown {
+			f.write(late.name+"/services/newcomer.hcl", fmt.Sprintf(`service { name = %q }`, newcomerPrefix+f.releaseName()))
+			bringBack()
+		}
+		return err
+	}
+	for _, stage := range []func() error{applyWithout, f.converged} {
 		err := f.await(func() error {
 			f.afterStep()
 			for _, mend := range menders {
@@ -42,9 +56,26 @@ func (f *fleet) settle() {
 	f.saveSnapshot()
 }
 
+// newcomerPrefix and a release name a service that a member has been given while it missed that release.
+const newcomerPrefix = "after-"
+
+// judgeNewcomer demands that the first registration of such a service is by that release.
+func (f *fleet) judgeNewcomer(m *node, sent api.AgentServiceRegistration) {
+	missed, isNewcomer := strings.CutPrefix(sent.Name, newcomerPrefix)
+	var isFirst bool
+	f.locked(func() {
+		if isFirst = isNewcomer && !f.newcomers[missed]; isFirst {
+			f.newcomers[missed] = true
+		}
+	})
+	if isFirst && !slices.Contains(sent.Tags, missed) {
+		f.violate(catchesUp, "%s has sent %s with the tags %q", m.name, sent.Name, sent.Tags)
+	}
+}
+
 func (f *fleet) apply(folder string) error {
 	f.endSession(f.publisher, publisherLock)
-	d := f.startPublisher("apply", folder, "--stages=100", "--watch=0s", "--timeout=10s")
+	d := f.startPublisher("apply", folder, "--stages=100", "--watch=0s", "--timeout=10s", "--skip-silent")
 	if <-d.exited; !d.ProcessState.Success() {
 		<-f.startPublisher("rollback", "--timeout=1s").exited // of a roll-out that was left half done
 		return fmt.Errorf("fleet apply: %s", d.ProcessState)

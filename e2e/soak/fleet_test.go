@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -62,6 +61,8 @@ type fleet struct {
 	late map[int]bool
 	// unprotected has the ports that KV may not have for the holder that is registered, through no fault of a member.
 	unprotected map[int]bool
+	// newcomers has the releases whose newcomer has been registered.
+	newcomers map[string]bool
 	// deposes is set while the next transaction of a writer is to lose its session on the way.
 	deposes bool
 	counts  struct{ writes, registrations, deposed, excused int }
@@ -72,6 +73,9 @@ type node struct {
 	name, token string
 	agent       *testenv.Agent
 	proxy       *testenv.Proxy
+	output      *logPipe
+	// isKeptDown is set while nothing restarts it.
+	isKeptDown bool
 
 	// These are under mu. sessions are those with which it has asked for a lock.
 	daemon   *daemon
@@ -85,6 +89,7 @@ func newFleet(t *testing.T, program string) *fleet {
 		ownJournal += ".fleet"
 	}
 	f := &fleet{harness: newHarness(t, program, ownJournal), late: map[int]bool{}, unprotected: map[int]bool{}}
+	f.newcomers = map[string]bool{}
 	f.cluster = testenv.NewCluster(t, 3, testenv.AgentOptions{})
 	f.endpoint = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		if f.isEndpointDown.Load() {
@@ -143,6 +148,7 @@ func (f *fleet) exampleRules(node string, roles ...string) (rules string) {
 
 func (f *fleet) newNode(name string, agent *testenv.Agent, rules, config string) *node {
 	n := &node{name: name, agent: agent, proxy: testenv.NewProxy(f, agent), token: agent.Token(f, name, rules).SecretID, sessions: map[string]bool{}}
+	n.output = f.newLogPipe(name + "| ")
 	n.proxy.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) { f.intercept(n, w, r, agent) })
 	f.write(name+"/token", n.token)
 	f.write(name+"/registrar.hcl", fmt.Sprintf(`data_dir = "data"
@@ -170,8 +176,7 @@ func (f *fleet) root(n *node) *api.Client {
 func (f *fleet) start(n *node, args ...string) *daemon {
 	f.note("%s: starting %q", n.name, args)
 	d := &daemon{Cmd: exec.Command(f.program, append(args, "--config=registrar.hcl")...), exited: make(chan struct{})}
-	output := nodeOutput{f.log, n.name}
-	d.Dir, d.Env, d.Stdout, d.Stderr = f.path(n.name), []string{"HOME=" + f.dir}, output, output
+	d.Dir, d.Env, d.Stdout, d.Stderr = f.path(n.name), []string{"HOME=" + f.dir}, n.output.input, n.output.input
 	testenv.Must(f, d.Start())
 	go func() {
 		_ = d.Wait()
@@ -179,16 +184,6 @@ func (f *fleet) start(n *node, args ...string) *daemon {
 	}()
 	f.locked(func() { n.daemon = d })
 	return d
-}
-
-type nodeOutput struct {
-	log  *os.File
-	name string
-}
-
-func (o nodeOutput) Write(text []byte) (int, error) {
-	_, err := fmt.Fprintf(o.log, "%s| %s", o.name, text)
-	return len(text), err
 }
 
 // running returns nil unless the node has a process.
@@ -216,7 +211,7 @@ func (f *fleet) kill(n *node) {
 func (f *fleet) afterStep() {
 	f.protect()
 	for _, n := range f.daemons() {
-		if f.running(n) != nil {
+		if f.running(n) != nil || n.isKeptDown {
 			continue
 		}
 		var hasCrashed bool

@@ -118,6 +118,7 @@ func (f *fleet) judgeRegistration(sender context.Context, m *node, sent api.Agen
 	if !isSigned {
 		f.violate(onlySigned, "%s has sent %+v", m.name, sent)
 	}
+	f.judgeNewcomer(m, sent)
 	stop := context.AfterFunc(sender, func() { f.locked(func() { f.late[sent.Port] = true }) })
 	wasExcused := f.isExcused(sent.Port)
 	hasLanded := send()

@@ -33,6 +33,7 @@ const (
 	oneHolder        invariant = "no key has two holders that were let in"
 	graceEnds        invariant = "no key is held past its grace"
 	onlySigned       invariant = "no member runs a release that was not signed"
+	catchesUp        invariant = "a member that starts late judges by the fleet's release"
 	fenced           invariant = "no deposed leader's transaction lands"
 )
 

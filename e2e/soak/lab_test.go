@@ -68,6 +68,8 @@ func (s *soak) setUp() {
 	testenv.Must(s, os.Mkdir(s.path("data"), 0o700))
 	testenv.Must(s, syscall.Mount("none", s.path("data"), "tmpfs", 0, "size=4m"))
 	s.Cleanup(func() { _ = syscall.Unmount(s.path("data"), syscall.MNT_DETACH) })
+	s.output = s.newLogPipe("")
+	s.write("org.json", goodData)
 	s.admin, s.gateway = s.path("admin"), s.path("gateway")
 	s.write("token", s.tokens.own.SecretID)
 	s.write("plugin.wasm", s.plugins["good"])
@@ -85,7 +87,7 @@ func (s *soak) saveConfig() {
 		data_dir     = "data"
 		decision_log = "data/decisions"
 		resync       = %q
-		policy_paths = ["policy.rego"]
+		policy_paths = ["policy.rego", "org.json"]
 		consul {
 			address    = %q
 			token_file = "token"
@@ -157,7 +159,7 @@ func (s *soak) supervise() {
 		}
 	}
 	d := &daemon{Cmd: exec.Command(s.program, "run", "--config=registrar.hcl"), exited: make(chan struct{})}
-	d.Dir, d.Env, d.Stdout, d.Stderr = s.dir, []string{"PATH=" + os.Getenv("PATH")}, s.log, s.log
+	d.Dir, d.Env, d.Stdout, d.Stderr = s.dir, []string{"PATH=" + os.Getenv("PATH")}, s.output.input, s.output.input
 	// It must refuse to start on hooks that do not load, as it will if they break before it has read them.
 	d.killed = s.active["policy"].heal != nil || s.active["plugin"].heal != nil
 	testenv.Must(s, d.Start())

@@ -42,6 +42,7 @@ var bugs = map[string]struct {
 	"never starts a grace":                {graceEnds, "internal/fleet/coordinator/reconcile.go", "if !isElsewhere &&", "if isElsewhere &&"},
 	"takes any signature":                 {onlySigned, "internal/fleet/signature.go", "case len(t) == 0 ||", "case len(t) >= 0 ||"},
 	"takes any archive":                   {onlySigned, "internal/fleet/releases.go", "err == nil && release.Digest(archive) != ref.Digest", "false"},
+	"begins before it has caught up":      {catchesUp, "internal/fleet/member.go", "if m.awaitConsul(ctx) {", "if m.Host.Begin(); backoff.Sleep(ctx, time.Second) {"},
 	"writes without a fence":              {fenced, "provider/catalog/transaction.go", "ofFence == nil && j.fence != (fence{})", "false"},
 }
 
@@ -65,7 +66,7 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 
 			patience = 30 * time.Second
 			var broken *violation
-			if slices.Contains([]invariant{oneHolder, graceEnds, onlySigned, fenced}, bug.breaks) {
+			if slices.Contains([]invariant{oneHolder, graceEnds, onlySigned, fenced, catchesUp}, bug.breaks) {
 				broken = newFleet(t, dir+"/registrar").run(*faults)
 			} else {
 				broken = newSoak(t, dir+"/registrar").run(*faults)

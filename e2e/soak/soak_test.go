@@ -37,6 +37,7 @@ type soak struct {
 	plugins map[string]string
 	local   localCatalog
 	docker  engine
+	output  *logPipe
 	// admin and gateway are the daemon's sockets.
 	admin, gateway string
 
@@ -72,7 +73,13 @@ func (s *soak) run(faults int) *violation {
 			baseline = s.usage()
 		}
 		injectFaults(s, (faults+round)/rounds, slices.DeleteFunc(slices.Clone(allFaults), func(f fault[*soak]) bool { return spare && f.restarts }))
+		s.healAll()
+		resumeLog := func() {}
+		if round%2 == 0 { // only the log may suffer
+			resumeLog = s.output.stall()
+		}
 		s.settle()
+		resumeLog()
 		if spare {
 			s.wantFlat(baseline)
 		}

@@ -143,13 +143,23 @@ func (s *soak) save(w *wish) {
 	}
 }
 
-func (s *soak) savePolicy() {
+// goodData is the data that the policy reads.
+const goodData = `{"org": {"bad_tags": ["forbidden"], "max_port": 60000}}`
+
+func (s *soak) policy() string {
 	revision := len(s.world.banned) - 1
-	s.write("policy.rego", fmt.Sprintf(`package registrar.rules
+	return fmt.Sprintf(`package registrar.rules
 		add_tags contains "policy-%d"
-		deny contains "forbidden" if "forbidden" in input.service.tags
-		deny contains "banned" if input.service.name == %q`, revision, s.world.banned[revision]))
+		deny contains "forbidden" if {
+			some tag in data.org.bad_tags
+			tag in input.service.tags
+			input.service.port < data.org.max_port
+		}
+		deny contains "banned" if input.service.name == %q
+		`, revision, s.world.banned[revision])
 }
+
+func (s *soak) savePolicy() { s.write("policy.rego", s.policy()) }
 
 // edit is one thing that a user or an outsider does.
 func (s *soak) edit() {

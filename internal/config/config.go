@@ -111,12 +111,20 @@ type Hooks struct {
 
 // Brake is the part of the brake block that is about hooks.
 type Brake struct {
-	// MaxMoved is in percent of the running services, or nil to refuse no hooks.
+	// MaxMoved is nil if it is not set. See MovesAllowed.
 	MaxMoved *int
 	// Accept is the digest of hooks that may move any number.
 	Accept string
 	// ClaimGrace is how long a holder keeps a key after its last instance has left, or zero for the default.
 	ClaimGrace time.Duration
+}
+
+// MovesAllowed is the share of the running services that new hooks may move, in percent.
+func (b Brake) MovesAllowed() int {
+	if b.MaxMoved == nil {
+		return 50
+	}
+	return *b.MaxMoved
 }
 
 // Bundles is the bundles block.

@@ -81,12 +81,7 @@ func (d *daemon) joinFleet(context.Context) error {
 			m.HookFailed(step.Hook, step.Input.Service, step.Err)
 		}
 	}
-	d.hooks.Lacking = func() string {
-		if digest := m.Lacks(); digest != "" {
-			return "release " + fleet.Short(digest)
-		}
-		return ""
-	}
+	d.hooks.Lacks = m.Lacks
 	m.awaitsRelease.Store(true)
 	d.fleet = m
 	return nil

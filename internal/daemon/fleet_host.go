@@ -70,7 +70,11 @@ func (h fleetHost) load(ctx context.Context, c config.Config, release fleet.Unpa
 		return nil, nil
 	}
 	loaded, err := hookset.LoadRelease(ctx, c, release.Dir, h.Log)
-	return loaded, hookset.Relative(err, release.Dir)
+	if err != nil {
+		return nil, hookset.Relative(err, release.Dir)
+	}
+	loaded.Digest = release.Digest
+	return loaded, nil
 }
 
 // try compiles a release, which the caller must close. It compares that with the hooks in force, unless within is zero.

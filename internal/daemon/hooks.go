@@ -2,36 +2,23 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"time"
 
-	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/hookset"
 )
 
 // prepareHooks comes before the gateway, which must have stopped before its hooks are closed.
 func (d *daemon) prepareHooks(context.Context) error {
-	d.keepHooksFor(d.config)
+	if d.KeepHooks {
+		if d.loader.LastGood = hookset.NewLastGood(d.config, d.ConfigFile); d.loader.LastGood == nil {
+			d.Log.Warn("there is neither a data_dir nor a user's cache, so a restart takes in hooks that a reload has refused")
+		}
+	}
 	d.loader.Live, d.loader.Services = &d.hooks, previewed{d}
 	d.atExit(func() { d.hooks.Swap(nil) }) // a release's plugins end with the process
 	d.noteLoading()
 	return nil
-}
-
-// keepHooksFor starts to keep the last good hooks if a configuration has a use for them.
-func (d *daemon) keepHooksFor(c config.Config) {
-	hasUse := c.Gateway != nil || c.Hooks.Brake.MaxMoved != nil
-	switch {
-	case !d.KeepHooks || !hasUse || d.loader.LastGood != nil:
-	case c.DataDir != "":
-		d.loader.LastGood = hookset.NewLastGood(c.DataDir)
-		if inForce := d.hooks.Set(); inForce != nil { // the reload that brings the brake may be the first that it refuses
-			if err := d.loader.LastGood.Keep(inForce); err != nil {
-				d.Log.Warn("cannot keep the hooks in force, so a restart takes in those that this reload brings", "error", err)
-			}
-		}
-	case c.Hooks.Brake.MaxMoved != nil:
-		d.Log.Warn("without a data_dir, a restart takes in the hooks that brake.max_moved has refused")
-	}
 }
 
 // startsQuickly reports whether clients of a gateway wait for the first hooks, and kept ones may stand in.
@@ -74,11 +61,7 @@ func (d *daemon) loadFirstHooks(ctx context.Context) error {
 	if why := first.set.StandsInFor; why != nil {
 		d.Log.Error("the hooks do not load; starting with the last good ones", "kept", d.loader.LastGood.Kept.Format(time.RFC3339), "error", why)
 	}
-	if d.KeepHooks && d.loader.LastGood == nil && d.config.DataDir != "" {
-		if err := hookset.NewLastGood(d.config.DataDir).MarkOutdated(); err != nil {
-			d.Log.Warn("cannot mark the last good hooks as outdated; delete them before brake.max_moved is set again", "error", err)
-		}
-	}
+	d.retryOnceRead(first.set.StandsInFor)
 	defer d.countClaims(first.set)()
 	d.swapHooks(first.set)
 	d.noteReload("start", nil, first.set.StandsInFor)
@@ -91,6 +74,13 @@ func (d *daemon) loadFirstHooks(ctx context.Context) error {
 	}
 	d.keepHooks()
 	return nil
+}
+
+// retryOnceRead has hooks loaded again if the brake has refused them only because the services were not known yet.
+func (d *daemon) retryOnceRead(failure error) {
+	if refusal, isBraked := errors.AsType[*hookset.BrakeError](failure); isBraked && refusal.Unread {
+		d.postponed = byServicesRead
+	}
 }
 
 func (d *daemon) swapHooks(set *hookset.Set) {

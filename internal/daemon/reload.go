@@ -19,6 +19,8 @@ const (
 	bySignal = "signal"
 	byFiles  = "files changed"
 	byBundle = "new bundle"
+	// byServicesRead follows a refusal by a brake that could not see the services.
+	byServicesRead = "services read"
 )
 
 // errUnsteady ends a reload that has to be made again.
@@ -47,6 +49,7 @@ func (d *daemon) reloadNow(ctx context.Context, cause string, reading reloadwatc
 	d.noteReload(cause, fixed, err)
 	if err != nil {
 		d.Log.Error("reload failed; the previous hooks and settings stay in force", "cause", cause, "error", err)
+		d.retryOnceRead(err)
 		return
 	}
 	d.keepHooks()
@@ -62,6 +65,9 @@ func (d *daemon) reloadNow(ctx context.Context, cause string, reading reloadwatc
 // resumeReload makes the postponed reload once the files have settled. That of a signal
 // waits too, since they have changed after it.
 func (d *daemon) resumeReload(ctx context.Context) {
+	if d.postponed == byServicesRead && (previewed{d}).IsStarting() {
+		return
+	}
 	if reading, settled := d.watcher.Begin(false); settled {
 		d.reloadNow(ctx, d.postponed, reading)
 	}
@@ -104,7 +110,6 @@ func (d *daemon) replace(ctx context.Context, reading reloadwatch.Load) (fixed [
 	if _, err := d.loader.Poll(ctx, next, d.Log); err != nil {
 		return nil, err
 	}
-	d.keepHooksFor(next)
 	set, err := d.loader.Load(ctx, next, d.Log)
 	if err != nil {
 		return nil, err

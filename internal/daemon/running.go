@@ -36,9 +36,12 @@ func (p previewed) SubmissionsUnder(
 	ctx, cancel := context.WithTimeout(ctx, within)
 	defer cancel()
 	report, err := rehearsal.Plan(ctx) // it fails only for want of time
-	isUnread := slices.ContainsFunc(report.Sources, func(s model.SourceStatus) bool { return s.Reported.IsZero() }) ||
-		slices.ContainsFunc(report.Providers, func(p model.ProviderStatus) bool { return p.Listed.IsZero() })
-	return p.withGateway(rehearsal), err == nil || !isUnread
+	isUnlisted := slices.ContainsFunc(report.Providers, func(p model.ProviderStatus) bool { return p.Listed.IsZero() })
+	isLate := err != nil &&
+		(isUnlisted || slices.ContainsFunc(report.Sources, func(s model.SourceStatus) bool { return s.Reported.IsZero() }))
+	// What is registered stands in for a source that cannot be read, so without both nothing is known.
+	isBlind := isUnlisted && slices.ContainsFunc(report.Sources, func(s model.SourceStatus) bool { return !s.Complete })
+	return p.withGateway(rehearsal), !isLate && !isBlind
 }
 
 func (p previewed) withGateway(engine *core.Engine) []model.Submission {

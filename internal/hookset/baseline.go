@@ -46,7 +46,7 @@ func (r *Loader) checkBaselineStays(h config.Hooks, found *baseline.File) error 
 	var hadEntries bool
 	if before := r.inForce(); before != nil {
 		hadEntries = !before.Baseline().IsEmpty()
-	} else if r.LastGood != nil && !r.LastGood.isOutdated() {
+	} else if r.LastGood != nil {
 		hadEntries = r.LastGood.baselinePath() == absolute(h.BaselinePath)
 	}
 	if hadEntries {

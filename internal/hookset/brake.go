@@ -49,16 +49,13 @@ func (r *Loader) brake(ctx context.Context, c config.Config, next *Set, log hclo
 	if r.Services == nil || next.Digest() == settings.Accept {
 		return nil
 	}
-	percent := warnAbove
-	if settings.MaxMoved != nil {
-		percent = min(percent, *settings.MaxMoved)
-	}
+	percent := min(warnAbove, settings.MovesAllowed())
 	var count preview.Moves
 	switch before := r.inForce(); {
 	case before == nil:
 		count = r.movesFromLastGood(ctx, c, next, percent, log)
 	case before.Digest() == next.Digest():
-	case settings.MaxMoved != nil && r.Services.IsStarting():
+	case r.Services.IsStarting():
 		count = r.movesAtStart(ctx, before, next, percent)
 	default:
 		count = preview.CountMoves(ctx, r.Services.Submissions(), before, next, percent)
@@ -67,23 +64,27 @@ func (r *Loader) brake(ctx context.Context, c config.Config, next *Set, log hclo
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()
-	case settings.MaxMoved != nil && count.Exceeds(*settings.MaxMoved):
+	case isBraked(count, settings):
 		refusal := &BrakeError{Digest: next.Digest(), Moves: count}
 		r.Services.MassMove(true)
 		if err := r.LastGood.keepRefusal(refusal); err != nil {
 			log.Warn("cannot store that the brake has refused these hooks", "error", err)
 		}
 		return refusal
-	case count.Exceeds(warnAbove):
+	case count.Exceeds(warnAbove) && !count.Unread:
 		r.Services.MassMove(false)
-		next.Warnings = append(next.Warnings, model.Problem{Warning: true, Message: fmt.Sprintf("these hooks change %s; brake.max_moved can refuse such hooks", count)})
+		next.Warnings = append(next.Warnings, model.Problem{Warning: true, Message: fmt.Sprintf("these hooks change %s", count)})
 	}
 	return nil
 }
 
+func isBraked(count preview.Moves, settings config.Brake) bool {
+	return settings.MovesAllowed() < 100 && count.Exceeds(settings.MovesAllowed())
+}
+
 // movesFromLastGood compares a first set with the last good one.
 func (r *Loader) movesFromLastGood(ctx context.Context, c config.Config, next *Set, percent int, log hclog.Logger) preview.Moves {
-	if c.Hooks.Brake.MaxMoved == nil || r.LastGood == nil || r.LastGood.has(next) || r.LastGood.isOutdated() {
+	if c.Hooks.Brake.MovesAllowed() == 100 || r.LastGood == nil || r.LastGood.has(next) {
 		return preview.Moves{}
 	}
 	before, err := r.loadLastGood(ctx, c, keptExemptions, log)
@@ -131,21 +132,4 @@ func (k *LastGood) refusal() (refusal BrakeError) {
 		return BrakeError{}
 	}
 	return refusal
-}
-
-// outdatedName is an empty file beside the last good set, which goes when any set is kept.
-const outdatedName = "outdated"
-
-// MarkOutdated is for a daemon that runs hooks without keeping them. Services may then move
-// away from where the kept set has them, and a brake that fell back on it would move them all back.
-func (k *LastGood) MarkOutdated() error {
-	if _, err := os.Stat(k.path(indexName)); err == nil && !k.isOutdated() {
-		return os.WriteFile(k.path(outdatedName), nil, 0o600)
-	}
-	return nil
-}
-
-func (k *LastGood) isOutdated() bool {
-	_, err := os.Stat(k.path(outdatedName))
-	return err == nil
 }

@@ -21,7 +21,7 @@ func FuzzLastGood(f *testing.F) {
 	f.Add(fmt.Sprintf(`{"files":[{"path":"gate.rego","data_path":["a"],"sha256":%q}],"bundles":{},
 		"policies":{"gate":{"mode":"enforce","order":1,"timeout_ns":0,"may_change":[],"params":{}}},"plugins":[{"name":"p","mode":"off"}],
 		"exemptions":[{"hook":"gate","services":["a*"],"reason":"r"}],"service_size":4096,"nesting":64,"hook_timeout_ns":60000000000}`, digest))
-	keeper := NewLastGood(f.TempDir())
+	keeper := NewLastGood(config.Config{DataDir: f.TempDir()}, "")
 	testenv.WriteFile(f, keeper.path(digest), source)
 	f.Fuzz(func(t *testing.T, recipe string) {
 		testenv.Must(t, os.WriteFile(keeper.path(indexName), fmt.Appendf(nil, `{"sha256":%q,"set":%s}`, digestOf([]byte(recipe)), recipe), 0o600))
@@ -41,7 +41,7 @@ func FuzzLastGood(f *testing.F) {
 func FuzzRefusal(f *testing.F) {
 	f.Add([]byte(`{"digest": "0123456789abcdef", "moved": 12, "judged": 20, "example": "web"}`))
 	f.Add([]byte(`{"digest": "0123456789abcdef", "moved": 12, "judged"`))
-	keeper := NewLastGood(f.TempDir())
+	keeper := NewLastGood(config.Config{DataDir: f.TempDir()}, "")
 	keeper.Kept = time.Now()
 	testenv.WriteFile(f, keeper.path(refusalName), "")
 	f.Fuzz(func(t *testing.T, content []byte) {

@@ -37,8 +37,10 @@ type Set struct {
 	bundles map[string][]byte
 	// local is the process's own hooks. fleet is those of its release, or nil.
 	local, fleet *part
-	limits       hooks.Limits
-	users        sync.WaitGroup
+	// releaseDigest is empty without a release.
+	releaseDigest string
+	limits        hooks.Limits
+	users         sync.WaitGroup
 	// unkept is set until LastGood has the set.
 	unkept *ingredients
 }
@@ -68,7 +70,7 @@ func (p *part) release() {
 	}
 }
 
-// stateDir is where compiled plugins and downloaded bundles are kept: the data
+// stateDir is where compiled plugins, downloaded bundles and the last good hooks are kept: the data
 // directory, or without one the user's cache. It is "" if there is neither.
 func stateDir(c config.Config, name string) string {
 	if c.DataDir != "" {
@@ -93,7 +95,7 @@ func (r *Loader) load(ctx context.Context, c config.Config, bundles map[string][
 		return nil, err
 	}
 	var made *ingredients
-	if r.LastGood != nil || r.Live != nil && c.DataDir != "" { // a reload may yet find a use for keeping it
+	if r.LastGood != nil {
 		made = newIngredients(c.Hooks, bundles)
 		made.addBaseline(c.Hooks.BaselinePath, known)
 		opts.Read = made.addPolicyFile
@@ -168,7 +170,7 @@ func compile(
 func (s *Set) link(release *Release, called func(hooks.Step)) (err error) {
 	opts := hooks.Options{Hooks: s.local.hooks, Exemptions: s.local.exemptions, Limits: s.limits, Called: called}
 	if release != nil {
-		s.fleet = release.part.retain()
+		s.fleet, s.releaseDigest = release.part.retain(), release.Digest
 		opts.Hooks, opts.Exemptions = slices.Concat(opts.Hooks, s.fleet.hooks), slices.Concat(opts.Exemptions, s.fleet.exemptions)
 	}
 	if s.Chain, err = hooks.NewChain(opts); err != nil {

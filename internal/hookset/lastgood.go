@@ -9,12 +9,18 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/moby/sys/atomicwriter"
+
+	"github.com/policy-registrar/registrar/internal/config"
 )
 
 const indexName = "set.json"
+
+// outdatedName is an empty file that version 1 may have. It says that other hooks have run since the set was kept.
+const outdatedName = "outdated"
 
 var errNoneKept = errors.New("no set of hooks is kept")
 
@@ -22,10 +28,10 @@ var errNoneKept = errors.New("no set of hooks is kept")
 // It is not safe for concurrent use, and its folder must have one writer.
 //
 // In version 1 of the format, the folder holds set.json, and each file that this names under its
-// SHA-256, and perhaps the brake's last refusal and its mark of an outdated set. The index is replaced
+// SHA-256, and perhaps the brake's last refusal. The index is replaced
 // last and at once, so a write that fails leaves the set before it.
 type LastGood struct {
-	dir string
+	dir, owner string
 	// Kept is when the set on disk was written. It is zero until one has been kept or read.
 	Kept time.Time
 }
@@ -33,14 +39,44 @@ type LastGood struct {
 // index is set.json.
 type index struct {
 	Kept time.Time `json:"kept"`
+	// Owner, if it is set, keeps a process from taking the hooks of another with the same data directory.
+	Owner string `json:"owner,omitempty"`
 	// SHA256 is that of Recipe, in which damage could otherwise pass for another setting.
 	SHA256 string          `json:"sha256"`
 	Recipe json.RawMessage `json:"set"`
 }
 
-// NewLastGood returns the keeper of a data directory.
-func NewLastGood(dataDir string) *LastGood {
-	return &LastGood{dir: filepath.Join(dataDir, "hooks", "v1")}
+// NewLastGood returns the keeper for a configuration, which was read from a file unless that is "".
+// Without a data directory it uses the user's cache, and it is nil if there is neither.
+func NewLastGood(c config.Config, file string) *LastGood {
+	root := stateDir(c, "hooks")
+	if root == "" {
+		return nil
+	}
+	dir := filepath.Join(root, "v1")
+	if c.DataDir == "" {
+		dir = filepath.Join(dir, processKey(c, file))
+	}
+	return &LastGood{dir: dir, owner: c.Services.Owner}
+}
+
+// processKey tells apart the processes that share a user's cache.
+func processKey(c config.Config, file string) string {
+	paths := []string{file}
+	if file == "" {
+		paths = slices.Clone(c.Hooks.PolicyPaths)
+		for _, plugin := range c.Hooks.Plugins {
+			paths = append(paths, plugin.Path)
+		}
+	}
+	parts := []string{c.Services.Owner, c.Services.Consul.Address}
+	for _, path := range paths {
+		parts = append(parts, absolute(path))
+	}
+	if file == "" {
+		parts = append(parts, c.Hooks.BundleURLs...)
+	}
+	return digestOf(fmt.Appendf(nil, "%q", parts))[:32]
 }
 
 // Keep writes what the disk lacks of a set. It does nothing for one that it has kept, so it may be repeated.
@@ -83,7 +119,7 @@ func (k *LastGood) write(made *ingredients) error {
 	}
 	current, err := k.readIndex()
 	if err != nil || !bytes.Equal(current.Recipe, encoded) {
-		current = index{Kept: time.Now().UTC(), SHA256: digestOf(encoded), Recipe: encoded}
+		current = index{Kept: time.Now().UTC(), Owner: k.owner, SHA256: digestOf(encoded), Recipe: encoded}
 		content, _ := json.Marshal(current) // a time, a string and valid JSON
 		if err := atomicwriter.WriteFile(filepath.Join(k.dir, indexName), content, 0o600); err != nil {
 			return err
@@ -133,6 +169,9 @@ func (k *LastGood) readIndex() (i index, _ error) {
 	}
 	if err := json.Unmarshal(content, &i); err != nil || digestOf(i.Recipe) != i.SHA256 {
 		return i, fmt.Errorf("%s is damaged", path)
+	}
+	if _, err := os.Stat(k.path(outdatedName)); err == nil || i.Owner != "" && i.Owner != k.owner {
+		return index{}, errNoneKept
 	}
 	return i, nil
 }

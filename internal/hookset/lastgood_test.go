@@ -61,7 +61,7 @@ func (n *node) write(name, content string) {
 func (n *node) kept(name string) string { return filepath.Join(n.DataDir, "hooks", "v1", name) }
 
 func (n *node) tryStart() (*Set, *LastGood, error) {
-	loader := Loader{LastGood: NewLastGood(n.DataDir)}
+	loader := Loader{LastGood: NewLastGood(n.Config, "")}
 	set, err := loader.StartQuickly(n.t.Context(), n.Config, hclog.New(&hclog.LoggerOptions{Output: &n.log}))
 	if err == nil {
 		n.t.Cleanup(set.Close)

@@ -3,6 +3,7 @@ package hookset
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 
@@ -12,9 +13,9 @@ import (
 // Live is a model.Admitter whose set can be replaced. Each service is judged by
 // one set from start to end.
 type Live struct {
-	// Lacking, if set, names hooks that should be in force and are not, or returns "". Meanwhile only services
-	// whose names run already are allowed. It must be set before the first use.
-	Lacking func() string
+	// Lacks, if set, returns the digest of a release that should be in force and may not be, or "". Until it is,
+	// only services whose names run already are allowed. It must be set before the first use.
+	Lacks func() string
 
 	mu  sync.Mutex
 	set *Set
@@ -53,19 +54,21 @@ var errStopping = errors.New("it is stopping")
 
 // Admit implements model.Admitter.
 func (l *Live) Admit(ctx context.Context, req model.Request) model.Decision {
+	var lacking string
+	if l.Lacks != nil {
+		lacking = l.Lacks() // before the set is taken, which may be replaced at any time
+	}
 	set, done := l.Use()
 	defer done()
 	if set == nil {
 		return model.Decision{Verdict: model.Error, Errors: []model.Message{{Hook: "registrar", Message: errStopping.Error()}}}
 	}
 	d := set.Admit(ctx, req)
-	if l.Lacking == nil || d.Verdict != model.Allow {
-		return d
-	}
-	if lacking := l.Lacking(); lacking != "" && !hasPrecedent(ctx, req, d.Service) {
+	if d.Verdict == model.Allow && lacking != "" && lacking != set.releaseDigest && !hasPrecedent(ctx, req, d.Service) {
 		d.Verdict = model.Error
 		d.Errors = append(d.Errors, model.Message{
-			Hook: "registrar", Message: lacking + " is not in force on this node yet, so it takes no new service",
+			Hook:    "registrar",
+			Message: fmt.Sprintf("release %.12s is not in force on this node yet, so it takes no new service", lacking),
 		})
 	}
 	return d

@@ -26,7 +26,7 @@ import (
 type Loader struct {
 	// Called, if set, gets every call to a hook.
 	Called func(hooks.Step)
-	// LastGood, if set, can keep each set that is built, for the brake and for StartQuickly.
+	// LastGood, if set, can keep each set that is built, for a start at which the configured one is refused.
 	LastGood *LastGood
 	// Live, if set, has the set in force, whose data a new one must not lose.
 	Live *Live

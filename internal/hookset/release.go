@@ -24,6 +24,8 @@ const runsLocally = "compat"
 // a set that includes it keeps it open. nil is no release.
 type Release struct {
 	part *part
+	// Digest is the fleet's name for it, which a member sets.
+	Digest string
 	// Files are those that it is made of, besides its configuration.
 	Files    []string
 	Warnings []model.Problem

@@ -14,18 +14,17 @@ import (
 // StartWait is how long a start waits for bundle servers while it has other hooks to go on with.
 const StartWait = 2 * time.Second
 
-// Start builds a daemon's first set. Hooks that the brake refuses, or that have lost their baseline,
-// give way to the last good set.
+// Start builds a daemon's first set. Hooks that do not load, or that the brake refuses, give way to the last good set.
 func (r *Loader) Start(ctx context.Context, c config.Config, log hclog.Logger) (*Set, error) {
 	set, err := r.startWithNewest(ctx, c, log)
-	if _, braked := errors.AsType[*BrakeError](err); braked || errors.Is(err, errBaselineGone) {
+	if err != nil && r.LastGood != nil && ctx.Err() == nil {
 		return r.standIn(ctx, c, err, log)
 	}
 	return set, err
 }
 
 // StartQuickly is Start while clients are waiting, and needs LastGood. It prefers kept bundles to asking
-// their servers, so the caller should Poll soon. Any hooks that do not load give way to the last good set.
+// their servers, so the caller should Poll soon.
 func (r *Loader) StartQuickly(ctx context.Context, c config.Config, log hclog.Logger) (*Set, error) {
 	if len(c.Hooks.BundleURLs) > 0 {
 		if set, err := r.loadKept(ctx, c, log); err == nil {
@@ -70,8 +69,8 @@ func (r *Loader) loadStandIn(ctx context.Context, c config.Config, failure error
 		return r.loadLastGood(ctx, c, keptExemptions, log)
 	}
 	set, err := r.loadLastGood(ctx, c, todaysExemptions, log)
-	limit := c.Hooks.Brake.MaxMoved
-	if err != nil || limit == nil || r.Services == nil || !r.movesFromLastGood(ctx, c, set, *limit, log).Exceeds(*limit) {
+	brake := c.Hooks.Brake
+	if err != nil || r.Services == nil || !isBraked(r.movesFromLastGood(ctx, c, set, brake.MovesAllowed(), log), brake) {
 		return set, err
 	}
 	set.Close()
