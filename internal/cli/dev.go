@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"cmp"
+
 	"io"
 
 	"github.com/spf13/cobra"
@@ -46,6 +48,7 @@ func (a *app) devCommand() *cobra.Command {
 func onlyLocal(c config.Config) config.Config {
 	c.UseLocal()
 	c.Watches = nil
+	c.Hooks.Brake.MaxMoved = cmp.Or(c.Hooks.Brake.MaxMoved, new(100)) // a trial has no traffic to lose
 	c.Services.Consul, c.Services.Providers = consul.Options{}, map[string]string{}
 	for _, name := range c.Services.SourceNames() {
 		c.Services.Providers[name] = config.LocalProvider

@@ -37,7 +37,7 @@ type Options struct {
 	Load func() (config.Config, error)
 	// ConfigFile, if set, is watched.
 	ConfigFile string
-	// KeepHooks lets the last good hooks stand in at a start, given a data directory and a gateway or a brake on moves.
+	// KeepHooks lets the last good hooks stand in at a start.
 	KeepHooks bool
 	// Reload delivers requests to reload, such as SIGHUP.
 	Reload <-chan os.Signal
