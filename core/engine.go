@@ -50,6 +50,9 @@ type Options struct {
 	// LegacyIDPrefixes name the unmarked services of a predecessor. Those that no
 	// source declares are removed, on a best-effort basis.
 	LegacyIDPrefixes []string
+	// BeforeWrites, if set, is called by [Engine.Plan] and [Engine.Apply] once all is judged. Its error
+	// ends them with nothing written.
+	BeforeWrites func([]model.Submission) error
 
 	Logger    hclog.Logger
 	Observers []Observer
@@ -93,6 +96,7 @@ func (o Options) resolve(previous map[string]engine.Registry) (engine.Options, e
 		Resync: cmp.Or(o.Resync, 10*time.Second), ShutdownTimeout: cmp.Or(o.ShutdownTimeout, 5*time.Second),
 		Adopt: o.Adopt, KeepWithdrawn: o.KeepWithdrawn, PruneSources: o.PruneSources, LegacyIDPrefixes: o.LegacyIDPrefixes,
 		Memory: o.Memory, Precedents: o.Precedents, Logger: o.Logger, Observers: o.Observers,
+		BeforeWrites: o.BeforeWrites,
 	}
 	for name, provider := range o.Providers {
 		a, _ := previous[name].(*agent.Agent)
@@ -124,7 +128,7 @@ func (e *Engine) Run(ctx context.Context) error { return e.inner.Run(ctx) }
 func (e *Engine) Plan(ctx context.Context) (model.Report, error) { return e.inner.Once(ctx, true) }
 
 // Apply converges once on the first snapshot of every source. What can be done
-// is done; the report says what could not. The error is for a context that ended.
+// is done; the report says what could not. The error is that of the context, or of BeforeWrites.
 func (e *Engine) Apply(ctx context.Context) (model.Report, error) { return e.inner.Once(ctx, false) }
 
 // Reconfigure puts new options in force before or under [Engine.Run], all or none. The owner

@@ -239,7 +239,7 @@ func TestTheBrakeHoldsAcrossARestartWithNoConfiguration(t *testing.T) {
 	r.awaitTwelveAt(agent, "10.0.0.1")
 }
 
-func TestTheBrakeDoesNotUndoAMoveThatApplyHasMade(t *testing.T) {
+func TestApplyHasTheBrakeAndRunDoesNotUndoItsMove(t *testing.T) {
 	t.Parallel()
 	agent := testenv.Consul(t, testenv.AgentOptions{})
 	p := withTwelveServices(t, agent, movesConfig)
@@ -247,7 +247,13 @@ func TestTheBrakeDoesNotUndoAMoveThatApplyHasMade(t *testing.T) {
 	r.awaitTwelveAt(agent, "10.0.0.1")
 	r.Stop(t)
 	p.write("shop.rego", shopHeader+movingTo("10.0.0.2"))
-	p.run(0, "apply", "--config=r.hcl")
+	testenv.WantText(t, p.run(0, "plan", "--config=r.hcl"), "apply would write nothing", "12 to update")
+	refusal := p.run(2, "apply", "--config=r.hcl")
+	testenv.WantText(t, refusal, "12 of 12 running services")
+	if address := agent.Service(t, "s0").Address; address != "10.0.0.1" {
+		t.Errorf("the refused apply has moved a service to %s", address)
+	}
+	p.run(0, "apply", "--config=r.hcl", "--accept", regexp.MustCompile(`--accept (\w+)`).FindStringSubmatch(refusal)[1])
 	r = p.daemon("--config=r.hcl")
 	r.awaitTwelveAt(agent, "10.0.0.2")
 	p.run(0, "status", "--admin-addr", r.admin)
@@ -271,4 +277,20 @@ func TestHooksThatTheBrakeCouldNotTryAreTriedOnceTheServicesAreKnown(t *testing.
 	proxy.Intercept(nil)
 	testenv.Eventually(t, "the new hooks are in force", hasTag(t, agent, "s0", "harmless"))
 	p.run(0, "status", "--admin-addr", r.admin)
+}
+
+func TestAStartWithNoKeptHooksRefusesOnlyWhatHooksMove(t *testing.T) {
+	t.Parallel()
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	p := withTwelveServices(t, agent, movesConfig)
+	p.run(0, "apply", "--config=r.hcl")
+	p.write("shop.rego", shopHeader+`set.name := concat("-", ["x", input.service.name])`+"\n"+movingTo("10.0.0.1"))
+	testenv.WantText(t, p.run(2, "run", "--config=r.hcl"), "12 of 12 running services", "to x-s0 at")
+
+	p.write("shop.rego", shopHeader+movingTo("10.0.0.1"))
+	p.write("services/all.hcl", strings.ReplaceAll(string(testenv.ReadFile(t, p.path("services/all.hcl"))), " }", ", port = 81 }"))
+	p.daemon("--config=r.hcl").awaitTwelveAt(agent, "10.0.0.1")
+	if port := agent.Service(t, "s0").Port; port != 81 {
+		t.Errorf("the port is %d", port)
+	}
 }

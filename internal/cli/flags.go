@@ -30,7 +30,7 @@ type flags struct {
 	format, logLevel                    string
 	logJSON                             bool
 
-	source, provider          string
+	source, provider, accept  string
 	allowEmpty, adopt, strict bool
 	// given reports whether a flag is on the command line.
 	given func(name string) bool
@@ -58,6 +58,10 @@ func (f *flags) addPaths(set *pflag.FlagSet) {
 
 func (f *flags) addAdopt(set *pflag.FlagSet) {
 	set.BoolVar(&f.adopt, "adopt", false, "take over services with the same ID that no registrar has marked")
+}
+
+func (f *flags) addAccept(set *pflag.FlagSet) {
+	set.StringVar(&f.accept, "accept", "", "let the hooks with this `digest`, which the brake has refused, move any number of services")
 }
 
 const adminAddrVariable = "REGISTRAR_ADMIN_ADDR"
@@ -118,6 +122,7 @@ func (f *flags) load() (config.Config, error) {
 	}
 	c.DataDir, c.DecisionLog = cmp.Or(f.dataDir, c.DataDir), cmp.Or(f.decisionLog, c.DecisionLog)
 	c.Admin.Address, c.PIDFile = f.adminAddress(c), cmp.Or(f.pidFile, c.PIDFile)
+	c.Hooks.Brake.Accept = cmp.Or(f.accept, c.Hooks.Brake.Accept)
 	for i := range s.Files {
 		if f.given("allow-empty") {
 			s.Files[i].AllowEmpty = f.allowEmpty

@@ -62,6 +62,7 @@ func (a *app) applyCommand() *cobra.Command {
 func (a *app) writingCommand(j *job, short string) *cobra.Command {
 	cmd := a.jobCommand(j, short)
 	a.flags.addAdopt(cmd.Flags())
+	a.flags.addAccept(cmd.Flags())
 	cmd.Flags().BoolVar(&j.prune, "prune", false, "remove the services that the source no longer declares")
 	cmd.Flags().StringArrayVar(&j.pruneSources, "prune-source", nil, "remove every service of the source with this `name` (repeats)")
 	return cmd
@@ -160,11 +161,18 @@ func (a *app) runJob(ctx context.Context, j *job) (model.Report, error) {
 		result.Actions = nil
 		return result, err
 	case report.Plan:
+		opts.BeforeWrites = func(services []model.Submission) error {
+			if err := set.BrakeOnEdits(services, c.Hooks.Brake); err != nil {
+				j.warnings = append(j.warnings, model.Problem{Warning: true, Message: "apply would write nothing, since " + err.Error()})
+			}
+			return nil
+		}
 		return runEngine(ctx, opts, (*core.Engine).Plan)
 	}
 	if c.Services.EnableScriptChecks {
 		a.log.Warn("enable_script_checks is set, so script checks are registered as TTL checks; only `registrar run` feeds them")
 	}
+	opts.BeforeWrites = func(services []model.Submission) error { return set.BrakeOnEdits(services, c.Hooks.Brake) }
 	return a.apply(ctx, opts, c.DecisionLog)
 }
 

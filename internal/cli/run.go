@@ -55,6 +55,7 @@ func (a *app) daemonCommand(adjust func(*daemon.Options)) *cobra.Command {
 	a.flags.addAdminAddr(cmd.Flags())
 	a.flags.addPaths(cmd.Flags())
 	a.flags.addAdopt(cmd.Flags())
+	a.flags.addAccept(cmd.Flags())
 	a.flags.addDecisionLog(cmd.Flags())
 	return cmd
 }

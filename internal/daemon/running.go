@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -21,7 +22,10 @@ func (p previewed) IsStarting() bool {
 	return !p.converged.Load() && !slices.ContainsFunc(p.engine.Submissions(), isRunning)
 }
 
-func (p previewed) Submissions() []model.Submission { return p.withGateway(p.engine) }
+func (p previewed) Submissions() []model.Submission { return p.withGateway(p.engine.Submissions()) }
+
+// errJudged ends a rehearsal that has had the time it needs.
+var errJudged = errors.New("all is judged")
 
 // SubmissionsUnder plans with an engine of its own. It must run on the main loop.
 func (p previewed) SubmissionsUnder(
@@ -31,22 +35,27 @@ func (p previewed) SubmissionsUnder(
 	if err != nil {
 		return p.Submissions(), false
 	}
+	var judged []model.Submission
 	opts.Admitter, opts.Logger = hooks, hclog.NewNullLogger()
+	opts.BeforeWrites = func(all []model.Submission) error { // a pretended write would hide what is registered
+		judged = all
+		return errJudged
+	}
 	rehearsal, _ := core.NewEngine(opts) // engineOptions has checked them
 	ctx, cancel := context.WithTimeout(ctx, within)
 	defer cancel()
-	report, err := rehearsal.Plan(ctx) // it fails only for want of time
+	report, err := rehearsal.Plan(ctx)
 	isUnlisted := slices.ContainsFunc(report.Providers, func(p model.ProviderStatus) bool { return p.Listed.IsZero() })
-	isLate := err != nil &&
+	isLate := !errors.Is(err, errJudged) &&
 		(isUnlisted || slices.ContainsFunc(report.Sources, func(s model.SourceStatus) bool { return s.Reported.IsZero() }))
 	// What is registered stands in for a source that cannot be read, so without both nothing is known.
 	isBlind := isUnlisted && slices.ContainsFunc(report.Sources, func(s model.SourceStatus) bool { return !s.Complete })
-	return p.withGateway(rehearsal), !isLate && !isBlind
+	return p.withGateway(judged), !isLate && !isBlind
 }
 
-func (p previewed) withGateway(engine *core.Engine) []model.Submission {
+func (p previewed) withGateway(ofEngine []model.Submission) []model.Submission {
 	if p.gateway == nil {
-		return engine.Submissions()
+		return ofEngine
 	}
-	return append(engine.Submissions(), p.gateway.Submissions()...)
+	return append(ofEngine, p.gateway.Submissions()...)
 }

@@ -40,7 +40,16 @@ type BrakeError struct {
 }
 
 func (e *BrakeError) Error() string {
-	return fmt.Sprintf("the new hooks would change %s. That is over brake.max_moved; if it is meant, set accept = %q in the brake block", e.Moves, e.Digest)
+	return fmt.Sprintf("the new hooks would change %[1]s. That is over brake.max_moved; if it is meant, "+
+		"set accept = %[2]q in the brake block, or give --accept %[2]s", e.Moves, e.Digest)
+}
+
+// BrakeOnEdits is the brake for services that a set has judged, where the hooks before it are not known.
+func (s *Set) BrakeOnEdits(services []model.Submission, settings config.Brake) error {
+	if count := preview.CountMovingEdits(services); s.Digest() != settings.Accept && isBraked(count, settings) {
+		return &BrakeError{Digest: s.Digest(), Moves: count}
+	}
+	return nil
 }
 
 // brake refuses a set that would move too many services, or gives it a warning.
@@ -82,20 +91,31 @@ func isBraked(count preview.Moves, settings config.Brake) bool {
 	return settings.MovesAllowed() < 100 && count.Exceeds(settings.MovesAllowed())
 }
 
-// movesFromLastGood compares a first set with the last good one.
+// movesFromLastGood compares a first set with the last good one, or else with what is registered.
 func (r *Loader) movesFromLastGood(ctx context.Context, c config.Config, next *Set, percent int, log hclog.Logger) preview.Moves {
-	if c.Hooks.Brake.MovesAllowed() == 100 || r.LastGood == nil || r.LastGood.has(next) {
+	if c.Hooks.Brake.MovesAllowed() == 100 || r.LastGood.has(next) {
 		return preview.Moves{}
 	}
 	before, err := r.loadLastGood(ctx, c, keptExemptions, log)
 	if err != nil {
-		return preview.Moves{}
+		return r.movingEdits(ctx, next)
 	}
 	defer before.Close()
 	if before.Digest() == next.Digest() {
 		return preview.Moves{}
 	}
 	return r.movesAtStart(ctx, before, next, percent)
+}
+
+// movingEdits counts nothing that it cannot read, since there are no other hooks to go on with meanwhile.
+func (r *Loader) movingEdits(ctx context.Context, next *Set) preview.Moves {
+	quiet, err := next.Quiet()
+	if err != nil {
+		return preview.Moves{}
+	}
+	defer quiet.Close()
+	services, _ := r.Services.SubmissionsUnder(ctx, quiet, startTime)
+	return preview.CountMovingEdits(services)
 }
 
 // movesAtStart lets a refusal that was stored stand, since a source such as Docker may have nothing to show yet.

@@ -160,6 +160,9 @@ func (k *LastGood) readFile(digest string) ([]byte, error) {
 }
 
 func (k *LastGood) readIndex() (i index, _ error) {
+	if k == nil {
+		return i, errNoneKept
+	}
 	path := filepath.Join(k.dir, indexName)
 	content, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {

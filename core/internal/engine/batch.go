@@ -63,15 +63,21 @@ func (e *Engine) Once(ctx context.Context, dryRun bool) (model.Report, error) {
 
 	// Everything is judged before anything is written, so that who wins an ID does not depend on timing.
 	e.drain(ctx, &e.judging, runtime.GOMAXPROCS(0))
-	e.locked(func() { e.batched.open(batchConcurrency) })
-	e.drain(ctx, &e.writes, writeConcurrency)
+	var refusal error
+	if opts.BeforeWrites != nil {
+		refusal = opts.BeforeWrites(e.Submissions())
+	}
+	if refusal == nil {
+		e.locked(func() { e.batched.open(batchConcurrency) })
+		e.drain(ctx, &e.writes, writeConcurrency)
+	}
 	e.locked(func() { e.judging.workers, e.writes.workers, e.batched.workers = 0, 0, 0 })
 	e.workers.Wait()
 	e.events.close()
 
 	report := e.Report()
 	e.locked(func() { report.Actions = e.actions() })
-	return report, context.Cause(ctx)
+	return report, cmp.Or(context.Cause(ctx), refusal)
 }
 
 // drain opens a queue, and waits until no work is left.
