@@ -5,11 +5,6 @@ source "file" "services" {
   paths = ["services.d"]
 }
 
-# Refuse hooks that would change the name, address or port of most running services.
-brake {
-  max_moved = "50%"
-}
-
 # policy_paths = ["policy.d"]
 # policy "naming" {}
 
