@@ -12,6 +12,8 @@ type Submission struct {
 	// Written is the admitted version that this process has last written, or found in sync. It is nil if that is
 	// not known, and on a standby, which writes nothing.
 	Written *Service
+	// Registered is what its provider lists under its ID, without checks or a sidecar. Only an engine sets it.
+	Registered *Service
 	// Healthy is set if it is known to be registered with no critical check.
 	Healthy bool
 	// Recovered is set if Entry is only what Consul lists, the submission having been lost.

@@ -14,8 +14,8 @@ import (
 const (
 	// leastMoves is the number of services below which moving all of them is no mass move.
 	leastMoves = 10
-	// movesTime bounds how long hooks that hang hold up a reload.
-	movesTime = 10 * time.Second
+	// movesTime, and timePerService for each, bound how long hooks that hang hold up a reload.
+	movesTime, timePerService = 10 * time.Second, 10 * time.Millisecond
 )
 
 // Moves counts the running services whose name, address or port other hooks would change.
@@ -31,6 +31,17 @@ type Moves struct {
 	Example string `json:"example"`
 }
 
+// add counts a move, unless its description is empty.
+func (m *Moves) add(move string) {
+	if move == "" {
+		return
+	}
+	m.Moved++
+	if m.Example == "" || move < m.Example { // so that it does not depend on the order
+		m.Example = move
+	}
+}
+
 // Exceeds reports whether the moves may be many, and more than a share of all.
 func (m Moves) Exceeds(percent int) bool {
 	most := m.Moved + m.NotJudged
@@ -39,7 +50,7 @@ func (m Moves) Exceeds(percent int) bool {
 
 func (m Moves) String() string {
 	if m.Unread {
-		return "an unknown number of services, since the sources and Consul were not read in time; reload to try again"
+		return "an unknown number of services, since the sources and Consul were not read in time; they are tried again once both are"
 	}
 	text := fmt.Sprintf("the name, address or port of %d of %d running services", m.Moved, m.Judged+m.NotJudged)
 	if m.Moved > 0 {
@@ -54,8 +65,9 @@ func (m Moves) String() string {
 // CountMoves tries other hooks on the running services. It returns zero as soon as the moves cannot exceed percent.
 func CountMoves(ctx context.Context, services []model.Submission, inForce, other model.Admitter, percent int) (m Moves) {
 	services = slices.DeleteFunc(slices.Clone(services), func(s model.Submission) bool { return s.Running == nil })
+	within := movesTime + time.Duration(len(services))*timePerService
 	var staying atomic.Int64
-	for _, d := range judgeAll(ctx, services, movesTime, func(ctx context.Context, d *Difference) bool {
+	for _, d := range judgeAll(ctx, services, within, func(ctx context.Context, d *Difference) bool {
 		if d.Entry == nil {
 			d.Submission = guess(ctx, d.Submission, inForce)
 		}
@@ -70,12 +82,7 @@ func CountMoves(ctx context.Context, services []model.Submission, inForce, other
 			continue
 		}
 		m.Judged++
-		if move := d.Move(); move != "" {
-			m.Moved++
-			if m.Example == "" || move < m.Example { // so that it does not depend on the order
-				m.Example = move
-			}
-		}
+		m.add(d.Move())
 	}
 	if !m.Exceeds(percent) {
 		return Moves{}
@@ -83,9 +90,13 @@ func CountMoves(ctx context.Context, services []model.Submission, inForce, other
 	return m
 }
 
-// Move describes how the hooks move a running service, or is empty. One that they refuse stays as it is.
+// Move describes how the hooks move a running service, or is empty. One that they refuse stays as it is,
+// and so does one that is registered where they put it, as after an apply with them.
 func (d Difference) Move() string {
 	from, to := *d.Running, d.After.Service
+	if d.Registered != nil && !isSamePlace(from, to) && isSamePlace(*d.Registered, to) {
+		return ""
+	}
 	if isSamePlace(from, to) && from.Sidecar() != nil && to.Sidecar() != nil {
 		from, to = *from.Sidecar(), *to.Sidecar()
 	}

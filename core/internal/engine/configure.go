@@ -31,7 +31,7 @@ type Options struct {
 	LegacyIDPrefixes        []string
 	Logger                  hclog.Logger
 	Observers               []model.Observer
-	BeforeWrites func([]model.Submission) error
+	BeforeWrites            func([]model.Submission) error
 
 	// sources describe Sources and then PruneSources.
 	sources []model.SourceInfo

@@ -28,6 +28,7 @@ func (e *Engine) Submissions() (all []model.Submission) {
 func (e *Engine) submission(r *record, status model.Status) model.Submission {
 	s := model.Submission{Status: status}
 	if have := r.In(status.Provider).Observed; have != nil {
+		s.Registered = &have.Service
 		s.Running, s.Healthy = &have.Service, model.Observation{Checks: have.Checks}.Health() != model.Critical
 	}
 	if status.Decision != nil && status.Decision.Verdict == model.Allow {
