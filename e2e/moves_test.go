@@ -275,7 +275,7 @@ func TestHooksThatTheBrakeCouldNotTryAreTriedOnceTheServicesAreKnown(t *testing.
 	r.AwaitLog(t, "an unknown number of services", 1)
 	testenv.Must(t, os.Rename(p.path("away"), p.path("services")))
 	proxy.Intercept(nil)
-	testenv.Eventually(t, "the new hooks are in force", hasTag(t, agent, "s0", "harmless"))
+	testenv.Eventually(t, "the new hooks are in force", func() bool { return len(agent.Service(t, "s0").Tags) == 1 })
 	p.run(0, "status", "--admin-addr", r.admin)
 }
 

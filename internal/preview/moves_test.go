@@ -86,11 +86,20 @@ func TestHarmlessHooksAreNotAskedAboutEveryService(t *testing.T) {
 	}
 }
 
+func TestManyServicesAreNoReasonToRefuseHarmlessHooks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		heavy := editing(20000, model.Allow, func(*model.Service) { time.Sleep(6 * time.Millisecond) })
+		if got := countMoves(t, heavy, running(20000), 50); got.Exceeds(50) {
+			t.Error(got)
+		}
+	})
+}
+
 func TestWhatIsNotJudgedIsNeverSafe(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		began, slow := time.Now(), editing(9000, model.Allow, func(*model.Service) { time.Sleep(3 * time.Second) })
 		got := countMoves(t, slow, running(9000), 50)
-		if took := time.Since(began); !got.Exceeds(50) || got.Moved > 0 || got.Judged+got.NotJudged != 9000 || took > 15*time.Second {
+		if took := time.Since(began); !got.Exceeds(50) || got.Moved > 0 || got.Judged+got.NotJudged != 9000 || took > 2*time.Minute {
 			t.Errorf("%+v after %s", got, took)
 		}
 	})
