@@ -25,6 +25,9 @@ type SourceInfo struct {
 	RemovalDelay time.Duration
 	// MassRemovalDelay takes its place when 10 or more services are withdrawn that are over half of the source's.
 	MassRemovalDelay time.Duration
+	// Shared says that other programs may have the same owner and source. A service is then removed only
+	// if this process has seen the source declare it.
+	Shared bool
 }
 
 // Snapshot is everything that a source declares at one moment. The source must

@@ -25,10 +25,11 @@ var (
 	ErrShutdown = errors.New("the client is shut down")
 )
 
-// Options configure a [Client]. Owner and Providers are required.
+// Options configure a [Client]. Only Providers is required.
 type Options struct {
 	// Owner names the program in the marks of its services. The client removes any service
 	// with that mark which the program does not register, so no other program on the agent may use it.
+	// Without one, the mark is "default", and the client removes only what it has registered itself.
 	Owner     string
 	Providers map[string]model.Provider
 	// Admitter, such as a hooks.Chain, judges every service.
@@ -61,9 +62,6 @@ type Client struct {
 
 // New starts a client. It does not wait for the providers.
 func New(opts Options) (*Client, error) {
-	if opts.Owner == "" { // a default would be shared by programs that know nothing of each other
-		return nil, errors.New(`the options need an Owner: a name that no other program on the agent uses, or "default" to keep services that were registered without one`)
-	}
 	opts.ShutdownTimeout, opts.Providers = cmp.Or(opts.ShutdownTimeout, 5*time.Second), maps.Clone(opts.Providers)
 	c := &Client{opts: opts, workloads: map[ID][]model.Entry{}, stopped: make(chan struct{})}
 	c.monitor = NewMonitor(MonitorOptions{Providers: opts.Providers, Logger: opts.Logger, Resync: func() { c.engine.Resync() }})
@@ -102,7 +100,7 @@ func (c *Client) publish(source string) error {
 			snapshot.Entries = append(snapshot.Entries, entries...)
 		}
 	}
-	return c.engine.Publish(model.SourceInfo{Kind: "workload", Name: source}, snapshot)
+	return c.engine.Publish(model.SourceInfo{Kind: "workload", Name: source, Shared: c.opts.Owner == ""}, snapshot)
 }
 
 // Register adds a workload, or replaces all of its services. It returns the

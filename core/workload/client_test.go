@@ -159,9 +159,29 @@ func TestNothingIsRemovedUntilRestored(t *testing.T) {
 	})
 }
 
-func TestNoTwoProgramsShareAnOwnerByDefault(t *testing.T) {
-	_, err := workload.New(workload.Options{Providers: map[string]model.Provider{"consul": providertest.NewFake()}})
-	testenv.WantError(t, err, "need an Owner")
+func TestProgramsWithoutAnOwnerRemoveOnlyWhatTheyRegistered(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		opts := r.opts
+		opts.Owner = ""
+		var clients []*workload.Client
+		for _, name := range []string{"a", "b"} {
+			client, err := workload.New(opts)
+			testenv.Must(r, err)
+			defer func() { testenv.Must(r, client.Shutdown(r.Context())) }()
+			_, err = client.Register(r.Context(), workload.Workload{ID: workload.Group(name), Services: []workload.Service{{Name: "app"}}})
+			testenv.Must(r, err)
+			client.Restored()
+			clients = append(clients, client)
+		}
+		r.pass(time.Minute)
+		r.wantIDs("group:a:app: group:b:app:")
+		for _, client := range clients {
+			testenv.Must(r, client.Wait(r.Context()))
+		}
+		testenv.Must(r, clients[0].Remove(workload.Group("a")))
+		r.pass(time.Minute)
+		r.wantIDs("group:b:app:")
+	})
 }
 
 func TestSelfRegistration(t *testing.T) {

@@ -52,7 +52,7 @@ func Example() {
 // With one name and two tags, rpc.scheduler.service.consul finds the RPC port.
 func ExampleClient_RegisterSelf() {
 	agent := must(consul.New(consul.Options{}))
-	client := must(workload.New(workload.Options{Owner: "my-scheduler", Providers: map[string]core.Provider{core.DefaultProvider: agent}}))
+	client := must(workload.New(workload.Options{Providers: map[string]core.Provider{core.DefaultProvider: agent}}))
 	must(client.RegisterSelf(context.Background(), workload.SelfRegistration{
 		Role: "server", BindAddress: "10.0.0.5",
 		Services: []workload.Service{

@@ -121,6 +121,8 @@ func (p *planner) objection(registry string, record *Record, r Removal, by *Desi
 		return "kept, since this process does not run its source"
 	case !source.isSureOf(record.Key):
 		return "kept, since its source " + source.whyUnsure()
+	case source.Shared && by == nil && record.Shrunk.IsZero():
+		return "kept, since another program may have registered it; set an owner for this one"
 	case source.Keep && by == nil:
 		return "kept because pruning is off"
 	case r.CheckID != "": // a check cannot move without its service
