@@ -174,13 +174,13 @@ func TestProgramsWithoutAnOwnerRemoveOnlyWhatTheyRegistered(t *testing.T) {
 			clients = append(clients, client)
 		}
 		r.pass(time.Minute)
-		r.wantIDs("group:a:app: group:b:app:")
+		r.wantIDs("group:a:app group:b:app")
 		for _, client := range clients {
 			testenv.Must(r, client.Wait(r.Context()))
 		}
 		testenv.Must(r, clients[0].Remove(workload.Group("a")))
 		r.pass(time.Minute)
-		r.wantIDs("group:b:app:")
+		r.wantIDs("group:b:app")
 	})
 }
 
