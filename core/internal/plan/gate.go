@@ -43,7 +43,11 @@ type Removal struct {
 const (
 	notOurs       = "kept, since registrar did not register it"
 	waitsToRemove = "waiting to be removed"
+	sharedSource  = "another program with the same owner and source may have registered it"
 )
+
+// mayBeAnothers reports whether a service that s does not declare may be one that another process does.
+func (s *Source) mayBeAnothers(record *Record) bool { return s.Shared && record.Shrunk.IsZero() }
 
 // remove is the removal gate: every removal of a service, a sidecar or a check passes here.
 // It adds r, which is about record, to w, or says why not. by is the declaration whose
@@ -121,8 +125,8 @@ func (p *planner) objection(registry string, record *Record, r Removal, by *Desi
 		return "kept, since this process does not run its source"
 	case !source.isSureOf(record.Key):
 		return "kept, since its source " + source.whyUnsure()
-	case source.Shared && by == nil && record.Shrunk.IsZero():
-		return "kept, since another program may have registered it; set an owner for this one"
+	case by == nil && source.mayBeAnothers(record):
+		return "kept, since " + sharedSource
 	case source.Keep && by == nil:
 		return "kept because pruning is off"
 	case r.CheckID != "": // a check cannot move without its service

@@ -26,8 +26,10 @@ func (p *planner) followsParent(registry string, o *Observed) bool {
 
 func (p *planner) planWithdrawn(registry string, o *Observed) {
 	status := model.Status{ID: o.Service.ID, Source: o.Marks.Source, Provider: registry, State: model.StateWithdrawn, Reason: waitsToRemove}
-	if p.Source(o.Marks.Source) == nil {
+	if source := p.Source(o.Marks.Source); source == nil {
 		status.State, status.Reason = model.StateOrphaned, "this process does not run its source"
+	} else if source.mayBeAnothers(p.Record) {
+		status.State, status.Reason = model.StateOrphaned, sharedSource
 	} else if refusal := p.deregister(registry, Removal{Ground: Withdrawn, Of: o}); refusal != "" {
 		status.Reason = refusal
 	}
