@@ -13,7 +13,6 @@ import (
 
 	"github.com/policy-registrar/registrar/internal/baseline"
 	"github.com/policy-registrar/registrar/internal/cli/report"
-	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/fleet"
 )
 
@@ -101,7 +100,7 @@ func (a *app) rollOut(ctx context.Context, p *publication, f publishFlags, resul
 		return err
 	} else if plan.Fails() {
 		return errors.New("the release fails on some members, so nothing was changed in the fleet")
-	} else if plan.Moves.Exceeds(maxMoved(p.link.config)) && !f.rollout.Accept {
+	} else if plan.Moves.Exceeds(p.link.config.Hooks.Brake.MovesAllowed()) && !f.rollout.Accept {
 		return fmt.Errorf("across the fleet, the release would change %s. That is over brake.max_moved, so nothing was changed; "+
 			"if it is meant, apply it with --accept", plan.Moves)
 	}
@@ -109,14 +108,6 @@ func (a *app) rollOut(ctx context.Context, p *publication, f publishFlags, resul
 		return err
 	}
 	return p.Begin(ctx, p.current, p.ref, plan.Plan, f.rollout)
-}
-
-// maxMoved is the share of the fleet's services that a release may move, in percent.
-func maxMoved(c config.Config) int {
-	if share := c.Hooks.Brake.MaxMoved; share != nil {
-		return *share
-	}
-	return 50
 }
 
 func (a *app) finishApply(result applied, err error) error {
