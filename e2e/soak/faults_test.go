@@ -99,7 +99,7 @@ func (s *soak) breakPlugin() func() {
 }
 
 func (s *soak) breakPolicy() func() {
-	s.write("policy.rego", pick(s, "", "package registrar.rules\ndeny contains", "package registrar.rules\ndeny contains 1 / 0"))
+	s.write("rules/policy.rego", pick(s, "", "package registrar.rules\ndeny contains", "package registrar.rules\ndeny contains 1 / 0"))
 	return s.savePolicy
 }
 
@@ -112,19 +112,19 @@ const (
 )
 
 func (s *soak) recurse() func() {
-	s.write("policy.rego", s.policy()+pick(s, endlessRules, selfReadingRule))
+	s.write("rules/policy.rego", s.policy()+pick(s, endlessRules, selfReadingRule))
 	return s.savePolicy
 }
 
 // reshapeData writes data with which the policy would deny nothing.
 func (s *soak) reshapeData() func() {
-	s.write("org.json", pick(s,
+	s.write("rules/data.json", pick(s,
 		`{"org": {"bad_tags": "forbidden", "max_port": 60000}}`,
 		`{"org": {"bad_tags": ["forbidden"], "max_port": null}}`,
 		`{"org": {"max_port": 60000}}`,
 		`{"organisation": {"bad_tags": ["forbidden"], "max_port": 60000}}`,
 	))
-	return func() { s.write("org.json", goodData) }
+	return func() { s.write("rules/data.json", goodData) }
 }
 
 func (s *soak) cutFile() func() {

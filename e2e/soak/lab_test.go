@@ -69,7 +69,7 @@ func (s *soak) setUp() {
 	testenv.Must(s, syscall.Mount("none", s.path("data"), "tmpfs", 0, "size=4m"))
 	s.Cleanup(func() { _ = syscall.Unmount(s.path("data"), syscall.MNT_DETACH) })
 	s.output = s.newLogPipe("")
-	s.write("org.json", goodData)
+	s.write("rules/data.json", goodData)
 	s.admin, s.gateway = s.path("admin"), s.path("gateway")
 	s.write("token", s.tokens.own.SecretID)
 	s.write("plugin.wasm", s.plugins["good"])
@@ -87,7 +87,7 @@ func (s *soak) saveConfig() {
 		data_dir     = "data"
 		decision_log = "data/decisions"
 		resync       = %q
-		policy_paths = ["policy.rego", "org.json"]
+		policy_paths = ["rules"]
 		consul {
 			address    = %q
 			token_file = "token"

@@ -159,7 +159,7 @@ func (s *soak) policy() string {
 		`, revision, s.world.banned[revision])
 }
 
-func (s *soak) savePolicy() { s.write("policy.rego", s.policy()) }
+func (s *soak) savePolicy() { s.write("rules/policy.rego", s.policy()) }
 
 // edit is one thing that a user or an outsider does.
 func (s *soak) edit() {
