@@ -31,6 +31,18 @@ func TestWarningsOfALoadFailOnlyStrictRuns(t *testing.T) {
 	}
 }
 
+func TestAnEmptyConfigurationWritesNothing(t *testing.T) {
+	t.Parallel()
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	p := newProject(t, agent.Address, map[string]string{"r.hcl": "\n", "web.hcl": ttlService("web", "v1")})
+	for _, command := range []string{"run", "apply"} {
+		testenv.WantText(t, p.run(2, command, "--config=r.hcl", "web.hcl"), "r.hcl:1: the file is empty")
+	}
+	if agent.Service(t, "web") != nil {
+		t.Error("it is registered without the hooks that the file had")
+	}
+}
+
 func TestARepeatedKeyIsAnErrorInEveryFile(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, "", map[string]string{

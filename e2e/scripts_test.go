@@ -9,7 +9,7 @@ import (
 func TestRunRunsScriptsOnlyWhenAllowed(t *testing.T) {
 	agent := testenv.Consul(t, testenv.AgentOptions{}) // it forbids scripts
 	p := newProject(t, agent.Address, map[string]string{
-		"registrar.hcl": "",
+		"registrar.hcl": "# Nothing yet.",
 		"web.hcl":       `service { name = "web", check { args = ["sh", "-c", "echo token=$CONSUL_HTTP_TOKEN; exit 1"], interval = "1s", output_max_size = 99 } }`,
 	})
 	p.env = append(p.env, "CONSUL_HTTP_TOKEN=secret")

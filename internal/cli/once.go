@@ -93,6 +93,9 @@ func (a *app) jobCommand(j *job, short string) *cobra.Command {
 func (a *app) runJob(ctx context.Context, j *job) (model.Report, error) {
 	collectLessOften()
 	c, err := a.flags.load()
+	if err == nil && j.kind == report.Apply {
+		err = c.File.RefuseBlank()
+	}
 	if err != nil {
 		return model.Report{}, err
 	}

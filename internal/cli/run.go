@@ -43,7 +43,7 @@ func (a *app) daemonCommand(adjust func(*daemon.Options)) *cobra.Command {
 					if followDocker && len(c.Services.Docker) == 0 {
 						c.Services.Docker = []docker.Options{{Name: "docker"}}
 					}
-					return c, err
+					return c, errors.Join(err, c.File.RefuseBlank())
 				},
 			}
 			adjust(&opts)

@@ -32,6 +32,14 @@ type Reading struct {
 	Warnings []model.Problem
 }
 
+// RefuseBlank is for whatever writes to Consul, which a file that has been cut off would leave without its hooks.
+func (r Reading) RefuseBlank() error {
+	if r.Blank {
+		return errors.New(r.Warnings[0].String())
+	}
+	return nil
+}
+
 // DecodeFile reads a file into a struct with gohcl's tags. The file cannot set
 // its own limits, so they are fixed.
 func DecodeFile[T any](path string, into *T) (Reading, error) {

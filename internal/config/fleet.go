@@ -84,8 +84,8 @@ func (h Hooks) LoadRelease(path string) (Hooks, error) {
 	reading, err := DecodeFile(path, &syntax)
 	if err != nil {
 		return h, fmt.Errorf("%w\na release holds only policy_paths, policy, plugin and exempt", err)
-	} else if reading.Blank {
-		return h, fmt.Errorf("%s", reading.Warnings[0])
+	} else if err := reading.RefuseBlank(); err != nil {
+		return h, err
 	}
 	l := &loader{dir: filepath.Dir(path)}
 	requireInside := func(a *hcl.Attribute, name string) {

@@ -83,9 +83,6 @@ func (d *daemon) replace(ctx context.Context, reading reloadwatch.Load) (fixed [
 	if err != nil {
 		return nil, err
 	}
-	if next.File.Blank && !d.config.File.Blank {
-		return nil, errors.New(next.File.Warnings[0].String())
-	}
 	fixed = d.keepFixedSettings(&next)
 	reading.Include(d.config, next)
 	if err := refusePipes(singleFilesOf(next.Hooks)...); err != nil {
