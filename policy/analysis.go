@@ -50,7 +50,7 @@ var cheapOperators = []*ast.Builtin{
 	ast.Count, ast.Member, ast.MemberWithKey,
 }
 
-// analyse fills p.reads. It fails on the recursion that OPA's compiler misses.
+// analyse fills p.reads. It fails on the recursion that OPA's compiler misses, and on values that double.
 func (p *program) analyse() error {
 	p.reads = map[*ast.Rule]*ruleReads{}
 	var queue []*ast.Rule
@@ -58,6 +58,9 @@ func (p *program) analyse() error {
 	given := map[*ast.Rule]ast.VarSet{}
 	for _, module := range p.compiler.Modules {
 		for _, rule := range withElse(module.Rules) {
+			if err := checkExpansion(rule); err != nil {
+				return err
+			}
 			queue, given[rule] = append(queue, rule), suppliableKeys(rule)
 		}
 	}

@@ -19,6 +19,8 @@ const (
 	// memoryPerSourceByte ties the memory of evaluations to the limit on the size of policies and data.
 	memoryPerSourceByte = 4
 	lookInterval        = 2 * time.Millisecond
+	// longEvaluation marks one that has looked seldom because its steps are large.
+	longEvaluation = 250 * time.Millisecond
 	// lookBytes is about what an evaluation can allocate in a lookInterval. A smaller request needs no look.
 	lookBytes = 1 << 20
 )
@@ -40,6 +42,7 @@ type guard struct {
 
 // usage is what is known of an evaluation that has looked at the memory.
 type usage struct {
+	since time.Time
 	// floor is the least that the process has used since then.
 	floor int64
 	// work estimates all that it has allocated, and reserved is what it is about to allocate.
@@ -109,7 +112,7 @@ func (g *guard) fits(reserved int64) bool {
 	defer usagesMu.Unlock()
 	used := memoryInUse()
 	if usages[g] == nil {
-		usages[g] = &usage{floor: used}
+		usages[g] = &usage{since: time.Now(), floor: used}
 	}
 	own := usages[g]
 	own.floor, own.work, own.reserved = min(own.floor, used), own.work+lookBytes+reserved, reserved
@@ -122,7 +125,7 @@ func (g *guard) fits(reserved int64) bool {
 	}
 	// One that has done little is unlikely to be the cause, so it goes on while there is any room.
 	limit := g.limit
-	if own.work < max(all.work/2, limit/16) {
+	if own.work < all.work/2 || own.work < limit/16 && time.Since(own.since) < longEvaluation {
 		limit *= 2
 	}
 	if used+all.reserved-all.floor <= limit {

@@ -87,6 +87,21 @@ func TestAPolicyThatEatsMemoryIsStopped(t *testing.T) {
 	}
 }
 
+func TestAValueThatDoublesWithinARuleDoesNotLoad(t *testing.T) {
+	for _, step := range []string{"v%d := [v%d, v%[2]d]", `{"a": v%[2]d, "b": {v%[2]d}} = v%[1]d`} {
+		load := func(steps int) error {
+			text := "package registrar.p\ndeny contains \"x\" if {\nv0 := input.service.port\n"
+			for i := range steps {
+				text += fmt.Sprintf(step, i+1, i) + "\n"
+			}
+			_, err := Load(t.Context(), Options{Files: []File{{Path: "p.rego", Content: []byte(text + "}")}}})
+			return err
+		}
+		testenv.Must(t, load(10))
+		testenv.WantError(t, load(21), "p.rego:2", "more than 1048576 parts")
+	}
+}
+
 func TestGarbageAndLargeComparisonsAreWithinTheLimit(t *testing.T) {
 	for _, rules := range []string{
 		`x if count([1 | some i in numbers.range(1, 200); count(sprintf("%0500000d", [i])) == 0]) == 0`,
