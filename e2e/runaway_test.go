@@ -1,8 +1,11 @@
+//go:build unix
+
 package e2e
 
 import (
 	"fmt"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/policy-registrar/registrar/internal/testenv"
@@ -26,15 +29,6 @@ func TestNoPolicyOverflowsTheStack(t *testing.T) {
 	testenv.WantText(t, p.run(2, "check", "--policy=routes.rego", "web.hcl"), "routes.rego:3: rule route is recursive")
 }
 
-// doublingTypes is a policy for which OPA's compiler needs more memory than any host has.
-func doublingTypes() string {
-	text := "package registrar.p\ndeny contains \"x\" if {\nv0 := 1\n"
-	for i := range 40 {
-		text += fmt.Sprintf("v%d := [v%d, v%d]\n", i+1, i, i)
-	}
-	return text + "count(v40) == 0\n}"
-}
-
 func TestNoReloadEndsTheDaemon(t *testing.T) {
 	agent := testenv.Consul(t, testenv.AgentOptions{})
 	p := newProject(t, agent.Address, map[string]string{
@@ -48,9 +42,13 @@ func TestNoReloadEndsTheDaemon(t *testing.T) {
 	daemon.AwaitLog(t, "p: a", 1)
 	p.write("p/p.rego", recursiveRoutes)
 	daemon.AwaitLog(t, "p.rego:3: rule route is recursive", 1)
+	p.write("p/table.rego", "package table\nnames := ["+strings.Repeat(`"a",`, 4_000_000)+"]")
+	daemon.AwaitLog(t, "compiling takes more than 1024 MiB of memory", 1)
 
-	p.write("p/p.rego", "package registrar.p\n#"+strings.Repeat(" ", len(doublingTypes()))+`
+	p.write("p/table.rego", "package table\nnames := []")
+	p.write("p/p.rego", `package registrar.p
 		deny contains "x" if count(numbers.range(1, input.service.port * 1000000)) == 0`)
+	daemon.Signal(t, syscall.SIGHUP) // or it waits to see whether the shorter files are whole
 	testenv.Eventually(t, "the new policy allows web", func() bool { return agent.Service(t, "web") != nil })
 	var services strings.Builder
 	for i := range 3 {

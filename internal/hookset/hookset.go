@@ -20,6 +20,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/baseline"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/support/redact"
+	"github.com/policy-registrar/registrar/internal/trial"
 	"github.com/policy-registrar/registrar/policy"
 	"github.com/policy-registrar/registrar/wasm"
 )
@@ -131,7 +132,7 @@ func compile(
 ) (*Set, error) {
 	s := &Set{bundles: policies.Bundles, local: &part{}, limits: c.Hooks.Limits}
 	policies.Found = func(found policy.Findings) { s.found = found }
-	all, err := policy.Load(ctx, policies)
+	all, err := trial.LoadPolicies(ctx, policies)
 	s.Warnings = slices.Concat(c.File.Warnings, s.found.Warnings)
 	for i, warning := range s.Warnings {
 		s.Warnings[i].Message = redact.Text(warning.Message)
@@ -148,7 +149,7 @@ func compile(
 			continue
 		}
 		opts.Logger = log
-		plugin, err := wasm.Load(ctx, PluginOptions(c, opts))
+		plugin, err := trial.LoadPlugin(ctx, PluginOptions(c, opts))
 		errs = append(errs, err)
 		if err == nil {
 			s.local.plugins, all = append(s.local.plugins, plugin), append(all, plugin.Hook())

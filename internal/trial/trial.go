@@ -1,7 +1,7 @@
 // Package trial compiles policies and plugins in a child process before this one does.
 //
-// Neither OPA's compiler nor wazero's can be interrupted, and two lines of Rego can make the first take all
-// memory. The child bears that. Any ordinary error is left for the real load to report.
+// Neither OPA's compiler nor wazero's can be interrupted. One line of Rego can keep the first busy for ever, and a
+// large table takes gigabytes. The child bears that. Any ordinary error is left for the real load to report.
 package trial
 
 import (
