@@ -135,6 +135,33 @@ func TestAReloadMustNotLoseWhatIsInUse(t *testing.T) {
 	}
 }
 
+func TestARestartDoesNotTakeInBadData(t *testing.T) {
+	t.Parallel()
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	p := newProject(t, agent.Address, map[string]string{
+		"r.hcl": "policy_paths = [\"p\"]\ndata_dir = \"data\"", "p/shop.rego": blockingPolicy, "p/org/data.yaml": "blocked: [db]",
+		"s/db.hcl": ttlService("db", "v1"),
+	})
+	for i, step := range []struct{ data, logged string }{
+		{"blocked: [db]", "blocked"},
+		{"other: 1", "data.org.blocked does not exist"},
+		{"blocked: db", "data.org.blocked is a string"},
+		{"blocked: {db: old}", "data.org.blocked is in use and would be an object"},
+	} {
+		tag := fmt.Sprint("v", i)
+		p.write("p/org/data.yaml", step.data)
+		p.write("s/web.hcl", ttlService("web", tag))
+		daemon := p.start("run", "--config=r.hcl", "s")
+		daemon.AwaitLog(t, step.logged, 1)
+		daemon.AwaitLog(t, "shop: blocked", 1)
+		testenv.Eventually(t, "web is registered", hasTag(t, agent, "web", tag))
+		daemon.Stop(t)
+		if agent.Service(t, "db") != nil {
+			t.Fatalf("a denied service is registered under %s", step.data)
+		}
+	}
+}
+
 func TestAStaleBundleShowsItsAgeAndRevision(t *testing.T) {
 	t.Parallel()
 	b, agent := newBundler(t), testenv.Consul(t, testenv.AgentOptions{})

@@ -228,7 +228,7 @@ func TestTheBrakeCountsTheServicesOfASourceThatCannotBeRead(t *testing.T) {
 func TestTheBrakeHoldsAcrossARestartWithNoConfiguration(t *testing.T) {
 	t.Parallel()
 	agent := testenv.Consul(t, testenv.AgentOptions{})
-	p := withTwelveServices(t, agent, "# Nothing is set.")
+	p := withTwelveServices(t, agent, "")
 	r := p.daemon("--policy=shop.rego", "services")
 	r.awaitTwelveAt(agent, "10.0.0.1")
 	p.write("shop.rego", shopHeader+movingTo("10.0.0.2"))

@@ -1,9 +1,31 @@
 package hookset
 
-// keepsDataOf fails if data has changed its shape under a policy that has not changed.
-func (s *Set) keepsDataOf(before *Set) error { return s.found.KeepsDataOf(before.found) }
+import (
+	"context"
 
-// KeepsDataOf does the same for releases. The publisher asks it, since a member may have missed the releases between two.
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/policy-registrar/registrar/internal/config"
+)
+
+// checkDataStays fails if data has changed its shape under a policy that has not changed. It compares a new
+// set with the one in force, or at a start with the last good one.
+func (r *Loader) checkDataStays(ctx context.Context, c config.Config, next *Set, log hclog.Logger) error {
+	if before := r.inForce(); before != nil {
+		return next.found.KeepsDataOf(before.found)
+	}
+	if r.LastGood == nil || len(next.found.Data) == 0 || r.LastGood.has(next) {
+		return nil
+	}
+	before, err := r.loadLastGood(ctx, c, keptExemptions, log)
+	if err != nil {
+		return nil // there is nothing to compare with, or to go on with
+	}
+	defer before.Close()
+	return next.found.KeepsDataOf(before.found)
+}
+
+// KeepsDataOf is that check for releases. The publisher makes it, since a member may have missed the releases between two.
 func (r *Release) KeepsDataOf(before *Release) error {
 	return Relative(r.found.KeepsDataOf(before.found), r.dir)
 }

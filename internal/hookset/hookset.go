@@ -105,15 +105,13 @@ func (r *Loader) load(ctx context.Context, c config.Config, bundles map[string][
 	if err != nil {
 		return nil, err
 	}
-	if before := r.inForce(); before != nil {
-		if err := s.keepsDataOf(before); err != nil {
-			s.Close()
-			return nil, err
-		}
-	}
 	if made != nil {
 		made.addPlugins(c.Hooks.Plugins, s.local.plugins)
 		s.unkept = made
+	}
+	if err := r.checkDataStays(ctx, c, s, log); err != nil {
+		s.Close()
+		return nil, err
 	}
 	s.local.exemptions = c.Hooks.Exemptions
 	if err := s.link(r.Release, r.Called); err != nil {
