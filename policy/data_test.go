@@ -60,8 +60,7 @@ func TestDataThatSaysLessThanItsFile(t *testing.T) {
 		{"data.yaml", "blocked: [\n  db\n  web]\n", ":2: this item runs on"},
 		{"data.yaml", "blocked:\n- !web\n", ":2: YAML reads what starts with ! as a tag"},
 		{"data.yaml", "blocked: [0755]", ":1: YAML reads 0755 as the number 493"},
-		{"data.yaml", "blocked: [1.10]", ":1: YAML reads 1.10 as the number 1.1"},
-		{"data.yaml", "blocked: [1234e56]", ":1: YAML reads 1234e56 as the number 1.234e+59"},
+		{"data.yaml", "blocked: [123456789012345678901234]", ":1: YAML reads 123456789012345678901234 as the number"},
 		{"data.yaml", "blocked: {1.0: a}", ":1: YAML reads the key 1.0 as 1"},
 		{"data.yaml", "a: 1\n---\nblocked: [web]\n", ":3: only the first YAML document is read"},
 	} {

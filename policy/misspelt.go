@@ -66,7 +66,7 @@ type fieldRead struct {
 // plain references to the input's schema, and neither a function's arguments nor object.get.
 func (s *scope) noteField(value, key origins) {
 	name, isName := key.keys()[0].Value.(ast.String)
-	if !isName || len(key) > 1 || strings.HasPrefix(s.at.File, libraryPrefix) {
+	if !isName || len(key) > 1 || !key[0].isConstant || strings.HasPrefix(s.at.File, libraryPrefix) {
 		return
 	}
 	lacksIt := value.each(func(o origin) bool { return o.input != nil && types.Select(o.input, string(name)) == nil })

@@ -15,15 +15,17 @@ const maxOrigins = 32
 // origins are all that a term may stand for, as far as that is known at load.
 type origins []origin
 
-// origin is one of them. It has at most one of place, input, literal and members.
+// origin is one of them. It has at most one of place, input, keyOf and members.
 type origin struct {
 	kinds kinds
 	place *place
 	// input is the type of a part of the input, besides its parameters.
 	input types.Type
-	// literal is a scalar in the policy's text.
+	// keyOf has the entries whose key it is.
+	keyOf *place
+	// literal is a scalar in the policy's text, or the one value of a place.
 	literal ast.Value
-	// isConstant is set for a literal, and for many that have been merged.
+	// isConstant is set for a scalar in the policy's text, and for many that have been merged.
 	isConstant bool
 	// members are those of a collection that a rule builds. Their own members are not followed.
 	members origins
@@ -31,7 +33,7 @@ type origin struct {
 
 var unknown = origins{{kinds: kindAny}}
 
-func ofPlace(p *place) origins { return origins{{kinds: p.kinds, place: p}} }
+func ofPlace(p *place) origins { return origins{{kinds: p.kinds, place: p, literal: p.scalar}} }
 
 func ofInput(t types.Type) origins {
 	if t == nil {
@@ -97,7 +99,7 @@ func (all origins) keys() (keys []*ast.Term) {
 func (all origins) String() string {
 	var text strings.Builder
 	for _, o := range all {
-		fmt.Fprintf(&text, "(%d %p %p %v %s)", o.kinds, o.place, o.input, o.literal, o.members)
+		fmt.Fprintf(&text, "(%d %p %p %p %v %s)", o.kinds, o.place, o.input, o.keyOf, o.literal, o.members)
 	}
 	return text.String()
 }

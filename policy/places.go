@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 )
@@ -18,14 +19,18 @@ type place struct {
 	// root is the value of a place without a parent, with encoding/json's types.
 	root any
 	// kinds are those of its values, and count is how many it has.
-	kinds    kinds
-	count    int
+	kinds kinds
+	count int
+	// scalar is the value of a place that has only that one, and no step for every member.
+	scalar   ast.Value
 	children map[ast.Value]*place
 	uses     []use
 	// readers has where each policy first reads it.
 	readers map[string]*ast.Location
 	// isRequired is set if a rule reads it by name and without object.get.
 	isRequired bool
+	// isPicked is set for the entries of a collection if some rule takes only some of them.
+	isPicked bool
 }
 
 // use is what one expression needs of a place. A kind that neither fits nor breaks it does no harm there.
@@ -51,13 +56,20 @@ func (p *place) child(key *ast.Term) *place {
 		return known
 	}
 	child := &place{ref: p.ref.Append(key), parent: p, children: map[ast.Value]*place{}, readers: map[string]*ast.Location{}}
+	hasEntries := slices.Contains(child.ref, everyMember)
 	child.visit(false, func(_ ast.Ref, value any) {
 		child.kinds |= kindOf(value)
 		child.count++
+		if child.kinds&kindCollection == 0 && !hasEntries {
+			child.scalar = ast.MustInterfaceToValue(value)
+		}
 	})
 	p.children[key.Value] = child
 	return child
 }
+
+// isEntry reports whether the last step is to every member.
+func (p *place) isEntry() bool { return p.ref[len(p.ref)-1] == everyMember }
 
 // visit calls f with each value. With withPaths, which is slow, it does so in order and with the value's own path.
 func (p *place) visit(withPaths bool, f func(path ast.Ref, value any)) {
@@ -91,8 +103,10 @@ func visitMembers(path ast.Ref, list []any, object map[string]any, withPaths boo
 		for _, value := range list {
 			f(nil, value)
 		}
-		for _, value := range object {
-			f(nil, value)
+		for name, value := range object {
+			if !isNote(name) {
+				f(nil, value)
+			}
 		}
 		return
 	}
@@ -100,8 +114,15 @@ func visitMembers(path ast.Ref, list []any, object map[string]any, withPaths boo
 		f(path.Append(ast.IntNumberTerm(i)), value)
 	}
 	for _, name := range slices.Sorted(maps.Keys(object)) {
-		f(path.Append(ast.StringTerm(name)), object[name])
+		if !isNote(name) {
+			f(path.Append(ast.StringTerm(name)), object[name])
+		}
 	}
+}
+
+// isNote reports whether a key is for a file's readers and not one of its entries, as _comment and $schema are.
+func isNote(key string) bool {
+	return strings.HasPrefix(key, "//") || key != "" && strings.Contains("_$#", key[:1])
 }
 
 // all returns the place and those below it, in the order of their paths.
@@ -127,9 +148,9 @@ func (p *place) misfits() error {
 	var errs []error
 	for _, p := range p.all() {
 		unexpected := p.kinds &^ p.expected()
-		if i := slices.IndexFunc(p.uses, func(u use) bool { return u.breaks&unexpected != 0 }); i >= 0 {
+		if i := slices.IndexFunc(p.uses, func(u use) bool { return p.brokenBy(u)&unexpected != 0 }); i >= 0 {
 			u := p.uses[i]
-			path, kind := p.first(u.breaks & unexpected)
+			path, kind := p.first(p.brokenBy(u) & unexpected)
 			errs = append(errs, errorAt(u.at, "%s is %s, and this line %s%s", path, kind, u.does, u.hintFor(kind)))
 		}
 	}

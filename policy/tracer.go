@@ -30,9 +30,11 @@ type scope struct {
 	variables map[ast.Var]origins
 	// at is the expression that is being followed.
 	at *ast.Location
+	// hasFailed is set once a step has failed for every input, so that nothing comes to the next.
+	hasFailed bool
 }
 
-// follow returns the value of a rule, or for a set one of its members.
+// follow returns the value of a rule, or for a set one of its members. It is nil for a rule that never has one.
 func (t *tracer) follow(rule *ast.Rule, args []origins) origins {
 	if t.results[rule] == nil {
 		t.results[rule] = map[string]origins{}
@@ -53,7 +55,10 @@ func (t *tracer) follow(rule *ast.Rule, args []origins) origins {
 			s.unify(parameter, unknown)
 		}
 	}
-	s.body(rule.Body)
+	if s.body(rule.Body); s.hasFailed {
+		t.results[rule][call] = nil
+		return nil
+	}
 	result := rule.Head.Value
 	if result == nil {
 		result = rule.Head.Key
@@ -68,12 +73,16 @@ func (s *scope) inner() *scope {
 
 func (s *scope) body(body ast.Body) {
 	for _, expr := range body {
+		if s.hasFailed {
+			return
+		}
 		if expr.Location != nil {
 			s.at = expr.Location
 		}
 		if len(expr.With) == 0 { // it may replace what is read
 			s.expr(expr)
 		}
+		s.hasFailed = s.hasFailed && !expr.Negated
 	}
 }
 
@@ -120,9 +129,11 @@ func (s *scope) isFree(term *ast.Term) bool {
 func (s *scope) unify(term *ast.Term, value origins) {
 	if s.isFree(term) {
 		s.variables[term.Value.(ast.Var)] = value
-	} else {
-		s.compare(s.term(term), value, false)
+		return
 	}
+	own := s.term(term)
+	s.compare(own, value, false)
+	s.hasFailed = s.hasFailed || differ(own, value)
 }
 
 func (s *scope) term(term *ast.Term) origins {

@@ -52,6 +52,14 @@ func TestDataOfATypeThatCannotWork(t *testing.T) {
 		{`max: 5`, `service.meta.n > org.max`, "", "3: data.org.max is a number, and this line compares it with a string; to order numbers, pass that to to_number"},
 		{`keys: [{a: b}]`, `some k in org.keys; service.meta[k]`, "", "3: data.org.keys[0] is an object, and this line looks it up among keys that are strings"},
 		{`tiers: [1, 2]`, `service.meta.tier in org.tiers`, "", "3: data.org.tiers[0] is a number, and this line compares it with a string; quote it"},
+		{`versions: [1.10]`, `service.meta.v in org.versions`, "", "3: data.org.versions[0] is a number, and this line compares it with a string; quote it"},
+		{`commits: [1234e56]`, `service.meta.v in org.commits`, "", "3: data.org.commits[0] is a number, and this line compares it with a string; quote it"},
+		{`{on: true, max: x}`, `org.on; service.port > org.max`, "", "3: data.org.max is a string, and this line compares it with a number"},
+		{`{on: false, max: "9"}`, `not org.on; not org.on == true; service.port > org.max`, "", "3: data.org.max" + quoted},
+		{`{key: max, max: x}`, `service.port > org[org.key]`, "", "3: data.org.max is a string, and this line compares it with a number"},
+		{`l: [{k: a, v: 1}, {k: a, v: "2"}]`, `some r in org.l; r.k == "a"; service.port > r.v`, "", "3: data.org.l[1].v" + quoted},
+		{`l: [{k: a, v: web}]`, `some r in org.l; r.k == "a"; service.name in r.v`, "", "3: data.org.l[0].v" + noDash},
+		{`l: [{k: a, v: [x]}, {k: b, v: web}]`, `some r in org.l; r.k == service.meta.team; service.name in r.v`, "", "3: data.org.l[1].v" + noDash},
 		{`prefix: [a]`, `startswith(service.name, org.prefix)`, "", "3: data.org.prefix is a list, and this line passes it to startswith, which takes a string"},
 	} {
 		if got := loadResult(t, inFolder(t, rulesOver(tc.org, tc.body, tc.helpers))); got != "p/shop.rego:"+tc.want {
@@ -83,6 +91,27 @@ func TestDataOfSeveralTypesOnPurpose(t *testing.T) {
 		{`{name: web, port: 80}`, `is("name"); is("port")`, "is(field) if service[field] == org[field]"},
 		{`{name: web, port: 80}`, `some field in ["name", "port"]; service[field] == org[field]`, ""},
 		{`max: "9"`, `above with data.org.max as 1`, "above if service.port > org.max"},
+	} {
+		if got := judge(t, inFolder(t, rulesOver(tc.org, tc.body, tc.helpers)), web(), "1.7.3"); !strings.HasPrefix(got, "deny") {
+			t.Errorf("%s under %s gave %s", tc.org, tc.body, got)
+		}
+	}
+}
+
+func TestALineIsNotHeldAgainstWhatNeverComesToIt(t *testing.T) {
+	for _, tc := range []struct{ org, body, helpers string }{
+		{`l: [{name: max, value: 79}, {name: owner, value: ops}]`, `service.port > setting("max")`, "setting(n) := s.value if { some s in org.l; s.name == n }"},
+		{`{blocked_a: [web], version: 3}`, `some k, v in org; startswith(k, "blocked_"); service.name in v`, ""},
+		{`{blocked_a: [web], version: 3}`, `some k, v in org; k != "version"; service.name in v`, ""},
+		{`{max_web: 79, owner: me}`, `service.port > org[sprintf("max_%s", [service.name])]`, ""},
+		{`{max: 79, owner: me}`, `service.port > org[input.params.key]`, `defaults := {"key": "max"}`},
+		{`{_comment: by name, web: 79}`, `service.port > org[service.name]`, ""},
+		{`{$schema: s.json, web: [80]}`, `service.port in org[service.name]`, ""},
+		{`{max: 79, owner: me}`, `service.port > conf("max"); conf("owner")`, "conf(\"max\") := org.max\nconf(\"owner\") := org.owner"},
+		{`{max: 79, owner: me}`, `service.port > conf("max")`, "conf(k) := org.max if k == \"max\"\nconf(k) := org.owner if k == \"owner\""},
+		{`{on: false, max: ""}`, `not above`, "above if { service.port > 0; org.on; service.port > org.max }"},
+		{`{mode: names, limit: [a]}`, `not above`, "by_port if org.mode == \"ports\"\nabove if { by_port; service.port > org.limit }"},
+		{`{share: 0.50, most: 1e6}`, `service.port > org.share; service.port < org.most`, ""},
 	} {
 		if got := judge(t, inFolder(t, rulesOver(tc.org, tc.body, tc.helpers)), web(), "1.7.3"); !strings.HasPrefix(got, "deny") {
 			t.Errorf("%s under %s gave %s", tc.org, tc.body, got)

@@ -32,8 +32,9 @@ func (s *scope) need(value origins, fits kinds, does string) {
 // testTruth notes a value that stands as a condition, where all but false holds. One that is
 // looked up by a variable, as in data.modes[name], is only asked whether it exists.
 func (s *scope) testTruth(value origins) {
+	s.hasFailed = s.hasFailed || value.isFalse()
 	for _, o := range value {
-		if o.place != nil && o.place.ref[len(o.place.ref)-1] != everyMember {
+		if o.place != nil && !o.place.isEntry() {
 			s.note(origins{o}, kindBoolean, kindQuotedFalse, "takes it as a condition, which any string meets")
 		}
 	}
@@ -42,6 +43,7 @@ func (s *scope) testTruth(value origins) {
 func (s *scope) compare(a, b origins, isOrdering bool) {
 	for _, pair := range [][2]origins{{a, b}, {b, a}} {
 		value, other := pair[0], pair[1]
+		notePick(value, other)
 		fits := other.kinds().types()
 		does := "compares it with " + fits.String()
 		switch {
@@ -75,9 +77,11 @@ func (s *scope) iterate(collection origins) (members, keys origins) {
 	s.need(collection, kindList|kindObject, "goes through it as a list or an object")
 	for _, o := range collection {
 		own := unknown
+		var entries *place
 		switch {
 		case o.place != nil:
-			own = ofPlace(s.enter(o.place, everyMember))
+			entries = s.enter(o.place, everyMember)
+			own = ofPlace(entries)
 		case o.input != nil:
 			own = ofInput(types.Values(o.input))
 		case o.members != nil:
@@ -93,7 +97,7 @@ func (s *scope) iterate(collection origins) (members, keys origins) {
 		if o.kinds&kindObject != 0 && o.place == nil && o.input == nil {
 			keys = append(keys, unknown...) // a rule may give its object keys of any type
 		} else if o.kinds&kindObject != 0 {
-			keys = append(keys, origin{kinds: kindString})
+			keys = append(keys, origin{kinds: kindString, keyOf: entries})
 		}
 	}
 	return members.bounded(), keys.bounded()
@@ -110,6 +114,7 @@ func (s *scope) lookUp(collection, key origins, isRequired bool) (members origin
 				inner := s.enter(o.place, step)
 				_, isName := step.Value.(ast.String)
 				inner.isRequired = inner.isRequired || isRequired && isName
+				inner.isPicked = inner.isPicked || step == everyMember && !key.mayBeAnyKey()
 				members = append(members, ofPlace(inner)...)
 			}
 		case o.input != nil:
@@ -169,6 +174,9 @@ func (s *scope) builtin(b *ast.Builtin, args []origins, operands []*ast.Term) or
 	switch b {
 	case ast.Equal, ast.NotEqual:
 		s.compare(args[0], args[1], false)
+		if b == ast.Equal && differ(args[0], args[1]) {
+			return ofLiteral(ast.Boolean(false))
+		}
 	case ast.GreaterThan, ast.GreaterThanEq, ast.LessThan, ast.LessThanEq:
 		s.compare(args[0], args[1], true)
 	case ast.Member, ast.MemberWithKey:
@@ -201,6 +209,11 @@ func (s *scope) noteArguments(b *ast.Builtin, args []origins) {
 	if strings.HasPrefix(b.Name, "is_") || strings.HasSuffix(b.Name, "is_valid") || b == ast.TypeNameBuiltin {
 		s.note(args[0], kindAny, 0, "")
 		return
+	}
+	if len(args) >= 2 && kindsOfType(b.Decl.Result()) == kindBoolean {
+		first, last := args[0], args[len(args)-1]
+		notePick(first, last) // as in startswith(key, "max_")
+		notePick(last, first) // as in regex.match("^max_", key)
 	}
 	name := b.Name
 	if b.Infix != "" {

@@ -20,9 +20,9 @@ import (
 // maxYAMLDepth is that of encoding/json. An alias inside its own anchor reaches it.
 const maxYAMLDepth = 10_000
 
-// reshapedNumber matches what is more likely a name or a version than the number that YAML makes of it:
-// 0755, 1.10, 12e3, or more digits than a number keeps.
-var reshapedNumber = regexp.MustCompile(`^[-+]?(0[0-9]+|[0-9]+\.[0-9]*[1-9]0+|[0-9]+[eE][0-9]+|[0-9]{21,})$`)
+// reshapedNumber matches what YAML turns into another number than it seems: 0755, or more digits than a number keeps.
+// 1.10 and 12e3 keep their values, and are misfits where a rule wants a string.
+var reshapedNumber = regexp.MustCompile(`^[-+]?(0[0-9]+|[0-9]{21,})$`)
 
 // yamlReader turns YAML's nodes into the values that OPA would make of them. The library's own decoder
 // compares each key of a map with every other, and does not count what aliases expand to.
