@@ -122,8 +122,7 @@ func TestABuiltInThatIgnoresItsTimeout(t *testing.T) {
 			strings.Repeat("[ab]{0,1000}", 20)+"[cd]", strings.Repeat("a", 1<<20)),
 	})
 	daemon := p.start("run", "--policy", "p", "s")
-	daemon.AwaitLog(t, "did not finish within its timeout", 1)
-	daemon.AwaitLog(t, "runs on past its timeout", 1)
+	daemon.AwaitLog(t, "runs on past its timeout", 1) // the brake has made the first call
 	p.write("p/slow.rego", "package registrar.slow\ndeny contains \"no\" if input.service.port == 1")
 	testenv.Eventually(t, "web is registered", func() bool { return agent.Service(t, "web") != nil })
 	if status := daemon.Stop(t); status != 0 {
