@@ -104,9 +104,23 @@ func claimText(text string) string {
 	return text
 }
 
-// refuseSecrets fails for a claim that could be neither shown nor hidden. What the
+// refuseSecrets fails for a claim that could be neither shown nor hidden. One that the hook also makes
+// without seeing the secrets has their text by chance, as when a team's name is an argument of a check.
+func (a *admission) refuseSecrets(ctx context.Context, h Hook, in *Input, claims []Claim) error {
+	err := findSecret(claims, in.Service)
+	if err == nil {
+		return nil
+	}
+	blind, step := call(ctx, a, h, in.with(in.Service.Redacted()), h.Validator.Validate)
+	if step.Err != nil {
+		return err
+	}
+	return findSecret(slices.DeleteFunc(slices.Clone(claims), func(c Claim) bool { return slices.Contains(blind.Claims, c) }), in.Service)
+}
+
+// findSecret fails for a claim with the text of a secret. What the
 // service shows elsewhere is no secret, such as a host that a check also sends as a header.
-func refuseSecrets(claims []Claim, s model.Service) error {
+func findSecret(claims []Claim, s model.Service) error {
 	if len(claims) == 0 {
 		return nil
 	}

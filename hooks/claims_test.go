@@ -32,12 +32,34 @@ func TestAClaimIsTheSameWhateverSecretsItsServiceHas(t *testing.T) {
 			t.Errorf("with the header %q, it claims %v: %s", header, d.Claims, d.Reason())
 		}
 	}
-	if d := decide("key hunter2", "hunter2"); d.Verdict != model.Error || strings.Contains(fmt.Sprint(d.Claims, d.Errors), "hunter2") {
-		t.Errorf("a secret as a key gives %s, %v, %v", d.Verdict, d.Claims, d.Errors)
-	}
 	a, b := decide("http://u:first@db/", "").Claims[0].Key, decide("http://u:second@db/", "").Claims[0].Key
 	if a == b || strings.Contains(a, "first") {
 		t.Errorf("two URLs give the keys %q and %q", a, b)
+	}
+}
+
+// checkClaimer claims all that a service's first check sends.
+type checkClaimer struct{}
+
+func (checkClaimer) Validate(_ context.Context, in *hooks.Input) (hooks.Validation, error) {
+	c := in.Service.Checks[0]
+	return hooks.Validation{Claims: []hooks.Claim{{Key: fmt.Sprint(c.Header, c.Body, c.Args), Holder: "a"}}}, nil
+}
+
+func TestAClaimIsRefusedOnlyIfItsTextComesFromASecret(t *testing.T) {
+	for _, check := range []model.Check{
+		{HTTP: "http://192.0.2.1/", Interval: "10s", Header: map[string][]string{"X-Team": {"payments"}}},
+		{HTTP: "http://192.0.2.1/", Interval: "10s", Body: "payments"},
+		{Args: []string{"/bin/check", "--db", "payments"}, Interval: "10s"},
+	} {
+		for hook, want := range map[hooks.Validator]model.Verdict{claimer("web"): model.Allow, checkClaimer{}: model.Error} {
+			chain, err := hooks.NewChain(hooks.Options{Hooks: []hooks.Hook{{Name: "hosts", Validator: hook}}})
+			testenv.Must(t, err)
+			d := chain.Admit(t.Context(), model.Request{Service: model.Service{Name: "web", Checks: []model.Check{check}}})
+			if d.Verdict != want || want == model.Error && strings.Contains(fmt.Sprint(d.Claims, d.Errors), "payments") {
+				t.Errorf("%T on %v gives %s, %v, %v", hook, check, d.Verdict, d.Claims, d.Errors)
+			}
+		}
 	}
 }
 

@@ -125,7 +125,7 @@ func (a *admission) validateWith(ctx context.Context, h Hook, s *subject) {
 		v, step.Err = a.limitClaims(h, v)
 	}
 	if step.Err == nil {
-		step.Err = cmp.Or(checkRejections(v.RejectChecks, in.Service.Checks), refuseSecrets(v.Claims, in.Service))
+		step.Err = cmp.Or(checkRejections(v.RejectChecks, in.Service.Checks), a.refuseSecrets(ctx, h, in, v.Claims))
 	}
 	if step.Err == nil {
 		v, step.Err = a.ratchet(ctx, h, in, a.waive(h, s, v))
