@@ -27,6 +27,8 @@ type origin struct {
 	literal ast.Value
 	// isConstant is set for a scalar in the policy's text, and for many that have been merged.
 	isConstant bool
+	// isMerged is set for a place whose fields may come from another object instead.
+	isMerged bool
 	// members are those of a collection that a rule builds. Their own members are not followed.
 	members origins
 }
@@ -80,6 +82,26 @@ func (all origins) kinds() (k kinds) {
 	return k
 }
 
+// merged returns the origins as parts of one object.
+func (all origins) merged() origins {
+	all = slices.Clone(all)
+	for i := range all {
+		all[i].isMerged = true
+	}
+	return all.bounded()
+}
+
+// builtMembers returns the members of the collections that rules have built.
+func (all origins) builtMembers() (members origins) {
+	for _, o := range all {
+		if o.members == nil {
+			return unknown
+		}
+		members = append(members, o.members...)
+	}
+	return members.bounded()
+}
+
 func (all origins) each(holds func(origin) bool) bool {
 	return len(all) > 0 && !slices.ContainsFunc(all, func(o origin) bool { return !holds(o) })
 }
@@ -99,7 +121,7 @@ func (all origins) keys() (keys []*ast.Term) {
 func (all origins) String() string {
 	var text strings.Builder
 	for _, o := range all {
-		fmt.Fprintf(&text, "(%d %p %p %p %v %s)", o.kinds, o.place, o.input, o.keyOf, o.literal, o.members)
+		fmt.Fprintf(&text, "(%d %p %p %p %t %v %s)", o.kinds, o.place, o.input, o.keyOf, o.isMerged, o.literal, o.members)
 	}
 	return text.String()
 }

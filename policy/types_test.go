@@ -14,6 +14,8 @@ func rulesOver(org, body, helpers string) files {
 	return and(shop("import data.org import input.service\ndeny contains \"no\" if { "+body+" }\n"+helpers), "org/data.yaml", org)
 }
 
+const withOverrides = `settings := object.union(org.all, object.get(org.teams, service.meta.team, {}))`
+
 func TestDataOfATypeThatCannotWork(t *testing.T) {
 	const quoted = ` is a string, and this line compares it with a number; write the number without quotes`
 	const byNumber = `, and this line looks up a number in it; write "… in" to search a list, and $"{…}" to make a key`
@@ -60,6 +62,11 @@ func TestDataOfATypeThatCannotWork(t *testing.T) {
 		{`l: [{k: a, v: 1}, {k: a, v: "2"}]`, `some r in org.l; r.k == "a"; service.port > r.v`, "", "3: data.org.l[1].v" + quoted},
 		{`l: [{k: a, v: web}]`, `some r in org.l; r.k == "a"; service.name in r.v`, "", "3: data.org.l[0].v" + noDash},
 		{`l: [{k: a, v: [x]}, {k: b, v: web}]`, `some r in org.l; r.k == service.meta.team; service.name in r.v`, "", "3: data.org.l[1].v" + noDash},
+		{`ports: ["22"]`, `service.port > max(org.ports)`, "", "3: data.org.ports[0]" + quoted},
+		{`ports: ["22"]`, `service.port in {p | some p in org.ports} | {23}`, "", "3: data.org.ports[0]" + quoted},
+		{`ports: ["22"]`, `count({service.port} & {p | some p in org.ports}) > 0`, "", "3: data.org.ports[0]" + quoted},
+		{`ports: ["22"]`, `count({service.port} - {p | some p in org.ports}) > 0`, "", "3: data.org.ports[0]" + quoted},
+		{`{all: {max: 1}, teams: {a: {max: "2"}}}`, `service.port > settings.max`, withOverrides, "3: data.org.teams.a.max" + quoted},
 		{`prefix: [a]`, `startswith(service.name, org.prefix)`, "", "3: data.org.prefix is a list, and this line passes it to startswith, which takes a string"},
 	} {
 		if got := loadResult(t, inFolder(t, rulesOver(tc.org, tc.body, tc.helpers))); got != "p/shop.rego:"+tc.want {
@@ -197,6 +204,7 @@ func TestDataThatChangesItsShape(t *testing.T) {
 		{`{l: [a], other: 1}`, `{l: [b], other: [x]}`, `service.name in org.l`, "", ""},
 		{`a: {max: 1}`, `{a: {max: 2}, b: {}}`, perTeam, "", ""},
 		{`a: {max: 1}`, `{}`, perTeam, "", ""},
+		{`{all: {max: 1}, teams: {a: {max: 2}}}`, `{all: {max: 1}, teams: {a: {}}}`, `service.port > settings.max`, withOverrides, ""},
 		{`a: {frozen: true}`, `a: {}`, `org[service.meta.team].frozen`, "", ""},
 	} {
 		before := found(rulesOver(tc.before, tc.body, tc.helpers))

@@ -113,9 +113,11 @@ func (s *scope) lookUp(collection, key origins, isRequired bool) (members origin
 			for _, step := range key.keys() {
 				inner := s.enter(o.place, step)
 				_, isName := step.Value.(ast.String)
-				inner.isRequired = inner.isRequired || isRequired && isName
+				inner.isRequired = inner.isRequired || isRequired && isName && !o.isMerged
 				inner.isPicked = inner.isPicked || step == everyMember && !key.mayBeAnyKey()
-				members = append(members, ofPlace(inner)...)
+				member := ofPlace(inner)
+				member[0].isMerged = o.isMerged
+				members = append(members, member...)
 			}
 		case o.input != nil:
 			if o.kinds == kindObject {
@@ -199,6 +201,19 @@ func (s *scope) builtin(b *ast.Builtin, args []origins, operands []*ast.Term) or
 		s.noteArguments(b, args)
 		members, _ := s.iterate(slices.Concat(args...))
 		return ofCollection(kindList, members)
+	case ast.Max, ast.Min:
+		s.noteArguments(b, args)
+		members, _ := s.iterate(args[0])
+		return members
+	case ast.ObjectUnion:
+		s.noteArguments(b, args)
+		return slices.Concat(args...).merged()
+	case ast.Or:
+		s.noteArguments(b, args)
+		return ofCollection(kindSet, slices.Concat(args[0].builtMembers(), args[1].builtMembers()))
+	case ast.And, ast.Minus:
+		s.noteArguments(b, args)
+		s.compare(args[0].builtMembers(), args[1].builtMembers(), false)
 	default:
 		s.noteArguments(b, args)
 	}
