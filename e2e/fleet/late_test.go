@@ -68,6 +68,25 @@ func TestAMemberThatStartsBeforeItsAgentWaitsForThePointer(t *testing.T) {
 	d.wantUnregistered("late")
 }
 
+func TestTheBuiltInCatalogOfAMemberDoesNotWaitForAnAgent(t *testing.T) {
+	t.Parallel()
+	d := newSite(t)
+	m := d.add("shop", numbered(1, "s"), "")
+	m.process.Stop(t)
+	testenv.WriteFile(t, m.dir+"/own/all.hcl", `service { name = "cache" }`)
+	testenv.WriteFile(t, m.dir+"/member.hcl", string(testenv.ReadFile(t, m.dir+"/member.hcl"))+fmt.Sprintf(`
+		local {
+			http = %q
+			dns  = %q
+		}
+		source "file" "own" {
+			paths    = ["own"]
+			provider = "local"
+		}`, testenv.FreeAddress(t), testenv.FreeAddress(t)))
+	d.start(m, "--consul-addr=unix://agent.sock")
+	m.process.AwaitLog(t, "registered: id=cache provider=local", 1)
+}
+
 func TestAMemberThatCannotGetTheReleaseTakesOnlyWhatRuns(t *testing.T) {
 	t.Parallel()
 	d, away := siteWithAbsentee(t)

@@ -1,8 +1,10 @@
 package fleet
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -10,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/consul/api"
 
@@ -92,16 +95,19 @@ func TestAHarmfulStageIsRolledBackThroughARestartOfTheServer(t *testing.T) {
 	d.awaitHealthy()
 }
 
+func registerWeb(t *testing.T, agent *api.Agent, id string, port int) {
+	t.Helper()
+	testenv.Must(t, agent.ServiceRegister(&api.AgentServiceRegistration{
+		ID: id, Name: "web", Address: "127.0.0.1", Port: port,
+		Check: &api.AgentServiceCheck{HTTP: fmt.Sprintf("http://127.0.0.1:%d/", port), Interval: "1s", Timeout: "5s"},
+	}))
+}
+
 func TestAMoveThatNoClientHasTriedNeedsAccept(t *testing.T) {
 	t.Parallel()
 	d, port := newSite(t), listen(t)
 	agent := d.addGateway(d.add("shop", numbered(1, "s"), "")).Agent()
-	register := func(id string) {
-		testenv.Must(t, agent.ServiceRegister(&api.AgentServiceRegistration{
-			ID: id, Name: "web", Address: "127.0.0.1", Port: port,
-			Check: &api.AgentServiceCheck{HTTP: fmt.Sprintf("http://127.0.0.1:%d/", port), Interval: "1s", Timeout: "5s"},
-		}))
-	}
+	register := func(id string) { registerWeb(t, agent, id, port) }
 	register("web-1")
 	register("web-2")
 	d.awaitPassing("web", 2)
@@ -128,6 +134,56 @@ func TestAMoveThatNoClientHasTriedNeedsAccept(t *testing.T) {
 	register("web-2")
 	testenv.WantText(t, d.finish(rollout, 0), "yet to register with their changes: web-1 on lab", "is in force")
 	testenv.WantText(t, d.apply("tagged", "--accept"), "not tried, and accepted: web-1 on lab")
+}
+
+func TestAnInstanceThatReturnsUnderANewIDIsWatched(t *testing.T) {
+	t.Parallel()
+	d, port := newSite(t), listen(t)
+	agent := d.addGateway(d.add("shop", numbered(1, "s"), "")).Agent()
+	replace := func(old, id string) {
+		testenv.Must(t, agent.ServiceDeregister(old))
+		registerWeb(t, agent, id, port)
+	}
+	registerWeb(t, agent, "web-1", port)
+	d.awaitPassing("web", 1)
+	d.write("broken/registrar.hcl", breaksWeb)
+	rollout := d.beginWatch("broken", "--watch=2s")
+	replace("web-1", "web-2")
+	testenv.WantText(t, d.finish(rollout, 1), "has lost every healthy instance that the release rewrote: web-2 on lab")
+
+	t.Log("one instance that is tried answers for those that have gone")
+	replace("web-2", "web-3")
+	registerWeb(t, agent, "web-4", port)
+	d.awaitPassing("web", 2)
+	d.release("renamed", "", `set.name := "www" if input.service.name == "web"`)
+	rollout = d.beginWatch("renamed", "--watch=3s")
+	testenv.Must(t, agent.ServiceDeregister("web-4"))
+	replace("web-3", "web-5")
+	d.finish(rollout, 0)
+
+	t.Log("a removal alone is no trial")
+	rollout = d.beginWatch("broken", "--watch=0s", "--timeout=5s")
+	testenv.Must(t, agent.ServiceDeregister("web-5"))
+	testenv.WantText(t, d.finish(rollout, 1), "could not be tried on web-5 on lab")
+}
+
+func TestAStageWaitsForTheWritesOfItsMembers(t *testing.T) {
+	t.Parallel()
+	d := newSite(t)
+	m, proxy := d.add("shop", numbered(1, "s"), ""), testenv.NewProxy(t, d.Client)
+	m.process.Stop(t)
+	d.start(m, "--consul-addr="+proxy.Address)
+	d.awaitOnNode(m, "1 synced")
+	proxy.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+		body, _ := io.ReadAll(r.Body)
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		if bytes.Contains(body, []byte(`"Port":8181`)) {
+			time.Sleep(7 * time.Second) // as behind thousands of other writes
+		}
+		agent.ServeHTTP(w, r)
+	})
+	d.release("moved", "", `set.port := 8181`)
+	testenv.WantText(t, d.apply("moved", "--timeout=5s"), "yet to register with their changes: s0 on lab", "is in force")
 }
 
 func TestCatalogWritesAreWatchedUnlessTheyWereCriticalBefore(t *testing.T) {

@@ -13,14 +13,14 @@ import (
 // and then for the release that the pointer names.
 const catchUpTime = 3 * time.Second
 
-// awaitConsul reports whether the pointer can be read. Time does not count while no agent listens: nothing
-// can be registered then, and a node that boots starts its agent and registrar in any order.
+// awaitConsul reports whether the pointer can be read. A node that boots starts its agent and registrar in any order,
+// so time does not count while no agent listens, unless services could be registered without one.
 func (m *Member) awaitConsul(ctx context.Context) bool {
 	for deadline := time.Now().Add(catchUpTime); time.Now().Before(deadline); {
 		err := m.reachPointer(ctx, deadline)
 		if err == nil {
 			return true
-		} else if errors.Is(err, model.ErrUnavailable) {
+		} else if errors.Is(err, model.ErrUnavailable) && !m.HasOwnCatalog {
 			m.setProblem(aboutRegistration, err)
 			deadline = time.Now().Add(catchUpTime)
 		}

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
@@ -65,42 +66,77 @@ func (ro *rollout) setCritical(before Report) {
 	}
 }
 
+// usualHealthPeriod fits more than twice into the minute for which Consul keeps a critical instance at least.
+const usualHealthPeriod = 20 * time.Second
+
+// spells remember what was critical during a watch, since an instance that is reaped for it leaves no trace.
+// Both maps have the ID of a critical check for each instance.
+type spells struct {
+	readAt time.Time
+	// latest is the last reading, and long has the instances that two readings in a row have found.
+	latest, long map[model.Key]string
+}
+
+func newSpells() *spells { return &spells{readAt: time.Now(), long: map[model.Key]string{}} }
+
+// noteSpells reads health if that is due.
+func (ro *rollout) noteSpells(ctx context.Context, s *spells, watched []Watched) error {
+	if len(watched) == 0 || time.Since(s.readAt) < cmp.Or(ro.HealthPeriod, usualHealthPeriod) {
+		return nil
+	}
+	critical, err := ro.criticalAmong(ctx, watched)
+	for instance, check := range critical {
+		if s.latest[instance] != "" {
+			s.long[instance] = check
+		}
+	}
+	s.readAt, s.latest = time.Now(), critical
+	return err
+}
+
 // checkHealth returns a RolledBack for a service that has lost most of its watched instances.
-// Fewer cannot be told from chance, and are only named.
-func (ro *rollout) checkHealth(ctx context.Context, watched []Watched) error {
+// Fewer cannot be told from chance, and are only named. One that was long critical counts as lost if it has gone.
+func (ro *rollout) checkHealth(ctx context.Context, watched []Watched, longCritical map[model.Key]string) error {
 	if len(watched) == 0 {
 		return nil
 	}
 	byService := map[model.Key][]Watched{}
 	for _, w := range watched {
-		service := model.NewKey("", w.Namespace, w.Service)
-		byService[service] = append(byService[service], w)
+		byService[w.serviceKey()] = append(byService[w.serviceKey()], w)
 	}
 	critical, err := ro.criticalAmong(ctx, watched)
 	if err != nil {
 		return err
 	}
+	hasFailed := func(w Watched) bool { return critical[w.key()] != "" || longCritical[w.key()] != "" }
 	var tolerated []string
 	for _, service := range slices.SortedFunc(maps.Keys(byService), model.Key.Compare) {
 		instances := byService[service]
-		var lost []string
-		for _, w := range instances {
-			if check, isCritical := critical[w.key()]; isCritical {
-				lost = append(lost, fmt.Sprintf("%s, by its check %q", w, check))
-			}
-		}
-		if len(lost) == 0 {
+		if !slices.ContainsFunc(instances, hasFailed) {
 			continue
 		}
-		registered, err := ro.countRegistered(ctx, instances)
-		switch name := instances[0].Service; {
-		case err != nil:
+		isListed, err := ro.listedLike(ctx, instances[0])
+		if err != nil {
 			return err
-		case len(lost) >= registered:
+		}
+		var lost []string
+		passing := 0
+		for _, w := range instances {
+			switch key := w.key(); {
+			case critical[key] != "":
+				lost = append(lost, fmt.Sprintf("%s, by its check %q", w, critical[key]))
+			case isListed[key]:
+				passing++
+			case longCritical[key] != "":
+				lost = append(lost, fmt.Sprintf("%s, removed after its check %q had failed", w, longCritical[key]))
+			}
+		}
+		switch name := instances[0].Service; {
+		case passing == 0:
 			return &RolledBack{fmt.Sprintf("the service %q has lost every healthy instance that the release rewrote: %s", name, Few(lost))}
-		case 2*len(lost) > registered:
+		case len(lost) > passing:
 			return &RolledBack{fmt.Sprintf("the service %q has lost %d of the %d healthy instances that the release rewrote: %s",
-				name, len(lost), registered, Few(lost))}
+				name, len(lost), len(lost)+passing, Few(lost))}
 		}
 		tolerated = append(tolerated, lost...)
 	}
@@ -110,23 +146,18 @@ func (ro *rollout) checkHealth(ctx context.Context, watched []Watched) error {
 	return ro.checkReadable(ctx, watched)
 }
 
-// countRegistered counts those of one service's instances that the catalog still has.
-func (ro *rollout) countRegistered(ctx context.Context, watched []Watched) (n int, _ error) {
+// listedLike returns the instances that the catalog has of a watched instance's service.
+func (ro *rollout) listedLike(ctx context.Context, w Watched) (map[model.Key]bool, error) {
 	var listed []consul.Instance
 	err := ro.persist(ctx, func() (err error) {
-		listed, err = ro.Catalog.InstancesIn(ctx, watched[0].Namespace, watched[0].Service)
+		listed, err = ro.Catalog.InstancesIn(ctx, w.Namespace, w.Service)
 		return err
 	})
 	isListed := map[model.Key]bool{}
 	for _, i := range listed {
 		isListed[model.NewKey(i.Node.Name, i.Service.Namespace, i.Service.ID)] = true
 	}
-	for _, w := range watched {
-		if isListed[w.key()] {
-			n++
-		}
-	}
-	return n, err
+	return isListed, err
 }
 
 // checkReadable fails if the token is why a service shows no critical check.

@@ -41,6 +41,8 @@ type MemberOptions struct {
 	Owner, Version string
 	Disk           Disk
 	Download       Download
+	// HasOwnCatalog is set if the process runs the built-in catalog, which needs no agent.
+	HasOwnCatalog bool
 	// Disturbed, if set, is called when KV may have been restored from a snapshot, or lost.
 	Disturbed func()
 	Log       hclog.Logger

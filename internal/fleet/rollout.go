@@ -19,6 +19,8 @@ type Rollout struct {
 	// Watch is how long each stage is watched once its members have reported. FitWatch lets it grow to what slow checks need.
 	Watch    time.Duration
 	FitWatch bool
+	// HealthPeriod is how often health is read during a watch. It has a default.
+	HealthPeriod time.Duration
 	// Accept also overrides the brakes, and lets pass what could not be tried.
 	SkipSilent, Accept bool
 	Catalog            Catalog

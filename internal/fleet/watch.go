@@ -13,6 +13,9 @@ import (
 	"github.com/policy-registrar/registrar/internal/support/text"
 )
 
+// queueLimit is how long after a watch a stage waits for its members' own writes. Thousands may take minutes on one agent.
+const queueLimit = 10 * time.Minute
+
 // stageState is what the members of a stage have reported so far.
 type stageState struct {
 	inForce int
@@ -33,6 +36,7 @@ func (ro *rollout) watchStage(ctx context.Context, members []Listed) error {
 	if err != nil {
 		return err
 	}
+	spells := newSpells()
 	for changed, isChecked := time.Now(), false; ; backoff.Sleep(ctx, pollPause) {
 		earlier := s
 		if s, err = ro.readStage(ctx, members, changed.Add(ro.watchTime(s))); err != nil {
@@ -43,6 +47,9 @@ func (ro *rollout) watchStage(ctx context.Context, members []Listed) error {
 		if s.inForce > earlier.inForce || len(s.untried) < len(earlier.untried) { // each instance gets a whole watch
 			changed, isChecked = time.Now(), false
 		}
+		if err := ro.noteSpells(ctx, spells, s.tried); err != nil {
+			return err
+		}
 		// After an outage an agent sends the health that it has held back at its member's next heartbeat.
 		watchEnds := later(changed.Add(ro.watchTime(s)), ro.recovered.Add(heartbeatPeriod))
 		if time.Now().Before(watchEnds) {
@@ -50,7 +57,7 @@ func (ro *rollout) watchStage(ctx context.Context, members []Listed) error {
 			continue
 		}
 		if !isChecked {
-			if err := ro.checkHealth(ctx, s.tried); err != nil {
+			if err := ro.checkHealth(ctx, s.tried, spells.long); err != nil {
 				return err
 			}
 			isChecked = true
@@ -59,6 +66,7 @@ func (ro *rollout) watchStage(ctx context.Context, members []Listed) error {
 		case ro.recovered.After(watchEnds): // the check itself has met an outage
 		case len(s.untried) == 0:
 			return nil
+		case slices.ContainsFunc(s.untried, isQueued) && time.Since(watchEnds) < queueLimit:
 		case ro.current.Pointer.Accept:
 			ro.Progress("  not tried, and accepted: %s", Few(text.OfEach(s.untried)))
 			return nil
@@ -161,7 +169,7 @@ func (ro *rollout) readStage(ctx context.Context, members []Listed, until time.T
 		for _, w := range report.watched() {
 			w.Node = cmp.Or(w.Node, m.Node)
 			switch {
-			case ro.wasCritical[digestOf(w.key())]:
+			case ro.wasCritical[digestOf(w.key().With(cmp.Or(w.Replaces, w.ID)))]:
 			case isUntried(w):
 				s.untried = append(s.untried, w)
 			case !seen[w.key()]:
@@ -170,6 +178,7 @@ func (ro *rollout) readStage(ctx context.Context, members []Listed, until time.T
 			}
 		}
 	}
+	s.untried = withoutExcused(s.untried, s.tried)
 	for _, list := range [][]Watched{s.tried, s.untried} {
 		slices.SortFunc(list, func(a, b Watched) int { return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.ID, b.ID)) })
 	}

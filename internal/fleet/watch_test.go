@@ -60,6 +60,36 @@ func TestOneSurvivorHidesNoHarm(t *testing.T) {
 	wantRolledBack(t, apply(t.Context(), p, l.pack("b"), l.stages(100)), "has lost 2 of the 3 healthy instances")
 }
 
+// reapingCatalog removes what it has shown as critical twice, as Consul does after a minute.
+type reapingCatalog struct {
+	fleet.Catalog
+	lab   *lab
+	shown map[model.Key]int
+}
+
+func (c reapingCatalog) CriticalIn(ctx context.Context, namespace string) (map[model.Key]string, error) {
+	critical, err := c.Catalog.CriticalIn(ctx, namespace)
+	for instance := range critical {
+		c.shown[instance]++
+		if c.shown[instance] == 2 {
+			testenv.Must(c.lab.t, c.lab.agent.Agent().ServiceDeregister(instance.ID))
+		}
+	}
+	return critical, err
+}
+
+func TestAnInstanceThatIsReapedDuringTheWatchIsLost(t *testing.T) {
+	l := newLab(t)
+	m := l.join(1)[0]
+	l.release("a")
+	l.rewritingWeb(m, "one")
+	p, rollout := l.publisher(), l.stages(100)
+	on(p, "watching", func() { l.failWeb("one") })
+	rollout.Catalog = reapingCatalog{rollout.Catalog, l, map[model.Key]int{}}
+	rollout.Watch, rollout.HealthPeriod = 4*time.Second, time.Millisecond
+	wantRolledBack(t, apply(t.Context(), p, l.pack("b"), rollout), "has lost every healthy instance that the release rewrote: one on lab")
+}
+
 func TestAResumedStageStillKnowsWhatWasHealthy(t *testing.T) {
 	l := newLab(t)
 	m := l.join(1)[0]

@@ -23,11 +23,19 @@ type Watched struct {
 	// Untried is set while the release changes how the instance is reached or checked, and the old version is
 	// still registered. It is the [reachOf] that version.
 	Untried string `json:"untried,omitempty"`
+	// Queued is set if an untried instance waits for its member, which has yet to write it, and not for a client.
+	Queued bool `json:"queued,omitempty"`
+	// Gone is set if an instance was removed untried, and no other has taken its place.
+	Gone bool `json:"gone,omitempty"`
+	// Replaces is the ID of the untried instance whose place this one has taken, as a new allocation of Nomad does.
+	Replaces string `json:"replaces,omitempty"`
 	// Unchecked is set if the release changes how the instance is reached, and it has no check that could tell of harm.
 	Unchecked bool `json:"unchecked,omitempty"`
 }
 
 func (w Watched) key() model.Key { return model.NewKey(w.Node, w.Namespace, w.ID) }
+
+func (w Watched) serviceKey() model.Key { return model.NewKey("", w.Namespace, w.Service) }
 
 func (w Watched) String() string {
 	return audit.Instance{Node: w.Node, ID: w.ID, Namespace: w.Namespace}.String()
@@ -57,26 +65,6 @@ func (e *Effects) watch(d preview.Difference, node string) {
 		w.Service, w.ID = sidecar.Name, sidecar.ID
 		e.OtherWatched = append(e.OtherWatched, w)
 	}
-}
-
-func isUntried(w Watched) bool { return w.Untried != "" }
-
-// noteTried clears Untried wherever the old version is no longer registered, and reports whether there was any such.
-func (e *Effects) noteTried(now []model.Submission) (isChanged bool) {
-	registered := map[string]bool{}
-	for _, s := range now {
-		if s.Written != nil {
-			registered[reachOf(s.Node, *s.Written)] = true
-		}
-	}
-	for _, list := range [][]Watched{e.Healthy, e.OtherWatched} {
-		for i, w := range list {
-			if isUntried(w) && !registered[w.Untried] {
-				list[i].Untried, isChanged = "", true
-			}
-		}
-	}
-	return isChanged
 }
 
 // reachOf is a digest of an instance without its labels. It covers the name, the addresses, the checks and the sidecar.
