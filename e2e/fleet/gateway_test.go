@@ -68,6 +68,9 @@ func TestARunningMemberIsNotRemovedThroughAGateway(t *testing.T) {
 			{"catalog/deregister", `{"Node":"node2"}`},
 			{"txn", `[{"Service":{"Verb":"delete","Node":"node2","Service":{"ID":"registrar:default"}}}]`},
 			{"txn", `[{"Node":{"Verb":"delete","Node":{"Node":"node2"}}}]`},
+			{"catalog/register", `{"Node":"node2","SkipNodeUpdate":true,"Service":{"ID":"Registrar:default","Service":"other"}}`},
+			{"txn", `[{"Service":{"Verb":"set","Node":"node2","Service":{"ID":"registrar:default","Service":"other"}}}]`},
+			{"txn", `[{"Check":{"Verb":"set","Check":{"Node":"node2","CheckID":"registrar:default","Status":"critical"}}}]`},
 		} {
 			wantRefused(through, testenv.RootToken, removal[0], removal[1], running)
 			wantRefused(through, "", removal[0], removal[1], "Permission denied")

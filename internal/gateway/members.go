@@ -32,11 +32,11 @@ func (c *call) guardRunningMember() error {
 	return nil
 }
 
-// guardMembersInCatalog is guardRunningMember for deletions from the catalog, on any node.
+// guardMembersInCatalog is guardRunningMember for the catalog, on any node. Writing over an ID there removes what had it.
 func (c *call) guardMembersInCatalog(steps ...*consulwire.Step) error {
 	for _, step := range steps {
 		isOfNode := step.Action == consulwire.DeleteNode
-		if !isOfNode && (!step.Deletes() || !strings.HasPrefix(strings.ToLower(step.ID), marks.MemberIDStart)) {
+		if !isOfNode && !strings.HasPrefix(strings.ToLower(step.ID), marks.MemberIDStart) {
 			continue
 		}
 		c := c.at(step.Place)
