@@ -51,6 +51,9 @@ func (ro *rollout) noteCritical(ctx context.Context, stage *Stage, members []Lis
 	if err != nil {
 		return err
 	}
+	for _, w := range ro.last.tried { // it passed before an earlier stage rewrote it
+		delete(critical, w.key())
+	}
 	before := Report{Serial: stage.Rollout}
 	for key := range critical {
 		before.Critical = append(before.Critical, digestOf(key))

@@ -36,8 +36,8 @@ type rollout struct {
 	wasCritical map[string]bool
 	// recovered is when the last outage of Consul ended.
 	recovered time.Time
-	// unable are the members that could not take the release, at the last look.
-	unable []MemberError
+	// last is what the members had reported at the last look.
+	last stageState
 }
 
 // LeftBehind is the error of a roll-out that is complete, but for members that cannot take any release just now.
@@ -117,8 +117,8 @@ func (p *Publisher) rollOut(ctx context.Context, c Current, next Pointer, r Roll
 	if ops, _ := p.removalsOfAllBut(ctx, append([]Ref{next.Release}, next.Before...)); len(ops) > 0 {
 		_, _ = p.KV.Do(ctx, append(ops, whileLocked...)...) // or else the next plan deletes them
 	}
-	if len(ro.unable) > 0 && !r.SkipSilent {
-		return &LeftBehind{ro.unable}
+	if len(ro.last.unable) > 0 && !r.SkipSilent {
+		return &LeftBehind{ro.last.unable}
 	}
 	return nil
 }

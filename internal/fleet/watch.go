@@ -182,7 +182,7 @@ func (ro *rollout) readStage(ctx context.Context, members []Listed, until time.T
 	for _, list := range [][]Watched{s.tried, s.untried} {
 		slices.SortFunc(list, func(a, b Watched) int { return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.ID, b.ID)) })
 	}
-	ro.unable = s.unable
+	ro.last = s
 	return s, nil
 }
 

@@ -60,6 +60,18 @@ func TestOneSurvivorHidesNoHarm(t *testing.T) {
 	wantRolledBack(t, apply(t.Context(), p, l.pack("b"), l.stages(100)), "has lost 2 of the 3 healthy instances")
 }
 
+func TestWhatAnEarlierStageHasLostStillCounts(t *testing.T) {
+	l := newLab(t)
+	members := l.join(2)
+	l.release("a")
+	l.rewritingWeb(members[0], "one", "two")
+	l.rewritingWeb(members[1], "three")
+	p := l.publisher()
+	on(p, "stage 50%", func() { l.failWeb("one") })
+	on(p, "stage 100%", func() { l.failWeb("one", "three") })
+	wantRolledBack(t, apply(t.Context(), p, l.pack("b"), l.stages(50, 100)), "has lost 2 of the 3 healthy instances")
+}
+
 // reapingCatalog removes what it has shown as critical twice, as Consul does after a minute.
 type reapingCatalog struct {
 	fleet.Catalog
