@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"hash/fnv"
 	"maps"
 	"slices"
 
@@ -15,9 +16,15 @@ type shape struct {
 	kinds kinds
 	// isEverywhere is set if the place is required and each of its parents has it. isNowhere is set if none does.
 	isEverywhere, isNowhere bool
+	// entries tallies the parents of a required place that is not everywhere, by the hash of their paths.
+	// The items of a list share one tally, since an item has no name and its index shifts.
+	entries map[uint64]tally
 	// readers has where it is first read, by the digest of each policy's text.
 	readers map[string]*ast.Location
 }
+
+// tally counts entries with and without a field.
+type tally struct{ with, without int32 }
 
 // shapesOf leaves out the places for which a policy provides for several types. digests are by policy.
 func shapesOf(data *place, digests map[string]string) map[string]shape {
@@ -35,6 +42,9 @@ func shapesOf(data *place, digests map[string]string) map[string]shape {
 		if p.isRequired && (!hasEntries || p.expected()&kindBoolean == 0) {
 			s.isEverywhere = p.count > 0 && p.count == p.parent.count
 			s.isNowhere = p.count == 0 && (!hasEntries || p.parent.count > 0)
+			if hasEntries && !s.isEverywhere {
+				s.entries = p.tallyEntries()
+			}
 		}
 		shapes[p.ref.String()] = s
 
@@ -45,6 +55,38 @@ func shapesOf(data *place, digests map[string]string) map[string]shape {
 		}
 	}
 	return shapes
+}
+
+// tallyEntries returns the entries of a shape, for a place whose last step is a name.
+func (p *place) tallyEntries() map[uint64]tally {
+	field, _ := p.ref[len(p.ref)-1].Value.(ast.String)
+	entries := map[uint64]tally{}
+	p.parent.visit(true, func(path ast.Ref, value any) {
+		names := fnv.New64a()
+		for _, step := range path {
+			name, _ := step.Value.(ast.String) // empty for an index
+			_, _ = names.Write([]byte(name + "\x00"))
+		}
+		t := entries[names.Sum64()]
+		entry, _ := value.(map[string]any)
+		if _, hasField := entry[string(field)]; hasField {
+			t.with++
+		} else {
+			t.without++
+		}
+		entries[names.Sum64()] = t
+	})
+	return entries
+}
+
+// isTakenFromAnEntry reports whether an entry that had the field is still there without it, as opposed to deleted.
+func (s shape) isTakenFromAnEntry(before shape) bool {
+	for entry, was := range before.entries {
+		if was.with > 0 && s.entries[entry].without > was.without {
+			return true
+		}
+	}
+	return false
 }
 
 // isMixed reports whether rules test the type of a place, or use it in ways that no one type fits.
@@ -87,6 +129,8 @@ func (f Findings) KeepsDataOf(before Findings) error {
 		switch {
 		case was.isEverywhere && is.isNowhere:
 			change = "would be lost; restore it, or give it an empty value such as []"
+		case is.isNowhere && is.isTakenFromAnEntry(was):
+			change = "would be lost from the last entry that has it"
 		case was.kinds != 0 && is.kinds&^was.kinds != 0:
 			change = fmt.Sprintf("would be %s, where it was %s", is.kinds&^was.kinds, was.kinds)
 		default:

@@ -188,6 +188,8 @@ func TestDataThatChangesItsShape(t *testing.T) {
 		return found
 	}
 	const perTeam = `service.port > org[service.meta.team].max`
+	const perItem = `some team in org.l; service.port > team.max`
+	const lostFromLast = "3: data.org[_].max is in use and would be lost from the last entry that has it"
 	for _, tc := range []struct{ before, after, body, helpers, want string }{
 		{`l: [a, b]`, `l: a b`, `count(org.l) < 3`, "", "3: data.org.l is in use and would be a string, where it was a list"},
 		{`l: [a]`, `l: {x: a}`, `service.name in org.l`, "", "3: data.org.l is in use and would be an object, where it was a list"},
@@ -204,6 +206,17 @@ func TestDataThatChangesItsShape(t *testing.T) {
 		{`{l: [a], other: 1}`, `{l: [b], other: [x]}`, `service.name in org.l`, "", ""},
 		{`a: {max: 1}`, `{a: {max: 2}, b: {}}`, perTeam, "", ""},
 		{`a: {max: 1}`, `{}`, perTeam, "", ""},
+		{`{a: {max: 1}, b: {owner: x}}`, `{a: {limits: {max: 1}}, b: {owner: x}}`, perTeam, "", lostFromLast},
+		{`{a: {max: 1}, b: {owner: x}}`, `{a: {limits: {max: 1}}}`, perTeam, "", lostFromLast},
+		{`{a: {max: 1}, b: {owner: x}}`, `{b: {owner: x}}`, perTeam, "", ""},
+		{`{a: {max: 1}, b: {owner: x}}`, `{b: {owner: x}, c: {owner: x}}`, perTeam, "", ""},
+		{`{a: {max: 1}, b: {owner: x}}`, `{a: {}, b: {max: 1}}`, perTeam, "", ""},
+		{`{a: {max: 1}, b: {owner: x}}`, `{}`, perTeam, "", ""},
+		{`{a: {max: 1}, b: {}}`, `{a: {}, b: {}}`, `service.port > object.get(org[service.name], "max", 1)`, "", ""},
+		{`{a: {frozen: true}, b: {}}`, `{a: {}, b: {}}`, `org[service.meta.team].frozen`, "", ""},
+		{`l: [{max: 1}, {owner: x}]`, `l: [{limits: {max: 1}}, {owner: x}]`, perItem, "", "3: data.org.l[_].max is in use and would be lost"},
+		{`l: [{max: 1}, {owner: x}]`, `l: [{owner: x}]`, perItem, "", ""},
+		{`l: [{max: 1}, {owner: x}]`, `l: []`, perItem, "", ""},
 		{`{all: {max: 1}, teams: {a: {max: 2}}}`, `{all: {max: 1}, teams: {a: {}}}`, `service.port > settings.max`, withOverrides, ""},
 		{`a: {frozen: true}`, `a: {}`, `org[service.meta.team].frozen`, "", ""},
 	} {
