@@ -17,10 +17,10 @@ func (s *secrets) learn(service model.Service) { s.unread = append(s.unread, ser
 func (s *secrets) search() {
 	for _, service := range s.unread {
 		for _, secret := range service.Secrets() {
-			s.all.Add(string(secret))
+			s.all.AddInAnyCase(string(secret))
 		}
 		for _, secret := range model.CredentialsOf(service) {
-			s.credentials.Add(string(secret))
+			s.credentials.Add(string(secret)) // in its own case only, as stored violations are worded
 		}
 	}
 	s.unread = nil

@@ -88,6 +88,7 @@ func TestSecretsOutOfTheirURL(t *testing.T) {
 		"http://bob:SECRET#x@host/":                     `invalid port ":SECRET" after host: prometheus`,
 		"http://bob:SECRET%21@host/":                    "prometheus has SECRET!",
 		"http://host/?format=prometheus&token=secretly": "prometheus has secretly",
+		"http://host/?token=MySecret":                   "prometheus has mysecret and MYSECRET",
 	} {
 		if got := About(address, text); strings.Contains(strings.ToUpper(got), "SECRET") || !strings.Contains(got, "prometheus") {
 			t.Errorf("of %s: %s", address, got)

@@ -71,6 +71,13 @@ func (s *Secrets) Add(secret string) {
 	}
 }
 
+// AddInAnyCase is [Secrets.Add], also for the secret in lower and in upper case.
+func (s *Secrets) AddInAnyCase(secret string) {
+	s.Add(secret)
+	s.Add(strings.ToLower(secret))
+	s.Add(strings.ToUpper(secret))
+}
+
 // Hide is [Text], after each known secret has been replaced. Secrets that overlap are replaced as one.
 func (s *Secrets) Hide(text string) string {
 	if len(s.texts) == 0 {
@@ -97,7 +104,7 @@ func (s *Secrets) Hide(text string) string {
 func Known[S ~string](text string, secrets []S) string {
 	var known Secrets
 	for _, secret := range secrets {
-		known.Add(string(secret))
+		known.AddInAnyCase(string(secret))
 	}
 	return known.Hide(text)
 }
