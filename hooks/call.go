@@ -44,7 +44,7 @@ func call[T any](ctx context.Context, a *admission, h Hook, in *Input, phase fun
 		return r, err
 	})
 	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
-		err = fmt.Errorf("it did not finish within its timeout of %s", h.Timeout)
+		err = fmt.Errorf("it did not finish within its timeout of %s; if it needs longer, set timeout in its block, or limits.hook_timeout", h.Timeout)
 		r.took = cmp.Or(r.took, h.Timeout) // an abandoned call gives no reply
 	}
 	return r.answer, Step{Hook: h.Name, Mode: h.Mode, Input: in.Request, Err: err, Printed: r.printed, Took: r.took}

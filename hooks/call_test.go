@@ -64,7 +64,7 @@ func TestAnAbandonedCallSharesNothing(t *testing.T) {
 		d, steps := chain.Explain(t.Context(), model.Request{Service: web()})
 		equal(t, "calls", called, []string{"0", "1", "2"})
 		equal(t, "steps", len(steps), 3)
-		equal(t, "reason", d.Reason(), "1: it did not finish within its timeout of 1s")
+		equal(t, "reason", d.Reason(), "1: it did not finish within its timeout of 1s; if it needs longer, set timeout in its block, or limits.hook_timeout")
 	})
 }
 

@@ -77,7 +77,7 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "The hooks of registrar on {{ $labels.instance }} did not load at its start, and older ones are in force."
+          summary: "The hooks of registrar on {{ $labels.instance }} did not load or were refused at its start, and older ones are in force."
 
       - alert: RegistrarServicesMoved
         expr: increase(registrar_mass_moves_total{result="applied"}[15m]) > 0

@@ -49,7 +49,7 @@ tests:
         eval_time: 2m
         exp_alerts:
           - exp_labels: {severity: warning, instance: n1}
-            exp_annotations: {summary: "The hooks of registrar on n1 did not load at its start, and older ones are in force."}
+            exp_annotations: {summary: "The hooks of registrar on n1 did not load or were refused at its start, and older ones are in force."}
       - {alertname: RegistrarOnLastGoodHooks, eval_time: 10m, exp_alerts: []}
       - {alertname: RegistrarServicesOutdated, eval_time: 59m, exp_alerts: []}
       - alertname: RegistrarServicesOutdated

@@ -43,7 +43,8 @@ func (b *breaker) guard(ctx context.Context, timeout time.Duration, call func(sh
 			return ctx, func() {}
 		}
 		short := max(timeout/20, minShortTime)
-		return context.WithTimeoutCause(ctx, short, fmt.Errorf("it keeps timing out, so this call was stopped after %s", short))
+		return context.WithTimeoutCause(ctx, short, fmt.Errorf("it keeps timing out, so this call was stopped after %s; "+
+			"if it needs longer, set timeout in its block, or limits.hook_timeout", short))
 	})
 
 	b.mu.Lock()

@@ -59,7 +59,7 @@ func (d *daemon) loadFirstHooks(ctx context.Context) error {
 	}
 
 	if why := first.set.StandsInFor; why != nil {
-		d.Log.Error("the hooks do not load; starting with the last good ones", "kept", d.loader.LastGood.Kept.Format(time.RFC3339), "error", why)
+		d.Log.Error("the hooks "+hookset.Fault(why)+"; starting with the last good ones", "kept", d.loader.LastGood.Kept.Format(time.RFC3339), "error", why)
 	}
 	d.retryOnceRead(first.set.StandsInFor)
 	defer d.countClaims(first.set)()

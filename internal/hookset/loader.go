@@ -118,7 +118,7 @@ func (r *Loader) Load(ctx context.Context, c config.Config, log hclog.Logger) (*
 	if err != nil {
 		if len(newest) > 0 && maps.EqualFunc(newest, r.refused, bytes.Equal) {
 			if kept, keptErr := r.loadKept(ctx, c, log); keptErr == nil {
-				log.Error("the newest bundles still do not load; using the last good ones", "error", err)
+				log.Error("the newest bundles "+Fault(err)+"; still using the last good ones", "error", err)
 				return kept, nil
 			}
 		}

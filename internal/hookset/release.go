@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -117,7 +118,7 @@ func (r *Loader) Replace(ctx context.Context, c config.Config, next *Release, ov
 	if err := r.brake(ctx, c, set, log); err != nil {
 		set.Close()
 		if refusal, isBraked := errors.AsType[*BrakeError](err); isBraked {
-			return nil, errors.New("it would change " + refusal.String() + ". That is over brake.max_moved; if it is meant, apply it with --accept")
+			return nil, refusal.Explain(fmt.Errorf("it would change %s. That is over brake.max_moved; if it is meant, apply it with --accept", refusal.Moves))
 		}
 		return nil, err
 	}

@@ -50,6 +50,14 @@ func (r *Loader) StartQuickly(ctx context.Context, c config.Config, log hclog.Lo
 	return set, err
 }
 
+// Fault says why hooks are not in force, in words that follow "the hooks".
+func Fault(failure error) string {
+	if _, braked := errors.AsType[*BrakeError](failure); braked {
+		return "are refused by the brake"
+	}
+	return "do not load"
+}
+
 // standIn returns the last good set, or else the failure for which it should have stood in.
 func (r *Loader) standIn(ctx context.Context, c config.Config, failure error, log hclog.Logger) (*Set, error) {
 	set, err := r.loadStandIn(ctx, c, failure, log)
@@ -86,7 +94,7 @@ func (r *Loader) startWithNewest(ctx context.Context, c config.Config, log hclog
 	set, err := r.Load(ctx, c, log)
 	if err != nil && len(c.Hooks.BundleURLs) > 0 {
 		if kept, keptErr := r.loadKept(ctx, c, log); keptErr == nil {
-			log.Error("the newest bundles do not load; starting with the last good ones", "error", err)
+			log.Error("the newest bundles "+Fault(err)+"; starting with the last good ones", "error", err)
 			return kept, nil
 		}
 	}

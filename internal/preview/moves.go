@@ -29,6 +29,8 @@ type Moves struct {
 	Unread bool `json:"-"`
 	// Example describes one of the moves.
 	Example string `json:"example"`
+	// Failure is the ID of the first service on which a hook failed, and the hook's error.
+	Failure string `json:"failure,omitempty"`
 }
 
 // add counts a move, unless its description is empty.
@@ -40,6 +42,21 @@ func (m *Moves) add(move string) {
 	if m.Example == "" || move < m.Example { // so that it does not depend on the order
 		m.Example = move
 	}
+}
+
+// addFailure keeps the first by ID, so that it does not depend on the order.
+func (m *Moves) addFailure(d Difference) {
+	if failure := fmt.Sprintf("%s: %s", d.ID, d.After.Errors[0]); m.Failure == "" || failure < m.Failure {
+		m.Failure = failure
+	}
+}
+
+// Explain puts a hook's failure, if there was one, in front of a refusal of the moves. It is the likelier cause.
+func (m Moves) Explain(refusal error) error {
+	if m.Failure == "" {
+		return refusal
+	}
+	return fmt.Errorf("a hook fails on %s. Mend that first; until then %w", m.Failure, refusal)
 }
 
 // Exceeds reports whether the moves may be many, and more than a share of all.
@@ -77,12 +94,16 @@ func CountMoves(ctx context.Context, services []model.Submission, inForce, other
 		}
 		return Moves{Moved: len(services) - int(staying.Load()), Judged: len(services)}.Exceeds(percent)
 	}) {
-		if !d.Judged || admit.CauseOf(d.After) == admit.HookFailed {
+		switch {
+		case !d.Judged:
 			m.NotJudged++
-			continue
+		case admit.CauseOf(d.After) == admit.HookFailed:
+			m.NotJudged++
+			m.addFailure(d)
+		default:
+			m.Judged++
+			m.add(d.Move())
 		}
-		m.Judged++
-		m.add(d.Move())
 	}
 	if !m.Exceeds(percent) {
 		return Moves{}

@@ -106,7 +106,7 @@ func TestWhatIsNotJudgedIsNeverSafe(t *testing.T) {
 	failing := admit.Func(func(context.Context, model.Request) model.Decision {
 		return model.Decision{Verdict: model.Error, Errors: []model.Message{{Hook: "h", Message: "timed out"}}}
 	})
-	if got := countMoves(t, failing, running(12), 50); got != (preview.Moves{NotJudged: 12}) {
+	if got := countMoves(t, failing, running(12), 50); got != (preview.Moves{NotJudged: 12, Failure: "s001: h: timed out"}) {
 		t.Errorf("%+v", got)
 	}
 }

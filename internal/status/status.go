@@ -204,7 +204,11 @@ func (s Status) Problems() (problems []string) {
 		}
 	}
 	if s.OnLastGoodHooks() {
-		problems = append(problems, "the configured hooks do not load, and the last good ones, kept "+Ago(s.LastGoodHooks.Kept, s.Time)+", are in force: "+s.Reload.Error)
+		fault := "do not load"
+		if s.Reload.Braked != "" {
+			fault = "are refused by the brake"
+		}
+		problems = append(problems, "the configured hooks "+fault+", and the last good ones, kept "+Ago(s.LastGoodHooks.Kept, s.Time)+", are in force: "+s.Reload.Error)
 	} else if s.Reload.Braked != "" {
 		problems = append(problems, "the last reload failed on the brake, which holds the previous settings in force: "+s.Reload.Error)
 	} else if s.Reload.Error != "" {

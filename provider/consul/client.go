@@ -121,7 +121,11 @@ func (c *caller) send(req *http.Request, path string) ([]byte, uint64, error) {
 		text = strings.ReplaceAll(text, token, redact.Placeholder)
 	}
 	text = fmt.Sprintf("%.500s", redact.Known(text, c.about.Secrets()))
-	return nil, index, &consulapi.Error{Status: resp.StatusCode, Text: text}
+	err = &consulapi.Error{Status: resp.StatusCode, Text: text}
+	if isUnknownToken(err) && token != "" && token == string(p.credentials.Load().token) {
+		err = fmt.Errorf("%w; registrar's token is from %s: set that to the SecretID of a token that this cluster has", err, p.opts.tokenOrigin())
+	}
+	return nil, index, err
 }
 
 // isAnswer is true of a 200, and of the two routes whose status tells what their JSON does: a transaction's

@@ -43,6 +43,19 @@ func (o Options) token() (model.Secret, error) {
 	return model.Secret(token), nil
 }
 
+// tokenOrigin names the place that gave the token, of the four that [Options.WithEnvironment] chooses from.
+func (o Options) tokenOrigin() string {
+	switch {
+	case o.TokenFile != "" && o.TokenFile == os.Getenv(api.HTTPTokenFileEnvName):
+		return fmt.Sprintf("the file %s (%s)", o.TokenFile, api.HTTPTokenFileEnvName)
+	case o.TokenFile != "":
+		return fmt.Sprintf("the file %s (consul.token_file)", o.TokenFile)
+	case string(o.Token) == os.Getenv(api.HTTPTokenEnvName):
+		return "the variable " + api.HTTPTokenEnvName
+	}
+	return "the setting consul.token"
+}
+
 func (o Options) tlsConfig() (*tls.Config, error) {
 	if info, err := os.Stat(o.CAFile); err == nil && info.Size() == 0 {
 		return nil, fmt.Errorf("the TLS settings for Consul: %s is empty", o.CAFile)

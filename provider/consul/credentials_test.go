@@ -3,6 +3,7 @@ package consul_test
 import (
 	"errors"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/policy-registrar/registrar/core"
@@ -13,6 +14,38 @@ import (
 )
 
 const writeServices = `service_prefix "" { policy = "write" }` + "\n"
+
+func TestAnUnknownTokenIsNamedByWhereItCameFrom(t *testing.T) {
+	const unknown = "99999999-2222-3333-4444-555555555555"
+	agent := testenv.Consul(t, testenv.AgentOptions{ACLs: true})
+	file := filepath.Join(t.TempDir(), "token")
+	testenv.WriteFile(t, file, unknown)
+	register := func(opts consul.Options, s model.Service) error {
+		opts.Address = agent.Address
+		s.ID, s.Name = "web", "web"
+		return connect(t, opts).Register(t.Context(), s)
+	}
+	for _, tc := range []struct {
+		opts                   consul.Options
+		variable, fileVariable string
+		want                   string
+	}{
+		{opts: consul.Options{Token: unknown}, want: "the setting consul.token"},
+		{opts: consul.Options{Token: testenv.RootToken, TokenFile: file}, want: "the file " + file + " (consul.token_file)"},
+		{opts: consul.Options{TokenFile: file}, variable: unknown, want: "the variable CONSUL_HTTP_TOKEN"},
+		{variable: testenv.RootToken, fileVariable: file, want: "the file " + file + " (CONSUL_HTTP_TOKEN_FILE)"},
+	} {
+		t.Setenv("CONSUL_HTTP_TOKEN", tc.variable)
+		t.Setenv("CONSUL_HTTP_TOKEN_FILE", tc.fileVariable)
+		opts, err := tc.opts.WithEnvironment()
+		testenv.Must(t, err)
+		testenv.WantError(t, register(opts, model.Service{}), "ACL not found; registrar's token is from "+tc.want+": set that to")
+	}
+	err := register(consul.Options{Token: testenv.RootToken}, model.Service{Token: unknown})
+	if testenv.WantError(t, err, "ACL not found"); strings.Contains(err.Error(), "registrar's token") {
+		t.Errorf("a service's own token is taken for registrar's: %v", err)
+	}
+}
 
 func TestATokenThatWouldNotDoIsNotTakenIn(t *testing.T) {
 	agent := testenv.Consul(t, testenv.AgentOptions{ACLs: true})

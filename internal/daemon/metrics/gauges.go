@@ -55,7 +55,7 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 	gauge("credentials_refused", "Tokens and certificates whose new files are not in force.", float64(len(refused)), nil)
 	gauge("last_reload_successful", "0 if the last reload failed.", oneIf(s.Reload.Error == ""), nil)
 	gauge("last_reload_success_timestamp_seconds", "When the settings in force were loaded.", unix(s.Reload.LastGood), nil)
-	gauge("last_good_hooks_in_force", "1 while kept hooks stand in for those that did not load at the start.", oneIf(s.OnLastGoodHooks()), nil)
+	gauge("last_good_hooks_in_force", "1 while kept hooks stand in for those that did not load or were refused at the start.", oneIf(s.OnLastGoodHooks()), nil)
 	gauge("restart_needed", "1 if a changed setting waits for a restart.", oneIf(len(s.Reload.NeedsRestart) > 0), nil)
 	gauge("ready", "1 if /readyz succeeds.", oneIf(len(s.Unready) == 0), nil)
 	gauge("build_info", "Always 1.", 1, prometheus.Labels{"version": s.Version})

@@ -153,7 +153,7 @@ func (w *watch) deliverWithRetries(ctx context.Context, body []byte) error {
 		err := w.deliver(attempt, body)
 		cancel()
 		if errors.Is(err, context.DeadlineExceeded) {
-			err = fmt.Errorf("it did not finish within its timeout of %s", w.Timeout)
+			err = fmt.Errorf("it did not finish within its timeout of %s; if it needs longer, set timeout in its watch block", w.Timeout)
 		}
 		if err == nil || errors.Is(err, errFinal) || try == w.Retries {
 			return err
