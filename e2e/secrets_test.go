@@ -130,7 +130,7 @@ func TestNoOutputOrUndocumentedFileHoldsASecret(t *testing.T) {
 		_ = r.gateway().ServiceRegister(&service) // the answer is about the caller's own service
 	}
 	r.await(map[string]string{"urls": "synced", "denied": "denied", "failing": "failing", "refused": "failing cannot take", "denied-client": "denied"})
-	p.write("talk.rego", talkative+"\nset.meta.more := $\"{input.service.checks[0].http}&more=1\"\nreject_checks contains {\"id\": c.id, \"reason\": c.name} if { some c in input.service.checks; c.ttl }")
+	p.write("talk.rego", talkative+"\nset.meta.more := $\"{input.service.checks[0].http}&more=1\" if input.service.checks[0].http\nreject_checks contains {\"id\": c.id, \"reason\": c.name} if { some c in input.service.checks; c.ttl }")
 	r.Signal(t, syscall.SIGHUP)
 	r.AwaitLog(t, "service outdated", 2)
 	for _, path := range []string{"/", "/metrics", "/readyz", "/v1/status?detail"} {
