@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hashicorp/consul/api"
+
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
@@ -86,4 +88,22 @@ func TestARunningMemberIsNotRemovedThroughAGateway(t *testing.T) {
 		status, _ := put(first, testenv.RootToken, "catalog/deregister", `{"Node":"node2","ServiceID":"registrar:default"}`)
 		return status == 200
 	})
+}
+
+func TestAMemberIsGuardedBeforeTheEngineHasListedIt(t *testing.T) {
+	t.Parallel()
+	d := newSite(t)
+	m := d.add("shop", numbered(1, "s"), "")
+	agent := d.addGateway(m).Agent()
+	m.process.Stop(t)
+	d.start(m, "--resync=1h")
+	d.awaitOnNode(m, "1 synced")
+	d.add("late", numbered(1, "l"), "")
+
+	const reason = "cannot be written through the gateway"
+	check := api.AgentServiceCheck{CheckID: "registrar:late", TTL: "1h"}
+	testenv.WantError(t, agent.ServiceRegister(&api.AgentServiceRegistration{ID: "REGISTRAR:late", Name: "web"}), reason)
+	testenv.WantError(t, agent.ServiceRegister(&api.AgentServiceRegistration{Name: "web", Check: &check}), reason)
+	testenv.WantError(t, agent.CheckRegister(&api.AgentCheckRegistration{Name: "alive", AgentServiceCheck: check}), reason)
+	testenv.Must(t, agent.ServiceRegister(&api.AgentServiceRegistration{ID: "registrar:nginx:80", Name: "web"}))
 }

@@ -19,8 +19,14 @@ func (c *call) observe() (observed, error) {
 	engine := c.Host.Engine()
 	if slices.ContainsFunc(engine.Providers(), func(p model.ProviderStatus) bool { return p.Name == c.Provider && !p.Listed.IsZero() }) {
 		return observed{
-			ofService: func(id string) model.Service { o, _ := engine.ObservedIn(c.scoped(id)); return o.Service },
-			ofCheck:   func(id string) model.Service { o, _ := engine.ObservedCheckIn(c.scoped(id)); return o.Service },
+			ofService: func(id string) model.Service {
+				o, _ := engine.ObservedIn(c.scoped(id))
+				return c.orMember(o.Service, id)
+			},
+			ofCheck: func(id string) model.Service {
+				o, _ := engine.ObservedCheckIn(c.scoped(id))
+				return c.orMember(o.Service, id)
+			},
 		}, nil
 	}
 	var services map[string]consulwire.ListedService

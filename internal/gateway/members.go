@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"cmp"
+	"context"
 	"net/http"
 	"slices"
 	"strings"
@@ -23,6 +24,29 @@ func (c *call) isAboutMember() bool {
 		c.client().ReadAgent(c.ctx, "service/"+c.id, &s) == nil && marks.Read(s.Meta, nil).IsMember(c.id)
 }
 
+// mayBeOfMember reports whether an ID is like that of a member's service and check, in any case.
+func mayBeOfMember(id string) bool {
+	return strings.HasPrefix(strings.ToLower(id), marks.MemberIDStart)
+}
+
+// orMember returns the service that the engine has listed under an ID, or else a member with that ID.
+// A member registers itself, so the engine learns of it only at its next resync.
+func (c *call) orMember(listed model.Service, id string) model.Service {
+	if listed.ID != "" || !mayBeOfMember(id) {
+		return listed
+	}
+	var services map[string]consulwire.ListedService
+	_ = c.read(func(ctx context.Context) error {
+		return c.ownClient(consulwire.Place{Namespace: c.namespace}).ReadAgent(ctx, "services", &services)
+	})
+	for ownID, s := range services {
+		if strings.EqualFold(ownID, id) && marks.Read(s.Meta, nil).IsMember(ownID) {
+			return model.Service{ID: ownID, Name: s.Service, Meta: s.Meta}
+		}
+	}
+	return listed
+}
+
 // guardRunningMember refuses to remove a running member's service or check from the agent.
 func (c *call) guardRunningMember() error {
 	var checks map[string]consulwire.ListedCheck
@@ -36,7 +60,7 @@ func (c *call) guardRunningMember() error {
 func (c *call) guardMembersInCatalog(steps ...*consulwire.Step) error {
 	for _, step := range steps {
 		isOfNode := step.Action == consulwire.DeleteNode
-		if !isOfNode && !strings.HasPrefix(strings.ToLower(step.ID), marks.MemberIDStart) {
+		if !isOfNode && !mayBeOfMember(step.ID) {
 			continue
 		}
 		c := c.at(step.Place)
