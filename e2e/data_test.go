@@ -21,7 +21,7 @@ func TestWarningsOfALoadFailOnlyStrictRuns(t *testing.T) {
 	agent := testenv.Consul(t, testenv.AgentOptions{})
 	for want, files := range map[string]map[string]string{
 		"p/other/data.json:1: the file holds no data": {"r.hcl": `policy_paths = ["p"]`, "p/shop.rego": warningPolicy, "p/other/data.json": ""},
-		"r.hcl:1: the file is empty":                     {"r.hcl": "\n"},
+		"r.hcl:1: the file is empty":                  {"r.hcl": "\n"},
 	} {
 		files["web.hcl"] = ttlService("web", "v1")
 		p := newProject(t, agent.Address, files)

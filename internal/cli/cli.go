@@ -19,6 +19,7 @@ import (
 
 	"github.com/policy-registrar/registrar/internal/cli/report"
 	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/internal/hookset"
 	"github.com/policy-registrar/registrar/internal/support/logs"
 	"github.com/policy-registrar/registrar/internal/support/outbox"
 	"github.com/policy-registrar/registrar/internal/support/redact"
@@ -27,6 +28,8 @@ import (
 
 // app is one run of the program.
 type app struct {
+	// lastApplied is set by plan and apply, whose hooks are compared with it.
+	lastApplied    *hookset.LastGood
 	stdin          io.Reader
 	stdout, stderr io.Writer
 	log            hclog.Logger

@@ -168,7 +168,7 @@ func (a *app) warn(warnings []model.Problem) {
 // loadHooks builds the chain for a command that runs once, with a fleet's release unless that is nil.
 // The caller must show its warnings, and close it.
 func (a *app) loadHooks(ctx context.Context, c config.Config, release *hookset.Release) (*hookset.Set, error) {
-	loader := hookset.Loader{Release: release}
+	loader := hookset.Loader{Release: release, LastGood: a.lastApplied}
 	if _, err := loader.Poll(ctx, c, a.log); err != nil {
 		return nil, err
 	}

@@ -55,7 +55,7 @@ func (a *app) fleetApplyCommand() *cobra.Command {
 	f.addYes(cmd.Flags())
 	cmd.Flags().IntSliceVar(&f.rollout.Stages, "stages", []int{1, 10, 50, 100}, "the `percentages` of members in each stage")
 	cmd.Flags().DurationVar(&f.rollout.Watch, "watch", 30*time.Second, "how long each stage is watched; without this flag, longer if a changed check needs that to fail")
-	cmd.Flags().BoolVar(&f.rollout.Accept, "accept", false, "override the brakes on moves, and go on with what could not be tried")
+	cmd.Flags().BoolVar(&f.rollout.Accept, "accept", false, "override the brakes, and go on with what could not be tried")
 	return cmd
 }
 
@@ -100,9 +100,8 @@ func (a *app) rollOut(ctx context.Context, p *publication, f publishFlags, resul
 		return err
 	} else if plan.Fails() {
 		return errors.New("the release fails on some members, so nothing was changed in the fleet")
-	} else if plan.Moves.Exceeds(p.link.config.Hooks.Brake.MovesAllowed()) && !f.rollout.Accept {
-		return fmt.Errorf("across the fleet, the release would change %s. That is over brake.max_moved, so nothing was changed; "+
-			"if it is meant, apply it with --accept", plan.Moves)
+	} else if err := plan.Brake(p.link.config.Hooks.Brake.MovesAllowed()); err != nil && !f.rollout.Accept {
+		return fmt.Errorf("%w, so nothing was changed; if it is meant, apply it with --accept", err)
 	}
 	if err := a.confirm(ctx, f.yes, "Roll release %s out to %s?", name, report.Count(plan.Members, "member")); err != nil {
 		return err

@@ -137,6 +137,7 @@ func (a *app) runJob(ctx context.Context, j *job) (model.Report, error) {
 	defer agent.Close()
 	opts.Providers[core.DefaultProvider] = agent
 	if j.kind != report.Check {
+		a.lastApplied = hookset.NewLastApplied(c, a.flags.config)
 		opts.Precedents = []model.PrecedentFinder{precedent.InCatalog(agent.InstancesIn)}
 	}
 	if opts.Catalogs, err = catalogsFor(c.Services, agent); err != nil && j.kind != report.Check {
@@ -154,6 +155,9 @@ func (a *app) runJob(ctx context.Context, j *job) (model.Report, error) {
 		opts.Admitter = unplaced.Admitter(set)
 	}
 
+	brake := func(services []model.Submission) error {
+		return set.BrakeOnce(ctx, c, services, a.lastApplied, hookset.NewLastGood(c, a.flags.config))
+	}
 	switch j.kind {
 	case report.Check:
 		opts.Providers[core.DefaultProvider] = emptyAgent{env: checked}
@@ -165,7 +169,7 @@ func (a *app) runJob(ctx context.Context, j *job) (model.Report, error) {
 		return result, err
 	case report.Plan:
 		opts.BeforeWrites = func(services []model.Submission) error {
-			if err := set.BrakeOnEdits(services, c.Hooks.Brake); err != nil {
+			if err := brake(services); err != nil {
 				j.warnings = append(j.warnings, model.Problem{Warning: true, Message: "apply would write nothing, since " + err.Error()})
 			}
 			return nil
@@ -175,7 +179,13 @@ func (a *app) runJob(ctx context.Context, j *job) (model.Report, error) {
 	if c.Services.EnableScriptChecks {
 		a.log.Warn("enable_script_checks is set, so script checks are registered as TTL checks; only `registrar run` feeds them")
 	}
-	opts.BeforeWrites = func(services []model.Submission) error { return set.BrakeOnEdits(services, c.Hooks.Brake) }
+	opts.BeforeWrites = func(services []model.Submission) error {
+		err := brake(services)
+		if err == nil && a.lastApplied != nil {
+			_ = a.lastApplied.Keep(set) // it is a cache
+		}
+		return err
+	}
 	return a.apply(ctx, opts, c.DecisionLog)
 }
 

@@ -81,6 +81,9 @@ func EffectsOf(differences []preview.Difference) (effects Effects) {
 		effects.Running++
 		if move := d.Move(); move != "" {
 			effects.Moved, effects.Move = effects.Moved+1, cmp.Or(effects.Move, cut(move, maxText/4))
+			if isUnprobed(d) {
+				effects.Unprobed, effects.UnprobedMove = effects.Unprobed+1, cmp.Or(effects.UnprobedMove, cut(move, maxText/4))
+			}
 		}
 		if isEdited {
 			effects.watch(d, node)

@@ -50,6 +50,9 @@ type Plan struct {
 	rewrites map[string][]string
 	// covered has the claims of each instance that a member has judged.
 	covered map[coveredKey][]model.Claim
+	// unprobed and unprobedMove are as in Effects.
+	unprobed     int
+	unprobedMove string
 	// older are the members that do not know baselines.
 	older []string
 }
@@ -191,6 +194,7 @@ func gather(c Current, ref Ref, reportOf func(Listed) (Report, bool)) Plan {
 		isLoaded = isLoaded || r.Error == ""
 		plan.Moves.Judged, plan.Moves.Moved = plan.Moves.Judged+r.Running, plan.Moves.Moved+r.Moved
 		plan.Moves.Example = cmp.Or(plan.Moves.Example, r.Move)
+		plan.unprobed, plan.unprobedMove = plan.unprobed+r.Unprobed, cmp.Or(plan.unprobedMove, r.UnprobedMove)
 		plan.Services, plan.NotJudged = plan.Services+r.Judged, plan.NotJudged+r.NotJudged
 		plan.Denied, plan.Rewritten, plan.Omitted = plan.Denied+r.Denied, plan.Rewritten+r.Rewritten, plan.Omitted+r.Omitted
 		plan.StillDenied += r.StillDenied

@@ -53,6 +53,9 @@ type Effects struct {
 	Running int    `json:"running,omitempty"`
 	Moved   int    `json:"moved,omitempty"`
 	Move    string `json:"move,omitempty"`
+	// Unprobed counts the moves to another address or port that change no check, and UnprobedMove describes one.
+	Unprobed     int    `json:"unprobed,omitempty"`
+	UnprobedMove string `json:"unprobed_move,omitempty"`
 	// Healthy are the rewritten instances that the member knows to have been healthy before. OtherWatched are the rest,
 	// such as sidecars and catalog writes, whose health only the catalog has.
 	Healthy      []Watched `json:"healthy,omitempty"`

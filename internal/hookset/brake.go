@@ -44,14 +44,6 @@ func (e *BrakeError) Error() string {
 		"set accept = %[2]q in the brake block, or give --accept %[2]s", e.Moves, e.Digest)
 }
 
-// BrakeOnEdits is the brake for services that a set has judged, where the hooks before it are not known.
-func (s *Set) BrakeOnEdits(services []model.Submission, settings config.Brake) error {
-	if count := preview.CountMovingEdits(services); s.Digest() != settings.Accept && isBraked(count, settings) {
-		return &BrakeError{Digest: s.Digest(), Moves: count}
-	}
-	return nil
-}
-
 // brake refuses a set that would move too many services, or gives it a warning.
 func (r *Loader) brake(ctx context.Context, c config.Config, next *Set, log hclog.Logger) error {
 	settings := c.Hooks.Brake
@@ -115,7 +107,7 @@ func (r *Loader) movingEdits(ctx context.Context, next *Set) preview.Moves {
 	}
 	defer quiet.Close()
 	services, _ := r.Services.SubmissionsUnder(ctx, quiet, startTime)
-	return preview.CountMovingEdits(services)
+	return preview.CountMovesByHooks(ctx, services)
 }
 
 // movesAtStart lets a refusal that was stored stand, since a source such as Docker may have nothing to show yet.

@@ -96,11 +96,14 @@ func (r *Release) Alone(limits hooks.Limits) (*hooks.Chain, error) {
 func (s *Set) With(r *Release) (*Set, error) { return s.with(r, nil) }
 
 // Quiet returns a set with the same hooks, of whose calls nobody is told.
-func (s *Set) Quiet() (*Set, error) {
+func (s *Set) Quiet() (*Set, error) { return s.With(s.release()) }
+
+// release is nil for a set without one. It lasts as long as the set, and must not be closed.
+func (s *Set) release() *Release {
 	if s.fleet == nil {
-		return s.With(nil)
+		return nil
 	}
-	return s.With(&Release{part: s.fleet})
+	return &Release{part: s.fleet}
 }
 
 func (s *Set) with(r *Release, called func(hooks.Step)) (*Set, error) {

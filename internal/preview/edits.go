@@ -1,21 +1,42 @@
 package preview
 
-import "github.com/policy-registrar/registrar/core/model"
+import (
+	"context"
+	"slices"
 
-// CountMovingEdits counts moves where the hooks that ran before are not known. It takes services as the new hooks have judged
-// them. One has moved if they give it a name, an address or a port that is neither the registered nor the submitted one.
-func CountMovingEdits(services []model.Submission) (m Moves) {
+	"github.com/policy-registrar/registrar/core/model"
+)
+
+// CountAllMoves compares judged services with what is registered, whatever has moved them.
+func CountAllMoves(services []model.Submission) Moves {
+	return countFromRegistered(services, func(model.Submission) bool { return true })
+}
+
+// CountMovesByHooks leaves out of CountAllMoves what a definition may have moved. Hooks have moved a service if they give
+// it a name, an address or a port that is neither registered nor submitted, or if earlier hooks leave it where it is.
+func CountMovesByHooks(ctx context.Context, services []model.Submission, earlier ...model.Admitter) Moves {
+	return countFromRegistered(services, func(s model.Submission) bool {
+		registered, submitted, admitted := s.Registered, s.Entry.Service, s.Decision.Service
+		leavesIt := func(hooks model.Admitter) bool {
+			d := s.Judge(ctx, hooks)
+			return d.Verdict == model.Allow && isSamePlace(*registered, d.Service)
+		}
+		return isNew(admitted.Name, registered.Name, submitted.Name) ||
+			isNew(admitted.Address, registered.Address, submitted.Address) ||
+			isNew(admitted.Port, registered.Port, submitted.Port) ||
+			slices.ContainsFunc(earlier, leavesIt)
+	})
+}
+
+func countFromRegistered(services []model.Submission, counts func(model.Submission) bool) (m Moves) {
 	for _, s := range services {
 		if s.Registered == nil || s.Entry == nil || s.Decision == nil {
 			continue
 		}
 		m.Judged++
-		registered, submitted, admitted := s.Registered, s.Entry.Service, s.Decision.Service
-		if isNew(admitted.Name, registered.Name, submitted.Name) ||
-			isNew(admitted.Address, registered.Address, submitted.Address) ||
-			isNew(admitted.Port, registered.Port, submitted.Port) {
-			s.Running = registered
-			m.add(Difference{Submission: s, After: *s.Decision}.Move())
+		s.Running = s.Registered
+		if move := (Difference{Submission: s, After: *s.Decision}).Move(); move != "" && counts(s) {
+			m.add(move)
 		}
 	}
 	return m
