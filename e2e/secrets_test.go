@@ -81,6 +81,7 @@ func TestNoOutputOrUndocumentedFileHoldsASecret(t *testing.T) {
 		"s/broken.hcl": `service { name = "broken" "http://bob:S3CRETbroken@h/" }`,
 		"r.hcl": withGateway + located.Replace(`decision_log = "out/decisions.log"
 			policy_paths = ["talk.rego"]
+			brake { max_moved = "100%" }
 			source "file" "s" { paths = ["s"] }
 			watch "file" { command = ["sh", "-c", "cat >> out/events"] }
 			watch "url" { url = "http://bob:S3CRETwatch@@@/?k=S3CRETwatch" }`),
