@@ -23,8 +23,10 @@ func (p Plan) Brake(percent int) error {
 	return nil
 }
 
-// isUnprobed reports whether hooks send a service's traffic elsewhere, and leave its checks as they are.
+// isUnprobed reports whether hooks send a service's traffic elsewhere, and leave its checks to vouch for the old place.
+// One without checks has no health to mislead with, and its stage names it.
 func isUnprobed(d preview.Difference) bool {
 	before, after := withoutLabels(*d.Running), withoutLabels(d.After.Service)
-	return before.Endpoint() != after.Endpoint() && reflect.DeepEqual(before.AllChecks(), after.AllChecks())
+	checks := before.AllChecks()
+	return before.Endpoint() != after.Endpoint() && len(checks) > 0 && reflect.DeepEqual(checks, after.AllChecks())
 }
