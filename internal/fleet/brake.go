@@ -23,10 +23,9 @@ func (p Plan) Brake(percent int) error {
 	return nil
 }
 
-// isUnprobed reports whether hooks send a service's traffic elsewhere, and leave its checks to vouch for the old place.
-// One without checks has no health to mislead with, and its stage names it.
+// isUnprobed reports whether hooks send a service's traffic elsewhere, and leave its probes to vouch for the old place.
 func isUnprobed(d preview.Difference) bool {
 	before, after := withoutLabels(*d.Running), withoutLabels(d.After.Service)
-	checks := before.AllChecks()
-	return before.Endpoint() != after.Endpoint() && len(checks) > 0 && reflect.DeepEqual(checks, after.AllChecks())
+	hasProbe := failsWithin(before) > 0
+	return hasProbe && before.Endpoint() != after.Endpoint() && reflect.DeepEqual(before.AllChecks(), after.AllChecks())
 }
