@@ -294,3 +294,16 @@ func TestAStartWithNoKeptHooksRefusesOnlyWhatHooksMove(t *testing.T) {
 		t.Errorf("the port is %d", port)
 	}
 }
+
+func TestTheBrakeLetsServicesFollowTheirNodeToANewAddress(t *testing.T) {
+	t.Parallel()
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	p := withTwelveServices(t, agent, movesConfig)
+	p.run(0, "apply", "--config=r.hcl") // where the node was
+	testenv.Must(t, os.RemoveAll(p.path("data")))
+	p.write("shop.rego", shopHeader+"set.address := input.node.address")
+	p.run(0, "apply", "--config=r.hcl")
+	if address := agent.Service(t, "s0").Address; address != "127.0.0.1" {
+		t.Errorf("a service is at %s", address)
+	}
+}

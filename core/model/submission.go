@@ -14,6 +14,8 @@ type Submission struct {
 	Written *Service
 	// Registered is what its provider lists under its ID, without checks or a sidecar. Only an engine sets it.
 	Registered *Service
+	// NodeAddress is where a service without an address is reached, if that is known. Only an engine sets it.
+	NodeAddress string
 	// Healthy is set if it is known to be registered with no critical check.
 	Healthy bool
 	// Recovered is set if Entry is only what Consul lists, the submission having been lost.

@@ -1,6 +1,7 @@
 package preview
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -22,7 +23,7 @@ func CountMovesByHooks(ctx context.Context, services []model.Submission, earlier
 			return d.Verdict == model.Allow && isSamePlace(*registered, d.Service)
 		}
 		return isNew(admitted.Name, registered.Name, submitted.Name) ||
-			isNew(admitted.Address, registered.Address, submitted.Address) ||
+			isNew(cmp.Or(admitted.Address, s.NodeAddress), registered.Address, cmp.Or(submitted.Address, s.NodeAddress)) ||
 			isNew(admitted.Port, registered.Port, submitted.Port) ||
 			slices.ContainsFunc(earlier, leavesIt)
 	})

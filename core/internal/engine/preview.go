@@ -26,7 +26,7 @@ func (e *Engine) Submissions() (all []model.Submission) {
 
 // submission has no Judge if no hook will be asked about the service.
 func (e *Engine) submission(r *record, status model.Status) model.Submission {
-	s := model.Submission{Status: status}
+	s := model.Submission{Status: status, NodeAddress: e.environment(r, status.Provider).Node.Address}
 	if have := r.In(status.Provider).Observed; have != nil {
 		s.Registered = &have.Service
 		s.Running, s.Healthy = &have.Service, model.Observation{Checks: have.Checks}.Health() != model.Critical
