@@ -24,7 +24,7 @@ func bareProgram(data map[string]any, texts ...string) *program {
 	modules := map[string]*ast.Module{}
 	for i, text := range texts {
 		file := fmt.Sprint(i, ".rego")
-		module, err := parseModule(file, text)
+		module, err := new(sources).parseModule(file, text)
 		if err != nil {
 			return nil
 		}

@@ -106,7 +106,7 @@ func (l *bundleLoader) inspect(inside string, raw []byte) ([]byte, error) {
 		l.src.dataFiles = append(l.src.dataFiles, data)
 		return raw, err
 	case strings.HasSuffix(base, bundle.RegoExt):
-		return raw, checkRegoText(file, string(text.Decode(raw)))
+		return raw, l.src.checkRegoText(file, string(text.Decode(raw)))
 	case strings.HasSuffix(base, bundle.ManifestExt) || bundle.IsSignaturesFile(inside):
 		if !json.Valid(raw) {
 			return nil, jsonError(file, raw)

@@ -43,6 +43,15 @@ func (src *sources) warn(file string, line int, format string, args ...any) {
 	src.found.Warnings = append(src.found.Warnings, model.Problem{Origin: file, Line: line, Message: fmt.Sprintf(format, args...)})
 }
 
+// unlessAccepted turns an error into a warning under [Options.WasAccepted].
+func (src *sources) unlessAccepted(err error) error {
+	if err == nil || !src.wasAccepted {
+		return err
+	}
+	src.warn("", 0, "%s", err)
+	return nil
+}
+
 // checkGaps refuses a file with a gap if a policy may read its data, and else warns of it.
 func (p *program) checkGaps(src *sources, configured map[string]Config) error {
 	var rules []*ast.Rule

@@ -53,7 +53,7 @@ func (src *sources) addLibrary(configured map[string]Config) error {
 		if err != nil {
 			return err
 		}
-		module, err := parseModule(libraryPrefix+file, string(text))
+		module, err := src.parseModule(libraryPrefix+file, string(text))
 		if err != nil {
 			return err
 		}

@@ -42,6 +42,9 @@ type Options struct {
 	// MaxBytes bounds all policy files and data, unpacked. The default is 64 MiB.
 	// Evaluations may use four times as much memory, and 256 MiB at least.
 	MaxBytes int64
+	// WasAccepted is for policies that an earlier load has accepted, perhaps by laxer rules. Missing or misshapen data
+	// and repeated keys are then warnings, so that what is stored keeps running.
+	WasAccepted bool
 
 	// skipsData leaves out the data files, and checks no signature.
 	skipsData bool
@@ -113,7 +116,7 @@ func recoverInto(err *error) {
 
 // hooks returns the policies that are on, by name.
 func (p *program) hooks(ctx context.Context, src *sources, opts Options) ([]hooks.Hook, error) {
-	if err := p.checkGaps(src, opts.Policies); err != nil {
+	if err := src.unlessAccepted(p.checkGaps(src, opts.Policies)); err != nil {
 		return nil, err
 	}
 	p.useEqualForLargeValues()
@@ -130,7 +133,7 @@ func (p *program) hooks(ctx context.Context, src *sources, opts Options) ([]hook
 		}
 		loaded, errs = append(loaded, hook), append(errs, err)
 	}
-	errs = append(errs, p.checkData(ctx, src, opts.Policies, loaded))
+	errs = append(errs, src.unlessAccepted(p.checkData(ctx, src, opts.Policies, loaded)))
 	if opts.Found != nil {
 		opts.Found(src.findings())
 	}

@@ -11,11 +11,11 @@ import (
 var regoToken = regexp.MustCompile("#.*|\"(?:[^\"\\\\\n]|\\\\.)*\"|`[^`]*`|[\\w.]+|:=|\\S")
 
 // checkRegoText finds what must be seen before OPA parses a module.
-func checkRegoText(file, rego string) error {
+func (src *sources) checkRegoText(file, rego string) error {
 	if strings.HasPrefix(file, libraryPrefix) {
 		return nil
 	}
-	return cmp.Or(checkMetadataSize(file, rego), checkRepeatedKeys(file, rego))
+	return cmp.Or(checkMetadataSize(file, rego), src.unlessAccepted(checkRepeatedKeys(file, rego)))
 }
 
 // checkRepeatedKeys refuses an object that has a key twice. It reads the text, since OPA's parser keeps only the last.

@@ -31,8 +31,8 @@ type sources struct {
 	// read holds the real path of each file and folder, which may be reached twice.
 	read   map[string]bool
 	budget budget
-	// skipsData is [Options.skipsData].
-	skipsData bool
+	// These are as in [Options].
+	skipsData, wasAccepted bool
 	// onRead may be nil.
 	onRead func(File)
 	// policyFiles counts the modules of policies, including those reached twice.
@@ -50,7 +50,7 @@ func readSources(opts Options, needPolicy bool) (*sources, error) {
 		modules: map[string]*ast.Module{}, data: map[string]any{}, library: map[string]bool{}, read: map[string]bool{},
 		bare: map[string]*ast.Location{}, found: Findings{Revisions: map[string]string{}},
 		key: opts.BundleKey, onRead: opts.Read, budget: budget{limit: cmp.Or(opts.MaxBytes, DefaultMaxBytes)},
-		skipsData: opts.skipsData,
+		skipsData: opts.skipsData, wasAccepted: opts.WasAccepted,
 	}
 	var errs []error
 	for _, file := range opts.Files {
@@ -172,7 +172,7 @@ func (src *sources) addFile(file File, repeated bool) error {
 	}
 
 	if isRego {
-		module, err := parseModule(path, string(content))
+		module, err := src.parseModule(path, string(content))
 		if err == nil {
 			src.addModule(path, module, repeated)
 		}
@@ -200,8 +200,8 @@ func (src *sources) addModule(file string, module *ast.Module, repeated bool) {
 	}
 }
 
-func parseModule(file, text string) (*ast.Module, error) {
-	if err := checkRegoText(file, text); err != nil {
+func (src *sources) parseModule(file, text string) (*ast.Module, error) {
+	if err := src.checkRegoText(file, text); err != nil {
 		return nil, err
 	}
 	module, err := ast.ParseModuleWithOpts(file, text, ast.ParserOptions{RegoVersion: ast.RegoV1, ProcessAnnotation: true})

@@ -88,3 +88,23 @@ func TestAPlanWorksInAFleetOfTwoVersions(t *testing.T) {
 	byOld := testenv.Start(t, d.dir, d.env, old, "fleet", "apply", "strict", signed, "--yes", "--watch=0s", "--config=member.hcl")
 	testenv.WantText(t, d.finish(byOld, 0), "2 newly denied", "is in force")
 }
+
+func TestAReleaseThatIsNoLongerValidStaysInForceThroughAnUpgrade(t *testing.T) {
+	if *earlier == "" {
+		t.Skip("give -earlier")
+	}
+	old, d := testenv.BuildCommit(t, *earlier), newSite(t)
+	m := d.add("shop", numbered(1, "s"), "")
+	d.restartAs(m, old)
+	d.release("lax", `params = { n = 1, n = 2 }`, `defaults := {"n": 0}
+		deny contains "too late" if { input.service.name == "late"; not data.exempt[input.service.name] }`)
+	d.finish(testenv.Start(t, d.dir, d.env, old, "fleet", "apply", "lax", signed, "--yes", "--watch=0s", "--config=member.hcl"), 0)
+
+	d.restartAs(m, program)
+	d.declare(m, "late", `service { name = "late" }`)
+	d.awaitOnNode(m, "too late")
+	d.awaitOnNode(d.add("new", `service { id = "later", name = "late" }`, ""), "too late")
+	d.run(2, "fleet", "plan", "lax", signed)
+	d.release("mended", "", `deny contains "too late" if input.service.name == "late"`)
+	d.apply("mended")
+}

@@ -81,6 +81,7 @@ func (a *app) loadArchive(ctx context.Context, c config.Config, archive []byte) 
 	if err := release.Unpack(archive, dir, hookset.UnpackedSize(c.Hooks)); err != nil {
 		return nil, err
 	}
+	c.Hooks.WasAccepted = true // when it was packed
 	loaded, err := hookset.LoadRelease(ctx, c, dir, a.log)
 	return loaded, hookset.Relative(err, dir)
 }

@@ -99,6 +99,8 @@ type Hooks struct {
 	Plugins     []wasm.Options
 	Exemptions  []hooks.Exemption
 	Brake       Brake
+	// WasAccepted is set for hooks that are stored or published. See [policy.Options].
+	WasAccepted bool
 	// BaselinePath is beside the configuration file, and empty without one. There need be no file at it.
 	BaselinePath string
 

@@ -42,7 +42,9 @@ func (r Reading) RefuseBlank() error {
 
 // DecodeFile reads a file into a struct with gohcl's tags. The file cannot set
 // its own limits, so they are fixed.
-func DecodeFile[T any](path string, into *T) (Reading, error) {
+func DecodeFile[T any](path string, into *T) (Reading, error) { return decodeFile(path, into, false) }
+
+func decodeFile[T any](path string, into *T, allowsRepeats bool) (Reading, error) {
 	limits := definition.Limits{Bytes: maxBytes}.WithDefaults()
 	content, err := readText(path, limits.Bytes)
 	if err != nil {
@@ -68,7 +70,10 @@ func DecodeFile[T any](path string, into *T) (Reading, error) {
 	if reading.Blank {
 		reading.Warnings = []model.Problem{{Origin: path, Line: 1, Message: "the file is empty; is it cut off? To have nothing in it on purpose, leave a comment"}}
 	}
-	return reading, Errors(append(repeatedKeys(file), gohcl.DecodeBody(file.Body, nil, into)...))
+	if !allowsRepeats {
+		diagnostics = repeatedKeys(file)
+	}
+	return reading, Errors(append(diagnostics, gohcl.DecodeBody(file.Body, nil, into)...))
 }
 
 func readText(path string, limit int) ([]byte, error) {

@@ -81,7 +81,7 @@ type releaseSyntax struct {
 // LoadRelease reads the file of a release, whose hooks get the limits of h.
 func (h Hooks) LoadRelease(path string) (Hooks, error) {
 	var syntax releaseSyntax
-	reading, err := DecodeFile(path, &syntax)
+	reading, err := decodeFile(path, &syntax, h.WasAccepted)
 	if err != nil {
 		return h, fmt.Errorf("%w\na release holds only policy_paths, policy, plugin and exempt", err)
 	} else if err := reading.RefuseBlank(); err != nil {

@@ -69,6 +69,7 @@ func (h fleetHost) load(ctx context.Context, c config.Config, release fleet.Unpa
 	if release.Digest == "" {
 		return nil, nil
 	}
+	c.Hooks.WasAccepted = true // by its publisher
 	loaded, err := hookset.LoadRelease(ctx, c, release.Dir, h.Log)
 	if err != nil {
 		return nil, hookset.Relative(err, release.Dir)

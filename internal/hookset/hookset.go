@@ -191,6 +191,7 @@ func PluginOptions(c config.Config, opts wasm.Options) wasm.Options {
 // PolicyOptions returns the policy half of a configuration.
 func PolicyOptions(h config.Hooks, bundles map[string][]byte) (policy.Options, error) {
 	opts := policy.Options{Paths: h.PolicyPaths, Bundles: bundles, Policies: h.Policies, Limits: h.Limits, MaxBytes: h.PolicySize}
+	opts.WasAccepted = h.WasAccepted
 	if b := h.Bundles; b.PublicKeyFile != "" {
 		key, err := os.ReadFile(b.PublicKeyFile)
 		if err != nil {

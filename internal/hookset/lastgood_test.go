@@ -221,3 +221,19 @@ func TestARefusalStaysUntilAnotherSetIsKept(t *testing.T) {
 		t.Error("the refusal has outlived the set that it was measured against")
 	}
 }
+
+func TestHooksThatAnEarlierReleaseAcceptedStillStandIn(t *testing.T) {
+	n := newNode(t)
+	n.write("more/gate.rego", `package registrar.gate
+		deny contains "closed" if { input.service.port == 1; not data.exempt[input.service.name] }
+		add_tags contains {"k": "first", "k": "last"}.k if false`)
+	n.Hooks.WasAccepted = true
+	n.start()
+
+	n.Hooks.WasAccepted = false
+	standIn := n.start()
+	testenv.WantError(t, standIn.StandsInFor, "gate.rego")
+	if verdict := n.judge(standIn, "web", 1).Verdict; verdict != model.Deny {
+		t.Errorf("the verdict is %s", verdict)
+	}
+}

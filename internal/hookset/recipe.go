@@ -207,6 +207,7 @@ func (kept recipe) hooks(from *LastGood, today config.Hooks) (config.Hooks, erro
 	h := config.Hooks{
 		Bundles: today.Bundles, Policies: map[string]policy.Config{}, Limits: hooks.Limits{Bytes: kept.ServiceSize, Nesting: kept.Nesting, Claims: today.Limits.Claims, ClaimBytes: today.Limits.ClaimBytes},
 		PluginSize: kept.PluginSize, PluginMemory: kept.PluginMemory, Timeout: kept.HookTimeout, PolicySize: kept.PolicySize, PluginCache: today.PluginCache,
+		WasAccepted: true,
 	}
 	for name, p := range kept.Policies {
 		h.Policies[name] = policy.Config{Settings: p.settings(), Params: p.Params}
