@@ -236,7 +236,7 @@ func TestAFleetsLimitsUnderACap(t *testing.T) {
 	})
 	plan := p.capped("fleet", "plan", "wordy", "--config=registrar.hcl")
 	plan.Wait()
-	testenv.WantText(t, plan.Stdout(), "limits.report_size", "300 newly denied")
+	testenv.WantText(t, plan.Stdout(), "and 292 more services", "300 newly denied") // a report over its limit takes more keys
 
 	put := func(key string, value []byte) {
 		_, err := agent.KV().Put(&api.KVPair{Key: "registrar/v1/" + key, Value: value}, nil)

@@ -22,6 +22,9 @@ import (
 // services works through one, since hooks would then edit each service twice.
 const GatewayHeader = "X-Registrar-Gateway"
 
+// AsRegistered is a parameter of agent/services, with which a gateway lists what the agent has. Consul ignores it.
+const AsRegistered = "as-registered"
+
 // Consul is the way to an agent. The Provider of provider/consul is one.
 type Consul interface {
 	// Call sends the request that [NewRequest] makes of its arguments. index is the answer's X-Consul-Index.

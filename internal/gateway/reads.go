@@ -13,12 +13,16 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 	"github.com/policy-registrar/registrar/internal/gateway/proxy"
 	"github.com/policy-registrar/registrar/internal/gateway/view"
 )
 
 func (c *call) viewServices() error {
+	if c.r.URL.Query().Has(consulapi.AsRegistered) {
+		return c.pass(nil)
+	}
 	canAdd := c.canAddToListing()
 	return c.editListing("services", view.ServiceFilter, func(services view.Object) error {
 		view.Services(services, c.records)

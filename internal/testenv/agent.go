@@ -140,7 +140,7 @@ func (a *Agent) Start() error {
 		return err
 	}
 	ready := false
-	Poll(func() bool {
+	isOver := func() bool {
 		select {
 		case <-a.exited:
 			return true
@@ -155,7 +155,10 @@ func (a *Agent) Start() error {
 			}
 			return ready
 		}
-	})
+	}
+	if !Poll(isOver) { // what fails while a new cluster sets up its ACLs, Consul may repeat only a minute later
+		Poll(isOver)
+	}
 	if ready {
 		return nil
 	}

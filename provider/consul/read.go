@@ -96,8 +96,8 @@ func (p *Provider) services(ctx context.Context, token model.Secret, namespaces 
 	sum := sha256.New()
 	var bodies [][]byte
 	var query url.Values
-	if p.IsGateway() { // which adds the services that it holds back to a listing, unless that has a filter
-		query = consulapi.Query("filter", `ID != ""`)
+	if p.IsGateway() { // which adds the services that it holds back to a listing
+		query = consulapi.Query(consulapi.AsRegistered, "true")
 	}
 	for _, namespace := range namespaces {
 		client := p.in(model.Ref{Namespace: namespace, Token: token})
