@@ -40,8 +40,8 @@ type BrakeError struct {
 }
 
 func (e *BrakeError) Error() string {
-	return fmt.Sprintf("the new hooks would change %[1]s. That is over brake.max_moved; if it is meant, "+
-		"set accept = %[2]q in the brake block, or give --accept %[2]s", e.Moves, e.Digest)
+	return e.Explain(fmt.Errorf("the new hooks would change %[1]s. That is over brake.max_moved; if it is meant, "+
+		"set accept = %[2]q in the brake block, or give --accept %[2]s", e.Moves, e.Digest)).Error()
 }
 
 // brake refuses a set that would move too many services, or gives it a warning.

@@ -119,9 +119,6 @@ func (r *Loader) load(ctx context.Context, c config.Config, bundles map[string][
 	}
 	if err := r.brake(ctx, c, s, log); err != nil {
 		s.Close()
-		if refusal, isBraked := errors.AsType[*BrakeError](err); isBraked {
-			return nil, refusal.Explain(err)
-		}
 		return nil, err
 	}
 	return s, nil

@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/moby/sys/atomicwriter"
@@ -62,18 +61,16 @@ func NewLastGood(c config.Config, file string) *LastGood {
 
 // processKey tells apart the processes that share a user's cache.
 func processKey(c config.Config, file string) string {
-	paths := []string{file}
-	if file == "" {
-		paths = slices.Clone(c.Hooks.PolicyPaths)
-		for _, plugin := range c.Hooks.Plugins {
-			paths = append(paths, plugin.Path)
-		}
-	}
 	parts := []string{c.Services.Owner, c.Services.Consul.Address}
-	for _, path := range paths {
-		parts = append(parts, absolute(path))
-	}
-	if file == "" {
+	if file != "" {
+		parts = append(parts, absolute(file))
+	} else {
+		for _, path := range c.Hooks.PolicyPaths {
+			parts = append(parts, absolute(path))
+		}
+		for _, plugin := range c.Hooks.Plugins {
+			parts = append(parts, absolute(plugin.Path))
+		}
 		parts = append(parts, c.Hooks.BundleURLs...)
 	}
 	return digestOf(fmt.Appendf(nil, "%q", parts))[:32]
