@@ -1,7 +1,7 @@
 package e2e
 
 import (
-	"bytes"
+	"crypto/sha256"
 	"flag"
 	"fmt"
 	"io"
@@ -9,7 +9,6 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -125,12 +124,9 @@ func (lab damageLab) inflict(d damage, meanwhile func()) (counts bool) {
 	}
 	meanwhile()
 	time.Sleep(d.lasts - time.Since(began)) // the length of the outage is the input
-	kept, err := filepath.Glob(lab.path("data/hooks/v1/*"))
-	testenv.Must(t, err)
-	keptDamage := slices.ContainsFunc(kept, func(name string) bool {
-		content, err := os.ReadFile(name)
-		return err == nil && bytes.Equal(content, []byte(d.left))
-	})
+	// A kept file is named by its SHA-256.
+	_, err := os.Stat(lab.path(fmt.Sprintf("data/hooks/v1/%x", sha256.Sum256([]byte(d.left)))))
+	keptDamage := err == nil
 	testenv.Must(t, os.WriteFile(path, []byte(lab.files[d.file]), 0o600))
 	lab.proxy.AwaitResyncs(t, 1)
 	if outage := time.Since(began); outage >= promisedOutage { // up to a sign that the daemon runs

@@ -117,6 +117,7 @@ func (ro *rollout) awaitReports(ctx context.Context, members []Listed) (stageSta
 			ro.Progress("  a check of a changed instance may take %s to fail, which is longer than --watch", s.failsWithin)
 		}
 		unchecked := slices.DeleteFunc(slices.Concat(s.tried, s.untried), func(w Watched) bool { return !w.Unchecked })
+		slices.SortFunc(unchecked, byNodeAndID)
 		if len(unchecked) > 0 {
 			ro.Progress("  changed, with no check that could tell of harm: %s", Few(text.OfEach(unchecked)))
 		}
@@ -179,9 +180,8 @@ func (ro *rollout) readStage(ctx context.Context, members []Listed, until time.T
 		}
 	}
 	s.untried = withoutExcused(s.untried, s.tried)
-	for _, list := range [][]Watched{s.tried, s.untried} {
-		slices.SortFunc(list, func(a, b Watched) int { return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.ID, b.ID)) })
-	}
+	slices.SortFunc(s.tried, byNodeAndID)
+	slices.SortFunc(s.untried, byNodeAndID)
 	ro.last = s
 	return s, nil
 }

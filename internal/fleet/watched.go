@@ -37,6 +37,10 @@ func (w Watched) key() model.Key { return model.NewKey(w.Node, w.Namespace, w.ID
 
 func (w Watched) serviceKey() model.Key { return model.NewKey("", w.Namespace, w.Service) }
 
+func byNodeAndID(a, b Watched) int {
+	return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.ID, b.ID))
+}
+
 func (w Watched) String() string {
 	return audit.Instance{Node: w.Node, ID: w.ID, Namespace: w.Namespace}.String()
 }
