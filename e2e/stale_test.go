@@ -145,10 +145,13 @@ func TestStaleInTheCatalogOnly(t *testing.T) {
 			}
 			writeToCatalog(t, agent, "rds", "unchecked", "")
 			writeToCatalog(t, agent, "rds", "dead", api.HealthCritical)
+			if got := p.stale(0, "--critical-for", "24h"); len(got.Unknown) != 7 {
+				t.Errorf("of what has just failed, %d are unknown", len(got.Unknown))
+			}
 			var output string
 			testenv.Eventually(t, "stale sees the ghost before the agent's own sync removes it", func() bool {
 				writeToCatalog(t, agent, "lab", "ghost", api.HealthPassing)
-				output = p.run(1, "stale", "--all")
+				output = p.run(1, "stale", "--all", "--critical-for", "0")
 				return strings.Contains(output, "lab: ghost")
 			})
 			testenv.WantText(t, output, "catalog-only (6)", "unknown, external (1)")
@@ -203,6 +206,56 @@ func TestStaleNodes(t *testing.T) {
 	})
 	awaitCritical(t, server, "", 0)
 	wantCauses(t, p.stale(1, "--critical-for", "0").Stale, "empty-node rds")
+}
+
+func TestStaleRemovesWhatADeletedTokenRegistered(t *testing.T) {
+	t.Parallel()
+	cluster := testenv.NewCluster(t, 1, testenv.AgentOptions{})
+	server, client := cluster.Servers[0], cluster.Client
+	token := server.Token(t, "web", `service "web" { policy = "write" }`)
+	for _, id := range []string{"orphan", "kept"} {
+		_, err := client.Raw().Write("/v1/agent/service/register", map[string]any{"ID": id, "Name": "web", "Check": map[string]string{"TTL": "1h"}},
+			nil, &api.WriteOptions{Token: token.SecretID})
+		testenv.Must(t, err)
+	}
+	awaitCritical(t, server, "", 2)
+	_, err := server.ACL().TokenDelete(token.AccessorID, nil)
+	testenv.Must(t, err)
+
+	p := newStaleProject(t, server)
+	p.env = append(p.env, "CONSUL_HTTP_TOKEN="+testenv.RootToken, testenv.PathWith(t, "consul", "curl", "grep"))
+	r := p.stale(1, "--critical-for", "0")
+	wantCauses(t, r.Stale, "long-critical client kept", "long-critical client orphan")
+	testenv.Must(t, client.Agent().ServiceDeregister("orphan")) // only from 1.15 does the catalog follow
+	for _, f := range r.Stale {
+		command := testenv.Start(t, p.dir, append(p.env, "CONSUL_HTTP_ADDR="+client.Address), "sh", "-c", f.Command)
+		if status, output := command.Wait(), command.Stdout()+command.Stderr(); status != 0 || strings.Contains(output, "Error") {
+			t.Errorf("%s ended with %d: %s", f.Command, status, output)
+		}
+	}
+	awaitCritical(t, server, "", 0)
+	if client.Service(t, "kept") != nil {
+		t.Error("the agent still has the service")
+	}
+}
+
+func TestNamesThatNoURLCarriesAreJudged(t *testing.T) {
+	t.Parallel()
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	p := newStaleProject(t, agent)
+	for i, name := range []string{"/x", "a//b", "..", "tab\t", "x"} {
+		_, err := agent.Raw().Write("/v1/catalog/register", map[string]any{
+			"Node": "/" + name, "Address": "192.0.2.1", "Service": map[string]string{"ID": fmt.Sprint("odd-", i), "Service": name},
+			"Check": map[string]string{"Name": "check", "ServiceID": fmt.Sprint("odd-", i), "Status": api.HealthCritical},
+		}, nil, nil)
+		testenv.Must(t, err)
+	}
+	p.write("policy/names.rego", "package registrar.names\n\ndeny contains $\"{input.service.name} in {input.node.datacenter}\" if contains(input.service.name, \"/\")")
+	testenv.WantText(t, p.run(1, "audit", "--policy", "policy"), "/x in dc1", "a//b in dc1")
+	output := p.run(1, "stale", "--all", "--critical-for", "0")
+	testenv.WantText(t, output, "6 instances: 5 stale")
+	p.paste(output)
+	awaitCritical(t, agent, "", 0)
 }
 
 func TestStaleInNamespaces(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"path"
 	"regexp"
 	"strings"
 	"unicode"
@@ -28,7 +27,7 @@ type shell struct {
 // forceLeave returns "" for a name that Consul's API cannot take.
 func (sh shell) forceLeave(node string) string {
 	switch {
-	case !fitsPath(node):
+	case !model.FitsPath(node):
 		return ""
 	case strings.HasPrefix(node, "-"):
 		return sh.consul("force-leave", "-prune", "--", node)
@@ -44,9 +43,18 @@ func (sh shell) deregisterFromCatalog(node string, s model.Service) string {
 	return sh.curl("catalog/deregister", sh.scoped(s, map[string]string{"Node": node, "ServiceID": s.ID}))
 }
 
+// deregister removes a service from its agent. With ACLs it also removes the catalog's entry: before 1.15 an agent does
+// that with the token that registered the service, which may be deleted. The agent may then have dropped the service already.
+func (sh shell) deregister(node string, s model.Service) string {
+	if !sh.hasACLs {
+		return sh.deregisterFromAgent(s)
+	}
+	return sh.deregisterFromAgent(s) + " 2>&1 | grep -v 'Unknown service'; " + sh.deregisterFromCatalog(node, s)
+}
+
 // deregisterFromAgent leaves an ID that no URL can carry to the agent's reaper, by a check that expires at once.
 func (sh shell) deregisterFromAgent(s model.Service) string {
-	if !fitsPath(s.ID) {
+	if !model.FitsPath(s.ID) {
 		return sh.curl("agent/check/register", sh.scoped(s, map[string]string{
 			"Name": "remove:" + s.ID, "ServiceID": s.ID, "TTL": "1s", "DeregisterCriticalServiceAfter": "1m",
 		}))
@@ -117,13 +125,6 @@ func (sh shell) curl(route string, body map[string]string) string {
 func (sh shell) url() string {
 	base, _ := consulapi.BaseURL(sh.agent.Address, sh.agent.HTTPS) // the agent was reached by it
 	return base.String()
-}
-
-// fitsPath reports whether a name can end a URL. An agent refuses unprintable
-// characters there, and redirects a path that is not clean to that of another name.
-func fitsPath(name string) bool {
-	rooted := "/" + strings.TrimSuffix(name, "/")
-	return rooted != "/" && path.Clean(rooted) == rooted && !strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) })
 }
 
 func printableJSON(body map[string]string) string {

@@ -181,6 +181,7 @@ func (f *finder) forceLeave(finding Finding) {
 func (f *finder) judgeEmpty(node string, checks []check) {
 	switch finding := newFinding(node); {
 	case len(checks) > 0 && !slices.ContainsFunc(checks, isCritical): // a host that is monitored for its own sake
+	case len(checks) > 0 && !f.isLongCritical(&finding, nodeKey(node)):
 	case !f.isWhole:
 		f.unknown(finding.because(MaybeEmpty, "the node has no agent and shows no service, but some may be hidden or unread; a management token can tell"))
 	default:
@@ -224,7 +225,7 @@ func (f *finder) adviseOnAgent(finding *Finding, s model.Service) {
 	default:
 		finding.Advice = "first stop whatever registers it, and delete it from the agent's configuration files if it is there"
 	}
-	if f.isGateway && !fitsPath(s.ID) { // the check that has it reaped is a registration, which hooks may refuse
+	if f.isGateway && !model.FitsPath(s.ID) { // the check that has it reaped is a registration, which hooks may refuse
 		finding.Advice += "; no URL can carry this ID, so run stale on its node with the agent's own address"
 		return
 	}
@@ -233,25 +234,24 @@ func (f *finder) adviseOnAgent(finding *Finding, s model.Service) {
 	if nodeKey(finding.Node) != nodeKey(f.local) {
 		sh.agent, finding.RunOn = nil, finding.Node
 	}
-	if finding.Command = sh.deregisterFromAgent(s); !fitsPath(s.ID) {
+	if finding.Command = sh.deregister(finding.Node, s); !model.FitsPath(s.ID) {
 		finding.Advice += reaperDelay
 	}
 }
 
 func (f *finder) judgeExternal(node string, s model.Service) {
 	of, finding := keyOf(node, s.Namespace, s.ID), newFinding(node, s)
-	switch seen, isDown := f.oldest(of, nodeKey(node)); {
+	switch _, isDown := f.oldest(of, nodeKey(node)); {
 	case slices.ContainsFunc(f.checks[of], isMaintenance):
-	case isDeclared(s):
-		if f.isLongCritical(&finding, of, nodeKey(node)) {
-			finding.Advice = fromSource
-			f.stale(finding)
-		}
-	case isDown:
-		finding.CriticalSince, finding.Command, finding.Advice = seen.Unchanged, f.shell.deregisterFromCatalog(node, s), stopWriter
-		f.stale(finding.because(CatalogOnly, "only the catalog has it, it is critical, and there is no agent to remove it"))
-	default:
+	case !isDown && !isDeclared(s):
 		f.unknown(finding.because(External, "only the catalog has it, as with any external service, and no check says that it is dead"))
+	case !f.isLongCritical(&finding, of, nodeKey(node)):
+	case isDeclared(s):
+		finding.Advice = fromSource
+		f.stale(finding)
+	default:
+		finding.Command, finding.Advice = f.shell.deregisterFromCatalog(node, s), stopWriter
+		f.stale(finding.because(CatalogOnly, fmt.Sprintf("only the catalog has it, it has been critical for at least %s, and there is no agent to remove it", f.CriticalFor)))
 	}
 }
 

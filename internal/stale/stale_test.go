@@ -106,13 +106,21 @@ func TestTimeCountsOnlyWhileTheIndexStays(t *testing.T) {
 	}
 }
 
-func TestFitsPath(t *testing.T) {
-	for name, want := range map[string]bool{
-		"a/b/": true, "a b?#%": true, "..a": true,
-		"/": false, "/a": false, "a//": false, "a/../b": false, ".": false, "a\tb": false, "a\u00a0b": false,
+func TestWhatHasNoAgentMustAlsoBeCriticalForLong(t *testing.T) {
+	web := model.Service{ID: "web"}
+	for name, c := range map[string]struct {
+		snapshot *Snapshot
+		later    string
+	}{
+		"a service":        {snapshotOf(notListed, web, check{CheckID: "c", ServiceID: "web", Status: model.Critical}), "stale catalog-only"},
+		"its host":         {snapshotOf(notListed, web, check{CheckID: "ping", Status: model.Critical}), "stale catalog-only"},
+		"a monitored host": {snapshotOf(notListed, model.Service{}, check{CheckID: "ping", Status: model.Critical}), "stale empty-node"},
 	} {
-		if fitsPath(name) != want {
-			t.Errorf("%q: want %t", name, want)
+		history := History{}.After(c.snapshot, start)
+		for after, want := range map[time.Duration]string{time.Minute: "unknown critical", time.Hour: c.later} {
+			if got := summarize(Find(c.snapshot, Options{History: history, Now: start.Add(after), CriticalFor: time.Hour})); got != want {
+				t.Errorf("%s, after %s: got %q, want %q", name, after, got, want)
+			}
 		}
 	}
 }
