@@ -160,14 +160,12 @@ func (f faults) service(in Instance) {
 
 // id refuses IDs that the agent stores but cannot address in a URL.
 func (f faults) id(id string) {
-	segments := strings.Split(id, "/")
 	switch {
 	case id == "":
 		f.add("id is required")
 	case !printable(id):
 		f.add("id %q holds a character that cannot be printed, so Consul could never deregister it", id)
-	case strings.HasPrefix(id, "/") || strings.Contains(id, "//") ||
-		slices.Contains(segments, ".") || slices.Contains(segments, ".."):
+	case !FitsPath(id):
 		f.add(`id %q has a leading "/", a "//", or a "." or ".." segment, so Consul could never deregister it`, id)
 	}
 }

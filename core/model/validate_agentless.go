@@ -8,8 +8,10 @@ import (
 
 // agentless finds what is wrong with a node of a [Catalog], and what of a service needs an agent.
 func (f faults) agentless(node Node, s Service) {
-	if node.Name == "" || !printable(node.Name) || strings.Contains(node.Name, "/") || strings.Trim(node.Name, ".") == "" {
-		f.add("a service without an agent needs a node, whose name is printable and has no /")
+	if node.Name == "" {
+		f.add("a service without an agent needs a node")
+	} else if !FitsPath(node.Name) {
+		f.add(`node %q has an unprintable character, a leading "/", a "//", or a "." or ".." segment, so Consul's clients could not read it`, node.Name)
 	}
 	in := f.in("node %q", node.Name)
 	in.address(node.Address)

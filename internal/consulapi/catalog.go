@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"net/http"
 	"net/url"
 	"slices"
 
@@ -34,20 +33,12 @@ func (c Client) NodeNames(ctx context.Context, how Consistency) (names []string,
 	return names, err
 }
 
-// Node reads a node with its services in one namespace. The node is nil if it is absent, or hidden from the token.
-//
-// Only before Consul 1.7 does it use the route catalog/node, which hides a service from a token that has a rule
-// for its name and none for its ID.
+// Node is [Client.ListNode] in the terms of the model.
 func (c Client) Node(
 	ctx context.Context, how Consistency, name string, query url.Values,
 ) (_ *model.Node, services []model.Service, _ error) {
-	var answer NodeListing
-	_, err := c.Read(ctx, how, "catalog/node-services/"+name, query, &answer)
-	if Status(err) == http.StatusNotFound {
-		_, err = c.Read(ctx, how, "catalog/node/"+name, query, &answer)
-	}
-	// Consul also finds a node by the start of its ID.
-	if err != nil || answer.Node == nil || model.NewKey(answer.Node.Node, "", "") != model.NewKey(name, "", "") {
+	answer, err := c.ListNode(ctx, how, name, query)
+	if answer.Node == nil {
 		return nil, nil, err
 	}
 	for _, listed := range answer.Services {
@@ -58,12 +49,6 @@ func (c Client) Node(
 		services = append(services, service)
 	}
 	return new(answer.Node.Model()), services, nil
-}
-
-// NodeListing is the answer of catalog/node-services, and of catalog/node.
-type NodeListing struct {
-	Node     *Node
-	Services serviceList
 }
 
 // serviceList also decodes an object that has the services by ID.
@@ -83,8 +68,8 @@ func (l *serviceList) UnmarshalJSON(data []byte) error {
 func (c Client) NodeChecks(
 	ctx context.Context, how Consistency, node string, query url.Values,
 ) ([]consulwire.CatalogCheck, error) {
-	var answer json.RawMessage
-	if _, err := c.Read(ctx, how, "health/node/"+node, query, &answer); err != nil {
+	answer, err := c.readNodeChecks(ctx, how, node, query)
+	if err != nil {
 		return nil, err
 	}
 	checks, err := consulwire.DecodeCatalogChecks(answer)

@@ -92,6 +92,8 @@ func deleteCheck(n *node, s model.Service, c check) operation {
 type draft struct {
 	// node is what the node must become first, or nil.
 	node *model.Node
+	// nodeRegistration is set instead of node if only catalog/register can make that change.
+	nodeRegistration object
 	// nodeName is spelt as the catalog has it, or will.
 	nodeName string
 	// service and checks are the bodies to write, each with the revision that it replaces.
@@ -136,8 +138,10 @@ func (p *Provider) draftOf(n *node, change model.CatalogChange) (d draft, _ erro
 	switch {
 	case want.Address != n.Address && n.Address != change.ListedAddress:
 		return d, fmt.Errorf("%w: node %q now has the address %q", model.ErrStale, n.Name, n.Address)
-	case want.Address == "" && s.Address == "" && s.SocketPath == "":
-		return d, fmt.Errorf("%w: neither the service nor its node %q has an address", model.ErrRefused, want.Name)
+	case want.Address == "" && s.Address == "" && s.Port != 0: // without a port it may be a Lambda function, which a gateway calls
+		return d, fmt.Errorf("%w: the service has a port, and neither it nor its node %q has an address", model.ErrRefused, want.Name)
+	case !want.Equal(n.Node) && n.hasLocality():
+		d.nodeRegistration = n.registration(want)
 	case n.listed == nil || !want.Equal(n.Node):
 		d.node = &want
 	}
@@ -169,7 +173,7 @@ func (p *Provider) draftOf(n *node, change model.CatalogChange) (d draft, _ erro
 
 // survivesTransaction is false if a transaction may drop a field of d.
 func (d draft) survivesTransaction() bool {
-	return len(consulwire.LostInTransaction(d.service.body)) == 0 && !slices.ContainsFunc(d.checks, func(c revised) bool {
+	return d.nodeRegistration == nil && len(consulwire.LostInTransaction(d.service.body)) == 0 && !slices.ContainsFunc(d.checks, func(c revised) bool {
 		definition, _ := c.body["Definition"].(object)
 		return len(consulwire.LostInTransaction(definition)) > 0
 	})

@@ -4,14 +4,12 @@ import (
 	"context"
 	"encoding/json"
 	"net/url"
-	"path"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
-	"github.com/policy-registrar/registrar/internal/consulwire"
 )
 
 const (
@@ -115,7 +113,7 @@ func (p *Provider) readAll(ctx context.Context) error {
 		if err := n.setListed(object); err != nil {
 			return err
 		}
-		if path.Clean("/"+n.Name) == "/"+n.Name { // no URL reaches any other, and no entry may name it
+		if model.FitsPath(n.Name) { // no entry may name any other
 			nodes[nodeKey(n.Name)] = n
 		}
 	}
@@ -209,14 +207,11 @@ func (p *Provider) fill(ctx context.Context, nodes map[string]*node, checksRoute
 }
 
 func (p *Provider) readServices(ctx context.Context, n *node) error {
-	var answer struct {
-		Node     json.RawMessage
-		Services []consulwire.ListedService
-	}
-	if _, err := p.read(ctx, "catalog/node-services/"+n.Name, p.inNamespace("*"), &answer); err != nil {
+	answer, err := p.client.ListNode(ctx, consulapi.Leader, n.Name, p.inNamespace("*"))
+	if err != nil {
 		return err
 	}
-	if answer.Node == nil || string(answer.Node) == "null" {
+	if answer.Node == nil {
 		*n = *newNode(n.Name)
 		return nil
 	}
@@ -225,5 +220,5 @@ func (p *Provider) readServices(ctx context.Context, n *node) error {
 			return err
 		}
 	}
-	return n.setListed(answer.Node)
+	return n.setListed(answer.Listed)
 }

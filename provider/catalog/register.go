@@ -37,6 +37,10 @@ func (p *Provider) register(ctx context.Context, j *job) error {
 	}
 	// Without SkipNodeUpdate, the call would erase the node's meta.
 	body := object{"Node": d.nodeName, "SkipNodeUpdate": true, "Service": d.service.body, "Checks": checks}
+	if d.nodeRegistration != nil {
+		delete(body, "SkipNodeUpdate")
+		maps.Copy(body, d.nodeRegistration)
+	}
 	if partition := d.service.body["Partition"]; partition != nil {
 		body["Partition"] = partition
 	}

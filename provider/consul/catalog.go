@@ -13,7 +13,6 @@ import (
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
-	"github.com/policy-registrar/registrar/internal/consulwire"
 )
 
 // catalogConcurrency bounds the reads that Catalog has in flight on the servers.
@@ -44,7 +43,11 @@ func (p *Provider) Catalog(ctx context.Context) ([]Instance, error) {
 	group.SetLimit(catalogConcurrency)
 	for i, name := range names {
 		group.Go(func() error {
-			byName[i], errs[i] = p.InstancesIn(ctx, name.namespace, name.name)
+			if name.name == "" {
+				byName[i], errs[i] = p.UnaddressableIn(ctx, name.namespace)
+			} else {
+				byName[i], errs[i] = p.InstancesIn(ctx, name.namespace, name.name)
+			}
 			shareNodeMeta(byName[i], &metaByNode)
 			return nil
 		})
@@ -73,6 +76,7 @@ func shareNodeMeta(instances []Instance, metaByNode *sync.Map) {
 	}
 }
 
+// catalogName is a service. An empty name stands for all that no URL can carry, which one read brings.
 type catalogName struct{ namespace, name string }
 
 // catalogNames lists the services of each namespace. With an error it returns those that it could.
@@ -95,7 +99,14 @@ func (p *Provider) catalogNames(ctx context.Context) (names []catalogName, err e
 		} else if failure != nil {
 			return nil, failure
 		}
-		for _, name := range slices.Sorted(maps.Keys(services)) {
+		reads := map[string]bool{}
+		for name := range services {
+			if !model.FitsPath(name) {
+				name = ""
+			}
+			reads[name] = true
+		}
+		for _, name := range slices.Sorted(maps.Keys(reads)) {
 			names = append(names, catalogName{namespace, name})
 		}
 	}
@@ -109,20 +120,28 @@ func compareInstances(a, b Instance) int {
 
 // InstancesIn returns the catalog's instances of one service. Any server may answer.
 func (p *Provider) InstancesIn(ctx context.Context, namespace, name string) ([]Instance, error) {
-	var entries []struct {
-		Node    consulapi.Node
-		Service consulwire.ListedService
-		Checks  []consulwire.DefinedCheck
-	}
-	client := p.in(model.Ref{Namespace: namespace})
-	if _, err := client.Read(ctx, consulapi.Stale, "health/service/"+name, nil, &entries); err != nil {
+	entries, err := p.in(model.Ref{Namespace: namespace}).Instances(ctx, consulapi.Stale, name)
+	if err != nil {
 		return nil, fmt.Errorf("service %q: %w", name, err)
 	}
+	return instancesOf(entries)
+}
+
+// UnaddressableIn is InstancesIn for all the services whose names fail [model.FitsPath], at the cost of one of them.
+func (p *Provider) UnaddressableIn(ctx context.Context, namespace string) ([]Instance, error) {
+	entries, err := p.in(model.Ref{Namespace: namespace}).UnaddressableInstances(ctx, consulapi.Stale)
+	if err != nil {
+		return nil, fmt.Errorf("the services whose names no URL can carry: %w", err)
+	}
+	return instancesOf(entries)
+}
+
+func instancesOf(entries []consulapi.Instance) ([]Instance, error) {
 	instances := slices.Grow([]Instance(nil), len(entries))
 	for _, entry := range entries {
 		service, err := entry.Service.Model()
 		if err != nil {
-			return nil, fmt.Errorf("service %q: %w", name, err)
+			return nil, fmt.Errorf("service %q: %w", entry.Service.Service, err)
 		}
 		instance := Instance{Node: entry.Node.Model(), Service: service}
 		for _, c := range entry.Checks {

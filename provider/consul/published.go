@@ -7,10 +7,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
-	"github.com/policy-registrar/registrar/internal/consulwire"
 )
-
-var sinceNodeServices = parseVersion("1.7.0")
 
 // lacksRight is an error that wraps [errors.ErrUnsupported].
 type lacksRight string
@@ -45,9 +42,8 @@ func (p *Provider) Published(ctx context.Context) (listing model.Listing, err er
 		}
 	}
 	for namespace := range namespaces { // this route is not known to take a wildcard
-		var checks []consulwire.ListedCheck
-		client := p.in(model.Ref{Namespace: namespace})
-		if _, err := client.Read(ctx, consulapi.Stale, "health/node/"+a.node.Name, nil, &checks); err != nil {
+		checks, err := p.in(model.Ref{Namespace: namespace}).ListNodeChecks(ctx, consulapi.Stale, a.node.Name, nil)
+		if err != nil {
 			return listing, err
 		}
 		for _, c := range checks {
@@ -67,13 +63,10 @@ func (p *Provider) Retract(ctx context.Context, service model.Ref, checkID strin
 	return p.in(service).Put(ctx, "catalog/deregister", nil, body, nil)
 }
 
-func (p *Provider) readNode(ctx context.Context, a agent) (listing consulapi.NodeListing, err error) {
-	route, scope := "catalog/node-services/", model.Ref{}
-	if !a.has(sinceNodeServices) { // the older route cannot span namespaces
-		route = "catalog/node/"
-	} else if a.enterprise {
+func (p *Provider) readNode(ctx context.Context, a agent) (consulapi.NodeListing, error) {
+	var scope model.Ref
+	if a.enterprise {
 		scope.Namespace = "*"
 	}
-	_, err = p.in(scope).Read(ctx, consulapi.Stale, route+a.node.Name, nil, &listing)
-	return listing, err
+	return p.in(scope).ListNode(ctx, consulapi.Stale, a.node.Name, nil)
 }

@@ -6,13 +6,16 @@ import (
 	"maps"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/consulapi"
+	"github.com/policy-registrar/registrar/internal/marks"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
@@ -26,6 +29,7 @@ type mirror struct {
 	indexes []uint64
 }
 
+// serviceName has an empty name for all the services whose names no URL can carry, which one read brings.
 type serviceName struct{ namespace, name string }
 
 type mirrored struct {
@@ -74,6 +78,11 @@ func (m *mirror) instances() (all []consul.Instance) {
 }
 
 func (m *mirror) read(ctx context.Context, client consulapi.Client, agent *consul.Provider, name serviceName) (mirrored, error) {
+	if name.name == "" { // these have no index of their own, so a digest stands for one
+		instances, err := agent.UnaddressableIn(ctx, name.namespace)
+		digest, _ := strconv.ParseUint(marks.Digest(instances), 16, 64)
+		return mirrored{digest, slices.DeleteFunc(instances, audit.IsExcepted)}, err
+	}
 	index, err := client.Read(ctx, consulapi.Stale, "health/service/"+name.name, staleIn(name.namespace, "tag", unmatched), new([]struct{}))
 	if known, found := m.services[name]; err != nil || found && known.index == index {
 		return known, err
@@ -108,6 +117,9 @@ func listServices(ctx context.Context, client consulapi.Client, agent *consul.Pr
 		indexes = append(indexes, ofServices, ofChecks)
 		seen := map[string]bool{}
 		for name := range services {
+			if !model.FitsPath(name) {
+				name = ""
+			}
 			if lower := strings.ToLower(name); !seen[lower] { // two spellings have the same instances
 				seen[lower], names = true, append(names, serviceName{namespace.Name, lower})
 			}

@@ -42,7 +42,7 @@ func addNodes(snapshot *model.Snapshot, files []File) {
 	for i, entry := range snapshot.Entries {
 		node := nodes[strings.ToLower(NodeOf(entry))]
 		snapshot.Entries[i].Node = node
-		if node.Address == "" && entry.Service.Address == "" && entry.Service.SocketPath == "" {
+		if node.Address == "" && entry.Service.Address == "" && entry.Service.Port != 0 {
 			snapshot.Problems = append(snapshot.Problems, model.Problem{Origin: entry.Origin, Line: entry.Line, Warning: true,
 				Message: fmt.Sprintf("no file gives service %q or its node %q an address, so the catalog must have one for the node", entry.Service.ID, node.Name)})
 		}
