@@ -86,9 +86,9 @@ func TestACatalogThatDoesNotFollow(t *testing.T) {
 		id     string
 		writes []string
 	}{
-		"the catalog does not;":          {func(r *rig) { r.declare(web, db, service("new")) }, "new", []string{"register new", "register new"}},
-		"the catalog has another":        {func(r *rig) { r.declare(withTags(web, "v2"), db) }, "web", []string{"register web", "register web"}},
-		"does not follow the status":     {func(r *rig) { r.agent.SetStatus("alive", model.Passing) }, "web", []string{"register web"}},
+		"the catalog does not;":          {func(r *rig) { r.declare(web, db, service("new")) }, "new", []string{"register new", "register new", "register new"}},
+		"the catalog has another":        {func(r *rig) { r.declare(withTags(web, "v2"), db) }, "web", []string{"register web", "register web", "register web"}},
+		"does not follow the status":     {func(r *rig) { r.agent.SetStatus("alive", model.Passing) }, "web", []string{"register web", "register web"}},
 		"removed it, but the catalog st": {func(r *rig) { r.declare(db) }, "web", []string{"deregister web"}},
 	} {
 		t.Run(reason, func(t *testing.T) {
@@ -99,7 +99,7 @@ func TestACatalogThatDoesNotFollow(t *testing.T) {
 				r.pass(10 * time.Minute)
 				r.wantState(test.id, model.StateFailing, reason)
 				r.wantState("db", model.StateSynced, "")
-				r.wantWrites(test.writes...) // one more try, with the token in force
+				r.wantWrites(test.writes...) // one more try, in two calls, with the token in force
 
 				catalog.thaw()
 				r.pass(10 * time.Second)
@@ -155,7 +155,7 @@ func TestWhatWasPendingStaysSoDuringItsGrace(t *testing.T) {
 		r.wantWrites()
 		r.pass(2 * time.Second)
 		r.wantState("web", model.StateFailing, "does not follow the status of its checks")
-		r.wantWrites("register web")
+		r.wantWrites("register web", "register web")
 	})
 }
 
@@ -316,7 +316,7 @@ func TestRepairsOfALagAreBounded(t *testing.T) {
 			catalog.err = []error{errors.New("no servers"), nil}[i%2]
 			catalog.mu.Unlock()
 		}
-		if writes := r.agent.Writes(); len(writes) != 2 {
+		if writes := r.agent.Writes(); len(writes) != 3 { // the removal, and one more try in two calls
 			r.Errorf("the writes are %q", writes)
 		}
 		r.stop()

@@ -173,7 +173,7 @@ func TestStatusSaysWhyAServiceIsNotInConsul(t *testing.T) {
 }
 
 func TestACatalogThatRefusesIsNoticed(t *testing.T) {
-	cluster := testenv.NewCluster(t, 1, testenv.AgentOptions{})
+	cluster := testenv.NewCluster(t, 1, testenv.AgentOptions{As: "1.15.10"})
 	agent := cluster.Client
 	old, current := agent.Token(t, "old", minimalRules(t, "client")), agent.Token(t, "current", minimalRules(t, "client"))
 	p := newProject(t, agent.Address, map[string]string{"services/web.hcl": ttlService("web", "v1"), "services/old.hcl": ttlService("old", "v1"), "token": old.SecretID})
@@ -182,7 +182,7 @@ func TestACatalogThatRefusesIsNoticed(t *testing.T) {
 	r.await(map[string]string{"web": "synced", "old": "synced"})
 	r.Stop(t)
 
-	// The token changes while registrar is stopped, so the agent goes on with one that is gone.
+	// The token changes while registrar is stopped, and a new data directory knows nothing of that. So the agent goes on with one that is gone.
 	p.write("token", current.SecretID)
 	_, err := agent.ACL().TokenDelete(old.AccessorID, nil)
 	testenv.Must(t, err)
@@ -191,10 +191,10 @@ func TestACatalogThatRefusesIsNoticed(t *testing.T) {
 	testenv.Must(t, agent.Agent().UpdateTTL("service:web", "", "pass"))
 	testenv.Eventually(t, "the catalog follows again", func() bool { return isPassingInCatalog(t, agent, "web") })
 	p.remove("services/old.hcl")
-	r.AwaitLog(t, "removed from the catalog", 1)
-	if instances, _, err := agent.Catalog().Service("old", "", nil); err != nil || len(instances) > 0 {
-		t.Errorf("the catalog has %v, %v", instances, err)
-	}
+	testenv.Eventually(t, "old has left the catalog, which before 1.15 the agent cannot bring about", func() bool {
+		instances, _, err := agent.Catalog().Service("old", "", nil)
+		return err == nil && len(instances) == 0
+	})
 
 	// Nothing can mend a client's service whose token is gone.
 	theirs := agent.Token(t, "theirs", minimalRules(t, "client"))

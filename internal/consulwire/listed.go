@@ -6,7 +6,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strconv"
 
 	"github.com/policy-registrar/registrar/core/model"
 )
@@ -46,36 +45,30 @@ func (l ListedService) Model() (model.Service, error) {
 	if l.Kind == "" {
 		l.Proxy = nil // the catalog lists an empty one for every service
 	}
-	extras, proxyErr := decodeBlock(l.Proxy, "Proxy", &s.Proxy)
-	_, aiErr := decodeBlock(l.AI, "AI", &s.AI)
-	if err := errors.Join(proxyErr, aiErr); err != nil {
+	if err := errors.Join(decodeBlock(l.Proxy, "Proxy", &s.Proxy), decodeBlock(l.AI, "AI", &s.AI)); err != nil {
 		return s, err
 	}
-	dropCentralUpstreams(s.Proxy, extras)
+	if s.Proxy != nil {
+		s.Proxy.Upstreams = slices.DeleteFunc(s.Proxy.Upstreams, isCentral)
+	}
 	return s, nil
 }
 
-// decodeBlock reads a part of a listed service, if it is there. It returns the fields that the model lacks.
-func decodeBlock[T any](text json.RawMessage, name string, into **T) (extras []Extra, _ error) {
+// decodeBlock reads a part of a listed service, if it is there.
+func decodeBlock[T any](text json.RawMessage, name string, into **T) error {
 	if text == nil {
-		return nil, nil
+		return nil
 	}
 	block, err := ParseBody(text, AnyNesting)
 	if err == nil && block.Kind != KindNull {
-		*into, extras, err = Decode[*T](block, name)
+		*into, _, err = Decode[*T](block, name)
 	}
-	return extras, err
+	return err
 }
 
-// dropCentralUpstreams leaves out those that the agent has added from config entries, in no fixed order. Nobody registered them.
-func dropCentralUpstreams(proxy *model.Proxy, extras []Extra) {
-	for _, e := range slices.Backward(extras) {
-		if e.Name == "CentrallyConfigured" && string(e.Value) == "true" && len(e.Path) == 2 && e.Path[0] == "Upstreams" {
-			i, _ := strconv.Atoi(e.Path[1]) // the decoder has numbered them
-			proxy.Upstreams = slices.Delete(proxy.Upstreams, i, i+1)
-		}
-	}
-}
+// isCentral is true of an upstream that the agent has added from config entries, in no fixed order. Only the
+// catalog flags those. They are the ones that listen nowhere, which Consul allows of no upstream that is registered.
+func isCentral(u model.Upstream) bool { return u.LocalBindPort == 0 && u.LocalBindSocketPath == "" }
 
 // ListedCheck is a check as the agent and the catalog return it.
 type ListedCheck struct {

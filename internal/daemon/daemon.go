@@ -96,6 +96,7 @@ type daemon struct {
 	consul    atomic.Pointer[consulLink]
 	loaded    atomic.Pointer[loaded]
 	rotation  rotation.Set
+	lastToken lastToken // after the start it belongs to the rounds of rotation
 	externals externals.Externals
 	// hooksLoaded is closed once the first hooks are in force.
 	hooksLoaded chan struct{}
@@ -179,7 +180,7 @@ func (d *daemon) start(ctx context.Context) (err error) {
 		return err
 	}
 	for _, step := range []func(context.Context) error{
-		d.inheritSockets, d.startObservers, d.startBuiltIn, d.keepMemory, d.newEngine, d.prepareHooks, d.joinFleet, d.keepClaims,
+		d.inheritSockets, d.startObservers, d.startBuiltIn, d.keepMemory, d.newEngine, d.recallToken, d.prepareHooks, d.joinFleet, d.keepClaims,
 		d.startGateway, d.startAdmin, d.reportIdleSockets, d.loadFirstHooks, d.writePIDFile,
 	} {
 		if err := step(ctx); err != nil {

@@ -46,5 +46,6 @@ func (d *daemon) rotateConsul(ctx context.Context) (changed bool, err error) {
 	if rotated.Token || rotated.TLS {
 		d.engine.Resync()
 	}
+	d.rememberToken()
 	return rotated.Token || rotated.TLS, err
 }

@@ -14,7 +14,7 @@ import (
 // NewLastApplied returns the keeper of the hooks of the last `apply` with a configuration, or nil. They are only a cache,
 // and never stand in.
 func NewLastApplied(c config.Config, file string) *LastGood {
-	root := stateDir(c, "hooks")
+	root := StateDir(c, "hooks")
 	if root == "" {
 		return nil
 	}

@@ -71,9 +71,9 @@ func (p *part) release() {
 	}
 }
 
-// stateDir is where compiled plugins, downloaded bundles and the last good hooks are kept: the data
+// StateDir is where compiled plugins, downloaded bundles and the last good hooks are kept: the data
 // directory, or without one the user's cache. It is "" if there is neither.
-func stateDir(c config.Config, name string) string {
+func StateDir(c config.Config, name string) string {
 	if c.DataDir != "" {
 		return filepath.Join(c.DataDir, name)
 	}
@@ -181,7 +181,7 @@ func (s *Set) link(release *Release, called func(hooks.Step)) (err error) {
 // PluginOptions adds a configuration's limits and cache to one plugin's options.
 func PluginOptions(c config.Config, opts wasm.Options) wasm.Options {
 	opts.MaxFileBytes, opts.MaxMemoryBytes, opts.Limits = c.Hooks.PluginSize, c.Hooks.PluginMemory, c.Hooks.Limits
-	opts.Timeout, opts.CacheDir, opts.MaxCacheBytes = cmp.Or(opts.Timeout, c.Hooks.Timeout), stateDir(c, "plugins"), c.Hooks.PluginCache
+	opts.Timeout, opts.CacheDir, opts.MaxCacheBytes = cmp.Or(opts.Timeout, c.Hooks.Timeout), StateDir(c, "plugins"), c.Hooks.PluginCache
 	return opts
 }
 

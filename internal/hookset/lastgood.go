@@ -48,7 +48,7 @@ type index struct {
 // NewLastGood returns the keeper for a configuration, which was read from a file unless that is "".
 // Without a data directory it uses the user's cache, and it is nil if there is neither.
 func NewLastGood(c config.Config, file string) *LastGood {
-	root := stateDir(c, "hooks")
+	root := StateDir(c, "hooks")
 	if root == "" {
 		return nil
 	}

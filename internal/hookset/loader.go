@@ -155,7 +155,7 @@ func (r *Loader) loadKept(ctx context.Context, c config.Config, log hclog.Logger
 
 // keptPath is version 1 of the format: the archive as it was served, modified when its server last answered.
 func keptPath(c config.Config, address string) string {
-	dir := stateDir(c, "bundles")
+	dir := StateDir(c, "bundles")
 	if dir == "" {
 		return ""
 	}

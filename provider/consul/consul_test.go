@@ -194,15 +194,6 @@ func TestATypeChangeStopsTheOldProbe(t *testing.T) {
 	}
 }
 
-func TestAChangeOfCaseLeavesOneServiceInTheCatalog(t *testing.T) {
-	l := newLab(t, testenv.AgentOptions{})
-	l.converge(l.service(`"id":"Web"`))
-	l.converge(l.service(`"id":"web"`))
-	if instances, _, err := l.agent.Catalog().Service("web", "", nil); err != nil || len(instances) != 1 || l.agent.Service(t, "Web") != nil {
-		t.Errorf("the catalog has %+v, %v", instances, err)
-	}
-}
-
 func TestSidecars(t *testing.T) {
 	l := newLab(t, testenv.AgentOptions{})
 	const id = "web-sidecar-proxy"

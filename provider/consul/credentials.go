@@ -86,6 +86,14 @@ func (o Options) tlsDigest() string {
 	return string(sum.Sum(nil))
 }
 
+// TokenDigest tells the token in force from another, and is too short to stand in for it. It is empty without a token.
+func (p *Provider) TokenDigest() string {
+	if token := p.credentials.Load().token; token != "" {
+		return marks.Digest(string(token))
+	}
+	return ""
+}
+
 // Rotation says what [Provider.Rotate] took in.
 type Rotation struct {
 	// After a new Token, call [core.Engine.Rewrite].

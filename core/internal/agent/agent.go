@@ -81,8 +81,8 @@ func (a *Agent) List(ctx context.Context, private []model.Ref) (engine.Listing, 
 	return listing, nil
 }
 
-// observe groups a listing by service. Of IDs that differ only in case, ours is
-// kept: the other can then be neither mistaken for it nor written to.
+// observe groups a listing by service. Of IDs that differ only in case,
+// the first of ours stands for the key, and the others are its twins.
 func (a *Agent) observe(listing model.Listing) (observed map[model.Key]*plan.Observed, otherChecks map[model.Key]string) {
 	listing.Checks = withNamespaces(listing)
 	checks := make(map[model.ScopedID][]model.CheckState, len(listing.Services))
@@ -90,20 +90,19 @@ func (a *Agent) observe(listing model.Listing) (observed map[model.Key]*plan.Obs
 		service := model.NewScopedID(c.Namespace, c.ServiceID)
 		checks[service] = append(checks[service], c)
 	}
-	ours := (&plan.Setting{Owner: a.owner}).Owns
 	observed = make(map[model.Key]*plan.Observed, len(listing.Services))
 	for _, s := range listing.Services {
 		o := plan.Observe(Key(s.Namespace, s.ID), s, checks[s.ScopedID()])
-		twin := observed[o.Key]
-		if twin == nil || ours(o) && !ours(twin) || ours(o) == ours(twin) && s.ID < twin.Service.ID {
-			observed[o.Key] = o
+		if other := observed[o.Key]; other != nil {
+			o = a.withTwins(append(other.Spellings(), o))
 		}
+		observed[o.Key] = o
 	}
 	otherChecks = map[model.Key]string{}
 	for _, c := range listing.Checks {
 		if o := observed[Key(c.Namespace, c.ServiceID)]; c.ServiceID == "" {
 			otherChecks[Key(c.Namespace, c.ID)] = "a check of the node"
-		} else if o == nil || o.Service.ID != c.ServiceID {
+		} else if o == nil || o.Service.ID != c.ServiceID && !a.hasOwnTwin(o, c.ServiceID) {
 			otherChecks[Key(c.Namespace, c.ID)] = fmt.Sprintf("service %q", c.ServiceID)
 		}
 	}
@@ -142,7 +141,7 @@ func (a *Agent) Confirm(ctx context.Context, w *plan.Write, condition string) (m
 	}
 	found := map[model.Key]*plan.Observed{}
 	for _, c := range w.Covers {
-		one, err := a.Provider.Get(ctx, c.Ref)
+		one, err := a.getWithTwins(ctx, c)
 		if err != nil {
 			return nil, err
 		}

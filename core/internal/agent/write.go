@@ -13,6 +13,9 @@ import (
 // temporarySuffix makes the ID of the check that a service has while another is replaced.
 const temporarySuffix = ":replacing"
 
+// rewriteTag has the form of a mark, so that one which is left behind is repaired even under tag override.
+const rewriteTag = "registrar-rewrite=true"
+
 // call is one request to the provider.
 type call func(context.Context) error
 
@@ -39,11 +42,12 @@ func (a *Agent) calls(w *plan.Write) []call {
 	var oldServices, before, after []call
 	for _, r := range w.Removals {
 		switch {
-		case r.Ground != plan.Replaced:
+		case r.Ground != plan.Replaced, len(w.Parts) == 0: // the latter has its successor in another registry
 			after = append(after, a.remove(r))
 			if r.Sidecar != nil {
 				after = append(after, a.removeIfLeft(r.SidecarRef))
 			}
+			after = append(after, a.restoreTwins(r)...)
 		case r.CheckID == "":
 			oldServices = append(oldServices, a.remove(r))
 		default:
@@ -71,7 +75,9 @@ func (a *Agent) calls(w *plan.Write) []call {
 	}
 	if len(oldServices) > 0 {
 		// Two spellings are one entry in the catalog, which goes with the old one. So register twice.
-		before = slices.Concat(sends, oldServices, before)
+		before = slices.Concat([]call{a.registerTagged(w.Parts)}, oldServices, before)
+	} else if w.Republish {
+		before = append(before, a.registerTagged(w.Parts))
 	}
 	return slices.Concat(before, sends, after)
 }
@@ -122,6 +128,18 @@ func (a *Agent) register(parts []plan.Part) call {
 		service = service.WithSidecar(new(toRegister(parts[1])))
 	}
 	return func(ctx context.Context) error { return a.Provider.Register(ctx, service) }
+}
+
+// registerTagged comes before a registration that must reach the catalog. A recent agent takes a service or a check that
+// is sent unchanged to be there already. Checks carry their service's tags, so one more tag changes them all.
+func (a *Agent) registerTagged(parts []plan.Part) call {
+	if _, hasCatalog := a.Provider.(model.CatalogProvider); hasCatalog {
+		parts = slices.Clone(parts)
+		for i, part := range parts {
+			parts[i].Service.Tags = append(slices.Clip(part.Service.Tags), rewriteTag)
+		}
+	}
+	return a.register(parts)
 }
 
 func (a *Agent) registerCheck(service model.Ref, c model.Check) call {

@@ -30,7 +30,7 @@ func (p *planner) conflict(d *Desired) (model.State, string) {
 func (p *planner) serviceConflict(d *Desired, t Target) (model.State, string) {
 	record := p.recordOf(t)
 	view := record.In(d.Registry())
-	have := view.Observed
+	have := view.Observed.spelt(t.Service.ID)
 	belongsTo := func(format string, args ...any) (model.State, string) {
 		return model.StateConflict, fmt.Sprintf("id %q belongs to ", have.Service.ID) + fmt.Sprintf(format, args...)
 	}

@@ -20,16 +20,17 @@ const sidecarPath = "/connect/sidecar_service"
 func (p *planner) converge(d *Desired, j *Judgement, rewrite bool) (_ *Write, obstacle string) {
 	w := p.newWrite(model.OpUpdate, d.Entry.Service.ID, d.Registry())
 	w.Register, w.Generation, w.Version = rewrite, p.registry(w.Provider).Generation, j.Version
+	w.Republish = rewrite && p.Record.Attempt.MustRewrite
 	p.compareNode(w, d, p.Record.In(w.Provider).Observed)
 	for _, t := range j.Targets {
 		record := p.recordOf(t)
 		w.cover(record, t.Service.Ref())
 		have := record.In(w.Provider).Observed
-		if have != nil && (have.Service.ID != t.Service.ID || !sameScope(t.Service, have.Service)) {
-			if refusal := p.remove(w, record, Removal{Ground: Replaced, Of: have}, d); refusal != "" {
+		for _, old := range p.superseded(have, t) {
+			if refusal := p.remove(w, record, Removal{Ground: Replaced, Of: old}, d); refusal != "" {
 				return nil, "its old registration must go first: " + refusal
 			}
-			w.note(t.path()+"/id", have.Service.ID, t.Service.ID)
+			w.note(t.path()+"/id", old.Service.ID, t.Service.ID)
 			have = nil
 		}
 		part := Part{Instance: t.over(have), Key: record.Key, New: have == nil}
@@ -56,6 +57,14 @@ func (p *planner) converge(d *Desired, j *Judgement, rewrite bool) (_ *Write, ob
 	}
 	w.Drift = p.Record.Attempt.Synced == j && !rewrite && len(w.Removals) == 0
 	return w, ""
+}
+
+// superseded returns the registrations that t cannot overwrite, since they have another spelling or partition.
+// There are several after a change of spelling that was cut short. A twin that is not ours stays.
+func (p *planner) superseded(have *Observed, t Target) []*Observed {
+	return slices.DeleteFunc(have.Spellings(), func(o *Observed) bool {
+		return o.Service.ID == t.Service.ID && sameScope(t.Service, o.Service) || o != have && !p.Owns(o)
+	})
 }
 
 // checksStand reports whether the registered checks of part have nothing to gain from being sent again. They carry their
@@ -132,8 +141,9 @@ func (p *planner) compareChecks(w *Write, d *Desired, t Target, part *Part, have
 			change.From = word(string(cmp.Or(gotType, "unknown")) + " check")
 		}
 		if exists && !inPlace {
-			// A type that is not known may well be the same.
-			if user == have && (gotType == "" || gotType == model.CheckScript && declaresScript(d, want.ID)) {
+			// A check keeps its status through a change of spelling. A type that is not known may well be the same.
+			isSameType := gotType == want.Type || gotType == "" || gotType == model.CheckScript && declaresScript(d, want.ID)
+			if record == p.recordOf(t) && isSameType {
 				want.Status = got.Status
 			}
 			// No refusal is left: conflict has found the service ours, and its registry usable.

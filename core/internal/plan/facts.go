@@ -169,6 +169,27 @@ type Observed struct {
 	Revision uint64
 	// Node is nil on an agent, and from a registration until the next listing.
 	Node *model.Node
+	// Twins are the services whose IDs differ from its own only in case, sorted by ID.
+	// An agent keeps them apart, and its catalog has one entry for them all.
+	Twins []*Observed
+}
+
+// Spellings returns o and its twins. o may be nil.
+func (o *Observed) Spellings() []*Observed {
+	if o == nil {
+		return nil
+	}
+	return append([]*Observed{o}, o.Twins...)
+}
+
+// spelt returns the twin that has exactly an ID, or else o, which may be nil.
+func (o *Observed) spelt(id string) *Observed {
+	for _, spelling := range o.Spellings() {
+		if spelling.Service.ID == id {
+			return spelling
+		}
+	}
+	return o
 }
 
 // Observe reads the marks of a registered service. It takes over checks, and sorts them.

@@ -64,10 +64,14 @@ func (p *planner) parentKeeps(o *Observed) bool {
 func (p *planner) deregister(registry string, r Removal) (refusal string) {
 	w := p.newWrite(model.OpDeregister, r.Of.Service.ID, registry)
 	refusal = p.remove(w, p.Record, r, nil)
-	if refusal == "" && p.step.Write == nil {
-		p.step.Write = w
+	if refusal != "" || p.step.Write != nil {
+		return refusal
 	}
-	return refusal
+	for _, twin := range r.Of.Twins { // each that the gate refuses stays, and is planned for on its own later
+		p.remove(w, p.Record, Removal{Ground: r.Ground, Of: twin}, nil)
+	}
+	p.step.Write = w
+	return ""
 }
 
 // finishMove removes the old registration of a service that its new registry has accepted.

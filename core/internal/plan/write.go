@@ -19,6 +19,8 @@ type Write struct {
 	// and otherwise only their changed checks.
 	Parts    []Part
 	Register bool
+	// Republish is set if the catalog has missed what the registry has, so that the registry must pass it on again.
+	Republish bool
 	// Statuses are TTL checks of the service to set, by ID and Status.
 	Statuses []model.Check
 	Removals []Removal

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"math/rand/v2"
+	"strings"
 )
 
 // storeEntry keeps the defaults for proxies, whose newer fields the real agent would refuse.
@@ -73,7 +74,11 @@ func (c *call) merged(proxy, scope object) object {
 	}
 	for name := range central {
 		if text(proxy, "Mode") == "transparent" {
-			added = append(added, object{"DestinationType": "service", "DestinationName": name, "CentrallyConfigured": true, "Config": object{"protocol": "tcp"}, "MeshGateway": object{}})
+			u := object{"DestinationName": name, "Config": object{"protocol": "tcp"}, "MeshGateway": object{}}
+			if !strings.HasPrefix(c.path, "agent/") { // only the catalog tells
+				u["CentrallyConfigured"] = true
+			}
+			added = append(added, u)
 		}
 	}
 	rand.Shuffle(len(added), func(i, j int) { added[i], added[j] = added[j], added[i] })

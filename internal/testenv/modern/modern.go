@@ -135,6 +135,8 @@ type call struct {
 	edit func(tree any, resp *http.Response) any
 	// onFailure, if set, may give another answer than the real agent's refusal.
 	onFailure func(text string) *answer
+	// afterwards run between the real agent's answer and the caller's.
+	afterwards []func()
 }
 
 // ServeHTTP hangs up if the real agent does not answer.
@@ -164,6 +166,9 @@ func tokenOf(r *http.Request) string {
 }
 
 func (c *call) modify(resp *http.Response) error {
+	for _, step := range c.afterwards {
+		step()
+	}
 	if c.edit == nil && resp.StatusCode == http.StatusOK {
 		return nil
 	}

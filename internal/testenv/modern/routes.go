@@ -16,7 +16,7 @@ func (c *call) route() *answer {
 	}
 	switch c.path {
 	case "agent/service/register":
-		return c.editBody(c.registerService)
+		return c.editBody(c.registerChanges)
 	case "agent/check/register":
 		return c.editBody(c.registerCheck)
 	case "catalog/register", "catalog/deregister":
