@@ -32,6 +32,8 @@ type File struct {
 	Blank bool
 	// IsSettings is set for registrar's own configuration or table cases, which may lie beside definitions.
 	IsSettings bool
+	// lost has what could not be read outside any service, as far as that shows which service it is for.
+	lost []Check
 }
 
 // Check is a top-level check of a service.
@@ -41,6 +43,8 @@ type Check struct {
 	Line   int
 	// Node is set only by [External.Parse].
 	Node string
+	// beside are the services of its document.
+	beside []model.ScopedID
 }
 
 var (
@@ -70,9 +74,9 @@ func (r *reader) file(content []byte, limits Limits) File {
 	}
 	for _, document := range documents {
 		if r.external != nil {
-			r.externalDocument(document)
+			r.readDocument(func() { r.externalDocument(document) })
 		} else {
-			r.document(document)
+			r.readDocument(func() { r.document(document) })
 		}
 	}
 	return r.File
@@ -107,6 +111,7 @@ type reader struct {
 	File
 	origin           string
 	errors, warnings int
+	unreadServices   int
 	// external is nil for an agent's files.
 	external *External
 }
@@ -161,8 +166,12 @@ func (r *reader) topLevel(m consulwire.Member) {
 		}
 	case slices.Contains(bodyKeys, name):
 		r.report(consulwire.ProblemAt(m.Line, "%q stands outside any service; is a brace misplaced?", m.Name), false)
+		r.lose(m.Line, nil)
 	case isNearTopLevel(name):
 		r.report(consulwire.ProblemAt(m.Line, "unknown top-level key %q%s", m.Name, suggest.Hint(name, topLevelKeys)), false)
+		if strings.HasPrefix(suggest.Closest(name, topLevelKeys), "check") {
+			r.lose(m.Line, m.Value)
+		}
 	}
 }
 
@@ -182,10 +191,12 @@ func (r *reader) accept(result consulwire.Result) bool {
 func (r *reader) service(n *consulwire.Node, dialect consulwire.Dialect) {
 	var s model.Service
 	if !r.accept(consulwire.Read(n, dialect, "service", &s)) {
+		r.unreadServices++
 		return
 	}
 	if s.Name == "" {
 		r.report(consulwire.ProblemAt(n.Line, "service has no name"), false)
+		r.unreadServices++
 		return
 	}
 	r.Entries = append(r.Entries, model.Entry{Service: s.WithDefaults(), Origin: r.origin, Line: n.Line})
@@ -205,11 +216,13 @@ func (r *reader) check(n *consulwire.Node, dialect consulwire.Dialect) {
 	}
 	c := Check{Origin: r.origin, Line: n.Line}
 	if !r.accept(consulwire.Read(n, dialect, "check", &c.TopLevelCheck)) {
+		r.lose(n.Line, n)
 		return
 	}
 	c.ID = cmp.Or(c.ID, c.Name)
 	if c.ID == "" {
 		r.report(consulwire.ProblemAt(n.Line, "a top-level check needs a name or an id"), false)
+		r.lose(n.Line, n)
 		return
 	}
 	r.Checks = append(r.Checks, c)

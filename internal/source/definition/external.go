@@ -3,6 +3,7 @@ package definition
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulwire"
@@ -38,6 +39,8 @@ var (
 	unwrittenKeys = []string{"id", "taggedaddresses", "locality"}
 	// listedKeys come with a service or a check that was copied from the catalog.
 	listedKeys = []string{"createindex", "modifyindex", "servicename", "servicetags", "output", "node"}
+	// placeKeys stand inside a service in Terraform, and are the document's here.
+	placeKeys = []string{"node", "datacenter"}
 )
 
 // Parse is [Parse] for these files.
@@ -54,12 +57,15 @@ func (r *reader) externalDocument(n *consulwire.Node) {
 		return
 	}
 
+	if !r.takePlaceFromServices(&h, rest) {
+		return
+	}
 	if h.Node == "" && hasKey(own, "node") { // as a template leaves it, and the default would move its services
 		r.report(consulwire.ProblemAt(firstLine(own), "the node's name is empty"), false)
 		return
 	}
 
-	entries, checks := len(r.Entries), len(r.Checks)
+	entries, checks, lost := len(r.Entries), len(r.Checks), len(r.lost)
 	switch other := foreign(n); {
 	case other != nil:
 		r.report(other, false)
@@ -85,12 +91,39 @@ func (r *reader) externalDocument(n *consulwire.Node) {
 		c.Node, c.Namespace = name, cmp.Or(c.Namespace, h.Namespace)
 		r.warnOfReaping(c.Line, c.Check)
 	}
+	for i := lost; i < len(r.lost); i++ {
+		r.lost[i].Node = name
+	}
 	if name != "" {
 		isAlone := len(own.Members) > 0 && !isBare && !slices.ContainsFunc(rest.Members, func(m consulwire.Member) bool {
 			return slices.Contains(topLevelKeys, consulwire.Fold(m.Name)) && m.Value.Kind != consulwire.KindNull
 		})
 		r.describeNode(name, h, cmp.Or(firstLine(own), n.Line), isAlone)
 	}
+}
+
+// takePlaceFromServices gives the head the node and the datacenter that the document's services name. All must agree.
+func (r *reader) takePlaceFromServices(h *head, document *consulwire.Node) (agree bool) {
+	services, _ := document.Partition(func(key string) bool { return key == "service" || key == "services" })
+	for _, list := range services.Members {
+		for _, s := range list.Value.Each() {
+			for _, m := range s.Members {
+				stated := map[string]*string{"node": &h.Node, "datacenter": &h.Datacenter}[consulwire.Fold(m.Name)]
+				switch {
+				case stated == nil, stated == &h.Datacenter && m.Value.IsEmpty():
+				case m.Value.Kind != consulwire.KindString || m.Value.IsEmpty():
+					r.report(consulwire.ProblemAt(m.Line, "service.%s must be a name", m.Name), false)
+					return false
+				case *stated != "" && !strings.EqualFold(*stated, m.Value.Text):
+					r.report(consulwire.ProblemAt(m.Line, "%s is %.100q here and %.100q elsewhere in the file; give each its own file", m.Name, m.Value.Text, *stated), false)
+					return false
+				default:
+					*stated = m.Value.Text
+				}
+			}
+		}
+	}
+	return true
 }
 
 func (r *reader) describeNode(name string, h head, line int, isAlone bool) {
@@ -135,6 +168,7 @@ func (r *reader) besideHead(n *consulwire.Node) {
 		default:
 			hint := suggest.Hint(m.Name, slices.Concat([]string{"node", "address", "node_meta"}, topLevelKeys))
 			r.report(consulwire.ProblemAt(m.Line, "unknown top-level key %.100q%s", m.Name, hint), false)
+			r.lose(m.Line, nil)
 		}
 	}
 	var only string
@@ -148,6 +182,7 @@ func (r *reader) besideHead(n *consulwire.Node) {
 
 // externalService also takes a service as the catalog spells it, with its name as "Service".
 func (r *reader) externalService(n *consulwire.Node) {
+	_, n = n.Partition(func(key string) bool { return slices.Contains(placeKeys, key) })
 	if !hasKey(n, "service") {
 		r.service(n, consulwire.Definition)
 		return
@@ -169,7 +204,7 @@ func (r *reader) externalCheck(n *consulwire.Node, only string) {
 	}
 	dialect := consulwire.Definition
 	definitions, c := n.Partition(func(key string) bool { return key == "definition" })
-	if len(definitions.Members) > 0 {
+	if len(definitions.Members) > 0 || hasKey(n, listedKeys...) {
 		dialect = consulwire.SavedBody
 		_, c = c.Partition(func(key string) bool { return slices.Contains(listedKeys, key) })
 	}
@@ -180,6 +215,7 @@ func (r *reader) externalCheck(n *consulwire.Node, only string) {
 	case namesService(c):
 	case only == "":
 		r.report(consulwire.ProblemAt(n.Line, "a check without service_id belongs to the node, and registrar runs only those of services"), false)
+		r.lose(n.Line, nil)
 		return
 	default:
 		r.report(consulwire.ProblemAt(n.Line, "a check without service_id would belong to the node; it is taken as one of service %q", only), true)

@@ -110,6 +110,46 @@ error 1:3: service has the unknown key "Prot"; did you mean "port"?
 error 2:1: file.node must be a string, not a number
 partial`,
 		},
+		"a check that cannot be read keeps its service out, and no other": {
+			files: []string{`[{"Node": "n", "Address": "h", "Service": {"Service": "db"},
+				"Check": {"Node": "n", "CheckID": "c", "ServiceID": "db", "Definition": {"TCP": "h:1", "Intervall": "1s"}}},
+				{"Node": "m", "Address": "h", "Service": {"Service": "db"}}]`},
+			want: `0:3: db <node>:0 on m h map[]
+error 0:2: check has the unknown key "Intervall"; did you mean "interval"?
+error 0:1: service "db" is not registered or updated, since it may lack what is at 0:2
+partial`,
+		},
+		"a check under a misspelt key, for a misspelt service, or in another file": {
+			External: External{Node: "n"},
+			files: []string{
+				`{"Service": {"Service": "a"}, "Chekcs": []}`,
+				`{"Service": {"Service": "b"}, "Check": {"CheckID": "c", "ServiceID": "bb", "Definition": {"TCP": "h:1"}}}`,
+				`service { name = "c" }`, `check { id = "d", servce_id = "c", tcp = "h:1" }`,
+			},
+			want: `error 0:1: unknown top-level key "Chekcs"; did you mean "check"?
+error 3:1: check has the unknown key "servce_id"; did you mean "service_id"?
+error 1:1: check "c" is for service "/n/bb", which no readable file of this source declares
+error 0:1: service "a" is not registered or updated, since it may lack what is at 0:1
+error 1:1: service "b" is not registered or updated, since it may lack what is at 1:1
+error 2:1: service "c" is not registered or updated, since it may lack what is at 3:1
+partial`,
+		},
+		"a check with only a status is left to admission": {
+			files: []string{`{"Node": "n", "Address": "h", "Service": {"Service": "db"}, "Check": {"Node": "n", "CheckID": "c", "ServiceID": "db", "Status": "passing"}}`},
+			want:  "0:1: db <node>:0 on n h map[], c  ",
+		},
+		"the node and the datacenter in a service, as in Terraform": {
+			External: External{Node: "x"},
+			files: []string{
+				`address = "h", service { name = "a", node = "n", datacenter = "dc1" }`,
+				`node = "n", service { name = "b", node = "m" }`, `service { name = "c", node = "" }`, `node = "n", datacenter = "dc2", services = []`,
+			},
+			want: `0:1: a <node>:0 on n h map[]
+error 1:1: node is "m" here and "n" elsewhere in the file; give each its own file
+error 2:1: service.node must be a name
+error 3:1: node "n" has another datacenter at 0:1
+partial`,
+		},
 		"a check of the node": {
 			files: []string{"{\"Node\": \"n\",\n\"Check\": {\"Name\": \"ping\", \"Definition\": {\"TCP\": \"h:1\"}}}"},
 			want:  "error 0:2: a check without service_id belongs to the node, and registrar runs only those of services\npartial",

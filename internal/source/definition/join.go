@@ -22,8 +22,12 @@ func Join(files ...File) model.Snapshot {
 			snapshot.Problems = append(snapshot.Problems, p)
 		}
 	}
+	var lost []Check
 	if slices.ContainsFunc(files, func(f File) bool { return len(f.Checks) > 0 }) {
-		addChecks(&snapshot, files)
+		lost = addChecks(&snapshot, files)
+	}
+	for _, f := range files {
+		lost = append(lost, f.lost...)
 	}
 	var cut []model.Problem
 	if slices.ContainsFunc(files, func(f File) bool { return len(f.Nodes) > 0 }) {
@@ -31,12 +35,14 @@ func Join(files ...File) model.Snapshot {
 		cut = cutOff(snapshot.Entries, files)
 		snapshot.Problems = append(snapshot.Problems, cut...)
 	}
+	leaveOutIncomplete(&snapshot, lost)
 	hasBlank := slices.ContainsFunc(files, func(f File) bool { return f.Blank })
 	snapshot.Partial = hasBlank || len(cut) > 0 || slices.ContainsFunc(snapshot.Problems, func(p model.Problem) bool { return !p.Warning })
 	return snapshot
 }
 
-func addChecks(snapshot *model.Snapshot, files []File) {
+// addChecks returns those for which it finds no service.
+func addChecks(snapshot *model.Snapshot, files []File) (lost []Check) {
 	declared := map[model.ScopedID][]model.Service{} // every service and sidecar, in any namespace
 	for _, entry := range snapshot.Entries {
 		for s := &entry.Service; s != nil; s = s.Sidecar() {
@@ -50,6 +56,7 @@ func addChecks(snapshot *model.Snapshot, files []File) {
 			owner, err := c.ownerAmong(declared[model.ScopedID{ID: c.ServiceID}.On(c.Node)])
 			if err != nil {
 				snapshot.Problems = append(snapshot.Problems, model.Problem{Origin: c.Origin, Line: c.Line, Message: err.Error()})
+				lost = append(lost, c)
 				continue
 			}
 			id := owner.ScopedID().On(c.Node)
@@ -63,6 +70,7 @@ func addChecks(snapshot *model.Snapshot, files []File) {
 	for i, entry := range snapshot.Entries {
 		snapshot.Entries[i].Service = withChecks(entry.Service, NodeOf(entry), checks)
 	}
+	return lost
 }
 
 // ownerAmong picks the check's service from those with its service_id. A check that names no namespace may be for the only one.
