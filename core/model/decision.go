@@ -55,6 +55,8 @@ type Environment struct {
 	Namespace, Partition string `json:",omitempty"`
 	// Agentless is set for a [Catalog].
 	Agentless bool `json:",omitempty"`
+	// ESM is set by a [Catalog] whose checks consul-esm runs, from their definitions in the catalog.
+	ESM bool `json:",omitempty"`
 	// Refusal is set if the agent has never described itself and now refuses to, and says why. See [UnreadIn].
 	Refusal string `json:",omitempty"`
 }

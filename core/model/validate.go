@@ -41,7 +41,7 @@ func (s Service) Validate() error {
 func (r Request) ValidateAdmitted(admitted Service) (warnings []Message, _ error) {
 	found := faultsOf(admitted)
 	if r.Environment.Agentless {
-		faults{found: &found}.agentless(r.Environment.Node, admitted)
+		faults{found: &found}.agentless(r.Environment, admitted)
 	}
 	var submitted []fault
 	if r.Source.Kind == GatewaySource && len(found) > 0 {

@@ -7,7 +7,8 @@ import (
 )
 
 // agentless finds what is wrong with a node of a [Catalog], and what of a service needs an agent.
-func (f faults) agentless(node Node, s Service) {
+func (f faults) agentless(env Environment, s Service) {
+	node := env.Node
 	if node.Name == "" {
 		f.add("a service without an agent needs a node")
 	} else if !FitsPath(node.Name) {
@@ -32,8 +33,11 @@ func (f faults) agentless(node Node, s Service) {
 	}
 	for _, c := range s.Checks {
 		switch in := f.in("check %q", c.ID); {
-		case !slices.Contains([]CheckType{CheckHTTP, CheckTCP, CheckGRPC, CheckAlias, ""}, c.Type):
+		case c.Type == "": // which is a fault anywhere
+		case !slices.Contains([]CheckType{CheckHTTP, CheckTCP, CheckGRPC, CheckAlias}, c.Type):
 			in.add("a %s check needs an agent; without one, the types are http, tcp, grpc and alias", c.Type)
+		case env.ESM:
+			in.forESM(node, c)
 		case c.AliasNode != "" && !strings.EqualFold(c.AliasNode, node.Name):
 			in.add("without an agent, an alias can follow only its own node")
 		}

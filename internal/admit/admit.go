@@ -25,6 +25,9 @@ func Request(source model.SourceInfo, entry model.Entry, env model.Environment) 
 	}
 	if env.Agentless { // as for a write to the catalog at the gateway
 		attributes := map[string]any{"catalog_node": env.Node.Name}
+		if env.ESM {
+			attributes["checks"] = "esm"
+		}
 		maps.Copy(attributes, entry.Attributes)
 		entry.Attributes = attributes
 	}

@@ -162,7 +162,9 @@ func (a *app) runJob(ctx context.Context, j *job) (model.Report, error) {
 	case report.Check:
 		opts.Providers[core.DefaultProvider] = emptyAgent{env: checked}
 		for name := range opts.Catalogs {
-			opts.Catalogs[name] = emptyCatalog{env: checked}
+			env := checked
+			env.ESM = c.Services.External().ESM
+			opts.Catalogs[name] = emptyCatalog{env: env}
 		}
 		result, err := runEngine(ctx, opts, (*core.Engine).Plan)
 		result.Actions = nil

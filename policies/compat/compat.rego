@@ -67,6 +67,17 @@ reject_checks contains {"id": c.id, "reason": needs(field, since)} if {
 	some field, since in object.filter(check_fields, c)
 	lacks(field, since)
 	not run_by_registrar(field, c)
+	not agentless
+}
+
+# consul-esm reads a check from the catalog. Without the check, nothing would take a dead endpoint out.
+deny contains $"check {c.id}: {needs(field, since)}" if {
+	input.consul.version
+	agentless
+	input.source.attributes.checks == "esm"
+	some c in input.service.checks
+	some field, since in object.filter(check_fields, c)
+	lacks(field, since)
 }
 
 deny contains needs(field, since) if {
@@ -102,6 +113,12 @@ backported(field) if {
 }
 
 line(version) := array.slice(split(version, "."), 0, 2)
+
+# No agent runs the checks of these services.
+agentless if {
+	input.source.attributes.catalog_node
+	input.source.kind != "gateway"
+}
 
 # These sources hand their scripts to the agent as TTL checks.
 run_by_registrar("args", c) if {

@@ -54,3 +54,19 @@ test_scripts_that_registrar_runs if {
 	count(compat.reject_checks) == 1 with input as request
 	count(compat.reject_checks) == 0 with input as object.union(request, {"source": {"kind": "workload"}})
 }
+
+without_an_agent(kind, attributes) := object.union(
+	on("1.7.3", with_check("tls_server_name")),
+	{"source": {"kind": kind, "attributes": object.union({"catalog_node": "db"}, attributes)}},
+)
+
+test_registrar_runs_any_field_of_a_check if {
+	compat.reject_checks == set() with input as without_an_agent("file", {})
+	compat.deny == set() with input as without_an_agent("file", {})
+	count(compat.reject_checks) == 1 with input as without_an_agent("gateway", {})
+}
+
+test_a_check_for_esm_is_never_dropped if {
+	compat.reject_checks == set() with input as without_an_agent("file", {"checks": "esm"})
+	count(compat.deny) == 1 with input as without_an_agent("file", {"checks": "esm"})
+}
