@@ -4,6 +4,7 @@ package probe
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"strings"
 	"time"
 
@@ -17,7 +18,7 @@ const (
 	defaultOutputBytes = 4096
 )
 
-// Knows reports whether [Run] takes a type of check.
+// Knows reports whether a [Prober] takes a type of check.
 func Knows(t model.CheckType) bool { return probes[t] != nil }
 
 // Interval is the time between two probes of a check.
@@ -32,11 +33,22 @@ func Timeout(k model.Check) time.Duration {
 	return cmp.Or(d, defaultTimeout)
 }
 
-// Run probes once. Any reader sees the output, so it has none of the check's secrets, and no words of the endpoint.
+// Prober runs checks. The zero value trusts the system's authorities, and has no client certificate.
+type Prober struct {
+	// TLS, if set, returns what to trust and to present when a host is dialled, or nil for the defaults.
+	TLS func(host string) *tls.Config
+}
+
+// Run is that of the zero [Prober].
 func Run(ctx context.Context, k model.Check) (status model.Health, output string) {
+	return Prober{}.Run(ctx, k)
+}
+
+// Run probes once. Any reader sees the output, so it has none of the check's secrets, and no words of the endpoint.
+func (p Prober) Run(ctx context.Context, k model.Check) (status model.Health, output string) {
 	ctx, cancel := context.WithTimeout(ctx, Timeout(k))
 	defer cancel()
-	return probes[k.Type](ctx, k)
+	return probes[k.Type](p, ctx, k)
 }
 
 // Cut returns as much of an output as a check keeps.

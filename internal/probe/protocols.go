@@ -18,12 +18,17 @@ import (
 	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
-var probes = map[model.CheckType]func(context.Context, model.Check) (model.Health, string){
-	model.CheckHTTP: probeHTTP, model.CheckTCP: probeTCP, model.CheckGRPC: probeGRPC,
+var probes = map[model.CheckType]func(Prober, context.Context, model.Check) (model.Health, string){
+	model.CheckHTTP: Prober.probeHTTP, model.CheckTCP: Prober.probeTCP, model.CheckGRPC: Prober.probeGRPC,
 }
 
-func tlsConfig(k model.Check) *tls.Config {
-	return &tls.Config{ServerName: k.TLSServerName, InsecureSkipVerify: k.TLSSkipVerify}
+func (p Prober) tlsConfig(k model.Check, host string) (config *tls.Config) {
+	if p.TLS != nil {
+		config = p.TLS(host).Clone()
+	}
+	config = cmp.Or(config, &tls.Config{})
+	config.ServerName, config.InsecureSkipVerify = k.TLSServerName, k.TLSSkipVerify
+	return config
 }
 
 // failed does not quote the error, which may quote an answer or where it redirects to.
@@ -31,10 +36,11 @@ func failed(err error) (model.Health, string) {
 	return model.Critical, cmp.Or(redact.Cause(err.Error()), "the request failed")
 }
 
-func probeTCP(ctx context.Context, k model.Check) (model.Health, string) {
+func (p Prober) probeTCP(ctx context.Context, k model.Check) (model.Health, string) {
 	dial := (&net.Dialer{}).DialContext
 	if k.TCPUseTLS {
-		dial = (&tls.Dialer{Config: tlsConfig(k)}).DialContext
+		host, _, _ := net.SplitHostPort(k.TCP) // or else the dial fails
+		dial = (&tls.Dialer{Config: p.tlsConfig(k, host)}).DialContext
 	}
 	conn, err := dial(ctx, "tcp", k.TCP)
 	if err != nil {
@@ -44,11 +50,27 @@ func probeTCP(ctx context.Context, k model.Check) (model.Health, string) {
 	return model.Passing, "TCP connect " + redact.Target(k.TCP) + ": Success"
 }
 
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+
 // fetch makes one request on a connection of its own, and reads the start of the answer.
-func fetch(req *http.Request, k model.Check, protocols *http.Protocols) (*http.Response, []byte, error) {
-	transport := &http.Transport{TLSClientConfig: tlsConfig(k), DisableKeepAlives: true, Protocols: protocols}
-	defer transport.CloseIdleConnections()
-	client := &http.Client{Transport: transport}
+func (p Prober) fetch(req *http.Request, k model.Check, protocols *http.Protocols) (*http.Response, []byte, error) {
+	var transports []*http.Transport
+	defer func() {
+		for _, transport := range transports {
+			transport.CloseIdleConnections()
+		}
+	}()
+	client := &http.Client{Transport: roundTripper(func(hop *http.Request) (*http.Response, error) {
+		config := p.tlsConfig(k, hop.URL.Hostname())
+		if !strings.EqualFold(hop.URL.Hostname(), req.URL.Hostname()) { // hooks have judged only the check's own host
+			config.Certificates, config.GetClientCertificate = nil, nil
+		}
+		transport := &http.Transport{TLSClientConfig: config, DisableKeepAlives: true, Protocols: protocols}
+		transports = append(transports, transport)
+		return transport.RoundTrip(hop)
+	})}
 	if k.DisableRedirects {
 		client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	}
@@ -61,7 +83,7 @@ func fetch(req *http.Request, k model.Check, protocols *http.Protocols) (*http.R
 	return resp, body, nil
 }
 
-func probeHTTP(ctx context.Context, k model.Check) (model.Health, string) {
+func (p Prober) probeHTTP(ctx context.Context, k model.Check) (model.Health, string) {
 	req, err := http.NewRequestWithContext(ctx, cmp.Or(k.Method, http.MethodGet), k.HTTP, strings.NewReader(k.Body))
 	if err != nil {
 		return model.Critical, "the method or the URL is malformed"
@@ -71,7 +93,7 @@ func probeHTTP(ctx context.Context, k model.Check) (model.Health, string) {
 		req.Header[http.CanonicalHeaderKey(name)] = values
 	}
 	req.Host = cmp.Or(req.Header.Get("Host"), req.Host)
-	resp, _, err := fetch(req, k, nil) //nolint:bodyclose // fetch has closed it
+	resp, _, err := p.fetch(req, k, nil) //nolint:bodyclose // fetch has closed it
 	if err != nil {
 		return failed(err)
 	}
@@ -89,7 +111,7 @@ var grpcServing = []byte{0, 0, 0, 0, 2, 0x08, 1}
 
 // probeGRPC calls grpc.health.v1.Health/Check. Each message has one field, which
 // does not warrant linking gRPC.
-func probeGRPC(ctx context.Context, k model.Check) (model.Health, string) {
+func (p Prober) probeGRPC(ctx context.Context, k model.Check) (model.Health, string) {
 	host, service, _ := strings.Cut(k.GRPC, "/")
 	message := append(binary.AppendUvarint([]byte{0x0a}, uint64(len(service))), service...)
 	frame := append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message))), message...)
@@ -104,7 +126,7 @@ func probeGRPC(ctx context.Context, k model.Check) (model.Health, string) {
 		return failed(err)
 	}
 	req.Header = http.Header{"Content-Type": {"application/grpc"}, "Te": {"trailers"}}
-	resp, body, err := fetch(req, k, protocols) //nolint:bodyclose // fetch has closed it
+	resp, body, err := p.fetch(req, k, protocols) //nolint:bodyclose // fetch has closed it
 	if err != nil {
 		return failed(err)
 	}

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"crypto/tls"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/probe"
 )
 
 // Options configure a [Catalog]. The zero value keeps everything in memory.
@@ -22,6 +24,8 @@ type Options struct {
 	// Store, if set, gets every change before it is served, and Stored is what it held at the start.
 	Store  Store
 	Stored map[string]json.RawMessage
+	// ProbeTLS, if set, returns what a probe of a host trusts and presents, or nil for the system's authorities alone.
+	ProbeTLS func(host string) *tls.Config
 }
 
 // Store keeps records by key. Put and Delete return once the change is durable.
@@ -35,6 +39,7 @@ type Catalog struct {
 	node   model.Node
 	nodeID string
 	store  Store
+	prober probe.Prober
 	// life ends the probes in flight.
 	life   context.Context
 	end    context.CancelFunc
@@ -88,7 +93,7 @@ var (
 func New(opts Options) (*Catalog, error) {
 	host, _ := os.Hostname()
 	c := &Catalog{
-		node: opts.Node, store: opts.Store, nodeID: newID(), version: uint64(max(time.Now().UnixMicro(), 1)), changed: make(chan struct{}), stale: map[string]bool{},
+		node: opts.Node, store: opts.Store, prober: probe.Prober{TLS: opts.ProbeTLS}, nodeID: newID(), version: uint64(max(time.Now().UnixMicro(), 1)), changed: make(chan struct{}), stale: map[string]bool{},
 		services: map[string]*service{"": {}}, checks: map[string]*check{}, byName: index[*service]{}, aliases: index[*check]{},
 	}
 	c.node.Name, c.node.Datacenter = cmp.Or(c.node.Name, host), cmp.Or(c.node.Datacenter, "dc1")

@@ -86,7 +86,7 @@ func (c *Catalog) startTTL(k *check, expires time.Time) {
 func (c *Catalog) probeAfter(k *check, wait time.Duration) {
 	c.after(k, &k.next, wait, func() {
 		c.probes.Go(func() {
-			result, output := probe.Run(c.life, k.Check)
+			result, output := c.prober.Run(c.life, k.Check)
 
 			c.mu.Lock()
 			defer c.mu.Unlock()

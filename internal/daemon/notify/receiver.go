@@ -33,7 +33,7 @@ func newReceiver(s Settings) (receiver, []credential.Rotator, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	trusted, err := credential.OpenClientTLS("watch."+s.Name+".ca_file", s.CAFile)
+	trusted, err := credential.OpenClientTLS("watch."+s.Name+".ca_file", credential.ClientFiles{CAFile: s.CAFile})
 	if err != nil {
 		return nil, nil, err
 	}

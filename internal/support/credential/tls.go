@@ -26,12 +26,9 @@ func (f ServerFiles) load() (config *tls.Config, err error) {
 	} else if f.CertFile == "" || f.KeyFile == "" {
 		return nil, errors.New("TLS needs both cert_file and key_file")
 	}
-	certificate, err := tls.LoadX509KeyPair(f.CertFile, f.KeyFile)
+	certificate, err := loadCertificate(f.CertFile, f.KeyFile)
 	if err != nil {
-		return nil, fmt.Errorf("cert_file and key_file: %w", err)
-	}
-	if end := certificate.Leaf.NotAfter; time.Now().After(end) {
-		return nil, fmt.Errorf("%s expired on %s", f.CertFile, end.Format(time.RFC3339))
+		return nil, err
 	}
 	config = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
 	if f.ClientCAFile != "" {
@@ -41,12 +38,34 @@ func (f ServerFiles) load() (config *tls.Config, err error) {
 	return config, err
 }
 
-// OpenClientTLS reads the authorities that a client trusts. Without a path they are the system's.
-func OpenClientTLS(setting, caFile string) (*TLS, error) {
-	return open(setting, func() (*tls.Config, error) {
-		roots, err := Authorities(caFile)
-		return &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}, err
-	}, caFile)
+func loadCertificate(certFile, keyFile string) (tls.Certificate, error) {
+	certificate, err := tls.LoadX509KeyPair(certFile, keyFile)
+	if err != nil {
+		return certificate, fmt.Errorf("cert_file and key_file: %w", err)
+	}
+	if end := certificate.Leaf.NotAfter; time.Now().After(end) {
+		return certificate, fmt.Errorf("%s expired on %s", certFile, end.Format(time.RFC3339))
+	}
+	return certificate, nil
+}
+
+// ClientFiles are a client's TLS settings. Without CAFile it trusts the system's authorities, and without CertFile it presents no certificate.
+type ClientFiles struct{ CAFile, CertFile, KeyFile string }
+
+// OpenClientTLS reads the files of a setting.
+func OpenClientTLS(setting string, files ClientFiles) (*TLS, error) {
+	return open(setting, files.load, files.CAFile, files.CertFile, files.KeyFile)
+}
+
+func (f ClientFiles) load() (*tls.Config, error) {
+	roots, err := Authorities(f.CAFile)
+	config := &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}
+	if err != nil || f.CertFile == "" {
+		return config, err
+	}
+	certificate, err := loadCertificate(f.CertFile, f.KeyFile)
+	config.Certificates = []tls.Certificate{certificate}
+	return config, err
 }
 
 // Authorities reads a file of certificates once. Without a path the pool is nil.
