@@ -23,9 +23,10 @@ func (e *Error) Error() string {
 	return fmt.Sprintf("Consul answered %d: %s", e.Status, redact.Text(e.Text))
 }
 
-// Is counts a 4xx as [model.ErrRefused]. A 5xx may have been applied in part.
+// Is counts a 4xx as [model.ErrRefused]. A 5xx may have been applied in part. A rate limit is no refusal
+// either: it says nothing of the call, so nobody may give up for it or look for the fault in more calls.
 func (e *Error) Is(target error) bool {
-	return target == model.ErrRefused && e.Status < http.StatusInternalServerError
+	return target == model.ErrRefused && e.Status < http.StatusInternalServerError && e.Status != http.StatusTooManyRequests
 }
 
 // Status returns the status of the [Error] in err, or 0 if the agent has not answered.

@@ -156,7 +156,7 @@ func TestARateLimitThatLastsIsReportedInItsOwnWords(t *testing.T) {
 	}
 	agent.Played.Limit(slices.Repeat([]int{http.StatusTooManyRequests}, 100)...)
 	_, err := connect(t, consul.Options{Address: agent.Address, Timeout: 300 * time.Millisecond}).Get(t.Context(), model.Ref{ID: "web"})
-	if !errors.Is(err, model.ErrRefused) || !strings.Contains(err.Error(), "429: rate limit exceeded") {
+	if err == nil || errors.Is(err, model.ErrRefused) || !strings.Contains(err.Error(), "429: rate limit exceeded") {
 		t.Errorf("got %v", err)
 	}
 }

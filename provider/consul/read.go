@@ -44,7 +44,7 @@ func (p *Provider) wantServers(ctx context.Context) error {
 	p.hasACLs.Store(!consulapi.ACLsOff(err))
 	isUnknown := isUnknownToken(err) && p.credentials.Load().token != ""
 	isRefused := consulapi.Status(err) != 0 && errors.Is(err, model.ErrRefused)
-	if err == nil || isRefused && !isUnknown && !isRateLimit(err) {
+	if err == nil || isRefused && !isUnknown {
 		return nil
 	}
 	return fmt.Errorf("it lists no service or no check, and cannot resolve the token, so it may be hiding some: %w", err)
