@@ -45,17 +45,26 @@ func (c Client) Permits(ctx context.Context, rights ...Right) (bool, error) {
 // Token describes a token. It leaves out the secret, and the description, which a login lets its caller write.
 type Token struct {
 	AccessorID, AuthMethod string
-	// Namespace is empty in the community edition.
-	Namespace                          string
-	Policies, Roles, ServiceIdentities []Link
+	// Namespace and Partition are empty in the community edition.
+	Namespace, Partition                               string
+	Policies, Roles, ServiceIdentities, NodeIdentities []Link
+	TemplatedPolicies                                  []struct {
+		TemplateName      string
+		TemplateVariables struct{ Name string }
+	}
 }
 
-// Link is a token's policy or role, which has an ID and a Name, or its service identity.
-type Link struct{ ID, Name, ServiceName string }
+// Link is a token's policy or role, which has an ID and a Name, or its identity of a service or a node.
+type Link struct{ ID, Name, ServiceName, NodeName string }
 
 // Self describes the token of the calls. Without ACLs it fails, as [ACLsOff] tells.
 func (c Client) Self(ctx context.Context, how Consistency) (Token, error) {
 	var token Token
 	_, err := c.Read(ctx, how, "acl/token/self", nil, &token)
 	return token, err
+}
+
+// IsAnonymous reports whether an error of [Client.Self], for a call without a token, says that the agent has no default token either.
+func IsAnonymous(err error) bool {
+	return Status(err) == http.StatusForbidden || Status(err) == http.StatusNotFound
 }

@@ -20,7 +20,7 @@ func (c *call) caller() (ledger.Caller, error) {
 		identity.Certificate = describeCertificate(tls.VerifiedChains[0][0])
 		caller.Attributes["certificate"] = identity.Certificate.Name
 	}
-	if !c.ResolveTokens {
+	if !c.ResolveTokens || c.token() == "" { // the agent's default token says nothing of who is calling
 		return caller, nil
 	}
 	token, err := c.lookUpToken(tokenAge)

@@ -59,7 +59,7 @@ func TestTheCallersTokenIsResolved(t *testing.T) {
 	testenv.Must(t, err)
 	as := []string{tokenHeader, token.SecretID}
 
-	want := `"token":{"accessor_id":"` + token.AccessorID + `","auth_method":"","policies":["writer"],"roles":["team"],"service_identities":["web"]}`
+	want := `"token":{"accessor_id":"` + token.AccessorID + `","auth_method":"","node_identities":[],"policies":["writer"],"roles":["team"],"service_identities":["web"],"templated_policies":[]}`
 	testenv.WantText(t, l.want(http.StatusForbidden, register, `{"Name":"who"}`, as...), want)
 	l.want(http.StatusOK, register, `{"Name":"web"}`, as...)
 	if lookups := l.proxy.Calls("GET /v1/acl/token/self"); len(lookups) != 1 {

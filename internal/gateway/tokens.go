@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"math"
 	"net/http"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -30,7 +29,7 @@ const (
 // knownToken is Consul's last answer about a token.
 type knownToken struct {
 	namespace string
-	// description is nil without a token, and without ACLs.
+	// description is nil without ACLs, and may be for a call without a token.
 	description *model.CallerToken
 	// asked is when Consul was last asked, whether or not a server answered.
 	asked atomic.Pointer[time.Time]
@@ -41,9 +40,10 @@ type tokenDigest = [sha256.Size]byte
 
 // lookUpToken returns what Consul has said of the caller's token within an age. While the servers are
 // away its last answer stands, however old. Any other failure is an error, and never the lack of a token.
+// A call without a token is made with the agent's default token, which may be replaced at any time.
 func (c *call) lookUpToken(age time.Duration) (*knownToken, error) {
 	if c.token() == "" {
-		return &knownToken{namespace: model.DefaultScope}, nil
+		age = min(age, tokenAge)
 	}
 	digest := sha256.Sum256([]byte(c.token()))
 	last, isKnown := c.tokens.Get(digest)
@@ -86,6 +86,9 @@ func (c *call) refreshToken(digest tokenDigest) <-chan singleflight.Result {
 		if isForbidden(err) { // a follower may not have a new token yet
 			known, err = readToken(ctx, reader.client(), consulapi.Leader)
 		}
+		if reader.token() == "" && consulapi.IsAnonymous(err) {
+			known, err = &knownToken{namespace: model.DefaultScope}, nil
+		}
 		if err == nil {
 			known.asked.Store(new(time.Now()))
 			reader.tokens.Add(digest, known)
@@ -108,17 +111,24 @@ func readToken(ctx context.Context, client consulapi.Client, how consulapi.Consi
 	if err != nil || self.AccessorID == "" {
 		return nil, fmt.Errorf("the caller's token cannot be looked up: %w", cmp.Or(err, consulapi.ErrUnlikeConsul))
 	}
-	return &knownToken{namespace: cmp.Or(self.Namespace, model.DefaultScope), description: &model.CallerToken{
-		AccessorID: self.AccessorID, AuthMethod: self.AuthMethod,
-		Policies: namesOf(self.Policies), Roles: namesOf(self.Roles), ServiceIdentities: namesOf(self.ServiceIdentities),
-	}}, nil
+	return &knownToken{namespace: cmp.Or(self.Namespace, model.DefaultScope), description: describeToken(self)}, nil
 }
 
-func namesOf(links []consulapi.Link) []string {
-	names := []string{}
-	for _, l := range links {
-		names = append(names, cmp.Or(l.Name, l.ServiceName))
+func describeToken(self consulapi.Token) *model.CallerToken {
+	described := &model.CallerToken{
+		AccessorID: self.AccessorID, AuthMethod: self.AuthMethod, Policies: namesOf(self.Policies), Roles: namesOf(self.Roles),
+		ServiceIdentities: namesOf(self.ServiceIdentities), NodeIdentities: namesOf(self.NodeIdentities),
 	}
-	slices.Sort(names)
+	for _, policy := range self.TemplatedPolicies {
+		described.TemplatedPolicies = append(described.TemplatedPolicies, model.TemplatedPolicy{Template: policy.TemplateName, Name: policy.TemplateVariables.Name})
+	}
+	described.Complete()
+	return described
+}
+
+func namesOf(links []consulapi.Link) (names []string) {
+	for _, l := range links {
+		names = append(names, cmp.Or(l.Name, l.ServiceName, l.NodeName))
+	}
 	return names
 }

@@ -213,6 +213,12 @@ func (s Service) CallerSummary() string {
 		add("roles", t.Roles...)
 		add("policies", t.Policies...)
 		add("service identities", t.ServiceIdentities...)
+		add("node identities", t.NodeIdentities...)
+		var templated []string
+		for _, policy := range t.TemplatedPolicies {
+			templated = append(templated, strings.TrimSpace(policy.Template+" "+policy.Name))
+		}
+		add("templated policies", templated...)
 	}
 	return strings.Join(parts, "; ")
 }

@@ -194,6 +194,16 @@ func (s *scanner) token() (v Token) {
 		{"policies", func() { v.Policies = s.texts() }},
 		{"roles", func() { v.Roles = s.texts() }},
 		{"service_identities", func() { v.ServiceIdentities = s.texts() }},
+		{"node_identities", func() { v.NodeIdentities = s.texts() }},
+		{"templated_policies", func() { v.TemplatedPolicies = listOf(s, (*scanner).templatedPolicy) }},
+	})
+	return v
+}
+
+func (s *scanner) templatedPolicy() (v TemplatedPolicy) {
+	s.object([]field{
+		{"template", func() { v.Template = s.text() }},
+		{"name", func() { v.Name = s.text() }},
 	})
 	return v
 }

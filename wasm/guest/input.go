@@ -121,11 +121,20 @@ type Certificate struct {
 
 // Token is what Consul says of the caller's token. Policies are those that are attached directly.
 type Token struct {
-	AccessorID        string   `json:"accessor_id"`
-	AuthMethod        string   `json:"auth_method"`
-	Policies          []string `json:"policies"`
-	Roles             []string `json:"roles"`
-	ServiceIdentities []string `json:"service_identities"`
+	AccessorID string   `json:"accessor_id"`
+	AuthMethod string   `json:"auth_method"`
+	Policies   []string `json:"policies"`
+	Roles      []string `json:"roles"`
+	// ServiceIdentities and NodeIdentities include those of the templates builtin/service and builtin/node.
+	ServiceIdentities []string          `json:"service_identities"`
+	NodeIdentities    []string          `json:"node_identities"`
+	TemplatedPolicies []TemplatedPolicy `json:"templated_policies"`
+}
+
+// TemplatedPolicy is a policy that Consul makes from a template. Name is the template's variable, if it has one.
+type TemplatedPolicy struct {
+	Template string `json:"template"`
+	Name     string `json:"name"`
 }
 
 // Node is the Consul node that the service is registered on.

@@ -61,15 +61,11 @@ func (c *Case) readSituation(path string) (s situation, err error) {
 // fillIn gives a caller the members that the gateway never leaves out.
 func fillIn(caller *model.Caller) {
 	caller.Listener = cmp.Or(caller.Listener, "default")
-	var lists []*[]string
 	if t := caller.Token; t != nil {
-		lists = append(lists, &t.Policies, &t.Roles, &t.ServiceIdentities)
+		t.Complete()
 	}
 	if c := caller.Certificate; c != nil {
-		lists = append(lists, &c.DNSNames, &c.URIs)
-	}
-	for _, list := range lists {
-		*list = append([]string{}, *list...)
+		c.DNSNames, c.URIs = append([]string{}, c.DNSNames...), append([]string{}, c.URIs...)
 	}
 }
 
