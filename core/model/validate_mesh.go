@@ -18,6 +18,8 @@ func (f faults) mesh(s Service, isSidecar bool) {
 		f.add("a connect-proxy cannot be connect.native")
 	case (s.Kind == kindProxy || s.Kind == "mesh-gateway") && !isSidecar && lacksPort:
 		f.add("a %s needs a port", s.Kind)
+	case s.Kind == kindProxy && s.Proxy.DestinationServiceName == "*":
+		f.ofNewerAgents().add(`proxy.destination_service_name cannot be "*"`)
 	case s.Kind == "terminating-gateway" && lacksPort:
 		f.tolerable().add("a %s needs a port", s.Kind)
 	case native && lacksPort:

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/hashicorp/go-version"
@@ -59,9 +60,32 @@ func withoutLongStrings(body []byte) (short []byte) {
 	return short
 }
 
-// DecodeTransaction reads the body of txn. defaults are those of the URL and the headers.
+// DecodeTransaction reads the body of txn. defaults are for the operations that name no place.
 func DecodeTransaction(body *Node, defaults Place) (*CatalogWrite, error) {
-	operations, ok := body.Tree().([]any)
+	return decodeOperations(body.Tree(), defaults)
+}
+
+// DecodeCommunityTransaction is for the community edition, which ignores the namespace and the partition
+// of an operation. It leaves them out, so that the write is judged where it is made.
+func DecodeCommunityTransaction(body *Node, defaults Place) (*CatalogWrite, error) {
+	tree := body.Tree()
+	operations, _ := tree.([]any)
+	for _, operation := range operations {
+		kinds, _ := operation.(Object)
+		for kind, value := range kinds {
+			members, _ := value.(Object)
+			for name, member := range members {
+				if subject, isObject := member.(Object); isObject && Fold(name) == Fold(kind) {
+					maps.DeleteFunc(subject, func(key string, _ any) bool { return Fold(key) == "namespace" || Fold(key) == "partition" })
+				}
+			}
+		}
+	}
+	return decodeOperations(tree, defaults)
+}
+
+func decodeOperations(body any, defaults Place) (*CatalogWrite, error) {
+	operations, ok := body.([]any)
 	if !ok {
 		return nil, errors.New("the body must be a list of operations")
 	}

@@ -23,6 +23,9 @@ func (c *call) registerInCatalog() error {
 	if err != nil {
 		return err
 	}
+	if err := c.enter("", ""); err != nil {
+		return err
+	}
 	return c.writeCatalog(body, consulwire.DecodeCatalogRegistration)
 }
 
@@ -43,6 +46,12 @@ func (c *call) transaction() error {
 	body, err := consulwire.ParseBody(data, c.Limits.Nesting)
 	if err != nil {
 		return badRequest(err)
+	}
+	if err := c.enterTransaction(); err != nil {
+		return err
+	}
+	if provider := c.Host.Provider(); !provider.HasNamespaces() && provider.Known().ConsulVersion != "" {
+		return c.writeCatalog(body, consulwire.DecodeCommunityTransaction)
 	}
 	return c.writeCatalog(body, consulwire.DecodeTransaction)
 }
@@ -95,9 +104,6 @@ func (c *call) settleDatacenter(steps ...*consulwire.Step) {
 func (c *call) writeCatalog(
 	body *consulwire.Node, decode func(*consulwire.Node, consulwire.Place) (*consulwire.CatalogWrite, error),
 ) error {
-	if err := c.enter("", ""); err != nil {
-		return err
-	}
 	w, err := decode(body, c.defaultPlace())
 	if err != nil {
 		return badRequest(err)

@@ -89,7 +89,7 @@ func TestNoWriteIsJudgedAgainstAStaleRead(t *testing.T) {
 	l := newCatalogLab(t, testenv.AgentOptions{Config: `discovery_max_stale = "5s"`})
 	var reads atomic.Int32
 	l.proxy.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
-		if r.Method == http.MethodGet && !strings.HasPrefix(r.URL.Path, "/v1/agent/") {
+		if r.Method == http.MethodGet && !strings.HasPrefix(r.URL.Path, "/v1/agent/") && r.URL.Path != "/v1/acl/token/self" {
 			answer := httptest.NewRecorder()
 			agent.ServeHTTP(answer, r.Clone(r.Context()))
 			reads.Add(1)

@@ -36,6 +36,19 @@ func (c *call) enter(namespace, partition string) error {
 	return nil
 }
 
+// enterTransaction sets the place of the operations that name none. For those, Consul looks
+// neither at the URL nor at the headers, and does not take the agent's partition.
+func (c *call) enterTransaction() error {
+	if err := c.learnNode(); err != nil || !c.Host.Provider().HasNamespaces() {
+		return err
+	}
+	token, err := c.lookUpToken(anyAge)
+	if err == nil {
+		c.namespace, c.partition = token.namespace, model.DefaultScope
+	}
+	return err
+}
+
 // settleAlias moves a parameter of the call from a name that only some versions of Consul know to the one
 // that all do, so that the agent writes where the gateway has judged. The alias wins, as "datacenter" does in Consul.
 func (c *call) settleAlias(alias, name string) {

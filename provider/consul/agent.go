@@ -146,6 +146,9 @@ func (p *Provider) learnAgent(ctx context.Context) error {
 			a.version = reported
 		}
 	}
+	if a.enterprise && a.refusal != "" && a.partition == "" {
+		a.partition = p.partitionOfToken(ctx)
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	a.namespace = p.agent.namespace                       // another call may have learnt it meanwhile

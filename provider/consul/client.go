@@ -24,14 +24,18 @@ import (
 
 // Call makes any request of Consul's API with the provider's credentials, partition and retries. path
 // follows "/v1/", and body, unless nil, is sent as JSON. A "wait" in the query adds to the timeout,
-// and a "partition" there replaces the provider's.
+// and a "partition" there replaces the provider's. On Enterprise, keys and sessions are those of the default
+// namespace, so that processes share them whatever their tokens are.
 //
 // index is the answer's X-Consul-Index. The 409 of a transaction is an answer, whose body lists the
 // errors. Any other status but 200 is an error.
 func (p *Provider) Call(
 	ctx context.Context, method, path string, query url.Values, body any,
 ) (answer []byte, index uint64, err error) {
-	return p.as("").Call(ctx, method, path, query, body)
+	if !isShared(path) {
+		return p.as("").Call(ctx, method, path, query, body)
+	}
+	return p.callShared(ctx, method, path, query, body)
 }
 
 // caller is a [consulapi.Consul] with one token, namespace and partition. It bypasses Consul's Go client,
@@ -133,7 +137,7 @@ func (c *caller) send(req *http.Request, path string) ([]byte, uint64, error) {
 func isAnswer(path string, status int, body []byte) bool {
 	switch status {
 	case http.StatusConflict:
-		return path == "txn" && json.Valid(body)
+		return path == transactionPath && json.Valid(body)
 	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
 		return strings.HasPrefix(path, "agent/health/") && json.Valid(body)
 	}

@@ -77,15 +77,23 @@ func (p *Provider) learnNamespace(ctx context.Context) error {
 	return nil
 }
 
+// namespaceOf tells of the agent's default token if there is no other.
 func (p *Provider) namespaceOf(ctx context.Context, token model.Secret) (string, error) {
-	if token == "" {
-		return model.DefaultScope, nil
-	}
 	self, err := p.as(token).Self(ctx, consulapi.Stale)
-	if consulapi.ACLsOff(err) {
+	if consulapi.ACLsOff(err) || token == "" && consulapi.IsAnonymous(err) {
 		err = nil
 	}
 	return cmp.Or(self.Namespace, model.DefaultScope), err
+}
+
+// partitionOfToken tells the agent's partition to a token that may not read the agent. It is empty for
+// a token of the default partition, which is the only kind that works in others.
+func (p *Provider) partitionOfToken(ctx context.Context) string {
+	self, err := p.as("").Self(ctx, consulapi.Stale)
+	if err != nil || self.Partition == model.DefaultScope {
+		return ""
+	}
+	return self.Partition
 }
 
 // fetchNamespaces returns those that the token may see. Only Enterprise has the route.

@@ -165,5 +165,7 @@ func (c *call) writeOperation(operation object) *answer {
 		_, refused := c.writeCatalogService(s)
 		return refused
 	}
+	_, _ = c.within(child(operation, "KV"))
+	_, _ = c.within(child(child(operation, "Node"), "Node"))
 	return c.writeCatalogCheck(child(child(operation, "Check"), "Check"))
 }
