@@ -37,8 +37,11 @@ func (p *planner) converge(d *Desired, j *Judgement, rewrite bool) (_ *Write, ob
 		part.Service.Checks = p.initialStatuses(d, t)
 		part.SparesTTLs = !rewrite && p.checksStand(j, part, have)
 		w.compareService(t, have)
+		changes := len(w.Changes)
 		p.compareChecks(w, d, t, &part, have)
 		p.dropChecks(w, d, t, have)
+		// When central defaults change, an agent repeats a proxy's last registration, with the checks that it had then.
+		w.Register = w.Register || t.Service.Kind != "" && len(w.Changes) > changes
 		w.Parts = append(w.Parts, part)
 	}
 	if old := p.Sidecar.In(w.Provider).Observed; len(j.Targets) == 1 && old != nil && old.Parent != "" {

@@ -3,7 +3,6 @@ package plan
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -120,11 +119,26 @@ func asListed(p *model.Proxy) *model.Proxy {
 	}
 	listed := *p
 	listed.EnvoyExtensions, listed.LocalServicePorts, listed.Upstreams = nil, nil, slices.Clone(p.Upstreams)
+	listed.Config = withoutEmpty(p.Config)
 	for i, u := range listed.Upstreams {
-		listed.Upstreams[i].Config = maps.Clone(u.Config)
+		listed.Upstreams[i].Config = withoutEmpty(u.Config)
 		delete(listed.Upstreams[i].Config, "mesh_gateway") // it goes when central defaults are merged in
 	}
 	return &listed
+}
+
+// withoutEmpty copies a proxy's config without values such as 0, false and "", which central defaults replace.
+func withoutEmpty(config map[string]any) map[string]any {
+	set := map[string]any{}
+	for name, value := range config {
+		if nested, ok := value.(map[string]any); ok {
+			value = withoutEmpty(nested)
+		}
+		if !slices.Contains([]string{`0`, `false`, `""`, `null`, `[]`, `{}`}, string(jsontree.Raw(value))) {
+			set[name] = value
+		}
+	}
+	return set
 }
 
 // isAddition reports whether a change would only take away what the agent has added to a block.

@@ -102,11 +102,49 @@ func TestWhatOthersMayChangeIsNoDifference(t *testing.T) {
 			},
 			want: "synced",
 		},
+		"an empty value that central defaults replace": {
+			given: func(w *world) {
+				declared := proxy(map[string]any{"timeout": 0, "limits": map[string]any{"strict": false, "most": 3}})
+				w.ours(declared).Observed.Service.Proxy = proxy(map[string]any{"timeout": 9, "limits": map[string]any{"strict": true, "most": 3}}).Proxy
+				w.allow(declared)
+			},
+			want: "synced",
+		},
+		"but not any other": {
+			given: func(w *world) {
+				declared := proxy(map[string]any{"limits": map[string]any{"most": 3}})
+				w.ours(declared).Observed.Service.Proxy = proxy(map[string]any{"limits": map[string]any{"most": 4}}).Proxy
+				w.allow(declared)
+			},
+			want: writing + "send web",
+		},
 		"but not what we stop setting": {
 			given: func(w *world) { w.ours(proxy(map[string]any{"protocol": "http"})); w.allow(proxy(nil)) },
 			want:  writing + "send web",
 		},
 	}.run(t)
+}
+
+// An agent repeats a proxy's last registration when central defaults change, which would bring old checks back.
+func TestAProxyIsRegisteredWholeWhenItsChecksChange(t *testing.T) {
+	withSidecar := func(checks ...string) model.Service {
+		return service("web").WithSidecar(&model.Service{Checks: service("", checks...).Checks}).WithDefaults()
+	}
+	for name, c := range map[string]struct {
+		from, to model.Service
+		isWhole  bool
+	}{
+		"a sidecar gains one": {withSidecar("a"), withSidecar("a", "b"), true},
+		"a sidecar loses one": {withSidecar("a", "b"), withSidecar("a"), true},
+		"no proxy":            {service("web", "a"), service("web", "b"), false},
+	} {
+		w := newWorld()
+		w.ours(c.from)
+		w.allow(c.to)
+		if got := w.wantWrite(t, "web").Register; got != c.isWhole {
+			t.Errorf("%s: Register is %t", name, got)
+		}
+	}
 }
 
 func TestTheStatusWithWhichACheckStarts(t *testing.T) {
