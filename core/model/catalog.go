@@ -27,8 +27,18 @@ type Catalog interface {
 // CatalogListing is what a [Catalog] holds.
 type CatalogListing struct {
 	Nodes []CatalogNode
-	// Leads is nil unless processes elect the writer of each source. It then has the sources that this one leads.
+	// Leads is nil unless processes elect the writer of each source. It is then true for the sources that this one writes.
 	Leads map[string]bool
+	// Terms has the sources that this process leads.
+	Terms map[string]Term
+}
+
+// Term is how far the elected leader of a source may trust its files.
+type Term struct {
+	// Waits says why it does not write yet, as the rest of a sentence about it.
+	Waits string
+	// AgreedAt is set while every process has its files. It is the revision at which those came into force.
+	AgreedAt uint64
 }
 
 // CatalogNode is a node with its services. One that has an agent comes without them.

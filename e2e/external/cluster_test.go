@@ -131,6 +131,7 @@ func TestProbesAStopAndAKill(t *testing.T) {
 	s.flaky.isDown.Store(true) // a critical status must not flap either
 	testenv.Eventually(t, "it has left again", func() bool { return !inDNS() })
 
+	s.steady.awaitProbes(t, 2) // until the processes have told each other of it
 	before := s.revisions()
 	proxy.Reset()
 	s.steady.awaitProbes(t, 11) // a resync, and some renewals
@@ -140,7 +141,7 @@ func TestProbesAStopAndAKill(t *testing.T) {
 		}
 	}
 	sessions, _, err := s.cluster.Client.Session().List(nil)
-	if testenv.Must(t, err); len(sessions) != 1 {
+	if testenv.Must(t, err); len(sessions) != 3 { // the lock, and one for each process
 		t.Errorf("at rest there are %d sessions", len(sessions))
 	}
 	s.wantSteady(before)
@@ -168,6 +169,10 @@ func TestAFrozenLeaderLandsNothing(t *testing.T) {
 			return
 		}
 		body, _ := io.ReadAll(r.Body)
+		if r.Body = io.NopCloser(bytes.NewReader(body)); !bytes.Contains(body, []byte(`"Check"`)) { // it only counts the processes
+			agent.ServeHTTP(w, r)
+			return
+		}
 		held <- struct{}{}
 		select {
 		case <-release:

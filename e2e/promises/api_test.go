@@ -29,7 +29,7 @@ var mayImport = map[string][]string{
 	"wasm":             {"core/model", "internal/support/backoff", "hooks", "wasm/internal/", "github.com/tetratelabs/wazero/", "github.com/hashicorp/go-hclog", "golang.org/x/"},
 	"wasm/guest":       {},
 	"provider/consul":  {"core", "core/model", "internal/consulapi", "internal/support/backoff", "internal/consulwire", "internal/marks", "internal/support/text", "github.com/hashicorp/consul/api", "github.com/hashicorp/go-version", "golang.org/x/", "internal/support/redact"},
-	"provider/catalog": {"core", "core/model", "internal/consulapi", "internal/support/backoff", "internal/consulwire", "internal/marks", "internal/probe", "internal/support/election", "internal/support/jsontree", "github.com/hashicorp/go-hclog", "golang.org/x/"},
+	"provider/catalog": {"core", "core/model", "internal/admit", "internal/consulapi", "internal/support/backoff", "internal/consulwire", "internal/marks", "internal/probe", "internal/support/election", "internal/support/jsontree", "github.com/hashicorp/go-hclog", "golang.org/x/"},
 	"provider/local":   {"core", "core/model", "internal/probe", "golang.org/x/", "internal/support/redact"},
 	"cmd/registrar":    {"internal/cli", "internal/trial"},
 

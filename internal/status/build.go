@@ -84,7 +84,8 @@ func HasBeenRead(report model.Report, source string) bool {
 }
 
 // Unready lists what readiness waits for. One service's trouble is never a reason, and
-// a pending write is one only in the first sync, unless another process leads its source.
+// a pending write is one only in the first sync, unless another process leads its source,
+// or this one leads and cannot write: it may wait for processes that a deployment replaces only once it is ready.
 func Unready(report model.Report, elections []Election, isFirstSync bool) []string {
 	reasons := []string{}
 	for _, source := range report.Sources {
@@ -98,7 +99,7 @@ func Unready(report model.Report, elections []Election, isFirstSync bool) []stri
 		}
 	}
 	isAwaited := func(s model.Status) bool {
-		isOthers := func(e Election) bool { return e.Source == s.Source && e.Leader != "" && !e.Leading }
+		isOthers := func(e Election) bool { return e.Source == s.Source && e.Leader != "" && (!e.Leading || e.Error != "") }
 		standsBy := s.Node != "" && s.Decision != nil && slices.ContainsFunc(elections, isOthers)
 		return s.State == model.StatePending && !standsBy
 	}

@@ -29,8 +29,10 @@ type Consul interface {
 type Options struct {
 	// Candidate names this process to others. If it is set, the provider writes only for the sources that it leads.
 	Candidate string
-	// LeadChanged, if set, is called when a term has begun or ended. Give it [core.Engine.Resync].
+	// LeadChanged, if set, is called when a term has begun or ended, or allows other writes. Give it [core.Engine.Resync].
 	LeadChanged func()
+	// Grace is how long a process that has left, or does not answer, is waited for. It is 20 s unless set.
+	Grace time.Duration
 	// ESM writes the definitions of checks into the catalog, and leaves their statuses to
 	// consul-esm. That looks only at nodes whose entries state the meta external-node=true.
 	ESM    bool
@@ -49,6 +51,7 @@ type Provider struct {
 	// writeLock is taken to write to the catalog or to change what is known of it, so that the two agree.
 	// It is a channel, so that a wait for it can be cancelled.
 	writeLock chan struct{}
+	places    places
 
 	mu  sync.Mutex
 	env model.Environment
@@ -64,6 +67,7 @@ var _ model.Catalog = (*Provider)(nil)
 // New does not contact Consul.
 func New(consul Consul, opts Options) *Provider {
 	opts.Logger = cmp.Or(opts.Logger, hclog.NewNullLogger())
+	opts.Grace = cmp.Or(max(opts.Grace, 0), usualGrace)
 	if opts.LeadChanged == nil {
 		opts.LeadChanged = func() {}
 	}

@@ -33,12 +33,10 @@ func (p *Provider) Commit(ctx context.Context, change model.CatalogChange) error
 		draft: func(n *node) (draft, error) { return p.draftOf(n, change) },
 	}
 	if p.opts.Candidate != "" {
-		var t *term
-		p.locked(func() { t = p.source(change.Source).term })
-		if t == nil {
-			return fmt.Errorf("%w: this process does not lead source %q", model.ErrUnavailable, change.Source)
+		var err error
+		if j.fence, err = p.fenceOf(ctx, change.Source, j.key()); err != nil {
+			return err
 		}
-		j.fence = t.fence
 	}
 	return p.submit(ctx, j)
 }

@@ -96,7 +96,7 @@ func (o oneNode) DeregisterCheck(ctx context.Context, ref model.Ref, id string) 
 }
 
 func (o oneNode) Heartbeat(ctx context.Context, ref model.Ref, id string, status model.Health, output string) error {
-	r := &runner{source: sourceName, service: model.NewKey(nodeName, ref.Namespace, ref.ID), check: &model.Check{ID: id, Type: model.CheckTTL}}
+	r := &runner{source: o.source(sourceName), service: model.NewKey(nodeName, ref.Namespace, ref.ID), check: &model.Check{ID: id, Type: model.CheckTTL}}
 	if _, _, isOurs := r.find(o.node(nodeName)); !isOurs {
 		return errors.New("there is no such check")
 	}

@@ -3,6 +3,7 @@ package catalog_test
 import (
 	"context"
 	"fmt"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -33,6 +34,7 @@ type lab struct {
 	token  model.Secret
 	engine core.Options
 	esm    bool
+	grace  time.Duration
 }
 
 func newLab(t *testing.T, opts testenv.AgentOptions) *lab {
@@ -46,7 +48,7 @@ func (l *lab) provider(opts catalog.Options) *catalog.Provider {
 	agent, err := consul.New(consul.Options{Address: l.proxy.Address, Token: l.token})
 	testenv.Must(l, err)
 	l.Cleanup(agent.Close)
-	opts.ESM = l.esm
+	opts.ESM, opts.Grace = l.esm, l.grace
 	return catalog.New(agent, opts)
 }
 
@@ -190,7 +192,10 @@ func (l *lab) awaitStatus(node, id, status string) {
 
 // endpoint is what a check probes.
 type endpoint struct {
-	url string
+	url  string
+	port int
+	// close makes it refuse connections.
+	close func()
 	// failures is how many of the next probes fail.
 	failures, probes atomic.Int64
 }
@@ -205,7 +210,7 @@ func (l *lab) endpoint() *endpoint {
 		e.probes.Add(1)
 	}))
 	l.Cleanup(server.Close)
-	e.url = server.URL
+	e.url, e.port, e.close = server.URL, server.Listener.Addr().(*net.TCPAddr).Port, server.Close
 	return e
 }
 

@@ -128,6 +128,7 @@ func (p *Provider) draftOf(n *node, change model.CatalogChange) (d draft, _ erro
 	case have.Revision != change.Revision:
 		return d, model.ErrStale
 	case change.Service == nil:
+		p.indexPlaces()
 		return draft{removals: []operation{deleteService(n, have)}}, nil
 	}
 
@@ -150,6 +151,9 @@ func (p *Provider) draftOf(n *node, change model.CatalogChange) (d draft, _ erro
 		isIt := func(id string) bool { return key.With(id) == key.With(c.ID) }
 		if exists && old.owner() != key && !slices.ContainsFunc(change.TakeChecks, isIt) {
 			return d, fmt.Errorf("%w: check %q is now another's", model.ErrStale, c.ID)
+		}
+		if !exists {
+			old.CheckState = p.predecessor(n, want, change)
 		}
 		// Consul replaces a check whole, so its status must be sent again.
 		state := model.CheckState{ID: c.ID, Name: c.Name, Type: c.Type, Notes: c.Notes, Status: cmp.Or(old.Status, c.Status, model.Critical), Output: old.Output}

@@ -46,7 +46,7 @@ func (p *Provider) List(ctx context.Context) (listing model.CatalogListing, _ er
 			listing.Nodes = append(listing.Nodes, n.whole())
 		}
 	}
-	listing.Leads = p.leads()
+	listing.Leads, listing.Terms = p.leads()
 	return listing, nil
 }
 

@@ -1,6 +1,8 @@
 package catalog_test
 
 import (
+	"bytes"
+	"io"
 	"net/http"
 	"strings"
 	"sync"
@@ -42,7 +44,7 @@ func TestTheLeaderProbesAndWritesOnlyChanges(t *testing.T) {
 }
 
 func TestANewLeaderKeepsStatusesAndThresholds(t *testing.T) {
-	l := newLab(t, testenv.AgentOptions{})
+	l := newLabWith(t, shortGrace)
 	target := l.endpoint()
 	check := target.check("alive")
 	check.FailuresBeforeCritical = 3
@@ -63,20 +65,19 @@ func TestANewLeaderKeepsStatusesAndThresholds(t *testing.T) {
 	l.awaitStatus("n", "alive", "critical")
 }
 
-func TestALeaderRemovesOnlyWhatItsOwnFilesDeclared(t *testing.T) {
-	l := newLab(t, testenv.AgentOptions{})
-	l.apply(entry("n", "db", idle("one"), idle("two"), idle("newer")), entry("n", "old"), entry("n", "newer"))
+func TestOnlyTheLeaderWritesAndRemoves(t *testing.T) {
+	l := newLabWith(t, longGrace)
+	l.apply(entry("n", "db", idle("one"), idle("two"), idle("deleted")), entry("n", "old"), entry("n", "deleted"))
 	a := l.run("a", entry("n", "db", idle("one"), idle("two")), entry("n", "old"))
-	testenv.Eventually(t, "a leads", a.leads)
-	l.awaitTrouble(a, "withdrawn /n/newer: kept, since the files of this process never declared it")
-	l.awaitTrouble(a, `synced /n/db: check "newer" is kept and not probed`)
+	l.awaitStatus("n", "deleted", "absent")
+	l.awaitTrouble(a, "")
 
 	b := l.run("b", entry("n", "mine"))
 	l.awaitTrouble(b, "pending /n/mine: waiting for the leader")
 	l.declare(a, entry("n", "db", idle("one")))
 	l.awaitStatus("n", "two", "absent")
 	testenv.Eventually(t, "old is gone", func() bool { return l.node("n").Services["old"] == nil })
-	if services := l.node("n").Services; services["newer"] == nil || services["mine"] != nil || l.check("n", "newer").Status == "absent" {
+	if services := l.node("n").Services; len(services) != 1 {
 		t.Errorf("the node has %v", services)
 	}
 }
@@ -113,9 +114,9 @@ func TestADeposedLeaderWritesNothing(t *testing.T) {
 
 			// The session ends while the write is on its way, and no other can be made.
 			depose, tried := sync.OnceFunc(func() {
-				sessions, _, err := l.agent.Session().List(nil)
+				lock, _, err := l.agent.KV().Get(lockKey, nil)
 				testenv.Must(t, err)
-				_, err = l.agent.Session().Destroy(sessions[0].ID, nil)
+				_, err = l.agent.Session().Destroy(lock.Session, nil)
 				testenv.Must(t, err)
 			}), make(chan struct{}, 100)
 			l.proxy.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
@@ -125,7 +126,11 @@ func TestADeposedLeaderWritesNothing(t *testing.T) {
 					tried <- struct{}{}
 					return
 				case "/v1/txn":
-					depose()
+					body, _ := io.ReadAll(r.Body)
+					r.Body = io.NopCloser(bytes.NewReader(body))
+					if !bytes.Contains(body, []byte(lockKey+"/files")) { // that record is written first
+						depose()
+					}
 				}
 				agent.ServeHTTP(w, r)
 			})

@@ -36,7 +36,9 @@ func (e *Engine) addNodeFacts(r *record, facts *plan.Facts) {
 	if len(r.Desired) == 0 && r.isObserved(e.setting.Owns) { // it may be on its way to another node, or between an agent and a catalog
 		found := slices.AppendSeq([]*record{e.records[model.NewKey("", r.Key.Namespace, r.Key.ID)]}, maps.Keys(e.byID[r.Key.ID]))
 		found = slices.DeleteFunc(found, func(other *record) bool {
-			return other == nil || len(other.Desired) == 0 || other.isObserved(e.setting.Owns)
+			return other == nil || len(other.Desired) == 0 || other.isObserved(func(o *plan.Observed) bool {
+				return e.setting.Owns(o) && (o.Health() != model.Critical || r.Key.Node != "" && other.Key.Node != "")
+			})
 		})
 		facts.Namesakes = append(facts.Namesakes, r.dependOn(found)...)
 	}
@@ -65,7 +67,7 @@ func (r *record) isObserved(as func(*plan.Observed) bool) bool {
 
 // takeNodes takes in the nodes and the leadership of a listing.
 func (e *Engine) takeNodes(r *registry, listing Listing) {
-	if !maps.Equal(r.Leads, listing.Leads) {
+	if !maps.Equal(r.Leads, listing.Leads) || !maps.Equal(r.Terms, listing.Terms) {
 		e.markAll()
 	}
 	for name, records := range e.byNode {
@@ -75,5 +77,5 @@ func (e *Engine) takeNodes(r *registry, listing Listing) {
 			}
 		}
 	}
-	r.Nodes, r.Leads = listing.Nodes, listing.Leads
+	r.Nodes, r.Leads, r.Terms = listing.Nodes, listing.Leads, listing.Terms
 }

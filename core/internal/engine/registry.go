@@ -42,9 +42,10 @@ type Listing struct {
 	NodeChecks map[string][]model.CheckState
 	// Condition is for the registry's own use: what must still be so for a write to rest on this listing.
 	Condition string
-	// Nodes and Leads are those of [plan.Registry].
+	// Nodes, Leads and Terms are those of [plan.Registry].
 	Nodes map[string]plan.ListedNode
 	Leads map[string]bool
+	Terms map[string]model.Term
 }
 
 // A Verifier is a [Registry] that passes its services on to a catalog, which may not follow.

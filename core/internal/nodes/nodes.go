@@ -31,7 +31,7 @@ func (r *Registry) List(ctx context.Context, _ []model.Ref) (engine.Listing, err
 		return engine.Listing{Environment: env}, err
 	}
 	listing := engine.Listing{
-		Environment: env, Leads: listed.Leads, NodeChecks: map[string][]model.CheckState{},
+		Environment: env, Leads: listed.Leads, Terms: listed.Terms, NodeChecks: map[string][]model.CheckState{},
 		Nodes: map[string]plan.ListedNode{}, Observed: map[model.Key]*plan.Observed{}, OtherChecks: map[model.Key]string{},
 	}
 	for _, n := range listed.Nodes {

@@ -69,9 +69,10 @@ type Registry struct {
 	model.ProviderStatus
 	// Generation rises with each new token, with which every service must be registered again.
 	Generation int
-	// Nodes, by their names in lower case, and Leads are from the last listing of a catalog. See [model.CatalogListing].
+	// Nodes, by their names in lower case, Leads and Terms are from the last listing of a catalog. See [model.CatalogListing].
 	Nodes map[string]ListedNode
 	Leads map[string]bool
+	Terms map[string]model.Term
 }
 
 // Usable reports whether the registry's last listing succeeded.

@@ -50,8 +50,11 @@ func (p *planner) successorObjection(registry string, old *Observed, source *Sou
 				continue
 			}
 			id := model.NewScopedID(other.Key.Namespace, old.Service.ID).On(other.Key.Node)
-			return fmt.Sprintf("kept until %s is registered, which is declared at %s and may be meant in its place",
-				id, d.Entry.Place())
+			awaited := "is registered"
+			if p.Owns(other.In(d.Registry()).Observed) {
+				awaited = "is healthy"
+			}
+			return fmt.Sprintf("kept until %s %s, which is declared at %s and may be meant in its place", id, awaited, d.Entry.Place())
 		}
 	}
 	if d := p.unplacedNamesake(); d != nil {
@@ -62,9 +65,14 @@ func (p *planner) successorObjection(registry string, old *Observed, source *Sou
 
 // awaitsSuccessor reports whether old must stay until d, a declaration of the other record, is registered.
 // Many nodes use one ID, so a declaration that is refused keeps old only if the two seem to be one instance.
+// Checks start afresh between an agent and a catalog, so there one that passes also stays while the new entry is critical.
 func (p *planner) awaitsSuccessor(registry string, old *Observed, source *Source, other *Record, d *Desired) bool {
 	target := p.registry(d.Registry())
-	if d.Source != source && !d.Source.isPeerOf(source) || p.Owns(other.In(d.Registry()).Observed) {
+	successor := other.In(d.Registry()).Observed
+	isRegistered := p.Owns(successor)
+	startsAfresh := (old.Key.Node == "") != (other.Key.Node == "")
+	if d.Source != source && !d.Source.isPeerOf(source) ||
+		isRegistered && !(startsAfresh && old.Health() == model.Passing && successor.Health() == model.Critical) {
 		return false
 	}
 	if d.Judgement == nil || target == nil {
@@ -77,13 +85,16 @@ func (p *planner) awaitsSuccessor(registry string, old *Observed, source *Source
 		to := cmp.Or(next.Address, d.Judgement.Node.Address, target.EnvironmentOf(other.Key).Node.Address)
 		isSame = next.Port == old.Service.Port && (from == to || from == "")
 	}
-	if isSame {
-		return true
+	if isSame || isRegistered {
+		return isSame
 	}
 	statuses := Next(Facts{Setting: p.Setting, Now: p.Now, Record: other}).Statuses
 	state := statuses[slices.Index(other.Desired, d)].State
 	return state != model.StateDenied && state != model.StateConflict
 }
+
+// Health is the worst status of the instance's checks.
+func (o *Observed) Health() model.Health { return model.Observation{Checks: o.Checks}.Health() }
 
 // unplacedNamesake returns a declaration of the ID on this node that hooks may yet put into this namespace, or nil.
 func (p *planner) unplacedNamesake() *Desired {

@@ -138,6 +138,27 @@ func TestAWithdrawalWaitsForItsSuccessorOnAnotherNode(t *testing.T) {
 	}.run(t)
 }
 
+func TestAServiceLeavesItsAgentOnlyOnceItIsHealthyInTheCatalog(t *testing.T) {
+	moving := func(old, next model.Health, port int) func(*world) {
+		return func(w *world) {
+			moved := service("web", "a")
+			moved.Port += port
+			w.declareOn(model.Node{Name: "b"}, moved)
+			w.registerOn("b", moved).Checks[0].Status = next
+			w.ours(service("web", "a")).Observed.Checks[0].Status = old
+		}
+	}
+	table{
+		"not yet probed": {
+			given: moving(model.Passing, model.Critical, 0),
+			want:  "withdrawn: kept until /b/web is healthy, which is declared at web.hcl and may be meant in its place",
+		},
+		"passing":          {given: moving(model.Passing, model.Passing, 0), want: removed},
+		"down in both":     {given: moving(model.Critical, model.Critical, 0), want: removed},
+		"another instance": {given: moving(model.Passing, model.Critical, 1), want: removed},
+	}.run(t)
+}
+
 func TestAWithdrawalWaitsForItsSuccessorInAnotherNamespace(t *testing.T) {
 	const kept = "withdrawn: kept until prod/web is registered, which is declared at web.hcl and may be meant in its place"
 	inProd := func(kind string, verdict model.Verdict) func(*world) {

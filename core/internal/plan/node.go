@@ -141,31 +141,38 @@ func (p *planner) compareNode(w *Write, d *Desired, have *Observed) {
 	}
 }
 
-// standBy takes the write from a process that does not lead its source.
+// standBy takes the write from a process that does not lead its source, or may have older files than the last leader.
 func (p *planner) standBy() {
 	w := p.step.Write
-	if leads := p.registry(w.Provider).Leads; leads == nil || leads[w.Source] {
+	registry := p.registry(w.Provider)
+	if registry.Leads == nil || registry.Leads[w.Source] {
 		return
+	}
+	reason := "waiting for the leader of its source"
+	if waits := registry.Terms[w.Source].Waits; waits != "" {
+		reason = "this process " + waits
 	}
 	p.step.Write = nil
 	for i := range p.step.Statuses {
 		if status := &p.step.Statuses[i]; status.State == model.StatePending || status.State == model.StateWithdrawn {
-			status.Reason = "waiting for the leader of its source"
+			status.Reason = reason
 		}
 	}
 }
 
-// leaderObjection keeps what an elected process has not seen its own source give up.
-// Its files may be older than those of the last leader.
+// leaderObjection keeps what an elected process has not seen its own source give up, until every process has the same
+// files. A service that was written after those came into force stays even then: it is from an apply of newer ones.
 func (p *planner) leaderObjection(registry string, record *Record, r Removal) string {
-	const why = "since the files of this process never declared it"
+	const why = "kept, since the files of this process never declared it, and "
 	isTheCheck := func(c model.Check) bool { return record.Key.With(c.ID) == record.Key.With(r.CheckID) }
+	agreedAt := p.registry(registry).Terms[r.Of.Marks.Source].AgreedAt
 	switch {
 	case p.registry(registry).Leads == nil || r.Ground != Withdrawn:
-	case r.CheckID == "" && record.Shrunk.IsZero():
-		return "kept, " + why + "; `apply --prune` removes it"
-	case r.CheckID != "" && !slices.ContainsFunc(record.Attempt.Supervised, isTheCheck):
-		return "kept and not probed, " + why + "; `apply` removes it"
+	case r.CheckID == "" && !record.Shrunk.IsZero(), slices.ContainsFunc(record.Attempt.Supervised, isTheCheck):
+	case agreedAt == 0:
+		return why + "those of another may"
+	case r.CheckID == "" && r.Of.Revision > agreedAt:
+		return why + "it is newer than they are; `apply --prune` removes it"
 	}
 	return ""
 }

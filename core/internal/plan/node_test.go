@@ -134,12 +134,21 @@ func TestTwoSourcesDoNotUndoEachOthersNode(t *testing.T) {
 	}.run(t)
 }
 
-func TestOnlyTheLeaderWritesAndRemovesOnlyWhatItSawGo(t *testing.T) {
-	const never = "since the files of this process never declared it; "
+func TestOnlyTheLeaderWritesAndRemovesWhatItSawGoOrAllAgreeOn(t *testing.T) {
+	const never = "kept, since the files of this process never declared it, and "
 	leading := func(leads bool, given func(*world)) func(*world) {
 		return func(w *world) { given(w); w.Registries[0].Leads = map[string]bool{"files": leads} }
 	}
-	undeclared := func(w *world) { w.registerOn("n", external("web")) }
+	inTerm := func(term model.Term, given func(*world)) func(*world) {
+		return func(w *world) {
+			leading(term.Waits == "", given)(w)
+			w.Registries[0].Terms = map[string]model.Term{"files": term}
+		}
+	}
+	writtenAt := func(revision uint64) func(*world) {
+		return func(w *world) { w.registerOn("n", external("web")).Revision = revision }
+	}
+	undeclared := writtenAt(1)
 	withdrawn := func(w *world) { undeclared(w); w.record(onN).Shrunk = now.Add(-time.Minute) }
 	withoutCheck := func(w *world) {
 		w.registerOn("n", external("web", "a"))
@@ -150,10 +159,19 @@ func TestOnlyTheLeaderWritesAndRemovesOnlyWhatItSawGo(t *testing.T) {
 		"a standby does not":        {id: onN, given: leading(false, stating(rack("2"))), want: "pending: waiting for the leader of its source"},
 		"the leader removes":        {id: onN, given: leading(true, withdrawn), want: removed},
 		"a standby removes nothing": {id: onN, given: leading(false, withdrawn), want: "withdrawn: waiting for the leader of its source"},
-		"a service never declared":  {id: onN, given: leading(true, undeclared), want: "withdrawn: kept, " + never + "`apply --prune` removes it"},
+		"a service never declared":  {id: onN, given: leading(true, undeclared), want: "withdrawn: " + never + "those of another may"},
+		"one that all agree on":     {id: onN, given: inTerm(model.Term{AgreedAt: 7}, writtenAt(6)), want: removed},
+		"one from a later apply": {
+			id: onN, given: inTerm(model.Term{AgreedAt: 7}, writtenAt(8)),
+			want: "withdrawn: " + never + "it is newer than they are; `apply --prune` removes it",
+		},
+		"a leader that waits": {id: onN, given: inTerm(model.Term{Waits: "waits"}, stating(rack("2"))), want: "pending: this process waits"},
+		"a check that all agree on": {
+			id: onN, given: inTerm(model.Term{AgreedAt: 7}, withoutCheck), want: writing + "remove withdrawn a from consul",
+		},
 		"a check never declared": {
 			id: onN, given: leading(true, withoutCheck),
-			want: `synced: check "a" is kept and not probed, ` + never + "`apply` removes it",
+			want: `synced: check "a" is ` + never + "those of another may",
 		},
 		"a check that was declared": {
 			id: onN, want: writing + "remove withdrawn a from consul",

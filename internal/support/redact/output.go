@@ -24,6 +24,8 @@ var (
 		`not run, so the last result stands`,
 		`the aliased (service is not registered|checks are (warning|critical))`,
 		`the method or the URL is malformed`,
+		`no running process has the definition of this check(, and the service's port (is open|fails))?`,
+		`another process finds it (warning|critical)`,
 	}, "|") + `)`)
 	// dialled is the address in an error of Go's package net.
 	dialled = regexp.MustCompile(`\bdial (tcp|udp) (` + ipAddress + `):\d{1,5}:`)
