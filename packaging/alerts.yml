@@ -35,7 +35,7 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} cannot stand for the lead of {{ $labels.source }}, or leads and cannot write a status."
+          summary: "{{ $labels.instance }} cannot stand for the lead of {{ $labels.source }}, or leads and has a problem that its status names."
 
       - alert: RegistrarServicesFailing
         expr: registrar_services{state=~"failing|conflict"} > 0

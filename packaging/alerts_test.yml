@@ -104,7 +104,7 @@ tests:
         eval_time: 8m
         exp_alerts:
           - exp_labels: {severity: warning, instance: n1, owner: o, source: b}
-            exp_annotations: {summary: "n1 cannot stand for the lead of b, or leads and cannot write a status."}
+            exp_annotations: {summary: "n1 cannot stand for the lead of b, or leads and has a problem that its status names."}
 
   # A healthy fleet. Its coordinator changes, a member restarts, and a slow roll-out spends 20 minutes in each stage.
   - interval: 1m

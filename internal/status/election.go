@@ -6,7 +6,7 @@ type Election struct {
 	// Leader is a host and a process ID, or empty while nobody is known to lead.
 	Leader  string `json:"leader"`
 	Leading bool   `json:"leading"`
-	// Error is why this process cannot take part, or as the leader cannot write a status.
+	// Error is why this process cannot take part, or what keeps it from its work as the leader.
 	Error string `json:"error,omitempty"`
 }
 

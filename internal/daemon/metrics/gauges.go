@@ -42,7 +42,7 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 	for _, e := range s.Elections {
 		labels := prometheus.Labels{"owner": s.Owner, "source": e.Source}
 		gauge("election_leading", "1 if this process leads a source of services without an agent.", oneIf(e.Leading), labels)
-		gauge("election_failing", "1 if it cannot take part in the election, or as the leader cannot write a status.", oneIf(e.Error != ""), labels)
+		gauge("election_failing", "1 if it cannot take part in the election, or as the leader has a problem.", oneIf(e.Error != ""), labels)
 	}
 	for _, b := range s.Bundles {
 		gauge("bundle_up", "1 if a bundle's server answers, and its newest bundle is in force.", oneIf(b.Error == ""), prometheus.Labels{"bundle": b.Name})
