@@ -15,10 +15,11 @@ import (
 func TestCheckRefusesWhatTheAgentsVersionWould(t *testing.T) {
 	const upstream = `upstreams { destination_name = "db", local_bind_port = `
 	for definition, want := range map[string]struct{ text, lastAccepting string }{
-		`ports = [{ name = "a", port = 1 }]`:                           {text: "exactly one of the ports"},
-		`port = 2, ports = [{ name = "a", port = 1, default = true }]`: {text: "cannot be combined with port"},
-		`kind = "terminating-gateway"`:                                 {text: "needs a port"},
-		`connect { native = true }`:                                    {"needs a port", "1.7.3"},
+		`ports = [{ name = "a", port = 1 }]`:                                         {text: "exactly one of the ports"},
+		`port = 2, ports = [{ name = "a", port = 1, default = true }]`:               {text: "cannot be combined with port"},
+		`kind = "terminating-gateway"`:                                               {text: "needs a port"},
+		`connect { native = true }`:                                                  {"needs a port", "1.7.3"},
+		`kind = "connect-proxy", port = 1, proxy { destination_service_name = "*" }`: {"destination_service_name cannot be", "1.7.3"},
 		`kind = "connect-proxy", port = 1, proxy { destination_service_name = "a"
 			` + upstream + "2 }\n" + upstream + `3 } }`: {text: "already has the destination"},
 	} {
@@ -29,6 +30,11 @@ func TestCheckRefusesWhatTheAgentsVersionWould(t *testing.T) {
 			testenv.WantText(t, p.run(0, "check", "web.hcl"), "warning", want.text)
 		}
 	}
+}
+
+func TestAZoneNeedsNoRegion(t *testing.T) {
+	p := newProject(t, "", map[string]string{"web.hcl": `service { name = "web", locality { zone = "a" } }`})
+	p.run(0, "check", "--strict", "--consul-version=1.16.4", "web.hcl")
 }
 
 func TestRulesOnThePortSeeTheDefaultOne(t *testing.T) {

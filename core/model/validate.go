@@ -152,9 +152,6 @@ func (f faults) service(in Instance) {
 	if !isSidecar {
 		f.distinctCheckIDs(s)
 	}
-	if l := s.Locality; l != nil && l.Zone != "" && l.Region == "" {
-		f.ofNewerAgents().add("locality has a zone and no region")
-	}
 	f.mesh(s, isSidecar)
 }
 
@@ -178,7 +175,7 @@ func (f faults) endpoints(s Service) {
 	f.address(s.Address)
 	f.tolerable().port("port", s.Port)
 	if s.SocketPath != "" && (s.Address != "" || s.Port != 0) {
-		f.add("socket_path cannot be combined with address or port")
+		f.tolerable().add("socket_path cannot be combined with address or port")
 	}
 	if len(s.Ports) > 0 {
 		f.namedPorts(s)
