@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hashicorp/consul/api"
+
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
@@ -72,4 +74,51 @@ func TestTheAgentsRateLimitReachesTheClient(t *testing.T) {
 	if calls := l.proxy.Calls(""); len(calls) != 1 {
 		t.Errorf("the agent got %q", calls)
 	}
+}
+
+// describedWith returns what hooks see of a token that has been given more links.
+func describedWith(t *testing.T, version string, link func(*api.ACLToken)) string {
+	t.Parallel()
+	l := newLab(t, testenv.AgentOptions{As: version, ACLs: true}, resolving)
+	l.setPolicy(tellsCaller)
+	token := l.agent.Token(t, "writer", writesAll)
+	link(token)
+	_, _, err := l.agent.ACL().TokenUpdate(token, nil)
+	testenv.Must(t, err)
+	return l.want(http.StatusForbidden, register, `{"Name":"who"}`, tokenHeader, token.SecretID)
+}
+
+func TestHooksSeeNodeIdentities(t *testing.T) {
+	described := describedWith(t, "1.15.10", func(token *api.ACLToken) {
+		token.NodeIdentities = []*api.ACLNodeIdentity{{NodeName: "lab", Datacenter: "dc1"}}
+	})
+	testenv.WantText(t, described, `"node_identities":["lab"]`, `"templated_policies":[]`)
+}
+
+func TestHooksSeeTemplatedPoliciesAndTheIdentitiesThatTheyGrant(t *testing.T) {
+	described := describedWith(t, "1.22.7", func(token *api.ACLToken) {
+		token.ServiceIdentities = []*api.ACLServiceIdentity{{ServiceName: "web"}}
+		token.TemplatedPolicies = []*api.ACLTemplatedPolicy{
+			{TemplateName: "builtin/service", TemplateVariables: &api.ACLTemplatedPolicyVariables{Name: "api"}},
+			{TemplateName: "builtin/node", TemplateVariables: &api.ACLTemplatedPolicyVariables{Name: "lab"}},
+			{TemplateName: "builtin/dns"},
+		}
+	})
+	testenv.WantText(t, described, `"node_identities":["lab"]`, `"service_identities":["api","web"]`,
+		`"templated_policies":[{"name":"","template":"builtin/dns"},{"name":"lab","template":"builtin/node"},{"name":"api","template":"builtin/service"}]`)
+}
+
+func TestTheCommunityEditionsTransactionsAreJudgedWithoutTheirPlaces(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, testenv.AgentOptions{As: "1.15.10"})
+	l.setPolicy(`deny contains "bad outside test" if { input.service.name == "bad"; object.get(input.service, "namespace", "") != "test" }`)
+	node := operation("Node", "set", `{"Node":"n","Address":"10.0.0.1","Partition":"default"}`)
+	l.want(http.StatusOK, putTxn+"?ns=a", txnOf(node, operation("Service", "set", `{"Service":"a","Namespace":"default","Partition":"default"}`)))
+	testenv.WantText(t, l.want(http.StatusForbidden, putTxn, txnOf(operation("Service", "set", `{"Service":"bad","namespace":"test"}`))), "bad outside test")
+}
+
+func TestWhatARecentAgentTakesIsNotRefused(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, testenv.AgentOptions{As: "1.16.4"})
+	l.want(http.StatusOK, register, `{"Name":"zoned","Locality":{"Zone":"z"},"Port":1,"SocketPath":"/a"}`)
 }

@@ -65,6 +65,19 @@ func TestHooksSeeTheNamespaceThatConsulWouldUse(t *testing.T) {
 	testenv.WantText(t, l.want(http.StatusBadRequest, register, `{"Name":"a","Tags":["wanders"]}`, tokenHeader, root), "cannot change the namespace")
 }
 
+func TestACallWithoutATokenIsJudgedInTheNamespaceOfTheAgentsDefaultToken(t *testing.T) {
+	l, prod := newEnterpriseLab(t)
+	testenv.WantText(t, l.want(http.StatusForbidden, register, `{"Name":"a"}`), "Permission denied")
+	_, err := l.agent.Agent().UpdateDefaultACLToken(prod, nil)
+	testenv.Must(t, err)
+	l.ageToken("")
+	testenv.WantText(t, l.want(http.StatusForbidden, register, `{"Name":"a","Tags":["beta"]}`), "no beta in prod")
+	l.want(http.StatusOK, register, `{"Name":"a"}`)
+	if l.agent.ServiceIn(t, "prod", "a") == nil {
+		t.Error("it is not in prod")
+	}
+}
+
 func TestCatalogWritesAreJudgedInTheirNamespace(t *testing.T) {
 	l, _ := newEnterpriseLab(t)
 	prod := l.agent.TokenIn(t, "prod", "catalog", `service_prefix "" { policy = "write" } node_prefix "" { policy = "write" }`).SecretID
@@ -76,6 +89,7 @@ func TestCatalogWritesAreJudgedInTheirNamespace(t *testing.T) {
 		{putCatalog + "?ns=test", "{" + node + fmt.Sprintf(service, `,"Namespace":"Prod"`) + "}", testenv.RootToken},
 		{putCatalog, "{" + node + plain + "}", prod},
 		{putTxn, `[{"Service":{"Verb":"set","Node":"n",` + plain + "}}]", prod},
+		{putTxn + "?ns=test", `[{"Service":{"Verb":"set","Node":"n",` + plain + "}}]", prod},
 	} {
 		testenv.WantText(t, l.want(http.StatusForbidden, c.line, c.body, tokenHeader, c.token), "no beta in prod")
 	}

@@ -39,12 +39,18 @@ var findConsul = sync.OnceValues(func() (program, error) {
 // isPlayable reports whether recent versions can be played in front of it.
 func (p program) isPlayable() bool { return !p.since("1.8") }
 
-// consulFor skips a test whose version is neither there nor can be played.
+// takesPlayedVersion reports whether the variable applies to an agent.
+func (o AgentOptions) takesPlayedVersion() bool { return o.As == "" && !o.Socket && o.TLS == nil }
+
+// consulFor skips a test whose version is neither there nor can be played, and one that the variable would only repeat.
 func consulFor(t testing.TB, opts AgentOptions) program {
 	t.Helper()
 	Tool(t, "consul")
 	consul, err := findConsul()
 	Must(t, err)
+	if os.Getenv(asVariable) != "" && !opts.takesPlayedVersion() {
+		t.Skipf("%s changes nothing of this test's agent", asVariable)
+	}
 	if opts.As != "" && !consul.isPlayable() && (!consul.since(opts.As) || strings.Contains(opts.As, "+ent") && !consul.isEnterprise()) {
 		t.Skipf("the test needs Consul %s, and the agent is %s", opts.As, consul.version)
 	}
@@ -59,13 +65,17 @@ func (a *Agent) Release() string { return regexp.MustCompile(`^[\d.]+`).FindStri
 
 func (a *Agent) chooseVersion() {
 	as := a.opts.As
-	if as == "" && !a.opts.Socket && a.opts.TLS == nil {
+	if a.opts.takesPlayedVersion() {
 		as = os.Getenv(asVariable)
 	}
 	if as == "" || !a.isPlayable() {
 		a.Version = a.version
 	} else { // Played outlives a restart, as an agent's disk may
-		a.Version, a.Played = as, modern.New(as, fmt.Sprint("127.0.0.1:", a.ports[5]), RootToken)
+		var rootToken string
+		if a.opts.ACLs {
+			rootToken = RootToken
+		}
+		a.Version, a.Played = as, modern.New(as, fmt.Sprint("127.0.0.1:", a.ports[5]), rootToken)
 	}
 }
 

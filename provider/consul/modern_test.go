@@ -14,6 +14,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/internal/testenv/modern"
@@ -150,13 +151,17 @@ func TestRateLimitsAreWaitedOut(t *testing.T) {
 }
 
 func TestARateLimitThatLastsIsReportedInItsOwnWords(t *testing.T) {
-	agent := testenv.Consul(t, testenv.AgentOptions{As: "1.15.10"})
-	if agent.Played == nil {
-		t.Skip("only a played agent can be told to limit its callers")
-	}
-	agent.Played.Limit(slices.Repeat([]int{http.StatusTooManyRequests}, 100)...)
-	_, err := connect(t, consul.Options{Address: agent.Address, Timeout: 300 * time.Millisecond}).Get(t.Context(), model.Ref{ID: "web"})
-	if err == nil || errors.Is(err, model.ErrRefused) || !strings.Contains(err.Error(), "429: rate limit exceeded") {
-		t.Errorf("got %v", err)
+	agent := testenv.Consul(t, testenv.AgentOptions{As: "1.15.10", ConfigDir: t.TempDir()})
+	agent.ExhaustLimits(t)
+	provider := connect(t, consul.Options{Address: agent.Address, Timeout: 300 * time.Millisecond})
+	for method, want := range map[string]string{http.MethodGet: "429: rate limit exceeded", http.MethodPut: "503: rate limit exceeded"} {
+		var err error
+		testenv.Eventually(t, "a call ends between two tries", func() bool {
+			_, _, err = provider.Call(t.Context(), method, "kv/a", nil, nil)
+			return consulapi.Status(err) != 0
+		})
+		if errors.Is(err, model.ErrRefused) || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s got %v", method, err)
+		}
 	}
 }

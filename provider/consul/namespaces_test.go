@@ -11,6 +11,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/providertest"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/internal/testenv/modern"
@@ -141,11 +142,53 @@ func TestANamespaceThatTheServersLackIsReportedAndNotRewritten(t *testing.T) {
 	engine := l.run(nil, l.service(`"namespace":"typo"`))
 	awaitStates(t, engine, "typo/web failing")
 	testenv.WantText(t, engine.Status("web")[0].Reason, "the catalog does not")
-	testenv.Eventually(t, "its one rewrite is over", func() bool { return len(l.proxy.Calls("PUT")) == 2 })
+	testenv.Eventually(t, "its one rewrite, of two calls, is over", func() bool { return len(l.proxy.Calls("PUT")) == 3 })
 	l.wantRest()
 	declare(t, engine)
 	awaitStates(t, engine)
 	if services, err := l.agent.Agent().ServicesWithFilterOpts("", &api.QueryOptions{Namespace: "typo"}); err != nil || len(services) > 0 {
 		t.Errorf("the agent has %v, %v", services, err)
+	}
+}
+
+func TestWithoutATokenServicesGoToTheNamespaceOfTheAgentsDefaultToken(t *testing.T) {
+	l := newEnterpriseLab(t, true)
+	_, err := l.agent.Agent().UpdateDefaultACLToken(l.agent.TokenIn(t, "prod", "prod", writeAll).SecretID, nil)
+	testenv.Must(t, err)
+	l.converge(l.service(`"port":1`))
+	l.wantPorts("web", map[string]int{"prod": 1})
+}
+
+// A fleet and an election are made of these calls. No provider here has been asked for its environment.
+func TestProcessesShareKeysWhateverTheirNamespacesAndPartition(t *testing.T) {
+	t.Parallel()
+	agent := testenv.Consul(t, testenv.AgentOptions{As: modern.Enterprise, ACLs: true})
+	if agent.Played == nil {
+		t.Skip("only a played server can be of another partition")
+	}
+	agent.Played.MoveTo("team")
+	agent.CreateNamespaces(t, "prod", "test")
+	const keys = `key_prefix "" { policy = "write" }`
+	var clients []consulapi.Client
+	for _, opts := range []consul.Options{
+		{Token: testenv.RootToken},
+		{Token: testenv.RootToken, Namespace: "test"},
+		{Token: model.Secret(agent.TokenIn(t, "prod", "blind", keys).SecretID)},
+		{Token: model.Secret(agent.TokenIn(t, "test", "seeing", keys+` agent_prefix "" { policy = "read" }`).SecretID)},
+	} {
+		opts.Address = agent.Address
+		clients = append(clients, consulapi.Client{Consul: connect(t, opts)})
+	}
+	for i, client := range clients {
+		read, err := client.Get(t.Context(), "shared")
+		testenv.Must(t, err)
+		if len(read.Value) != i {
+			t.Fatalf("client %d reads %q", i, read.Value)
+		}
+		_, err = client.Do(t.Context(), consulapi.Replace("shared", read, append(read.Value, 'x')))
+		testenv.Must(t, err)
+		if may, err := client.Permits(t.Context(), consulapi.Right{Resource: "key", Segment: "shared", Access: "write"}); !may {
+			t.Errorf("client %d may not write: %v", i, err)
+		}
 	}
 }

@@ -1,6 +1,6 @@
 // Package modern plays a recent Consul agent in front of a real one of 1.7, for versions that the
-// tests cannot fetch. It follows Consul's documentation and source, and has never been compared with
-// such an agent. It shares no code with the product, so that the two do not err alike.
+// tests cannot fetch. Its tests hold it to the answers of a real 1.16.4. For later versions and Enterprise
+// it follows Consul's documentation and source. It shares no code with the product, so that the two do not err alike.
 //
 // The real agent keeps the state, runs the checks and enforces the ACLs. What it would refuse is kept
 // here, and a namespace becomes a prefix of the IDs and names in it.
@@ -20,6 +20,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -43,18 +44,20 @@ type Agent struct {
 	checks map[string]object
 	// entries are the config entries, by kind and name.
 	entries map[string]object
-	// namespaces exist on the servers. tokens has the namespace of each token that is not of the default one.
+	// namespaces exist on the servers. partition is the agent's, and the only one that is played.
 	namespaces []string
-	tokens     map[string]string
-	// limited has the statuses with which the next calls are turned away.
-	limited []int
+	partition  string
+	// tokens has what the real agent was not given of each token, by its secret. The agent's default token has the empty one.
+	tokens    map[string]object
+	isLimited atomic.Bool
 }
 
 // New plays a version in front of the agent at an address, which has a management token if it has ACLs.
 func New(version, address, rootToken string) *Agent {
 	return &Agent{
 		version: version, real: &url.URL{Scheme: "http", Host: address}, rootToken: rootToken, transport: &http.Transport{MaxIdleConnsPerHost: 8},
-		fields: map[string]object{}, checks: map[string]object{}, entries: map[string]object{}, namespaces: []string{"default"}, tokens: map[string]string{},
+		fields: map[string]object{}, checks: map[string]object{}, entries: map[string]object{}, namespaces: []string{"default"},
+		partition: "default", tokens: map[string]object{},
 	}
 }
 
@@ -86,27 +89,6 @@ func (a *Agent) WriteTimeout() time.Duration {
 	return 0
 }
 
-// Limit turns the next calls away as a rate limit does, each with one of the statuses 429 and 503.
-func (a *Agent) Limit(statuses ...int) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.limited = statuses
-}
-
-func (a *Agent) rateLimit() *answer {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if len(a.limited) == 0 {
-		return nil
-	}
-	status := a.limited[0]
-	a.limited = a.limited[1:]
-	if status == http.StatusTooManyRequests {
-		return refusal(status, "rate limit exceeded, try again with a different server")
-	}
-	return refusal(status, "rate limit exceeded for operation that can only be performed by the leader, try again later")
-}
-
 // answer is one that the real agent has no part in.
 type answer struct {
 	status int
@@ -129,8 +111,8 @@ type call struct {
 	r *http.Request
 	// path is without "/v1/".
 	path, token string
-	// namespace is empty in the community edition.
-	namespace string
+	// namespace and partition are for what names none. They are empty in the community edition.
+	namespace, partition string
 	// edit, if set, changes the JSON of the real agent's answer.
 	edit func(tree any, resp *http.Response) any
 	// onFailure, if set, may give another answer than the real agent's refusal.
@@ -142,8 +124,12 @@ type call struct {
 // ServeHTTP hangs up if the real agent does not answer.
 func (a *Agent) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c := &call{Agent: a, r: r.Clone(r.Context()), path: strings.TrimPrefix(r.URL.Path, "/v1/"), token: tokenOf(r)}
-	for _, step := range []func() *answer{a.rateLimit, c.enterNamespace, c.route} {
+	w.Header().Set("X-Consul-Default-ACL-Policy", map[bool]string{false: "allow", true: "deny"}[a.rootToken != ""])
+	for _, step := range []func() *answer{c.enterNamespace, c.rateLimit, c.route} {
 		if own := step(); own != nil {
+			if own.status == http.StatusOK {
+				w.Header().Set("Content-Type", "application/json")
+			}
 			w.WriteHeader(own.status)
 			_, _ = w.Write(own.body)
 			return
@@ -186,22 +172,6 @@ func (c *call) modify(resp *http.Response) error {
 	resp.Body, resp.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
 	resp.Header.Set("Content-Length", strconv.Itoa(len(body)))
 	return err
-}
-
-// failure words a refusal of the real agent as a recent one does.
-func (c *call) failure(resp *http.Response, text string) *answer {
-	if c.onFailure != nil {
-		if own := c.onFailure(text); own != nil {
-			return own
-		}
-	}
-	switch {
-	case resp.StatusCode == http.StatusNotFound && text == "" && resp.Header.Get("X-Consul-Index") == "":
-		text = "Invalid URL path: not a recognized HTTP API endpoint"
-	case resp.StatusCode == http.StatusForbidden && strings.HasSuffix(text, "Permission denied"):
-		text += ": token lacks the permission"
-	}
-	return &answer{resp.StatusCode, []byte(strings.TrimPrefix(text, "Bad request: "))}
 }
 
 // body reads the request's JSON. One that is malformed is left for the real agent to refuse.

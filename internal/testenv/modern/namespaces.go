@@ -2,13 +2,12 @@ package modern
 
 import (
 	"cmp"
-	"net/http"
 	"regexp"
 	"slices"
 	"strings"
 )
 
-// A name or an ID in the namespace prod is ~~prod~~NAME to the real agent, whose ACLs can then tell namespaces apart.
+// A name, an ID or a key in the namespace prod is ~~prod~~NAME to the real agent, whose ACLs can then tell namespaces apart.
 const prefixMark = "~~"
 
 var prefixPattern = regexp.MustCompile(prefixMark + `([a-z0-9-]+)` + prefixMark)
@@ -47,24 +46,39 @@ func (c *call) prefixFields(o object, realName func(string) string, names ...str
 	}
 }
 
+// MoveTo makes an Enterprise agent one of a partition. Call it before any other use.
+func (a *Agent) MoveTo(partition string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.partition = partition
+}
+
+func (a *Agent) ownPartition() string {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.partition
+}
+
 // enterNamespace takes the scope from the URL, a header or the token. A body may override it.
 func (c *call) enterNamespace() *answer {
 	query := c.r.URL.Query()
-	namespace := cmp.Or(query.Get("ns"), c.r.Header.Get("X-Consul-Namespace"))
-	partition := cmp.Or(query.Get("partition"), c.r.Header.Get("X-Consul-Partition"), "default")
+	ignoresScope := hasPrefix(c.path, "agent/self", "agent/version", "status/", "acl/token/self", "txn", "internal/acl/authorize")
 	switch {
-	case !c.isEnterprise() && namespace != "":
-		return invalid(`Invalid query parameter: "ns" - Namespaces are a Consul Enterprise feature`)
-	case !c.isEnterprise() && partition != "default":
-		return invalid(`Invalid query parameter: "partition" - Partitions are a Consul Enterprise feature`)
-	case !c.isEnterprise():
+	case !c.isEnterprise() && ignoresScope:
 		return nil
-	case partition != "default":
-		return wrongPartition(partition)
-	case namespace == "*" && !hasPrefix(c.path, "catalog/node-services/"):
-		return invalid("Invalid query parameter: %q - wildcard namespace is not allowed here", "ns")
+	case !c.isEnterprise():
+		return c.refuseScope()
+	case ignoresScope:
+		c.namespace, c.partition = "default", "default"
+	default:
+		c.namespace = strings.ToLower(cmp.Or(query.Get("ns"), c.r.Header.Get("X-Consul-Namespace"), c.namespaceOfToken()))
+		c.partition = cmp.Or(query.Get("partition"), c.r.Header.Get("X-Consul-Partition"), c.ownPartition())
+		if c.namespace == "*" && !hasPrefix(c.path, "catalog/node-services/") {
+			return invalid("Invalid query parameter: %q - wildcard namespace is not allowed here", "ns")
+		} else if refused := c.refuseOtherPartition(); refused != nil {
+			return refused
+		}
 	}
-	c.namespace = strings.ToLower(cmp.Or(namespace, c.namespaceOfToken()))
 	if query.Has("ns") || query.Has("partition") {
 		query.Del("ns")
 		query.Del("partition")
@@ -74,34 +88,46 @@ func (c *call) enterNamespace() *answer {
 	return nil
 }
 
-func wrongPartition(partition string) *answer {
-	return invalid("request targets partition %q which does not match agent partition %q", partition, "default")
+// refuseScope is for the community edition, which does not even take the word "default".
+func (c *call) refuseScope() *answer {
+	for _, scope := range []struct{ parameter, word string }{{"ns", "Namespace"}, {"partition", "Partition"}} {
+		switch header := "X-Consul-" + scope.word; {
+		case scope.parameter == "ns" && c.path == "catalog/nodes":
+		case c.r.Header.Get(header) != "":
+			return invalid("Invalid header: %q - %ss are a Consul Enterprise feature", header, scope.word)
+		case c.r.URL.Query().Get(scope.parameter) != "":
+			return invalid("Invalid query parameter: %q - %ss are a Consul Enterprise feature", scope.parameter, scope.word)
+		}
+	}
+	return nil
+}
+
+// refuseOtherPartition is stricter than the servers, which would take the call to that partition.
+func (c *call) refuseOtherPartition() *answer {
+	if own := c.ownPartition(); c.partition != own {
+		return invalid("request targets partition %q which does not match agent partition %q", c.partition, own)
+	}
+	return nil
 }
 
 // within returns the call in the namespace that an object names, and takes its scope out of it.
 func (c *call) within(o object) (*call, *answer) {
-	if !c.isEnterprise() {
+	if !c.isEnterprise() && c.path != "txn" || o == nil {
 		return c, nil // the real agent refuses the fields as unknown
 	}
 	scope, inner := take(o, "Namespace", "Partition"), *c
-	inner.namespace = strings.ToLower(cmp.Or(text(scope, "Namespace"), c.namespace))
-	if partition := cmp.Or(text(scope, "Partition"), "default"); partition != "default" {
-		return c, wrongPartition(partition)
+	if !c.isEnterprise() {
+		return c, nil
 	}
-	return &inner, nil
+	inner.namespace, inner.partition = strings.ToLower(cmp.Or(text(scope, "Namespace"), c.namespace)), cmp.Or(text(scope, "Partition"), c.partition)
+	return &inner, inner.refuseOtherPartition()
 }
 
 func (c *call) withScope(o object, namespace string) object {
 	if c.isEnterprise() && o != nil {
-		o["Namespace"], o["Partition"] = namespace, "default"
+		o["Namespace"], o["Partition"] = namespace, c.ownPartition()
 	}
 	return o
-}
-
-func (c *call) namespaceOfToken() string {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return cmp.Or(c.tokens[c.token], "default")
 }
 
 func (c *call) exists(namespace string) bool {
@@ -131,52 +157,8 @@ func (c *call) listNamespaces() *answer {
 	var listed []object
 	for _, name := range c.namespaces {
 		if own == "default" || own == name {
-			listed = append(listed, object{"Name": name, "Partition": "default"})
+			listed = append(listed, object{"Name": name, "Partition": c.partition})
 		}
 	}
 	return success(listed)
-}
-
-var (
-	serviceRule      = regexp.MustCompile(`\bservice(_prefix)?\s+"`)
-	inEveryNamespace = regexp.MustCompile(`(?s)^\s*namespace_prefix\s+""\s*\{(.*)\}\s*$`)
-)
-
-// createPolicy confines the rules for services to the policy's namespace, unless they all stand in a block for every one.
-func (c *call) createPolicy(o object) *answer {
-	in, refused := c.within(o)
-	switch rules := text(o, "Rules"); {
-	case in.namespace == "":
-	case inEveryNamespace.MatchString(rules):
-		set(o, "Rules", inEveryNamespace.ReplaceAllString(rules, "$1"))
-	case in.namespace == "default":
-		set(o, "Rules", rules+"\nservice_prefix \""+prefixMark+`" { policy = "deny" }`)
-	default:
-		set(o, "Rules", serviceRule.ReplaceAllString(rules, "${0}"+prefixMark+in.namespace+prefixMark))
-	}
-	return refused
-}
-
-func (c *call) writeToken(o object) *answer {
-	in, refused := c.within(o)
-	c.edit = func(tree any, _ *http.Response) any {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.tokens[text(asObject(tree), "SecretID")] = in.namespace
-		return c.withScope(asObject(tree), in.namespace)
-	}
-	return refused
-}
-
-// authorize takes the namespace from the item alone.
-func (c *call) authorize(item object) *answer {
-	if c.isEnterprise() {
-		c.namespace = "default"
-	}
-	c.edit = func(tree any, _ *http.Response) any { return tree } // which strips the prefixes
-	in, refused := c.within(item)
-	if text(item, "Resource") == "service" {
-		in.prefixFields(item, in.prefixed, "Segment")
-	}
-	return refused
 }

@@ -8,14 +8,37 @@ import (
 	"strings"
 )
 
+// unchanged is the edit of an answer that only has prefixes to lose.
+func unchanged(tree any, _ *http.Response) any { return tree }
+
 func (c *call) presentSelf(tree any, _ *http.Response) any {
 	self := asObject(tree)
 	config := child(self, "Config")
-	config["Version"], self["xDS"] = c.version, object{"Port": -1, "Ports": object{"Plaintext": -1, "TLS": -1}, "SupportedProxies": object{"envoy": []string{"1.25.11"}}}
+	config["Version"], config["PrimaryDatacenter"] = c.version, config["Datacenter"]
 	if c.isEnterprise() {
-		config["Partition"] = "default"
+		config["Partition"] = c.ownPartition()
 	}
+	c.presentObject(child(self, "Meta"))
 	return self
+}
+
+// presentListing tells a caller with a token whether ACLs have hidden some of the agent's services or checks.
+func (c *call) presentListing(tree any, resp *http.Response) any {
+	if c.rootToken != "" && c.token != "" && c.token != c.rootToken && !c.r.URL.Query().Has("filter") {
+		for id := range c.held(strings.TrimPrefix(c.path, "agent/")) {
+			if c.isShown(id) && asObject(tree)[id] == nil {
+				resp.Header.Set("X-Consul-Results-Filtered-By-ACLs", "true")
+			}
+		}
+	}
+	return c.presentAll(tree, resp)
+}
+
+func (c *call) presentResults(tree any, resp *http.Response) any {
+	for _, failure := range children(asObject(tree), "Errors") {
+		failure["What"] = c.withLackingToken(text(failure, "What"))
+	}
+	return c.presentAll(tree, resp)
 }
 
 // isShown reports whether an answer has what the real agent knows by a name or an ID.
@@ -65,8 +88,10 @@ func (c *call) presentObject(o object) (isShown bool) {
 		c.presentService(c.withScope(o, namespaceIn(id)))
 		return c.isShown(id)
 	case serviceID != "": // as catalog/service lists it
-		delete(child(c.withScope(o, namespaceIn(serviceID)), "ServiceMeta"), fieldsKey)
+		c.presentInstance(c.withScope(o, namespaceIn(serviceID)))
 		return c.isShown(serviceID)
+	case o["consul-network-segment"] != nil && c.since("1.16"): // the meta of an agent's node
+		o["consul-version"] = strings.TrimSuffix(c.version, "+ent")
 	}
 	for key, value := range o {
 		if o[key], isShown = c.present(value); !isShown && key == "Service" {
@@ -79,11 +104,28 @@ func (c *call) presentObject(o object) (isShown bool) {
 }
 
 func (c *call) presentCheck(check object, realID string) {
-	if strings.HasPrefix(c.path, "agent/checks") {
+	if !strings.HasPrefix(c.path, "agent/health/") {
 		c.mu.Lock()
 		defer c.mu.Unlock()
+		check["Interval"], check["Timeout"], check["ExposedPort"] = "", "", 0
 		maps.Copy(check, c.checks[realID])
 	}
+}
+
+// presentInstance is presentService for an object whose names start with "Service".
+func (c *call) presentInstance(instance object) {
+	s := object{"Namespace": instance["Namespace"]}
+	for _, name := range []string{"Kind", "Meta", "Port", "Proxy", "Connect", "TaggedAddresses"} {
+		s[name] = instance["Service"+name]
+	}
+	c.presentService(s)
+	instance["ServicePort"], instance["ServiceSocketPath"], instance["ServiceLocality"] = 0, "", nil
+	for name, value := range s {
+		if name != "Namespace" && value != nil {
+			instance["Service"+name] = value
+		}
+	}
+	c.presentObject(child(instance, "NodeMeta"))
 }
 
 func (c *call) presentService(s object) {
@@ -103,7 +145,14 @@ func (c *call) presentService(s object) {
 	maps.Copy(s, kept)
 	delete(s, "Proxy")
 	if kind := text(s, "Kind"); slices.Contains([]string{"connect-proxy", "mesh-gateway", "terminating-gateway", "ingress-gateway", "api-gateway"}, kind) {
+		for _, always := range []string{"Expose", "MeshGateway"} {
+			if get(proxy, always) == nil {
+				proxy[always] = object{}
+			}
+		}
 		s["Proxy"] = c.merged(proxy, c.withScope(object{}, text(s, "Namespace")))
+	} else if !strings.HasPrefix(c.path, "agent/") {
+		s["Proxy"] = object{"Mode": "", "Expose": object{}, "MeshGateway": object{}}
 	}
 	if text(s, "Kind") == "connect-proxy" || get(child(s, "Connect"), "Native") == true {
 		addresses := object{"consul-virtual": object{"Address": "240.0.0.1", "Port": number(s, "Port")}}
@@ -113,7 +162,7 @@ func (c *call) presentService(s object) {
 	if strings.HasPrefix(c.path, "agent/") {
 		s["Datacenter"] = cmp.Or(text(s, "Datacenter"), "dc1")
 	}
-	if kept["Ports"] != nil && strings.HasPrefix(c.path, "catalog/node") {
+	if !strings.HasPrefix(c.path, "agent/") && number(s, "Port") == 0 || kept["Ports"] != nil && strings.HasPrefix(c.path, "catalog/node") {
 		delete(s, "Port")
 	}
 }

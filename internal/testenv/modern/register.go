@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"strings"
+	"time"
 )
 
 // fieldsKey is the meta by which a service finds what the real agent was not given of it.
@@ -26,11 +27,20 @@ func (c *call) registerService(s object) *answer {
 			}
 		}
 	}
-	if fault := c.faultOf(s, text(s, "Kind"), false); fault != "" {
-		return invalid("%s", fault)
+	if name := cmp.Or(unknownInUpstreams(s), unknownInUpstreams(sidecar)); name != "" {
+		return invalid("Request decode failed: json: unknown field %q", name)
 	}
-	if fault := c.faultOf(sidecar, "connect-proxy", true); fault != "" {
-		return invalid("Invalid SidecarService: %s", fault)
+	if fault := faultOf(s, text(s, "Kind"), false); fault != "" {
+		return invalid("Validation failed: 1 error occurred:\n\t* %s\n\n", fault)
+	}
+	if fault := faultOf(sidecar, "connect-proxy", true); fault != "" {
+		return invalid("Failed Validation: 1 error occurred:\n\t* %s\n\n", fault)
+	}
+	if fault := faultOfChecks(checksOf(s)...); fault != "" {
+		return invalid("Invalid check: %s", fault)
+	}
+	if fault := faultOfChecks(checksOf(sidecar)...); fault != "" {
+		return invalid("Invalid check in sidecar_service: %s", fault)
 	}
 
 	id := cmp.Or(text(s, "ID"), text(s, "Name"))
@@ -39,6 +49,9 @@ func (c *call) registerService(s object) *answer {
 	if sidecar != nil {
 		in.prefixFields(sidecar, in.prefixed, "Name")
 		in.storeService(sidecar, id+"-sidecar-proxy")
+		if len(checksOf(sidecar)) == 0 { // the real agent adds two, of which the first is a TCP check
+			in.storeCheck(object{"Interval": "10s"}, "service:"+id+"-sidecar-proxy:1")
+		}
 	}
 	return nil
 }
@@ -80,10 +93,7 @@ func (c *call) storeService(s object, id string) {
 		c.mu.Unlock()
 	}
 
-	checks := children(s, "Checks")
-	if check := child(s, "Check"); !isEmpty(check) {
-		checks = append([]object{check}, checks...)
-	}
+	checks := checksOf(s)
 	for i, check := range checks {
 		madeUp := "service:" + id
 		if len(checks) > 1 {
@@ -94,14 +104,27 @@ func (c *call) storeService(s object, id string) {
 	}
 }
 
+func checksOf(s object) []object {
+	checks := children(s, "Checks")
+	if check := child(s, "Check"); !isEmpty(check) {
+		checks = append([]object{check}, checks...)
+	}
+	return checks
+}
+
 // storeCheck makes a check of a newer type into one that the real agent takes, and never runs.
 func (c *call) storeCheck(check object, id string) {
-	kept := object{"Interval": text(check, "Interval"), "Timeout": text(check, "Timeout"), "ExposedPort": 0}
-	newer := take(check, "H2PING", "UDP", "OSService", "H2PingUseTLS", "TLSServerName", "DisableRedirects", "FailuresBeforeWarning")
-	if c.since("1.17") {
+	kept := object{}
+	for _, name := range []string{"Interval", "Timeout"} {
+		if duration, _ := time.ParseDuration(text(check, name)); duration != 0 {
+			kept[name] = duration.String()
+		}
+	}
+	newer := take(check, "H2PING", "UDP", "H2PingUseTLS", "TLSServerName", "DisableRedirects", "FailuresBeforeWarning")
+	if c.since("1.16") {
 		take(check, "TCPUseTLS")
 	}
-	for field, name := range map[string]string{"H2PING": "h2ping", "UDP": "udp", "OSService": "os_service"} {
+	for field, name := range map[string]string{"H2PING": "h2ping", "UDP": "udp"} {
 		if text(newer, field) != "" {
 			kept["Type"] = name
 			take(check, "Interval")
@@ -116,15 +139,18 @@ func (c *call) storeCheck(check object, id string) {
 
 func (c *call) registerCheck(check object) *answer {
 	in, refused := c.within(check)
+	if fault := faultOfChecks(check); fault != "" {
+		return invalid("Invalid check: %s", fault)
+	}
 	id := cmp.Or(text(check, "ID"), text(check, "Name"))
 	in.storeCheck(check, id)
 	if id != in.prefixedCheck(id) {
 		set(check, "ID", in.prefixedCheck(id))
 	}
 	in.prefixFields(check, in.prefixed, "ServiceID")
-	c.onFailure = func(text string) *answer {
-		if strings.Contains(text, "does not exist") {
-			return refusal(http.StatusNotFound, "%s", text)
+	c.onFailure = func(reason string) *answer {
+		if id := text(check, "ServiceID"); id != "" && !strings.Contains(reason, "ACL not found") && c.held("services")[id] == nil {
+			return refusal(http.StatusNotFound, "ServiceID %q does not exist", id)
 		}
 		return nil
 	}
@@ -162,10 +188,18 @@ func (c *call) writeCatalogCheck(check object) *answer {
 
 func (c *call) writeOperation(operation object) *answer {
 	if s := child(child(operation, "Service"), "Service"); s != nil {
+		take(s, "SocketPath", "Locality") // a transaction drops them
 		_, refused := c.writeCatalogService(s)
 		return refused
 	}
-	_, _ = c.within(child(operation, "KV"))
-	_, _ = c.within(child(child(operation, "Node"), "Node"))
-	return c.writeCatalogCheck(child(child(operation, "Check"), "Check"))
+	if check := child(child(operation, "Check"), "Check"); check != nil {
+		return c.writeCatalogCheck(check)
+	}
+	if node := child(child(operation, "Node"), "Node"); node != nil {
+		_, refused := c.within(node)
+		return refused
+	}
+	in, refused := c.within(child(operation, "KV"))
+	in.prefixFields(child(operation, "KV"), in.prefixed, "Key")
+	return refused
 }

@@ -8,8 +8,8 @@ import (
 
 // route prepares a call for the real agent, or answers it.
 func (c *call) route() *answer {
-	if !strings.HasPrefix(c.r.URL.Path, "/v1/") {
-		return nil
+	if key, _ := c.idAfter(c.prefixed, "kv/"); namespaceIn(key) != "default" {
+		c.edit = unchanged
 	}
 	if c.r.Method == http.MethodGet {
 		return c.read()
@@ -22,7 +22,7 @@ func (c *call) route() *answer {
 	case "catalog/register", "catalog/deregister":
 		return c.editBody(c.writeCatalog)
 	case "txn":
-		c.edit = c.presentAll
+		c.edit = c.presentResults
 		return c.editItems(c.writeOperation)
 	case "internal/acl/authorize":
 		return c.editItems(c.authorize)
@@ -30,6 +30,8 @@ func (c *call) route() *answer {
 		return c.editBody(c.storeEntry)
 	case "namespace":
 		return c.editBody(c.createNamespace)
+	case "agent/token/default":
+		return c.editBody(c.setDefaultToken)
 	case "acl/policy":
 		return c.editBody(c.createPolicy)
 	}
@@ -65,7 +67,7 @@ func (c *call) editItems(edit func(object) *answer) *answer {
 // idAfter returns the rest of the path as the real agent knows it, if the path has one of the prefixes.
 func (c *call) idAfter(realID func(string) string, prefixes ...string) (id string, found bool) {
 	for _, prefix := range prefixes {
-		if id, found := strings.CutPrefix(c.path, prefix); found && id != "" {
+		if id, found := strings.CutPrefix(c.path, prefix); found {
 			if id != realID(id) {
 				c.r.URL.Path, c.r.URL.RawPath = "/v1/"+prefix+realID(id), ""
 			}
@@ -76,8 +78,11 @@ func (c *call) idAfter(realID func(string) string, prefixes ...string) (id strin
 }
 
 func (c *call) writeByID() *answer {
-	if id, ok := c.idAfter(c.prefixed, "agent/service/deregister/", "agent/service/maintenance/"); ok {
+	if id, ok := c.idAfter(c.prefixed, "agent/service/deregister/"); ok {
 		return c.ifUnknown("service", id)
+	}
+	if id, ok := c.idAfter(c.prefixed, "agent/service/maintenance/"); ok {
+		c.onFailure = func(string) *answer { return c.ifUnknown("service", id) }
 	}
 	if id, ok := c.idAfter(c.prefixedCheck, "agent/check/deregister/"); ok {
 		return c.ifUnknown("check", id)
@@ -105,16 +110,18 @@ func (c *call) read() *answer {
 		c.edit = c.presentSelf
 	case "agent/version":
 		if c.since("1.16") {
-			return success(object{"HumanVersion": c.version})
+			return success(object{"HumanVersion": c.version, "FIPS": ""})
 		}
 	case "namespaces":
 		return c.listNamespaces()
 	case "acl/token/self":
-		c.edit = func(tree any, _ *http.Response) any { return c.withScope(asObject(tree), c.namespaceOfToken()) }
+		c.edit = func(tree any, _ *http.Response) any { return c.presentToken(asObject(tree), c.token) }
 	case "catalog/services":
 		c.edit = c.presentNames
-	case "agent/services", "agent/checks":
+	case "catalog/nodes":
 		c.edit = c.presentAll
+	case "agent/services", "agent/checks":
+		c.edit = c.presentListing
 	default:
 		_, isOfOne := c.idAfter(c.prefixed, "agent/service/", "agent/health/service/id/", "agent/health/service/name/", "health/service/", "health/connect/", "health/checks/", "catalog/service/")
 		if isOfOne || hasPrefix(c.path, "catalog/node/", "catalog/node-services/", "health/node/", "health/state/") {

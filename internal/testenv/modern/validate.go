@@ -3,14 +3,13 @@ package modern
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 )
 
 // faultOf says why a recent agent refuses a service that the real one would take, or is not shown. s may be nil.
-func (c *call) faultOf(s object, kind string, isSidecar bool) string {
+func faultOf(s object, kind string, isSidecar bool) string {
 	lacksPort := number(s, "Port") == 0 && text(s, "SocketPath") == "" && isEmpty(get(s, "Ports"))
-	proxy, locality := child(s, "Proxy"), child(s, "Locality")
+	proxy := child(s, "Proxy")
 	switch {
 	case s == nil:
 		return ""
@@ -18,70 +17,70 @@ func (c *call) faultOf(s object, kind string, isSidecar bool) string {
 		return "Port must be non-zero for a terminating-gateway"
 	case get(child(s, "Connect"), "Native") == true && lacksPort && !isSidecar:
 		return "Port or SocketPath must be set for a Connect native service."
-	case strings.HasSuffix(kind, "-gateway") && !isEmpty(take(clone(proxy), "Upstreams", "DestinationServiceName", "DestinationServiceID", "LocalServiceAddress", "LocalServicePort")):
-		return "The Proxy configuration is invalid for gateways"
-	case text(locality, "Zone") != "" && text(locality, "Region") == "":
-		return "zone cannot be set without region"
+	case kind == "connect-proxy" && text(proxy, "DestinationServiceName") == "*":
+		return "Proxy.DestinationServiceName must not be a wildcard for Connect proxy services"
+	case kind == "connect-proxy":
+		return faultOfUpstreams(children(proxy, "Upstreams"))
 	}
-	for _, check := range append(children(s, "Checks"), child(s, "Check")) {
-		if warning := number(check, "FailuresBeforeWarning"); warning != 0 && warning > number(check, "FailuresBeforeCritical") {
-			return "Invalid check: FailuresBeforeWarning can't be higher than FailuresBeforeCritical"
+	for _, name := range []string{"DestinationServiceName", "DestinationServiceID", "LocalServiceAddress", "LocalServicePort", "LocalServiceSocketPath", "Upstreams"} {
+		if strings.HasSuffix(kind, "-gateway") && !isEmpty(get(proxy, name)) {
+			return fmt.Sprintf("The Proxy.%s configuration is invalid for a %s", name, kind)
 		}
 	}
-	if kind != "connect-proxy" {
-		return c.faultOfPorts(s, kind)
-	}
-	return cmp.Or(c.faultOfPorts(s, kind), faultOfUpstreams(children(proxy, "Upstreams")))
+	return ""
 }
 
-func (c *call) faultOfPorts(s object, kind string) string {
-	ports := children(s, "Ports")
-	switch {
-	case len(ports) == 0 || !c.since("1.22"):
-		return ""
-	case number(s, "Port") != 0:
-		return "cannot specify both Port and Ports"
-	case kind != "":
-		return "MultiPort cannot be used with a proxy or a gateway"
-	case child(child(s, "Connect"), "SidecarService") != nil && !c.isEnterprise():
-		return "MultiPort cannot be used with Consul Connect"
-	}
-	names, defaults := map[string]bool{"": true}, 0
-	for _, port := range ports {
-		if names[text(port, "Name")] || number(port, "Port") < 1 {
-			return "Ports need names of their own, and numbers above 0"
+func faultOfChecks(checks ...object) string {
+	for _, check := range checks {
+		if warning := number(check, "FailuresBeforeWarning"); warning != 0 && warning > number(check, "FailuresBeforeCritical") {
+			return "FailuresBeforeWarning can't be higher than FailuresBeforeCritical"
 		}
-		names[text(port, "Name")] = true
-		if get(port, "Default") == true {
-			defaults++
+		if text(check, "UDP")+text(check, "H2PING") != "" && isEmpty(get(check, "Interval")) {
+			return "Interval must be > 0 for Script, HTTP, H2PING, TCP, UDP or OSService checks"
 		}
-	}
-	if defaults != 1 {
-		return "exactly one of the Ports must be the default"
 	}
 	return ""
 }
 
 func faultOfUpstreams(upstreams []object) string {
-	destinations := map[string]bool{}
+	destinations, binds := map[string]bool{}, map[string]bool{}
 	for _, u := range upstreams {
-		destination := fmt.Sprint(cmp.Or(text(u, "DestinationType"), "service"),
-			take(clone(u), "DestinationName", "DestinationNamespace", "DestinationPartition", "DestinationPeer", "DestinationPort", "Datacenter"))
-		hasPort, hasSocket := number(u, "LocalBindPort") != 0, text(u, "LocalBindSocketPath") != ""
+		name, kind := text(u, "DestinationName"), cmp.Or(text(u, "DestinationType"), "service")
+		destination := fmt.Sprint(kind, take(clone(u), "DestinationName", "DestinationNamespace", "DestinationPartition", "DestinationPeer", "DestinationPort", "Datacenter"))
+		port, socket := number(u, "LocalBindPort"), text(u, "LocalBindSocketPath")
+		bind := cmp.Or(socket, fmt.Sprint(cmp.Or(text(u, "LocalBindAddress"), "127.0.0.1"), ":", port))
 		switch {
 		case get(u, "CentrallyConfigured") == true:
-		case text(u, "DestinationName") == "" || text(u, "DestinationName") == "*":
-			return "upstream destination name cannot be empty or a wildcard"
-		case !slices.Contains([]string{"", "service", "prepared_query"}, text(u, "DestinationType")):
-			return "unknown upstream destination type"
-		case hasPort == hasSocket:
-			return "upstream must have one of a local bind port and a local socket path"
+		case name == "":
+			return "upstream destination name cannot be empty"
+		case name == "*":
+			return "upstream destination name cannot be a wildcard"
+		case kind != "service" && kind != "prepared_query":
+			return fmt.Sprintf("unknown upstream destination type: %q", kind)
+		case port == 0 && socket == "":
+			return "upstream local bind port or local socket path must be defined and nonzero"
+		case port != 0 && socket != "":
+			return "only one of upstream local bind port or local socket path can be defined and nonzero"
 		case text(u, "DestinationPeer") != "" && text(u, "Datacenter") != "":
 			return "upstream cannot specify both destination peer and datacenter"
 		case destinations[destination]:
-			return "upstreams cannot contain duplicates of " + text(u, "DestinationName")
+			return fmt.Sprintf("upstreams cannot contain duplicates of [type=%q, name=%q]", kind, name)
+		case binds[bind]:
+			return fmt.Sprintf("upstreams cannot contain duplicates by local bind address and port or unix path; %q is specified twice", bind)
 		}
-		destinations[destination] = true
+		destinations[destination], binds[bind] = true, true
+	}
+	return ""
+}
+
+// unknownInUpstreams returns a field that no agent knows. The real one is not shown the upstreams.
+func unknownInUpstreams(s object) string {
+	for _, u := range children(clone(child(s, "Proxy")), "Upstreams") {
+		take(u, "DestinationType", "DestinationName", "DestinationNamespace", "DestinationPartition", "DestinationPeer", "DestinationPort", "Datacenter",
+			"LocalBindAddress", "LocalBindPort", "LocalBindSocketPath", "LocalBindSocketMode", "Config", "MeshGateway", "CentrallyConfigured")
+		for name := range u {
+			return name
+		}
 	}
 	return ""
 }
