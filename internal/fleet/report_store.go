@@ -11,8 +11,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/consulapi"
+	"github.com/policy-registrar/registrar/internal/marks"
 )
 
 const (
@@ -30,7 +32,12 @@ type Pieces struct {
 
 func pieceOfReport(key, digest string, n int) string { return fmt.Sprintf("%s/%s/%d", key, digest, n) }
 
-func (f Fleet) reportKey(member, kind string) string { return f.Key(reports + member + "/" + kind) }
+func (f Fleet) reportKey(member, kind string) string {
+	if !model.FitsPath(member) { // its node's name would keep the key from being read
+		member = marks.Digest(member)
+	}
+	return f.Key(reports + member + "/" + kind)
+}
 
 func cut(text string, size int) string {
 	if len(text) <= size {

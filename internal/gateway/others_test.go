@@ -56,3 +56,12 @@ func TestHooksSeeTheTaggedAddressesOfANodeInTheCatalog(t *testing.T) {
 	l.want(403, putTxn, `[{"Node":{"Verb":"set","Node":{"Node":"b",`+outside+`}}}]`)
 	l.want(200, putCatalog, `{"Node":"b","Address":"10.0.0.1","TaggedAddresses":{"lan_ipv4":"10.0.0.2"}}`)
 }
+
+func TestCatalogWritesToANodeThatNoURLReachesAreJudged(t *testing.T) {
+	l := newCatalogLab(t, testenv.AgentOptions{})
+	l.setPolicy(`deny contains "outside" if startswith(input.node.address, "192.")`)
+	l.want(200, putCatalog, `{"Node":"/a","Address":"10.0.0.1","Service":{"Service":"db"}}`)
+	l.want(403, putCatalog, `{"Node":"/a","Address":"192.0.2.1"}`)
+	l.want(200, putCatalog, `{"Node":"a","Address":"192.0.2.1"}`)
+	l.want(200, putCatalog, `{"Node":"/a","SkipNodeUpdate":true,"Service":{"Service":"web"}}`)
+}

@@ -167,7 +167,7 @@ func (p *Provider) checks(ctx context.Context, token model.Secret, namespaces []
 func (p *Provider) Get(ctx context.Context, ref model.Ref) (listing model.Listing, err error) {
 	err = withFallbackToken(ref, func(ref model.Ref) error {
 		err := errNoRoute
-		if p.known().has(sinceServiceHealth) {
+		if p.known().has(sinceServiceHealth) && model.FitsPath(ref.ID) {
 			listing, err = p.getByHealth(ctx, ref)
 		}
 		if errors.Is(err, errNoRoute) {

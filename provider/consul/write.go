@@ -74,18 +74,21 @@ func explainScripts(err error) error {
 
 // Deregister implements [model.Provider].
 func (p *Provider) Deregister(ctx context.Context, service model.Ref) error {
-	return p.remove(ctx, "agent/service/deregister/"+service.ID, service)
+	return p.remove(ctx, "agent/service/deregister/", service.ID, service)
 }
 
 // DeregisterCheck implements [model.Provider].
 func (p *Provider) DeregisterCheck(ctx context.Context, service model.Ref, checkID string) error {
-	return p.remove(ctx, "agent/check/deregister/"+checkID, service)
+	return p.remove(ctx, "agent/check/deregister/", checkID, service)
 }
 
 // remove counts what is unknown as gone. Agents say so with a 200, a 404 or a 500.
-func (p *Provider) remove(ctx context.Context, path string, service model.Ref) error {
+func (p *Provider) remove(ctx context.Context, route, id string, service model.Ref) error {
+	if !model.FitsPath(id) {
+		return fmt.Errorf("%w: no URL can carry the ID %q, so the agent cannot be asked to remove it", model.ErrRefused, id)
+	}
 	return withFallbackToken(service, func(service model.Ref) error {
-		err := p.in(service).Put(ctx, path, nil, nil, nil)
+		err := p.in(service).Put(ctx, route+id, nil, nil, nil)
 		if consulapi.Status(err) == http.StatusNotFound ||
 			consulapi.Says(err, http.StatusInternalServerError, "Unknown service") ||
 			consulapi.Says(err, http.StatusInternalServerError, "Unknown check") {

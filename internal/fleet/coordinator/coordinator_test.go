@@ -206,3 +206,17 @@ func TestAChangedNodeIsJudgedAgain(t *testing.T) {
 	testenv.Must(t, err)
 	c.wantJudged("db")
 }
+
+func TestServicesWhoseNamesNoURLCarriesAreAudited(t *testing.T) {
+	t.Parallel()
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	register(t, agent, "n1", api.AgentService{ID: "x", Service: "/x"})
+	c := stand(t, testenv.NewProxy(t, agent), "a", "")
+	c.wantJudged("x")
+	register(t, agent, "n2", api.AgentService{ID: "db", Service: "db"})
+	c.wantJudged("db")
+	register(t, agent, "n2", api.AgentService{ID: "y", Service: "a//b"})
+	if judged := c.awaitAudit(); !slices.Contains(judged, "y") {
+		t.Errorf("it has judged %q", judged)
+	}
+}
