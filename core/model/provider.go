@@ -85,4 +85,6 @@ type CheckState struct {
 	Notes  string    `json:"notes,omitempty"`
 	Status Health    `json:"status"`
 	Output string    `json:"output,omitempty"`
+	// Definition is the [Check.CatalogDefinition] of what a [Catalog] holds for consul-esm to run, or empty for nothing.
+	Definition string `json:"-"`
 }

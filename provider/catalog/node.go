@@ -8,7 +8,6 @@ import (
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/consulwire"
-	"github.com/policy-registrar/registrar/internal/marks"
 )
 
 // agentCheck is the check that the servers give each node with an agent.
@@ -70,20 +69,15 @@ func (n *node) dropService(key model.Key) {
 }
 
 type listedCheck struct {
-	consulwire.ListedCheck
+	consulwire.DefinedCheck
 	Node        string
 	ModifyIndex uint64
-	Definition  struct{ HTTP, TCP, GRPC string }
 }
 
-// putCheck gives a check of ours that was written for the other runner a type that says so, which has it written again.
-func (n *node) putCheck(l listedCheck, forESM bool) {
+func (n *node) putCheck(l listedCheck) {
 	c := check{CheckState: l.Model(), revision: l.ModifyIndex}
-	if isForESM := l.Definition.HTTP+l.Definition.TCP+l.Definition.GRPC != ""; isForESM != forESM && marks.CheckType(c.Notes) != "" {
-		c.Type = "registrar's"
-		if isForESM {
-			c.Type = "consul-esm's"
-		}
+	if definition, isDefined := l.Defined(); isDefined {
+		c.Definition = definition.CatalogDefinition()
 	}
 	key := keyOf(c.Namespace, c.ID)
 	n.dropCheck(key)

@@ -42,7 +42,7 @@ func (p *Provider) apply(n *node, o operation, r result) error {
 	case o.kind == onService && r.Service != nil:
 		return n.putService(*r.Service)
 	case o.kind == onCheck && r.Check != nil:
-		n.putCheck(*r.Check, p.opts.ESM)
+		n.putCheck(*r.Check)
 	default:
 		return consulapi.ErrUnlikeConsul
 	}
@@ -158,9 +158,7 @@ func (p *Provider) draftOf(n *node, change model.CatalogChange) (d draft, _ erro
 		// Consul replaces a check whole, so its status must be sent again.
 		state := model.CheckState{ID: c.ID, Name: c.Name, Type: c.Type, Notes: c.Notes, Status: cmp.Or(old.Status, c.Status, model.Critical), Output: old.Output}
 		body := consulwire.CatalogCheckBody(want.Name, s, state)
-		if p.opts.ESM && c.Type == model.CheckAlias {
-			return d, fmt.Errorf("%w: consul-esm cannot run the alias check %q", model.ErrRefused, c.ID)
-		} else if p.opts.ESM {
+		if p.opts.ESM {
 			body["Definition"] = consulwire.DefinitionBody(c)
 		}
 		d.checks = append(d.checks, revised{body, old.revision})

@@ -171,7 +171,7 @@ func (p *Provider) fill(ctx context.Context, nodes map[string]*node, checksRoute
 		_, err := p.read(ctx, checksRoute, p.inNamespace(namespace), &checks)
 		for _, c := range checks {
 			if n := nodes[nodeKey(c.Node)]; n != nil && !n.hasAgent {
-				n.putCheck(c, p.opts.ESM)
+				n.putCheck(c)
 			}
 		}
 		return err

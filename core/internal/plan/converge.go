@@ -135,7 +135,7 @@ func (p *planner) compareChecks(w *Write, d *Desired, t Target, part *Part, have
 		got, exists := user.Check(want.ID)
 		gotType := cmp.Or(got.Type, model.CheckType(marks.CheckType(got.Notes)))
 		inPlace := exists && user == have && got.ID == want.ID && gotType == want.Type
-		if inPlace && got.Notes == want.Notes && got.Name == want.Name {
+		if inPlace && got.Notes == want.Notes && got.Name == want.Name && got.Definition == p.definitionIn(w.Provider, *want) {
 			continue
 		}
 
@@ -157,6 +157,14 @@ func (p *planner) compareChecks(w *Write, d *Desired, t Target, part *Part, have
 		}
 		w.Changes, part.Changed = append(w.Changes, change), append(part.Changed, *want)
 	}
+}
+
+// definitionIn is what a registry should show of how a check is run.
+func (p *planner) definitionIn(registry string, c model.Check) string {
+	if p.registry(registry).Environment.ESM {
+		return c.CatalogDefinition()
+	}
+	return ""
 }
 
 // declaresScript reports whether a check is a script, even if a TTL check stands for it.
