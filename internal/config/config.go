@@ -12,6 +12,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/daemon/notify"
 	"github.com/policy-registrar/registrar/internal/fleet"
 	"github.com/policy-registrar/registrar/internal/gateway"
+	"github.com/policy-registrar/registrar/internal/probe"
 	"github.com/policy-registrar/registrar/internal/source/definition"
 	"github.com/policy-registrar/registrar/internal/source/docker"
 	"github.com/policy-registrar/registrar/internal/source/file"
@@ -36,6 +37,8 @@ type Config struct {
 	Fleet   *fleet.Settings
 	Admin   admin.Settings
 	Watches []notify.Settings
+	// ProbeTLS is in the order of the file, and the first that covers a host applies.
+	ProbeTLS []probe.TLS
 
 	DataDir, DecisionLog, PIDFile string
 

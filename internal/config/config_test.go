@@ -183,7 +183,7 @@ func TestErrors(t *testing.T) {
 func TestManualNamesEveryKey(t *testing.T) {
 	manual, err := os.ReadFile("../../docs/configuration.md")
 	testenv.Must(t, err)
-	for _, syntax := range []any{fileSyntax{}, consulSyntax{}, bundlesSyntax{}, limitsSyntax{}, fileSourceSyntax{}, hookSyntax{}, exemptSyntax{}, gatewaySyntax{}, adminSyntax{}, watchSyntax{}, Local{}} {
+	for _, syntax := range []any{fileSyntax{}, consulSyntax{}, bundlesSyntax{}, limitsSyntax{}, fileSourceSyntax{}, hookSyntax{}, exemptSyntax{}, gatewaySyntax{}, adminSyntax{}, watchSyntax{}, probeTLSSyntax{}, Local{}} {
 		for field := range reflect.TypeOf(syntax).Fields() {
 			if name, kind, _ := strings.Cut(field.Tag.Get("hcl"), ","); name != "" && kind != "label" && !strings.Contains(string(manual), "`"+name+"`") {
 				t.Errorf("the manual lacks %q", name)

@@ -63,7 +63,7 @@ func (l *loader) config(f fileSyntax) Config {
 	if f.Admin != nil {
 		c.Admin = l.admin(*f.Admin)
 	}
-	c.Watches, c.Fleet = l.watches(f.Watches), l.fleet(f)
+	c.Watches, c.Fleet, c.ProbeTLS = l.watches(f.Watches), l.fleet(f), l.probeTLS(f.ProbeTLS)
 	for i, source := range f.Sources {
 		if slices.ContainsFunc(f.Sources[:i], func(other sourceSyntax) bool { return other.Name == source.Name }) {
 			l.fail(source.At, "another source is already named %q", source.Name)

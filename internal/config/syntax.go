@@ -16,20 +16,21 @@ type fileSyntax struct {
 
 	EnableScriptChecks bool `hcl:"enable_script_checks,optional"`
 
-	Consul   *consulSyntax  `hcl:"consul,block"`
-	Local    *Local         `hcl:"local,block"`
-	Catalog  *catalogSyntax `hcl:"catalog,block"`
-	Gateway  *gatewaySyntax `hcl:"gateway,block"`
-	Fleet    *fleetSyntax   `hcl:"fleet,block"`
-	Admin    *adminSyntax   `hcl:"admin,block"`
-	Bundles  *bundlesSyntax `hcl:"bundles,block"`
-	Brake    *brakeSyntax   `hcl:"brake,block"`
-	Limits   *limitsSyntax  `hcl:"limits,block"`
-	Sources  []sourceSyntax `hcl:"source,block"`
-	Policies []hookSyntax   `hcl:"policy,block"`
-	Plugins  []hookSyntax   `hcl:"plugin,block"`
-	Exempt   []exemptSyntax `hcl:"exempt,block"`
-	Watches  []watchSyntax  `hcl:"watch,block"`
+	Consul   *consulSyntax    `hcl:"consul,block"`
+	Local    *Local           `hcl:"local,block"`
+	Catalog  *catalogSyntax   `hcl:"catalog,block"`
+	Gateway  *gatewaySyntax   `hcl:"gateway,block"`
+	Fleet    *fleetSyntax     `hcl:"fleet,block"`
+	Admin    *adminSyntax     `hcl:"admin,block"`
+	Bundles  *bundlesSyntax   `hcl:"bundles,block"`
+	Brake    *brakeSyntax     `hcl:"brake,block"`
+	Limits   *limitsSyntax    `hcl:"limits,block"`
+	Sources  []sourceSyntax   `hcl:"source,block"`
+	Policies []hookSyntax     `hcl:"policy,block"`
+	Plugins  []hookSyntax     `hcl:"plugin,block"`
+	Exempt   []exemptSyntax   `hcl:"exempt,block"`
+	Watches  []watchSyntax    `hcl:"watch,block"`
+	ProbeTLS []probeTLSSyntax `hcl:"probe_tls,block"`
 }
 
 type consulSyntax struct {

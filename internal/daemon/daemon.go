@@ -26,6 +26,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/decisionlog"
 	"github.com/policy-registrar/registrar/internal/gateway"
 	"github.com/policy-registrar/registrar/internal/hookset"
+	"github.com/policy-registrar/registrar/internal/probe"
 	"github.com/policy-registrar/registrar/internal/support/filewatch"
 	"github.com/policy-registrar/registrar/internal/support/listen"
 	"github.com/policy-registrar/registrar/internal/support/outbox"
@@ -60,6 +61,8 @@ type daemon struct {
 	config  config.Config
 	loader  hookset.Loader
 	watches *notify.Watches
+	// probeCredentials is read by each probe.
+	probeCredentials atomic.Pointer[probe.Credentials]
 	// postponed is the cause of a reload that waits for the files to settle, if one does.
 	postponed string
 	// firstReading began before the configuration was first read.
@@ -180,7 +183,7 @@ func (d *daemon) start(ctx context.Context) (err error) {
 		return err
 	}
 	for _, step := range []func(context.Context) error{
-		d.inheritSockets, d.startObservers, d.startBuiltIn, d.keepMemory, d.newEngine, d.recallToken, d.prepareHooks, d.joinFleet, d.keepClaims,
+		d.inheritSockets, d.startObservers, d.openProbeTLS, d.startBuiltIn, d.keepMemory, d.newEngine, d.recallToken, d.prepareHooks, d.joinFleet, d.keepClaims,
 		d.startGateway, d.startAdmin, d.reportIdleSockets, d.loadFirstHooks, d.writePIDFile,
 	} {
 		if err := step(ctx); err != nil {

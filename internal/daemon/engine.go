@@ -72,7 +72,7 @@ func (d *daemon) engineOptions(whole config.Config, link *consulLink) (opts core
 
 // newEngine makes the engine and the monitor that last as long as the process.
 func (d *daemon) newEngine(ctx context.Context) error {
-	d.externals.Consul, d.externals.Log = agentInForce{d}, d.Log
+	d.externals.Consul, d.externals.Log, d.externals.ProbeTLS = agentInForce{d}, d.Log, d.probeTLS
 	link, err := d.connect(ctx, d.config.Services.Consul)
 	if err != nil {
 		return err

@@ -55,7 +55,7 @@ func (d *daemon) newBuiltIn() (_ *builtIn, err error) {
 	if b.token, err = tokenFor(d.config); err != nil {
 		return nil, err
 	}
-	var opts local.Options
+	opts := local.Options{ProbeTLS: d.probeTLS}
 	if d.config.DataDir != "" {
 		file, stored, err := store.Open[json.RawMessage](filepath.Join(d.config.DataDir, "catalog.db"), 1, d.Log)
 		if err != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/daemon/notify"
 	"github.com/policy-registrar/registrar/internal/daemon/reloadwatch"
+	"github.com/policy-registrar/registrar/internal/probe"
 )
 
 // The causes of a reload.
@@ -104,6 +105,12 @@ func (d *daemon) replace(ctx context.Context, reading reloadwatch.Load) (fixed [
 			return nil, err
 		}
 	}
+	probeCredentials := d.probeCredentials.Load()
+	if !reflect.DeepEqual(next.ProbeTLS, d.config.ProbeTLS) {
+		if probeCredentials, err = probe.OpenTLS(next.ProbeTLS); err != nil {
+			return nil, err
+		}
+	}
 	if _, err := d.loader.Poll(ctx, next, d.Log); err != nil {
 		return nil, err
 	}
@@ -124,6 +131,7 @@ func (d *daemon) replace(ctx context.Context, reading reloadwatch.Load) (fixed [
 		d.watches = watches
 		d.notifier.Swap(watches)
 	}
+	d.probeCredentials.Store(probeCredentials)
 	d.rotation.Follow(d.credentialFiles())
 	defer d.countClaims(set)()
 	if d.gateway != nil {

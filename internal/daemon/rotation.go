@@ -10,7 +10,7 @@ import (
 )
 
 func (d *daemon) credentialFiles() []credential.Rotator {
-	files := slices.Clone(d.watches.Credentials)
+	files := slices.Concat(d.watches.Credentials, d.probeCredentials.Load().Rotators())
 	if d.builtIn != nil {
 		files = append(files, d.builtIn.token)
 	}

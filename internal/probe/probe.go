@@ -39,11 +39,6 @@ type Prober struct {
 	TLS func(host string) *tls.Config
 }
 
-// Run is that of the zero [Prober].
-func Run(ctx context.Context, k model.Check) (status model.Health, output string) {
-	return Prober{}.Run(ctx, k)
-}
-
 // Run probes once. Any reader sees the output, so it has none of the check's secrets, and no words of the endpoint.
 func (p Prober) Run(ctx context.Context, k model.Check) (status model.Health, output string) {
 	ctx, cancel := context.WithTimeout(ctx, Timeout(k))

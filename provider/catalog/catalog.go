@@ -9,6 +9,7 @@ package catalog
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"net/url"
 	"sync"
 	"time"
@@ -35,8 +36,10 @@ type Options struct {
 	Grace time.Duration
 	// ESM writes the definitions of checks into the catalog, and leaves their statuses to
 	// consul-esm. That looks only at nodes whose entries state the meta external-node=true.
-	ESM    bool
-	Logger hclog.Logger
+	ESM bool
+	// ProbeTLS, if set, returns what a probe of a host trusts and presents, or nil for the system's authorities alone.
+	ProbeTLS func(host string) *tls.Config
+	Logger   hclog.Logger
 }
 
 // Provider is a [model.Catalog].
@@ -80,6 +83,7 @@ func New(consul Consul, opts Options) *Provider {
 // Environment implements [model.Catalog].
 func (p *Provider) Environment(ctx context.Context) (model.Environment, error) {
 	env, err := p.consul.Environment(ctx)
+	env.ESM = p.opts.ESM
 	p.locked(func() { p.env = env })
 	return env, err
 }

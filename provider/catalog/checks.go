@@ -197,7 +197,7 @@ func (p *Provider) result(t *term, r *runner) (_ model.Health, output string, is
 
 func (p *Provider) probe(ctx context.Context, service model.Key, check *model.Check) (result model.Health, output string) {
 	if check.Type != model.CheckAlias {
-		return probe.Run(ctx, *check)
+		return probe.Prober{TLS: p.opts.ProbeTLS}.Run(ctx, *check)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -79,7 +79,7 @@ func (p *Provider) standIn(t *term, r *runner) (result model.Health, output stri
 	if target == "" {
 		return model.Critical, noDefinition, isDecided
 	}
-	result, output = probe.Run(t.ctx, model.Check{Type: model.CheckTCP, TCP: target, Timeout: r.check.Timeout})
+	result, output = probe.Prober{TLS: p.opts.ProbeTLS}.Run(t.ctx, model.Check{Type: model.CheckTCP, TCP: target, Timeout: r.check.Timeout})
 	if result == model.Passing {
 		return best, noDefinition + ", and the service's port is open", true
 	}

@@ -4,6 +4,7 @@ package externals
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"maps"
@@ -29,6 +30,8 @@ type Externals struct {
 	Consul catalog.Consul
 	Engine *core.Engine
 	Log    hclog.Logger
+	// ProbeTLS is that of [catalog.Options].
+	ProbeTLS func(host string) *tls.Config
 
 	mu sync.Mutex
 	// provider is nil until a configuration has needed it, and isUsed is set once such a one is in force.
@@ -50,7 +53,7 @@ func (x *Externals) Catalogs(c config.Services) (map[string]model.Catalog, error
 	case !x.isUsed && (x.provider == nil || esm != x.esm):
 		host, _ := os.Hostname()
 		x.esm, x.provider = esm, catalog.New(x.Consul, catalog.Options{
-			Candidate: fmt.Sprintf("%s (pid %d)", host, os.Getpid()), ESM: esm, Logger: x.Log,
+			Candidate: fmt.Sprintf("%s (pid %d)", host, os.Getpid()), ESM: esm, Logger: x.Log, ProbeTLS: x.ProbeTLS,
 			LeadChanged: func() { x.Engine.Resync() },
 		})
 	}
