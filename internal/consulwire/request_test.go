@@ -108,7 +108,9 @@ func TestTheAgentReadsBodiesAsTheGatewayDoes(t *testing.T) {
 		checks, err := agent.Agent().Checks()
 		testenv.Must(t, err)
 		for id := range services {
-			testenv.Must(t, agent.Agent().ServiceDeregister(id))
+			if _, isSidecar := model.ParentID(id); !isSidecar { // which goes with its parent
+				testenv.Must(t, agent.Agent().ServiceDeregister(id))
+			}
 		}
 		data, _ := json.Marshal([]any{resp.StatusCode, services, checks})
 		return string(data)

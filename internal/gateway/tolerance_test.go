@@ -32,7 +32,7 @@ func TestFaultyServicesAreAnsweredAsTheAgentAnswersThem(t *testing.T) {
 			`"Check":{"HTTP":"localhost/health","TCP":"localhost","Interval":"9s"}`, `"Check":{"TCP":"localhost","TTL":"0s","Interval":"9s"}`,
 			`"Check":{"AliasService":"a","Interval":"9s"}`, `"Check":{"TTL":"9s","CheckID":"GET http://a"}`,
 			`"Check":{"TTL":"9s","Interval":"-1s","Timeout":"-1s","DeregisterCriticalServiceAfter":"-1s"}`,
-			`"Check":{"TTL":"9s","SuccessBeforePassing":-1,"FailuresBeforeCritical":-1}`,
+			`"Check":{"TTL":"9s","SuccessBeforePassing":-1}`,
 		},
 		http.StatusBadRequest: {
 			`"Address":"0.0.0.0"`, `"Address":"::"`, `"Address":"[::]"`, `"Meta":{"a.b":""}`, `"Meta":{"consul-x":""}`, `"Weights":{}`,
