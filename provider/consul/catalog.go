@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -145,7 +146,7 @@ func instancesOf(entries []consulapi.Instance) ([]Instance, error) {
 		}
 		instance := Instance{Node: entry.Node.Model(), Service: service}
 		for _, c := range entry.Checks {
-			if c.ServiceID == service.ID {
+			if strings.EqualFold(c.ServiceID, service.ID) { // a check keeps the spelling that it was written with
 				instance.Checks = append(instance.Checks, c.Model())
 				if definition, isDefined := c.Defined(); isDefined {
 					instance.Definitions = append(instance.Definitions, definition)
