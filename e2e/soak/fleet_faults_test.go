@@ -107,6 +107,18 @@ func (f *fleet) endSession(via *node, lock string) {
 	}
 }
 
+// endNotices does the same for what the dead processes of a writer have told the others.
+func (f *fleet) endNotices(w *node) {
+	notices, _, _ := f.root(w).KV().List(writersLock+"/processes/", nil)
+	for _, notice := range notices {
+		var isIts bool
+		f.locked(func() { isIts = w.sessions[notice.Session] })
+		if isIts {
+			_, _ = f.root(w).Session().Destroy(notice.Session, nil)
+		}
+	}
+}
+
 func (f *fleet) killPublisher() func() {
 	if f.running(f.publisher) == nil {
 		return nil

@@ -16,7 +16,7 @@ import (
 func (f *fleet) settle() {
 	f.healAll()
 	f.kill(f.publisher)
-	for _, e := range f.externals { // a new leader does not remove what it has never seen declared
+	for _, e := range f.externals { // a leader keeps what it has never seen declared, if that is newer than its files
 		e.withdrawn = false
 		f.saveExternal(e)
 	}

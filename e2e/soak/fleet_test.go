@@ -214,6 +214,9 @@ func (f *fleet) afterStep() {
 		if f.running(n) != nil || n.isKeptDown {
 			continue
 		}
+		if slices.Contains(f.writers, n) {
+			f.endNotices(n)
+		}
 		var hasCrashed bool
 		if f.locked(func() { hasCrashed = n.daemon != nil && !n.daemon.killed }); hasCrashed {
 			f.violate(staysUp, "%s ended by itself: %s", n.name, n.daemon.ProcessState)

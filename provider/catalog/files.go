@@ -38,8 +38,8 @@ type filesRecord struct {
 	Passed []passedFiles `json:"passed,omitempty"`
 }
 
-// passedFiles return only once as many processes have them as ran when they were passed over.
-// That tells a rollback of all from a host that has missed a change.
+// passedFiles return only once some number of processes have them: as many as ran when they were replaced, or for
+// those of standbys one more than had them. That tells a rollback of all from hosts that have missed a change.
 type passedFiles struct {
 	Files     string `json:"files"`
 	Processes int    `json:"processes"`
@@ -189,10 +189,14 @@ func (s *source) review(grace time.Duration) filesRecord {
 	if replaced := record.Files; replaced != files {
 		record.Files, record.Since = files, 0
 		record.pass(files, 0)
-		record.pass(replaced, processes)
+		holders := map[string]int{}
 		for _, other := range g.board.peers {
-			record.pass(other.Files, processes)
+			holders[other.Files]++
 		}
+		for _, other := range g.board.peers {
+			record.pass(other.Files, holders[other.Files]+1)
+		}
+		record.pass(replaced, processes)
 	} else if len(s.files.entries) > 0 && g.dissent(files, grace) == "" {
 		t.AgreedAt = record.Since
 	}

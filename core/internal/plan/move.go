@@ -71,8 +71,8 @@ func (p *planner) awaitsSuccessor(registry string, old *Observed, source *Source
 	successor := other.In(d.Registry()).Observed
 	isRegistered := p.Owns(successor)
 	startsAfresh := (old.Key.Node == "") != (other.Key.Node == "")
-	if d.Source != source && !d.Source.isPeerOf(source) ||
-		isRegistered && !(startsAfresh && old.Health() == model.Passing && successor.Health() == model.Critical) {
+	isDone := isRegistered && (!startsAfresh || old.Health() != model.Passing || successor.Health() != model.Critical)
+	if d.Source != source && !d.Source.isPeerOf(source) || isDone {
 		return false
 	}
 	if d.Judgement == nil || target == nil {
