@@ -5,6 +5,8 @@ package docker
 import (
 	"fmt"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/policy-registrar/registrar/internal/testenv"
@@ -16,6 +18,7 @@ func startPodman(l *lab) {
 	podman := testenv.Tool(l, "podman")
 	bin := filepath.Dir(podman)
 	for name, content := range map[string]string{
+		"config.json":                    "{}", // its command line needs one in DOCKER_CONFIG
 		".config/containers/policy.json": `{"default": [{"type": "insecureAcceptAnything"}]}`,
 		"net/podman.conflist": `{"cniVersion": "0.4.0", "name": "podman", "plugins": [{"type": "bridge", "bridge": "podman0", "isGateway": true,
 			"ipam": {"type": "host-local", "ranges": [[{"subnet": "10.88.0.0/16"}]]}}]}`,
@@ -40,6 +43,34 @@ func startPodman(l *lab) {
 	l.awaitEngine()
 }
 
+// podman is for what Docker's command line cannot ask for.
+func (l *lab) podman(words string, more ...string) string {
+	l.Helper()
+	return strings.TrimSpace(testenv.Run(l, l.dir, l.env, slices.Concat(l.podmanCommand(), strings.Fields(words), more)...))
+}
+
+func (l *lab) podmanCommand() []string {
+	return []string{testenv.Tool(l, "podman"), "--url=unix://" + l.dir + "/docker.sock"}
+}
+
+// awaitServices waits until the agent has just these services, each as "NAME:PORT".
+func (l *lab) awaitServices(want ...string) {
+	l.Helper()
+	var got []string
+	if !testenv.Poll(func() bool {
+		services, err := l.agent.Agent().Services()
+		testenv.Must(l, err)
+		got = nil
+		for _, s := range services {
+			got = append(got, fmt.Sprint(s.Service, ":", s.Port))
+		}
+		slices.Sort(got)
+		return slices.Equal(got, want)
+	}) {
+		l.Fatalf("the agent has %q, want %q", got, want)
+	}
+}
+
 // With no resync to fall back on, each change comes from an event.
 func TestPodman(t *testing.T) {
 	l := newLabWith(t, startPodman)
@@ -62,4 +93,40 @@ func TestPodman(t *testing.T) {
 	l.await("early")
 	l.docker("rm --force own")
 	l.awaitGone("own")
+}
+
+func TestAPortOfAPodIsOneService(t *testing.T) {
+	l := newLabWith(t, startPodman)
+	t.Cleanup(func() { l.podman("pod rm --force --time=0 --all") })
+	l.podman("pod create --name=shop --publish=127.0.0.1:18080:80 --infra-image=box", "--infra-command=/bin/sleep 600")
+	l.podman("run --detach --pod=shop --name=first box sleep 600")
+	l.podman("run --detach --pod=shop --name=second box sleep 600")
+	l.startRegistrar("--docker", "--resync=1h")
+	l.awaitStatus("second", "shares the port with container first")
+	l.awaitServices("box:18080")
+
+	l.podman("run --detach --pod=shop --name=web --label=SERVICE_NAME=web box httpd -f -p 80")
+	l.awaitServices("web:18080")
+
+	// No other member serves the port when this one has stopped, whether or not registrar saw it stop.
+	l.podman("stop --time=0 web")
+	l.awaitServices()
+	l.daemon.Stop(t)
+	l.startRegistrar("--docker", "--resync=1h")
+	l.awaitStatus("first", "shares the port with container web")
+	l.awaitServices()
+	l.podman("start web")
+	l.awaitServices("web:18080")
+
+	// Podman sends no event for a stop until the container has ended, and this one ignores the signal.
+	testenv.Start(t, l.dir, l.env, append(l.podmanCommand(), "stop", "--time=600", "web")...)
+	l.awaitServices()
+	if state := l.podman("inspect --format={{.State.Status}} web"); state != "stopping" {
+		t.Errorf("the service has gone when the container is %s", state)
+	}
+	l.podman("kill web")
+
+	digest := l.podman("image inspect --format={{.Digest}} box")
+	l.podman("run --detach --publish=127.0.0.1:18081:80 --stop-timeout=0 docker.io/library/box@" + digest + " sleep 600")
+	l.awaitServices("box:18081")
 }

@@ -30,9 +30,12 @@ type record struct {
 
 func (r *record) name() string { return strings.TrimPrefix(r.Name, "/") }
 
+// wasUp reports whether the container ran when it was last described. It is false for nil.
+func (r *record) wasUp() bool { return r != nil && r.ID != "" && isUp(r.State) }
+
 // update takes in a successful inspection.
 func (s *Source) update(id string, d description) {
-	if s.hasEnded(d.State) {
+	if s.hasEnded(d.State) && !d.isMember() {
 		s.forget(id)
 		return
 	}
@@ -77,7 +80,7 @@ func (s *Source) takeEvent(event events.Message) (id string, inspect bool) {
 			known.stoppingUntil = time.Now().Add(max(minStopWait, time.Duration(*cmp.Or(known.Config.StopTimeout, new(0)))*time.Second))
 		}
 		return id, false
-	case event.Action == events.ActionDie && !s.opts.KeepFailed:
+	case event.Action == events.ActionDie && !s.opts.KeepFailed && (!isDescribed || !known.isMember()):
 		s.forget(id)
 		return id, false
 	case event.Action == events.ActionDie && isDescribed:

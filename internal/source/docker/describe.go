@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/containerd/errdefs"
+	"github.com/containerd/errdefs/pkg/errhttp"
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/api/types/network"
 	"github.com/moby/moby/client"
@@ -24,6 +25,8 @@ type description struct {
 	imageName string
 	// onlyBridged is set if its networks are all known to be bridges, on which a port must be published.
 	onlyBridged bool
+	// isInfra is set if it only holds the network of one of Podman's pods.
+	onPodman, isInfra bool
 }
 
 // describe runs outside the goroutine of follow. imageName, if known, stays: a tag may move to another image.
@@ -50,29 +53,38 @@ func (f *follower) describe(id, imageName string) (description, error) {
 	if imageName == "" {
 		imageName = nameOfImage(ctx, engine, c)
 	}
-	return description{InspectResponse: c, imageName: imageName, onlyBridged: isUp(c.State) && hasUnmappedPort(c) && f.onlyBridged(ctx, c)}, nil
+	d := description{InspectResponse: c, imageName: imageName, onPodman: f.onPodman}
+	d.onlyBridged = isUp(c.State) && hasUnmappedPort(c) && f.onlyBridged(ctx, c)
+	if f.onPodman {
+		d.isInfra, err = isInfra(ctx, engine, c)
+	}
+	return d, err
 }
 
 func isWhole(c container.InspectResponse) bool {
 	return c.State != nil && c.Config != nil && c.HostConfig != nil && c.NetworkSettings != nil
 }
 
-// inspectWithRanges reads what the client library refuses: engines up to 28 keep "33060-33061/tcp" as one port.
-func inspectWithRanges(ctx context.Context, engine *client.Client, id string) (container.InspectResponse, error) {
+// getJSON makes a call that the client library lacks.
+func getJSON(ctx context.Context, engine *client.Client, path string, answer any) error {
 	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return engine.Dialer()(ctx) }}
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+client.DummyHost+"/v"+engine.ClientVersion()+"/containers/"+id+"/json", nil)
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+client.DummyHost+path, nil)
 	if err != nil {
-		return container.InspectResponse{}, err
+		return err
 	}
 	resp, err := transport.RoundTrip(req)
 	if err != nil {
-		return container.InspectResponse{}, err
+		return err
 	}
 	defer func() { _ = resp.Body.Close() }()
 	if resp.StatusCode != http.StatusOK {
-		return container.InspectResponse{}, fmt.Errorf("status %d", resp.StatusCode)
+		return fmt.Errorf("status %d: %w", resp.StatusCode, errhttp.ToNative(resp.StatusCode))
 	}
+	return json.NewDecoder(resp.Body).Decode(answer)
+}
 
+// inspectWithRanges reads what the client library refuses: engines up to 28 keep "33060-33061/tcp" as one port.
+func inspectWithRanges(ctx context.Context, engine *client.Client, id string) (container.InspectResponse, error) {
 	var ranged struct { // each field hides the one of the same name that is embedded
 		container.InspectResponse
 		Config struct {
@@ -88,7 +100,7 @@ func inspectWithRanges(ctx context.Context, engine *client.Client, id string) (c
 			Ports map[network.PortRange][]network.PortBinding
 		}
 	}
-	err = json.NewDecoder(resp.Body).Decode(&ranged)
+	err := getJSON(ctx, engine, "/v"+engine.ClientVersion()+"/containers/"+id+"/json", &ranged)
 	c := ranged.InspectResponse
 	c.Config, c.HostConfig, c.NetworkSettings = &ranged.Config.Config, &ranged.HostConfig.HostConfig, &ranged.NetworkSettings.NetworkSettings
 	c.Config.ExposedPorts, c.HostConfig.PortBindings = eachPort(ranged.Config.ExposedPorts), eachPort(ranged.HostConfig.PortBindings)
@@ -112,7 +124,9 @@ func eachPort[T any](ranges map[network.PortRange]T) map[network.Port]T {
 // nameOfImage gives a container that was started by its image's ID the name of its Compose
 // service, of that image, or its own.
 func nameOfImage(ctx context.Context, engine *client.Client, c container.InspectResponse) string {
-	if name := lastName(c.Config.Image); name != "sha256" {
+	const shortID = 12 // a shorter one may as well be a name
+	isByID := len(c.Config.Image) >= shortID && strings.HasPrefix(strings.TrimPrefix(c.Image, "sha256:"), c.Config.Image)
+	if name := lastName(c.Config.Image); name != "sha256" && !isByID {
 		return name
 	}
 	if name := c.Config.Labels["com.docker.compose.service"]; name != "" {
@@ -125,8 +139,10 @@ func nameOfImage(ctx context.Context, engine *client.Client, c container.Inspect
 	return cmp.Or(tagged, strings.TrimPrefix(c.Name, "/"))
 }
 
+// lastName is an image's name without its registry, path, tag and digest.
 func lastName(image string) string {
-	name, _, _ := strings.Cut(path.Base(image), ":")
+	repository, _, _ := strings.Cut(image, "@")
+	name, _, _ := strings.Cut(path.Base(repository), ":")
 	return name
 }
 

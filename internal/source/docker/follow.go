@@ -52,7 +52,9 @@ type follower struct {
 	*Source
 	ctx   context.Context
 	calls sync.WaitGroup
-	steps chan func() error
+	// onPodman is set before the first call.
+	onPodman bool
+	steps    chan func() error
 	// isDue is set by a step that should be published.
 	isDue bool
 
@@ -66,6 +68,8 @@ type follower struct {
 	// of them that it then lacked. An event takes its container out of both.
 	beforeListing, unlisted map[string]bool
 	inspections             map[string]*inspection
+	// idle has the containers that the last listing showed only because they may be members of a pod.
+	idle map[string]bool
 	// bridges remembers, by ID, whether a network is one that publishes ports.
 	bridges sync.Map
 }
@@ -78,7 +82,7 @@ type inspection struct {
 }
 
 // follow subscribes before it lists, so that nothing falls between the two.
-func (s *Source) follow(ctx context.Context, publish func(model.Snapshot)) error {
+func (s *Source) follow(ctx context.Context, publish func(model.Snapshot)) (err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	f := &follower{Source: s, ctx: ctx, steps: make(chan func() error), resyncTimer: time.NewTimer(0), inspections: map[string]*inspection{}}
 	defer f.calls.Wait()
@@ -87,10 +91,18 @@ func (s *Source) follow(ctx context.Context, publish func(model.Snapshot)) error
 		return err
 	}
 	isReconnection := s.hasListed // so a death counts even if no listing succeeds any more
-	stream := s.engine.Load().Events(ctx, client.EventsListOptions{Filters: client.Filters{}.
+	filters := client.Filters{}.
 		Add("type", "container", "network").
 		Add("event", "start", "die", "kill", "pause", "unpause", "rename", "destroy", "health_status", "connect", "disconnect").
-		Add("event", "died", "remove")}) // Podman filters by its own names for die and destroy
+		Add("event", "died", "remove") // Podman filters by its own names for die and destroy
+	if f.onPodman, err = isPodman(ctx, s.engine.Load()); err != nil {
+		return err
+	}
+	if f.onPodman {
+		filters.Add("event", "create") // a member of a pod has its port before it starts
+		f.calls.Go(f.pollStops)
+	}
+	stream := s.engine.Load().Events(ctx, client.EventsListOptions{Filters: filters})
 	for {
 		select {
 		case <-ctx.Done():
@@ -148,7 +160,7 @@ func (f *follower) list() {
 	f.calls.Go(func() {
 		ctx, cancel := context.WithTimeout(f.ctx, callTimeout)
 		defer cancel()
-		listed, err := f.engine.Load().ContainerList(ctx, client.ContainerListOptions{All: f.opts.KeepFailed})
+		listed, err := f.engine.Load().ContainerList(ctx, client.ContainerListOptions{All: f.opts.KeepFailed || f.onPodman})
 		f.then(func() error {
 			if err == nil {
 				f.beginSurvey(listed.Items)
@@ -161,10 +173,17 @@ func (f *follower) list() {
 // beginSurvey also inspects the containers that are no longer listed, and so finds that they have ended.
 func (f *follower) beginSurvey(listed []container.Summary) {
 	f.unlisted, f.beforeListing = f.beforeListing, nil
+	wasIdle := f.idle
+	f.idle = map[string]bool{}
 	for _, item := range listed {
-		delete(f.unlisted, item.ID)
-		if f.containers[item.ID] == nil {
-			f.containers[item.ID] = &record{predatesSource: !f.hasListed}
+		known := f.containers[item.ID]
+		isIdle := f.onPodman && !f.opts.KeepFailed && item.State != container.StateRunning && item.State != container.StatePaused
+		f.idle[item.ID] = isIdle
+		if hasJustEnded := isIdle && known.wasUp(); !hasJustEnded {
+			delete(f.unlisted, item.ID)
+		}
+		if known == nil && (!isIdle || !wasIdle[item.ID]) { // one inspection tells whether an idle container is a member
+			f.containers[item.ID] = &record{predatesSource: !f.hasListed && !isIdle}
 		}
 	}
 	f.hasListed, f.backlog = true, slices.Sorted(maps.Keys(f.containers))

@@ -47,6 +47,8 @@ func (s *Source) candidates(r *record) (all []candidate) {
 			c.skip = "the container has no network"
 		case len(bindings) == 0 && (mapped || r.onlyBridged && c.values["ip"] == "") && !s.internal(c.settings):
 			c.skip = "it is not published; publish it, or set SERVICE_NETWORK to register the container's own address" + r.swarmHint()
+		default:
+			c.skip = s.leftToAnother(r, port)
 		}
 		all = append(all, c)
 	}

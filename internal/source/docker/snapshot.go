@@ -21,6 +21,7 @@ func (s *Source) snapshot(mayHaveMissed bool) model.Snapshot {
 		switch {
 		case r.ID == "":
 			snapshot.Partial = snapshot.Partial || r.predatesSource // its services could have any ID
+		case s.hasEnded(r.State): // a member of a pod
 		case !isUp(r.State):
 			s.addFailed(&snapshot, r)
 		case r.State.Paused:

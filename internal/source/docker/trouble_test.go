@@ -169,6 +169,8 @@ func TestWhatOtherEnginesSay(t *testing.T) {
 		},
 		"an image's ID under Compose": {edits: []string{image, byID + `, "Labels": {"com.docker.compose.service": "shop"}`}, want: "host:app:80 shop 192.0.2.1:8080"},
 		"the ID of a tagged image":    {edits: []string{image, byID}, others: map[string]string{"/images/sha256:abc/json": `{"RepoTags": ["shop/web:2"]}`}, want: web},
+		"a digest":                    {edits: []string{image, `"Image": "example.com:5000/shop/web@sha256:abc"`}, want: web},
+		"a tag and a digest":          {edits: []string{image, `"Image": "web:1.2@sha256:abc"`}, want: web},
 		"the ID of an untagged image": {edits: []string{image, byID}, want: "host:app:80 app 192.0.2.1:8080"},
 	} {
 		t.Run(name, func(t *testing.T) {
