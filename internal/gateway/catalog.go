@@ -117,6 +117,9 @@ func (c *call) writeCatalog(
 	if err := c.guardMembersInCatalog(w.Steps...); err != nil {
 		return err
 	}
+	if err := c.guardReplaced(w.Steps); err != nil {
+		return err
+	}
 	parts, err := c.readCatalog(w.Steps)
 	if err != nil {
 		return err

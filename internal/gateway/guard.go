@@ -77,26 +77,50 @@ func (c *call) guardIDs(s model.Service, current *model.Service) error {
 	return nil
 }
 
-// guardStrangersChecks refuses a check whose ID another party's service has: one that the caller may not write, or
-// with resolved tokens a stranger's. The agent would move the check, unseen by any hook, and leave that service passing for good.
+// guardStrangersChecks refuses a check whose ID another party's service has, in any case: one that the caller may not write, or with
+// resolved tokens a stranger's. The agent or the catalog would move the check, unseen by any hook, and leave that service passing for good.
 func (c *call) guardStrangersChecks(s *submission) error {
+	known, err := c.observe()
+	if err != nil {
+		return err
+	}
 	for _, check := range s.Service.AllChecks() {
-		owners, _ := c.records.WithCheck(c.scoped(check.ID))
+		isStrangers, err := c.isStrangersCheck(s, check.ID, known.ofCheck(check.ID))
+		if isStrangers {
+			err = cmp.Or(c.mayWrite(s.Service.Name),
+				refuse(http.StatusForbidden, "check id %q belongs to a service that another caller has registered; choose another", check.ID))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// isStrangersCheck takes the service that the agent was last seen to have the check on. That counts
+// only if it did not come through the gateway, whose records are newer.
+func (c *call) isStrangersCheck(s *submission, checkID string, listed model.Service) (bool, error) {
+	var names []string
+	if _, source := listed.Owner(); listed.ID != "" && listed.ID != s.Service.ID && source != model.GatewaySource {
+		names = append(names, listed.Name)
+	}
+	for _, spelling := range c.records.CheckSpellings(c.scoped(checkID)) {
+		owners, _ := c.records.WithCheck(c.scoped(spelling))
 		for _, r := range owners {
 			if r.Submitted.ID == s.Service.ID {
 				continue
 			}
-			err := c.mayWrite(nameWithCheck(r.Admitted, check.ID))
-			if isForbidden(err) || c.ResolveTokens && s.Caller.IsStrangerTo(r.RegisteredBy()) {
-				err = cmp.Or(c.mayWrite(s.Service.Name),
-					refuse(http.StatusForbidden, "check id %q belongs to a service that another caller has registered; choose another", check.ID))
+			if c.ResolveTokens && s.Caller.IsStrangerTo(r.RegisteredBy()) {
+				return true, nil
 			}
-			if err != nil {
-				return err
-			}
+			names = append(names, nameWithCheck(r.Admitted, spelling))
 		}
 	}
-	return nil
+	if len(names) == 0 {
+		return false, nil
+	}
+	err := c.mayWrite(names...)
+	return isForbidden(err), err
 }
 
 // nameWithCheck is the name of a service, or of its sidecar if that has the check.

@@ -51,6 +51,22 @@ func (s *Stored) Add(other Stored) {
 	s.Services, s.Checks = slices.Concat(other.Services, s.Services), slices.Concat(other.Checks, s.Checks)
 }
 
+// Touched returns the names of the services that steps replace or delete, or whose checks they do, and whether they do so to a check of the node.
+func (s *Stored) Touched(steps []*consulwire.Step) (names []string, hasNodeCheck bool) {
+	before := (&Part{Stored: *s}).before()
+	for _, step := range steps {
+		serviceID := step.ID
+		if step.Action == consulwire.SetCheck || step.Action == consulwire.DeleteCheck {
+			check, exists := before.checks[Key(step.ID)]
+			serviceID, hasNodeCheck = check.ServiceID, hasNodeCheck || exists && check.ServiceID == ""
+		}
+		if service, exists := before.services[Key(serviceID)]; exists {
+			names = append(names, service.Name)
+		}
+	}
+	return names, hasNodeCheck
+}
+
 // Parts divides a write by the places in which it sets something.
 func Parts(steps []*consulwire.Step) (parts []*Part) {
 	seen := map[model.ScopedID]bool{}

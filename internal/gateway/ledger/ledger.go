@@ -23,8 +23,8 @@ type Ledger struct {
 
 	mu               sync.RWMutex
 	byID, byPublicID map[model.ScopedID]*Record
-	// byCheck has service IDs. A check that the agent lacks can share its ID with any other.
-	byCheck map[model.ScopedID][]model.ScopedID
+	// byCheck has service IDs, by the key of a check. A check that the agent lacks can share its ID with any other.
+	byCheck map[model.Key][]model.ScopedID
 	// byKey has the IDs that the catalog takes for one, since it ignores case.
 	byKey map[model.Key][]model.ScopedID
 	// unsaved has the IDs whose records on disk are out of date.
@@ -36,7 +36,7 @@ func Open(path string, log hclog.Logger) (*Ledger, error) {
 	s, stored, err := store.Open[*Record](path, storeFormat, log)
 	l := &Ledger{
 		store: s, log: log, byID: map[model.ScopedID]*Record{}, byPublicID: map[model.ScopedID]*Record{},
-		byCheck: map[model.ScopedID][]model.ScopedID{}, byKey: map[model.Key][]model.ScopedID{},
+		byCheck: map[model.Key][]model.ScopedID{}, byKey: map[model.Key][]model.ScopedID{},
 		unsaved: map[model.ScopedID]bool{},
 	}
 	for _, r := range stored {
@@ -126,14 +126,31 @@ func (l *Ledger) InAnyCase(id model.ScopedID) *model.Service {
 func (l *Ledger) WithCheck(check model.ScopedID) (admitted, local []*Record) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	for _, id := range l.byCheck[check] {
-		if r := l.byID[id]; r.IsLocal(check.ID) {
+	for _, id := range l.byCheck[keyOf(check)] {
+		switch r := l.byID[id]; {
+		case !HasCheck(r.knownChecks(), check.ID): // it has another spelling
+		case r.IsLocal(check.ID):
 			local = append(local, r)
-		} else {
+		default:
 			admitted = append(admitted, r)
 		}
 	}
 	return admitted, local
+}
+
+// CheckSpellings returns the IDs of the records' checks that the catalog takes for one ID.
+func (l *Ledger) CheckSpellings(check model.ScopedID) (spellings []string) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	key := keyOf(check)
+	for _, id := range l.byCheck[key] {
+		for _, c := range l.byID[id].knownChecks() {
+			if keyOf(check.With(c.ID)) == key && !slices.Contains(spellings, c.ID) {
+				spellings = append(spellings, c.ID)
+			}
+		}
+	}
+	return spellings
 }
 
 // All returns every record, in no order.
@@ -167,14 +184,14 @@ func (l *Ledger) remember(id model.ScopedID, r *Record) (old *Record) {
 		delete(l.byPublicID, PublicID(id))
 		unlist(l.byKey, keyOf(id), id)
 		for _, c := range old.knownChecks() {
-			unlist(l.byCheck, id.With(c.ID), id)
+			unlist(l.byCheck, keyOf(id.With(c.ID)), id)
 		}
 	}
 	if r != nil {
 		l.byID[id], l.byPublicID[PublicID(id)] = r, r
 		list(l.byKey, keyOf(id), id)
 		for _, c := range r.knownChecks() {
-			list(l.byCheck, id.With(c.ID), id)
+			list(l.byCheck, keyOf(id.With(c.ID)), id)
 		}
 	}
 	return old
