@@ -15,7 +15,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
-func TestMain(m *testing.M) { os.Exit(testenv.Isolated(m, "consul", "nomad", "nomad-1.11")) }
+func TestMain(m *testing.M) { os.Exit(testenv.Isolated(m, "consul", "nomad", "nomad-1.11", "podman")) }
 
 // release is a Nomad, and what sets it apart.
 type release struct {

@@ -25,6 +25,7 @@ import (
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
+	"github.com/policy-registrar/registrar/internal/gateway/logins"
 	"github.com/policy-registrar/registrar/internal/gateway/proxy"
 	"github.com/policy-registrar/registrar/internal/support/listen"
 	"github.com/policy-registrar/registrar/provider/consul"
@@ -109,6 +110,7 @@ type Gateway struct {
 	// reader reads one service for a caller. It has no token of its own.
 	reader   *consul.Provider
 	records  *ledger.Ledger
+	logins   *logins.Logins
 	refusals *lru.Cache[model.ScopedID, refused]
 	tokens   *lru.Cache[tokenDigest, *knownToken]
 	// lookups has the questions about tokens that are under way.
@@ -146,8 +148,11 @@ func Start(ctx context.Context, opts Options) (_ *Gateway, err error) {
 	if g.records, err = ledger.Open(filepath.Join(opts.DataDir, "gateway.db"), g.Log); err != nil {
 		return nil, err
 	}
-	if err := g.listen(); err != nil {
+	if g.logins, err = g.openLogins(); err != nil {
 		return nil, errors.Join(err, g.records.Close())
+	}
+	if err := g.listen(); err != nil {
+		return nil, errors.Join(err, g.records.Close(), g.logins.Close())
 	}
 	g.joinClaims()
 	g.Rejudge()
@@ -186,5 +191,5 @@ func (g *Gateway) Close() error {
 	g.reader.Close()
 	g.stop()
 	g.workers.Wait()
-	return g.records.Close()
+	return errors.Join(g.records.Close(), g.logins.Close())
 }

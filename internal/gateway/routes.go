@@ -108,6 +108,12 @@ func (c *call) dispatch() error {
 		c.id, c.lane = id, r.lane
 		return r.handle(c)
 	}
+	if c.ResolveTokens && requested == loginPath {
+		return c.logIn()
+	}
+	if c.ResolveTokens && requested == logoutPath {
+		return c.logOut()
+	}
 	if requested == exceptionsPath && method == http.MethodGet {
 		return c.listExceptions()
 	}

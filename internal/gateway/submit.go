@@ -21,7 +21,7 @@ func (c *call) examine(s *submission) (err error) {
 	if !c.replacesChecks {
 		s.addEarlierChecks()
 	}
-	if s.Caller, err = c.caller(); err != nil {
+	if s.Caller, err = c.callerFor(s.Service.ID); err != nil {
 		return err
 	}
 	if err := c.guardStrangersChecks(s); err != nil {
@@ -29,6 +29,11 @@ func (c *call) examine(s *submission) (err error) {
 	}
 	req := c.request(s.Service, s.Caller, nil)
 	req.Previous, req.PreviousAtSidecar = c.previous(s), c.previousAtSidecar(s.Service)
+	if other := req.Previous; other != nil && other.ID != s.Service.ID { // the agent would not guard it, and the catalog would lose it
+		if err := c.mayWrite(other.Name); err != nil {
+			return err
+		}
+	}
 	req.Precedents = c.precedents(s.Service.ScopedID(), func() []model.Precedent { return c.precedentsOnAgent(s) })
 	if s.Decision, err = c.judge(s.Service.ScopedID(), req); err != nil {
 		return err

@@ -15,7 +15,7 @@ type Nomad struct {
 	*Process
 	t                   testing.TB
 	program, name, http string
-	rpc                 string
+	rpc, dir            string
 }
 
 // NomadOptions describe an agent.
@@ -26,6 +26,10 @@ type NomadOptions struct {
 	Consul, Token string
 	// Server is the agent to join. Without one, this agent is a server too.
 	Server *Nomad
+	// OnlyServer makes a server that runs no tasks.
+	OnlyServer bool
+	// Config is a second file of configuration.
+	Config string
 }
 
 const nomadConfig = `
@@ -48,7 +52,7 @@ server {
   bootstrap_expect = 1
 }
 client {
-  enabled           = true
+  enabled           = %[12]t
   servers           = [%[6]q]
   network_interface = "lo"
   cpu_total_compute = 4000
@@ -88,7 +92,7 @@ func StartNomad(t testing.TB, opts NomadOptions) *Nomad {
 		rawExec = "no_cgroups = true"
 	}
 	WriteFile(t, filepath.Join(dir, "nomad.hcl"), fmt.Sprintf(nomadConfig, n.name, ports[0], ports[1], ports[2],
-		server == n, server.rpc, ports[3], ports[len(ports)-1], rawExec, opts.Consul, opts.Token))
+		server == n, server.rpc, ports[3], ports[len(ports)-1], rawExec, opts.Consul, opts.Token, !opts.OnlyServer))
 	t.Cleanup(func() {
 		for _, field := range strings.Fields(string(ReadFile(t, "/proc/self/mounts"))) {
 			if strings.HasPrefix(field, dir) { // each task's secrets
@@ -96,9 +100,20 @@ func StartNomad(t testing.TB, opts NomadOptions) *Nomad {
 			}
 		}
 	})
-	n.Process = Start(t, dir, n.env(), n.program, "agent", "-config=nomad.hcl", "-data-dir="+filepath.Join(dir, "data"))
+	WriteFile(t, filepath.Join(dir, "more.hcl"), opts.Config+"\nregion = \"global\"\n") // Nomad warns of an empty file
+	n.dir = dir
+	n.Start()
 	return n
 }
+
+// Start starts a stopped agent again, and does not wait for it. Its tasks have run on.
+func (n *Nomad) Start() {
+	env := append(n.env(), PathWith(n.t, "consul")) // Nomad runs consul to configure a sidecar
+	n.Process = Start(n.t, n.dir, env, n.program, "agent", "-config=nomad.hcl", "-config=more.hcl", "-data-dir="+filepath.Join(n.dir, "data"))
+}
+
+// Address is that of the HTTP API.
+func (n *Nomad) Address() string { return n.http }
 
 func (n *Nomad) env() []string {
 	return []string{"CHECKPOINT_DISABLE=1", "NOMAD_ADDR=http://" + n.http}

@@ -1,0 +1,86 @@
+package logins
+
+import (
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+	"testing"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/support/store"
+	"github.com/policy-registrar/registrar/internal/testenv"
+)
+
+func withToken(accessor string, policies ...string) model.Caller {
+	return model.Caller{Token: &model.CallerToken{AccessorID: accessor, Policies: policies}}
+}
+
+func TestOnlyWhoLoggedAnAllocationInStandsInForIt(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "logins.db")
+	l, err := Open(path, hclog.NewNullLogger())
+	testenv.Must(t, err)
+	nomad := withToken("agent", "nomad")
+	l.Add("a", nomad, &model.CallerToken{AccessorID: "first"})
+	l.Add("a", withToken("task", "team"), &model.CallerToken{AccessorID: "second"})
+	l.Add("ended", nomad, &model.CallerToken{AccessorID: "ended"})
+	l.Add("bare", withToken("bare"), &model.CallerToken{AccessorID: "bare"})
+	l.Add("anonymous", model.Caller{}, &model.CallerToken{AccessorID: "anonymous"})
+	l.Remove("ended")
+	l.Remove("second")
+	testenv.Must(t, l.Close())
+	l, err = Open(path, hclog.NewNullLogger())
+	testenv.Must(t, err)
+	defer func() { testenv.Must(t, l.Close()) }()
+
+	for name, c := range map[string]struct {
+		allocation string
+		caller     model.Caller
+		want       string
+	}{
+		"the same token":                   {"a", nomad, "first"},
+		"the same token, with more rights": {"a", withToken("agent", "nomad", "kv"), "first"},
+		"a new token with the same rights": {"a", withToken("rotated", "nomad"), "first"},
+		"a task that logged in later":      {"a", withToken("task", "team"), ""},
+		"no token":                         {"a", model.Caller{}, ""},
+		"after the logout":                 {"ended", nomad, ""},
+		"another token without a policy":   {"bare", withToken("other"), ""},
+		"a login without a token":          {"anonymous", model.Caller{}, ""},
+	} {
+		var got string
+		if issued := l.IssuedTo(c.allocation, c.caller); issued != nil {
+			got = issued.AccessorID
+		}
+		if got != c.want {
+			t.Errorf("%s: got the token %q, want %q", name, got, c.want)
+		}
+	}
+}
+
+// Later releases must read this record as it is.
+func TestTheFirstFormatIsRead(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "logins.db")
+	file, _, err := store.Open[json.RawMessage](path, 1, hclog.NewNullLogger())
+	testenv.Must(t, err)
+	testenv.Must(t, file.Put("a", json.RawMessage(`{"by": {"listener": "default", "token": {"accessor_id": "agent", "policies": ["nomad"]}},
+		"issued": {"accessor_id": "first", "auth_method": "nomad-workloads", "roles": ["team-shop"]}, "at": "2027-01-02T07:00:00Z"}`)))
+	testenv.Must(t, file.Close())
+	l, err := Open(path, hclog.NewNullLogger())
+	testenv.Must(t, err)
+	defer func() { testenv.Must(t, l.Close()) }()
+	if issued := l.IssuedTo("a", withToken("rotated", "nomad")); issued == nil || fmt.Sprint(issued.Roles) != "[team-shop]" {
+		t.Errorf("got %+v", issued)
+	}
+}
+
+func TestALoginInUseOutlastsThoseThatWereNeverEnded(t *testing.T) {
+	l, nomad := New(hclog.NewNullLogger()), withToken("agent", "nomad")
+	for i := range maxLogins + 1 {
+		l.Add(fmt.Sprint(i), nomad, &model.CallerToken{})
+		l.IssuedTo("0", nomad)
+	}
+	if l.IssuedTo("0", nomad) == nil || l.IssuedTo("1", nomad) != nil {
+		t.Error("the login that was used longest ago is not the one that has gone")
+	}
+}
