@@ -32,8 +32,12 @@ func onEachModernVersion(t *testing.T, test func(l *lab)) {
 
 // run keeps an engine running on some services until the test ends.
 func (l *lab) run(admitter model.Admitter, services ...core.Service) *core.Engine {
+	return l.runEvery(20*time.Millisecond, admitter, services...)
+}
+
+func (l *lab) runEvery(resync time.Duration, admitter model.Admitter, services ...core.Service) *core.Engine {
 	engine, err := core.NewEngine(core.Options{
-		Providers: map[string]model.Provider{core.DefaultProvider: l.provider}, Admitter: admitter, Resync: 20 * time.Millisecond,
+		Providers: map[string]model.Provider{core.DefaultProvider: l.provider}, Admitter: admitter, Resync: resync,
 	})
 	testenv.Must(l, err)
 	declare(l.T, engine, services...)

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/internal/providertest"
@@ -44,7 +45,7 @@ func TestADifferenceThatNoRepairMendsIsNamedAndKeepsNoTTLAlive(t *testing.T) {
 			l := newLab(t, testenv.AgentOptions{})
 			restarts := l.mangle("as-sent", "as-stored")
 			web := l.service(c.fields + `,"checks":[{"ttl":"1h"}]`)
-			engine := l.run(nil, web)
+			engine := l.runEvery(300*time.Millisecond, nil, web) // a repair is remembered for ten resyncs, which a slow call must not outlast
 			awaitStates(t, engine, "web conflict")
 			testenv.WantText(t, engine.Status("web")[0].Reason, "each repair leaves the same difference in "+path+", so")
 			l.wantRest()
