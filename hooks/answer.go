@@ -82,7 +82,7 @@ func ParseValidation(answer []byte, limits Limits) (v Validation, err error) {
 	err = cmp.Or(
 		readList(&v.Deny, fields, "deny", aMessage, message),
 		readList(&v.Warn, fields, "warn", aMessage, message),
-		readList(&v.Claims, fields, "claims", `an object with the strings "key" and "holder" and nothing else`, claim),
+		readList(&v.Claims, fields, "claims", `an object with the strings "key", "holder" and perhaps "partial", and nothing else`, claim),
 		readList(&v.RejectChecks, fields, "reject_checks",
 			`an object with the strings "id" and "reason" and nothing else`, rejection),
 	)
@@ -167,7 +167,10 @@ func claim(item any) (Claim, bool) {
 	object, _ := item.(map[string]any)
 	key, hasKey := text(object["key"])
 	holder, hasHolder := text(object["holder"])
-	return Claim{Key: key, Holder: holder}, hasKey && hasHolder && len(object) == 2
+	partial, hasPartial := object["partial"].(string)
+	ways := slices.Compact(slices.Sorted(strings.FieldsSeq(partial)))
+	hasNoMore := len(object) == 2 || hasPartial && len(object) == 3
+	return Claim{Key: key, Holder: holder, Partial: strings.Join(ways, " ")}, hasKey && hasHolder && hasNoMore
 }
 
 func kindOf(value any) string {

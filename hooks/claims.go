@@ -19,6 +19,8 @@ import (
 type Claim struct {
 	Key    string
 	Holder string
+	// Partial is as in [model.Claim].
+	Partial string
 }
 
 // ClaimsOf implements [model.Claimer].
@@ -76,7 +78,7 @@ func (a *admission) limitClaims(h Hook, v Validation) (Validation, error) {
 func (a *admission) checkClaims(h Hook, claims []Claim) error {
 	limits, n := a.chain.limits.WithDefaults(), len(claims)
 	for _, c := range a.decision.Claims {
-		isRepeated := c.Hook == h.Name && slices.Contains(claims, Claim{c.Key, c.Holder})
+		isRepeated := c.Hook == h.Name && slices.Contains(claims, Claim{c.Key, c.Holder, c.Partial})
 		if (c.Mode == "") == h.Mode.Enforces() && !isRepeated {
 			n++
 		}
@@ -85,7 +87,7 @@ func (a *admission) checkClaims(h Hook, claims []Claim) error {
 		return fmt.Errorf("the service makes %d claims; the limit (limits.claims) is %d", n, limits.Claims)
 	}
 	for _, c := range claims {
-		switch size := max(len(c.Key), len(c.Holder)); {
+		switch size := max(len(c.Key), len(c.Holder), len(c.Partial)); {
 		case size > limits.ClaimBytes:
 			return fmt.Errorf("the key or the holder of a claim is %d bytes; the limit (limits.claim_size) is %d", size, limits.ClaimBytes)
 		case c.Key == "" || c.Holder == "":
@@ -131,7 +133,7 @@ func findSecret(claims []Claim, s model.Service) error {
 	public := strings.ToLower(string(jsontree.Raw(s.Redacted())))
 	secrets = slices.DeleteFunc(secrets, func(secret model.Secret) bool { return strings.Contains(public, strings.ToLower(string(secret))) })
 	for _, c := range claims {
-		for _, text := range []string{claimText(c.Key), claimText(c.Holder)} {
+		for _, text := range []string{claimText(c.Key), claimText(c.Holder), c.Partial} {
 			if hidden := redact.Known(text, secrets); hidden != redact.Text(text) {
 				return fmt.Errorf("the claim %q has a secret of the service in it, such as a header of a check; claims are shown to others", hidden)
 			}
@@ -142,12 +144,12 @@ func findSecret(claims []Claim, s model.Service) error {
 
 func (a *admission) addClaims(h Hook, s *subject, claims []Claim) {
 	for _, c := range claims {
-		claim := model.Claim{Hook: h.Name, Key: c.Key, Holder: c.Holder, Service: s.in.Service.Name, Sidecar: s.isSidecar}
+		claim := model.Claim{Hook: h.Name, Key: c.Key, Holder: c.Holder, Partial: c.Partial, Service: s.in.Service.Name, Sidecar: s.isSidecar}
 		if !h.Mode.Enforces() {
 			claim.Mode = string(h.Mode)
 		}
 		isSame := func(other model.Claim) bool {
-			return other.Hook == h.Name && other.Key == c.Key && other.Holder == c.Holder
+			return other.Hook == h.Name && other.Key == c.Key && other.Holder == c.Holder && other.Partial == c.Partial
 		}
 		if !slices.ContainsFunc(a.decision.Claims, isSame) { // a sidecar often has its parent's
 			a.decision.Claims = append(a.decision.Claims, claim)

@@ -76,12 +76,12 @@ func holdersOf(k Key, claims []model.Claim) (holders []string) {
 		}
 	}
 	slices.Sort(holders)
-	return holders
+	return slices.Compact(holders)
 }
 
-// contains goes by the key and the holder.
+// contains goes by the key and the share.
 func contains(claims []model.Claim, claim model.Claim) bool {
-	return slices.ContainsFunc(claims, func(c model.Claim) bool { return KeyOf(c) == KeyOf(claim) && c.Holder == claim.Holder })
+	return slices.ContainsFunc(claims, func(c model.Claim) bool { return KeyOf(c) == KeyOf(claim) && ShareOf(c) == ShareOf(claim) })
 }
 
 func without(claims, others []model.Claim) []model.Claim {

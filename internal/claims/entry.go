@@ -34,9 +34,11 @@ func (k Key) Compare(other Key) int {
 	return cmp.Or(cmp.Compare(k.Hook, other.Hook), cmp.Compare(k.Key, other.Key))
 }
 
-// Use says that a holder has a key. A member stores one for each holder, and names one of the instances behind it.
+// Use says that a holder has a key. A member stores one for each [Share], and names one of the instances behind it.
 type Use struct {
 	Holder string `json:"holder"`
+	// Partial is as in [model.Claim]. A release that does not know it takes the use for one of the whole key.
+	Partial string `json:"partial,omitempty"`
 	// Member is NODE/OWNER, or [Catalog].
 	Member string `json:"member"`
 	// Node is empty for the member's own.
@@ -91,7 +93,7 @@ func Deadline(grace time.Duration) time.Time {
 func compareLongestFirst(a, b Use) int {
 	switch {
 	case a.HasLeft() == b.HasLeft():
-		return cmp.Or(b.Until.Compare(a.Until), cmp.Compare(a.Holder, b.Holder))
+		return cmp.Or(b.Until.Compare(a.Until), a.Share().compare(b.Share()))
 	case a.HasLeft():
 		return +1
 	}
@@ -138,7 +140,7 @@ func (e Entry) Encode() []byte {
 func (e Entry) With(uses []Use) (_ Entry, isChanged bool) {
 	before := e.Uses
 	e.Uses = slices.SortedFunc(slices.Values(uses), func(a, b Use) int {
-		return cmp.Or(cmp.Compare(a.Holder, b.Holder), cmp.Compare(a.Member, b.Member), cmp.Compare(a.Node, b.Node),
+		return cmp.Or(a.Share().compare(b.Share()), cmp.Compare(a.Member, b.Member), cmp.Compare(a.Node, b.Node),
 			cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.ID, b.ID), cmp.Compare(a.Service, b.Service))
 	})
 	return e, !slices.Equal(before, e.Uses)

@@ -14,10 +14,12 @@ type Listing struct {
 	Errors []string `json:"errors"`
 }
 
-// Listed is one holder of a key.
+// Listed is one share of a key.
 type Listed struct {
 	Key
 	Holder string `json:"holder"`
+	// Partial is as in [model.Claim].
+	Partial string `json:"partial,omitempty"`
 	// Collides is set if instances of this holder and of another are registered with the key.
 	Collides bool `json:"collides,omitempty"`
 	// FreeAt is set once the holder's last instance has left, to the end of its grace.
@@ -44,11 +46,11 @@ func List(entries []Entry) Listing {
 		slices.SortStableFunc(uses, compareLongestFirst)
 		first := len(all.Claims)
 		for _, use := range uses {
-			i := slices.IndexFunc(all.Claims[first:], func(l Listed) bool { return l.Holder == use.Holder })
+			i := slices.IndexFunc(all.Claims[first:], func(l Listed) bool { return Share{l.Holder, l.Partial} == use.Share() })
 			if i < 0 {
-				collides := !use.HasLeft() && slices.ContainsFunc(uses, func(u Use) bool { return u.Holder != use.Holder && !u.HasLeft() })
+				collides := !use.HasLeft() && slices.ContainsFunc(uses, func(u Use) bool { return u.Share().Excludes(use.Share()) && !u.HasLeft() })
 				i = len(all.Claims) - first
-				all.Claims = append(all.Claims, Listed{Key: e.Key, Holder: use.Holder, Collides: collides, FreeAt: use.Until})
+				all.Claims = append(all.Claims, Listed{Key: e.Key, Holder: use.Holder, Partial: use.Partial, Collides: collides, FreeAt: use.Until})
 			}
 			if l, at := &all.Claims[first+i], use.Instance(); use.HasLeft() == !l.FreeAt.IsZero() {
 				l.Instances = append(l.Instances, Instance{at.Node, at.ID, at.Namespace})
@@ -65,6 +67,9 @@ func (l Listed) Names() (names []string) {
 	}
 	return names
 }
+
+// HolderInWords returns the holder for people.
+func (l Listed) HolderInWords() string { return l.Holder + inPart(l.Partial) }
 
 // Remark says what is unusual about the holder, or is empty.
 func (l Listed) Remark() string {

@@ -47,12 +47,12 @@ func (s *Store) takeIn(e Entry) {
 
 // isStoredAs returns a test for the holding's own use.
 func (h *holding) isStoredAs(member string) func(Use) bool {
-	return func(u Use) bool { return u.Member == member && u.Holder == h.holder }
+	return func(u Use) bool { return u.Member == member && u.Share() == h.share }
 }
 
 // release ends the grace of a holding whose use someone has deleted from the storage.
 func (s *Store) release(h *holding) {
-	released := []model.Claim{{Hook: h.of.key.Hook, Key: h.of.key.Key, Holder: h.holder}}
+	released := []model.Claim{{Hook: h.of.key.Hook, Key: h.of.key.Key, Holder: h.share.Holder, Partial: h.share.Partial}}
 	for _, at := range []stage{departed, unsure} {
 		for c := range maps.Clone(h.claimants[at]) {
 			c.writer.edit(c.id, func(c *claimant) { c.kept, c.unsure = without(c.kept, released), without(c.unsure, released) })
@@ -64,7 +64,7 @@ func (s *Store) release(h *holding) {
 // Its instance counts as one that has left, until a writer says otherwise.
 func (s *Store) inherit(k Key, use Use) {
 	t, id := s.table, model.Key{Node: use.Node, Namespace: use.Namespace, ID: use.ID}
-	claim := model.Claim{Hook: k.Hook, Key: k.Key, Holder: use.Holder, Service: use.Service, Presumed: use.Presumed}
+	claim := model.Claim{Hook: k.Hook, Key: k.Key, Holder: use.Holder, Partial: use.Partial, Service: use.Service, Presumed: use.Presumed}
 	hasOtherClaims := slices.ContainsFunc(t.instances[withoutCase(id)], func(c *claimant) bool { return len(c.held) > 0 })
 	h := t.holding(&claim)
 	if !h.isOwn && !hasOtherClaims && !use.IsOver() {
@@ -84,7 +84,7 @@ func (s *Store) inherit(k Key, use Use) {
 // includes the process's own, unless their holders are registered: an instance may be yet to be counted.
 func (s *Store) usesOfOthers(state *keyState, e Entry) (uses []Use) {
 	for _, use := range e.Uses {
-		switch h := state.holdings[use.Holder]; {
+		switch h := state.holdings[use.Share()]; {
 		case use.IsOver():
 		case use.Member != s.table.member:
 			uses = append(uses, use)
@@ -148,13 +148,14 @@ func (s *Store) planRead(state *keyState) {
 	}
 	isContested := false
 	for _, use := range state.stored {
-		isContested = isContested || len(state.holdings) > 1 || len(state.holdings) == 1 && state.holdings[use.Holder] == nil
+		isContested = isContested || state.hasRivalOf(use.Share())
 		if use.HasLeft() && use.Until.After(now) {
 			earlier(use.Until)
 		}
 	}
 	for _, h := range state.holdings {
-		isContested = isContested || len(state.holdings) > 1 && len(h.claimants[departed])+len(h.claimants[unsure]) > 0
+		mayEndElsewhere := len(state.stored)+len(h.claimants[departed])+len(h.claimants[unsure]) > 0
+		isContested = isContested || mayEndElsewhere && state.hasRivalOf(h.share)
 	}
 	switch {
 	case isContested:
@@ -175,6 +176,16 @@ func (s *Store) planRead(state *keyState) {
 		state.nextRead.Stop()
 	}
 	state.readDue, state.nextRead = due, time.AfterFunc(due.Sub(now), func() { s.locked(func() { s.readAgain(state) }) })
+}
+
+// hasRivalOf reports whether the process has or wants a share of the key that excludes a given one.
+func (s *keyState) hasRivalOf(share Share) bool {
+	for other := range s.holdings {
+		if other.Excludes(share) {
+			return true
+		}
+	}
+	return false
 }
 
 func (s *Store) readAgain(state *keyState) {

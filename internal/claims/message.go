@@ -3,6 +3,7 @@ package claims
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/policy-registrar/registrar/core/model"
@@ -50,8 +51,19 @@ func describe(c model.Claim) string {
 		remedy = fmt.Sprintf("its last instance has left, and it is free at %s unless one returns, "+
 			"or at once with `registrar claims release`", c.FreeAt.UTC().Format(time.RFC3339))
 	}
-	return fmt.Sprintf("%q is held by %q, so %q cannot have it; %s", c.Key, c.HeldBy, c.Holder, remedy)
+	wanted := "it"
+	if c.Partial != "" {
+		wanted = "a part of it"
+	}
+	return fmt.Sprintf("%q is held by %q, so %q cannot have %s; %s", c.Key, c.HeldBy, c.Holder, wanted, remedy)
 }
 
 // Name is a claim for people.
-func Name(c model.Claim) string { return fmt.Sprintf("%q for %q", c.Key, c.Holder) }
+func Name(c model.Claim) string { return fmt.Sprintf("%q for %q", c.Key, c.Holder) + inPart(c.Partial) }
+
+func inPart(ways string) string {
+	if ways == "" {
+		return ""
+	}
+	return " (in part, by " + strings.ReplaceAll(ways, " ", " and ") + ")"
+}

@@ -16,11 +16,14 @@ type keyUses struct {
 
 // allows reports whether a claim needs nobody's leave: its holder has the key, or its service has,
 // and only the name of the holder changes. That takes the same instance, unless the name was only presumed.
+// A part of a key is no leave to take more of it.
 func (u keyUses) allows(claim model.Claim) bool {
-	return slices.ContainsFunc(u.own, func(use Use) bool { return use.Holder == claim.Holder || use.Service == claim.Service }) ||
-		slices.ContainsFunc(u.others, func(use Use) bool {
-			return !use.Tentative && (use.Holder == claim.Holder || use.Presumed && use.Service == claim.Service)
-		})
+	isWideEnough := func(use Use) bool { return use.Share().isAsWideAs(ShareOf(claim)) }
+	return slices.ContainsFunc(u.own, func(use Use) bool {
+		return (use.Holder == claim.Holder || use.Service == claim.Service) && isWideEnough(use)
+	}) || slices.ContainsFunc(u.others, func(use Use) bool {
+		return !use.Tentative && (use.Holder == claim.Holder || use.Presumed && use.Service == claim.Service) && isWideEnough(use)
+	})
 }
 
 // decide is the one rule for who may take a key. It returns the claims of an instance's next version
@@ -33,12 +36,12 @@ func decide(claims []model.Claim, usesOf func(Key) keyUses) []model.Claim {
 		// A service and its sidecar may want one key in two names. The earlier wins, unless the later has it.
 		for j, sibling := range claims {
 			if KeyOf(sibling) == KeyOf(claim) && (j < i || j > i && uses.allows(sibling)) {
-				rivals = append(rivals, Use{Holder: sibling.Holder})
+				rivals = append(rivals, Use{Holder: sibling.Holder, Partial: sibling.Partial})
 			}
 		}
 		isAllowed := uses.allows(claim)
 		rivals = slices.DeleteFunc(rivals, func(use Use) bool {
-			return use.Holder == claim.Holder || isAllowed && (use.HasLeft() || use.Tentative) // only what is registered collides
+			return !use.Share().Excludes(ShareOf(claim)) || isAllowed && (use.HasLeft() || use.Tentative) // only what is registered collides
 		})
 		claim.HeldBy, claim.Lost, claim.FreeAt = "", false, time.Time{}
 		if len(rivals) > 0 {
@@ -82,7 +85,7 @@ func WithHoldersOf(newer, registered []model.Claim) (held []model.Claim) {
 	return held
 }
 
-// Union returns the claims of both lists, each key and holder once.
+// Union returns the claims of both lists, each share of a key once.
 func Union(first, second []model.Claim) []model.Claim {
 	return append(slices.Clip(first), without(second, first)...)
 }

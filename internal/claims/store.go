@@ -238,7 +238,7 @@ func (s *Store) isHeldElsewhere(w *Write) (isHeld bool) {
 		isHeld = !slices.ContainsFunc(w.asked, func(claim model.Claim) bool {
 			state := s.table.keys[KeyOf(claim)]
 			return state == nil || state.readAt.Before(w.began) || !slices.ContainsFunc(state.stored, func(u Use) bool {
-				return u.Holder == claim.Holder && !u.Tentative && !u.HasLeft()
+				return u.Holder == claim.Holder && u.Share().isAsWideAs(ShareOf(claim)) && !u.Tentative && !u.HasLeft()
 			})
 		})
 	})

@@ -32,10 +32,10 @@ type Table struct {
 	store  *Store
 }
 
-// keyState is one key. It has several holders only if they were registered before they met.
+// keyState is one key. It has several holders only if they have parts of it, or were registered before they met.
 type keyState struct {
 	key      Key
-	holdings map[string]*holding
+	holdings map[Share]*holding
 	// stored are the uses that the storage had at readAt, but for those that the holdings stand for.
 	stored []Use
 	readAt time.Time
@@ -62,10 +62,10 @@ const (
 
 func (s stage) hasLeft() bool { return s == departed || s == unsure }
 
-// holding is one holder's part in one key, in this process.
+// holding is one share of one key, in this process.
 type holding struct {
 	of        *keyState
-	holder    string
+	share     Share
 	claimants [stages]map[*claimant]*model.Claim
 	// named is the claimant that the stored use names. It stays while it can, since each change is a write.
 	named *claimant
@@ -96,17 +96,17 @@ func (t *Table) keyState(k Key) *keyState {
 		t.keys = map[Key]*keyState{}
 	}
 	if t.keys[k] == nil {
-		t.keys[k] = &keyState{key: k, holdings: map[string]*holding{}}
+		t.keys[k] = &keyState{key: k, holdings: map[Share]*holding{}}
 	}
 	return t.keys[k]
 }
 
 func (t *Table) holding(claim *model.Claim) *holding {
-	state := t.keyState(KeyOf(*claim))
-	if state.holdings[claim.Holder] == nil {
-		state.holdings[claim.Holder] = &holding{of: state, holder: claim.Holder}
+	state, share := t.keyState(KeyOf(*claim)), ShareOf(*claim)
+	if state.holdings[share] == nil {
+		state.holdings[share] = &holding{of: state, share: share}
 	}
-	return state.holdings[claim.Holder]
+	return state.holdings[share]
 }
 
 // pick returns a claimant at a stage that is not the given instance, or nil. Of the departed it is the last to go.
@@ -125,7 +125,8 @@ func (h *holding) pick(at stage, except model.Key) (picked *claimant) {
 
 func (h *holding) use(c *claimant, at stage) Use {
 	claim := h.claimants[at][c]
-	use := Use{Holder: h.holder, Node: c.id.Node, Namespace: c.id.Namespace, ID: c.id.ID, Service: claim.Service, Presumed: claim.Presumed}
+	use := Use{Holder: claim.Holder, Partial: claim.Partial, Service: claim.Service, Presumed: claim.Presumed}
+	use.Node, use.Namespace, use.ID = c.id.Node, c.id.Namespace, c.id.ID
 	use.Tentative = at == changing || at == unsure || at == asked
 	if at.hasLeft() {
 		use.Until = c.keptUntil
@@ -169,7 +170,7 @@ func (t *Table) usesOf(k Key, instance model.Key) (uses keyUses) {
 	for _, c := range t.instances[instance] {
 		for _, claim := range slices.Concat(c.held, c.kept) {
 			if KeyOf(claim) == k {
-				uses.own = append(uses.own, Use{Holder: claim.Holder, Service: claim.Service})
+				uses.own = append(uses.own, Use{Holder: claim.Holder, Partial: claim.Partial, Service: claim.Service})
 			}
 		}
 	}
@@ -211,8 +212,8 @@ func withoutCase(id model.Key) model.Key { return model.NewKey(id.Node, id.Names
 // has reports whether a claim's holder has its key in this process, at one of some stages.
 func (t *Table) has(claim model.Claim, at ...stage) bool {
 	state := t.keys[KeyOf(claim)]
-	return state != nil && state.holdings[claim.Holder] != nil &&
-		slices.ContainsFunc(at, func(at stage) bool { return len(state.holdings[claim.Holder].claimants[at]) > 0 })
+	return state != nil && state.holdings[ShareOf(claim)] != nil &&
+		slices.ContainsFunc(at, func(at stage) bool { return len(state.holdings[ShareOf(claim)].claimants[at]) > 0 })
 }
 
 func (t *Table) isNew(claim model.Claim) bool { return !t.has(claim, registered, changing, departed) }
@@ -252,7 +253,7 @@ func (t *Table) move(c *claimant, from, to []place) {
 
 // wake wakes the watchers whose answers may follow a holding, or with nil all of them.
 func (s *keyState) wake(changed *holding) {
-	hasRival := len(s.holdings) > 1 || slices.ContainsFunc(s.stored, func(u Use) bool { return changed != nil && u.Holder != changed.holder })
+	hasRival := len(s.holdings) > 1 || slices.ContainsFunc(s.stored, func(u Use) bool { return changed != nil && u.Share() != changed.share })
 	if changed != nil && !hasRival {
 		return
 	}
@@ -265,9 +266,9 @@ func (s *keyState) wake(changed *holding) {
 
 // tidy drops what is left of a key that nothing refers to.
 func (t *Table) tidy(s *keyState) {
-	for holder, h := range s.holdings {
+	for share, h := range s.holdings {
 		if h.count(stages) == 0 && !h.isOwn {
-			delete(s.holdings, holder)
+			delete(s.holdings, share)
 		}
 	}
 	if t.store != nil {

@@ -14,14 +14,16 @@ import (
 )
 
 // wants reads claims from "KEY=HOLDER" or "KEY=HOLDER/SERVICE". The service is the holder's namesake by default.
+// A partial claim ends in its ways, as in "KEY=HOLDER:path".
 func wants(texts ...string) (list []model.Claim) {
 	for _, text := range texts {
+		text, partial, _ := strings.Cut(text, ":")
 		key, rest, _ := strings.Cut(text, "=")
 		holder, service, isNamed := strings.Cut(rest, "/")
 		if !isNamed {
 			service = holder
 		}
-		list = append(list, model.Claim{Hook: "routes", Key: key, Holder: holder, Service: service})
+		list = append(list, model.Claim{Hook: "routes", Key: key, Holder: holder, Partial: partial, Service: service})
 	}
 	return list
 }
@@ -71,6 +73,14 @@ func TestWhoMayTakeAKey(t *testing.T) {
 		"its sidecar has another holder":       {nil, nil, []string{"k=a", "k=b"}, "ok, lost to a"},
 		"its sidecar's holder was first":       {instances{"1": {"k=b"}}, nil, []string{"k=a", "k=b"}, "lost to b, beside a"},
 		"it joins a service with its sidecar":  {instances{"1": {"k=a", "k=b"}}, nil, []string{"k=a", "k=b"}, "beside b, beside a"},
+		"a part beside a part":                 {instances{"1": {"k=b:x"}}, nil, []string{"k=a:x y"}, "ok"},
+		"a part across a part":                 {instances{"1": {"k=b:x"}}, nil, []string{"k=a:y"}, "lost to b"},
+		"a part of another's":                  {instances{"1": {"k=b"}}, nil, []string{"k=a:x"}, "lost to b"},
+		"a part of its holder's":               {instances{"1": {"k=a"}}, nil, []string{"k=a:x"}, "ok"},
+		"all, where another has a part":        {nil, instances{"1": {"k=b:x"}}, []string{"k=a"}, "in the grace of b"},
+		"all, after a part":                    {instances{"me": {"k=a:x"}, "1": {"k=a:x"}, "2": {"k=b:x"}}, nil, []string{"k=a"}, "lost to b"},
+		"a part, after all":                    {instances{"1": {"k=a"}, "2": {"k=b"}}, nil, []string{"k=a:x"}, "beside b"},
+		"a holder has all and a part":          {instances{"1": {"k=b:x"}, "2": {"k=b"}}, nil, []string{"k=a:x"}, "lost to b"},
 	} {
 		w := Join(&Table{}, nil)
 		for name, list := range test.left {

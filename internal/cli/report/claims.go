@@ -33,7 +33,7 @@ func (c Claims) Write(w io.Writer, format string) error {
 		if claim.Remark() != "" {
 			style, where = Yellow, where+"; "+claim.Remark()
 		}
-		rows, styles = append(rows, []string{claim.Hook, claim.Key.Key, claim.Holder, where}), append(styles, style)
+		rows, styles = append(rows, []string{claim.Hook, claim.Key.Key, claim.HolderInWords(), where}), append(styles, style)
 	}
 	p.table(rows, styles)
 	for _, err := range c.Errors {

@@ -70,7 +70,7 @@ func Explain(status model.Status, decision model.Decision, steps []hooks.Step, a
 			shown.RejectChecks = append(shown.RejectChecks, r.ID+": "+r.Reason)
 		}
 		for _, c := range s.Validation.Claims {
-			shown.Claims = append(shown.Claims, claims.Name(model.Claim{Key: c.Key, Holder: c.Holder}))
+			shown.Claims = append(shown.Claims, claims.Name(model.Claim{Key: c.Key, Holder: c.Holder, Partial: c.Partial}))
 		}
 		e.Steps = append(e.Steps, shown)
 	}

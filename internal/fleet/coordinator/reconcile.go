@@ -52,7 +52,7 @@ func newReconciliation(listed []audit.Claimant, members []fleet.Listed, grace ti
 			r.instances[parent] = append(r.instances[parent], l)
 		}
 		for _, c := range claims.Enforced(l.Claims) {
-			use := claims.Use{Holder: c.Holder, Member: claims.Catalog, Service: c.Service, Presumed: c.Presumed}
+			use := claims.Use{Holder: c.Holder, Partial: c.Partial, Member: claims.Catalog, Service: c.Service, Presumed: c.Presumed}
 			use.Node, use.Namespace, use.ID = key.Node, key.Namespace, key.ID
 			owner, _ := s.Owner()
 			r.claimants[claims.KeyOf(c)] = append(r.claimants[claims.KeyOf(c)], claimant{use, owner})
@@ -83,39 +83,39 @@ func (r *reconciliation) changes(stored []claims.Entry) (changed []claims.Entry)
 
 func (r *reconciliation) usesOf(e claims.Entry) []claims.Use {
 	var ofMembers []claims.Use
-	own := map[string]claims.Use{}
+	own := map[claims.Share]claims.Use{}
 	for _, use := range e.Uses {
 		switch {
 		case use.IsOver():
 		case use.Member == claims.Catalog:
-			own[use.Holder] = use
+			own[use.Share()] = use
 		case use.HasLeft() || r.bearsOut(e.Key, use):
 			ofMembers = append(ofMembers, use)
 		default:
 			ofMembers = append(ofMembers, r.startGrace(use))
 		}
 	}
-	wanted := map[string]claims.Use{}
+	wanted := map[claims.Share]claims.Use{}
 	isCovered := r.coverOf(ofMembers)
 	for _, c := range r.claimants[e.Key] {
 		if isCovered(c) {
 			continue
 		}
-		named, isSecond := wanted[c.Holder]
-		if !isSecond || c.Instance() == own[c.Holder].Instance() {
+		named, isSecond := wanted[c.Share()]
+		if !isSecond || c.Instance() == own[c.Share()].Instance() {
 			named = c.Use
 		}
 		named.Several = isSecond
-		wanted[c.Holder] = named
+		wanted[c.Share()] = named
 	}
-	for holder, use := range own {
+	for share, use := range own {
 		listed := r.instances[use.Instance()]
-		switch _, isWanted := wanted[holder]; {
+		switch _, isWanted := wanted[share]; {
 		case isWanted:
 		case use.HasLeft() || slices.ContainsFunc(listed, hasFailed):
-			wanted[holder] = use
+			wanted[share] = use
 		case len(listed) == 0: // or else a member has it now, or it claims the key no more
-			wanted[holder] = r.startGrace(use)
+			wanted[share] = r.startGrace(use)
 		}
 	}
 	for _, use := range wanted {
