@@ -91,9 +91,14 @@ func (p *program) phase(
 		return nil, err
 	}
 	fields := p.fieldsOf(ctx, p.rulesNamed(policy, rules...), params)
+	decisive := fields
+	if slices.ContainsFunc(fields, func(field ast.Ref) bool { return field.Equal(checkCountRef) }) {
+		isWarning := func(rule string) bool { return rule == "warn" }
+		decisive = p.fieldsOf(ctx, p.rulesNamed(policy, slices.DeleteFunc(slices.Clone(rules), isWarning)...), params)
+	}
 	readings := sync.OnceValue(func() readings { return p.readingsOf(policy, rules) })
 	lookups := sync.OnceValue(func() map[ast.Var]*ast.Term { return p.lookupsIn(p.rulesNamed(policy, rules...)) })
-	return &phase{query: q, params: params, limits: limits, memo: newMemo(fields), readings: readings, lookups: lookups}, nil
+	return &phase{query: q, params: params, limits: limits, memo: newMemo(fields), decisive: decisive, readings: readings, lookups: lookups}, nil
 }
 
 // evaluateOnce returns the value of one rule at load, or nil if there is none.
@@ -128,6 +133,8 @@ type phase struct {
 	params *ast.Term
 	limits hooks.Limits
 	memo   *memo
+	// decisive are the fields of the memo, less the number of checks if only warnings read that.
+	decisive []ast.Ref
 	// readings is called only for an input that is not fully known, as in an audit.
 	readings func() readings
 	// lookups is called only for an input with unread fields.

@@ -31,7 +31,9 @@ func (p *program) fieldsOf(ctx context.Context, rules []*ast.Rule, params *ast.T
 			add(ast.InputRootRef)
 		}
 		for _, r := range p.reads[rule].reads {
-			if isField(r.ref) {
+			if r.isCounted && r.ref.Equal(checksRef) {
+				add(checkCountRef)
+			} else if isField(r.ref) {
 				add(r.ref.StringPrefix())
 			}
 		}
@@ -40,15 +42,21 @@ func (p *program) fieldsOf(ctx context.Context, rules []*ast.Rule, params *ast.T
 	return fields
 }
 
+// checkCountRef is the field of a rule that only counts the checks.
+var (
+	sizeKey       = ast.StringTerm("#")
+	checkCountRef = checksRef.Append(sizeKey)
+)
+
 // unlistedRefs are the parts of the input that the catalog does not show.
 var unlistedRefs = []ast.Ref{
 	checksRef, ast.MustParseRef("input.service.connect.sidecar_service.checks"),
 	callerRef, previousRef, ast.MustParseRef("input.source"), ast.MustParseRef("input.consul"),
 }
 
-// readsUnlisted reports whether an answer can depend on what the catalog does not show. ph may be nil.
+// readsUnlisted reports whether more than a warning can depend on what the catalog does not show. ph may be nil.
 func (ph *phase) readsUnlisted() bool {
-	return ph != nil && slices.ContainsFunc(ph.memo.fields, func(field ast.Ref) bool { return overlaps(field, unlistedRefs) })
+	return ph != nil && slices.ContainsFunc(ph.decisive, func(field ast.Ref) bool { return overlaps(field, unlistedRefs) })
 }
 
 // overlaps reports whether ref is a part of one of others, or has one as a part.

@@ -46,6 +46,9 @@ func (m *memo) keyOf(in sharedInput) memoKey {
 // appendField writes the value at a path. Where the path leads nowhere, it writes how far it got.
 func appendField(text []byte, value ast.Value, path ast.Ref) []byte {
 	for _, name := range path {
+		if list, isList := value.(*ast.Array); isList && name == sizeKey {
+			return appendSize(text, '#', list.Len())
+		}
 		object, isObject := value.(ast.Object)
 		if !isObject {
 			break
