@@ -25,6 +25,9 @@ func NewInput(req model.Request) *Input {
 	if req.Previous != nil {
 		req.Previous = new(req.Previous.WithDefaults().WithoutTokens())
 	}
+	if req.Live != nil {
+		req.Live = new(req.Live.WithDefaults().WithoutTokens())
+	}
 	if req.Source.Attributes == nil {
 		req.Source.Attributes = map[string]any{}
 	}
@@ -79,6 +82,7 @@ type document struct {
 	} `json:"consul"`
 	Caller   *model.Caller  `json:"caller,omitempty"`
 	Previous *model.Service `json:"previous,omitempty"`
+	Live     *model.Service `json:"live,omitempty"`
 }
 
 // encodedDocument is a JSON object without its closing brace.
@@ -88,7 +92,7 @@ type encodedDocument []byte
 // object, or empty for none.
 func (in *Input) JSON(params json.RawMessage) ([]byte, error) {
 	open, err := Derive(in, func(in *Input) (encodedDocument, error) {
-		doc := document{Service: in.Service, Source: in.Source, Node: in.Environment.Node, Caller: in.Caller, Previous: in.Previous}
+		doc := document{Service: in.Service, Source: in.Source, Node: in.Environment.Node, Caller: in.Caller, Previous: in.Previous, Live: in.Live}
 		doc.Consul.Version = in.Environment.ConsulVersion
 		data, err := json.Marshal(doc)
 		if err != nil {

@@ -33,6 +33,8 @@ type Request struct {
 	Previous *Service `json:",omitempty"`
 	// PreviousAtSidecar is a service of its own that has the ID of the submitted sidecar. Hooks see it as the sidecar's Previous.
 	PreviousAtSidecar *Service `json:",omitempty"`
+	// Live is set only for the canary form of a Nomad job's service, to the admitted form that it will run beside.
+	Live *Service `json:",omitempty"`
 	// Unjudged is for a [Claimer], and set if the registered service has passed no hook.
 	// It then also claims what it would once hooks had edited it.
 	Unjudged bool `json:"-"`

@@ -25,6 +25,8 @@ type Job struct {
 	Notes []model.Problem
 	// placed has each service, by its ID, as other placements might make it.
 	placed map[string][]placed
+	// live has the form that each canary runs beside, by the canary's ID.
+	live map[string]*model.Service
 }
 
 // Read takes the output of `nomad job run -output`.
@@ -36,15 +38,17 @@ func Read(origin string, data []byte) (Job, error) {
 	result := file.Job.read(origin, unplaced)
 	result.placed = map[string][]placed{}
 	for _, p := range samplePlacements {
-		for _, entry := range file.Job.read(origin, p).Snapshot.Entries {
-			result.placed[entry.Service.ID] = append(result.placed[entry.Service.ID], placed{p, entry.Service.WithDefaults()})
+		sample := file.Job.read(origin, p)
+		for _, entry := range sample.Snapshot.Entries {
+			id := entry.Service.ID
+			result.placed[id] = append(result.placed[id], placed{p, entry.Service.WithDefaults(), sample.live[id]})
 		}
 	}
 	return result, nil
 }
 
 func (j *job) read(origin string, p placement) Job {
-	r := &reader{origin: origin, placement: p, ids: map[string]int{}}
+	r := &reader{Job: Job{live: map[string]*model.Service{}}, origin: origin, placement: p, ids: map[string]int{}}
 	for _, group := range j.TaskGroups {
 		r.ports = map[string]int{}
 		for _, network := range group.Networks {
@@ -159,6 +163,7 @@ func (r *reader) service(ownerName string, s service, unread []string) {
 		if len(s.CanaryMeta) > 0 {
 			s.Meta = s.CanaryMeta
 		}
+		r.live[id+"-canary"] = new(r.Snapshot.Entries[len(r.Snapshot.Entries)-1].Service.WithDefaults())
 		r.add(id+"-canary", name, s)
 	}
 	if s.Connect != nil && !s.Connect.Native {

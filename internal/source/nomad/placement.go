@@ -35,6 +35,8 @@ var (
 type placed struct {
 	placement
 	service model.Service
+	// live is nil unless the service is a canary.
+	live *model.Service
 }
 
 // words undoes what the placement has changed in a message about a check's target.
@@ -49,13 +51,13 @@ const dependsOnPlacement = " (not held against it, since that depends on its pla
 // same hook gives it in the same words under every sample placement. Otherwise it is a warning.
 func (j Job) Admitter(hooks model.Admitter) model.Admitter {
 	return admit.Func(func(ctx context.Context, req model.Request) model.Decision {
-		d := hooks.Admit(ctx, req)
+		d := admitBeside(ctx, hooks, req, j.live[req.Service.ID])
 		if d.Verdict == model.Allow && len(d.RejectedChecks) == 0 {
 			return d
 		}
 		for _, p := range j.placed[req.Service.ID] {
 			req.Service = p.service.WithScope(req.Environment.Namespace, req.Environment.Partition)
-			switch other := hooks.Admit(ctx, req); {
+			switch other := admitBeside(ctx, hooks, req, p.live); {
 			case other.Verdict == model.Error: // which shows nothing either way
 			case d.Verdict == model.Error: // a hook could not take a variable as it is written
 				d = p.reworded(other)
@@ -65,6 +67,16 @@ func (j Job) Admitter(hooks model.Admitter) model.Admitter {
 		}
 		return d
 	})
+}
+
+// admitBeside shows hooks what they make of the live form of a canary. live is nil for any other service.
+func admitBeside(ctx context.Context, hooks model.Admitter, req model.Request, live *model.Service) model.Decision {
+	if live != nil {
+		ofLive := req
+		ofLive.Service = live.WithScope(req.Environment.Namespace, req.Environment.Partition)
+		req.Live = new(hooks.Admit(ctx, ofLive).Service)
+	}
+	return hooks.Admit(ctx, req)
 }
 
 func (p placed) reworded(d model.Decision) model.Decision {
