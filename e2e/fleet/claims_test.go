@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -27,6 +28,7 @@ func TestAFleetsClaims(t *testing.T) {
 	}{
 		{"a rule comes in over a service with a sidecar", aSidecarHasAnotherHolder},
 		{"what no member registered holds its host", othersHoldTheirHosts},
+		{"teams have parts of a host", teamsHavePartsOfAHost},
 		{"a member loses its disk", aDiskIsLost},
 		{"a catalog write is deleted through another member", aWriteIsDeletedElsewhere},
 		{"snapshots are restored", snapshotsAreRestored},
@@ -88,6 +90,41 @@ registrar_claims contains {"key": "host mesh", "holder": input.service.name} if 
 	testenv.Eventually(t, "another instance is registered", func() bool { return d.members[2].Service(t, "mesh-2-sidecar-proxy") != nil })
 	if log := d.members[2].process.Stderr(); strings.Contains(log, "service denied") {
 		t.Errorf("it was denied first:\n%s", log)
+	}
+}
+
+// partOf is a team's service for a path of a host, on one entry point or on all.
+func partOf(host, team, path, entryPoint string) *api.AgentServiceRegistration {
+	name := team + "-" + strings.Split(host, ".")[0] + strings.ReplaceAll(path, "/", "-") + entryPoint
+	s := routed(name, host)
+	s.Tags[1] += fmt.Sprintf(" && PathPrefix(`%s`)", path)
+	if s.Meta = map[string]string{"team": team}; entryPoint != "" {
+		s.Tags = append(s.Tags, "traefik.http.routers."+name+".entrypoints="+entryPoint)
+	}
+	return s
+}
+
+func teamsHavePartsOfAHost(d *datacenter) {
+	const host = "parts.example.com"
+	register := func(i int, team, path, entryPoint string) error {
+		return d.members[i].client(d.t).ServiceRegister(partOf(host, team, path, entryPoint))
+	}
+	testenv.Must(d.t, register(0, "shop", "/", "web"))
+	testenv.Must(d.t, register(0, "shop", "/cart", ""))
+	testenv.Must(d.t, register(1, "pay", "/pay", "admin"))
+	testenv.Must(d.t, register(2, "data", "/data", "admin"))
+	d.restartAs(d.members[1], program)
+	d.members[1].process.AwaitLog(d.t, "listening", 1)
+	testenv.Must(d.t, register(1, "pay", "/pay", "admin"))
+	testenv.WantError(d.t, register(1, "pay", "/pay", "web"), "403", `"host parts.example.com on web" is held by "shop", so "pay" cannot have a part of it`)
+	testenv.WantError(d.t, register(1, "pay", "/pay", ""), "403", `"host parts.example.com" is held by "shop"`)
+	testenv.WantError(d.t, register(2, "data", "/cart/items", "admin"), "403", `"host parts.example.com/cart" is held by "shop"`)
+	testenv.WantError(d.t, register(0, "shop", "/", ""), "403", `"host parts.example.com" is held by "data"`)
+	listing := d.begin("claims")
+	listing.Wait()
+	testenv.WantText(d.t, listing.Stdout(), "pay (in part, by entry-point and path)")
+	if regexp.MustCompile(`host parts.*another holder`).MatchString(listing.Stdout()) {
+		d.t.Errorf("the parts collide:\n%s", listing.Stdout())
 	}
 }
 

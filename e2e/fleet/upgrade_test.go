@@ -37,6 +37,14 @@ func TestAFleetKeepsItsClaimsThroughAnUpgrade(t *testing.T) {
 		for i, m := range d.members {
 			name := fmt.Sprintf("team%d-%d", step, i)
 			holders[name+".example.com"] = name
+			// Only this release claims a part of the host here. Its team must be let in everywhere, and no other.
+			onWeb := name + "-web.example.com"
+			for _, on := range []*member{m, d.members[(i+1)%3], d.members[(i+2)%3]} {
+				testenv.Must(t, on.client(t).ServiceRegister(partOf(onWeb, name, "/", "web")))
+				for _, other := range d.members {
+					testenv.WantError(t, other.client(t).ServiceRegister(partOf(onWeb, "rival", "/", "web")), "403", "is held by")
+				}
+			}
 			for j, on := range []*member{m, m, d.members[(i+1)%3]} {
 				instance := routed(name, name+".example.com")
 				instance.ID = fmt.Sprint(name, "-", j)

@@ -1,6 +1,7 @@
 package teams
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -57,8 +58,39 @@ var samples = []string{
 	"tcp.routers.~.entrypoints=web", "tcp.routers.~.rule=HostSNI('~.test')", "tcp.routers.~.rule=HostSNI('~.test') ; tcp.routers.~.tls=true",
 	"tcp.routers.~.rule=HostSNI('~.test') ; tcp.routers.~.tls.passthrough=true", "tcp.routers.~.rule=HostSNI('~.test') ; tcp.routers.~.tls=false",
 	"tcp.routers.~.rule=Host('~.test') ; tcp.routers.~.tls=true", "tcp.routers.~.rule=HostSNI('~.test:443') ; tcp.routers.~.tls=true",
-	"tcp.routers.~.rule=HostSNI('~.test','b.~.test') ; tcp.routers.~.tls=true", "tcp.routers.~.rule=HostSNI('*') && ClientIP('192.0.2.1')",
+	"tcp.routers.~.rule=HostSNI('~.test','b.~.test') ; tcp.routers.~.tls=true",
+	"tcp.routers.~.rule=HostSNI('*') && ClientIP('192.0.2.1') ; tcp.routers.~.entrypoints=web",
 	"tcp.routers.~.rule=HostSNI('~.test') && ALPN('h2') ; tcp.routers.~.tls=true ; " + host,
+	host + " ; enable=1", host + " ; enable=True", host + " ; enable=t", host + " ; http.routers.~.priority=9223372036854775807",
+	host + " ; http.routers.~.priority=9223372036854774807", host + " ; http.routers.~.priority=9223372036854775808", host + " ; http.routers.~.priority=-9223372036854775807",
+	"tcp.routers.~.rule=HostSNI('~.test') ; tcp.routers.~.tls=true ; tcp.routers.~.priority=9223372036854774808",
+	host + " ; http.services.~.loadbalancer.serverstransport=skip", host + " ; http.services.~.loadbalancer.serverstransport=default@internal",
+	host + " ; http.services.~.loadbalancer.serverstransport=default", host + " ; http.routers.~.tls.options=modern", host + " ; http.routers.~.tls.options=default",
+	"tcp.routers.~.rule=HostSNI('~.test') ; tcp.routers.~.tls.options=modern", "tcp.routers.~.rule=HostSNI('~.test') ; tcp.routers.~.tls.options=modern ; tcp.routers.~.tls.passthrough=true",
+	"tcp.routers.~.rule=HostSNI('~.test') ; tcp.routers.~.tls=true ; tcp.services.~.loadbalancer.serverstransport=skip",
+	"http.routers.~.rule=Host('~.test','b.~.test') ; http.routers.~.rulesyntax=V2", "http.routers.~.rule=Host('~.test') ; http.routers.~.rulesyntax=v4",
+	host + " ; http.routers.~.parentrefs=~a ; http.routers.~a.rule=Host('~.test')", host + " ; http.services.~.loadbalancer.strategy=hrw", host + " ; http.services.~.loadbalancer.strategy=leasttime", host + " ; http.routers.~.parentrefs=absent@file",
+	host + " ; http.services.~.loadbalancer.strategy=p2c", host + " ; http.services.~.loadbalancer.strategy=fast", host + " ; http.services.~.loadbalancer.server.port=99999",
+	host + " ; http.services.~.loadbalancer.server.url=::", host + " ; http.services.~.loadbalancer.server.scheme=h2c", host + " ; http.routers.~.observability.traceverbosity=loud",
+	host + " ; http.services.~.loadbalancer.responseforwarding.flushinterval=soon", host + " ; http.routers.~.middlewares=~ ; http.middlewares.~.chain.middlewares=~",
+	usesOwn + "stripprefixregex.regex=/a,(", usesOwn + "stripprefixregex.regex=/a{1,2}", usesOwn + "headers.accesscontrolalloworiginlistregex=(",
+	usesOwn + "forwardauth.address=http://127.0.0.1:1 ; http.middlewares.~.forwardauth.authresponseheadersregex=(", usesOwn + "forwardauth.trustforwardheader=true",
+	usesOwn + "digestauth.users=bob:x", usesOwn + "digestauth.users=bob:realm:x", usesOwn + "digestauth.realm=a", usesOwn + "retry.attempts=0", usesOwn + "retry.attempts=-1",
+	usesOwn + "retry.attempts=2 ; http.middlewares.~.retry.status=5xx", usesOwn + "retry.attempts=2 ; http.middlewares.~.retry.status=500-599,404",
+	usesOwn + "errors.status=500-599", usesOwn + "errors.status=5xx ; http.middlewares.~.errors.service=~", usesOwn + "errors.status=404, 500-599 ; http.middlewares.~.errors.service=~",
+	usesOwn + "ratelimit.average=1 ; http.middlewares.~.ratelimit.period=-1s", usesOwn + "compress.encodings=deflate", usesOwn + "compress.encodings=zstd, gzip",
+	usesOwn + "compress.defaultencoding=deflate", usesOwn + "compress.excludedcontenttypes=text html", usesOwn + "compress.excludedcontenttypes=text/event-stream, image/*",
+	usesOwn + "compress.excludedcontenttypes=text/html ; http.middlewares.~.compress.includedcontenttypes=text/css", usesOwn + "compress.minresponsebodybytes=-1",
+	usesOwn + "circuitbreaker.expression=NetworkErrorRatio() > 0.5 || (ResponseCodeRatio(500, 600, 0, 600) > 0.25 && LatencyAtQuantileMS(50.0) > 100)",
+	usesOwn + "circuitbreaker.expression=Errors() > 0.5", usesOwn + "circuitbreaker.checkperiod=1s", usesOwn + "circuitbreaker.expression=LatencyAtQuantileMS(50) > 100",
+	usesOwn + "circuitbreaker.expression=NetworkErrorRatio() > 1", usesOwn + "buffering.retryexpression=IsNetworkError() && Attempts() <= 2", usesOwn + "buffering.retryexpression=always",
+	usesOwn + `buffering.retryexpression=(ResponseCode() == 502 || IsNetworkError()) && RequestMethod() == "GET"`, usesOwn + "buffering.retryexpression=!IsNetworkError()",
+	usesOwn + "buffering.maxrequestbodybytes=-1", usesOwn + "buffering.memresponsebodybytes=-1", usesOwn + "inflightreq.amount=1 ; http.middlewares.~.inflightreq.sourcecriterion.ipstrategy.excludedips=ten",
+	usesOwn + "inflightreq.sourcecriterion.requesthost=true ; http.middlewares.~.inflightreq.sourcecriterion.requestheadername=A",
+	usesOwn + "ratelimit.sourcecriterion.requesthost=false ; http.middlewares.~.ratelimit.sourcecriterion.ipstrategy.depth=1",
+	usesOwn + "ratelimit.sourcecriterion.requesthost=true ; http.middlewares.~.ratelimit.sourcecriterion.ipstrategy.depth=1",
+	usesOwn + "ipallowlist.sourcerange=::1 ; http.middlewares.~.ipallowlist.rejectstatuscode=999", usesOwn + "ipallowlist.sourcerange=::1 ; http.middlewares.~.ipallowlist.rejectstatuscode=404",
+	usesOwn + "headers.framedeny=false", usesOwn + "headers.framedeny=true", usesOwn + "replacepath.path=", usesOwn + "stripprefix.prefixes=", usesOwn + "stripprefix.forceslash=false",
 	"udp.routers.~.entrypoints=dns", "udp.routers.~.entrypoints=dns ; udp.routers.~.rule=HostSNI('*')",
 }
 
@@ -68,6 +100,7 @@ var rules = []string{
 	"Host('~.test') & Path('/')", "Host('~.test') and Path('/')", "Host('~.test') &&", "Host('~.test') && ()", "Host('~.test') ! Path('/')", "!!Host('~.test')",
 	`HostRegexp("~\.test")`, `HostRegexp("~\\.test")`, "Host('~.test')\n&& Path('/')", "Host('~.test') &&\nPath('/')\n",
 	"HostHeader('~.test')", "HostRegexp('^.+~.test$')", "HostRegexp('{a:[a-z]+}.~.test')",
+	"HostRegexp('{a.~.test')", "Host('*.~.test')", "Host('a.*.~.test')",
 }
 
 // conditions are joined to a host, each by itself and in seeded combinations.
@@ -75,6 +108,7 @@ var conditions = []string{
 	"Path('/a')", "Path('a')", "Pathprefix('/a')", "pathPrefix('/a')", "PathPrefix('/a','/b')", "PathRegexp('^/a')", "PathRegexp('(')", "Method('GET')", "Methods('GET')",
 	"Header('A','b')", "Header('A')", "Headers('A','b')", "Headers('A')", "HeaderRegexp('A','(')", "HeadersRegexp('A','b+')", "HeadersRegexp('A','(')",
 	"Query('a','b')", "Query('a=b')", "ClientIP('10.0.0.0/8')", "ClientIP('::1')", "ClientIP('ten')",
+	"Path('/{id:[0-9]{2}}')", "Path('/{id')", "Path('/{}')", "Path('/{id:(}')", "Path('/{id:(?:a|b)}')", "Query('a')", "Query('a=b','c')", "QueryRegexp('a')",
 }
 
 func randomRule(r *rand.Rand, depth int) string {
@@ -97,10 +131,15 @@ func optionSamples(t *testing.T) (all []string) {
 	output := testenv.Run(t, testenv.Root(), nil, testenv.Tool(t, "opa"), "eval", "-f", "raw", "-d", "policies/routes/options.rego", "data.registrar.lib.routes.options")
 	testenv.Must(t, json.Unmarshal([]byte(output), &tables))
 	values := map[string][]string{"text": {"1"}, "boolean": {"T", "yes"}, "integer": {"1", "1s"}, "duration": {"1s", "soon"}}
+	checkedTexts := map[string]string{ // the samples have their bad values
+		"tls.options": "a@file", "loadbalancer.serverstransport": "a@file", "loadbalancer.strategy": "wrr",
+		"loadbalancer.server.url": "http://a", "loadbalancer.responseforwarding.flushinterval": "1s",
+	}
 	for _, table := range tables {
 		for group, options := range table {
 			for option, kind := range options {
 				for _, value := range values[kind] {
+					value = cmp.Or(checkedTexts[option], value)
 					if name := strings.NewReplacer("[]", "[0]", "*", "404").Replace(option); name != "rule" && !strings.HasPrefix(group, "tcp.routers") {
 						all = append(all, fmt.Sprintf("%s ; %s.~x.%s=%s", host, group, name, value))
 					}
@@ -159,29 +198,49 @@ func allSamples(t *testing.T) (all []sample) {
 
 // denials has the reason for each service that the policy does not allow.
 func denials(t *testing.T, params string, services []api.AgentServiceRegistration) map[string]string {
-	dir := t.TempDir()
+	reasons := map[string]string{}
+	for id, d := range decide(t, params, services) {
+		reasons[id] = d.Reason()
+	}
+	return reasons
+}
+
+// decide has the policy's decision on each service, by its ID.
+func decide(t *testing.T, params string, services []api.AgentServiceRegistration) map[string]model.Decision {
 	definitions, err := json.Marshal(services)
 	testenv.Must(t, err)
-	testenv.WriteFile(t, dir+"/services.json", string(definitions))
+	return check(t, params, string(definitions))
+}
+
+func check(t *testing.T, params, file string, flags ...string) map[string]model.Decision {
+	dir := t.TempDir()
+	testenv.WriteFile(t, dir+"/services.json", file)
 	testenv.WriteFile(t, dir+"/registrar.hcl", "limits { hook_timeout = \"20s\" }\npolicy \"routes\" { params = { "+params+" } }")
-	check := testenv.Start(t, dir, nil, program, "check", "--config=registrar.hcl", "--format=json", "services.json")
-	if check.Wait() == 2 {
+	command := testenv.Start(t, dir, nil, append([]string{program, "check", "--config=registrar.hcl", "--format=json", "services.json"}, flags...)...)
+	if command.Wait() == 2 {
 		t.Fatal("check has failed")
 	}
 	var result struct{ Decisions []model.Decision }
-	testenv.Must(t, json.Unmarshal([]byte(check.Stdout()), &result))
-	reasons := map[string]string{}
+	testenv.Must(t, json.Unmarshal([]byte(command.Stdout()), &result))
+	decisions := map[string]model.Decision{}
 	for _, d := range result.Decisions {
-		reasons[d.ID] = d.Reason()
+		decisions[d.ID] = d
 	}
-	return reasons
+	return decisions
 }
 
 // routed registers services, and returns Traefik's routers once it has seen them all.
 func routed(t *testing.T, tool string, services []api.AgentServiceRegistration, flags ...string) (works map[string]bool) {
 	agent := testenv.Consul(t, testenv.AgentOptions{})
 	for _, s := range append(slices.Clone(services), newSample("last", host).AgentServiceRegistration) {
-		testenv.Must(t, agent.Agent().ServiceRegister(&s))
+		if s.Connect != nil {
+			testenv.Must(t, agent.Agent().ServiceRegister(&s))
+			continue
+		}
+		// An agent takes longer for each service that it has, and only a sidecar needs one.
+		service := &api.AgentService{ID: s.ID, Service: s.Name, Port: s.Port, Tags: s.Tags}
+		_, err := agent.Catalog().Register(&api.CatalogRegistration{Node: "samples", Address: s.Address, Service: service}, nil)
+		testenv.Must(t, err)
 	}
 	testenv.Eventually(t, "the catalog has them all", func() bool {
 		node, _, err := agent.Catalog().Node("lab", nil)
@@ -208,13 +267,15 @@ func TestRoutesDeniesTheTagsThatLoseARouteInTraefikAndNoOthers(t *testing.T) {
 		t.Run(tool, func(t *testing.T) {
 			t.Parallel()
 			works := routed(t, tool, services, "--providers.consulcatalog.exposedbydefault=false")
-			reasons := denials(t, fmt.Sprintf(`traefik_version = %d, exposed_by_default = false, shared = ["* entry point *"]`, version), services)
+			decisions := decide(t, fmt.Sprintf(`traefik_version = %d, exposed_by_default = false, shared = ["* entry point *"]`, version), services)
 			lost := 0
 			for _, s := range all {
 				_, isDecoded := works[s.routers[0]]
 				isLost := !isDecoded || !s.isOfAnOption && slices.ContainsFunc(s.routers, func(router string) bool { return !works[router] })
-				if isLost != (reasons[s.Name] != "") {
-					t.Errorf("%q: lost in Traefik is %t, and the policy says %q", s.Tags[1:], isLost, reasons[s.Name])
+				d := decisions[s.Name]
+				needsALaterRelease := strings.Contains(fmt.Sprint(d.Warnings), "only late releases")
+				if isLost != (d.Verdict != model.Allow || needsALaterRelease) {
+					t.Errorf("%q: lost in Traefik is %t, and the policy says %q", s.Tags[1:], isLost, d.Reason())
 				}
 				if isLost {
 					lost++

@@ -1,12 +1,38 @@
 # What Fabio makes of tags such as "urlprefix-example.com/api strip=/api".
+#
+# For each it writes a line with the service's name, address and other tags, and then parses the lines of all services
+# as one text. If any line fails, it keeps its old table, and so takes no change of any service.
 package registrar.lib.routes.fabio
 
-entries contains {"tag": tag, "source": words[0], "options": array.slice(words, 1, count(words))} if {
+import data.registrar.lib.std
+
+is_route(tag) if startswith(trim_space(tag), input.params.fabio_prefix)
+
+# Only a space ends the source. Any white space parts the options.
+entries contains {"tag": tag, "source": expanded(source), "options": options} if {
 	input.params.fabio_prefix != ""
 	some tag in input.service.tags
-	startswith(trim_space(tag), input.params.fabio_prefix)
-	words := regex.split(`\s+`, trim_space(trim_prefix(trim_space(tag), input.params.fabio_prefix)))
+	contains(tag, input.params.fabio_prefix) # most end here
+	is_route(tag)
+	text := trim_space(trim_prefix(trim_space(tag), input.params.fabio_prefix))
+	source := split(text, " ")[0]
+	options := regex.find_n(`[^\s\v\x85\pZ]+`, trim_prefix(text, source), -1)
 }
+
+# Fabio drops every variable but ${DC}, the datacenter, from the host and the path.
+expanded(source) := concat("/", [without_variables(match[1]), without_variables(match[2])]) if {
+	contains(source, "$")
+	some match in regex.find_all_string_submatch_n(`(?s)^([^:/][^/]*|)/(.*)$`, source, 1)
+} else := source
+
+without_variables(text) := replace(regex.replace(text, `\$(?:\{(DC)\}|(DC)\b|\{[^}]*\}|[{*#$@!?\d-]|\w+)`, "$${$1$2}"), "${}", "")
+
+# The datacenter's name has no character that means anything in a pattern.
+plain(text) := regex.replace(text, `(?i)\$\{DC\}`, "dc")
+
+host_and_path(source) := array.slice(regex.find_all_string_submatch_n(`(?s)^(:.*|[^/]*)(.*)$`, source, 1)[0], 1, 3)
+
+# ---- Routes that do not work
 
 faults contains $`tag "{entry.tag}" has no route, so Fabio cannot use it; write {input.params.fabio_prefix}HOST/PATH` if {
 	some entry in entries
@@ -25,21 +51,122 @@ faults contains $`tag "{entry.tag}" has "{option}", so Fabio cannot use it; writ
 	not regex.match(form.pattern, option)
 }
 
+# A weight that is infinite, or nearly 0, ends Fabio's process.
 forms := {
-	"redirect": {"pattern": `^redirect=3\d\d,[^,]+$`, "example": "redirect=301,https://example.com"},
-	"weight": {"pattern": `^weight=-?(\d+\.?\d*|\.\d+)$`, "example": "weight=0.25"},
+	"redirect": {"pattern": $`^redirect=3\d\d,{url}$`, "example": "redirect=301,https://example.com"},
+	"weight": {"pattern": `^weight=([-+]?(\d{1,99}\.?\d{0,99}|\.\d{1,99})([eE][-+]?\d\d?)?)?$`, "example": "weight=0.25"},
 }
 
-routes contains {"host": host_of(match[1]), "path": match[2], "is_expression": regex.match(`[?\[{]`, match[1])} if {
+# Go's parser takes these: a host with a numeric port, or the start of a relative URL; and then sound escapes.
+url := concat("", [
+	`([A-Za-z][A-Za-z\d+.-]*://([\w.:~-]*@)?([\pL\pN_.~$*-]*|\[[\da-fA-F]*:[\da-fA-F]*:[\da-fA-F:.]*\])(:\d*)?|[^,:/%?#\x00-\x1f\x7f]+|/([^,/%?#\x00-\x1f\x7f]|%[\da-fA-F]{2})*)`,
+	`(/([^,%?#\x00-\x1f\x7f]|%[\da-fA-F]{2})*)?(\?[^,#\x00-\x1f\x7f]*)?(#([^,%]|%[\da-fA-F]{2})*)?`,
+])
+
+# ---- What stops the table for every service
+
+faults contains $"{cause}, so Fabio takes no change of any service's routes; {remedy}" if {
+	count(entries) > 0
+	some [cause, remedy] in breaks
+}
+
+other_tags := [trim_space(tag) | some tag in input.service.tags; not is_route(tag)]
+
+breaks contains [$`tag "{tag}" has a double quote`, "remove the quote"] if {
+	some tag in other_tags
+	contains(tag, `"`)
+}
+
+breaks contains [$`tag "{entry.tag}" has a double quote in an option`, "remove the quote"] if {
+	some entry in entries
+	some option in entry.options
+	contains(option, `"`)
+	not forms[split(option, "=")[0]]
+}
+
+breaks contains [$`tag "{entry.tag}" has white space in its route`, "put a plain space before its options"] if {
+	some entry in entries
+	regex.match(`\s`, entry.source)
+}
+
+# A malformed host is worse: Fabio takes the table, and then fails every request.
+faults contains $`tag "{entry.tag}" has a malformed pattern, so Fabio fails for every service; write a class as [a-z] or [abc]` if {
+	some entry in entries
+	[host, path] := host_and_path(plain(entry.source))
+	some text in [lower(host), path]
+	not is_glob(text)
+}
+
+is_glob(text) if {
+	class := `\[(?:!?([^!])-(.)|!(!)-(.)|!(?:\\.|[^\]\\])(?:(?:\\.|[^\]\\-])(?:\\.|[^\]\\])*)?|(?:\\.|[^\]\\!])(?:(?:\\.|[^\]\\-])(?:\\.|[^\]\\])*)?)\]`
+	not regex.match(`[\x00\x{fffd}]`, text)
+	regex.match($`(?s)^(?:\\.|[^\[\\]|{class})*\\?$`, text)
+	every match in regex.find_all_string_submatch_n($`(?s)\\.|{class}`, text, -1) {
+		concat("", [match[1], match[3]]) <= concat("", [match[2], match[4]])
+	}
+}
+
+breaks contains [$`the name "{input.service.name}" has white space`, "rename the service"] if regex.match(`\s`, trim_space(input.service.name))
+
+breaks contains [$`the address "{input.service.address}" is no host`, "write an IP address or a host's name, and nothing else"] if {
+	not regex.match(`^[\pL\pN_.~-]*$`, input.service.address)
+	not is_plain_ip(input.service.address)
+}
+
+is_plain_ip(address) if {
+	not contains(address, "%")
+	std.is_ip(address)
+}
+
+# Fabio reads no further than a line of 64 KiB, and drops the routes of the lines after it.
+faults contains "the tags are too long for Fabio, which then drops other services' routes; keep them below 60,000 bytes" if {
+	some entry in entries
+	line := sprintf("%q", [concat(",", array.concat(other_tags, [entry.tag, input.service.name]))])
+	count(base64.encode(line)) > 80000
+}
+
+# ---- What may be a mistake
+
+doubts contains "the service has no check, so Fabio gives it no route; add one" if {
+	count(entries) > 0
+	not is_sidecar # the agent gives it checks
+	not has_checks
+}
+
+has_checks if count(input.service.checks) > 0
+
+is_sidecar if input.service.kind == "connect-proxy"
+
+doubts contains $`the proxy has the tag "{entry.tag}", so Fabio sends requests to its port, which takes only Connect's; give it tags of its own` if {
+	is_sidecar
+	some entry in entries
+}
+
+doubts contains $`tag "{entry.tag}" has "{option}", which Fabio ignores, so the route is open to all; write {name}=ip:10.0.0.0/8` if {
+	some entry in entries
+	some option in entry.options
+	name := split(option, "=")[0]
+	name in {"allow", "deny"}
+	not regex.match(`^\w+=(?i:ip):`, option)
+}
+
+# ---- What it serves
+
+routes contains {"host": host_of(match[1]), "path": path, "is_expression": is_expression, "entry_points": ports_of(match[2])} if {
 	some entry in entries
 	entry.source != ""
 	not is_port(entry)
-	match := regex.find_all_string_submatch_n(`^([^/]*)(.*)$`, entry.source, 1)[0]
+	[host, path] := host_and_path(entry.source)
+	match := regex.find_all_string_submatch_n(`(?s)^(.*?)\.?(?::(\d+))?$`, lower(host), 1)[0]
+	is_expression := regex.match(`[?\[{\\]`, plain(host))
 }
 
 host_of(text) := "*" if {
 	text == ""
-} else := regex.replace(lower(text), `\.?(:\d+)?$`, "")
+} else := text
+
+# A request for one of these two may leave it out.
+ports_of(port) := {port} - {"", "80", "443"}
 
 ports contains $"port {trim_prefix(entry.source, ":")}" if {
 	some entry in entries

@@ -1,12 +1,14 @@
 # Tags for Traefik and Fabio that work, and that take or break no other service's route.
 package registrar.routes
 
+import data.registrar.lib.routes.canary
 import data.registrar.lib.routes.fabio
 import data.registrar.lib.routes.traefik
 import data.registrar.lib.std
 
 defaults := {
 	"traefik_version": 3,
+	"default_rule_syntax": "v3",
 	"traefik_prefix": "traefik",
 	"exposed_by_default": true,
 	"connect_by_default": false,
@@ -17,6 +19,8 @@ defaults := {
 }
 
 registrar_param_errors contains "traefik_version must be 2 or 3" if not input.params.traefik_version in {2, 3}
+
+registrar_param_errors contains `default_rule_syntax must be "v2" or "v3"` if not input.params.default_rule_syntax in {"v2", "v3"}
 
 registrar_param_errors contains $"hosts.{team} must be a list of patterns" if {
 	some team, patterns in input.params.hosts
@@ -39,9 +43,9 @@ registrar_param_errors contains $`extra_options: write "{pattern}" in lower case
 
 registrar_param_errors contains "write traefik_prefix without the dot at its end" if endswith(input.params.traefik_prefix, ".")
 
-deny contains fault if some fault in (traefik.faults | fabio.faults)
+deny contains fault if some fault in ((traefik.faults | canary.faults) | fabio.faults)
 
-warn contains doubt if some doubt in traefik.doubts
+warn contains doubt if some doubt in ((traefik.doubts | canary.doubts) | fabio.doubts)
 
 team := input.service.meta.team if input.service.meta.team != ""
 
@@ -93,11 +97,63 @@ is_within(route, patterns) if {
 	std.matches_any([lower(pattern) | some pattern in patterns], route.host)
 }
 
+# A team with an entry in hosts has been given these hosts, or is denied them.
+is_bound if input.params.hosts[team]
+
+warn contains $`a router matches {host_in_words(route.host)}, so it may take other teams' requests; name each host, or list it in hosts` if {
+	team
+	not is_bound
+	some route in traefik.routes
+	is_open(route)
+}
+
+is_open(route) if route.is_expression
+
+is_open(route) if contains(route.host, "*")
+
+# ---- Claims
+
 wanted contains {"key": name, "holder": traefik.service_name} if some name in traefik.names
 
-wanted contains {"key": $"host {route.host}{trim_right(route.path, "/")}", "holder": host_holder} if some route in routes
-
 wanted contains {"key": key, "holder": host_holder} if some key in (traefik.entry_points | fabio.ports)
+
+# A router that takes all of one entry point cannot stand beside one that takes all of each.
+wanted contains {"key": $"{split(key, " ")[0]} entry point *", "holder": host_holder, "partial": "entry-point"} if {
+	some key in traefik.entry_points
+	not endswith(key, " *")
+}
+
+wanted contains claim if {
+	some route in routes
+	key := $"host {route.host}{trim_right(route.path, "/")}"
+	some claim in on_entry_points(route, key, "")
+}
+
+# A route takes requests from those above it. The services of no team may nest theirs, as a site and its API do.
+wanted contains claim if {
+	team
+	not is_bound
+	some route in routes
+	steps := split(trim_right(route.path, "/"), "/")
+	some depth, _ in array.slice(steps, 1, count(steps))
+	key := $"host {route.host}{concat("/", array.slice(steps, 0, depth + 1))}"
+	key != "host *" # that route is for what no other takes
+	some claim in on_entry_points(route, key, "path")
+}
+
+# A route on some entry points has its key there, and so a part of the key that stands for all of them.
+# A service with many routes claims each on all, which keeps it within the limit on claims.
+on_entry_points(route, key, partial) := {claim_of(key, $"entry-point {partial}")} | {claim_of($"{key} on {name}", partial) |
+	some name in route.entry_points
+} if {
+	count(route.entry_points) > 0
+	count(routes) <= 16
+	not std.matches_any(input.params.shared, key)
+} else := {claim_of(key, partial)}
+
+claim_of(key, partial) := {"key": key, "holder": host_holder} if {
+	partial == ""
+} else := {"key": key, "holder": host_holder, "partial": trim_space(partial)}
 
 registrar_claims contains claim if {
 	some claim in wanted

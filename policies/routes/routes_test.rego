@@ -11,7 +11,9 @@ given(tags, params) := {
 
 rule(text) := $"traefik.http.routers.r.rule={text}"
 
-keys(start) := {trim_prefix(claim.key, start) | some claim in routes.registrar_claims; startswith(claim.key, start)}
+keys(start) := {trim_prefix(claim.key, start) | some claim in routes.registrar_claims; startswith(claim.key, start); not claim.partial}
+
+parts := {[claim.key, claim.partial] | some claim in routes.registrar_claims}
 
 test_default_names if {
 	routes.registrar_claims == {
@@ -37,21 +39,66 @@ test_hosts[text] if {
 		"(Host('a') || PathPrefix('/x'))": {"a", "*/x"},
 		"!Host('a')": {"*"},
 		"HostRegexp('^a+$')": {"^a+$"},
+		"Host('a') && PathPrefix('/') && !Path('/')": {"a"},
+		"Host('a') && HostRegexp('.*') && PathRegexp('.*')": {"a"},
+		"Host('a') && PathRegexp('^/x/yz?/(b|c)')": {"a/x/y"},
+		"Host('a') && PathRegexp('^/x|y')": {"a"},
+		"Host('a') && Path('/x') || HostRegexp('^b')": {"a/x", "^b"},
+		"Host('*.b') && Host('a.b')": {"a.b"},
+		"host('a')": {"a"},
+		"HostRegexp('^$')": {"^$", "*"},
+		`Host("\x61")`: {"*"},
 		"((((((((((Host('a'))))))))))) && !(!(Path('/x')))": {"a/x"},
 	}
 	keys("host ") == want with input as given([rule(text)], {})
 	routes.deny == set() with input as given([rule(text)], {})
 }
 
+test_hosts_in_the_old_syntax[text] if {
+	some text, want in {
+		"Host('a', 'b') && Path('/x/{id:[0-9]{2}}', '/y')": {"a/x", "a/y", "b/x", "b/y"},
+		"Host('a') && Path('/x') || HostRegexp('{name}.b')": {"a/x", "{name}.b"},
+		"Host('a.b') && HostRegexp('{name}.B')": {"a.b"},
+	}
+	keys("host ") == want with input as given([rule(text)], {"default_rule_syntax": "v2"})
+	routes.deny == set() with input as given([rule(text)], {"default_rule_syntax": "v2"})
+}
+
+test_a_rule_that_is_not_understood_claims_its_hosts_whole if {
+	keys("host ") == {"a"} with input as given([rule("Host('a') & Path('/x')")], {})
+	keys("host ") == {"*"} with input as given([rule("Host(/**/'a')")], {})
+}
+
+on_web := "traefik.http.routers.r.entrypoints=web"
+
+test_a_route_on_an_entry_point_has_a_part_of_its_host if {
+	keys("host ") == {"a on web"} with input as given([rule("Host('a')"), on_web], {})
+	parts == {["host a", "entry-point"]} with input as given([rule("Host('a')"), on_web], {})
+	keys("host ") == set() with input as given([rule("Host('a')"), on_web], {"shared": ["host a"]})
+	many := concat(" || ", [$"Host('h{i}')" | some i in numbers.range(1, 17)])
+	"h1" in keys("host ") with input as given([rule(many), on_web], {})
+}
+
+test_a_teams_path_has_a_part_of_those_above_it if {
+	tags := [rule("Host('a') && PathPrefix('/x/y/')")]
+	parts == {["host a", "path"], ["host a/x", "path"]} with input as given(tags, {})
+	parts == {["host */x", "path"]} with input as given(["urlprefix-/x/y"], {})
+	parts == set() with input as given(tags, {"hosts": {"shop": ["a"]}})
+	parts == set() with input as given(tags, {}) with input.service.meta as {}
+}
+
 test_a_host_is_held_for_the_team_or_else_the_name if {
 	tagged := given(["urlprefix-A.com:80/x/ strip=/x", "urlprefix-/y", "urlprefix-:3306 proto=tcp"], {"exposed_by_default": false})
-	routes.registrar_claims == {{"key": key, "holder": "shop"} | some key in ["host a.com/x", "host */y", "port 3306"]} with input as tagged
+	routes.registrar_claims == {{"key": key, "holder": "shop"} | some key in ["host a.com/x", "host */y", "port 3306"]} | {{"key": "host a.com", "holder": "shop", "partial": "path"}} with input as tagged
 	{claim.holder | some claim in routes.registrar_claims} == {"my_web"} with input as tagged with input.service.meta as {}
 }
 
 test_entry_points if {
 	tags := ["traefik.tcp.routers.t.rule=HostSNI('*')", "traefik.tcp.routers.t.entrypoints=db", "traefik.udp.routers.u.entrypoints=dns, ntp"]
 	{key | some key in keys(""); contains(key, "entry")} == {"tcp entry point db", "udp entry point dns", "udp entry point ntp"} with input as given(tags, {})
+	parts == {["tcp entry point *", "entry-point"], ["udp entry point *", "entry-point"]} with input as given(tags, {})
+	"tcp entry point db" in keys("") with input as given(["traefik.tcp.routers.t.rule=!ClientIP('::1')", tags[1]], {})
+	"udp entry point *" in keys("") with input as given(["traefik.udp.routers.u.service=s"], {})
 	keys("host ") == set() with input as given(tags, {})
 	keys("host ") == {"a"} with input as given(["traefik.tcp.routers.t.rule=HostSNI('a')", "traefik.tcp.routers.t.tls=true"], {})
 }
@@ -72,6 +119,15 @@ test_through_connect_the_sidecar_needs_the_tags if {
 	contains(min(routes.warn), "the sidecar lacks") with input as parent with input.service.connect.sidecar_service.tags as ["v1"]
 	routes.warn == set() with input as parent with input.service.connect.sidecar_service.tags as parent.service.tags
 	routes.deny == set() with input as given([meshed[1]], {}) with input.service.connect.sidecar_service.tags as ["traefik.enable=false"]
+}
+
+test_a_canary_may_not_redefine_what_is_live if {
+	live := given([rule("Host('a')")], {}).service
+	contains(min(routes.deny), `the http router "r" differently`) with input as given([rule("Host('b')")], {}) with input.live as live
+	count(routes.deny) == 1 with input as given([rule("Host('a')"), "traefik.consulcatalog.canary=true"], {}) with input.live as live
+	routes.deny == set() with input as given([rule("Host('a')"), "canary"], {}) with input.live as live
+	routes.deny == set() with input as given(["canary"], {}) with input.live as live
+	contains(min(routes.warn), "can hide the live service") with input as given(["traefik.enable=false"], {}) with input.live as live
 }
 
 test_shared if {
@@ -138,6 +194,18 @@ test_denials[text] if {
 		"with backticks": [rule(`HostRegexp("a\.b")`)],
 		"join them with &&": [rule("Host('a')\n&& Path('/')")],
 		"use HostSNIRegexp": ["traefik.tcp.routers.t.rule=HostSNI('*.a')", "traefik.tcp.routers.t.tls=true", "traefik.tcp.routers.t.rulesyntax=v2"],
+		"every entry point": ["traefik.tcp.routers.t.rule=HostSNI('*')"],
+		"too high a priority": ["traefik.http.routers.r.priority=9223372036854775807"],
+		`"9223372036854775808", which is no integer`: ["traefik.http.routers.r.priority=9223372036854775808"],
+		"write skip@file": ["traefik.http.services.s.loadbalancer.serversTransport=skip"],
+		"write wrr": ["traefik.http.services.s.loadbalancer.strategy=fast"],
+		"malformed variable": [rule("Path('/{id')"), "traefik.http.routers.r.rulesyntax=v2"],
+		"lacks a value": [rule("Query('a')"), "traefik.http.routers.r.rulesyntax=v2"],
+		"in its own chain": [uses, "traefik.http.middlewares.m.chain.middlewares=m"],
+		"stripprefixregex.regex is no": [uses, "traefik.http.middlewares.m.stripprefixregex.regex=/a,("],
+		"with a point": [uses, "traefik.http.middlewares.m.circuitbreaker.expression=NetworkErrorRatio() > 1"],
+		"options are off": [uses, "traefik.http.middlewares.m.headers.framedeny=false"],
+		"exclude each other": [uses, "traefik.http.middlewares.m.compress.excludedcontenttypes=a/b", "traefik.http.middlewares.m.compress.includedcontenttypes=a/c"],
 		"has no route": ["urlprefix-"],
 		"has a scheme": ["urlprefix-https://a/"],
 		"write weight=0.25": ["urlprefix-/ weight=25%"],
@@ -145,6 +213,12 @@ test_denials[text] if {
 	denials := routes.deny with input as given(tags, {})
 	count(denials) == 1
 	contains(min(denials), text)
+}
+
+test_only_true_enables if {
+	contains(min(routes.deny), "write true") with input as given(["traefik.enable=1"], {"exposed_by_default": false})
+	routes.deny == set() with input as given(["traefik.enable=True"], {"exposed_by_default": false})
+	routes.deny == set() with input as given(["traefik.enable=1"], {})
 }
 
 test_a_port_is_needed if {
@@ -166,6 +240,10 @@ test_what_passes[text] if {
 		"with TLS": [["traefik.tcp.routers.t.rule=HostSNI('a')", "traefik.tcp.routers.t.tls=true"], {}],
 		"the old syntax": [[rule("Host('a', 'b')"), "traefik.http.routers.r.ruleSyntax=v2"], {}],
 		"the old version": [[rule("Headers('a', 'b')")], {"traefik_version": 2}],
+		"the new syntax": [[rule("Header('a', 'b')"), "traefik.http.routers.r.ruleSyntax=v3"], {"default_rule_syntax": "v2"}],
+		"the default options": [["traefik.http.routers.r.tls.options=default"], {}],
+		"options that are not used": [["traefik.tcp.routers.t.rule=HostSNI('a')", "traefik.tcp.routers.t.tls.passthrough=true", "traefik.tcp.routers.t.tls.options=x"], {}],
+		"a transport that Connect replaces": [["traefik.http.services.s.loadbalancer.serverstransport=x"], {"connect_by_default": true}],
 		"the last of two": [[rule("nonsense"), rule("Host('a')")], {}],
 	}
 	routes.deny == set() with input as given(tags, params)
@@ -178,13 +256,27 @@ test_warnings if {
 }
 
 test_what_is_allowed_with_a_warning[text] if {
-	some text, tag in {
-		"with commas": "traefik.http.routers.r.middlewares[0]=auth@file",
-		"file provider": "traefik.http.serversTransports.t.insecureSkipVerify=true",
-		"every entry point": "traefik.tcp.routers.t.rule=HostSNI('*')",
+	some text, tags in {
+		"with commas": ["traefik.http.routers.r.middlewares[0]=auth@file"],
+		"file provider": ["traefik.http.serversTransports.t.insecureSkipVerify=true"],
+		"can have parents": ["traefik.http.routers.r.parentRefs=p@file"],
+		"every entry point": ["traefik.tcp.routers.t.rule=HostSNI('*')", "traefik.tcp.routers.t.tls=true"],
+		"only the old syntax": [rule("Host('a') && Path('/u/{id:[0-9]+}')")],
+		"more than a host's name": [rule("Host('a:8080')")],
+		"no wildcard here": [rule("Host('a') && PathPrefix('/x/*')")],
+		`matches every host, so it may take`: [rule("PathPrefix('/x')")],
+		`matches the host "*.a", so`: [rule("Host('*.a')")],
+		`matches the host "^a", so`: [rule("HostRegexp('^a')")],
 	}
-	routes.deny == set() with input as given([tag], {})
-	contains(min(routes.warn), text) with input as given([tag], {})
+	routes.deny == set() with input as given(tags, {})
+	[warning] := [message | some message in routes.warn] with input as given(tags, {})
+	contains(warning, text)
+}
+
+test_an_option_of_a_late_2_11 if {
+	late := given(["traefik.http.middlewares.m.forwardAuth.maxResponseBodySize=1"], {"traefik_version": 2})
+	routes.deny == set() with input as late
+	contains(min(routes.warn), "only late releases") with input as late
 }
 
 test_fabio_tells_the_ports_of_one_address_apart if {
@@ -195,6 +287,7 @@ test_parameters[text] if {
 	routes.registrar_param_errors == set() with input as given([], {})
 	some text, params in {
 		"without the dot": {"traefik_prefix": "traefik."},
+		`"v2" or "v3"`: {"default_rule_syntax": "2"},
 		"2 or 3": {"traefik_version": 1},
 		"hosts.a must be a list": {"hosts": {"a": "x"}},
 		"hosts.a must hold only strings": {"hosts": {"a": [1]}},

@@ -31,19 +31,31 @@ quoted := `"(?:[^"\\\n]|\\[abfnrtv\\"xuU0-7])*"|\x60[^\x60]*\x60`
 
 call_pattern := $`([A-Za-z]+)\s*\(\s*((?:{quoted})\s*(?:,\s*(?:{quoted})\s*)*,?\s*)?\)`
 
-# A rule as its calls, and the text before, between and after them.
-parse(text) := {
-	"calls": [{"written": match[1], "name": lower(match[1]), "args": arguments(match[2])} |
+# A rule as its calls, and the text before, between and after them. Its shape has an x for each call.
+parse(text) := {"calls": calls, "gaps": gaps, "shape": shape, "is_conjunction": is_conjunction} if {
+	calls := [{"written": match[1], "name": lower(match[1]), "args": arguments(match[2]), "literals": match[2]} |
 		some match in regex.find_all_string_submatch_n(call_pattern, text, -1)
-	],
-	"gaps": regex.split(call_pattern, text),
+	]
+	gaps := regex.split(call_pattern, text)
+	shape := concat("x", gaps)
+	is_conjunction := regex.match(`^ *x( *&& *x)* *$`, shape)
 }
 
 arguments(text) := [unquoted(literal) | some literal in regex.find_n(quoted, text, -1)]
 
-unquoted(literal) := json.unmarshal(literal) if {
+unquoted(literal) := replace(trim(literal, "`"), "\r", "") if {
+	startswith(literal, "`") # as in Go, which drops a carriage return
+} else := json.unmarshal(literal) if {
 	json.is_valid(literal)
 } else := substring(literal, 1, count(literal) - 2)
+
+# An escape such as \x62 is left as it is written, so nothing is known of what its call matches.
+is_opaque(call) if {
+	contains(call.literals, `"`)
+	some literal in regex.find_n(quoted, call.literals, -1)
+	regex.match(`(?s)^".*\\`, literal)
+	not json.is_valid(literal)
+}
 
 # Why Traefik would not take a rule.
 faults(parsed, protocol, syntax) := {fault |
@@ -53,14 +65,19 @@ faults(parsed, protocol, syntax) := {fault |
 	is_well_formed(parsed)
 } else := {"it is malformed; write calls such as Host(`example.com`), with backticks, and join them with && or ||"}
 
-is_well_formed(parsed) if {
-	regex.match(`^(\s|[()!]|&&|\|\||x)*$`, concat("x", parsed.gaps))
-	not contains(concat("", parsed.gaps), "x")
-	not regex.match(`[x)][ \t\r]*\n\s*\S`, concat("x", parsed.gaps)) # as in Go, a line may end only after an operator
+is_well_formed(parsed) := false if {
+	contains(concat("", parsed.gaps), "x")
+} else if {
+	parsed.is_conjunction
+} else if {
+	regex.match(`^(\s|[()!]|&&|\|\||x)*$`, parsed.shape)
+	not regex.match(`[x)][ \t\r]*\n\s*\S`, parsed.shape) # as in Go, a line may end only after an operator
 	outcome(parsed, ["U" | some _ in parsed.calls]) == "U"
 }
 
-call_faults(call, known, syntax) := argument_faults(call, known[name], syntax) if {
+call_faults(call, known, syntax) := argument_faults(call, known[call.written], syntax) if {
+	known[call.written]
+} else := argument_faults(call, known[name], syntax) if {
 	some name, _ in known
 	lower(name) == call.name
 	call.written in {name, lower(name), upper(name), concat("", [substring(name, 0, 1), lower(substring(name, 1, -1))])}
@@ -70,6 +87,9 @@ argument_faults(call, bounds, syntax) := {$"{call.written} has too few arguments
 	count(call.args) < bounds[0]
 } else := {$"{call.written} has too many arguments for Traefik {syntax}; write a call for each, and join them with ||"} if {
 	count(call.args) > bounds[1]
+} else := {$"{call.written} lacks a value; write name=value"} if {
+	[call.name, syntax] == ["query", "2"]
+	count([arg | some arg in call.args; not contains(arg, "=")]) % 2 == 1
 } else := {$`{call.written}: "{arg}" {fault}` |
 	some i, arg in call.args
 	fault := argument_fault(call.name, i, arg, syntax)
@@ -94,6 +114,54 @@ argument_fault(name, i, arg, syntax) := "is empty; remove the call" if {
 } else := "is no regular expression; mend it" if {
 	[name, i, syntax] in expressions
 	not regex.is_valid(arg)
+} else := "has a malformed variable; write {name} or {name:expression}" if {
+	is_template(name, arg, syntax)
+	not is_sound_template(arg)
+}
+
+# The old syntax has variables, as in /users/{id:[0-9]+}.
+is_template(name, arg, "2") if {
+	name in {"hostregexp", "hostsniregexp", "path", "pathprefix"}
+	regex.match(`[{}]`, arg)
+}
+
+variable := `\{([^{}:]+)(?::((?:[^{}]|\{[^{}]*\})+))?\}`
+
+is_sound_template(arg) if {
+	not regex.match(`[{}]`, regex.replace(arg, variable, ""))
+	every match in regex.find_all_string_submatch_n(variable, arg, -1) {
+		regex.is_valid(match[2])
+	}
+}
+
+# What Traefik takes, and no ordinary request matches.
+doubts(parsed, syntax) := {$`{call.written}: "{arg}" {doubt}` |
+	some call in parsed.calls
+	some arg in call.args
+	regex.match(`[{*:/, ?]`, trim_prefix(arg, "/")) # most end here
+	doubt := argument_doubt(call.name, arg, syntax)
+}
+
+argument_doubt(name, arg, syntax) := "has a variable, which only the old syntax knows; write a regular expression" if {
+	syntax == "3"
+	name in (host_expressions | path_matchers)
+	regex.match(`(^|[^\\pPx])\{[A-Za-z_]\w*[:}]`, arg)
+} else := "is more than a host's name; write one name, without a scheme, a port or a path" if {
+	name in host_matchers
+	regex.match(`[{:/, ?]`, arg)
+	not std.is_ip(arg)
+} else := "has a * that is no wildcard here; write a regular expression" if {
+	name in (host_matchers | {"path", "pathprefix"})
+	contains(arg, "*")
+	not is_template(name, arg, syntax)
+	not is_wildcard(name, arg, syntax)
+}
+
+is_wildcard("hostsni", "*", _)
+
+is_wildcard(name, arg, "3") if {
+	name in host_matchers
+	regex.match(`^\*\*?(\.[^*]+)?$`, arg)
 }
 
 # The matcher, the place and the syntax of each argument that is a regular expression.
@@ -101,48 +169,6 @@ expressions := {
 	["headerregexp", 1, "3"], ["headersregexp", 1, "2"], ["hostregexp", 0, "3"],
 	["hostsniregexp", 0, "3"], ["pathregexp", 0, "3"], ["queryregexp", 1, "3"],
 }
-
-# What a rule can serve. The host * is any that it does not name, and the path / is all of a host.
-routes(parsed) := {{"host": host, "path": path, "is_expression": is_expression(parsed, host)} |
-	some host in ({host | some call in parsed.calls; some host in hosts_of(call)} | {"*"})
-	some path in paths_served(parsed, host)
-}
-
-is_expression(parsed, host) if {
-	some call in parsed.calls
-	call.name in host_expressions
-	host in call.args
-} else := false
-
-hosts_of(call) := {trim_suffix(lower(arg), ".") | some arg in call.args} if {
-	call.name in host_matchers
-} else := call.args if {
-	call.name in host_expressions
-}
-
-paths_served(parsed, host) := {"/"} if {
-	may_serve(parsed, host, "/")
-} else := {path |
-	some call in parsed.calls
-	call.name in path_matchers
-	some path in call.args
-	may_serve(parsed, host, path)
-}
-
-may_serve(parsed, host, path) if outcome(parsed, [truth(call, host, path) | some call in parsed.calls]) != "F"
-
-# Whether a call matches a request: True, False, or Unknown if it is about anything but the host and the path.
-truth(call, host, path) := "T" if {
-	host in hosts_of(call)
-} else := "T" if {
-	call.name in path_matchers
-	path in call.args
-} else := "T" if {
-	call.name == "pathprefix"
-	strings.any_prefix_match(path, call.args)
-} else := "F" if {
-	call.name in ((host_matchers | host_expressions) | path_matchers)
-} else := "U"
 
 # The value of a rule whose calls have these values. What is left of a malformed one is longer than a letter.
 # Rego has no recursion, so this takes sixteen levels of parentheses.

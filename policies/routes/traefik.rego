@@ -1,7 +1,9 @@
 # What Traefik's provider for the Consul catalog makes of one instance's tags.
 package registrar.lib.routes.traefik
 
+import data.registrar.lib.routes.middleware as middlewares
 import data.registrar.lib.routes.options
+import data.registrar.lib.routes.reach
 import data.registrar.lib.routes.rule
 import data.registrar.lib.std
 
@@ -11,25 +13,38 @@ version := format_int(input.params.traefik_version, 10)
 
 tags := [tag | some tag in input.service.tags; startswith(tag, prefix)]
 
+labels := labels_in(tags)
+
 # Each tag's value by its key, without the prefix. Of two with one key the last counts.
-labels := object.union_n([{substring(tag, count(prefix), at - count(prefix)): substring(tag, at + 1, -1)} |
-	some tag in tags
+labels_in(prefixed) := object.union_n([{substring(tag, count(prefix), at - count(prefix)): substring(tag, at + 1, -1)} |
+	some tag in prefixed
 	at := indexof(tag, "=")
 	at >= count(prefix)
 ])
 
 # The same by keys in lower case, as Traefik compares them.
-settings := object.union_n([{lower(key): value} | some key, value in labels])
+settings := in_lower_case(labels)
+
+in_lower_case(written) := object.union_n([{lower(key): value} | some key, value in written])
 
 truths := {"1", "t", "T", "true", "TRUE", "True"}
 
 falsehoods := {"0", "f", "F", "false", "FALSE", "False"}
 
-is_exposed := false if {
+is_exposed := exposes(settings)
+
+exposes(given) := false if {
 	input.params.traefik_prefix == ""
-} else := settings.enable in truths if {
-	settings.enable
+} else := given.enable in truths if {
+	given.enable
 } else := input.params.exposed_by_default
+
+# Traefik then asks Consul for the instances with that very tag, in any case.
+faults contains $`tag "{prefix}enable" has "{settings.enable}", so Traefik does not find the instance; write true` if {
+	not input.params.exposed_by_default
+	is_exposed
+	not $"{lower(prefix)}enable=true" in {lower(tag) | some tag in tags}
+}
 
 # ---- Tags that do not decode, for which Traefik skips the whole instance
 
@@ -57,11 +72,28 @@ why_ignored(key) := "write a list as one tag, with commas" if {
 	type_of(regex.replace(key, `\[\d+\]$`, "")) == "text"
 } else := "a transport must be defined in Traefik's file provider" if {
 	startswith(key, "http.serverstransports.")
+} else := "a router can have parents only in Traefik's file provider" if {
+	endswith(key, ".parentrefs")
+	version == "3"
 }
 
 is_passed_over(key) if {
 	version == "2"
 	endswith(key, ".loadbalancer.server.url")
+}
+
+is_passed_over(key) if is_of_a_late_2(key)
+
+is_of_a_late_2(key) if {
+	version == "2"
+	regex.match(`^http\.middlewares\.[^.]+\.(forwardauth\.maxresponsebodysize|errors\.errorrequestheaders)$`, key)
+}
+
+doubts contains $`only late releases of Traefik 2.11 know the tag "{prefix}{key}"; an earlier one skips the whole instance` if {
+	version == "2"
+	is_exposed
+	some key, _ in settings
+	is_of_a_late_2(key)
 }
 
 is_passed_over(key) if {
@@ -126,7 +158,12 @@ is_a("duration", value) if is_a_number(value)
 
 is_a("duration", value) if std.nanoseconds(value)
 
-is_a_number(value) if regex.match(`^[-+]?\d+$`, value)
+is_a_number(value) if regex.match(`^[-+]?\d{1,18}$`, value)
+
+is_a_number(value) if {
+	regex.match(`^[-+]?\d{19}$`, value)
+	trim_left(value, "-+") <= "9223372036854775807"
+}
 
 # ---- What the instance defines
 
@@ -181,9 +218,11 @@ service_name := input.service.proxy.destination_service_name if {
 } else := input.service.name
 
 # A canary's default name has a hash of its tags, and so meets no other.
-default_names := {trim(regex.replace(service_name, `[^\pL\pN]+`, "-"), "-")} if {
+default_names := {default_name} if {
 	not is_canary
 } else := set()
+
+default_name := trim(regex.replace(service_name, `[^\pL\pN]+`, "-"), "-")
 
 is_canary if settings["consulcatalog.canary"] in truths
 
@@ -247,6 +286,22 @@ faults contains $`tag "{prefix}{key}" has "{value}", so Traefik has nowhere to s
 	not regex.match(`^\d*$`, value)
 }
 
+faults contains $`tag "{prefix}{key}" has "{value}", so Traefik drops the service's routers; write {form.example}` if {
+	some key, value in settings
+	contains(key, ".loadbalancer.") # most end here
+	some ending, form in balancer_forms
+	endswith(key, ending)
+	is_exposed
+	is_sound(key, value)
+	not regex.match(form.pattern, value)
+}
+
+balancer_forms := {
+	".loadbalancer.strategy": {"pattern": `^(wrr|p2c|hrw|leasttime|)$`, "example": "wrr, p2c, hrw or leasttime"},
+	".loadbalancer.server.url": {"pattern": `^$|^\w+://[^\s/]+`, "example": "a URL such as http://10.0.0.1:8080"},
+	".responseforwarding.flushinterval": {"pattern": `^[-+]?(\d*|([\d.]+[a-zµμ]{1,2})+)$`, "example": "a duration such as 100ms"},
+}
+
 # ---- Routers that Traefik drops
 
 faults contains $`{router.title} names no service, and the instance has several, so Traefik drops it; add the tag "{prefix}{router.group}.{router.name}.service"` if {
@@ -270,14 +325,57 @@ rules := {router: rule.parse(option(router.group, router.name, "rule")) |
 }
 
 syntax_of(router) := "2" if {
+	version == "2"
+} else := "2" if {
 	option(router.group, router.name, "rulesyntax") == "v2"
-} else := version
+} else := "3" if {
+	is_set(router, "rulesyntax")
+} else := trim_prefix(input.params.default_rule_syntax, "v")
 
 rule_faults := {router: rule.faults(parsed, router.protocol, syntax_of(router)) | some router, parsed in rules}
 
 faults contains $"Traefik drops {router.title} for its rule: {fault}" if {
 	some router, found in rule_faults
 	some fault in found
+}
+
+doubts contains $"{router.title} may match nothing: {doubt}" if {
+	some router, parsed in rules
+	some doubt in rule.doubts(parsed, syntax_of(router))
+	count(rule_faults[router]) == 0
+}
+
+# Traefik keeps the highest thousand for its own routers.
+faults contains $"{router.title} has too high a priority, so Traefik drops it; write at most 9223372036854774807" if {
+	some router in routers
+	priority := trim_prefix(option(router.group, router.name, "priority"), "+")
+	count(priority) == 19
+	is_a_number(priority)
+	priority > "9223372036854774807"
+}
+
+# Tags define neither, and a name without a provider is looked for among the tags.
+faults contains $`tag "{prefix}{key}" has "{value}", which Traefik cannot find, so it drops the router; write {value}@file` if {
+	some key, value in settings
+	strings.any_suffix_match(key, [".loadbalancer.serverstransport", ".tls.options"])
+	is_exposed
+	not value == ""
+	not contains(value, "@")
+	not needs_no_provider(key, value)
+	is_sound(key, value)
+}
+
+needs_no_provider(key, _) if {
+	endswith(key, ".tls.options")
+	settings[$"{trim_suffix(key, "options")}passthrough"] in truths
+}
+
+needs_no_provider(key, "default") if endswith(key, ".tls.options")
+
+# Through Connect, Traefik puts a transport of its own in its place.
+needs_no_provider(key, _) if {
+	endswith(key, ".serverstransport")
+	uses_connect
 }
 
 faults contains $`{router.title} matches a host name without TLS, so Traefik drops it; add the tag "{prefix}{router.group}.{router.name}.tls=true"` if {
@@ -301,8 +399,16 @@ middlewares_of(router) := {trim_space(name) | some name in split(option(router.g
 used contains {"router": router, "name": name, "options": options_of(group, name)} if {
 	some router in routers
 	group := $"{router.protocol}.middlewares"
-	chains := {own: local_names(object.get(settings, $"{group}.{own}.chain.middlewares", "")) | some own, _ in declared[group]}
-	some name in graph.reachable(chains, local_names(option(router.group, router.name, "middlewares")))
+	first := local_names(option(router.group, router.name, "middlewares"))
+	some name in graph.reachable(chains_in(group), first)
+}
+
+chains_in(group) := {own: local_names(object.get(settings, $"{group}.{own}.chain.middlewares", "")) | some own, _ in declared[group]}
+
+faults contains $`middleware "{middleware.name}" is in its own chain, so Traefik drops {middleware.router.title}; take it out` if {
+	some middleware in used
+	next := local_names(middleware.options["chain.middlewares"])
+	middleware.name in graph.reachable(chains_in("http.middlewares"), next)
 }
 
 local_names(list) := {trim_suffix(lower(trim_space(name)), "@consulcatalog") | some name in split(list, ",")}
@@ -325,40 +431,21 @@ faults contains $`middleware "{middleware.name}" is of several types ({concat(",
 faults contains $`middleware "{middleware.name}" cannot be built, so Traefik drops {middleware.router.title}: {fault}` if {
 	some middleware in used
 	some key, value in middleware.options
-	some fault in middleware_faults(key, value)
+	some fault in middlewares.faults(key, value)
+}
+
+faults contains $`middleware "{middleware.name}" cannot be built, so Traefik drops {middleware.router.title}: {fault}` if {
+	some middleware in used
+	some fault in middlewares.joint_faults(middleware.options)
 }
 
 # Worst is a basicauth without users: Traefik 3.7 panics, and takes no change of any service while it is there.
-faults contains $`middleware "{middleware.name}" cannot be built, so {middleware.router.title} cannot work; set {type}.{needed[type][0]}` if {
+faults contains $`middleware "{middleware.name}" cannot be built, so {middleware.router.title} cannot work; set {type}.{middlewares.needed[type][0]}` if {
 	some middleware in used
 	some type in types_of(middleware)
-	every key in needed[type] {
+	every key in middlewares.needed[type] {
 		object.get(middleware.options, $"{type}.{key}", "") == ""
 	}
-}
-
-# A middleware of each type needs one of these options.
-needed := {
-	"addprefix": ["prefix"], "basicauth": ["users", "usersfile"], "ipallowlist": ["sourcerange"],
-	"ipwhitelist": ["sourcerange"], "redirectscheme": ["scheme"], "retry": ["attempts"],
-}
-
-middleware_faults(key, value) := {$"{key} is no regular expression" | not regex.is_valid(value)} if {
-	key in {"redirectregex.regex", "replacepathregex.regex"}
-} else := {$`"{range}" is no address or network` |
-	some item in split(value, ",")
-	range := trim_space(item)
-	not std.is_ip(range)
-	not net.cidr_is_valid(range)
-} if {
-	endswith(key, ".sourcerange")
-	value != ""
-} else := {"compress must be true; to turn it off, take it from the router"} if {
-	key == "compress"
-	not lower(value) in {"", "true"}
-} else := {"each of its users must be NAME:HASH" | some user in split(value, ","); count(split(user, ":")) != 2} if {
-	key == "basicauth.users"
-	value != ""
 }
 
 # ---- Sidecars through which Traefik connects
@@ -406,29 +493,56 @@ doubts contains $`Traefik ignores the tag "{prefix}{key}"; {why_ignored(key)}` i
 	why_ignored(key)
 }
 
-doubts contains $`{router.title} takes the connections of every entry point, other services' HTTP too; add the tag "{prefix}{router.group}.{router.name}.entrypoints"` if {
-	some router in routers
-	router.protocol == "tcp"
-	takes_all(router)
-	not is_set(router, "entrypoints")
-}
-
 # ---- What it serves
 
-routes contains route if {
-	some router, parsed in rules
-	count(rule_faults[router]) == 0
-	some route in rule.routes(parsed)
+# Without TLS a TCP router comes before every HTTP router. With TLS, those that name the host come first.
+faults contains takes_every_entry_point(router) if {
+	some router in takes_all
+	router.protocol == "tcp"
+	not is_set(router, "entrypoints")
+	not has_tls(router)
+}
+
+doubts contains takes_every_entry_point(router) if {
+	some router in takes_all
+	router.protocol == "tcp"
+	not is_set(router, "entrypoints")
+	has_tls(router)
+}
+
+takes_every_entry_point(router) := $`{router.title} takes the connections of every entry point, other services' HTTP too; add the tag "{prefix}{router.group}.{router.name}.entrypoints"`
+
+reached := {router: reach.routes(parsed, syntax_of(router)) | some router, parsed in rules}
+
+# A router without entry points is on all of them.
+entry_points_of(router) := {trim_space(name) | some name in split(object.get(settings, $"{router.group}.{router.name}.entrypoints", ""), ",")} - {""}
+
+routes contains object.union(route, {"entry_points": entry_points_of(router)}) if {
+	some router, found in reached
+	some route in found
 	[router.protocol, route.host] != ["tcp", "*"]
 }
 
 # A router that takes all the traffic of an entry point leaves none for another.
-entry_points contains $"{router.protocol} entry point {trim_space(name)}" if {
-	some router in routers
-	takes_all(router)
-	some name in split(option(router.group, router.name, "entrypoints"), ",")
+entry_points contains $"{router.protocol} entry point {name}" if {
+	some router in takes_all
+	some name in entry_points_of(router)
 }
 
-takes_all(router) if router.protocol == "udp"
+entry_points contains $"{router.protocol} entry point *" if {
+	some router in takes_all
+	count(entry_points_of(router)) == 0
+}
 
-takes_all(router) if [[call.name, call.args] | some call in rules[router].calls] == [["hostsni", ["*"]]]
+takes_all contains router if {
+	some router in routers
+	router.protocol == "udp"
+}
+
+takes_all contains router if {
+	some router, found in reached
+	router.protocol == "tcp"
+	count(rule_faults[router]) == 0
+	some route in found
+	route.host == "*"
+}

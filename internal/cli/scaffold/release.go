@@ -10,6 +10,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/baseline"
+	"github.com/policy-registrar/registrar/internal/claims"
 )
 
 // Release is the draft of a first release, made to fit the services that run.
@@ -40,14 +41,21 @@ func DraftRelease(services []model.Service, sources []string) *Release {
 
 // TakeClaims gives each team the hosts that it serves, and shares the keys that have more than one holder.
 // The claims are those of the running services, under the draft as it was.
-func (r *Release) TakeClaims(claims []model.Claim) {
-	holders, shared, hosts := map[string]string{}, map[string]bool{}, map[string][]string{}
-	for _, c := range claims {
-		if first, isHeld := holders[c.Key]; isHeld && first != c.Holder {
+func (r *Release) TakeClaims(made []model.Claim) {
+	shares, shared, hosts := map[string][]claims.Share{}, map[string]bool{}, map[string][]string{}
+	for _, c := range made {
+		if strings.Contains(c.Partial, "path") { // a team that is given the host no longer claims the paths above its own
+			continue
+		}
+		share := claims.ShareOf(c)
+		if slices.ContainsFunc(shares[c.Key], share.Excludes) {
 			shared[c.Key] = true
 		}
-		holders[c.Key] = c.Holder
+		if !slices.Contains(shares[c.Key], share) {
+			shares[c.Key] = append(shares[c.Key], share)
+		}
 		route, isHost := strings.CutPrefix(c.Key, "host ")
+		route, _, _ = strings.Cut(route, " on ")
 		// A wildcard in a team's list would cover other teams' hosts. The baseline tolerates it for the one service.
 		if host, _, _ := strings.Cut(route, "/"); isHost && !strings.ContainsAny(host, "*?") {
 			hosts[c.Holder] = append(hosts[c.Holder], host)

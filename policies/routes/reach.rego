@@ -1,0 +1,153 @@
+# The requests that a rule of Traefik's can match, as hosts and the starts of paths. It errs toward more.
+#
+# The hosts and paths that a rule names divide all requests into classes: a request goes with its own host, or else
+# with a pattern that matches it, or else with *; and with the longest path that starts its own. For a class, a call
+# is True or False only if it is so for every request, and otherwise Unknown. The rule reaches a class unless it is False.
+package registrar.lib.routes.reach
+
+import data.registrar.lib.routes.rule
+
+# The host * is any that the rule does not name, and the path / is all of a host.
+routes(parsed, syntax) := {{"host": host.name, "path": path, "is_expression": host.kind == "expression"} |
+	some host in ({host | some condition in conditions; some host in condition.hosts} | {any_host})
+	not is_ruled_out(parsed, conditions, host)
+	some path in paths_reached(parsed, conditions, host)
+} if {
+	rule.is_well_formed(parsed)
+	conditions := [condition_of(call, syntax) | some call in parsed.calls]
+} else := {{"host": host.name, "path": "/", "is_expression": host.kind == "expression"} |
+	# Traefik may take a rule that the policy cannot read, and an exemption may let it in.
+	some host in ({host | some call in parsed.calls; some host in condition_of(call, syntax).hosts} | hidden_hosts(parsed))
+}
+
+any_host := {"name": "*", "kind": "wildcard"}
+
+# This spares the usual rule, which starts with its one host, the work for all others.
+is_ruled_out(parsed, conditions, host) if {
+	parsed.is_conjunction
+	[only] := conditions[0].hosts
+	only.kind == "name"
+	host != only
+}
+
+# Traefik reads comments as Go does, even within a call.
+hidden_hosts(parsed) := {any_host | regex.match(`/\*|(^|[^:])//`, parsed.shape)}
+
+# What a call asks of the host or the path. It is empty for a call about anything else.
+condition_of(call, syntax) := {} if {
+	rule.is_opaque(call)
+} else := {"hosts": [host_of(arg) | some arg in call.args]} if {
+	call.name in rule.host_matchers
+} else := {"hosts": [{"name": arg, "kind": "expression", "syntax": syntax} | some arg in call.args]} if {
+	call.name in rule.host_expressions
+} else := {"paths": [path_of(call.name, arg, syntax) | some arg in call.args]} if {
+	call.name in rule.path_matchers
+} else := {}
+
+host_of(arg) := {"name": trim_suffix(lower(arg), "."), "kind": "wildcard"} if {
+	contains(arg, "*")
+} else := {"name": trim_suffix(lower(arg), "."), "kind": "name"}
+
+path_of(name, arg, syntax) := {"start": start_of_expression(arg), "kind": "pattern"} if {
+	name == "pathregexp"
+} else := {"start": split(arg, "{")[0], "kind": "pattern"} if {
+	rule.is_template(name, arg, syntax)
+} else := {"start": arg, "kind": name}
+
+# The text with which every match of an anchored expression starts. A quantifier takes back the character before it.
+start_of_expression(text) := regex.replace(match[1], `.[?*{]$`, "") if {
+	not has_alternatives(text)
+	some match in regex.find_all_string_submatch_n(`^\^(/[\w/-]+[?*{]?)`, text, 1)
+} else := "/"
+
+# It is so unless each | is seen to be in a group.
+has_alternatives(text) if {
+	contains(text, "|")
+	not regex.match(`^([^|()\[\\]|\\[^Q]|\[[\w^/.-]+\]|\(([^()\[\\]|\\[^Q]|\[[\w^/.-]+\])*\))*$`, text)
+}
+
+paths_reached(parsed, conditions, host) := {"/"} if {
+	may_match(parsed, [truth(condition, host, "/") | some condition in conditions])
+} else := {path.start |
+	some named in conditions
+	some path in named.paths
+	may_match(parsed, [truth(condition, host, path.start) | some condition in conditions])
+}
+
+may_match(parsed, values) if {
+	parsed.is_conjunction
+	not "F" in values
+}
+
+may_match(parsed, values) if {
+	not parsed.is_conjunction
+	rule.outcome(parsed, values) != "F"
+}
+
+# A call with several arguments matches if any does.
+truth(condition, host, path) := either({host_truth(wanted, host) | some wanted in condition.hosts}) if {
+	condition.hosts
+} else := either({path_truth(wanted, path) | some wanted in condition.paths}) if {
+	condition.paths
+} else := "U"
+
+either(values) := "T" if {
+	"T" in values
+} else := "U" if {
+	"U" in values
+} else := "F"
+
+host_truth(wanted, host) := "T" if {
+	wanted.kind == "name"
+	wanted == host
+} else := "U" if {
+	wanted.kind != "name"
+	may_include(wanted, host)
+}
+
+may_include(_, host) if {
+	host.kind != "name"
+	host != any_host
+}
+
+may_include(pattern, host) if {
+	pattern.kind == "wildcard"
+	endswith(host.name, regex.replace(pattern.name, `^.*\*`, ""))
+}
+
+may_include(pattern, host) if {
+	pattern.kind == "expression"
+	host.kind == "name"
+	not excludes(pattern, host.name)
+}
+
+# Traefik also tries an expression on the host's CNAME, which is empty unless it flattens those.
+# One that also matches any other name stands for every host as it is.
+may_include(pattern, host) if {
+	pattern.syntax == "3"
+	host == any_host
+	regex.is_valid(pattern.name)
+	regex.match(pattern.name, "")
+	not regex.match(pattern.name, "any.invalid")
+}
+
+excludes(expression, name) if {
+	expression.syntax == "3"
+	regex.is_valid(expression.name)
+	every text in [name, $"{name}.", ""] {
+		not regex.match(expression.name, text)
+	}
+}
+
+excludes(expression, name) if {
+	expression.syntax == "2"
+	not endswith(name, trim_suffix(lower(regex.replace(expression.name, `(?s)^.*\}`, "")), "."))
+	not contains(regex.replace(expression.name, `(?s)^.*\}`, ""), ":")
+}
+
+path_truth(wanted, path) := "U" if {
+	wanted.kind == "path"
+	wanted.start == path
+} else := {"pathprefix": "T", "pattern": "U"}[wanted.kind] if {
+	startswith(path, wanted.start)
+}
