@@ -148,7 +148,9 @@ func (b *Browser) Emulate(width, height int, scheme string) {
 // Screenshot returns the window as a PNG.
 func (b *Browser) Screenshot() []byte { return command[[]byte](b, "GET", "/screenshot", object{}) }
 
-// Complaints returns what the console has got since the last call.
+// Complaints returns what the console has got since the last call. It leaves out
+// those of Chromium's own pages, such as the first tab's about a missing network.
 func (b *Browser) Complaints() []struct{ Message string } {
-	return command[[]struct{ Message string }](b, "POST", "/se/log", object{"type": "browser"})
+	all := command[[]struct{ Message string }](b, "POST", "/se/log", object{"type": "browser"})
+	return slices.DeleteFunc(all, func(c struct{ Message string }) bool { return strings.HasPrefix(c.Message, "chrome://") })
 }
