@@ -30,10 +30,12 @@ func (c *call) deregisterService() error {
 		if err != nil {
 			return err
 		}
+		removed := idsOf(c.id, c.records.Get(id))
 		c.forget(id)
 		if parentID, isSidecar := model.ParentID(c.id); isSidecar {
 			c.apply(id.With(parentID), ledger.SidecarRemoved{})
 		}
+		c.restoreTwins(removed...)
 		return nil
 	})
 }
@@ -96,6 +98,7 @@ func (c *call) deregisterCheck() error {
 			}
 		}
 		c.apply(id, ledger.CheckRemoved{ID: c.id})
+		c.restoreTwins(c.id)
 		return nil
 	})
 }

@@ -39,6 +39,7 @@ func (c *call) write(s *submission) error {
 	if err != nil {
 		return err
 	}
+	c.restoreRespeltChecks(s)
 	return c.removeKeptChecks(s)
 }
 
