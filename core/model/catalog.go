@@ -1,10 +1,8 @@
 package model
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"maps"
 )
 
 // ErrStale is a refusal by a [Catalog] of a change that was planned on what has changed since.
@@ -70,28 +68,4 @@ type CatalogChange struct {
 	Service *Service
 	// DropChecks are removed. TakeChecks may be taken from other services.
 	DropChecks, TakeChecks []string
-}
-
-// With returns n with what another description of it states.
-func (n Node) With(stated Node) Node {
-	n.Name, n.Address, n.Datacenter = cmp.Or(stated.Name, n.Name), cmp.Or(stated.Address, n.Address), cmp.Or(stated.Datacenter, n.Datacenter)
-	if stated.TaggedAddresses != nil {
-		n.TaggedAddresses = stated.TaggedAddresses
-	}
-	for name, value := range stated.Meta {
-		if got, ok := n.Meta[name]; !ok || got != value {
-			meta := map[string]string{}
-			maps.Copy(meta, n.Meta)
-			maps.Copy(meta, stated.Meta)
-			n.Meta = meta
-			break
-		}
-	}
-	return n
-}
-
-// Equal takes no meta and empty meta for the same.
-func (n Node) Equal(other Node) bool {
-	return n.Name == other.Name && n.Address == other.Address && n.Datacenter == other.Datacenter &&
-		maps.Equal(n.Meta, other.Meta) && maps.Equal(n.TaggedAddresses, other.TaggedAddresses)
 }

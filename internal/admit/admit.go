@@ -23,6 +23,7 @@ func Request(source model.SourceInfo, entry model.Entry, env model.Environment) 
 	if env.Agentless && entry.Node != nil {
 		env.Node = env.Node.With(*entry.Node)
 	}
+	env.Node = env.Node.WithoutMarks()
 	if env.Agentless { // as for a write to the catalog at the gateway
 		attributes := map[string]any{"catalog_node": env.Node.Name}
 		if env.ESM {

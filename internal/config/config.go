@@ -78,7 +78,7 @@ func (s Services) FileSources(poll time.Duration, stdin io.Reader) (sources []mo
 			MassRemovalDelay: s.WithdrawalDelay, Peers: peers,
 		}
 		if s.Providers[f.Name] == CatalogProvider {
-			opts.Provider, opts.External, opts.Executor = CatalogProvider, new(s.External()), nil
+			opts.Provider, opts.External, opts.Owner, opts.Executor = CatalogProvider, new(s.External()), s.Owner, nil
 		}
 		sources = append(sources, file.New(opts))
 	}

@@ -95,7 +95,8 @@ func (f *ownFiles) take(key model.Key, status model.Status) {
 		return
 	}
 	if d.entry != status.Entry {
-		d.digest, _ = strconv.ParseUint(marks.Digest([]any{status.Entry.Node, status.Entry.Service}), 16, 64)
+		node := cmp.Or(status.Entry.Node, &model.Node{}).WithoutMarks() // which come and go with an error in any file
+		d.digest, _ = strconv.ParseUint(marks.Digest([]any{node, status.Entry.Service}), 16, 64)
 	}
 	d.entry, d.isJudged = status.Entry, status.Decision != nil
 	f.entries[key], f.sum = d, f.sum+d.digest

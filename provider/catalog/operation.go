@@ -69,7 +69,7 @@ func setNode(n *node, want model.Node) operation {
 	if n.listed != nil {
 		_ = json.Unmarshal(n.listed, &body) // it has been decoded before
 	}
-	body["Address"], body["Meta"] = want.Address, want.Meta
+	body["Address"], body["Meta"], body["TaggedAddresses"] = want.Address, want.Meta, want.TaggedAddresses
 	return newOperation(onNode, object{"Verb": "cas", "Node": body})
 }
 

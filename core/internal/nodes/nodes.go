@@ -92,7 +92,8 @@ func (r *Registry) Confirm(ctx context.Context, w *plan.Write, _ string) (map[mo
 // Write implements [engine.Registry]. A catalog replaces in place, whatever the spelling or the type of check.
 func (r *Registry) Write(ctx context.Context, w *plan.Write) error {
 	own := w.Covers[0]
-	change := model.CatalogChange{Source: w.Source, Node: model.Node{Name: own.Key.Node}.With(w.Stated), ListedAddress: w.ListedAddress, Ref: own.Ref}
+	change := model.CatalogChange{Source: w.Source, Node: w.Stated, ListedAddress: w.ListedAddress, Ref: own.Ref}
+	change.Node.Name = cmp.Or(w.Stated.Name, own.Key.Node)
 	if own.Observed != nil {
 		change.Revision = own.Observed.Revision
 	}

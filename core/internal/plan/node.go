@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/marks"
 )
 
 // The rules of a catalog of many nodes. They apply to the keys that name one.
@@ -35,7 +36,7 @@ func (p *planner) nodeOf(d *Desired) model.Node {
 	if registry == nil || !p.namesNode(d) {
 		return model.Node{}
 	}
-	return registry.EnvironmentOf(p.Record.Key).Node.With(*d.Entry.Node)
+	return registry.EnvironmentOf(p.Record.Key).Node.With(*d.Entry.Node).WithoutMarks()
 }
 
 // awaitsNode reports whether d's node has yet to be read for the first time.
@@ -54,7 +55,7 @@ func (s *Setting) ChangesNode(r *Record) (address, meta bool) {
 		}
 		if listed, exists := registry.Nodes[r.Key.Node]; exists {
 			want := listed.With(*d.Entry.Node)
-			address, meta = address || want.Address != listed.Address, meta || !maps.Equal(want.Meta, listed.Meta)
+			address, meta = address || !want.HasAddressesOf(listed.Node), meta || !maps.Equal(want.WithoutMarks().Meta, listed.WithoutMarks().Meta)
 		}
 	}
 	return address, meta
@@ -65,10 +66,20 @@ func disputed(listed, ours, theirs model.Node) string {
 	if ours.Address != "" && ours.Address != listed.Address && theirs.Address != "" && theirs.Address != ours.Address {
 		return "address"
 	}
-	for _, name := range slices.Sorted(maps.Keys(ours.Meta)) {
-		got, isListed := listed.Meta[name]
-		if value, isStated := theirs.Meta[name]; isStated && value != ours.Meta[name] && (!isListed || got != ours.Meta[name]) {
-			return "value for the meta " + name
+	if name := disputedKey(listed.TaggedAddresses, ours.TaggedAddresses, theirs.TaggedAddresses); name != "" {
+		return "tagged address " + name
+	}
+	if name := disputedKey(listed.Meta, ours.Meta, theirs.Meta); name != "" {
+		return "value for the meta " + name
+	}
+	return ""
+}
+
+func disputedKey(listed, ours, theirs map[string]string) string {
+	for _, name := range slices.Sorted(maps.Keys(ours)) {
+		got, isListed := listed[name]
+		if value, isStated := theirs[name]; isStated && value != ours[name] && (!isListed || got != ours[name]) {
+			return name
 		}
 	}
 	return ""
@@ -103,7 +114,7 @@ func (p *planner) nodeConflict(d *Desired) (model.State, string) {
 	// Services without an address of their own would move too, and hooks must have allowed that.
 	for _, other := range p.Neighbours {
 		have := other.In(registry.Name).Observed
-		if have == nil || have.Service.Address != "" || node.Address == registry.Nodes[p.Record.Key.Node].Address {
+		if have == nil || have.Service.Address != "" || node.HasAddressesOf(registry.Nodes[p.Record.Key.Node].Node) {
 			continue
 		}
 		neighbour := &planner{Facts: Facts{Setting: p.Setting, Now: p.Now, Record: other}}
@@ -111,11 +122,15 @@ func (p *planner) nodeConflict(d *Desired) (model.State, string) {
 			switch theirs := other.Desired[0]; {
 			case !neighbour.current(theirs):
 				return model.StatePending, "waiting for decisions on the other services of its node"
-			case theirs.Judgement.Decision.Verdict == model.Allow && theirs.Judgement.Node.Address == node.Address:
+			case theirs.Judgement.Decision.Verdict == model.Allow && theirs.Judgement.Node.HasAddressesOf(node):
 				continue
 			}
 		}
-		return model.StateConflict, fmt.Sprintf("the node's new address %s would also move the service %q, which is not declared and allowed with it", node.Address, have.Service.ID)
+		change := "new address " + node.Address
+		if node.Address == registry.Nodes[p.Record.Key.Node].Address {
+			change = "change of tagged addresses"
+		}
+		return model.StateConflict, fmt.Sprintf("the node's %s would also move the service %q, which is not declared and allowed with it", change, have.Service.ID)
 	}
 	return "", ""
 }
@@ -129,14 +144,32 @@ func (p *planner) compareNode(w *Write, d *Desired, have *Observed) {
 	if have == nil || have.Node == nil {
 		return
 	}
-	if want := have.Node.With(w.Stated); want.Address != have.Node.Address {
+	want := have.Node.With(w.Stated)
+	if want.Address != have.Node.Address {
 		w.Register = true
 		w.note("/node/address", have.Node.Address, want.Address)
 	}
-	for _, name := range slices.Sorted(maps.Keys(w.Stated.Meta)) {
-		if got, ok := have.Node.Meta[name]; !ok || got != w.Stated.Meta[name] {
+	w.compareNodeKeys("/node/tagged_addresses/", have.Node.TaggedAddresses, want.TaggedAddresses)
+	w.compareNodeKeys("/node/meta/", have.Node.Meta, want.Meta)
+}
+
+// compareNodeKeys shows no marks. One that is missing, as on a node of an earlier release, waits for another write.
+func (w *Write) compareNodeKeys(path string, have, want map[string]string) {
+	if maps.Equal(have, want) {
+		return
+	}
+	names := slices.Concat(slices.Collect(maps.Keys(have)), slices.Collect(maps.Keys(want)))
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		got, has := have[name]
+		value, wants := want[name]
+		switch {
+		case has == wants && got == value:
+		case marks.IsStatedKey(name):
+			w.Register = w.Register || has
+		default:
 			w.Register = true
-			w.note("/node/meta/"+name, got, w.Stated.Meta[name])
+			w.note(path+name, got, value)
 		}
 	}
 }

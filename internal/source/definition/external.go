@@ -2,6 +2,7 @@ package definition
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
@@ -24,19 +25,20 @@ const esmNodeMeta, esmProbeMeta = "external-node", "external-probe"
 
 // head is what stands beside the services and checks of such a file.
 type head struct {
-	Node           string            `json:"node"`
-	Address        string            `json:"address"`
-	NodeMeta       map[string]string `json:"node_meta"`
-	Datacenter     string            `json:"datacenter"`
-	Namespace      string            `json:"namespace"`
-	Partition      string            `json:"partition"`
-	SkipNodeUpdate bool              `json:"skip_node_update"`
+	Node            string            `json:"node"`
+	Address         string            `json:"address"`
+	NodeMeta        map[string]string `json:"node_meta"`
+	TaggedAddresses map[string]string `json:"tagged_addresses"`
+	Datacenter      string            `json:"datacenter"`
+	Namespace       string            `json:"namespace"`
+	Partition       string            `json:"partition"`
+	SkipNodeUpdate  bool              `json:"skip_node_update"`
 }
 
 var (
-	headKeys = []string{"node", "address", "nodemeta", "datacenter", "namespace", "partition", "skipnodeupdate"}
+	headKeys = []string{"node", "address", "nodemeta", "taggedaddresses", "datacenter", "namespace", "partition", "skipnodeupdate"}
 	// unwrittenKeys describe a node in catalog/register, and are left as the catalog has them.
-	unwrittenKeys = []string{"id", "taggedaddresses", "locality"}
+	unwrittenKeys = []string{"id", "locality"}
 	// listedKeys come with a service or a check that was copied from the catalog.
 	listedKeys = []string{"createindex", "modifyindex", "servicename", "servicetags", "output", "node"}
 	// placeKeys stand inside a service in Terraform, and are the document's here.
@@ -127,18 +129,23 @@ func (r *reader) takePlaceFromServices(h *head, document *consulwire.Node) (agre
 }
 
 func (r *reader) describeNode(name string, h head, line int, isAlone bool) {
-	node := model.Node{Name: name, Datacenter: h.Datacenter, Meta: map[string]string{}}
-	if !h.SkipNodeUpdate {
-		node = node.With(model.Node{Address: h.Address, Meta: h.NodeMeta})
-	}
-	if r.external.ESM {
-		node.Meta[esmNodeMeta] = "true"
-	}
+	node := model.Node{Address: h.Address, Meta: map[string]string{}, TaggedAddresses: h.TaggedAddresses}
+	maps.Copy(node.Meta, h.NodeMeta)
 	for _, key := range []string{esmNodeMeta, esmProbeMeta} {
 		if _, isSet := node.Meta[key]; isSet && !r.external.ESM {
-			r.report(consulwire.ProblemAt(line, `the node meta %s is not written, since registrar runs the checks; take it out, or set catalog { checks = "esm" }`, key), true)
 			delete(node.Meta, key)
+			if !h.SkipNodeUpdate {
+				r.report(consulwire.ProblemAt(line, `the node meta %s is not written, since registrar runs the checks; take it out, or set catalog { checks = "esm" }`, key), true)
+			}
 		}
+	}
+	node = node.WithoutMarks() // which a copy from the catalog has
+	if h.SkipNodeUpdate {     
+		node = model.Node{Meta: map[string]string{}}
+	}
+	node.Name, node.Datacenter = name, h.Datacenter
+	if r.external.ESM {
+		node.Meta[esmNodeMeta] = "true"
 	}
 	r.Nodes = append(r.Nodes, Node{Node: node, Origin: r.origin, Line: line, isAlone: isAlone})
 }

@@ -1,12 +1,14 @@
 package definition
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/marks"
 )
 
 // Node is what one file says of a node.
@@ -42,7 +44,7 @@ func addNodes(snapshot *model.Snapshot, files []File) {
 	for i, entry := range snapshot.Entries {
 		node := nodes[strings.ToLower(NodeOf(entry))]
 		snapshot.Entries[i].Node = node
-		if node.Address == "" && entry.Service.Address == "" && entry.Service.Port != 0 {
+		if (model.Node{}).With(*node).Address == "" && entry.Service.Address == "" && entry.Service.Port != 0 {
 			snapshot.Problems = append(snapshot.Problems, model.Problem{Origin: entry.Origin, Line: entry.Line, Warning: true,
 				Message: fmt.Sprintf("no file gives service %q or its node %q an address, so the catalog must have one for the node", entry.Service.ID, node.Name)})
 		}
@@ -65,7 +67,7 @@ func cutOff(entries []model.Entry, files []File) (problems []model.Problem) {
 	return problems
 }
 
-// merge leaves out an address or a meta key on which the files disagree, so that it stays as the catalog has it.
+// merge leaves out an address, a tagged address or a meta key on which the files disagree, so that it stays as the catalog has it.
 // Two datacenters cannot be left open, and the first stands.
 func merge(descriptions []Node) (node model.Node, problems []model.Problem) {
 	type statement struct {
@@ -82,6 +84,7 @@ func merge(descriptions []Node) (node model.Node, problems []model.Problem) {
 				Message: fmt.Sprintf("node %q has another %s at %s:%d", n.Name, field, earlier.by.Origin, earlier.by.Line)})
 		}
 	}
+	node = model.Node{Meta: map[string]string{}, TaggedAddresses: map[string]string{}}
 	for _, n := range descriptions {
 		if n.Address != "" {
 			state(n, "address", n.Address)
@@ -92,12 +95,31 @@ func merge(descriptions []Node) (node model.Node, problems []model.Problem) {
 		for _, key := range slices.Sorted(maps.Keys(n.Meta)) {
 			state(n, "value for the meta "+key, n.Meta[key])
 		}
-		node = n.With(node)
+		for _, name := range slices.Sorted(maps.Keys(n.TaggedAddresses)) {
+			state(n, "tagged address "+name, n.TaggedAddresses[name])
+		}
+		maps.Copy(node.Meta, n.Meta)
+		maps.Copy(node.TaggedAddresses, n.TaggedAddresses)
+		node.Name = cmp.Or(node.Name, n.Name)
 	}
-	if disputed["address"] {
-		node.Address = ""
+	node.Datacenter = first["datacenter"].value
+	if !disputed["address"] {
+		node.Address = first["address"].value
 	}
-	node.Meta = maps.Clone(node.Meta) // it may be a file's own, which is kept for the next scan
 	maps.DeleteFunc(node.Meta, func(key, _ string) bool { return disputed["value for the meta "+key] })
+	maps.DeleteFunc(node.TaggedAddresses, func(name, _ string) bool { return disputed["tagged address "+name] })
 	return node, problems
+}
+
+// MarkNodes has each node of a result of [Join] list what a source states of it, so that what it stated before is removed.
+// A partial snapshot removes nothing. Nor does consul-esm's meta ever go, since others' services on the node may need it.
+func MarkNodes(snapshot model.Snapshot, owner, source string) {
+	key := marks.StatedKey(owner, source)
+	for _, entry := range snapshot.Entries {
+		if _, isMarked := entry.Node.Meta[key]; isMarked || snapshot.Partial { // entries share their node
+			continue
+		}
+		meta := slices.DeleteFunc(slices.Collect(maps.Keys(entry.Node.Meta)), func(name string) bool { return name == esmNodeMeta })
+		entry.Node.Meta[key] = string(marks.NewStated(meta, slices.Collect(maps.Keys(entry.Node.TaggedAddresses))))
+	}
 }

@@ -41,8 +41,9 @@ type Options struct {
 	Stdin  io.Reader
 	// Executor, if set, runs the script checks.
 	Executor model.Executor
-	// External is set for services without an agent. Provider is that of every entry.
+	// External and Owner are set for services without an agent. Provider is that of every entry.
 	External *definition.External
+	Owner    string
 	Provider string
 	// Peers, if set, is shared by the sources between which files may move. All must be made before one runs.
 	Peers *Peers

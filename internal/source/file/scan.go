@@ -114,6 +114,9 @@ func lacksAny[T any](list, wanted []T, id func(T) model.ScopedID) bool {
 
 func (sc *scan) snapshot() model.Snapshot {
 	snapshot := definition.Join(sc.files...)
+	if sc.opts.External != nil {
+		definition.MarkNodes(snapshot, sc.opts.Owner, sc.opts.Name)
+	}
 	for i := range snapshot.Entries {
 		snapshot.Entries[i].Executor, snapshot.Entries[i].Provider = sc.opts.Executor, sc.opts.Provider
 	}
