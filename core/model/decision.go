@@ -73,6 +73,8 @@ type Node struct {
 	// TaggedAddresses are set only where a client may have chosen them: in a write to the catalog, and for a service
 	// without an agent. DNS answers with lan_ipv4 or lan_ipv6 in place of Address.
 	TaggedAddresses map[string]string `json:"tagged_addresses,omitempty"`
+	// Initial is for [Entry.Node], and counts only while the catalog has neither an address nor meta for the node.
+	Initial *Node `json:"-"`
 }
 
 // Verdict is the outcome of admission.

@@ -12,6 +12,9 @@ import (
 // With returns n with what another description of it states. If that is a file source's, n also loses the meta
 // and the tagged addresses that only this source has stated, and states no longer.
 func (n Node) With(stated Node) Node {
+	if stated.Initial != nil && n.Address == "" && len(n.Meta) == 0 {
+		n = n.With(*stated.Initial)
+	}
 	if stated.Address != "" && stated.Address != n.Address {
 		n.TaggedAddresses = moved(n.TaggedAddresses, n.Address, stated.Address)
 	}

@@ -31,11 +31,12 @@ func TestWhatOtherToolsRegisterIsAccepted(t *testing.T) {
 	p := newProject(t, agent.Address, map[string]string{
 		"external/cache.hcl":   `address = "192.0.2.1", service { name = "redis", port = 1, node = "cache/one", datacenter = "dc1" }`,
 		"external/lambda.json": `{"Node": "lambdas", "SkipNodeUpdate": true, "NodeMeta": {"external-node": "true"}, "Service": {"Service": "resize"}}`,
-		"external/skip.json":   fmt.Sprintf(skipping, "old"),
+		"external/skip.json":   "[" + fmt.Sprintf(skipping, "new") + "," + fmt.Sprintf(skipping, "old") + "]",
 	})
-	testenv.WantText(t, p.run(0, "apply"), "3 registered")
-	testenv.WantText(t, p.run(0, "plan"), "3 unchanged")
+	testenv.WantText(t, p.run(0, "apply"), "4 registered")
+	testenv.WantText(t, p.run(0, "plan"), "4 unchanged")
 	testenv.WantText(t, p.run(0, "explain", "/cache/one/redis"), "state: synced")
+	wantNode(t, agent, "new", "192.0.2.2 map[] map[k:v]")
 	wantNode(t, agent, "old", "192.0.2.9 map[] map[]")
 }
 

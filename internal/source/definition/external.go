@@ -140,8 +140,8 @@ func (r *reader) describeNode(name string, h head, line int, isAlone bool) {
 		}
 	}
 	node = node.WithoutMarks() // which a copy from the catalog has
-	if h.SkipNodeUpdate {     
-		node = model.Node{Meta: map[string]string{}}
+	if h.SkipNodeUpdate {      // Consul then only creates the node
+		node = model.Node{Meta: map[string]string{}, Initial: new(node)}
 	}
 	node.Name, node.Datacenter = name, h.Datacenter
 	if r.external.ESM {

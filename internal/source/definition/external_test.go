@@ -73,8 +73,8 @@ warning 0:1: the node meta external-node is not written, since registrar runs th
 			want: "0:1: db <node>:0 on a h1 map[]\n0:1: db <node>:0 on b h2 map[], c h:1 1s",
 		},
 		"SkipNodeUpdate": {
-			files: []string{`{"Node": "n", "Address": "h", "SkipNodeUpdate": true, "Service": {"Service": "db"}}`},
-			want:  "0:1: db <node>:0 on n  map[]",
+			files: []string{`{"Node": "n", "Address": "h", "SkipNodeUpdate": true, "Service": {"Service": "db", "Port": 1}}`},
+			want:  "0:1: db <node>:1 on n  map[]",
 		},
 		"no address": {
 			files: []string{`{"Node": "n", "Service": {"Service": "db", "Port": 1}}`},

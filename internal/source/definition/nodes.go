@@ -100,7 +100,7 @@ func merge(descriptions []Node) (node model.Node, problems []model.Problem) {
 		}
 		maps.Copy(node.Meta, n.Meta)
 		maps.Copy(node.TaggedAddresses, n.TaggedAddresses)
-		node.Name = cmp.Or(node.Name, n.Name)
+		node.Name, node.Initial = cmp.Or(node.Name, n.Name), cmp.Or(node.Initial, n.Initial)
 	}
 	node.Datacenter = first["datacenter"].value
 	if !disputed["address"] {
