@@ -54,7 +54,7 @@ func TestTheFleetsPageFollowsARollout(t *testing.T) {
 	b.AwaitText("#ungoverned", "retired-db")
 	b.AwaitText("#claims", "shop.example.com", "fleet/routes", "shop on node3")
 	b.AwaitText("#findings", "fleet/naming Old_Cron denied", "Old_Cron on node2")
-	b.AwaitText("#stale", "retired-db postgres catalog-only")
+	b.AwaitText("#stale", "retired-db postgres not known to be dead, critical")
 
 	d.derive("v1", "v2", `policy "meta" {}`)
 	rollout := d.begin("fleet", "apply", "v2", signed, "--yes", "--stages=50,100", "--watch=1h")
