@@ -194,9 +194,11 @@ func serve(t *testing.T, protocol, team string) (port int) {
 	t.Cleanup(func() { _ = listener.Close() })
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			_, _ = fmt.Fprintf(conn, "%-5s", team)
-			_, _ = io.Copy(io.Discard, conn)
-			_ = conn.Close()
+			go func() {
+				_, _ = fmt.Fprintf(conn, "%-5s", team)
+				_, _ = io.Copy(io.Discard, conn)
+				_ = conn.Close()
+			}()
 		}
 	}()
 	return listener.Addr().(*net.TCPAddr).Port
