@@ -117,6 +117,7 @@ fault_in_words(key, value) := $`has "{value}", which is no {type}` if {
 type_of(key) := "boolean" if {
 	key in {"enable", "consulcatalog.connect", "consulcatalog.canary"}
 } else := "text" if {
+	contains(key, ".plugin.")
 	regex.match(`^http\.middlewares\.[^.]+\.plugin\.[^.]+`, key)
 } else := known_type(group, option) if {
 	[group, _, option] := parts(key)
@@ -126,6 +127,9 @@ type_of(key) := "boolean" if {
 parts(key) := array.slice(regex.find_all_string_submatch_n(`^([^.]+\.[^.]+)\.([^.]+)\.(.+)$`, key, 1)[0], 1, 4)
 
 known_type(group, option) := type if {
+	not contains(option, "[") # as most are, which spares them the patterns
+	type := table_type(group, option)
+} else := type if {
 	not contains(option, "[]")
 	type := table_type(group, regex.replace(option, `\[\d+\]`, "[]"))
 } else := table_type(group, regex.replace(option, `(\.(\w*headers|statusrewrites)\.).+$`, "$1*")) if {
@@ -169,11 +173,11 @@ is_a_number(value) if {
 
 # The names in each group, in lower case, with the spelling that Traefik takes.
 # Rules that are looked up by key are comprehensions here, which OPA evaluates only once.
-declared := {group: spellings_in(group) | some [group, _] in written_names}
+declared := {group: spellings_in(group) | some group in {pair[0] | some pair in written_names}}
 
-spellings_in(group) := {lower(name): min({other | some [_, other] in written; lower(other) == lower(name)}) |
-	written := {pair | some pair in written_names; pair[0] == group}
-	some [_, name] in written
+spellings_in(group) := {lower(name): min({other | some other in written; lower(other) == lower(name)}) |
+	written := {pair[1] | some pair in written_names; pair[0] == group}
+	some name in written
 }
 
 written_names := {[group, words[2]] |
@@ -288,7 +292,7 @@ faults contains $`tag "{prefix}{key}" has "{value}", so Traefik has nowhere to s
 
 faults contains $`tag "{prefix}{key}" has "{value}", so Traefik drops the service's routers; write {form.example}` if {
 	some key, value in settings
-	contains(key, ".loadbalancer.") # most end here
+	strings.any_suffix_match(key, object.keys(balancer_forms)) # most end here
 	some ending, form in balancer_forms
 	endswith(key, ending)
 	is_exposed
@@ -490,6 +494,7 @@ doubts contains $`Traefik ignores the tag "{tag}"; write it as {prefix}KEY=VALUE
 doubts contains $`Traefik ignores the tag "{prefix}{key}"; {why_ignored(key)}` if {
 	is_exposed
 	some key, _ in settings
+	regex.match(`\]$|^http\.serverstransports\.|\.parentrefs$`, key) # most end here
 	why_ignored(key)
 }
 
