@@ -73,7 +73,7 @@ func (s *source) define(service model.Key, status model.Status) {
 
 // doubt is the leader's state for a check that does not pass for it.
 type doubt struct {
-	// since is when it began, or when another process last had a better result.
+	// since is when the wait for the others began. It is zero once one has had a better result, so the next probe waits anew.
 	since time.Time
 	// overruled counts the probes in a row for which another has had one. by is that process.
 	overruled int
@@ -104,9 +104,12 @@ func (p *Provider) consult(t *term, r *runner, own model.Health) (best model.Hea
 			delete(t.doubts, r)
 			s.wake()
 		case own != model.Passing && d == nil && !r.isStopped:
-			d = &doubt{since: time.Now()}
+			d = &doubt{}
 			t.doubts[r] = d
 			s.wake()
+		}
+		if d != nil && d.since.IsZero() {
+			d.since = time.Now()
 		}
 	})
 	if own == model.Passing || d == nil {
@@ -132,7 +135,7 @@ func (p *Provider) consult(t *term, r *runner, own model.Health) (best model.Hea
 	})
 	p.locked(func() {
 		if isDecided && by != "" {
-			d.since, d.overruled, d.by = time.Now(), d.overruled+1, by
+			d.since, d.overruled, d.by = time.Time{}, d.overruled+1, by
 		} else if isDecided {
 			d.overruled = 0
 		}
