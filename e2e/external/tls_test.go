@@ -43,10 +43,21 @@ func TestAProbeHasAClientCertificateThatRotates(t *testing.T) {
 			return err == nil && len(checks) == 1 && checks[0].Status == status
 		})
 	}
-	testenv.WantText(t, p.run(2, "run"), "probe_tls.db: ", "probe.pem")
+	testenv.WantText(t, p.run(0, "check", "--strict"), "probe_tls.db: ", "probe.pem", "only `registrar run` needs it")
+	p.write("probe.pem", string(testenv.ReadFile(t, right.Key)))
+	testenv.WantText(t, p.run(0, "check"), "warning: ", "probe_tls.db: cert_file and key_file: ")
 
-	p.write("probe.pem", pair(right))
 	d := p.daemon()
+	awaitUnusable := func() {
+		t.Helper()
+		testenv.Eventually(t, "status names the file that is not taken in", func() bool {
+			credentials := d.status().Credentials
+			return len(credentials) == 1 && credentials[0].Name == "probe_tls.db" && credentials[0].Error != ""
+		})
+	}
+	awaitUnusable()
+	await("critical")
+	p.write("probe.pem", pair(right))
 	await("passing")
 	p.write("probe.pem", pair(wrong))
 	await("critical")
@@ -54,10 +65,7 @@ func TestAProbeHasAClientCertificateThatRotates(t *testing.T) {
 	await("passing")
 
 	p.write("probe.pem", string(testenv.ReadFile(t, right.Key)))
-	testenv.Eventually(t, "status names the file that is not taken in", func() bool {
-		credentials := d.status().Credentials
-		return len(credentials) == 1 && credentials[0].Name == "probe_tls.db" && credentials[0].Error != ""
-	})
+	awaitUnusable()
 	shown := d.get("/v1/status")
 	p.write("probe.pem", pair(right))
 	p.write("registrar.hcl", config("db.internal"))

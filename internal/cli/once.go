@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io/fs"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -15,6 +16,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/decisionlog"
 	"github.com/policy-registrar/registrar/internal/hookset"
 	"github.com/policy-registrar/registrar/internal/precedent"
+	"github.com/policy-registrar/registrar/internal/probe"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
@@ -160,6 +162,7 @@ func (a *app) runJob(ctx context.Context, j *job) (model.Report, error) {
 	}
 	switch j.kind {
 	case report.Check:
+		j.openProbeTLS(c.ProbeTLS)
 		opts.Providers[core.DefaultProvider] = emptyAgent{env: checked}
 		for name := range opts.Catalogs {
 			env := checked
@@ -189,6 +192,18 @@ func (a *app) runJob(ctx context.Context, j *job) (model.Report, error) {
 		return err
 	}
 	return a.apply(ctx, opts, c.DecisionLog)
+}
+
+// openProbeTLS warns of files that probes cannot use. One that it cannot open gets only a note, since CI need not have it.
+func (j *job) openProbeTLS(settings []probe.TLS) {
+	for _, setting := range settings {
+		switch _, err := probe.OpenTLS([]probe.TLS{setting}); {
+		case errors.Is(err, fs.ErrNotExist), errors.Is(err, fs.ErrPermission):
+			j.notes = append(j.notes, model.Problem{Message: err.Error() + "; only `registrar run` needs it"})
+		case err != nil:
+			j.warnings = append(j.warnings, model.Problem{Warning: true, Message: err.Error()})
+		}
+	}
 }
 
 // hooksAndClaims returns what a job judges with. The claims are nil outside a fleet. The caller must close the set.

@@ -2,6 +2,7 @@ package probe
 
 import (
 	"crypto/tls"
+	"errors"
 	"net/netip"
 	"path"
 	"slices"
@@ -38,17 +39,16 @@ type Credentials struct {
 	files    []*credential.TLS
 }
 
-// OpenTLS reads the files of all settings.
+// OpenTLS reads the files of all settings. The result serves despite an error, which is that of each setting with
+// an unusable file: its probes go without that file until a rotation takes it in.
 func OpenTLS(settings []TLS) (*Credentials, error) {
 	c := &Credentials{settings: settings}
+	var errs []error
 	for _, t := range settings {
-		files, err := credential.OpenClientTLS("probe_tls."+t.Name, credential.ClientFiles{CAFile: t.CAFile, CertFile: t.CertFile, KeyFile: t.KeyFile})
-		if err != nil {
-			return nil, err
-		}
-		c.files = append(c.files, files)
+		files, err := credential.OpenClientTLSInPart("probe_tls."+t.Name, credential.ClientFiles{CAFile: t.CAFile, CertFile: t.CertFile, KeyFile: t.KeyFile})
+		c.files, errs = append(c.files, files), append(errs, err)
 	}
-	return c, nil
+	return c, errors.Join(errs...)
 }
 
 // For returns the configuration of the first setting that covers a host, or nil.

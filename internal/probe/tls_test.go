@@ -2,6 +2,7 @@ package probe_test
 
 import (
 	"crypto/tls"
+	"crypto/x509"
 	"io"
 	"log"
 	"net/http"
@@ -89,5 +90,23 @@ func TestFilesAreCheckedWhenTheyAreOpened(t *testing.T) {
 		if testenv.WantError(t, err, "probe_tls.db: ", want); strings.Contains(err.Error(), key) {
 			t.Errorf("%s shows the key", want)
 		}
+	}
+}
+
+func TestAProbeGoesWithoutOnlyTheFileThatIsUnusable(t *testing.T) {
+	c := testenv.NewCertificates(t)
+	absent := c.CA + ".absent"
+	credentials, err := probe.OpenTLS([]probe.TLS{
+		{Name: "a", Hosts: []string{"no-certificate"}, CAFile: c.CA, CertFile: absent, KeyFile: c.Key},
+		{Name: "b", Hosts: []string{"no-authority"}, CAFile: absent, CertFile: c.Cert, KeyFile: c.Key},
+		{Name: "c", Hosts: []string{"whole"}, CAFile: c.CA, CertFile: c.Cert, KeyFile: c.Key},
+	})
+	testenv.WantError(t, err, "probe_tls.a: ", "probe_tls.b: ")
+	whole := credentials.For("whole")
+	if got := credentials.For("no-certificate"); !got.RootCAs.Equal(whole.RootCAs) || len(got.Certificates) != 0 {
+		t.Error("without its certificate, a probe does not just trust its authority")
+	}
+	if got := credentials.For("no-authority"); !got.RootCAs.Equal(x509.NewCertPool()) || len(got.Certificates) != 1 {
+		t.Error("without its authority, a probe trusts another or has lost its certificate")
 	}
 }

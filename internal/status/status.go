@@ -221,7 +221,7 @@ func (s Status) Problems() (problems []string) {
 	}
 	for _, c := range s.Credentials {
 		if c.Error != "" {
-			problems = append(problems, c.Name+": the old files are in force: "+c.Error)
+			problems = append(problems, c.Name+": the files cannot be used, and any old ones stay in force: "+c.Error)
 		}
 	}
 	return problems

@@ -58,7 +58,7 @@ func (s *Set) Round(ctx context.Context, log hclog.Logger, agent func() (changed
 			log.Info("rotated", "what", name)
 		}
 		if err != nil && !hadFailed {
-			log.Error("cannot take in new files; the old ones stay in force", "what", name, "error", err)
+			log.Error("cannot take in new files; any old ones stay in force", "what", name, "error", err)
 		}
 	}
 	for _, file := range s.files {

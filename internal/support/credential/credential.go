@@ -27,8 +27,13 @@ type File[T any] struct {
 	value  atomic.Pointer[T]
 }
 
+// newFile has no value yet.
+func newFile[T any](name string, load func() (T, error), paths ...string) *File[T] {
+	return &File[T]{name: name, load: load, paths: slices.DeleteFunc(paths, func(path string) bool { return path == "" })}
+}
+
 func open[T any](name string, load func() (T, error), paths ...string) (*File[T], error) {
-	f := &File[T]{name: name, load: load, paths: slices.DeleteFunc(paths, func(path string) bool { return path == "" })}
+	f := newFile(name, load, paths...)
 	if _, err := f.Rotate(); err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}

@@ -57,6 +57,25 @@ func OpenClientTLS(setting string, files ClientFiles) (*TLS, error) {
 	return open(setting, files.load, files.CAFile, files.CertFile, files.KeyFile)
 }
 
+// OpenClientTLSInPart is [OpenClientTLS] with a result despite an error. Until a rotation finds all files good, that
+// trusts nobody if the authorities are unusable, and presents nothing if the certificate is.
+func OpenClientTLSInPart(setting string, files ClientFiles) (*TLS, error) {
+	whole, err := OpenClientTLS(setting, files)
+	if err == nil {
+		return whole, nil
+	}
+	config := &tls.Config{RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12}
+	if trust, err := OpenClientTLS(setting, ClientFiles{CAFile: files.CAFile}); err == nil {
+		config.RootCAs = trust.Get().RootCAs
+	}
+	if identity, err := OpenClientTLS(setting, ClientFiles{CertFile: files.CertFile, KeyFile: files.KeyFile}); err == nil {
+		config.Certificates = identity.Get().Certificates
+	}
+	part := newFile(setting, files.load, files.CAFile, files.CertFile, files.KeyFile)
+	part.value.Store(&config)
+	return part, err
+}
+
 func (f ClientFiles) load() (*tls.Config, error) {
 	roots, err := Authorities(f.CAFile)
 	config := &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}
