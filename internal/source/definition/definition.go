@@ -45,6 +45,8 @@ type Check struct {
 	Node string
 	// beside are the services of its document.
 	beside []model.ScopedID
+	// isUnparsed is set for a lost check of which only the service is known.
+	isUnparsed bool
 }
 
 var (
@@ -66,6 +68,7 @@ func (r *reader) file(content []byte, limits Limits) File {
 	if err != nil {
 		r.Blank = err == errBlank
 		r.report(err, r.Blank)
+		r.loseUnparsed(text.Decode(content))
 		return r.File
 	}
 	documents := root.Items

@@ -1,7 +1,9 @@
 package definition
 
 import (
+	"bytes"
 	"fmt"
+	"regexp"
 	"slices"
 
 	"github.com/policy-registrar/registrar/core/model"
@@ -20,6 +22,42 @@ func (r *reader) lose(line int, check *consulwire.Node) {
 		lost.Namespace = textNear(check, "namespace")
 	}
 	r.lost = append(r.lost, lost)
+}
+
+// These find a value in a file that cannot be parsed, in either syntax.
+var (
+	serviceIDPattern = regexp.MustCompile(`(?i)\bservice_?id"?\s*[=:]\s*"([^"]+)"`)
+	nodePattern      = regexp.MustCompile(`(?i)\bnode"?\s*[=:]\s*"([^"]+)"`)
+	commentPattern   = regexp.MustCompile(`(?m)^[ \t]*(#|//).*`)
+)
+
+// loseUnparsed notes a check for each service that the text of a file names as a check's, on the node that was named last before it.
+func (r *reader) loseUnparsed(content []byte) {
+	content = commentPattern.ReplaceAll(content, nil)
+	var node string
+	if r.external != nil {
+		node = r.external.Node
+		if first := nodePattern.FindSubmatch(content); first != nil { // a body may name it after its checks
+			node = string(first[1])
+		}
+	}
+	line, read := 1, 0
+	for _, at := range serviceIDPattern.FindAllSubmatchIndex(content, -1) {
+		passed := content[read:at[0]]
+		if nodes := nodePattern.FindAllSubmatch(passed, -1); nodes != nil && r.external != nil {
+			node = string(nodes[len(nodes)-1][1])
+		}
+		line, read = line+bytes.Count(passed, []byte("\n")), at[0]
+		lost := Check{Origin: r.origin, Line: line, Node: node, isUnparsed: true}
+		lost.ServiceID = string(content[at[2]:at[3]])
+		r.lost = append(r.lost, lost)
+	}
+}
+
+// isMissedBy reports whether a service must wait for a lost check. While a file is damaged, its source goes on declaring the
+// checks that it had. What an unparsed file holds is a guess, which keeps out only a service that would have no check at all.
+func (c Check) isMissedBy(s model.Service) bool {
+	return !slices.ContainsFunc(s.AllChecks(), func(has model.Check) bool { return c.isUnparsed || has.ID == c.ID })
 }
 
 // textNear returns the value of the first of some keys that an object has, even if that is misspelt.
@@ -68,8 +106,7 @@ func leaveOutIncomplete(snapshot *model.Snapshot, lost []Check) {
 	for _, c := range slices.Backward(lost) {
 		named := byID[model.ScopedID{ID: c.ServiceID}.On(c.Node)]
 		for _, entry := range named {
-			// While a file is damaged, its source goes on declaring the checks that it had.
-			if !slices.ContainsFunc(entry.Service.AllChecks(), func(has model.Check) bool { return has.ID == c.ID }) {
+			if c.isMissedBy(entry.Service) {
 				incomplete[entry.Service.ScopedID().On(c.Node)] = c
 			}
 		}
