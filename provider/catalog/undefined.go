@@ -56,7 +56,8 @@ func (p *Provider) findUndefined(s *source) {
 }
 
 // standIn returns the result of an undefined check that no other process can probe either. It is never passing, and
-// never better than the status, since an open port does not show that a failure is over.
+// never better than the status, since an open port does not show that a failure is over. Only a port
+// that fails makes it critical: a fault in a file says nothing of the endpoint.
 func (p *Provider) standIn(t *term, r *runner) (result model.Health, output string, isDecided bool) {
 	if time.Since(r.began) < p.opts.Grace*3/2 { // after the grace, a leader that has waited removes or rewrites the check
 		return "", "", false
@@ -77,7 +78,7 @@ func (p *Provider) standIn(t *term, r *runner) (result model.Health, output stri
 		}
 	})
 	if target == "" {
-		return model.Critical, noDefinition, isDecided
+		return best, noDefinition + ", and the service has no port to try", isDecided
 	}
 	result, output = probe.Prober{TLS: p.opts.ProbeTLS}.Run(t.ctx, model.Check{Type: model.CheckTCP, TCP: target, Timeout: r.check.Timeout})
 	if result == model.Passing {
