@@ -357,3 +357,32 @@ func TestAStandbyThatCannotAnswerHidesNoOutage(t *testing.T) {
 	target.close()
 	l.awaitStatus("n", "db", "critical")
 }
+
+func TestALostDefinitionAloneTakesNothingOutOfDNS(t *testing.T) {
+	l := newLabWith(t, shortGrace)
+	check := idle("alive")
+	check.Status = model.Passing
+	portless := entry("n", "saas", check)
+	portless.Service.Port = 0
+	l.apply(portless)
+
+	a := l.run("a")
+	testenv.Must(t, a.Publish(source, model.Snapshot{Partial: true}))
+	l.awaitOutput("n", "alive", "warning", "the service has no port to try")
+}
+
+func TestAServiceThatWasDeclaredTwiceIsStillProbed(t *testing.T) {
+	l := newLabWith(t, longGrace)
+	target := l.endpoint()
+	db := served("n", "db", target)
+	a := l.run("a", db)
+	l.awaitStatus("n", "db", "passing")
+	copied := db
+	copied.Origin = "copy.hcl"
+	l.declare(a, db, copied)
+	l.awaitTrouble(a, "is also declared at")
+	l.declare(a, db)
+	l.awaitTrouble(a, "")
+	target.fail()
+	l.awaitStatus("n", "db", "critical")
+}

@@ -320,6 +320,9 @@ func (e *Engine) setStatuses(r *record, statuses []model.Status, now time.Time) 
 		e.events.status(before, *status, r.Attempt.Failures > 0)
 	}
 	for _, gone := range unmatched {
+		if slices.ContainsFunc(statuses, func(s model.Status) bool { return s.Source == gone.Source }) {
+			continue // it was declared twice, and observers know a service by its source and key
+		}
 		e.events.status(gone, model.Status{ID: gone.ID, Namespace: gone.Namespace, Node: gone.Node, Source: gone.Source, Provider: gone.Provider, State: model.StateGone, Since: now}, false)
 	}
 	r.statuses = statuses
