@@ -52,9 +52,9 @@ func TestANodeHasWhatItsFilesStateAndWhatOthersWrote(t *testing.T) {
 	apply := func(exit int, head, want string) string {
 		t.Helper()
 		p.write("external/n.hcl", `node = "n", `+head+`, service { name = "db", port = 1 }`)
-		output := p.run(exit, "apply")
+		output := p.run(exit, "apply", "--prune")
 		wantNode(t, agent, "n", want)
-		testenv.WantText(t, p.run(exit, "plan"), "2 unchanged")
+		testenv.WantText(t, p.run(exit, "plan", "--prune"), "2 unchanged")
 		return output
 	}
 	apply(0, `address = "192.0.2.2", tagged_addresses { wan = "203.0.113.1" }, node_meta { tier = "gold", zone = "a" }`,
@@ -66,4 +66,21 @@ func TestANodeHasWhatItsFilesStateAndWhatOthersWrote(t *testing.T) {
 	if testenv.WantText(t, output, "tier", "wan"); strings.Contains(output, "registrar-") {
 		t.Errorf("a mark is shown:\n%s", output)
 	}
+}
+
+func TestApplyingOneFileKeepsWhatAnotherStatedOfTheNode(t *testing.T) {
+	t.Parallel()
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	p := newProject(t, agent.Address, map[string]string{
+		"registrar.hcl": baseConfig,
+		"a.hcl":         `node = "n", address = "192.0.2.1", tagged_addresses { wan = "203.0.113.1" }, node_meta { tier = "gold" }, service { name = "a" }`,
+		"b.hcl":         `node = "n", node_meta { zone = "b" }, service { name = "b" }`,
+	})
+	p.run(0, "apply", "--provider", "catalog", "a.hcl")
+	p.run(0, "apply", "--provider", "catalog", "b.hcl")
+	wantNode(t, agent, "n", "192.0.2.1 map[wan:203.0.113.1] map[tier:gold zone:b]")
+	testenv.WantText(t, p.run(0, "plan", "--provider", "catalog", "a.hcl"), "1 unchanged")
+
+	p.run(0, "apply", "--prune", "--provider", "catalog", "a.hcl")
+	wantNode(t, agent, "n", "192.0.2.1 map[wan:203.0.113.1] map[tier:gold]")
 }

@@ -32,6 +32,13 @@ func NewStated(meta, taggedAddresses []string) Stated {
 	return Stated(strings.Join(words, " "))
 }
 
+// With lists what either does.
+func (s Stated) With(other Stated) Stated {
+	words := strings.Fields(string(s + " " + other))
+	slices.Sort(words)
+	return Stated(strings.Join(slices.Compact(words), " "))
+}
+
 // HasMeta reports whether a meta key is listed.
 func (s Stated) HasMeta(name string) bool {
 	return strings.Contains(string(s), statedWord("meta", name))

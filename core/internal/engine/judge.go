@@ -19,7 +19,11 @@ type question struct {
 }
 
 func (e *Engine) question(r *record, d *plan.Desired) question {
-	return question{d.Source.SourceInfo, d.Entry, e.environment(r, d.Registry()), e.precedents(r, d)}
+	entry, env := *d.Entry, e.environment(r, d.Registry())
+	if entry.Node != nil {
+		entry.Node = new(d.StatedOf(env.Node))
+	}
+	return question{d.Source.SourceInfo, &entry, env, e.precedents(r, d)}
 }
 
 func (e *Engine) environment(r *record, provider string) (env model.Environment) {

@@ -30,13 +30,27 @@ func (r *Registry) EnvironmentOf(key model.Key) model.Environment {
 // namesNode is false for an agent's service, whatever its entry states.
 func (p *planner) namesNode(d *Desired) bool { return p.Record.Key.Node != "" && d.Entry.Node != nil }
 
+// StatedOf is what d states of a listed node. A source that does not prune may have been given only some of its
+// files, so its mark goes on listing the keys that it has stated before, and they stay.
+func (d *Desired) StatedOf(listed model.Node) model.Node {
+	stated := *d.Entry.Node
+	for key, now := range d.Entry.Node.Meta {
+		if d.Source.Keep && marks.IsStatedKey(key) {
+			stated.Meta = maps.Clone(stated.Meta)
+			stated.Meta[key] = string(marks.Stated(now).With(marks.Stated(listed.Meta[key])))
+		}
+	}
+	return stated
+}
+
 // nodeOf is the node of a declaration as it will be, which is what hooks see. It is zero for an agent's service.
 func (p *planner) nodeOf(d *Desired) model.Node {
 	registry := p.registry(d.Registry())
 	if registry == nil || !p.namesNode(d) {
 		return model.Node{}
 	}
-	return registry.EnvironmentOf(p.Record.Key).Node.With(*d.Entry.Node).WithoutMarks()
+	listed := registry.EnvironmentOf(p.Record.Key).Node
+	return listed.With(d.StatedOf(listed)).WithoutMarks()
 }
 
 // awaitsNode reports whether d's node has yet to be read for the first time.
@@ -54,7 +68,7 @@ func (s *Setting) ChangesNode(r *Record) (address, meta bool) {
 			continue
 		}
 		if listed, exists := registry.Nodes[r.Key.Node]; exists {
-			want := listed.With(*d.Entry.Node)
+			want := listed.With(d.StatedOf(listed.Node))
 			address, meta = address || !want.HasAddressesOf(listed.Node), meta || !maps.Equal(want.WithoutMarks().Meta, listed.WithoutMarks().Meta)
 		}
 	}
@@ -140,7 +154,8 @@ func (p *planner) compareNode(w *Write, d *Desired, have *Observed) {
 	if !p.namesNode(d) {
 		return
 	}
-	w.Source, w.Stated, w.ListedAddress = d.Source.Name, *d.Entry.Node, p.registry(w.Provider).Nodes[p.Record.Key.Node].Address
+	listed := p.registry(w.Provider).Nodes[p.Record.Key.Node].Node
+	w.Source, w.Stated, w.ListedAddress = d.Source.Name, d.StatedOf(listed), listed.Address
 	if have == nil || have.Node == nil {
 		return
 	}
