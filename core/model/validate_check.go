@@ -3,6 +3,7 @@ package model
 import (
 	"net"
 	"net/url"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -107,5 +108,9 @@ func (f faults) hostPort(field, target string) {
 		f.add("%s %q must be host:port, with an IPv6 host in brackets", field, redact.Target(target))
 	} else if n, err := strconv.Atoi(port); err == nil { // otherwise a service name, such as "ssh"
 		f.port(field+" port", n)
+	} else if mistypedPort.MatchString(port) {
+		f.add("%s %q has a port that is neither a number nor a name", field, redact.Target(target))
 	}
 }
+
+var mistypedPort = regexp.MustCompile(`^[0-9]{2}|\s`)

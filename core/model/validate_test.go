@@ -65,6 +65,8 @@ func TestValidateRefuses(t *testing.T) {
 		`"checks":[{"ttl":"1s","notes":"[registrar:v1:ttl:00]"}]`:    "marks",
 		`"checks":[{"tcp":"a:1"}]`:                                   "needs an interval",
 		`"checks":[{"tcp":"::1:80","interval":"1s"}]`:                "brackets",
+		`"checks":[{"tcp":"a:5432 ","interval":"1s"}]`:               "neither a number nor a name",
+		`"checks":[{"tcp":"a:5432x","interval":"1s"}]`:               "neither a number nor a name",
 		`"checks":[{"http":"a/health","interval":"1s"}]`:             "http://",
 		`"checks":[{"http":"http://a","tcp":"a:1","interval":"1s"}]`: "two checks",
 		`"checks":[{"id":"c","ttl":"1s"},{"id":"C","ttl":"1s"}]`:     "without case",
