@@ -304,6 +304,40 @@ func TestARetainedServiceSaysWhatElseIsWrong(t *testing.T) {
 	})
 }
 
+func TestAnUnreadServiceSaysWhatElseIsWrongAndIsRepairedOnceDeclared(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		catalog := r.withCatalog(service("web", "alive"))
+		r.restart()
+		r.publish("files", model.Snapshot{Unknown: []string{"web"}})
+		r.Rewrite(core.DefaultProvider)
+		r.pass(time.Minute)
+		r.wantState("web", model.StateWithdrawn, "OLD TOKEN")
+		catalog.freeze(nil)
+		r.agent.SetStatus("alive", model.Passing)
+		r.pass(time.Minute)
+		r.wantState("web", model.StateFailing, "does not follow the status of its checks")
+		r.wantWrites()
+
+		r.declare(service("web", "alive"))
+		r.pass(time.Minute)
+		r.wantWrites("register web", "register web") // with one more tag, and as declared
+	})
+}
+
+func TestANewTokenRepairsALagWhoseRepairHasFailed(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		catalog := r.withCatalog(service("web", "alive"))
+		catalog.freeze(nil)
+		r.agent.SetStatus("alive", model.Passing)
+		r.pass(time.Minute)
+		r.wantWrites("register web", "register web")
+
+		r.Rewrite(core.DefaultProvider)
+		r.pass(time.Minute)
+		r.wantWrites("register web", "register web")
+	})
+}
+
 func TestRepairsOfALagAreBounded(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		catalog := r.withCatalog(service("web", "alive"), service("old"))

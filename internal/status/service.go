@@ -180,8 +180,8 @@ func (s Service) Note() string {
 	reason := s.Reason
 	if s.Outdated {
 		reason = "outdated: " + reason
-	} else if s.Unread != "" && s.State == model.StateWithdrawn {
-		reason = ""
+	} else if s.Unread != "" && s.State == model.StateWithdrawn && !strings.HasPrefix(reason, "OLD TOKEN") {
+		reason = "" // Unread says the same, and better
 	}
 	notes := slices.DeleteFunc([]string{reason, s.healthNote(), s.Unread}, func(note string) bool { return note == "" })
 	return strings.Join(notes, "; ")

@@ -57,6 +57,8 @@ func TestConditions(t *testing.T) {
 	unconfirmed := declared(model.StateSynced, model.Service{})
 	unconfirmed.Unconfirmed = true
 	synced, withdrawn := declared(model.StateSynced, model.Service{}), model.Status{ID: "web", Source: "apps", State: model.StateWithdrawn, Reason: "kept"}
+	onOldToken := withdrawn
+	onOldToken.Reason = "OLD TOKEN: kept"
 	partial := NewSource(model.SourceStatus{Problems: []model.Problem{{Origin: "db.hcl", Message: "bad"}, {Origin: "web.json", Message: "cut off"}}})
 
 	for _, test := range []struct {
@@ -73,6 +75,7 @@ func TestConditions(t *testing.T) {
 		{synced, registered(), Surroundings{Source: partial}, "synced: "},
 		{unconfirmed, registered(), Surroundings{Source: partial}, "unread: its source cannot be read in full, so what it last declared stays in force"},
 		{withdrawn, registered(), Surroundings{}, "withdrawn: kept"},
+		{onOldToken, registered(), Surroundings{Source: partial}, "unread: OLD TOKEN: kept; it stays as it is registered, and may be declared by an edit that is not in force: web.json: cut off"},
 		{withdrawn, registered(), Surroundings{Source: partial}, "unread: it stays as it is registered, and may be declared by an edit that is not in force: web.json: cut off"},
 	} {
 		s := NewService(test.status, test.observed).In(test.around)

@@ -217,7 +217,7 @@ func (e *Engine) takeVerification(r *registry, v Verification) {
 		}
 	}
 	for _, key := range v.Rewrite {
-		if record := e.records[key]; record != nil && len(record.Desired) > 0 {
+		if record := e.records[key]; record != nil { // one that is not declared now gets it when it is
 			record.Attempt.MustRewrite = true
 			e.mark(record)
 		}

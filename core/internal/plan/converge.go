@@ -20,7 +20,8 @@ const sidecarPath = "/connect/sidecar_service"
 func (p *planner) converge(d *Desired, j *Judgement, rewrite bool) (_ *Write, obstacle string) {
 	w := p.newWrite(model.OpUpdate, d.Entry.Service.ID, d.Registry())
 	w.Register, w.Generation, w.Version = rewrite, p.registry(w.Provider).Generation, j.Version
-	w.Republish = rewrite && p.Record.Attempt.MustRewrite
+	// An agent does not send again what the servers refused under an old token, unless it changes.
+	w.Republish = rewrite && (p.Record.Attempt.MustRewrite || p.needsRewrite(d, p.registry(w.Provider)) && p.Lag(w.Provider) != nil)
 	p.compareNode(w, d, p.Record.In(w.Provider).Observed)
 	for _, t := range j.Targets {
 		record := p.recordOf(t)

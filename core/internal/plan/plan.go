@@ -234,6 +234,8 @@ func (f Facts) Lag(registry string) *Lag {
 	return nil
 }
 
+const keepsOldToken = "OLD TOKEN: it cannot be registered again, and needs the token that it has: "
+
 // planRetained changes nothing of a service, and says what else is wrong with it.
 func (p *planner) planRetained(d *Desired, registry *Registry, reason string) (model.State, string) {
 	renewal, attempt := p.renewal(d, registry), p.Record.Attempt
@@ -244,7 +246,7 @@ func (p *planner) planRetained(d *Desired, registry *Registry, reason string) (m
 	case renewal != nil && attempt.Failures > 0:
 		reason = "OLD TOKEN: registering it again fails: " + attempt.LastError + "; it is retained: " + reason
 	case renewal == nil && registry.Usable() && registry.Generation > 0 && p.needsRewrite(d, registry):
-		reason = "OLD TOKEN: it cannot be registered again, and needs the token that it has: " + reason
+		reason = keepsOldToken + reason
 	}
 	return model.StateRetained, reason
 }

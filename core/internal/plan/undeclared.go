@@ -32,8 +32,22 @@ func (p *planner) planWithdrawn(registry string, o *Observed) {
 		status.State, status.Reason = model.StateOrphaned, sharedSource
 	} else if refusal := p.deregister(registry, Removal{Ground: Withdrawn, Of: o}); refusal != "" {
 		status.Reason = refusal
+		if !source.Complete || source.Unknown.has(p.Record.Key) {
+			status.State, status.Reason = p.planUnread(registry, refusal)
+		}
 	}
 	p.step.Statuses = append(p.step.Statuses, status)
+}
+
+// planUnread says what else is wrong with a service that stays because its source cannot tell of it.
+func (p *planner) planUnread(registry, refusal string) (model.State, string) {
+	switch lag := p.Lag(registry); {
+	case lag != nil && lag.State == model.StateFailing:
+		return lag.State, lag.Reason + "; it is also " + refusal
+	case p.Record.Attempt.Generation < p.registry(registry).Generation:
+		return model.StateWithdrawn, keepsOldToken + refusal
+	}
+	return model.StateWithdrawn, refusal
 }
 
 // planLeftover plans for a service that the registry has removed, and the catalog still has.
