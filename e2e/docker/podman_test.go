@@ -130,3 +130,25 @@ func TestAPortOfAPodIsOneService(t *testing.T) {
 	l.podman("run --detach --publish=127.0.0.1:18081:80 --stop-timeout=0 docker.io/library/box@" + digest + " sleep 600")
 	l.awaitServices("box:18081")
 }
+
+// In neither pod is the oldest member the one that serves.
+func TestAMemberOfAPodThatServesAPortKeepsItsService(t *testing.T) {
+	l := newLabWith(t, startPodman)
+	t.Cleanup(func() { l.podman("pod rm --force --time=0 --all") })
+	testenv.Run(t, l.dir, l.env, "sh", "-ec", "tar -C image -c . | docker import --change EXPOSE=5432 - postgres")
+	l.podman("pod create --name=shop --publish=127.0.0.1:15432:5432 --infra-image=box", "--infra-command=/bin/sleep 600")
+	l.podman("run --detach --pod=shop --name=logs box sleep 600")
+	l.podman("run --detach --pod=shop --name=db postgres sleep 600")
+	l.podman("pod create --name=pay --publish=127.0.0.1:18080:80 --infra-image=box", "--infra-command=/bin/sleep 600")
+	l.podman("create --pod=pay --name=blue --label=SERVICE_NAME=web box sleep 600")
+	l.podman("run --detach --pod=pay --name=green --label=SERVICE_NAME=web box sleep 600")
+	l.startRegistrar("--docker", "--resync=1h")
+	l.awaitServices("postgres:15432", "web:18080")
+
+	// A general name is about the ports of that member's image.
+	testenv.Run(t, l.dir, l.env, "sh", "-ec", "tar -C image -c . | docker import --change EXPOSE=80 - nginx")
+	l.podman("pod create --name=blog --publish=127.0.0.1:18081:80 --publish=127.0.0.1:15433:5432 --infra-image=box", "--infra-command=/bin/sleep 600")
+	l.podman("run --detach --pod=blog --label=SERVICE_NAME=blog nginx sleep 600")
+	l.podman("run --detach --pod=blog postgres sleep 600")
+	l.awaitServices("blog-5432:15433", "blog-80:18081", "postgres-5432:15433", "postgres:15432", "web:18080")
+}

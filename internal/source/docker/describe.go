@@ -27,6 +27,8 @@ type description struct {
 	onlyBridged bool
 	// isInfra is set if it only holds the network of one of Podman's pods.
 	onPodman, isInfra bool
+	// imagePorts are those that the image of a member exposes, such as "80/tcp".
+	imagePorts map[string]struct{}
 }
 
 // describe runs outside the goroutine of follow. imageName, if known, stays: a tag may move to another image.
@@ -55,7 +57,9 @@ func (f *follower) describe(id, imageName string) (description, error) {
 	}
 	d := description{InspectResponse: c, imageName: imageName, onPodman: f.onPodman}
 	d.onlyBridged = isUp(c.State) && hasUnmappedPort(c) && f.onlyBridged(ctx, c)
-	if f.onPodman {
+	if d.isMember() {
+		d.imagePorts, err = portsOfImage(ctx, engine, c.Image)
+	} else if f.onPodman {
 		d.isInfra, err = isInfra(ctx, engine, c)
 	}
 	return d, err

@@ -2,6 +2,8 @@ package docker
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/moby/moby/api/types/network"
@@ -24,7 +26,7 @@ const (
 )
 
 // isMember reports whether a container has the ports of another's network. It stays
-// known after it has ended, so that its port does not pass to a container that does not serve it.
+// known after it has ended, so that its port does not pass to a container that says less about it.
 func (d description) isMember() bool { return d.onPodman && d.HostConfig.NetworkMode.IsContainer() }
 
 func (s *Source) interestIn(r *record, port network.Port) (_ interest, name string) {
@@ -41,7 +43,7 @@ func (s *Source) interestIn(r *record, port network.Port) (_ interest, name stri
 		return hasSettings, ""
 	case r.isInfra:
 		return noInterest, ""
-	case isExposed:
+	case isExposed || r.imageExposes(port):
 		return exposesPort, ""
 	}
 	return sharesNetwork, ""
@@ -63,6 +65,9 @@ func (s *Source) leftToAnother(r *record, port network.Port) string {
 			continue
 		}
 		theirs, name := s.interestIn(other, port)
+		if theirs < namesPort && r.imageExposes(port) && other.imageExposesOnlyOthers(port, r.NetworkSettings.Ports) {
+			continue // its settings are about those
+		}
 		if theirs > most || theirs == most && (most > own || name == ownName) && other.comesBefore(holder) {
 			holder, most = other, theirs
 		}
@@ -73,18 +78,33 @@ func (s *Source) leftToAnother(r *record, port network.Port) string {
 	return "it shares the port with container " + holder.name() + ", which has the service; to change that, set SERVICE_" + port.Port() + "_NAME"
 }
 
+func (r *record) imageExposes(port network.Port) bool {
+	_, exposes := r.imagePorts[port.String()]
+	return exposes
+}
+
+// imageExposesOnlyOthers reports whether its image exposes some of the shared ports, and not this one.
+func (r *record) imageExposesOnlyOthers(port network.Port, shared network.PortMap) bool {
+	return !r.imageExposes(port) && slices.ContainsFunc(slices.Collect(maps.Keys(shared)), r.imageExposes)
+}
+
 // networkID is the ID of the container whose network it has.
 func (r *record) networkID() string {
 	return cmp.Or(r.HostConfig.NetworkMode.ConnectedContainer(), r.ID)
 }
 
-// comesBefore orders containers by their age, with a pod's infra container last.
+// comesBefore orders containers by their age, except that those which serve come first, and of those a pod's infra container last.
 func (r *record) comesBefore(other *record) bool {
+	if r.isServing() != other.isServing() {
+		return r.isServing()
+	}
 	if r.isInfra != other.isInfra {
 		return other.isInfra
 	}
 	return cmp.Or(r.created().Compare(other.created()), cmp.Compare(r.ID, other.ID)) < 0
 }
+
+func (r *record) isServing() bool { return r.wasUp() && !r.State.Paused }
 
 func (r *record) created() time.Time {
 	created, _ := time.Parse(time.RFC3339Nano, r.Created) // without it the ID decides

@@ -49,7 +49,7 @@ func (f *follower) pollStops() {
 		}
 		f.then(func() error {
 			for id, known := range f.containers {
-				if known.wasUp() && !known.State.Paused && !running[id] && f.inspections[id] == nil {
+				if known.isServing() && !running[id] && f.inspections[id] == nil {
 					f.inspect(id, &inspection{})
 				}
 			}
@@ -61,7 +61,7 @@ func (f *follower) pollStops() {
 // isInfra reports whether a container only holds the network of a pod. Docker's API does not tell, so it
 // asks Podman's own. Where a proxy refuses that, the container counts as any other that publishes ports.
 func isInfra(ctx context.Context, engine *client.Client, c container.InspectResponse) (bool, error) {
-	if c.HostConfig.NetworkMode.IsContainer() || len(c.NetworkSettings.Ports) == 0 {
+	if len(c.NetworkSettings.Ports) == 0 {
 		return false, nil
 	}
 	var native struct{ IsInfra bool }
@@ -70,4 +70,17 @@ func isInfra(ctx context.Context, engine *client.Client, c container.InspectResp
 		return false, nil
 	}
 	return native.IsInfra, err
+}
+
+// portsOfImage returns what an image exposes, which Podman leaves out of the description of a member.
+// There are none if the image is gone, or if a proxy refuses to tell.
+func portsOfImage(ctx context.Context, engine *client.Client, id string) (map[string]struct{}, error) {
+	image, err := engine.ImageInspect(ctx, id)
+	if errdefs.IsPermissionDenied(err) || errdefs.IsNotFound(err) {
+		return nil, nil
+	}
+	if err != nil || image.Config == nil {
+		return nil, err
+	}
+	return image.Config.ExposedPorts, nil
 }
