@@ -30,33 +30,40 @@ func (c *call) guardReplaced(steps []*consulwire.Step) error {
 	for scope, byNode := range byScope {
 		// Whoever may write a node may delete it with all that it has. Most writers may, so they cost no read.
 		writable, err := c.at(scope).permitted("node", "write", slices.Collect(maps.Keys(byNode))...)
-		for node, steps := range byNode {
-			if err == nil && !writable[node] {
-				err = c.at(scope).guardReplacedAt(steps[0].Place, steps)
-			}
-		}
-		if err != nil {
+		if cannotTellRights(err) {
+			return nil
+		} else if err != nil {
 			return err
+		}
+		for node, steps := range byNode {
+			if writable[node] {
+				continue
+			}
+			if err := c.at(scope).guardReplacedAt(steps[0].Place, steps); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
-// guardReplacedAt also reads with registrar's token, since the caller's need not show what it would replace.
+// guardReplacedAt looks with registrar's token for an ID that the caller's does not show, since it may be hidden.
 func (c *call) guardReplacedAt(place consulwire.Place, steps []*consulwire.Step) error {
 	stored, err := readWholeNode(c.ctx, consulapi.Client{Consul: atPlace{c, place}}, place.Node)
 	if err != nil {
 		return err
 	}
-	var hidden catalog.Stored
-	err = c.read(func(ctx context.Context) (err error) {
-		hidden, err = readWholeNode(ctx, c.ownClient(place), place.Node)
-		return err
-	})
-	if err != nil && !isForbidden(err) { // registrar's token may be of this datacenter alone
-		return err
+	if !stored.HasTargets(steps) {
+		var hidden catalog.Stored
+		err = c.read(func(ctx context.Context) (err error) {
+			hidden, err = readWholeNode(ctx, c.ownClient(place), place.Node)
+			return err
+		})
+		if err != nil && !isForbidden(err) { // registrar's token may be of this datacenter alone
+			return err
+		}
+		stored.Add(hidden)
 	}
-	stored.Add(hidden)
 	names, hasNodeCheck := stored.Touched(steps)
 	if hasNodeCheck {
 		return &refusal{http.StatusForbidden, "Permission denied"}

@@ -119,7 +119,7 @@ func (c *call) isStrangersCheck(s *submission, checkID string, listed model.Serv
 	if len(names) == 0 {
 		return false, nil
 	}
-	err := c.mayWrite(names...)
+	err := c.mayReplace(names...)
 	return isForbidden(err), err
 }
 

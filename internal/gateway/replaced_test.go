@@ -1,6 +1,8 @@
 package gateway
 
 import (
+	"encoding/json"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -8,6 +10,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/testenv"
+	"github.com/policy-registrar/registrar/provider/consul"
 )
 
 // Consul itself takes each of the refused writes. The token may not even read what they would replace.
@@ -48,4 +51,41 @@ func TestTheRightToOneServiceReachesNoOther(t *testing.T) {
 		l.want(200, txn, own, tokenHeader, token)
 	}
 	l.want(200, txn, service("delete", "shop"), tokenHeader, testenv.RootToken)
+}
+
+func TestAnAgentThatCannotTellRightsTakesWhatItTookBefore(t *testing.T) {
+	l := newLab(t, testenv.AgentOptions{})
+	l.proxy.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+		if r.URL.Path == "/v1/internal/acl/authorize" { // as before Consul 1.7
+			http.NotFound(w, r)
+		} else {
+			agent.ServeHTTP(w, r)
+		}
+	})
+	l.want(200, "PUT /v1/catalog/register", `{"Node": "far", "Address": "192.0.2.1", "Service": {"Service": "db"}}`)
+	l.want(200, "PUT /v1/txn", `[{"Service": {"Verb": "delete", "Node": "far", "Service": {"Service": "db", "ID": "db"}}}]`)
+	for _, id := range []string{"web", "Web"} {
+		l.want(200, register, `{"Name": "web", "ID": "`+id+`", "Check": {"TTL": "1h"}}`)
+	}
+}
+
+// Registrar's token reads the node only for what the caller's does not show.
+func TestAHeartbeatOfAWeakTokenNeedsNoReadByRegistrar(t *testing.T) {
+	l := newLab(t, testenv.AgentOptions{ACLs: true})
+	token := l.agent.Token(t, "pay", `service "pay" { policy = "write" } node_prefix "" { policy = "read" }`).SecretID
+	_, err := l.agent.Raw().Write("/v1/catalog/register", json.RawMessage(`{"Node": "far", "Address": "192.0.2.1",
+		"Service": {"Service": "pay"}, "Check": {"CheckID": "up", "Name": "up", "ServiceID": "pay"}}`), nil, nil)
+	testenv.Must(t, err)
+	l.restartWith(func() {
+		l.provider, err = consul.New(consul.Options{Address: l.proxy.Address, Token: testenv.RootToken})
+		testenv.Must(t, err)
+	})
+	l.proxy.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+		if strings.HasSuffix(r.URL.Path, "/far") && r.Header.Get(tokenHeader) != token {
+			t.Errorf("registrar has read %s", r.URL.Path)
+		}
+		agent.ServeHTTP(w, r)
+	})
+	l.want(200, "PUT /v1/catalog/register",
+		`{"Node": "far", "SkipNodeUpdate": true, "Check": {"CheckID": "up", "Name": "up", "ServiceID": "pay", "Status": "passing"}}`, tokenHeader, token)
 }

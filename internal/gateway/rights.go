@@ -38,3 +38,14 @@ func (c *call) mayWrite(names ...string) error {
 	}
 	return err
 }
+
+// mayReplace is mayWrite for the guards that go beyond Consul's own. They pass where the agent cannot tell rights.
+func (c *call) mayReplace(names ...string) error {
+	if err := c.mayWrite(names...); !cannotTellRights(err) {
+		return err
+	}
+	return nil
+}
+
+// cannotTellRights reports whether an error of permitted is that of an agent before Consul 1.7, which lacks the route.
+func cannotTellRights(err error) bool { return consulapi.Status(err) == http.StatusNotFound }

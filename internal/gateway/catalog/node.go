@@ -51,7 +51,8 @@ func (s *Stored) Add(other Stored) {
 	s.Services, s.Checks = slices.Concat(other.Services, s.Services), slices.Concat(other.Checks, s.Checks)
 }
 
-// Touched returns the names of the services that steps replace or delete, or whose checks they do, and whether they do so to a check of the node.
+// Touched returns a name for each step that replaces or deletes a service or a service's check: that of the service.
+// hasNodeCheck is set if a step does so to a check of the node.
 func (s *Stored) Touched(steps []*consulwire.Step) (names []string, hasNodeCheck bool) {
 	before := (&Part{Stored: *s}).before()
 	for _, step := range steps {
@@ -65,6 +66,12 @@ func (s *Stored) Touched(steps []*consulwire.Step) (names []string, hasNodeCheck
 		}
 	}
 	return names, hasNodeCheck
+}
+
+// HasTargets reports whether s has every service and check that steps name, and the services of those checks.
+func (s *Stored) HasTargets(steps []*consulwire.Step) bool {
+	names, _ := s.Touched(steps)
+	return len(names) == len(steps)
 }
 
 // Parts divides a write by the places in which it sets something.
