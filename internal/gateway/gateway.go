@@ -122,9 +122,11 @@ type Gateway struct {
 	wake    chan struct{}
 	rejudge atomic.Bool
 	// epoch counts the changes of hooks.
-	epoch   atomic.Int64
-	stop    context.CancelFunc
-	workers sync.WaitGroup
+	epoch atomic.Int64
+	// lifetime is that of the workers. stop ends it.
+	lifetime context.Context
+	stop     context.CancelFunc
+	workers  sync.WaitGroup
 }
 
 // Start opens the store and listens, without waiting for the agent or the hooks. The caller must Close the gateway.
@@ -159,9 +161,9 @@ func Start(ctx context.Context, opts Options) (_ *Gateway, err error) {
 
 	base, transport := g.reader.Transport()
 	g.agent = proxy.New(proxy.Options{Base: base, Transport: transport, Wait: cmp.Or(opts.AgentWait, DefaultAgentWait), Limit: g.connectionLimit, Log: g.Log})
-	ctx, g.stop = context.WithCancel(context.WithoutCancel(ctx))
-	g.workers.Go(func() { g.sweepUntil(ctx) })
-	g.workers.Go(func() { g.sweepCatalogUntil(ctx) })
+	g.lifetime, g.stop = context.WithCancel(context.WithoutCancel(ctx))
+	g.workers.Go(func() { g.sweepUntil(g.lifetime) })
+	g.workers.Go(func() { g.sweepCatalogUntil(g.lifetime) })
 	g.serve()
 	return g, nil
 }

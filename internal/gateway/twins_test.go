@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/policy-registrar/registrar/internal/testenv"
+	"github.com/policy-registrar/registrar/provider/consul"
 )
 
 func TestTheCatalogKeepsTheTwinOfWhatIsRemoved(t *testing.T) {
@@ -14,18 +15,22 @@ func TestTheCatalogKeepsTheTwinOfWhatIsRemoved(t *testing.T) {
 	l := newLab(t, testenv.AgentOptions{As: "1.15.10"})
 	wantInCatalog := func(name, want string) {
 		t.Helper()
-		entries, _, err := l.agent.Health().Service(name, "", false, nil)
-		testenv.Must(t, err)
 		var got []string
-		for _, entry := range entries {
-			got = append(got, entry.Service.ID)
-			for _, c := range entry.Checks {
-				if c.ServiceID != "" {
-					got = append(got, c.CheckID+"="+c.Status)
+		if !testenv.Poll(func() bool {
+			entries, _, err := l.agent.Health().Service(name, "", false, nil)
+			testenv.Must(t, err)
+			got = nil
+			for _, entry := range entries {
+				got = append(got, entry.Service.ID)
+				for _, c := range entry.Checks {
+					if c.ServiceID != "" {
+						got = append(got, c.CheckID+"="+c.Status)
+					}
 				}
 			}
-		}
-		if slices.Sort(got); strings.Join(got, " ") != want {
+			slices.Sort(got)
+			return strings.Join(got, " ") == want
+		}) {
 			t.Errorf("the catalog has %q of %s, want %q", got, name, want)
 		}
 	}
@@ -49,4 +54,35 @@ func TestTheCatalogKeepsTheTwinOfWhatIsRemoved(t *testing.T) {
 		l.want(http.StatusOK, "PUT /v1/agent/"+removal, "")
 		wantInCatalog("db", "beat=critical db")
 	}
+}
+
+func TestARemovalDoesNotWaitForServersToTakeItsTwin(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, testenv.AgentOptions{})
+	l.restartWith(func() {
+		var err error
+		l.provider, err = consul.New(consul.Options{Address: l.proxy.Address})
+		testenv.Must(t, err)
+		_, err = l.provider.List(t.Context())
+		testenv.Must(t, err)
+	})
+	for _, id := range []string{"Web", "web"} {
+		l.want(http.StatusOK, register, `{"ID":"`+id+`","Name":"web"}`)
+	}
+	serversAreBack := make(chan struct{})
+	l.proxy.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+		if r.URL.Path == "/v1/catalog/register" {
+			<-serversAreBack
+		}
+		agent.ServeHTTP(w, r)
+	})
+	l.want(http.StatusOK, "PUT /v1/agent/service/deregister/Web", "")
+	if strings.Contains(l.logged(), "the catalog may lack") {
+		t.Error("the removal has waited until the write to the catalog failed")
+	}
+	close(serversAreBack)
+	testenv.Eventually(t, "the catalog has the twin", func() bool {
+		entries, _, err := l.agent.Catalog().Service("web", "", nil)
+		return err == nil && len(entries) == 1
+	})
 }
