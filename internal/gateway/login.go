@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"path/filepath"
 
+	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 	"github.com/policy-registrar/registrar/internal/gateway/logins"
 	"github.com/policy-registrar/registrar/internal/gateway/proxy"
@@ -59,28 +60,17 @@ func (c *call) logIn() error {
 	})
 }
 
+// noteLogin takes the token from the answer. A lookup could fail, since a new token takes time to reach every server.
 func (c *call) noteLogin(allocation string, answer []byte) error {
-	var token struct{ SecretID string }
-	if err := json.Unmarshal(answer, &token); err != nil {
-		return err
+	var issued consulapi.Token
+	if json.Unmarshal(answer, &issued) != nil || issued.AccessorID == "" {
+		return consulapi.ErrUnlikeConsul
 	}
 	by, err := c.caller()
-	if err != nil {
-		return err
-	}
-	issued, err := c.withToken(token.SecretID).lookUpToken(tokenAge)
 	if err == nil {
-		c.logins.Add(allocation, *by.Identity, issued.description)
+		c.logins.Add(allocation, *by.Identity, describeToken(issued))
 	}
 	return err
-}
-
-// withToken returns a call like this one, from a caller with another token.
-func (c *call) withToken(secret string) *call {
-	other := *c
-	other.r = c.r.Clone(c.ctx)
-	other.r.URL.RawQuery, other.r.Header = "", http.Header{tokenHeader: {secret}}
-	return &other
 }
 
 // logOut forgets a login, which Nomad ends when the allocation has stopped.

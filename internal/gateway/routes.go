@@ -108,10 +108,10 @@ func (c *call) dispatch() error {
 		c.id, c.lane = id, r.lane
 		return r.handle(c)
 	}
-	if c.ResolveTokens && requested == loginPath {
+	if c.ResolveTokens && requested == loginPath && method == http.MethodPost {
 		return c.logIn()
 	}
-	if c.ResolveTokens && requested == logoutPath {
+	if c.ResolveTokens && requested == logoutPath && method == http.MethodPost {
 		return c.logOut()
 	}
 	if requested == exceptionsPath && method == http.MethodGet {

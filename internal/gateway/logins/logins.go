@@ -126,13 +126,19 @@ func (l *Logins) IssuedTo(allocation string, caller model.Caller) *model.CallerT
 }
 
 // isSameParty holds for the same token, whose rights may have been edited, and for a new one with the same rights.
-// Tokens with neither a role nor a policy differ in other rights, such as their service identities.
 func isSameParty(caller, other model.Caller) bool {
-	token := caller.Token
-	if token == nil {
+	if caller.Token == nil {
 		return false
 	}
-	hasNamedRights := len(token.Roles)+len(token.Policies) > 0
-	return token.AccessorID == other.Token.AccessorID ||
-		hasNamedRights && !ledger.Caller{Identity: &caller}.IsStrangerTo(ledger.Caller{Identity: &other})
+	return caller.Token.AccessorID == other.Token.AccessorID ||
+		haveSameRights(caller.Token, other.Token) && !ledger.Caller{Identity: &caller}.IsStrangerTo(ledger.Caller{Identity: &other})
+}
+
+// haveSameRights takes sorted lists. It is false for tokens that show no right, since legacy tokens differ in rules that are not shown.
+func haveSameRights(a, b *model.CallerToken) bool {
+	named := func(t *model.CallerToken) [][]string {
+		return [][]string{t.Policies, t.Roles, t.ServiceIdentities, t.NodeIdentities}
+	}
+	return len(slices.Concat(named(a)...)) > 0 &&
+		slices.EqualFunc(named(a), named(b), slices.Equal) && slices.Equal(a.TemplatedPolicies, b.TemplatedPolicies)
 }

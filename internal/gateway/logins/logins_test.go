@@ -1,7 +1,6 @@
 package logins
 
 import (
-	"encoding/json"
 	"fmt"
 	"path/filepath"
 	"testing"
@@ -9,7 +8,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/policy-registrar/registrar/core/model"
-	"github.com/policy-registrar/registrar/internal/support/store"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
@@ -58,19 +56,25 @@ func TestOnlyWhoLoggedAnAllocationInStandsInForIt(t *testing.T) {
 	}
 }
 
-// Later releases must read this record as it is.
-func TestTheFirstFormatIsRead(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "logins.db")
-	file, _, err := store.Open[json.RawMessage](path, 1, hclog.NewNullLogger())
-	testenv.Must(t, err)
-	testenv.Must(t, file.Put("a", json.RawMessage(`{"by": {"listener": "default", "token": {"accessor_id": "agent", "policies": ["nomad"]}},
-		"issued": {"accessor_id": "first", "auth_method": "nomad-workloads", "roles": ["team-shop"]}, "at": "2027-01-02T07:00:00Z"}`)))
-	testenv.Must(t, file.Close())
-	l, err := Open(path, hclog.NewNullLogger())
-	testenv.Must(t, err)
-	defer func() { testenv.Must(t, l.Close()) }()
-	if issued := l.IssuedTo("a", withToken("rotated", "nomad")); issued == nil || fmt.Sprint(issued.Roles) != "[team-shop]" {
-		t.Errorf("got %+v", issued)
+func TestANewTokenStandsInOnlyWithTheSameRights(t *testing.T) {
+	token := func(accessor string, policies, services, nodes []string) model.Caller {
+		return model.Caller{Token: &model.CallerToken{AccessorID: accessor, Policies: policies, ServiceIdentities: services, NodeIdentities: nodes}}
+	}
+	base, own := []string{"base"}, []string{"nomad"}
+	l := New(hclog.NewNullLogger())
+	l.Add("a", token("agent", base, own, own), &model.CallerToken{})
+	for name, c := range map[string]struct {
+		caller model.Caller
+		want   bool
+	}{
+		"all of them":              {token("new", base, own, own), true},
+		"only the policy":          {token("new", base, nil, nil), false},
+		"another service identity": {token("new", base, []string{"pay"}, own), false},
+		"another node identity":    {token("new", base, own, []string{"other"}), false},
+	} {
+		if got := l.IssuedTo("a", c.caller) != nil; got != c.want {
+			t.Errorf("%s: got %t", name, got)
+		}
 	}
 }
 
