@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"cmp"
+	"context"
 	"net/http"
 	"slices"
 
@@ -100,10 +101,12 @@ func (c *call) guardStrangersChecks(s *submission) error {
 // isStrangersCheck takes the service that the agent was last seen to have the check on. That counts
 // only if it did not come through the gateway, whose records are newer.
 func (c *call) isStrangersCheck(s *submission, checkID string, listed model.Service) (bool, error) {
-	var names []string
 	if _, source := listed.Owner(); listed.ID != "" && listed.ID != s.Service.ID && source != model.GatewaySource {
-		names = append(names, listed.Name)
+		if err := c.mayDisplace(listed); err != nil {
+			return isForbidden(err), err
+		}
 	}
+	var names []string
 	for _, spelling := range c.records.CheckSpellings(c.scoped(checkID)) {
 		owners, _ := c.records.WithCheck(c.scoped(spelling))
 		for _, r := range owners {
@@ -121,6 +124,28 @@ func (c *call) isStrangersCheck(s *submission, checkID string, listed model.Serv
 	}
 	err := c.mayReplace(names...)
 	return isForbidden(err), err
+}
+
+// mayDisplace is mayReplace for a service that the agent was last seen to have. That may be a resync
+// ago, so before a refusal the agent is asked again, with the token that the engine has seen it with.
+func (c *call) mayDisplace(other model.Service) error {
+	refused := c.mayReplace(other.Name)
+	if !isForbidden(refused) || c.records.InAnyCase(c.scoped(other.ID)) != nil {
+		return refused
+	}
+	services, err := c.listAsRegistrar()
+	if _, isThere := services[other.ID]; err == nil && !isThere {
+		return nil
+	}
+	return refused
+}
+
+// listAsRegistrar returns the agent's services in the call's namespace, by ID.
+func (c *call) listAsRegistrar() (services map[string]consulwire.ListedService, _ error) {
+	err := c.read(func(ctx context.Context) error {
+		return c.ownClient(consulwire.Place{Namespace: c.namespace}).ReadAgent(ctx, "services", &services)
+	})
+	return services, err
 }
 
 // nameWithCheck is the name of a service, or of its sidecar if that has the check.

@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"cmp"
-	"context"
 	"net/http"
 	"slices"
 	"strings"
@@ -35,10 +34,7 @@ func (c *call) orMember(listed model.Service, id string) model.Service {
 	if listed.ID != "" || !mayBeOfMember(id) {
 		return listed
 	}
-	var services map[string]consulwire.ListedService
-	_ = c.read(func(ctx context.Context) error {
-		return c.ownClient(consulwire.Place{Namespace: c.namespace}).ReadAgent(ctx, "services", &services)
-	})
+	services, _ := c.listAsRegistrar()
 	for ownID, s := range services {
 		if strings.EqualFold(ownID, id) && marks.Read(s.Meta, nil).IsMember(ownID) {
 			return model.Service{ID: ownID, Name: s.Service, Meta: s.Meta}

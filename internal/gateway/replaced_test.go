@@ -89,3 +89,17 @@ func TestAHeartbeatOfAWeakTokenNeedsNoReadByRegistrar(t *testing.T) {
 	l.want(200, "PUT /v1/catalog/register",
 		`{"Node": "far", "SkipNodeUpdate": true, "Check": {"CheckID": "up", "Name": "up", "ServiceID": "pay", "Status": "passing"}}`, tokenHeader, token)
 }
+
+func TestAnIDIsFreeOnceItsServiceIsRemoved(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, testenv.AgentOptions{ACLs: true})
+	token := l.agent.Token(t, "pay", `service "pay" { policy = "write" }`).SecretID
+	testenv.Must(t, l.agent.Agent().ServiceRegister(&api.AgentServiceRegistration{ID: "WEB", Name: "shop", Check: &api.AgentServiceCheck{CheckID: "beat", TTL: "1h"}}))
+	testenv.Eventually(t, "the engine has listed the agent", func() bool {
+		_, found := l.engine.ObservedCheckIn(model.NewScopedID("", "beat"))
+		return found
+	})
+	l.want(200, "PUT /v1/agent/service/deregister/WEB", "", tokenHeader, testenv.RootToken)
+	l.want(200, register, `{"Name": "pay", "Check": {"CheckID": "beat", "TTL": "1h"}}`, tokenHeader, token)
+	l.want(200, register, `{"Name": "pay", "ID": "web"}`, tokenHeader, token)
+}

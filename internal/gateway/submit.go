@@ -30,7 +30,7 @@ func (c *call) examine(s *submission) (err error) {
 	req := c.request(s.Service, s.Caller, nil)
 	req.Previous, req.PreviousAtSidecar = c.previous(s), c.previousAtSidecar(s.Service)
 	if other := req.Previous; other != nil && other.ID != s.Service.ID { // the agent would not guard it, and the catalog would lose it
-		if err := c.mayReplace(other.Name); err != nil {
+		if err := c.mayDisplace(*other); err != nil {
 			return err
 		}
 	}
