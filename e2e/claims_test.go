@@ -69,9 +69,10 @@ func TestEveryCommandShowsClaims(t *testing.T) {
 
 func TestBadClaimsAreErrors(t *testing.T) {
 	for claim, want := range map[string]string{
-		`"k"`:                        `an object with the strings "key" and "holder"`,
-		`{"key": "k", "holder": ""}`: "needs a key and a holder",
-		`{"key": "k", "holder": 1}`:  `the strings "key" and "holder"`,
+		`"k"`: `an object with the strings "key" and "holder"`,
+		`{"key": "k", "holder": "h", "implied_by": "j"}`:                       `implied by "j", which the hook does not claim`,
+		`{"key": "k", "holder": ""}`:                                           "needs a key and a holder",
+		`{"key": "k", "holder": 1}`:                                            `the strings "key" and "holder"`,
 		`{"key": $"{input.service.meta.x}", "holder": "h"}`:                    "a value that does not exist",
 		`{"key": $"{i}", "holder": "h"} if some i in numbers.range(1, 257)`:    "257 claims; the limit (limits.claims) is 256",
 		`{"key": concat("", ["x" | numbers.range(1, 513)[_]]), "holder": "h"}`: "limits.claim_size",

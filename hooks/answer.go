@@ -82,7 +82,8 @@ func ParseValidation(answer []byte, limits Limits) (v Validation, err error) {
 	err = cmp.Or(
 		readList(&v.Deny, fields, "deny", aMessage, message),
 		readList(&v.Warn, fields, "warn", aMessage, message),
-		readList(&v.Claims, fields, "claims", `an object with the strings "key", "holder" and perhaps "partial", and nothing else`, claim),
+		readList(&v.Claims, fields, "claims",
+			`an object with the strings "key" and "holder", perhaps "partial" and "implied_by", and nothing else`, claim),
 		readList(&v.RejectChecks, fields, "reject_checks",
 			`an object with the strings "id" and "reason" and nothing else`, rejection),
 	)
@@ -167,10 +168,15 @@ func claim(item any) (Claim, bool) {
 	object, _ := item.(map[string]any)
 	key, hasKey := text(object["key"])
 	holder, hasHolder := text(object["holder"])
-	partial, hasPartial := object["partial"].(string)
+	for name, value := range object {
+		if _, isText := value.(string); !isText || !slices.Contains([]string{"key", "holder", "partial", "implied_by"}, name) {
+			return Claim{}, false
+		}
+	}
+	partial, _ := object["partial"].(string)
+	impliedBy, _ := text(object["implied_by"])
 	ways := slices.Compact(slices.Sorted(strings.FieldsSeq(partial)))
-	hasNoMore := len(object) == 2 || hasPartial && len(object) == 3
-	return Claim{Key: key, Holder: holder, Partial: strings.Join(ways, " ")}, hasKey && hasHolder && hasNoMore
+	return Claim{Key: key, Holder: holder, Partial: strings.Join(ways, " "), ImpliedBy: impliedBy}, hasKey && hasHolder
 }
 
 func kindOf(value any) string {

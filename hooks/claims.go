@@ -19,9 +19,13 @@ import (
 type Claim struct {
 	Key    string
 	Holder string
-	// Partial is as in [model.Claim].
-	Partial string
+	// Partial and ImpliedBy are as in [model.Claim].
+	Partial   string
+	ImpliedBy string
 }
+
+// impliedPerClaim is how many times [Limits.Claims] a service may have in implied claims, which are counted apart.
+const impliedPerClaim = 4
 
 // ClaimsOf implements [model.Claimer].
 func (c *Chain) ClaimsOf(ctx context.Context, registered model.Request) ([]model.Claim, error) {
@@ -76,15 +80,31 @@ func (a *admission) limitClaims(h Hook, v Validation) (Validation, error) {
 // checkClaims counts the claims of a service and its sidecar together, and those of the hooks that
 // enforce apart from the rest. What is registered already has its keys, however many.
 func (a *admission) checkClaims(h Hook, claims []Claim) error {
-	limits, n := a.chain.limits.WithDefaults(), len(claims)
+	limits, keys := a.chain.limits.WithDefaults(), map[string]bool{}
+	direct, implied := map[model.Claim]bool{}, map[model.Claim]bool{}
+	count := func(hook string, c Claim) {
+		kind := direct
+		if c.ImpliedBy != "" {
+			kind = implied
+		}
+		kind[model.Claim{Hook: hook, Key: c.Key, Holder: c.Holder, Partial: c.Partial}] = true
+	}
+	for _, c := range claims {
+		keys[c.Key] = true
+		count(h.Name, c)
+	}
 	for _, c := range a.decision.Claims {
-		isRepeated := c.Hook == h.Name && slices.Contains(claims, Claim{c.Key, c.Holder, c.Partial})
-		if (c.Mode == "") == h.Mode.Enforces() && !isRepeated {
-			n++
+		if (c.Mode == "") == h.Mode.Enforces() {
+			count(c.Hook, Claim{c.Key, c.Holder, c.Partial, c.ImpliedBy})
 		}
 	}
-	if n > limits.Claims && !a.claimsOnly {
-		return fmt.Errorf("the service makes %d claims; the limit (limits.claims) is %d", n, limits.Claims)
+	switch {
+	case a.claimsOnly:
+	case len(direct) > limits.Claims:
+		return fmt.Errorf("the service makes %d claims; the limit (limits.claims) is %d", len(direct), limits.Claims)
+	case len(implied) > impliedPerClaim*limits.Claims:
+		return fmt.Errorf("the service makes %d implied claims; the limit (%d times limits.claims) is %d",
+			len(implied), impliedPerClaim, impliedPerClaim*limits.Claims)
 	}
 	for _, c := range claims {
 		switch size := max(len(c.Key), len(c.Holder), len(c.Partial)); {
@@ -92,6 +112,8 @@ func (a *admission) checkClaims(h Hook, claims []Claim) error {
 			return fmt.Errorf("the key or the holder of a claim is %d bytes; the limit (limits.claim_size) is %d", size, limits.ClaimBytes)
 		case c.Key == "" || c.Holder == "":
 			return fmt.Errorf("a claim needs a key and a holder, not %q and %q", c.Key, c.Holder)
+		case c.ImpliedBy != "" && !keys[c.ImpliedBy]:
+			return fmt.Errorf("the claim of %q is implied by %q, which the hook does not claim", c.Key, c.ImpliedBy)
 		}
 	}
 	return nil
@@ -144,7 +166,10 @@ func findSecret(claims []Claim, s model.Service) error {
 
 func (a *admission) addClaims(h Hook, s *subject, claims []Claim) {
 	for _, c := range claims {
-		claim := model.Claim{Hook: h.Name, Key: c.Key, Holder: c.Holder, Partial: c.Partial, Service: s.in.Service.Name, Sidecar: s.isSidecar}
+		claim := model.Claim{
+			Hook: h.Name, Key: c.Key, Holder: c.Holder, Partial: c.Partial, ImpliedBy: c.ImpliedBy,
+			Service: s.in.Service.Name, Sidecar: s.isSidecar,
+		}
 		if !h.Mode.Enforces() {
 			claim.Mode = string(h.Mode)
 		}

@@ -61,7 +61,9 @@ func (s *secrets) hideIn(v Validation) Validation {
 		shown.RejectChecks = append(shown.RejectChecks, Rejection{ID: r.ID, Reason: s.hide(r.Reason)})
 	}
 	for _, c := range v.Claims {
-		shown.Claims = append(shown.Claims, Claim{Key: claimText(c.Key), Holder: claimText(c.Holder), Partial: claimText(c.Partial)})
+		shown.Claims = append(shown.Claims, Claim{
+			Key: claimText(c.Key), Holder: claimText(c.Holder), Partial: claimText(c.Partial), ImpliedBy: claimText(c.ImpliedBy),
+		})
 	}
 	return shown
 }

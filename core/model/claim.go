@@ -15,6 +15,8 @@ type Claim struct {
 	// Partial is empty for a claim of the whole key. Otherwise it has a word for each way in which the claim is of
 	// a part, such as "path". Claims that have a word in common do not compete, since other keys stand for the parts.
 	Partial string `json:"partial,omitempty"`
+	// ImpliedBy is another key that the service claims. A holder that has all of that key needs no leave for this claim.
+	ImpliedBy string `json:"-"`
 	// Mode is the hook's if that does not enforce, and else empty.
 	Mode string `json:"mode,omitempty"`
 	// Service is the name of the service that makes it. Sidecar is set if that is the sidecar.

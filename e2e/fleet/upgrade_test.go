@@ -80,6 +80,28 @@ func TestAFleetKeepsItsClaimsThroughAnUpgrade(t *testing.T) {
 	}
 }
 
+func TestTeamsWithNestedPathsMoveThroughAnUpgrade(t *testing.T) {
+	if *earlier == "" {
+		t.Skip("give -earlier")
+	}
+	old, d := testenv.BuildCommit(t, *earlier), newDatacenter(t, 1, 3)
+	d.restartAs(d.members[0], old)
+	d.restartAs(d.members[1], old)
+	d.apply("v1")
+	d.awaitAll()
+	for _, entryPoint := range []string{"", "web"} {
+		host := "nested" + entryPoint + ".example.com"
+		shop, pay := partOf(host, "shop", "/", entryPoint), partOf(host, "pay", "/pay/cards", entryPoint)
+		testenv.Must(t, d.members[0].client(t).ServiceRegister(shop))
+		testenv.Must(t, d.members[1].client(t).ServiceRegister(pay))
+
+		upgraded := d.members[2].client(t)
+		testenv.Must(t, upgraded.ServiceRegister(shop))
+		testenv.Must(t, upgraded.ServiceRegister(pay))
+		testenv.WantError(t, upgraded.ServiceRegister(partOf(host, "rival", "/rival", entryPoint)), "403", `is held by "shop"`)
+	}
+}
+
 func TestAPlanWorksInAFleetOfTwoVersions(t *testing.T) {
 	if *earlier == "" {
 		t.Skip("give -earlier")

@@ -26,6 +26,26 @@ func (u keyUses) allows(claim model.Claim) bool {
 	})
 }
 
+// implying returns the claim of the whole key that implies a claim, if one does.
+func implying(claim model.Claim) (_ model.Claim, isImplied bool) {
+	return model.Claim{Hook: claim.Hook, Key: claim.ImpliedBy, Holder: claim.Holder, Service: claim.Service}, claim.ImpliedBy != ""
+}
+
+// keysOfDenials returns the keys on which it depends that claims are denied.
+func keysOfDenials(decided []model.Claim) []Key {
+	var deciding []model.Claim
+	for _, claim := range decided {
+		if !denies(claim) {
+			continue
+		}
+		deciding = append(deciding, claim)
+		if source, isImplied := implying(claim); isImplied {
+			deciding = append(deciding, source)
+		}
+	}
+	return keysOf(deciding)
+}
+
 // decide is the one rule for who may take a key. It returns the claims of an instance's next version
 // with their HeldBy, Lost and FreeAt. The version that it replaces is never its rival.
 func decide(claims []model.Claim, usesOf func(Key) keyUses) []model.Claim {
@@ -39,7 +59,8 @@ func decide(claims []model.Claim, usesOf func(Key) keyUses) []model.Claim {
 				rivals = append(rivals, Use{Holder: sibling.Holder, Partial: sibling.Partial})
 			}
 		}
-		isAllowed := uses.allows(claim)
+		source, isImplied := implying(claim)
+		isAllowed := uses.allows(claim) || isImplied && usesOf(KeyOf(source)).allows(source)
 		rivals = slices.DeleteFunc(rivals, func(use Use) bool {
 			return !use.Share().Excludes(ShareOf(claim)) || isAllowed && (use.HasLeft() || use.Tentative) // only what is registered collides
 		})

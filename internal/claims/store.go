@@ -194,8 +194,7 @@ func (s *Store) flush(ctx context.Context) (err error) {
 
 // refresh reads the keys of the claims that are lost. If it cannot, what was last read stands.
 func (s *Store) refresh(ctx context.Context, decided []model.Claim) {
-	lost := slices.DeleteFunc(slices.Clone(decided), func(c model.Claim) bool { return !denies(c) })
-	for batch := range slices.Chunk(keysOf(lost), MaxBatch) {
+	for batch := range slices.Chunk(keysOfDenials(decided), MaxBatch) {
 		_ = s.sync(ctx, batch, briefTime, nil)
 	}
 }

@@ -14,16 +14,17 @@ import (
 )
 
 // wants reads claims from "KEY=HOLDER" or "KEY=HOLDER/SERVICE". The service is the holder's namesake by default.
-// A partial claim ends in its ways, as in "KEY=HOLDER:path".
+// A partial claim ends in its ways, as in "KEY=HOLDER:path", and an implied one in "<OTHER KEY".
 func wants(texts ...string) (list []model.Claim) {
 	for _, text := range texts {
+		text, impliedBy, _ := strings.Cut(text, "<")
 		text, partial, _ := strings.Cut(text, ":")
 		key, rest, _ := strings.Cut(text, "=")
 		holder, service, isNamed := strings.Cut(rest, "/")
 		if !isNamed {
 			service = holder
 		}
-		list = append(list, model.Claim{Hook: "routes", Key: key, Holder: holder, Partial: partial, Service: service})
+		list = append(list, model.Claim{Hook: "routes", Key: key, Holder: holder, Partial: partial, ImpliedBy: impliedBy, Service: service})
 	}
 	return list
 }
@@ -80,6 +81,10 @@ func TestWhoMayTakeAKey(t *testing.T) {
 		"all, where another has a part":        {nil, instances{"1": {"k=b:x"}}, []string{"k=a"}, "in the grace of b"},
 		"all, after a part":                    {instances{"me": {"k=a:x"}, "1": {"k=a:x"}, "2": {"k=b:x"}}, nil, []string{"k=a"}, "lost to b"},
 		"a part, after all":                    {instances{"1": {"k=a"}, "2": {"k=b"}}, nil, []string{"k=a:x"}, "beside b"},
+		"implied by a key that it has":         {instances{"1": {"k=b"}, "2": {"j=a"}}, nil, []string{"j=a", "k=a:x<j"}, "ok, beside b"},
+		"implied by a key in its grace":        {instances{"1": {"k=b"}}, instances{"2": {"j=a"}}, []string{"j=a", "k=a:x<j"}, "ok, beside b"},
+		"implied by a new key":                 {instances{"1": {"k=b"}}, nil, []string{"j=a", "k=a:x<j"}, "ok, lost to b"},
+		"implied by a key, of which a part":    {instances{"1": {"k=b"}, "2": {"j=a:y"}}, nil, []string{"j=a:y", "k=a<j"}, "ok, lost to b"},
 		"a holder has all and a part":          {instances{"1": {"k=b:x"}, "2": {"k=b"}}, nil, []string{"k=a:x"}, "lost to b"},
 	} {
 		w := Join(&Table{}, nil)

@@ -125,8 +125,8 @@ func (w *Writer) CannotVerify(id model.Key) (isGone bool) {
 func (w *Writer) Look(id model.Key, claims []model.Claim) (decided []model.Claim, isFinal bool) {
 	w.locked(func(t *Table) {
 		decided = t.look(id, claims)
-		isFinal = !slices.ContainsFunc(decided, func(c model.Claim) bool {
-			return denies(c) && (t.counting.open > 0 || t.store != nil && t.store.readFirst(KeyOf(c)))
+		isFinal = !slices.ContainsFunc(keysOfDenials(decided), func(k Key) bool {
+			return t.counting.open > 0 || t.store != nil && t.store.readFirst(k)
 		})
 	})
 	return decided, isFinal

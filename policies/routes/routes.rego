@@ -118,28 +118,41 @@ wanted contains {"key": name, "holder": traefik.service_name} if some name in tr
 wanted contains {"key": key, "holder": host_holder} if some key in (traefik.entry_points | fabio.ports)
 
 # A router that takes all of one entry point cannot stand beside one that takes all of each.
-wanted contains {"key": $"{split(key, " ")[0]} entry point *", "holder": host_holder, "partial": "entry-point"} if {
+wanted contains implied_by(key, claim_of($"{split(key, " ")[0]} entry point *", "entry-point")) if {
 	some key in traefik.entry_points
 	not endswith(key, " *")
 }
 
-wanted contains claim if {
+wanted contains implied_by(key, claim) if {
 	some route in routes
-	key := $"host {route.host}{trim_right(route.path, "/")}"
+	key := key_of(route)
 	some claim in on_entry_points(route, key, "")
 }
 
 # A route takes requests from those above it. The services of no team may nest theirs, as a site and its API do.
-wanted contains claim if {
+wanted contains implied_by(key_of(route), claim) if {
 	team
 	not is_bound
 	some route in routes
-	steps := split(trim_right(route.path, "/"), "/")
+	steps := array.slice(split(trim_right(route.path, "/"), "/"), 0, most_steps + 1)
 	some depth, _ in array.slice(steps, 1, count(steps))
 	key := $"host {route.host}{concat("/", array.slice(steps, 0, depth + 1))}"
 	key != "host *" # that route is for what no other takes
 	some claim in on_entry_points(route, key, "path")
 }
+
+# A key within limits.claim_size's default has no more. The work grows with the square of the steps.
+most_steps := 256
+
+key_of(route) := $"host {route.host}{trim_right(route.path, "/")}"
+
+# A holder that has a route's own key keeps the route, whoever has the keys that follow from it.
+implied_by(key, claim) := object.union(claim, {"implied_by": key}) if {
+	claim.key != key
+	not is_shared(key)
+} else := claim
+
+is_shared(key) if std.matches_any(input.params.shared, key)
 
 # A route on some entry points has its key there, and so a part of the key that stands for all of them.
 # A service with many routes claims each on all, which keeps it within the limit on claims.
@@ -148,7 +161,7 @@ on_entry_points(route, key, partial) := {claim_of(key, $"entry-point {partial}")
 } if {
 	count(route.entry_points) > 0
 	count(routes) <= 16
-	not std.matches_any(input.params.shared, key)
+	not is_shared(key)
 } else := {claim_of(key, partial)}
 
 claim_of(key, partial) := {"key": key, "holder": host_holder} if {
@@ -157,5 +170,5 @@ claim_of(key, partial) := {"key": key, "holder": host_holder} if {
 
 registrar_claims contains claim if {
 	some claim in wanted
-	not std.matches_any(input.params.shared, claim.key)
+	not is_shared(claim.key)
 }

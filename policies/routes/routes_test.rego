@@ -87,9 +87,16 @@ test_a_teams_path_has_a_part_of_those_above_it if {
 	parts == set() with input as given(tags, {}) with input.service.meta as {}
 }
 
+test_a_routes_own_key_implies_its_others if {
+	tags := [rule("Host('a') && PathPrefix('/x')"), on_web]
+	implied := {claim.key: claim.implied_by | some claim in routes.registrar_claims} with input as given(tags, {})
+	implied == {"host a": "host a/x", "host a on web": "host a/x", "host a/x on web": "host a/x"}
+	{claim.implied_by | some claim in routes.registrar_claims} == set() with input as given(tags, {"shared": ["host a/x"]})
+}
+
 test_a_host_is_held_for_the_team_or_else_the_name if {
 	tagged := given(["urlprefix-A.com:80/x/ strip=/x", "urlprefix-/y", "urlprefix-:3306 proto=tcp"], {"exposed_by_default": false})
-	routes.registrar_claims == {{"key": key, "holder": "shop"} | some key in ["host a.com/x", "host */y", "port 3306"]} | {{"key": "host a.com", "holder": "shop", "partial": "path"}} with input as tagged
+	routes.registrar_claims == {{"key": key, "holder": "shop"} | some key in ["host a.com/x", "host */y", "port 3306"]} | {{"key": "host a.com", "holder": "shop", "partial": "path", "implied_by": "host a.com/x"}} with input as tagged
 	{claim.holder | some claim in routes.registrar_claims} == {"my_web"} with input as tagged with input.service.meta as {}
 }
 

@@ -196,7 +196,9 @@ func (c *Case) compare(d model.Decision) (faults []string) {
 	}
 	claimed := map[string]string{}
 	for _, claim := range d.Claims {
-		claimed[claim.Key] = claim.Holder
+		if _, isListed := c.Claims[claim.Key]; isListed || claim.ImpliedBy == "" {
+			claimed[claim.Key] = claim.Holder
+		}
 	}
 	if c.Claims != nil && !maps.Equal(claimed, c.Claims) {
 		faults = append(faults, fmt.Sprintf("the claims are %s, not %s", jsontree.Raw(claimed), jsontree.Raw(c.Claims)))
