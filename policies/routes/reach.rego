@@ -22,6 +22,26 @@ routes(parsed, syntax) := {{"host": host.name, "path": path, "is_expression": ho
 
 any_host := {"name": "*", "kind": "wildcard"}
 
+# Whether a route is tied to no domain. An expression is tried on names that nobody can have.
+is_for_any_host(route, _) if route.host in {"*", "**"}
+
+is_for_any_host(route, "3") if {
+	route.is_expression
+	regex.is_valid(route.host)
+	some name in nobodys_hosts
+	regex.match(route.host, name)
+}
+
+is_for_any_host(route, "2") if {
+	route.is_expression
+	some match in regex.find_all_string_submatch_n(`^\{\w+:(.+)\}$`, route.host, 1)
+	regex.is_valid(match[1])
+	some name in nobodys_hosts
+	regex.match($"^(?:{match[1]})$", name)
+}
+
+nobodys_hosts := ["any.invalid", "www.any.invalid"]
+
 # This spares the usual rule, which starts with its one host, the work for all others.
 is_ruled_out(parsed, conditions, host) if {
 	parsed.is_conjunction

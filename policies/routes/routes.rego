@@ -3,6 +3,7 @@ package registrar.routes
 
 import data.registrar.lib.routes.canary
 import data.registrar.lib.routes.fabio
+import data.registrar.lib.routes.reach
 import data.registrar.lib.routes.traefik
 import data.registrar.lib.std
 
@@ -103,8 +104,21 @@ is_bound if input.params.hosts[team]
 warn contains $`a router matches {host_in_words(route.host)}, so it may take other teams' requests; name each host, or list it in hosts` if {
 	team
 	not is_bound
-	some route in traefik.routes
+	some router, found in traefik.reached
+	some route in found
 	is_open(route)
+	not traefik.takes_connections(router, route)
+	not traefik.is_last_resort(router)
+}
+
+deny contains $"{router.title} matches any host and raises its priority, so it takes other teams' requests; name each host, remove the priority, or list the team in hosts" if {
+	team
+	not is_bound
+	some router, found in traefik.reached
+	traefik.is_raised(router)
+	some route in found
+	reach.is_for_any_host(route, traefik.syntax_of(router))
+	not is_shared(key_of(route))
 }
 
 is_open(route) if route.is_expression

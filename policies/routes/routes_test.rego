@@ -154,6 +154,43 @@ test_a_team_is_limited_to_its_hosts[text] if {
 	count(denials) == {true: 0, false: 1}[is_allowed]
 }
 
+priority(n) := $"traefik.http.routers.r.priority={n}"
+
+any_name := ["traefik.tcp.routers.t.rule=HostSNI('*')", "traefik.tcp.routers.t.entrypoints=web", "traefik.tcp.routers.t.priority=99"]
+
+test_a_team_may_not_outrank_others_on_every_host[name] if {
+	some name, tags in {
+		"a path": [rule("PathPrefix('/api')"), priority(100)],
+		"a padded number": [rule("PathPrefix('/')"), priority("+0100")],
+		"one branch": [rule("Host('a') || Method('GET')"), priority(100)],
+		"a wildcard": [rule("Host('*')"), priority(100)],
+		"an expression": [rule("HostRegexp('.+')"), priority(100)],
+		"a template": [rule("HostRegexp('{any:.+}')"), priority(100), "traefik.http.routers.r.rulesyntax=v2"],
+		"TLS": array.concat(any_name, ["traefik.tcp.routers.t.tls=true"]),
+	}
+	[denial] := [message | some message in routes.deny] with input as given(tags, {})
+	contains(denial, "raises its priority")
+	routes.deny == set() with input as given(tags, {}) with input.service.meta as {}
+	routes.deny == set() with input as given(tags, {"hosts": {"shop": ["*", ".+", "{any:.+}"]}})
+	routes.deny == set() with input as given(tags, {"shared": ["host *"]})
+}
+
+test_open_rules_that_stay_allowed[name] if {
+	some name, [tags, warnings] in {
+		"a last resort": [[rule("PathPrefix('/')"), priority(1)], 0],
+		"a negative priority": [[rule("HostRegexp('.+')"), priority(-5)], 0],
+		"a low priority": [[rule("PathPrefix('/')"), priority(10)], 1],
+		"the default priority": [[rule("PathPrefix('/api')"), priority(0)], 1],
+		"a host": [[rule("Host('a') && PathPrefix('/api')"), priority(100)], 0],
+		"a wildcard under a domain": [[rule("Host('*.shop.com')"), priority(100)], 1],
+		"an expression under a domain": [[rule("HostRegexp('^.+[.]shop[.]com$')"), priority(100)], 1],
+		"a template under a domain": [[rule("HostRegexp('{a:.+}.shop.{b:com|org}')"), priority(100), "traefik.http.routers.r.rulesyntax=v2"], 1],
+		"plain TCP": [any_name, 0],
+	}
+	routes.deny == set() with input as given(tags, {})
+	count(routes.warn) == warnings with input as given(tags, {})
+}
+
 test_no_other_service_takes_a_teams_host[name] if {
 	hosts := {"hosts": {"shop": ["*.shop.com"], "pay": ["*.pay.com"], "edge": ["*"]}}
 	taken := {`the service may not serve the host "a.pay.com", which belongs to team pay; name one of its own team's`}

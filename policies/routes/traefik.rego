@@ -525,7 +525,27 @@ entry_points_of(router) := {trim_space(name) | some name in split(object.get(set
 routes contains object.union(route, {"entry_points": entry_points_of(router)}) if {
 	some router, found in reached
 	some route in found
-	[router.protocol, route.host] != ["tcp", "*"]
+	not takes_connections(router, route)
+}
+
+# Such a route is claimed as an entry point, and not as a host.
+takes_connections(router, route) if [router.protocol, route.host] == ["tcp", "*"]
+
+# By default a router's priority is the length of its rule. Without TLS, a TCP router competes with none that names a host.
+is_raised(router) if {
+	priority_of(router) > count(option(router.group, router.name, "rule"))
+	can_name_hosts(router)
+}
+
+can_name_hosts(router) if router.protocol == "http"
+
+can_name_hosts(router) if has_tls(router)
+
+is_last_resort(router) if priority_of(router) <= 1
+
+# It is undefined for 0, which asks for the default.
+priority_of(router) := to_number(concat("", [match[1], match[2]])) if {
+	some match in regex.find_all_string_submatch_n(`^(?:\+|(-))?0*([1-9]\d{0,18})$`, option(router.group, router.name, "priority"), 1)
 }
 
 # A router that takes all the traffic of an entry point leaves none for another.
@@ -546,8 +566,7 @@ takes_all contains router if {
 
 takes_all contains router if {
 	some router, found in reached
-	router.protocol == "tcp"
-	count(rule_faults[router]) == 0
 	some route in found
-	route.host == "*"
+	takes_connections(router, route)
+	count(rule_faults[router]) == 0
 }
