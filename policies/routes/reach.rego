@@ -8,17 +8,30 @@ package registrar.lib.routes.reach
 import data.registrar.lib.routes.rule
 
 # The host * is any that the rule does not name, and the path / is all of a host.
-routes(parsed, syntax) := {{"host": host.name, "path": path, "is_expression": host.kind == "expression"} |
-	some host in ({host | some condition in conditions; some host in condition.hosts} | {any_host})
-	not is_ruled_out(parsed, conditions, host)
-	some path in paths_reached(parsed, conditions, host)
-} if {
+routes(parsed, syntax) := widest({route | some term in terms; some route in routes_of({"is_conjunction": true}, term)}) if {
+	# The work grows with the cube of a rule's length, so a list of alternatives that each name a host is taken apart.
+	not parsed.is_conjunction
+	terms := [[condition_of(call, syntax) | some call in calls] | some calls in rule.alternatives(parsed)]
+	count(terms) > 0
+	every term in terms {
+		only_host(term)
+	}
 	rule.is_well_formed(parsed)
-	conditions := [condition_of(call, syntax) | some call in parsed.calls]
+} else := routes_of(parsed, [condition_of(call, syntax) | some call in parsed.calls]) if {
+	rule.is_well_formed(parsed)
 } else := {{"host": host.name, "path": "/", "is_expression": host.kind == "expression"} |
 	# Traefik may take a rule that the policy cannot read, and an exemption may let it in.
 	some host in ({host | some call in parsed.calls; some host in condition_of(call, syntax).hosts} | hidden_hosts(parsed))
 }
+
+routes_of(parsed, conditions) := {{"host": host.name, "path": path, "is_expression": host.kind == "expression"} |
+	some host in ({host | some condition in conditions; some host in condition.hosts} | {any_host})
+	not is_ruled_out(parsed, conditions, host)
+	some path in paths_reached(parsed, conditions, host)
+}
+
+# All of a host stands for its paths.
+widest(found) := found - {route | some route in found; route.path != "/"; object.union(route, {"path": "/"}) in found}
 
 any_host := {"name": "*", "kind": "wildcard"}
 
@@ -45,9 +58,12 @@ nobodys_hosts := ["any.invalid", "www.any.invalid"]
 # This spares the usual rule, which starts with its one host, the work for all others.
 is_ruled_out(parsed, conditions, host) if {
 	parsed.is_conjunction
+	host != only_host(conditions)
+}
+
+only_host(conditions) := only if {
 	[only] := conditions[0].hosts
 	only.kind == "name"
-	host != only
 }
 
 # Traefik reads comments as Go does, even within a call.

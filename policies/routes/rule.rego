@@ -41,6 +41,14 @@ parse(text) := {"calls": calls, "gaps": gaps, "shape": shape, "is_conjunction": 
 	is_conjunction := regex.match(`^ *x( *&& *x)* *$`, shape)
 }
 
+# The calls of each alternative, for a rule of the form (a && b) || (c && d), or a && (b || c). Undefined for any other.
+alternatives(parsed) := [array.slice(parsed.calls, start, array.concat(starts, [count(parsed.calls)])[i + 1]) | some i, start in starts] if {
+	regex.match(`^(x(&&x)*|\(x(&&x)*\))(\|\|(x(&&x)*|\(x(&&x)*\)))*$`, replace(parsed.shape, " ", ""))
+	starts := array.concat([0], [i | some i, gap in parsed.gaps; contains(gap, "||")])
+} else := [[parsed.calls[0], call] | some call in array.slice(parsed.calls, 1, count(parsed.calls))] if {
+	regex.match(`^x&&\(x(\|\|x)*\)$`, replace(parsed.shape, " ", ""))
+}
+
 arguments(text) := [unquoted(literal) | some literal in regex.find_n(quoted, text, -1)]
 
 unquoted(literal) := replace(trim(literal, "`"), "\r", "") if {
