@@ -4,6 +4,7 @@ package soak
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -19,6 +20,8 @@ import (
 	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
+
+const claimsPrefix = "registrar/v1/claims/"
 
 // claimGrace outlasts most faults, and still ends within a round.
 const claimGrace = 6 * time.Second
@@ -56,7 +59,7 @@ func holdersOf(apps map[string]*api.AgentService) map[int][]string {
 
 // storedHolders returns the sorted holders of each port in KV, and those of them that are not in their grace.
 func (f *fleet) storedHolders() (all, live map[int][]string, _ error) {
-	pairs, _, err := f.root(f.publisher).KV().List("registrar/v1/claims/", &api.QueryOptions{RequireConsistent: true})
+	pairs, _, err := f.root(f.publisher).KV().List(claimsPrefix, &api.QueryOptions{RequireConsistent: true})
 	all, live = map[int][]string{}, map[int][]string{}
 	for _, pair := range pairs {
 		e := claims.Decode(pair.Key, pair.ModifyIndex, pair.Value)
@@ -88,6 +91,22 @@ func (f *fleet) compareClaims(want map[int][]string) error {
 		return fmt.Errorf("KV has the holders %v, and %v are registered", live, want)
 	}
 	return nil
+}
+
+// noteGraces follows the claims in a transaction that has landed.
+func (f *fleet) noteGraces(transaction []byte) {
+	var operations api.TxnOps
+	_ = json.Unmarshal(transaction, &operations) // Consul has read it
+	for _, o := range operations {
+		if o.KV == nil || !strings.HasPrefix(o.KV.Key, claimsPrefix) {
+			continue
+		}
+		e := claims.Decode(o.KV.Key, 0, o.KV.Value)
+		if port, err := strconv.Atoi(e.Key.Key); err == nil {
+			isUsed := slices.ContainsFunc(e.Uses, func(use claims.Use) bool { return !use.HasLeft() })
+			f.locked(func() { f.inGrace[port] = !isUsed })
+		}
+	}
 }
 
 // unprotect excuses a rival for some ports, or without any for all of the round's, until KV has their holders again.

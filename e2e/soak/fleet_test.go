@@ -61,6 +61,8 @@ type fleet struct {
 	late map[int]bool
 	// unprotected has the ports that KV may not have for the holder that is registered, through no fault of a member.
 	unprotected map[int]bool
+	// inGrace has the ports of which KV was last told that every instance has left.
+	inGrace map[int]bool
 	// newcomers has the releases whose newcomer has been registered.
 	newcomers map[string]bool
 	// deposes is set while the next transaction of a writer is to lose its session on the way.
@@ -88,7 +90,7 @@ func newFleet(t *testing.T, program string) *fleet {
 	if ownJournal != "" {
 		ownJournal += ".fleet"
 	}
-	f := &fleet{harness: newHarness(t, program, ownJournal), late: map[int]bool{}, unprotected: map[int]bool{}}
+	f := &fleet{harness: newHarness(t, program, ownJournal), late: map[int]bool{}, unprotected: map[int]bool{}, inGrace: map[int]bool{}}
 	f.newcomers = map[string]bool{}
 	f.cluster = testenv.NewCluster(t, 3, testenv.AgentOptions{})
 	f.endpoint = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {

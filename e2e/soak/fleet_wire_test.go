@@ -99,6 +99,10 @@ func (f *fleet) deliver(n *node, r *http.Request, body []byte, agent http.Handle
 		f.judgeRegistration(r.Context(), n, api.AgentServiceRegistration{ID: s.ID, Name: s.Service, Port: s.Port, Tags: s.Tags, Meta: s.Meta}, send)
 	case route == "/v1/txn" && strings.HasPrefix(n.name, "writer"):
 		f.judgeTransaction(n, body, send)
+	case route == "/v1/txn":
+		if send() {
+			f.noteGraces(body)
+		}
 	case strings.HasSuffix(route, "/deregister/lasting"):
 		f.violate(noneRemoved, "%s: %s", n.name, route)
 	default:
@@ -120,6 +124,12 @@ func (f *fleet) judgeRegistration(sender context.Context, m *node, sent api.Agen
 	}
 	f.judgeNewcomer(m, sent)
 	stop := context.AfterFunc(sender, func() { f.locked(func() { f.late[sent.Port] = true }) })
+	// A holder that returns within its grace needs no server. Until KV knows that it is back, the grace runs on.
+	f.locked(func() {
+		if f.inGrace[sent.Port] {
+			f.unprotected[sent.Port] = true
+		}
+	})
 	wasExcused := f.isExcused(sent.Port)
 	hasLanded := send()
 	if !stop() {

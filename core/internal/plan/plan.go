@@ -222,9 +222,10 @@ func (p *planner) planSynced(d *Desired) (model.State, string) {
 }
 
 // Lag returns how the catalog lags behind a registered service or its sidecar, or nil.
+// A proxy that is declared as a service of its own answers for itself.
 func (f Facts) Lag(registry string) *Lag {
 	for _, r := range []*Record{f.Record, f.Sidecar} {
-		if r == nil {
+		if r == nil || r == f.Sidecar && len(r.Desired) > 0 {
 			continue
 		}
 		if lag := r.In(registry).Lag; lag != nil && !lag.Leftover {

@@ -317,6 +317,21 @@ func TestASidecarLeavesTheCatalogOnlyIfItsParentIsInSyncWithoutOne(t *testing.T)
 	}.run(t)
 }
 
+func TestAServiceAnswersForTheLagOfItsSidecarAlone(t *testing.T) {
+	w := newWorld()
+	w.ours(meshed())
+	w.allow(meshed())
+	lag := &plan.Lag{State: model.StateFailing, Reason: "lag"}
+	w.record(proxyID).Views[consul].Lag = lag
+	if got := w.facts("web").Lag(consul); got != lag {
+		t.Errorf("with a sidecar that lags, its lag is %+v", got)
+	}
+	w.desire(service(proxyID))
+	if got := w.facts("web").Lag(consul); got != nil {
+		t.Errorf("it has the lag of a proxy that is declared apart: %+v", got)
+	}
+}
+
 func TestAStepNeedsTheChecksThatItMayWriteOrRetract(t *testing.T) {
 	w := newWorld()
 	w.allow(service("web", "a").WithSidecar(&model.Service{Checks: []model.Check{{ID: "B", TTL: "1m"}}}).WithDefaults())
