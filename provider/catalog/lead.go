@@ -120,6 +120,7 @@ func (p *Provider) Lead(ctx context.Context, owner, sourceName string) {
 		p.opts.Logger.Info("no longer leading", "source", s.name)
 		p.opts.LeadChanged()
 		t.running.Wait()
+		p.noteResignation(ctx, t.fence)
 	})
 }
 
@@ -131,7 +132,7 @@ func (t *term) problem() error {
 	case t.Waits != "":
 		return errors.New("this process " + t.Waits)
 	}
-	return cmp.Or(t.overruledErr(), t.undefinedErr())
+	return cmp.Or(t.overruledErr(), t.awaitingErr(), t.undefinedErr())
 }
 
 // Leadership is what a process knows of the election for one source.

@@ -78,6 +78,8 @@ type doubt struct {
 	// overruled counts the probes in a row for which another has had one. by is that process.
 	overruled int
 	by        string
+	// awaits names who has yet to answer, while that keeps the result from counting.
+	awaits string
 }
 
 // asks is called under the lock.
@@ -122,16 +124,25 @@ func (p *Provider) consult(t *term, r *runner, own model.Health) (best model.Hea
 	isDecided = p.await(ctx, s, func() bool {
 		g := s.group
 		best, by = own, ""
-		haveAllAnswered := g.board.lock.Session == t.fence.session && !g.isMissingOne(p.opts.Grace)
+		switch d.awaits = ""; {
+		case g.board.lock.Session != t.fence.session:
+			d.awaits = "the other processes"
+		case g.awaitsOne(p.opts.Grace):
+			d.awaits = "a process that has just left"
+		}
 		for _, other := range g.board.peers {
 			result, hasAnswered := other.results[r.question]
 			hasAnswered = hasAnswered && g.readErr == nil // or else it may be out of date
-			haveAllAnswered = haveAllAnswered && hasAnswered
-			if hasAnswered && isBetter(result, best) {
+			if !hasAnswered {
+				d.awaits = other.Name
+			} else if isBetter(result, best) {
 				best, by = result, other.Name
 			}
 		}
-		return best == model.Passing || haveAllAnswered || time.Since(d.since) > patience
+		if best == model.Passing || time.Since(d.since) > patience {
+			d.awaits = ""
+		}
+		return d.awaits == ""
 	})
 	p.locked(func() {
 		if isDecided && by != "" {
@@ -153,6 +164,21 @@ func (t *term) overruledErr() error {
 	}
 	first := slices.MinFunc(overruled, compareRunners)
 	return fmt.Errorf("%s fails from this host and not from %s, whose result counts%s", first, t.doubts[first].by, andMore(overruled))
+}
+
+// usualAnswer is how long a wait for the others is not worth telling of.
+const usualAnswer = 2 * time.Second
+
+// awaitingErr tells of the failures that do not count yet. It is called under the lock.
+func (t *term) awaitingErr() error {
+	awaiting := slices.DeleteFunc(slices.Collect(maps.Keys(t.doubts)), func(r *runner) bool {
+		return t.doubts[r].awaits == "" || time.Since(t.doubts[r].since) < usualAnswer || r.isUndefined
+	})
+	if len(awaiting) == 0 {
+		return nil
+	}
+	first := slices.MinFunc(awaiting, compareRunners)
+	return fmt.Errorf("%s fails from this host, and keeps its status while the result of %s is awaited%s", first, t.doubts[first].awaits, andMore(awaiting))
 }
 
 // answer is a probe that is repeated while the leader asks for it.

@@ -1,6 +1,8 @@
 package catalog
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -18,7 +20,7 @@ func TestARestartingStandbyIsAwaitedWhateverTheInterval(t *testing.T) {
 		r := &runner{source: s, question: "q", check: &model.Check{Type: model.CheckTCP, Interval: interval.String()}}
 		standbyFinds := func(results map[question]model.Health) {
 			p.locked(func() {
-				s.group.board.peers = []peer{{notice{Name: "b"}, results}}
+				s.group.board.peers = []peer{{notice: notice{Name: "b"}, results: results}}
 				s.announce()
 			})
 		}
@@ -26,11 +28,19 @@ func TestARestartingStandbyIsAwaitedWhateverTheInterval(t *testing.T) {
 			t.Helper()
 			go func() {
 				time.Sleep(wait)
+				var problem error
+				p.locked(func() { problem = leading.problem() })
+				if says := strings.Contains(fmt.Sprint(problem), "the result of b is awaited"); says != (wait > usualAnswer) {
+					t.Errorf("after %s the problem is: %v", wait, problem)
+				}
 				standbyFinds(results)
 			}()
 			standbyFinds(nil)
 			if got, _, isDecided := p.consult(leading, r, model.Critical); got != want || !isDecided {
 				t.Errorf("got %s, decided: %t; want %s", got, isDecided, want)
+			}
+			if problem := leading.awaitingErr(); problem != nil {
+				t.Errorf("once decided: %v", problem)
 			}
 			time.Sleep(interval)
 		}

@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -41,6 +42,8 @@ var watchBackoff = backoff.Policy{First: 250 * time.Millisecond, Limit: 2 * time
 // notice is what a process tells the others. It holds digests and no definition.
 type notice struct {
 	Name string `json:"name"`
+	// Node is that of its agent.
+	Node string `json:"node,omitempty"`
 	// Files is the digest of what its source declares, or empty while that is not known.
 	Files string `json:"files"`
 	// Asks is set by the leader. Finds has the answers of the others, by result.
@@ -51,6 +54,7 @@ type notice struct {
 // peer is another live process.
 type peer struct {
 	notice
+	key     string
 	results map[question]model.Health
 }
 
@@ -61,6 +65,18 @@ type board struct {
 	peers       []peer
 	// isOutdated is set once this process has replaced the record.
 	isOutdated bool
+	// resigned is the value of the resignedKey.
+	resigned string
+}
+
+func (b *board) leader() (name string) {
+	_ = json.Unmarshal(b.lock.Value, &name)
+	return name
+}
+
+// has reports whether another process has a notice at a key.
+func (b *board) has(key string) bool {
+	return slices.ContainsFunc(b.peers, func(other peer) bool { return other.key == key })
 }
 
 // group is what a process knows of the others while it stands for election. It is under the provider's lock.
@@ -76,6 +92,8 @@ type group struct {
 	readErr, writeErr error
 	// shortSince is when fewer processes came to be known than the record counts, or zero.
 	shortSince time.Time
+	// expired is the key of the notice of a leader whose session ran out, until the record no longer counts it.
+	expired string
 	// lastLeader is the session of the last other process that was seen to lead. isStranger is set if that one
 	// never had a notice: it is of a release that keeps no record, so the record may be behind the catalog.
 	lastLeader string
@@ -124,6 +142,7 @@ func (p *Provider) confer(ctx context.Context, s *source, g *group) {
 // watch follows the keys of the source.
 func (p *Provider) watch(ctx context.Context, s *source, g *group) {
 	var index uint64
+	var last reign
 	for failures := 0; ctx.Err() == nil; {
 		entries, next, err := p.client.List(ctx, g.key, index, watchTime)
 		if err != nil {
@@ -133,7 +152,14 @@ func (p *Provider) watch(ctx context.Context, s *source, g *group) {
 			continue
 		}
 		b := g.boardOf(entries)
-		p.locked(func() { s.take(b) })
+		hasExpired := p.hasExpired(ctx, last, b)
+		p.locked(func() {
+			if hasExpired {
+				g.expired = last.key
+			}
+			s.take(b)
+		})
+		last = last.follow(b)
 		s.wake()
 		index, failures = next, 0
 		backoff.Sleep(ctx, settleTime)
@@ -150,8 +176,10 @@ func (g *group) boardOf(entries []consulapi.Entry) *board {
 		case e.Key == g.key+filesKey:
 			b.files = e
 			_ = json.Unmarshal(e.Value, &b.record)
+		case e.Key == g.key+resignedKey:
+			b.resigned = string(e.Value)
 		case strings.HasPrefix(e.Key, g.key+processKeys) && e.Key != g.presence.Key && e.Session != "":
-			other := peer{results: map[question]model.Health{}}
+			other := peer{key: e.Key, results: map[question]model.Health{}}
 			if json.Unmarshal(e.Value, &other.notice) != nil {
 				_ = json.Unmarshal(e.Value, &other.Name)
 			}
@@ -174,8 +202,7 @@ func (s *source) take(b *board) {
 	}
 	g.board, g.readErr = b, nil
 
-	var leader string
-	_ = json.Unmarshal(b.lock.Value, &leader)
+	leader := b.leader()
 	if b.lock.Session != "" && leader != g.presence.Name {
 		if b.lock.Session != g.lastLeader {
 			g.lastLeader, g.isStranger = b.lock.Session, true
@@ -186,6 +213,9 @@ func (s *source) take(b *board) {
 	}
 	if len(b.peers)+1 >= b.record.Processes {
 		g.shortSince = time.Time{}
+		if !b.has(g.expired) {
+			g.expired = ""
+		}
 	} else if g.shortSince.IsZero() {
 		g.shortSince = time.Now()
 	}
@@ -214,7 +244,7 @@ func (p *Provider) tend(ctx context.Context, s *source, g *group, running *sync.
 			if s.files.sum == before {
 				s.files.settle()
 			}
-			own = notice{Name: p.opts.Candidate, Files: s.files.digest(), Asks: s.asks(), Finds: p.answer(ctx, s, running)}
+			own = notice{Name: p.opts.Candidate, Node: p.env.Node.Name, Files: s.files.digest(), Asks: s.asks(), Finds: p.answer(ctx, s, running)}
 		})
 		recordErr := p.keepRecord(ctx, s)
 		written, noticeErr := p.post(ctx, g, jsontree.Raw(own))

@@ -1,6 +1,7 @@
 package catalog_test
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -385,4 +386,42 @@ func TestAServiceThatWasDeclaredTwiceIsStillProbed(t *testing.T) {
 	l.awaitTrouble(a, "")
 	target.fail()
 	l.awaitStatus("n", "db", "critical")
+}
+
+func TestOnlyALeaderWhoseSessionRanOutIsNotAwaitedAgain(t *testing.T) {
+	for _, isKilled := range []bool{true, false} {
+		t.Run(fmt.Sprint("killed: ", isKilled), func(t *testing.T) {
+			l := newLabWith(t, longGrace)
+			target := l.endpoint()
+			db, link := served("n", "db", target), l.proxy
+			a := l.run("a", db)
+			l.awaitStatus("n", "db", "passing")
+			l.proxy = testenv.NewProxy(t, l.agent)
+			b := l.join("b", db)
+			target.fail()
+			l.awaitStatus("n", "db", "critical") // so b has read the keys of a
+			target.failures.Store(0)
+			l.awaitStatus("n", "db", "passing")
+
+			if !isKilled {
+				a.stop()
+				target.fail()
+				l.awaitErr(b, "keeps its status while the result of a process that has just left is awaited")
+				l.awaitStatus("n", "db", "passing")
+				return
+			}
+			keys, _, err := l.agent.KV().List(lockKey, nil)
+			testenv.Must(t, err)
+			link.Intercept(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) { w.WriteHeader(http.StatusBadGateway) })
+			a.stop()
+			for _, key := range keys {
+				if key.Key == lockKey || strings.Contains(string(key.Value), `"name":"a"`) {
+					_, err = l.agent.Session().Destroy(key.Session, nil)
+					testenv.Must(t, err)
+				}
+			}
+			target.fail()
+			l.awaitStatus("n", "db", "critical")
+		})
+	}
 }
