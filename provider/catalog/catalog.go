@@ -30,7 +30,8 @@ type Consul interface {
 type Options struct {
 	// Candidate names this process to others. If it is set, the provider writes only for the sources that it leads.
 	Candidate string
-	// LeadChanged, if set, is called when a term has begun or ended, or allows other writes. Give it [core.Engine.Resync].
+	// LeadChanged, if set, is called when a term has begun or ended, or allows other writes,
+	// and when a new check has inherited a status. Give it [core.Engine.Resync].
 	LeadChanged func()
 	// Grace is how long a process that has left, or does not answer, is waited for. It is 20 s unless set.
 	Grace time.Duration

@@ -35,9 +35,15 @@ func (p *Provider) Observer(name string) model.Observer {
 		if status.Provider != name {
 			return
 		}
+		key := model.NewKey(status.Node, status.Namespace, status.ID)
+		var hasHeirLanded bool
+		p.locked(func() { hasHeirLanded = p.source(status.Source).hasHeirLanded(key, status.State) })
+		if hasHeirLanded {
+			p.opts.LeadChanged()
+		}
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		s, key := p.source(status.Source), model.NewKey(status.Node, status.Namespace, status.ID)
+		s := p.source(status.Source)
 		s.files.take(key, status)
 		s.wake()
 		// A withdrawn service may get traffic until it is gone, so its checks go on.

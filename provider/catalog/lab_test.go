@@ -1,6 +1,7 @@
 package catalog_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -54,7 +55,7 @@ func (l *lab) provider(opts catalog.Options) *catalog.Provider {
 
 func (l *lab) newEngine(p *catalog.Provider, entries []model.Entry) *core.Engine {
 	opts := l.engine
-	opts.Owner, opts.Catalogs, opts.Observers, opts.Resync = owner, map[string]model.Catalog{name: p}, []model.Observer{p.Observer(name)}, 200*time.Millisecond
+	opts.Owner, opts.Catalogs, opts.Observers, opts.Resync = owner, map[string]model.Catalog{name: p}, []model.Observer{p.Observer(name)}, cmp.Or(opts.Resync, 200*time.Millisecond)
 	e, err := core.NewEngine(opts)
 	testenv.Must(l, err)
 	testenv.Must(l, e.Publish(source, model.Snapshot{Entries: entries}))

@@ -20,6 +20,8 @@ type source struct {
 	// definitions has every check that this process could probe, and questions finds those of a service.
 	definitions map[question]definition
 	questions   map[model.Key][]question
+	// heirs are the services that noteHeir was told of.
+	heirs map[model.Key]bool
 	// election and group are nil outside Lead, and term unless this process leads.
 	election *election.Election
 	group    *group
@@ -53,7 +55,7 @@ func (p *Provider) source(name string) *source {
 		p.sources[name] = &source{
 			name: name, files: ownFiles{entries: map[model.Key]declaration{}, unwritten: map[model.Key]bool{}},
 			checks: map[model.Key][]model.Check{}, definitions: map[question]definition{}, questions: map[model.Key][]question{},
-			woken: make(chan struct{}, 1), news: make(chan struct{}),
+			heirs: map[model.Key]bool{}, woken: make(chan struct{}, 1), news: make(chan struct{}),
 		}
 	}
 	return p.sources[name]
@@ -132,7 +134,7 @@ func (t *term) problem() error {
 	case t.Waits != "":
 		return errors.New("this process " + t.Waits)
 	}
-	return cmp.Or(t.overruledErr(), t.awaitingErr(), t.undefinedErr())
+	return cmp.Or(t.awaitingErr(), t.overruledErr(), t.undefinedErr())
 }
 
 // Leadership is what a process knows of the election for one source.

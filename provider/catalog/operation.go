@@ -154,6 +154,7 @@ func (p *Provider) draftOf(n *node, change model.CatalogChange) (d draft, _ erro
 		}
 		if !exists {
 			old.CheckState = p.predecessor(n, want, change)
+			p.noteHeir(change, old.Status)
 		}
 		// Consul replaces a check whole, so its status must be sent again.
 		state := model.CheckState{ID: c.ID, Name: c.Name, Type: c.Type, Notes: c.Notes, Status: cmp.Or(old.Status, c.Status, model.Critical), Output: old.Output}

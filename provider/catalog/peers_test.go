@@ -3,6 +3,7 @@ package catalog_test
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -422,6 +423,29 @@ func TestOnlyALeaderWhoseSessionRanOutIsNotAwaitedAgain(t *testing.T) {
 			}
 			target.fail()
 			l.awaitStatus("n", "db", "critical")
+		})
+	}
+}
+
+func TestTheLeaderKnowsAnInheritedStatusBeforeTheNextResync(t *testing.T) {
+	l := newLab(t, testenv.AgentOptions{})
+	l.engine.Resync = time.Hour
+	at := func(port int, node, id, check string, status model.Health) model.Entry {
+		e := entry(node, id, idle(check))
+		e.Service.Name, e.Service.Port, e.Service.Checks[0].Status = "db", port, status
+		return e
+	}
+	before := []model.Entry{at(1, "old", "a", "a", model.Passing), at(2, "n", "b", "b", model.Passing), at(3, "n", "c", "c", model.Passing)}
+	renamed := []model.Entry{at(1, "new", "a", "a", ""), at(2, "n", "b2", "b2", ""), at(3, "n", "c", "c2", "")}
+	l.apply(before...)
+	a := l.run("a", before...)
+	l.awaitRecord(`"processes":1`)
+	for i, e := range renamed {
+		l.declare(a, slices.Concat(renamed[:i+1], before[i+1:])...)
+		check := e.Service.Checks[0].ID
+		testenv.Eventually(t, "the engine has "+check+" as passing", func() bool {
+			o, _ := a.ObservedIn(model.ScopedID{Node: e.Node.Name, ID: e.Service.ID})
+			return len(o.Checks) == 1 && o.Checks[0].ID == check && o.Health() == model.Passing
 		})
 	}
 }

@@ -68,3 +68,22 @@ func (p *Provider) predecessor(n *node, want model.Node, change model.CatalogCha
 	}
 	return worst
 }
+
+// noteHeir remembers a service whose new check inherits a status. The engine takes such a check to
+// have its initial status until it reads the catalog, so the observer asks for that once the write has ended.
+func (p *Provider) noteHeir(change model.CatalogChange, inherited model.Health) {
+	if inherited != "" {
+		p.locked(func() {
+			p.source(change.Source).heirs[model.NewKey(change.Node.Name, change.Ref.Namespace, change.Ref.ID)] = true
+		})
+	}
+}
+
+// hasHeirLanded reports, once, that the write of such a service has ended. It is called under the lock.
+func (s *source) hasHeirLanded(service model.Key, state model.State) bool {
+	if !s.heirs[service] || state == model.StatePending {
+		return false
+	}
+	delete(s.heirs, service)
+	return true
+}
