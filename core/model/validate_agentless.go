@@ -2,6 +2,8 @@ package model
 
 import (
 	"maps"
+	"net"
+	"net/url"
 	"slices"
 	"strings"
 )
@@ -41,5 +43,28 @@ func (f faults) agentless(env Environment, s Service) {
 		case c.AliasNode != "" && !strings.EqualFold(c.AliasNode, node.Name):
 			in.add("without an agent, an alias can follow only its own node")
 		}
+		f.in("check %q", c.ID).remoteTarget(c)
+	}
+}
+
+// remoteTarget finds a target that names no host. An agent takes that for its own, which is the service's too.
+func (f faults) remoteTarget(c Check) {
+	var target string
+	switch c.Type {
+	case CheckTCP:
+		target = c.TCP
+	case CheckHTTP:
+		if u, err := url.Parse(c.HTTP); err == nil {
+			target = u.Host
+		}
+	case CheckGRPC:
+		if strings.Contains(c.GRPC, "://") {
+			f.add("grpc must be host:port or host:port/service, with no scheme; for TLS, set grpc_use_tls")
+			return
+		}
+		target, _, _ = strings.Cut(c.GRPC, "/")
+	}
+	if host, _, err := net.SplitHostPort(target); err == nil && host == "" || c.Type == CheckGRPC && target == "" {
+		f.add("%s names no host; without an agent, give the service's address", c.Type)
 	}
 }
