@@ -159,6 +159,10 @@ func TestStatusSaysWhyAServiceIsNotInConsul(t *testing.T) {
 
 	r.write("broken.hcl", "admin {")
 	testenv.WantText(t, ask(0, "web", "--config=broken.hcl"), "going on without the configuration", "web: synced")
+	r.env = append(r.env, "REGISTRAR_ADMIN_ADDR=")
+	testenv.WantText(t, r.run(2, "status", "--config=broken.hcl"), "broken.hcl:1", "give --admin-addr")
+	r.write("typo.hcl", `admin { address = "`+r.admin+`" }`+"\nprobe_tls \"db\" { host = 1 }")
+	testenv.WantText(t, r.run(0, "status", "web", "--config=typo.hcl"), "typo.hcl:2", "web: synced")
 	if n := strings.Count(r.Stderr(), "service denied: id=db"); n != 1 {
 		t.Errorf("a denial that stands was logged %d times", n)
 	}

@@ -63,8 +63,14 @@ func (a *app) addAdminFlags(set *pflag.FlagSet, files *statusFiles) {
 func (a *app) adminClient(files statusFiles) (client admin.Client, err error) {
 	c, err := a.flags.load()
 	if err != nil { // the daemon runs on its last good one, and this is just when it is asked
-		a.log.Warn("going on without the configuration", "error", err)
 		c = config.Default()
+		if a.flags.config != "" {
+			var unread error
+			if c.Admin, unread = config.LoadAdmin(a.flags.config); unread != nil && a.flags.adminAddress(config.Config{}) == "" {
+				return client, fmt.Errorf("%w\nso the admin listener's address is not known; mend the file, or give --admin-addr", unread)
+			}
+		}
+		a.log.Warn("going on without the configuration, but for what can be read of its admin block", "error", err)
 		c.Admin.Address = a.flags.adminAddress(c)
 	}
 	if c.Admin.Address == admin.Off {

@@ -1,7 +1,9 @@
 package config
 
 import (
+	"bytes"
 	"cmp"
+	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -21,6 +23,27 @@ type adminSyntax struct {
 	ClientCAFile string         `hcl:"client_ca_file,optional"`
 	Hosts        *hcl.Attribute `hcl:"hosts,optional"`
 	Pprof        bool           `hcl:"pprof,optional"`
+}
+
+// LoadAdmin reads only the admin block of a configuration file, whose rest may have errors.
+func LoadAdmin(path string) (admin.Settings, error) {
+	usual := Default().Admin
+	if content, err := readText(path, maxBytes); err == nil && !bytes.Contains(content, []byte("admin")) { // even if it cannot be parsed
+		return usual, nil
+	}
+	var syntax struct {
+		Admin *adminSyntax `hcl:"admin,block"`
+		Rest  hcl.Body     `hcl:",remain"`
+	}
+	if _, err := decodeFile(path, &syntax, true); err != nil || syntax.Admin == nil {
+		return usual, err
+	}
+	l := &loader{dir: filepath.Dir(path)}
+	settings := l.admin(*syntax.Admin)
+	if err := Errors(l.diagnostics); err != nil {
+		return usual, err
+	}
+	return settings, nil
 }
 
 func (l *loader) admin(a adminSyntax) admin.Settings {
