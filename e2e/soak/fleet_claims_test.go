@@ -201,6 +201,7 @@ func (f *fleet) syncCatalog() error {
 		}
 		for id, s := range services {
 			if old := listed.Services[id]; strings.HasPrefix(id, "app-") && (old == nil || !maps.Equal(old.Meta, s.Meta) || !slices.Equal(old.Tags, s.Tags)) {
+				s.Datacenter = "" // a recent agent lists it, and refuses it here
 				_, err = f.root(m).Catalog().Register(&api.CatalogRegistration{Node: m.name, Address: listed.Node.Address, Service: s, SkipNodeUpdate: true}, nil)
 			}
 		}
