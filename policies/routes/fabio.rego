@@ -161,6 +161,14 @@ routes contains {"host": host_of(match[1]), "path": path, "is_expression": is_ex
 	is_expression := regex.match(`[?\[{\\]`, plain(host))
 }
 
+# Fabio tries the routes of each host that matches, and only then those without a host.
+host_patterns contains host if {
+	some entry in entries
+	not is_port(entry)
+	host := host_and_path(entry.source)[0]
+	regex.match(`[*?\[{\\]`, plain(host))
+}
+
 host_of(text) := "*" if {
 	text == ""
 } else := text

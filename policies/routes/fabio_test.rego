@@ -93,6 +93,14 @@ test_the_datacenter_is_no_pattern if {
 	routes.deny == set() with input as given(service) with input.params.hosts as {"shop": ["*.shop.test"]}
 }
 
+test_a_teams_pattern_of_hosts_gets_a_warning[source] if {
+	some source, warnings in {"*/": 1, "*.a.test/": 1, "{a,b}.test/": 1, "/api": 0, "a.test/*": 0, "${DC}.test/": 0}
+	service := {"meta": {"team": "shop"}, "tags": [$"urlprefix-{source}"]}
+	count(routes.warn) == warnings with input as given(service)
+	routes.warn == set() with input as given(service) with input.service.meta as {}
+	routes.warn == set() with input as given(service) with input.params.hosts as {"shop": ["*"]}
+}
+
 test_warnings[text] if {
 	some text, service in {
 		"has no check": {"checks": [], "tags": ["urlprefix-/a"]},

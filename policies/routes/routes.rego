@@ -67,7 +67,7 @@ deny contains $"team {team} may not serve {host_in_words(route.host)}; name one 
 # It is not firm, since a service that has the host already must be able to restart under ratchet.
 registrar_unwaivable_deny contains $"the service may not serve {host_in_words(route.host)}, which belongs to team {min(teams)}; name one of its own team's" if {
 	input.params.hosts != {}
-	patterns := own_hosts # a team without an entry is not bound
+	patterns := own_hosts
 	some route in routes
 	not is_within(route, patterns)
 	teams := teams_with(route)
@@ -78,7 +78,7 @@ own_hosts := [] if {
 	not team
 } else := [] if {
 	startswith(team, std.no_team_prefix)
-} else := input.params.hosts[team]
+} else := object.get(input.params.hosts, team, [])
 
 # A team that may serve any host does not own them all.
 teams_with(route) := {name |
@@ -109,6 +109,12 @@ warn contains $`a router matches {host_in_words(route.host)}, so it may take oth
 	is_open(route)
 	not traefik.takes_connections(router, route)
 	not traefik.is_last_resort(router)
+}
+
+warn contains $`a Fabio route matches {host_in_words(host)}, so it may take other teams' requests; name each host, or list it in hosts` if {
+	team
+	not is_bound
+	some host in fabio.host_patterns
 }
 
 deny contains $"{router.title} matches any host and raises its priority, so it takes other teams' requests; name each host, remove the priority, or list the team in hosts" if {

@@ -202,7 +202,9 @@ test_no_other_service_takes_a_teams_host[name] if {
 		"no team": [{}, "a.pay.com", taken],
 		"named as the team": [{"team": "none:pay"}, "a.pay.com", taken],
 		"a team that may serve any": [{"team": "edge"}, "a.pay.com", set()],
-		"a team without an entry": [{"team": "data"}, "a.pay.com", set()],
+		"a team without an entry": [{"team": "data"}, "a.pay.com", taken],
+		"a team in another case": [{"team": "Pay"}, "a.pay.com", taken],
+		"no entry, and nobody's host": [{"team": "data"}, "other.com", set()],
 		"no team, and nobody's host": [{}, "other.com", set()],
 	}
 	routes.registrar_unwaivable_deny == want with input as given([rule($"Host('{host}')")], hosts) with input.service.meta as meta
