@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -21,6 +22,11 @@ const (
 	shortestRound, longestRound = 5 * time.Second, time.Minute
 	// A query that cannot block gets the current value after a pause, or its client would spin.
 	crowdedPause, stoppingPause = time.Second, 100 * time.Millisecond
+	// A recent agent fails a round whose server hangs, where the client's own longer query would have stayed open
+	// until the connection's keep-alive failed. stallLimit is about that long, and stallPause lies between the tries.
+	stallLimit, stallPause = 30 * time.Second, time.Second
+	// stallError is in the answer to such a round.
+	stallError = "i/o deadline reached"
 )
 
 // ErrNoSlot is the error of a stream that finds every slot taken.
@@ -73,6 +79,7 @@ func (a *Agent) block(req *http.Request, q blockingQuery, lane Lane) (*http.Resp
 	}
 
 	longest := min(max(shortestRound*time.Duration(a.Limit()/DefaultLimit), shortestRound), longestRound)
+	var stalledSince time.Time
 	for deadline := time.Now().Add(q.wait); ; {
 		began, wait := time.Now(), max(min(time.Until(deadline), longest), time.Millisecond)
 		resp, _, err := a.try(a.stopping, withQuery(req, func(query url.Values) { query.Set("wait", wait.String()) }))
@@ -81,14 +88,34 @@ func (a *Agent) block(req *http.Request, q blockingQuery, lane Lane) (*http.Resp
 			return current()
 		}
 		a.outage.answered(began)
+		if resp.StatusCode != http.StatusInternalServerError {
+			stalledSince = time.Time{}
+		} else if stalledSince.IsZero() && strings.Contains(peek(resp), stallError) {
+			stalledSince = began.Add(wait)
+		}
+		isStalled := !stalledSince.IsZero() && time.Since(stalledSince) < stallLimit
 		// An early answer is the agent's choice, whatever its version. Asking again might spin.
 		timedOut := resp.Header.Get(q.header) == q.version && time.Since(began) >= wait
-		if !timedOut || !time.Now().Before(deadline) || req.Context().Err() != nil {
+		if !timedOut && !isStalled || !time.Now().Before(deadline) || req.Context().Err() != nil {
 			return leavingOnClose(resp, nil, leave)
 		}
 		_, _ = io.Copy(io.Discard, resp.Body) // so that the connection serves the next round
 		_ = resp.Body.Close()
+		if isStalled {
+			pause(req.Context(), a.stopping, stallPause)
+		}
 	}
+}
+
+// peek returns the start of a body, and leaves all of it to be read.
+func peek(resp *http.Response) string {
+	body := bufio.NewReader(resp.Body)
+	start, _ := body.Peek(body.Size()) // a shorter body is whole
+	resp.Body = struct {
+		io.Reader
+		io.Closer
+	}{body, resp.Body}
+	return string(start)
 }
 
 // stream is a call without an end, so it ends with its client, and when the gateway stops.

@@ -121,6 +121,7 @@ func (r *rig) answer(w http.ResponseWriter, req *http.Request) {
 	body, _ := io.ReadAll(req.Body)
 	r.mu.Lock()
 	r.calls = append(r.calls, strings.TrimSpace(req.Method+" "+req.URL.RequestURI()+" "+string(body)))
+	isFirst := len(r.calls) == 1
 	r.running++
 	r.top = max(r.top, r.running)
 	r.mu.Unlock()
@@ -130,6 +131,9 @@ func (r *rig) answer(w http.ResponseWriter, req *http.Request) {
 		r.running--
 	}()
 
+	if req.URL.Path == "/stall" && r.stall(w, isFirst) {
+		return
+	}
 	index := "7"
 	if wait, err := time.ParseDuration(req.URL.Query().Get("wait")); err == nil {
 		select {
@@ -145,6 +149,22 @@ func (r *rig) answer(w http.ResponseWriter, req *http.Request) {
 	case "/error":
 		http.Error(w, "No known Consul servers", http.StatusInternalServerError)
 	}
+}
+
+// stall fails a call until thaw, as a recent agent does whose server hangs: at first late, and then at once.
+func (r *rig) stall(w http.ResponseWriter, isFirst bool) (hasFailed bool) {
+	select {
+	case <-r.thawed:
+		return false
+	default:
+	}
+	message := "No known Consul servers"
+	if isFirst {
+		time.Sleep(12 * time.Second)
+		message = "rpc error making call: i/o deadline reached"
+	}
+	http.Error(w, message, http.StatusInternalServerError)
+	return true
 }
 
 func (r *rig) seen() []string {

@@ -69,6 +69,23 @@ func TestABlockingQueryIsIssuedAgainUntilItsWaitIsOver(t *testing.T) {
 	})
 }
 
+func TestAServerThatHangsFailsNoQuerySoonerThanAtTheAgent(t *testing.T) {
+	inVirtualTime(t, func(r *rig) {
+		time.AfterFunc(20*time.Second+time.Millisecond, r.thaw)
+		r.start(proxy.Reads, "GET /stall?index=7&wait=1m").wantAnswer(200, time.Minute)
+	})
+	inVirtualTime(t, func(r *rig) {
+		r.start(proxy.Reads, "GET /stall?index=7&wait=1m").wantAnswer(500, 35*time.Second)
+	})
+	inVirtualTime(t, func(r *rig) { // the client's own query would have failed too
+		query := r.start(proxy.Reads, "GET /stall?index=7&wait=5s")
+		query.wantAnswer(500, 12*time.Second)
+		if got := query.answer.Body.String(); got != "rpc error making call: i/o deadline reached\n" {
+			r.Errorf("the answer is %q", got)
+		}
+	})
+}
+
 func TestAbandonedQueriesKeepTheirSlotsUntilTheAgentAnswers(t *testing.T) {
 	inVirtualTime(t, func(r *rig) {
 		for range 3 {
