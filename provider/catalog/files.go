@@ -21,6 +21,7 @@ import (
 // processes agree on its files.
 
 const (
+	recordFormat = 1
 	// keptPassed is how many digests that were passed over the record remembers.
 	keptPassed = 32
 	// observerLag is how long a stalled observer may hold up a write.
@@ -29,6 +30,8 @@ const (
 
 // filesRecord outlives every process. Only the leader writes it.
 type filesRecord struct {
+	// Format is the version of this record, and of the other keys below the lock.
+	Format int `json:"format"`
 	Files string `json:"files"`
 	// Since is the index at which Files came into force. It is zero if that is the key's own.
 	Since uint64 `json:"since,omitempty"`
@@ -169,7 +172,7 @@ func (s *source) objection(grace time.Duration) string {
 func (s *source) review(grace time.Duration) filesRecord {
 	g, t, files := s.group, s.term, s.files.digest()
 	record, processes := g.board.record, len(g.board.peers)+1
-	record.Since = g.board.since()
+	record.Format, record.Since = recordFormat, g.board.since()
 	if !g.isMissingOne(grace) {
 		record.Processes = processes
 	}
