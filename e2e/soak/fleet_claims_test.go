@@ -134,10 +134,16 @@ func (f *fleet) protect() {
 		return
 	}
 	holders, isLate := holdersOf(registered), map[int]bool{}
+	instances := map[int]int{}
+	for _, s := range registered {
+		instances[s.Port]++
+	}
 	for _, s := range registered {
 		listed, _, _ := f.root(f.publisher).Catalog().Service(s.Service, "", nil)
 		isListed := slices.ContainsFunc(listed, func(l *api.CatalogService) bool { return l.ServiceID == s.ID && l.ServicePort == s.Port })
-		isLate[s.Port] = isLate[s.Port] || !isListed
+		// KV may have the holder only for another instance, which can leave before a direct registration is entered.
+		isDirect := len(s.Tags) == 0 // every release adds a tag
+		isLate[s.Port] = isLate[s.Port] || !isListed || isDirect && instances[s.Port] > 1
 	}
 	f.locked(func() {
 		maps.DeleteFunc(f.unprotected, func(port int, _ bool) bool {
