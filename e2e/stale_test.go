@@ -223,7 +223,7 @@ func TestStaleRemovesWhatADeletedTokenRegistered(t *testing.T) {
 	testenv.Must(t, err)
 
 	p := newStaleProject(t, server)
-	p.env = append(p.env, "CONSUL_HTTP_TOKEN="+testenv.RootToken, testenv.PathWith(t, "consul", "curl", "grep"))
+	p.env = append(p.env, "CONSUL_HTTP_TOKEN="+testenv.RootToken, testenv.PathWith(t, "consul", "curl"))
 	r := p.stale(1, "--critical-for", "0")
 	wantCauses(t, r.Stale, "long-critical client kept", "long-critical client orphan")
 	testenv.Must(t, client.Agent().ServiceDeregister("orphan")) // only from 1.15 does the catalog follow

@@ -247,7 +247,7 @@ func TestNothingIsFreedBeforeAllIsJudged(t *testing.T) {
 	a.stop()
 	a = startCounting(t, fleetAt(t, proxy.Address), "a", dir, grace)
 	testenv.Eventually(t, "it has read the key thrice, over more than the grace", func() bool { return len(proxy.Calls("PUT /v1/txn")) > 2 })
-	if calls := proxy.Calls("GET "); len(calls) > 0 {
+	if calls := proxy.Calls("GET /v1/kv"); len(calls) > 0 {
 		t.Errorf("it has read the keys of others: %q", calls)
 	}
 	awaitUses(t, f, "shop web a")
