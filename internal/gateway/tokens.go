@@ -80,7 +80,8 @@ func (c *call) refreshToken(digest tokenDigest) <-chan singleflight.Result {
 	// It needs a server, and must not take the place of a call that does not.
 	reader.r, reader.lane = c.r.Clone(context.Background()), proxy.Reads
 	return c.lookups.DoChan(string(digest[:]), func() (any, error) {
-		ctx, cancel := context.WithTimeout(context.Background(), reader.queue.wait)
+		// Heartbeats need the answer too, so a short queue_wait must not cut it off.
+		ctx, cancel := context.WithTimeout(context.Background(), max(reader.queue.wait, DefaultQueueWait))
 		defer cancel()
 		known, err := readToken(ctx, reader.client(), consulapi.Stale)
 		if isForbidden(err) { // a follower may not have a new token yet
