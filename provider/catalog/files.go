@@ -31,8 +31,8 @@ const (
 // filesRecord outlives every process. Only the leader writes it.
 type filesRecord struct {
 	// Format is the version of this record, and of the other keys below the lock.
-	Format int `json:"format"`
-	Files string `json:"files"`
+	Format int    `json:"format"`
+	Files  string `json:"files"`
 	// Since is the index at which Files came into force. It is zero if that is the key's own.
 	Since uint64 `json:"since,omitempty"`
 	// Processes is how many run, or did until less than the grace ago.
