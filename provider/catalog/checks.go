@@ -24,6 +24,8 @@ const (
 	suspended = time.Second
 	// firstProbe bounds the wait of a new check, which keeps its service out of discovery.
 	firstProbe = 500 * time.Millisecond
+	// probeSpacing for each service of a large source takes the place of that bound, since every probe in flight takes memory.
+	probeSpacing = time.Millisecond
 	// lastingCause is how many probes in a row must give a new cause of a failure before it is written.
 	lastingCause = 3
 )
@@ -126,7 +128,7 @@ func (p *Provider) start(t *term, r *runner) {
 	_, have, _ := r.find(p.node(r.service.Node))
 	within := probe.Interval(*r.check)
 	if have.Status == model.Critical && have.Output == "" {
-		r.isEarly, within = true, firstProbe
+		r.isEarly, within = true, min(within, max(firstProbe, time.Duration(len(r.source.checks))*probeSpacing))
 	}
 	p.schedule(t, r, rand.N(within))
 }
