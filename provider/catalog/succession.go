@@ -7,6 +7,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulapi"
+	"github.com/policy-registrar/registrar/internal/consulwire"
 )
 
 // A process that has left is awaited, since it may only be restarting. But Consul has already waited for a leader
@@ -49,9 +50,10 @@ func (p *Provider) hasExpired(ctx context.Context, last reign, b *board) bool {
 	if last.node == "" || b.lock.Session == last.session || b.resigned == last.session {
 		return false
 	}
-	var checks []listedCheck
-	_, err := p.read(ctx, "health/node/"+last.node, nil, &checks)
-	return err == nil && slices.ContainsFunc(checks, func(c listedCheck) bool { return c.Model().ID == "serfHealth" && c.Model().Status == model.Passing })
+	checks, err := p.client.ListNodeChecks(ctx, consulapi.Leader, last.node, nil)
+	return err == nil && slices.ContainsFunc(checks, func(c consulwire.DefinedCheck) bool {
+		return c.Model().ID == agentCheck && c.Model().Status == model.Passing
+	})
 }
 
 // awaitsOne reports whether a process that has left may still be back with a result.
