@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"fmt"
 	"sync"
 	"time"
@@ -54,6 +55,11 @@ type Options struct {
 	// ends them with nothing written.
 	BeforeWrites func([]model.Submission) error
 
+	// ProbeTLS, if set, returns what a probe trusts and presents when it dials a host, or nil for the defaults.
+	ProbeTLS func(host string) *tls.Config
+	// SkipProbes runs none of the probes that decisions ask for. A service that is registered keeps its labels then.
+	SkipProbes bool
+
 	Logger    hclog.Logger
 	Observers []Observer
 }
@@ -96,7 +102,7 @@ func (o Options) resolve(previous map[string]engine.Registry) (engine.Options, e
 		Resync: cmp.Or(o.Resync, 10*time.Second), ShutdownTimeout: cmp.Or(o.ShutdownTimeout, 5*time.Second),
 		Adopt: o.Adopt, KeepWithdrawn: o.KeepWithdrawn, PruneSources: o.PruneSources, LegacyIDPrefixes: o.LegacyIDPrefixes,
 		Memory: o.Memory, Precedents: o.Precedents, Logger: o.Logger, Observers: o.Observers,
-		BeforeWrites: o.BeforeWrites,
+		BeforeWrites: o.BeforeWrites, ProbeTLS: o.ProbeTLS, SkipProbes: o.SkipProbes,
 	}
 	for name, provider := range o.Providers {
 		a, _ := previous[name].(*agent.Agent)
@@ -132,7 +138,7 @@ func (e *Engine) Plan(ctx context.Context) (model.Report, error) { return e.inne
 func (e *Engine) Apply(ctx context.Context) (model.Report, error) { return e.inner.Once(ctx, false) }
 
 // Reconfigure puts new options in force before or under [Engine.Run], all or none. The owner
-// must be the same, and the logger, the observers and the claims stay. The engine keeps what it knows,
+// must be the same, and the logger, the observers, the claims and the settings for probes stay. The engine keeps what it knows,
 // such as backoffs and the tokens of withdrawn services. It runs the sources anew, and one
 // that keeps its name writes nothing until it has reported again.
 func (e *Engine) Reconfigure(opts Options) error {

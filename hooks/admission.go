@@ -33,6 +33,8 @@ type admission struct {
 	exempt map[string]exemptions
 	// edited is the service after all edits, with its rejected checks still in it.
 	edited model.Service
+	// edits is a digest of what the mutate phase has made of the results of probes.
+	edits string
 	// violations are the denials of the last round of validation, and rejections the checks of all rounds.
 	violations, rejections []violation
 	// search and inCatalog are nil until the mode ratchet needs them.
@@ -80,7 +82,7 @@ func (a *admission) admit(ctx context.Context, req model.Request) {
 	if len(d.Errors)+len(d.Denials) == 0 && !a.validateOnly && !a.claimsOnly {
 		_, invalid := req.ValidateAdmitted(d.Service)
 		if err := errors.Join(a.fitForHooks(d.Service), invalid); err != nil {
-			say(&d.Errors, "", a.secrets.hide(err.Error())+a.editors())
+			say(&d.Errors, "", a.hideOutput(a.secrets.hide(err.Error()))+a.editors())
 		}
 	}
 	switch {
@@ -135,13 +137,8 @@ func (a *admission) expireBy(t time.Time) {
 func (a *admission) judge(ctx context.Context, req model.Request, submitted model.Service) model.Service {
 	in := NewInput(req)
 	previous := in.Previous
-	in.Previous = nil // edits follow from the submission alone
-	parent := newSubject(in, false)
-	a.mutate(ctx, parent)
-	subjects := []*subject{parent}
-	if submitted.Sidecar() != nil {
-		subjects = append(subjects, a.mutateSidecar(ctx, in, parent, submitted))
-	}
+	subjects := a.mutateAll(ctx, in, submitted)
+	parent := subjects[0]
 	if previous != nil {
 		a.secrets.learn(*previous)
 		parent.showPrevious(previous)
@@ -163,6 +160,23 @@ func (a *admission) judge(ctx context.Context, req model.Request, submitted mode
 		again = a.validate(ctx, subjects...)
 	}
 	return withTokensOf(submitted, parent.in.Service)
+}
+
+// mutateAll returns the service and then its sidecar, edited, as the validate phase may see them.
+func (a *admission) mutateAll(ctx context.Context, in *Input, submitted model.Service) []*subject {
+	in.Previous = nil // edits follow from the submission alone
+	subjects := []*subject{newSubject(in, false)}
+	a.mutate(ctx, subjects[0])
+	if submitted.Sidecar() != nil {
+		subjects = append(subjects, a.mutateSidecar(ctx, in, subjects[0], submitted))
+	}
+	if len(in.Probes) > 0 {
+		a.noteEdits(subjects)
+		for _, s := range subjects {
+			s.hideProbes()
+		}
+	}
+	return subjects
 }
 
 func (a *admission) mutateSidecar(ctx context.Context, in *Input, parent *subject, submitted model.Service) *subject {

@@ -30,7 +30,7 @@ func call[T any](ctx context.Context, a *admission, h Hook, in *Input, phase fun
 	hookCtx, cancel := context.WithTimeout(ctx, h.Timeout)
 	defer cancel()
 	code := overrun.Code{Name: h.Name, Digest: cmp.Or(h.Digest, a.chain.id)}
-	identify := func() string { return string(jsontree.Raw(in.Request)) }
+	identify := func() string { return string(jsontree.Raw(in.Request)) + string(jsontree.Raw(in.Probes)) }
 	r, err := overrun.Call(hookCtx, a.job, code, identify, func() (r reply[T], err error) {
 		if a.tracing {
 			in.Print = func(line string) { r.printed = append(r.printed, line) }
@@ -46,6 +46,8 @@ func call[T any](ctx context.Context, a *admission, h Hook, in *Input, phase fun
 	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
 		err = fmt.Errorf("it did not finish within its timeout of %s; if it needs longer, set timeout in its block, or limits.hook_timeout", h.Timeout)
 		r.took = cmp.Or(r.took, h.Timeout) // an abandoned call gives no reply
+	} else if err != nil && len(in.Probes) > 0 {
+		err = errors.New(a.hideOutput(a.secrets.hide(err.Error())))
 	}
 	return r.answer, Step{Hook: h.Name, Mode: h.Mode, Input: in.Request, Err: err, Printed: r.printed, Took: r.took}
 }

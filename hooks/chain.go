@@ -11,13 +11,16 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/support/jsontree"
 )
 
 // Options configure a [Chain].
 type Options struct {
 	Hooks      []Hook
 	Exemptions []Exemption
-	Limits     Limits
+	// Probes are run by the engine that the chain admits for.
+	Probes []model.Probe
+	Limits Limits
 	// Called, if set, gets every call to a hook as it ends, from many goroutines.
 	Called func(Step)
 }
@@ -26,6 +29,7 @@ type Options struct {
 type Chain struct {
 	hooks      []Hook
 	exemptions []exemption
+	probes     []probe
 	limits     Limits
 	digest     string
 	called     func(Step)
@@ -79,6 +83,15 @@ func NewChain(opts Options) (*Chain, error) {
 			_, _ = fmt.Fprintf(sum, "%q\n", message)
 		}
 	}
+	for _, p := range opts.Probes {
+		compiled, err := compileProbe(p)
+		if err != nil {
+			return nil, fmt.Errorf("probe %q: %w", p.Name, err)
+		}
+		c.probes = append(c.probes, compiled)
+		p.Dir = "" // a digest is the same wherever the configuration is
+		sum.Write(jsontree.Raw(p))
+	}
 	c.digest = fmt.Sprintf("%x", sum.Sum(nil)[:8])
 	return c, nil
 }
@@ -113,7 +126,7 @@ func (c *Chain) Digest() string { return c.digest }
 
 // Admit implements [model.Admitter].
 func (c *Chain) Admit(ctx context.Context, req model.Request) model.Decision {
-	return (&admission{chain: c}).run(ctx, req).decision
+	return (&admission{chain: c}).runWithProbes(ctx, req).decision
 }
 
 // Validate judges a service as it stands: no hook mutates it, and it is not
@@ -122,9 +135,9 @@ func (c *Chain) Validate(ctx context.Context, req model.Request) model.Decision 
 	return (&admission{chain: c, validateOnly: true}).run(ctx, req).decision
 }
 
-// Explain is Admit with a record of every call to a hook.
+// Explain is Admit with a record of every call to a hook. With results of probes, they are the calls that had those.
 func (c *Chain) Explain(ctx context.Context, req model.Request) (model.Decision, []Step) {
-	a := (&admission{chain: c, tracing: true}).run(ctx, req)
+	a := (&admission{chain: c, tracing: true}).runWithProbes(ctx, req)
 	return a.decision, a.steps
 }
 

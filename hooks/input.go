@@ -50,6 +50,12 @@ func (in *Input) withPrevious(previous *model.Service) *Input {
 	return next
 }
 
+func (in *Input) withoutProbes() *Input {
+	next := &Input{Request: in.Request}
+	next.Probes = nil
+	return next
+}
+
 func (in *Input) without(checkIDs map[string]bool) *Input {
 	service := in.Service
 	service.Checks = slices.DeleteFunc(slices.Clone(service.Checks), func(c model.Check) bool { return checkIDs[c.ID] })
@@ -83,6 +89,8 @@ type document struct {
 	Caller   *model.Caller  `json:"caller,omitempty"`
 	Previous *model.Service `json:"previous,omitempty"`
 	Live     *model.Service `json:"live,omitempty"`
+
+	Probes model.ProbeResults `json:"probes,omitempty"`
 }
 
 // encodedDocument is a JSON object without its closing brace.
@@ -93,7 +101,7 @@ type encodedDocument []byte
 func (in *Input) JSON(params json.RawMessage) ([]byte, error) {
 	open, err := Derive(in, func(in *Input) (encodedDocument, error) {
 		doc := document{Service: in.Service, Source: in.Source, Node: in.Environment.Node, Caller: in.Caller, Previous: in.Previous, Live: in.Live}
-		doc.Consul.Version = in.Environment.ConsulVersion
+		doc.Consul.Version, doc.Probes = in.Environment.ConsulVersion, in.Probes
 		data, err := json.Marshal(doc)
 		if err != nil {
 			return nil, err

@@ -3,6 +3,7 @@ package hooks
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/policy-registrar/registrar/core/model"
@@ -29,7 +30,7 @@ func (a *admission) mutate(ctx context.Context, s *subject) {
 	for _, h := range a.hooks {
 		if preview := s.previews[h.Name]; preview != nil && invalidity(s.in, s.in) == nil {
 			if err := invalidity(s.in, preview); err != nil {
-				s.say(&a.decision.DryRun, h.Name, "would fail: "+a.secrets.hide(err.Error()))
+				s.say(&a.decision.DryRun, h.Name, "would fail: "+a.hideOutput(a.secrets.hide(err.Error())))
 			}
 		}
 	}
@@ -61,6 +62,9 @@ func (a *admission) mutateWith(ctx context.Context, h Hook, s *subject) (_ *Inpu
 	var edited model.Service
 	if step.Err == nil && len(m.Set)+len(m.RemoveTags)+len(m.AddTags) > 0 {
 		edited, step.Changes, step.Err = a.edit(h, m, s.in.Service)
+		if step.Err != nil {
+			step.Err = errors.New(a.hideOutput(a.secrets.hide(step.Err.Error())))
+		}
 	}
 	a.record(s, step)
 	if step.Err != nil || len(step.Changes) == 0 {

@@ -34,6 +34,9 @@ func schemaOf(typ reflect.Type, definitions schema) schema {
 	case reflect.Float64:
 		return schema{"type": "number"}
 	case reflect.Slice:
+		if typ == reflect.TypeFor[json.RawMessage]() {
+			break
+		}
 		return schema{"type": "array", "items": schemaOf(typ.Elem(), definitions)}
 	case reflect.Map:
 		return schema{"type": "object", "additionalProperties": schemaOf(typ.Elem(), definitions)}
@@ -58,7 +61,7 @@ func objectSchema(typ reflect.Type, definitions schema) schema {
 			continue
 		}
 		properties[name] = schemaOf(field.Type, definitions)
-		if options == "" {
+		if options == "" && typ != reflect.TypeFor[model.ProbeResult]() { // which may have only an error
 			required = append(required, name)
 		}
 	}

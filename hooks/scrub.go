@@ -1,6 +1,8 @@
 package hooks
 
 import (
+	"strings"
+
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 )
@@ -40,12 +42,35 @@ func (s *secrets) hideCredentials(text string) string {
 }
 
 // Redact hides the secrets of the service, of its previous version and of any URL in text that a hook wants to log.
+// Unless an author has asked for the hook's output, it also hides what probes have answered.
 func (in *Input) Redact(text string) string {
 	known := in.Service.Secrets()
 	if in.Previous != nil {
 		known = append(known, in.Previous.Secrets()...)
 	}
-	return redact.Known(text, known)
+	if text = redact.Known(text, known); in.Print != nil {
+		return text
+	}
+	return withoutOutput(text, in.Probes)
+}
+
+// hideOutput returns an error's text without what probes have answered. [Chain.Explain] shows it, to an author.
+func (a *admission) hideOutput(text string) string {
+	if a.tracing {
+		return text
+	}
+	return withoutOutput(text, a.request.Probes)
+}
+
+func withoutOutput(text string, results model.ProbeResults) string {
+	if len(results) == 0 {
+		return text
+	}
+	var answers strings.Builder
+	for _, result := range results {
+		answers.WriteString(result.Output + "\n" + string(result.JSON) + "\n")
+	}
+	return redact.Echoes(text, answers.String())
 }
 
 func (s *secrets) hideAll(texts []string) (shown []string) {

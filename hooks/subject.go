@@ -32,6 +32,14 @@ func (s *subject) showPrevious(previous *model.Service) {
 	}
 }
 
+// hideProbes takes away the results, so that a verdict rests only on what would be registered.
+func (s *subject) hideProbes() {
+	s.in = s.in.withoutProbes()
+	for hook, preview := range s.previews {
+		s.previews[hook] = preview.withoutProbes()
+	}
+}
+
 func (s *subject) say(list *[]model.Message, hook, text string) {
 	s.add(list, model.Message{Hook: hook, Message: text})
 }

@@ -35,6 +35,8 @@ type Request struct {
 	PreviousAtSidecar *Service `json:",omitempty"`
 	// Live is set only for the canary form of a Nomad job's service, to the admitted form that it will run beside.
 	Live *Service `json:",omitempty"`
+	// Probes are the last results for the service. Hooks see them only when they mutate.
+	Probes ProbeResults `json:"-"`
 	// Unjudged is for a [Claimer], and set if the registered service has passed no hook.
 	// It then also claims what it would once hooks had edited it.
 	Unjudged bool `json:"-"`
@@ -117,6 +119,8 @@ type Decision struct {
 	Expires time.Time `json:"-"`
 	// Violations are the denials and rejected checks of every hook, whatever its mode made of them. Firm denials are none.
 	Violations []Violation `json:"-"`
+	// Probing is nil unless a probe covers the service, and hooks allow the service without any result.
+	Probing *Probing `json:"-"`
 	// Waived is what exemptions have hidden. It is complete only for a request that sets ListsWaived.
 	Waived []Waiver `json:"-"`
 }

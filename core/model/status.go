@@ -53,6 +53,8 @@ type Status struct {
 	Caller *Caller
 	// Decision is nil until Entry has been judged.
 	Decision *Decision
+	// Probes are those that run for it. Observers get none.
+	Probes []ProbeStatus
 	// Registered are the definitions behind the checks that the provider holds
 	// for the service now, as far as they are known. It is set only for an entry
 	// with an executor, a restarter or a node.

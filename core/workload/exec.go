@@ -2,20 +2,12 @@ package workload
 
 import (
 	"context"
-	"errors"
-	"os"
-	"os/exec"
-	"slices"
-	"strings"
-	"time"
+
+	"github.com/policy-registrar/registrar/internal/support/command"
 )
 
-const (
-	// maxCapturedBytes bounds memory.
-	maxCapturedBytes = 64 << 10
-	// pipeDelay is how long a finished command's children may keep its output open.
-	pipeDelay = 500 * time.Millisecond
-)
+// maxCapturedBytes bounds memory.
+const maxCapturedBytes = 64 << 10
 
 // HostExecutor is a [core.Executor] that runs commands on this host, as this user,
 // without a shell. It keeps Consul's credentials out of their environment. When ctx
@@ -29,27 +21,9 @@ type HostExecutor struct {
 
 // Exec implements [core.Executor].
 func (h HostExecutor) Exec(ctx context.Context, args []string) ([]byte, int, error) {
-	if len(args) == 0 {
-		return nil, 0, errors.New("there is no command")
-	}
 	var output cappedBuffer
-	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = h.Dir, &output, &output, pipeDelay
-	cmd.Env = slices.DeleteFunc(os.Environ(), isCredential)
-	if h.Stdin != "" {
-		cmd.Stdin = strings.NewReader(h.Stdin)
-	}
-	cancelWholeGroup(cmd)
-	if err := cmd.Run(); cmd.ProcessState == nil {
-		return nil, 0, err
-	}
-	return output, cmd.ProcessState.ExitCode(), ctx.Err()
-}
-
-func isCredential(variable string) bool {
-	name, _, _ := strings.Cut(strings.ToUpper(variable), "=")
-	return name == "REGISTRAR_ADMIN_TOKEN" || name == "NOTIFY_SOCKET" ||
-		strings.HasPrefix(name, "CONSUL_") && (strings.Contains(name, "TOKEN") || strings.HasSuffix(name, "_AUTH") || strings.HasSuffix(name, "_KEY"))
+	status, err := command.Command{Args: args, Dir: h.Dir, Stdin: h.Stdin, Stdout: &output, Stderr: &output}.Run(ctx)
+	return output, status, err
 }
 
 type cappedBuffer []byte

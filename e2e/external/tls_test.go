@@ -43,7 +43,7 @@ func TestAProbeHasAClientCertificateThatRotates(t *testing.T) {
 			return err == nil && len(checks) == 1 && checks[0].Status == status
 		})
 	}
-	testenv.WantText(t, p.run(0, "check", "--strict"), "probe_tls.db: ", "probe.pem", "only `registrar run` needs it")
+	testenv.WantText(t, p.run(0, "check", "--strict"), "probe_tls.db: ", "probe.pem", "only probes need it")
 	p.write("probe.pem", string(testenv.ReadFile(t, right.Key)))
 	testenv.WantText(t, p.run(0, "check"), "warning: ", "probe_tls.db: cert_file and key_file: ")
 

@@ -137,7 +137,7 @@ func (a *app) declaredRequests(ctx context.Context, c config.Config, agent *cons
 	if err != nil {
 		return nil, err
 	}
-	opts := a.engineOptions(c.Services)
+	opts := a.engineOptions(c)
 	opts.Providers[core.DefaultProvider] = emptyAgent{env: env}
 	if opts.Catalogs, err = catalogsFor(c.Services, agent); err != nil {
 		return nil, err

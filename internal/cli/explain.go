@@ -68,7 +68,7 @@ func (a *app) explain(
 	a.warn(set.Warnings)
 
 	// A plan of everything, since other services may have this one's IDs.
-	engineOpts := a.engineOptions(c.Services)
+	engineOpts := a.engineOptions(c)
 	engineOpts.Admitter, engineOpts.Providers[core.DefaultProvider] = set, agent
 	engineOpts.Precedents = []model.PrecedentFinder{precedent.InCatalog(agent.InstancesIn)}
 	if engineOpts.Catalogs, err = catalogsFor(c.Services, agent); err != nil {

@@ -3,9 +3,11 @@ package cli
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"io/fs"
 	"slices"
+	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -118,7 +120,7 @@ func (a *app) runJob(ctx context.Context, j *job) (model.Report, error) {
 			return isLocal
 		})
 	}
-	opts := a.engineOptions(c.Services)
+	opts := a.engineOptions(c)
 	var unplaced nomadJob
 	if j.nomad {
 		if unplaced, err = a.readNomadJob(j, c.Services.FileLimits); err != nil {
@@ -163,6 +165,7 @@ func (a *app) runJob(ctx context.Context, j *job) (model.Report, error) {
 	switch j.kind {
 	case report.Check:
 		j.openProbeTLS(c.ProbeTLS)
+		opts.SkipProbes = true
 		opts.Providers[core.DefaultProvider] = emptyAgent{env: checked}
 		for name := range opts.Catalogs {
 			env := checked
@@ -199,7 +202,7 @@ func (j *job) openProbeTLS(settings []probe.TLS) {
 	for _, setting := range settings {
 		switch _, err := probe.OpenTLS([]probe.TLS{setting}); {
 		case errors.Is(err, fs.ErrNotExist), errors.Is(err, fs.ErrPermission):
-			j.notes = append(j.notes, model.Problem{Message: err.Error() + "; only `registrar run` needs it"})
+			j.notes = append(j.notes, model.Problem{Message: err.Error() + "; only probes need it"})
 		case err != nil:
 			j.warnings = append(j.warnings, model.Problem{Warning: true, Message: err.Error()})
 		}
@@ -253,8 +256,18 @@ func (a *app) apply(ctx context.Context, opts core.Options, logPath string) (mod
 	return result, err
 }
 
-func (a *app) engineOptions(c config.Services) core.Options {
-	return core.Options{Owner: c.Owner, Adopt: c.Adopt, Logger: a.log, Sources: c.FileSources(0, a.stdin), Providers: map[string]model.Provider{}}
+func (a *app) engineOptions(c config.Config) core.Options {
+	credentials := sync.OnceValue(func() *probe.Credentials {
+		credentials, err := probe.OpenTLS(c.ProbeTLS)
+		if err != nil {
+			a.log.Warn("probes go without the files that cannot be used", "error", err)
+		}
+		return credentials
+	})
+	return core.Options{
+		Owner: c.Services.Owner, Adopt: c.Services.Adopt, Logger: a.log, Sources: c.Services.FileSources(0, a.stdin),
+		Providers: map[string]model.Provider{}, ProbeTLS: func(host string) *tls.Config { return credentials().For(host) },
+	}
 }
 
 func runEngine(ctx context.Context, opts core.Options, run func(*core.Engine, context.Context) (model.Report, error)) (model.Report, error) {

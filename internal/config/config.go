@@ -101,6 +101,7 @@ type Hooks struct {
 	Policies    map[string]policy.Config
 	Plugins     []wasm.Options
 	Exemptions  []hooks.Exemption
+	Probes      []model.Probe
 	Brake       Brake
 	// WasAccepted is set for hooks that are stored or published. See [policy.Options].
 	WasAccepted bool

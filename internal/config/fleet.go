@@ -76,6 +76,7 @@ type releaseSyntax struct {
 	Policies    []hookSyntax   `hcl:"policy,block"`
 	Plugins     []hookSyntax   `hcl:"plugin,block"`
 	Exempt      []exemptSyntax `hcl:"exempt,block"`
+	Probes      []probeSyntax  `hcl:"probe,block"`
 }
 
 // LoadRelease reads the file of a release, whose hooks get the limits of h.
@@ -83,7 +84,7 @@ func (h Hooks) LoadRelease(path string) (Hooks, error) {
 	var syntax releaseSyntax
 	reading, err := decodeFile(path, &syntax, h.WasAccepted)
 	if err != nil {
-		return h, fmt.Errorf("%w\na release holds only policy_paths, policy, plugin and exempt", err)
+		return h, fmt.Errorf("%w\na release holds only policy_paths, policy, plugin, probe and exempt", err)
 	} else if err := reading.RefuseBlank(); err != nil {
 		return h, err
 	}
@@ -103,7 +104,7 @@ func (h Hooks) LoadRelease(path string) (Hooks, error) {
 	}
 	own := l.config(fileSyntax{PolicyPaths: syntax.PolicyPaths, Policies: syntax.Policies, Plugins: syntax.Plugins, Exempt: syntax.Exempt}).Hooks
 	h.PolicyPaths, h.Policies, h.Plugins, h.Exemptions = own.PolicyPaths, own.Policies, own.Plugins, own.Exemptions
-	h.BaselinePath = baselineBeside(path)
+	h.Probes, h.BaselinePath = l.releaseProbes(syntax.Probes), baselineBeside(path)
 	h.BundleURLs, h.Bundles = nil, Bundles{} // the pointer's signature covers any bundle in it
 	return h, Errors(l.diagnostics)
 }

@@ -97,6 +97,7 @@ func (l *loader) config(f fileSyntax) Config {
 	l.local(f, &c)
 	l.catalog(f, &c)
 	l.hooks(f, h)
+	h.Probes = l.probes(f.Probes)
 	return c
 }
 

@@ -1,48 +1,86 @@
 package config
 
 import (
-	"net"
-	"net/netip"
+	"cmp"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/gohcl"
+	"golang.org/x/net/http/httpguts"
 
-	"github.com/policy-registrar/registrar/internal/probe"
+	"github.com/policy-registrar/registrar/core/model"
 )
 
-type probeTLSSyntax struct {
-	Name     string         `hcl:"name,label"`
-	At       hcl.Range      `hcl:",def_range"`
-	Hosts    *hcl.Attribute `hcl:"hosts,optional"`
-	CAFile   string         `hcl:"ca_file,optional"`
-	CertFile string         `hcl:"cert_file,optional"`
-	KeyFile  string         `hcl:"key_file,optional"`
+type probeSyntax struct {
+	Name          string         `hcl:"name,label"`
+	At            hcl.Range      `hcl:",def_range"`
+	Services      *hcl.Attribute `hcl:"services,optional"`
+	HTTP          *hcl.Attribute `hcl:"http,optional"`
+	Header        *hcl.Attribute `hcl:"header,optional"`
+	TLSServerName string         `hcl:"tls_server_name,optional"`
+	TLSSkipVerify bool           `hcl:"tls_skip_verify,optional"`
+	Command       *hcl.Attribute `hcl:"command,optional"`
+	Interval      *hcl.Attribute `hcl:"interval,optional"`
+	Timeout       *hcl.Attribute `hcl:"timeout,optional"`
+	// These are read only to say where they belong.
+	CAFile   *hcl.Attribute `hcl:"ca_file,optional"`
+	CertFile *hcl.Attribute `hcl:"cert_file,optional"`
+	KeyFile  *hcl.Attribute `hcl:"key_file,optional"`
 }
 
-func (l *loader) probeTLS(blocks []probeTLSSyntax) (settings []probe.TLS) {
-	for _, b := range blocks {
-		t := probe.TLS{Name: b.Name, Hosts: l.patterns(b.Hosts), CAFile: l.path(b.CAFile), CertFile: l.path(b.CertFile), KeyFile: l.path(b.KeyFile)}
-		switch paths := b.CAFile + b.CertFile + b.KeyFile; {
-		case slices.ContainsFunc(settings, func(other probe.TLS) bool { return other.Name == b.Name }):
-			l.fail(b.At, "another probe_tls is already named %q", b.Name)
-		case len(t.Hosts) == 0:
-			l.fail(b.At, `probe_tls %q needs hosts, such as ["*.db.internal", "10.0.0.0/8"]`, b.Name)
-		case paths == "":
-			l.fail(b.At, "probe_tls %q needs a ca_file, or a cert_file and a key_file", b.Name)
-		case (b.CertFile == "") != (b.KeyFile == ""):
-			l.fail(b.At, "probe_tls %q needs both cert_file and key_file, or neither", b.Name)
-		case strings.Contains(paths, "-----BEGIN") || strings.Contains(paths, "\n"): // any later error would quote it
-			l.fail(b.At, "probe_tls %q takes the paths of files, not their content", b.Name)
+func (l *loader) probes(blocks []probeSyntax) (probes []model.Probe) {
+	for i, b := range blocks {
+		before := len(l.diagnostics)
+		if slices.ContainsFunc(blocks[:i], func(other probeSyntax) bool { return other.Name == b.Name }) {
+			l.fail(b.At, "another probe is already named %q", b.Name)
 		}
-		for _, host := range t.Hosts {
-			_, notNetwork := netip.ParsePrefix(host)
-			_, _, noPort := net.SplitHostPort(host)
-			if notNetwork != nil && (noPort == nil || strings.Contains(host, "/")) {
-				l.fail(b.Hosts.Range, "hosts: %q must be a host's name or address, a pattern or a network, without scheme or port", host)
-			}
+		if file := cmp.Or(b.CAFile, b.CertFile, b.KeyFile); file != nil {
+			l.fail(file.Range, "%s belongs in a probe_tls block, which says for which hosts it is used", file.Name)
 		}
-		settings = append(settings, t)
+		p := model.Probe{
+			Name: b.Name, Services: l.names(b.Services), Interval: l.duration(b.Interval), Timeout: l.duration(b.Timeout),
+			HTTP: l.name(b.HTTP), Header: l.header(b.Header), TLSServerName: b.TLSServerName, TLSSkipVerify: b.TLSSkipVerify,
+			Command: decode[[]string](l, b.Command), Dir: l.dir,
+		}
+		if err := p.Validate(); err != nil && len(l.diagnostics) == before {
+			l.fail(b.At, "probe %q: %s", b.Name, err)
+		}
+		probes = append(probes, p)
 	}
-	return settings
+	return probes
+}
+
+// header takes a list for each name, as a check does, or one string. Its errors quote no value.
+func (l *loader) header(a *hcl.Attribute) map[string][]string {
+	if a == nil {
+		return nil
+	}
+	pairs, diagnostics := hcl.ExprMap(a.Expr)
+	if diagnostics.HasErrors() {
+		l.fail(a.Range, `header must be an object, such as { Authorization = "Bearer ..." }`)
+	}
+	header := map[string][]string{}
+	for _, pair := range pairs {
+		name, values := l.text(&hcl.Attribute{Expr: pair.Key}), []string{""}
+		isText := !gohcl.DecodeExpression(pair.Value, nil, &values[0]).HasErrors() || !gohcl.DecodeExpression(pair.Value, nil, &values).HasErrors()
+		if !isText || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(strings.Join(values, "")) {
+			l.fail(pair.Key.Range(), "header %q needs a name that HTTP allows, and one line of text or a list of them", name)
+		}
+		header[name] = append(header[name], values...)
+	}
+	return header
+}
+
+// releaseProbes are those of a release, which has no programs and no folder to run one in.
+func (l *loader) releaseProbes(blocks []probeSyntax) []model.Probe {
+	probes := l.probes(blocks)
+	for i, p := range probes {
+		probes[i].Dir = ""
+		if len(p.Command) > 0 && !filepath.IsAbs(p.Command[0]) && strings.ContainsAny(p.Command[0], `/\`) {
+			l.fail(blocks[i].Command.Range, "a release holds no programs: name one that is on each member's PATH, or give its whole path")
+		}
+	}
+	return probes
 }

@@ -30,6 +30,7 @@ type fileSyntax struct {
 	Plugins  []hookSyntax     `hcl:"plugin,block"`
 	Exempt   []exemptSyntax   `hcl:"exempt,block"`
 	Watches  []watchSyntax    `hcl:"watch,block"`
+	Probes   []probeSyntax    `hcl:"probe,block"`
 	ProbeTLS []probeTLSSyntax `hcl:"probe_tls,block"`
 }
 

@@ -52,7 +52,7 @@ func (d *daemon) engineOptions(whole config.Config, link *consulLink) (opts core
 	c := whole.Services
 	opts = core.Options{
 		Owner: c.Owner, Resync: c.Resync, Adopt: c.Adopt, Admitter: &d.hooks, Logger: d.Log, ShutdownTimeout: shutdownTimeout,
-		Memory: &d.memory, Precedents: d.inCatalog(),
+		Memory: &d.memory, Precedents: d.inCatalog(), ProbeTLS: d.probeTLS,
 	}
 	if opts.Providers, err = d.providersFor(whole, link.Provider); err != nil {
 		return opts, err

@@ -36,7 +36,7 @@ func (p previewed) SubmissionsUnder(
 		return p.Submissions(), false
 	}
 	var judged []model.Submission
-	opts.Admitter, opts.Logger = hooks, hclog.NewNullLogger()
+	opts.Admitter, opts.Logger, opts.SkipProbes = hooks, hclog.NewNullLogger(), true
 	opts.BeforeWrites = func(all []model.Submission) error { // a pretended write would hide what is registered
 		judged = all
 		return errJudged

@@ -50,8 +50,11 @@ type Set struct {
 type part struct {
 	hooks      []hooks.Hook
 	exemptions []hooks.Exemption
-	plugins    []*wasm.Plugin
-	baseline   *baseline.File
+	probes     []model.Probe
+	// runsCommands is set on a process's own part if it runs the commands of a release's probes.
+	runsCommands bool
+	plugins      []*wasm.Plugin
+	baseline     *baseline.File
 	// sharers counts its users beyond the first.
 	sharers atomic.Int32
 }
@@ -128,7 +131,7 @@ func (r *Loader) load(ctx context.Context, c config.Config, bundles map[string][
 func compile(
 	ctx context.Context, c config.Config, policies policy.Options, known *baseline.File, log hclog.Logger,
 ) (*Set, error) {
-	s := &Set{bundles: policies.Bundles, local: &part{}, limits: c.Hooks.Limits}
+	s := &Set{bundles: policies.Bundles, local: &part{probes: c.Hooks.Probes, runsCommands: c.Services.EnableScriptChecks}, limits: c.Hooks.Limits}
 	policies.Found = func(found policy.Findings) { s.found = found }
 	all, err := trial.LoadPolicies(ctx, policies)
 	s.Warnings = slices.Concat(c.File.Warnings, s.found.Warnings)
@@ -167,15 +170,27 @@ func compile(
 
 // link gives a compiled set its release, which may be nil, and its chain, or closes it.
 func (s *Set) link(release *Release, called func(hooks.Step)) (err error) {
-	opts := hooks.Options{Hooks: s.local.hooks, Exemptions: s.local.exemptions, Limits: s.limits, Called: called}
+	opts := hooks.Options{Hooks: s.local.hooks, Exemptions: s.local.exemptions, Probes: s.local.probes, Limits: s.limits, Called: called}
 	if release != nil {
 		s.fleet, s.releaseDigest = release.part.retain(), release.Digest
 		opts.Hooks, opts.Exemptions = slices.Concat(opts.Hooks, s.fleet.hooks), slices.Concat(opts.Exemptions, s.fleet.exemptions)
+		opts.Probes = slices.Concat(s.releaseProbes(), opts.Probes)
 	}
 	if s.Chain, err = hooks.NewChain(opts); err != nil {
 		s.Close()
 	}
 	return err
+}
+
+// releaseProbes lets whoever signs a release run no program on a node that has not agreed to that.
+func (s *Set) releaseProbes() []model.Probe {
+	probes := slices.Clone(s.fleet.probes)
+	for i, p := range probes {
+		if len(p.Command) > 0 && !s.local.runsCommands {
+			probes[i].Refusal = "a release's command runs only on a node that sets enable_script_checks"
+		}
+	}
+	return probes
 }
 
 // PluginOptions adds a configuration's limits and cache to one plugin's options.

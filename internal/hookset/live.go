@@ -92,3 +92,13 @@ func (l *Live) ClaimsOf(ctx context.Context, req model.Request) ([]model.Claim, 
 	}
 	return set.ClaimsOf(ctx, req)
 }
+
+// EditsOf implements model.Editor.
+func (l *Live) EditsOf(ctx context.Context, req model.Request) string {
+	set, done := l.Use()
+	defer done()
+	if set == nil {
+		return ""
+	}
+	return set.EditsOf(ctx, req)
+}

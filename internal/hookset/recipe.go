@@ -162,7 +162,7 @@ func (kept recipe) exemptions(choice exemptionChoice, today []hooks.Exemption) (
 	return chosen
 }
 
-// loadLastGood builds the kept set with the bundle key and the pins of today's configuration.
+// loadLastGood builds the kept set with the bundle key, the pins and the probes of today's configuration.
 func (r *Loader) loadLastGood(ctx context.Context, today config.Config, choice exemptionChoice, log hclog.Logger) (*Set, error) {
 	stored, err := r.LastGood.readIndex()
 	if err != nil {
@@ -207,7 +207,7 @@ func (kept recipe) hooks(from *LastGood, today config.Hooks) (config.Hooks, erro
 	h := config.Hooks{
 		Bundles: today.Bundles, Policies: map[string]policy.Config{}, Limits: hooks.Limits{Bytes: kept.ServiceSize, Nesting: kept.Nesting, Claims: today.Limits.Claims, ClaimBytes: today.Limits.ClaimBytes},
 		PluginSize: kept.PluginSize, PluginMemory: kept.PluginMemory, Timeout: kept.HookTimeout, PolicySize: kept.PolicySize, PluginCache: today.PluginCache,
-		WasAccepted: true,
+		WasAccepted: true, Probes: today.Probes,
 	}
 	for name, p := range kept.Policies {
 		h.Policies[name] = policy.Config{Settings: p.settings(), Params: p.Params}

@@ -89,7 +89,7 @@ func (r *Release) Close() {
 
 // Alone returns the release as a chain without a member's hooks. It lasts until the release is closed.
 func (r *Release) Alone(limits hooks.Limits) (*hooks.Chain, error) {
-	return hooks.NewChain(hooks.Options{Hooks: r.part.hooks, Exemptions: r.part.exemptions, Limits: limits})
+	return hooks.NewChain(hooks.Options{Hooks: r.part.hooks, Exemptions: r.part.exemptions, Probes: r.part.probes, Limits: limits})
 }
 
 // With returns a set with the same local hooks and another release. Nobody is told of its calls.

@@ -10,6 +10,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -44,6 +45,8 @@ type Marks struct {
 	Sidecar       bool
 	// Tags is a digest of our own tags, kept while others may override them.
 	Tags string
+	// Probed lists the tags that follow probes, and so stay ours while others may override the rest. See [AddProbed].
+	Probed string
 	// Hidden is a digest of the fields that cannot be read back exactly.
 	Hidden string
 }
@@ -57,6 +60,9 @@ func (m Marks) Meta() map[string]string {
 	}
 	if m.Tags != "" {
 		state += ",tags:" + m.Tags
+	}
+	if m.Probed != "" {
+		state += ",probed:" + m.Probed
 	}
 	if m.Hidden != "" {
 		state += ",hidden:" + m.Hidden
@@ -85,12 +91,43 @@ func Read(meta map[string]string, tags []string) Marks {
 			m.Sidecar = true
 		case "tags":
 			m.Tags = value
+		case "probed":
+			m.Probed = value
 		case "hidden":
 			m.Hidden = value
 		}
 	}
 	return m
 }
+
+// MaxProbed tags fit in the value of a meta pair, beside the other marks.
+const MaxProbed = 48
+
+func digestOfTag(tag string) string { return Digest(tag)[:7] }
+
+// AddProbed returns a list of tags with more, each as a short digest. Beyond [MaxProbed], the oldest of the others go.
+func AddProbed(list string, tags []string) string {
+	digests := strings.FieldsFunc(list, func(r rune) bool { return r == '.' })
+	var current []string
+	for _, tag := range tags {
+		digest := digestOfTag(tag)
+		if current = append(current, digest); !slices.Contains(digests, digest) {
+			digests = append(digests, digest)
+		}
+	}
+	excess := len(digests) - MaxProbed
+	digests = slices.DeleteFunc(digests, func(digest string) bool {
+		goes := excess > 0 && !slices.Contains(current, digest)
+		if goes {
+			excess--
+		}
+		return goes
+	})
+	return strings.Join(digests[:min(len(digests), MaxProbed)], ".")
+}
+
+// HasProbed reports whether a list has a tag.
+func HasProbed(list, tag string) bool { return strings.Contains(list, digestOfTag(tag)) }
 
 // IsKey reports whether a meta key is a mark.
 func IsKey(name string) bool { return strings.HasPrefix(name, Prefix) }

@@ -1,4 +1,5 @@
-// Package probe runs HTTP, TCP and gRPC checks as a Consul agent does, for the providers that have no agent.
+// Package probe asks services how they are. It runs HTTP, TCP and gRPC checks as a Consul agent does, for the
+// providers that have no agent, and the probes whose results hooks see.
 package probe
 
 import (

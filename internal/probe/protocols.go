@@ -54,8 +54,21 @@ type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
 
-// fetch makes one request on a connection of its own, and reads the start of the answer.
-func (p Prober) fetch(req *http.Request, k model.Check, protocols *http.Protocols) (*http.Response, []byte, error) {
+// maxHeaderBytes bounds the head of an answer.
+const maxHeaderBytes = 256 << 10
+
+// fetch makes one request, and reads the start of the answer.
+func (p Prober) fetch(req *http.Request, k model.Check, protocols *http.Protocols) (resp *http.Response, body []byte, err error) {
+	err = p.exchange(req, k, protocols, func(answer *http.Response) error {
+		resp = answer
+		body, _ = io.ReadAll(io.LimitReader(resp.Body, defaultOutputBytes)) // the status is what counts
+		return nil
+	})
+	return resp, body, err
+}
+
+// exchange makes one request on a connection of its own.
+func (p Prober) exchange(req *http.Request, k model.Check, protocols *http.Protocols, read func(*http.Response) error) error {
 	var transports []*http.Transport
 	defer func() {
 		for _, transport := range transports {
@@ -67,7 +80,7 @@ func (p Prober) fetch(req *http.Request, k model.Check, protocols *http.Protocol
 		if !strings.EqualFold(hop.URL.Hostname(), req.URL.Hostname()) { // hooks have judged only the check's own host
 			config.Certificates, config.GetClientCertificate = nil, nil
 		}
-		transport := &http.Transport{TLSClientConfig: config, DisableKeepAlives: true, Protocols: protocols}
+		transport := &http.Transport{TLSClientConfig: config, DisableKeepAlives: true, Protocols: protocols, MaxResponseHeaderBytes: maxHeaderBytes}
 		transports = append(transports, transport)
 		return transport.RoundTrip(hop)
 	})}
@@ -76,23 +89,30 @@ func (p Prober) fetch(req *http.Request, k model.Check, protocols *http.Protocol
 	}
 	resp, err := client.Do(req)
 	if err != nil {
-		return nil, nil, err
+		return err
 	}
 	defer func() { _ = resp.Body.Close() }()
-	body, _ := io.ReadAll(io.LimitReader(resp.Body, defaultOutputBytes)) // the status is what counts
-	return resp, body, nil
+	return read(resp)
 }
 
-func (p Prober) probeHTTP(ctx context.Context, k model.Check) (model.Health, string) {
+func newRequest(ctx context.Context, k model.Check, userAgent string) (*http.Request, error) {
 	req, err := http.NewRequestWithContext(ctx, cmp.Or(k.Method, http.MethodGet), k.HTTP, strings.NewReader(k.Body))
 	if err != nil {
-		return model.Critical, "the method or the URL is malformed"
+		return nil, err
 	}
-	req.Header.Set("User-Agent", "registrar health check")
+	req.Header.Set("User-Agent", userAgent)
 	for name, values := range k.Header {
 		req.Header[http.CanonicalHeaderKey(name)] = values
 	}
 	req.Host = cmp.Or(req.Header.Get("Host"), req.Host)
+	return req, nil
+}
+
+func (p Prober) probeHTTP(ctx context.Context, k model.Check) (model.Health, string) {
+	req, err := newRequest(ctx, k, "registrar health check")
+	if err != nil {
+		return model.Critical, "the method or the URL is malformed"
+	}
 	resp, _, err := p.fetch(req, k, nil) //nolint:bodyclose // fetch has closed it
 	if err != nil {
 		return failed(err)

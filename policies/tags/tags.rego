@@ -11,6 +11,7 @@ defaults := {
 	"remove": [],
 	"lowercase": false,
 	"from_meta": {},
+	"from_probe": {},
 	# Routers read these tags as configuration, in which case matters.
 	"keep": ["traefik.*", "urlprefix-*"],
 }
@@ -23,6 +24,25 @@ registrar_param_errors contains $"allowed_patterns: {pattern} is not a regular e
 	some pattern in input.params.allowed_patterns
 	not regex.is_valid(pattern)
 }
+
+registrar_param_errors contains $`from_probe.{name} must be an object of tags, such as \{"200" = "primary"}` if {
+	some name, tags_by_answer in input.params.from_probe
+	not is_tags_by_answer(tags_by_answer)
+}
+
+is_tags_by_answer(value) if {
+	is_object(value)
+	every choice in value {
+		every tag in listed(choice) {
+			is_string(tag)
+			tag != ""
+		}
+	}
+}
+
+listed(choice) := choice if {
+	is_array(choice)
+} else := [choice]
 
 kept(tag) if std.matches_any(input.params.keep, tag)
 
@@ -52,6 +72,27 @@ set["tags"] := [tag | some i, tag in remaining; not tag in array.slice(remaining
 add_tags contains spelt(tag) if some tag in input.params.add
 
 add_tags contains spelt(concat("", [prefix, input.service.meta[key]])) if some key, prefix in input.params.from_meta
+
+# A number is always a code. Otherwise a command that fails with 1 could not be told from one that prints 1.
+# The output's first line says more than the code, so it counts first.
+chosen(tags_by_answer, result) := tags_by_answer[line] if {
+	line := trim_space(split(result.output, "\n")[0])
+	not regex.match(`^[0-9]*$`, line)
+} else := tags_by_answer[format_int(result.code, 10)]
+
+add_tags contains spelt(tag) if {
+	some name, tags_by_answer in input.params.from_probe
+	some tag in listed(chosen(tags_by_answer, input.probes[name]))
+}
+
+# Once a probe has answered or failed, its tags are its own to give, even if the service was submitted with one.
+remove_tags contains spelt(tag) if {
+	some name, tags_by_answer in input.params.from_probe
+	input.probes[name]
+	some choice in tags_by_answer
+	some tag in listed(choice)
+	not spelt(tag) in add_tags
+}
 
 deny contains $`a tag "{pattern}" is required; add one` if {
 	some pattern in input.params.required

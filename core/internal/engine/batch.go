@@ -19,9 +19,11 @@ const applyAttempts = 3
 
 // batch is the state of one Plan or Apply.
 type batch struct {
-	dryRun  bool
-	actions map[actionKey]model.Action
-	done    int
+	dryRun bool
+	// hasProbed is set once the one round of probes is over.
+	hasProbed bool
+	actions   map[actionKey]model.Action
+	done      int
 }
 
 type actionKey struct {
@@ -63,6 +65,9 @@ func (e *Engine) Once(ctx context.Context, dryRun bool) (model.Report, error) {
 
 	// Everything is judged before anything is written, so that who wins an ID does not depend on timing.
 	e.drain(ctx, &e.judging, runtime.GOMAXPROCS(0))
+	if e.probeOnce(ctx) {
+		e.drain(ctx, &e.judging, runtime.GOMAXPROCS(0))
+	}
 	var refusal error
 	if opts.BeforeWrites != nil {
 		refusal = opts.BeforeWrites(e.Submissions())

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"maps"
@@ -32,6 +33,8 @@ type Options struct {
 	Logger                  hclog.Logger
 	Observers               []model.Observer
 	BeforeWrites            func([]model.Submission) error
+	ProbeTLS                func(host string) *tls.Config
+	SkipProbes              bool
 
 	// sources describe Sources and then PruneSources.
 	sources []model.SourceInfo

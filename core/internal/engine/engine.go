@@ -17,6 +17,7 @@ import (
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/precedent/memory"
+	"github.com/policy-registrar/registrar/internal/probe"
 )
 
 // Engine is the machinery behind core.Engine, which documents its methods.
@@ -44,6 +45,7 @@ type Engine struct {
 	judging, writes, batched queue
 	claims                   claiming
 	memory                   *memory.Memory
+	probes                   *probe.Follower[*record]
 	// changed is closed and replaced by each update.
 	changed chan struct{}
 
@@ -58,11 +60,12 @@ type Engine struct {
 func New(opts Options) (*Engine, error) {
 	e := &Engine{
 		events: newEvents(opts.Observers), registries: map[string]*registry{}, records: map[model.Key]*record{}, changed: make(chan struct{}),
-		setting: plan.Setting{Owner: opts.Owner}, brakes: map[string]brake{}, memory: cmp.Or(opts.Memory, &memory.Memory{}),
+		setting: plan.Setting{Owner: opts.Owner, SkipsProbes: opts.SkipProbes}, brakes: map[string]brake{}, memory: cmp.Or(opts.Memory, &memory.Memory{}),
 		elsewhere: index[model.Key]{}, byNode: index[string]{}, byID: index[string]{},
 	}
 	e.judging = queue{work: e.judge, newestFirst: true}
 	e.writes, e.batched = queue{work: e.write}, queue{work: e.write}
+	e.probes = e.newFollower(probe.Prober{TLS: opts.ProbeTLS})
 	e.joinClaims(cmp.Or(opts.Claims, &claims.Table{}))
 	if err := e.Reconfigure(opts); err != nil {
 		return nil, err
@@ -153,7 +156,7 @@ func (e *Engine) Report() (report model.Report) {
 	defer e.mu.Unlock()
 	report.Services = slices.Grow(report.Services, len(e.records))
 	for _, r := range slices.SortedFunc(maps.Values(e.records), compareRecords) {
-		report.Services = append(report.Services, r.statuses...)
+		report.Services = append(report.Services, e.statusesOf(r)...)
 	}
 	for _, s := range e.setting.Sources {
 		report.Sources = append(report.Sources, s.SourceStatus)
@@ -180,7 +183,7 @@ func (e *Engine) Status(key model.Key) (statuses []model.Status) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for _, r := range e.inEveryNamespace(key) {
-		statuses = append(statuses, r.statuses...)
+		statuses = append(statuses, e.statusesOf(r)...)
 	}
 	return statuses
 }

@@ -16,6 +16,7 @@ type question struct {
 	entry      *model.Entry
 	env        model.Environment
 	precedents []model.PrecedentFinder
+	results    model.ProbeResults
 }
 
 func (e *Engine) question(r *record, d *plan.Desired) question {
@@ -23,7 +24,7 @@ func (e *Engine) question(r *record, d *plan.Desired) question {
 	if entry.Node != nil {
 		entry.Node = new(d.StatedOf(env.Node))
 	}
-	return question{d.Source.SourceInfo, &entry, env, e.precedents(r, d)}
+	return question{d.Source.SourceInfo, &entry, env, e.precedents(r, d), e.probes.Results(r)}
 }
 
 func (e *Engine) environment(r *record, provider string) (env model.Environment) {
@@ -34,7 +35,11 @@ func (e *Engine) environment(r *record, provider string) (env model.Environment)
 }
 
 // request lacks the precedents.
-func (q question) request() model.Request { return admit.Request(q.source, *q.entry, q.env) }
+func (q question) request() model.Request {
+	req := admit.Request(q.source, *q.entry, q.env)
+	req.Probes = q.results
+	return req
+}
 
 func (q question) ask(ctx context.Context, admitter model.Admitter) model.Decision {
 	req := q.request()
@@ -54,7 +59,8 @@ func (e *Engine) judge(r *record) (commit func()) {
 	e.locked(func() {
 		if len(r.unjudged) > 0 {
 			d = r.unjudged[0]
-			q, provider, admitter, j.Epoch = e.question(r, d), d.Registry(), e.opts.Admitter, e.setting.Epoch
+			q, provider, admitter = e.question(r, d), d.Registry(), e.opts.Admitter
+			j.Epoch, j.Results = e.setting.Epoch, r.Results
 		}
 	})
 	if d == nil {
@@ -66,8 +72,13 @@ func (e *Engine) judge(r *record) (commit func()) {
 	}
 	j.Decision = new(q.ask(e.work, admitter))
 	shareChecks(&j.Decision.Service, entry.Service.Checks)
+	if probing := j.Decision.Probing; probing != nil {
+		shared := *probing
+		shareChecks(&shared.Unprobed, j.Decision.Service.Checks)
+		j.Decision.Probing = &shared
+	}
 	if j.Decision.Verdict == model.Allow {
-		j.Targets = plan.Targets(j.Decision.Service, e.setting.Owner, q.source.Name, entry.Executor != nil)
+		j.Targets = plan.Targets(*j.Decision, e.setting.Owner, q.source.Name, entry.Executor != nil)
 		j.Version = &plan.Version{
 			Registry: provider, Service: j.Decision.Service, Submitted: &req, Claims: j.Decision.Claims, Violations: j.Decision.Violations, Epoch: j.Epoch,
 		}
@@ -95,9 +106,12 @@ func (e *Engine) judge(r *record) (commit func()) {
 	}
 }
 
-// report tells of a declaration's decision, unless that has been done.
+// report tells of a declaration's decision, unless that has been done, or Apply is yet to probe for another.
 func (e *Engine) report(d *plan.Desired) {
-	if d.Judgement != nil && d.Reported != d.Judgement.Decision {
+	if d.Judgement == nil || e.batch != nil && !e.batch.hasProbed && d.Judgement.Decision.Probing != nil {
+		return
+	}
+	if d.Reported != d.Judgement.Decision {
 		e.events.decision(d.Source.SourceInfo, cmp.Or(d.Reported, &model.Decision{}), d.Judgement.Decision)
 		d.Reported = d.Judgement.Decision
 	}

@@ -15,7 +15,7 @@ func (e *Engine) Submissions() (all []model.Submission) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for _, r := range slices.SortedFunc(maps.Values(e.records), compareRecords) {
-		for _, status := range r.statuses {
+		for _, status := range e.statusesOf(r) {
 			if s := e.submission(r, status); s.Judge != nil {
 				all = append(all, s)
 			}
@@ -44,6 +44,7 @@ func (e *Engine) submission(r *record, status model.Status) model.Submission {
 		if j := r.Desired[i].Judgement; j != nil && e.batch != nil && e.batch.dryRun { // its writes were only pretended
 			q.precedents = j.Precedents
 		}
+		q.results = q.results.ForPreview()
 		s.Judge = q.ask
 	} else if source != nil && !source.Complete && s.Running != nil && s.Running.Proxy == nil { // not a sidecar
 		env := e.environment(r, status.Provider)

@@ -28,6 +28,8 @@ type record struct {
 	// forgetAfter keeps a record that is otherwise empty, for the times in it.
 	forgetAfter time.Time
 	claims      recordClaims
+	// probed is the declaration whose probes run, or nil.
+	probed *plan.Desired
 	// remembered is what the memory was last told.
 	remembered registeredVersion
 }
@@ -153,6 +155,7 @@ func (e *Engine) plan(r *record) {
 		step, now = e.nextStep(r)
 	}
 	delete(e.claims.newcomers, r) // even while it is written, or settle would never be done with it
+	e.followProbes(r, step.Probed)
 	waitsForClaims := false
 	if !r.writing { // or else the facts are about to change, and it is planned again then
 		waitsForClaims = e.beginClaims(r, &step)

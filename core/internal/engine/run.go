@@ -64,6 +64,7 @@ func (e *Engine) Run(ctx context.Context) (err error) {
 			e.wakeAt(r, time.Time{})
 		}
 	})
+	e.probes.Close()
 	e.loops.Wait()
 	draining, cancel := context.WithTimeout(work, timeout)
 	defer cancel()

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/marks"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 	"github.com/policy-registrar/registrar/internal/support/redact"
@@ -23,10 +24,14 @@ func (p *planner) converge(d *Desired, j *Judgement, rewrite bool) (_ *Write, ob
 	// An agent does not send again what the servers refused under an old token, unless it changes.
 	w.Republish = rewrite && (p.Record.Attempt.MustRewrite || p.needsRewrite(d, p.registry(w.Provider)) && p.Lag(w.Provider) != nil)
 	p.compareNode(w, d, p.Record.In(w.Provider).Observed)
+	keepsLabels := p.keepsLabels(d, j)
 	for _, t := range j.Targets {
 		record := p.recordOf(t)
 		w.cover(record, t.Service.Ref())
 		have := record.In(w.Provider).Observed
+		if keepsLabels {
+			t = t.withLabelsOf(have)
+		}
 		for _, old := range p.superseded(have, t) {
 			if refusal := p.remove(w, record, Removal{Ground: Replaced, Of: old}, d); refusal != "" {
 				return nil, "its old registration must go first: " + refusal
@@ -59,6 +64,7 @@ func (p *planner) converge(d *Desired, j *Judgement, rewrite bool) (_ *Write, ob
 	if p.Record.In(w.Provider).Observed == nil {
 		w.Op, w.Changes = model.OpRegister, nil
 	}
+	w.Relabels = j.Decision.Probing != nil && !rewrite && w.onlyRelabels()
 	w.Drift = p.Record.Attempt.Synced == j && !rewrite && len(w.Removals) == 0
 	return w, ""
 }
@@ -99,7 +105,7 @@ func (w *Write) compareService(t Target, have *Observed) {
 			}
 		}
 	}
-	for _, c := range automaticChecks(t.Instance) {
+	for _, c := range admit.AutomaticChecks(t.Instance) {
 		if _, ok := have.Check(c.ID); !ok {
 			w.Register = true
 			w.note(t.checkPath(c.ID), "", "automatic check")
@@ -178,7 +184,7 @@ func (p *planner) dropChecks(w *Write, d *Desired, t Target, have *Observed) {
 	if have == nil {
 		return
 	}
-	wanted, declared := checkKeys(have.Key, t.Service.Checks, automaticChecks(t.Instance)), checkKeys(have.Key, d.Entry.Service.AllChecks())
+	wanted, declared := checkKeys(have.Key, t.Service.Checks, admit.AutomaticChecks(t.Instance)), checkKeys(have.Key, d.Entry.Service.AllChecks())
 	for _, got := range have.Checks {
 		if wanted[have.Key.With(got.ID)] {
 			continue

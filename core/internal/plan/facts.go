@@ -33,6 +33,7 @@ type Setting struct {
 	Owner          string
 	Adopt          bool
 	LegacyPrefixes []string
+	SkipsProbes    bool
 	// Epoch rises when the hooks or a registry's environment change, which outdates every judgement.
 	Epoch      int
 	Sources    []*Source
@@ -87,6 +88,8 @@ type Record struct {
 	AsSidecar []*Desired
 	// Shrunk is when a declaration of this key last went, or lost a check.
 	Shrunk time.Time
+	// Results rises when those of its probes outdate its judgements.
+	Results int
 	// Views go by the name of the registry.
 	Views   map[string]*View
 	Attempt Attempt
@@ -134,9 +137,9 @@ type Judgement struct {
 	// Targets, the service and then its sidecar, and Version are set if it is allowed.
 	Targets []Target
 	Version *Version
-	// Epoch and Node are as they were when it was made. Only a catalog's service has a Node.
-	Epoch int
-	Node  model.Node
+	// Epoch, Results and Node are as they were when it was made. Only a catalog's service has a Node.
+	Epoch, Results int
+	Node           model.Node
 	// Precedents are set in a dry run, whose later facts are only pretended.
 	Precedents []model.PrecedentFinder
 	// Expires is zero for never. Failures counts the errors of hooks in a row.

@@ -20,6 +20,7 @@ type Step struct {
 	Write *Write
 	// Synced is the judgement that the registry matches, or nil.
 	Synced *Judgement
+	Probed Probed
 	// Wake is when to plan again even if no fact has changed, or zero.
 	Wake time.Time
 }
@@ -96,11 +97,13 @@ func (p *planner) whyUndone(w *Write, source string) string {
 
 func (p *planner) current(d *Desired) bool {
 	j := d.Judgement
-	return j != nil && j.Epoch == p.Epoch && (j.Expires.IsZero() || p.Now.Before(j.Expires)) && j.Node.Equal(p.nodeOf(d))
+	return j != nil && j.Epoch == p.Epoch && j.Results == p.Record.Results &&
+		(j.Expires.IsZero() || p.Now.Before(j.Expires)) && j.Node.Equal(p.nodeOf(d))
 }
 
 func (p *planner) planDeclared() {
 	winner := p.winner()
+	p.step.Probed = p.probed(winner)
 	for _, d := range p.Record.Desired {
 		status := model.Status{ID: d.Entry.Service.ID, Source: d.Source.Name, Provider: d.Registry(), Entry: d.Entry, Unconfirmed: d.Unconfirmed}
 		if d.Judgement != nil {
@@ -198,6 +201,8 @@ func (p *planner) planWinner(d *Desired) (model.State, string) {
 	switch {
 	case obstacle != "":
 		return model.StatePending, obstacle
+	case w == nil && p.step.Probed.Desired == d && d.Judgement.Decision.Probing.AwaitsResults():
+		return model.StatePending, "waiting for its first probe"
 	case w == nil:
 		return p.planSynced(d)
 	case p.current(d):

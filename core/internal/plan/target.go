@@ -18,17 +18,29 @@ import (
 const scriptTTLBuffer = 31 * time.Second
 
 // Target is an admitted service or sidecar as a registry should have it, marks included.
-type Target struct{ model.Instance }
+type Target struct {
+	model.Instance
+	// IsProbed is set if probes cover it. ProbedTags are then those that their results add or remove.
+	IsProbed   bool
+	ProbedTags []string
+}
 
-// Targets expands an admitted service. With runsScripts, its script checks become TTL checks.
-func Targets(admitted model.Service, owner, source string, runsScripts bool) (targets []Target) {
-	for _, in := range admitted.Instances() {
-		in.Service = in.Marked(owner, source)
-		in.Service.Checks = slices.Clone(in.Service.Checks)
-		for i, c := range in.Service.Checks {
-			in.Service.Checks[i] = markedCheck(c, in.Service.Name, runsScripts)
+// Targets expands an allowed service. With runsScripts, its script checks become TTL checks.
+func Targets(d model.Decision, owner, source string, runsScripts bool) (targets []Target) {
+	for i, in := range d.Service.Instances() {
+		t := Target{Instance: in, IsProbed: d.Probing != nil}
+		if t.IsProbed && in.Service.EnableTagOverride { // the marks stand for the tags without results, so a result overwrites no outside tag
+			unprobed := d.Probing.Unprobed.Instances()[i].Service.Tags
+			if changed := admit.TagsInOne(unprobed, in.Service.Tags); len(changed) <= marks.MaxProbed {
+				t.Service.Tags, t.ProbedTags = unprobed, changed
+			}
 		}
-		targets = append(targets, Target{in})
+		t.Service = t.Marked(owner, source)
+		t.Service.Tags, t.Service.Checks = in.Service.Tags, slices.Clone(in.Service.Checks)
+		for i, c := range in.Service.Checks {
+			t.Service.Checks[i] = markedCheck(c, in.Service.Name, runsScripts)
+		}
+		targets = append(targets, t)
 	}
 	return targets
 }
@@ -52,20 +64,9 @@ func isOwnCheck(c model.CheckState) bool { return marks.CheckType(c.Notes) != ""
 
 func hasOwnCheck(o *Observed) bool { return o != nil && slices.ContainsFunc(o.Checks, isOwnCheck) }
 
-// automaticChecks are the checks that Consul gives a sidecar that has none.
-func automaticChecks(in model.Instance) []model.Check {
-	if in.Parent == "" || len(in.Service.Checks) > 0 {
-		return nil
-	}
-	return []model.Check{
-		{ID: "service:" + in.Service.ID + ":1", Type: model.CheckTCP, Name: "Connect Sidecar Listening"},
-		{ID: "service:" + in.Service.ID + ":2", Type: model.CheckAlias, Name: "Connect Sidecar Aliasing " + in.Parent},
-	}
-}
-
 func isAutomatic(of *Observed, got model.CheckState) bool {
 	unchecked := model.Instance{Service: model.Service{ID: of.Service.ID}, Parent: of.Parent}
-	return slices.ContainsFunc(automaticChecks(unchecked), func(c model.Check) bool { return c.ID == got.ID && c.Name == got.Name })
+	return slices.ContainsFunc(admit.AutomaticChecks(unchecked), func(c model.Check) bool { return c.ID == got.ID && c.Name == got.Name })
 }
 
 func (t Target) path() string {
@@ -77,11 +78,26 @@ func (t Target) path() string {
 
 func (t Target) checkPath(id string) string { return jsontree.Pointer(t.path()+"/checks", id) }
 
-// over returns the instance to write in place of have, which may be nil. Under tag
-// override, outside tags stay until our own tags change.
+// over returns the instance to write in place of have, which may be nil. Under tag override, outside
+// tags stay until our own tags change. A tag that has followed a probe is ours from then on, also while it is absent.
 func (t Target) over(have *Observed) model.Instance {
-	if have != nil && t.Service.EnableTagOverride && marks.Read(t.Service.Meta, nil).Tags == have.Marks.Tags {
-		t.Service.Tags = slices.DeleteFunc(slices.Clone(have.Service.Tags), marks.IsTag)
+	if !t.Service.EnableTagOverride {
+		return t.Instance
+	}
+	own := marks.Read(t.Service.Meta, nil)
+	var before string
+	if have != nil {
+		before = have.Marks.Probed
+	}
+	if have != nil && own.Tags == have.Marks.Tags {
+		isOurs := func(tag string) bool {
+			return slices.Contains(t.ProbedTags, tag) || before != "" && marks.HasProbed(before, tag)
+		}
+		t.Service.Tags = admit.Retag(slices.DeleteFunc(slices.Clone(have.Service.Tags), marks.IsTag), t.Service.Tags, isOurs)
+	}
+	if t.IsProbed {
+		own.Probed = marks.AddProbed(before, t.ProbedTags)
+		t.Service.Meta = withMarks(t.Service.Meta, own)
 	}
 	return t.Instance
 }

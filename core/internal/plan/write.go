@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/admit"
 )
 
 // Write says how one service, with its sidecar, must change in one registry.
@@ -19,6 +20,8 @@ type Write struct {
 	// and otherwise only their changed checks.
 	Parts    []Part
 	Register bool
+	// Relabels is set if only the labels of a probed service change. Its checks then keep their timers.
+	Relabels bool
 	// Republish is set if the catalog has missed what the registry has, so that the registry must pass it on again.
 	Republish bool
 	// Statuses are TTL checks of the service to set, by ID and Status.
@@ -132,7 +135,7 @@ func (w *Write) Result(key model.Key, before *Observed) *Observed {
 		}
 		sent := part.Changed
 		if w.Register {
-			service, sent = &part.Service, slices.Concat(part.Service.Checks, automaticChecks(part.Instance))
+			service, sent = &part.Service, slices.Concat(part.Service.Checks, admit.AutomaticChecks(part.Instance))
 		}
 		for _, c := range sent { // a check that is sent again keeps its status
 			status := cmp.Or(checks[key.With(c.ID)].Status, c.Status, model.Critical)
