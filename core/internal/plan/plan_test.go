@@ -74,7 +74,7 @@ func meshed() model.Service { return service("web").WithSidecar(&model.Service{}
 func (w *world) desire(submitted model.Service, admitted ...model.Service) *plan.Desired {
 	j := &plan.Judgement{Decision: &model.Decision{Verdict: model.Deny, Service: submitted, Denials: []model.Message{{Hook: "test", Message: "no"}}}}
 	for _, s := range admitted {
-		j = &plan.Judgement{Decision: &model.Decision{Verdict: model.Allow, Service: s}, Targets: plan.Targets(s, w.Owner, "files", false)}
+		j = &plan.Judgement{Decision: &model.Decision{Verdict: model.Allow, Service: s}, Targets: plan.Targets(model.Decision{Service: s}, w.Owner, "files", false)}
 	}
 	d := &plan.Desired{Source: w.files, Entry: &model.Entry{Service: submitted, Origin: submitted.ID + ".hcl"}, Judgement: j}
 	w.record(submitted.ID).Desired = append(w.record(submitted.ID).Desired, d)
@@ -88,7 +88,7 @@ func (w *world) allow(s model.Service) *plan.Desired { return w.desire(s, s) }
 
 // observe has the registry hold s as an engine would have written it, and returns the service's view.
 func (w *world) observe(s model.Service, owner, source string) *plan.View {
-	for _, t := range plan.Targets(s, owner, source, false) {
+	for _, t := range plan.Targets(model.Decision{Service: s}, owner, source, false) {
 		write := plan.Write{Register: true, Parts: []plan.Part{{Instance: t.Instance, Key: key(t.Service.ID)}}}
 		w.record(t.Service.ID).Views[consul].Observed = write.Result(key(t.Service.ID), nil)
 	}

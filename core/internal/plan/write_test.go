@@ -170,7 +170,7 @@ func TestAScriptThatRegistrarRunsIsRegisteredAsATTL(t *testing.T) {
 	web := service("web")
 	web.Checks = []model.Check{{ID: "a", Type: model.CheckScript, Args: []string{"true"}, Interval: "10s"}}
 	for runsScripts, want := range map[bool]string{true: "ttl 41s []", false: "script  [true]"} {
-		c := plan.Targets(web, "default", "files", runsScripts)[0].Service.Checks[0]
+		c := plan.Targets(model.Decision{Service: web}, "default", "files", runsScripts)[0].Service.Checks[0]
 		if got := fmt.Sprintf("%s %s %s", c.Type, c.TTL, c.Args); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
@@ -251,7 +251,7 @@ func TestOneSourceWritesAnID(t *testing.T) {
 	web := service("web")
 	second := func(w *world) *plan.Desired {
 		d := w.allow(web)
-		d.Source, d.Judgement.Targets = w.addSource("other"), plan.Targets(web, w.Owner, "other", false)
+		d.Source, d.Judgement.Targets = w.addSource("other"), plan.Targets(model.Decision{Service: web}, w.Owner, "other", false)
 		return d
 	}
 	table{
