@@ -30,6 +30,33 @@ registrar_param_errors contains $`from_probe.{name} must be an object of tags, s
 	not is_tags_by_answer(tags_by_answer)
 }
 
+registrar_param_errors contains $`from_probe.{name}: {json.marshal(answer)} matches nothing; give a code, or one line without spaces around it` if {
+	some name, tags_by_answer in input.params.from_probe
+	is_object(tags_by_answer)
+	some answer, _ in tags_by_answer
+	not is_answer(answer)
+}
+
+# The denial would come only with that answer, perhaps at a failover, and would leave the old tags in place.
+registrar_param_errors contains $`from_probe.{name} gives the tag "{tag}", which forbidden or allowed_patterns denies` if {
+	some name, tags_by_answer in input.params.from_probe
+	is_tags_by_answer(tags_by_answer)
+	some tag in tags_in(tags_by_answer)
+	is_denied(tag)
+}
+
+is_answer(text) if {
+	text == first_line(text)
+	not regex.match(`^(0[0-9]+)?$`, text)
+}
+
+is_denied(tag) if std.matches_any(input.params.forbidden, tag)
+
+is_denied(tag) if {
+	count(input.params.allowed_patterns) > 0
+	fits_no_pattern(tag)
+}
+
 is_tags_by_answer(value) if {
 	is_object(value)
 	every choice in value {
@@ -43,6 +70,8 @@ is_tags_by_answer(value) if {
 listed(choice) := choice if {
 	is_array(choice)
 } else := [choice]
+
+tags_in(tags_by_answer) := {spelt(tag) | some choice in tags_by_answer; some tag in listed(choice)}
 
 kept(tag) if std.matches_any(input.params.keep, tag)
 
@@ -73,10 +102,12 @@ add_tags contains spelt(tag) if some tag in input.params.add
 
 add_tags contains spelt(concat("", [prefix, input.service.meta[key]])) if some key, prefix in input.params.from_meta
 
+first_line(text) := trim_space(split(trim_space(text), "\n")[0])
+
 # A number is always a code. Otherwise a command that fails with 1 could not be told from one that prints 1.
 # The output's first line says more than the code, so it counts first.
 chosen(tags_by_answer, result) := tags_by_answer[line] if {
-	line := trim_space(split(result.output, "\n")[0])
+	line := first_line(result.output)
 	not regex.match(`^[0-9]*$`, line)
 } else := tags_by_answer[format_int(result.code, 10)]
 
@@ -89,10 +120,16 @@ add_tags contains spelt(tag) if {
 remove_tags contains spelt(tag) if {
 	some name, tags_by_answer in input.params.from_probe
 	input.probes[name]
-	some choice in tags_by_answer
-	some tag in listed(choice)
+	owned := {folded(given) | some given in tags_in(tags_by_answer)}
+	some tag in input.service.tags
+	folded(tag) in owned
 	not spelt(tag) in add_tags
 }
+
+# Consul's DNS ignores the case of a tag, so "Primary" would answer for primary.
+folded(tag) := tag if {
+	kept(tag)
+} else := lower(tag)
 
 deny contains $`a tag "{pattern}" is required; add one` if {
 	some pattern in input.params.required
@@ -111,6 +148,10 @@ deny contains $`tag "{tag}" is forbidden; remove it` if {
 deny contains $`tag "{tag}" must match one of {concat(", ", input.params.allowed_patterns)}; change or remove it` if {
 	count(input.params.allowed_patterns) > 0
 	some tag in input.service.tags
+	fits_no_pattern(tag)
+}
+
+fits_no_pattern(tag) if {
 	not kept(tag)
 	every pattern in input.params.allowed_patterns {
 		not regex.match(pattern, tag)
