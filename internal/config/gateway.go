@@ -19,6 +19,7 @@ type gatewaySyntax struct {
 	KeyFile          string           `hcl:"key_file,optional"`
 	ClientCAFile     string           `hcl:"client_ca_file,optional"`
 	ShowAdmitted     bool             `hcl:"show_admitted,optional"`
+	UpdateServices   bool             `hcl:"update_services,optional"`
 	AllowWrites      *hcl.Attribute   `hcl:"allow_writes,optional"`
 	NomadServices    *hcl.Attribute   `hcl:"nomad_services,optional"`
 	TwoStepServices  *hcl.Attribute   `hcl:"two_step_services,optional"`
@@ -70,7 +71,7 @@ func (l *loader) gateway(g gatewaySyntax) *gateway.Settings {
 	s := DefaultGateway(g.Address)
 	s.Settings = l.listener(listenerSyntax{At: g.At, Address: g.Address, SocketMode: g.SocketMode, CertFile: g.CertFile, KeyFile: g.KeyFile, ClientCAFile: g.ClientCAFile})
 	l.listeners(g.Listeners, s)
-	s.ResolveTokens = g.ResolveTokens
+	s.ResolveTokens, s.UpdateServices = g.ResolveTokens, g.UpdateServices
 	s.ShowAdmitted, s.AllowWrites, s.AgentConnections = g.ShowAdmitted, l.names(g.AllowWrites), int(g.AgentConnections)
 	s.AgentWait, s.QueueSize, s.QueueWait = l.duration(g.AgentWait), l.number(g.QueueSize, 1, 100_000), l.duration(g.QueueWait)
 	if g.NomadServices != nil {

@@ -39,7 +39,7 @@ func (d *daemon) startGateway(ctx context.Context) (err error) {
 		Settings: *c.Gateway, Host: gatewayHost{d, &d.hooks}, Inherited: d.inherited,
 		Consul: c.Services.Consul, Owner: c.Services.Owner, DataDir: c.DataDir,
 		Limits: c.Hooks.Limits, Sweep: c.Services.Resync, Observers: d.observers, Provider: c.GatewayProvider, Log: d.Log,
-		Claims: &d.claims, Memory: &d.memory, Precedents: d.inCatalog(),
+		Claims: &d.claims, Memory: &d.memory, Precedents: d.inCatalog(), ProbeTLS: d.probeTLS,
 	}
 	if c.GatewayProvider == config.LocalProvider { // without a data directory, neither outlives the process
 		opts.Consul, opts.DataDir = d.builtIn.backDoor, cmp.Or(c.DataDir, d.builtIn.scratch)

@@ -88,7 +88,9 @@ func (g *Gateway) compareWithCatalog(ctx context.Context, records []*ledger.Reco
 		}
 		if stored := event.Service; stored != nil && !r.Describes(*stored) {
 			at := &ledger.Location{Place: place, Node: event.Node}
-			judge := func(s model.Service) (model.Decision, error) { return g.admit(ctx, g.request(s, r.Caller, at)), nil }
+			judge := func(s model.Service) (model.Decision, error) {
+				return g.admitProbed(ctx, r.ScopedID(), g.request(s, r.Caller, at)), nil
+			}
 			event.Submitted, _, _ = catalog.JudgeOnce(*stored, *stored, r, judge) // it fails only if judge does
 		}
 		g.ifCurrent(ctx, r, func() {

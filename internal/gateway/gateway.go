@@ -10,6 +10,7 @@ package gateway
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"path/filepath"
 	"sync"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/sync/singleflight"
 
 	"github.com/policy-registrar/registrar/core"
@@ -27,6 +29,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 	"github.com/policy-registrar/registrar/internal/gateway/logins"
 	"github.com/policy-registrar/registrar/internal/gateway/proxy"
+	"github.com/policy-registrar/registrar/internal/probe"
 	"github.com/policy-registrar/registrar/internal/support/listen"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
@@ -47,6 +50,8 @@ type Settings struct {
 	ResolveTokens bool
 	// ShowAdmitted turns off the submitted view.
 	ShowAdmitted bool
+	// UpdateServices has the gateway write the labels of outdated services, with registrar's own token.
+	UpdateServices bool
 	// AllowWrites are more paths that writes may be forwarded to, with all below them.
 	AllowWrites []string
 	// NomadServices are the names under which Nomad registers itself.
@@ -71,7 +76,7 @@ type Host interface {
 	Environment() model.Environment
 	// Engine holds the services that clients must not overwrite.
 	Engine() *core.Engine
-	// Provider reads with registrar's own token. No client's request goes through it.
+	// Provider reads and updates with registrar's own token. No client's request goes through it.
 	Provider() *consul.Provider
 }
 
@@ -92,6 +97,8 @@ type Options struct {
 	// Memory is shared likewise. Precedents find the services that it lacks.
 	Memory     *core.Memory
 	Precedents []model.PrecedentFinder
+	// ProbeTLS is that of [core.Options].
+	ProbeTLS func(host string) *tls.Config
 	// Sweep is how often records are compared with Consul and the hooks.
 	Sweep time.Duration
 	// Observers get decisions and statuses, from many goroutines.
@@ -118,6 +125,8 @@ type Gateway struct {
 	claims  claiming
 	locks   locks
 	queue   queue
+	probes  *probe.Follower[model.ScopedID]
+	updates *semaphore.Weighted
 	// wake asks for a sweep now, in which every record is judged again if rejudge is set.
 	wake    chan struct{}
 	rejudge atomic.Bool
@@ -137,6 +146,7 @@ func Start(ctx context.Context, opts Options) (_ *Gateway, err error) {
 	}
 	g.Limits, g.Log, g.Provider = opts.Limits.WithDefaults(), opts.Log.Named("gateway"), cmp.Or(opts.Provider, core.DefaultProvider)
 	g.refusals, g.tokens = newLRU[model.ScopedID, refused](maxRefusals), newLRU[tokenDigest, *knownToken](maxTokens)
+	g.probes, g.updates = g.newFollower(), semaphore.NewWeighted(updatesAtOnce)
 	g.Memory = cmp.Or(opts.Memory, &core.Memory{})
 	if opts.DataDir == "" {
 		return nil, errors.New("the gateway needs a data_dir, where it keeps what clients have submitted")
@@ -192,6 +202,7 @@ func (g *Gateway) Close() error {
 	g.agent.Close()
 	g.reader.Close()
 	g.stop()
+	g.probes.Close()
 	g.workers.Wait()
 	return errors.Join(g.records.Close(), g.logins.Close())
 }

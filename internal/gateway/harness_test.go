@@ -44,6 +44,7 @@ type lab struct {
 	opts     Options
 	gateway  *Gateway
 	chain    atomic.Pointer[hooks.Chain]
+	probes   []model.Probe
 	engine   *core.Engine
 	provider *consul.Provider
 	log      bytes.Buffer
@@ -58,6 +59,10 @@ func (l *lab) Admit(ctx context.Context, req model.Request) model.Decision {
 
 func (l *lab) ClaimsOf(ctx context.Context, req model.Request) ([]model.Claim, error) {
 	return l.chain.Load().ClaimsOf(ctx, req)
+}
+
+func (l *lab) EditsOf(ctx context.Context, req model.Request) string {
+	return l.chain.Load().EditsOf(ctx, req)
 }
 
 func (l *lab) HooksLoaded() <-chan struct{}   { return l.hooksLoaded }
@@ -117,7 +122,7 @@ func (l *lab) setPolicy(rules string) {
 	testenv.WriteFile(l, path, "package registrar.test\n"+rules)
 	loaded, err := policy.Load(l.Context(), policy.Options{Paths: []string{path}})
 	testenv.Must(l, err)
-	chain, err := hooks.NewChain(hooks.Options{Hooks: loaded})
+	chain, err := hooks.NewChain(hooks.Options{Hooks: loaded, Probes: l.probes})
 	testenv.Must(l, err)
 	if l.chain.Store(chain); l.gateway != nil {
 		l.gateway.Rejudge()

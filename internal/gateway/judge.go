@@ -67,7 +67,7 @@ func (c *call) askHooks(id model.ScopedID, req model.Request) (model.Decision, e
 		}
 		defer c.queue.leave()
 	}
-	d := c.admit(c.ctx, req)
+	d := c.admitProbed(c.ctx, id, req)
 	return d, c.ctx.Err()
 }
 

@@ -14,7 +14,9 @@ func (g *Gateway) Submissions() (all []model.Submission) {
 			continue
 		}
 		req := g.resubmission(r)
+		req.Probes = g.probes.Results(r.ScopedID()).ForPreview()
 		s := model.Submission{Status: statusOf(r), Recovered: r.Recovered}
+		s.Probes = g.probes.Statuses(r.ScopedID())
 		s.Judge = func(ctx context.Context, hooks model.Admitter) model.Decision { return admit.Judge(ctx, hooks, req) }
 		if r.Catalog != nil { // its status has the whole place in its ID
 			s.ID, s.Namespace, s.Node = r.Submitted.ID, r.ScopedID().Namespace, r.Catalog.Node.Name

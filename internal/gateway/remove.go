@@ -66,6 +66,7 @@ func (g *Gateway) forget(id model.ScopedID) {
 	}
 	g.refusals.Remove(id)
 	g.records.Put(id, nil)
+	g.probes.Follow(id, nil)
 	g.claims.Watch(claimant(id), nil)
 	g.claims.Leave(claimant(id))
 	g.notifyGone(id)

@@ -29,6 +29,7 @@ func (g *Gateway) Statuses() []model.Status {
 			refusal.Outdated = status.Outdated
 			status = refusal
 		}
+		status.Probes = g.probes.Statuses(r.ScopedID())
 		statuses[r.ScopedID()] = status
 	}
 	return slices.Collect(maps.Values(statuses))
@@ -57,7 +58,8 @@ func (g *Gateway) apply(id model.ScopedID, event ledger.Event) {
 // replace is apply on a record that may be truer than the ledger's. It logs and reports what has changed.
 func (g *Gateway) replace(id model.ScopedID, before *ledger.Record, event ledger.Event) {
 	after := ledger.Next(before, event, time.Now())
-	if after == g.records.Get(id) {
+	recorded := g.records.Get(id)
+	if after == recorded {
 		return
 	}
 	if after == nil {
@@ -66,6 +68,7 @@ func (g *Gateway) replace(id model.ScopedID, before *ledger.Record, event ledger
 	}
 	g.records.Put(id, after)
 	g.remember(after)
+	g.followProbes(after)
 	if after.IsHeld() {
 		g.claims.Leave(claimant(id))
 	}
@@ -76,6 +79,9 @@ func (g *Gateway) replace(id model.ScopedID, before *ledger.Record, event ledger
 			due.Review.Due = time.Now()
 			g.records.Put(id, &due)
 		}
+	}
+	if after.Review.NeedsUpdate && (recorded == nil || !recorded.Review.NeedsUpdate) {
+		g.workers.Go(func() { g.update(g.lifetime, id) })
 	}
 	if before == nil {
 		before = &ledger.Record{}

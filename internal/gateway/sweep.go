@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
@@ -39,8 +40,8 @@ func (g *Gateway) wakeSweep() {
 }
 
 // sweepUntil lets judging begin once the hooks have loaded, and then keeps the records true.
-// It never writes to Consul: the agent stores the token of each write, so a repair would
-// lend registrar's rights to a client's service.
+// It repairs nothing: the agent stores the token of each write, so a repair would lend registrar's
+// rights to a client's service. Only update_services has a review followed by a write.
 func (g *Gateway) sweepUntil(ctx context.Context) {
 	g.workers.Go(func() { g.meetAgent(ctx) })
 	select {
@@ -125,7 +126,7 @@ func (g *Gateway) sweep(ctx context.Context, everything bool) bool {
 	reviews.SetLimit(runtime.GOMAXPROCS(0))
 	for _, r := range g.records.All() {
 		isDue := r.Review.Decision == nil || !r.Review.Due.IsZero() && time.Now().After(r.Review.Due)
-		if ctx.Err() == nil && (everything || isDue) {
+		if ctx.Err() == nil && (everything || isDue || r.Review.Outdated == "" && g.mayLackUpdate(r)) {
 			reviews.Go(func() error { g.review(ctx, r); return nil })
 		}
 	}
@@ -153,18 +154,27 @@ func (g *Gateway) compareWithAgent(ctx context.Context, r *ledger.Record) {
 	if listed, ok := g.Host.Engine().ObservedIn(id); r.IsHeld() || ok && r.Describes(listed.Service) {
 		return
 	}
-	// The namespace is that of the ID, and not that of registrar's token.
-	ref := model.Ref{ID: id.ID, Namespace: cmp.Or(id.Namespace, model.DefaultScope)}
-	observed, err := readService(ctx, g.Host.Provider(), ref)
+	observed, err := g.readRecorded(ctx, id)
 	if err != nil {
 		return
-	}
-	if observed.Service != nil && isEngines(*observed.Service) {
-		observed = ledger.Observed{}
 	}
 	if ledger.Next(r, observed, time.Now()) != r {
 		g.ifCurrent(ctx, r, func() { g.apply(id, observed) })
 	}
+}
+
+// readRecorded reads a record's service or its sidecar with registrar's own token. One that an engine has taken over counts as gone.
+func (g *Gateway) readRecorded(ctx context.Context, id model.ScopedID) (ledger.Observed, error) {
+	observed, err := readService(ctx, g.Host.Provider(), recordedRef(id))
+	if observed.Service != nil && isEngines(*observed.Service) {
+		return ledger.Observed{}, err
+	}
+	return observed, err
+}
+
+// recordedRef has the namespace of the ID, and not that of registrar's token.
+func recordedRef(id model.ScopedID) model.Ref {
+	return model.Ref{ID: id.ID, Namespace: cmp.Or(id.Namespace, model.DefaultScope)}
 }
 
 // reviewTries keeps a client that never stops changing its record from holding up a sweep.
@@ -179,7 +189,7 @@ func (g *Gateway) review(ctx context.Context, r *ledger.Record) {
 
 // tryToReview judges a record as its caller would be judged now. If the hooks cannot tell what it claims, it keeps what it holds.
 func (g *Gateway) tryToReview(ctx context.Context, r *ledger.Record) (isDone bool) {
-	id, d := r.ScopedID(), g.admit(ctx, g.resubmission(r))
+	id, d := r.ScopedID(), g.admitProbed(ctx, r.ScopedID(), g.resubmission(r))
 	held, err := g.registeredClaims(ctx, r, d)
 	g.ifCurrent(ctx, r, func() {
 		if err == nil && !r.IsHeld() {
@@ -187,7 +197,9 @@ func (g *Gateway) tryToReview(ctx context.Context, r *ledger.Record) (isDone boo
 		}
 		g.claims.Watch(claimant(id), d.Claims) // before the look, so that no change is missed
 		d = claims.Settle(d, g.claims.look(id, d.Claims))
-		g.apply(id, ledger.Reviewed{Decision: d, Outcome: decide(r.Submitted, d, r.Registered()), Retry: g.Sweep, LacksClaims: err != nil})
+		outcome := decide(r.Submitted, d, r.Registered())
+		needsUpdate := outcome.Cause == admit.None && g.needsUpdate(r, d)
+		g.apply(id, ledger.Reviewed{Decision: d, Outcome: outcome, Retry: g.Sweep, LacksClaims: err != nil, NeedsUpdate: needsUpdate})
 		isDone = true
 	})
 	return isDone

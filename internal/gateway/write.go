@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/policy-registrar/registrar/core/model"
@@ -134,10 +133,7 @@ func explainRename(err error, submitted, admitted string) error {
 }
 
 func (g *Gateway) marked(s model.Service) model.Service {
-	meta := map[string]string{}
-	maps.Copy(meta, s.Meta)
-	meta[model.MetaOwner], meta[model.MetaSource] = g.Owner, model.GatewaySource
-	s.Meta = meta
+	s.Meta = withMeta(s.Meta, map[string]string{model.MetaOwner: g.Owner, model.MetaSource: model.GatewaySource})
 	if s.Sidecar() != nil {
 		return s.WithSidecar(new(g.marked(*s.Sidecar())))
 	}

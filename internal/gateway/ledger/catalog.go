@@ -63,7 +63,7 @@ func (e MaybeWritten) next(before *Record, now time.Time) *Record {
 	if before != nil {
 		r = *before
 	}
-	r.Unconfirmed = attempt
+	r.Unconfirmed, r.Review.NeedsUpdate = attempt, false
 	return &r
 }
 
@@ -84,6 +84,9 @@ func (e InCatalog) next(before *Record, now time.Time) *Record {
 		return nil
 	}
 	r := *before
+	if e.Service != nil {
+		r = *before.asUpdated(*e.Service)
+	}
 	switch attempt := r.Unconfirmed; {
 	case attempt != nil && e.Service != nil && attempt.Describes(*e.Service):
 		r = *attempt
@@ -100,7 +103,7 @@ func (e InCatalog) next(before *Record, now time.Time) *Record {
 	if jsontree.Equal(&r, before) {
 		return before
 	}
-	r.Review.Due = now
+	r.Review.NeedsUpdate, r.Review.Due = false, now
 	return &r
 }
 

@@ -94,6 +94,10 @@ type Written struct{ Submission }
 func (e Written) next(before *Record, now time.Time) *Record {
 	r := e.record(model.StateSynced)
 	r.Admitted, r.Dropped, r.RemovedChecks = e.Admitted().WithoutTokens(), e.Dropped(), before.removedChecksAt(now)
+	r.noteProbing(r.Admitted, e.Decision, before)
+	if before != nil { // a call that only adds a check leaves the service its token
+		r.UpdatedWith = before.UpdatedWith
+	}
 	return r
 }
 
@@ -117,6 +121,7 @@ func (e TurnedDown) next(before *Record, now time.Time) *Record {
 	r.State, r.Admitted, r.RetainedCaller = model.StateRetained, e.Registered.Service, before.RegisteredBy()
 	if before != nil {
 		r.Dropped, r.Unchecked, r.RemovedChecks = before.Dropped, before.Unchecked, before.removedChecksAt(now)
+		r.Unprobed, r.ProbedTags = before.Unprobed, before.ProbedTags
 	}
 	return r
 }
@@ -165,7 +170,7 @@ type Observed struct {
 	Checks  []model.CheckState
 }
 
-func (e Observed) next(before *Record, _ time.Time) *Record {
+func (e Observed) next(before *Record, now time.Time) *Record {
 	switch {
 	case before == nil || before.IsHeld():
 		return before
@@ -173,6 +178,10 @@ func (e Observed) next(before *Record, _ time.Time) *Record {
 		return nil
 	case before.Describes(*e.Service):
 		return before
+	}
+	if updated := before.asUpdated(*e.Service); updated != before {
+		updated.Review.NeedsUpdate, updated.Review.Due = false, now
+		return updated
 	}
 	// The agent's version is the true one, and the submission behind it is lost.
 	r := &Record{State: model.StateSynced, Recovered: true, Caller: before.Caller, Admitted: FromAgent(*e.Service, e.Checks), Dropped: map[string]string{}}
@@ -203,6 +212,8 @@ type Reviewed struct {
 	Retry time.Duration
 	// LacksClaims is set if hooks failed on the registered version, which is an error too.
 	LacksClaims bool
+	// NeedsUpdate is set if the gateway will write the labels itself.
+	NeedsUpdate bool
 }
 
 func (e Reviewed) next(before *Record, now time.Time) *Record {
@@ -222,8 +233,23 @@ func (e Reviewed) next(before *Record, now time.Time) *Record {
 		r.Review.Due, r.Review.Outdated = now.Add(e.Retry), e.Outcome.Reason
 	case !allowed && r.State == model.StateSynced:
 		r.Review.Outdated = e.Outcome.Reason
-	case allowed && (r.State != model.StateSynced || len(model.Diff(r.Admitted, e.Decision.Service)) > 0):
-		r.Review.Resubmit, r.Review.Outdated = true, "the hooks would now admit it differently; its client must register it again"
+	case allowed && e.NeedsUpdate:
+		r.Review.NeedsUpdate, r.Review.UpdateFailure = true, before.Review.UpdateFailure
+		r.noteOutdated(r.Relabelled(e.Decision))
+	case allowed:
+		r.noteOutdated(r.Admitted)
 	}
 	return &r
+}
+
+// noteOutdated compares a decision that allows a record with what Consul has, or is about to be given.
+func (r *Record) noteOutdated(registered model.Service) {
+	switch review := &r.Review; {
+	case review.UpdateFailure != "":
+		review.Resubmit, review.Outdated = true, "the hooks would now label it differently, and the gateway cannot update it: "+review.UpdateFailure
+	case r.State != model.StateSynced || len(model.Diff(registered, review.Decision.Service)) > 0:
+		review.Resubmit, review.Outdated = true, "the hooks would now admit it differently; its client must register it again"
+	default:
+		review.Resubmit, review.Outdated = false, ""
+	}
 }

@@ -74,6 +74,15 @@ type Record struct {
 	// Recovered is set while Submitted is what hooks once made of it, the submission having been lost.
 	Recovered bool `json:"recovered,omitempty"`
 
+	// Unprobed are the labels that Admitted would have without the results of probes, if those are others.
+	Unprobed *Labels `json:"unprobed,omitempty"`
+	// ProbedTags have followed a probe. They are kept only under tag override, where the other tags are not ours.
+	ProbedTags []string `json:"probed_tags,omitempty"`
+	// Updating is set from just before an update until it is known to have been made.
+	Updating *Labels `json:"updating,omitempty"`
+	// UpdatedWith is a digest of registrar's token, once that has written the service to the agent.
+	UpdatedWith string `json:"updated_with,omitempty"`
+
 	// Catalog is set for a service that was written to the catalog, and not to the agent. It is always synced.
 	Catalog *Location `json:"catalog,omitempty"`
 	// Unconfirmed is what the record will be if a catalog write of unknown result turns out to have been applied.
@@ -90,6 +99,9 @@ type Review struct {
 	Outdated string
 	// Resubmit asks the client to submit it again.
 	Resubmit bool
+	// NeedsUpdate is set if the gateway is to write its labels. UpdateFailure is why it last could not.
+	NeedsUpdate   bool
+	UpdateFailure string
 	// Due is when to judge it again; zero is when the hooks change.
 	Due time.Time
 }
@@ -169,6 +181,8 @@ func (r *Record) Status() model.Status {
 	switch {
 	case r.Unconfirmed != nil:
 		s.State, s.Reason = model.StatePending, "the result of its last write is unknown, until the catalog shows it"
+	case r.Review.NeedsUpdate && r.Review.Outdated == "":
+		s.State, s.Reason = model.StatePending, "waiting for a write"
 	case r.State == model.StateSynced && r.Review.Resubmit:
 		s.State = model.StatePending
 	case r.State == model.StateSynced && r.Review.Outdated != "":

@@ -1,0 +1,139 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/admit"
+	"github.com/policy-registrar/registrar/internal/consulapi"
+	"github.com/policy-registrar/registrar/internal/consulwire"
+	"github.com/policy-registrar/registrar/internal/gateway/catalog"
+	"github.com/policy-registrar/registrar/internal/gateway/ledger"
+	"github.com/policy-registrar/registrar/internal/marks"
+	"github.com/policy-registrar/registrar/internal/support/jsontree"
+)
+
+// sender makes the write of an update. It is nil if Consul needs none.
+type sender func(context.Context) error
+
+var (
+	errDeregistered = errors.New("it was deregistered meanwhile")
+	errChanged      = errors.New("it has been changed or removed, and not through this gateway")
+)
+
+// prepareOnAgent reads the service just before it is written. If the agent does not have it as recorded, the record follows.
+func (g *Gateway) prepareOnAgent(ctx context.Context, r *ledger.Record, wanted model.Service) (sender, error) {
+	id := r.ScopedID()
+	before, err := g.readRecorded(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	if before.Service == nil || !r.Describes(*before.Service) {
+		g.apply(id, before)
+		g.wakeSweep()
+		return nil, nil
+	}
+	if _, source := before.Service.Owner(); source != model.GatewaySource {
+		return nil, errChanged
+	}
+	mustRewrite := g.mustRewrite(r)
+	sent := wanted
+	sent.Tags = r.Over(before.Service.Tags, r.Admitted, wanted)
+	differs := !haveSameLabels(sent, *before.Service)
+
+	var withSidecar bool
+	if sidecar := wanted.Sidecar(); sidecar != nil {
+		listed, err := g.readRecorded(ctx, id.With(sidecar.ID))
+		if err != nil {
+			return nil, err
+		}
+		if listed.Service != nil {
+			labelled := *sidecar
+			labelled.Tags = r.Over(listed.Service.Tags, *r.Admitted.Sidecar(), labelled)
+			sent, withSidecar = sent.WithSidecar(&labelled), mustRewrite || !haveSameLabels(labelled, *listed.Service)
+		}
+	}
+	if !differs && !withSidecar && !mustRewrite {
+		return nil, nil
+	}
+	body := consulwire.ServiceBody(g.marked(admit.Relabelling(sent, withSidecar)), r.Extras...)
+	return func(ctx context.Context) error {
+		client := g.ownClient(consulwire.Place{Namespace: sent.Namespace, Partition: sent.Partition})
+		if err := client.Put(ctx, "agent/service/register", nil, body, nil); err != nil {
+			return err
+		}
+		return g.removeIfRevived(ctx, r, before)
+	}, nil
+}
+
+func haveSameLabels(given, listed model.Service) bool {
+	return jsontree.Equal(ledger.LabelsOf(given.AsSubmitted().WithDefaults()), ledger.LabelsOf(listed.AsSubmitted().WithDefaults()))
+}
+
+// removeIfRevived takes back an update that has crossed a removal at the agent itself, which has no conditional
+// write. The sign of that is that every check has gone: no recorded one is removed at the gateway without the edit lock.
+func (g *Gateway) removeIfRevived(ctx context.Context, r *ledger.Record, before ledger.Observed) error {
+	if !slices.ContainsFunc(before.Checks, func(c model.CheckState) bool { return ledger.HasCheck(r.Admitted.Checks, c.ID) }) {
+		return nil
+	}
+	after, err := g.readRecorded(ctx, r.ScopedID())
+	if err != nil || after.Service == nil || len(after.Checks) > 0 {
+		return nil //nolint:nilerr // the write was made, and the sweep sees to the rest
+	}
+	return cmp.Or(g.Host.Provider().Deregister(ctx, recordedRef(r.ScopedID())), errDeregistered)
+}
+
+// prepareInCatalog returns a write that touches neither the node nor a check. It depends on the revision that was
+// read, unless a transaction would lose a field of the service.
+func (g *Gateway) prepareInCatalog(ctx context.Context, r *ledger.Record, wanted model.Service) (sender, error) {
+	place := r.Catalog.Place
+	client := g.ownClient(place)
+	listing, err := client.ListNode(ctx, consulapi.Consistent, place.Node, nil)
+	if err != nil {
+		return nil, err
+	}
+	i := slices.IndexFunc(listing.Services, func(s consulwire.ListedService) bool { return catalog.Key(s.ID) == catalog.Key(wanted.ID) })
+	if i < 0 {
+		return nil, errChanged
+	}
+	stored, err := listing.Services[i].Model()
+	switch {
+	case err != nil:
+		return nil, err
+	case haveSameLabels(wanted, stored):
+		return nil, nil
+	case !r.Describes(stored):
+		return nil, errChanged
+	}
+	sent := stored.WithLabelsOf(wanted)
+	sent.Meta = maps.Clone(stored.Meta)
+	maps.DeleteFunc(sent.Meta, func(name, _ string) bool { return !marks.IsKey(name) })
+	sent.Meta = withMeta(sent.Meta, wanted.Meta)
+	sent.Weights = cmp.Or(sent.Weights, &model.Weights{Passing: 1, Warning: 1})
+	body, node := consulwire.CatalogBody(sent), listing.Node.Node
+
+	if len(consulwire.LostInTransaction(body)) > 0 {
+		registration := consulwire.Object{"Node": node, "Datacenter": place.Datacenter, "SkipNodeUpdate": true, "Service": body}
+		return func(ctx context.Context) error { return client.Put(ctx, "catalog/register", nil, registration, nil) }, nil
+	}
+	body["ModifyIndex"] = listing.Services[i].ModifyIndex
+	operation := consulwire.Object{"Service": consulwire.Object{"Verb": "cas", "Node": node, "Service": body}}
+	return func(ctx context.Context) error {
+		_, failures, err := consulapi.Transact[consulwire.Object](ctx, client, consulapi.Consistent, []consulwire.Object{operation})
+		if len(failures) > 0 {
+			return errors.New(failures[0].What)
+		}
+		return err
+	}, nil
+}
+
+func withMeta(meta, more map[string]string) map[string]string {
+	both := map[string]string{}
+	maps.Copy(both, meta)
+	maps.Copy(both, more)
+	return both
+}
