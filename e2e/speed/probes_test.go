@@ -1,0 +1,179 @@
+//go:build linux
+
+package speed
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/policy-registrar/registrar/internal/testenv"
+)
+
+const (
+	probeInterval = 10 * time.Second
+	// probeRounds is how many intervals are measured.
+	probeRounds = 6
+)
+
+// probeLab has a server that answers every probe as a primary does, with a timestamp.
+type probeLab struct {
+	*lab
+	// overHTTP and byCommand are the lines of a probe block. The command, too, prints a timestamp.
+	overHTTP, byCommand string
+	answers             atomic.Int64
+}
+
+func newProbeLab(b *testing.B) *probeLab {
+	l := &probeLab{lab: newLab(b), byCommand: `command = ["date", "+{\"role\": \"primary\", \"host\": \"{address}\", \"time\": \"%FT%T.%N\"}"]`}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		l.answers.Add(1)
+		_, _ = fmt.Fprintf(w, `{"state": "running", "role": "primary", "log": {"location": %d}, "time": %q}`,
+			time.Now().UnixMicro(), time.Now().Format(time.RFC3339Nano))
+	}))
+	b.Cleanup(server.Close)
+	l.overHTTP = fmt.Sprintf(`http = "%s/{address}/primary"`, server.URL)
+	return l
+}
+
+// start runs the usual policies on an agent of its own. With the lines of a probe, they also tag by its code.
+func (l *probeLab) start(probe, settings string, args ...string) daemon {
+	d := daemon{lab: l.lab, agent: testenv.Consul(l, testenv.AgentOptions{})}
+	d.proxy = testenv.NewProxy(l, d.agent)
+	config := string(testenv.ReadFile(l, configFile)) + settings
+	if probe != "" {
+		config = strings.Replace(config, "from_meta =", `from_probe = { role = { "0" = "primary", "200" = "primary", "503" = "replica" } }, from_meta =`, 1)
+		config += fmt.Sprintf("probe \"role\" {\nservices = [\"shop-*\"]\ninterval = %q\n%s\n}\n", probeInterval, probe)
+	}
+	file := filepath.Join(l.TempDir(), "registrar.hcl")
+	testenv.WriteFile(l, file, config)
+	d.Process = testenv.Start(l, l.dir, nil, append([]string{l.program, "run", "--config", file, "--consul-addr", d.proxy.Address}, args...)...)
+	return d
+}
+
+func (l *probeLab) fromFiles(n int, probe string) daemon {
+	d := l.start(probe, "", l.files(n))
+	d.awaitServices(n, probe != "")
+	return d
+}
+
+func (l *probeLab) throughGateway(n int, probe string) daemon {
+	address := testenv.FreeAddress(l)
+	d := l.start(probe, fmt.Sprintf("data_dir = \"data\"\ngateway {\naddress = %q\nupdate_services = true\n}\n", address))
+	d.AwaitLog(l, "listening", 1)
+	for i := range n {
+		if status, answer := testenv.Request(l.Context(), "PUT", address+"/v1/agent/service/register", definition(i, 8080)); status != http.StatusOK {
+			l.Fatalf("the gateway answered %d: %s", status, answer)
+		}
+	}
+	d.awaitServices(n, probe != "")
+	return d
+}
+
+// awaitServices waits until the agent has n services, for as long as their number grows.
+func (d daemon) awaitServices(n int, asPrimaries bool) {
+	filter := `"public" in Tags`
+	if asPrimaries {
+		filter = `"primary" in Tags`
+	}
+	for count := 0; count < n; {
+		testenv.Eventually(d, "more services are registered", func() bool {
+			time.Sleep(time.Second) // the question is a heavy one
+			found, err := d.agent.Agent().ServicesWithFilter(filter)
+			testenv.Must(d, err)
+			before := count
+			count = len(found)
+			return count > before
+		})
+	}
+}
+
+// load is what a daemon takes at rest. The shares are percent of a core.
+type load struct{ share, childrensShare, mb, mostMB float64 }
+
+// usage returns the seconds that the daemon and its ended children have spent on the processor, and its memory now.
+func (d daemon) usage() (own, children, mb float64) {
+	const ticksPerSecond = 100
+	fields := strings.Fields(string(testenv.ReadFile(d, fmt.Sprintf("/proc/%d/stat", d.PID()))))
+	field := func(i int) float64 {
+		value, err := strconv.ParseFloat(fields[i-1], 64) // proc(5) counts from 1
+		testenv.Must(d, err)
+		return value
+	}
+	return (field(14) + field(15)) / ticksPerSecond, (field(16) + field(17)) / ticksPerSecond, field(24) * float64(os.Getpagesize()) / 1e6
+}
+
+// atRest watches daemons side by side, so that all meet the same noise. It reports what they all wrote, and the requests answered.
+func (l *probeLab) atRest(daemons ...daemon) []load {
+	time.Sleep(probeInterval) // the garbage of the start is no part of it
+	loads, samples := make([]load, len(daemons)), make([][]float64, len(daemons))
+	for i, d := range daemons {
+		d.proxy.Reset()
+		own, children, _ := d.usage()
+		loads[i] = load{share: -own, childrensShare: -children}
+	}
+	started, answered, writes := time.Now(), l.answers.Load(), 0
+	for time.Since(started) < probeRounds*probeInterval {
+		time.Sleep(100 * time.Millisecond) // between samples
+		for i, d := range daemons {
+			_, _, mb := d.usage()
+			samples[i] = append(samples[i], mb)
+		}
+	}
+	seconds := time.Since(started).Seconds()
+	for i, d := range daemons {
+		own, children, _ := d.usage()
+		loads[i] = load{100 * (loads[i].share + own) / seconds, 100 * (loads[i].childrensShare + children) / seconds, median(samples[i]), slices.Max(samples[i])}
+		writes += len(d.proxy.Calls("PUT"))
+	}
+	l.ReportMetric(float64(l.answers.Load()-answered)/seconds, "requests/s")
+	l.ReportMetric(float64(writes), "writes")
+	return loads
+}
+
+// report gives the load with probes, and how much of it is theirs.
+func (l *probeLab) report(suffix string, with, without load) {
+	l.ReportMetric(with.share, "%-of-a-core"+suffix)
+	l.ReportMetric(with.share-without.share, "%-more"+suffix)
+	l.ReportMetric(with.mb, "MB"+suffix)
+	l.ReportMetric(with.mb-without.mb, "MB-more"+suffix)
+	l.ReportMetric(with.mostMB-without.mostMB, "most-MB-more"+suffix)
+}
+
+func BenchmarkProbesBesideNone(b *testing.B) {
+	b.Run("files", func(b *testing.B) {
+		l := newProbeLab(b)
+		loads := l.atRest(l.fromFiles(services, l.overHTTP), l.fromFiles(services, ""))
+		l.report("", loads[0], loads[1])
+	})
+	b.Run("gateway", func(b *testing.B) {
+		l := newProbeLab(b)
+		loads := l.atRest(l.throughGateway(services, l.overHTTP), l.throughGateway(services, ""))
+		l.report("", loads[0], loads[1])
+	})
+	b.Run("commands", func(b *testing.B) {
+		l := newProbeLab(b)
+		loads := l.atRest(l.fromFiles(services, l.byCommand), l.fromFiles(services, ""))
+		l.report("", loads[0], loads[1])
+		b.ReportMetric(loads[0].childrensShare, "%-in-commands")
+	})
+}
+
+func BenchmarkProbesOf10000Beside1000(b *testing.B) {
+	l := newProbeLab(b)
+	manyUnprobed, fewUnprobed := l.fromFiles(10*services, ""), l.fromFiles(services, "")
+	loads := l.atRest(l.fromFiles(10*services, l.overHTTP), manyUnprobed, l.fromFiles(services, l.overHTTP), fewUnprobed)
+	many, manyWithout, few, fewWithout := loads[0], loads[1], loads[2], loads[3]
+	l.report("-of-10000", many, manyWithout)
+	l.report("-of-1000", few, fewWithout)
+	b.ReportMetric((many.share-manyWithout.share)/(few.share-fewWithout.share), "times-the-added-cpu")
+	b.ReportMetric((many.mb-manyWithout.mb)/(few.mb-fewWithout.mb), "times-the-added-memory")
+}
