@@ -16,6 +16,7 @@ type Nomad struct {
 	t                   testing.TB
 	program, name, http string
 	rpc, dir            string
+	programs            []string
 }
 
 // NomadOptions describe an agent.
@@ -30,6 +31,8 @@ type NomadOptions struct {
 	OnlyServer bool
 	// Config is a second file of configuration.
 	Config string
+	// Programs are tools that tasks run by their names.
+	Programs []string
 }
 
 const nomadConfig = `
@@ -101,14 +104,14 @@ func StartNomad(t testing.TB, opts NomadOptions) *Nomad {
 		}
 	})
 	WriteFile(t, filepath.Join(dir, "more.hcl"), opts.Config+"\nregion = \"global\"\n") // Nomad warns of an empty file
-	n.dir = dir
+	n.dir, n.programs = dir, append([]string{"consul"}, opts.Programs...) // Nomad runs consul to configure a sidecar
 	n.Start()
 	return n
 }
 
 // Start starts a stopped agent again, and does not wait for it. Its tasks have run on.
 func (n *Nomad) Start() {
-	env := append(n.env(), PathWith(n.t, "consul")) // Nomad runs consul to configure a sidecar
+	env := append(n.env(), PathWith(n.t, n.programs...))
 	n.Process = Start(n.t, n.dir, env, n.program, "agent", "-config=nomad.hcl", "-config=more.hcl", "-data-dir="+filepath.Join(n.dir, "data"))
 }
 
