@@ -36,6 +36,14 @@ func TestPluginNewWorksAsItsREADMESays(t *testing.T) {
 				"odd":  {"team-Zoë \"<😀>\" \\ \t\f\x01"},
 			})
 
+			p.write("probed_test.hcl", `case "primary" {
+				service = { name = "db" }
+				probes  = { role = { code = 200, json = { lsn = 18446744073709551615, peers = [{ name = "Zoë", lag = 1e-7 }, null] } }, other = { error = "no" } }
+				verdict = "allow"
+				result  = { tags = ["primary"] }
+			}`)
+			testenv.WantText(t, p.run(0, "test", "--config", "registrar.hcl", "probed_test.hcl"), "1 passed")
+
 			file := regexp.MustCompile(`path += "(.*)"`).FindStringSubmatch(block("hcl"))[1]
 			module := testenv.ReadFile(t, p.path(file))
 			testenv.WantText(t, p.run(0, "plugin", "inspect", file),

@@ -23,6 +23,8 @@ type Findings struct {
 	Data []DataUse
 	// TokenReads has a place for each policy that is on and reads input.caller.token.
 	TokenReads []model.Problem
+	// Probes has each probe that a policy which is on reads by name.
+	Probes []ProbeUse
 	// Revisions has the revision in the manifest of each bundle, by the bundle's name.
 	Revisions map[string]string
 

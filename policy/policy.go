@@ -129,9 +129,9 @@ func (p *program) hooks(ctx context.Context, src *sources, opts Options) ([]hook
 		}
 		hook, err := p.hook(ctx, name, config, opts.Limits)
 		if err == nil && config.Mode != hooks.Off {
-			err = p.noteTokenRead(ctx, hook, &src.found)
+			err = errors.Join(p.noteTokenRead(ctx, hook, &src.found), p.noteProbeUses(hook, &src.found))
 		}
-		loaded, errs = append(loaded, hook), append(errs, err)
+		loaded, errs = append(loaded, hook), append(errs, err, p.lintProbeReads(name))
 	}
 	errs = append(errs, src.unlessAccepted(p.checkData(ctx, src, opts.Policies, loaded)))
 	if opts.Found != nil {

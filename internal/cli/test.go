@@ -80,7 +80,8 @@ func (a *app) test(ctx context.Context, paths []string, opts testOptions) (resul
 		return result, err
 	}
 	a.warn(c.File.Warnings)
-	policyOpts.Paths, policyOpts.Found = paths, func(found policy.Findings) { a.warn(found.Warnings) }
+	policyOpts.Paths = paths
+	policyOpts.Found = func(found policy.Findings) { a.warn(slices.Concat(found.Warnings, hookset.UnknownProbes(c, found))) }
 	rego, err := trial.TestPolicies(ctx, policy.TestOptions{Options: policyOpts, Run: opts.run, Coverage: opts.coverage})
 	if err != nil {
 		return result, err

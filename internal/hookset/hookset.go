@@ -34,6 +34,8 @@ type Set struct {
 	Warnings []model.Problem
 
 	found policy.Findings
+	// unknownProbes are those of the Warnings that depend on the release.
+	unknownProbes []model.Problem
 	// bundles are the archives of the remote ones, by name.
 	bundles map[string][]byte
 	// local is the process's own hooks. fleet is those of its release, or nil.
@@ -53,8 +55,10 @@ type part struct {
 	probes     []model.Probe
 	// runsCommands is set on a process's own part if it runs the commands of a release's probes.
 	runsCommands bool
-	plugins      []*wasm.Plugin
-	baseline     *baseline.File
+	// definesAllProbes is set on a process's own part if no release can bring more.
+	definesAllProbes bool
+	plugins          []*wasm.Plugin
+	baseline         *baseline.File
 	// sharers counts its users beyond the first.
 	sharers atomic.Int32
 }
@@ -132,6 +136,7 @@ func compile(
 	ctx context.Context, c config.Config, policies policy.Options, known *baseline.File, log hclog.Logger,
 ) (*Set, error) {
 	s := &Set{bundles: policies.Bundles, local: &part{probes: c.Hooks.Probes, runsCommands: c.Services.EnableScriptChecks}, limits: c.Hooks.Limits}
+	s.local.definesAllProbes = definesAllProbes(c)
 	policies.Found = func(found policy.Findings) { s.found = found }
 	all, err := trial.LoadPolicies(ctx, policies)
 	s.Warnings = slices.Concat(c.File.Warnings, s.found.Warnings)
@@ -176,6 +181,7 @@ func (s *Set) link(release *Release, called func(hooks.Step)) (err error) {
 		opts.Hooks, opts.Exemptions = slices.Concat(opts.Hooks, s.fleet.hooks), slices.Concat(opts.Exemptions, s.fleet.exemptions)
 		opts.Probes = slices.Concat(s.releaseProbes(), opts.Probes)
 	}
+	s.warnOfUnknownProbes(opts.Probes)
 	if s.Chain, err = hooks.NewChain(opts); err != nil {
 		s.Close()
 	}

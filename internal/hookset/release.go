@@ -60,6 +60,7 @@ func LoadRelease(ctx context.Context, c config.Config, dir string, log hclog.Log
 		return nil, err
 	}
 	r.part, r.Warnings, r.found = set.local, set.Warnings, set.found
+	r.Warnings = append(r.Warnings, unknownProbes(r.found, r.part.probes, false)...) // members may define more
 	for _, plugin := range c.Hooks.Plugins {
 		if plugin.Mode != hooks.Off {
 			r.Files = append(r.Files, plugin.Path)
@@ -108,6 +109,7 @@ func (s *Set) release() *Release {
 
 func (s *Set) with(r *Release, called func(hooks.Step)) (*Set, error) {
 	next := &Set{StandsInFor: s.StandsInFor, Warnings: s.Warnings, found: s.found, bundles: s.bundles, unkept: s.unkept, local: s.local.retain(), limits: s.limits}
+	next.unknownProbes = s.unknownProbes
 	return next, next.link(r, called)
 }
 

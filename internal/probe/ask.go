@@ -56,9 +56,18 @@ func (p Prober) Ask(ctx context.Context, probe model.Probe) model.ProbeResult {
 	case err != nil:
 		result.Error = err.Error()
 	default:
-		result.Code, result.Output, result.JSON = code, outputOf(body.kept), jsonOf(body.kept)
+		result = ResultOf(code, body.kept)
+		result.Target = probe.Target()
 	}
 	return result
+}
+
+// ResultOf returns what hooks see of a whole answer. It has no Target.
+func ResultOf(code int, answer []byte) model.ProbeResult {
+	if len(answer) > answerBytes {
+		return model.ProbeResult{Error: errFlood.Error()}
+	}
+	return model.ProbeResult{Code: code, Output: outputOf(answer), JSON: jsonOf(answer)}
 }
 
 // answer is a writer that stops its probe at a flood.

@@ -39,8 +39,8 @@ func Toolchain(t testing.TB, language string) []string {
 // ExamplePlugin builds one of examples/plugins outside the tree, and returns the module's path.
 func ExamplePlugin(t testing.TB, name string) string {
 	t.Helper()
-	if name == "traefik" {
-		return GoPlugin(t, "examples/plugins/traefik")
+	if name == "traefik" || name == "lag" {
+		return GoPlugin(t, "examples/plugins/"+name)
 	}
 	dir := t.TempDir()
 	Must(t, os.CopyFS(dir, os.DirFS(filepath.Join(Root(), "examples", "plugins", name))))

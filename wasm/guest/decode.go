@@ -45,6 +45,7 @@ func (s *scanner) input() (v Input) {
 		{"consul", func() { v.Consul = s.consul() }},
 		{"caller", func() { v.Caller = optional(s, (*scanner).caller) }},
 		{"previous", func() { v.Previous = optional(s, (*scanner).service) }},
+		{"probes", func() { v.Probes = mapOf(s, (*scanner).probeResult) }},
 		{"params", func() { v.Params = s.values() }},
 	})
 	return v
@@ -163,6 +164,16 @@ func (s *scanner) node() (v Node) {
 func (s *scanner) consul() (v Consul) {
 	s.object([]field{
 		{"version", func() { v.Version = s.text() }},
+	})
+	return v
+}
+
+func (s *scanner) probeResult() (v ProbeResult) {
+	s.object([]field{
+		{"code", func() { v.Code = s.integer() }},
+		{"output", func() { v.Output = s.text() }},
+		{"json", func() { v.JSON = s.value() }},
+		{"error", func() { v.Error = s.text() }},
 	})
 	return v
 }

@@ -74,6 +74,7 @@ func TestTypesHaveEveryFieldOfTheHosts(t *testing.T) {
 	for _, pair := range [][2]any{
 		{model.Service{}, Service{}}, {model.Check{}, Check{}}, {model.NamedPort{}, NamedPort{}}, {model.Weights{}, Weights{}},
 		{model.TaggedAddress{}, TaggedAddress{}}, {model.RequestSource{}, Source{}}, {model.Node{}, Node{}},
+		{model.ProbeResult{}, ProbeResult{}},
 	} {
 		if diff := cmp.Diff(names(pair[0]), names(pair[1])); diff != "" {
 			t.Errorf("%T (-host +guest):\n%s", pair[0], diff)
@@ -143,6 +144,32 @@ func TestValues(t *testing.T) {
 		got := []any{v.String("s"), v.Bool("b"), v.Int("n"), v.Strings("l"), v.Object("o").String("s"), v.Object("s").Int("none")}
 		if diff := cmp.Diff([]any{"x", true, 2, []string{"a"}, "y", 0}, got); diff != "" {
 			t.Error(diff)
+		}
+	}
+}
+
+func TestProbeResultsAsTheHostSendsThem(t *testing.T) {
+	sent, err := json.Marshal(map[string]model.ProbeResults{"probes": {
+		"lag":  {Code: 200, Output: `{"s": 0.5, "t": "0"}`, JSON: json.RawMessage(`{"s":0.5,"t":"0"}`)},
+		"role": {Output: "master\r\n"},
+		"gone": {Error: "connection refused"},
+	}})
+	testenv.Must(t, err)
+	in, err := ParseInput(sent)
+	want := map[string]ProbeResult{
+		"lag":  {Code: 200, Output: `{"s": 0.5, "t": "0"}`, JSON: map[string]any{"s": 0.5, "t": "0"}},
+		"role": {Output: "master\r\n"},
+		"gone": {Error: "connection refused"},
+	}
+	if diff := cmp.Diff(want, in.Probes); err != nil || diff != "" {
+		t.Fatalf("%v\n%s", err, diff)
+	}
+	if n, ok := in.Probes["lag"].Object().Number("s"); n != 0.5 || !ok {
+		t.Errorf("the number is %v, %t", n, ok)
+	}
+	for name := range want {
+		if _, ok := in.Probes[name].Object().Number("t"); ok {
+			t.Errorf("%s has a number", name)
 		}
 	}
 }

@@ -10,6 +10,9 @@ type Input struct {
 	// under the service's ID, and is shown only to the validate phase.
 	Caller   *Caller  `json:"caller"`
 	Previous *Service `json:"previous"`
+	// Probes has the last result of each probe that has run for the service, by the probe's name.
+	// It is shown only to the mutate phase, and may change only tags, meta and weights.
+	Probes map[string]ProbeResult `json:"probes"`
 	// Params are those of the plugin's block in the configuration.
 	Params Values `json:"params"`
 }
@@ -154,6 +157,21 @@ type Consul struct {
 	Version string `json:"version"`
 }
 
+// ProbeResult is an answer, or only an Error. Test for an Error, and for an absent result, before
+// the Code: both leave it 0, which is also the status of a command that succeeds.
+type ProbeResult struct {
+	// Code is the HTTP status, or the exit status.
+	Code int `json:"code"`
+	// Output is the first 4 KiB of the body, or of the standard output.
+	Output string `json:"output"`
+	// JSON is the whole answer, with the types that encoding/json would give it, or nil if it is not JSON.
+	JSON  any    `json:"json"`
+	Error string `json:"error"`
+}
+
+// Object returns the answer if it is a JSON object.
+func (r ProbeResult) Object() Values { return asObject(r.JSON) }
+
 // Values is a JSON object, with the types that encoding/json would give it. Its
 // methods return the zero value for a member that is absent or of another type.
 type Values map[string]any
@@ -179,6 +197,15 @@ func (v Values) Int(name string) int {
 	return n
 }
 
+// Number returns a member that is a number, and whether it is one.
+func (v Values) Number(name string) (float64, bool) {
+	if n, ok := v[name].(int); ok {
+		return float64(n), true
+	}
+	n, ok := v[name].(float64)
+	return n, ok
+}
+
 // Strings returns the strings of a member that is a list.
 func (v Values) Strings(name string) []string {
 	list, _ := v[name].([]string)
@@ -192,10 +219,12 @@ func (v Values) Strings(name string) []string {
 }
 
 // Object returns a member that is an object.
-func (v Values) Object(name string) Values {
-	if object, ok := v[name].(map[string]any); ok {
+func (v Values) Object(name string) Values { return asObject(v[name]) }
+
+func asObject(value any) Values {
+	if object, ok := value.(map[string]any); ok {
 		return object
 	}
-	object, _ := v[name].(Values)
+	object, _ := value.(Values)
 	return object
 }

@@ -48,6 +48,8 @@ type Case struct {
 	Caller   *hcl.Attribute `hcl:"caller,optional"`
 	Previous *hcl.Attribute `hcl:"previous,optional"`
 	Others   *hcl.Attribute `hcl:"others,optional"`
+	// Probes are made-up results, by the name of the probe. No probe is run.
+	Probes *hcl.Attribute `hcl:"probes,optional"`
 
 	ConsulVersion string            `hcl:"consul_version,optional"`
 	Node          string            `hcl:"node,optional"`
@@ -137,6 +139,10 @@ func parseOne(what, origin string, content []byte) (model.Entry, error) {
 func (c *Case) Run(ctx context.Context, admitter model.Admitter) policy.TestResult {
 	req, writer := c.request(), claims.Join(&claims.Table{}, nil)
 	var faults []string
+	var err error
+	if req.Probes, err = resultsFor(c.situation.answers, admitter, req); err != nil {
+		return c.outcome([]string{err.Error()})
+	}
 	hold := func(id model.Key, registered model.Service) {
 		if claimer, ok := admitter.(model.Claimer); ok {
 			asRegistered := model.Request{Service: registered, Source: req.Source, Environment: req.Environment}
@@ -156,7 +162,10 @@ func (c *Case) Run(ctx context.Context, admitter model.Admitter) policy.TestResu
 	}
 	d := admit.Judge(ctx, admitter, req)
 	decided, _ := writer.Look(own, d.Claims)
-	faults = append(faults, c.compare(claims.Settle(d, decided))...)
+	return c.outcome(append(faults, c.compare(claims.Settle(d, decided))...))
+}
+
+func (c *Case) outcome(faults []string) policy.TestResult {
 	return policy.TestResult{Name: c.Name, File: c.At.Filename, Line: c.At.Start.Line, Passed: len(faults) == 0, Detail: strings.Join(faults, "\n")}
 }
 

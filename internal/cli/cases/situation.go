@@ -20,6 +20,7 @@ type situation struct {
 	caller               *model.Caller
 	registered, previous *model.Service
 	others               []model.Service
+	answers              map[string]answer
 }
 
 func (c *Case) readSituation(path string) (s situation, err error) {
@@ -33,6 +34,9 @@ func (c *Case) readSituation(path string) (s situation, err error) {
 		return s, err
 	}
 	if s.others, err = servicesIn(c.Others, path); err != nil {
+		return s, err
+	}
+	if s.answers, err = answersIn(c.Probes); err != nil {
 		return s, err
 	}
 

@@ -14,11 +14,13 @@ import (
 
 // Explanation is one service's way from its source to Consul.
 type Explanation struct {
-	Source    string         `json:"source"`
-	Line      int            `json:"line"`
-	Submitted model.Service  `json:"submitted"`
-	Steps     []step         `json:"steps"`
-	Decision  model.Decision `json:"decision"`
+	Source    string        `json:"source"`
+	Line      int           `json:"line"`
+	Submitted model.Service `json:"submitted"`
+	// Probes are the results that the steps of the mutate phase saw.
+	Probes   []probed       `json:"probes,omitempty"`
+	Steps    []step         `json:"steps"`
+	Decision model.Decision `json:"decision"`
 	// Actions are what apply would write now, and State where that would leave the service.
 	Actions []model.Action `json:"actions"`
 	State   model.State    `json:"state"`
@@ -59,7 +61,7 @@ func Explain(status model.Status, decision model.Decision, steps []hooks.Step, a
 		Source: status.Source, Line: status.Entry.Line, Submitted: status.Entry.Service.Redacted(), Decision: decision,
 		State: status.State, Reason: status.Reason, Steps: []step{}, Actions: []model.Action{}, ref: decision.Service.Ref(),
 	}
-	e.Decision.Service = decision.Service.Redacted()
+	e.Decision.Service, e.Probes = decision.Service.Redacted(), probesOf(decision)
 	for _, s := range steps {
 		shown := step{
 			Service: s.Input.Service.ID, Hook: s.Hook, Mode: s.Mode, Phase: s.Phase, Microseconds: s.Took.Microseconds(),
@@ -107,6 +109,12 @@ func (e *Explanation) print(p *Printer) {
 	p.Line(Bold, "%s, from %s:%d (source %s)", d.ScopedID(), d.Origin, e.Line, e.Source)
 	p.Line(Plain, "    %s", Describe(e.Submitted))
 	Each(p, Faint, "exempt from ", d.Exemptions)
+	for _, result := range e.Probes {
+		p.Line(Plain, "%s", result)
+	}
+	if len(e.Probes) > 0 {
+		p.Line(Faint, "    only the mutate phase sees results; --input shows their output")
+	}
 	for _, s := range e.Steps {
 		s.print(p, d.ID)
 	}

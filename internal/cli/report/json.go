@@ -21,6 +21,7 @@ type decision struct {
 	Line   int         `json:"line,omitempty"`
 	State  model.State `json:"state,omitempty"`
 	Reason string      `json:"reason,omitempty"`
+	Probes []probed    `json:"probes,omitempty"`
 }
 
 type undeclared struct {
@@ -42,7 +43,7 @@ func (o Outcome) document() document {
 		if s.Entry == nil || s.Decision == nil {
 			continue
 		}
-		d := decision{Decision: *s.Decision, Line: s.Entry.Line}
+		d := decision{Decision: *s.Decision, Line: s.Entry.Line, Probes: probesOf(*s.Decision)}
 		d.Service = d.Service.Redacted()
 		if o.Job != Check {
 			d.State, d.Reason = s.State, s.Reason

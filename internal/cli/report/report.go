@@ -118,6 +118,11 @@ func findingsOf(s model.Status) []finding {
 			add(warning, "check rejected", model.Message{Hook: r.Hook, Message: fmt.Sprintf("check %q: %s", r.ID, r.Reason)})
 		}
 		add(warning, "warning", d.Warnings...)
+		for _, result := range probesOf(*d) {
+			if result.Error != "" {
+				add(warning, "warning", model.Message{Message: result.String()})
+			}
+		}
 		add(notice, "dry run", d.DryRun...)
 		add(notice, "exempt", d.Exemptions...)
 	}
