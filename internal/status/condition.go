@@ -16,12 +16,14 @@ const (
 	InMaintenance Condition = "maintenance"
 	// Unread is for a service of which its source cannot tell.
 	Unread Condition = "unread"
+	// ProbeFailing is for a service of which a probe's last result is an error.
+	ProbeFailing Condition = "probe-failing"
 )
 
 // conditions are worst first.
 var conditions = []Condition{
 	Condition(model.StateFailing), Condition(model.StateConflict), Condition(model.StateDenied), Condition(model.StateRetained), Condition(model.StateHeld),
-	Condition(model.Critical), Unread, Condition(Unknown), Condition(model.StatePending), InMaintenance, Condition(model.Warning),
+	Condition(model.Critical), Unread, Condition(Unknown), Condition(model.StatePending), InMaintenance, ProbeFailing, Condition(model.Warning),
 	Condition(model.StateOrphaned), Condition(model.StateWithdrawn), Condition(model.StateSynced),
 }
 
@@ -35,6 +37,8 @@ func (s Service) condition() Condition {
 		return InMaintenance
 	case s.Unread != "" && s.Health != model.Critical:
 		return Unread
+	case s.HasFailingProbe() && s.Health != model.Critical && s.Health != Unknown:
+		return ProbeFailing
 	case s.Health != "" && s.Health != model.Passing:
 		return Condition(s.Health)
 	}

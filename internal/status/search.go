@@ -100,7 +100,8 @@ func (s Service) fit(word string) int {
 		return noFit
 	}
 	if condition, ok := strings.CutPrefix(word, "is:"); ok {
-		return fitIf(Condition(condition) == s.Condition || condition == "outdated" && s.Outdated)
+		isHidden := condition == "outdated" && s.Outdated || Condition(condition) == ProbeFailing && s.HasFailingProbe()
+		return fitIf(Condition(condition) == s.Condition || isHidden)
 	} else if source, ok := strings.CutPrefix(word, "source:"); ok {
 		return fitIf(strings.EqualFold(source, s.Source))
 	}
@@ -121,5 +122,8 @@ func (s Service) fit(word string) int {
 		return best
 	}
 	texts := append(tags, s.Source, s.Origin, string(s.State), string(s.Condition), string(s.Health), s.Note())
+	for _, probe := range s.Probes {
+		texts = append(texts, probe.String())
+	}
 	return fitIf(slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(strings.ToLower(text), word) }))
 }

@@ -49,6 +49,8 @@ type Service struct {
 	Checks        []Check      `json:"checks,omitempty"`
 	NodeChecks    []Check      `json:"node_checks,omitempty"`
 	SidecarChecks []Check      `json:"sidecar_checks,omitempty"`
+	// Probes are those that this process runs for it.
+	Probes []Probe `json:"probes,omitempty"`
 	// Recovered is set if the gateway has lost the submission, and has in its place what hooks once made of it.
 	Recovered bool `json:"recovered,omitempty"`
 
@@ -69,7 +71,7 @@ type Service struct {
 func NewService(s model.Status, observed model.Observation) Service {
 	service := Service{
 		ID: s.ID, Namespace: s.Namespace, Node: s.Node, Source: s.Source, Provider: s.Provider, State: s.State, Reason: redact.Text(s.Reason), Since: s.Since, Outdated: s.Outdated,
-		entry: s.Entry, decision: s.Decision, caller: s.Caller, unconfirmed: s.Unconfirmed,
+		Probes: probesOf(s.Probes), entry: s.Entry, decision: s.Decision, caller: s.Caller, unconfirmed: s.Unconfirmed,
 	}
 	if _, source := observed.Service.Owner(); source == s.Source && s.State != model.StateConflict {
 		service.Name, service.Health, service.Checks, service.registered = observed.Service.Name, observed.Health(), Checks(observed.Checks), &observed.Service

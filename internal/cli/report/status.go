@@ -49,7 +49,7 @@ func styleOf(s status.Service) Style {
 	switch {
 	case s.State == model.StateFailing || s.State == model.StateConflict || s.State == model.StateDenied:
 		return Red
-	case s.State != model.StateSynced || s.Unread != "" || s.Health != "" && s.Health != model.Passing:
+	case s.State != model.StateSynced || s.Unread != "" || s.HasFailingProbe() || s.Health != "" && s.Health != model.Passing:
 		return Yellow
 	}
 	return Plain
@@ -59,7 +59,12 @@ func (p *Printer) serviceTable(s status.Status) {
 	rows := [][]string{{"SERVICE", "STATE", "SOURCE", "HEALTH", "AGE", "REASON"}}
 	styles := []Style{Bold}
 	for _, v := range s.Services {
-		rows = append(rows, []string{v.Label(), string(v.State), v.Source, cmp.Or(string(v.Health), "-"), status.Age(v.Since, s.Time), v.Note()})
+		notes := []string{v.Note()}
+		for _, probe := range v.Probes {
+			notes = append(notes, probe.WithAge(s.Time))
+		}
+		note := strings.TrimPrefix(strings.Join(notes, "; "), "; ")
+		rows = append(rows, []string{v.Label(), string(v.State), v.Source, cmp.Or(string(v.Health), "-"), status.Age(v.Since, s.Time), note})
 		styles = append(styles, styleOf(v))
 	}
 	p.table(rows, styles)
@@ -173,6 +178,9 @@ func (p *Printer) serviceDetail(v status.Service, s status.Status) {
 	}
 	if v.Caller != nil {
 		p.Line(Plain, "    caller: %s", v.CallerSummary())
+	}
+	for _, probe := range v.Probes {
+		p.Line(Plain, "    %s", probe.WithAge(s.Time))
 	}
 	for _, remark := range v.Remarks() {
 		p.Line(Plain, "    %s: %s", remark.Kind, remark.Message)

@@ -30,6 +30,11 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 		}
 	}
 	gauge("services_outdated", "Services of the gateway that the hooks would now treat differently.", float64(s.Outdated()), nil)
+	for probe, results := range countProbeResults(s) {
+		for result, n := range results {
+			gauge("probe_results", "Probed services by the probe and its last result.", n, prometheus.Labels{"probe": probe, "result": result})
+		}
+	}
 	for _, source := range s.Sources {
 		gauge("source_up", "1 if a source has been read in full, without errors.", oneIf(source.Health == status.SourceOK), prometheus.Labels{"source": source.Name})
 	}
@@ -75,6 +80,26 @@ func countServices(s status.Status) map[string]map[model.State]float64 {
 			counts[source] = map[model.State]float64{}
 		}
 		counts[source][service.State]++
+	}
+	return counts
+}
+
+func countProbeResults(s status.Status) map[string]map[string]float64 {
+	counts := map[string]map[string]float64{}
+	for _, service := range s.Services {
+		for _, probe := range service.Probes {
+			if counts[probe.Name] == nil {
+				counts[probe.Name] = map[string]float64{"answer": 0, "error": 0, "none": 0}
+			}
+			switch results := counts[probe.Name]; {
+			case probe.Error != "":
+				results["error"]++
+			case probe.Code != nil:
+				results["answer"]++
+			default:
+				results["none"]++
+			}
+		}
 	}
 	return counts
 }
