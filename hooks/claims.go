@@ -45,6 +45,11 @@ func (c *Chain) ClaimsOf(ctx context.Context, registered model.Request) ([]model
 	if registered.Unjudged { // its caller, whom nobody knows, may be of another team
 		held = claims.Presumed(claims.Union(held, edited.Claims))
 	}
+	if len(c.ProbesOf(registered)) > 0 { // nothing tells which of its labels a result has given it
+		for i := range held {
+			held[i].FollowsProbe = true
+		}
+	}
 	return held, nil
 }
 

@@ -72,6 +72,9 @@ func (a *admission) judgePrecedent(ctx context.Context, p model.Precedent, lende
 		return aside
 	}
 	p.Service = model.Unsealed(p.Service, a.request.Service, a.edited)
+	if !p.Listed { // Labelled stands for them
+		p.Probes = nil
+	}
 	own := p.Request
 	if p.Listed {
 		own = withCheckDefinitions(p, lender)
@@ -84,6 +87,11 @@ func (a *admission) judgePrecedent(ctx context.Context, p model.Precedent, lende
 	}
 	if !p.Edited {
 		byLender := judge(lent, false)
+		for _, labels := range p.Labelled {
+			labelled := lent
+			labelled.Service = byLender.decision.Service.WithLabelsOf(model.Unsealed(labels, a.request.Service, a.edited))
+			byLender.merge(judge(labelled, true))
+		}
 		if lender == nil || instanceOf(own) == instanceOf(lender.request) {
 			return byLender
 		}
@@ -205,5 +213,7 @@ func asListed(req model.Request) model.Precedent {
 	if sidecar := submitted.Sidecar(); sidecar != nil {
 		service = service.WithSidecar(new(sidecar.AsSubmitted()))
 	}
-	return model.Precedent{Request: admit.Listed(service, req.Environment.Node), Listed: true, Checks: admit.ChecksOf(submitted)}
+	listed := admit.Listed(service, req.Environment.Node)
+	listed.Probes = req.Probes // the catalog shows the labels that they give
+	return model.Precedent{Request: listed, Listed: true, Checks: admit.ChecksOf(submitted)}
 }

@@ -58,6 +58,9 @@ func (c *Chain) resultsFor(probes []model.Probe, given model.ProbeResults) model
 		i := indexOf(probes, name)
 		isMadeUp := result.Target == ""
 		if i >= 0 && (isMadeUp || result.Target == model.AnyTarget || result.Target == probes[i].Target()) || isMadeUp && indexOf(c.Probes(), name) < 0 {
+			if result.Target == model.AnyTarget && probes[i].Refusal != "" { // a preview knows this result without a run
+				result = model.ProbeResult{Error: probes[i].Refusal, Target: result.Target}
+			}
 			results[name] = result
 		}
 	}
@@ -78,6 +81,9 @@ func (a *admission) runWithProbes(ctx context.Context, req model.Request) *admis
 	if req.Probes = a.chain.resultsFor(probes, given); len(req.Probes) > 0 {
 		judged = a.run(ctx, req)
 		judged.requireOnlyLabels(unprobed.decision)
+		for i, claim := range judged.decision.Claims {
+			judged.decision.Claims[i].FollowsProbe = !slices.Contains(unprobed.decision.Claims, claim)
+		}
 	}
 	if len(probes) > 0 {
 		judged.decision.Probing = &model.Probing{Probes: probes, Results: req.Probes, Unprobed: unprobed.decision.Service, Edits: judged.edits}

@@ -86,8 +86,13 @@ func (s *search) take(req model.Request, precedents []model.Precedent) {
 	var first, rest []model.Precedent
 	for _, p := range precedents {
 		instance, checks := instanceOf(p.Request), checkIDs(p)
+		hasResults := len(req.Probes) > 0
+		if !hasResults { // what a probe has once given a service, it may not submit
+			p.Labelled = nil
+		}
 		// Nomad and Vault send a service before its checks, so a version with fewer may be only half there.
-		if known, isKnown := s.instances[instance]; p.Listed && isKnown && known >= len(checks) {
+		// A listing also has the labels from probes, which a submission may lack.
+		if known, isKnown := s.instances[instance]; p.Listed && isKnown && known >= len(checks) && !hasResults {
 			continue
 		}
 		s.instances[instance] = max(s.instances[instance], len(checks))

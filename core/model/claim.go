@@ -24,6 +24,8 @@ type Claim struct {
 	Sidecar bool   `json:"sidecar,omitempty"`
 	// Presumed is set if hooks might name another holder, were the service submitted now.
 	Presumed bool `json:"-"`
+	// FollowsProbe is set if it may come and go with the result of a probe. When it goes, its holder gets the grace.
+	FollowsProbe bool `json:"-"`
 
 	// HeldBy is another holder that has the key. The claim is then Lost, unless its own holder has the key too.
 	HeldBy string `json:"held_by,omitempty"`

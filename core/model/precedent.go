@@ -44,6 +44,8 @@ type Precedent struct {
 	Edited bool
 	// Checks are those that are registered, the sidecar's too. If nil, they are those of the request.
 	Checks []CheckState
+	// Labelled are versions whose labels a submission has been registered with. They stand for the results of its probes, which are not kept.
+	Labelled []Service
 }
 
 // A PrecedentFinder returns the precedents that have one of some names, before or after edits.

@@ -66,7 +66,7 @@ func Shape(p model.Precedent) string {
 // Submitted returns the precedent of a request that was registered as admitted.
 func Submitted(req model.Request, admitted model.Service) model.Precedent {
 	req.Registered, req.Precedents = nil, nil
-	return model.Precedent{Request: req, Checks: ChecksOf(admitted)}
+	return model.Precedent{Request: req, Checks: ChecksOf(admitted), Labelled: []model.Service{admitted}}
 }
 
 // ChecksOf returns the checks of a service and its sidecar as Consul would list them. It is never nil.

@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -112,6 +113,7 @@ type Chain interface {
 	model.Admitter
 	model.Claimer
 	Validate(context.Context, model.Request) model.Decision
+	ProbesOf(model.Request) []model.Probe
 	Hooks() []hooks.Hook
 	Exemptions() []hooks.Exemption
 }
@@ -278,6 +280,7 @@ func (o Options) auditOne(ctx context.Context, e *entry, standing subject) []Sta
 	t := trial{
 		admitter: admit.Func(o.Chain.Validate), request: e.request(source), submitted: standing, registered: &standing,
 	}
+	asItStands := t
 	switch submitted, by, known := subjectOf(InstanceOf(*e.instance), o.Submitted); {
 	case !o.Mutate:
 		return o.renamed.weaken(ctx, e, t, t.opinions(ctx, checks))
@@ -290,7 +293,28 @@ func (o Options) auditOne(ctx context.Context, e *entry, standing subject) []Sta
 		return withoutSubmission(standing.service.Name, t.opinions(ctx, checks))
 	}
 	t.admitter = o.Chain
-	return append(t.opinions(ctx, checks), t.faults(ctx)...)
+	statements := append(t.opinions(ctx, checks), t.faults(ctx)...)
+	if req := (model.Request{Service: t.submitted.with(nil)}); len(o.Chain.ProbesOf(req)) > 0 {
+		return withoutResults(standing.service.Name, statements, asItStands.opinions(ctx, checks))
+	}
+	return statements
+}
+
+// withoutResults is for an instance that probes cover, and that an audit does not probe. A result
+// may undo an edit of its labels, and may give it again the labels that it stands with.
+func withoutResults(service string, statements, asItStands []Statement) []Statement {
+	for _, s := range asItStands {
+		if !slices.Contains(statements, s) {
+			s.kind = Possible
+			statements = append(statements, s)
+		}
+	}
+	for i, s := range statements {
+		if path, _, _ := strings.Cut(s.message, ":"); s.kind == Rewrite && (model.Change{Path: path}).IsToLabels() {
+			statements[i].kind = Possible
+		}
+	}
+	return append(statements, Statement{service: service, kind: NotPreviewed, message: "its probes may change its tags, meta and weights"})
 }
 
 // withoutSubmission is for an instance that was only validated, lest it be edited twice.

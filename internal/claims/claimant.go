@@ -115,10 +115,30 @@ func (w *Writer) edit(id model.Key, change func(*claimant)) {
 
 // enter sets the claims of the registered version. One that has any ends the grace of an earlier one.
 func (c *claimant) enter(claims []model.Claim) {
-	c.held = claims
 	if len(claims) > 0 {
-		c.kept = nil
+		c.kept = stillKept(c.kept, claims)
 	}
+	c.replaceHeld(claims)
+}
+
+// replaceHeld frees the keys that the next version lacks, but gives the grace to those that a probe has taken away.
+// Otherwise a rival could take a primary's route between its demotion and the next promotion.
+func (c *claimant) replaceHeld(next []model.Claim) {
+	if dropped := stillKept(c.held, next); len(dropped) > 0 {
+		c.kept = Union(dropped, c.kept)
+		c.keepUntil(Deadline(c.writer.table.gracePeriod()))
+	}
+	c.held = next
+}
+
+// stillKept returns the claims that outlast their version: those that follow a probe, of keys that the next version lacks.
+func stillKept(claims, next []model.Claim) (kept []model.Claim) {
+	for _, claim := range claims {
+		if claim.FollowsProbe && holdersOf(KeyOf(claim), next) == nil {
+			kept = append(kept, claim)
+		}
+	}
+	return kept
 }
 
 // leave starts the grace of the registered version.

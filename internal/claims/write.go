@@ -99,7 +99,8 @@ func (w *Write) End(outcome model.Outcome) {
 				c.unsure = Union(added, c.unsure)
 				c.keepUntil(Deadline(max(w.writer.table.gracePeriod(), unsureTime)))
 			} else if outcome == model.Written {
-				c.held, c.kept, c.unsure, c.isKnown, c.isGivenUp = w.claims(), nil, nil, true, false
+				c.kept, c.unsure, c.isKnown, c.isGivenUp = stillKept(c.kept, w.claims()), nil, true, false
+				c.replaceHeld(w.claims())
 			}
 		})
 		if outcome == model.Written {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/baseline"
@@ -61,12 +62,29 @@ func (a *app) findSubjects(
 		if s, isReported := reported[at]; isReported {
 			if req, isWhole := s.request(node); isWhole {
 				subject.Submission = &model.Precedent{Request: req, Checks: listing.Checks}
+				if len(s.Probes) > 0 {
+					subject.Submission.Labelled = []model.Service{listing.Service}
+				}
 			}
 		}
 		d.subjects = append(d.subjects, subject)
 	}
 	d.addDeclared(declared, c.Services.Owner)
-	return d, nil
+	return d, d.addLabels(c.Hooks.Probes)
+}
+
+// addLabels gives a submission that probes cover the labels that it is listed with, in place of their results.
+func (d *datacenter) addLabels(probes []model.Probe) error {
+	chain, err := hooks.NewChain(hooks.Options{Probes: probes})
+	if err != nil {
+		return err
+	}
+	for _, s := range d.subjects {
+		if s.Listing != nil && s.Submission != nil && len(chain.ProbesOf(s.Submission.Request)) > 0 {
+			s.Submission.Labelled = []model.Service{s.Listing.Service}
+		}
+	}
+	return nil
 }
 
 // judgedInCatalog returns the catalog's services that hooks would be asked about. Nomad's own pass every gateway.

@@ -174,6 +174,9 @@ func (a *app) fitRoutes(
 	var all []model.Claim
 	err = baseline.Each(ctx, subjects, func(ctx context.Context, s baseline.Subject) error {
 		req := s.Version().Request
+		if labelled := s.Version().Labelled; len(labelled) > 0 { // a route may come from a probe
+			req.Service = req.Service.WithLabelsOf(labelled[0])
+		}
 		req.Unjudged = true // no hook of the draft has edited it
 		claims, err := set.ClaimsOf(ctx, req)
 		if err != nil {

@@ -96,6 +96,7 @@ func (h fleetHost) try(
 	done() // the two keep open what they need, so that a reload need not wait for them
 	if err = errors.Join(beforeErr, afterErr); err == nil {
 		effects, err = h.compare(ctx, before, after, within)
+		effects.RefusesCommands = slices.ContainsFunc(after.Probes(), func(p model.Probe) bool { return p.Refusal != "" })
 		before.Close()
 		after.Close()
 	}

@@ -57,7 +57,14 @@ func EffectsOf(differences []preview.Difference) (effects Effects) {
 		}
 		effects.Judged++
 		change := change{before: d.Before, after: d.After, isRunning: isRunningAsSubmitted(d.Submission)}
+		newProbes := change.newProbes()
+		if len(newProbes) > 0 {
+			change.after.Service = withoutRemovals(d.Before.Service, d.After.Service)
+		}
 		findings, isEdited := change.findings()
+		for _, probe := range newProbes {
+			findings = append(findings, unforeseenResult(probe))
+		}
 		for _, f := range findings {
 			f.Service, f.Instances = d.Entry.Service.Name, at
 			found.Add(f)
@@ -65,6 +72,9 @@ func EffectsOf(differences []preview.Difference) (effects Effects) {
 		switch {
 		case change.isNewlyDenied():
 			effects.Denied++
+			if isRefusedByResult(d.After) {
+				effects.DeniedByResult++
+			}
 		case change.isStillDenied():
 			effects.StillDenied++
 		case isEdited:
@@ -85,8 +95,8 @@ func EffectsOf(differences []preview.Difference) (effects Effects) {
 				effects.Unprobed, effects.UnprobedMove = effects.Unprobed+1, cmp.Or(effects.UnprobedMove, cut(move, maxText/4))
 			}
 		}
-		if isEdited {
-			effects.watch(d, node)
+		if isEdited || len(newProbes) > 0 && d.After.Verdict == model.Allow {
+			effects.watch(d, node, len(newProbes) > 0)
 		}
 	}
 	effects.Findings, effects.Lacking = found.Findings(), sortedViolations(effects.Lacking)

@@ -100,6 +100,7 @@ func (p *Plan) Complete(ctx context.Context, dc Datacenter) {
 			"so there ratchet refuses a violator that moves or returns; upgrade it", Few(p.older)))
 	}
 	p.add(all)
+	p.Probes.compare(dc.InForce.Probes(), dc.Release.Probes())
 	p.Gaps = append(p.Gaps, dc.libraryGaps(p.Ungoverned.Instances > 0)...)
 	p.Baseline = dc.ofRelease(p.Baseline)
 }

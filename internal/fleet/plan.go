@@ -35,9 +35,10 @@ type Plan struct {
 	// Gaps are the other reasons why more may be denied than the plan tells.
 	Gaps []string `json:"gaps"`
 	// CatalogOnly is set if no member was asked.
-	CatalogOnly bool       `json:"catalog_only"`
-	Ungoverned  Ungoverned `json:"ungoverned"`
-	Baseline    Additions  `json:"baseline"`
+	CatalogOnly bool         `json:"catalog_only"`
+	Ungoverned  Ungoverned   `json:"ungoverned"`
+	Baseline    Additions    `json:"baseline"`
+	Probes      ProbeChanges `json:"probes,omitzero"`
 	// Moves counts the running services of all members whose name, address or port it changes.
 	Moves preview.Moves `json:"moves"`
 	// Errors are of members that cannot load it, and Unable of those that could take no release just now.
@@ -199,6 +200,9 @@ func gather(c Current, ref Ref, reportOf func(Listed) (Report, bool)) Plan {
 		plan.Denied, plan.Rewritten, plan.Omitted = plan.Denied+r.Denied, plan.Rewritten+r.Rewritten, plan.Omitted+r.Omitted
 		plan.StillDenied += r.StillDenied
 		plan.Baseline.Violations = append(plan.Baseline.Violations, r.Lacking...)
+		if r.RefusesCommands {
+			plan.Probes.CommandsRefusedOn = append(plan.Probes.CommandsRefusedOn, m.String())
+		}
 		if !r.Anywhere && r.Error == "" {
 			plan.older = append(plan.older, m.String())
 		}

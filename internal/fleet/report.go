@@ -42,6 +42,10 @@ type Effects struct {
 	Judged    int `json:"judged"`
 	Denied    int `json:"denied"`
 	Rewritten int `json:"rewritten"`
+	// DeniedByResult counts those of Denied that are denied only with the last results of their probes.
+	DeniedByResult int `json:"denied_by_result,omitempty"`
+	// RefusesCommands is set if the release has a probe with a command, which the member would not run.
+	RefusesCommands bool `json:"refuses_commands,omitempty"`
 	// StillDenied counts the running services that the hooks in force deny too.
 	StillDenied int `json:"still_denied,omitempty"`
 	// NotJudged counts the services for which the time ran out. Each is among the findings, as an error.

@@ -24,14 +24,14 @@ func (m *Member) reportStage(ctx context.Context, name string, p Pointer) error 
 		}
 		m.stageRead = p.Serial
 	}
-	if failure := cmp.Or(m.stage.Failure, firstError(m.stage.Effects), m.failures.firstOfRelease()); failure != m.stage.Failure {
-		m.stage.Failure, m.isStageSent = failure, false
-	}
 	if slices.ContainsFunc(m.stage.watched(), isUntried) {
 		if m.stage.noteTried(m.Host.Submissions()) {
 			m.isStageSent = false
 		}
 		m.lookAgain.Reset(untriedPeriod)
+	}
+	if failure := cmp.Or(m.stage.Failure, firstError(m.stage.Effects), m.failures.firstOfRelease()); failure != m.stage.Failure {
+		m.stage.Failure, m.isStageSent = failure, false
 	}
 	if m.isStageSent {
 		return nil

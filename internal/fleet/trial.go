@@ -17,7 +17,7 @@ func isQueued(w Watched) bool { return w.Queued }
 type written struct {
 	// queued has the [reachOf] each version, and whether the member itself is about to replace it.
 	queued    map[string]bool
-	instances map[model.Key]bool
+	instances map[model.Key]model.Status
 	// newcomers are the IDs of the up-to-date instances that are not watched, by their node and their service's name.
 	newcomers map[model.Key][]string
 }
@@ -27,7 +27,7 @@ func writtenOf(submissions []model.Submission, watched []Watched) written {
 	for _, w := range watched {
 		isWatched[w.key()] = true
 	}
-	now := written{queued: map[string]bool{}, instances: map[model.Key]bool{}, newcomers: map[model.Key][]string{}}
+	now := written{queued: map[string]bool{}, instances: map[model.Key]model.Status{}, newcomers: map[model.Key][]string{}}
 	for _, s := range submissions {
 		if s.Written == nil {
 			continue
@@ -35,7 +35,7 @@ func writtenOf(submissions []model.Submission, watched []Watched) written {
 		now.queued[reachOf(s.Node, *s.Written)] = s.State == model.StatePending && s.Source != model.GatewaySource
 		for _, in := range s.Written.Instances() {
 			key := model.NewKey(s.Node, s.Written.ScopedID().Namespace, in.Service.ID)
-			now.instances[key] = true
+			now.instances[key] = s.Status
 			if !isWatched[key] && s.State == model.StateSynced {
 				service := key.With(in.Service.Name)
 				now.newcomers[service] = append(now.newcomers[service], in.Service.ID)
@@ -47,17 +47,34 @@ func writtenOf(submissions []model.Submission, watched []Watched) written {
 
 // update returns what has become of an untried instance. A newcomer takes the place of one instance only.
 func (now written) update(w Watched) Watched {
+	status, isRegistered := now.instances[w.key()]
+	if w.AwaitsLabels {
+		return w.withLabelsAs(status)
+	}
 	willBeWritten, isOld := now.queued[w.Untried]
 	w.Queued, w.Gone = willBeWritten, false
 	switch service := w.key().With(w.Service); {
 	case isOld:
-	case now.instances[w.key()]:
+	case isRegistered:
 		w.Untried = ""
 	case len(now.newcomers[service]) > 0:
 		w.Untried, w.Replaces, w.ID = "", w.ID, now.newcomers[service][0]
 		now.newcomers[service] = now.newcomers[service][1:]
 	default:
 		w.Gone = true
+	}
+	return w
+}
+
+// withLabelsAs is update for an instance that awaits labels. One that has gone, or is refused, will get none.
+func (w Watched) withLabelsAs(status model.Status) Watched {
+	d := status.Decision
+	isGone := status.State == ""
+	isJudged := d != nil && d.Hooks != w.Untried
+	isWritten := isJudged && status.State == model.StateSynced && !status.Outdated && !d.Probing.AwaitsResults()
+	w.Queued = !isJudged || d.Probing.AwaitsResults() || status.State == model.StatePending
+	if isGone || isWritten || isJudged && d.Verdict != model.Allow {
+		w.Untried, w.AwaitsLabels, w.Queued = "", false, false
 	}
 	return w
 }
@@ -70,6 +87,10 @@ func (e *Effects) noteTried(submissions []model.Submission) (isChanged bool) {
 			if isUntried(w) {
 				list[i] = now.update(w)
 				isChanged = isChanged || list[i] != w
+				d := now.instances[w.key()].Decision
+				if w.AwaitsLabels && !list[i].AwaitsLabels && d != nil && d.Service.ID == w.ID && isRefusedByResult(*d) {
+					e.noteRefusal(w, *d)
+				}
 			}
 		}
 	}

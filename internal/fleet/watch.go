@@ -162,6 +162,9 @@ func (ro *rollout) readStage(ctx context.Context, members []Listed, until time.T
 			s.silent = append(s.silent, m)
 			continue
 		}
+		if report.DeniedByResult > planned.DeniedByResult && ro.plansDenialByResult() { // the denial has moved with a primary
+			planned.Denied += report.DeniedByResult - planned.DeniedByResult
+		}
 		if harm := harmIn(m, report.Report, planned); harm != "" {
 			return s, &RolledBack{harm}
 		}

@@ -23,6 +23,9 @@ type Watched struct {
 	// Untried is set while the release changes how the instance is reached or checked, and the old version is
 	// still registered. It is the [reachOf] that version.
 	Untried string `json:"untried,omitempty"`
+	// AwaitsLabels is set if Untried is instead the digest of the hooks before the release: the member has yet
+	// to bring the labels up to date, after a new probe's first result or in a client's place.
+	AwaitsLabels bool `json:"awaits_labels,omitempty"`
 	// Queued is set if an untried instance waits for its member, which has yet to write it, and not for a client.
 	Queued bool `json:"queued,omitempty"`
 	// Gone is set if an instance was removed untried, and no other has taken its place.
@@ -49,7 +52,7 @@ func (w Watched) String() string {
 func (e Effects) watched() []Watched { return slices.Concat(e.Healthy, e.OtherWatched) }
 
 // watch notes a running service that is rewritten, and its sidecar.
-func (e *Effects) watch(d preview.Difference, node string) {
+func (e *Effects) watch(d preview.Difference, node string, hasNewProbe bool) {
 	after := d.After.Service
 	w := Watched{Service: after.Name, Namespace: after.ScopedID().Namespace, ID: after.ID, Node: node}
 	if reach := reachOf(d.Node, after); reach != reachOf(d.Node, d.Before.Service) {
@@ -59,6 +62,9 @@ func (e *Effects) watch(d preview.Difference, node string) {
 		if d.Written != nil && d.State != model.StateFailing && reachOf(d.Node, *d.Written) != reach {
 			w.Untried = reachOf(d.Node, *d.Written)
 		}
+	}
+	if w.Untried == "" && d.Written != nil && d.State == model.StateSynced && hasNewProbe {
+		w.Untried, w.AwaitsLabels = d.Before.Hooks, true
 	}
 	if d.Healthy {
 		e.Healthy = append(e.Healthy, w)

@@ -26,6 +26,7 @@ func (plan FleetPlan) ExitStatus(skipSilent bool) int {
 // Print shows the plan to people.
 func (plan FleetPlan) Print(p *Printer) {
 	p.Line(Bold, "release %s, in place of %s", fleet.Short(plan.Release), fleet.Short(plan.InForce))
+	plan.printProbes(p)
 	p.groupedFindings(plan.Findings)
 	if u := plan.Ungoverned; len(u.Findings) > 0 {
 		if !plan.CatalogOnly {
@@ -42,6 +43,16 @@ func (plan FleetPlan) Print(p *Printer) {
 	p.Line(Plain, "")
 	plan.printGaps(p)
 	p.Line(Bold, "%s: %s", plan.scope(), plan.counts())
+}
+
+func (plan FleetPlan) printProbes(p *Printer) {
+	Each(p, Green, "adds the probe ", plan.Probes.Added)
+	Each(p, Yellow, "changes the probe ", plan.Probes.Changed)
+	Each(p, Red, "drops the probe ", plan.Probes.Dropped)
+	if refusing := plan.Probes.CommandsRefusedOn; len(refusing) > 0 {
+		p.Line(Yellow, "a probe's command would not run on %d of %s, for want of enable_script_checks: %s",
+			len(refusing), Count(plan.Members, "member"), fleet.Few(refusing))
+	}
 }
 
 // Additions lists the first of the entries that a baseline gets.

@@ -44,6 +44,7 @@ type stored struct {
 	Agentless     bool                `json:"agentless,omitempty"`
 	Listed        bool                `json:"listed,omitempty"`
 	Edited        bool                `json:"edited,omitempty"`
+	Labelled      []model.Service     `json:"labelled,omitempty"`
 }
 
 // Load takes in a file, if there is one. What ran when it was written counts as having just left, until a door says otherwise.
@@ -64,7 +65,7 @@ func (m *Memory) Load(path string) error {
 		env := model.Environment{Node: s.On, ConsulVersion: s.ConsulVersion, Agentless: s.Agentless}
 		in.precedent = model.Precedent{
 			Request: model.Request{Service: s.Service, Source: s.Source, Caller: s.Caller, Environment: env},
-			Listed:  s.Listed, Edited: s.Edited, Checks: s.Checks,
+			Listed:  s.Listed, Edited: s.Edited, Checks: s.Checks, Labelled: s.Labelled,
 		}
 		in.shape = admit.Shape(in.precedent)
 		for _, name := range s.Names {
@@ -143,6 +144,9 @@ func (in *instance) stored() stored {
 	for i := range s.Checks {
 		c := &s.Checks[i]
 		c.Name, c.Notes = redact.Known(c.Name, secrets), redact.Known(c.Notes, secrets)
+	}
+	for _, labels := range p.Labelled {
+		s.Labelled = append(s.Labelled, model.Sealed(labels))
 	}
 	for _, name := range in.names {
 		s.Names = append(s.Names, name.ID)

@@ -21,6 +21,8 @@ const (
 	mendedAfter = 10 * time.Minute
 	// Of the instances that have left, at most so many are kept for one name, and in all. The first to have left go first.
 	maxLeftOfName, maxLeft = 16, 10_000
+	// maxLabelled is how many sets of labels from probes are kept for one instance. The oldest goes first.
+	maxLabelled = 8
 )
 
 // Memory is shared by an engine and a gateway. The zero value is ready.
@@ -53,13 +55,39 @@ func (in *instance) isWorthSaving() bool { return in != nil && (in.violates || i
 
 // Admitted takes in a submission that is registered, with the decision of the hooks in force.
 func (m *Memory) Admitted(key model.Key, p model.Precedent, d model.Decision) {
-	if key.Node != "" && len(d.Violations) == 0 { // a catalog may have very many, and tells of them when it is asked
-		m.forget(key)
-		return
-	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.put(&instance{key: key, precedent: p, names: namesOf(d.Service.Namespace, p.Service, d.Service), violates: len(d.Violations) > 0})
+	p.Labelled = m.labelled(key, p, d)
+	violates := len(d.Violations)+len(p.Labelled) > 0
+	if key.Node != "" && !violates { // a catalog may have very many, and tells of them when it is asked
+		m.remove(m.instances[key])
+		return
+	}
+	m.put(&instance{key: key, precedent: p, names: namesOf(d.Service.Namespace, p.Service, d.Service), violates: violates})
+}
+
+// labelled returns the labels with which a probed instance has broken a rule, now or earlier. A primary that
+// loses a tag when its probe fails must be able to get it back.
+func (m *Memory) labelled(key model.Key, p model.Precedent, d model.Decision) (all []model.Service) {
+	if known := m.instances[key]; known != nil {
+		all = known.precedent.Labelled
+	}
+	if isProbed := d.Probing != nil || len(p.Probes) > 0; !isProbed || len(d.Violations) == 0 || len(p.Labelled) == 0 {
+		return all
+	}
+	labels := labelsOf(p.Labelled[0])
+	if slices.ContainsFunc(all, func(earlier model.Service) bool { return reflect.DeepEqual(earlier, labels) }) {
+		return all
+	}
+	return append(slices.Clone(all[max(0, len(all)+1-maxLabelled):]), labels)
+}
+
+func labelsOf(s model.Service) model.Service {
+	labels := model.Service{}.WithLabelsOf(s)
+	if sidecar := s.Sidecar(); sidecar != nil {
+		return labels.WithSidecar(new(labelsOf(*sidecar)))
+	}
+	return labels
 }
 
 // Listed takes in what an agent lists. If a registrar has written it, a submission that is known says more.
@@ -164,12 +192,6 @@ func (m *Memory) remove(in *instance) {
 		m.left--
 	}
 	m.signal(in)
-}
-
-func (m *Memory) forget(key model.Key) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.remove(m.instances[key])
 }
 
 func (m *Memory) signal(about *instance) {
