@@ -20,6 +20,8 @@ type Submission struct {
 	Healthy bool
 	// Recovered is set if Entry is only what Consul lists, the submission having been lost.
 	Recovered bool
+	// UpdatesLabels is set by a gateway that writes new labels in its client's place, and OwesLabels while it has yet to.
+	UpdatesLabels, OwesLabels bool
 	// Judge asks hooks exactly what they would be asked if they were in force. It changes nothing, and takes no claim.
 	Judge func(context.Context, Admitter) Decision
 }

@@ -1,16 +1,20 @@
 package fleet
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
+
+	"github.com/hashicorp/consul/api"
 
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
@@ -96,7 +100,7 @@ func TestAReleaseWithProbesIsPreviewedRolledOutAndRolledBack(t *testing.T) {
 	d.awaitTags("pg-1", "primary")
 
 	t.Log("a probe that takes over a tag does not seem to remove it")
-	d.write("probed/registrar.hcl", roleProbe+tagsByRole+`policy "routes" {}`)
+	d.write("probed/registrar.hcl", roleProbe+tagsByRole+`policy "routes" {}`+"\n")
 	plan := d.run(0, "fleet", "plan", "probed", signed)
 	testenv.WantText(t, plan, "adds the probe role", `possible: the new probe "role" may change its tags`, "0 newly denied, 0 rewritten")
 	wantNoText(t, plan+d.apply("probed"), "- tags", probeHeader, probeOutput)
@@ -160,7 +164,7 @@ func TestAStageJudgesWhatResultsLeadTo(t *testing.T) {
 	t.Log("a denial that the plan had may move with the primary")
 	d.write("probed/registrar.hcl", roleProbe+tagsByRole)
 	d.apply("probed")
-	rollout := d.begin("fleet", "apply", "strict", signed, "--yes", "--stages=50,100", "--watch=3s")
+	rollout := d.begin("fleet", "apply", "strict", signed, "--yes", "--stages=50,100", "--watch=2s")
 	d.awaitOutput(rollout, "watching for")
 	one.isPrimary.Store(false)
 	two.isPrimary.Store(true)
@@ -299,6 +303,43 @@ func TestOperatorsSeeAProbesCodeAndNeverItsOutput(t *testing.T) {
 	}
 	m.process.Stop(t)
 	wantNoText(t, shown+m.process.Stderr()+string(testenv.ReadFile(t, m.dir+"/decisions.log")), probeOutput, probeHeader)
+}
+
+func TestAStageTriesNewTagsOnClientsThatNeverRegisterAgain(t *testing.T) {
+	t.Parallel()
+	d, db := newSite(t), newDatabase(t, true)
+	m, proxy := d.add("a", numbered(1, "s"), ""), testenv.NewProxy(t, d.Client)
+	m.gateway, m.env = testenv.FreeAddress(t), append(slices.Clone(m.env), "CONSUL_HTTP_ADDR="+proxy.Address)
+	d.configure(m, fmt.Sprintf("gateway {\n  address = %q\n  update_services = true\n}", m.gateway))
+	client, err := api.NewClient(&api.Config{Address: m.gateway, Token: testenv.RootToken})
+	testenv.Must(t, err)
+	testenv.Must(t, client.Agent().ServiceRegister(&api.AgentServiceRegistration{ID: "pg-1", Name: "pg", Address: "127.0.0.1", Port: db.port}))
+	d.awaitOnNode(m, "2 synced")
+	wantTag := func(tag string) {
+		t.Helper()
+		if tags := d.Client.Service(t, "pg-1").Tags; !slices.Contains(tags, tag) {
+			t.Fatalf("the roll-out is over, and the tags are %q", tags)
+		}
+	}
+	d.release("tagged", "", `add_tags contains "new"`)
+	d.apply("tagged")
+	wantTag("new")
+	d.write("probed/registrar.hcl", roleProbe+tagsByRole)
+	d.apply("probed")
+	wantTag("primary")
+
+	t.Log("a change that the gateway may not write is not tried")
+	proxy.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+		body, _ := io.ReadAll(r.Body)
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		if r.URL.Path == "/v1/agent/service/register" && bytes.Contains(body, []byte(`"pg-1"`)) {
+			http.Error(w, "Permission denied", http.StatusForbidden)
+			return
+		}
+		agent.ServeHTTP(w, r)
+	})
+	testenv.WantText(t, d.run(1, "fleet", "apply", "tagged", signed, "--yes", "--watch=0s", "--timeout=5s"),
+		"could not be tried on pg-1 on lab: their members could not write", "is rolled back")
 }
 
 func TestAnEarlierMemberTakesNoReleaseWithAProbe(t *testing.T) {

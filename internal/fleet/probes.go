@@ -57,7 +57,7 @@ func unforeseenResult(probe string) audit.Finding {
 // again, and the service keeps them until there is one.
 func withoutRemovals(before, after model.Service) model.Service {
 	isOld := func(tag string) bool { return slices.Contains(before.Tags, tag) }
-	after.Tags = slices.Concat(before.Tags, slices.DeleteFunc(slices.Clone(after.Tags), isOld))
+	after.Tags = append(slices.Clone(before.Tags), slices.DeleteFunc(slices.Clone(after.Tags), isOld)...)
 	meta := map[string]string{}
 	maps.Copy(meta, before.Meta)
 	maps.Copy(meta, after.Meta)

@@ -13,11 +13,13 @@ func isUntried(w Watched) bool { return w.Untried != "" }
 
 func isQueued(w Watched) bool { return w.Queued }
 
+func awaitsClient(w Watched) bool { return !w.AwaitsLabels }
+
 // written is what a member has registered, at one moment.
 type written struct {
 	// queued has the [reachOf] each version, and whether the member itself is about to replace it.
 	queued    map[string]bool
-	instances map[model.Key]model.Status
+	instances map[model.Key]model.Submission
 	// newcomers are the IDs of the up-to-date instances that are not watched, by their node and their service's name.
 	newcomers map[model.Key][]string
 }
@@ -27,7 +29,7 @@ func writtenOf(submissions []model.Submission, watched []Watched) written {
 	for _, w := range watched {
 		isWatched[w.key()] = true
 	}
-	now := written{queued: map[string]bool{}, instances: map[model.Key]model.Status{}, newcomers: map[model.Key][]string{}}
+	now := written{queued: map[string]bool{}, instances: map[model.Key]model.Submission{}, newcomers: map[model.Key][]string{}}
 	for _, s := range submissions {
 		if s.Written == nil {
 			continue
@@ -35,7 +37,7 @@ func writtenOf(submissions []model.Submission, watched []Watched) written {
 		now.queued[reachOf(s.Node, *s.Written)] = s.State == model.StatePending && s.Source != model.GatewaySource
 		for _, in := range s.Written.Instances() {
 			key := model.NewKey(s.Node, s.Written.ScopedID().Namespace, in.Service.ID)
-			now.instances[key] = s.Status
+			now.instances[key] = s
 			if !isWatched[key] && s.State == model.StateSynced {
 				service := key.With(in.Service.Name)
 				now.newcomers[service] = append(now.newcomers[service], in.Service.ID)
@@ -47,9 +49,9 @@ func writtenOf(submissions []model.Submission, watched []Watched) written {
 
 // update returns what has become of an untried instance. A newcomer takes the place of one instance only.
 func (now written) update(w Watched) Watched {
-	status, isRegistered := now.instances[w.key()]
+	submission, isRegistered := now.instances[w.key()]
 	if w.AwaitsLabels {
-		return w.withLabelsAs(status)
+		return w.withLabelsAs(submission)
 	}
 	willBeWritten, isOld := now.queued[w.Untried]
 	w.Queued, w.Gone = willBeWritten, false
@@ -66,13 +68,18 @@ func (now written) update(w Watched) Watched {
 	return w
 }
 
+// hasItsLabels reports whether a member has nothing left to write. An outdated service waits for its client.
+func hasItsLabels(s model.Submission) bool {
+	return s.Written != nil && (s.State == model.StateSynced || s.Outdated) && !s.OwesLabels
+}
+
 // withLabelsAs is update for an instance that awaits labels. One that has gone, or is refused, will get none.
-func (w Watched) withLabelsAs(status model.Status) Watched {
-	d := status.Decision
-	isGone := status.State == ""
+func (w Watched) withLabelsAs(s model.Submission) Watched {
+	d := s.Decision
+	isGone := s.Written == nil
 	isJudged := d != nil && d.Hooks != w.Untried
-	isWritten := isJudged && status.State == model.StateSynced && !status.Outdated && !d.Probing.AwaitsResults()
-	w.Queued = !isJudged || d.Probing.AwaitsResults() || status.State == model.StatePending
+	isWritten := isJudged && hasItsLabels(s) && !d.Probing.AwaitsResults()
+	w.Queued = !isJudged || d.Probing.AwaitsResults() || s.State == model.StatePending && !s.Outdated
 	if isGone || isWritten || isJudged && d.Verdict != model.Allow {
 		w.Untried, w.AwaitsLabels, w.Queued = "", false, false
 	}

@@ -70,6 +70,9 @@ func (ro *rollout) watchStage(ctx context.Context, members []Listed) error {
 		case ro.current.Pointer.Accept:
 			ro.Progress("  not tried, and accepted: %s", Few(text.OfEach(s.untried)))
 			return nil
+		case time.Since(watchEnds) > ro.Timeout && !slices.ContainsFunc(s.untried, awaitsClient):
+			return &RolledBack{fmt.Sprintf("the release could not be tried on %s: their members could not write their new tags, meta "+
+				"and weights. `registrar status` there says why. Mend that, or apply it with --accept", Few(text.OfEach(s.untried)))}
 		case time.Since(watchEnds) > ro.Timeout:
 			return &RolledBack{fmt.Sprintf("the release could not be tried on %s: it changes how they are reached or checked, "+
 				"and they have not registered again. Give their clients a longer --timeout, or apply it with --accept",

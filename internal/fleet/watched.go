@@ -63,7 +63,8 @@ func (e *Effects) watch(d preview.Difference, node string, hasNewProbe bool) {
 			w.Untried = reachOf(d.Node, *d.Written)
 		}
 	}
-	if w.Untried == "" && d.Written != nil && d.State == model.StateSynced && hasNewProbe {
+	// A service whose labels cannot be written already does not follow any release either.
+	if w.Untried == "" && hasItsLabels(d.Submission) && (hasNewProbe || d.UpdatesLabels) {
 		w.Untried, w.AwaitsLabels = d.Before.Hooks, true
 	}
 	if d.Healthy {
