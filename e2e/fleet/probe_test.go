@@ -328,6 +328,19 @@ func TestAStageTriesNewTagsOnClientsThatNeverRegisterAgain(t *testing.T) {
 	d.apply("probed")
 	wantTag("primary")
 
+	t.Log("under ratchet, a client's service gets a tag back that it has lost")
+	d.denyPrimary("strict", "ratchet")
+	testenv.WriteFile(t, m.dir+"/p.rego", string(testenv.ReadFile(t, d.dir+"/strict/p.rego")))
+	d.configure(m, "policy_paths = [\"p.rego\"]\npolicy \"strict\" { mode = \"ratchet\" }")
+	d.awaitOnNode(m, "probe role: code 200")
+	testenv.Eventually(t, "it is judged", func() bool { return strings.Contains(d.onNode(m, "status", "pg-1"), "no primary (tolerated") })
+	db.isPrimary.Store(false)
+	d.awaitTags("pg-1", "replica")
+	d.configure(m, "")
+	db.isPrimary.Store(true)
+	d.awaitTags("pg-1", "primary")
+	d.awaitOnNode(m, "2 synced")
+
 	t.Log("a change that the gateway may not write is not tried")
 	proxy.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
 		body, _ := io.ReadAll(r.Body)
@@ -342,6 +355,40 @@ func TestAStageTriesNewTagsOnClientsThatNeverRegisterAgain(t *testing.T) {
 		"could not be tried on pg-1 on lab: their members could not write", "is rolled back")
 }
 
+func TestTheBrakeAndTheCoordinatorTakeProbedServicesAsTheyRun(t *testing.T) {
+	t.Parallel()
+	d, db := newSite(t), newDatabase(t, true)
+	var services string
+	for i := range 12 {
+		services += db.definition(fmt.Sprint("pg-", i))
+	}
+	m := d.add("a", services, "")
+	base := strings.Replace(string(testenv.ReadFile(t, m.dir+"/member.hcl")), "fleet {", "fleet {\n  coordinator = true", 1) + roleProbe
+	testenv.WriteFile(t, m.dir+"/member.hcl", base)
+	d.configure(m, tagsByRole+`policy "routes" {}`)
+	testenv.Eventually(t, "all are tagged", func() bool { return d.tagged("pg", "primary") == 12 })
+	d.awaitOnNode(m, "this is the coordinator: 1 finding among 12 instances") // the route lacks a check
+	d.awaitHolder("pg.example.com", "pg")
+	testenv.WantText(t, d.onNode(m, "audit"), "12 instances: 0 denied")
+	testenv.WantText(t, d.onNode(m, "stale"), " 0 stale")
+	testenv.WantText(t, d.onNode(m, "init", "draft"), "routes: ")
+
+	t.Log("hooks that move them are refused at a reload, at a start and in apply, and no tag is lost")
+	const refusal = "name, address or port of 12 of 12 running services"
+	testenv.WriteFile(t, m.dir+"/member.hcl", base+tagsByRole+breaksWeb)
+	d.awaitOnNode(m, refusal)
+	m.process.Stop(t)
+	testenv.WantText(t, d.onNode(m, "apply"), refusal)
+	d.start(m)
+	d.awaitOnNode(m, "12 synced")
+	testenv.WantText(t, d.onNode(m, "status"), "are refused by the brake", "probe role: code 200")
+	wantNoText(t, m.process.Stderr(), "updated")
+
+	t.Log("other tags are no move")
+	testenv.WriteFile(t, m.dir+"/member.hcl", base+strings.Replace(tagsByRole, "primary", "leader", 1))
+	testenv.Eventually(t, "all have the new tag", func() bool { return d.tagged("pg", "leader") == 12 })
+}
+
 func TestAnEarlierMemberTakesNoReleaseWithAProbe(t *testing.T) {
 	if *earlier == "" {
 		t.Skip("give -earlier, with a commit that has no probes")
@@ -353,7 +400,6 @@ func TestAnEarlierMemberTakesNoReleaseWithAProbe(t *testing.T) {
 	d.apply("static")
 	d.write("probed/registrar.hcl", roleProbe+tagsByRole)
 	refused := d.run(2, "fleet", "apply", "probed", signed, "--yes", "--watch=0s")
-	t.Log(refused)
 	testenv.WantText(t, refused, "error on lab/old", "probe")
 	wantNoText(t, refused, probeHeader)
 	d.awaitTags("pg-1", "primary")

@@ -21,8 +21,15 @@ type Subject struct {
 	Listing, Submission *model.Precedent
 }
 
-// Version returns the submission, or else the listing.
-func (s Subject) Version() *model.Precedent { return cmp.Or(s.Submission, s.Listing) }
+// Request returns the submission with any labels that probes have given it, or else the listing.
+func (s Subject) Request() model.Request {
+	p := cmp.Or(s.Submission, s.Listing)
+	req := p.Request
+	if len(p.Labelled) > 0 {
+		req.Service = req.Service.WithLabelsOf(p.Labelled[0])
+	}
+	return req
+}
 
 // Survey is what the hooks of one configuration find in some subjects.
 type Survey struct {

@@ -116,7 +116,7 @@ func newFiles(dir string, names ...string) (paths []string, _ error) {
 // services are the instances that run or are declared, each sidecar apart.
 func (d datacenter) services() (all []model.Service) {
 	for _, s := range d.subjects {
-		for _, in := range s.Version().Service.Instances() {
+		for _, in := range s.Request().Service.Instances() {
 			all = append(all, in.Service)
 		}
 	}
@@ -173,10 +173,7 @@ func (a *app) fitRoutes(
 	var mu sync.Mutex
 	var all []model.Claim
 	err = baseline.Each(ctx, subjects, func(ctx context.Context, s baseline.Subject) error {
-		req := s.Version().Request
-		if labelled := s.Version().Labelled; len(labelled) > 0 { // a route may come from a probe
-			req.Service = req.Service.WithLabelsOf(labelled[0])
-		}
+		req := s.Request()
 		req.Unjudged = true // no hook of the draft has edited it
 		claims, err := set.ClaimsOf(ctx, req)
 		if err != nil {

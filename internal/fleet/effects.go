@@ -95,8 +95,8 @@ func EffectsOf(differences []preview.Difference) (effects Effects) {
 				effects.Unprobed, effects.UnprobedMove = effects.Unprobed+1, cmp.Or(effects.UnprobedMove, cut(move, maxText/4))
 			}
 		}
-		if isEdited || len(newProbes) > 0 && d.After.Verdict == model.Allow {
-			effects.watch(d, node, len(newProbes) > 0)
+		if isEdited || change.asksOtherwise() {
+			effects.watch(d, node, change.asksOtherwise())
 		}
 	}
 	effects.Findings, effects.Lacking = found.Findings(), sortedViolations(effects.Lacking)

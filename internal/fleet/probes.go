@@ -49,6 +49,12 @@ func (c change) newProbes() (names []string) {
 	return names
 }
 
+// asksOtherwise reports whether the release allows a service, and probes it in a way that no member has tried.
+func (c change) asksOtherwise() bool {
+	before, after := c.before.Probing, c.after.Probing
+	return c.after.Verdict == model.Allow && after != nil && (before == nil || !reflect.DeepEqual(before.Probes, after.Probes))
+}
+
 func unforeseenResult(probe string) audit.Finding {
 	return audit.Finding{Kind: audit.Possible, Message: fmt.Sprintf("the new probe %q may change its tags, meta and weights", probe)}
 }

@@ -24,7 +24,7 @@ type Watched struct {
 	// still registered. It is the [reachOf] that version.
 	Untried string `json:"untried,omitempty"`
 	// AwaitsLabels is set if Untried is instead the digest of the hooks before the release: the member has yet
-	// to bring the labels up to date, after a new probe's first result or in a client's place.
+	// to bring the labels up to date, after the first result of a new or changed probe, or in a client's place.
 	AwaitsLabels bool `json:"awaits_labels,omitempty"`
 	// Queued is set if an untried instance waits for its member, which has yet to write it, and not for a client.
 	Queued bool `json:"queued,omitempty"`
@@ -52,7 +52,7 @@ func (w Watched) String() string {
 func (e Effects) watched() []Watched { return slices.Concat(e.Healthy, e.OtherWatched) }
 
 // watch notes a running service that is rewritten, and its sidecar.
-func (e *Effects) watch(d preview.Difference, node string, hasNewProbe bool) {
+func (e *Effects) watch(d preview.Difference, node string, awaitsResult bool) {
 	after := d.After.Service
 	w := Watched{Service: after.Name, Namespace: after.ScopedID().Namespace, ID: after.ID, Node: node}
 	if reach := reachOf(d.Node, after); reach != reachOf(d.Node, d.Before.Service) {
@@ -64,7 +64,7 @@ func (e *Effects) watch(d preview.Difference, node string, hasNewProbe bool) {
 		}
 	}
 	// A service whose labels cannot be written already does not follow any release either.
-	if w.Untried == "" && hasItsLabels(d.Submission) && (hasNewProbe || d.UpdatesLabels) {
+	if w.Untried == "" && hasItsLabels(d.Submission) && (awaitsResult || d.UpdatesLabels) {
 		w.Untried, w.AwaitsLabels = d.Before.Hooks, true
 	}
 	if d.Healthy {
