@@ -44,6 +44,9 @@ func (l *catalogLab) deleteDirectly(serviceID string) {
 // readingWith gives registrar a token of its own, and has its reads pass the lab's proxy.
 func readingWith(t *testing.T, rules string) func(*Options) {
 	return func(o *Options) {
+		if earlier, isProxied := o.Host.(proxiedHost); isProxied {
+			o.Host = earlier.lab
+		}
 		l, opts := o.Host.(*lab), o.Consul
 		if rules != "" {
 			opts.Token = model.Secret(l.agent.Token(t, "registrar", `agent_prefix "" { policy = "read" } `+rules).SecretID)

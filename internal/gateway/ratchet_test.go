@@ -20,7 +20,7 @@ func (l *lab) setRatchet(rules string) {
 	for i := range loaded {
 		loaded[i].Mode = hooks.Ratchet
 	}
-	chain, err := hooks.NewChain(hooks.Options{Hooks: loaded})
+	chain, err := hooks.NewChain(hooks.Options{Hooks: loaded, Probes: l.probes})
 	testenv.Must(l, err)
 	l.chain.Store(chain)
 }
