@@ -16,7 +16,7 @@ func (g *Gateway) precedents(id model.ScopedID, own func() []model.Precedent) []
 }
 
 // precedentsOf returns what Consul has by a record, which may be nil.
-func (g *Gateway) precedentsOf(r *ledger.Record) (known []model.Precedent) {
+func (g *Gateway) precedentsOf(r *ledger.Record) []model.Precedent {
 	if r == nil || r.IsHeld() {
 		return nil
 	}
@@ -31,12 +31,9 @@ func (g *Gateway) precedentsOf(r *ledger.Record) (known []model.Precedent) {
 		}
 		return []model.Precedent{p}
 	case r.State == model.StateSynced:
-		known = append(known, admit.Submitted(g.request(r.Submitted, caller, r.Catalog), r.Admitted))
+		return []model.Precedent{admit.Submitted(g.request(r.Submitted, caller, r.Catalog), r.Admitted)}
 	}
-	if r.State != model.StateSynced || r.Unprobed != nil { // its submission does not tell all that it has
-		known = append(known, model.Precedent{Request: g.request(r.Admitted, caller, r.Catalog), Edited: true})
-	}
-	return known
+	return []model.Precedent{{Request: g.request(r.Admitted, caller, r.Catalog), Edited: true}}
 }
 
 // precedentsOnAgent returns what the agent has, or has just lost, under a submission's ID.
