@@ -52,6 +52,14 @@ type (
 	Change        = model.Change
 )
 
+// Probe and its results.
+type (
+	Probe        = model.Probe
+	ProbeResult  = model.ProbeResult
+	ProbeResults = model.ProbeResults
+	ProbeStatus  = model.ProbeStatus
+)
+
 // Provider and what it lists.
 type (
 	Provider       = model.Provider

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"fmt"
+	"net"
 	"sync"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/precedent/memory"
+	"github.com/policy-registrar/registrar/internal/probe"
 )
 
 // Options configure an [Engine]. Only Providers, or Catalogs, is required.
@@ -59,6 +61,8 @@ type Options struct {
 	ProbeTLS func(host string) *tls.Config
 	// SkipProbes runs none of the probes that decisions ask for. A service that is registered keeps its labels then.
 	SkipProbes bool
+	// dialProbe is for tests in virtual time.
+	dialProbe func(ctx context.Context, network, address string) (net.Conn, error)
 
 	Logger    hclog.Logger
 	Observers []Observer
@@ -102,7 +106,7 @@ func (o Options) resolve(previous map[string]engine.Registry) (engine.Options, e
 		Resync: cmp.Or(o.Resync, 10*time.Second), ShutdownTimeout: cmp.Or(o.ShutdownTimeout, 5*time.Second),
 		Adopt: o.Adopt, KeepWithdrawn: o.KeepWithdrawn, PruneSources: o.PruneSources, LegacyIDPrefixes: o.LegacyIDPrefixes,
 		Memory: o.Memory, Precedents: o.Precedents, Logger: o.Logger, Observers: o.Observers,
-		BeforeWrites: o.BeforeWrites, ProbeTLS: o.ProbeTLS, SkipProbes: o.SkipProbes,
+		BeforeWrites: o.BeforeWrites, Prober: probe.Prober{TLS: o.ProbeTLS, Dial: o.dialProbe}, SkipProbes: o.SkipProbes,
 	}
 	for name, provider := range o.Providers {
 		a, _ := previous[name].(*agent.Agent)

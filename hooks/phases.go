@@ -45,7 +45,7 @@ func invalidity(before, after *Input) error {
 // preview takes the edits of a hook in a dry run through the later hooks, off the
 // record. Without them it would claim to deny what it would in fact repair.
 func (a *admission) preview(ctx context.Context, later []Hook, in *Input) *Input {
-	aside := &admission{chain: a.chain, job: a.job, precedent: a.precedent}
+	aside := &admission{chain: a.chain, job: a.job, precedent: a.precedent, request: a.request}
 	for _, next := range later {
 		if next.Mutator != nil && next.Mode != DryRun {
 			in, _ = aside.mutateWith(ctx, next, &subject{in: in})
@@ -76,7 +76,11 @@ func (a *admission) mutateWith(ctx context.Context, h Hook, s *subject) (_ *Inpu
 			change = change.InSidecar()
 		}
 		if h.Mode == DryRun {
-			s.say(&a.decision.DryRun, h.Name, fmt.Sprintf("would change %s from %s to %s", change.Path, change.From, change.To))
+			text := fmt.Sprintf("would change %s from %s to %s", change.Path, change.From, change.To)
+			if !change.IsToLabels() { // a label is meant to be published, and a result may change nothing else
+				text = a.hideOutput(text)
+			}
+			s.say(&a.decision.DryRun, h.Name, text)
 		} else {
 			a.decision.Changes = append(a.decision.Changes, change)
 		}

@@ -48,8 +48,11 @@ type Probe struct {
 const addressPlaceholder, portPlaceholder = "{address}", "{port}"
 
 var (
-	probeName   = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_-]{0,63}$`)
-	placeholder = regexp.MustCompile(`\{[A-Za-z_.]+\}`)
+	probeName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_-]{0,63}$`)
+	// placeholders takes the two out of a text.
+	placeholders = strings.NewReplacer(addressPlaceholder, "_", portPlaceholder, "_")
+	// misspelt matches what was surely meant as a placeholder. Other braces are a program's own, as in awk's {print} or curl's %{url}.
+	misspelt = regexp.MustCompile(`(?i)(?:^|[^{%$])(\{(?:service[._]|node[._])?(?:add?res?s|addr|host|hostname|ip|port|id|name|node|service)\})`)
 	// hostName has nothing that a URL, an option parser or a shell would read as more than a name.
 	hostName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,253}$`)
 )
@@ -57,10 +60,8 @@ var (
 // Validate says why a probe cannot be used. It quotes neither the URL nor an argument, which may be secret.
 func (p Probe) Validate() error {
 	for _, text := range append([]string{p.HTTP}, p.Command...) {
-		for _, found := range placeholder.FindAllString(text, -1) {
-			if found != addressPlaceholder && found != portPlaceholder {
-				return fmt.Errorf("%s is no placeholder; there are %s and %s", found, addressPlaceholder, portPlaceholder)
-			}
+		if found := misspelt.FindStringSubmatch(placeholders.Replace(text)); found != nil {
+			return fmt.Errorf("%s is no placeholder; there are %s and %s", found[1], addressPlaceholder, portPlaceholder)
 		}
 	}
 	switch {
@@ -76,7 +77,7 @@ func (p Probe) Validate() error {
 		return errors.New("its timeout is negative")
 	case p.HTTP != "":
 		return p.validateURL()
-	case p.Command[0] == "" || placeholder.MatchString(p.Command[0]):
+	case p.Command[0] == "" || placeholders.Replace(p.Command[0]) != p.Command[0]:
 		return errors.New("its command must start with a program, which no service may choose")
 	case len(p.Header) > 0 || p.TLSServerName != "" || p.TLSSkipVerify:
 		return errors.New("header and the TLS settings are for http, and it has a command")

@@ -56,6 +56,12 @@ type CatalogProvider interface {
 	Retract(ctx context.Context, service Ref, checkID string) error
 }
 
+// A RetaggingProvider is a [CatalogProvider] that can have the catalog's checks follow the tags of their service.
+type RetaggingProvider interface {
+	// RetagChecks leaves the provider's own checks, and so their timers, as they are.
+	RetagChecks(ctx context.Context, service Ref) error
+}
+
 // Ref names a service in a provider.
 type Ref struct {
 	ID        string

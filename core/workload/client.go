@@ -3,6 +3,7 @@ package workload
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"maps"
@@ -34,6 +35,8 @@ type Options struct {
 	Providers map[string]model.Provider
 	// Admitter, such as a hooks.Chain, judges every service.
 	Admitter model.Admitter
+	// ProbeTLS, if set, returns what the admitter's probes trust and present when they dial a host, or nil for the defaults.
+	ProbeTLS func(host string) *tls.Config
 	// Resync is about how often providers are read in full. The default is 10 s.
 	Resync time.Duration
 	// ShutdownTimeout bounds Shutdown. The default is 5 s.
@@ -68,7 +71,7 @@ func New(opts Options) (*Client, error) {
 	var err error
 	c.engine, err = core.NewEngine(core.Options{
 		Owner: opts.Owner, Providers: opts.Providers, Admitter: opts.Admitter, Resync: opts.Resync, ShutdownTimeout: opts.ShutdownTimeout,
-		LegacyIDPrefixes: opts.LegacyIDPrefixes, Logger: opts.Logger, Observers: append(slices.Clip(opts.Observers), c.monitor.Observer()),
+		ProbeTLS: opts.ProbeTLS, LegacyIDPrefixes: opts.LegacyIDPrefixes, Logger: opts.Logger, Observers: append(slices.Clip(opts.Observers), c.monitor.Observer()),
 	})
 	if err == nil {
 		err = c.publish(sourceOf(ID{}))

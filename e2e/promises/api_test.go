@@ -20,9 +20,9 @@ import (
 // mayImport has each public package, and the paths that it may import besides the
 // standard library. A path covers those below it only if it ends in a slash.
 var mayImport = map[string][]string{
-	"core":             {"core/model", "core/internal/", "internal/claims", "internal/precedent/memory", "github.com/hashicorp/go-hclog"},
+	"core":             {"core/model", "core/internal/", "internal/claims", "internal/precedent/memory", "github.com/hashicorp/go-hclog", "internal/probe"},
 	"core/model":       {"internal/marks", "internal/support/jsontree", "internal/support/redact"},
-	"core/workload":    {"core", "core/model", "internal/support/redact", "github.com/hashicorp/go-hclog"},
+	"core/workload":    {"core", "core/model", "internal/support/redact", "github.com/hashicorp/go-hclog", "internal/support/command"},
 	"hooks":            {"core", "core/model", "internal/admit", "internal/marks", "internal/claims", "internal/support/jsontree", "internal/support/overrun", "internal/support/redact"},
 	"policies":         {},
 	"policy":           {"core", "core/model", "hooks", "policies", "internal/admit", "internal/support/overrun", "internal/support/text", "github.com/open-policy-agent/opa/", "github.com/agext/levenshtein", "github.com/hashicorp/golang-lru/", "go.yaml.in/yaml/v3", "golang.org/x/"},
@@ -34,8 +34,8 @@ var mayImport = map[string][]string{
 	"cmd/registrar":    {"internal/cli", "internal/trial"},
 
 	"core/internal/plan":   {"core/model", "internal/admit", "internal/marks", "internal/support/jsontree", "internal/support/redact"},
-	"core/internal/engine": {"core/model", "core/internal/plan", "internal/admit", "internal/claims", "internal/precedent/memory", "internal/support/backoff", "internal/support/logs", "internal/support/outbox", "github.com/hashicorp/go-hclog", "internal/support/redact"},
-	"core/internal/agent":  {"core/model", "core/internal/plan", "core/internal/engine"},
+	"core/internal/engine": {"core/model", "core/internal/plan", "internal/admit", "internal/claims", "internal/precedent/memory", "internal/support/backoff", "internal/support/logs", "internal/support/outbox", "github.com/hashicorp/go-hclog", "internal/support/redact", "internal/probe", "golang.org/x/"},
+	"core/internal/agent":  {"core/model", "core/internal/plan", "core/internal/engine", "internal/admit", "internal/marks"},
 	"core/internal/nodes":  {"core/model", "core/internal/plan", "core/internal/engine"},
 	"wasm/internal/meter":  {"github.com/tetratelabs/wazero/"},
 }

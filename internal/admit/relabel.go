@@ -2,6 +2,7 @@ package admit
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/policy-registrar/registrar/core/model"
 )
@@ -15,22 +16,31 @@ func Relabelling(s model.Service, withSidecar bool) model.Service {
 		return s.WithSidecar(nil)
 	}
 	sidecar := *s.Sidecar()
-	sidecar.Checks = []model.Check{leastTimed(sidecar, s.ID)}
+	sidecar.Checks = []model.Check{withoutTimer(sidecar, s.ID)}
 	return s.WithSidecar(&sidecar)
 }
 
-// leastTimed returns the one check that a sidecar must bring, or the agent would add its own. An alias has no timer.
-func leastTimed(sidecar model.Service, parentID string) model.Check {
+// withoutTimer returns the one check that a sidecar must bring, or the agent would add its own. That is its alias check,
+// which has no timer. A sidecar without one gains a check that always passes, and keeps it until it is deregistered.
+func withoutTimer(sidecar model.Service, parentID string) model.Check {
 	if len(sidecar.Checks) == 0 {
 		alias := AutomaticChecks(model.Instance{Service: sidecar, Parent: parentID})[1]
 		alias.AliasService = parentID
 		return alias
 	}
-	alias := slices.IndexFunc(sidecar.Checks, func(c model.Check) bool { return c.Type == model.CheckAlias })
-	if alias >= 0 {
+	if alias := slices.IndexFunc(sidecar.Checks, func(c model.Check) bool { return c.Type == model.CheckAlias }); alias >= 0 {
 		return sidecar.Checks[alias]
 	}
-	return sidecar.Checks[max(0, slices.IndexFunc(sidecar.Checks, func(c model.Check) bool { return c.Type != model.CheckTTL }))]
+	return model.Check{
+		ID: "service:" + sidecar.ID + ":labels", Name: "Sent with new labels", Type: model.CheckTTL, TTL: "876000h", Status: model.Passing,
+		Notes: "It always passes. registrar sends it in place of the other checks, which so keep their timers.",
+	}
+}
+
+// Reroutes reports whether a change of tags is one of Fabio's routes. Fabio watches checks and not services, and ignores
+// a check whose copy of the tags has no route. So the catalog's checks must then follow a [Relabelling].
+func Reroutes(before, after []string) bool {
+	return slices.ContainsFunc(TagsInOne(before, after), func(tag string) bool { return strings.HasPrefix(tag, "urlprefix-") })
 }
 
 // AutomaticChecks are the checks that Consul gives a sidecar that has none.

@@ -65,8 +65,10 @@ func (l *loader) header(a *hcl.Attribute) map[string][]string {
 	for _, pair := range pairs {
 		name, values := l.text(&hcl.Attribute{Expr: pair.Key}), []string{""}
 		isText := !gohcl.DecodeExpression(pair.Value, nil, &values[0]).HasErrors() || !gohcl.DecodeExpression(pair.Value, nil, &values).HasErrors()
-		if !isText || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(strings.Join(values, "")) {
-			l.fail(pair.Key.Range(), "header %q needs a name that HTTP allows, and one line of text or a list of them", name)
+		if !httpguts.ValidHeaderFieldName(name) { // it may be a whole line, with its value
+			l.fail(pair.Key.Range(), "each header needs a name that HTTP allows")
+		} else if !isText || !httpguts.ValidHeaderFieldValue(strings.Join(values, "")) {
+			l.fail(pair.Key.Range(), "header %q needs one line of text, or a list of them", name)
 		}
 		header[name] = append(header[name], values...)
 	}

@@ -46,6 +46,10 @@ func (g *Gateway) prepareOnAgent(ctx context.Context, r *ledger.Record, wanted m
 	differs := !haveSameLabels(sent, *before.Service)
 
 	var withSidecar bool
+	var rerouted []model.ScopedID
+	if len(before.Checks) > 0 && admit.Reroutes(before.Service.Tags, sent.Tags) {
+		rerouted = append(rerouted, id)
+	}
 	if sidecar := wanted.Sidecar(); sidecar != nil {
 		listed, err := g.readRecorded(ctx, id.With(sidecar.ID))
 		if err != nil {
@@ -55,6 +59,9 @@ func (g *Gateway) prepareOnAgent(ctx context.Context, r *ledger.Record, wanted m
 			labelled := *sidecar
 			labelled.Tags = r.Over(listed.Service.Tags, *r.Admitted.Sidecar(), labelled)
 			sent, withSidecar = sent.WithSidecar(&labelled), mustRewrite || !haveSameLabels(labelled, *listed.Service)
+			if admit.Reroutes(listed.Service.Tags, labelled.Tags) {
+				rerouted = append(rerouted, id.With(sidecar.ID))
+			}
 		}
 	}
 	if !differs && !withSidecar && !mustRewrite {
@@ -66,8 +73,21 @@ func (g *Gateway) prepareOnAgent(ctx context.Context, r *ledger.Record, wanted m
 		if err := client.Put(ctx, "agent/service/register", nil, body, nil); err != nil {
 			return err
 		}
-		return g.removeIfRevived(ctx, r, before)
+		if err := g.removeIfRevived(ctx, r, before); err != nil {
+			return err
+		}
+		for _, id := range rerouted {
+			g.warnIfNotRetagged(id, g.Host.Provider().RetagChecks(ctx, recordedRef(id)))
+		}
+		return nil
 	}, nil
+}
+
+// warnIfNotRetagged is no failure of the update, which has been made.
+func (g *Gateway) warnIfNotRetagged(id model.ScopedID, err error) {
+	if err != nil {
+		g.Log.Warn("its checks keep its old tags in the catalog, so Fabio may keep its old routes", "id", id.String(), "error", err)
+	}
 }
 
 func haveSameLabels(given, listed model.Service) bool {
@@ -87,7 +107,7 @@ func (g *Gateway) removeIfRevived(ctx context.Context, r *ledger.Record, before 
 	return cmp.Or(g.Host.Provider().Deregister(ctx, recordedRef(r.ScopedID())), errDeregistered)
 }
 
-// prepareInCatalog returns a write that touches neither the node nor a check. It depends on the revision that was
+// prepareInCatalog returns a write that changes neither the node nor the status of a check. It depends on the revision that was
 // read, unless a transaction would lose a field of the service.
 func (g *Gateway) prepareInCatalog(ctx context.Context, r *ledger.Record, wanted model.Service) (sender, error) {
 	place := r.Catalog.Place
@@ -114,13 +134,25 @@ func (g *Gateway) prepareInCatalog(ctx context.Context, r *ledger.Record, wanted
 	maps.DeleteFunc(sent.Meta, func(name, _ string) bool { return !marks.IsKey(name) })
 	sent.Meta = withMeta(sent.Meta, wanted.Meta)
 	sent.Weights = cmp.Or(sent.Weights, &model.Weights{Passing: 1, Warning: 1})
-	body, node := consulwire.CatalogBody(sent), listing.Node.Node
+	write := writeInCatalog(client, place, listing.Node.Node, sent, listing.Services[i].ModifyIndex)
+	return func(ctx context.Context) error {
+		if err := write(ctx); err != nil || !admit.Reroutes(stored.Tags, sent.Tags) {
+			return err
+		}
+		if err := client.RetagChecks(ctx, listing.Node.Node, sent.ID); !errors.Is(err, consulapi.ErrNoChecks) { // the node could be read
+			g.warnIfNotRetagged(r.ScopedID(), err)
+		}
+		return nil
+	}, nil
+}
 
+func writeInCatalog(client consulapi.Client, place consulwire.Place, node string, s model.Service, revision uint64) sender {
+	body := consulwire.CatalogBody(s)
 	if len(consulwire.LostInTransaction(body)) > 0 {
 		registration := consulwire.Object{"Node": node, "Datacenter": place.Datacenter, "SkipNodeUpdate": true, "Service": body}
-		return func(ctx context.Context) error { return client.Put(ctx, "catalog/register", nil, registration, nil) }, nil
+		return func(ctx context.Context) error { return client.Put(ctx, "catalog/register", nil, registration, nil) }
 	}
-	body["ModifyIndex"] = listing.Services[i].ModifyIndex
+	body["ModifyIndex"] = revision
 	operation := consulwire.Object{"Service": consulwire.Object{"Verb": "cas", "Node": node, "Service": body}}
 	return func(ctx context.Context) error {
 		_, failures, err := consulapi.Transact[consulwire.Object](ctx, client, consulapi.Consistent, []consulwire.Object{operation})
@@ -128,7 +160,7 @@ func (g *Gateway) prepareInCatalog(ctx context.Context, r *ledger.Record, wanted
 			return errors.New(failures[0].What)
 		}
 		return err
-	}, nil
+	}
 }
 
 func withMeta(meta, more map[string]string) map[string]string {

@@ -113,7 +113,7 @@ func (p Prober) askHTTP(ctx context.Context, probe model.Probe, body io.Writer) 
 
 // askCommand drops the standard error, where clients warn before they answer.
 func askCommand(ctx context.Context, probe model.Probe, output io.Writer) (int, error) {
-	status, err := command.Command{Args: probe.Command, Dir: probe.Dir, Stdout: output}.Run(ctx)
+	status, err := command.Command{Args: probe.Command, Dir: probe.Dir, Stdout: output, LeavesNothing: true}.Run(ctx)
 	switch {
 	case err != nil:
 		return 0, fmt.Errorf("cannot run %s: %w", probe.Command[0], inOurWords(err, "it did not start"))

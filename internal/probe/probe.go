@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"net"
 	"strings"
 	"time"
 
@@ -38,6 +39,8 @@ func Timeout(k model.Check) time.Duration {
 type Prober struct {
 	// TLS, if set, returns what to trust and to present when a host is dialled, or nil for the defaults.
 	TLS func(host string) *tls.Config
+	// Dial, if set, makes the connections for HTTP. Tests in virtual time have no network.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
 
 // Run probes once. Any reader sees the output, so it has none of the check's secrets, and no words of the endpoint.

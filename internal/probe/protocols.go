@@ -80,7 +80,9 @@ func (p Prober) exchange(req *http.Request, k model.Check, protocols *http.Proto
 		if !strings.EqualFold(hop.URL.Hostname(), req.URL.Hostname()) { // hooks have judged only the check's own host
 			config.Certificates, config.GetClientCertificate = nil, nil
 		}
-		transport := &http.Transport{TLSClientConfig: config, DisableKeepAlives: true, Protocols: protocols, MaxResponseHeaderBytes: maxHeaderBytes}
+		transport := &http.Transport{
+			DialContext: p.Dial, TLSClientConfig: config, DisableKeepAlives: true, Protocols: protocols, MaxResponseHeaderBytes: maxHeaderBytes,
+		}
 		transports = append(transports, transport)
 		return transport.RoundTrip(hop)
 	})}

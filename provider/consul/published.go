@@ -63,6 +63,11 @@ func (p *Provider) Retract(ctx context.Context, service model.Ref, checkID strin
 	return p.in(service).Put(ctx, "catalog/deregister", nil, body, nil)
 }
 
+// RetagChecks implements [model.RetaggingProvider].
+func (p *Provider) RetagChecks(ctx context.Context, service model.Ref) error {
+	return p.in(service).RetagChecks(ctx, p.known().node.Name, service.ID)
+}
+
 func (p *Provider) readNode(ctx context.Context, a agent) (consulapi.NodeListing, error) {
 	var scope model.Ref
 	if a.enterprise {

@@ -8,7 +8,6 @@ import (
 
 	"github.com/policy-registrar/registrar/core/internal/plan"
 	"github.com/policy-registrar/registrar/core/model"
-	"github.com/policy-registrar/registrar/internal/admit"
 )
 
 // temporarySuffix makes the ID of the check that a service has while another is replaced.
@@ -131,16 +130,6 @@ func (a *Agent) register(parts []plan.Part) call {
 		service = service.WithSidecar(new(toRegister(parts[1])))
 	}
 	return func(ctx context.Context) error { return a.Provider.Register(ctx, service) }
-}
-
-func (a *Agent) relabel(w *plan.Write) call {
-	service := w.Parts[0].Service
-	if len(w.Parts) > 1 {
-		service = service.WithSidecar(&w.Parts[1].Service)
-	}
-	return func(ctx context.Context) error {
-		return a.Provider.Register(ctx, admit.Relabelling(service, w.ChangesSidecar()))
-	}
 }
 
 // registerTagged comes before a registration that must reach the catalog. A recent agent takes a service or a check that

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"maps"
@@ -15,6 +14,7 @@ import (
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/precedent/memory"
+	"github.com/policy-registrar/registrar/internal/probe"
 )
 
 // Options are core.Options with their defaults filled in, and registries for providers.
@@ -33,7 +33,7 @@ type Options struct {
 	Logger                  hclog.Logger
 	Observers               []model.Observer
 	BeforeWrites            func([]model.Submission) error
-	ProbeTLS                func(host string) *tls.Config
+	Prober                  probe.Prober
 	SkipProbes              bool
 
 	// sources describe Sources and then PruneSources.

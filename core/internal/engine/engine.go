@@ -65,7 +65,7 @@ func New(opts Options) (*Engine, error) {
 	}
 	e.judging = queue{work: e.judge, newestFirst: true}
 	e.writes, e.batched = queue{work: e.write}, queue{work: e.write}
-	e.probes = e.newFollower(probe.Prober{TLS: opts.ProbeTLS})
+	e.probes = e.newFollower(opts.Prober)
 	e.joinClaims(cmp.Or(opts.Claims, &claims.Table{}))
 	if err := e.Reconfigure(opts); err != nil {
 		return nil, err

@@ -69,12 +69,16 @@ func (w *Write) onlyRelabels() bool {
 		if part.New || len(part.Changed) > 0 {
 			return false
 		}
-		cover := w.Covers[slices.IndexFunc(w.Covers, func(c Cover) bool { return c.Key == part.Key })]
-		if have, want := cover.Observed.Marks, marks.Read(part.Service.Meta, nil); have.Owner != want.Owner || have.Source != want.Source || have.Hidden != want.Hidden {
+		if have, want := w.Before(part).Marks, marks.Read(part.Service.Meta, nil); have.Owner != want.Owner || have.Source != want.Source || have.Hidden != want.Hidden {
 			return false
 		}
 	}
 	return len(w.Removals) == 0 && !slices.ContainsFunc(w.Changes, func(c model.Change) bool { return !c.IsToLabels() })
+}
+
+// Before returns a part as it is registered, or nil.
+func (w *Write) Before(part Part) *Observed {
+	return w.Covers[slices.IndexFunc(w.Covers, func(c Cover) bool { return c.Key == part.Key })].Observed
 }
 
 // ChangesSidecar reports whether the write changes anything of the service's sidecar.

@@ -23,6 +23,8 @@ type Command struct {
 	Stdin string
 	// What goes to a nil writer is dropped.
 	Stdout, Stderr io.Writer
+	// LeavesNothing also kills, on Unix, what is left of its process group once it has ended by itself.
+	LeavesNothing bool
 }
 
 // Run returns the exit status, which is -1 after a signal. When ctx ends it kills the command, on Unix with its whole process group.
@@ -39,6 +41,9 @@ func (c Command) Run(ctx context.Context) (status int, _ error) {
 	cancelWholeGroup(cmd)
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		return 0, err
+	}
+	if c.LeavesNothing {
+		_ = cmd.Cancel() // most leave nothing to kill
 	}
 	return cmd.ProcessState.ExitCode(), ctx.Err()
 }

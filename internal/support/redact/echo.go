@@ -21,7 +21,7 @@ func Echoes(text, source string) string {
 	}
 	return wordPattern.ReplaceAllStringFunc(text, func(word string) string {
 		lower := strings.ToLower(word)
-		isEcho := pieces[lower]
+		isEcho := pieces[lower] || strings.IndexByte("nrt", lower[0]) >= 0 && pieces[lower[1:]] // after an escape such as \n
 		for i := 0; i+echoLength <= len(lower) && !isEcho; i++ {
 			isEcho = pieces[lower[i:i+echoLength]]
 		}

@@ -1,0 +1,28 @@
+//go:build linux
+
+package docker
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/policy-registrar/registrar/internal/testenv"
+)
+
+func TestAContainersTagsFollowAProbe(t *testing.T) {
+	l := newLab(t)
+	testenv.WriteFile(t, l.dir+"/registrar.hcl", `source "docker" "docker" {}
+		probe "role" {
+			services = ["box"]
+			http     = "http://{address}:{port}/tmp/primary"
+			interval = "100ms"
+		}
+		policy "tags" { params = { from_probe = { role = { "200" = "primary", "404" = "replica" } } } }`)
+	l.startRegistrar("--config=registrar.hcl")
+	l.serve("db", "--publish 80")
+	testenv.Eventually(t, "it is a replica", func() bool { return slices.Equal(l.await("db").Tags, []string{"replica"}) })
+	l.docker("exec db touch /tmp/primary")
+	testenv.Eventually(t, "it is the primary", func() bool { return slices.Equal(l.await("db").Tags, []string{"primary"}) })
+	l.docker("stop --time 0 db")
+	l.awaitGone("db")
+}

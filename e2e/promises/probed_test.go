@@ -1,0 +1,30 @@
+package promises
+
+import (
+	"encoding/json"
+	"slices"
+	"testing"
+
+	"github.com/policy-registrar/registrar/internal/testenv"
+)
+
+func TestTheMarkOfTagsThatFollowProbes(t *testing.T) {
+	const fixture = "testdata/probed-v1/registrations.json"
+	if toRecord(fixture) {
+		recordWrites(t, copyOf(t, "probed-v1"), fixture)
+	}
+	dir, agent := copyOf(t, "probed-v1"), testenv.Consul(t, testenv.AgentOptions{})
+	var bodies []map[string]any
+	testenv.Must(t, json.Unmarshal(testenv.ReadFile(t, fixture), &bodies))
+	bodies[0]["Tags"] = []string{"outside", "primary"}
+	_, err := agent.Raw().Write("/v1/agent/service/register", bodies[0], nil, nil)
+	testenv.Must(t, err)
+
+	flags := []string{"--config=registrar.hcl", "--consul-addr", agent.Address, "--format=json"}
+	testenv.WantText(t, run(t, dir, 0, append([]string{"plan"}, flags...)...), `"actions": []`)
+	testenv.WriteFile(t, dir+"/role", "slave")
+	run(t, dir, 0, append([]string{"apply"}, flags...)...)
+	if got := agent.Service(t, "db").Tags; !slices.Equal(got, []string{"outside", "replica"}) {
+		t.Errorf("the tags are %q", got)
+	}
+}
