@@ -8,10 +8,12 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -126,8 +128,7 @@ func (r *reader) awaitReplica(address string) {
 func TestRedisAsANomadJob(t *testing.T) {
 	t.Parallel()
 	r := newReader(t, "nomad", "redis-server")
-	redis := filepath.Dir(testenv.Tool(t, "redis-server"))
-	r.countProbes(filepath.Join(redis, "redis-cli"))
+	r.countProbes(filepath.Join(filepath.Dir(testenv.Tool(t, "redis-server")), "redis-cli"))
 	r.follow("Let the gateway move tags")
 	r.registrar.AwaitLog(t, "listening", 1)
 	gateway := testenv.NewProxy(t, &testenv.Agent{Address: r.gateway})
@@ -137,7 +138,13 @@ func TestRedisAsANomadJob(t *testing.T) {
 	r.follow("Run the job")
 	changedChecks := r.watchChecks("cache")
 	r.awaitReplica("127.0.0.21")
-	gateway.Reset()
+	var nomadsWrites atomic.Int64
+	gateway.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+		if call, _ := httputil.DumpRequest(req, true); req.Method == http.MethodPut && strings.Contains(string(call), "-cache-") {
+			nomadsWrites.Add(1)
+		}
+		next.ServeHTTP(w, req)
+	})
 	r.follow("Swap the roles")
 
 	// Each of these comes just after a probe, which is the worst moment.
@@ -154,13 +161,16 @@ func TestRedisAsANomadJob(t *testing.T) {
 
 	r.wantNoWrites()
 	r.syncNomad()
-	if calls := gateway.Calls("PUT service/register"); len(calls) != 1 {
-		t.Errorf("Nomad should have registered only the other job's service: %q", gateway.Calls("PUT"))
+	if n := nomadsWrites.Load(); n > 0 {
+		t.Errorf("Nomad has written to the job's services or checks %d times", n)
 	}
 	r.awaitName("primary.cache", "127.0.0.22")
 	if changed := changedChecks(); len(changed) > 0 {
 		t.Errorf("the checks of %q have changed their status", changed)
 	}
+	r.run("nomad job stop -detach cache")
+	testenv.Eventually(t, "the count sees Nomad's removal of the job", func() bool { return nomadsWrites.Load() > 0 })
+	r.awaitName("cache")
 }
 
 // The servers stand in for Patroni's API.
