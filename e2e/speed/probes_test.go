@@ -27,31 +27,44 @@ const (
 // probeLab has a server that answers every probe as a primary does, with a timestamp.
 type probeLab struct {
 	*lab
-	// overHTTP and byCommand are the lines of a probe block. The command, too, prints a timestamp.
-	overHTTP, byCommand string
-	answers             atomic.Int64
+	// The answer is JSON for byCode, and a word and a timestamp for the others.
+	byCode, byFirstLine, byCommand probing
+	answers                        atomic.Int64
+	// folders have the definitions, by their number.
+	folders map[int]string
 }
 
+// probing is the line of a probe block that says how to ask, and the tags for its answers. The zero value is no probe.
+type probing struct{ ask, tags string }
+
+var unprobed probing
+
 func newProbeLab(b *testing.B) *probeLab {
-	l := &probeLab{lab: newLab(b), byCommand: `command = ["date", "+{\"role\": \"primary\", \"host\": \"{address}\", \"time\": \"%FT%T.%N\"}"]`}
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	l := &probeLab{lab: newLab(b), folders: map[int]string{}}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		l.answers.Add(1)
-		_, _ = fmt.Fprintf(w, `{"state": "running", "role": "primary", "log": {"location": %d}, "time": %q}`,
-			time.Now().UnixMicro(), time.Now().Format(time.RFC3339Nano))
+		format := `{"state": "running", "role": "primary", "log": {"timeline": 1}, "time": "%s"}`
+		if r.URL.Path == "/text" {
+			format = "master\n%s\n"
+		}
+		_, _ = fmt.Fprintf(w, format, time.Now().Format(time.RFC3339Nano))
 	}))
 	b.Cleanup(server.Close)
-	l.overHTTP = fmt.Sprintf(`http = "%s/{address}/primary"`, server.URL)
+	const byWord = `{ master = "primary", slave = "replica" }`
+	l.byCode = probing{fmt.Sprintf(`http = "%s/json?host={address}"`, server.URL), `{ "200" = "primary", "503" = "replica" }`}
+	l.byFirstLine = probing{fmt.Sprintf(`http = "%s/text?host={address}"`, server.URL), byWord}
+	l.byCommand = probing{`command = ["date", "+master%n%FT%T.%N {address}"]`, byWord}
 	return l
 }
 
-// start runs the usual policies on an agent of its own. With the lines of a probe, they also tag by its code.
-func (l *probeLab) start(probe, settings string, args ...string) daemon {
+// start runs the usual policies on an agent of its own.
+func (l *probeLab) start(probe probing, settings string, args ...string) daemon {
 	d := daemon{lab: l.lab, agent: testenv.Consul(l, testenv.AgentOptions{})}
 	d.proxy = testenv.NewProxy(l, d.agent)
 	config := string(testenv.ReadFile(l, configFile)) + settings
-	if probe != "" {
-		config = strings.Replace(config, "from_meta =", `from_probe = { role = { "0" = "primary", "200" = "primary", "503" = "replica" } }, from_meta =`, 1)
-		config += fmt.Sprintf("probe \"role\" {\nservices = [\"shop-*\"]\ninterval = %q\n%s\n}\n", probeInterval, probe)
+	if probe != unprobed {
+		config = strings.Replace(config, "from_meta =", "from_probe = { role = "+probe.tags+" }, from_meta =", 1)
+		config += fmt.Sprintf("probe \"role\" {\nservices = [\"shop-*\"]\ninterval = %q\n%s\n}\n", probeInterval, probe.ask)
 	}
 	file := filepath.Join(l.TempDir(), "registrar.hcl")
 	testenv.WriteFile(l, file, config)
@@ -59,13 +72,16 @@ func (l *probeLab) start(probe, settings string, args ...string) daemon {
 	return d
 }
 
-func (l *probeLab) fromFiles(n int, probe string) daemon {
-	d := l.start(probe, "", l.files(n))
-	d.awaitServices(n, probe != "")
+func (l *probeLab) fromFiles(n int, probe probing) daemon {
+	if l.folders[n] == "" { // a daemon that runs would read new files again
+		l.folders[n] = l.files(n)
+	}
+	d := l.start(probe, "", l.folders[n])
+	d.awaitServices(n, probe != unprobed)
 	return d
 }
 
-func (l *probeLab) throughGateway(n int, probe string) daemon {
+func (l *probeLab) throughGateway(n int, probe probing) daemon {
 	address := testenv.FreeAddress(l)
 	d := l.start(probe, fmt.Sprintf("data_dir = \"data\"\ngateway {\naddress = %q\nupdate_services = true\n}\n", address))
 	d.AwaitLog(l, "listening", 1)
@@ -74,7 +90,7 @@ func (l *probeLab) throughGateway(n int, probe string) daemon {
 			l.Fatalf("the gateway answered %d: %s", status, answer)
 		}
 	}
-	d.awaitServices(n, probe != "")
+	d.awaitServices(n, probe != unprobed)
 	return d
 }
 
@@ -151,26 +167,23 @@ func (l *probeLab) report(suffix string, with, without load) {
 func BenchmarkProbesBesideNone(b *testing.B) {
 	b.Run("files", func(b *testing.B) {
 		l := newProbeLab(b)
-		loads := l.atRest(l.fromFiles(services, l.overHTTP), l.fromFiles(services, ""))
-		l.report("", loads[0], loads[1])
+		loads := l.atRest(l.fromFiles(services, unprobed), l.fromFiles(services, l.byCode), l.fromFiles(services, l.byFirstLine), l.fromFiles(services, l.byCommand))
+		l.report("", loads[1], loads[0])
+		l.report("-by-first-line", loads[2], loads[0])
+		l.report("-by-command", loads[3], loads[0])
+		b.ReportMetric(loads[3].childrensShare, "%-in-the-commands")
 	})
 	b.Run("gateway", func(b *testing.B) {
 		l := newProbeLab(b)
-		loads := l.atRest(l.throughGateway(services, l.overHTTP), l.throughGateway(services, ""))
-		l.report("", loads[0], loads[1])
-	})
-	b.Run("commands", func(b *testing.B) {
-		l := newProbeLab(b)
-		loads := l.atRest(l.fromFiles(services, l.byCommand), l.fromFiles(services, ""))
-		l.report("", loads[0], loads[1])
-		b.ReportMetric(loads[0].childrensShare, "%-in-commands")
+		loads := l.atRest(l.throughGateway(services, unprobed), l.throughGateway(services, l.byCode))
+		l.report("", loads[1], loads[0])
 	})
 }
 
 func BenchmarkProbesOf10000Beside1000(b *testing.B) {
 	l := newProbeLab(b)
-	manyUnprobed, fewUnprobed := l.fromFiles(10*services, ""), l.fromFiles(services, "")
-	loads := l.atRest(l.fromFiles(10*services, l.overHTTP), manyUnprobed, l.fromFiles(services, l.overHTTP), fewUnprobed)
+	manyUnprobed, fewUnprobed := l.fromFiles(10*services, unprobed), l.fromFiles(services, unprobed)
+	loads := l.atRest(l.fromFiles(10*services, l.byCode), manyUnprobed, l.fromFiles(services, l.byCode), fewUnprobed)
 	many, manyWithout, few, fewWithout := loads[0], loads[1], loads[2], loads[3]
 	l.report("-of-10000", many, manyWithout)
 	l.report("-of-1000", few, fewWithout)
