@@ -86,7 +86,9 @@ func (a *admission) runWithProbes(ctx context.Context, req model.Request) *admis
 		}
 	}
 	if len(probes) > 0 {
-		judged.decision.Probing = &model.Probing{Probes: probes, Results: req.Probes, Unprobed: unprobed.decision.Service, Edits: judged.edits}
+		judged.decision.Probing = &model.Probing{
+			Probes: probes, Results: req.Probes, Unprobed: unprobed.decision.Service, Edits: judged.edits, Reads: a.chain.probeReads(),
+		}
 	}
 	return judged
 }

@@ -34,8 +34,8 @@ type read struct {
 	at          *ast.Location
 	// step is the index of its expression in the rule's body. The head comes last.
 	step int
-	// isCounted is set if its value goes nowhere but to count.
-	isCounted bool
+	// isCounted is set if its value goes nowhere but to count, and isCutToLine if nowhere but to the firstLineRef.
+	isCounted, isCutToLine bool
 	// mayReach has every rule that can give a part of it, whatever its variables are.
 	mayReach []*ast.Rule
 	// forces has the rules that OPA evaluates for it although they may give no part of it.
@@ -44,10 +44,13 @@ type read struct {
 	unbound ast.VarSet
 }
 
+// firstLineRef is a function of the library, unless the user has replaced that policy.
+var firstLineRef = ast.MustParseRef("data.registrar.tags.first_line")
+
 // cheapOperators cannot take long.
 var cheapOperators = []*ast.Builtin{
 	ast.Equality, ast.Equal, ast.NotEqual, ast.GreaterThan, ast.GreaterThanEq, ast.LessThan, ast.LessThanEq,
-	ast.Count, ast.Member, ast.MemberWithKey,
+	ast.Count, ast.Member, ast.MemberWithKey, ast.Trim,
 }
 
 // analyse fills p.reads. It fails on the recursion that OPA's compiler misses, and on values that double.
@@ -194,14 +197,16 @@ func (w *walker) noteCall(call *ast.Expr) {
 	if !slices.ContainsFunc(cheapOperators, isOperator) {
 		w.firstCall = min(w.firstCall, w.step)
 	}
-	if !isOperator(ast.Count) {
+	counts, cuts := isOperator(ast.Count), call.Operator().Equal(firstLineRef) && isEmbedded(w.rule)
+	if !counts && !cuts {
 		return
 	}
 	// The compiler turns count(input.x) into `v = input.x; count(v)`, with a v that occurs nowhere else.
 	v, _ := call.Operand(0).Value.(ast.Var)
 	if _, isAuthors := w.program.compiler.RewrittenVars[v]; !isAuthors && v.IsGenerated() && w.aliases[v] != nil {
 		last := &w.reads[len(w.reads)-1]
-		last.isCounted = expand(last.ref, w.aliases).Equal(w.aliases[v])
+		isOperand := expand(last.ref, w.aliases).Equal(w.aliases[v])
+		last.isCounted, last.isCutToLine = isOperand && counts, isOperand && cuts
 	}
 }
 

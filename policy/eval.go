@@ -90,7 +90,8 @@ func (p *program) phase(
 	if err != nil {
 		return nil, err
 	}
-	fields := p.fieldsOf(ctx, p.rulesNamed(policy, rules...), params)
+	refs := p.inputRefsOf(ctx, p.rulesNamed(policy, rules...), params)
+	fields := fieldsAmong(refs)
 	decisive := fields
 	if slices.ContainsFunc(fields, func(field ast.Ref) bool { return field.Equal(checkCountRef) }) {
 		isWarning := func(rule string) bool { return rule == "warn" }
@@ -98,7 +99,10 @@ func (p *program) phase(
 	}
 	readings := sync.OnceValue(func() readings { return p.readingsOf(policy, rules) })
 	lookups := sync.OnceValue(func() map[ast.Var]*ast.Term { return p.lookupsIn(p.rulesNamed(policy, rules...)) })
-	return &phase{query: q, params: params, limits: limits, memo: newMemo(fields), decisive: decisive, readings: readings, lookups: lookups}, nil
+	return &phase{
+		query: q, params: params, limits: limits, memo: newMemo(fields),
+		decisive: decisive, probePaths: probePathsAmong(refs), readings: readings, lookups: lookups,
+	}, nil
 }
 
 // evaluateOnce returns the value of one rule at load, or nil if there is none.
@@ -134,7 +138,8 @@ type phase struct {
 	limits hooks.Limits
 	memo   *memo
 	// decisive are the fields of the memo, less the number of checks if only warnings read that.
-	decisive []ast.Ref
+	decisive   []ast.Ref
+	probePaths []model.ProbePath
 	// readings is called only for an input that is not fully known, as in an audit.
 	readings func() readings
 	// lookups is called only for an input with unread fields.
@@ -148,6 +153,9 @@ func (ph *phase) Mutate(ctx context.Context, in *hooks.Input) (hooks.Mutation, e
 	}
 	return hooks.ParseMutation(answer, ph.limits)
 }
+
+// ProbePaths implements [hooks.ProbeReader].
+func (ph *phase) ProbePaths() []model.ProbePath { return ph.probePaths }
 
 func (ph *phase) Validate(ctx context.Context, in *hooks.Input) (hooks.Validation, error) {
 	answer, err := ph.answer(ctx, in, tidyValidation)

@@ -9,37 +9,76 @@ import (
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/topdown"
 
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
 )
 
 // fieldsOf returns the parts of the input, besides its parameters, on which rules can depend. None is a
 // part of another. It errs toward more: the reference `input` alone stands for all of it.
-func (p *program) fieldsOf(ctx context.Context, rules []*ast.Rule, params *ast.Term) (fields []ast.Ref) {
-	ctx, cancel := context.WithTimeout(ctx, hooks.DefaultTimeout)
-	defer cancel()
-	add := func(field ast.Ref) {
-		if !slices.ContainsFunc(fields, field.HasPrefix) {
+func (p *program) fieldsOf(ctx context.Context, rules []*ast.Rule, params *ast.Term) []ast.Ref {
+	return fieldsAmong(p.inputRefsOf(ctx, rules, params))
+}
+
+func fieldsAmong(refs []ast.Ref) (fields []ast.Ref) {
+	for _, ref := range refs {
+		if field := ref.StringPrefix(); !slices.ContainsFunc(fields, field.HasPrefix) {
 			fields = append(slices.DeleteFunc(fields, func(part ast.Ref) bool { return part.HasPrefix(field) }), field)
 		}
 	}
+	return fields
+}
+
+// inputRefsOf returns the references behind [program.fieldsOf], with their variables.
+func (p *program) inputRefsOf(ctx context.Context, rules []*ast.Rule, params *ast.Term) (refs []ast.Ref) {
+	ctx, cancel := context.WithTimeout(ctx, hooks.DefaultTimeout)
+	defer cancel()
 	reach(rules, func(rule *ast.Rule) []*ast.Rule {
 		if p.isSwitchedOff(ctx, rule, params) {
 			return nil
 		}
 		// `with` may replace the parameters, or move one field to the place of another.
 		if len(p.reads[rule].replaced) > 0 {
-			add(ast.InputRootRef)
+			refs = append(refs, ast.InputRootRef)
 		}
 		for _, r := range p.reads[rule].reads {
 			if r.isCounted && r.ref.Equal(checksRef) {
-				add(checkCountRef)
+				refs = append(refs, checkCountRef)
+			} else if r.isCutToLine && isField(r.ref) {
+				refs = append(refs, r.ref.Append(firstLineKey))
 			} else if isField(r.ref) {
-				add(r.ref.StringPrefix())
+				refs = append(refs, r.ref)
 			}
 		}
 		return p.mayReach(rule)
 	})
-	return fields
+	return refs
+}
+
+// firstLineKey ends the reference to a text of which only the first line is read. It is no string, so it is no part of a field.
+var firstLineKey = ast.VarTerm("first line")
+
+// probePathsAmong returns the parts of the results of probes that references can reach.
+func probePathsAmong(refs []ast.Ref) (paths []model.ProbePath) {
+	for _, ref := range refs {
+		if !overlaps(ref.StringPrefix(), []ast.Ref{probesRef}) {
+			continue
+		}
+		var path model.ProbePath
+		if len(ref) > len(probesRef) && ref.HasPrefix(probesRef) {
+			name, _ := ref[len(probesRef)].Value.(ast.String)
+			path.Probe = string(name)
+			for _, term := range ref[len(probesRef)+1:] {
+				key, isKey := term.Value.(ast.String)
+				if !isKey {
+					path.OnlyFirstLine = term == firstLineKey
+					break
+				}
+				path.Keys = append(path.Keys, string(key))
+			}
+		}
+		paths = append(paths, path)
+	}
+	return paths
 }
 
 // checkCountRef is the field of a rule that only counts the checks.

@@ -65,6 +65,8 @@ type Probing struct {
 	Unprobed Service
 	// Edits is what an [Editor] says of the request.
 	Edits string
+	// Reads are the parts of results on which hooks can depend. nil stands for all.
+	Reads []ProbePath
 }
 
 // AwaitsResults reports whether a probe has not answered yet. What is registered then keeps its labels. p may be nil.

@@ -154,7 +154,7 @@ func (f *Follower[K]) take(ctx context.Context, key K, in *instance, r *run, res
 	results, probing, holdsFor := in.results(), in.probing, in.holdsFor
 	f.mu.Unlock()
 	switch {
-	case results.Equal(holdsFor):
+	case results.EqualAt(probing.Reads, holdsFor):
 		return false
 	case len(results) != len(probing.Results) || probing.Edits == "" || f.Edits(ctx, key, results) != probing.Edits:
 		return true

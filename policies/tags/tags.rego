@@ -102,24 +102,36 @@ add_tags contains spelt(tag) if some tag in input.params.add
 
 add_tags contains spelt(concat("", [prefix, input.service.meta[key]])) if some key, prefix in input.params.from_meta
 
+# registrar knows this function by its name, and so that the later lines of an output do not matter here.
 first_line(text) := trim_space(split(trim_space(text), "\n")[0])
 
 # A number is always a code. Otherwise a command that fails with 1 could not be told from one that prints 1.
+# The parameters are tested first, so that registrar can tell when no output matters, and asks no hook about a new one.
+by_first_line[name] := choice if {
+	some name, tags_by_answer in input.params.from_probe
+	some answer, choice in tags_by_answer
+	trim(answer, "0123456789") != ""
+	answer == first_line(input.probes[name].output)
+}
+
 # The output's first line says more than the code, so it counts first.
-chosen(tags_by_answer, result) := tags_by_answer[line] if {
-	line := first_line(result.output)
-	not regex.match(`^[0-9]*$`, line)
-} else := tags_by_answer[format_int(result.code, 10)]
+chosen(name, tags_by_answer) := choice if {
+	choice := by_first_line[name]
+} else := tags_by_answer[format_int(input.probes[name].code, 10)]
 
 add_tags contains spelt(tag) if {
 	some name, tags_by_answer in input.params.from_probe
-	some tag in listed(chosen(tags_by_answer, input.probes[name]))
+	some tag in listed(chosen(name, tags_by_answer))
 }
+
+has_result(name) if input.probes[name].code
+
+has_result(name) if input.probes[name].error
 
 # Once a probe has answered or failed, its tags are its own to give, even if the service was submitted with one.
 remove_tags contains spelt(tag) if {
 	some name, tags_by_answer in input.params.from_probe
-	input.probes[name]
+	has_result(name)
 	owned := {folded(given) | some given in tags_in(tags_by_answer)}
 	some tag in input.service.tags
 	folded(tag) in owned
