@@ -50,11 +50,15 @@ is_answer(text) if {
 	not regex.match(`^(0[0-9]+)?$`, text)
 }
 
+# This repeats the tests of deny, where a call for each tag of each service would be slower.
 is_denied(tag) if std.matches_any(input.params.forbidden, tag)
 
 is_denied(tag) if {
 	count(input.params.allowed_patterns) > 0
-	fits_no_pattern(tag)
+	not kept(tag)
+	every pattern in input.params.allowed_patterns {
+		not regex.match(pattern, tag)
+	}
 }
 
 is_tags_by_answer(value) if {
@@ -160,10 +164,6 @@ deny contains $`tag "{tag}" is forbidden; remove it` if {
 deny contains $`tag "{tag}" must match one of {concat(", ", input.params.allowed_patterns)}; change or remove it` if {
 	count(input.params.allowed_patterns) > 0
 	some tag in input.service.tags
-	fits_no_pattern(tag)
-}
-
-fits_no_pattern(tag) if {
 	not kept(tag)
 	every pattern in input.params.allowed_patterns {
 		not regex.match(pattern, tag)
