@@ -100,7 +100,8 @@ func TestChecksKeepTheirTimersWhileAProbeFlaps(t *testing.T) {
 	}
 
 	roles.role.Store("replica")
-	roles.awaitAsked(t, 12)
+	roles.awaitAsked(t, 24)
+	proxy.AwaitResyncs(t, 2)
 	for _, name := range []string{"db1", "db2-sidecar-proxy", "db3-sidecar-proxy", "db4-sidecar-proxy"} {
 		awaitPublishedTags(t, agent.Client, name, "replica")
 	}

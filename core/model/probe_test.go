@@ -66,7 +66,7 @@ func FuzzAnAddressNeverChangesACommandOrAURL(f *testing.F) {
 func TestAProgramKeepsItsOwnBraces(t *testing.T) {
 	for argument, isValid := range map[string]bool{
 		"{print}": true, "{role}": true, "{{.State.Status}}": true, "%{http_code}": true, "${HOST}": true, "{address}{port}": true,
-		"{host}": false, "{Address}": false, "{port}{adress}": false, "{service.name}": false,
+		"{host}": false, "{Address}": false, "{port}{addr}": false, "{service.name}": false,
 	} {
 		if err := (model.Probe{Name: "p", Services: []string{"*"}, Command: []string{"ask", argument}}).Validate(); (err == nil) != isValid {
 			t.Errorf("%s: %v", argument, err)

@@ -48,7 +48,19 @@ func TestOnlyTheLeaderProbesAndAFailoverChangesNoTag(t *testing.T) {
 	}
 	ofLeader, ofStandby := newEndpoint(t), newEndpoint(t)
 	leader := start(ofLeader)
+	awaitRole(t, agent, "primary", "passing")
+	health.isDown.Store(true)
+	testenv.Eventually(t, "the check reaches its threshold while the probe flaps", func() bool {
+		ofLeader.isDown.Store(!ofLeader.isDown.Load())
+		ofLeader.awaitProbes(t, 2)
+		checks, _, err := agent.Health().Node("db", nil)
+		return err == nil && checks.AggregatedStatus() == "critical"
+	})
+	health.isDown.Store(false)
+	ofLeader.isDown.Store(false)
+	ofLeader.awaitProbes(t, 2)
 	before := awaitRole(t, agent, "primary", "passing")
+
 	standby := start(ofStandby)
 	standby.awaitStandby()
 	ofLeader.awaitProbes(t, 3)
@@ -62,14 +74,6 @@ func TestOnlyTheLeaderProbesAndAFailoverChangesNoTag(t *testing.T) {
 	if after := awaitRole(t, agent, "primary", "passing"); after.Service.ModifyIndex != before.Service.ModifyIndex {
 		t.Errorf("the failover has written %+v", after.Service)
 	}
-
-	health.isDown.Store(true)
-	testenv.Eventually(t, "the check reaches its threshold while the probe flaps", func() bool {
-		ofStandby.isDown.Store(!ofStandby.isDown.Load())
-		ofStandby.awaitProbes(t, 2)
-		checks, _, err := agent.Health().Node("db", nil)
-		return err == nil && checks.AggregatedStatus() == "critical"
-	})
 }
 
 func TestNewLabelsKeepWhatConsulESMHasFound(t *testing.T) {
