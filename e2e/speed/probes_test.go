@@ -57,10 +57,8 @@ func newProbeLab(b *testing.B) *probeLab {
 	return l
 }
 
-// start runs the usual policies on an agent of its own.
-func (l *probeLab) start(probe probing, settings string, args ...string) daemon {
-	d := daemon{lab: l.lab, agent: testenv.Consul(l, testenv.AgentOptions{})}
-	d.proxy = testenv.NewProxy(l, d.agent)
+// start runs the usual policies with more settings.
+func (l *probeLab) start(probe probing, settings string) daemon {
 	config := string(testenv.ReadFile(l, configFile)) + settings
 	if probe != unprobed {
 		config = strings.Replace(config, "from_meta =", "from_probe = { role = "+probe.tags+" }, from_meta =", 1)
@@ -68,45 +66,63 @@ func (l *probeLab) start(probe probing, settings string, args ...string) daemon 
 	}
 	file := filepath.Join(l.TempDir(), "registrar.hcl")
 	testenv.WriteFile(l, file, config)
-	d.Process = testenv.Start(l, l.dir, nil, append([]string{l.program, "run", "--config", file, "--consul-addr", d.proxy.Address}, args...)...)
-	return d
+	return daemon{lab: l.lab, Process: testenv.Start(l, l.dir, nil, l.program, "run", "--config", file)}
 }
 
-func (l *probeLab) fromFiles(n int, probe probing) daemon {
+// source is a block for n files.
+func (l *probeLab) source(n int, provider string) string {
 	if l.folders[n] == "" { // a daemon that runs would read new files again
-		l.folders[n] = l.files(n)
+		l.folders[n] = filepath.Join(l.dir, l.files(n))
 	}
-	d := l.start(probe, "", l.folders[n])
-	d.awaitServices(n, probe != unprobed)
+	return fmt.Sprintf("source \"file\" \"shop\" {\npaths = [%q]\nprovider = %q\n}\n", l.folders[n], provider)
+}
+
+// newAgent returns its address, and a block for it.
+func (l *probeLab) newAgent() (address, block string) {
+	agent := testenv.Consul(l, testenv.AgentOptions{})
+	return agent.Address, fmt.Sprintf("consul { address = %q }\n", agent.Address)
+}
+
+func (l *probeLab) onAgent(probe probing) daemon {
+	agent, block := l.newAgent()
+	d := l.start(probe, block+l.source(services, "consul"))
+	l.awaitServices(agent, services, probe)
 	return d
 }
 
-func (l *probeLab) throughGateway(n int, probe probing) daemon {
+func (l *probeLab) throughGateway(probe probing) daemon {
+	agent, block := l.newAgent()
 	address := testenv.FreeAddress(l)
-	d := l.start(probe, fmt.Sprintf("data_dir = \"data\"\ngateway {\naddress = %q\nupdate_services = true\n}\n", address))
+	d := l.start(probe, block+fmt.Sprintf("data_dir = \"data\"\ngateway {\naddress = %q\nupdate_services = true\n}\n", address))
 	d.AwaitLog(l, "listening", 1)
-	for i := range n {
+	for i := range services {
 		if status, answer := testenv.Request(l.Context(), "PUT", address+"/v1/agent/service/register", definition(i, 8080)); status != http.StatusOK {
 			l.Fatalf("the gateway answered %d: %s", status, answer)
 		}
 	}
-	d.awaitServices(n, probe != unprobed)
+	l.awaitServices(agent, services, probe)
 	return d
 }
 
-// awaitServices waits until the agent has n services, for as long as their number grows.
-func (d daemon) awaitServices(n int, asPrimaries bool) {
-	filter := `"public" in Tags`
-	if asPrimaries {
-		filter = `"primary" in Tags`
+func (l *probeLab) onBuiltInCatalog(n int, probe probing) daemon {
+	address := testenv.FreeAddress(l)
+	d := l.start(probe, fmt.Sprintf("local {\nhttp = %q\ndns = %q\n}\n", address, testenv.FreeAddress(l))+l.source(n, "local"))
+	l.awaitServices(address, n, probe)
+	return d
+}
+
+// awaitServices waits until a catalog has n services with their tags, for as long as their number grows.
+func (l *probeLab) awaitServices(address string, n int, probe probing) {
+	tag := `"primary"`
+	if probe == unprobed {
+		tag = `"public"`
 	}
 	for count := 0; count < n; {
-		testenv.Eventually(d, "more services are registered", func() bool {
+		testenv.Eventually(l, "more services are registered", func() bool {
 			time.Sleep(time.Second) // the question is a heavy one
-			found, err := d.agent.Agent().ServicesWithFilter(filter)
-			testenv.Must(d, err)
+			_, tags := testenv.Request(l.Context(), "GET", address+"/v1/catalog/services", "")
 			before := count
-			count = len(found)
+			count = strings.Count(tags, tag)
 			return count > before
 		})
 	}
@@ -127,16 +143,19 @@ func (d daemon) usage() (own, children, mb float64) {
 	return (field(14) + field(15)) / ticksPerSecond, (field(16) + field(17)) / ticksPerSecond, field(24) * float64(os.Getpagesize()) / 1e6
 }
 
-// atRest watches daemons side by side, so that all meet the same noise. It reports what they all wrote, and the requests answered.
+func (d daemon) updates() int { return strings.Count(d.Stderr(), " updated") }
+
+// atRest watches daemons side by side, so that all meet the same noise. It reports how often they all updated a service, and the requests answered.
 func (l *probeLab) atRest(daemons ...daemon) []load {
 	time.Sleep(probeInterval) // the garbage of the start is no part of it
 	loads, samples := make([]load, len(daemons)), make([][]float64, len(daemons))
+	writes := 0
 	for i, d := range daemons {
-		d.proxy.Reset()
+		writes -= d.updates()
 		own, children, _ := d.usage()
 		loads[i] = load{share: -own, childrensShare: -children}
 	}
-	started, answered, writes := time.Now(), l.answers.Load(), 0
+	started, answered := time.Now(), l.answers.Load()
 	for time.Since(started) < probeRounds*probeInterval {
 		time.Sleep(100 * time.Millisecond) // between samples
 		for i, d := range daemons {
@@ -148,10 +167,10 @@ func (l *probeLab) atRest(daemons ...daemon) []load {
 	for i, d := range daemons {
 		own, children, _ := d.usage()
 		loads[i] = load{100 * (loads[i].share + own) / seconds, 100 * (loads[i].childrensShare + children) / seconds, median(samples[i]), slices.Max(samples[i])}
-		writes += len(d.proxy.Calls("PUT"))
+		writes += d.updates()
 	}
 	l.ReportMetric(float64(l.answers.Load()-answered)/seconds, "requests/s")
-	l.ReportMetric(float64(writes), "writes")
+	l.ReportMetric(float64(writes), "updates")
 	return loads
 }
 
@@ -167,7 +186,7 @@ func (l *probeLab) report(suffix string, with, without load) {
 func BenchmarkProbesBesideNone(b *testing.B) {
 	b.Run("files", func(b *testing.B) {
 		l := newProbeLab(b)
-		loads := l.atRest(l.fromFiles(services, unprobed), l.fromFiles(services, l.byCode), l.fromFiles(services, l.byFirstLine), l.fromFiles(services, l.byCommand))
+		loads := l.atRest(l.onAgent(unprobed), l.onAgent(l.byCode), l.onAgent(l.byFirstLine), l.onAgent(l.byCommand))
 		l.report("", loads[1], loads[0])
 		l.report("-by-first-line", loads[2], loads[0])
 		l.report("-by-command", loads[3], loads[0])
@@ -175,15 +194,16 @@ func BenchmarkProbesBesideNone(b *testing.B) {
 	})
 	b.Run("gateway", func(b *testing.B) {
 		l := newProbeLab(b)
-		loads := l.atRest(l.throughGateway(services, unprobed), l.throughGateway(services, l.byCode))
+		loads := l.atRest(l.throughGateway(unprobed), l.throughGateway(l.byCode))
 		l.report("", loads[1], loads[0])
 	})
 }
 
+// It takes the built-in catalog, since an agent needs many minutes to register 10,000 services.
 func BenchmarkProbesOf10000Beside1000(b *testing.B) {
 	l := newProbeLab(b)
-	manyUnprobed, fewUnprobed := l.fromFiles(10*services, unprobed), l.fromFiles(services, unprobed)
-	loads := l.atRest(l.fromFiles(10*services, l.byCode), manyUnprobed, l.fromFiles(services, l.byCode), fewUnprobed)
+	manyUnprobed, fewUnprobed := l.onBuiltInCatalog(10*services, unprobed), l.onBuiltInCatalog(services, unprobed)
+	loads := l.atRest(l.onBuiltInCatalog(10*services, l.byCode), manyUnprobed, l.onBuiltInCatalog(services, l.byCode), fewUnprobed)
 	many, manyWithout, few, fewWithout := loads[0], loads[1], loads[2], loads[3]
 	l.report("-of-10000", many, manyWithout)
 	l.report("-of-1000", few, fewWithout)
