@@ -3,6 +3,7 @@ package promises
 import (
 	"encoding/json"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/policy-registrar/registrar/internal/testenv"
@@ -23,8 +24,18 @@ func TestTheMarkOfTagsThatFollowProbes(t *testing.T) {
 	flags := []string{"--config=registrar.hcl", "--consul-addr", agent.Address, "--format=json"}
 	testenv.WantText(t, run(t, dir, 0, append([]string{"plan"}, flags...)...), `"actions": []`)
 	testenv.WriteFile(t, dir+"/role", "slave")
-	run(t, dir, 0, append([]string{"apply"}, flags...)...)
+	outputs := map[string]string{"apply": run(t, dir, 0, append([]string{"apply"}, flags...)...)}
 	if got := agent.Service(t, "db").Tags; !slices.Equal(got, []string{"outside", "replica"}) {
 		t.Errorf("the tags are %q", got)
 	}
+
+	outputs["explain"] = run(t, dir, 0, append([]string{"explain", "db"}, flags...)...)
+	daemon := start(t, dir, "run", "--config=registrar.hcl", "--consul-addr", agent.Address, "--admin-addr=127.0.0.1:0")
+	testenv.Eventually(t, "it has been probed", func() bool {
+		status := start(t, dir, "status", "db", "--format=json", "--admin-addr", daemon.Logged(t, "admin"))
+		status.Wait()
+		outputs["status"] = status.Stdout()
+		return strings.Contains(outputs["status"], `"state": "synced"`)
+	})
+	wantKept(t, "probes-json.txt", slices.DeleteFunc(shapesOf(t, outputs), func(fact string) bool { return !strings.Contains(fact, ".probes") }))
 }

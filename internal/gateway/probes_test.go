@@ -261,6 +261,15 @@ func TestUnderTagOverrideAnUpdateKeepsOutsideTags(t *testing.T) {
 	override("outside", "primary")
 	l.engine.Resync()
 	l.awaitTags("db", "outside", "replica")
+	l.awaitState("db", model.StateSynced)
+
+	published, _, err := l.agent.Catalog().Node(l.provider.Known().Node.Name, nil)
+	testenv.Must(t, err)
+	published.Services["db"].Tags = []string{"only-in-the-catalog", "replica"}
+	_, err = l.agent.Catalog().Register(&api.CatalogRegistration{Node: published.Node.Node, SkipNodeUpdate: true, Service: published.Services["db"]}, nil)
+	testenv.Must(t, err)
+	l.role.Store("primary")
+	l.awaitTags("db", "only-in-the-catalog", "primary")
 }
 
 func TestAnUpdateTakesTheKeysOfItsTags(t *testing.T) {

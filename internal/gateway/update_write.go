@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/admit"
@@ -67,9 +68,12 @@ func (g *Gateway) prepareOnAgent(ctx context.Context, r *ledger.Record, wanted m
 	if !differs && !withSidecar && !mustRewrite {
 		return nil, nil
 	}
-	body := consulwire.ServiceBody(g.marked(admit.Relabelling(sent, withSidecar)), r.Extras...)
 	return func(ctx context.Context) error {
 		client := g.ownClient(consulwire.Place{Namespace: sent.Namespace, Partition: sent.Partition})
+		if published, found := g.overriddenInCatalog(ctx, client, wanted); found {
+			sent.Tags = r.Over(published, r.Admitted, wanted)
+		}
+		body := consulwire.ServiceBody(g.marked(admit.Relabelling(sent, withSidecar)), r.Extras...)
 		if err := client.Put(ctx, "agent/service/register", nil, body, nil); err != nil {
 			return err
 		}
@@ -81,6 +85,25 @@ func (g *Gateway) prepareOnAgent(ctx context.Context, r *ledger.Record, wanted m
 		}
 		return nil
 	}, nil
+}
+
+// catalogWait bounds a read of the servers in the edit lock, which the service's client may be waiting for.
+const catalogWait = time.Second
+
+// overriddenInCatalog returns the catalog's tags of a service under tag override. An agent learns of new ones only every
+// minute or so, and a registration would overwrite them. The leader must answer: a server that lags has the client's old tags.
+func (g *Gateway) overriddenInCatalog(ctx context.Context, client consulapi.Client, s model.Service) (tags []string, found bool) {
+	if !s.EnableTagOverride {
+		return nil, false
+	}
+	ctx, cancel := context.WithTimeout(ctx, catalogWait)
+	defer cancel()
+	listing, _ := client.ListNode(ctx, consulapi.Consistent, g.Host.Environment().Node.Name, nil) // the agent's tags are then all that is known
+	i := slices.IndexFunc(listing.Services, func(listed consulwire.ListedService) bool { return listed.ID == s.ID })
+	if i < 0 {
+		return nil, false
+	}
+	return listing.Services[i].Tags, true
 }
 
 // warnIfNotRetagged is no failure of the update, which has been made.
