@@ -227,6 +227,7 @@ func TestOnlyServicesThatAreAllowedAndDeclaredAreProbed(t *testing.T) {
 		if p.wantTags("db-retained", "primary"); len(p.asked) > 0 {
 			t.Errorf("these are probed: %v", p.asked)
 		}
+		p.wantState("db-retained", model.StateRetained, "do not follow its probes")
 	})
 }
 

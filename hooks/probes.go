@@ -73,6 +73,7 @@ func (a *admission) runWithProbes(ctx context.Context, req model.Request) *admis
 	given := req.Probes
 	req.Probes = nil
 	unprobed := a.run(ctx, req)
+	unprobed.decision.IsCovered = len(probes) > 0
 	if unprobed.decision.Verdict != model.Allow || len(probes)+len(given) == 0 {
 		return unprobed
 	}
@@ -86,6 +87,7 @@ func (a *admission) runWithProbes(ctx context.Context, req model.Request) *admis
 		}
 	}
 	if len(probes) > 0 {
+		judged.decision.IsCovered = true
 		judged.decision.Probing = &model.Probing{
 			Probes: probes, Results: req.Probes, Unprobed: unprobed.decision.Service, Edits: judged.edits, Reads: a.chain.probeReads(),
 		}

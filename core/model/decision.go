@@ -121,6 +121,8 @@ type Decision struct {
 	Violations []Violation `json:"-"`
 	// Probing is nil unless a probe covers the service, and hooks allow the service without any result.
 	Probing *Probing `json:"-"`
+	// IsCovered is set if a probe covers the service, whether or not hooks allow it.
+	IsCovered bool `json:"-"`
 	// Waived is what exemptions have hidden. It is complete only for a request that sets ListsWaived.
 	Waived []Waiver `json:"-"`
 }

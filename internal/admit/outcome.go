@@ -90,6 +90,14 @@ func AddressMoved(d model.Decision, registered *Registered) string {
 	return fmt.Sprintf("ADDRESS MOVED: traffic still goes to %s, not %s: ", registered.Service.Redacted().Endpoint(), d.Service.Redacted().Endpoint())
 }
 
+// LabelsStand returns the end of the reason for a retained service that a probe covers, and otherwise "".
+func LabelsStand(d *model.Decision) string {
+	if d == nil || !d.IsCovered {
+		return ""
+	}
+	return "; while it is retained, its tags, meta and weights do not follow its probes"
+}
+
 // lastCheckLost says why, if hooks take the last check from the service or from its sidecar.
 // A check that one hook added and another rejected counts as taken.
 func lastCheckLost(submitted model.Service, d model.Decision, registered Registered) string {

@@ -70,6 +70,7 @@ func (c *call) deregisterFromCatalog() error {
 	if err := c.guardMembersInCatalog(step); err != nil {
 		return err
 	}
+	defer c.holdOffUpdates(step)()
 	return c.pass(func(resp *http.Response) error {
 		if resp.StatusCode == http.StatusOK {
 			c.noteDeleted(step)
@@ -120,6 +121,7 @@ func (c *call) writeCatalog(
 	if err := c.guardReplaced(w.Steps); err != nil {
 		return err
 	}
+	defer c.holdOffUpdates(w.Steps...)()
 	parts, err := c.readCatalog(w.Steps)
 	if err != nil {
 		return err
@@ -197,6 +199,9 @@ func (c *call) noteCatalogWrite(admitted []*catalogDecision, outcome model.Outco
 			case model.Written:
 				c.refusals.Remove(id)
 				c.apply(id, written)
+				if r := c.records.Get(id); c.needsUpdate(r, d.Decision) { // a write of checks alone carries no labels
+					c.workers.Go(func() { c.review(c.lifetime, r) })
+				}
 			case model.MaybeWritten:
 				c.refusals.Remove(id)
 				c.apply(id, ledger.MaybeWritten{Written: written})

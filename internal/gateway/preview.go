@@ -18,7 +18,7 @@ func (g *Gateway) Submissions() (all []model.Submission) {
 		s := model.Submission{Status: statusOf(r), Recovered: r.Recovered}
 		s.Probes = g.probes.Statuses(r.ScopedID())
 		s.UpdatesLabels = g.UpdateServices
-		s.OwesLabels = r.Review.NeedsUpdate || r.Updating != nil || r.Review.UpdateFailure != ""
+		s.OwesLabels = g.UpdateServices && (r.Review.NeedsUpdate || r.Updating != nil || r.Review.UpdateFailure != "")
 		s.Judge = func(ctx context.Context, hooks model.Admitter) model.Decision { return admit.Judge(ctx, hooks, req) }
 		if r.Catalog != nil { // its status has the whole place in its ID
 			s.ID, s.Namespace, s.Node = r.Submitted.ID, r.ScopedID().Namespace, r.Catalog.Node.Name

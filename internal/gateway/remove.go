@@ -65,8 +65,8 @@ func (g *Gateway) forget(id model.ScopedID) {
 		g.Memory.Left(r.Key())
 	}
 	g.refusals.Remove(id)
-	g.records.Put(id, nil)
 	g.probes.Follow(id, nil)
+	g.records.Put(id, nil)
 	g.claims.Watch(claimant(id), nil)
 	g.claims.Leave(claimant(id))
 	g.notifyGone(id)

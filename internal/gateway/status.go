@@ -25,9 +25,13 @@ func (g *Gateway) Statuses() []model.Status {
 	}
 	for _, r := range g.records.All() {
 		status := statusOf(r)
+		isRetained := status.State == model.StateRetained // a refusal alone leaves the record, whose labels still follow
 		if refusal, refusedSince := statuses[r.ScopedID()]; refusedSince {
 			refusal.Outdated = status.Outdated
 			status = refusal
+		}
+		if isRetained {
+			status.Reason += admit.LabelsStand(r.Review.Decision)
 		}
 		status.Probes = g.probes.Statuses(r.ScopedID())
 		statuses[r.ScopedID()] = status
@@ -50,7 +54,7 @@ func statusOf(r *ledger.Record) model.Status {
 	return s
 }
 
-// apply moves the record of an ID on by an event. It needs the edit lock that ID.
+// apply moves the record of an ID on by an event. It needs the edit lock of that ID.
 func (g *Gateway) apply(id model.ScopedID, event ledger.Event) {
 	g.replace(id, g.records.Get(id), event)
 }

@@ -126,7 +126,7 @@ func (g *Gateway) sweep(ctx context.Context, everything bool) bool {
 	reviews.SetLimit(runtime.GOMAXPROCS(0))
 	for _, r := range g.records.All() {
 		isDue := r.Review.Decision == nil || !r.Review.Due.IsZero() && time.Now().After(r.Review.Due)
-		if ctx.Err() == nil && (everything || isDue || r.Review.Outdated == "" && g.mayLackUpdate(r)) {
+		if ctx.Err() == nil && (everything || isDue || g.mayLackUpdate(r)) {
 			reviews.Go(func() error { g.review(ctx, r); return nil })
 		}
 	}

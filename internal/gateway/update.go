@@ -9,6 +9,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
+	"github.com/policy-registrar/registrar/internal/support/backoff"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 )
@@ -52,7 +53,11 @@ func (g *Gateway) update(ctx context.Context, id model.ScopedID) {
 		if g.updates.Acquire(ctx, 1) != nil {
 			return
 		}
+		var isHeldOff bool
 		g.ifCurrent(ctx, r, func() {
+			if isHeldOff = g.isHeldOff(r); isHeldOff {
+				return
+			}
 			if err == nil {
 				err = g.updateWithClaims(ctx, r, d)
 			}
@@ -61,6 +66,9 @@ func (g *Gateway) update(ctx context.Context, id model.ScopedID) {
 			}
 		})
 		g.updates.Release(1)
+		if isHeldOff {
+			backoff.Sleep(ctx, heldOffPause)
+		}
 	}
 }
 
@@ -116,7 +124,7 @@ func (g *Gateway) noteFailedUpdate(before *ledger.Record, err error) {
 	if resultOfUpdate(err).Outcome == model.MaybeWritten {
 		before = g.records.Get(id)
 	}
-	g.replace(id, before, ledger.NotUpdated{Reason: redact.Known(err.Error(), before.Admitted.Secrets()), Retry: g.Sweep})
+	g.replace(id, before, ledger.NotUpdated{Reason: redact.Known(err.Error(), before.Admitted.Secrets())})
 }
 
 func resultOfUpdate(err error) model.Result {

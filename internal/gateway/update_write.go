@@ -21,10 +21,7 @@ import (
 // sender makes the write of an update. It is nil if Consul needs none.
 type sender func(context.Context) error
 
-var (
-	errDeregistered = errors.New("it was deregistered meanwhile")
-	errChanged      = errors.New("it has been changed or removed, and not through this gateway")
-)
+var errChanged = errors.New("it has been changed or removed, and not through this gateway")
 
 // prepareOnAgent reads the service just before it is written. If the agent does not have it as recorded, the record follows.
 func (g *Gateway) prepareOnAgent(ctx context.Context, r *ledger.Record, wanted model.Service) (sender, error) {
@@ -77,7 +74,7 @@ func (g *Gateway) prepareOnAgent(ctx context.Context, r *ledger.Record, wanted m
 		if err := client.Put(ctx, "agent/service/register", nil, body, nil); err != nil {
 			return err
 		}
-		if err := g.removeIfRevived(ctx, r, before); err != nil {
+		if err := g.removeIfRevived(ctx, client, r, before); err != nil {
 			return err
 		}
 		for _, id := range rerouted {
@@ -115,19 +112,6 @@ func (g *Gateway) warnIfNotRetagged(id model.ScopedID, err error) {
 
 func haveSameLabels(given, listed model.Service) bool {
 	return jsontree.Equal(ledger.LabelsOf(given.AsSubmitted().WithDefaults()), ledger.LabelsOf(listed.AsSubmitted().WithDefaults()))
-}
-
-// removeIfRevived takes back an update that has crossed a removal at the agent itself, which has no conditional
-// write. The sign of that is that every check has gone: no recorded one is removed at the gateway without the edit lock.
-func (g *Gateway) removeIfRevived(ctx context.Context, r *ledger.Record, before ledger.Observed) error {
-	if !slices.ContainsFunc(before.Checks, func(c model.CheckState) bool { return ledger.HasCheck(r.Admitted.Checks, c.ID) }) {
-		return nil
-	}
-	after, err := g.readRecorded(ctx, r.ScopedID())
-	if err != nil || after.Service == nil || len(after.Checks) > 0 {
-		return nil //nolint:nilerr // the write was made, and the sweep sees to the rest
-	}
-	return cmp.Or(g.Host.Provider().Deregister(ctx, recordedRef(r.ScopedID())), errDeregistered)
 }
 
 // prepareInCatalog returns a write that changes neither the node nor the status of a check. It depends on the revision that was

@@ -104,7 +104,7 @@ func StartNomad(t testing.TB, opts NomadOptions) *Nomad {
 		}
 	})
 	WriteFile(t, filepath.Join(dir, "more.hcl"), opts.Config+"\nregion = \"global\"\n") // Nomad warns of an empty file
-	n.dir, n.programs = dir, append([]string{"consul"}, opts.Programs...) // Nomad runs consul to configure a sidecar
+	n.dir, n.programs = dir, append([]string{"consul"}, opts.Programs...)               // Nomad runs consul to configure a sidecar
 	n.Start()
 	return n
 }

@@ -181,7 +181,7 @@ func (p *planner) planWinner(d *Desired) (model.State, string) {
 	}
 	switch outcome := admit.Decide(d.Entry.Service, *d.Judgement.Decision, p.registered(d)); {
 	case outcome.Retained:
-		return p.planRetained(d, registry, outcome.Reason)
+		return p.planRetained(d, registry, outcome.Reason+admit.LabelsStand(d.Judgement.Decision))
 	case outcome.Cause != admit.None:
 		return outcome.State(), outcome.Reason
 	case !registry.Usable():

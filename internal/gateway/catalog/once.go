@@ -23,6 +23,7 @@ func JudgeOnce(
 	sent, stored model.Service, last *ledger.Record, judge func(model.Service) (model.Decision, error),
 ) (model.Service, model.Decision, error) {
 	repeated, origins := valuesOf(sent).sharedWith(valuesOf(stored)), values{}
+	fromResults := map[string]bool{} // these are not the client's, though a new result no longer gives them
 	if last != nil {
 		// A check that hooks have added stays as it is, since the catalog keeps it whatever they say now.
 		submitted := last.Submitted
@@ -31,10 +32,10 @@ func JudgeOnce(
 				submitted.Checks = append(slices.Clip(submitted.Checks), c)
 			}
 		}
-		original := valuesOf(submitted)
+		original, unprobed := valuesOf(submitted), valuesOf(last.AdmittedUnprobed())
 		for path, value := range repeated.sharedWith(valuesOf(last.Admitted)) {
 			if original[path] != value {
-				origins[path] = original[path]
+				origins[path], fromResults[path] = original[path], unprobed[path] != value
 			}
 		}
 	}
@@ -47,7 +48,7 @@ func JudgeOnce(
 		}
 		result, tried := valuesOf(d.Service), maps.Clone(origins)
 		for path, value := range repeated {
-			if result[path] == value {
+			if result[path] == value || fromResults[path] {
 				continue
 			}
 			delete(origins, path)

@@ -57,7 +57,7 @@ func (s Submission) Admitted() model.Service {
 		return s.Decision.Service
 	}
 	s.Service.Checks = s.Decision.Service.Checks
-	return s.Service
+	return withResults(s.Service, s.Decision)
 }
 
 // Dropped gives the reason for each check that hooks have left out.
@@ -186,6 +186,10 @@ func (e Observed) next(before *Record, now time.Time) *Record {
 	// The agent's version is the true one, and the submission behind it is lost.
 	r := &Record{State: model.StateSynced, Recovered: true, Caller: before.Caller, Admitted: FromAgent(*e.Service, e.Checks), Dropped: map[string]string{}}
 	r.Submitted = r.Admitted
+	if _, source := e.Service.Owner(); source == model.GatewaySource && before.Unprobed != nil { // a result's tag must be able to go
+		r.Submitted = withEdits(r.Admitted, before.Admitted, before.AdmittedUnprobed())
+		r.Unprobed, r.ProbedTags = LabelsOf(r.Submitted), before.ProbedTags
+	}
 	for _, c := range before.Submitted.Checks { // its client may still send their heartbeats
 		if before.Dropped[c.ID] != "" && !HasCheck(r.Admitted.Checks, c.ID) {
 			r.Submitted.Checks, r.Dropped[c.ID] = append(slices.Clip(r.Submitted.Checks), c), before.Dropped[c.ID]

@@ -74,22 +74,29 @@ func withEdits(s, from, to model.Service) model.Service {
 // So a restart changes no tag before the service has been probed. r may be nil.
 func (r *Record) KeepProbedLabels(d model.Decision) model.Decision {
 	if r != nil && r.Unprobed != nil && d.Verdict == model.Allow && d.Probing.AwaitsResults() && r.Admitted.IsSameEndpoint(d.Service) {
-		d.Service = withEdits(d.Probing.Unprobed, r.Unprobed.On(r.Admitted), r.Admitted)
+		d.Service = withEdits(d.Probing.Unprobed, r.AdmittedUnprobed(), r.Admitted)
 	}
 	return d
 }
 
 // Relabelled returns the registered version with the labels of a decision that allows it.
-// The edits to a recovered service are not made twice, so it gets only those that follow from results.
 func (r *Record) Relabelled(d model.Decision) model.Service {
-	labelled := d.Service
-	if r.Recovered && d.Probing != nil {
-		labelled = withEdits(r.Submitted, d.Probing.Unprobed, d.Service)
-	} else if r.Recovered {
-		labelled = r.Submitted
+	if r.Recovered && r.Catalog == nil { // in the catalog, Submitted is a guess at the service before any edit
+		return r.Admitted.WithLabelsOf(withResults(r.Submitted, d))
 	}
-	return r.Admitted.WithLabelsOf(labelled)
+	return r.Admitted.WithLabelsOf(d.Service)
 }
+
+// withResults gives a recovered service only the edits that follow from results, since it has had the others.
+func withResults(recovered model.Service, d model.Decision) model.Service {
+	if d.Probing == nil {
+		return recovered
+	}
+	return withEdits(recovered, d.Probing.Unprobed, d.Service)
+}
+
+// AdmittedUnprobed returns the registered version as it would be without the results of probes.
+func (r *Record) AdmittedUnprobed() model.Service { return r.Unprobed.On(r.Admitted) }
 
 // noteProbing remembers which of the labels of a service follow from results.
 func (r *Record) noteProbing(labelled model.Service, d model.Decision, before *Record) {
@@ -151,15 +158,12 @@ func (e Updated) next(before *Record, now time.Time) *Record {
 	return &r
 }
 
-// NotUpdated says that an update has failed, or may have. Its client is then asked to submit it again.
-type NotUpdated struct {
-	Reason string
-	Retry  time.Duration
-}
+// NotUpdated says that an update has failed, or may have. The next sweep tries again, and its client is asked to submit it.
+type NotUpdated struct{ Reason string }
 
 func (e NotUpdated) next(before *Record, now time.Time) *Record {
 	r := *before
-	r.Review.NeedsUpdate, r.Review.UpdateFailure, r.Review.Due = false, e.Reason, now.Add(e.Retry)
+	r.Review.NeedsUpdate, r.Review.UpdateFailure, r.Review.Due = false, e.Reason, now
 	r.noteOutdated(r.Admitted)
 	return &r
 }

@@ -120,3 +120,12 @@ func TestItOutlastsARestartWithoutSecrets(t *testing.T) {
 	testenv.Must(t, os.Truncate(path, 20))
 	testenv.WantError(t, (&Memory{}).Load(path), path)
 }
+
+func TestStoredLabelsFromProbesOpenWhole(t *testing.T) {
+	m := &Memory{}
+	testenv.Must(t, m.Load(FileIn("testdata/labelled")))
+	labelled := m.instances[keyOf("db")].precedent.Labelled
+	if len(labelled) != 1 || labelled[0].Tags[0] != "primary" || labelled[0].Meta["lag"] != "0" || labelled[0].Weights.Passing != 2 {
+		t.Errorf("the labels are %+v", labelled)
+	}
+}
