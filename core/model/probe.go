@@ -53,6 +53,8 @@ var (
 	placeholders = strings.NewReplacer(addressPlaceholder, "_", portPlaceholder, "_")
 	// misspelt matches what was surely meant as a placeholder. Other braces are a program's own, as in awk's {print} or curl's %{url}.
 	misspelt = regexp.MustCompile(`(?i)(?:^|[^{%$])(\{(?:service[._]|node[._])?(?:add?res?s|addr|host|hostname|ip|port|id|name|node|service)\})`)
+	// commandLine matches a program together with its arguments. A path may have spaces of its own.
+	commandLine = regexp.MustCompile(`^[^/\\\s]*\s|\s--?\w`)
 	// hostName has nothing that a URL, an option parser or a shell would read as more than a name.
 	hostName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,253}$`)
 )
@@ -62,6 +64,16 @@ func (p Probe) Validate() error {
 	for _, text := range append([]string{p.HTTP}, p.Command...) {
 		if found := misspelt.FindStringSubmatch(placeholders.Replace(text)); found != nil {
 			return fmt.Errorf("%s is no placeholder; there are %s and %s", found[1], addressPlaceholder, portPlaceholder)
+		}
+		for _, placeholder := range []string{addressPlaceholder, portPlaceholder} {
+			if strings.Contains(text, "$"+placeholder) {
+				return fmt.Errorf("write the placeholder as %q, without a $", placeholder)
+			}
+		}
+	}
+	for _, pattern := range p.Services {
+		if strings.ContainsAny(pattern, `[]{}()^$|,\`) {
+			return fmt.Errorf("services: %q is no pattern; the only wildcards are * and ?, and each pattern is a string of its own", pattern)
 		}
 	}
 	switch {
@@ -77,6 +89,8 @@ func (p Probe) Validate() error {
 		return errors.New("its timeout is negative")
 	case p.HTTP != "":
 		return p.validateURL()
+	case commandLine.MatchString(p.Command[0]):
+		return errors.New(`no shell splits its command, so the program and each argument need a string of their own, as in ["redis-cli", "role"]`)
 	case p.Command[0] == "" || placeholders.Replace(p.Command[0]) != p.Command[0]:
 		return errors.New("its command must start with a program, which no service may choose")
 	case len(p.Header) > 0 || p.TLSServerName != "" || p.TLSSkipVerify:
@@ -89,6 +103,9 @@ func (p Probe) validateURL() error {
 	target, err := url.Parse(p.For(Service{Address: "host", Port: 1}, Node{}).HTTP)
 	if err != nil || target.Scheme != "http" && target.Scheme != "https" || target.Hostname() == "" {
 		return errors.New(`http must be a URL such as "http://{address}:8008/primary"`)
+	}
+	if port, err := strconv.ParseUint(cmp.Or(target.Port(), "80"), 10, 16); err != nil || port == 0 {
+		return errors.New("the port in http must be from 1 to 65535")
 	}
 	return nil
 }

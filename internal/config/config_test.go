@@ -146,7 +146,7 @@ func TestErrors(t *testing.T) {
 		"\nconsul {\n":                                             {"2: Unclosed configuration block"},
 		`policy_paths = [""]`:                                      {"1: policy_paths holds an empty string"},
 		`source "file" "a" {}`:                                     {`1: source "a" has no paths`},
-		`source "file" "a" { paths = "d" }`:                        {"1: Unsuitable value type"},
+		`source "file" "a" { paths = "d" }`:                        {"1: paths must be a list of strings"},
 		`source "file" "a" { path = ["d"] }`:                       {"1: Unsupported argument"},
 		`source "files" "a" {}`:                                    {`1: there is no source of kind "files"`},
 		`policy "a" { mode = "audit" }`:                            {`1: mode "audit" is not one of`},

@@ -39,6 +39,7 @@ func (l *loader) probes(blocks []probeSyntax) (probes []model.Probe) {
 		if file := cmp.Or(b.CAFile, b.CertFile, b.KeyFile); file != nil {
 			l.fail(file.Range, "%s belongs in a probe_tls block, which says for which hosts it is used", file.Name)
 		}
+		l.refuseInterpolated(b.HTTP, b.Command)
 		p := model.Probe{
 			Name: b.Name, Services: l.names(b.Services), Interval: l.duration(b.Interval), Timeout: l.duration(b.Timeout),
 			HTTP: l.name(b.HTTP), Header: l.header(b.Header), TLSServerName: b.TLSServerName, TLSSkipVerify: b.TLSSkipVerify,
@@ -50,6 +51,20 @@ func (l *loader) probes(blocks []probeSyntax) (probes []model.Probe) {
 		probes = append(probes, p)
 	}
 	return probes
+}
+
+// refuseInterpolated explains a placeholder that is written as one of HCL's variables.
+func (l *loader) refuseInterpolated(attributes ...*hcl.Attribute) {
+	for _, a := range attributes {
+		if a == nil {
+			continue
+		}
+		for _, variable := range a.Expr.Variables() {
+			if name := variable.RootName(); name == "address" || name == "port" {
+				l.fail(variable.SourceRange(), `%s: write the placeholder as "{%s}", in quotes and without a $`, a.Name, name)
+			}
+		}
+	}
 }
 
 // header takes a list for each name, as a check does, or one string. Its errors quote no value.

@@ -44,8 +44,18 @@ func (l *loader) address(address string) string {
 }
 
 func decode[T string | []string](l *loader, a *hcl.Attribute) (value T) {
-	if a != nil {
-		l.diagnostics = append(l.diagnostics, gohcl.DecodeExpression(a.Expr, nil, &value)...)
+	if a == nil {
+		return value
+	}
+	if _, diagnostics := a.Expr.Value(nil); diagnostics.HasErrors() {
+		l.diagnostics = append(l.diagnostics, diagnostics...)
+		return value
+	}
+	diagnostics := gohcl.DecodeExpression(a.Expr, nil, &value)
+	if _, isList := any(value).([]string); isList && diagnostics.HasErrors() {
+		l.fail(a.Range, `%s must be a list of strings, such as ["a", "b"]`, a.Name)
+	} else {
+		l.diagnostics = append(l.diagnostics, diagnostics...)
 	}
 	return value
 }

@@ -37,6 +37,13 @@ registrar_param_errors contains $`from_probe.{name}: {json.marshal(answer)} matc
 	not is_answer(answer)
 }
 
+registrar_param_errors contains $`from_probe.{name}: "{answer}" matches nothing, since a key is no pattern; list each code or line` if {
+	some name, tags_by_answer in input.params.from_probe
+	is_object(tags_by_answer)
+	some answer, _ in tags_by_answer
+	regex.match(`^(\*|[1-5](?i:xx|\*\*?|\?\?)|[1-5]\d\d( ?[-,|] ?[1-5]\d\d)+)$`, answer)
+}
+
 # The denial would come only with that answer, perhaps at a failover, and would leave the old tags in place.
 registrar_param_errors contains $`from_probe.{name} gives the tag "{tag}", which forbidden or allowed_patterns denies` if {
 	some name, tags_by_answer in input.params.from_probe
