@@ -164,7 +164,7 @@ func (p *Printer) serviceDetail(v status.Service, s status.Status) {
 		p.Line(Plain, "    reason: %s", v.Reason)
 	}
 	if v.Outdated {
-		p.Line(Yellow, "    outdated: the hooks would now treat it differently, and only its client can register it again")
+		p.Line(Yellow, "    outdated: the hooks would now treat it differently, and it stays as it was registered")
 	}
 	if v.Unread != "" {
 		p.Line(Yellow, "    unread: %s", v.Unread)
