@@ -104,7 +104,7 @@ func (a *admission) requireOnlyLabels(unprobed model.Decision) {
 	if len(beyond) == 0 || slices.ContainsFunc(d.Errors, func(m model.Message) bool { return m.Hook != "" }) {
 		return
 	}
-	text := "the result of a probe may change only tags, meta and weights, and it changes " + beyond[0].Path
+	text := "the result of a probe may change only tags, meta and weights, and it changes " + a.hideOutput(beyond[0].Path)
 	for _, change := range slices.Concat(d.Changes, unprobed.Changes) {
 		isSame := func(other model.Change) bool { return reflect.DeepEqual(change, other) }
 		if !change.IsToLabels() && slices.ContainsFunc(d.Changes, isSame) != slices.ContainsFunc(unprobed.Changes, isSame) {
@@ -113,7 +113,7 @@ func (a *admission) requireOnlyLabels(unprobed model.Decision) {
 		}
 	}
 	d.Changes = slices.DeleteFunc(d.Changes, func(c model.Change) bool { return !c.IsToLabels() })
-	d.Verdict, d.Errors = model.Error, []model.Message{{Message: a.hideOutput(text)}}
+	d.Verdict, d.Errors = model.Error, []model.Message{{Message: text}}
 }
 
 // EditsOf implements [model.Editor].

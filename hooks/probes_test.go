@@ -72,6 +72,12 @@ func TestOnlyTheMutatePhaseSeesResultsAndChangesOnlyLabels(t *testing.T) {
 	}
 }
 
+func TestAnOutputHidesNoneOfRegistrarsOwnWords(t *testing.T) {
+	chain := newChain(t, hooks.Options{Probes: []model.Probe{roleProbe}, Hooks: []hooks.Hook{{Name: "role", Mutator: byOutput(`{"set": {"port": 1}}`)}}})
+	d := chain.Admit(t.Context(), withOutput(web(), `{"role": "primary", "tags": [], "weights": 1}`))
+	testenv.WantText(t, d.Reason(), "only tags, meta and weights, and it changes /port (through role)")
+}
+
 func TestNoDecisionQuotesAnOutput(t *testing.T) {
 	for _, mode := range []hooks.Mode{hooks.Enforce, hooks.DryRun} {
 		for _, answer := range []byOutput{

@@ -83,6 +83,7 @@ func TestWithoutUpdatesAResultOutdatesAServiceUntilItsClientRegistersAgain(t *te
 	l.wantNoWrites(func() {
 		testenv.Eventually(t, "it is outdated", func() bool { return l.status("db").Outdated })
 	})
+	testenv.WantText(t, l.status("db").Reason, "update_services")
 	testenv.WantText(t, l.want(200, "GET /v1/agent/services", ""), view.ResubmitKey)
 	l.want(200, register, database)
 	l.awaitTags("db", "v1", "primary")

@@ -253,6 +253,9 @@ func (r *Record) noteOutdated(registered model.Service) {
 		review.Resubmit, review.Outdated = true, "the hooks would now label it differently, and the gateway cannot update it: "+review.UpdateFailure
 	case r.State != model.StateSynced || len(model.Diff(registered, review.Decision.Service)) > 0:
 		review.Resubmit, review.Outdated = true, "the hooks would now admit it differently; its client must register it again"
+		if r.State == model.StateSynced && len(model.Diff(registered.WithLabelsOf(review.Decision.Service), review.Decision.Service)) == 0 {
+			review.Outdated += ", unless the gateway has update_services"
+		}
 	default:
 		review.Resubmit, review.Outdated = false, ""
 	}
