@@ -199,6 +199,27 @@ func TestTagsFollowAProbeInTheBuiltInCatalog(t *testing.T) {
 	}
 }
 
+func TestTheGatewayUpdatesServicesInTheBuiltInCatalog(t *testing.T) {
+	t.Parallel()
+	roles := newRoleServer(t, "primary")
+	updating := strings.Replace(onFreePorts, `{ address = "127.0.0.1:0" }`, "{\naddress = \"127.0.0.1:0\"\nupdate_services = true\n}", 1)
+	daemon, doors := startDev(newProject(t, "", map[string]string{"registrar.hcl": roles.config("urlprefix-/db") + updating, "services/none.hcl": ""}))
+	testenv.Must(t, clientOf(t, doors.gateway).Agent().ServiceRegister(&api.AgentServiceRegistration{
+		Name: "db", Port: 1, Check: &api.AgentServiceCheck{TTL: "1h", Status: api.HealthPassing},
+	}))
+	catalog := clientOf(t, doors.http)
+	awaitPublishedTags(t, catalog, "db", "urlprefix-/db")
+	roles.role.Store("replica")
+	awaitPublishedTags(t, catalog, "db", "replica")
+	checks, _, err := catalog.Health().Checks("db", nil)
+	if err != nil || len(checks) != 1 || checks[0].Status != api.HealthPassing || !slices.Equal(checks[0].ServiceTags, []string{"replica"}) {
+		t.Errorf("its checks are %+v: %v", checks, err)
+	}
+	if daemon.Stop(t); strings.Contains(daemon.Stderr(), "Fabio") {
+		t.Errorf("the log has:\n%s", daemon.Stderr())
+	}
+}
+
 func TestNoOutputOfAProbeIsLoggedShownOrStored(t *testing.T) {
 	t.Parallel()
 	const answer = `{"~hunter2swordfish":1}`

@@ -13,6 +13,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/testenv"
+	"github.com/policy-registrar/registrar/internal/testenv/modern"
 )
 
 const (
@@ -177,4 +178,21 @@ func TestANewTokenAlsoWritesAServiceThatWaitsForItsClient(t *testing.T) {
 	l.proxy.Reset()
 	l.gateway.mustEdit(stale.ScopedID(), func() { l.gateway.records.Put(stale.ScopedID(), &stale) })
 	testenv.Eventually(t, "it is written again", func() bool { return len(l.proxy.Calls("PUT service/register")) > 0 })
+}
+
+func TestAnUpdateStaysInItsNamespace(t *testing.T) {
+	l := newProbedLab(t, testenv.AgentOptions{As: modern.Enterprise, ACLs: true}, updating)
+	l.agent.CreateNamespaces(t, "prod")
+	namespaces := []string{"default", "prod"}
+	for _, namespace := range namespaces {
+		l.want(200, register+"?ns="+namespace, strings.Replace(database, "v1", namespace, 1), tokenHeader, testenv.RootToken)
+	}
+	for _, role := range []string{"primary", "replica"} {
+		l.role.Store(role)
+		for _, namespace := range namespaces {
+			testenv.Eventually(t, namespace+"/db is the "+role, func() bool {
+				return slices.Equal(l.agent.ServiceIn(t, namespace, "db").Tags, []string{namespace, role})
+			})
+		}
+	}
 }
