@@ -203,7 +203,7 @@ func TestTheGatewayUpdatesServicesInTheBuiltInCatalog(t *testing.T) {
 	t.Parallel()
 	roles := newRoleServer(t, "primary")
 	updating := strings.Replace(onFreePorts, `{ address = "127.0.0.1:0" }`, "{\naddress = \"127.0.0.1:0\"\nupdate_services = true\n}", 1)
-	daemon, doors := startDev(newProject(t, "", map[string]string{"registrar.hcl": roles.config("urlprefix-/db") + updating, "services/none.hcl": ""}))
+	daemon, doors := startDev(newProject(t, "", map[string]string{"registrar.hcl": roles.config("urlprefix-/db") + updating, "services/web.hcl": `service { name = "web" }`}))
 	testenv.Must(t, clientOf(t, doors.gateway).Agent().ServiceRegister(&api.AgentServiceRegistration{
 		Name: "db", Port: 1, Check: &api.AgentServiceCheck{TTL: "1h", Status: api.HealthPassing},
 	}))

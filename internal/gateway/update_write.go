@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"net/http"
 	"slices"
 	"time"
 
@@ -104,8 +105,9 @@ func (g *Gateway) overriddenInCatalog(ctx context.Context, client consulapi.Clie
 }
 
 // warnIfNotRetagged is no failure of the update, which has been made.
+// The built-in catalog has no transactions and needs none, since its checks always show their service's tags.
 func (g *Gateway) warnIfNotRetagged(id model.ScopedID, err error) {
-	if err != nil {
+	if err != nil && consulapi.Status(err) != http.StatusNotImplemented {
 		g.Log.Warn("its checks keep its old tags in the catalog, so Fabio may keep its old routes", "id", id.String(), "error", err)
 	}
 }
