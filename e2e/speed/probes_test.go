@@ -32,6 +32,8 @@ type probeLab struct {
 	answers                        atomic.Int64
 	// folders have the definitions, by their number.
 	folders map[int]string
+	// hooks are blocks beside the usual policies.
+	hooks string
 }
 
 // probing is the line of a probe block that says how to ask, and the tags for its answers. The zero value is no probe.
@@ -43,7 +45,7 @@ func newProbeLab(b *testing.B) *probeLab {
 	l := &probeLab{lab: newLab(b), folders: map[int]string{}}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		l.answers.Add(1)
-		format := `{"state": "running", "role": "primary", "log": {"timeline": 1}, "time": "%s"}`
+		format := `{"state": "running", "role": "primary", "lag": 0.2, "log": {"timeline": 1}, "time": "%s"}`
 		if r.URL.Path == "/text" {
 			format = "master\n%s\n"
 		}
@@ -59,7 +61,7 @@ func newProbeLab(b *testing.B) *probeLab {
 
 // start runs the usual policies with more settings.
 func (l *probeLab) start(probe probing, settings string) daemon {
-	config := string(testenv.ReadFile(l, configFile)) + settings
+	config := string(testenv.ReadFile(l, configFile)) + settings + l.hooks
 	if probe != unprobed {
 		config = strings.Replace(config, "from_meta =", "from_probe = { role = "+probe.tags+" }, from_meta =", 1)
 		config += fmt.Sprintf("probe \"role\" {\nservices = [\"shop-*\"]\ninterval = %q\n%s\n}\n", probeInterval, probe.ask)
@@ -191,6 +193,13 @@ func BenchmarkProbesBesideNone(b *testing.B) {
 		l.report("-by-first-line", loads[2], loads[0])
 		l.report("-by-command", loads[3], loads[0])
 		b.ReportMetric(loads[3].childrensShare, "%-in-the-commands")
+	})
+	b.Run("plugin", func(b *testing.B) { // nothing tells what a plugin reads, so it is asked about every answer
+		l := newProbeLab(b)
+		l.hooks = fmt.Sprintf("plugin \"lag\" {\npath = %q\nparams = %s\n}\n", testenv.GoPlugin(b, "examples/plugins/lag"),
+			`{ probe = "role", field = "lag", steps = [{ below = 1, weight = 100 }] }`)
+		loads := l.atRest(l.onAgent(unprobed), l.onAgent(l.byCode))
+		l.report("", loads[1], loads[0])
 	})
 	b.Run("gateway", func(b *testing.B) {
 		l := newProbeLab(b)
