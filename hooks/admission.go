@@ -34,7 +34,8 @@ type admission struct {
 	// edited is the service after all edits, with its rejected checks still in it.
 	edited model.Service
 	// edits is a digest of what the mutate phase has made of the results of probes.
-	edits string
+	edits       string
+	probedCalls []model.ProbedCall
 	// violations are the denials of the last round of validation, and rejections the checks of all rounds.
 	violations, rejections []violation
 	// search and inCatalog are nil until the mode ratchet needs them.

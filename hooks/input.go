@@ -21,7 +21,7 @@ type Input struct {
 // NewInput returns the input that hooks get for a request.
 func NewInput(req model.Request) *Input {
 	req.Service, req.Registered = req.Service.WithDefaults().WithoutTokens(), nil
-	req.PreviousAtSidecar, req.Precedents = nil, nil
+	req.PreviousAtSidecar, req.Precedents, req.Earlier = nil, nil, nil
 	if req.Previous != nil {
 		req.Previous = new(req.Previous.WithDefaults().WithoutTokens())
 	}

@@ -67,6 +67,7 @@ func (a *admission) mutateWith(ctx context.Context, h Hook, s *subject) (_ *Inpu
 		}
 	}
 	a.record(s, step)
+	a.noteCall(h, s.in, m)
 	if step.Err != nil || len(step.Changes) == 0 {
 		return s.in, step.Err == nil
 	}

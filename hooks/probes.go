@@ -90,6 +90,7 @@ func (a *admission) runWithProbes(ctx context.Context, req model.Request) *admis
 		judged.decision.IsCovered = true
 		judged.decision.Probing = &model.Probing{
 			Probes: probes, Results: req.Probes, Unprobed: unprobed.decision.Service, Edits: judged.edits, Reads: a.chain.probeReads(),
+			Calls: judged.repeatableCalls(),
 		}
 	}
 	return judged
@@ -123,6 +124,9 @@ func (c *Chain) EditsOf(ctx context.Context, req model.Request) string {
 		a := &admission{chain: c, job: job, now: time.Now(), request: req}
 		submitted := req.Service.WithDefaults()
 		a.secrets.learn(submitted)
+		if req.Earlier != nil && a.getsSameAnswers(ctx, *req.Earlier) {
+			return req.Earlier.Probing.Edits
+		}
 		a.chooseHooks(submitted.Name)
 		a.mutateAll(ctx, NewInput(req), submitted)
 		return a.edits

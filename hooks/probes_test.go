@@ -107,3 +107,22 @@ func TestEditsDifferOnlyIfHooksMakeSomethingOfAResult(t *testing.T) {
 		}
 	}
 }
+
+func TestAnEarlierDecisionChangesNoDigestOfEdits(t *testing.T) {
+	outputs := []string{"one", "two", `"`}
+	for _, answer := range []byOutput{`{"add_tags": ["OUTPUT"]}`, `{"add_tags": ["up"]}`, `{"remove_tags": ["OUTPUT"]}`, `{"set": {"port": 1}}`, ""} {
+		for _, mode := range []hooks.Mode{hooks.Enforce, hooks.DryRun} {
+			chain := probedChain(t, answer, mode)
+			for _, before := range outputs {
+				for _, after := range outputs {
+					req := withOutput(withSidecar(web()), after)
+					want := chain.EditsOf(t.Context(), req)
+					req.Earlier = new(chain.Admit(t.Context(), withOutput(withSidecar(web()), before)))
+					if got := chain.EditsOf(t.Context(), req); got != want {
+						t.Errorf("%s in the mode %s, from %s to %s: %s, not %s", answer, mode, before, after, got, want)
+					}
+				}
+			}
+		}
+	}
+}

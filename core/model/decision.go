@@ -37,6 +37,8 @@ type Request struct {
 	Live *Service `json:",omitempty"`
 	// Probes are the last results for the service. Hooks see them only when they mutate.
 	Probes ProbeResults `json:"-"`
+	// Earlier is for an [Editor]: a decision on the same request with other Probes, which may spare it work.
+	Earlier *Decision `json:"-"`
 	// Unjudged is for a [Claimer], and set if the registered service has passed no hook.
 	// It then also claims what it would once hooks had edited it.
 	Unjudged bool `json:"-"`

@@ -3,6 +3,7 @@ package model
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"maps"
 	"time"
@@ -67,6 +68,15 @@ type Probing struct {
 	Edits string
 	// Reads are the parts of results on which hooks can depend. nil stands for all.
 	Reads []ProbePath
+	// Calls are all those to hooks that may have read results, or nil if that is not known.
+	Calls []ProbedCall
+}
+
+// ProbedCall is what a hook was asked to edit, and a digest of its answer.
+type ProbedCall struct {
+	Hook    string
+	Service Service
+	Answer  [sha256.Size]byte
 }
 
 // AwaitsResults reports whether a probe has not answered yet. What is registered then keeps its labels. p may be nil.

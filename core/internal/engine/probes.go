@@ -29,17 +29,19 @@ func (e *Engine) outdateResults(r *record) {
 func (e *Engine) editsOf(ctx context.Context, r *record, results model.ProbeResults) string {
 	var q question
 	var editor model.Editor
+	var earlier *model.Decision
 	e.locked(func() {
 		if r.probed != nil {
-			q = e.question(r, r.probed)
+			q, earlier = e.question(r, r.probed), r.probed.Judgement.Decision
 			editor, _ = e.opts.Admitter.(model.Editor)
 		}
 	})
 	if editor == nil {
 		return ""
 	}
-	q.results = results
-	return editor.EditsOf(ctx, q.request())
+	req := q.request()
+	req.Probes, req.Earlier = results, earlier
+	return editor.EditsOf(ctx, req)
 }
 
 // followProbes starts and stops the probes of a record. They start once it is registered, so that no result can keep it out.
