@@ -104,8 +104,8 @@ func TestAUsersOwnFirstLineMayReadMore(t *testing.T) {
 	wantEqualResultsEditedAlike(t, true, all...)
 }
 
-func TestFromProbeReadsTheOutputOnlyForAKeyThatIsNoCode(t *testing.T) {
-	for key, seesTimestamp := range map[string]bool{"200": false, "0": false, "master": true, "1st": true} {
+func TestFromProbeReadsTheOutputOnlyForAKeyThatMayNeedIt(t *testing.T) {
+	for key, seesTimestamp := range map[string]bool{"200": false, "0": true, "master": true, "1st": true} {
 		all, err := Load(t.Context(), Options{Policies: map[string]Config{
 			"tags": {Params: map[string]any{"from_probe": map[string]any{"role": map[string]any{key: "primary", "503": "replica"}}}},
 		}})

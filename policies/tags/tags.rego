@@ -125,10 +125,21 @@ by_first_line[name] := choice if {
 	answer == first_line(input.probes[name].output)
 }
 
+# A command that succeeds and prints another key was meant to be read by its output. The tags of "0" would go to every server.
+is_ambiguous contains name if {
+	some name, tags_by_answer in input.params.from_probe
+	some answer, _ in tags_by_answer
+	answer == "0"
+	input.probes[name].code == 0
+	some printed, _ in tags_by_answer
+	printed != answer
+	printed == first_line(input.probes[name].output)
+}
+
 # The output's first line says more than the code, so it counts first.
 chosen(name, tags_by_answer) := choice if {
 	choice := by_first_line[name]
-} else := tags_by_answer[format_int(input.probes[name].code, 10)]
+} else := tags_by_answer[format_int(input.probes[name].code, 10)] if not name in is_ambiguous
 
 add_tags contains spelt(tag) if {
 	some name, tags_by_answer in input.params.from_probe

@@ -90,6 +90,13 @@ test_a_number_is_always_a_code if {
 	tags_for(1, "200\n") == {"down"}
 }
 
+test_a_command_that_prints_another_key_gets_no_tag_by_its_code if {
+	params := {"from_probe": {"role": {"0": "primary", "1": "replica"}}}
+	edits([], params, {"role": {"code": 0, "output": "1\n"}}) == [set(), set()]
+	edits([], params, {"role": {"code": 0, "output": "0\n"}}) == [{"primary"}, set()]
+	edits([], params, {"role": {"code": 1, "output": ""}}) == [{"replica"}, set()]
+}
+
 test_nothing_changes_before_a_result if {
 	request := given({"tags": ["primary"]}, {"from_probe": roles})
 	tags.add_tags == set() with input as request
