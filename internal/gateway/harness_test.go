@@ -65,6 +65,8 @@ func (l *lab) EditsOf(ctx context.Context, req model.Request) string {
 	return l.chain.Load().EditsOf(ctx, req)
 }
 
+func (l *lab) ProbesOf(req model.Request) []model.Probe { return l.chain.Load().ProbesOf(req) }
+
 func (l *lab) HooksLoaded() <-chan struct{}   { return l.hooksLoaded }
 func (l *lab) Environment() model.Environment { return l.provider.Known() }
 func (l *lab) Engine() *core.Engine           { return l.engine }

@@ -23,7 +23,7 @@ func (g *Gateway) editsOf(ctx context.Context, id model.ScopedID, results model.
 		return ""
 	}
 	req := g.request(r.Submitted, r.Caller, r.Catalog)
-	req.Probes = results
+	req.Probes, req.Earlier = results, r.Review.Decision
 	return editor.EditsOf(ctx, req)
 }
 
@@ -46,4 +46,12 @@ func (g *Gateway) followProbes(r *ledger.Record) {
 	case d != nil:
 		g.probes.Follow(r.ScopedID(), d.Probing)
 	}
+}
+
+// isProbed reports whether a probe covers the services of a name.
+func (g *Gateway) isProbed(name string) bool {
+	hooks, hasProbes := g.Host.(interface {
+		ProbesOf(model.Request) []model.Probe
+	})
+	return hasProbes && len(hooks.ProbesOf(model.Request{Service: model.Service{Name: name}})) > 0
 }

@@ -331,3 +331,28 @@ func TestUnderRatchetATagFromAResultRunsOnAndNoNewOneComes(t *testing.T) {
 		l.awaitTags("db", "v1", role)
 	}
 }
+
+func TestNomadIsAskedForAProbedServiceFromBeforeTheGateway(t *testing.T) {
+	l := newProbedLab(t, testenv.AgentOptions{}, updating)
+	for _, name := range []string{"db", "web"} {
+		testenv.Must(t, l.agent.Agent().ServiceRegister(&api.AgentServiceRegistration{ID: "_nomad-task-" + name, Name: name}))
+	}
+	asked := func() (ids []string) {
+		shown, err := l.client("").Agent().Services()
+		testenv.Must(t, err)
+		for id, s := range shown {
+			if s.Meta[view.ResubmitKey] != "" {
+				ids = append(ids, id)
+			}
+		}
+		return ids
+	}
+	if ids := asked(); !slices.Equal(ids, []string{"_nomad-task-db"}) {
+		t.Fatalf("it asks for %q", ids)
+	}
+	l.want(200, register, `{"ID":"_nomad-task-db","Name":"db"}`)
+	l.awaitTags("_nomad-task-db", "primary")
+	if ids := asked(); len(ids) > 0 {
+		t.Errorf("it still asks for %q", ids)
+	}
+}

@@ -25,6 +25,7 @@ func (c *call) viewServices() error {
 	}
 	canAdd := c.canAddToListing()
 	return c.editListing("services", view.ServiceFilter, func(services view.Object) error {
+		view.AskNomadFor(services, c.records, c.isProbed)
 		view.Services(services, c.records)
 		hidden, err := c.readable(func(r *ledger.Record) bool { return canAdd(r) && view.LacksInstance(services, r) })
 		for _, r := range hidden {

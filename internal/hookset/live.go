@@ -102,3 +102,11 @@ func (l *Live) EditsOf(ctx context.Context, req model.Request) string {
 	}
 	return set.EditsOf(ctx, req)
 }
+
+// ProbesOf is that of the chain in force.
+func (l *Live) ProbesOf(req model.Request) []model.Probe {
+	if set := l.Set(); set != nil {
+		return set.ProbesOf(req)
+	}
+	return nil
+}

@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/consulwire"
@@ -41,6 +42,25 @@ func parse(data []byte) Object {
 func Services(services Object, records *ledger.Ledger) {
 	for id, data := range services {
 		if entry := parse(data); Service(entry, id, records) {
+			services.set(id, entry)
+		}
+	}
+}
+
+// AskNomadFor has Nomad register again those of its services that are from before the gateway, and that are wanted.
+// Only a submission can be probed, and a job may run for months without one.
+func AskNomadFor(services Object, records *ledger.Ledger, isWanted func(name string) bool) {
+	for id, data := range services {
+		if !strings.HasPrefix(id, "_nomad-task-") {
+			continue
+		}
+		entry, meta := parse(data), map[string]string{}
+		_ = json.Unmarshal(entry["Meta"], &meta)
+		_, isKnown := records.Find(model.NewScopedID(entry.text("Namespace"), id))
+		if !isKnown && entry.text("Kind") == "" && meta[model.MetaSource] == "" && isWanted(entry.text("Service")) {
+			asking := map[string]string{ResubmitKey: "true"}
+			maps.Copy(asking, meta)
+			entry.set("Meta", asking)
 			services.set(id, entry)
 		}
 	}
