@@ -39,7 +39,8 @@ lint:
 	GOOS=windows go vet ./core/... ./wasm/... ./internal/support/filewatch
 	"$$(scripts/tool golangci-lint)/golangci-lint" run
 	"$$(scripts/tool actionlint)/actionlint" .github/workflows/*.yml
-	"$$(scripts/tool opa)/opa" fmt --fail --list policies/ examples/quickstart/policy.d/
+	"$$(scripts/tool opa)/opa" fmt --fail --list policies/ examples/
+	REGAL_DISABLE_VERSION_CHECK=true "$$(scripts/tool regal)/regal" lint policies examples
 
 FAULTS ?= 1000
 SEED ?= 1

@@ -93,17 +93,17 @@ deny contains $"{field} {host} is loopback, which other hosts cannot reach; use 
 	std.is_loopback(host)
 }
 
-alternative(field) := "" if {
-	startswith(field, "node address")
-} else := ", or none for the node's"
-
-places := array.concat(input.params.allowed_cidrs, input.params.allowed_hosts)
-
 deny contains $`{field} {host} is not allowed; use one in {concat(", ", places)}` if {
 	count(places) > 0
 	some field, host in advertised
 	not allowed(host)
 }
+
+alternative(field) := "" if {
+	startswith(field, "node address")
+} else := ", or none for the node's"
+
+places := array.concat(input.params.allowed_cidrs, input.params.allowed_hosts)
 
 allowed(host) if {
 	some cidr in input.params.allowed_cidrs

@@ -46,21 +46,20 @@ is_sidecar if {
 	input.service.id == $"{input.service.proxy.destination_service_id}-sidecar-proxy"
 }
 
+default host := "127.0.0.1"
+
 # An agent probes from the service's own node, but a check in the catalog is run from elsewhere.
 host := input.service.address if {
 	input.service.address != ""
-} else := std.catalog_node_address if {
-	std.catalog_node_address
-} else := "127.0.0.1"
+} else := std.catalog_node_address
 
 endpoint := $"{std.bracketed(host)}:{input.service.port}"
 
 default_targets := {"tcp": endpoint, "http": $"http://{endpoint}{input.params.default_path}"}
 
-reaping := {"deregister_critical_service_after": after |
-	after := input.params.deregister_after
-	after != ""
-}
+default reaping := {}
+
+reaping := {"deregister_critical_service_after": input.params.deregister_after} if input.params.deregister_after != ""
 
 set.checks[c.id] := reaping if {
 	count(reaping) > 0

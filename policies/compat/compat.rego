@@ -63,11 +63,11 @@ backports := {"disable_redirects": ["1.9.17", "1.10.10"]}
 # Nothing is refused while the agent's version is unknown.
 reject_checks contains {"id": c.id, "reason": needs(field, since)} if {
 	input.consul.version
+	not agentless
 	some c in input.service.checks
 	some field, since in object.filter(check_fields, c)
 	lacks(field, since)
 	not run_by_registrar(field, c)
-	not agentless
 }
 
 # consul-esm reads a check from the catalog. Without the check, nothing would take a dead endpoint out.

@@ -34,11 +34,6 @@ deny contains $`name "{name}" does not match {input.params.pattern}; {advice}` i
 	not regex.match(input.params.pattern, name)
 }
 
-advice := $`rename it, for example to "{dns_safe}"` if {
-	dns_safe != ""
-	regex.match(input.params.pattern, dns_safe)
-} else := "rename it to fit"
-
 deny contains $`name "{name}" has {count(name)} characters; shorten it to at most {input.params.max_length}` if {
 	count(name) > input.params.max_length
 }
@@ -55,4 +50,11 @@ deny contains $`name "{name}" must start with "{input.params.prefix}"; rename it
 deny contains $`name "{name}" is reserved; choose another` if {
 	some reserved in input.params.reserved
 	lower(reserved) == lower(name)
+}
+
+default advice := "rename it to fit"
+
+advice := $`rename it, for example to "{dns_safe}"` if {
+	dns_safe != ""
+	regex.match(input.params.pattern, dns_safe)
 }

@@ -110,12 +110,14 @@ holder_names contains input.service.proxy.destination_service_name
 
 namesakes := holder_names & object.keys(input.params.teams)
 
+default stamp := ""
+
 # A service of no team that is named as a team must not pass for that team, even if it is exempt.
 stamp := team if {
 	team
 } else := $"{std.no_team_prefix}{min(namesakes)}" if {
 	count(namesakes) > 0
-} else := ""
+}
 
 set.meta.team := stamp if stamp != ""
 
@@ -159,14 +161,6 @@ deny contains $"{submitter} is of no team; {remedy}" if {
 	count(candidates) == 0
 }
 
-submitter := "the caller" if {
-	input.caller
-} else := $`source "{input.source.name}"`
-
-remedy := "use a team's token, certificate or user, or have it added to a team" if {
-	input.caller
-} else := "add it to a team's sources"
-
 deny contains $`name "{owned_name}" is that of a team; choose another, or register it as that team` if {
 	input.params.unknown == "allow"
 	input.params.teams[owned_name]
@@ -183,6 +177,14 @@ deny contains $`the proxy's destination "{destination}" belongs to team {min(hol
 	count(holders & acting_for) == 0
 }
 
+submitter := "the caller" if {
+	input.caller
+} else := $`source "{input.source.name}"`
+
+default remedy := "add it to a team's sources"
+
+remedy := "use a team's token, certificate or user, or have it added to a team" if input.caller
+
 acting_for := owners if {
 	is_unrecorded
 } else := candidates
@@ -194,6 +196,14 @@ registrar_firm_deny contains $`id "{input.previous.id}" belongs to team {holder}
 	input.params.teams[holder]
 	not holder in candidates
 	not corrects_stamp
+}
+
+# A later hook may have undone the stamp.
+registrar_firm_deny contains $`meta.team is "{stamped}", which is not its submitter's team; let no hook after this one set it` if {
+	not is_unrecorded
+	stamped := object.get(input.service.meta, "team", "")
+	not stamped in candidates
+	stamped != stamp
 }
 
 # What was registered before this policy came in has a meta.team of its own choosing. That must not keep
@@ -213,12 +223,4 @@ is_same_instance if {
 	input.previous.name == input.service.name
 	input.previous.address == input.service.address
 	input.service.port in {input.previous.port, 0} # the agent gives a sidecar its port
-}
-
-# A later hook may have undone the stamp.
-registrar_firm_deny contains $`meta.team is "{stamped}", which is not its submitter's team; let no hook after this one set it` if {
-	not is_unrecorded
-	stamped := object.get(input.service.meta, "team", "")
-	not stamped in candidates
-	stamped != stamp
 }

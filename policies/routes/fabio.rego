@@ -4,8 +4,6 @@
 # as one text. If any line fails, it keeps its old table, and so takes no change of any service.
 package registrar.lib.routes.fabio
 
-import data.registrar.lib.std
-
 is_route(tag) if startswith(trim_space(tag), input.params.fabio_prefix)
 
 # Only a space ends the source. Any white space parts the options.
@@ -59,71 +57,10 @@ forms := {
 
 # Go's parser takes these: a host with a numeric port, or the start of a relative URL; and then sound escapes.
 url := concat("", [
-	`([A-Za-z][A-Za-z\d+.-]*://([\w.:~-]*@)?([\pL\pN_.~$*-]*|\[[\da-fA-F]*:[\da-fA-F]*:[\da-fA-F:.]*\])(:\d*)?|[^,:/%?#\x00-\x1f\x7f]+|/([^,/%?#\x00-\x1f\x7f]|%[\da-fA-F]{2})*)`,
+	`([A-Za-z][A-Za-z\d+.-]*://([\w.:~-]*@)?([\pL\pN_.~$*-]*|\[[\da-fA-F]*:[\da-fA-F]*:[\da-fA-F:.]*\])(:\d*)?`,
+	`|[^,:/%?#\x00-\x1f\x7f]+|/([^,/%?#\x00-\x1f\x7f]|%[\da-fA-F]{2})*)`,
 	`(/([^,%?#\x00-\x1f\x7f]|%[\da-fA-F]{2})*)?(\?[^,#\x00-\x1f\x7f]*)?(#([^,%]|%[\da-fA-F]{2})*)?`,
 ])
-
-# ---- What stops the table for every service
-
-faults contains $"{cause}, so Fabio takes no change of any service's routes; {remedy}" if {
-	count(entries) > 0
-	some [cause, remedy] in breaks
-}
-
-other_tags := [trim_space(tag) | some tag in input.service.tags; not is_route(tag)]
-
-breaks contains [$`tag "{tag}" has a double quote`, "remove the quote"] if {
-	some tag in other_tags
-	contains(tag, `"`)
-}
-
-breaks contains [$`tag "{entry.tag}" has a double quote in an option`, "remove the quote"] if {
-	some entry in entries
-	some option in entry.options
-	contains(option, `"`)
-	not forms[split(option, "=")[0]]
-}
-
-breaks contains [$`tag "{entry.tag}" has white space in its route`, "put a plain space before its options"] if {
-	some entry in entries
-	regex.match(`\s`, entry.source)
-}
-
-# A malformed host is worse: Fabio takes the table, and then fails every request.
-faults contains $`tag "{entry.tag}" has a malformed pattern, so Fabio fails for every service; write a class as [a-z] or [abc]` if {
-	some entry in entries
-	[host, path] := host_and_path(plain(entry.source))
-	some text in [lower(host), path]
-	not is_glob(text)
-}
-
-is_glob(text) if {
-	class := `\[(?:!?([^!])-(.)|!(!)-(.)|!(?:\\.|[^\]\\])(?:(?:\\.|[^\]\\-])(?:\\.|[^\]\\])*)?|(?:\\.|[^\]\\!])(?:(?:\\.|[^\]\\-])(?:\\.|[^\]\\])*)?)\]`
-	not regex.match(`[\x00\x{fffd}]`, text)
-	regex.match($`(?s)^(?:\\.|[^\[\\]|{class})*\\?$`, text)
-	every match in regex.find_all_string_submatch_n($`(?s)\\.|{class}`, text, -1) {
-		concat("", [match[1], match[3]]) <= concat("", [match[2], match[4]])
-	}
-}
-
-breaks contains [$`the name "{input.service.name}" has white space`, "rename the service"] if regex.match(`\s`, trim_space(input.service.name))
-
-breaks contains [$`the address "{input.service.address}" is no host`, "write an IP address or a host's name, and nothing else"] if {
-	not regex.match(`^[\pL\pN_.~-]*$`, input.service.address)
-	not is_plain_ip(input.service.address)
-}
-
-is_plain_ip(address) if {
-	not contains(address, "%")
-	std.is_ip(address)
-}
-
-# Fabio reads no further than a line of 64 KiB, and drops the routes of the lines after it.
-faults contains "the tags are too long for Fabio, which then drops other services' routes; keep them below 60,000 bytes" if {
-	some entry in entries
-	line := sprintf("%q", [concat(",", array.concat(other_tags, [entry.tag, input.service.name]))])
-	count(base64.encode(line)) > 80000
-}
 
 # ---- What may be a mistake
 
@@ -132,10 +69,6 @@ doubts contains "the service has no check, so Fabio gives it no route; add one" 
 	not is_sidecar # the agent gives it checks
 	not has_checks
 }
-
-has_checks if count(input.service.checks) > 0
-
-is_sidecar if input.service.kind == "connect-proxy"
 
 doubts contains $`the proxy has the tag "{entry.tag}", so Fabio sends requests to its port, which takes only Connect's; give it tags of its own` if {
 	is_sidecar
@@ -149,6 +82,10 @@ doubts contains $`tag "{entry.tag}" has "{option}", which Fabio ignores, so the 
 	name in {"allow", "deny"}
 	not regex.match(`^\w+=(?i:ip):`, option)
 }
+
+has_checks if count(input.service.checks) > 0
+
+is_sidecar if input.service.kind == "connect-proxy"
 
 # ---- What it serves
 

@@ -16,7 +16,9 @@ routes(parsed, syntax) := widest({route | some term in terms; some route in rout
 	every term in terms {
 		only_host(term)
 	}
-	rule.is_well_formed(parsed)
+
+	# Last, since it is costly and the next branch asks again.
+	rule.is_well_formed(parsed) # regal ignore:non-loop-expression
 } else := routes_of(parsed, [condition_of(call, syntax) | some call in parsed.calls]) if {
 	rule.is_well_formed(parsed)
 } else := {{"host": host.name, "path": "/", "is_expression": host.kind == "expression"} |

@@ -46,7 +46,41 @@ registrar_param_errors contains "write traefik_prefix without the dot at its end
 
 deny contains fault if some fault in ((traefik.faults | canary.faults) | fabio.faults)
 
+deny contains $"team {team} may not serve {host_in_words(route.host)}; name one of its own, which are {concat(", ", patterns)}" if {
+	patterns := input.params.hosts[team]
+	some route in served
+	not is_within(route, patterns)
+	count(teams_with(route)) == 0
+}
+
+deny contains $"{router.title} matches any host and raises its priority, so it takes other teams' requests; {advice}" if {
+	team
+	not is_bound
+	some router, found in traefik.reached
+	traefik.is_raised(router)
+	some route in found
+	reach.is_for_any_host(route, traefik.syntax_of(router))
+	not is_shared(key_of(route))
+	advice := "name each host, remove the priority, or list the team in hosts"
+}
+
 warn contains doubt if some doubt in ((traefik.doubts | canary.doubts) | fabio.doubts)
+
+warn contains $`a router matches {host_in_words(route.host)}, so it may take other teams' requests; name each host, or list it in hosts` if {
+	team
+	not is_bound
+	some router, found in traefik.reached
+	some route in found
+	is_open(route)
+	not traefik.takes_connections(router, route)
+	not traefik.is_last_resort(router)
+}
+
+warn contains $`a Fabio route matches {host_in_words(host)}, so it may take other teams' requests; name each host, or list it in hosts` if {
+	team
+	not is_bound
+	some host in fabio.host_patterns
+}
 
 team := input.service.meta.team if input.service.meta.team != ""
 
@@ -54,22 +88,14 @@ host_holder := team if {
 	team
 } else := traefik.service_name
 
-routes := traefik.routes | fabio.routes
-
-deny contains $"team {team} may not serve {host_in_words(route.host)}; name one of its own, which are {concat(", ", patterns)}" if {
-	patterns := input.params.hosts[team]
-	some route in routes
-	not is_within(route, patterns)
-	count(teams_with(route)) == 0
-}
+served := traefik.routes | fabio.routes
 
 # This does not name the service's own team, so that it is the same where that is not known.
 # It is not firm, since a service that has the host already must be able to restart under ratchet.
 registrar_unwaivable_deny contains $"the service may not serve {host_in_words(route.host)}, which belongs to team {min(teams)}; name one of its own team's" if {
 	input.params.hosts != {}
-	patterns := own_hosts
-	some route in routes
-	not is_within(route, patterns)
+	some route in served
+	not is_within(route, own_hosts)
 	teams := teams_with(route)
 	count(teams) > 0
 }
@@ -101,32 +127,6 @@ is_within(route, patterns) if {
 # A team with an entry in hosts has been given these hosts, or is denied them.
 is_bound if input.params.hosts[team]
 
-warn contains $`a router matches {host_in_words(route.host)}, so it may take other teams' requests; name each host, or list it in hosts` if {
-	team
-	not is_bound
-	some router, found in traefik.reached
-	some route in found
-	is_open(route)
-	not traefik.takes_connections(router, route)
-	not traefik.is_last_resort(router)
-}
-
-warn contains $`a Fabio route matches {host_in_words(host)}, so it may take other teams' requests; name each host, or list it in hosts` if {
-	team
-	not is_bound
-	some host in fabio.host_patterns
-}
-
-deny contains $"{router.title} matches any host and raises its priority, so it takes other teams' requests; name each host, remove the priority, or list the team in hosts" if {
-	team
-	not is_bound
-	some router, found in traefik.reached
-	traefik.is_raised(router)
-	some route in found
-	reach.is_for_any_host(route, traefik.syntax_of(router))
-	not is_shared(key_of(route))
-}
-
 is_open(route) if route.is_expression
 
 is_open(route) if contains(route.host, "*")
@@ -144,7 +144,7 @@ wanted contains implied_by(key, claim_of($"{split(key, " ")[0]} entry point *", 
 }
 
 wanted contains implied_by(key, claim) if {
-	some route in routes
+	some route in served
 	key := key_of(route)
 	some claim in on_entry_points(route, key, "")
 }
@@ -153,7 +153,7 @@ wanted contains implied_by(key, claim) if {
 wanted contains implied_by(key_of(route), claim) if {
 	team
 	not is_bound
-	some route in routes
+	some route in served
 	steps := array.slice(split(trim_right(route.path, "/"), "/"), 0, most_steps + 1)
 	some depth, _ in array.slice(steps, 1, count(steps))
 	key := $"host {route.host}{concat("/", array.slice(steps, 0, depth + 1))}"
@@ -180,7 +180,7 @@ on_entry_points(route, key, partial) := {claim_of(key, $"entry-point {partial}")
 	some name in route.entry_points
 } if {
 	count(route.entry_points) > 0
-	count(routes) <= 16
+	count(served) <= 16
 	not is_shared(key)
 } else := {claim_of(key, partial)}
 

@@ -13,7 +13,7 @@ rule(text) := $"traefik.http.routers.r.rule={text}"
 
 keys(start) := {trim_prefix(claim.key, start) | some claim in routes.registrar_claims; startswith(claim.key, start); not claim.partial}
 
-parts := {[claim.key, claim.partial] | some claim in routes.registrar_claims}
+parts contains [claim.key, claim.partial] if some claim in routes.registrar_claims
 
 test_default_names if {
 	routes.registrar_claims == {
@@ -99,7 +99,9 @@ test_a_routes_own_key_implies_its_others if {
 
 test_a_host_is_held_for_the_team_or_else_the_name if {
 	tagged := given(["urlprefix-A.com:80/x/ strip=/x", "urlprefix-/y", "urlprefix-:3306 proto=tcp"], {"exposed_by_default": false})
-	routes.registrar_claims == {{"key": key, "holder": "shop"} | some key in ["host a.com/x", "host */y", "port 3306"]} | {{"key": "host a.com", "holder": "shop", "partial": "path", "implied_by": "host a.com/x"}} with input as tagged
+	whole := {{"key": key, "holder": "shop"} | some key in ["host a.com/x", "host */y", "port 3306"]}
+	implied := {{"key": "host a.com", "holder": "shop", "partial": "path", "implied_by": "host a.com/x"}}
+	routes.registrar_claims == whole | implied with input as tagged
 	{claim.holder | some claim in routes.registrar_claims} == {"my_web"} with input as tagged with input.service.meta as {}
 }
 
@@ -291,7 +293,10 @@ test_what_passes[text] if {
 		"the old version": [[rule("Headers('a', 'b')")], {"traefik_version": 2}],
 		"the new syntax": [[rule("Header('a', 'b')"), "traefik.http.routers.r.ruleSyntax=v3"], {"default_rule_syntax": "v2"}],
 		"the default options": [["traefik.http.routers.r.tls.options=default"], {}],
-		"options that are not used": [["traefik.tcp.routers.t.rule=HostSNI('a')", "traefik.tcp.routers.t.tls.passthrough=true", "traefik.tcp.routers.t.tls.options=x"], {}],
+		"options that are not used": [
+			["traefik.tcp.routers.t.rule=HostSNI('a')", "traefik.tcp.routers.t.tls.passthrough=true", "traefik.tcp.routers.t.tls.options=x"],
+			{},
+		],
 		"a transport that Connect replaces": [["traefik.http.services.s.loadbalancer.serverstransport=x"], {"connect_by_default": true}],
 		"the last of two": [[rule("nonsense"), rule("Host('a')")], {}],
 	}

@@ -85,8 +85,8 @@ is_well_formed(parsed) := false if {
 
 call_faults(call, known, syntax) := argument_faults(call, known[call.written], syntax) if {
 	known[call.written]
-} else := argument_faults(call, known[name], syntax) if {
-	some name, _ in known
+} else := argument_faults(call, bounds, syntax) if {
+	some name, bounds in known
 	lower(name) == call.name
 	call.written in {name, lower(name), upper(name), concat("", [substring(name, 0, 1), lower(substring(name, 1, -1))])}
 } else := {$"Traefik {syntax} has no matcher {call.written}; use one of {concat(", ", object.keys(known))}"}

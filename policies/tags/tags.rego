@@ -48,7 +48,7 @@ registrar_param_errors contains $`from_probe.{name}: "{answer}" matches nothing,
 registrar_param_errors contains $`from_probe.{name} gives the tag "{tag}", which forbidden or allowed_patterns denies` if {
 	some name, tags_by_answer in input.params.from_probe
 	is_tags_by_answer(tags_by_answer)
-	some tag in tags_in(tags_by_answer)
+	some tag in all_choices(tags_by_answer)
 	is_denied(tag)
 }
 
@@ -82,7 +82,7 @@ listed(choice) := choice if {
 	is_array(choice)
 } else := [choice]
 
-tags_in(tags_by_answer) := {spelt(tag) | some choice in tags_by_answer; some tag in listed(choice)}
+all_choices(tags_by_answer) := {spelt(tag) | some choice in tags_by_answer; some tag in listed(choice)}
 
 kept(tag) if std.matches_any(input.params.keep, tag)
 
@@ -96,7 +96,9 @@ removed(tag) if {
 	input.params.remove != []
 	some spelling in {tag, spelt(tag)}
 	std.matches_any(input.params.remove, spelling)
-	not kept(tag)
+
+	# Last, since few tags come this far.
+	not kept(tag) # regal ignore:non-loop-expression
 }
 
 remaining := input.service.tags if {
@@ -111,7 +113,15 @@ set["tags"] := [tag | some i, tag in remaining; not tag in array.slice(remaining
 
 add_tags contains spelt(tag) if some tag in input.params.add
 
-add_tags contains spelt(concat("", [prefix, input.service.meta[key]])) if some key, prefix in input.params.from_meta
+add_tags contains spelt(tag) if {
+	some key, prefix in input.params.from_meta
+	tag := concat("", [prefix, input.service.meta[key]])
+}
+
+add_tags contains spelt(tag) if {
+	some name, tags_by_answer in input.params.from_probe
+	some tag in listed(chosen(name, tags_by_answer))
+}
 
 # registrar knows this function by its name, and so that the later lines of an output do not matter here.
 first_line(text) := trim_space(split(trim_space(text), "\n")[0])
@@ -141,11 +151,6 @@ chosen(name, tags_by_answer) := choice if {
 	choice := by_first_line[name]
 } else := tags_by_answer[format_int(input.probes[name].code, 10)] if not name in is_ambiguous
 
-add_tags contains spelt(tag) if {
-	some name, tags_by_answer in input.params.from_probe
-	some tag in listed(chosen(name, tags_by_answer))
-}
-
 has_result(name) if input.probes[name].code
 
 has_result(name) if input.probes[name].error
@@ -154,7 +159,7 @@ has_result(name) if input.probes[name].error
 remove_tags contains spelt(tag) if {
 	some name, tags_by_answer in input.params.from_probe
 	has_result(name)
-	owned := {folded(given) | some given in tags_in(tags_by_answer)}
+	owned := {folded(given) | some given in all_choices(tags_by_answer)}
 	some tag in input.service.tags
 	folded(tag) in owned
 	not spelt(tag) in add_tags

@@ -159,11 +159,11 @@ test_answers_that_never_come if {
 }
 
 test_a_key_is_no_pattern if {
+	count(errors_of({"from_probe": {"role": {"1-2": "a", "200 OK": "b", "*1": "c"}}})) == 0
 	every bad in ["*", "2xx", "5XX", "2*", "200-299", "200, 204"] {
 		message := $`from_probe.role: "{bad}" matches nothing, since a key is no pattern; list each code or line`
 		errors_of({"from_probe": {"role": {bad: "primary"}}}) == {message}
 	}
-	count(errors_of({"from_probe": {"role": {"1-2": "a", "200 OK": "b", "*1": "c"}}})) == 0
 }
 
 test_a_probe_gives_no_tag_that_is_denied if {
