@@ -1,4 +1,5 @@
 # `make lint` holds policies/ and examples/ to Regal's default rules, but for these.
+# Single lines ignore non-loop-expression: few services come as far as them, and before the loop all would.
 rules:
   idiomatic:
     # In a policy path a folder names data, and every package starts with "registrar". The library has a folder for each policy.

@@ -32,9 +32,9 @@ faults contains $"{router.title} has too high a priority, so Traefik drops it; w
 
 # Tags define neither, and a name without a provider is looked for among the tags.
 faults contains $`tag "{prefix}{key}" has "{value}", which Traefik cannot find, so it drops the router; write {value}@file` if {
-	is_exposed
 	some key, value in settings
 	strings.any_suffix_match(key, [".loadbalancer.serverstransport", ".tls.options"])
+	is_exposed # regal ignore:non-loop-expression
 	not value == ""
 	not contains(value, "@")
 	not needs_no_provider(key, value)

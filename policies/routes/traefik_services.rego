@@ -2,11 +2,13 @@
 package registrar.lib.routes.traefik
 
 faults contains $`{protocol} service "{name}" has no load balancer, so Traefik skips the whole instance; add the tag "{tag}"` if {
-	count(bad_tags) == 0 # or else that is the cause
 	some protocol in protocols
 	group := $"{protocol}.services"
 	some name, _ in names_in(group)
 	not strings.any_prefix_match(object.keys(settings), $"{group}.{name}.loadbalancer")
+
+	# Or else that is the cause.
+	count(bad_tags) == 0 # regal ignore:non-loop-expression
 	tag := $"{prefix}{group}.{name}.loadbalancer.server.port"
 }
 
@@ -26,11 +28,11 @@ faults contains $`tag "{prefix}{key}" has "{value}", so Traefik has nowhere to s
 }
 
 faults contains $`tag "{prefix}{key}" has "{value}", so Traefik drops the service's routers; write {form.example}` if {
-	is_exposed
 	some key, value in settings
 	strings.any_suffix_match(key, object.keys(balancer_forms)) # most end here
 	some ending, form in balancer_forms
 	endswith(key, ending)
+	is_exposed # regal ignore:non-loop-expression
 	is_sound(key, value)
 	not regex.match(form.pattern, value)
 }
