@@ -49,6 +49,9 @@ func (src *sources) addLibrary(configured map[string]Config) error {
 			!on && name != onByDefault && name != helperFolder && !strings.Contains(userText.String(), "registrar."+name) {
 			continue
 		}
+		if file == policies.TestHelpers && !strings.Contains(userText.String(), "testing") {
+			continue
+		}
 		text, err := fs.ReadFile(policies.Files(), file)
 		if err != nil {
 			return err

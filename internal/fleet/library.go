@@ -30,7 +30,7 @@ var ownLibrary = sync.OnceValue(func() map[string]string {
 		for _, dir := range []string{folder.Name(), helpers} {
 			names, _ := fs.Glob(policies.Files(), dir+"/*.rego")
 			for _, name := range names {
-				if code, _ := fs.ReadFile(policies.Files(), name); !strings.HasSuffix(name, "_test.rego") {
+				if code, _ := fs.ReadFile(policies.Files(), name); !strings.HasSuffix(name, "_test.rego") && name != policies.TestHelpers {
 					sum.Write(code)
 				}
 			}

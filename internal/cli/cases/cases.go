@@ -6,10 +6,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
-	"reflect"
 	"regexp"
 	"slices"
 	"strconv"
@@ -22,9 +20,6 @@ import (
 	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/source/definition"
-	"github.com/policy-registrar/registrar/internal/support/jsontree"
-	"github.com/policy-registrar/registrar/internal/support/redact"
-	"github.com/policy-registrar/registrar/internal/support/text"
 	"github.com/policy-registrar/registrar/policy"
 )
 
@@ -62,6 +57,8 @@ type Case struct {
 	RejectedChecks *[]string         `hcl:"rejected_checks,optional"`
 	Claims         map[string]string `hcl:"claims,optional"`
 	Result         *hcl.Attribute    `hcl:"result,optional"`
+	// Exact has Result stand for the whole service: what it leaves out must be absent or empty.
+	Exact bool `hcl:"exact,optional"`
 
 	entry     model.Entry
 	situation situation
@@ -179,75 +176,4 @@ func (c *Case) request() model.Request {
 		req.Registered = &model.Request{Service: *s.registered, Source: req.Source, Environment: env, Caller: s.caller}
 	}
 	return req
-}
-
-func (c *Case) compare(d model.Decision) (faults []string) {
-	if string(d.Verdict) != c.Verdict {
-		faults = append(faults, strings.TrimSuffix(fmt.Sprintf("the verdict is %s, not %s: %s", d.Verdict, c.Verdict, d.Reason()), ": "))
-	}
-	said := text.OfEach(slices.Concat(d.Errors, d.Denials, d.Warnings, d.DryRun))
-	var rejected []string
-	for _, r := range d.RejectedChecks {
-		said, rejected = append(said, r.Hook+": "+r.Reason), append(rejected, r.ID)
-	}
-	secrets := d.Service.Secrets()
-	for _, want := range c.Messages {
-		if !slices.ContainsFunc(said, func(message string) bool {
-			return strings.Contains(message, want) || strings.Contains(message, redact.Known(want, secrets))
-		}) {
-			faults = append(faults, fmt.Sprintf("no message holds %q; they are %q", redact.Known(want, secrets), said))
-		}
-	}
-	slices.Sort(rejected)
-	rejected = slices.Compact(rejected)
-	if c.RejectedChecks != nil && !slices.Equal(rejected, slices.Sorted(slices.Values(*c.RejectedChecks))) {
-		faults = append(faults, fmt.Sprintf("the rejected checks are %q, not %q", rejected, *c.RejectedChecks))
-	}
-	claimed := map[string]string{}
-	for _, claim := range d.Claims {
-		if _, isListed := c.Claims[claim.Key]; isListed || claim.ImpliedBy == "" {
-			claimed[claim.Key] = claim.Holder
-		}
-	}
-	if c.Claims != nil && !maps.Equal(claimed, c.Claims) {
-		faults = append(faults, fmt.Sprintf("the claims are %s, not %s", jsontree.Raw(claimed), jsontree.Raw(c.Claims)))
-	}
-	if c.result != nil {
-		faults = append(faults, differences("result", jsontree.Of(d.Service), jsontree.Of(d.Service.Redacted()), c.result)...)
-	}
-	return faults
-}
-
-// differences compares only the members of objects that want names, unless it names
-// none. Lists must match in length. A secret may be wanted as it is, or as it is shown.
-func differences(path string, got, shown, want any) (faults []string) {
-	gotObject, _ := got.(map[string]any)
-	shownObject, _ := shown.(map[string]any)
-	gotList, _ := got.([]any)
-	shownList, _ := shown.([]any)
-	if object, ok := want.(map[string]any); ok && len(object) > 0 && gotObject != nil {
-		for _, name := range slices.Sorted(maps.Keys(object)) {
-			faults = append(faults, differences(path+"."+name, gotObject[name], shownObject[name], object[name])...)
-		}
-	} else if list, ok := want.([]any); ok && len(list) > 0 && len(list) == len(gotList) {
-		for i := range list {
-			faults = append(faults, differences(fmt.Sprintf("%s[%d]", path, i), gotList[i], shownList[i], list[i])...)
-		}
-	} else if !reflect.DeepEqual(got, want) && !isShownAs(shown, want) {
-		shownText, _ := json.Marshal(shown)
-		wantText, _ := json.Marshal(want)
-		if !reflect.DeepEqual(got, shown) && strings.Contains(string(jsontree.Raw(shown)), redact.Placeholder) {
-			wantText = []byte("what the case has") // which is as secret
-		}
-		faults = append(faults, fmt.Sprintf("%s is %s, not %s", path, shownText, redact.Text(string(wantText))))
-	}
-	return faults
-}
-
-// isShownAs also accepts a URL of which only some secrets are masked.
-func isShownAs(shown, want any) bool {
-	if text, ok := want.(string); ok && strings.Contains(text, redact.Mask) {
-		return shown == redact.Text(text)
-	}
-	return reflect.DeepEqual(shown, want)
 }
