@@ -62,7 +62,8 @@ FUZZ_TARGETS = \
 	internal/fleet:FuzzPointer internal/fleet:FuzzReport internal/fleet:FuzzState \
 	internal/claims:FuzzEntry internal/fleet/release:FuzzUnpack internal/config:FuzzRelease internal/baseline:FuzzBaseline \
 	internal/hookset:FuzzLastGood internal/hookset:FuzzRefusal internal/stale:FuzzHistory internal/cli/cases:FuzzCases \
-	internal/source/docker:FuzzContainer internal/support/redact:FuzzAPasswordIsNeverShown
+	internal/source/docker:FuzzContainer internal/support/redact:FuzzAPasswordIsNeverShown \
+	core/model:FuzzAnAddressNeverChangesACommandOrAURL
 fuzz:
 	for target in $(FUZZ_TARGETS); do \
 		go test "./$${target%:*}" -run '^$$' -fuzz "^$${target#*:}$$" -fuzztime $(FUZZTIME) || exit; \
