@@ -1,8 +1,11 @@
 package e2e
 
 import (
+	"encoding/json"
 	"strings"
 	"testing"
+
+	"github.com/google/go-cmp/cmp"
 
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
@@ -14,10 +17,14 @@ func TestANewPolicyPassesUnderRegistrarAndStockOPA(t *testing.T) {
 	for _, name := range []string{"routes", "lib", "if", "input", "Shop", "a_test"} {
 		testenv.WantText(t, p.run(2, "policy", "new", name), "the name")
 	}
-	p.dir = p.path("my-rules")
-	testenv.WantText(t, p.run(0, "test", "--config=registrar.hcl", "--coverage"), "5 passed")
-	testenv.WantText(t, testenv.Run(t, p.dir, nil, opa, "test", "."), "PASS: 3/3")
+	p = p.in("my-rules")
+	p.usePolicyTools()
+	readme := fencedBlock.FindStringSubmatch(string(testenv.ReadFile(t, p.path("README.md"))))[2]
+	testenv.WantText(t, p.shell(readme), "5 passed", "100.0%  policy.d/my_rules.rego", "PASS: 3/3", "100%  policy.d/my_rules.rego", "No violations", `"team-shop"`)
+	p.shell(p.workflow())
 	testenv.Run(t, p.dir, nil, opa, "fmt", "--fail", "--list", "policy.d")
+	wantSampleInput(p, "my_rules")
+
 	check := []string{opa, "check", "--strict", "--schema", ".registrar/input.schema.json", "--capabilities", ".registrar/capabilities.json", "."}
 	testenv.Run(t, p.dir, nil, check...)
 	p.run(0, "policy", "export", ".registrar")
@@ -28,6 +35,20 @@ func TestANewPolicyPassesUnderRegistrarAndStockOPA(t *testing.T) {
 	}
 	p.write("mine/library/notes.txt", "mine")
 	testenv.WantText(t, p.run(2, "policy", "export", "mine"), "not from an earlier export")
+}
+
+// wantSampleInput compares a new project's input.json with what its hook gets for that service.
+func wantSampleInput(p *project, hook string) {
+	p.t.Helper()
+	p.write("web.hcl", `service { name = "web", address = "10.0.0.5", port = 8080, tags = ["public"], meta = { team = "shop" }, check = { ttl = "30s" } }`)
+	var sample, actual map[string]any
+	testenv.Must(p.t, json.Unmarshal(testenv.ReadFile(p.t, p.path("input.json")), &sample))
+	printed := p.run(0, "explain", "--config=registrar.hcl", "--consul-version=1.16.4", "--input", "--hook", hook, "web", "web.hcl")
+	testenv.Must(p.t, json.NewDecoder(strings.NewReader(printed)).Decode(&actual))
+	actual["node"] = sample["node"] // there is no agent to describe one
+	if diff := cmp.Diff(actual, sample); diff != "" {
+		p.t.Errorf("input.json (-actual +sample):\n%s", diff)
+	}
 }
 
 func TestAFailingRegoTestShowsItsValues(t *testing.T) {

@@ -3,7 +3,6 @@ package e2e
 import (
 	"flag"
 	"fmt"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -29,9 +28,13 @@ func TestPolicyManual(t *testing.T) {
 		t.Run(pages[0], func(t *testing.T) {
 			agent := testenv.Consul(t, testenv.AgentOptions{})
 			p := newProject(t, agent.Address, nil)
-			p.env = append(p.env, "PATH="+strings.Join([]string{filepath.Dir(binary), filepath.Dir(testenv.Tool(t, "opa")), os.Getenv("PATH")}, ":"))
+			p.usePolicyTools()
 			for _, page := range pages {
 				followPage(p, agent, filepath.Join(testenv.Root(), "docs", page))
+			}
+			if pages[0] == "policies.md" {
+				rules := p.in("shop-rules")
+				rules.shell(rules.workflow())
 			}
 		})
 	}
@@ -39,6 +42,7 @@ func TestPolicyManual(t *testing.T) {
 
 func followPage(p *project, agent *testenv.Agent, path string) {
 	t := p.t
+	p = p.in(".") // a page's "cd" ends with the page
 	written, sessions := string(testenv.ReadFile(t, path)), 0
 	actual := fencedBlock.ReplaceAllStringFunc(written, func(block string) string {
 		parts := fencedBlock.FindStringSubmatch(block)
@@ -66,6 +70,11 @@ func replaySession(p *project, agent *testenv.Agent, session string) (transcript
 	for line := range strings.Lines(session) {
 		command, ok := strings.CutPrefix(line, "$ ")
 		if !ok {
+			continue
+		}
+		if folder, ok := strings.CutPrefix(command, "cd "); ok {
+			p.dir = p.path(strings.TrimSpace(folder))
+			transcript += line
 			continue
 		}
 		shell := testenv.Start(p.t, p.dir, p.env, "sh", "-c", fmt.Sprintf("exec 2>&1; (exit %d); %s", status, command))

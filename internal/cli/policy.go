@@ -18,7 +18,7 @@ func (a *app) policyCommand() *cobra.Command {
 			if err := scaffold.WritePolicy(args[0]); err != nil {
 				return err
 			}
-			_, err := fmt.Fprintf(a.stdout, "Wrote %s. Test it there with either of:\n  registrar test --config registrar.hcl\n  opa test .\n", args[0])
+			_, err := fmt.Fprintf(a.stdout, "Wrote %s. Test it there with either of:\n  registrar test --config registrar.hcl\n  opa test policy.d .registrar/library\n", args[0])
 			return err
 		},
 	}, &cobra.Command{

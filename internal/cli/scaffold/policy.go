@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/open-policy-agent/opa/v1/ast"
+	"github.com/open-policy-agent/opa/v1/version"
 
 	"github.com/policy-registrar/registrar/policies"
 	"github.com/policy-registrar/registrar/policy"
@@ -38,14 +39,10 @@ func WritePolicy(dir string) error {
 	if ast.IsKeyword(pkg) || ast.RootDocumentNames.Contains(ast.VarTerm(pkg)) || ast.BuiltinMap[pkg] != nil || strings.HasSuffix(pkg, "_test") {
 		return fmt.Errorf("the name %q has a meaning of its own in Rego; choose another", name)
 	}
-	project, err := fs.Sub(templates, "templates/policy")
-	if err == nil {
-		err = copyFiles(project, dir, name)
+	if err := copyTemplate("policy", dir, placeholders(name, "{{opa}}", version.Version)); err != nil {
+		return err
 	}
-	if err == nil {
-		err = Export(filepath.Join(dir, exportFolder))
-	}
-	return err
+	return Export(filepath.Join(dir, exportFolder))
 }
 
 // Export writes what OPA's tools need into dir. It replaces an earlier export, and nothing else.

@@ -2,8 +2,8 @@
 package scaffold
 
 import (
-	"bytes"
 	"embed"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -34,14 +34,25 @@ func Write(dir, language string) error {
 	if err := checkProject(dir, name); err != nil {
 		return err
 	}
-	project, err := fs.Sub(templates, "templates/"+language)
-	if err == nil {
-		err = copyFiles(project, dir, name)
-	}
+	fill := placeholders(name, "{{module}}", modulePath(name, language))
+	err := errors.Join(copyTemplate("plugin", dir, fill), copyTemplate(language, dir, fill))
 	if err == nil && language == "go" {
-		err = copyFiles(wasm.GuestSDK(), dir, name)
+		err = copyFiles(wasm.GuestSDK(), dir, fill)
 	}
 	return err
+}
+
+// modulePath is where a project's build leaves the plugin.
+func modulePath(name, language string) string {
+	if language == "rust" {
+		return "target/wasm32-unknown-unknown/release/" + identifier(name) + ".wasm"
+	}
+	return name + ".wasm"
+}
+
+// placeholders fills in a project's name, and each further pair of a placeholder and its text.
+func placeholders(name string, more ...string) *strings.Replacer {
+	return strings.NewReplacer(append([]string{"{{name}}", name, "{{identifier}}", identifier(name)}, more...)...)
 }
 
 func checkProject(dir, name string) error {
@@ -57,9 +68,17 @@ func checkProject(dir, name string) error {
 // identifier is a name as Rust and Rego take it.
 func identifier(name string) string { return strings.ReplaceAll(name, "-", "_") }
 
-func copyFiles(from fs.FS, dir, name string) error {
+func copyTemplate(template, dir string, fill *strings.Replacer) error {
+	files, err := fs.Sub(templates, "templates/"+template)
+	if err != nil {
+		return err
+	}
+	return copyFiles(files, dir, fill)
+}
+
+func copyFiles(from fs.FS, dir string, fill *strings.Replacer) error {
 	return fs.WalkDir(from, ".", func(path string, entry fs.DirEntry, err error) error {
-		target := filepath.Join(dir, filepath.FromSlash(strings.ReplaceAll(strings.TrimSuffix(path, ".tmpl"), "NAME", identifier(name))))
+		target := filepath.Join(dir, filepath.FromSlash(strings.ReplaceAll(strings.TrimSuffix(path, ".tmpl"), "NAME", fill.Replace("{{identifier}}"))))
 		if err != nil {
 			return err
 		} else if entry.IsDir() {
@@ -69,8 +88,6 @@ func copyFiles(from fs.FS, dir, name string) error {
 		if err != nil {
 			return err
 		}
-		content = bytes.ReplaceAll(content, []byte("{{name}}"), []byte(name))
-		content = bytes.ReplaceAll(content, []byte("{{identifier}}"), []byte(identifier(name)))
-		return os.WriteFile(target, content, 0o644)
+		return os.WriteFile(target, []byte(fill.Replace(string(content))), 0o644)
 	})
 }
