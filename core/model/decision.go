@@ -25,6 +25,8 @@ type Request struct {
 	Registered *Request `json:",omitempty"`
 	// Precedents are asked in order, and only for as long as the mode ratchet would refuse the service.
 	Precedents []PrecedentFinder `json:"-"`
+	// Tolerated are warnings of a recorded decision. The mode ratchet tolerates again what they say that it did.
+	Tolerated []Message `json:"-"`
 	// ListsWaived has every hook asked, so that the decision lists all that exemptions hide.
 	ListsWaived bool `json:"-"`
 	// Caller and Previous are set only at the gateway. Previous is whatever is registered
@@ -117,6 +119,10 @@ type Decision struct {
 	Result *Result `json:"result,omitempty"`
 	// Hooks is a digest of the hooks that were in force.
 	Hooks string `json:"-"`
+	// Release is the digest of the fleet's release among them, or empty.
+	Release string `json:"-"`
+	// Request is what was judged, without precedents. The engine and the gateway set it. It is not redacted.
+	Request *Request `json:"-"`
 	// Expires is when the request must be judged again, or zero for never.
 	Expires time.Time `json:"-"`
 	// Violations are the denials and rejected checks of every hook, whatever its mode made of them. Firm denials are none.

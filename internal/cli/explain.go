@@ -24,48 +24,94 @@ import (
 )
 
 type explainOptions struct {
-	input       bool
-	hook, phase string
+	input, asCase bool
+	hook, phase   string
+	// running skips the definitions. fromLog is a decision log to ask instead, and at a time in it.
+	running     bool
+	fromLog, at string
+	admin       statusFiles
 }
 
 func (a *app) explainCommand() *cobra.Command {
 	var opts explainOptions
+	const short = "Follow one service from its source through each hook to Consul"
 	cmd := &cobra.Command{
-		Use: "explain ID [PATH...]", Short: "Follow one service from its source through each hook to Consul",
-		Example: "  registrar explain --config registrar.hcl web-1\n  registrar explain --input --hook shop web-1 services/ > input.json",
+		Use: "explain ID [PATH...]", Short: short,
+		Long: short + ".\n\nA service that no definition file has is asked of the running registrar, as status does.\n" +
+			"That decision, or one from a log, is judged again by the hooks of --config.",
+		Example: "  registrar explain --config registrar.hcl web-1\n  registrar explain --input --hook shop web-1 services/ > input.json\n" +
+			"  registrar explain --config registrar.hcl --from-log decisions.log --as-case web-1 > web_test.hcl",
 		Args:    cobra.MinimumNArgs(1),
-		PreRunE: func(*cobra.Command, []string) error {
-			if !opts.input && opts.hook != "" {
-				return errors.New("--hook goes with --input")
+		PreRunE: func(_ *cobra.Command, args []string) error { return a.checkExplain(opts, args) },
+		RunE: func(cmd *cobra.Command, args []string) error {
+			switch {
+			case opts.fromLog != "":
+				return a.explainLogged(cmd.Context(), args[0], opts)
+			case opts.running:
+				return a.explainRunning(cmd.Context(), args[0], opts)
 			}
-			if opts.phase != "" && (opts.hook == "" || opts.phase != string(hooks.Mutate) && opts.phase != string(hooks.Validate)) {
-				return errors.New("--phase is mutate or validate, and goes with --hook")
+			err := a.withOwnAgent(func(ctx context.Context, c config.Config, agent *consul.Provider, args []string) error {
+				if paths := args[1:]; len(paths) > 0 {
+					c.Services.Files = []config.FileSource{a.flags.pathSource(&c.Services, paths, daemonSource)}
+				}
+				return a.explain(ctx, c, agent, args[0], opts)
+			})(cmd, args)
+			if errors.Is(err, errUndeclared) && len(args) == 1 {
+				running := a.explainRunning(cmd.Context(), args[0], opts)
+				if _, isUnknown := errors.AsType[notRunningError](running); !isUnknown {
+					return running
+				}
+				return errors.Join(err, running)
 			}
-			return nil
+			return err
 		},
-		RunE: a.withOwnAgent(func(ctx context.Context, c config.Config, agent *consul.Provider, args []string) error {
-			if paths := args[1:]; len(paths) > 0 {
-				c.Services.Files = []config.FileSource{a.flags.pathSource(&c.Services, paths, daemonSource)}
-			}
-			return a.explain(ctx, c, agent, args[0], opts)
-		}),
 	}
-	a.flags.addPaths(cmd.Flags())
-	cmd.Flags().BoolVar(&opts.input, "input", false, "print only the hook input, ready for opa eval --input")
-	cmd.Flags().StringVar(&opts.hook, "hook", "", "with --input: the input as the hook with this `name` saw it, parameters included")
-	cmd.Flags().StringVar(&opts.phase, "phase", "", "with --hook: mutate or validate (default: the hook's first)")
+	set := cmd.Flags()
+	a.flags.addPaths(set)
+	a.addAdminFlags(set, &opts.admin)
+	set.BoolVar(&opts.input, "input", false, "print only the hook input, ready for opa eval --input")
+	set.StringVar(&opts.hook, "hook", "", "with --input: the input as the hook with this `name` saw it, parameters included")
+	set.StringVar(&opts.phase, "phase", "", "with --hook: mutate or validate (default: the hook's first)")
+	set.BoolVar(&opts.asCase, "as-case", false, "print only a table case with the whole result, ready for registrar test")
+	set.BoolVar(&opts.running, "running", false, "ask the running registrar, even if a definition file has the ID")
+	set.StringVar(&opts.fromLog, "from-log", "", "take a past decision from the decision log in this `file`; - is standard input")
+	set.StringVar(&opts.at, "at", "", "with --from-log: the decision that stood at this `time`, as in 2026-03-01T14:30:00Z (default: the last)")
 	return cmd
 }
 
+func (a *app) checkExplain(opts explainOptions, args []string) error {
+	switch {
+	case args[0] == "":
+		return errors.New("the ID is empty")
+	case !opts.input && opts.hook != "":
+		return errors.New("--hook goes with --input")
+	case opts.phase != "" && (opts.hook == "" || opts.phase != string(hooks.Mutate) && opts.phase != string(hooks.Validate)):
+		return errors.New("--phase is mutate or validate, and goes with --hook")
+	case opts.asCase && (opts.input || a.flags.format != "text"):
+		return errors.New("--as-case prints HCL, so it goes with neither --input nor --format")
+	case a.flags.given("from-log") && opts.fromLog == "":
+		return errors.New("--from-log is empty")
+	case a.flags.given("at") && opts.fromLog == "":
+		return errors.New("--at goes with --from-log")
+	case opts.running && opts.fromLog != "", (opts.running || opts.fromLog != "") && len(args) > 1:
+		return errors.New("give only one of a PATH, --running and --from-log")
+	}
+	return nil
+}
+
+// explain is for a service that a definition file declares.
 func (a *app) explain(
 	ctx context.Context, c config.Config, agent *consul.Provider, id string, opts explainOptions,
 ) error {
+	if len(c.Services.Files) == 0 {
+		_, err := findDeclared(nil, nil, id)
+		return err
+	}
 	set, err := a.loadNodeHooks(ctx, c, agent)
 	if err != nil {
 		return err
 	}
 	defer set.Close()
-	a.warn(set.Warnings)
 
 	// A plan of everything, since other services may have this one's IDs.
 	engineOpts := a.engineOptions(c)
@@ -89,6 +135,7 @@ func (a *app) explain(
 	if err != nil {
 		return err
 	}
+	a.warn(set.Warnings)
 	status := submission.Status
 	provider := planned.Providers[slices.IndexFunc(planned.Providers, func(p model.ProviderStatus) bool { return p.Name == status.Provider })]
 	var req model.Request
@@ -105,6 +152,9 @@ func (a *app) explain(
 	if status.Decision != nil && len(status.Decision.Claims) > 0 {
 		decision = claims.Settle(decision, status.Decision.Claims)
 	}
+	if opts.asCase {
+		return a.printCase(ctx, set, req, decision, nil)
+	}
 	e := report.Explain(status, decision, steps, planned.Actions)
 	unreachable := provider.Err
 	if unreachable == nil && status.Node != "" {
@@ -116,6 +166,8 @@ func (a *app) explain(
 	a.status = e.ExitStatus()
 	return e.Write(a.stdout, a.flags.format)
 }
+
+var errUndeclared = errors.New("no definition has the ID")
 
 // findDeclared takes an ID as people give it: bare, or after its node and its namespace.
 func findDeclared(all []model.Submission, sources []model.SourceStatus, id string) (none model.Submission, _ error) {
@@ -150,7 +202,7 @@ func findDeclared(all []model.Submission, sources []model.SourceStatus, id strin
 	} else if len(sources) == 0 {
 		hint = `; give a PATH, or a source "file" block in --config`
 	}
-	errs := []error{fmt.Errorf("no definition has the ID %q%s", id, hint)}
+	errs := []error{fmt.Errorf("%w %q%s", errUndeclared, id, hint)}
 	for _, source := range sources {
 		for _, problem := range source.Problems {
 			errs = append(errs, errors.New(problem.String()))

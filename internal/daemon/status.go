@@ -89,7 +89,7 @@ func (d *daemon) startAdmin(context.Context) (err error) {
 		return nil
 	}
 	d.admin, err = admin.Start(admin.Options{
-		Settings: settings, Inherited: d.inherited, Status: d.status, Overview: d.openOverview(),
+		Settings: settings, Inherited: d.inherited, Status: d.status, Decisions: d.lastDecisions, Overview: d.openOverview(),
 		Responsive: d.awaitEngine, Metrics: d.metrics.Handler(), Log: d.Log,
 	})
 	if call, ok := errors.AsType[*os.SyscallError](err); ok && call.Syscall == "bind" && settings.Address == admin.DefaultAddress {

@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/replay"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
 	"github.com/policy-registrar/registrar/internal/support/outbox"
 )
@@ -50,8 +51,7 @@ func (l *Log) Observer() model.Observer {
 }
 
 func (l *Log) decided(source model.SourceInfo, d model.Decision) {
-	d.Service = d.Service.Redacted()
-	key, digest := serviceKey{source.Name, d.ScopedID()}, sha256.Sum256(jsontree.Raw(d))
+	key, digest := serviceKey{source.Name, d.ScopedID()}, digestOf(d)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if last := l.last.get(key); last != nil && last.digest == digest && !last.lost.Load() {
@@ -63,6 +63,21 @@ func (l *Log) decided(source model.SourceInfo, d model.Decision) {
 	}
 	l.last.put(e)
 	l.post(e, d)
+}
+
+// digestOf tells apart the decisions that deserve a line each. Of the request only the caller counts, and a new
+// token with the same rights is the same caller. A repeated call has another previous version, and is no news.
+func digestOf(d model.Decision) [sha256.Size]byte {
+	var caller model.Caller
+	if d.Request != nil && d.Request.Caller != nil {
+		caller = *d.Request.Caller
+	}
+	if caller.Token != nil {
+		caller.Token = new(*caller.Token)
+		caller.Token.AccessorID = ""
+	}
+	d.Service = d.Service.Redacted()
+	return sha256.Sum256(append(jsontree.Raw(d), jsontree.Raw(caller)...))
 }
 
 // wrote has no source to go by. Of the sources that declare an ID, the one that writes it is not obstructed.
@@ -116,13 +131,7 @@ func (l *Log) amend(e *entry, result model.Result) {
 }
 
 func (l *Log) post(e *entry, d model.Decision) {
-	line := jsontree.Raw(struct {
-		Format int       `json:"format"`
-		Time   time.Time `json:"time"`
-		Source string    `json:"source"`
-		Hooks  string    `json:"hooks"`
-		model.Decision
-	}{1, time.Now().UTC(), e.key.source, d.Hooks, d})
+	line := jsontree.Raw(replay.NewRecord(time.Now(), e.key.source, d))
 	l.Post(append(line, '\n'), func() { e.lost.Store(true) })
 }
 

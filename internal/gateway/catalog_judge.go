@@ -88,7 +88,7 @@ func (c *call) judgeInCatalog(s *catalog.Subject) (_ *catalogDecision, err error
 		req := c.request(submitted, d.Caller, d.Catalog)
 		req.Previous, req.Precedents = previous, precedents
 		if s.ForgesMarks { // validation refuses it, even where hooks are skipped
-			return admit.Judge(c.ctx, nil, req), nil
+			return withRequest(admit.Judge(c.ctx, nil, req), req), nil
 		}
 		return c.judge(s.ID(), req)
 	}

@@ -45,9 +45,23 @@ func (g *Gateway) IsRecovered(id model.ScopedID) bool {
 
 func (g *Gateway) admit(ctx context.Context, req model.Request) model.Decision {
 	if s := req.Service; g.isNomadItself(s) {
-		return model.Decision{ID: s.ID, Origin: req.Source.Origin, Verdict: model.Allow, Service: s, Exemptions: []model.Message{{Message: "Nomad's own service"}}}
+		exemptions := []model.Message{{Message: "Nomad's own service"}}
+		return withRequest(model.Decision{ID: s.ID, Origin: req.Source.Origin, Verdict: model.Allow, Service: s, Exemptions: exemptions}, req)
 	}
-	return admit.Judge(ctx, g.Host, req)
+	return withRequest(admit.Judge(ctx, g.Host, req), req)
+}
+
+// withRequest gives a decision its request as a record may keep it: without tokens, and without
+// pointers into the record before, which would keep every earlier one alive.
+func withRequest(d model.Decision, req model.Request) model.Decision {
+	req.Service, req.Precedents = req.Service.WithoutTokens(), nil
+	for _, previous := range []**model.Service{&req.Previous, &req.PreviousAtSidecar} {
+		if *previous != nil {
+			*previous = new((*previous).WithoutTokens())
+		}
+	}
+	d.Request = &req
+	return d
 }
 
 // judge returns the decision on a service with an ID, its claims settled. The error says why there is none.

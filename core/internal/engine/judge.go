@@ -71,6 +71,7 @@ func (e *Engine) judge(r *record) (commit func()) {
 		j.Node = req.Environment.Node
 	}
 	j.Decision = new(q.ask(e.work, admitter))
+	j.Decision.Request = &req
 	shareChecks(&j.Decision.Service, entry.Service.Checks)
 	if probing := j.Decision.Probing; probing != nil {
 		shared := *probing

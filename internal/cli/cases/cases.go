@@ -16,6 +16,7 @@ import (
 	"github.com/hashicorp/hcl/v2"
 
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/config"
@@ -45,12 +46,18 @@ type Case struct {
 	Others   *hcl.Attribute `hcl:"others,optional"`
 	// Probes are made-up results, by the name of the probe. No probe is run.
 	Probes *hcl.Attribute `hcl:"probes,optional"`
+	// Tolerated are violations, as "hook: message", that have a precedent. Held has the rival that holds each key.
+	Tolerated []string          `hcl:"tolerated,optional"`
+	Held      map[string]string `hcl:"held,optional"`
 
 	ConsulVersion string            `hcl:"consul_version,optional"`
 	Node          string            `hcl:"node,optional"`
 	Datacenter    string            `hcl:"datacenter,optional"`
 	NodeMeta      map[string]string `hcl:"node_meta,optional"`
 	NodeAddress   string            `hcl:"node_address,optional"`
+	// Agentless puts the service in a catalog, where hooks also see NodeTaggedAddresses.
+	Agentless           bool              `hcl:"agentless,optional"`
+	NodeTaggedAddresses map[string]string `hcl:"node_tagged_addresses,optional"`
 
 	Verdict        string            `hcl:"verdict"`
 	Messages       []string          `hcl:"messages,optional"`
@@ -134,11 +141,19 @@ func parseOne(what, origin string, content []byte) (model.Entry, error) {
 
 // Run puts the case through an admitter.
 func (c *Case) Run(ctx context.Context, admitter model.Admitter) policy.TestResult {
+	d, faults := c.decide(ctx, admitter)
+	if d.Verdict == "" {
+		return c.outcome(faults)
+	}
+	return c.outcome(append(faults, c.compare(d)...))
+}
+
+// decide returns what an admitter makes of the case. If the faults keep it from being asked, the decision has no verdict.
+func (c *Case) decide(ctx context.Context, admitter model.Admitter) (_ model.Decision, faults []string) {
 	req, writer := c.request(), claims.Join(&claims.Table{}, nil)
-	var faults []string
 	var err error
 	if req.Probes, err = resultsFor(c.situation.answers, admitter, req); err != nil {
-		return c.outcome([]string{err.Error()})
+		return model.Decision{}, []string{err.Error()}
 	}
 	hold := func(id model.Key, registered model.Service) {
 		if claimer, ok := admitter.(model.Claimer); ok {
@@ -159,7 +174,12 @@ func (c *Case) Run(ctx context.Context, admitter model.Admitter) policy.TestResu
 	}
 	d := admit.Judge(ctx, admitter, req)
 	decided, _ := writer.Look(own, d.Claims)
-	return c.outcome(append(faults, c.compare(claims.Settle(d, decided))...))
+	for i, claim := range decided {
+		if rival := c.Held[claim.Key]; rival != "" && rival != claim.Holder {
+			decided[i].HeldBy, decided[i].Lost = rival, true
+		}
+	}
+	return claims.Settle(d, decided), faults
 }
 
 func (c *Case) outcome(faults []string) policy.TestResult {
@@ -169,9 +189,14 @@ func (c *Case) outcome(faults []string) policy.TestResult {
 func (c *Case) request() model.Request {
 	s, entry := c.situation, c.entry
 	env := model.Environment{ConsulVersion: c.ConsulVersion, Node: model.Node{Name: c.Node, Datacenter: c.Datacenter, Meta: c.NodeMeta, Address: c.NodeAddress}}
+	env.Agentless, env.ESM, env.Node.TaggedAddresses = c.Agentless, s.source.Attributes["checks"] == "esm", c.NodeTaggedAddresses
 	entry.Origin, entry.Attributes = cmp.Or(s.source.Origin, entry.Origin), s.source.Attributes
 	req := admit.Request(model.SourceInfo{Kind: s.source.Kind, Name: s.source.Name}, entry, env)
 	req.Caller, req.Previous = s.caller, s.previous
+	for _, violation := range c.Tolerated {
+		hook, message, _ := strings.Cut(violation, ": ")
+		req.Tolerated = append(req.Tolerated, model.Message{Hook: hook, Message: message + hooks.ToleratedNote})
+	}
 	if s.registered != nil {
 		req.Registered = &model.Request{Service: *s.registered, Source: req.Source, Environment: env, Caller: s.caller}
 	}

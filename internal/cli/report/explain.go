@@ -59,9 +59,19 @@ type step struct {
 func Explain(status model.Status, decision model.Decision, steps []hooks.Step, actions []model.Action) Explanation {
 	e := Explanation{
 		Source: status.Source, Line: status.Entry.Line, Submitted: status.Entry.Service.Redacted(), Decision: decision,
-		State: status.State, Reason: status.Reason, Steps: []step{}, Actions: []model.Action{}, ref: decision.Service.Ref(),
+		State: status.State, Reason: status.Reason, Steps: stepsOf(steps), Actions: []model.Action{}, ref: decision.Service.Ref(),
 	}
 	e.Decision.Service, e.Probes = decision.Service.Redacted(), probesOf(decision)
+	for _, action := range actions {
+		if action.ScopedID() == status.ScopedID() {
+			e.Actions = append(e.Actions, action)
+		}
+	}
+	return e
+}
+
+func stepsOf(steps []hooks.Step) []step {
+	all := []step{}
 	for _, s := range steps {
 		shown := step{
 			Service: s.Input.Service.ID, Hook: s.Hook, Mode: s.Mode, Phase: s.Phase, Microseconds: s.Took.Microseconds(),
@@ -74,14 +84,9 @@ func Explain(status model.Status, decision model.Decision, steps []hooks.Step, a
 		for _, c := range s.Validation.Claims {
 			shown.Claims = append(shown.Claims, claims.Name(model.Claim{Key: c.Key, Holder: c.Holder, Partial: c.Partial}))
 		}
-		e.Steps = append(e.Steps, shown)
+		all = append(all, shown)
 	}
-	for _, action := range actions {
-		if action.ScopedID() == status.ScopedID() {
-			e.Actions = append(e.Actions, action)
-		}
-	}
-	return e
+	return all
 }
 
 // Ref returns what is needed to read the service from the agent.
@@ -108,14 +113,20 @@ func (e *Explanation) print(p *Printer) {
 	d := e.Decision
 	p.Line(Bold, "%s, from %s:%d (source %s)", d.ScopedID(), d.Origin, e.Line, e.Source)
 	p.Line(Plain, "    %s", Describe(e.Submitted))
+	printJudgement(p, d, e.Probes, e.Steps)
+	e.printConsul(p)
+}
+
+// printJudgement follows a service through the hooks.
+func printJudgement(p *Printer, d model.Decision, probes []probed, steps []step) {
 	Each(p, Faint, "exempt from ", d.Exemptions)
-	for _, result := range e.Probes {
+	for _, result := range probes {
 		p.Line(Plain, "%s", result)
 	}
-	if len(e.Probes) > 0 {
+	if len(probes) > 0 {
 		p.Line(Faint, "    only the mutate phase sees results; --input shows their output")
 	}
-	for _, s := range e.Steps {
+	for _, s := range steps {
 		s.print(p, d.ID)
 	}
 	if d.Verdict == model.Allow {
@@ -125,7 +136,6 @@ func (e *Explanation) print(p *Printer) {
 		p.Line(Red, "verdict: %s: %s", d.Verdict, d.Reason())
 	}
 	Each(p, Yellow, "    warning: ", d.Warnings)
-	e.printConsul(p)
 }
 
 // redact does nothing for nil.

@@ -18,6 +18,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/policy-registrar/registrar/internal/daemon/overview"
+	"github.com/policy-registrar/registrar/internal/replay"
 	"github.com/policy-registrar/registrar/internal/status"
 	"github.com/policy-registrar/registrar/internal/support/credential"
 	"github.com/policy-registrar/registrar/internal/support/listen"
@@ -29,7 +30,7 @@ const (
 	Off            = "off"
 )
 
-const statusPath = "/v1/status"
+const statusPath, decisionsPath = "/v1/status", "/v1/decisions"
 
 // Settings are the admin block of the configuration.
 type Settings struct {
@@ -46,6 +47,8 @@ type Options struct {
 	// Inherited may hold the socket to listen on.
 	Inherited *listen.Inherited
 	Status    func() status.Status
+	// Decisions returns the last one on each service that has an ID or a name.
+	Decisions func(idOrName string) []replay.Record
 	// Overview is nil outside a fleet.
 	Overview *overview.Reader
 	// Responsive returns once the engine has answered.
@@ -108,6 +111,7 @@ func (s *Server) newRoutes() *http.ServeMux {
 	mux.HandleFunc("GET /{$}", s.nodePage)
 	mux.HandleFunc("GET /fleet", s.fleetPage)
 	mux.HandleFunc("GET "+statusPath, s.status)
+	mux.HandleFunc("GET "+decisionsPath, s.decisions)
 	mux.HandleFunc("GET /readyz", s.ready)
 	mux.Handle("GET /metrics", s.opts.Metrics)
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
@@ -182,6 +186,25 @@ func (s *Server) status(w http.ResponseWriter, r *http.Request) {
 			answer.Services[i] = service.WithDetail()
 		}
 	}
+	writeJSON(w, answer)
+}
+
+// decisionList is the answer at decisionsPath.
+type decisionList struct {
+	Format    int             `json:"format"`
+	Decisions []replay.Record `json:"decisions"`
+}
+
+func (s *Server) decisions(w http.ResponseWriter, r *http.Request) {
+	id := r.URL.Query().Get("id")
+	if id == "" {
+		http.Error(w, "give the ID or the name of a service, as in ?id=web", http.StatusBadRequest)
+		return
+	}
+	writeJSON(w, decisionList{replay.Format, append([]replay.Record{}, s.opts.Decisions(id)...)})
+}
+
+func writeJSON[T any](w http.ResponseWriter, answer T) {
 	w.Header().Set("Content-Type", "application/json")
 	encoder := json.NewEncoder(w)
 	encoder.SetEscapeHTML(false) // the values of changes reach a terminal as they are written here

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/replay"
 	"github.com/policy-registrar/registrar/internal/status"
 	"github.com/policy-registrar/registrar/internal/support/listen"
 )
@@ -40,33 +41,51 @@ func (c Client) Status(ctx context.Context, idOrName string) (status.Status, err
 // Details returns every service with its detail.
 func (c Client) Details(ctx context.Context) (status.Status, error) { return c.ask(ctx, "?detail") }
 
+// Decisions returns the last one on each service that has an ID or a name.
+func (c Client) Decisions(ctx context.Context, idOrName string) ([]replay.Record, error) {
+	var answer decisionList
+	err := c.get(ctx, decisionsPath+"?id="+url.QueryEscape(idOrName), &answer, &answer.Format)
+	if errors.Is(err, errNotAdmin) {
+		err = fmt.Errorf("%w, or is that of an older release, which does not tell its decisions", err)
+	}
+	return answer.Decisions, err
+}
+
 func (c Client) ask(ctx context.Context, query string) (answer status.Status, err error) {
+	err = c.get(ctx, statusPath+query, &answer, &answer.Format)
+	return answer, err
+}
+
+var errNotAdmin = errors.New("is not a registrar's admin listener")
+
+// get decodes into answer, whose field format shows that a registrar has answered.
+func (c Client) get(ctx context.Context, path string, answer any, format *int) error {
 	ctx, cancel := context.WithTimeout(ctx, clientTimeout)
 	defer cancel()
 	target, transport := c.route()
-	target += statusPath + query
+	target += path
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, target, nil)
 	if err != nil {
-		return answer, errors.New("the admin address must be host:port, http://host:port, https://host:port or unix://path")
+		return errors.New("the admin address must be host:port, http://host:port, https://host:port or unix://path")
 	}
 	if c.Token != "" {
 		req.Header.Set("Authorization", "Bearer "+string(c.Token))
 	}
 	resp, err := transport.RoundTrip(req)
 	if err != nil {
-		return answer, fmt.Errorf("no registrar answers at %s: %w; start `registrar run`, or give its --admin-addr or --config", c.Address, err)
+		return fmt.Errorf("no registrar answers at %s: %w; start `registrar run`, or give its --admin-addr or --config", c.Address, err)
 	}
 	defer func() { _ = resp.Body.Close() }()
 	if resp.StatusCode == http.StatusBadRequest && req.URL.Scheme == "http" {
-		return answer, fmt.Errorf("%s seems to speak TLS; give --admin-ca-file, or an https:// address", c.Address)
+		return fmt.Errorf("%s seems to speak TLS; give --admin-ca-file, or an https:// address", c.Address)
 	} else if resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusNotFound {
 		text, _ := io.ReadAll(io.LimitReader(resp.Body, 200))
-		return answer, fmt.Errorf("%s answered %s: %q", c.Address, resp.Status, strings.TrimSpace(string(text)))
+		return fmt.Errorf("%s answered %s: %q", c.Address, resp.Status, strings.TrimSpace(string(text)))
 	}
-	if json.NewDecoder(resp.Body).Decode(&answer) != nil || answer.Format == 0 {
-		return answer, fmt.Errorf("%s is not a registrar's admin listener", c.Address)
+	if json.NewDecoder(resp.Body).Decode(answer) != nil || *format == 0 {
+		return fmt.Errorf("%s %w", c.Address, errNotAdmin)
 	}
-	return answer, nil
+	return nil
 }
 
 func (c Client) route() (base string, _ *http.Transport) {

@@ -1,0 +1,150 @@
+package replay
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+
+	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/support/jsontree"
+	"github.com/policy-registrar/registrar/internal/support/redact"
+)
+
+// Request is the stored form of a [model.Request]. Its fields are named as in the hook input, where that has them.
+type Request struct {
+	Service model.Service       `json:"service"`
+	Source  model.RequestSource `json:"source"`
+	Node    model.Node          `json:"node"`
+	Consul  Consul              `json:"consul"`
+
+	Caller            *model.Caller  `json:"caller,omitempty"`
+	Previous          *model.Service `json:"previous,omitempty"`
+	PreviousAtSidecar *model.Service `json:"previous_at_sidecar,omitempty"`
+	// Probes has an entry for each that covered the service.
+	Probes map[string]Probe `json:"probes,omitempty"`
+	// Redacted names the fields above in which hooks saw something that is hidden here.
+	Redacted []string `json:"redacted,omitempty"`
+}
+
+// Consul is the rest of a [model.Environment].
+type Consul struct {
+	Version   string `json:"version,omitempty"`
+	Namespace string `json:"namespace,omitempty"`
+	Partition string `json:"partition,omitempty"`
+	Agentless bool   `json:"agentless,omitempty"`
+	ESM       bool   `json:"esm,omitempty"`
+	Refusal   string `json:"refusal,omitempty"`
+}
+
+// Probe is a result without its output. It has neither a Code nor an Error if the probe had not answered yet.
+type Probe struct {
+	Code  *int   `json:"code,omitempty"`
+	Error string `json:"error,omitempty"`
+}
+
+// Store returns a request without its secrets, and with the results of probes that its decision rests on.
+func Store(req model.Request, d model.Decision) Request {
+	env := req.Environment
+	r := Request{Consul: Consul{env.ConsulVersion, env.Namespace, env.Partition, env.Agentless, env.ESM, redact.Text(env.Refusal)}}
+	r.Service = hide(&r, "service", req.Service, model.Service.Redacted)
+	r.Source = hide(&r, "source", req.Source, func(source model.RequestSource) model.RequestSource {
+		return redactedSource(source, req.Service)
+	})
+	r.Node = hide(&r, "node", env.Node, redactedTexts)
+	r.Caller = hide(&r, "caller", req.Caller, redactedTexts)
+	r.Previous = hide(&r, "previous", req.Previous, redactedService)
+	r.PreviousAtSidecar = hide(&r, "previous_at_sidecar", req.PreviousAtSidecar, redactedService)
+	if d.Probing != nil {
+		r.Probes = map[string]Probe{}
+		for _, p := range d.Probing.Probes {
+			result, hasAnswered := d.Probing.Results[p.Name]
+			stored := Probe{Error: result.Error}
+			if hasAnswered && result.Error == "" {
+				stored.Code = &result.Code
+			}
+			r.Probes[p.Name] = stored
+		}
+	}
+	return r
+}
+
+// Restore is the one way back to a request. A secret stays a placeholder, and each probe's output is empty.
+func (r Request) Restore() model.Request {
+	c := r.Consul
+	req := model.Request{
+		Service: r.Service.WithDefaults(), Source: r.Source, Caller: r.Caller, Previous: r.Previous, PreviousAtSidecar: r.PreviousAtSidecar,
+		Environment: model.Environment{
+			Node: r.Node, ConsulVersion: c.Version, Namespace: c.Namespace, Partition: c.Partition, Agentless: c.Agentless, ESM: c.ESM, Refusal: c.Refusal,
+		},
+		Probes: model.ProbeResults{},
+	}
+	for name, p := range r.Probes {
+		if p.Error != "" {
+			req.Probes[name] = model.ProbeResult{Error: p.Error}
+		} else if p.Code != nil {
+			req.Probes[name] = model.ProbeResult{Code: *p.Code}
+		}
+	}
+	return req
+}
+
+// hide notes the name of a field in which redacted has changed anything.
+func hide[T any](r *Request, name string, value T, redacted func(T) T) T {
+	shown := redacted(value)
+	if !jsontree.Equal(shown, value) {
+		r.Redacted = append(r.Redacted, name)
+	}
+	return shown
+}
+
+func redactedService(s *model.Service) *model.Service {
+	if s == nil {
+		return nil
+	}
+	return new(s.Redacted())
+}
+
+// redactedTexts hides the secrets of any URL in a value.
+func redactedTexts[T any](value T) T {
+	return editTexts(value, func(_, text string) string { return redact.Text(text) })
+}
+
+// redactedSource is mostly about a container's labels, which define its checks and may hold anything else.
+func redactedSource(source model.RequestSource, s model.Service) model.RequestSource {
+	source.Origin = redact.Text(source.Origin)
+	if len(source.Attributes) == 0 {
+		return source
+	}
+	var secrets redact.Secrets
+	for _, secret := range append(model.CredentialsOf(s), s.Token) {
+		secrets.Add(string(secret))
+	}
+	source.Attributes = editTexts(source.Attributes, secrets.Label)
+	return source
+}
+
+// editTexts returns a copy of a value in which each text has been edited, by the name of the member that has it.
+func editTexts[T any](value T, edit func(name, text string) string) (edited T) {
+	var walk func(name string, tree any) any
+	walk = func(name string, tree any) any {
+		switch tree := tree.(type) {
+		case string:
+			return edit(name, tree)
+		case []any:
+			for i, item := range tree {
+				tree[i] = walk(name, item)
+			}
+		case map[string]any:
+			members := make(map[string]any, len(tree))
+			for _, key := range slices.Sorted(maps.Keys(tree)) {
+				members[redact.Text(key)] = walk(key, tree[key])
+			}
+			return members
+		}
+		return tree
+	}
+	var tree any
+	_ = json.Unmarshal(jsontree.Raw(value), &tree) // the model's values always marshal, and keep their types here
+	_ = json.Unmarshal(jsontree.Raw(walk("", tree)), &edited)
+	return edited
+}
