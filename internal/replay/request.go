@@ -47,6 +47,9 @@ func Store(req model.Request, d model.Decision) Request {
 	env := req.Environment
 	r := Request{Consul: Consul{env.ConsulVersion, env.Namespace, env.Partition, env.Agentless, env.ESM, redact.Text(env.Refusal)}}
 	r.Service = hide(&r, "service", req.Service, model.Service.Redacted)
+	if req.Source.Attributes == nil { // as hooks see them
+		req.Source.Attributes = map[string]any{}
+	}
 	r.Source = hide(&r, "source", req.Source, func(source model.RequestSource) model.RequestSource {
 		return redactedSource(source, req.Service)
 	})

@@ -1,0 +1,1 @@
+service { name = "db", port = 5432 }
