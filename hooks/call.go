@@ -27,6 +27,15 @@ func call[T any](ctx context.Context, a *admission, h Hook, in *Input, phase fun
 		err := fmt.Errorf("%w; a hook that reads neither the node nor Consul's version can set runs_without_node", unread[0])
 		return none, Step{Hook: h.Name, Mode: h.Mode, Input: in.Request, Err: err}
 	}
+	if h.Prepare != nil {
+		prepared, release, err := h.Prepare(ctx)
+		if err != nil {
+			var none T
+			return none, Step{Hook: h.Name, Mode: h.Mode, Input: in.Request, Err: err}
+		}
+		defer release()
+		ctx = prepared
+	}
 	hookCtx, cancel := context.WithTimeout(ctx, h.Timeout)
 	defer cancel()
 	code := overrun.Code{Name: h.Name, Digest: cmp.Or(h.Digest, a.chain.id)}

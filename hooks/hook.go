@@ -71,6 +71,9 @@ type Hook struct {
 	Kind Kind
 	// Digest identifies the hook's code and parameters. It must change whenever its answers may.
 	Digest string
+	// Prepare, unless nil, does before each call what must not count towards its timeout, and bounds its own time.
+	// The call gets the context that it returns. release is called once, perhaps while an abandoned call still runs.
+	Prepare func(context.Context) (_ context.Context, release func(), _ error)
 	// Params is the JSON object that the hook sees as input.params, for showing it.
 	Params    json.RawMessage
 	Mutator   Mutator

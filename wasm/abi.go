@@ -16,6 +16,7 @@ import (
 const (
 	abiPrefix        = "registrar_v1_"
 	allocExport      = abiPrefix + "alloc"
+	configureExport  = abiPrefix + "configure"
 	memoryExport     = "memory"
 	initializeExport = "_initialize"
 )
@@ -24,6 +25,7 @@ func phaseExport(phase hooks.Phase) string { return abiPrefix + string(phase) }
 
 var signatures = map[string]string{
 	allocExport:                 "(i32) i32",
+	configureExport:             "(i32, i32) i64",
 	phaseExport(hooks.Mutate):   "(i32, i32) i64",
 	phaseExport(hooks.Validate): "(i32, i32) i64",
 	initializeExport:            "()",

@@ -8,7 +8,6 @@ import (
 
 	"github.com/tetratelabs/wazero/api"
 
-	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/wasm/internal/meter"
 )
 
@@ -21,7 +20,7 @@ type instance struct {
 	stop        api.MutableGlobal
 	functions   map[string]api.Function
 	answerLimit int
-	// settled is the size of the memory after the first call.
+	// settled is the size of the memory after the first call, and so includes the parameters.
 	settled uint32
 }
 
@@ -55,7 +54,7 @@ func (inst *instance) start(ctx context.Context, c *code, memoryLimit int64) err
 }
 
 // call returns a view of the answer, which is valid until the instance is used again.
-func (inst *instance) call(ctx context.Context, phase hooks.Phase, input []byte) (answer []byte, err error) {
+func (inst *instance) call(ctx context.Context, export string, input []byte) (answer []byte, err error) {
 	err = inst.run(ctx, func() error {
 		stack := [2]uint64{uint64(len(input))}
 		if err := inst.functions[allocExport].CallWithStack(ctx, stack[:]); err != nil {
@@ -66,7 +65,7 @@ func (inst *instance) call(ctx context.Context, phase hooks.Phase, input []byte)
 			return fmt.Errorf("%s returned %d, and %d bytes there are outside its memory", allocExport, at, len(input))
 		}
 		stack = [2]uint64{uint64(at), uint64(len(input))}
-		if err := inst.functions[phaseExport(phase)].CallWithStack(ctx, stack[:]); err != nil {
+		if err := inst.functions[export].CallWithStack(ctx, stack[:]); err != nil {
 			return err
 		}
 

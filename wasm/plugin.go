@@ -35,7 +35,8 @@ type Options struct {
 	// SHA256, if set, is the digest that the file must have, in hex.
 	SHA256 string
 	hooks.Settings
-	// Params reach the plugin as input.params. They must be JSON values.
+	// Params reach the plugin once for each instance if it exports registrar_v1_configure, and else as input.params.
+	// They must be JSON values.
 	Params map[string]any
 
 	// MaxFileBytes and MaxMemoryBytes, which is per instance, are 64 MiB by default.
@@ -60,6 +61,8 @@ type Info struct {
 	Size   int           `json:"size"`
 	SHA256 string        `json:"sha256"`
 	Phases []hooks.Phase `json:"phases"`
+	// Configures is set if the plugin exports registrar_v1_configure.
+	Configures bool `json:"configures"`
 	// Imports are the WASI functions that the plugin uses.
 	Imports []string `json:"imports"`
 }
@@ -74,8 +77,28 @@ type Plugin struct {
 	breaker breaker
 }
 
-// Load reads, checks and compiles a plugin. The caller must Close it.
+// Load reads, checks and compiles a plugin, and has it check its parameters. The caller must Close it.
 func Load(ctx context.Context, opts Options) (*Plugin, error) {
+	p := newPlugin(opts)
+	err := p.load(ctx)
+	if err == nil && p.info.Configures {
+		err = p.configure(ctx)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("plugin %q (%s): %w", p.opts.Name, opts.Path, err)
+	}
+	return p, nil
+}
+
+// Rehearse does the part of [Load] that cannot be interrupted: it compiles the module, and runs none of it.
+// It is for a process that may be killed, and reports nothing.
+func Rehearse(opts Options) {
+	if p := newPlugin(opts); p.load(context.Background()) == nil {
+		_ = p.Close()
+	}
+}
+
+func newPlugin(opts Options) *Plugin {
 	opts.Name = cmp.Or(opts.Name, strings.TrimSuffix(filepath.Base(opts.Path), filepath.Ext(opts.Path)))
 	opts.MaxFileBytes = cmp.Or(opts.MaxFileBytes, defaultSizeLimit)
 	opts.MaxMemoryBytes = min(cmp.Or(opts.MaxMemoryBytes, defaultSizeLimit), maxMemory)
@@ -84,12 +107,7 @@ func Load(ctx context.Context, opts Options) (*Plugin, error) {
 	opts.Timeout = cmp.Or(opts.Timeout, hooks.DefaultTimeout)
 	opts.Limits = opts.Limits.WithDefaults()
 	opts.Logger = cmp.Or(opts.Logger, hclog.NewNullLogger()).With("plugin", opts.Name)
-
-	p := &Plugin{opts: opts}
-	if err := p.load(ctx); err != nil {
-		return nil, fmt.Errorf("plugin %q (%s): %w", opts.Name, opts.Path, err)
-	}
-	return p, nil
+	return &Plugin{opts: opts}
 }
 
 func (p *Plugin) load(ctx context.Context) error {
@@ -116,7 +134,22 @@ func (p *Plugin) load(ctx context.Context) error {
 		return errors.Join(err, p.code.close())
 	}
 	p.info.Phases, p.info.Imports = phasesOf(p.code.module), importsOf(p.code.module)
+	p.info.Configures = p.code.module.ExportedFunctions()[configureExport] != nil
 	p.pool = newPool(p.code, p.opts)
+	return nil
+}
+
+// configure makes the first instance, or closes the plugin.
+func (p *Plugin) configure(ctx context.Context) error {
+	p.pool.params = p.params
+	if len(p.params) == 0 {
+		p.pool.params = []byte("{}")
+	}
+	_, release, err := p.pool.reserve(ctx)
+	if err != nil {
+		return errors.Join(&ConfigureError{Info: p.info, Err: err}, p.Close())
+	}
+	release()
 	return nil
 }
 
@@ -141,6 +174,9 @@ func (p *Plugin) Hook() hooks.Hook {
 	hook := hooks.Hook{
 		Name: p.opts.Name, Kind: hooks.Plugin, Settings: p.opts.Settings, Params: p.params,
 		Digest: fmt.Sprintf("%.8x", sha256.Sum256(append([]byte(p.info.SHA256), p.params...))),
+	}
+	if p.info.Configures {
+		hook.Prepare = p.pool.reserve
 	}
 	for _, phase := range p.info.Phases {
 		if phase == hooks.Mutate {
@@ -169,18 +205,29 @@ func (p phases) Validate(ctx context.Context, in *hooks.Input) (hooks.Validation
 }
 
 func call[T any](ctx context.Context, p *Plugin, phase hooks.Phase, in *hooks.Input, parse func([]byte, hooks.Limits) (T, error)) (answer T, err error) {
-	input, err := in.JSON(p.params)
+	params := p.params
+	if p.info.Configures {
+		params = nil
+	}
+	input, err := in.JSON(params)
 	if err != nil {
 		return answer, err
 	}
 	if _, bounded := ctx.Deadline(); !bounded {
+		if p.info.Configures {
+			var release func()
+			if ctx, release, err = p.pool.reserve(ctx); err != nil {
+				return answer, err
+			}
+			defer release()
+		}
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, p.opts.Timeout)
 		defer cancel()
 	}
 	err = p.breaker.guard(ctx, p.opts.Timeout, func(shorten shortener) error {
 		return p.pool.use(ctx, in, shorten, func(ctx context.Context, inst *instance) error {
-			output, err := inst.call(ctx, phase, input)
+			output, err := inst.call(ctx, phaseExport(phase), input)
 			if err == nil {
 				answer, err = parse(output, p.opts.Limits)
 			}

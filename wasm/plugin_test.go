@@ -60,7 +60,7 @@ func TestInfoAndPin(t *testing.T) {
 	path := module(t, "", "")
 	content := testenv.ReadFile(t, path)
 	digest := fmt.Sprintf("%x", sha256.Sum256(content))
-	want := Info{"plugin", len(content), digest, []hooks.Phase{hooks.Mutate}, []string{"fd_write", "poll_oneoff", "proc_exit", "random_get"}}
+	want := Info{"plugin", len(content), digest, []hooks.Phase{hooks.Mutate}, false, []string{"fd_write", "poll_oneoff", "proc_exit", "random_get"}}
 	for _, pin := range []string{digest, "sha256:" + strings.ToUpper(digest)} {
 		if diff := cmp.Diff(want, load(t, Options{Path: path, SHA256: pin}).Info()); diff != "" {
 			t.Error(diff)

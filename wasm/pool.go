@@ -2,7 +2,6 @@ package wasm
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -19,6 +18,8 @@ const maxLogLines = 20
 type pool struct {
 	code *code
 	opts Options
+	// params is what each instance is configured with. It is nil if the plugin takes them with each call.
+	params []byte
 	// slots has an element for each call in flight.
 	slots chan struct{}
 	// closing ends the wait for a slot.
@@ -37,17 +38,13 @@ func newPool(c *code, opts Options) *pool {
 
 // use lends f an instance, which is discarded after any error: a guest may well
 // keep answering from a broken state.
-func (p *pool) use(ctx context.Context, in *hooks.Input, shorten shortener, f func(context.Context, *instance) error) (err error) {
-	select {
-	case p.slots <- struct{}{}:
-		defer func() { <-p.slots }()
-	case <-p.closing:
-		return errors.New("the plugin is closed")
-	case <-ctx.Done():
-		return ctx.Err()
+func (p *pool) use(ctx context.Context, in *hooks.Input, shorten shortener, f func(context.Context, *instance) error) error {
+	inst, err := p.acquire(ctx)
+	if err != nil {
+		return err
 	}
+	defer func() { <-p.slots }()
 
-	inst := p.take()
 	if inst.module == nil {
 		err = p.start(ctx, inst, shorten)
 	}
@@ -58,12 +55,20 @@ func (p *pool) use(ctx context.Context, in *hooks.Input, shorten shortener, f fu
 	}
 	lastWords := p.flushOutput(inst, in)
 	if err == nil && !p.outgrown(inst) {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.idle = append(p.idle, inst)
+		p.put(inst)
 		return nil
 	}
+	return p.discard(inst, err, lastWords)
+}
 
+func (p *pool) put(inst *instance) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.idle = append(p.idle, inst)
+}
+
+// discard closes an instance, and adds to its error, if it has one, what may explain it.
+func (p *pool) discard(inst *instance, err error, lastWords string) error {
 	if err != nil && lastWords != "" {
 		err = fmt.Errorf("%w (it wrote: %.200s)", err, lastWords)
 	}
@@ -77,6 +82,9 @@ func (p *pool) use(ctx context.Context, in *hooks.Input, shorten shortener, f fu
 // start gives a start-up all of the time once one has succeeded: they are all
 // alike, so it is not what hangs.
 func (p *pool) start(ctx context.Context, inst *instance, shorten shortener) error {
+	if p.params != nil {
+		return p.configure(ctx, inst)
+	}
 	if !p.starts.Load() {
 		var cancel context.CancelFunc
 		ctx, cancel = shorten(ctx)

@@ -1,7 +1,6 @@
 package trial
 
 import (
-	"context"
 	"encoding/gob"
 	"fmt"
 	"io"
@@ -52,7 +51,7 @@ func serve() {
 	go r.watch()
 
 	if r.Plugin != nil {
-		_, _ = wasm.Load(context.Background(), *r.Plugin)
+		wasm.Rehearse(*r.Plugin)
 	} else {
 		policy.Rehearse(*r.Policies, r.WithTests)
 	}

@@ -4,14 +4,19 @@ package guest
 // prints. Fields that this version of the SDK does not know are ignored.
 //
 // It uses no reflection: with encoding/json, decoding takes most of a plugin's time.
-func ParseInput(data []byte) (Input, error) {
+func ParseInput(data []byte) (Input, error) { return parse(data, (*scanner).input) }
+
+// ParseParams reads a JSON object as the function of [OnConfigure] gets it, for tests.
+func ParseParams(data []byte) (Values, error) { return parse(data, (*scanner).values) }
+
+func parse[T any](data []byte, read func(*scanner) T) (T, error) {
 	s := &scanner{data: string(data)} // one copy, which the strings of the result share
-	in := s.input()
+	value := read(s)
 	s.peek()
 	if s.at < len(s.data) {
 		s.fail("the end")
 	}
-	return in, s.err
+	return value, s.err
 }
 
 // field is a member that the SDK knows, with what reads its value.

@@ -10,12 +10,14 @@
 //		return guest.Mutation{AddTags: []string{"dc-" + in.Node.Datacenter}}, nil
 //	}
 //
+// [OnConfigure] decodes and checks the parameters once, ahead of all calls.
+//
 // Build it with
 //
 //	GOOS=wasip1 GOARCH=wasm go build -buildmode=c-shared -o plugin.wasm
 //
 // The functions are plain Go, so tests call them directly. Instances are reused
-// and discarded at will: an answer must depend on the input alone.
+// and discarded at will: an answer must depend on the input and the parameters alone.
 package guest
 
 import "errors"
@@ -60,7 +62,29 @@ type Rejection struct {
 var (
 	mutator   func(Input) (Mutation, error)
 	validator func(Input) (Validation, error)
+
+	configurer func(Values) error
+	// params are the instance's, once the host has sent them.
+	params Values
 )
+
+// OnConfigure sets the function that gets the parameters, once for each instance and before any phase. It
+// may keep what it makes of them in package variables. An error refuses them, and the plugin does not load.
+// With or without it, each call finds the parameters in Input.Params.
+func OnConfigure(f func(params Values) error) { configurer = f }
+
+// takeParams keeps the parameters, and appends any refusal to out.
+func takeParams(out, data []byte) []byte {
+	var err error
+	params, err = ParseParams(data)
+	if err == nil && configurer != nil {
+		err = configurer(params)
+	}
+	if err != nil {
+		return encodeError(out, err)
+	}
+	return out
+}
 
 // OnMutate sets the function that edits services. An error is reported for that
 // service, and neither allows nor removes it.
@@ -80,6 +104,9 @@ func answer[T interface{ encode(*encoder) }](out, input []byte, phase func(Input
 	in, err := ParseInput(input)
 	if err != nil {
 		return encodeError(out, err)
+	}
+	if params != nil {
+		in.Params = params
 	}
 	result, err := phase(in)
 	if err != nil {

@@ -21,26 +21,39 @@ type step struct {
 	weight int
 }
 
-func init() { guest.OnMutate(weigh) }
+// These are the parameters, as configure has checked them.
+var (
+	probe, field string
+	steps        []step
+)
+
+func init() {
+	guest.OnConfigure(configure)
+	guest.OnMutate(weigh)
+}
 
 func main() {}
 
+func configure(params guest.Values) (err error) {
+	probe, field = params.String("probe"), params.String("field")
+	if steps, err = stepsIn(params); err != nil {
+		return err
+	}
+	if probe == "" {
+		return errors.New("params.probe must be the name of a probe")
+	}
+	return nil
+}
+
 func weigh(in guest.Input) (guest.Mutation, error) {
-	steps, err := stepsIn(in.Params)
-	if err != nil {
-		return guest.Mutation{}, err
-	}
-	if in.Params.String("probe") == "" {
-		return guest.Mutation{}, errors.New("params.probe must be the name of a probe")
-	}
-	result, hasRun := in.Probes[in.Params.String("probe")]
+	result, hasRun := in.Probes[probe]
 	if !hasRun {
 		return guest.Mutation{}, nil
 	}
 
 	// A lag that is not known gets the least weight. An error would leave the last weight in place.
 	weight := minWeight
-	if lag, isKnown := lagIn(result, in.Params.String("field")); isKnown {
+	if lag, isKnown := lagIn(result, field); isKnown {
 		weight = weightFor(lag, steps)
 	}
 	warning := 1

@@ -17,6 +17,9 @@ func weights(t *testing.T, service, probes, params string) string {
 	if err != nil {
 		t.Fatal(err)
 	}
+	if err := configure(in.Params); err != nil {
+		return err.Error()
+	}
 	edit, err := weigh(in)
 	if err != nil {
 		return err.Error()

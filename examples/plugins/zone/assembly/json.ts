@@ -10,6 +10,8 @@ export class Json {
   // The items of a list, or the values of an object in the order of its keys.
   private values: Json[] | null = null;
   private names: string[] | null = null;
+  // Where each key of a large object is.
+  private places: Map<string, i32> | null = null;
 
   constructor(public kind: Kind = Kind.Null) {}
 
@@ -53,15 +55,24 @@ export class Json {
   }
 
   get(key: string): Json {
-    const i = this.keys.indexOf(key);
+    const i = this.find(key);
     return i < 0 ? new Json() : this.items[i];
   }
 
   // Sets a member of an object, and returns the object.
   set<T>(key: string, value: T): Json {
-    const i = this.keys.indexOf(key);
+    const i = this.find(key);
     this.items[i < 0 ? this.keys.push(key) - 1 : i] = Json.of(value);
     return this;
+  }
+
+  private find(key: string): i32 {
+    const keys = this.keys;
+    if (keys.length <= 32) return keys.indexOf(key);
+    if (!this.places) this.places = new Map<string, i32>();
+    const places = this.places!;
+    for (let i = places.size; i < keys.length; i++) places.set(keys[i], i);
+    return places.has(key) ? places.get(key) : -1;
   }
 
   toString(): string {

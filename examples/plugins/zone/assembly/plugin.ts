@@ -6,13 +6,17 @@ import { Json } from "./json";
 
 const PREFIX = "zone=";
 
-export function mutate(input: Json): Json {
-  const zones = input.get("params").get("zones");
+export function configure(params: Json): string {
+  const zones = params.get("zones");
   for (let i = 0; i < zones.keys.length; i++) {
     if (prefixLength(zones.keys[i]) < 0 || zones.items[i].text == "") {
-      return Json.object().set("error", "params.zones must map IPv4 ranges to names; see " + zones.keys[i]);
+      return "params.zones must map IPv4 ranges to names; see " + zones.keys[i];
     }
   }
+  return "";
+}
+
+export function mutate(input: Json): Json {
   const claimed = input.get("service").get("tags").items.filter((tag) => tag.text.startsWith(PREFIX));
   const answer = Json.object().set("remove_tags", claimed);
   const zone = zoneOf(input);
