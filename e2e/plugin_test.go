@@ -15,21 +15,16 @@ import (
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
-func TestPluginNewWorksAsItsREADMESays(t *testing.T) {
+func TestPluginNewWorksAsTheGuideAndItsREADMESay(t *testing.T) {
 	for _, language := range []string{"go", "rust", "assemblyscript"} {
 		t.Run(language, func(t *testing.T) {
 			t.Parallel()
-			p := newProject(t, "", nil)
-			p.run(0, "plugin", "new", "team-tags", "--lang", language)
-			p.dir = p.path("team-tags")
-			block := func(kind string) string {
-				return string(regexp.MustCompile("(?s)```" + kind + "\n(.*?)```").FindSubmatch(testenv.ReadFile(t, p.path("README.md")))[1])
-			}
-			// Only registrar gets the project's cache: Go keeps its own.
-			script := fmt.Sprintf("registrar() { env '%s' '%s' \"$@\"; }\n%s", strings.Join(p.env, "' '"), binary, block("sh"))
-			testenv.WantText(t, testenv.Run(t, p.dir, testenv.Toolchain(t, language), "sh", "-ec", script), `+ tags: "team-shop"`)
+			p := followPluginGuide(t, language)
+			readme := fencedBlock.FindStringSubmatch(p.read("README.md"))[2]
+			testenv.WantText(t, p.typeTheRest(readme), `+ tags: "team-shop"`)
+			testenv.WantText(t, p.typeTheRest(p.workflow()), "3 passed")
+			wantSampleInput(p.project, "team-tags")
 
-			p.write("registrar.hcl", block("hcl"))
 			p.write("odd.json", `{"services": [{"name": "none", "port": 1}, {"name": "odd", "port": 1, "meta": {"team": "Zoë \"<😀>\" \\ \t\f\u0001"}}]}`)
 			wantPluginResults(t, p.run(0, "check", "--config", "registrar.hcl", "--format", "json", "odd.json"), map[string][]string{
 				"none": {"warn: set meta.team"},
@@ -44,7 +39,7 @@ func TestPluginNewWorksAsItsREADMESays(t *testing.T) {
 			}`)
 			testenv.WantText(t, p.run(0, "test", "--config", "registrar.hcl", "probed_test.hcl"), "1 passed")
 
-			file := regexp.MustCompile(`path += "(.*)"`).FindStringSubmatch(block("hcl"))[1]
+			file := regexp.MustCompile(`path += "(.*)"`).FindStringSubmatch(p.read("registrar.hcl"))[1]
 			module := testenv.ReadFile(t, p.path(file))
 			testenv.WantText(t, p.run(0, "plugin", "inspect", file),
 				fmt.Sprintf("%d bytes", len(module)), fmt.Sprintf("%x", sha256.Sum256(module)), "imports", "mutate", "validate", "µs per call")
