@@ -16,7 +16,7 @@ import (
 // schemaFile is what policies are type-checked against.
 const schemaFile = "../policy/input.schema.json"
 
-var update = flag.Bool("update", false, "write "+schemaFile+" from the model")
+var update = flag.Bool("update", false, "write "+schemaFile+" and "+sdkFile+" from the model")
 
 type schema = map[string]any
 

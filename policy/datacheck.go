@@ -16,6 +16,7 @@ import (
 // notes the data's shapes. In Rego, a rule whose data is missing or of the wrong type denies nothing.
 func (p *program) checkData(ctx context.Context, src *sources, configured map[string]Config, loaded []hooks.Hook) error {
 	data, digests := newRoot(ast.DefaultRootRef, src.data), map[string]string{}
+	src.found.shapes = map[string]shape{}
 	var live []*ast.Rule
 	var errs []error
 	for _, hook := range loaded {
@@ -32,8 +33,11 @@ func (p *program) checkData(ctx context.Context, src *sources, configured map[st
 		for _, rule := range withElse(roots) {
 			t.follow(rule, nil)
 		}
-		errs = append(errs, t.params.misfits(), t.params.misspeltKeys(), t.unknownFields())
+		errs = append(errs, configured[name].withOrigins(errors.Join(t.params.misfits(), t.params.misspeltKeys())), t.unknownFields())
 		digests[name] = src.digestOf(slices.Collect(maps.Keys(t.results)))
+		if !src.library[name] { // whose text nobody can edit to say that a change is meant
+			src.noteParamShapes(name, configured[name], t.params, digests)
+		}
 
 		reached := reach(roots, func(rule *ast.Rule) []*ast.Rule {
 			if t.isOff(rule) {
@@ -43,7 +47,7 @@ func (p *program) checkData(ctx context.Context, src *sources, configured map[st
 		})
 		live = append(live, slices.DeleteFunc(reached, t.isOff)...)
 	}
-	src.found.shapes = shapesOf(data, digests)
+	maps.Copy(src.found.shapes, shapesOf(data, digests))
 	for _, read := range p.dataReads(live) {
 		value, _ := lookUp(src.data, read.path())
 		src.found.Data = append(src.found.Data, DataUse{Ref: read.ref.String(), File: read.at.File, Line: read.at.Row, Exists: read.hasRules || value != nil})

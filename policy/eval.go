@@ -26,7 +26,7 @@ func (p *program) hook(ctx context.Context, name string, config Config, limits h
 	hook.RunsWithoutNode = true // see unreadWatch
 	params, err := p.params(ctx, name, config.Params)
 	if err != nil {
-		return hook, err
+		return hook, config.withOrigins(err)
 	}
 	plain, err := ast.JSON(params.Value)
 	if err == nil {

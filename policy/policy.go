@@ -33,6 +33,8 @@ type Options struct {
 	Files []File
 	// Bundles are gzipped OPA bundles held in memory, by a name for messages.
 	Bundles map[string][]byte
+	// ParamsFiles are not taken as data, should they lie in Paths.
+	ParamsFiles []string
 	// BundleKey, if set, must have signed every bundle.
 	BundleKey *BundleKey
 	// Policies configures policies by name, and turns on those of the embedded
@@ -63,6 +65,8 @@ type Config struct {
 	hooks.Settings
 	// Params override the entries of the policy's defaults rule. They must be JSON values.
 	Params map[string]any
+	// ParamOrigins has "file:line" for each of Params that a [ParamsReader] has read. It is nil without such a file.
+	ParamOrigins map[string]string
 }
 
 // BundleKey verifies signed bundles.

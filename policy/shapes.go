@@ -16,6 +16,8 @@ type shape struct {
 	kinds kinds
 	// isEverywhere is set if the place is required and each of its parents has it. isNowhere is set if none does.
 	isEverywhere, isNowhere bool
+	// isFree is set for a parameter that may change as it likes.
+	isFree bool
 	// entries tallies the parents of a required place that is not everywhere, by the hash of their paths.
 	// The items of a list share one tally, since an item has no name and its index shifts.
 	entries map[uint64]tally
@@ -127,6 +129,8 @@ func (f Findings) KeepsDataOf(before Findings) error {
 		was, is := before.shapes[ref], f.shapes[ref]
 		var change string
 		switch {
+		case is.isFree:
+			continue
 		case was.isEverywhere && is.isNowhere:
 			change = "would be lost; restore it, or give it an empty value such as []"
 		case is.isNowhere && is.isTakenFromAnEntry(was):

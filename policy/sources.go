@@ -11,8 +11,6 @@ import (
 	"strings"
 
 	"github.com/open-policy-agent/opa/v1/ast"
-
-	"github.com/policy-registrar/registrar/internal/support/text"
 )
 
 // v0Symptom is in what OPA says of a rule without `if` or `contains`.
@@ -52,6 +50,7 @@ func readSources(opts Options, needPolicy bool) (*sources, error) {
 		key: opts.BundleKey, onRead: opts.Read, budget: budget{limit: cmp.Or(opts.MaxBytes, DefaultMaxBytes)},
 		skipsData: opts.skipsData, wasAccepted: opts.WasAccepted,
 	}
+	src.passOver(opts.ParamsFiles)
 	var errs []error
 	for _, file := range opts.Files {
 		errs = append(errs, src.addFile(file, false))
@@ -91,10 +90,7 @@ func (src *sources) strayRules() error {
 // readPath reads a file or a folder. As in OPA, data lands under the names of
 // the folders between the policy path and the file.
 func (src *sources) readPath(path string, dataPath, ancestors []string) error {
-	resolved, err := filepath.EvalSymlinks(path)
-	if err == nil {
-		resolved, err = filepath.Abs(resolved)
-	}
+	resolved, err := resolve(path)
 	if err != nil {
 		return fmt.Errorf("policy path %s: %w", path, err)
 	}
@@ -166,9 +162,9 @@ func (src *sources) addFile(file File, repeated bool) error {
 			return err
 		}
 	}
-	content := text.Decode(file.Content)
-	if line, found := text.FirstUnreadable(content); found {
-		return fmt.Errorf("%s:%d: %s", path, line, text.Unreadable)
+	content, err := decodeText(path, file.Content)
+	if err != nil {
+		return err
 	}
 
 	if isRego {

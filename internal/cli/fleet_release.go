@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/fleet"
@@ -37,6 +39,7 @@ func checkArchivePath(c config.Config, dir, file string) error {
 		return err
 	}
 	parts := append([]string{settings, h.BaselinePath}, h.PolicyPaths...)
+	parts = slices.AppendSeq(parts, maps.Values(h.ParamsFiles))
 	for _, plugin := range h.Plugins {
 		parts = append(parts, plugin.Path)
 	}

@@ -100,9 +100,14 @@ type Hooks struct {
 	Bundles     Bundles
 	Policies    map[string]policy.Config
 	Plugins     []wasm.Options
-	Exemptions  []hooks.Exemption
-	Probes      []model.Probe
-	Brake       Brake
+	// ParamsFiles has the params_file of each block that has one, by the hook's name.
+	ParamsFiles map[string]string
+	// ParamOrigins is nil until those are read into the hooks' Params. It then has, by the
+	// name of each hook whose file could be read, "file:line" for each key that the file gives.
+	ParamOrigins map[string]map[string]string
+	Exemptions   []hooks.Exemption
+	Probes       []model.Probe
+	Brake        Brake
 	// WasAccepted is set for hooks that are stored or published. See [policy.Options].
 	WasAccepted bool
 	// BaselinePath is beside the configuration file, and empty without one. There need be no file at it.

@@ -102,8 +102,14 @@ func (h Hooks) LoadRelease(path string) (Hooks, error) {
 			requireInside(block.Path, l.text(block.Path))
 		}
 	}
+	for _, block := range slices.Concat(syntax.Policies, syntax.Plugins) {
+		if block.ParamsFile != nil {
+			requireInside(block.ParamsFile, l.text(block.ParamsFile))
+		}
+	}
 	own := l.config(fileSyntax{PolicyPaths: syntax.PolicyPaths, Policies: syntax.Policies, Plugins: syntax.Plugins, Exempt: syntax.Exempt}).Hooks
 	h.PolicyPaths, h.Policies, h.Plugins, h.Exemptions = own.PolicyPaths, own.Policies, own.Plugins, own.Exemptions
+	h.ParamsFiles, h.ParamOrigins = own.ParamsFiles, nil
 	h.Probes, h.BaselinePath = l.releaseProbes(syntax.Probes), baselineBeside(path)
 	h.BundleURLs, h.Bundles = nil, Bundles{} // the pointer's signature covers any bundle in it
 	return h, Errors(l.diagnostics)

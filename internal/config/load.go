@@ -143,6 +143,20 @@ func (l *loader) source(source sourceSyntax, s *Services) {
 	}
 }
 
+func (l *loader) paramsFile(block hookSyntax, h *Hooks) {
+	if block.ParamsFile == nil {
+		return
+	}
+	name := l.text(block.ParamsFile)
+	if isURL(name) || !slices.Contains([]string{".json", ".yaml", ".yml"}, strings.ToLower(filepath.Ext(name))) {
+		l.fail(block.ParamsFile.Range, "params_file must be a local file whose name ends in .json, .yaml or .yml")
+	}
+	if h.ParamsFiles == nil {
+		h.ParamsFiles = map[string]string{}
+	}
+	h.ParamsFiles[block.Name] = l.path(name)
+}
+
 func (l *loader) hooks(f fileSyntax, h *Hooks) {
 	named := map[string]bool{}
 	settings := func(block hookSyntax) hooks.Settings {
@@ -150,6 +164,7 @@ func (l *loader) hooks(f fileSyntax, h *Hooks) {
 			l.fail(block.At, "another policy or plugin block is already named %q", block.Name)
 		}
 		named[block.Name] = true
+		l.paramsFile(block, h)
 		s := hooks.Settings{Mode: l.mode(block.Mode), Order: block.Order, Timeout: l.duration(block.Timeout), RunsWithoutNode: block.RunsWithoutNode}
 		if block.MayChange != nil {
 			s.MayChange = append([]string{}, *block.MayChange...)

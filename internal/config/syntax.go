@@ -88,13 +88,14 @@ type fileSourceSyntax struct {
 }
 
 type hookSyntax struct {
-	Name      string         `hcl:"name,label"`
-	At        hcl.Range      `hcl:",def_range"`
-	Mode      *hcl.Attribute `hcl:"mode,optional"`
-	Order     int            `hcl:"order,optional"`
-	Timeout   *hcl.Attribute `hcl:"timeout,optional"`
-	Params    *hcl.Attribute `hcl:"params,optional"`
-	MayChange *[]string      `hcl:"may_change,optional"`
+	Name       string         `hcl:"name,label"`
+	At         hcl.Range      `hcl:",def_range"`
+	Mode       *hcl.Attribute `hcl:"mode,optional"`
+	Order      int            `hcl:"order,optional"`
+	Timeout    *hcl.Attribute `hcl:"timeout,optional"`
+	Params     *hcl.Attribute `hcl:"params,optional"`
+	ParamsFile *hcl.Attribute `hcl:"params_file,optional"`
+	MayChange  *[]string      `hcl:"may_change,optional"`
 	// Only for plugins.
 	Path            *hcl.Attribute `hcl:"path,optional"`
 	SHA256          *hcl.Attribute `hcl:"sha256,optional"`

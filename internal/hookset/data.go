@@ -2,6 +2,7 @@ package hookset
 
 import (
 	"context"
+	"errors"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -12,9 +13,9 @@ import (
 // set with the one in force, or at a start with the last good one.
 func (r *Loader) checkDataStays(ctx context.Context, c config.Config, next *Set, log hclog.Logger) error {
 	if before := r.inForce(); before != nil {
-		return next.found.KeepsDataOf(before.found)
+		return next.keepsDataOf(before)
 	}
-	if r.LastGood == nil || len(next.found.Data) == 0 || r.LastGood.has(next) {
+	if r.LastGood == nil || len(next.found.Data)+len(c.Hooks.ParamsFiles) == 0 || r.LastGood.has(next) {
 		return nil
 	}
 	before, err := r.loadLastGood(ctx, c, keptExemptions, log)
@@ -22,10 +23,14 @@ func (r *Loader) checkDataStays(ctx context.Context, c config.Config, next *Set,
 		return nil // there is nothing to compare with, or to go on with
 	}
 	defer before.Close()
-	return next.found.KeepsDataOf(before.found)
+	return next.keepsDataOf(before)
+}
+
+func (s *Set) keepsDataOf(before *Set) error {
+	return errors.Join(s.found.KeepsDataOf(before.found), s.local.keepsPluginParamsOf(before.local))
 }
 
 // KeepsDataOf is that check for releases. The publisher makes it, since a member may have missed the releases between two.
 func (r *Release) KeepsDataOf(before *Release) error {
-	return Relative(r.found.KeepsDataOf(before.found), r.dir)
+	return Relative(errors.Join(r.found.KeepsDataOf(before.found), r.part.keepsPluginParamsOf(before.part)), r.dir)
 }

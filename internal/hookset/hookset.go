@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -59,6 +60,8 @@ type part struct {
 	definesAllProbes bool
 	plugins          []*wasm.Plugin
 	baseline         *baseline.File
+	// paramOrigins is as in [config.Hooks].
+	paramOrigins map[string]map[string]string
 	// sharers counts its users beyond the first.
 	sharers atomic.Int32
 }
@@ -91,7 +94,10 @@ func StateDir(c config.Config, name string) string {
 }
 
 // load builds the set of a configuration. bundles are the remote ones, by name.
-func (r *Loader) load(ctx context.Context, c config.Config, bundles map[string][]byte, log hclog.Logger) (*Set, error) {
+func (r *Loader) load(ctx context.Context, c config.Config, bundles map[string][]byte, log hclog.Logger) (_ *Set, err error) {
+	if c.Hooks, err = ReadParams(c.Hooks); err != nil {
+		return nil, err
+	}
 	opts, err := PolicyOptions(c.Hooks, bundles)
 	if err != nil {
 		return nil, err
@@ -136,7 +142,7 @@ func compile(
 	ctx context.Context, c config.Config, policies policy.Options, known *baseline.File, log hclog.Logger,
 ) (*Set, error) {
 	s := &Set{bundles: policies.Bundles, local: &part{probes: c.Hooks.Probes, runsCommands: c.Services.EnableScriptChecks}, limits: c.Hooks.Limits}
-	s.local.definesAllProbes = definesAllProbes(c)
+	s.local.definesAllProbes, s.local.paramOrigins = definesAllProbes(c), c.Hooks.ParamOrigins
 	policies.Found = func(found policy.Findings) { s.found = found }
 	all, err := trial.LoadPolicies(ctx, policies)
 	s.Warnings = slices.Concat(c.File.Warnings, s.found.Warnings)
@@ -156,7 +162,7 @@ func compile(
 		}
 		opts.Logger = log
 		plugin, err := trial.LoadPlugin(ctx, PluginOptions(c, opts))
-		errs = append(errs, err)
+		errs = append(errs, withParamsFile(err, c.Hooks.ParamsFiles[opts.Name]))
 		if err == nil {
 			s.local.plugins, all = append(s.local.plugins, plugin), append(all, plugin.Hook())
 		}
@@ -208,8 +214,12 @@ func PluginOptions(c config.Config, opts wasm.Options) wasm.Options {
 
 // PolicyOptions returns the policy half of a configuration.
 func PolicyOptions(h config.Hooks, bundles map[string][]byte) (policy.Options, error) {
+	h, err := ReadParams(h)
+	if err != nil {
+		return policy.Options{}, err
+	}
 	opts := policy.Options{Paths: h.PolicyPaths, Bundles: bundles, Policies: h.Policies, Limits: h.Limits, MaxBytes: h.PolicySize}
-	opts.WasAccepted = h.WasAccepted
+	opts.WasAccepted, opts.ParamsFiles = h.WasAccepted, slices.Sorted(maps.Values(h.ParamsFiles))
 	if b := h.Bundles; b.PublicKeyFile != "" {
 		key, err := os.ReadFile(b.PublicKeyFile)
 		if err != nil {

@@ -44,6 +44,9 @@ func LoadRelease(ctx context.Context, c config.Config, dir string, log hclog.Log
 	if setsCompat || slices.ContainsFunc(c.Hooks.Exemptions, func(e hooks.Exemption) bool { return e.Hook == runsLocally }) {
 		return nil, errors.New(filepath.Join(dir, release.ConfigFile) + ": compat runs on each member by its own configuration, so a release cannot set it")
 	}
+	if c.Hooks, err = ReadParams(c.Hooks); err != nil {
+		return nil, err
+	}
 	known, err := readBaseline(c.Hooks)
 	if err != nil {
 		return nil, err
@@ -52,6 +55,11 @@ func LoadRelease(ctx context.Context, c config.Config, dir string, log hclog.Log
 	if known.Exists {
 		r.Files = append(r.Files, c.Hooks.BaselinePath)
 	}
+	for name := range c.Hooks.ParamOrigins {
+		r.Files = append(r.Files, c.Hooks.ParamsFiles[name])
+	}
+	slices.Sort(r.Files)
+	r.Files = slices.Compact(r.Files)      // hooks may share one
 	opts, _ := PolicyOptions(c.Hooks, nil) // it fails only for a key, which a release does not have
 	opts.Read = func(f policy.File) { r.Files = append(r.Files, f.Path) }
 	c.File = config.Reading{}

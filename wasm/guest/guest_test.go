@@ -61,25 +61,16 @@ func TestEveryFieldIsRead(t *testing.T) {
 	wantRoundTrip(t, Input{})
 }
 
-func TestTypesHaveEveryFieldOfTheHosts(t *testing.T) {
-	names := func(v any) map[string]bool {
-		set := map[string]bool{}
-		for field := range reflect.TypeOf(v).Fields() {
-			if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "-" {
-				set[name] = true
-			}
-		}
-		return set
+func TestCallsGetWhatConfigureWasGiven(t *testing.T) {
+	defer func() { params, configurer = nil, nil }()
+	if refusal := takeParams(nil, []byte(`{"tag": "a"}`)); len(refusal) > 0 {
+		t.Errorf("got %s", refusal)
 	}
-	for _, pair := range [][2]any{
-		{model.Service{}, Service{}}, {model.Check{}, Check{}}, {model.NamedPort{}, NamedPort{}}, {model.Weights{}, Weights{}},
-		{model.TaggedAddress{}, TaggedAddress{}}, {model.RequestSource{}, Source{}}, {model.Node{}, Node{}},
-		{model.ProbeResult{}, ProbeResult{}},
-	} {
-		if diff := cmp.Diff(names(pair[0]), names(pair[1])); diff != "" {
-			t.Errorf("%T (-host +guest):\n%s", pair[0], diff)
-		}
-	}
+	tag := func(in Input) (Mutation, error) { return Mutation{AddTags: []string{in.Params.String("tag")}}, nil }
+	testenv.WantText(t, string(answer(nil, []byte(`{"params": {}}`), tag)), `"add_tags":["a"]`)
+
+	OnConfigure(func(v Values) error { return errors.New("no " + v.String("tag")) })
+	testenv.WantText(t, string(takeParams(nil, []byte(`{"tag": "b"}`))), `{"error":"no b"}`)
 }
 
 // FuzzParseInput holds the codec to encoding/json, in both directions.

@@ -1,3 +1,5 @@
+// Code generated from registrar's model by `go test ./hooks -update`. DO NOT EDIT.
+
 package guest
 
 // Input is what a plugin is asked about.
@@ -10,10 +12,12 @@ type Input struct {
 	// under the service's ID, and is shown only to the validate phase.
 	Caller   *Caller  `json:"caller"`
 	Previous *Service `json:"previous"`
+	// Live is set only for a canary under `check --nomad`, to the service that it will run beside.
+	Live *Service `json:"live"`
 	// Probes has the last result of each probe that has run for the service, by the probe's name.
 	// It is shown only to the mutate phase, and may change only tags, meta and weights.
 	Probes map[string]ProbeResult `json:"probes"`
-	// Params are those of the plugin's block in the configuration.
+	// Params are those of the plugin's block in the configuration. Calls share them, so they must not be changed.
 	Params Values `json:"params"`
 }
 
@@ -40,6 +44,92 @@ type Service struct {
 	Partition         string                   `json:"partition"`
 }
 
+// Source says where the service came from.
+type Source struct {
+	Kind       string `json:"kind"`
+	Name       string `json:"name"`
+	Origin     string `json:"origin"`
+	Attributes Values `json:"attributes"`
+}
+
+// Node is the Consul node that the service is registered on.
+type Node struct {
+	Name       string            `json:"name"`
+	Datacenter string            `json:"datacenter"`
+	Meta       map[string]string `json:"meta"`
+	// Address is where a service without an address of its own is reached. It is empty if it is not known.
+	Address string `json:"address"`
+	// TaggedAddresses are set only where a client may have chosen them: in a write to the catalog, and for a service
+	// without an agent. DNS answers with lan_ipv4 or lan_ipv6 in place of Address.
+	TaggedAddresses map[string]string `json:"tagged_addresses,omitempty"`
+}
+
+// Consul describes the agent. Version is empty while it is unknown.
+type Consul struct {
+	Version string `json:"version"`
+}
+
+// Caller is the client of the gateway.
+type Caller struct {
+	Listener string `json:"listener"`
+	Address  string `json:"address"`
+	// UID is nil except on a unix socket.
+	UID         *int         `json:"uid"`
+	Certificate *Certificate `json:"certificate"`
+	// Token is nil without a token, without ACLs, and unless the gateway has resolve_tokens.
+	Token *Token `json:"token"`
+}
+
+// ProbeResult is an answer, or only an Error. Test for an Error, and for an absent result, before
+// the Code: both leave it 0, which is also the status of a command that succeeds.
+type ProbeResult struct {
+	// Code is the HTTP status, or the exit status.
+	Code int `json:"code"`
+	// Output is the first 4 KiB of the body, or of the standard output.
+	Output string `json:"output"`
+	// JSON is the whole answer, with the types that encoding/json would give it, or nil if it is not JSON.
+	JSON  any    `json:"json"`
+	Error string `json:"error"`
+}
+
+// Check is a health check. ID and Type are always set; durations are text, such as "10s".
+type Check struct {
+	ID               string              `json:"id"`
+	Name             string              `json:"name"`
+	Type             string              `json:"type"`
+	Notes            string              `json:"notes"`
+	Status           string              `json:"status"`
+	HTTP             string              `json:"http"`
+	Method           string              `json:"method"`
+	Header           map[string][]string `json:"header"`
+	Body             string              `json:"body"`
+	DisableRedirects bool                `json:"disable_redirects"`
+	TCP              string              `json:"tcp"`
+	TCPUseTLS        bool                `json:"tcp_use_tls"`
+	UDP              string              `json:"udp"`
+	GRPC             string              `json:"grpc"`
+	GRPCUseTLS       bool                `json:"grpc_use_tls"`
+	H2PING           string              `json:"h2ping"`
+	// H2PingUseTLS is nil for true.
+	H2PingUseTLS                   *bool    `json:"h2ping_use_tls"`
+	TTL                            string   `json:"ttl"`
+	Args                           []string `json:"args"`
+	DockerContainerID              string   `json:"docker_container_id"`
+	Shell                          string   `json:"shell"`
+	AliasService                   string   `json:"alias_service"`
+	AliasNode                      string   `json:"alias_node"`
+	OSService                      string   `json:"os_service"`
+	TLSServerName                  string   `json:"tls_server_name"`
+	TLSSkipVerify                  bool     `json:"tls_skip_verify"`
+	Interval                       string   `json:"interval"`
+	Timeout                        string   `json:"timeout"`
+	OutputMaxSize                  int      `json:"output_max_size"`
+	SuccessBeforePassing           int      `json:"success_before_passing"`
+	FailuresBeforeWarning          int      `json:"failures_before_warning"`
+	FailuresBeforeCritical         int      `json:"failures_before_critical"`
+	DeregisterCriticalServiceAfter string   `json:"deregister_critical_service_after"`
+}
+
 // NamedPort is one port of a multi-port service.
 type NamedPort struct {
 	Name    string `json:"name"`
@@ -57,62 +147,6 @@ type TaggedAddress struct {
 type Weights struct {
 	Passing int `json:"passing"`
 	Warning int `json:"warning"`
-}
-
-// Check is a health check. ID and Type are always set; durations are text, such as "10s".
-type Check struct {
-	ID                             string              `json:"id"`
-	Name                           string              `json:"name"`
-	Type                           string              `json:"type"`
-	Notes                          string              `json:"notes"`
-	Status                         string              `json:"status"`
-	HTTP                           string              `json:"http"`
-	Method                         string              `json:"method"`
-	Header                         map[string][]string `json:"header"`
-	Body                           string              `json:"body"`
-	DisableRedirects               bool                `json:"disable_redirects"`
-	TCP                            string              `json:"tcp"`
-	TCPUseTLS                      bool                `json:"tcp_use_tls"`
-	UDP                            string              `json:"udp"`
-	GRPC                           string              `json:"grpc"`
-	GRPCUseTLS                     bool                `json:"grpc_use_tls"`
-	H2PING                         string              `json:"h2ping"`
-	H2PingUseTLS                   *bool               `json:"h2ping_use_tls"` // nil means true
-	TTL                            string              `json:"ttl"`
-	Args                           []string            `json:"args"`
-	DockerContainerID              string              `json:"docker_container_id"`
-	Shell                          string              `json:"shell"`
-	AliasService                   string              `json:"alias_service"`
-	AliasNode                      string              `json:"alias_node"`
-	OSService                      string              `json:"os_service"`
-	TLSServerName                  string              `json:"tls_server_name"`
-	TLSSkipVerify                  bool                `json:"tls_skip_verify"`
-	Interval                       string              `json:"interval"`
-	Timeout                        string              `json:"timeout"`
-	OutputMaxSize                  int                 `json:"output_max_size"`
-	SuccessBeforePassing           int                 `json:"success_before_passing"`
-	FailuresBeforeWarning          int                 `json:"failures_before_warning"`
-	FailuresBeforeCritical         int                 `json:"failures_before_critical"`
-	DeregisterCriticalServiceAfter string              `json:"deregister_critical_service_after"`
-}
-
-// Source says where the service came from.
-type Source struct {
-	Kind       string `json:"kind"`
-	Name       string `json:"name"`
-	Origin     string `json:"origin"`
-	Attributes Values `json:"attributes"`
-}
-
-// Caller is the client of the gateway.
-type Caller struct {
-	Listener string `json:"listener"`
-	Address  string `json:"address"`
-	// UID is nil except on a unix socket.
-	UID         *int         `json:"uid"`
-	Certificate *Certificate `json:"certificate"`
-	// Token is nil without a token, without ACLs, and unless the gateway has resolve_tokens.
-	Token *Token `json:"token"`
 }
 
 // Certificate is a client certificate that has been verified.
@@ -140,91 +174,185 @@ type TemplatedPolicy struct {
 	Name     string `json:"name"`
 }
 
-// Node is the Consul node that the service is registered on.
-type Node struct {
-	Name       string            `json:"name"`
-	Datacenter string            `json:"datacenter"`
-	Meta       map[string]string `json:"meta"`
-	// Address is where a service without an address of its own is reached. It is empty if it is not known.
-	Address string `json:"address"`
-	// TaggedAddresses are set only where a client may have chosen them: in a write to the catalog, and for a service
-	// without an agent. DNS answers with lan_ipv4 or lan_ipv6 in place of Address.
-	TaggedAddresses map[string]string `json:"tagged_addresses,omitempty"`
+func (s *scanner) input() (v Input) {
+	s.object([]field{
+		{"service", func() { v.Service = s.service() }},
+		{"source", func() { v.Source = s.source() }},
+		{"node", func() { v.Node = s.node() }},
+		{"consul", func() { v.Consul = s.consul() }},
+		{"caller", func() { v.Caller = optional(s, (*scanner).caller) }},
+		{"previous", func() { v.Previous = optional(s, (*scanner).service) }},
+		{"live", func() { v.Live = optional(s, (*scanner).service) }},
+		{"probes", func() { v.Probes = mapOf(s, (*scanner).probeResult) }},
+		{"params", func() { v.Params = s.values() }},
+	})
+	return v
 }
 
-// Consul describes the agent. Version is empty while it is unknown.
-type Consul struct {
-	Version string `json:"version"`
+func (s *scanner) service() (v Service) {
+	s.object([]field{
+		{"id", func() { v.ID = s.text() }},
+		{"name", func() { v.Name = s.text() }},
+		{"kind", func() { v.Kind = s.text() }},
+		{"address", func() { v.Address = s.text() }},
+		{"port", func() { v.Port = s.integer() }},
+		{"tags", func() { v.Tags = s.texts() }},
+		{"meta", func() { v.Meta = mapOf(s, (*scanner).text) }},
+		{"checks", func() { v.Checks = listOf(s, (*scanner).check) }},
+		{"ports", func() { v.Ports = listOf(s, (*scanner).namedPort) }},
+		{"socket_path", func() { v.SocketPath = s.text() }},
+		{"tagged_addresses", func() { v.TaggedAddresses = mapOf(s, (*scanner).taggedAddress) }},
+		{"enable_tag_override", func() { v.EnableTagOverride = s.boolean() }},
+		{"weights", func() { v.Weights = optional(s, (*scanner).weights) }},
+		{"proxy", func() { v.Proxy = s.values() }},
+		{"connect", func() { v.Connect = s.values() }},
+		{"locality", func() { v.Locality = s.values() }},
+		{"ai", func() { v.AI = s.values() }},
+		{"namespace", func() { v.Namespace = s.text() }},
+		{"partition", func() { v.Partition = s.text() }},
+	})
+	return v
 }
 
-// ProbeResult is an answer, or only an Error. Test for an Error, and for an absent result, before
-// the Code: both leave it 0, which is also the status of a command that succeeds.
-type ProbeResult struct {
-	// Code is the HTTP status, or the exit status.
-	Code int `json:"code"`
-	// Output is the first 4 KiB of the body, or of the standard output.
-	Output string `json:"output"`
-	// JSON is the whole answer, with the types that encoding/json would give it, or nil if it is not JSON.
-	JSON  any    `json:"json"`
-	Error string `json:"error"`
+func (s *scanner) source() (v Source) {
+	s.object([]field{
+		{"kind", func() { v.Kind = s.text() }},
+		{"name", func() { v.Name = s.text() }},
+		{"origin", func() { v.Origin = s.text() }},
+		{"attributes", func() { v.Attributes = s.values() }},
+	})
+	return v
 }
 
-// Object returns the answer if it is a JSON object.
-func (r ProbeResult) Object() Values { return asObject(r.JSON) }
-
-// Values is a JSON object, with the types that encoding/json would give it. Its
-// methods return the zero value for a member that is absent or of another type.
-type Values map[string]any
-
-// String returns a member that is a string.
-func (v Values) String(name string) string {
-	s, _ := v[name].(string)
-	return s
+func (s *scanner) node() (v Node) {
+	s.object([]field{
+		{"name", func() { v.Name = s.text() }},
+		{"datacenter", func() { v.Datacenter = s.text() }},
+		{"meta", func() { v.Meta = mapOf(s, (*scanner).text) }},
+		{"address", func() { v.Address = s.text() }},
+		{"tagged_addresses", func() { v.TaggedAddresses = mapOf(s, (*scanner).text) }},
+	})
+	return v
 }
 
-// Bool returns a member that is a boolean.
-func (v Values) Bool(name string) bool {
-	b, _ := v[name].(bool)
-	return b
+func (s *scanner) consul() (v Consul) {
+	s.object([]field{
+		{"version", func() { v.Version = s.text() }},
+	})
+	return v
 }
 
-// Int returns a member that is a number, without its fraction.
-func (v Values) Int(name string) int {
-	if n, ok := v[name].(float64); ok {
-		return int(n)
-	}
-	n, _ := v[name].(int)
-	return n
+func (s *scanner) caller() (v Caller) {
+	s.object([]field{
+		{"listener", func() { v.Listener = s.text() }},
+		{"address", func() { v.Address = s.text() }},
+		{"uid", func() { v.UID = optional(s, (*scanner).integer) }},
+		{"certificate", func() { v.Certificate = optional(s, (*scanner).certificate) }},
+		{"token", func() { v.Token = optional(s, (*scanner).token) }},
+	})
+	return v
 }
 
-// Number returns a member that is a number, and whether it is one.
-func (v Values) Number(name string) (float64, bool) {
-	if n, ok := v[name].(int); ok {
-		return float64(n), true
-	}
-	n, ok := v[name].(float64)
-	return n, ok
+func (s *scanner) probeResult() (v ProbeResult) {
+	s.object([]field{
+		{"code", func() { v.Code = s.integer() }},
+		{"output", func() { v.Output = s.text() }},
+		{"json", func() { v.JSON = s.value() }},
+		{"error", func() { v.Error = s.text() }},
+	})
+	return v
 }
 
-// Strings returns the strings of a member that is a list.
-func (v Values) Strings(name string) []string {
-	list, _ := v[name].([]string)
-	items, _ := v[name].([]any)
-	for _, item := range items {
-		if s, ok := item.(string); ok {
-			list = append(list, s)
-		}
-	}
-	return list
+func (s *scanner) check() (v Check) {
+	s.object([]field{
+		{"id", func() { v.ID = s.text() }},
+		{"name", func() { v.Name = s.text() }},
+		{"type", func() { v.Type = s.text() }},
+		{"notes", func() { v.Notes = s.text() }},
+		{"status", func() { v.Status = s.text() }},
+		{"http", func() { v.HTTP = s.text() }},
+		{"method", func() { v.Method = s.text() }},
+		{"header", func() { v.Header = mapOf(s, (*scanner).texts) }},
+		{"body", func() { v.Body = s.text() }},
+		{"disable_redirects", func() { v.DisableRedirects = s.boolean() }},
+		{"tcp", func() { v.TCP = s.text() }},
+		{"tcp_use_tls", func() { v.TCPUseTLS = s.boolean() }},
+		{"udp", func() { v.UDP = s.text() }},
+		{"grpc", func() { v.GRPC = s.text() }},
+		{"grpc_use_tls", func() { v.GRPCUseTLS = s.boolean() }},
+		{"h2ping", func() { v.H2PING = s.text() }},
+		{"h2ping_use_tls", func() { v.H2PingUseTLS = optional(s, (*scanner).boolean) }},
+		{"ttl", func() { v.TTL = s.text() }},
+		{"args", func() { v.Args = s.texts() }},
+		{"docker_container_id", func() { v.DockerContainerID = s.text() }},
+		{"shell", func() { v.Shell = s.text() }},
+		{"alias_service", func() { v.AliasService = s.text() }},
+		{"alias_node", func() { v.AliasNode = s.text() }},
+		{"os_service", func() { v.OSService = s.text() }},
+		{"tls_server_name", func() { v.TLSServerName = s.text() }},
+		{"tls_skip_verify", func() { v.TLSSkipVerify = s.boolean() }},
+		{"interval", func() { v.Interval = s.text() }},
+		{"timeout", func() { v.Timeout = s.text() }},
+		{"output_max_size", func() { v.OutputMaxSize = s.integer() }},
+		{"success_before_passing", func() { v.SuccessBeforePassing = s.integer() }},
+		{"failures_before_warning", func() { v.FailuresBeforeWarning = s.integer() }},
+		{"failures_before_critical", func() { v.FailuresBeforeCritical = s.integer() }},
+		{"deregister_critical_service_after", func() { v.DeregisterCriticalServiceAfter = s.text() }},
+	})
+	return v
 }
 
-// Object returns a member that is an object.
-func (v Values) Object(name string) Values { return asObject(v[name]) }
+func (s *scanner) namedPort() (v NamedPort) {
+	s.object([]field{
+		{"name", func() { v.Name = s.text() }},
+		{"port", func() { v.Port = s.integer() }},
+		{"default", func() { v.Default = s.boolean() }},
+	})
+	return v
+}
 
-func asObject(value any) Values {
-	if object, ok := value.(map[string]any); ok {
-		return object
-	}
-	object, _ := value.(Values)
-	return object
+func (s *scanner) taggedAddress() (v TaggedAddress) {
+	s.object([]field{
+		{"address", func() { v.Address = s.text() }},
+		{"port", func() { v.Port = s.integer() }},
+	})
+	return v
+}
+
+func (s *scanner) weights() (v Weights) {
+	s.object([]field{
+		{"passing", func() { v.Passing = s.integer() }},
+		{"warning", func() { v.Warning = s.integer() }},
+	})
+	return v
+}
+
+func (s *scanner) certificate() (v Certificate) {
+	s.object([]field{
+		{"name", func() { v.Name = s.text() }},
+		{"dns_names", func() { v.DNSNames = s.texts() }},
+		{"uris", func() { v.URIs = s.texts() }},
+	})
+	return v
+}
+
+func (s *scanner) token() (v Token) {
+	s.object([]field{
+		{"accessor_id", func() { v.AccessorID = s.text() }},
+		{"auth_method", func() { v.AuthMethod = s.text() }},
+		{"policies", func() { v.Policies = s.texts() }},
+		{"roles", func() { v.Roles = s.texts() }},
+		{"service_identities", func() { v.ServiceIdentities = s.texts() }},
+		{"node_identities", func() { v.NodeIdentities = s.texts() }},
+		{"templated_policies", func() { v.TemplatedPolicies = listOf(s, (*scanner).templatedPolicy) }},
+	})
+	return v
+}
+
+func (s *scanner) templatedPolicy() (v TemplatedPolicy) {
+	s.object([]field{
+		{"template", func() { v.Template = s.text() }},
+		{"name", func() { v.Name = s.text() }},
+	})
+	return v
 }

@@ -46,6 +46,7 @@ func (w *Watcher) pathsOf(configs ...config.Config) []string {
 	paths := []string{w.configFile}
 	for _, c := range configs {
 		paths = append(append(paths, c.Hooks.Bundles.PublicKeyFile, c.Hooks.BaselinePath), c.Hooks.PolicyPaths...)
+		paths = slices.AppendSeq(paths, maps.Values(c.Hooks.ParamsFiles))
 		for _, plugin := range c.Hooks.Plugins {
 			paths = append(paths, plugin.Path)
 		}
