@@ -55,7 +55,7 @@ func policyName(module *ast.Module) (string, bool) {
 
 func isTestPackage(module *ast.Module) bool { return strings.HasSuffix(packageName(module), "_test") }
 
-func isTestFile(file string) bool { return strings.HasSuffix(file, "_test.rego") }
+func isTestFile(file string) bool { return strings.HasSuffix(strings.ToLower(file), "_test.rego") }
 
 func ruleName(rule *ast.Rule) string { return rule.Head.Ref()[0].String() }
 

@@ -50,6 +50,9 @@ func (q query) run(
 	if _, isWatch := tracer.(*unreadWatch); isWatch {
 		evaluation.WithIndexing(false) // the index reads the input unseen, to skip rules
 	}
+	if coverage := coverageIn(ctx); coverage != nil {
+		evaluation.WithQueryTracer(coverage)
+	}
 	var results []topdown.QueryResult
 	err := q.program.solve(ctx, evaluation, input, func(result topdown.QueryResult) error {
 		results = append(results, result)

@@ -17,6 +17,8 @@ import (
 	"github.com/open-policy-agent/opa/v1/topdown"
 )
 
+const testTimeout = time.Minute
+
 // TestOptions say which Rego tests to run.
 type TestOptions struct {
 	Options
@@ -24,12 +26,15 @@ type TestOptions struct {
 	Run string
 	// Coverage measures which lines the tests evaluate.
 	Coverage bool
+	// Then, if set, runs other tests after the Rego tests, given the report's PolicyPaths. Whatever the hooks
+	// of [Load] evaluate under its context counts towards the coverage. Its error is that of [Test].
+	Then func(ctx context.Context, policyPaths []string) error
 }
 
 // TestReport is the outcome of [Test].
 type TestReport struct {
 	Results []TestResult
-	// Coverage has an entry for each file that is not a test, if it was asked for.
+	// Coverage has an entry for each file that is neither a test nor of the library, if it was asked for.
 	Coverage []FileCoverage
 	// PolicyPaths are those of the paths that hold a policy, and so can be loaded.
 	PolicyPaths []string
@@ -43,20 +48,14 @@ type TestResult struct {
 	Passed  bool   `json:"passed"`
 	Skipped bool   `json:"skipped"`
 	// Detail is the error or the failed cases, and Output what print wrote.
-	Detail string `json:"detail,omitempty"`
-	Output string `json:"output,omitempty"`
-}
-
-// FileCoverage is the line coverage of one file.
-type FileCoverage struct {
-	File    string `json:"file"`
-	Covered int    `json:"covered"`
-	// Missed are the numbers of the lines that no test evaluated.
-	Missed []int `json:"missed"`
+	Detail string        `json:"detail,omitempty"`
+	Output string        `json:"output,omitempty"`
+	Took   time.Duration `json:"-"`
 }
 
 // Test runs Rego tests as `opa test` does, but with the built-ins, the input
-// schema, the load errors and the strict built-in errors of [Load].
+// schema, the load errors and the strict built-in errors of [Load]. A test also fails if it has
+// a line whose outcome is fixed, or takes a policy to a parameter that it has left undefined.
 func Test(ctx context.Context, opts TestOptions) (report TestReport, err error) {
 	defer recoverInto(&err)
 	src, err := readSources(opts.Options, false)
@@ -91,22 +90,44 @@ func Test(ctx context.Context, opts TestOptions) (report TestReport, err error) 
 	if err != nil {
 		return report, err
 	}
+	unset := prog.newUnsetFinder(ctx, opts.Policies)
 	for _, r := range results {
-		report.Results = append(report.Results, testResult(r))
+		result := testResult(r)
+		if test := prog.ruleAt(r.Location); test != nil && !r.Skip {
+			if err := errors.Join(append(prog.vacuousLines(test), unset.find(ctx, test))...); err != nil {
+				result.Passed, result.Detail = false, strings.TrimSpace(err.Error()+"\n"+result.Detail)
+			}
+		}
+		report.Results = append(report.Results, result)
 	}
 	slices.SortFunc(report.Results, func(a, b TestResult) int {
 		return (&ast.Location{File: a.File, Row: a.Line}).Compare(&ast.Location{File: b.File, Row: b.Line})
 	})
+	if opts.Then != nil {
+		if err := opts.Then(context.WithValue(ctx, coverageKey{}, coverage), report.PolicyPaths); err != nil {
+			return report, err
+		}
+	}
 	if opts.Coverage {
-		report.Coverage = fileCoverage(coverage.Report(own), own)
+		report.Coverage = fileCoverage(coverage, own)
 	}
 	return report, nil
+}
+
+// ruleAt returns the compiled rule that starts at a place, or nil.
+func (p *program) ruleAt(at *ast.Location) *ast.Rule {
+	for rule := range p.reads {
+		if rule.Location.Compare(at) == 0 {
+			return rule
+		}
+	}
+	return nil
 }
 
 func runTests(ctx context.Context, src *sources, filter string, configure func(*tester.Runner, *ast.Compiler)) (all []*tester.Result, _ error) {
 	compiler := newCompiler()
 	runner := tester.NewRunner().SetCompiler(compiler).SetStore(inmem.NewFromObject(src.data)).SetModules(src.modules).
-		RaiseBuiltinErrors(true).CapturePrintOutput(true).Filter(filter).SetTimeout(time.Minute)
+		RaiseBuiltinErrors(true).CapturePrintOutput(true).Filter(filter).SetTimeout(testTimeout)
 	configure(runner, compiler)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -170,7 +191,7 @@ func addTraces(ctx context.Context, src *sources, results []*tester.Result) erro
 func testResult(r *tester.Result) TestResult {
 	result := TestResult{
 		Name: strings.TrimPrefix(r.Package, "data.") + "." + r.Name, File: r.Location.File, Line: r.Location.Row,
-		Passed: r.Pass(), Skipped: r.Skip, Output: string(r.Output),
+		Passed: r.Pass(), Skipped: r.Skip, Output: string(r.Output), Took: r.Duration,
 	}
 	var failed, expressions []string
 	for name, sub := range r.SubResults.Iter {
@@ -202,23 +223,4 @@ func failedExpression(trace []*topdown.Event) string {
 		return fmt.Sprintf("%s:%d:\n%s\n", event.Location.File, event.Location.Row, strings.TrimRight(shown.String(), "\n"))
 	}
 	return ""
-}
-
-func fileCoverage(report cover.Report, modules map[string]*ast.Module) []FileCoverage {
-	var files []FileCoverage
-	for _, file := range slices.Sorted(maps.Keys(modules)) {
-		measured := report.Files[file]
-		if measured == nil || isTestFile(file) || isTestPackage(modules[file]) {
-			continue
-		}
-		missed := []int{}
-		for _, lines := range measured.NotCovered {
-			for row := lines.Start.Row; row <= lines.End.Row; row++ {
-				missed = append(missed, row)
-			}
-		}
-		slices.Sort(missed)
-		files = append(files, FileCoverage{File: file, Covered: measured.CoveredLines, Missed: slices.Compact(missed)})
-	}
-	return files
 }

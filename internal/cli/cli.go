@@ -93,6 +93,8 @@ func (a *app) prepare(cmd *cobra.Command, args []string) error {
 	formats := []string{"text", "json"}
 	if cmd.Name() == string(report.Check) {
 		formats = append(formats, "github", "junit", "sarif")
+	} else if cmd.Name() == "test" {
+		formats = append(formats, "junit")
 	}
 	if !slices.Contains(formats, a.flags.format) {
 		return fmt.Errorf("--format %q is not one of %s", a.flags.format, strings.Join(formats, ", "))

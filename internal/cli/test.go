@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -25,13 +26,16 @@ import (
 var threeNumbers = regexp.MustCompile(`\d+\.\d+\.\d+`)
 
 type testOptions struct {
-	run               string
-	coverage, verbose bool
+	run                       string
+	coverage, verbose, update bool
+	// threshold is the least coverage that passes, in percent.
+	threshold float64
 }
 
 type testResult struct {
 	Tests    []policy.TestResult   `json:"tests"`
 	Coverage []policy.FileCoverage `json:"coverage,omitempty"`
+	Updated  []cases.Update        `json:"updated,omitempty"`
 }
 
 func (a *app) testCommand() *cobra.Command {
@@ -41,19 +45,35 @@ func (a *app) testCommand() *cobra.Command {
 		Long: "Run the Rego tests, and the table cases in *" + cases.Suffix + " files, under PATH and the policy paths.\n" +
 			"Table cases go through the whole chain of --config, --policy and --plugin.",
 		RunE: func(cmd *cobra.Command, paths []string) error {
+			hasThreshold := cmd.Flags().Changed("threshold")
+			if math.IsNaN(opts.threshold) || opts.threshold < 0 || opts.threshold > 100 {
+				return errors.New("--threshold is a percentage from 0 to 100")
+			}
+			opts.coverage = opts.coverage || hasThreshold
 			result, err := a.test(cmd.Context(), paths, opts)
 			if err != nil {
 				return err
 			}
+			if hasThreshold {
+				if len(result.Coverage) == 0 {
+					return errors.New("--threshold has nothing to measure: tests, plugins and the library do not count, and there is no other Rego")
+				}
+				result.Tests = append(result.Tests, coverageTest(result.Coverage, opts.threshold))
+			}
 			if slices.ContainsFunc(result.Tests, func(r policy.TestResult) bool { return !r.Passed && !r.Skipped }) {
 				a.status = report.ExitRefused
+			}
+			if a.flags.format == "junit" {
+				return report.WriteTestsAsJUnit(a.stdout, result.Tests)
 			}
 			asText := func(p *report.Printer) { result.print(p, opts.verbose) }
 			return report.Write(a.stdout, a.flags.format, result, asText)
 		},
 	}
 	cmd.Flags().StringVarP(&opts.run, "run", "r", "", "run only the tests whose names match this `regexp`")
-	cmd.Flags().BoolVarP(&opts.coverage, "coverage", "c", false, "report the lines that no Rego test evaluates")
+	cmd.Flags().BoolVarP(&opts.coverage, "coverage", "c", false, "report the lines that no test evaluates")
+	cmd.Flags().Float64Var(&opts.threshold, "threshold", 0, "fail if tests evaluate less than this `percentage` of your policies' lines")
+	cmd.Flags().BoolVar(&opts.update, "update", false, "make the table cases that fail expect what they get")
 	cmd.Flags().BoolVarP(&opts.verbose, "verbose", "v", false, "list the tests that pass too")
 	return cmd
 }
@@ -82,48 +102,78 @@ func (a *app) test(ctx context.Context, paths []string, opts testOptions) (resul
 	a.warn(c.File.Warnings)
 	policyOpts.Paths = paths
 	policyOpts.Found = func(found policy.Findings) { a.warn(slices.Concat(found.Warnings, hookset.UnknownProbes(c, found))) }
-	rego, err := trial.TestPolicies(ctx, policy.TestOptions{Options: policyOpts, Run: opts.run, Coverage: opts.coverage})
-	if err != nil {
-		return result, err
+	var table testResult
+	runTable := func(ctx context.Context, policyPaths []string) (err error) {
+		c.Hooks.PolicyPaths = policyPaths
+		table, err = a.runCases(ctx, c, paths, filter, opts.update)
+		return err
 	}
-
-	c.Hooks.PolicyPaths = rego.PolicyPaths
-	table, err := a.runCases(ctx, c, paths, filter)
-	result = testResult{Tests: append(rego.Results, table...), Coverage: rego.Coverage}
+	rego, err := trial.TestPolicies(ctx, policy.TestOptions{Options: policyOpts, Run: opts.run, Coverage: opts.coverage, Then: runTable})
+	result = testResult{Tests: append(rego.Results, table.Tests...), Coverage: rego.Coverage, Updated: table.Updated}
 	if err == nil && len(result.Tests) == 0 {
 		err = errors.New("no tests found in " + strings.Join(paths, ", "))
 	}
 	return result, err
 }
 
-func (a *app) runCases(ctx context.Context, c config.Config, paths []string, filter *regexp.Regexp) ([]policy.TestResult, error) {
-	var all []cases.Case
+func (a *app) runCases(ctx context.Context, c config.Config, paths []string, filter *regexp.Regexp, update bool) (result testResult, _ error) {
 	files, err := caseFiles(paths)
 	if err != nil {
-		return nil, err
+		return result, err
 	}
+	var byFile [][]cases.Case
 	for _, file := range files {
 		loaded, warnings, err := cases.Load(file)
 		if err != nil {
-			return nil, err
+			return result, err
 		}
 		a.warn(warnings)
-		all = append(all, slices.DeleteFunc(loaded, func(c cases.Case) bool { return !filter.MatchString(c.Name) })...)
+		if chosen := slices.DeleteFunc(loaded, func(c cases.Case) bool { return !filter.MatchString(c.Name) }); len(chosen) > 0 {
+			byFile = append(byFile, chosen)
+		}
 	}
-	if len(all) == 0 {
-		return nil, nil
+	if len(byFile) == 0 {
+		return result, nil
 	}
 	set, err := a.loadHooks(ctx, c, nil)
 	if err != nil {
-		return nil, err
+		return result, err
 	}
 	defer set.Close()
-	var results []policy.TestResult
-	for _, one := range all {
-		one.ConsulVersion = cmp.Or(one.ConsulVersion, threeNumbers.FindString(c.Services.Consul.Version))
-		results = append(results, one.Run(ctx, set))
+	for _, chosen := range byFile {
+		results := make([]policy.TestResult, len(chosen))
+		for i := range chosen {
+			one := &chosen[i]
+			one.ConsulVersion = cmp.Or(one.ConsulVersion, threeNumbers.FindString(c.Services.Consul.Version))
+			results[i] = one.Run(ctx, set)
+		}
+		if update && ctx.Err() == nil {
+			result.Updated = append(result.Updated, cases.UpdateFile(chosen, results)...)
+		}
+		result.Tests = append(result.Tests, results...)
 	}
-	return results, nil
+	return result, nil
+}
+
+// coverageTest is the threshold as a test, so that every format shows it.
+func coverageTest(files []policy.FileCoverage, threshold float64) policy.TestResult {
+	share := percentCovered(files...)
+	result := policy.TestResult{Name: "coverage", Passed: share >= threshold}
+	if !result.Passed {
+		result.Detail = fmt.Sprintf("tests evaluate %.1f%% of the policies' lines, and --threshold asks for %g%%", math.Floor(10*share)/10, threshold)
+	}
+	return result
+}
+
+func percentCovered(files ...policy.FileCoverage) float64 {
+	var covered, lines int
+	for _, file := range files {
+		covered, lines = covered+file.Covered, lines+file.Covered+len(file.Missed)
+	}
+	if lines == 0 {
+		return 100
+	}
+	return 100 * float64(covered) / float64(lines)
 }
 
 func caseFiles(paths []string) (files []string, err error) {
@@ -138,7 +188,7 @@ func caseFiles(paths []string) (files []string, err error) {
 				if entry.IsDir() {
 					return filepath.SkipDir
 				}
-			case strings.HasSuffix(path, cases.Suffix) && !slices.ContainsFunc(files, func(known string) bool { return samePath(known, path) }):
+			case cases.IsFile(path) && !slices.ContainsFunc(files, func(known string) bool { return samePath(known, path) }):
 				files = append(files, path)
 			}
 			return err
@@ -148,6 +198,10 @@ func caseFiles(paths []string) (files []string, err error) {
 }
 
 func (r testResult) print(p *report.Printer, verbose bool) {
+	for _, update := range r.Updated {
+		p.Line(report.Yellow, "UPDATED %s  (%s:%d)", update.Name, update.File, update.Line)
+		report.Each(p, report.Plain, "    ", update.Changes)
+	}
 	var passed, failed, skipped int
 	for _, test := range r.Tests {
 		word, style := "FAIL", report.Red
@@ -162,17 +216,25 @@ func (r testResult) print(p *report.Printer, verbose bool) {
 		if test.Passed && !verbose {
 			continue
 		}
-		p.Line(style, "%s %s  (%s:%d)", word, test.Name, test.File, test.Line)
+		var place string
+		if test.File != "" {
+			place = fmt.Sprintf("  (%s:%d)", test.File, test.Line)
+		}
+		p.Line(style, "%s %s%s", word, test.Name, place)
 		for line := range strings.Lines(strings.TrimSpace(test.Detail + "\n" + test.Output)) {
 			p.Line(report.Plain, "    %s", strings.TrimSuffix(line, "\n"))
 		}
 	}
 	for _, file := range r.Coverage {
-		line := fmt.Sprintf("%5.1f%%  %s", 100*float64(file.Covered)/float64(max(file.Covered+len(file.Missed), 1)), file.File)
+		line := fmt.Sprintf("%5.1f%%  %s", percentCovered(file), file.File)
 		if len(file.Missed) > 0 {
 			line += "  missed lines: " + strings.Trim(fmt.Sprint(file.Missed), "[]")
 		}
 		p.Line(report.Plain, "%s", line)
 	}
-	p.Line(report.Bold, "%d passed, %d failed, %d skipped", passed, failed, skipped)
+	var updated string
+	if len(r.Updated) > 0 {
+		updated = fmt.Sprintf(" (%d updated)", len(r.Updated))
+	}
+	p.Line(report.Bold, "%d passed%s, %d failed, %d skipped", passed, updated, failed, skipped)
 }

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/hcl/v2"
 
@@ -26,6 +27,9 @@ import (
 
 // Suffix ends the name of a file of cases.
 const Suffix = "_test.hcl"
+
+// IsFile reports whether a name ends in [Suffix], in any case.
+func IsFile(name string) bool { return strings.HasSuffix(strings.ToLower(name), Suffix) }
 
 var versionPattern = regexp.MustCompile(`^\d+\.\d+\.\d+$`)
 
@@ -70,6 +74,10 @@ type Case struct {
 	entry     model.Entry
 	situation situation
 	result    map[string]any
+	// index is the case's place in its file.
+	index int
+	// decision is that of the last run. It is nil if the case was at fault itself.
+	decision *model.Decision
 }
 
 // Load reads a file of cases.
@@ -77,6 +85,20 @@ func Load(path string) (_ []Case, warnings []model.Problem, _ error) {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() { // reading a pipe may never end
 		return nil, nil, fmt.Errorf("%s: not a regular file", path)
 	}
+	all, warnings, err := decode(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	for i := range all {
+		if err := all[i].prepare(path); err != nil {
+			return nil, nil, all[i].placed(err)
+		}
+	}
+	return all, warnings, nil
+}
+
+// decode reads what the cases of a file expect, and no other file.
+func decode(path string) (_ []Case, warnings []model.Problem, _ error) {
 	var file struct {
 		Cases []Case `hcl:"case,block"`
 	}
@@ -86,11 +108,17 @@ func Load(path string) (_ []Case, warnings []model.Problem, _ error) {
 	}
 	for i := range file.Cases {
 		c := &file.Cases[i]
-		if err := c.prepare(path); err != nil {
-			return nil, nil, fmt.Errorf("%s:%d: case %q: %w", path, c.At.Start.Line, c.Name, err)
+		result, diagnostics := config.Object(c.Result)
+		if err := config.Errors(diagnostics); err != nil {
+			return nil, nil, c.placed(err)
 		}
+		c.index, c.result = i, result
 	}
 	return file.Cases, reading.Warnings, nil
+}
+
+func (c *Case) placed(err error) error {
+	return fmt.Errorf("%s:%d: case %q: %w", c.At.Filename, c.At.Start.Line, c.Name, err)
 }
 
 func (c *Case) prepare(path string) error {
@@ -104,11 +132,9 @@ func (c *Case) prepare(path string) error {
 		return fmt.Errorf("consul_version %q must be three numbers, such as 1.7.3", c.ConsulVersion)
 	}
 	service, diagnostics := config.Object(c.Service)
-	result, ofResult := config.Object(c.Result)
-	if err := config.Errors(slices.Concat(diagnostics, ofResult)); err != nil {
+	if err := config.Errors(diagnostics); err != nil {
 		return err
 	}
-	c.result = result
 
 	origin := path
 	content, err := json.Marshal(map[string]any{"service": service})
@@ -141,11 +167,18 @@ func parseOne(what, origin string, content []byte) (model.Entry, error) {
 
 // Run puts the case through an admitter.
 func (c *Case) Run(ctx context.Context, admitter model.Admitter) policy.TestResult {
+	started := time.Now()
 	d, faults := c.decide(ctx, admitter)
-	if d.Verdict == "" {
-		return c.outcome(faults)
+	if len(faults) == 0 {
+		c.decision = &d
 	}
-	return c.outcome(append(faults, c.compare(d)...))
+	if d.Verdict != "" {
+		faults = append(faults, c.compare(d)...)
+	}
+	return policy.TestResult{
+		Name: c.Name, File: c.At.Filename, Line: c.At.Start.Line,
+		Passed: len(faults) == 0, Detail: strings.Join(faults, "\n"), Took: time.Since(started),
+	}
 }
 
 // decide returns what an admitter makes of the case. If the faults keep it from being asked, the decision has no verdict.
@@ -180,10 +213,6 @@ func (c *Case) decide(ctx context.Context, admitter model.Admitter) (_ model.Dec
 		}
 	}
 	return claims.Settle(d, decided), faults
-}
-
-func (c *Case) outcome(faults []string) policy.TestResult {
-	return policy.TestResult{Name: c.Name, File: c.At.Filename, Line: c.At.Start.Line, Passed: len(faults) == 0, Detail: strings.Join(faults, "\n")}
 }
 
 func (c *Case) request() model.Request {

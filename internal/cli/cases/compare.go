@@ -123,10 +123,14 @@ func (c *Case) compare(d model.Decision) (faults []string) {
 	if claimed := seen.claims(c.Claims); c.Claims != nil && !maps.Equal(claimed, c.Claims) {
 		faults = append(faults, fmt.Sprintf("the claims are %s, not %s", jsontree.Raw(claimed), jsontree.Raw(c.Claims)))
 	}
-	if c.result != nil || c.Exact {
-		faults = append(faults, c.differences("result", seen.service, seen.shown, c.result)...)
+	return append(faults, c.resultFaults(seen)...)
+}
+
+func (c *Case) resultFaults(seen observation) []string {
+	if c.result == nil && !c.Exact {
+		return nil
 	}
-	return faults
+	return c.differences("result", seen.service, seen.shown, c.result)
 }
 
 // differences compares only the members of objects that want names, unless it names none or the case is

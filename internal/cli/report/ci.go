@@ -46,6 +46,8 @@ type junitSuite struct {
 	Tests    int         `xml:"tests,attr"`
 	Failures int         `xml:"failures,attr"`
 	Errors   int         `xml:"errors,attr"`
+	Skipped  int         `xml:"skipped,attr,omitempty"`
+	Time     string      `xml:"time,attr,omitempty"`
 	Cases    []junitCase `xml:"testcase"`
 }
 
@@ -54,6 +56,8 @@ type junitCase struct {
 	Class   string      `xml:"classname,attr"`
 	File    string      `xml:"file,attr"`
 	Line    int         `xml:"line,attr,omitempty"`
+	Time    string      `xml:"time,attr,omitempty"`
+	Skipped *struct{}   `xml:"skipped"`
 	Failure *junitFault `xml:"failure"`
 	Error   *junitFault `xml:"error"`
 	Output  string      `xml:"system-out,omitempty"`
@@ -89,6 +93,10 @@ func (o Outcome) writeJUnit(w io.Writer) error {
 	for _, f := range o.general() {
 		add(fmt.Sprintf("%s:%d", cmp.Or(f.origin, "registrar"), f.line), f.origin, f.line, []finding{f})
 	}
+	return suite.write(w)
+}
+
+func (suite junitSuite) write(w io.Writer) error {
 	data, err := xml.MarshalIndent(struct {
 		XMLName xml.Name   `xml:"testsuites"`
 		Suite   junitSuite `xml:"testsuite"`
