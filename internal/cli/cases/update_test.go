@@ -14,6 +14,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/policy"
@@ -190,4 +191,16 @@ func TestAnUpdateWritesNoFailure(t *testing.T) {
 		}
 		testenv.WantText(t, results[0].Detail, "not updated: a failure")
 	}
+}
+
+func TestAnUpdateLeavesABrokenCase(t *testing.T) {
+	chain, err := hooks.NewChain(hooks.Options{Probes: []model.Probe{{Name: "lag", Services: []string{"db"}, Command: []string{"lag"}}}})
+	testenv.Must(t, err)
+	loaded, err := loadCase(t, `{ name = "web" }`, `{ lag = { code = 0 } }`)
+	testenv.Must(t, err)
+	results := []policy.TestResult{loaded[0].Run(t.Context(), chain)}
+	if updates := UpdateFile(loaded, results); len(updates) > 0 || results[0].Passed {
+		t.Errorf("%v: %v", updates, results)
+	}
+	testenv.WantText(t, results[0].Detail, "does not cover the service", "not updated: the case itself must be mended")
 }
