@@ -41,7 +41,7 @@ func TestPluginNewWorksAsTheGuideAndItsREADMESay(t *testing.T) {
 
 			file := regexp.MustCompile(`path += "(.*)"`).FindStringSubmatch(p.read("registrar.hcl"))[1]
 			module := testenv.ReadFile(t, p.path(file))
-			testenv.WantText(t, p.run(0, "plugin", "inspect", file),
+			testenv.WantText(t, p.run(0, "plugin", "inspect", "--config=registrar.hcl", "--input=input.json", file), "team-shop",
 				fmt.Sprintf("%d bytes", len(module)), fmt.Sprintf("%x", sha256.Sum256(module)), "imports", "mutate", "validate", "µs per call")
 		})
 	}

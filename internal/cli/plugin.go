@@ -31,7 +31,7 @@ func (a *app) pluginCommand() *cobra.Command {
 
 	var language string
 	create := &cobra.Command{
-		Use: "new NAME", Short: "Write a plugin project, with a test and a README, into the folder NAME", Args: cobra.ExactArgs(1),
+		Use: "new NAME", Short: "Write a plugin project, with tests, a configuration and a CI file, into the folder NAME", Args: cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			if err := scaffold.Write(args[0], language); err != nil {
 				return err

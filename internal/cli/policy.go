@@ -13,7 +13,7 @@ func (a *app) policyCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "policy", Short: "Start a policy, or export what OPA's own tools need", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
 	cmd.AddCommand(&cobra.Command{
-		Use: "new NAME", Short: "Write a policy, its tests and a configuration into the folder NAME", Args: cobra.ExactArgs(1),
+		Use: "new NAME", Short: "Write a policy, its tests, a configuration and a CI file into the folder NAME", Args: cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			if err := scaffold.WritePolicy(args[0]); err != nil {
 				return err
