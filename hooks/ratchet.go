@@ -27,7 +27,7 @@ func (a *admission) ratchet(ctx context.Context, h Hook, in *Input, v Validation
 	words := &wording{admission: a, hook: h, in: in}
 	soft := Validation{Warn: slices.Clone(v.Warn), Claims: v.Claims, Basis: maps.Clone(v.Basis)}
 	for _, text := range v.Deny {
-		if v.Firm[text] || !a.tolerates(ctx, h, words.ofDenial(ctx, text), text, &a.violations) {
+		if v.Firm[text] || !a.tolerates(ctx, h, words.ofDenial(ctx, text), a.wasTolerated(h, in, text), &a.violations) {
 			soft.Deny = append(soft.Deny, text)
 			continue
 		}
@@ -38,7 +38,7 @@ func (a *admission) ratchet(ctx context.Context, h Hook, in *Input, v Validation
 	}
 	for _, r := range v.RejectChecks {
 		isAbsent := a.precedent != nil && !a.precedent.hasCheck(r.ID)
-		if !isAbsent && a.tolerates(ctx, h, words.ofRejection(ctx, r), r.asWarning(), &a.rejections) {
+		if !isAbsent && a.tolerates(ctx, h, words.ofRejection(ctx, r), a.wasTolerated(h, in, r.asWarning()), &a.rejections) {
 			soft.Warn = append(soft.Warn, r.asWarning()+ToleratedNote)
 		} else {
 			soft.RejectChecks = append(soft.RejectChecks, r)
@@ -58,12 +58,12 @@ func (a *admission) ratchet(ctx context.Context, h Hook, in *Input, v Validation
 	return soft, nil
 }
 
-// tolerates adds a violation to a list. Whatever a precedent does wrong, it ran. warning is the violation as it is worded if tolerated.
-func (a *admission) tolerates(ctx context.Context, h Hook, v violation, warning string, list *[]violation) bool {
+// tolerates adds a violation to a list. Whatever a precedent does wrong, it ran.
+func (a *admission) tolerates(ctx context.Context, h Hook, v violation, wasTolerated bool, list *[]violation) bool {
 	if h.Mode == Ratchet || a.precedent != nil {
 		v.KnownFrom = a.knownFrom(ctx, h, v)
 	}
-	if h.Mode == Ratchet && v.KnownFrom == "" && a.wasTolerated(h, warning) {
+	if h.Mode == Ratchet && v.KnownFrom == "" && wasTolerated {
 		v.KnownFrom = model.FromPrecedent
 	}
 	if !slices.Contains(*list, v) {
@@ -73,9 +73,13 @@ func (a *admission) tolerates(ctx context.Context, h Hook, v violation, warning 
 }
 
 // wasTolerated looks in [model.Request.Tolerated]. A hook is the same whether or not it comes with a fleet's release.
-func (a *admission) wasTolerated(h Hook, warning string) bool {
+func (a *admission) wasTolerated(h Hook, in *Input, warning string) bool {
 	return slices.ContainsFunc(a.request.Tolerated, func(m model.Message) bool {
-		return path.Base(m.Hook) == path.Base(h.Name) && m.Relative().Message == a.secrets.hide(warning+ToleratedNote)
+		said := model.Message{Message: a.secrets.hide(warning + ToleratedNote)}
+		if in.Service.ID != a.decision.ID {
+			said = said.InSidecar()
+		}
+		return path.Base(m.Hook) == path.Base(h.Name) && m.Message == said.Message
 	})
 }
 

@@ -67,14 +67,15 @@ func Tolerated(d model.Decision) []model.Message {
 
 // settleClaims gives each claim the rival that it had, and returns notes on those that had one or are new.
 func (r Record) settleClaims(d *model.Decision) (notes []string) {
-	decided := slices.Clone(d.Claims)
+	decided, _ := claims.Join(&claims.Table{}, nil).Look(model.Key{}, d.Claims) // a sidecar may be its parent's rival
+	decided = slices.Clone(decided)
 	for i, c := range decided {
 		at := slices.IndexFunc(r.Claims, func(was model.Claim) bool {
 			return path.Base(was.Hook) == path.Base(c.Hook) && was.Key == c.Key && was.Holder == c.Holder && was.Partial == c.Partial
 		})
 		if at < 0 && c.ImpliedBy == "" {
 			notes = append(notes, fmt.Sprintf("the claim of %s is new, and the record does not say who held that key; it counts as free", claims.Name(c)))
-		} else if at >= 0 && r.Claims[at].HeldBy != "" {
+		} else if at >= 0 && r.Claims[at].HeldBy != "" && c.HeldBy == "" {
 			was := r.Claims[at]
 			decided[i].HeldBy, decided[i].Lost, decided[i].FreeAt = was.HeldBy, was.Lost, was.FreeAt
 			notes = append(notes, fmt.Sprintf("that %q held %q is taken from the record", was.HeldBy, c.Key))

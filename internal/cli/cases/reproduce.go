@@ -48,7 +48,7 @@ func Reproduce(ctx context.Context, admitter model.Admitter, req model.Request, 
 		if len(stored.Redacted) > 0 {
 			lacks = "the secrets in " + strings.Join(stored.Redacted, " and ")
 		}
-		comment = append(comment, "The case lacks "+lacks+", and its result differs from the service's:")
+		comment = append(comment, "The case has another result than the service, perhaps since it lacks "+lacks+":")
 		for _, line := range differences {
 			comment = append(comment, "  "+line)
 		}
@@ -122,7 +122,7 @@ func writeSurroundings(body *hclwrite.Body, d model.Decision) {
 	}
 	var tolerated []string
 	for _, m := range replay.Tolerated(d) {
-		tolerated = append(tolerated, strings.TrimSuffix(m.Relative().String(), hooks.ToleratedNote))
+		tolerated = append(tolerated, strings.TrimSuffix(m.String(), hooks.ToleratedNote))
 	}
 	if len(tolerated) > 0 {
 		body.SetAttributeRaw("tolerated", Tokens(tolerated))
