@@ -23,6 +23,9 @@ func TestAContainersTagsFollowAProbe(t *testing.T) {
 	testenv.Eventually(t, "it is a replica", func() bool { return slices.Equal(l.await("db").Tags, []string{"replica"}) })
 	l.docker("exec db touch /tmp/primary")
 	testenv.Eventually(t, "it is the primary", func() bool { return slices.Equal(l.await("db").Tags, []string{"primary"}) })
+	explain := testenv.Start(l, l.dir, l.env, testenv.IsolatedProgram(), "explain", "--config=registrar.hcl", "--admin-addr="+l.daemon.Logged(l, "admin"), "box")
+	explain.Wait()
+	testenv.WantText(t, explain.Stdout(), "(source docker)", "probe role: code 200", "agrees with the record, and the hooks are the same")
 	l.docker("stop --time 0 db")
 	l.awaitGone("db")
 }

@@ -13,7 +13,7 @@ import (
 
 var (
 	commandLine = regexp.MustCompile(`(?m)^  ([a-z]+) `)
-	flagLine    = regexp.MustCompile(`(?m)^ +(?:(-\w), )?(--[\w-]+)( \S+)?  `)
+	flagLine    = regexp.MustCompile(`(?m)^ +(?:(-\w), )?(--[\w-]+)(?:\[=true\|false\])?( \S+)?  `)
 )
 
 func TestCommandsAndFlags(t *testing.T) {

@@ -182,7 +182,7 @@ func Differences(from, to model.Decision) (lines []string) {
 func statements(d model.Decision) (all []string) {
 	add := func(kind string, messages ...model.Message) {
 		for _, m := range messages {
-			m.Hook = strings.TrimPrefix(m.Hook, "fleet/") // its author tries a release's policy as one of their own
+			_, m.Hook = path.Split(m.Hook) // its author tries a release's policy as one of their own
 			all = append(all, kind+m.String())
 		}
 	}

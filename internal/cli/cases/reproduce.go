@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -41,7 +42,7 @@ func Reproduce(ctx context.Context, admitter model.Admitter, req model.Request, 
 	if len(faults) > 0 {
 		return nil, fmt.Errorf("no case can hold this request: %s", faults[0])
 	}
-	WriteExpectations(body, result)
+	WriteExpectations(body, withPlainHooks(result))
 
 	if differences := replay.Differences(d, result); len(differences) > 0 {
 		lacks := "some of the request's circumstances"
@@ -58,6 +59,21 @@ func Reproduce(ctx context.Context, admitter model.Admitter, req model.Request, 
 		text.WriteString("# " + asOneLine(line) + "\n")
 	}
 	return append(text.Bytes(), file.Bytes()...), nil
+}
+
+// withPlainHooks names a release's hooks as its own folder does, where its cases are run. The longer name holds the shorter.
+func withPlainHooks(d model.Decision) model.Decision {
+	for _, messages := range []*[]model.Message{&d.Errors, &d.Denials, &d.Warnings, &d.DryRun} {
+		*messages = slices.Clone(*messages)
+		for i, m := range *messages {
+			(*messages)[i].Hook = strings.TrimPrefix(m.Hook, config.ReleasePrefix)
+		}
+	}
+	d.RejectedChecks = slices.Clone(d.RejectedChecks)
+	for i, r := range d.RejectedChecks {
+		d.RejectedChecks[i].Hook = strings.TrimPrefix(r.Hook, config.ReleasePrefix)
+	}
+	return d
 }
 
 // asOneLine escapes what would end a comment, or act on a terminal.
