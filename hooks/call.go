@@ -28,13 +28,19 @@ func call[T any](ctx context.Context, a *admission, h Hook, in *Input, phase fun
 		return none, Step{Hook: h.Name, Mode: h.Mode, Input: in.Request, Err: err}
 	}
 	if h.Prepare != nil {
-		prepared, release, err := h.Prepare(ctx)
+		release := func() {}
+		err := a.job.Once(func() error {
+			prepared, done, err := h.Prepare(ctx)
+			if err == nil {
+				ctx, release = prepared, done
+			}
+			return err
+		})
 		if err != nil {
 			var none T
 			return none, Step{Hook: h.Name, Mode: h.Mode, Input: in.Request, Err: err}
 		}
 		defer release()
-		ctx = prepared
 	}
 	hookCtx, cancel := context.WithTimeout(ctx, h.Timeout)
 	defer cancel()

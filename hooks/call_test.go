@@ -2,6 +2,7 @@ package hooks_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"testing"
 	"testing/synctest"
@@ -66,6 +67,35 @@ func TestAnAbandonedCallSharesNothing(t *testing.T) {
 		equal(t, "steps", len(steps), 3)
 		equal(t, "reason", d.Reason(), "1: it did not finish within its timeout of 1s; if it needs longer, set timeout in its block, or limits.hook_timeout")
 	})
+}
+
+// An admission starts again after an overrun, and must then give each hook its own answer.
+func TestPrepareIsNotRepeatedAfterAnOverrun(t *testing.T) {
+	for failing, want := range map[int]string{1: "[plugin slow]", 2: "[slow]"} {
+		synctest.Test(t, func(t *testing.T) {
+			prepared, released := 0, 0
+			prepare := func(ctx context.Context) (context.Context, func(), error) {
+				if prepared++; prepared == failing {
+					released++
+					return ctx, nil, errors.New("no instance")
+				}
+				return ctx, func() { released++ }, nil
+			}
+			chain := newChain(t, hooks.Options{Hooks: []hooks.Hook{
+				{Name: "plugin", Prepare: prepare, Validator: deriving(0)}, {Name: "slow", Validator: deriving(2 * time.Second)},
+			}})
+			_, steps := chain.Explain(t.Context(), model.Request{Service: web()})
+			var failed []string
+			for _, step := range steps {
+				if step.Err != nil {
+					failed = append(failed, step.Hook)
+				}
+			}
+			equal(t, "failed hooks", fmt.Sprint(failed), want)
+			equal(t, "preparations and releases", []int{prepared, released}, []int{1, 1})
+			time.Sleep(time.Minute) // virtual, for the abandoned calls
+		})
+	}
 }
 
 type deriving time.Duration

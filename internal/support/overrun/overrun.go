@@ -71,18 +71,32 @@ func (j *Job) Repeating() bool { return j.repeating }
 // It refuses to start f while the same code still runs on the same input, or has too many
 // abandoned calls. input identifies the input, and is called only after an overrun.
 func Call[T any](ctx context.Context, j *Job, code Code, input func() string, f func() (T, error)) (T, error) {
-	if j.calls == len(j.results) {
-		r := result{err: refusal(code, input)}
-		if r.err == nil {
-			r = j.watch(ctx, code, input, func() (any, error) { return f() })
+	r := j.next(func() result {
+		if err := refusal(code, input); err != nil {
+			return result{err: err}
 		}
+		return j.watch(ctx, code, input, func() (any, error) { return f() })
+	})
+	value, _ := r.value.(T)
+	return value, r.err
+}
+
+// Once is for a step that ends by itself, but may not give the same result twice. Only the first
+// start that gets this far calls f; later ones get its error.
+func (j *Job) Once(f func() error) error {
+	return j.next(func() result { return result{err: f()} }).err
+}
+
+// next returns the recorded result of the job's next call, which it first gets from call if there is none.
+func (j *Job) next(call func() result) result {
+	if j.calls == len(j.results) {
+		r := call()
 		j.results = append(j.results, r)
 	}
 	r := j.results[j.calls]
 	j.calls++
 	j.repeating, j.reached = j.calls <= j.reached, max(j.calls, j.reached)
-	value, _ := r.value.(T)
-	return value, r.err
+	return r
 }
 
 // watch calls f, and never returns if f overruns: the job has gone on elsewhere.
