@@ -16,11 +16,14 @@ import (
 // notes the data's shapes. In Rego, a rule whose data is missing or of the wrong type denies nothing.
 func (p *program) checkData(ctx context.Context, src *sources, configured map[string]Config, loaded []hooks.Hook) error {
 	data, digests := newRoot(ast.DefaultRootRef, src.data), map[string]string{}
-	src.found.shapes = map[string]shape{}
+	src.found.shapes, src.found.libraryParams = map[string]shape{}, map[string]paramsInForce{}
 	var live []*ast.Rule
 	var errs []error
 	for _, hook := range loaded {
 		name := hook.Name
+		if src.library[name] && hook.Mode != hooks.Off && configured[name].ParamOrigins != nil {
+			src.found.libraryParams[name] = paramsInForce{configured[name], hook.Params}
+		}
 		switch {
 		case hook.Mode == hooks.Off || src.library[name] && len(configured[name].Params) == 0:
 			continue
@@ -35,7 +38,7 @@ func (p *program) checkData(ctx context.Context, src *sources, configured map[st
 		}
 		errs = append(errs, configured[name].withOrigins(errors.Join(t.params.misfits(), t.params.misspeltKeys())), t.unknownFields())
 		digests[name] = src.digestOf(slices.Collect(maps.Keys(t.results)))
-		if !src.library[name] { // whose text nobody can edit to say that a change is meant
+		if !src.library[name] { // nobody can edit the library to say that a change is meant; see keepsLibraryParamsOf
 			src.noteParamShapes(name, configured[name], t.params, digests)
 		}
 

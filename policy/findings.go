@@ -30,6 +30,8 @@ type Findings struct {
 
 	// shapes are those of the data that policies which are on read, by reference.
 	shapes map[string]shape
+	// libraryParams are those of each policy of the library that is on and has a file of them.
+	libraryParams map[string]paramsInForce
 }
 
 // DataUse is one reference, as far as it is constant: data.org.blocked for data.org.blocked[name].

@@ -13,7 +13,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/open-policy-agent/opa/v1/ast"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/policy-registrar/registrar/internal/support/text"
@@ -163,25 +162,3 @@ func (c Config) withOrigins(err error) error {
 
 // maxKeysSought bounds the keys that withOrigins looks for.
 const maxKeysSought = 100
-
-// noteParamShapes adds a policy's parameters to the shapes that a reload must keep. digests is as for shapesOf.
-func (src *sources) noteParamShapes(policy string, config Config, params *place, digests map[string]string) {
-	shapes := shapesOf(params, digests)
-	for key, top := range params.children {
-		name, isName := key.(ast.String)
-		if !isName {
-			continue
-		}
-		_, isSet := config.Params[string(name)]
-		// Whoever edits a block edits the configuration, so only what a file gives or has dropped is held to its shape.
-		isFree := config.ParamOrigins == nil || isSet && config.ParamOrigins[string(name)] == ""
-		for _, p := range top.all() {
-			s := shapes[p.ref.String()]
-			s.isFree = isFree
-			if p == top { // a default would hide that the key is gone
-				s.isEverywhere, s.isNowhere = isSet, !isSet
-			}
-			src.found.shapes[fmt.Sprintf("%s of policy %q", p.ref, policy)] = s
-		}
-	}
-}

@@ -123,13 +123,13 @@ func (src *sources) digestOf(rules []*ast.Rule) string {
 // KeepsDataOf fails if data that a policy reads has changed its type, or is gone, since an
 // earlier load at which that policy had the same text. Its rules may then mean something else.
 func (f Findings) KeepsDataOf(before Findings) error {
-	var errs []error
+	errs := []error{f.keepsLibraryParamsOf(before)}
 	var reported []string
 	for _, ref := range slices.Sorted(maps.Keys(f.shapes)) {
 		was, is := before.shapes[ref], f.shapes[ref]
 		var change string
 		switch {
-		case is.isFree:
+		case is.isFree || was.isFree:
 			continue
 		case was.isEverywhere && is.isNowhere:
 			change = "would be lost; restore it, or give it an empty value such as []"

@@ -69,6 +69,8 @@ type keptSettings struct {
 	Params    map[string]any `json:"params"`
 
 	RunsWithoutNode bool `json:"runs_without_node,omitempty"`
+	// ParamOrigins is as in [policy.Config], so that a start can tell which keys a file has lost.
+	ParamOrigins map[string]string `json:"param_origins,omitzero"`
 }
 
 func keepSettings(s hooks.Settings, params map[string]any) keptSettings {
@@ -99,7 +101,9 @@ func newIngredients(h config.Hooks, bundles map[string][]byte) *ingredients {
 		in.Bundles[name] = in.add(archive)
 	}
 	for name, p := range h.Policies {
-		in.Policies[name] = keepSettings(p.Settings, p.Params)
+		kept := keepSettings(p.Settings, p.Params)
+		kept.ParamOrigins = p.ParamOrigins
+		in.Policies[name] = kept
 	}
 	return in
 }
@@ -210,7 +214,7 @@ func (kept recipe) hooks(from *LastGood, today config.Hooks) (config.Hooks, erro
 		WasAccepted: true, Probes: today.Probes,
 	}
 	for name, p := range kept.Policies {
-		h.Policies[name] = policy.Config{Settings: p.settings(), Params: p.Params}
+		h.Policies[name] = policy.Config{Settings: p.settings(), Params: p.Params, ParamOrigins: p.ParamOrigins}
 	}
 	for _, p := range kept.Plugins {
 		opts := wasm.Options{Name: p.Name, Settings: p.settings(), Params: p.Params}
