@@ -13,7 +13,7 @@ var sdkComments = map[string]string{
 	"Input.Caller": "Caller and Previous are nil except at the gateway. Previous is what is registered\n" +
 		"under the service's ID, and is shown only to the validate phase.",
 	"Input.Live":   "Live is set only for a canary under `check --nomad`, to the service that it will run beside.",
-	"Input.Params": "Params are those of the plugin's block in the configuration. Calls share them, so they must not be changed.",
+	"Input.Params": "Params are those of the plugin's block in the configuration. With package setup, calls share them and must not change them.",
 	"Input.Probes": "Probes has the last result of each probe that has run for the service, by the probe's name.\n" +
 		"It is shown only to the mutate phase, and may change only tags, meta and weights.",
 	"NamedPort":    "NamedPort is one port of a multi-port service.",

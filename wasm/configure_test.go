@@ -103,3 +103,40 @@ func TestWithoutTheExportEachCallCarriesTheParameters(t *testing.T) {
 	wantOK(t, p, "web")
 	wantOK(t, p, "web")
 }
+
+func TestALaterInstanceThatFailsToConfigureLeavesNoTrace(t *testing.T) {
+	// It takes {}, hangs on parameters of one byte, and refuses any others.
+	p := load(t, Options{MaxInstances: 2, Path: module(t, "unreachable", configuring(`
+		(loop (br_if 0 (i32.eq (local.get $length) (i32.const 1))))
+		(i64.or (i64.const 0x40000000000) (i64.extend_i32_u (local.get $length)))`))})
+	if _, err := mutate(p, "bad", ample); err == nil {
+		t.Fatal("the first instance is still there")
+	}
+	ended, cancel := context.WithCancel(t.Context())
+	time.AfterFunc(10*time.Millisecond, cancel)
+	p.pool.params = []byte("1")
+	_, _, err := p.Hook().Prepare(ended)
+	testenv.WantError(t, err, "context canceled")
+
+	p.pool.params = []byte(`{"error":"not now"}`)
+	for range 3 { // more than there are slots
+		_, _, err = p.Hook().Prepare(t.Context())
+		testenv.WantError(t, err, "not now")
+		_, err = mutate(p, "good", ample)
+		testenv.WantError(t, err, "not now")
+	}
+	p.pool.params = []byte("{}")
+	wantOK(t, p, "good")
+	if len(p.pool.slots) > 0 || len(p.pool.idle) != 1 {
+		t.Errorf("%d slots are taken, and %d instances idle", len(p.pool.slots), len(p.pool.idle))
+	}
+}
+
+func TestAGoPluginThatDoesNotAskForSetupOwnsItsParameters(t *testing.T) {
+	p := load(t, Options{Path: testenv.GoPlugin(t, "wasm/testdata/scribbler"), Params: map[string]any{"tag": "ok"}})
+	wantOK(t, p, "web")
+	wantOK(t, p, "web")
+	if p.Info().Configures {
+		t.Error("it has an export that an older host refuses")
+	}
+}

@@ -5,7 +5,7 @@ import (
 	"io/fs"
 )
 
-//go:embed guest/guest.go guest/input.go guest/values.go guest/decode.go guest/scan.go guest/encode.go guest/abi_wasip1.go
+//go:embed guest/guest.go guest/input.go guest/values.go guest/decode.go guest/scan.go guest/encode.go guest/abi_wasip1.go guest/setup
 var guestFiles embed.FS
 
 // GuestSDK returns the source of package guest, in a folder of that name, for

@@ -28,6 +28,7 @@ var mayImport = map[string][]string{
 	"policy":           {"core", "core/model", "hooks", "policies", "internal/admit", "internal/support/overrun", "internal/support/text", "github.com/open-policy-agent/opa/", "github.com/agext/levenshtein", "github.com/hashicorp/golang-lru/", "go.yaml.in/yaml/v3", "golang.org/x/"},
 	"wasm":             {"core/model", "internal/support/backoff", "hooks", "wasm/internal/", "github.com/tetratelabs/wazero/", "github.com/hashicorp/go-hclog", "golang.org/x/"},
 	"wasm/guest":       {},
+	"wasm/guest/setup": {"wasm/guest"},
 	"provider/consul":  {"core", "core/model", "internal/consulapi", "internal/support/backoff", "internal/consulwire", "internal/marks", "internal/support/text", "github.com/hashicorp/consul/api", "github.com/hashicorp/go-version", "golang.org/x/", "internal/support/redact"},
 	"provider/catalog": {"core", "core/model", "internal/admit", "internal/consulapi", "internal/support/backoff", "internal/consulwire", "internal/marks", "internal/probe", "internal/support/election", "internal/support/jsontree", "github.com/hashicorp/go-hclog", "golang.org/x/"},
 	"provider/local":   {"core", "core/model", "internal/probe", "golang.org/x/", "internal/support/redact"},

@@ -18,13 +18,6 @@ func alloc(size uint32) uint32 {
 	return address(input)
 }
 
-//go:wasmexport registrar_v1_configure
-func configure(_, size uint32) uint64 {
-	data := input[:size]
-	input = nil // calls need no buffer of this size
-	return reply(takeParams(output[:0], data))
-}
-
 //go:wasmexport registrar_v1_mutate
 func mutate(_, size uint32) uint64 { return reply(answer(output[:0], input[:size], mutator)) }
 

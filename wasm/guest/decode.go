@@ -6,7 +6,7 @@ package guest
 // It uses no reflection: with encoding/json, decoding takes most of a plugin's time.
 func ParseInput(data []byte) (Input, error) { return parse(data, (*scanner).input) }
 
-// ParseParams reads a JSON object as the function of [OnConfigure] gets it, for tests.
+// ParseParams reads a JSON object as the function of setup.OnConfigure gets it, for tests.
 func ParseParams(data []byte) (Values, error) { return parse(data, (*scanner).values) }
 
 func parse[T any](data []byte, read func(*scanner) T) (T, error) {

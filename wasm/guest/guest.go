@@ -10,7 +10,7 @@
 //		return guest.Mutation{AddTags: []string{"dc-" + in.Node.Datacenter}}, nil
 //	}
 //
-// [OnConfigure] decodes and checks the parameters once, ahead of all calls.
+// Package setup, below this one, decodes and checks the parameters once, ahead of all calls.
 //
 // Build it with
 //
@@ -63,27 +63,21 @@ var (
 	mutator   func(Input) (Mutation, error)
 	validator func(Input) (Validation, error)
 
-	configurer func(Values) error
-	// params are the instance's, once the host has sent them.
+	// params are the instance's, if the host has sent them ahead of the calls.
 	params Values
 )
 
-// OnConfigure sets the function that gets the parameters, once for each instance and before any phase. It
-// may keep what it makes of them in package variables. An error refuses them, and the plugin does not load.
-// With or without it, each call finds the parameters in Input.Params.
-func OnConfigure(f func(params Values) error) { configurer = f }
-
-// takeParams keeps the parameters, and appends any refusal to out.
-func takeParams(out, data []byte) []byte {
+// TakeParams is for package setup, not for plugins. It keeps the parameters for all later calls,
+// and returns the answer of registrar_v1_configure.
+func TakeParams(data []byte, check func(Values) error) (refusal []byte) {
 	var err error
-	params, err = ParseParams(data)
-	if err == nil && configurer != nil {
-		err = configurer(params)
+	if params, err = ParseParams(data); err == nil {
+		err = check(params)
 	}
 	if err != nil {
-		return encodeError(out, err)
+		return encodeError(nil, err)
 	}
-	return out
+	return nil
 }
 
 // OnMutate sets the function that edits services. An error is reported for that

@@ -62,15 +62,15 @@ func TestEveryFieldIsRead(t *testing.T) {
 }
 
 func TestCallsGetWhatConfigureWasGiven(t *testing.T) {
-	defer func() { params, configurer = nil, nil }()
-	if refusal := takeParams(nil, []byte(`{"tag": "a"}`)); len(refusal) > 0 {
+	defer func() { params = nil }()
+	if refusal := TakeParams([]byte(`{"tag": "a"}`), func(Values) error { return nil }); len(refusal) > 0 {
 		t.Errorf("got %s", refusal)
 	}
 	tag := func(in Input) (Mutation, error) { return Mutation{AddTags: []string{in.Params.String("tag")}}, nil }
 	testenv.WantText(t, string(answer(nil, []byte(`{"params": {}}`), tag)), `"add_tags":["a"]`)
 
-	OnConfigure(func(v Values) error { return errors.New("no " + v.String("tag")) })
-	testenv.WantText(t, string(takeParams(nil, []byte(`{"tag": "b"}`))), `{"error":"no b"}`)
+	refuse := func(v Values) error { return errors.New("no " + v.String("tag")) }
+	testenv.WantText(t, string(TakeParams([]byte(`{"tag": "b"}`), refuse)), `{"error":"no b"}`)
 }
 
 // FuzzParseInput holds the codec to encoding/json, in both directions.

@@ -17,7 +17,7 @@ type Input struct {
 	// Probes has the last result of each probe that has run for the service, by the probe's name.
 	// It is shown only to the mutate phase, and may change only tags, meta and weights.
 	Probes map[string]ProbeResult `json:"probes"`
-	// Params are those of the plugin's block in the configuration. Calls share them, so they must not be changed.
+	// Params are those of the plugin's block in the configuration. With package setup, calls share them and must not change them.
 	Params Values `json:"params"`
 }
 

@@ -10,6 +10,7 @@ import (
 	"math"
 
 	"github.com/policy-registrar/registrar/wasm/guest"
+	"github.com/policy-registrar/registrar/wasm/guest/setup"
 )
 
 // These are Consul's bounds for the weight of a passing instance.
@@ -28,7 +29,7 @@ var (
 )
 
 func init() {
-	guest.OnConfigure(configure)
+	setup.OnConfigure(configure)
 	guest.OnMutate(weigh)
 }
 

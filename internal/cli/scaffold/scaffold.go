@@ -20,6 +20,9 @@ import (
 //go:embed all:templates
 var templates embed.FS
 
+// sdkPath is the import path of the SDK, of which a Go project has its own copy.
+const sdkPath = "github.com/policy-registrar/registrar/wasm/guest"
+
 var namePattern = regexp.MustCompile(`^[a-z][a-z0-9_-]*$`)
 
 // Languages returns the languages that there is a template for.
@@ -37,7 +40,7 @@ func Write(dir, language string) error {
 	fill := placeholders(name, "{{module}}", modulePath(name, language))
 	err := errors.Join(copyTemplate("plugin", dir, fill), copyTemplate(language, dir, fill))
 	if err == nil && language == "go" {
-		err = copyFiles(wasm.GuestSDK(), dir, fill)
+		err = copyFiles(wasm.GuestSDK(), dir, placeholders(name, sdkPath, "example.com/"+name+"/guest"))
 	}
 	return err
 }

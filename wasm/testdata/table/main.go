@@ -5,10 +5,11 @@ import (
 	"errors"
 
 	"github.com/policy-registrar/registrar/wasm/guest"
+	"github.com/policy-registrar/registrar/wasm/guest/setup"
 )
 
 func init() {
-	guest.OnConfigure(func(params guest.Values) error {
+	setup.OnConfigure(func(params guest.Values) error {
 		if params.Object("owners") == nil {
 			return errors.New("params.owners must be an object")
 		}
