@@ -55,7 +55,7 @@ type TestResult struct {
 
 // Test runs Rego tests as `opa test` does, but with the built-ins, the input
 // schema, the load errors and the strict built-in errors of [Load]. A test also fails if it has
-// a line whose outcome is fixed, or takes a policy to a parameter that it has left undefined.
+// a line whose outcome is fixed, or passes only because it has left a parameter undefined.
 func Test(ctx context.Context, opts TestOptions) (report TestReport, err error) {
 	defer recoverInto(&err)
 	src, err := readSources(opts.Options, false)
@@ -94,7 +94,7 @@ func Test(ctx context.Context, opts TestOptions) (report TestReport, err error) 
 	for _, r := range results {
 		result := testResult(r)
 		if test := prog.ruleAt(r.Location); test != nil && !r.Skip {
-			if err := errors.Join(append(prog.vacuousLines(test), unset.find(ctx, test))...); err != nil {
+			if err := errors.Join(append(prog.vacuousLines(test), unset.find(ctx, test, result.Passed))...); err != nil {
 				result.Passed, result.Detail = false, strings.TrimSpace(err.Error()+"\n"+result.Detail)
 			}
 		}

@@ -48,6 +48,14 @@ func TestTestsThatProveNothingFail(t *testing.T) {
 		`"high" in p.deny with input as testing.hook_input(p.defaults, {"service": {"name": "get", "port": 20}})`: "",
 		`not data.registrar.lib.limits.is_high with input.service.port as 20`:                                     "",
 
+		// These hold in production too, or do on one line only.
+		`count(p.deny) == 0 with input.service as {"name": "direct", "port": 1}`:                    "",
+		`not p.deny.high with input.service as {"name": "alias", "port": 1}`:                        "",
+		`every port in [1, 2] { is_allowed({"name": "direct", "port": port}) }`:                     "",
+		`every port in [1, 20] { is_allowed({"name": "direct", "port": port}) }`:                    unsetMax,
+		`is_allowed({"name": "direct", "port": 1}); ` + allows("direct", ""):                        unsetMax,
+		`is_allowed({"name": "direct", "port": 1}); ` + allows("direct", `, "params": {"max": 30}`): "",
+
 		`p.deny`: "this line cannot fail: p.deny is a set, which is true even when it is empty; write count(p.deny) > 0",
 		`not p.deny with input.service.port as 2`:   "this line cannot pass",
 		`tags := p.add_tags; tags`:                  "this line cannot fail",
@@ -60,7 +68,8 @@ func TestTestsThatProveNothingFail(t *testing.T) {
 		`p.set.meta.a with input.service.port as 1`: "",
 		`not p.is_web`:                              "",
 	}
-	tests := "package registrar.p_test\nimport data.registrar.p\nimport data.registrar.lib.testing\nis_denied if p.deny\n"
+	tests := "package registrar.p_test\nimport data.registrar.p\nimport data.registrar.lib.testing\nis_denied if p.deny\n" +
+		"is_allowed(s) if count(p.deny) == 0 with input as {\"service\": s}\n"
 	bodies := map[string]string{}
 	for body := range wants {
 		name := fmt.Sprintf("test_%d", len(bodies))

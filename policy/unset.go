@@ -83,22 +83,65 @@ func walkStep(expr *ast.Expr, visit func(*ast.Term)) {
 
 var errEnough = errors.New("one result is enough")
 
-// find evaluates a test once more, without the index, which would skip a rule for want of its parameter.
-func (f unsetFinder) find(ctx context.Context, test *ast.Rule) error {
+// gap is a line of a test that takes a policy to parameters which it has left undefined.
+type gap struct {
+	line   *ast.Expr
+	policy string
+	names  []*ast.Term
+	// read is where the policy reads them.
+	read *ast.Location
+}
+
+// find reports a test that has a gap, unless it passes as well with production's values in every gap.
+func (f unsetFinder) find(ctx context.Context, test *ast.Rule, hasPassed bool) error {
 	if !slices.ContainsFunc(f.program.neededBy([]*ast.Rule{test}), func(rule *ast.Rule) bool { return f.readers[rule] }) {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, testTimeout)
 	defer cancel()
-	watch := &unsetWatch{unsetFinder: f, policies: map[uint64]string{}}
+	results, found := f.evaluate(ctx, test)
+	if found == nil || hasPassed && f.resultsWhenFilled(ctx, test, *found) >= results {
+		return nil
+	}
+	var names []string
+	for _, name := range found.names {
+		names = append(names, paramsRef.Append(name).String())
+	}
+	const message = "policy %q reads %s, which production sets and this test leaves undefined; " +
+		"import data.registrar.lib.testing, and write `with input as testing.hook_input(data.registrar.%[1]s.defaults, {\"service\": …})`"
+	return errorAt(found.read, message, found.policy, strings.Join(names, ", "))
+}
+
+// resultsWhenFilled adds a `with` to the line of a gap, and then of each further one, for as long as it runs.
+// It returns 0 if that does not close a gap, since the line's `with` does not reach the read.
+func (f unsetFinder) resultsWhenFilled(ctx context.Context, test *ast.Rule, g gap) int {
+	written := g.line.With
+	defer func() { g.line.With = written }()
+	for _, name := range g.names {
+		fill := &ast.With{Target: ast.NewTerm(paramsRef.Append(name)), Value: f.params[g.policy].Get(name)}
+		if slices.ContainsFunc(written, fill.Equal) {
+			return 0
+		}
+		g.line.With = append(slices.Clip(g.line.With), fill)
+	}
+	results, next := f.evaluate(ctx, test)
+	if next != nil {
+		return f.resultsWhenFilled(ctx, test, *next)
+	}
+	return results
+}
+
+// evaluate runs a test without the index, which would skip a rule for want of its parameter. It returns the first gap, if there is one.
+func (f unsetFinder) evaluate(ctx context.Context, test *ast.Rule) (results int, _ *gap) {
+	watch := &unsetWatch{unsetFinder: f, policies: map[uint64]string{}, lines: map[uint64]*ast.Expr{}}
 	query := topdown.NewQuery(test.Body).WithIndexing(false).WithQueryTracer(watch)
 	_ = f.program.solve(ctx, query, ast.NewObject(), func(topdown.QueryResult) error { // the test's own run has reported any error
-		if len(test.Head.Ref()) == 1 && test.Head.Key == nil {
+		if results++; len(test.Head.Ref()) == 1 && test.Head.Key == nil {
 			return errEnough
 		}
 		return nil
 	})
-	return watch.found
+	return results, watch.found
 }
 
 // unsetWatch follows the evaluation of one test.
@@ -106,7 +149,9 @@ type unsetWatch struct {
 	unsetFinder
 	// policies has, for each query, the policy whose parameters it would get in production, if any.
 	policies map[uint64]string
-	found    error
+	// lines has, for each query, the nearest line of the test or its helpers that has set the input, or else the test's current one.
+	lines map[uint64]*ast.Expr
+	found *gap
 }
 
 // noPolicy is for the queries of a rule that brings parameters of its own, which are the same in production.
@@ -130,13 +175,19 @@ func (w *unsetWatch) TraceEvent(event topdown.Event) {
 				policy = name
 			}
 		}
-		w.policies[event.QueryID] = policy
+		w.policies[event.QueryID], w.lines[event.QueryID] = policy, w.lines[event.ParentID]
 		if rule, ok := event.Node.(*ast.Rule); ok && policy != "" && w.replacesParams(rule) {
 			w.policies[event.QueryID] = noPolicy
 		}
 	}
 	expr, _ := event.Node.(*ast.Expr)
-	if event.Op != topdown.EvalOp || expr == nil || w.found != nil || w.params[policy] == nil {
+	if event.Op != topdown.EvalOp || expr == nil || w.found != nil {
+		return
+	}
+	if isOfTest := event.QueryID == event.ParentID; isOfTest || policy == "" && setsInput(expr) {
+		w.lines[event.QueryID] = expr
+	}
+	if w.params[policy] == nil {
 		return
 	}
 	var given ast.Object
@@ -147,16 +198,18 @@ func (w *unsetWatch) TraceEvent(event topdown.Event) {
 	walkStep(expr, func(term *ast.Term) {
 		if read, isRead := w.reads[term]; isRead && w.found == nil {
 			if unset := read.unset(given, w.params[policy]); len(unset) > 0 {
-				const message = "policy %q reads %s, which production sets and this test leaves undefined; " +
-					"import data.registrar.lib.testing, and write `with input as testing.hook_input(data.registrar.%[1]s.defaults, {\"service\": …})`"
-				w.found = errorAt(expr.Location, message, policy, strings.Join(unset, ", "))
+				w.found = &gap{line: w.lines[event.QueryID], policy: policy, names: unset, read: expr.Location}
 			}
 		}
 	})
 }
 
+func setsInput(expr *ast.Expr) bool {
+	return slices.ContainsFunc(expr.With, func(w *ast.With) bool { return refOf(w.Target).HasPrefix(ast.InputRootRef) })
+}
+
 // unset names the parameters whose absence the read would mistake. given is nil if the test sets none.
-func (r paramRead) unset(given, production ast.Object) (names []string) {
+func (r paramRead) unset(given, production ast.Object) (names []*ast.Term) {
 	for _, name := range production.Keys() {
 		switch {
 		case r.name == nil && given != nil: // what takes them whole may provide for gaps, as object.get does
@@ -164,7 +217,7 @@ func (r paramRead) unset(given, production ast.Object) (names []string) {
 		case r.isCondition && production.Get(name).Equal(ast.InternedTerm(false)): // undefined has the same effect
 		case r.isCondition && r.isNegated && given != nil: // the rule asks whether it is there, and the test has left it out
 		default:
-			names = append(names, paramsRef.Append(name).String())
+			names = append(names, name)
 		}
 	}
 	return names
