@@ -42,7 +42,7 @@ func checkShape(value any, typ reflect.Type, path string) error {
 		}
 	case map[string]any:
 		for _, name := range slices.Sorted(maps.Keys(value)) {
-			member := memberType(typ, name)
+			member := jsontree.MemberType(typ, name)
 			if member == nil {
 				return fmt.Errorf("%s has the unknown field %q", path, name)
 			}
@@ -57,28 +57,11 @@ func checkShape(value any, typ reflect.Type, path string) error {
 	return nil
 }
 
-// memberType returns the type behind a JSON name, or nil if typ has no such member.
-func memberType(typ reflect.Type, name string) reflect.Type {
-	switch typ.Kind() {
-	case reflect.Pointer:
-		return memberType(typ.Elem(), name)
-	case reflect.Map:
-		return typ.Elem()
-	case reflect.Struct:
-		for field := range typ.Fields() {
-			if tag, _, _ := strings.Cut(field.Tag.Get("json"), ","); tag == name && tag != "-" {
-				return field.Type
-			}
-		}
-	}
-	return nil
-}
-
 func checkMayChange(fields []string) error {
 	for _, field := range fields {
 		top, key, keyed := strings.Cut(field, ".")
-		typ := memberType(reflect.TypeFor[model.Service](), top)
-		if typ == nil || top == "id" || keyed && (key == "" || strings.Contains(key, ".") || memberType(typ, key) == nil) {
+		typ := jsontree.MemberType(reflect.TypeFor[model.Service](), top)
+		if typ == nil || top == "id" || keyed && (key == "" || strings.Contains(key, ".") || jsontree.MemberType(typ, key) == nil) {
 			return fmt.Errorf("may_change: %q is not a field of a service that a hook can edit", field)
 		}
 	}

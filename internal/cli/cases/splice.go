@@ -84,8 +84,14 @@ func (s splicer) list(expr *hclsyntax.TupleConsExpr, old, revised []any) string 
 	// An item that is edited keeps its comments. One that takes another's place does only if nothing has moved.
 	olds := pair(len(revised), len(old),
 		func(i, j int) bool { return reflect.DeepEqual(revised[i], old[j]) },
-		func(i, j int) bool { return haveOneID(revised[i], old[j]) },
-		func(i, j int) bool { return i == j })
+		func(i, j int) bool { return haveOneID(revised[i], old[j]) })
+	hasMoved := false
+	for i, j := range olds {
+		hasMoved = hasMoved || j >= 0 && j != i
+	}
+	for i := 0; !hasMoved && i < min(len(old), len(revised)); i++ {
+		olds[i] = i
+	}
 	var items []item
 	for i, j := range olds {
 		if j < 0 {
@@ -211,6 +217,31 @@ func (b brackets) join(items []item) string {
 	return out.String() + closing
 }
 
+// attribute returns the text of an attribute after its revision. A comment whose place has gone moves above it.
+func (s splicer) attribute(attribute *hclsyntax.Attribute, r revision) string {
+	revised := s.within(attribute.SrcRange, attribute.Expr, r.old, r.new)
+	kept := commentsIn(revised)
+	var above strings.Builder
+	for _, comment := range commentsIn(s.textOf(attribute.SrcRange)) {
+		if i := slices.Index(kept, comment); i >= 0 {
+			kept = slices.Delete(kept, i, i+1)
+		} else {
+			above.WriteString(comment + s.newline + s.indentAt(attribute.SrcRange.Start.Byte))
+		}
+	}
+	return above.String() + revised
+}
+
+func commentsIn(text string) (comments []string) {
+	tokens, _ := hclsyntax.LexConfig([]byte(text+"\n"), "", hcl.InitialPos) // the whole file is parsed before and after
+	for _, token := range tokens {
+		if token.Type == hclsyntax.TokenComment {
+			comments = append(comments, strings.TrimRight(string(token.Bytes), "\r\n"))
+		}
+	}
+	return comments
+}
+
 // block returns the text of a case block after its revisions. An attribute that it lacks goes last.
 func (s splicer) block(block *hclsyntax.Block, revisions []revision) string {
 	var out strings.Builder
@@ -228,7 +259,7 @@ func (s splicer) block(block *hclsyntax.Block, revisions []revision) string {
 			added += indent + r.attribute + " = " + s.render(r.new, indent) + s.newline
 			continue
 		}
-		out.WriteString(s.source[at:attribute.SrcRange.Start.Byte] + s.within(attribute.SrcRange, attribute.Expr, r.old, r.new))
+		out.WriteString(s.source[at:attribute.SrcRange.Start.Byte] + s.attribute(attribute, r))
 		at = attribute.SrcRange.End.Byte
 	}
 	lastLine := max(at, strings.LastIndexByte(s.source[:block.CloseBraceRange.Start.Byte], '\n')+1)

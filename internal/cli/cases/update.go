@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -17,6 +18,7 @@ import (
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/internal/support/jsontree"
 	"github.com/policy-registrar/registrar/policy"
 )
 
@@ -35,10 +37,12 @@ var errChanged = errors.New("the file has changed since it was read")
 func UpdateFile(ran []Case, results []policy.TestResult) (updates []Update) {
 	revisions := map[int][]revision{}
 	for i, c := range ran {
-		switch {
+		switch unknown := unknownField("result", c.result, reflect.TypeFor[model.Service]()); {
 		case results[i].Passed:
 		case c.decision == nil:
 			results[i].Detail += "\nnot updated: the case itself must be mended"
+		case unknown != "":
+			results[i].Detail += "\nnot updated: a service has no field " + unknown
 		case hasFailure(*c.decision):
 			results[i].Detail += "\nnot updated: a failure, such as a timeout, is never written as what is expected"
 		default:
@@ -66,6 +70,29 @@ func UpdateFile(ran []Case, results []policy.TestResult) (updates []Update) {
 		updates, results[i].Passed, results[i].Detail = append(updates, update), true, ""
 	}
 	return updates
+}
+
+// unknownField returns the path of an expectation that no value of a type can meet, or "". As null it could never fail.
+func unknownField(path string, want any, typ reflect.Type) string {
+	switch want := want.(type) {
+	case []any:
+		for i := 0; i < len(want) && typ.Kind() == reflect.Slice; i++ {
+			if unknown := unknownField(fmt.Sprintf("%s[%d]", path, i), want[i], typ.Elem()); unknown != "" {
+				return unknown
+			}
+		}
+	case map[string]any:
+		for _, name := range namesOf(want) {
+			if member := jsontree.MemberType(typ, name); member != nil {
+				if unknown := unknownField(path+"."+name, want[name], member); unknown != "" {
+					return unknown
+				}
+			} else if want[name] != nil && (typ.Kind() == reflect.Struct || typ.Kind() == reflect.Pointer) {
+				return path + "." + name
+			}
+		}
+	}
+	return ""
 }
 
 // hasFailure also finds the failure of a hook in the mode dryrun, which leaves the verdict alone.

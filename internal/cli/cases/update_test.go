@@ -56,7 +56,7 @@ case "fails" {
     # the port
     port = 80 # why
     tags = [
-      "gone", # goes
+      "gone", # about gone
       # above b
       "b", # beside b
       "a", /* beside a */
@@ -82,6 +82,7 @@ case "fails" {
     "p: tag is new",
   ]
   rejected_checks = ["c"]
+  # about gone
   result = {
     # the port
     port = 81 # why
@@ -135,6 +136,39 @@ func TestAnUpdateKeepsCommentsLayoutAndEncoding(t *testing.T) {
 		if _, err := os.Readlink(link); err != nil || info.Mode().Perm() != 0o640 || len(beside) != 1 {
 			t.Errorf("%s: the link: %v; the mode: %v; the folder: %v", name, err, info.Mode(), beside)
 		}
+	}
+}
+
+func TestAnUpdateLosesNoCommentAndGivesNoneToAnotherItem(t *testing.T) {
+	for expectation, want := range map[string]string{
+		"result = { weights = {\n# heavy\npassing = 9\n} }":           "# heavy\nresult = { weights = null }",
+		`result = { tags = [for t in ["x"] : t /* each */] }`:         "/* each */\nresult = ",
+		"result = { tags = [\n\"b\",\n\"a\",\n\"x\", # about x\n] }":  "# about x\nresult = ",
+		"result = { tags = [\n\"a\",\n\"b\",\n\"x\", # the last\n] }": `"new", # the last`,
+	} {
+		path, _ := loadText(t, "case \"c\" {\nservice = { name = \"web\" }\nverdict = \"deny\"\n"+expectation+"\n}\n")
+		once := updated(t, path, changedDecision)
+		testenv.WantText(t, once, want)
+		if twice := updated(t, path, changedDecision); twice != once {
+			t.Errorf("a second run changes\n%s\nto\n%s", once, twice)
+		}
+	}
+}
+
+func TestAnUpdateBlessesNoMisspeltField(t *testing.T) {
+	for result, want := range map[string]string{
+		`{ tgas = ["a"] }`: "result.tgas", `{ Port = 81 }`: "result.Port", `{ checks = [{ tll = "1s" }] }`: "result.checks[0].tll",
+		`{ weights = { pasing = 1 } }`: "result.weights.pasing",
+	} {
+		path, _ := loadText(t, "case \"c\" {\nservice = { name = \"web\" }\nverdict = \"deny\"\nresult = "+result+"\n}\n")
+		loaded, _, err := Load(path)
+		testenv.Must(t, err)
+		loaded[0].decision = &changedDecision
+		results := make([]policy.TestResult, 1)
+		if updates := UpdateFile(loaded, results); len(updates) > 0 || results[0].Passed {
+			t.Errorf("%s: updated to %s", result, testenv.ReadFile(t, path))
+		}
+		testenv.WantText(t, results[0].Detail, "a service has no field "+want)
 	}
 }
 
