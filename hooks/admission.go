@@ -68,7 +68,7 @@ func (a *admission) admit(ctx context.Context, req model.Request) {
 	submitted := req.Service.WithDefaults()
 	d := &a.decision
 	*d = model.Decision{
-		ID: submitted.ID, Origin: req.Source.Origin, Service: submitted, Hooks: a.chain.digest,
+		ID: submitted.ID, Origin: req.Source.Origin, Service: submitted, Hooks: a.chain.digest, LabelNames: a.chain.labelNames,
 		Denials: []model.Message{}, Warnings: []model.Message{}, RejectedChecks: []model.RejectedCheck{}, Changes: []model.Change{},
 	}
 	a.secrets.learn(submitted)

@@ -27,6 +27,9 @@ type Options struct {
 
 // Chain is a fixed set of hooks. It is safe for concurrent use.
 type Chain struct {
+	// labelNames is [model.Decision.LabelNames].
+	labelNames []string
+
 	hooks      []Hook
 	exemptions []exemption
 	probes     []probe
@@ -93,6 +96,10 @@ func NewChain(opts Options) (*Chain, error) {
 		sum.Write(jsontree.Raw(p))
 	}
 	c.digest = fmt.Sprintf("%x", sum.Sum(nil)[:8])
+	for _, h := range c.hooks {
+		c.labelNames = append(c.labelNames, h.LabelNames...)
+	}
+	slices.Sort(c.labelNames)
 	return c, nil
 }
 

@@ -87,6 +87,8 @@ type Hook struct {
 	EditsExempt bool
 	// ReadsOnlyListing promises that the catalog shows all that the hook reads: no definition of a check, caller, source or previous version.
 	ReadsOnlyListing bool
+	// LabelNames are the labels of a container that the hook is known to read. A recorded request has the values of no others.
+	LabelNames []string
 	// Baseline may be nil.
 	Baseline *Baseline
 

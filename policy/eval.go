@@ -37,6 +37,7 @@ func (p *program) hook(ctx context.Context, name string, config Config, limits h
 	}
 	hook.Digest = fmt.Sprintf("%.8x", sha256.Sum256(fmt.Append(nil, p.digest, params)))
 
+	hook.LabelNames = p.labelNames(name, params)
 	hook.NeverClaims = len(p.rulesOf(name, []string{claimsRule})) == 0
 	mutator, err := p.phase(ctx, name, mutateRules, params, limits)
 	if err != nil {

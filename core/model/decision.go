@@ -123,6 +123,8 @@ type Decision struct {
 	Release string `json:"-"`
 	// Request is what was judged, without precedents. The engine and the gateway set it. It is not redacted.
 	Request *Request `json:"-"`
+	// LabelNames are the labels of a container that those hooks are known to read. The list is sorted, and shared among decisions.
+	LabelNames []string `json:"-"`
 	// Expires is when the request must be judged again, or zero for never.
 	Expires time.Time `json:"-"`
 	// Violations are the denials and rejected checks of every hook, whatever its mode made of them. Firm denials are none.

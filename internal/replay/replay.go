@@ -13,6 +13,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/support/edits"
+	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
 // Replay is what hooks make of a recorded request now.
@@ -53,8 +54,11 @@ func (r Record) Judge(ctx context.Context, chain *hooks.Chain, ask func(context.
 	if len(now.Differences) > 0 {
 		now.Notes = r.causes(now, ask != nil)
 	}
-	if ask == nil && (len(now.Differences) > 0 || !now.SameHooks) {
-		now.Notes = append(now.Notes, unreadOutput(now.Decision.Probing)...)
+	if len(now.Differences) > 0 || !now.SameHooks {
+		now.Notes = append(now.Notes, r.hiddenLabels(now.Decision)...)
+		if ask == nil {
+			now.Notes = append(now.Notes, unreadOutput(now.Decision.Probing)...)
+		}
 	}
 	now.Notes = slices.Concat(now.Notes, r.precedentNotes(now.Decision), unknown)
 	return now
@@ -119,6 +123,9 @@ func (r Record) causes(now Replay, hasProbed bool) (notes []string) {
 	if fields := r.Request.Redacted; len(fields) > 0 {
 		notes = append(notes, "the record lacks the secrets in "+strings.Join(fields, " and ")+", so hooks see placeholders there")
 	}
+	if slices.Contains(slices.Collect(maps.Values(labelsOf(r.Request.Source))), redact.Placeholder) {
+		notes = append(notes, "of a container's labels, the record has only the values of those that a policy named then")
+	}
 	for _, name := range slices.Sorted(maps.Keys(r.Request.Probes)) {
 		if p := r.Request.Probes[name]; p.Code == nil && p.Error == "" {
 			notes = append(notes, fmt.Sprintf("probe %s had not answered yet, and until it does a registered service keeps its labels", name))
@@ -131,6 +138,17 @@ func (r Record) causes(now Replay, hasProbed bool) (notes []string) {
 			} else if !isRecorded {
 				notes = append(notes, fmt.Sprintf("the record has no result of probe %s", p.Name))
 			}
+		}
+	}
+	return notes
+}
+
+// hiddenLabels returns a note for each label that hooks read, and of which they see a placeholder.
+func (r Record) hiddenLabels(d model.Decision) (notes []string) {
+	labels := labelsOf(r.Request.Source)
+	for _, name := range slices.Compact(slices.Clone(d.LabelNames)) {
+		if labels[name] == redact.Placeholder {
+			notes = append(notes, fmt.Sprintf("the record lacks the value of the label %q, which hooks read; they see a placeholder", name))
 		}
 	}
 	return notes

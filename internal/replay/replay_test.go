@@ -59,14 +59,36 @@ func TestARecordHoldsNoSecret(t *testing.T) {
 	req.Environment.Node.Meta = map[string]string{"a": url}
 	req.Source.Attributes = map[string]any{"certificate": url, "labels": map[string]string{
 		"team": "shop", "quoted": "it is " + secret, url: "", "SERVICE_81_CHECK_HTTP": "/?key=" + secret + "1",
-		"SERVICE_81_CHECK_SCRIPT": "other-script", "db.password": "other-password",
+		"SERVICE_81_CHECK_SCRIPT": "other-script", "db.password": "other-password", "backup.repo": "other-innocent",
 	}}
 	probing := &model.Probing{Probes: []model.Probe{{Name: "role", HTTP: url}}, Results: model.ProbeResults{"role": {Code: 7, Output: secret}}}
-	stored := logged(t, req, model.Decision{Service: req.Service, Probing: probing}).Request
+	names := []string{"SERVICE_81_CHECK_HTTP", "SERVICE_81_CHECK_SCRIPT", "db.password", "quoted", "team"}
+	stored := logged(t, req, model.Decision{Service: req.Service, Probing: probing, LabelNames: names}).Request
 	text := string(jsontree.Raw(stored))
 	testenv.WantText(t, text, `"team":"shop"`, `"probes":{"role":{"code":7}}`, `"redacted":["service","source","node","caller","previous","previous_at_sidecar"]`)
 	if strings.Contains(text, "other-") {
 		t.Errorf("the secret of another service of the container shows: %s", text)
+	}
+}
+
+func TestARecordHasOnlyTheLabelsThatAPolicyNames(t *testing.T) {
+	req := requestOf(model.Service{Name: "web"})
+	req.Source.Attributes = map[string]any{"image": "shop:1", "labels": map[string]string{"com.example.team": "shop", "zone": "a", "backup.repo": secret}}
+	for _, rules := range []string{
+		`deny contains "no" if input.source.attributes.labels["com.example.team"] == "shop"`,
+		`deny contains "no" if object.get(input.source.attributes.labels, "com.example.team", "") == "shop"`,
+		`deny contains "no" if object.get(input.source, ["attributes", "labels", "com.example.team"], "") == "shop"`,
+		"labels := input.source.attributes.labels\n" + `deny contains "no" if labels["com.example.team"] == "shop"`,
+		`team(source) := source.attributes.labels["com.example.team"]` + "\n" + `deny contains "no" if team(input.source) == "shop"`,
+		`defaults := {"label": "com.example.team"}` + "\n" + `deny contains "no" if input.source.attributes.labels[input.params.label] == "shop"`,
+	} {
+		chain := chainOf(t, hooks.Enforce, rules)
+		record := logged(t, req, admit.Judge(t.Context(), chain, req))
+		if now := record.Judge(t.Context(), chain, nil); now.Decision.Verdict != model.Deny || len(now.Differences)+len(now.Notes) > 0 {
+			t.Errorf("%s: %s, differences %q, notes %q", rules, now.Decision.Verdict, now.Differences, now.Notes)
+		}
+		now := record.Judge(t.Context(), chainOf(t, hooks.Enforce, rules+"\n"+`warn contains "a" if input.source.attributes.labels.zone == "a"`), nil)
+		testenv.WantText(t, strings.Join(now.Notes, "\n"), `lacks the value of the label "zone"`)
 	}
 }
 

@@ -3,6 +3,7 @@ package replay
 import (
 	"encoding/json"
 	"maps"
+	"reflect"
 	"slices"
 
 	"github.com/policy-registrar/registrar/core/model"
@@ -51,10 +52,10 @@ func Store(req model.Request, d model.Decision) Request {
 		req.Source.Attributes = map[string]any{}
 	}
 	r.Source = hide(&r, "source", req.Source, func(source model.RequestSource) model.RequestSource {
-		return redactedSource(source, req.Service)
+		return redactedSource(source, req.Service, d.LabelNames)
 	})
-	r.Node = hide(&r, "node", env.Node, redactedTexts)
-	r.Caller = hide(&r, "caller", req.Caller, redactedTexts)
+	r.Node = hide(&r, "node", env.Node, redactedNode)
+	r.Caller = hide(&r, "caller", req.Caller, redactedCaller)
 	r.Previous = hide(&r, "previous", req.Previous, redactedService)
 	r.PreviousAtSidecar = hide(&r, "previous_at_sidecar", req.PreviousAtSidecar, redactedService)
 	if d.Probing != nil {
@@ -94,7 +95,7 @@ func (r Request) Restore() model.Request {
 // hide notes the name of a field in which redacted has changed anything.
 func hide[T any](r *Request, name string, value T, redacted func(T) T) T {
 	shown := redacted(value)
-	if !jsontree.Equal(shown, value) {
+	if !reflect.DeepEqual(shown, value) && !jsontree.Equal(shown, value) { // the first is quicker
 		r.Redacted = append(r.Redacted, name)
 	}
 	return shown
@@ -107,47 +108,65 @@ func redactedService(s *model.Service) *model.Service {
 	return new(s.Redacted())
 }
 
-// redactedTexts hides the secrets of any URL in a value.
-func redactedTexts[T any](value T) T {
-	return editTexts(value, func(_, text string) string { return redact.Text(text) })
+func redactedNode(n model.Node) model.Node {
+	n.Meta = redactedMap(n.Meta, func(_, text string) string { return redact.Text(text) })
+	return n
 }
 
-// redactedSource is mostly about a container's labels, which define its checks and may hold anything else.
-func redactedSource(source model.RequestSource, s model.Service) model.RequestSource {
-	source.Origin = redact.Text(source.Origin)
-	if len(source.Attributes) == 0 {
+func redactedCaller(c *model.Caller) *model.Caller {
+	if c == nil || c.Certificate == nil {
+		return c
+	}
+	shown, certificate := *c, *c.Certificate
+	certificate.Name, certificate.URIs = redact.Text(certificate.Name), slices.Clone(certificate.URIs)
+	for i, uri := range certificate.URIs {
+		certificate.URIs[i] = redact.Text(uri)
+	}
+	shown.Certificate = &certificate
+	return &shown
+}
+
+// labelsAttribute is the one attribute that registrar does not choose. It may hold anything, under any name.
+const labelsAttribute = "labels"
+
+// redactedSource has the value of a container's label only if hooks are known to read it, and it is no known secret.
+func redactedSource(source model.RequestSource, s model.Service, labelNames []string) model.RequestSource {
+	source.Origin, source.Attributes = redact.Text(source.Origin), maps.Clone(source.Attributes)
+	for name, value := range source.Attributes {
+		if text, isText := value.(string); isText {
+			source.Attributes[name] = redact.Text(text)
+		}
+	}
+	if _, hasLabels := source.Attributes[labelsAttribute]; !hasLabels {
 		return source
 	}
 	var secrets redact.Secrets
 	for _, secret := range append(model.CredentialsOf(s), s.Token) {
 		secrets.Add(string(secret))
 	}
-	source.Attributes = editTexts(source.Attributes, secrets.Label)
+	source.Attributes[labelsAttribute] = redactedMap(labelsOf(source), func(name, value string) string {
+		if _, isRead := slices.BinarySearch(labelNames, name); !isRead && value != "" {
+			return redact.Placeholder
+		}
+		return secrets.Label(name, value)
+	})
 	return source
 }
 
-// editTexts returns a copy of a value in which each text has been edited, by the name of the member that has it.
-func editTexts[T any](value T, edit func(name, text string) string) (edited T) {
-	var walk func(name string, tree any) any
-	walk = func(name string, tree any) any {
-		switch tree := tree.(type) {
-		case string:
-			return edit(name, tree)
-		case []any:
-			for i, item := range tree {
-				tree[i] = walk(name, item)
-			}
-		case map[string]any:
-			members := make(map[string]any, len(tree))
-			for _, key := range slices.Sorted(maps.Keys(tree)) {
-				members[redact.Text(key)] = walk(key, tree[key])
-			}
-			return members
-		}
-		return tree
+// labelsOf takes them as a source gives them, or as they are read from a record.
+func labelsOf(source model.RequestSource) (labels map[string]string) {
+	_ = json.Unmarshal(jsontree.Raw(source.Attributes[labelsAttribute]), &labels) // what is no text stays empty
+	return labels
+}
+
+// redactedMap also hides the secrets of any URL in a key.
+func redactedMap(texts map[string]string, redacted func(name, text string) string) map[string]string {
+	if len(texts) == 0 {
+		return texts
 	}
-	var tree any
-	_ = json.Unmarshal(jsontree.Raw(value), &tree) // the model's values always marshal, and keep their types here
-	_ = json.Unmarshal(jsontree.Raw(walk("", tree)), &edited)
-	return edited
+	shown := make(map[string]string, len(texts))
+	for _, name := range slices.Sorted(maps.Keys(texts)) {
+		shown[redact.Text(name)] = redacted(name, texts[name])
+	}
+	return shown
 }

@@ -176,17 +176,3 @@ func (s *search) conclude(name string) error {
 	}
 	return nil
 }
-
-// Check says why a record cannot be judged again, in words that follow "the decision".
-func (r Record) Check() error {
-	switch {
-	case r.Format > Format:
-		return fmt.Errorf("has format %d, from a newer release; this one reads format %d", r.Format, Format)
-	case r.Request == nil:
-		return fmt.Errorf("is from an older release, and lacks the submission, the caller, the node, the previous version and the probes, "+
-			"so it cannot be judged again; its verdict was %s", strings.TrimSuffix(string(r.Verdict)+": "+r.Reason(), ": "))
-	case r.Request.Source.Kind == "":
-		return errors.New("has a request that lacks its source, so it cannot be judged again")
-	}
-	return nil
-}

@@ -1,7 +1,9 @@
 package replay
 
 import (
+	"bytes"
 	"encoding/json"
+	"fmt"
 	"io"
 	"strings"
 	"testing"
@@ -54,7 +56,6 @@ func TestSearch(t *testing.T) {
 		"cut off, by name":     {log: first + "\n" + second[:len(second)-9], word: "web", failure: "the end of its request; --at 2026-03-01T14:02:59.999999999Z takes"},
 		"cut off before an ID": {log: second[:60], failure: "line 1 is cut off before its ID"},
 		"damaged":              {log: strings.Replace(second, `"port":3`, `"port":x`, 1), failure: "is damaged"},
-		"an older release":     {log: withoutRequest + "}", failure: "is from an older release, and lacks the submission"},
 		"a newer release":      {log: strings.Replace(second, `"format":1`, `"format":2`, 1), failure: "from a newer release"},
 		"an empty request":     {log: withoutRequest + `,"request":{}}`, failure: "lacks its source"},
 		"absent":               {log: other, failure: `no decision on a service with the ID or the name "web-1"`},
@@ -69,6 +70,14 @@ func TestSearch(t *testing.T) {
 		} else if c.failure == "" && (err != nil || found.Record.Request.Service.Port != c.port) {
 			t.Errorf("%s: found %+v, %v", name, found.Record, err)
 		}
+	}
+}
+
+func TestALineOfAnOlderReleaseSaysWhatItLacks(t *testing.T) {
+	for _, release := range []string{"0f64128", "164de47"} {
+		log := testenv.ReadFile(t, "testdata/"+release+".jsonl")
+		_, err := Search(t.Context(), "log", bytes.NewReader(log), "web", time.Time{})
+		testenv.WantText(t, fmt.Sprint(err), `log:1: the decision on "web" is from an older release, and lacks the submission`, "deny: shop: port 80 is reserved")
 	}
 }
 

@@ -26,6 +26,8 @@ deny contains sprintf("tag %s", [tag]) if { some tag in input.service.tags; star
 registrar_claims contains {"key": "key", "holder": "web"} if input.service.kind == ""
 `
 
+const oddLabel = "${a} \""
+
 func randomRequest(r *rand.Rand) model.Request {
 	pieces := []string{"a", "for", "$", "%", "${", "%{", "$${", "}", `"`, `\`, "\n", "#", " ", "é", "😀"}
 	word := func() (text string) {
@@ -48,7 +50,7 @@ func randomRequest(r *rand.Rand) model.Request {
 	node := model.Node{Name: "n" + word(), Datacenter: "dc", Address: "10.0.0.1", Meta: map[string]string{word(): word()}, TaggedAddresses: map[string]string{"wan": "w"}}
 	source, entry := model.SourceInfo{Kind: "docker", Name: word()}, model.Entry{Service: s, Origin: word()}
 	env := model.Environment{Node: node, ConsulVersion: "1.16.4", Agentless: r.IntN(4) == 0}
-	entry.Attributes = map[string]any{"labels": map[string]string{word(): word(), "empty": ""}}
+	entry.Attributes = map[string]any{"labels": map[string]string{oddLabel: word(), "empty": ""}}
 	req := admit.Request(source, entry, env)
 	if !env.Agentless && maybe() {
 		req.Source.Kind, req.Previous = model.GatewaySource, &model.Service{Name: "web", Tags: []string{word()}, Token: secret}
@@ -69,7 +71,7 @@ func TestAReproducedCasePassesWithTheSameResult(t *testing.T) {
 	loaded, err := policy.Load(t.Context(), policy.Options{Paths: []string{path}})
 	testenv.Must(t, err)
 	echo := slices.DeleteFunc(loaded, func(h hooks.Hook) bool { return h.Name != "echo" })
-	echo[0].Mode = hooks.Ratchet
+	echo[0].Mode, echo[0].LabelNames = hooks.Ratchet, []string{oddLabel}
 	chain, err := hooks.NewChain(hooks.Options{Hooks: echo, Probes: []model.Probe{{Name: "role", Services: []string{"*"}, Command: []string{"true"}}}})
 	testenv.Must(t, err)
 
