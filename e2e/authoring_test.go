@@ -20,16 +20,25 @@ func TestANewPolicyPassesUnderRegistrarAndStockOPA(t *testing.T) {
 	p = p.in("my-rules")
 	p.usePolicyTools()
 	readme := fencedBlock.FindStringSubmatch(string(testenv.ReadFile(t, p.path("README.md"))))[2]
-	testenv.WantText(t, p.shell(readme), "5 passed", "100.0%  policy.d/my_rules.rego", "PASS: 3/3", "100%  policy.d/my_rules.rego", "No violations", `"team-shop"`)
+	testenv.WantText(t, p.shell(readme), "5 passed", "100.0%  rules/my_rules.rego", "PASS: 5/5", `"not_covered_lines": 0`, "No violations", `"team-shop"`)
 	p.shell(p.workflow())
-	testenv.Run(t, p.dir, nil, opa, "fmt", "--fail", "--list", "policy.d")
-	wantSampleInput(p, "my_rules")
+	testenv.Run(t, p.dir, nil, opa, "fmt", "--fail", "--list", "rules")
+	wantSampleInput(p, "rules/input.json", "my_rules")
 
 	check := []string{opa, "check", "--strict", "--schema", ".registrar/input.schema.json", "--capabilities", ".registrar/capabilities.json", "."}
 	testenv.Run(t, p.dir, nil, check...)
 	p.run(0, "policy", "export", ".registrar")
+	testenv.Run(t, p.dir, nil, check...)
+	p.run(0, "policy", "export", "--helpers", ".registrar")
+	testenv.Run(t, p.dir, nil, opa, "test", "--coverage", "--threshold", "100", ".")
 
-	p.write("policy.d/clock.rego", "package registrar.clock\ndeny contains \"late\" if time.now_ns() > 0")
+	// The helpers must not hide what no test covers, as they would if all their lines counted.
+	p.write("rules/untested.rego", "package registrar.untested\nwarn contains \"a\" if {\ninput.service.port == 1\ninput.service.name == \"a\"\n}")
+	if below := testenv.Start(t, p.dir, nil, opa, "test", "--coverage", "--threshold", "90", "."); below.Wait() == 0 {
+		t.Error("a rule without a test leaves OPA's coverage at 90% or more")
+	}
+
+	p.write("rules/clock.rego", "package registrar.clock\ndeny contains \"late\" if time.now_ns() > 0")
 	if refused := testenv.Start(t, p.dir, nil, check...); refused.Wait() == 0 || !strings.Contains(refused.Stderr(), "time.now_ns") {
 		t.Errorf("the capabilities allow the clock: %s", refused.Stderr())
 	}
@@ -37,18 +46,26 @@ func TestANewPolicyPassesUnderRegistrarAndStockOPA(t *testing.T) {
 	testenv.WantText(t, p.run(2, "policy", "export", "mine"), "not from an earlier export")
 }
 
-// wantSampleInput compares a new project's input.json with what its hook gets for that service.
-func wantSampleInput(p *project, hook string) {
+// wantSampleInput compares a new project's sample input with what its hook gets for that service.
+func wantSampleInput(p *project, file, hook string) {
 	p.t.Helper()
 	p.write("web.hcl", `service { name = "web", address = "10.0.0.5", port = 8080, tags = ["public"], meta = { team = "shop" }, check = { ttl = "30s" } }`)
 	var sample, actual map[string]any
-	testenv.Must(p.t, json.Unmarshal(testenv.ReadFile(p.t, p.path("input.json")), &sample))
+	testenv.Must(p.t, json.Unmarshal(testenv.ReadFile(p.t, p.path(file)), &sample))
 	printed := p.run(0, "explain", "--config=registrar.hcl", "--consul-version=1.16.4", "--input", "--hook", hook, "web", "web.hcl")
 	testenv.Must(p.t, json.NewDecoder(strings.NewReader(printed)).Decode(&actual))
 	actual["node"] = sample["node"] // there is no agent to describe one
 	if diff := cmp.Diff(actual, sample); diff != "" {
 		p.t.Errorf("input.json (-actual +sample):\n%s", diff)
 	}
+}
+
+func TestDataUnderAnotherRootIsPointedOut(t *testing.T) {
+	p := newProject(t, "", map[string]string{
+		"policy.d/p.rego":        "package registrar.p\ndeny contains \"no\" if input.service.port in data.org.ports",
+		"policy.d/org/data.yaml": "ports: [22]",
+	})
+	testenv.WantText(t, p.run(2, "test"), "p.rego:2: data.org.ports does not exist", `the folder "policy.d" has it`)
 }
 
 func TestAFailingRegoTestShowsItsValues(t *testing.T) {

@@ -23,7 +23,7 @@ func TestPluginNewWorksAsTheGuideAndItsREADMESay(t *testing.T) {
 			readme := fencedBlock.FindStringSubmatch(p.read("README.md"))[2]
 			testenv.WantText(t, p.typeTheRest(readme), `+ tags: "team-shop"`)
 			testenv.WantText(t, p.typeTheRest(p.workflow()), "3 passed")
-			wantSampleInput(p.project, "team-tags")
+			wantSampleInput(p.project, "input.json", "team-tags")
 
 			p.write("odd.json", `{"services": [{"name": "none", "port": 1}, {"name": "odd", "port": 1, "meta": {"team": "Zoë \"<😀>\" \\ \t\f\u0001"}}]}`)
 			wantPluginResults(t, p.run(0, "check", "--config", "registrar.hcl", "--format", "json", "odd.json"), map[string][]string{

@@ -127,6 +127,13 @@ func (src *sources) hintFor(path []string) string {
 			return fmt.Sprintf("; only folders name data, so move %s into a folder %q", file.path, path[known])
 		}
 	}
+	for _, file := range src.dataFiles {
+		for depth := 1; depth <= len(file.at); depth++ {
+			if _, found := lookUp(src.data, slices.Concat(file.at[:depth], path)); found {
+				return fmt.Sprintf("; the folder %q has it, so make that the policy path, by --policy or --config, or move its data up", strings.Join(file.at[:depth], "/"))
+			}
+		}
+	}
 	object, _ := parent.(map[string]any)
 	if near := closest(path[known], slices.Sorted(maps.Keys(object))); near != "" {
 		return fmt.Sprintf("; did you mean %q?", near)

@@ -18,13 +18,23 @@ func (a *app) policyCommand() *cobra.Command {
 			if err := scaffold.WritePolicy(args[0]); err != nil {
 				return err
 			}
-			_, err := fmt.Fprintf(a.stdout, "Wrote %s. Test it there with either of:\n  registrar test --config registrar.hcl\n  opa test policy.d .registrar/library\n", args[0])
+			_, err := fmt.Fprintf(a.stdout, "Wrote %s. Test it there with either of:\n  registrar test --config registrar.hcl\n  opa test .\n", args[0])
 			return err
 		},
-	}, &cobra.Command{
+	}, a.policyExportCommand())
+	return cmd
+}
+
+func (a *app) policyExportCommand() *cobra.Command {
+	var helpersOnly bool
+	cmd := &cobra.Command{
 		Use: "export DIR", Short: "Write the library, the input's schema and a capabilities file, for OPA, Regal and editors", Args: cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
-			if err := scaffold.Export(args[0]); err != nil {
+			export := scaffold.Export
+			if helpersOnly {
+				export = scaffold.ExportHelpers
+			}
+			if err := export(args[0]); err != nil {
 				return err
 			}
 			in := func(name string) string { return filepath.Join(args[0], name) }
@@ -32,6 +42,7 @@ func (a *app) policyCommand() *cobra.Command {
 				args[0], in(scaffold.LibraryFolder), in(scaffold.SchemaFile), in(scaffold.CapabilitiesFile))
 			return err
 		},
-	})
+	}
+	cmd.Flags().BoolVar(&helpersOnly, "helpers", false, "of the library write only the helpers, in a form that barely counts in OPA's coverage")
 	return cmd
 }

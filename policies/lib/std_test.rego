@@ -64,3 +64,14 @@ test_only_the_star_is_special if {
 	not std.matches("a.c", "abc")
 	not std.matches("ab*ba", "aba")
 }
+
+test_not_strings if {
+	std.not_strings({"a": ["x"], "b": {"k": 1}}, ["a", "b"]) == {"b must hold only strings"}
+}
+
+test_no_team_prefix_ends_in_a_separator if endswith(std.no_team_prefix, ":")
+
+test_catalog_node_address if {
+	std.catalog_node_address == "10.0.0.5" with input as {"source": {"attributes": {"catalog_node": "db"}}, "node": {"address": "10.0.0.5"}}
+	not std.catalog_node_address with input as {"source": {"attributes": {}}, "node": {"address": "10.0.0.5"}}
+}
