@@ -115,3 +115,19 @@ func TestAnOwnPolicyWithANewLibraryNameStaysOn(t *testing.T) {
 	p := newProject(t, "", map[string]string{"routes.rego": "package registrar.routes\ndeny contains \"mine\"", "web.hcl": `service { name = "web" }`})
 	testenv.WantText(t, p.run(1, "check", "--policy=routes.rego", "web.hcl"), "routes: mine")
 }
+
+func TestARegoTestMayGiveOnlyFieldsOfTheInput(t *testing.T) {
+	p := newProject(t, "", map[string]string{
+		"p.rego": "package registrar.p\ndeny contains \"no\" if input.service.port == 22",
+		"p_test.rego": `package registrar.p_test
+import data.registrar.lib.testing
+allowed(given) if count(data.registrar.p.deny) == 0 with input as testing.hook_input({}, given)
+test_typo if allowed({"service": {"name": "web", "prot": 22}})
+test_bare_service if allowed({"port": 22})
+test_check if allowed({"service": {"connect": {"sidecar_service": {"checks": [{"htttp": "x"}]}}}})
+test_free_keys if allowed({"service": {"meta": {"any": "x"}}, "params": {"any": 1}, "probes": {"any": {"json": {"any": 1}}}})`,
+	})
+	testenv.WantText(t, p.run(1, "test"),
+		`p_test.rego:4: this test gives testing.hook_input input.service.prot, which no hook gets; did you mean "port"?`,
+		"input.port, which no hook gets; there are: caller,", "input.service.connect.sidecar_service.checks[0].htttp", "1 passed, 3 failed")
+}

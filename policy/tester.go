@@ -94,7 +94,7 @@ func Test(ctx context.Context, opts TestOptions) (report TestReport, err error) 
 	for _, r := range results {
 		result := testResult(r)
 		if test := prog.ruleAt(r.Location); test != nil && !r.Skip {
-			if err := errors.Join(append(prog.vacuousLines(test), unset.find(ctx, test, result.Passed))...); err != nil {
+			if err := errors.Join(append(prog.vacuousLines(test), unset.find(ctx, test, result.Passed), prog.unknownGiven(ctx, test))...); err != nil {
 				result.Passed, result.Detail = false, strings.TrimSpace(err.Error()+"\n"+result.Detail)
 			}
 		}
