@@ -5,7 +5,8 @@ import (
 	"io/fs"
 )
 
-//go:embed guest/guest.go guest/input.go guest/values.go guest/decode.go guest/scan.go guest/encode.go guest/abi_wasip1.go guest/setup
+//go:embed guest/guest.go guest/input.go guest/values.go guest/decode.go guest/scan.go guest/encode.go guest/abi_wasip1.go
+//go:embed guest/setup/setup.go guest/setup/abi_wasip1.go
 var guestFiles embed.FS
 
 // GuestSDK returns the source of package guest, in a folder of that name, for
