@@ -104,7 +104,7 @@ func TestADecisionAtEachDoorIsJudgedAgain(t *testing.T) {
 	testenv.WantText(t, p.writeCase("policy.d/db_test.hcl", admin, "db"), `output = "primary`)
 	input := p.run(0, "explain", "--config=r.hcl", admin, "--input", "--hook=shop", "--phase=validate", "moved")
 	testenv.WantText(t, input, `"previous": {`, `"listener": "default"`)
-	testenv.WantText(t, p.run(2, "explain", admin, "moved"), "no definition has the ID", "401")
+	testenv.WantText(t, p.run(2, "explain", admin, "moved"), "no definition has the ID", "401", "--from-log")
 	testenv.WantText(t, p.run(2, "explain", "--config=r.hcl", admin, "nobody"), `has judged no service with the ID or the name "nobody"`)
 	daemon.Stop(t)
 

@@ -61,7 +61,7 @@ func (a *app) explainCommand() *cobra.Command {
 				if _, isUnknown := errors.AsType[notRunningError](running); !isUnknown {
 					return running
 				}
-				return errors.Join(err, running)
+				return errors.Join(err, running, errors.New("for a past decision, give the decision log with --from-log FILE"))
 			}
 			return err
 		},
