@@ -4,6 +4,7 @@ import (
 	"context"
 	"runtime"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/tetratelabs/wazero"
@@ -57,6 +58,10 @@ func instantiate(t testing.TB, module []byte, config wazero.RuntimeConfig) api.M
 
 // caller returns a function that calls one phase of a plugin.
 func caller(t testing.TB, plugin api.Module, phase string) func(context.Context, string) string {
+	if phase != "configure" && plugin.ExportedFunction("registrar_v1_configure") != nil {
+		_, params, _ := strings.Cut(testenv.PluginInput, `"params":`)
+		caller(t, plugin, "configure")(t.Context(), strings.TrimSuffix(params, "}"))
+	}
 	alloc, run := plugin.ExportedFunction("registrar_v1_alloc"), plugin.ExportedFunction("registrar_v1_"+phase)
 	return func(ctx context.Context, input string) string {
 		stack := []uint64{uint64(len(input)), uint64(len(input))}
