@@ -23,7 +23,7 @@ func caseForPort(name, port string) string {
 
 func TestUpdateMendsTheChosenCases(t *testing.T) {
 	p := newProject(t, "", map[string]string{"p/ports.rego": portPolicy, "p/b_test.HCL": caseForPort("ssh", "22") + caseForPort("web", "80")})
-	testenv.WantText(t, p.run(0, "test", "p", "--update", "--run", "ssh"), "UPDATED ssh  (p/b_test.HCL:1)", `verdict: "allow" -> "deny"`, "1 passed (1 updated)")
+	testenv.WantText(t, p.run(0, "test", "p", "--update", "--run", "ssh"), "UPDATED ssh  (p/b_test.HCL:1)", `verdict: "allow" -> "deny"`, "denied: ", "1 passed (1 updated)")
 	testenv.WantText(t, p.run(1, "test", "p"), "FAIL web", "1 passed, 1 failed")
 	p.write("p/a_test.REGO", "package registrar.ports_test\ntest_a if data.registrar.ports.deny\n")
 	testenv.WantText(t, p.run(1, "test", "p", "--update", "--format=json"), `"updated"`, "result.tags is", "p/a_test.REGO:2: this line cannot fail")

@@ -67,6 +67,9 @@ func UpdateFile(ran []Case, results []policy.TestResult) (updates []Update) {
 		for _, r := range revisions[c.index] {
 			update.Changes = append(update.Changes, r.shown...)
 		}
+		if d := c.decision; d.Verdict == model.Deny && c.Verdict != string(model.Deny) { // its author must see what is being accepted
+			update.Changes = append(update.Changes, "denied: "+d.Reason())
+		}
 		updates, results[i].Passed, results[i].Detail = append(updates, update), true, ""
 	}
 	return updates
