@@ -55,8 +55,7 @@ func (e *Engine) submission(r *record, status model.Status) model.Submission {
 	return s
 }
 
-// standsBy reports whether another process leads a source.
 func (e *Engine) standsBy(provider, source string) bool {
 	registry := e.registries[provider]
-	return registry != nil && registry.Leads != nil && !registry.Leads[source]
+	return registry != nil && registry.StandsBy(source)
 }

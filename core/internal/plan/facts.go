@@ -79,6 +79,9 @@ type Registry struct {
 // Usable reports whether the registry's last listing succeeded.
 func (r *Registry) Usable() bool { return !r.Listed.IsZero() && r.Err == nil }
 
+// StandsBy reports whether another process leads a source.
+func (r *Registry) StandsBy(source string) bool { return r.Leads != nil && !r.Leads[source] }
+
 // Record is all that is known under one key.
 type Record struct {
 	Key model.Key

@@ -193,7 +193,7 @@ func (w *Write) compareNodeKeys(path string, have, want map[string]string) {
 func (p *planner) standBy() {
 	w := p.step.Write
 	registry := p.registry(w.Provider)
-	if registry.Leads == nil || registry.Leads[w.Source] {
+	if !registry.StandsBy(w.Source) {
 		return
 	}
 	reason := "waiting for the leader of its source"

@@ -30,7 +30,7 @@ func (p *planner) probed(winner *Desired) Probed {
 
 func (p *planner) leads(d *Desired) bool {
 	registry := p.registry(d.Registry())
-	return registry != nil && (registry.Leads == nil || registry.Leads[d.Source.Name])
+	return registry != nil && !registry.StandsBy(d.Source.Name)
 }
 
 // keepsLabels reports whether what is registered knows better than a judgement, which lacks a result.
