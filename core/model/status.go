@@ -29,6 +29,12 @@ const (
 	StateGone State = "gone"
 )
 
+// IsRefused reports whether hooks have refused the service's last submission.
+func (s State) IsRefused() bool { return s == StateDenied || s == StateRetained || s == StateHeld }
+
+// IsFailing reports whether something other than a refusal keeps the submission from being registered.
+func (s State) IsFailing() bool { return s == StateFailing || s == StateConflict }
+
 // Status is the state of one service of one source.
 type Status struct {
 	ID string

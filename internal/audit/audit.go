@@ -48,6 +48,10 @@ type Finding struct {
 	Instances []Instance `json:"instances"`
 	// KnownFrom is set for a warning that the mode ratchet has made of a violation.
 	KnownFrom model.KnownFrom `json:"known_from,omitempty"`
+	// Team is whose the instances are, and empty for no team's.
+	Team string `json:"team,omitempty"`
+	// IsViolation is set for a denial or a rejected check, also where a mode has softened it.
+	IsViolation bool `json:"violation,omitempty"`
 }
 
 // Instance is one service ID on one node.

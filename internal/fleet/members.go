@@ -18,6 +18,7 @@ type Counts struct {
 	Services int `json:"services"`
 	Denied   int `json:"denied"`
 	Failing  int `json:"failing"`
+	Outdated int `json:"outdated"`
 }
 
 // Listed is a member as the catalog has it.

@@ -22,6 +22,8 @@ type Status struct {
 	Coordinator string   `json:"coordinator"`
 	Problems    []string `json:"problems"`
 	Warnings    []string `json:"warnings"`
+	// IsPartial is set if the token may not read every node, so that members may be missing.
+	IsPartial bool `json:"partial,omitempty"`
 }
 
 // Status reads the fleet. A member that is down, or runs another release than it should, has that among its problems.

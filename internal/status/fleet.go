@@ -3,7 +3,6 @@ package status
 import (
 	"time"
 
-	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/fleet"
 )
@@ -43,11 +42,14 @@ type Coordinator struct {
 func (s Status) Totals() (counts fleet.Counts) {
 	counts.Services = len(s.Services)
 	for _, service := range s.Services {
-		switch service.State {
-		case model.StateDenied, model.StateRetained, model.StateHeld:
+		switch {
+		case service.State.IsRefused():
 			counts.Denied++
-		case model.StateFailing, model.StateConflict:
+		case service.State.IsFailing():
 			counts.Failing++
+		}
+		if service.Outdated {
+			counts.Outdated++
 		}
 	}
 	return counts

@@ -38,6 +38,29 @@ func Checks(states []model.CheckState) (checks []Check) {
 	return checks
 }
 
+// Soundness is what checks say of a registered instance.
+type Soundness struct {
+	Health model.Health
+	// Condition is the health, or [InMaintenance].
+	Condition Condition
+	// Note names the cause, and Failing has the checks that do not pass. Both are empty if all pass.
+	Note    string
+	Failing []Check
+}
+
+// SoundnessOf reads the checks of an instance and those of its node.
+func SoundnessOf(checks, nodeChecks []model.CheckState) Soundness {
+	s := Service{State: model.StateSynced, Health: model.Observation{Checks: checks}.Health()}
+	s.NodeChecks = s.countChecks(nodeChecks)
+	if s.Health == model.Passing {
+		return Soundness{Health: model.Passing, Condition: Condition(model.Passing)}
+	}
+	s.Checks = Checks(checks)
+	passes := func(c Check) bool { return c.Status == model.Passing }
+	failing := withOutput(slices.DeleteFunc(slices.Concat(s.Checks, s.NodeChecks), passes))
+	return Soundness{Health: s.Health, Condition: s.condition(), Note: s.healthNote(), Failing: failing}
+}
+
 // countChecks converts checks that are not the service's own, and lets them worsen its health.
 func (s *Service) countChecks(states []model.CheckState) []Check {
 	if health := (model.Observation{Checks: states}).Health(); health != model.Passing && s.Health != model.Critical {

@@ -25,6 +25,8 @@ type Instance struct {
 	Node    model.Node
 	Service model.Service
 	Checks  []model.CheckState
+	// FailingNodeChecks are the checks of its node that do not pass.
+	FailingNodeChecks []model.CheckState
 	// Definitions are those of the checks that were written to the catalog with one.
 	Definitions []model.Check
 }
@@ -151,6 +153,8 @@ func instancesOf(entries []consulapi.Instance) ([]Instance, error) {
 				if definition, isDefined := c.Defined(); isDefined {
 					instance.Definitions = append(instance.Definitions, definition)
 				}
+			} else if check := c.Model(); c.ServiceID == "" && check.Status != model.Passing {
+				instance.FailingNodeChecks = append(instance.FailingNodeChecks, check)
 			}
 		}
 		instances = append(instances, instance)

@@ -1,0 +1,21 @@
+package audit
+
+import (
+	"strings"
+
+	"github.com/policy-registrar/registrar/core/model"
+)
+
+// teamKey is the meta that names a service's team. The library's policy ownership keeps it true.
+const teamKey = "team"
+
+// noTeamPrefix is what ownership puts before the name of a service that is only named as a team is.
+const noTeamPrefix = "none:"
+
+// TeamOf returns whose a service is, and is empty for no team's. Give it the service as hooks have edited it.
+func TeamOf(service model.Service) string {
+	if team := service.Meta[teamKey]; !strings.HasPrefix(team, noTeamPrefix) {
+		return team
+	}
+	return ""
+}
