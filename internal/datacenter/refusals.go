@@ -22,6 +22,10 @@ func (b *builder) addRefusals() {
 		if !isMember && b.Fleet != nil && !b.Fleet.IsPartial { // it has been retired
 			continue
 		}
+		if list.Unreadable != "" {
+			b.Unseen = append(b.Unseen, list.Unreadable)
+			continue
+		}
 		hasListed[list.Member()] = true
 		name := fleet.Listed{Node: list.Node, Owner: list.Owner}.String()
 		for _, refusal := range list.Services {

@@ -16,6 +16,8 @@ type Refusals struct {
 	Services []Refusal `json:"services"`
 	// Omitted counts the services that did not fit.
 	Omitted Counts `json:"omitted,omitzero"`
+	// Unreadable is why the stored value could not be used. Nothing is then known but the member.
+	Unreadable string `json:"-"`
 }
 
 // Member is the [Listed.Name] of the registrar.

@@ -56,6 +56,11 @@ func (f Fleet) Status(ctx context.Context, trust Trust) (Status, error) {
 			s.Ungoverned = append(s.Ungoverned, node)
 		}
 	}
+	// Consul leaves out in silence what a token may not read. Only a rule for every node covers the empty name.
+	// An agent that does not tell counts as a no.
+	seesAll, _ := f.KV.Permits(ctx,
+		consulapi.Right{Resource: "node", Access: "read"}, consulapi.Right{Resource: "service", Segment: f.Service, Access: "read"})
+	s.IsPartial = !seesAll
 	lock, err := f.KV.Get(ctx, f.Key(CoordinatorKey))
 	_ = json.Unmarshal(lock.Value, &s.Coordinator) // without a lock there is none
 	return s, err
