@@ -170,6 +170,7 @@ func (p *Publisher) Exclusively(ctx context.Context, work func(context.Context) 
 		working, end := context.WithCancel(ctx)
 		defer end()
 		p.session, p.unbind = session, context.AfterFunc(term, end)
+		waiting.Go(func() { p.retakeLock(term, working) })
 		if result = work(working); result != nil && p.session != "" && term.Err() != nil && ctx.Err() == nil {
 			result = errors.New("the publisher's lock was lost, so this command has stopped; run it again to go on")
 		}
@@ -188,6 +189,15 @@ func (p *Publisher) Exclusively(ctx context.Context, work func(context.Context) 
 func (p *Publisher) outlastLock() {
 	if p.session != "" && p.unbind() {
 		p.session = ""
+	}
+}
+
+// retakeLock holds the lock again for work that has outlasted its term, since a stage without a lock counts as [Halted].
+func (p *Publisher) retakeLock(term, working context.Context) {
+	<-term.Done()
+	if working.Err() == nil {
+		lock := &election.Election{Consul: p.KV, Key: p.Key(PublisherKey), Name: p.Name}
+		lock.Run(working, func(term context.Context, _ string) { <-term.Done() })
 	}
 }
 

@@ -15,7 +15,9 @@ type Status struct {
 	Prefix string `json:"prefix"`
 	// Pointer is nil without one that is valid.
 	Pointer *Pointer `json:"pointer"`
-	Members []Listed `json:"members"`
+	// Progress says what has become of it.
+	Progress Progress `json:"progress"`
+	Members  []Listed `json:"members"`
 	// Ungoverned are the nodes that run no member.
 	Ungoverned []string `json:"ungoverned"`
 	// Coordinator is empty while there is none.
@@ -37,6 +39,9 @@ func (f Fleet) Status(ctx context.Context, trust Trust) (Status, error) {
 		s.Problems = append(s.Problems, c.Doubt.Error())
 	} else if c.Pointer.Serial > 0 {
 		s.Pointer = &c.Pointer
+	}
+	if s.Progress, err = f.progressOf(ctx, c); err != nil {
+		return Status{}, err
 	}
 	governed := map[model.Key]bool{}
 	for i, m := range s.Members {

@@ -3,3 +3,4 @@ node_prefix ""  { policy = "read" }
 session "NODE"  { policy = "write" }
 
 key "registrar/v1/locks/coordinator" { policy = "write" }
+key_prefix "registrar/v1/refusals/"  { policy = "write" }
