@@ -151,7 +151,8 @@ func TestThePageShowsOutages(t *testing.T) {
 	b := testenv.NewBrowser(t)
 	r, agent := everyState(t, nil)
 	b.Open("http://" + r.admin)
-	b.Await(`document.getElementById("readiness").innerText`, "ready")
+	b.Await(`document.title`, "1 failing or in conflict, 3 refused, 1 critical · registrar: default")
+	b.AwaitText("#readiness.critical", "3 refused, 1 critical")
 
 	agent.Signal(syscall.SIGSTOP)
 	t.Cleanup(func() { agent.Signal(syscall.SIGCONT) })
@@ -166,6 +167,7 @@ func TestThePageShowsOutages(t *testing.T) {
 	r.Stop(t)
 	b.AwaitText("#contact", "Lost contact with registrar")
 	b.AwaitText("#readiness", "unknown")
+	b.Await(`document.title`, "unknown · registrar: default")
 	look(b, "lost")
 	r.daemon("--config=registrar.hcl", "--admin-addr="+r.admin)
 	b.Await(`document.getElementById("contact").hidden`, "true")
@@ -208,6 +210,7 @@ func TestThePageStaysLightWithTenThousandServices(t *testing.T) {
 	}
 	r := newProject(t, "", files).daemon("--config=registrar.hcl", "--resync=1h")
 	b.Open("http://:sesame@" + r.admin)
+	b.Await(`document.URL`, "http://"+r.admin+"/")
 	b.AwaitText("#more", "9702 more")
 	if code, update := call(nil, "GET", "http://"+r.admin+"/?live", "Authorization", "Bearer sesame"); code != 200 || len(update) > 250<<10 {
 		t.Errorf("an update has the status %d and %d bytes", code, len(update))
@@ -216,4 +219,13 @@ func TestThePageStaysLightWithTenThousandServices(t *testing.T) {
 	b.Await(shown+".slice(0, 3)", "zz,zy,bulk-00-000")
 	b.Type("#filter", retype+"bulk-19-499")
 	b.Await(shown, "bulk-19-499")
+
+	t.Log("no link has the token, and a new token is asked for")
+	b.Await(`[document.URL, ...[...document.links].map(a => a.href)].filter(url => url.includes("sesame"))`, "")
+	r.write("token", "barley")
+	b.AwaitText("#contact", "The admin token has changed", "Enter the token")
+	b.Open("http://:barley@" + r.admin + "/?id=zz#services")
+	b.Await(`document.URL`, "http://"+r.admin+"/?id=zz#services")
+	b.Type("#filter", "bulk-00-001")
+	b.Await(shown, "bulk-00-001")
 }

@@ -191,9 +191,6 @@ func (s Status) Problems() (problems []string) {
 		}
 	}
 	for _, source := range s.Sources {
-		for _, p := range source.Errors {
-			problems = append(problems, "source "+source.Name+": "+p.String())
-		}
 		if source.Health == SourceFailing && len(source.Errors) == 0 {
 			problems = append(problems, "source "+source.Name+": it could not be read in full")
 		}
@@ -224,7 +221,34 @@ func (s Status) Problems() (problems []string) {
 			problems = append(problems, c.Name+": the files cannot be used, and any old ones stay in force: "+c.Error)
 		}
 	}
-	return problems
+	return append(problems, s.sourceErrors()...)
+}
+
+// sourceErrors has the first error of each file before any second one, so that one bad file hides no other.
+func (s Status) sourceErrors() []string {
+	var first, further []string
+	for _, source := range s.Sources {
+		hasError := map[string]bool{}
+		for _, p := range source.Errors {
+			if text := "source " + source.Name + ": " + p.String(); hasError[p.Origin] {
+				further = append(further, text)
+			} else {
+				first = append(first, text)
+			}
+			hasError[p.Origin] = true
+		}
+	}
+	return append(first, further...)
+}
+
+// Folded is a list of which only the start comes above the services, so that the worst of those stay in sight.
+type Folded struct{ First, Rest []string }
+
+// Fold splits a list.
+func Fold(texts []string) Folded {
+	const shown = 3
+	n := min(len(texts), shown)
+	return Folded{texts[:n], texts[n:]}
 }
 
 // Headline is one line about the last reload, for a service manager.

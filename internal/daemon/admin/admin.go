@@ -135,7 +135,9 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case !s.isOwnName(r.Host):
 		http.Error(w, "this listener does not answer to that Host; admin.hosts can add it", http.StatusMisdirectedRequest)
 	case !credential.Accepts(s.Token.Get(), cmp.Or(password, strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))):
-		w.Header().Set("WWW-Authenticate", `Basic realm="registrar"`)
+		if !isUpdate(r) { // a challenge would hold the script's request behind a dialog, and the page asks by itself
+			w.Header().Set("WWW-Authenticate", `Basic realm="registrar"`)
+		}
 		http.Error(w, "the token of admin.token_file is needed, as a bearer token or as the password", http.StatusUnauthorized)
 	default:
 		s.routes.ServeHTTP(w, r)

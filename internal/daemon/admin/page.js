@@ -5,6 +5,14 @@ const period = 2000, patience = 5000, timeout = 30000, typingPause = 120; // in 
 const live = document.getElementById("live");
 const contact = document.getElementById("contact");
 const filter = document.getElementById("filter");
+const signIn = document.getElementById("sign-in");
+
+// Every link would inherit a token in the page's address. The browser remembers the token, so load the page without it.
+const address = new URL(document.URL);
+if (address.username || address.password) {
+  address.username = address.password = "";
+  location.replace(address);
+}
 
 let timer, request;
 // While a new search has not been shown, the server says which rows are open.
@@ -50,13 +58,21 @@ function patchChildren(parent, next) {
   }
 }
 
+const lost = (why) => `Lost contact with registrar: ${why}.`;
+const silent = lost("it does not answer"), tokenRefused = "The admin token has changed.";
+
+// showContact takes why the page is not up to date, or nothing.
 function showContact(trouble) {
   document.body.classList.toggle("lost", Boolean(trouble));
   contact.hidden = !trouble;
-  if (!trouble) return;
-  const text = `Lost contact with registrar: ${trouble}. This is how things stood at ${live.dataset.time}.`;
-  if (contact.textContent !== text) contact.textContent = text; // or a screen reader repeats it
-  Object.assign(document.getElementById("readiness"), { className: "badge", textContent: "unknown" });
+  signIn.hidden = trouble !== tokenRefused;
+  const readiness = document.getElementById("readiness");
+  if (trouble) {
+    const text = `${trouble} This is how things stood at ${live.dataset.time}.`, message = contact.firstChild;
+    if (message.textContent !== text) message.textContent = text; // or a screen reader repeats it
+    Object.assign(readiness, { className: "badge", textContent: "unknown" });
+  }
+  document.title = `${readiness.textContent} · ${live.dataset.subject}`;
 }
 
 async function fetchLive(signal) {
@@ -65,19 +81,20 @@ async function fetchLive(signal) {
   if (!isNewSearch) for (const row of live.querySelectorAll(".service[open]")) query.append("open", row.dataset.key);
   // The page's own address may hold a password, which fetch refuses.
   const response = await fetch(`${location.origin}${location.pathname}?${query}`, { signal });
-  if (!response.ok) return { trouble: `it answers with status ${response.status}` };
+  if (response.status === 401) return { trouble: tokenRefused };
+  if (!response.ok) return { trouble: lost(`it answers with status ${response.status}`) };
   const parsed = document.createElement("template");
   parsed.innerHTML = await response.text();
   const next = parsed.content.getElementById("live");
-  return next?.querySelector("footer") ? { next } : { trouble: "the answer is not its page" };
+  return next?.querySelector("footer") ? { next } : { trouble: lost("the answer is not its page") };
 }
 
 async function refresh() {
   pause();
   const own = (request = new AbortController());
   // A slow answer is reported and still waited for, or a busy node would never be shown.
-  const deadlines = [setTimeout(() => showContact("it does not answer"), patience), setTimeout(() => own.abort(), timeout)];
-  const { next, trouble } = await fetchLive(own.signal).catch(() => ({ trouble: "it does not answer" }));
+  const deadlines = [setTimeout(() => showContact(silent), patience), setTimeout(() => own.abort(), timeout)];
+  const { next, trouble } = await fetchLive(own.signal).catch(() => ({ trouble: silent }));
   deadlines.forEach((deadline) => clearTimeout(deadline));
   if (own !== request) return;
   if (next) {
@@ -104,6 +121,7 @@ function search(delay) {
   }, delay);
 }
 
+signIn.addEventListener("click", () => location.reload()); // the browser then asks for the token
 filter.addEventListener("input", () => search(typingPause));
 filter.form.addEventListener("submit", (event) => {
   event.preventDefault();
