@@ -32,13 +32,27 @@ func (c *Chain) ClaimsOf(ctx context.Context, registered model.Request) ([]model
 	if !slices.ContainsFunc(c.hooks, Hook.mayClaim) {
 		return nil, nil
 	}
+	_, held, err := c.Review(ctx, registered)
+	return held, err
+}
+
+// Review is [Chain.ClaimsOf], and also returns the registered service as the hooks would edit it today.
+// With an error, that has the edits that could be made.
+func (c *Chain) Review(ctx context.Context, registered model.Request) (model.Service, []model.Claim, error) {
+	mayClaim := slices.ContainsFunc(c.hooks, Hook.mayClaim)
+	if !mayClaim && !slices.ContainsFunc(c.hooks, func(h Hook) bool { return h.Mutator != nil }) {
+		return registered.Service, nil, nil
+	}
 	edited := (&admission{chain: c, claimsOnly: true}).run(ctx, registered).decision
+	if !mayClaim {
+		return edited.Service, nil, nil
+	}
 	asItStands := edited
 	if edited.Verdict == model.Error || len(edited.Changes) > 0 {
 		asItStands = (&admission{chain: c, claimsOnly: true, validateOnly: true}).run(ctx, registered).decision
 	}
 	if asItStands.Verdict == model.Error {
-		return nil, errors.New(model.Decision{Errors: asItStands.Errors}.Reason())
+		return edited.Service, nil, errors.New(model.Decision{Errors: asItStands.Errors}.Reason())
 	}
 	// Traffic goes by the keys that it has. Edits that are made twice may give others.
 	held := claims.WithHoldersOf(edited.Claims, asItStands.Claims)
@@ -50,7 +64,7 @@ func (c *Chain) ClaimsOf(ctx context.Context, registered model.Request) ([]model
 			held[i].FollowsProbe = true
 		}
 	}
-	return held, nil
+	return edited.Service, held, nil
 }
 
 func (h Hook) mayClaim() bool { return h.Validator != nil && !h.NeverClaims }

@@ -136,8 +136,12 @@ func (a *admission) validateWith(ctx context.Context, h Hook, s *subject) {
 	if step.Err == nil {
 		step.Err = cmp.Or(checkRejections(v.RejectChecks, in.Service.Checks), a.refuseSecrets(ctx, h, in, v.Claims))
 	}
+	var counted tally
 	if step.Err == nil {
-		v, step.Err = a.ratchet(ctx, h, in, a.waive(h, s, v))
+		words := &wording{admission: a, hook: h, in: in}
+		v = a.waive(h, s, v)
+		counted = words.count(ctx, v)
+		v, step.Err = a.ratchet(ctx, words, v)
 	}
 	if step.Err == nil {
 		step.Validation = a.secrets.hideIn(v)
@@ -154,16 +158,19 @@ func (a *admission) validateWith(ctx context.Context, h Hook, s *subject) {
 		denials, warnings, deny, warn = &d.DryRun, &d.DryRun, "would deny: ", "would warn: "
 	}
 	for i, text := range step.Validation.Deny {
-		s.add(denials, model.Message{Hook: h.Name, Message: deny + text, Basis: v.Basis[v.Deny[i]]})
+		s.add(denials, model.Message{Hook: h.Name, Message: deny + text, Basis: v.Basis[v.Deny[i]], Counted: counted.denials[v.Deny[i]]})
 	}
 	for i, text := range step.Validation.Warn {
-		s.add(warnings, model.Message{Hook: h.Name, Message: warn + text, Basis: v.Basis[v.Warn[i]]})
+		s.add(warnings, model.Message{Hook: h.Name, Message: warn + text, Basis: v.Basis[v.Warn[i]], Counted: counted.warnings[v.Warn[i]]})
 	}
-	for _, r := range step.Validation.RejectChecks {
+	for i, r := range step.Validation.RejectChecks {
+		as := counted.rejections[v.RejectChecks[i]]
 		if h.Mode.Enforces() {
-			d.RejectedChecks = append(d.RejectedChecks, model.RejectedCheck{Hook: h.Name, ID: r.ID, Reason: r.Reason, Sidecar: s.isSidecar})
+			d.RejectedChecks = append(d.RejectedChecks, model.RejectedCheck{
+				Hook: h.Name, ID: r.ID, Reason: r.Reason, Sidecar: s.isSidecar, Counted: as,
+			})
 		} else {
-			s.say(warnings, h.Name, r.asWarning())
+			s.add(warnings, model.Message{Hook: h.Name, Message: r.asWarning(), Counted: as})
 		}
 	}
 }

@@ -20,11 +20,11 @@ const compareAgainAfter = time.Minute
 
 // ratchet lists the violations in a hook's answer, and under [Ratchet] turns those that are known into warnings.
 // It leaves the hook's own lists as they are.
-func (a *admission) ratchet(ctx context.Context, h Hook, in *Input, v Validation) (Validation, error) {
+func (a *admission) ratchet(ctx context.Context, words *wording, v Validation) (Validation, error) {
+	h, in := words.hook, words.in
 	if len(v.Deny)+len(v.RejectChecks) == 0 || a.claimsOnly {
 		return v, nil
 	}
-	words := &wording{admission: a, hook: h, in: in}
 	soft := Validation{Warn: slices.Clone(v.Warn), Claims: v.Claims, Basis: maps.Clone(v.Basis)}
 	for _, text := range v.Deny {
 		if v.Firm[text] || !a.tolerates(ctx, h, words.ofDenial(ctx, text), a.wasTolerated(h, in, text), &a.violations) {
@@ -84,14 +84,21 @@ func (a *admission) wasTolerated(h Hook, in *Input, warning string) bool {
 }
 
 func (a *admission) knownFrom(ctx context.Context, h Hook, v violation) model.KnownFrom {
+	from := a.knownFromBaseline(ctx, h, v)
+	if from == "" && a.precedent == nil && a.hasPrecedent(ctx, v) {
+		return model.FromPrecedent
+	}
+	return from
+}
+
+// knownFromBaseline is empty unless the baseline has a violation, or has its service as unseen.
+func (a *admission) knownFromBaseline(ctx context.Context, h Hook, v violation) model.KnownFrom {
 	keys := v.keys()
 	switch {
 	case slices.ContainsFunc(keys, h.Baseline.has):
 		return model.FromBaseline
 	case !h.ReadsOnlyListing && h.Baseline.IsUnseen(v.Service, v.Namespace) && a.isHiddenFromCatalog(ctx, h, keys):
 		return model.FromUnseen
-	case a.precedent == nil && a.hasPrecedent(ctx, v):
-		return model.FromPrecedent
 	}
 	return ""
 }
@@ -105,7 +112,9 @@ func (a *admission) isHiddenFromCatalog(ctx context.Context, h Hook, keys []viol
 		// Both must hide the same secrets, or a header could make any message look like one that the catalog hides.
 		aside := &admission{chain: a.chain, job: a.job, now: a.now, sharedSecrets: []model.Service{a.request.Service, a.edited}}
 		a.inCatalog = &findings{}
-		a.inCatalog.add(aside.judgePrecedent(ctx, asListed(a.request), nil))
+		listed := asListed(a.request)
+		listed.CountsViolations = false
+		a.inCatalog.add(aside.judgePrecedent(ctx, listed, nil))
 	}
 	return a.inCatalog.errFor(h) == nil && !a.inCatalog.has(keys)
 }

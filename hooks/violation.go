@@ -81,7 +81,7 @@ func (w *wording) ofRejection(ctx context.Context, r Rejection) violation {
 func (r Rejection) asViolation() string { return fmt.Sprintf("check %q rejected: %s", r.ID, r.Reason) }
 
 // hasIDByChance reports whether a text that seems to have an ID in it stays the same for other IDs, as one about the tag
-// "blue" does for the instance "blue". The hook is not asked if it only enforces, or about IDs that Consul or Nomad made up.
+// "blue" does for the instance "blue". The hook is not asked if it only enforces and nobody counts, or about IDs that Consul or Nomad made up.
 func (w *wording) hasIDByChance(ctx context.Context, text string) bool {
 	ids, rest := idsOf(w.in.Service), text
 	for _, id := range slices.Backward(ids) { // a check's ID may have the service's in it
@@ -89,7 +89,8 @@ func (w *wording) hasIDByChance(ctx context.Context, text string) bool {
 			rest = replaceWord(rest, id.word, "")
 		}
 	}
-	if w.hook.Mode == Enforce || !slices.ContainsFunc(ids, func(id particular) bool { return strings.Contains(rest, id.word) }) {
+	isCompared := w.hook.Mode != Enforce || w.admission.request.CountsViolations
+	if !isCompared || !slices.ContainsFunc(ids, func(id particular) bool { return strings.Contains(rest, id.word) }) {
 		return false
 	}
 	if w.saidOfOtherIDs == nil {

@@ -29,6 +29,8 @@ type Request struct {
 	Tolerated []Message `json:"-"`
 	// ListsWaived has every hook asked, so that the decision lists all that exemptions hide.
 	ListsWaived bool `json:"-"`
+	// CountsViolations has each message and rejected check say how it is [Counted].
+	CountsViolations bool `json:"-"`
 	// Caller and Previous are set only at the gateway. Previous is whatever is registered
 	// under the service's ID, by anyone. Hooks see it only when they validate.
 	Caller   *Caller  `json:",omitempty"`
@@ -162,6 +164,16 @@ type Message struct {
 	Sidecar bool `json:"sidecar,omitempty"`
 	// Basis is stated only for a request with guessed checks.
 	Basis Basis `json:"-"`
+	// Counted is set only for a request that counts violations.
+	Counted Counted `json:"-"`
+}
+
+// Counted says which violation a message reports, whatever the hook's mode has made of it. It is zero for any other message.
+type Counted struct {
+	// As is the same for all instances of a service that have the violation.
+	As string
+	// InBaseline is set if the baseline has it, whether or not the hook's mode tolerates it for that.
+	InBaseline bool
 }
 
 // Basis says whether a message rests on the guessed definition of a check.
@@ -205,6 +217,8 @@ type RejectedCheck struct {
 	Reason string `json:"reason"`
 	// Sidecar is set if the check is one of the service's sidecar.
 	Sidecar bool `json:"sidecar,omitempty"`
+	// Counted is as in [Message].
+	Counted Counted `json:"-"`
 }
 
 // Reason is one line on why the service was not allowed, or empty if it was.

@@ -110,7 +110,8 @@ func BenchmarkOneInstanceOf100000Changes(b *testing.B) {
 				groups[service], err = agent.InstancesIn(b.Context(), "", fmt.Sprint("shop-", service))
 				testenv.Must(b, err)
 			}
-			if findings, _ := memo.Run(b.Context(), slices.Concat(groups...), set, set.Digest()); len(findings) != catalogServices/20 {
+			result, _ := memo.Run(b.Context(), slices.Concat(groups...), set, set.Digest())
+			if findings := result.Findings; len(findings) != catalogServices/20 {
 				b.Fatalf("there are %d findings", len(findings))
 			}
 		})

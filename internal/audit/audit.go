@@ -4,7 +4,6 @@ package audit
 import (
 	"cmp"
 	"context"
-	"maps"
 	"runtime"
 	"slices"
 	"strconv"
@@ -46,12 +45,15 @@ type Finding struct {
 	Kind      Kind       `json:"kind"`
 	Message   string     `json:"message"`
 	Instances []Instance `json:"instances"`
-	// KnownFrom is set for a warning that the mode ratchet has made of a violation.
+	// KnownFrom is set for a violation that the baseline has, in any mode, or that the mode ratchet tolerates because it runs.
 	KnownFrom model.KnownFrom `json:"known_from,omitempty"`
 	// Team is whose the instances are, and empty for no team's.
 	Team string `json:"team,omitempty"`
 	// IsViolation is set for a denial or a rejected check, also where a mode has softened it.
 	IsViolation bool `json:"violation,omitempty"`
+	// CountsAs is a violation's message with placeholders for what differs among instances. Those of
+	// one service and hook that have the same are one violation.
+	CountsAs string `json:"counts_as,omitempty"`
 }
 
 // Instance is one service ID on one node.
@@ -77,11 +79,22 @@ type Statement struct {
 	kind          Kind
 	message       string
 	knownFrom     model.KnownFrom
+	// countsAs is empty unless it is a violation.
+	countsAs, team string
+}
+
+// words are what a hook has said, however that counts.
+func (s Statement) words() Statement {
+	return Statement{hook: s.hook, service: s.service, kind: s.kind, message: s.message}
+}
+
+func (s Statement) isAmong(all []Statement) bool {
+	return slices.ContainsFunc(all, func(other Statement) bool { return other.words() == s.words() })
 }
 
 // Statement returns what f says.
 func (f Finding) Statement() Statement {
-	return Statement{f.Hook, f.Service, f.Kind, f.Message, f.KnownFrom}
+	return Statement{f.Hook, f.Service, f.Kind, f.Message, f.KnownFrom, f.CountsAs, f.Team}
 }
 
 // Collector gathers findings, and joins the instances of those that say the same. The zero value is ready.
@@ -103,11 +116,14 @@ func (c *Collector) Findings() []Finding {
 	for s, instances := range c.where {
 		findings = append(findings, Finding{
 			Hook: s.hook, Service: s.service, Kind: s.kind, Message: s.message, KnownFrom: s.knownFrom,
-			Instances: slices.Compact(instances),
+			Team: s.team, IsViolation: s.countsAs != "", CountsAs: s.countsAs, Instances: slices.Compact(instances),
 		})
 	}
 	slices.SortFunc(findings, func(a, b Finding) int {
-		return cmp.Or(cmp.Compare(a.Hook, b.Hook), cmp.Compare(a.Service, b.Service), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Message, b.Message))
+		return cmp.Or(
+			cmp.Compare(a.Hook, b.Hook), cmp.Compare(a.Service, b.Service), cmp.Compare(a.Team, b.Team), cmp.Compare(a.Kind, b.Kind),
+			cmp.Compare(a.Message, b.Message), cmp.Compare(a.CountsAs, b.CountsAs), cmp.Compare(a.KnownFrom, b.KnownFrom),
+		)
 	})
 	return findings
 }
@@ -115,7 +131,7 @@ func (c *Collector) Findings() []Finding {
 // Chain is the hooks, as a hooks.Chain offers them.
 type Chain interface {
 	model.Admitter
-	model.Claimer
+	Review(context.Context, model.Request) (model.Service, []model.Claim, error)
 	Validate(context.Context, model.Request) model.Decision
 	ProbesOf(model.Request) []model.Probe
 	Hooks() []hooks.Hook
@@ -132,7 +148,9 @@ type Options struct {
 	// NomadServices are the gateway's names for Nomad's own services. With nil they are the default ones.
 	NomadServices []string
 
-	renamed *renamedExempt
+	// These ask hooks, so they are made only once an instance has to be judged.
+	renamed    func() *renamedExempt
+	exemptions func() []exemptionTrial
 }
 
 // Submission is a service with its source, and at the gateway its caller if that is known.
@@ -153,10 +171,34 @@ func IsMarked(instance consul.Instance) bool {
 	return owner != ""
 }
 
-// Run judges every instance, and returns the findings sorted by hook and service.
-func Run(ctx context.Context, instances []consul.Instance, opts Options) []Finding {
-	opts.renamed = findRenamedExempt(ctx, opts.Chain)
-	return findingsOf(judgeAll(instances, func(e *entry) { opts.judge(ctx, e) }))
+// Result is what an audit has found.
+type Result struct {
+	// Findings are sorted by hook and service.
+	Findings []Finding
+	// Exemptions are all of the chain, in their order.
+	Exemptions []Exemption
+	// Teams says whose each instance is. No team is the empty name.
+	Teams map[Instance]string
+}
+
+// Judged is a catalog with its audit. It is never changed once it is shared.
+type Judged struct {
+	Catalog []consul.Instance
+	// NomadServices is as in [Options].
+	NomadServices []string
+	Result
+}
+
+// Run judges every instance.
+func Run(ctx context.Context, instances []consul.Instance, opts Options) Result {
+	opts = opts.prepared(ctx)
+	return resultOf(opts.Chain, judgeAll(instances, func(e *entry) { opts.judge(ctx, e) }))
+}
+
+func (o Options) prepared(ctx context.Context) Options {
+	o.renamed = sync.OnceValue(func() *renamedExempt { return findRenamedExempt(ctx, o.Chain) })
+	o.exemptions = sync.OnceValue(func() []exemptionTrial { return trialsOfExemptions(ctx, o.Chain) })
+	return o
 }
 
 // judgeAll calls judge for each instance, and then compares their claims.
@@ -212,12 +254,17 @@ func (e *entry) exemptName() string { return cmp.Or(e.parent, e.instance).Servic
 // request lacks its service.
 func (e *entry) request(source model.SourceInfo) model.Request {
 	origin := e.instance.Node.Name + "/" + e.instance.Service.ID
-	return admit.Request(source, model.Entry{Origin: origin}, model.Environment{Node: e.instance.Node})
+	req := admit.Request(source, model.Entry{Origin: origin}, model.Environment{Node: e.instance.Node})
+	req.CountsViolations = true
+	return req
 }
 
 type result struct {
 	statements []Statement
 	claims     []model.Claim
+	team       string
+	// hidden has what each exemption that covers the instance hides, by its place among the chain's.
+	hidden map[int][]Statement
 	// hasFailed is set for any error of a hook, and lacksClaims for one that leaves its claims unknown.
 	hasFailed, lacksClaims bool
 	// print identifies what was judged. Only a [Memo] sets it.
@@ -237,31 +284,45 @@ func inParallel(entries []*entry, work func(*entry)) {
 	workers.Wait()
 }
 
-func findingsOf(entries []*entry) []Finding {
+func resultOf(chain Chain, entries []*entry) Result {
 	var found Collector
+	teams := make(map[Instance]string, len(entries))
 	for _, e := range entries {
-		for _, s := range e.statements {
-			found.add(s, InstanceOf(*e.instance))
-		}
-		for _, s := range e.collisions {
-			found.add(s, InstanceOf(*e.instance))
-		}
+		found.addOf(e, e.statements)
+		found.addOf(e, e.collisions)
+		teams[InstanceOf(*e.instance)] = e.team
 	}
-	return found.Findings()
+	return Result{Findings: found.Findings(), Exemptions: exemptionsOf(chain, entries), Teams: teams}
+}
+
+// addOf takes statements on an entry. What is only possible is no violation.
+func (c *Collector) addOf(e *entry, statements []Statement) {
+	for _, s := range statements {
+		s.team = e.team
+		if s.kind == Possible {
+			s.countsAs = ""
+		}
+		c.add(s, InstanceOf(*e.instance))
+	}
 }
 
 func (o Options) judge(ctx context.Context, e *entry) {
 	if IsNomadItself(*e.instance, o.NomadServices) {
 		e.statements = []Statement{{service: e.instance.Service.Name, kind: Exempt, message: nomad.OwnServiceReason}}
+		e.team = TeamOf(e.instance.Service)
 		return
 	}
-	var err error
 	standing := e.standing()
 	e.statements = o.auditOne(ctx, e, standing)
-	e.claims, err = o.claimsOf(ctx, *e.instance, standing)
-	e.lacksClaims = err != nil
-	e.hasFailed = e.lacksClaims || slices.ContainsFunc(e.statements, func(s Statement) bool { return s.kind == Error })
+	o.review(ctx, e, standing)
+	e.hidden = e.hiddenBy(ctx, o.exemptions())
+	e.hasFailed = e.lacksClaims || slices.ContainsFunc(e.statements, isError)
+	for _, hidden := range e.hidden {
+		e.hasFailed = e.hasFailed || slices.ContainsFunc(hidden, isError)
+	}
 }
+
+func isError(s Statement) bool { return s.kind == Error }
 
 // IsNomadItself picks the instances that a gateway with these nomad_services lets pass unjudged.
 // nil stands for the default names.
@@ -287,7 +348,7 @@ func (o Options) auditOne(ctx context.Context, e *entry, standing subject) []Sta
 	asItStands := t
 	switch submitted, by, known := subjectOf(InstanceOf(*e.instance), o.Submitted); {
 	case !o.Mutate:
-		return o.renamed.weaken(ctx, e, t, t.opinions(ctx, checks))
+		return o.renamed().weaken(ctx, e, t, t.opinions(ctx, checks))
 	case !IsMarked(*e.instance):
 	case known:
 		t.submitted = submitted
@@ -308,7 +369,7 @@ func (o Options) auditOne(ctx context.Context, e *entry, standing subject) []Sta
 // may undo an edit of its labels, and may give it again the labels that it stands with.
 func withoutResults(service string, statements, asItStands []Statement) []Statement {
 	for _, s := range asItStands {
-		if !slices.Contains(statements, s) {
+		if !s.isAmong(statements) {
 			s.kind = Possible
 			statements = append(statements, s)
 		}
@@ -332,24 +393,35 @@ func withoutSubmission(service string, statements []Statement) []Statement {
 	return append(statements, Statement{service: service, kind: NotPreviewed, message: "hooks may have edited it already, and what was submitted is not known"})
 }
 
-// answer is what hooks say of one version of an instance, with the basis that they state.
-type answer map[Statement]model.Basis
+// answer is what hooks say of one version of an instance, by its [Statement.words].
+type answer map[Statement]remark
 
-func (a answer) statements() []Statement { return slices.Collect(maps.Keys(a)) }
+// remark is a statement with the basis that its hook states.
+type remark struct {
+	Statement
+	basis model.Basis
+}
+
+func (a answer) statements() (statements []Statement) {
+	for _, r := range a {
+		statements = append(statements, r.Statement)
+	}
+	return statements
+}
 
 // weighed returns the statements, with those that rest on a guess as only possible.
 func (a answer) weighed() (statements []Statement) {
-	for s, basis := range a {
-		if basis == model.BasisGuess {
-			s.kind = Possible
+	for _, r := range a {
+		if r.basis == model.BasisGuess {
+			r.kind = Possible
 		}
-		statements = append(statements, s)
+		statements = append(statements, r.Statement)
 	}
 	return statements
 }
 
 func (a answer) has(s Statement) bool {
-	_, ok := a[s]
+	_, ok := a[s.words()]
 	return ok
 }
 
@@ -362,7 +434,10 @@ func answerOf(service string, d model.Decision) answer {
 	add := func(kind Kind, messages ...core.Message) {
 		for _, m := range messages {
 			if m.Hook != "" { // the rest may be about a guess; see [trial.faults]
-				said[Statement{hook: m.Hook, service: service, kind: kind, message: m.Relative().Message}] = m.Basis
+				s := Statement{hook: m.Hook, service: service, kind: kind, message: m.Relative().Message}.counted(m.Counted)
+				if s.countsAs != "" || said[s.words()].countsAs == "" { // a policy may warn in the words of its denial
+					said[s.words()] = remark{s, m.Basis}
+				}
 			}
 		}
 	}
@@ -372,7 +447,7 @@ func answerOf(service string, d model.Decision) answer {
 	add(Exempt, d.Exemptions...)
 	add(Error, d.Errors...)
 	for _, r := range d.RejectedChecks {
-		add(Warning, model.Message{Hook: r.Hook, Message: "check " + strconv.Quote(r.ID) + " rejected: " + r.Reason})
+		add(Warning, model.Message{Hook: r.Hook, Message: "check " + strconv.Quote(r.ID) + " rejected: " + r.Reason, Counted: r.Counted})
 	}
 	for _, c := range d.Changes {
 		add(Rewrite, model.Message{Hook: c.Hook, Message: c.Relative().Path + ": " + string(c.From) + " -> " + string(c.To)})

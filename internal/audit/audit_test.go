@@ -20,7 +20,7 @@ func wantKinds(t *testing.T, all []hooks.Hook, want map[string]audit.Kind) {
 	chain, err := hooks.NewChain(hooks.Options{Hooks: all})
 	testenv.Must(t, err)
 	web := consul.Instance{Service: model.Service{ID: "web", Name: "web"}, Checks: []model.CheckState{{ID: "c", Type: model.CheckHTTP}}}
-	for _, f := range audit.Run(t.Context(), []consul.Instance{web}, audit.Options{Chain: chain}) {
+	for _, f := range audit.Run(t.Context(), []consul.Instance{web}, audit.Options{Chain: chain}).Findings {
 		if f.Kind != want[f.Message] {
 			t.Errorf("%q is %q, not %q", f.Message, f.Kind, want[f.Message])
 		}

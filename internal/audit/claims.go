@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -17,15 +18,17 @@ type Claimant struct {
 	HasFailed bool
 }
 
-// claimsOf returns what an instance claims. An error needs no finding, since it is in the opinion
+// review sets what an entry claims, and whose it is. An error needs no finding, since it is in the opinion
 // on the instance or on its parent.
-func (o Options) claimsOf(ctx context.Context, instance consul.Instance, standing subject) ([]model.Claim, error) {
-	at := InstanceOf(instance)
-	entry := model.Entry{Service: standing.with(nil), Origin: at.Node + "/" + at.ID}
-	req := admit.Request(admit.UnknownSource, entry, model.Environment{Node: instance.Node})
-	req.Unjudged = !IsMarked(instance)
-	all, err := o.Chain.ClaimsOf(ctx, req)
-	return slices.DeleteFunc(all, func(c model.Claim) bool { return c.Sidecar != (standing.parent != nil) }), err
+func (o Options) review(ctx context.Context, e *entry, standing subject) {
+	at := InstanceOf(*e.instance)
+	registered := model.Entry{Service: standing.with(nil), Origin: at.Node + "/" + at.ID}
+	req := admit.Request(admit.UnknownSource, registered, model.Environment{Node: e.instance.Node})
+	req.Unjudged = !IsMarked(*e.instance)
+	edited, all, err := o.Chain.Review(ctx, req)
+	e.claims = slices.DeleteFunc(all, func(c model.Claim) bool { return c.Sidecar != (standing.parent != nil) })
+	e.lacksClaims = err != nil
+	e.team = teamOfRegistered(*cmp.Or(e.parent, e.instance), edited)
 }
 
 // collide sets the collisions of all entries.

@@ -3,6 +3,7 @@ package audit
 import (
 	"context"
 	"maps"
+	"regexp"
 	"slices"
 	"time"
 
@@ -10,7 +11,6 @@ import (
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/admit"
 	"github.com/policy-registrar/registrar/internal/support/redact"
-	"github.com/policy-registrar/registrar/provider/consul"
 )
 
 // ExemptionState says whether an exemption can be deleted.
@@ -41,65 +41,98 @@ type Exemption struct {
 	Hides []Finding `json:"hides"`
 }
 
-// Exemptions tries each exemption of the chain by itself, in their order.
-func Exemptions(ctx context.Context, instances []consul.Instance, opts Options) []Exemption {
-	all, tried := opts.Chain.Hooks(), []Exemption{}
-	entries := entriesOf(instances)
-	for _, e := range opts.Chain.Exemptions() {
+// exemptionsOf says what each exemption of the chain does to entries that have been judged.
+func exemptionsOf(chain Chain, entries []*entry) []Exemption {
+	exemptions := chain.Exemptions()
+	covered, hides := make([]int, len(exemptions)), make([]Collector, len(exemptions))
+	for _, e := range entries {
+		for place, hidden := range e.hidden {
+			covered[place]++
+			hides[place].addOf(e, hidden)
+		}
+	}
+
+	all := []Exemption{}
+	for place, e := range exemptions {
 		shown := Exemption{
 			Hook: e.Hook, Services: e.Services, Messages: e.Messages, Reason: redact.Text(e.Reason), Expires: e.Expires,
-			Hides: []Finding{},
+			Instances: covered[place], Hides: hides[place].Findings(),
 		}
-		hook := slices.IndexFunc(all, func(h hooks.Hook) bool { return h.Name == e.Hook })
-		switch {
+		switch hook, isOn := hookOf(chain, e); {
 		case hasEnded(e):
-			shown.State = Expired
-		case hook < 0:
+			shown.State, shown.Instances, shown.Hides = Expired, 0, []Finding{}
+		case !isOn:
 			shown.State = HookIsOff
+		case len(shown.Hides) > 0:
+			shown.State = InUse
+		case shown.Instances == 0 || hook.ReadsOnlyListing:
+			shown.State = NotNeeded
 		default:
-			shown.try(ctx, all[hook], e, opts.covered(ctx, entries, e))
+			shown.State = MaybeNotNeeded
 		}
-		tried = append(tried, shown)
+		all = append(all, shown)
 	}
-	return tried
+	return all
 }
 
 func hasEnded(e hooks.Exemption) bool { return !e.Expires.IsZero() && !e.Expires.After(time.Now()) }
 
-// covered returns the entries that have, or may have been submitted with, one of an exemption's names.
-func (o Options) covered(ctx context.Context, entries []*entry, e hooks.Exemption) (covered []*entry) {
-	submitted, renamed := matcher(e.Services), matcher(renamedPatterns(ctx, o.Chain, e.Services))
-	for _, one := range entries {
-		name := one.exemptName()
-		isNamed := submitted.MatchString(name) || IsMarked(*one.instance) && renamed.MatchString(name)
-		if isNamed && !IsNomadItself(*one.instance, o.NomadServices) {
-			covered = append(covered, one)
+func hookOf(chain Chain, e hooks.Exemption) (_ hooks.Hook, isOn bool) {
+	for _, hook := range chain.Hooks() {
+		if hook.Name == e.Hook {
+			return hook, true
 		}
 	}
-	return covered
+	return hooks.Hook{}, false
 }
 
-// try compares what a hook makes of the covered instances with the exemption and without it.
-func (shown *Exemption) try(ctx context.Context, hook hooks.Hook, e hooks.Exemption, covered []*entry) {
-	hook.Mode, e.Services = hooks.Enforce, []string{"*"}
-	without, _ := hooks.NewChain(hooks.Options{Hooks: []hooks.Hook{hook}}) // both have been part of a chain
-	with, _ := hooks.NewChain(hooks.Options{Hooks: []hooks.Hook{hook}, Exemptions: []hooks.Exemption{e}})
-	inParallel(covered, func(one *entry) {
-		one.statements = examine(one.instance.Service, bareChecks(*one.instance), func(guesses []model.Check) answer {
-			hidden, left := one.answerAndEdits(ctx, without, guesses), one.answerAndEdits(ctx, with, guesses)
-			maps.DeleteFunc(hidden, func(s Statement, _ model.Basis) bool { return left.has(s) })
+// exemptionTrial tries one exemption by itself.
+type exemptionTrial struct {
+	// place is the exemption's among those of the chain.
+	place int
+	// submitted matches its names, and renamed what hooks make of them.
+	submitted, renamed *regexp.Regexp
+	// with and without have only its hook, enforced.
+	with, without *hooks.Chain
+}
+
+// trialsOfExemptions leaves out those that are not in force.
+func trialsOfExemptions(ctx context.Context, chain Chain) (trials []exemptionTrial) {
+	for place, e := range chain.Exemptions() {
+		hook, isOn := hookOf(chain, e)
+		if !isOn || hasEnded(e) {
+			continue
+		}
+		t := exemptionTrial{place: place, submitted: matcher(e.Services), renamed: matcher(renamedPatterns(ctx, chain, e.Services))}
+		hook.Mode, e.Services = hooks.Enforce, []string{"*"}
+		t.without, _ = hooks.NewChain(hooks.Options{Hooks: []hooks.Hook{hook}}) // both have been part of a chain
+		t.with, _ = hooks.NewChain(hooks.Options{Hooks: []hooks.Hook{hook}, Exemptions: []hooks.Exemption{e}})
+		trials = append(trials, t)
+	}
+	return trials
+}
+
+// covers reports whether an entry has, or may have been submitted with, one of the exemption's names.
+func (t exemptionTrial) covers(e *entry) bool {
+	return t.submitted.MatchString(e.exemptName()) || IsMarked(*e.instance) && t.renamed.MatchString(e.exemptName())
+}
+
+// hiddenBy compares what a hook makes of an entry with each exemption that covers it, and without.
+func (e *entry) hiddenBy(ctx context.Context, trials []exemptionTrial) (byPlace map[int][]Statement) {
+	for _, t := range trials {
+		if !t.covers(e) {
+			continue
+		}
+		if byPlace == nil {
+			byPlace = map[int][]Statement{}
+		}
+		byPlace[t.place] = examine(e.instance.Service, bareChecks(*e.instance), func(guesses []model.Check) answer {
+			hidden, left := e.answerAndEdits(ctx, t.without, guesses), e.answerAndEdits(ctx, t.with, guesses)
+			maps.DeleteFunc(hidden, func(s Statement, _ remark) bool { return left.has(s) })
 			return hidden
 		})
-	})
-	shown.Instances, shown.Hides = len(covered), findingsOf(covered)
-	switch {
-	case len(shown.Hides) > 0:
-		shown.State = InUse
-	case len(covered) == 0 || hook.ReadsOnlyListing:
-		shown.State = NotNeeded
-	default:
-		shown.State = MaybeNotNeeded
 	}
+	return byPlace
 }
 
 // answerAndEdits is what a chain says of an instance as it stands, and how the chain would edit it.

@@ -40,7 +40,8 @@ func examine(service model.Service, bare []model.Check, judge func([]model.Check
 	eager := lazily(judge, admit.Guess(bare, service, "1s", "500ms"))
 	varied := lazily(judge, vary(bare, service))
 	var statements []Statement
-	for s, basis := range said {
+	for _, r := range said {
+		s, basis := r.Statement, r.basis
 		// A hook that fails on a bare check silences itself and perhaps others.
 		if !whenBare.has(s) && (!whenBare.hasKind(Error) || !unchecked().has(s)) {
 			continue

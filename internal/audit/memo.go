@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"time"
@@ -9,7 +10,7 @@ import (
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
-// memoLife bounds how long the end of an exemption goes unnoticed.
+// memoLife bounds how long it goes unnoticed that a hook answers otherwise as time passes.
 const memoLife = time.Hour
 
 // Memo lets a repeated audit judge only the instances that have changed. The zero value is ready.
@@ -17,22 +18,32 @@ type Memo struct {
 	// NomadServices is as in [Options]. It must not change.
 	NomadServices []string
 
-	hooks   string
-	began   time.Time
+	hooks string
+	began time.Time
+	// ended counts the exemptions that had ended then.
+	ended   int
 	results map[fingerprint]result
 }
 
 type fingerprint [sha256.Size]byte
 
 // Run is [Run] for hooks with a digest. It also returns what each instance claims.
-func (m *Memo) Run(ctx context.Context, instances []consul.Instance, chain Chain, digest string) ([]Finding, []Claimant) {
-	if digest != m.hooks || time.Since(m.began) > memoLife {
-		m.hooks, m.began, m.results = digest, time.Now(), nil
+func (m *Memo) Run(ctx context.Context, instances []consul.Instance, chain Chain, digest string) (Result, []Claimant) {
+	ended := 0
+	for _, e := range chain.Exemptions() {
+		if hasEnded(e) {
+			ended++
+		}
 	}
-	opts := Options{Chain: chain, NomadServices: m.NomadServices, renamed: findRenamedExempt(ctx, chain)}
+	if digest != m.hooks || ended != m.ended || time.Since(m.began) > memoLife {
+		m.hooks, m.began, m.ended, m.results = digest, time.Now(), ended, nil
+	}
+	opts := Options{Chain: chain, NomadServices: m.NomadServices}.prepared(ctx)
 	entries := judgeAll(instances, func(e *entry) {
 		standing := e.standing()
-		e.print = sha256.Sum256(jsontree.Raw([]any{e.instance.Node, IsMarked(*e.instance), standing.service, standing.parent, bareChecks(*e.instance)}))
+		e.print = sha256.Sum256(jsontree.Raw([]any{
+			e.instance.Node, IsMarked(*e.instance), IsMarked(*cmp.Or(e.parent, e.instance)), standing.service, standing.parent, bareChecks(*e.instance),
+		}))
 		if known, isKnown := m.results[e.print]; isKnown {
 			e.result = known
 		} else {
@@ -47,5 +58,5 @@ func (m *Memo) Run(ctx context.Context, instances []consul.Instance, chain Chain
 		}
 		claimants[i] = Claimant{Instance: e.instance, Claims: e.claims, HasFailed: e.lacksClaims}
 	}
-	return findingsOf(entries), claimants
+	return resultOf(chain, entries), claimants
 }

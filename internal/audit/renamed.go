@@ -69,7 +69,7 @@ func (r *renamedExempt) weaken(ctx context.Context, e *entry, t trial, statement
 	t.admitter = admit.Func(r.chain.Validate)
 	ifExempt := t.opinions(ctx, bareChecks(*e.instance))
 	for i, s := range statements {
-		if !slices.Contains(ifExempt, s) {
+		if !s.isAmong(ifExempt) {
 			statements[i].kind = Possible
 		}
 	}

@@ -93,7 +93,7 @@ func (t trial) opinions(ctx context.Context, checks []model.Check) []Statement {
 	t.isGuessing = hasUndefined(checks)
 	return examine(t.submitted.service, checks, func(guesses []model.Check) answer {
 		_, d := t.judge(ctx, guesses)
-		return t.explainTolerance(ctx, guesses, d)
+		return answerOf(t.submitted.service.Name, t.submitted.own(d))
 	})
 }
 
@@ -102,7 +102,8 @@ func (t trial) faults(ctx context.Context) (statements []Statement) {
 	req, d := t.judge(ctx, nil)
 	warnings, err := req.ValidateAdmitted(withoutChecks(d.Service))
 	if err != nil {
-		return []Statement{{service: t.submitted.service.Name, kind: Denied, message: "invalid: " + err.Error()}}
+		message := "invalid: " + err.Error()
+		return []Statement{{service: t.submitted.service.Name, kind: Denied, message: message, countsAs: message}}
 	}
 	for _, m := range warnings {
 		statements = append(statements, Statement{service: t.submitted.service.Name, kind: Warning, message: m.Message})

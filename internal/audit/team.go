@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/provider/consul"
 )
 
 // teamKey is the meta that names a service's team. The library's policy ownership keeps it true.
@@ -18,4 +19,14 @@ func TeamOf(service model.Service) string {
 		return team
 	}
 	return ""
+}
+
+// teamOfRegistered takes an instance, and what today's hooks would make of it. Where they would rename again what
+// they have named, the name is no team's, and only the meta that they gave it then can tell.
+func teamOfRegistered(listed consul.Instance, edited model.Service) string {
+	team := TeamOf(edited)
+	if team == "" && IsMarked(listed) && edited.Name != listed.Service.Name {
+		return TeamOf(listed.Service)
+	}
+	return team
 }

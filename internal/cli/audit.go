@@ -87,8 +87,8 @@ func (a *app) audit(
 			result.Unseen = append(result.Unseen, "what was submitted to a registrar: "+err.Error())
 		}
 	}
-	result.Findings = audit.Run(ctx, instances, opts)
-	result.Exemptions = audit.Exemptions(ctx, instances, opts)
+	found := audit.Run(ctx, instances, opts)
+	result.Findings, result.Exemptions = found.Findings, found.Exemptions
 	return result, ctx.Err()
 }
 

@@ -176,7 +176,10 @@ func (d *daemon) fleetStatus() *status.Fleet {
 	}
 	if c := m.coordinator.Load(); c != nil {
 		election, last := c.State()
-		s.Coordinator = &status.Coordinator{Leader: election.Leader, Leading: election.Leading, Audited: last.Time, Instances: last.Instances, Findings: last.Findings, Members: last.Members}
+		s.Coordinator = &status.Coordinator{Leader: election.Leader, Leading: election.Leading, Audited: last.Time, Instances: last.Instances, Members: last.Members}
+		if last.Judged != nil {
+			s.Coordinator.Judged, s.Coordinator.Findings = last.Judged, last.Judged.Findings
+		}
 		if election.Err != nil {
 			s.OfProcess = append(s.OfProcess, "it cannot stand as the coordinator: "+election.Err.Error())
 		} else if last.Err != "" {

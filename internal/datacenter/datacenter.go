@@ -35,6 +35,17 @@ type Facts struct {
 	Unseen []string
 }
 
+// FactsOf returns those of an audit. It takes nil for none.
+func FactsOf(judged *audit.Judged) Facts {
+	if judged == nil {
+		return Facts{}
+	}
+	return Facts{
+		Catalog: judged.Catalog, NomadServices: judged.NomadServices,
+		Findings: judged.Findings, Exemptions: judged.Exemptions, Teams: judged.Teams,
+	}
+}
+
 // Datacenter is never changed once it is built, so that any number of readers can share it.
 type Datacenter struct {
 	Counts Counts `json:"counts"`
@@ -57,8 +68,9 @@ type Service struct {
 	// Teams are those of its instances, sorted. No team is the empty name.
 	Teams []string `json:"teams"`
 	// Instances are sorted, the worst first.
-	Instances []*Instance     `json:"instances"`
-	Findings  []audit.Finding `json:"findings,omitempty"`
+	Instances []*Instance `json:"instances"`
+	// Findings have each violation once for each team whose instances have it.
+	Findings []audit.Finding `json:"findings,omitempty"`
 }
 
 // serviceKey compares names as the catalog does, without case.
@@ -87,12 +99,7 @@ func Build(facts Facts) *Datacenter {
 	b.addCatalog()
 	b.addStale()
 	b.addRefusals()
-	for _, finding := range facts.Findings {
-		if len(finding.Instances) > 0 {
-			service := b.service(finding.Instances[0].Namespace, finding.Service)
-			service.Findings = append(service.Findings, finding)
-		}
-	}
+	b.addFindings()
 
 	d := &Datacenter{Fleet: facts.Fleet, Unseen: b.Unseen}
 	d.Services = slices.AppendSeq([]*Service{}, maps.Values(b.services))

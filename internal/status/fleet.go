@@ -36,6 +36,8 @@ type Coordinator struct {
 	Instances int             `json:"instances"`
 	Findings  []audit.Finding `json:"findings,omitempty"`
 	Members   []fleet.Listed  `json:"-"`
+	// Judged is the whole audit, or nil. It is the same pointer until the catalog is judged again.
+	Judged *audit.Judged `json:"-"`
 }
 
 // Totals counts the services, and those of them that are refused or in trouble.

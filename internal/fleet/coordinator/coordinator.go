@@ -61,8 +61,9 @@ type Coordinator struct {
 type Audit struct {
 	Time      time.Time
 	Instances int
-	Findings  []audit.Finding
-	Members   []fleet.Listed
+	// Judged is nil before the first audit.
+	Judged  *audit.Judged
+	Members []fleet.Listed
 	// Err is why it is not of the whole catalog as it is now.
 	Err string
 }
@@ -114,7 +115,7 @@ type term struct {
 	digest    string
 	judgedAt  time.Time
 	claimants []audit.Claimant
-	findings  []audit.Finding
+	judged    *audit.Judged
 }
 
 // judgementLife is how long an unchanged catalog goes unjudged, so that errors and the ends of exemptions are noticed.
@@ -144,7 +145,7 @@ func (t *term) round(ctx context.Context) error {
 		err = t.reconcile(ctx, t.storage, stored, newReconciliation(t.claimants, members, hooks.Grace))
 	}
 	t.note(func(a *Audit) {
-		*a = Audit{Time: time.Now(), Instances: len(t.claimants), Findings: t.findings, Members: members}
+		*a = Audit{Time: time.Now(), Instances: len(t.claimants), Judged: t.judged, Members: members}
 		if err != nil {
 			a.Err = "the claims cannot be brought up to date: " + redact.Text(err.Error())
 		}
@@ -154,12 +155,15 @@ func (t *term) round(ctx context.Context) error {
 
 func (t *term) judge(ctx context.Context, hooks *Hooks) {
 	told := map[audit.Statement]bool{}
-	for _, f := range t.findings {
-		told[f.Statement()] = true
+	if t.judged != nil {
+		for _, f := range t.judged.Findings {
+			told[f.Statement()] = true
+		}
 	}
-	t.findings, t.claimants = t.memo.Run(ctx, t.catalog.instances(), hooks.Chain, hooks.Digest)
+	t.judged = &audit.Judged{Catalog: t.catalog.instances(), NomadServices: t.NomadServices}
+	t.judged.Result, t.claimants = t.memo.Run(ctx, t.judged.Catalog, hooks.Chain, hooks.Digest)
 	t.digest, t.judgedAt = hooks.Digest, time.Now()
-	for _, f := range t.findings {
+	for _, f := range t.judged.Findings {
 		if f.Kind == audit.Error { // it may have been a timeout
 			t.digest = ""
 		}

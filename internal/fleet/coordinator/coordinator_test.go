@@ -128,7 +128,7 @@ func TestOnlyWhatHasChangedIsReadAndJudged(t *testing.T) {
 	register(t, agent, "n2", api.AgentService{ID: "db", Service: "db"})
 	c := stand(t, testenv.NewProxy(t, agent), "a", "")
 	c.wantJudged("db", "web-1", "web-2")
-	if last := c.audit(); last.Instances != 3 || len(last.Findings) != 1 || last.Findings[0].Kind != audit.Denied {
+	if last := c.audit(); last.Instances != 3 || len(last.Judged.Findings) != 1 || last.Judged.Findings[0].Kind != audit.Denied {
 		t.Errorf("%+v", last)
 	}
 
@@ -143,7 +143,7 @@ func TestOnlyWhatHasChangedIsReadAndJudged(t *testing.T) {
 		t.Errorf("another service was read: %q", calls)
 	}
 	deregister(t, agent, "n2", "db")
-	if c.wantJudged(); len(c.audit().Findings) != 1 {
+	if c.wantJudged(); len(c.audit().Judged.Findings) != 1 {
 		t.Errorf("%+v", c.audit())
 	}
 	c.locked(func() { c.digest = "second" })
@@ -163,7 +163,7 @@ func TestFindingsStandWhileTheCatalogCannotBeRead(t *testing.T) {
 	c.awaitAudit()
 	c.proxy.Intercept(failing("/v1/catalog/"))
 	testenv.Eventually(t, "it says why", func() bool { return strings.Contains(c.audit().Err, "No cluster leader") })
-	if len(c.audit().Findings) != 1 {
+	if len(c.audit().Judged.Findings) != 1 {
 		t.Errorf("%+v", c.audit())
 	}
 	c.proxy.Intercept(nil)
