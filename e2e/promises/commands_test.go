@@ -61,6 +61,9 @@ func TestTheShapesOfJSON(t *testing.T) {
 		outputs["status"] = status.Stdout()
 		return strings.Contains(outputs["status"], `"unready": []`) && strings.Contains(outputs["status"], `"state": "synced"`)
 	})
+	why := append([]string{"why", "--admin-addr", daemon.Logged(t, "admin")}, flags...)
+	outputs["why of a refusal"] = run(t, dir, 1, append(why, "denied")...)
+	outputs["why of a slip"] = run(t, dir, 2, append(why, "weh")...)
 	outputs["hook input"] = string(testenv.ReadFile(t, testenv.Root()+"/policy/input.schema.json"))
 	wantKept(t, "json.txt", shapesOf(t, outputs))
 }

@@ -77,7 +77,7 @@ func (a *app) rootCommand() *cobra.Command {
 	})
 	a.flags.addCommon(root.PersistentFlags())
 	root.AddCommand(a.checkCommand(), a.planCommand(), a.applyCommand(), a.runCommand(), a.devCommand(), a.statusCommand(),
-		a.explainCommand(), a.auditCommand(), a.baselineCommand(), a.initCommand(),
+		a.whyCommand(), a.explainCommand(), a.auditCommand(), a.baselineCommand(), a.initCommand(),
 		a.fleetCommand(), a.claimsCommand(), a.staleCommand(),
 		a.testCommand(), a.policyCommand(), a.pluginCommand(), a.versionCommand())
 	return root

@@ -7,8 +7,10 @@ import (
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/config"
+	"github.com/policy-registrar/registrar/internal/fleet"
 	"github.com/policy-registrar/registrar/internal/gateway"
 	"github.com/policy-registrar/registrar/internal/hookset"
+	"github.com/policy-registrar/registrar/internal/why"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
@@ -40,6 +42,7 @@ func (d *daemon) startGateway(ctx context.Context) (err error) {
 		Consul: c.Services.Consul, Owner: c.Services.Owner, DataDir: c.DataDir,
 		Limits: c.Hooks.Limits, Sweep: c.Services.Resync, Observers: d.observers, Provider: c.GatewayProvider, Log: d.Log,
 		Claims: &d.claims, Memory: &d.memory, Precedents: d.inCatalog(), ProbeTLS: d.probeTLS,
+		AllRefusals: d.sharedRefusals(),
 	}
 	if c.GatewayProvider == config.LocalProvider { // without a data directory, neither outlives the process
 		opts.Consul, opts.DataDir = d.builtIn.backDoor, cmp.Or(c.DataDir, d.builtIn.scratch)
@@ -55,4 +58,21 @@ func (d *daemon) startGateway(ctx context.Context) (err error) {
 		}
 	})
 	return nil
+}
+
+// sharedRefusals are what the gateway answers `registrar why` from.
+func (d *daemon) sharedRefusals() *why.Shared {
+	var joined *fleet.Fleet
+	if d.fleet != nil {
+		joined = &d.fleet.Fleet
+	}
+	isAlone := d.config.GatewayProvider == config.LocalProvider
+	return &why.Shared{Read: func(ctx context.Context) why.Listing {
+		select {
+		case <-d.hooksLoaded: // by then the process has all the parts that a status reads
+			return why.ReadRegistrar(ctx, d.status(), joined, isAlone)
+		default:
+			return why.Listing{Unseen: []string{"refusals: the registrar that answered has no hooks in force yet"}}
+		}
+	}}
 }

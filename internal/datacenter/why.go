@@ -3,7 +3,10 @@ package datacenter
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
+
+	"github.com/policy-registrar/registrar/core/model"
 )
 
 // Answer says why a service is as it is. Its JSON is a contract.
@@ -14,22 +17,44 @@ type Answer struct {
 	// Services have the name, or were submitted with it. Usually there is one, and for an unknown name none.
 	Services []*Service `json:"services"`
 	Unseen   []string   `json:"unseen"`
+	// Near are names that may have been meant, if there is no service.
+	Near []string `json:"near,omitempty"`
 }
 
-// Why answers for a name, in any case. With a name that hooks change, either will do.
+// Why answers for a name, in any case. With a name that hooks change, either will do. A word that is no
+// service's name may be an ID, or name the sidecar of a service that is refused.
 func (d *Datacenter) Why(name string) Answer {
 	answer := Answer{Name: name, Services: []*Service{}, Unseen: d.Unseen}
-	wasSubmittedSo := func(i *Instance) bool { return i.Refusal != nil && strings.EqualFold(i.Refusal.Name, name) }
-	inCondition := map[Condition]int{}
-	for _, service := range d.Services {
-		if strings.EqualFold(service.Name, name) || slices.ContainsFunc(service.Instances, wasSubmittedSo) {
-			answer.Services = append(answer.Services, service)
-			for _, instance := range service.Instances {
-				inCondition[instance.Condition]++
+	isNamed := func(s *Service, i *Instance) bool {
+		return strings.EqualFold(s.Name, name) || i.Refusal != nil && strings.EqualFold(i.Refusal.Name, name)
+	}
+	isMeant := func(s *Service, i *Instance) bool {
+		isSidecarOf := func(parent string) bool { return strings.EqualFold(model.SidecarID(parent), name) }
+		return strings.EqualFold(i.ID, name) ||
+			i.Refusal != nil && slices.ContainsFunc([]string{s.Name, i.Refusal.Name, i.ID}, isSidecarOf)
+	}
+	for _, matches := range []func(*Service, *Instance) bool{isNamed, isMeant} {
+		for _, service := range d.Services {
+			if slices.ContainsFunc(service.Instances, func(i *Instance) bool { return matches(service, i) }) {
+				answer.Services = append(answer.Services, service)
 			}
 		}
+		if len(answer.Services) > 0 {
+			break
+		}
 	}
+	answer.Summary = answer.summary()
+	return answer
+}
 
+func (a Answer) summary() string {
+	inCondition, ungoverned := map[Condition]int{}, 0
+	for _, service := range a.Services {
+		ungoverned += service.Counts.Ungoverned
+		for _, instance := range service.Instances {
+			inCondition[instance.Condition]++
+		}
+	}
 	var parts []string
 	for _, condition := range Conditions {
 		if n := inCondition[condition]; n > 0 {
@@ -37,20 +62,23 @@ func (d *Datacenter) Why(name string) Answer {
 		}
 	}
 	switch {
+	case ungoverned > 0:
+		return fmt.Sprintf("%s; %d ungoverned", strings.Join(parts, ", "), ungoverned)
 	case len(parts) > 0:
-		answer.Summary = strings.Join(parts, ", ")
-	case len(d.Unseen) > 0:
-		answer.Summary = "not found in what could be seen"
-	default:
-		answer.Summary = "never submitted, or removed since"
+		return strings.Join(parts, ", ")
+	case len(a.Unseen) > 0:
+		return "not found in what could be seen"
 	}
-	return answer
+	return "never submitted, or removed or renamed since"
 }
 
-// Reasons say, in sentences for people, what is wrong with an instance. There are none for a healthy one.
+// Reasons say, in sentences for people, what is wrong with an instance. There are none for a healthy one that is governed.
 func (i *Instance) Reasons() (reasons []string) {
 	if refusal := i.Refusal; refusal != nil {
 		reasons = append(reasons, refusal.Reason)
+		if meaning := refusal.meaning(); meaning != "" {
+			reasons = append(reasons, meaning)
+		}
 		if refusal.IsMemberDown {
 			reasons = append(reasons, "that is the last word of the registrar on "+refusal.Member+", which is down")
 		}
@@ -61,5 +89,49 @@ func (i *Instance) Reasons() (reasons []string) {
 	if listed := i.Registration; listed != nil && listed.Note != "" {
 		reasons = append(reasons, listed.Note)
 	}
+	if i.Has(IsUngoverned) {
+		reasons = append(reasons, "ungoverned: no registrar has written it, so it bypasses the policies")
+	}
 	return reasons
+}
+
+// meaning says what follows from a state that a client cannot see.
+func (r *Refusal) meaning() string {
+	switch {
+	case r.State == model.StateHeld && strings.HasPrefix(r.ID, "_nomad-"):
+		return "Nomad was told that it is registered, and it is not: it gets no traffic, and with a check " +
+			"its deployment fails as not healthy; mend the job and run it again"
+	case r.State == model.StateHeld:
+		return "its client was told that it is registered, and it is not"
+	case r.State == model.StateRetained:
+		return "Consul keeps the version that was last allowed"
+	case r.Outdated && !r.State.IsRefused() && !r.State.IsFailing():
+		return "today's hooks would treat it differently, which they do when its client registers it again"
+	}
+	return ""
+}
+
+// Alike groups the instances that say the same but for their IDs and those of their checks. It keeps their order.
+func (s *Service) Alike() (groups [][]*Instance) {
+	places := map[string]int{}
+	for _, instance := range s.Instances {
+		said := instance.said()
+		place, isKnown := places[said]
+		if !isKnown {
+			place, places[said], groups = len(groups), len(groups), append(groups, nil)
+		}
+		groups[place] = append(groups[place], instance)
+	}
+	return groups
+}
+
+// said is equal for instances that are alike. A check goes by its name, since Nomad gives each an ID of its own.
+func (i *Instance) said() string {
+	said := strings.Join(i.Reasons(), "\n")
+	if i.Registration != nil {
+		for _, check := range i.Registration.Failing {
+			said = strings.ReplaceAll(said, strconv.Quote(check.ID), check.Name)
+		}
+	}
+	return string(i.Condition) + "\n" + strings.ReplaceAll(said, strconv.Quote(i.ID), "")
 }

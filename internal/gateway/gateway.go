@@ -31,6 +31,7 @@ import (
 	"github.com/policy-registrar/registrar/internal/gateway/proxy"
 	"github.com/policy-registrar/registrar/internal/probe"
 	"github.com/policy-registrar/registrar/internal/support/listen"
+	"github.com/policy-registrar/registrar/internal/why"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
@@ -99,6 +100,8 @@ type Options struct {
 	Precedents []model.PrecedentFinder
 	// ProbeTLS is that of [core.Options].
 	ProbeTLS func(host string) *tls.Config
+	// AllRefusals are those of this process and its fleet, read with registrar's own token. Without them none is told.
+	AllRefusals *why.Shared
 	// Sweep is how often records are compared with Consul and the hooks.
 	Sweep time.Duration
 	// Observers get decisions and statuses, from many goroutines.

@@ -117,6 +117,9 @@ func (c *call) dispatch() error {
 	if requested == exceptionsPath && method == http.MethodGet {
 		return c.listExceptions()
 	}
+	if requested == refusalsPath && method == http.MethodGet && c.AllRefusals != nil {
+		return c.tellRefusals()
+	}
 	if r, id, ok := match(viewRoutes, requested); ok && method == http.MethodGet && !c.ShowAdmitted {
 		c.id, c.lane = id, r.lane
 		return r.handle(c)
