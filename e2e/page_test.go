@@ -141,7 +141,7 @@ func TestThePageNamesEachCause(t *testing.T) {
 	r.Stop(t)
 	r = p.daemon("--config=registrar.hcl")
 	b.Open("http://" + r.admin + "/?id=web")
-	b.AwaitText(row("web"), "unread", "may be declared by an edit that is not in force: services/web.hcl:1", "Registered in consul as shop-front")
+	b.AwaitText(row("web"), "unread", "may be declared by an edit that is not in force: services/web.hcl:1", "registered in consul as shop-front at 127.0.0.1:80")
 	r.write("services/web.hcl", good)
 	b.AwaitText(row("web"), "synced apps passing")
 }
@@ -163,6 +163,7 @@ func TestThePageShowsOutages(t *testing.T) {
 	b.AwaitText("#readiness", "not ready")
 	b.AwaitText(row("orders"), "pending gateway unknown", "waiting for consul")
 	b.AwaitText(row("web"), "pending apps unknown")
+	testenv.WantText(t, r.run(1, "status", "--admin-addr", r.admin, "db"), "when consul last answered, ", "s ago: not registered")
 
 	r.Stop(t)
 	b.AwaitText("#contact", "Lost contact with registrar")
@@ -172,6 +173,9 @@ func TestThePageShowsOutages(t *testing.T) {
 	r.daemon("--config=registrar.hcl", "--admin-addr="+r.admin)
 	b.Await(`document.getElementById("contact").hidden`, "true")
 	b.AwaitText("#readiness", "not ready")
+	b.Open("http://" + r.admin + "/?id=web")
+	b.AwaitText(row("web"), "consul has not been read, so whether it is registered is not known")
+	testenv.WantText(t, r.run(0, "status", "--admin-addr", r.admin, "web"), "consul has not been read")
 }
 
 func TestThePageShowsBrakes(t *testing.T) {
@@ -211,11 +215,17 @@ func TestThePageStaysLightWithTenThousandServices(t *testing.T) {
 	r := newProject(t, "", files).daemon("--config=registrar.hcl", "--resync=1h")
 	b.Open("http://:sesame@" + r.admin)
 	b.Await(`document.URL`, "http://"+r.admin+"/")
-	b.AwaitText("#more", "9702 more")
+	b.AwaitText("#more", "1 to 300 of 10002")
+	b.Click("#next")
+	b.Await(shown+"[0]", "bulk-00-300")
+	b.Open("http://" + r.admin + "/?q=bulk-19&from=99999")
+	b.AwaitText("#more", "301 to 500 of 500")
+	b.Click("#previous")
+	b.Await(shown+"[0]", "bulk-19-000")
 	if code, update := call(nil, "GET", "http://"+r.admin+"/?live", "Authorization", "Bearer sesame"); code != 200 || len(update) > 250<<10 {
 		t.Errorf("an update has the status %d and %d bytes", code, len(update))
 	}
-	b.Type("#filter", "app")
+	b.Type("#filter", retype+"app")
 	b.Await(shown+".slice(0, 3)", "zz,zy,bulk-00-000")
 	b.Type("#filter", retype+"bulk-19-499")
 	b.Await(shown, "bulk-19-499")

@@ -135,6 +135,7 @@ func TestStatusSaysWhyAServiceIsNotInConsul(t *testing.T) {
 		return regexp.MustCompile(` +`).ReplaceAllString(r.run(exit, append([]string{"status", "--admin-addr", r.admin}, args...)...), " ")
 	}
 
+	testenv.WantText(t, ask(2, "cache"), "its ID is registered without registrar (as cache, passing)")
 	all := ask(2)
 	if !regexp.MustCompile(`(?s)^SERVICE.*\ncache conflict.*\ndb denied apps - \d+s shop: a team is required\n.*billing retained.*batch held.*search synced.*web synced`).MatchString(all) {
 		t.Errorf("problems are not first:\n%s", all)
@@ -155,7 +156,8 @@ func TestStatusSaysWhyAServiceIsNotInConsul(t *testing.T) {
 	r.write("policy.d/shop.rego", "package registrar.shop\ndeny contains")
 	r.AwaitLog(t, "reload failed", 1)
 	r.AwaitLog(t, "late.hcl", 1)
-	testenv.WantText(t, ask(2, "late"), "source apps: services/late.hcl:1", "the last reload failed", "shop.rego:2", `no source declares a service with the ID or name "late"`)
+	testenv.WantText(t, ask(2, "late"), "source apps: services/late.hcl:1", "the last reload failed", "shop.rego:2", "skipped services/late.hcl: it has an error")
+	testenv.WantText(t, ask(2, "nonesuch"), `no source declares a service with the ID or name "nonesuch"`)
 
 	r.write("broken.hcl", "admin {")
 	testenv.WantText(t, ask(0, "web", "--config=broken.hcl"), "going on without the configuration", "web: synced")
@@ -212,7 +214,7 @@ func TestACatalogThatRefusesIsNoticed(t *testing.T) {
 	cluster.Servers[0].Stop()
 	p.write("services/db.hcl", ttlService("db", "v1"))
 	r.await(map[string]string{"web": "synced", "db": "pending the agent has it, but the catalog cannot be read"})
-	testenv.WantText(t, p.run(2, "status", "--admin-addr", r.admin), "provider consul: the catalog cannot be read")
+	testenv.WantText(t, p.run(2, "status", "--admin-addr", r.admin), "provider consul: the catalog cannot be read", "the catalog could not be read ")
 }
 
 func isPassingInCatalog(t *testing.T, agent *testenv.Agent, name string) bool {

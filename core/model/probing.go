@@ -106,4 +106,6 @@ type ProbeStatus struct {
 	Error string
 	// At is when the result came, or zero before the first.
 	At time.Time
+	// Since is when results last began or ceased to be errors, or zero if none has been one.
+	Since time.Time
 }

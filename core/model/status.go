@@ -1,6 +1,9 @@
 package model
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // State is where a service stands.
 type State string
@@ -55,6 +58,8 @@ type Status struct {
 	Entry *Entry
 	// Unconfirmed is set if Entry is from an earlier snapshot: the last one lacks it, and may be incomplete.
 	Unconfirmed bool
+	// UnconfirmedChanged is when Unconfirmed last changed, or zero.
+	UnconfirmedChanged time.Time
 	// Caller is who submitted Entry through the gateway, if that is known.
 	Caller *Caller
 	// Decision is nil until Entry has been judged.
@@ -92,6 +97,8 @@ type ProviderStatus struct {
 	Err error
 	// CatalogErr is why the catalog of a [CatalogProvider] could not be read when that was last tried.
 	CatalogErr error
+	// CatalogTried is when that was, or zero.
+	CatalogTried time.Time
 }
 
 // Observation is what a provider was last seen to hold under one ID.
@@ -103,6 +110,9 @@ type Observation struct {
 	Checks  []CheckState
 	// NodeChecks are those of its node, maintenance mode among them. The caller must not change them.
 	NodeChecks []CheckState
+	// HealthSince and NodeHealthSince are when Checks and NodeChecks were last seen to change their worst status or
+	// their maintenance mode. They are zero for checks that have only been seen to pass.
+	HealthSince, NodeHealthSince time.Time
 	// State is [StateSynced] unless the catalog is known not to have followed the
 	// provider, or cannot be read. Reason then says which.
 	State  State
@@ -120,6 +130,11 @@ func (o Observation) Health() Health {
 		}
 	}
 	return health
+}
+
+// IsMaintenance reports whether the check stands for the maintenance mode of a service or a node.
+func (c CheckState) IsMaintenance() bool {
+	return c.ID == "_node_maintenance" || strings.HasPrefix(c.ID, "_service_maintenance:")
 }
 
 // Op is a kind of write.

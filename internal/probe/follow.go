@@ -42,11 +42,20 @@ type instance struct {
 type run struct {
 	probe  model.Probe
 	result model.ProbeResult
-	at     time.Time
-	timer  *time.Timer
-	cancel context.CancelFunc
+	// at and since are those of [model.ProbeStatus].
+	at, since time.Time
+	timer     *time.Timer
+	cancel    context.CancelFunc
 	// hung is set if the last probe took all its time.
 	hung bool
+}
+
+func (r *run) note(result model.ProbeResult) {
+	r.at = time.Now()
+	if (result.Error == "") != (r.result.Error == "") {
+		r.since = r.at
+	}
+	r.result = result
 }
 
 func (r *run) stop() {
@@ -110,7 +119,7 @@ func (f *Follower[K]) runOf(key K, in *instance, probe model.Probe, earlier []*r
 			return old
 		}
 		if old.probe.Name == probe.Name && old.probe.Target() == probe.Target() {
-			r.result, r.at = old.result, old.at
+			r.result, r.at, r.since = old.result, old.at, old.since
 		}
 	}
 	wait := min(max(time.Until(f.nextFirst), 0), probe.Interval)
@@ -150,7 +159,7 @@ func (f *Follower[K]) take(ctx context.Context, key K, in *instance, r *run, res
 		f.mu.Unlock()
 		return false
 	}
-	r.result, r.at = result, time.Now()
+	r.note(result)
 	results, probing, holdsFor := in.results(), in.probing, in.holdsFor
 	f.mu.Unlock()
 	switch {
@@ -174,7 +183,7 @@ func (f *Follower[K]) Once(ctx context.Context, key K, probing *model.Probing) {
 	for _, probe := range probing.Probes {
 		r := &run{probe: probe}
 		in.runs = append(in.runs, r)
-		asking.Go(func() { r.result, r.at = f.ask(ctx, r), time.Now() })
+		asking.Go(func() { r.note(f.ask(ctx, r)) })
 	}
 	asking.Wait()
 	f.mu.Lock()
@@ -198,7 +207,7 @@ func (f *Follower[K]) Statuses(key K) (statuses []model.ProbeStatus) {
 	defer f.mu.Unlock()
 	if in := f.instances[key]; in != nil {
 		for _, r := range in.runs {
-			statuses = append(statuses, model.ProbeStatus{Name: r.probe.Name, Code: r.result.Code, Error: r.result.Error, At: r.at})
+			statuses = append(statuses, model.ProbeStatus{Name: r.probe.Name, Code: r.result.Code, Error: r.result.Error, At: r.at, Since: r.since})
 		}
 	}
 	return statuses

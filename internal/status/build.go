@@ -52,6 +52,9 @@ func (s *Status) Describe(report model.Report, p Process) {
 		observed, _ := p.Engine.ObservedIn(id)
 		around.Sidecar, _ = p.Engine.ObservedIn(id.With(model.SidecarID(id.ID)))
 		around.Provider = providers[cmp.Or(observed.Provider, service.Provider)]
+		if owner, source := observed.Service.Owner(); observed.Provider != "" && (owner != s.Owner || source != service.Source) {
+			around.Holder, observed = holderOf(observed), model.Observation{}
+		}
 		described := NewService(service, observed).In(around)
 		described.Recovered = isOfGateway && p.Gateway.IsRecovered(id)
 		s.Services = append(s.Services, described)

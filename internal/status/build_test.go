@@ -88,7 +88,7 @@ func TestAStatusJoinsTheEngineAndTheGateway(t *testing.T) {
 	report, err := engine.Apply(t.Context())
 	testenv.Must(t, err)
 
-	s := status.Status{Started: time.Now(), Fleet: &status.Fleet{Problems: []string{"own", "claims"}, OfProcess: []string{"claims"}}}
+	s := status.Status{Owner: "default", Started: time.Now(), Fleet: &status.Fleet{Problems: []string{"own", "claims"}, OfProcess: []string{"claims"}}}
 	s.Describe(report, status.Process{Engine: engine, Resync: time.Hour, Gateway: heldGateway{}, GatewayProvider: "consul"})
 	var got []string
 	for _, service := range s.Services {

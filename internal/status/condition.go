@@ -75,7 +75,15 @@ func (s Status) tally(by func(*Service) Condition) (tallies []Tally) {
 	return tallies
 }
 
-// SortServices puts problems first.
+// Warned counts the services that have warnings.
+func (s Status) Warned() (n int) {
+	for i := range s.Services {
+		n += min(len(s.Services[i].Warnings), 1)
+	}
+	return n
+}
+
+// SortServices puts problems first, and within a condition those with warnings.
 func SortServices(services []Service) {
 	rank := map[Condition]int{}
 	for i, condition := range conditions {
@@ -85,6 +93,7 @@ func SortServices(services []Service) {
 		if a.Condition != b.Condition {
 			return rank[a.Condition] - rank[b.Condition]
 		}
-		return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.Node, b.Node), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Source, b.Source))
+		warnedFirst := min(len(b.Warnings), 1) - min(len(a.Warnings), 1)
+		return cmp.Or(warnedFirst, cmp.Compare(a.ID, b.ID), cmp.Compare(a.Node, b.Node), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Source, b.Source))
 	})
 }

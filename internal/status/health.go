@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/support/redact"
@@ -30,7 +29,7 @@ type Check struct {
 func Checks(states []model.CheckState) (checks []Check) {
 	for _, c := range states {
 		check := Check{ID: c.ID, Name: redact.Text(c.Name), Status: c.Status, output: c.Output}
-		if c.ID == "_node_maintenance" || strings.HasPrefix(c.ID, "_service_maintenance:") {
+		if c.IsMaintenance() {
 			check.Maintenance = cmp.Or(redact.Text(c.Notes), "no reason was given")
 		}
 		checks = append(checks, check)

@@ -1,22 +1,47 @@
 package status
 
 import (
+	"cmp"
+	"net"
 	"slices"
+	"strconv"
 	"strings"
 
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/support/redact"
 )
 
-// Select returns the services with an ID or a name, in any case, each with its detail.
+// Select is Called, with the detail of each service.
 func (s Status) Select(idOrName string) []Service {
-	found := []Service{}
-	for _, service := range s.Services {
-		if service.IsCalled(idOrName) {
-			found = append(found, service.WithDetail())
-		}
+	found := s.Called(idOrName)
+	for i := range found {
+		found[i] = found[i].WithDetail()
 	}
 	return found
 }
+
+// Called returns the services with an ID or a name, in any case, and first those with that ID.
+// If there is none, it returns those whose sidecar has it.
+func (s Status) Called(idOrName string) []Service {
+	var exact, named, parents []Service
+	for _, service := range s.Services {
+		switch {
+		case service.HasLabel(idOrName):
+			exact = append(exact, service)
+		case service.IsCalled(idOrName):
+			named = append(named, service)
+		case slices.ContainsFunc(service.sidecarNames(), func(name string) bool { return strings.EqualFold(name, idOrName) }):
+			parents = append(parents, service)
+		}
+	}
+	if len(exact)+len(named) == 0 {
+		return append([]Service{}, parents...)
+	}
+	return append(exact, named...)
+}
+
+// HasLabel reports whether a text names this very instance, in any case.
+func (s Service) HasLabel(text string) bool { return strings.EqualFold(s.Label(), text) }
 
 // IsCalled reports whether the service has an ID or a name, in any case and in any of its versions.
 func (s Service) IsCalled(idOrName string) bool {
@@ -41,6 +66,32 @@ func (s Service) names() []string {
 	return names
 }
 
+func (s Service) sidecarNames() (names []string) {
+	for _, version := range s.versions() {
+		if sidecar := version.Sidecar(); sidecar != nil {
+			names = append(names, sidecar.ID, sidecar.Name)
+		}
+	}
+	return names
+}
+
+// places are the addresses and ports of the service and its sidecar, each alone and joined. They are redacted as the tags are.
+func (s Service) places() (places []string) {
+	for _, version := range s.versions() {
+		for v := version; v != nil; v = v.Sidecar() {
+			shown := model.Service{Address: cmp.Or(v.Address, s.NodeAddress), Port: v.Port, SocketPath: v.SocketPath, TaggedAddresses: v.TaggedAddresses}.Redacted()
+			places = append(places, shown.Address, strconv.Itoa(shown.Port), shown.SocketPath, net.JoinHostPort(shown.Address, strconv.Itoa(shown.Port)))
+			for _, tagged := range shown.TaggedAddresses {
+				places = append(places, net.JoinHostPort(tagged.Address, strconv.Itoa(tagged.Port)))
+			}
+			for _, named := range v.Ports {
+				places = append(places, strconv.Itoa(named.Port))
+			}
+		}
+	}
+	return places
+}
+
 // tags are redacted, so that no search can spell out a secret.
 func (s Service) tags() (tags []string) {
 	for _, version := range s.versions() {
@@ -55,8 +106,9 @@ func (s Service) tags() (tags []string) {
 
 // How well a word fits a service, best first.
 const (
-	isName = iota
-	isTag
+	isLabel = iota
+	isName
+	isTagOrPlace
 	startsName
 	inName
 	inOtherText
@@ -64,7 +116,7 @@ const (
 )
 
 // Search returns the services that fit every word of a query, the best first and else in their order.
-// The words is:CONDITION, is:outdated and source:NAME must fit exactly.
+// The words is:CONDITION, is:outdated, is:warned and source:NAME must fit exactly.
 func (s Status) Search(query string) []Service {
 	words := strings.Fields(strings.ToLower(query))
 	if len(words) == 0 {
@@ -100,13 +152,16 @@ func (s Service) fit(word string) int {
 		return noFit
 	}
 	if condition, ok := strings.CutPrefix(word, "is:"); ok {
-		isHidden := condition == "outdated" && s.Outdated || Condition(condition) == ProbeFailing && s.HasFailingProbe()
+		isHidden := condition == "outdated" && s.Outdated || condition == "warned" && len(s.Warnings) > 0 ||
+			Condition(condition) == ProbeFailing && s.HasFailingProbe()
 		return fitIf(Condition(condition) == s.Condition || isHidden)
 	} else if source, ok := strings.CutPrefix(word, "source:"); ok {
 		return fitIf(strings.EqualFold(source, s.Source))
+	} else if s.HasLabel(word) {
+		return isLabel
 	}
-	best, tags := noFit, s.tags()
-	for _, name := range s.names() {
+	best, texts := noFit, append(s.tags(), s.places()...)
+	for _, name := range append(s.names(), s.sidecarNames()...) {
 		switch name = strings.ToLower(name); {
 		case name == word:
 			return isName
@@ -116,14 +171,43 @@ func (s Service) fit(word string) int {
 			best = min(best, inName)
 		}
 	}
-	if slices.ContainsFunc(tags, func(tag string) bool { return strings.EqualFold(tag, word) }) {
-		return isTag
+	if slices.ContainsFunc(texts, func(text string) bool { return strings.EqualFold(text, word) }) {
+		return isTagOrPlace
 	} else if best != noFit {
 		return best
 	}
-	texts := append(tags, s.Source, s.Origin, string(s.State), string(s.Condition), string(s.Health), s.Note())
+	texts = append(append(texts, s.Warnings...), s.Source, s.Origin, string(s.State), string(s.Condition), string(s.Health), s.Note())
 	for _, probe := range s.Probes {
 		texts = append(texts, probe.String())
 	}
 	return fitIf(slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(strings.ToLower(text), word) }))
+}
+
+// Causes returns what sources have skipped or complain of, as far as it fits every word of a query. That may be why
+// no service does. The word is:skipped fits all that is skipped, and source:NAME all of that source.
+func (s Status) Causes(query string) (causes []string) {
+	words := strings.Fields(strings.ToLower(query))
+	if len(words) == 0 {
+		return nil
+	}
+	for _, source := range s.Sources {
+		fits := func(text string, isSkipped bool) bool {
+			text = strings.ToLower(text)
+			return !slices.ContainsFunc(words, func(word string) bool {
+				return !strings.Contains(text, word) && word != "source:"+strings.ToLower(source.Name) && (word != "is:skipped" || !isSkipped)
+			})
+		}
+		isExplained := map[string]bool{}
+		for _, k := range source.Skipped {
+			if fits(k.Origin+" "+k.Reason+" "+strings.Join(k.Names, " "), true) {
+				causes, isExplained[k.Origin] = append(causes, "Skipped "+k.Origin+": "+k.Reason), true
+			}
+		}
+		for _, p := range slices.Concat(source.Errors, source.Warnings) {
+			if !isExplained[p.Origin] && fits(p.String(), false) {
+				causes = append(causes, p.String())
+			}
+		}
+	}
+	return causes
 }

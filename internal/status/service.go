@@ -39,6 +39,14 @@ type Service struct {
 	Outdated bool `json:"outdated,omitempty"`
 	// Condition is the one word that counts it: its state, or what that would hide.
 	Condition Condition `json:"condition"`
+	// ConditionSince is when that began. Since is of the state.
+	ConditionSince time.Time `json:"condition_since,omitzero"`
+	// Warnings are those of its decision, which include what the modes warn and ratchet let pass.
+	Warnings []string `json:"warnings,omitempty"`
+	// NodeAddress is where it is reached, if it has no address of its own.
+	NodeAddress string `json:"node_address,omitempty"`
+	// Holder says whose registration has its ID, if that is not its own.
+	Holder string `json:"holder,omitempty"`
 	// AdmittedName is the name that hooks gave it, or under which it is registered, if that is not Name.
 	AdmittedName string `json:"admitted_name,omitempty"`
 	// Unread says why its source cannot tell what it declares now. No edit is in force meanwhile.
@@ -65,15 +73,23 @@ type Service struct {
 	registered  *model.Service
 	caller      *model.Caller
 	unconfirmed bool
+	changes     changes
 }
 
-// NewService describes a service. observed is what has its ID in a provider, which may be nothing, or another's.
+// NewService describes a service. observed is what has its ID in a provider, which may be nothing.
 func NewService(s model.Status, observed model.Observation) Service {
 	service := Service{
 		ID: s.ID, Namespace: s.Namespace, Node: s.Node, Source: s.Source, Provider: s.Provider, State: s.State, Reason: redact.Text(s.Reason), Since: s.Since, Outdated: s.Outdated,
 		Probes: probesOf(s.Probes), entry: s.Entry, decision: s.Decision, caller: s.Caller, unconfirmed: s.Unconfirmed,
+		changes: changes{unread: s.UnconfirmedChanged, probes: s.Probes},
 	}
-	if _, source := observed.Service.Owner(); source == s.Source && s.State != model.StateConflict {
+	if s.Decision != nil {
+		for _, warning := range s.Decision.Warnings {
+			service.Warnings = append(service.Warnings, redact.Text(warning.String()))
+		}
+	}
+	if _, source := observed.Service.Owner(); source == s.Source {
+		service.changes.health = [3]time.Time{observed.HealthSince, observed.NodeHealthSince}
 		service.Name, service.Health, service.Checks, service.registered = observed.Service.Name, observed.Health(), Checks(observed.Checks), &observed.Service
 		service.NodeChecks = service.countChecks(observed.NodeChecks)
 		if s.State == model.StateSynced && s.Node == "" {
@@ -93,6 +109,8 @@ func (s Service) Label() string { return model.NewScopedID(s.Namespace, s.ID).On
 type Surroundings struct {
 	// Written is what the gateway last gave the provider, or nil.
 	Written *model.Service
+	// Holder is that of [Service].
+	Holder string
 	// Sidecar is what has the ID of the service's sidecar.
 	Sidecar model.Observation
 	// Source and Provider are zero if this process has none of that name.
@@ -105,9 +123,10 @@ func (s Service) In(around Surroundings) Service {
 	proxy, key := around.Sidecar.Service.Proxy, model.NewKey(s.Node, s.Namespace, s.ID)
 	if s.registered != nil && proxy != nil && key.With(proxy.DestinationServiceID) == key {
 		s.SidecarChecks = s.countChecks(around.Sidecar.Checks)
+		s.changes.health[2] = around.Sidecar.HealthSince
 	}
 	s.registered = cmp.Or(around.Written, s.registered)
-	if s.registered != nil && (around.Provider.Error != "" || around.Provider.Overdue) {
+	if s.registered != nil && around.Provider.isSilent() {
 		s.Health = Unknown
 		if s.Source == model.GatewaySource && s.State == model.StateSynced && around.Provider.Error != "" { // as the engine says of its own
 			s.State, s.Reason = model.StatePending, "waiting for "+s.Provider
@@ -120,7 +139,9 @@ func (s Service) In(around Surroundings) Service {
 		}
 	}
 	s.Unread = s.whyUnread(around.Source)
+	s.Holder, s.NodeAddress = around.Holder, s.nodeAddress(around.Provider)
 	s.Condition = s.condition()
+	s.ConditionSince = s.conditionSince(around)
 	return s
 }
 
@@ -177,9 +198,12 @@ func (s Service) WithDetail() Service {
 	return s
 }
 
+// ReasonShown is the reason, with the node's address where the service has none.
+func (s Service) ReasonShown() string { return s.withNodeAddress(s.Reason) }
+
 // Note gives the reasons for a service's state and for its health.
 func (s Service) Note() string {
-	reason := s.Reason
+	reason := s.ReasonShown()
 	if s.Outdated {
 		reason = "outdated: " + reason
 	} else if s.Unread != "" && s.State == model.StateWithdrawn && !strings.HasPrefix(reason, "OLD TOKEN") {
@@ -187,6 +211,22 @@ func (s Service) Note() string {
 	}
 	notes := slices.DeleteFunc([]string{reason, s.healthNote(), s.Unread}, func(note string) bool { return note == "" })
 	return strings.Join(notes, "; ")
+}
+
+// WarningLine is the start of the first warning, and how many others there are. It is empty without any.
+func (s Service) WarningLine() string {
+	const longest = 120
+	if len(s.Warnings) == 0 {
+		return ""
+	}
+	line := strings.Join(strings.Fields(s.Warnings[0]), " ")
+	if runes := []rune(line); len(runes) > longest {
+		line = string(runes[:longest]) + "…"
+	}
+	if len(s.Warnings) > 1 {
+		return fmt.Sprintf("warning 1 of %d: %s", len(s.Warnings), line)
+	}
+	return "warning: " + line
 }
 
 // CallerSummary says who submitted it through the gateway. It needs the detail.

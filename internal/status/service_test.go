@@ -1,7 +1,9 @@
 package status
 
 import (
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
@@ -40,7 +42,10 @@ func TestOutputHasNoWordsOfAnEndpointOrAScript(t *testing.T) {
 }
 
 func TestNoSearchFindsASecret(t *testing.T) {
-	service := NewService(declared(model.StateSynced, model.Service{Tags: []string{"db=postgres://bob:hunter2@db/"}}), registered()).In(Surroundings{})
+	service := NewService(declared(model.StateSynced, model.Service{
+		Tags: []string{"db=postgres://bob:hunter2@db/"}, Address: "amqp://bob:hunter2@mq/",
+		TaggedAddresses: map[string]model.TaggedAddress{"wan": {Address: "amqp://bob:hunter2@mq/"}},
+	}), registered()).In(Surroundings{})
 	s := Status{Services: []Service{service}}
 	if open, secret := len(s.Search("postgres")), len(s.Search("hunter")); open != 1 || secret != 0 {
 		t.Errorf("the scheme finds %d, and the password %d", open, secret)
@@ -82,5 +87,52 @@ func TestConditions(t *testing.T) {
 		if got := string(s.Condition) + ": " + s.Note(); got != test.want {
 			t.Errorf("got %s\nwant %s", got, test.want)
 		}
+	}
+}
+
+func TestAConditionHasItsOwnAge(t *testing.T) {
+	at := func(second int64) time.Time { return time.Unix(second, 0) }
+	critical, drained := model.CheckState{ID: "a", Status: model.Critical}, model.CheckState{ID: "_node_maintenance", Status: model.Critical}
+	type facts struct {
+		model.Status
+		observed model.Observation
+		around   Surroundings
+	}
+	for name, test := range map[string]struct {
+		change func(*facts)
+		want   int64
+	}{
+		"synced":    {func(*facts) {}, 10},
+		"recovered": {func(f *facts) { f.observed.HealthSince = at(20) }, 20},
+		"retained":  {func(f *facts) { f.State, f.observed.HealthSince = model.StateRetained, at(20) }, 10},
+		"critical before its node was": {func(f *facts) {
+			f.observed.Checks, f.observed.HealthSince = []model.CheckState{critical}, at(20)
+			f.observed.NodeChecks, f.observed.NodeHealthSince = []model.CheckState{critical}, at(30)
+		}, 20},
+		"critical, and then in maintenance": {func(f *facts) {
+			f.observed.Checks, f.observed.HealthSince = []model.CheckState{critical}, at(20)
+			f.observed.NodeChecks, f.observed.NodeHealthSince = []model.CheckState{drained}, at(30)
+		}, 30},
+		"its sidecar": {func(f *facts) {
+			proxy := model.Service{Proxy: &model.Proxy{DestinationServiceID: "web"}}
+			f.around.Sidecar = model.Observation{Service: proxy, Checks: []model.CheckState{critical}, HealthSince: at(40)}
+		}, 40},
+		"unread":  {func(f *facts) { f.Unconfirmed, f.UnconfirmedChanged = true, at(50) }, 50},
+		"unknown": {func(f *facts) { f.around.Provider = Provider{Overdue: true, Synced: at(60)} }, 60},
+		"a probe": {func(f *facts) { f.Probes = []model.ProbeStatus{{Error: "timeout", Since: at(70), At: at(80)}} }, 70},
+	} {
+		f := facts{Status: declared(model.StateSynced, model.Service{}), observed: registered()}
+		f.Since = at(10)
+		test.change(&f)
+		if got := NewService(f.Status, f.observed).In(f.around).ConditionSince.Unix(); got != test.want {
+			t.Errorf("%s: since %d, want %d", name, got, test.want)
+		}
+	}
+}
+
+func TestWarningsTakeOneLine(t *testing.T) {
+	s := Service{Warnings: []string{"shop: a\nb " + strings.Repeat("é", 500), "other"}}
+	if got, want := s.WarningLine(), "warning 1 of 2: shop: a b "+strings.Repeat("é", 110)+"…"; got != want {
+		t.Errorf("got %q", got)
 	}
 }

@@ -105,16 +105,23 @@ type Provider struct {
 	// CatalogError is why the catalog cannot be read, and CatalogUnchecked why it is not tried.
 	CatalogError     string `json:"catalog_error,omitempty"`
 	CatalogUnchecked string `json:"catalog_unchecked,omitempty"`
+	// CatalogTried is when CatalogError was met.
+	CatalogTried time.Time `json:"catalog_tried,omitzero"`
 	// StoreError is why the last write of the built-in catalog to its disk failed.
 	StoreError string `json:"store_error,omitempty"`
+
+	nodeAddress string
 }
+
+// isSilent reports whether what it last listed may no longer be true.
+func (p Provider) isSilent() bool { return p.Error != "" || p.Overdue }
 
 // listingTime is what a provider gets to answer, beyond the longest wait between two resyncs.
 const listingTime = 5 * time.Second
 
 // NewProvider describes a provider that is read about once in each resync.
 func NewProvider(p model.ProviderStatus, resync time.Duration) Provider {
-	provider := Provider{Name: p.Name, Node: p.Environment.Node.Name, Version: p.Environment.ConsulVersion, Synced: p.Listed}
+	provider := Provider{Name: p.Name, Node: p.Environment.Node.Name, Version: p.Environment.ConsulVersion, Synced: p.Listed, nodeAddress: p.Environment.Node.Address}
 	provider.Overdue = p.Err == nil && !p.Listed.IsZero() && time.Since(p.Listed) > resync+listingTime
 	switch {
 	case p.Err != nil:
@@ -122,7 +129,7 @@ func NewProvider(p model.ProviderStatus, resync time.Duration) Provider {
 	case errors.Is(p.CatalogErr, errors.ErrUnsupported):
 		provider.CatalogUnchecked = p.CatalogErr.Error()
 	case p.CatalogErr != nil:
-		provider.CatalogError = p.CatalogErr.Error()
+		provider.CatalogError, provider.CatalogTried = p.CatalogErr.Error(), p.CatalogTried
 	}
 	return provider
 }

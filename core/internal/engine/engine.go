@@ -213,6 +213,7 @@ func (e *Engine) observation(r *record, registry string) model.Observation {
 	have := r.In(registry).Observed
 	o := model.Observation{Provider: registry, Node: r.Key.Node, Service: have.Service, Checks: slices.Clone(have.Checks), State: model.StateSynced}
 	o.NodeChecks = e.registries[registry].nodeChecks[r.Key.Node]
+	o.HealthSince, o.NodeHealthSince = r.In(registry).HealthSince, e.registries[registry].nodeHealthSince[r.Key.Node]
 	if lag := e.family(r).Lag(registry); lag != nil {
 		o.State, o.Reason = lag.State, lag.Reason
 	}

@@ -79,7 +79,8 @@ func (e *Engine) takeListing(r *registry, listing Listing, began int) {
 	if !maps.Equal(r.otherChecks, listing.OtherChecks) {
 		e.markAll()
 	}
-	r.otherChecks, r.nodeChecks = listing.OtherChecks, listing.NodeChecks
+	r.otherChecks = listing.OtherChecks
+	r.takeNodeChecks(listing.NodeChecks)
 	r.condition, r.listedAt = listing.Condition, began
 	e.takeNodes(r, listing)
 	for key := range listing.Observed {
@@ -142,12 +143,17 @@ func (e *Engine) setObserved(r *registry, record *record, o *plan.Observed, asOf
 	view := record.view(r.Name)
 	view.AsOf = asOf
 	if view.Unread != nil || !reflect.DeepEqual(view.Observed, o) {
+		var before []model.CheckState
 		if view.Observed != nil {
-			for _, c := range view.Observed.Checks {
+			before = view.Observed.Checks
+			for _, c := range before {
 				if key := record.Key.With(c.ID); r.checks[key] == record {
 					delete(r.checks, key)
 				}
 			}
+		}
+		if o != nil && changesHealth(before, o.Checks) {
+			view.HealthSince = time.Now()
 		}
 		view.Observed, view.Unread = o, nil
 		e.mark(record)
@@ -206,7 +212,7 @@ func (e *Engine) noteReaping(r *record, before, now *plan.Observed) {
 // takeVerification takes in how the catalog behind a registry differs from it.
 func (e *Engine) takeVerification(r *registry, v Verification) {
 	e.events.catalog(r.Name, r.CatalogErr, v.Err)
-	r.CatalogErr = v.Err
+	r.CatalogErr, r.CatalogTried = v.Err, time.Now()
 	for key := range v.Lags {
 		e.record(key)
 	}

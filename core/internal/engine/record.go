@@ -320,6 +320,10 @@ func (e *Engine) setStatuses(r *record, statuses []model.Status, now time.Time) 
 		if before.State == status.State {
 			status.Since = before.Since
 		}
+		status.UnconfirmedChanged = before.UnconfirmedChanged
+		if before.Unconfirmed != status.Unconfirmed {
+			status.UnconfirmedChanged = now
+		}
 		e.events.status(before, *status, r.Attempt.Failures > 0)
 	}
 	for _, gone := range unmatched {

@@ -78,6 +78,8 @@ type registry struct {
 	nodeChecks  map[string][]model.CheckState
 	condition   string
 	listedAt    int
+	// nodeHealthSince is when the checks of each node last changed its health.
+	nodeHealthSince map[string]time.Time
 
 	// wake asks the registry's loop to list now, and stop ends it.
 	wake chan struct{}

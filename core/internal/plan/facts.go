@@ -163,6 +163,8 @@ type View struct {
 	AsOf int
 	// ListedHealth is the health at the last listing, for a service with our owner's mark.
 	ListedHealth model.Health
+	// HealthSince is that of [model.Observation].
+	HealthSince time.Time
 }
 
 // Observed is an instance as a registry has it. It is never changed in place.

@@ -3,6 +3,7 @@ package report
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/policy-registrar/registrar/core/model"
@@ -19,10 +20,10 @@ func StatusExit(s status.Status, id string) int {
 
 // Status shows the whole of a status, or the detail of the services that were asked for by id.
 func (p *Printer) Status(s status.Status, id string) {
-	for _, problem := range s.Problems() {
-		lines := strings.Split(problem, "\n")
-		p.Line(Red, "! %s", lines[0])
-		Each(p, Red, "  ", lines[1:])
+	problems := status.Fold(s.Problems())
+	p.problems(problems.First)
+	if len(problems.Rest) > 0 {
+		p.Line(Red, "! %d more at the end", len(problems.Rest))
 	}
 	Each(p, Yellow, "! ", s.Notices())
 	skipped := s.Skipped(id)
@@ -43,13 +44,22 @@ func (p *Printer) Status(s status.Status, id string) {
 			p.serviceDetail(service, s)
 		}
 	}
+	p.problems(problems.Rest)
+}
+
+func (p *Printer) problems(problems []string) {
+	for _, problem := range problems {
+		lines := strings.Split(problem, "\n")
+		p.Line(Red, "! %s", lines[0])
+		Each(p, Red, "  ", lines[1:])
+	}
 }
 
 func styleOf(s status.Service) Style {
 	switch {
 	case s.State == model.StateFailing || s.State == model.StateConflict || s.State == model.StateDenied:
 		return Red
-	case s.State != model.StateSynced || s.Unread != "" || s.HasFailingProbe() || s.Health != "" && s.Health != model.Passing:
+	case s.State != model.StateSynced || s.Unread != "" || len(s.Warnings) > 0 || s.HasFailingProbe() || s.Health != "" && s.Health != model.Passing:
 		return Yellow
 	}
 	return Plain
@@ -59,12 +69,12 @@ func (p *Printer) serviceTable(s status.Status) {
 	rows := [][]string{{"SERVICE", "STATE", "SOURCE", "HEALTH", "AGE", "REASON"}}
 	styles := []Style{Bold}
 	for _, v := range s.Services {
-		notes := []string{v.Note()}
+		notes := []string{v.Note(), v.WarningLine()}
 		for _, probe := range v.Probes {
 			notes = append(notes, probe.WithAge(s.Time))
 		}
-		note := strings.TrimPrefix(strings.Join(notes, "; "), "; ")
-		rows = append(rows, []string{v.Label(), string(v.State), v.Source, cmp.Or(string(v.Health), "-"), status.Age(v.Since, s.Time), note})
+		note := strings.Join(slices.DeleteFunc(notes, func(note string) bool { return note == "" }), "; ")
+		rows = append(rows, []string{v.Label(), string(v.State), v.Source, cmp.Or(string(v.Health), "-"), status.Age(cmp.Or(v.ConditionSince, v.Since), s.Time), note})
 		styles = append(styles, styleOf(v))
 	}
 	p.table(rows, styles)
@@ -79,6 +89,9 @@ func (p *Printer) serviceTable(s status.Status) {
 	}
 	if outdated := s.Outdated(); outdated > 0 {
 		summary += fmt.Sprintf("; %d outdated", outdated)
+	}
+	if warned := s.Warned(); warned > 0 {
+		summary += fmt.Sprintf("; %d warned", warned)
 	}
 	p.Line(Bold, "%s", summary)
 }
@@ -102,6 +115,9 @@ func (p *Printer) process(s status.Status) {
 			name += " on node " + provider.Node
 		}
 		p.Line(Plain, "provider  %s: synced %s", name, status.Ago(provider.Synced, s.Time))
+		if provider.CatalogError != "" {
+			p.Line(Yellow, "          the catalog could not be read %s", status.Ago(provider.CatalogTried, s.Time))
+		}
 		if provider.CatalogUnchecked != "" {
 			p.Line(Yellow, "          the catalog is not checked: %s", provider.CatalogUnchecked)
 		}
@@ -160,8 +176,11 @@ func (p *Printer) fleet(s status.Status) {
 
 func (p *Printer) serviceDetail(v status.Service, s status.Status) {
 	p.Line(cmp.Or(styleOf(v), Green), "%s: %s for %s  (%s)", v.Label(), v.State, status.Age(v.Since, s.Time), strings.TrimSuffix("source "+v.Source+", "+v.Origin, ", "))
+	if !v.Condition.IsState() && !v.ConditionSince.IsZero() {
+		p.Line(Yellow, "    condition: %s for %s", v.Condition, status.Age(v.ConditionSince, s.Time))
+	}
 	if v.Reason != "" && (v.Decision == nil || v.Reason != v.Decision.Reason()) {
-		p.Line(Plain, "    reason: %s", v.Reason)
+		p.Line(Plain, "    reason: %s", v.ReasonShown())
 	}
 	if v.Outdated {
 		p.Line(Yellow, "    outdated: the hooks would now treat it differently, and it stays as it was registered")
@@ -188,11 +207,7 @@ func (p *Printer) serviceDetail(v status.Service, s status.Status) {
 	if v.Decision != nil {
 		p.Changes("    ", v.Decision.Changes)
 	}
-	if v.Registered == nil {
-		p.Line(Plain, "    not registered")
-		return
-	}
-	p.Line(Plain, "    registered in %s as %s at %s, %s", v.Provider, v.Registered.Name, v.Registered.Endpoint(), cmp.Or(v.Health, "its health not read yet"))
+	p.Line(Plain, "    %s", s.Registration(v))
 	p.checks("check", v.Checks)
 	p.checks("node's check", v.NodeChecks)
 	p.checks("sidecar's check", v.SidecarChecks)

@@ -7,8 +7,10 @@ import (
 	"html/template"
 	"net/http"
 
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/fleet"
 	"github.com/policy-registrar/registrar/internal/status"
+	"github.com/policy-registrar/registrar/internal/support/text"
 )
 
 var (
@@ -25,7 +27,7 @@ var (
 // parsePage joins the frame and a file that defines its "content".
 func parsePage(name string) *template.Template {
 	return template.Must(template.New("page.html").Funcs(template.FuncMap{
-		"age": status.Age, "ago": status.Ago, "short": fleet.Short, "compare": compare, "fold": status.Fold,
+		"age": status.Age, "ago": status.Ago, "short": fleet.Short, "compare": compare, "fold": status.Fold, "texts": text.OfEach[model.Problem],
 	}).ParseFS(templates, "page.html", name))
 }
 

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"cmp"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -32,6 +33,8 @@ type File struct {
 	Blank bool
 	// IsSettings is set for registrar's own configuration or table cases, which may lie beside definitions.
 	IsSettings bool
+	// Mentioned are the IDs and names that the text of a file with an error seems to have. They only help a search.
+	Mentioned []string
 	// lost has what could not be read outside any service, as far as that shows which service it is for.
 	lost []Check
 }
@@ -64,12 +67,35 @@ func Parse(origin string, content []byte, limits Limits) File {
 }
 
 func (r *reader) file(content []byte, limits Limits) File {
+	r.read(content, limits)
+	if r.errors > 0 {
+		r.Mentioned = mentionedIn(text.Decode(content))
+	}
+	return r.File
+}
+
+// mentionPattern finds a plain value of the key id or name, in either syntax.
+var mentionPattern = regexp.MustCompile(`(?i)(?:^|[\s{,])"?(?:id|name)"?\s*[=:]\s*"([\w.:-]{1,128})"`)
+
+// heredocPattern ends at the first line of a single word. A heredoc may be a check's body, which is secret.
+var heredocPattern = regexp.MustCompile(`(?s)<<.*?(?:\n[ \t]*\w+[ \t\r]*\n|$)`)
+
+func mentionedIn(content []byte) (names []string) {
+	const most = 1000
+	content = heredocPattern.ReplaceAll(commentPattern.ReplaceAll(content, nil), []byte("\n"))
+	for _, match := range mentionPattern.FindAllSubmatch(content, most) {
+		names = append(names, string(match[1]))
+	}
+	return names
+}
+
+func (r *reader) read(content []byte, limits Limits) {
 	root, err := parse(r.origin, content, limits.WithDefaults())
 	if err != nil {
 		r.Blank = err == errBlank
 		r.report(err, r.Blank)
 		r.loseUnparsed(text.Decode(content))
-		return r.File
+		return
 	}
 	documents := root.Items
 	if root.Kind != consulwire.KindList {
@@ -82,7 +108,6 @@ func (r *reader) file(content []byte, limits Limits) File {
 			r.readDocument(func() { r.document(document) })
 		}
 	}
-	return r.File
 }
 
 var errBlank = consulwire.ProblemAt(1, "the file is empty; is it cut off? Nothing is removed until it is filled or deleted, or --allow-empty is given")

@@ -71,6 +71,8 @@ type Source struct {
 	// cache has each file by its origin, and folders each listing by its real path, as of the last scan.
 	cache   map[string]*parsed
 	folders map[string][]fs.DirEntry
+	// lastSkipped is what that scan skipped.
+	lastSkipped []model.Skipped
 }
 
 // parsed is a file as it was last read.

@@ -33,6 +33,7 @@ type scan struct {
 	links []string
 
 	files   []definition.File
+	skipped []model.Skipped
 	changed bool
 }
 
@@ -69,8 +70,9 @@ func (s *Source) scan(touched filewatch.Touched) *scan {
 	if touched != nil && withdraws(s.cache, seen) {
 		return s.scan(nil)
 	}
-	sc.changed = sc.changed || s.cache == nil || len(seen) != len(s.cache)
-	s.cache, s.folders = seen, sc.listings
+	sc.skipDamaged()
+	sc.changed = sc.changed || s.cache == nil || len(seen) != len(s.cache) || !reflect.DeepEqual(sc.skipped, s.lastSkipped)
+	s.cache, s.folders, s.lastSkipped = seen, sc.listings, sc.skipped
 	return sc
 }
 
@@ -114,6 +116,7 @@ func lacksAny[T any](list, wanted []T, id func(T) model.ScopedID) bool {
 
 func (sc *scan) snapshot() model.Snapshot {
 	snapshot := definition.Join(sc.files...)
+	snapshot.Skipped = sc.skipped
 	if sc.opts.External != nil {
 		definition.MarkNodes(snapshot, sc.opts.Owner, sc.opts.Name)
 	}
@@ -164,6 +167,7 @@ func (sc *scan) readPath(path string) {
 		origin, location := originPrefix+entry.Name(), locationPrefix+entry.Name()
 		switch {
 		case isHidden(entry.Name()):
+			sc.skip(origin, entry)
 		case !entry.IsDir() && isDefinition(entry):
 			found = true
 			if entry.Type()&fs.ModeSymlink != 0 {
@@ -173,7 +177,10 @@ func (sc *scan) readPath(path string) {
 		case !entry.Type().IsRegular() && !slices.ContainsFunc(sc.opts.Paths, func(p string) bool { return realPath(p) == realPath(location) }):
 			if inside, _ := os.ReadDir(location); slices.ContainsFunc(inside, isDefinition) {
 				sc.problem(origin, errors.New("as in Consul, a folder inside a folder is not read; name it as a path of its own"), true)
+				sc.skipFolder(origin, inside)
 			}
+		case entry.Type().IsRegular() && !slices.Contains(sc.opts.Paths, origin):
+			sc.skip(origin, entry)
 		}
 	}
 	if !found && !sc.opts.AllowEmpty {
