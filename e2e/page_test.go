@@ -29,7 +29,7 @@ func look(b *testenv.Browser, name string) {
 	if *screenshots == "" {
 		b.Look("", 950)
 	} else {
-		b.Look(filepath.Join(*screenshots, name), 950)
+		b.Look(filepath.Join(*screenshots, name), 985)
 	}
 }
 
@@ -151,7 +151,7 @@ func TestThePageShowsOutages(t *testing.T) {
 	b := testenv.NewBrowser(t)
 	r, agent := everyState(t, nil)
 	b.Open("http://" + r.admin)
-	b.Await(`document.title`, "1 failing or in conflict, 3 refused, 1 critical · registrar: default")
+	b.Await(`document.title`, "1 in conflict, 3 refused, 1 critical · registrar: default")
 	b.AwaitText("#readiness.critical", "3 refused, 1 critical")
 
 	agent.Signal(syscall.SIGSTOP)

@@ -94,6 +94,7 @@ func SortServices(services []Service) {
 			return rank[a.Condition] - rank[b.Condition]
 		}
 		warnedFirst := min(len(b.Warnings), 1) - min(len(a.Warnings), 1)
-		return cmp.Or(warnedFirst, cmp.Compare(a.ID, b.ID), cmp.Compare(a.Node, b.Node), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Source, b.Source))
+		return cmp.Or(warnedFirst, cmp.Compare(a.ID, b.ID), cmp.Compare(a.Node, b.Node), cmp.Compare(a.Namespace, b.Namespace),
+			cmp.Compare(a.Source, b.Source), cmp.Compare(a.Origin, b.Origin))
 	})
 }

@@ -22,9 +22,11 @@ const toneGood, toneWarning, toneCritical = "ok", "warning", "critical"
 
 // summaryOfNode is a plain "ready" only if nothing is wrong with the process or any of its services.
 func summaryOfNode(s status.Status) summary {
-	var failing, refused, critical int
+	var failing, inConflict, refused, critical int
 	for i := range s.Services {
 		switch service := &s.Services[i]; {
+		case service.State == model.StateConflict:
+			inConflict++
 		case service.State.IsFailing():
 			failing++
 		case service.State.IsRefused():
@@ -42,7 +44,8 @@ func summaryOfNode(s status.Status) summary {
 	if len(s.Unready) > 0 {
 		parts = append(parts, "not ready")
 	}
-	count(failing, "failing or in conflict")
+	count(failing, "failing")
+	count(inConflict, "in conflict")
 	count(refused, "refused")
 	count(critical, "critical")
 	if len(parts) > 0 {

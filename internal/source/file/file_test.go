@@ -149,7 +149,10 @@ func TestOnlyChangesCount(t *testing.T) {
 	for _, tc := range []struct {
 		steps   string
 		changed bool
-	}{{"put d/a.hcl a", true}, {"save d/a.hcl a; put d/notes.txt", false}, {"put d/a.hcl b", true}, {"mv d/a.hcl d/b.hcl", true}} {
+	}{
+		{"put d/a.hcl a", true}, {"save d/a.hcl a; put d/.a.hcl.swp; put d/a.hcl~", false}, {"put d/a.hcl b", true}, {"mv d/a.hcl d/b.hcl", true},
+		{"put d/notes.txt", true}, {"put d/notes.txt b", false}, // only its name is reported
+	} {
 		if do(t, tc.steps); s.scan(nil).changed != tc.changed {
 			t.Errorf("after %q, changed is not %v", tc.steps, tc.changed)
 		}

@@ -1,6 +1,7 @@
 package file
 
 import (
+	"fmt"
 	"io/fs"
 	"path/filepath"
 	"slices"
@@ -47,9 +48,16 @@ func (sc *scan) skipDamaged() {
 		})
 		if len(names) > 0 {
 			slices.Sort(names)
-			sc.skipped = append(sc.skipped, model.Skipped{Origin: it.origin, Names: slices.Compact(names), Reason: "it has an error: " + it.file.Problems[i].String()})
+			sc.skipped = append(sc.skipped, model.Skipped{Origin: it.origin, Names: slices.Compact(names), Reason: "it has an error" + atLine(it.file.Problems[i])})
 		}
 	}
+}
+
+func atLine(p model.Problem) string {
+	if p.Line == 0 {
+		return ": " + p.Message
+	}
+	return fmt.Sprintf(" at line %d: %s", p.Line, p.Message)
 }
 
 // stemOf is "web" for "services/.web.hcl.bak".
