@@ -48,5 +48,5 @@ func TestDemo(t *testing.T) {
 		"is rolled back: at the stage of 1%")
 	d.awaitAll()
 	d.awaitHealthy()
-	testenv.WantText(t, show("The fleet is back where it was", 0, "fleet", "status"), "3 members, 0 in trouble", "has ended")
+	testenv.WantText(t, show("The fleet is back where it was", 0, "fleet", "status"), "3 members\n", "has ended")
 }

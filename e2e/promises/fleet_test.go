@@ -60,7 +60,11 @@ func (m member) publish() (daemon *testenv.Process, outputs map[string]string) {
 	outputs["fleet apply"] = m.output("fleet", "apply", "release", "--signing-key=fleet.key", "--yes", "--watch=0s")
 	m.awaitRelease()
 	outputs["claims"] = m.await("port 80", "claims")
-	outputs["fleet status"] = m.await(`"coordinator": "lab"`, "fleet", "status")
+	testenv.Eventually(m.t, "the fleet has settled", func() bool {
+		status := m.output("fleet", "status")
+		outputs["fleet status"] = status
+		return strings.Contains(status, `"coordinator": "lab"`) && strings.Contains(status, `"unseen": []`) && !strings.Contains(status, `"detail"`)
+	})
 	outputs["audit"] = m.output("audit")
 	return daemon, outputs
 }
@@ -70,8 +74,9 @@ func TestTheShapesOfAFleetsJSON(t *testing.T) {
 	_, outputs := m.publish()
 	testenv.WriteFile(t, m.dir+"/ratchet/registrar.hcl", `policy "checks" { mode = "ratchet" }`)
 	outputs["fleet plan, for a baseline"] = m.output("fleet", "plan", "ratchet", "--signing-key=fleet.key")
-	outputs["fleet apply, for a baseline"] = m.output("fleet", "apply", "ratchet", "--signing-key=fleet.key", "--yes", "--watch=0s")
+	outputs["fleet apply, for a baseline"] = m.output("fleet", "apply", "ratchet", "--signing-key=fleet.key", "--yes", "--watch=0s", "--note=a note")
 	outputs["fleet rollback"] = m.output("fleet", "rollback", "--signing-key=fleet.key", "--yes")
+	outputs["fleet history"] = m.output("fleet", "history")
 	wantKept(t, "fleet-json.txt", shapesOf(t, outputs))
 }
 

@@ -20,15 +20,15 @@ import (
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
-// datacenter is all that a baseline is made from.
-type datacenter struct {
+// baselineInput is all that a baseline is made from.
+type baselineInput struct {
 	instances []consul.Instance
 	subjects  []baseline.Subject
 	// notes say what could not be taken into account.
 	notes []string
 }
 
-func (d datacenter) submissions() (n int) {
+func (d baselineInput) submissions() (n int) {
 	for _, s := range d.subjects {
 		if s.Submission != nil {
 			n++
@@ -40,7 +40,7 @@ func (d datacenter) submissions() (n int) {
 // findSubjects joins the catalog, what a running registrar was given, and the configuration's files.
 func (a *app) findSubjects(
 	ctx context.Context, c config.Config, agent *consul.Provider, files statusFiles,
-) (d datacenter, err error) {
+) (d baselineInput, err error) {
 	d.notes = []string{}
 	if d.instances, err = wholeCatalog(ctx, agent); err != nil {
 		return d, fmt.Errorf("the catalog cannot be read in full: %w", err)
@@ -74,7 +74,7 @@ func (a *app) findSubjects(
 }
 
 // addLabels gives a submission that probes cover the labels that it is listed with, in place of their results.
-func (d *datacenter) addLabels(probes []model.Probe) error {
+func (d *baselineInput) addLabels(probes []model.Probe) error {
 	chain, err := hooks.NewChain(hooks.Options{Probes: probes})
 	if err != nil {
 		return err
@@ -97,7 +97,7 @@ func judgedInCatalog(c config.Config, instances []consul.Instance) []model.Prece
 
 // addDeclared takes a definition for the submission of the instance that its source has registered,
 // unless a running registrar has told of that one. Any other definition is a subject of its own.
-func (d *datacenter) addDeclared(declared []model.Request, owner string) {
+func (d *baselineInput) addDeclared(declared []model.Request, owner string) {
 	if len(declared) == 0 {
 		return
 	}

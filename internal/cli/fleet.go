@@ -19,7 +19,10 @@ func (a *app) fleetCommand() *cobra.Command {
 		Use: "fleet", Short: "Preview, roll out and watch one release of hooks across a datacenter", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(a.fleetStatusCommand(), a.fleetPlanCommand(), a.fleetApplyCommand(), a.fleetRollbackCommand(), a.fleetPackCommand())
+	cmd.AddCommand(
+		a.fleetStatusCommand(), a.fleetHistoryCommand(), a.fleetPlanCommand(), a.fleetApplyCommand(), a.fleetRollbackCommand(),
+		a.fleetPackCommand(),
+	)
 	return cmd
 }
 
@@ -50,26 +53,6 @@ func (a *app) withFleet(work func(ctx context.Context, link *fleetLink, args []s
 		}
 		return work(ctx, link, args)
 	})
-}
-
-func (a *app) fleetStatusCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "status", Short: "Show each member's version, release and problems, and the nodes that run none", Args: cobra.NoArgs,
-		RunE: a.withFleet(func(ctx context.Context, link *fleetLink, _ []string) error {
-			s, err := link.Status(ctx, link.trust)
-			if err != nil {
-				return err
-			}
-			if len(s.Members) == 0 {
-				s.Problems = append(s.Problems, link.noMembers().Error())
-			}
-			if link.isOpenToAnyone(ctx) {
-				s.Warnings = append(s.Warnings, fmt.Sprintf("anyone may write the prefix %q without a token, and so take claims and forge reports; protect it with ACLs", link.Prefix))
-			}
-			a.status = report.FleetExit(s)
-			return report.Write(a.stdout, a.flags.format, s, func(p *report.Printer) { p.FleetStatus(s) })
-		}),
-	}
 }
 
 func (l *fleetLink) noMembers() error {

@@ -39,6 +39,8 @@ func (a *app) fleetApplyCommand() *cobra.Command {
 				return err
 			} else if f.rollout.Watch < 0 {
 				return errors.New("--watch must not be below zero")
+			} else if err := fleet.CheckNote(f.rollout.Note); err != nil {
+				return fmt.Errorf("--note: %w", err)
 			}
 			f.rollout.Catalog, f.rollout.FitWatch = link.agent, !cmd.Flags().Changed("watch")
 			result := applied{Outcome: "rolled out"}
@@ -56,6 +58,7 @@ func (a *app) fleetApplyCommand() *cobra.Command {
 	cmd.Flags().IntSliceVar(&f.rollout.Stages, "stages", []int{1, 10, 50, 100}, "the `percentages` of members in each stage")
 	cmd.Flags().DurationVar(&f.rollout.Watch, "watch", 30*time.Second, "how long each stage is watched; without this flag, longer if a changed check needs that to fail")
 	cmd.Flags().BoolVar(&f.rollout.Accept, "accept", false, "override the brakes, and go on with what could not be tried")
+	cmd.Flags().StringVar(&f.rollout.Note, "note", "", "`text` that \"fleet history\" shows for this release")
 	return cmd
 }
 
@@ -88,6 +91,9 @@ func (a *app) rollOut(ctx context.Context, p *publication, f publishFlags, resul
 	case pointer.Release == p.ref && p.isServed(ctx) && p.hasSigned(ctx) && !p.current.IsOutrun() &&
 		!slices.ContainsFunc(p.current.Members, lacksIt):
 		result.Outcome = "unchanged"
+		if f.rollout.Note != "" && f.rollout.Note != pointer.Note {
+			a.say(report.Yellow, "the note is not kept, since nothing is published")
+		}
 		return nil
 	}
 	plan, err := a.planAndExtendBaseline(ctx, p, &result.Added)

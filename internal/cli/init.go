@@ -114,7 +114,7 @@ func newFiles(dir string, names ...string) (paths []string, _ error) {
 }
 
 // services are the instances that run or are declared, each sidecar apart.
-func (d datacenter) services() (all []model.Service) {
+func (d baselineInput) services() (all []model.Service) {
 	for _, s := range d.subjects {
 		for _, in := range s.Request().Service.Instances() {
 			all = append(all, in.Service)
@@ -124,7 +124,7 @@ func (d datacenter) services() (all []model.Service) {
 }
 
 // sources are the names by which a service may arrive: the default ones, and all that are in use.
-func (d datacenter) sources(c config.Services) []string {
+func (d baselineInput) sources(c config.Services) []string {
 	names := []string{model.GatewaySource, daemonSource, applySource, "docker"}
 	for _, f := range c.Files {
 		names = append(names, f.Name)

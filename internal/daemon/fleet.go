@@ -60,7 +60,7 @@ func (d *daemon) joinFleet(context.Context) error {
 	opts := fleet.MemberOptions{
 		Fleet: fleet.Fleet{Settings: *c.Fleet, KV: consulapi.Client{Consul: agentInForce{d}}}, Host: host, Owner: c.Services.Owner, Version: d.Version,
 		Disk: fleet.DiskIn(c.DataDir, hookset.UnpackedSize(c.Hooks)), Download: host.download, Log: d.Log.Named("fleet"),
-		HasOwnCatalog: d.builtIn != nil,
+		HasOwnCatalog: d.builtIn != nil, Refusals: d.refusals,
 	}
 	d.storeClaims(claims.StoreOptions{
 		Shared: shared.Storage{Fleet: opts.Fleet}, Folder: claims.Folder(filepath.Join(opts.Disk.Dir, "claims")),

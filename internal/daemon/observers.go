@@ -32,7 +32,9 @@ func (d *daemon) startObservers(context.Context) (err error) {
 	d.notifier.Swap(d.watches)
 	d.atExit(func() { d.notifier.Close(d.outputWait) })
 	d.loader.Called = d.metrics.HookCalled
-	d.observers = []model.Observer{{Decision: d.Decided}, d.decisions.Observer(), d.metrics.Observer(), d.notifier.Observer()}
+	d.observers = []model.Observer{
+		{Decision: d.Decided, Status: d.noteStatus}, d.decisions.Observer(), d.metrics.Observer(), d.notifier.Observer(),
+	}
 	return nil
 }
 

@@ -95,13 +95,13 @@ func Build(facts Facts) *Datacenter {
 	b := &builder{
 		Facts: facts, services: map[serviceKey]*Service{}, registered: make(map[model.Key]*Instance, len(facts.Catalog)),
 	}
-	b.Unseen = slices.Concat([]string{}, facts.Unseen)
+	b.Unseen = append([]string{}, facts.Unseen...)
 	b.addCatalog()
 	b.addStale()
 	b.addRefusals()
 	b.addFindings()
 
-	d := &Datacenter{Fleet: facts.Fleet, Unseen: b.Unseen}
+	d := &Datacenter{Fleet: b.Fleet, Unseen: b.Unseen}
 	d.Services = slices.AppendSeq([]*Service{}, maps.Values(b.services))
 	for _, service := range d.Services {
 		service.complete()

@@ -53,7 +53,7 @@ type Refusal struct {
 // Condition is the worst that can be said of an instance, in one word.
 type Condition string
 
-// The conditions. The first five are a registrar's states.
+// The conditions. The first five and Pending are a registrar's states.
 const (
 	Failing       = Condition(model.StateFailing)
 	Conflict      = Condition(model.StateConflict)
@@ -64,13 +64,14 @@ const (
 	Critical      = Condition(model.Critical)
 	InMaintenance = Condition(status.InMaintenance)
 	Warning       = Condition(model.Warning)
+	Pending       = Condition(model.StatePending)
 	Outdated      = Condition("outdated")
 	Healthy       = Condition("healthy")
 )
 
 // Conditions are all of them, the worst first.
 var Conditions = []Condition{
-	Failing, Conflict, Denied, Retained, Held, Stale, Critical, InMaintenance, Warning, Outdated, Healthy,
+	Failing, Conflict, Denied, Retained, Held, Stale, Critical, InMaintenance, Warning, Pending, Outdated, Healthy,
 }
 
 func (c Condition) compare(other Condition) int {

@@ -10,50 +10,78 @@ import (
 )
 
 // addRefusals takes the list of each member that has one, and the counts of the others.
+// The members get the counts of their lists, which are newer than their registrations, so that they add up to the totals.
 func (b *builder) addRefusals() {
-	members, hasListed := map[string]fleet.Listed{}, map[string]bool{}
+	members, hasListed := map[string]*fleet.Listed{}, map[string]bool{}
 	if b.Fleet != nil {
-		for _, member := range b.Fleet.Members {
-			members[member.Name()] = member
+		b.Fleet = new(*b.Fleet)
+		b.Fleet.Members = slices.Clone(b.Fleet.Members)
+		for i, member := range b.Fleet.Members {
+			members[member.Name()] = &b.Fleet.Members[i]
 		}
 	}
+	var overfull []string
 	for _, list := range b.Refusals {
-		member, isMember := members[list.Member()]
-		if !isMember && b.Fleet != nil && !b.Fleet.IsPartial { // it has been retired
-			continue
-		}
-		if list.Unreadable != "" {
+		member := cmp.Or(members[list.Member()], &fleet.Listed{Node: list.Node, Owner: list.Owner})
+		isRetired := members[list.Member()] == nil && b.Fleet != nil && !b.Fleet.IsPartial
+		switch {
+		case isRetired, hasListed[list.Member()]:
+		case list.Unreadable != "":
 			b.Unseen = append(b.Unseen, list.Unreadable)
-			continue
-		}
-		hasListed[list.Member()] = true
-		name := fleet.Listed{Node: list.Node, Owner: list.Owner}.String()
-		for _, refusal := range list.Services {
-			b.addRefusal(cmp.Or(refusal.Node, list.Node), &Refusal{Refusal: refusal, Member: name, IsMemberDown: member.Down})
-		}
-		if b.countUnlisted(list.Omitted) {
-			b.Unseen = append(b.Unseen, name+" has more refusals than it can list; `registrar status` there has all")
+		case (member.IsTooOld || member.MayNotPublish) && list.IsStored: // it has not kept that list up
+		default:
+			hasListed[list.Member()] = true
+			b.addList(list, member)
+			if list.Omitted != (fleet.Counts{}) {
+				overfull = append(overfull, member.String())
+			}
 		}
 	}
+	b.noteUnseen("%s has more refusals than it can list; `registrar status` there has all", overfull)
 
-	var silent []string
+	var tooOld, barred, silent []string
 	for name, member := range members {
-		if !hasListed[name] && b.countUnlisted(member.Counts) {
+		switch {
+		case hasListed[name]:
+			continue
+		case member.IsTooOld:
+			tooOld = append(tooOld, member.String())
+		case member.MayNotPublish:
+			barred = append(barred, member.String())
+		case member.Denied+member.Failing+member.Outdated > 0:
 			silent = append(silent, member.String())
 		}
+		b.countUnlisted(member.Counts)
 	}
-	if len(silent) > 0 {
-		slices.Sort(silent)
-		b.Unseen = append(b.Unseen, fmt.Sprintf("the refusals on %s are counted and not listed", fleet.Few(silent)))
+	const unlisted = "the refusals on %s are counted and not listed"
+	b.noteUnseen(unlisted+": that version of registrar does not publish them", tooOld)
+	b.noteUnseen(unlisted+": the token there may not publish them", barred)
+	b.noteUnseen(unlisted, silent)
+}
+
+func (b *builder) addList(list fleet.Refusals, member *fleet.Listed) {
+	counts := list.Omitted
+	b.countUnlisted(counts)
+	for _, refusal := range list.Services {
+		counts.Add(refusal)
+		b.addRefusal(cmp.Or(refusal.Node, list.Node), &Refusal{Refusal: refusal, Member: member.String(), IsMemberDown: member.Down})
+	}
+	counts.Services = max(counts.Services, member.Services)
+	member.Counts = counts
+}
+
+// noteUnseen says a sentence of some members, if there are any.
+func (b *builder) noteUnseen(format string, members []string) {
+	if len(members) > 0 {
+		slices.Sort(members)
+		b.Unseen = append(b.Unseen, fmt.Sprintf(format, fleet.Few(members)))
 	}
 }
 
-// countUnlisted reports whether there is anything to count.
-func (b *builder) countUnlisted(counts fleet.Counts) bool {
+func (b *builder) countUnlisted(counts fleet.Counts) {
 	b.unlisted.Denied += counts.Denied
 	b.unlisted.Failing += counts.Failing
 	b.unlisted.Outdated += counts.Outdated
-	return counts.Denied+counts.Failing+counts.Outdated > 0
 }
 
 // addRefusal joins a refusal to the registered instance that it is about, if there is one.
@@ -67,7 +95,7 @@ func (b *builder) addRefusal(node string, refusal *Refusal) {
 		service.Instances = append(service.Instances, instance)
 	}
 	instance.Refusal = refusal
-	if refusal.State.IsRefused() || refusal.State.IsFailing() {
+	if refusal.State.IsRefused() || refusal.State.IsFailing() || refusal.State == model.StatePending && !refusal.Outdated {
 		instance.worsen(Condition(refusal.State))
 	} else {
 		instance.worsen(Outdated)

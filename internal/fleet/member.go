@@ -45,7 +45,9 @@ type MemberOptions struct {
 	HasOwnCatalog bool
 	// Disturbed, if set, is called when KV may have been restored from a snapshot, or lost.
 	Disturbed func()
-	Log       hclog.Logger
+	// Refusals, if set, lists what the member publishes. isComplete is false while sources are yet to be read and judged.
+	Refusals func() (_ []Refusal, isComplete bool)
+	Log      hclog.Logger
 }
 
 // Member follows the pointer, answers plans and keeps itself registered.
@@ -53,6 +55,8 @@ type Member struct {
 	MemberOptions
 	// nudges ask for another look at what is published, and news for another registration.
 	nudges, news chan struct{}
+	// statusChanges ask for another look at the process's refusals, and disturbances for one at those in KV.
+	statusChanges, disturbances chan struct{}
 
 	// These belong to the goroutine that follows the pointer.
 	state state
@@ -83,6 +87,8 @@ type Member struct {
 	// seenSerial is what the registration says, and lacks what Lacks returns.
 	seenSerial uint64
 	lacks      string
+	// mayNotPublish is set while the token lacks the right to the key of its refusals.
+	mayNotPublish bool
 }
 
 // View is what a member says of itself.
@@ -110,6 +116,7 @@ const (
 // NewMember reads the member's state, and returns the release that it has kept. The caller loads that, and tells Loaded.
 func NewMember(opts MemberOptions) (_ *Member, kept Unpacked, keptErr error) {
 	m := &Member{MemberOptions: opts, nudges: make(chan struct{}, 1), news: make(chan struct{}, 1), failures: newFailures()}
+	m.statusChanges, m.disturbances = make(chan struct{}, 1), make(chan struct{}, 1)
 	if m.state, keptErr = opts.Disk.readState(); m.state.Prefix != opts.Prefix { // another fleet's serials mean nothing here
 		m.state.Prefix, m.state.Serial, m.state.Fingerprint = opts.Prefix, 0, ""
 	}
@@ -202,6 +209,9 @@ func (m *Member) Run(ctx context.Context) {
 	defer loops.Wait()
 	loops.Go(func() { m.watch(ctx, listings) })
 	loops.Go(func() { m.stayRegistered(ctx) })
+	if m.Refusals != nil {
+		loops.Go(func() { m.publishRefusals(ctx) })
+	}
 	m.lookAgain = time.NewTimer(math.MaxInt64) // until a stage needs it
 	defer m.lookAgain.Stop()
 
@@ -268,8 +278,11 @@ func (m *Member) watch(ctx context.Context, listings chan listing) {
 		} else {
 			// A restore ends every blocking query early, and with no news.
 			isCutShort := next <= index && time.Since(began) < longWait
-			if m.Disturbed != nil && (isCutShort || next < index || failures > 0 || len(entries) < len(latest.entries)) {
-				m.Disturbed()
+			if isCutShort || next < index || failures > 0 || len(entries) < len(latest.entries) {
+				signal(m.disturbances)
+				if m.Disturbed != nil {
+					m.Disturbed()
+				}
 			}
 			index, failures = next, 0
 			if latest.current == nil || !slices.EqualFunc(entries, latest.entries, isSame) {

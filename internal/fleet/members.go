@@ -21,6 +21,20 @@ type Counts struct {
 	Outdated int `json:"outdated"`
 }
 
+// Add counts one service.
+func (c *Counts) Add(refusal Refusal) {
+	c.Services++
+	switch {
+	case refusal.State.IsRefused():
+		c.Denied++
+	case refusal.State.IsFailing():
+		c.Failing++
+	}
+	if refusal.Outdated {
+		c.Outdated++
+	}
+}
+
 // Listed is a member as the catalog has it.
 type Listed struct {
 	Node    string `json:"node"`
@@ -32,6 +46,10 @@ type Listed struct {
 	Problems []string `json:"problems"`
 	// Down is set if its process or its node does not answer.
 	Down bool `json:"down,omitempty"`
+	// IsTooOld is set if its version publishes no [Refusals], and MayNotPublish if its token has no right to.
+	// A list that it has left in KV is then out of date.
+	IsTooOld      bool `json:"-"`
+	MayNotPublish bool `json:"-"`
 	// refuses is the fingerprint of a pointer that it has refused.
 	refuses string
 	// seenSerial is the highest that it has followed. It is zero while it follows the pointer, so that no stage costs it a write.
@@ -67,7 +85,11 @@ func (m Listed) meta(prefix string) map[string]string {
 		"format": strconv.Itoa(format), "prefix": prefix, "version": m.Version, "release": m.Release, "refuses": m.refuses,
 		"services": strconv.Itoa(m.Services), "denied": strconv.Itoa(m.Denied), "failing": strconv.Itoa(m.Failing),
 		"node": m.Node, "library": m.library,
+		"outdated": strconv.Itoa(m.Outdated), "refusals": "published",
 	})
+	if m.MayNotPublish {
+		meta["refusals"] = "forbidden"
+	}
 	if m.seenSerial > 0 {
 		meta["seen-serial"] = strconv.FormatUint(m.seenSerial, 10)
 	}
@@ -79,7 +101,9 @@ func (m Listed) meta(prefix string) map[string]string {
 
 func listedOf(node string, meta map[string]string) Listed {
 	m := Listed{Node: node, Owner: meta[marks.OwnerKey], Version: meta["version"], Release: meta["release"], refuses: meta["refuses"], Problems: []string{}}
-	for key, count := range map[string]*int{"services": &m.Services, "denied": &m.Denied, "failing": &m.Failing} {
+	m.IsTooOld, m.MayNotPublish = meta["refusals"] == "", meta["refusals"] == "forbidden"
+	counts := map[string]*int{"services": &m.Services, "denied": &m.Denied, "failing": &m.Failing, "outdated": &m.Outdated}
+	for key, count := range counts {
 		*count, _ = strconv.Atoi(meta[key]) // one that is no number counts nothing
 	}
 	m.library = meta["library"]

@@ -50,6 +50,9 @@ type Pointer struct {
 	// Undoes is the digest of the release that a rollback has ended, and Reason why.
 	Undoes string `json:"undoes,omitempty"`
 	Reason string `json:"reason,omitempty"`
+	// Note is what its publisher said of the release. Past is the history before this roll-out or rollback, the latest first.
+	Note string  `json:"note,omitempty"`
+	Past []Event `json:"past,omitempty"`
 }
 
 // previewTime is how long a member may judge its services. The rest of the timeout is for loading and reporting.

@@ -72,6 +72,7 @@ func (m *Member) listed(counts Counts, ofProcess []string) Listed {
 	defer m.mu.Unlock()
 	listed := Listed{Node: m.node, Owner: m.Owner, Version: m.Version, Release: m.view.Release, Counts: counts}
 	listed.refuses, listed.seenSerial, listed.library = m.refuses, m.seenSerial, encodeLibrary(ownLibrary())
+	listed.MayNotPublish = m.mayNotPublish
 	listed.Problems = nonEmpty(m.problems[:aboutRegistration])
 	if listed.Release == "" && !m.Optional && m.problems[aboutRelease] == "" {
 		listed.Problems = append(listed.Problems, AwaitsRelease)

@@ -14,8 +14,10 @@ type Refusals struct {
 	// Changed is when the list last changed.
 	Changed  time.Time `json:"changed"`
 	Services []Refusal `json:"services"`
-	// Omitted counts the services that did not fit.
+	// Omitted counts the services that did not fit: all of them as Services, and by their states.
 	Omitted Counts `json:"omitted,omitzero"`
+	// IsStored is set if it was read from KV, and not told by the registrar itself.
+	IsStored bool `json:"-"`
 	// Unreadable is why the stored value could not be used. Nothing is then known but the member.
 	Unreadable string `json:"-"`
 }

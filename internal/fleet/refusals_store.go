@@ -12,8 +12,8 @@ import (
 	"github.com/policy-registrar/registrar/internal/marks"
 )
 
-// refusalsPrefix has one key for each member.
-const refusalsPrefix = "refusals/"
+// RefusalsPrefix has one key for each member.
+const RefusalsPrefix = "refusals/"
 
 // storedRefusals is the value of such a key.
 type storedRefusals struct {
@@ -21,17 +21,24 @@ type storedRefusals struct {
 	Refusals
 }
 
-func (f Fleet) refusalsKey(member string) string {
+// RefusalsKey is where the member with a [Name] publishes.
+func (f Fleet) RefusalsKey(member string) string {
 	if !model.FitsPath(member) { // its node's name would keep the key from being read
 		member = marks.Digest(member)
 	}
-	return f.Key(refusalsPrefix + member)
+	return f.Key(RefusalsPrefix + member)
+}
+
+// refusalsRules are the ACL rules with which a member publishes its refusals, and reads the others'.
+func (f Fleet) refusalsRules(node string) string {
+	return fmt.Sprintf(`key_prefix %q { policy = "write" } and key_prefix %q { policy = "list" }`,
+		f.Key(RefusalsPrefix+node+"/"), f.Key(RefusalsPrefix))
 }
 
 // ReadRefusals returns what the members have published, in the order of their keys.
 // A value that cannot be used has only its member and [Refusals.Unreadable].
 func (f Fleet) ReadRefusals(ctx context.Context) ([]Refusals, error) {
-	prefix := f.Key(refusalsPrefix)
+	prefix := f.Key(RefusalsPrefix)
 	entries, _, err := f.KV.List(ctx, prefix, 0, 0)
 	if err == nil && len(entries) > 0 { // a listing leaves out in silence what the token may not read
 		_, err = f.KV.Get(ctx, prefix)
@@ -59,11 +66,12 @@ func (f Fleet) decodeRefusals(entry consulapi.Entry) Refusals {
 		trouble = fmt.Sprintf("has the format %d, and this registrar reads %d; upgrade it", stored.Format, format)
 	case err != nil || stored.Format != format:
 		trouble = "is not a list of refusals"
-	case f.refusalsKey(stored.Member()) != entry.Key:
+	case f.RefusalsKey(stored.Member()) != entry.Key:
 		trouble = "names another member"
 	default:
+		stored.IsStored = true
 		return stored.Refusals
 	}
-	node, owner, _ := strings.Cut(strings.TrimPrefix(entry.Key, f.Key(refusalsPrefix)), "/")
+	node, owner, _ := strings.Cut(strings.TrimPrefix(entry.Key, f.Key(RefusalsPrefix)), "/")
 	return Refusals{Node: node, Owner: owner, Unreadable: entry.Key + " " + trouble}
 }

@@ -44,7 +44,10 @@ func (p *Publisher) Rollback(ctx context.Context, c Current) error {
 
 // undoing returns the pointer that rolls p back.
 func (p Pointer) undoing(reason string) Pointer {
-	return Pointer{Release: p.Previous(), Before: p.Before[min(1, len(p.Before)):], Undoes: p.Release.Digest, Reason: cut(reason, maxText)}
+	return Pointer{
+		Release: p.Previous(), Before: p.Before[min(1, len(p.Before)):], Undoes: p.Release.Digest, Reason: cut(reason, maxText),
+		Past: p.asPast(),
+	}
 }
 
 // awaitRollback fails unless every member has left a pointer's release within the timeout.

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,8 @@ type Rollout struct {
 	// Accept also overrides the brakes, and lets pass what could not be tried.
 	SkipSilent, Accept bool
 	Catalog            Catalog
+	// Note is for the history. It must pass [CheckNote].
+	Note string
 }
 
 // rollout is one that is under way.
@@ -58,7 +61,7 @@ func (e *RolledBack) Error() string { return e.Reason }
 
 // Begin rolls a planned release out from its first stage. It needs the lock.
 func (p *Publisher) Begin(ctx context.Context, c Current, ref Ref, plan Plan, r Rollout) error {
-	next := Pointer{Release: ref, Accept: r.Accept, Before: c.Pointer.Before, Serial: c.nextSerial()}
+	next := Pointer{Release: ref, Accept: r.Accept, Before: c.Pointer.Before, Serial: c.nextSerial(), Note: r.Note, Past: c.Pointer.asPast()}
 	if inForce := c.Pointer.Release; inForce.Digest != ref.Digest && inForce != (Ref{}) {
 		others := slices.DeleteFunc(slices.Clone(next.Before), func(before Ref) bool { return before.Digest == ref.Digest })
 		next.Before = slices.Concat([]Ref{inForce}, others[:min(len(others), keptReleases-2)])
@@ -78,7 +81,7 @@ func (p *Publisher) Resume(ctx context.Context, c Current, archive []byte, r Rol
 			return err
 		}
 	}
-	next.Accept = next.Accept || r.Accept
+	next.Accept, next.Note = next.Accept || r.Accept, cmp.Or(r.Note, next.Note)
 	r.Stages = append([]int{next.Stage.Percent}, slices.DeleteFunc(slices.Clone(r.Stages), func(percent int) bool { return percent <= next.Stage.Percent })...)
 	return p.rollOut(ctx, c, next, r)
 }

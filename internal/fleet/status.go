@@ -43,6 +43,10 @@ func (f Fleet) Status(ctx context.Context, trust Trust) (Status, error) {
 	if s.Progress, err = f.progressOf(ctx, c); err != nil {
 		return Status{}, err
 	}
+	if barred := membersThat(s.Members, func(m Listed) bool { return m.MayNotPublish }); len(barred) > 0 {
+		s.Warnings = append(s.Warnings, fmt.Sprintf("the token on %s may not publish refusals; add %s, with its node's name in lower case",
+			Few(barred), f.refusalsRules("NODE")))
+	}
 	governed := map[model.Key]bool{}
 	for i, m := range s.Members {
 		governed[NodeKey(m.Node)] = true

@@ -1,9 +1,11 @@
 package gateway
 
 import (
+	"slices"
 	"time"
 
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/gateway/ledger"
 	"github.com/policy-registrar/registrar/internal/support/logs"
 )
@@ -50,10 +52,46 @@ func (g *Gateway) noteRefusal(r *ledger.Record) {
 		g.Log.Warn("registration refused", "id", status.ScopedID().String(), "name", r.Submitted.Name,
 			"caller", status.Entry.Origin, "reason", r.Reason, "times", times)
 	}
+	if g.refusals.Len() >= maxRefusals && !g.refusals.Contains(id) {
+		g.forgetRefusal(g.mostDispensableRefusal())
+	}
 	oldest, _, _ := g.refusals.GetOldest()
-	isFull := g.refusals.Add(id, refused{status, time.Now(), times})
-	if isFull && g.records.Get(oldest) == nil {
-		g.notifyGone(oldest)
+	if g.refusals.Add(id, refused{status, time.Now(), times}) { // another call has taken the room
+		g.forgetRefusal(oldest)
 	}
 	g.notify(status)
+}
+
+func (g *Gateway) forgetRefusal(id model.ScopedID) {
+	g.refusals.Remove(id)
+	if g.records.Get(id) == nil {
+		g.notifyGone(id)
+	}
+}
+
+// mostDispensableRefusal is the oldest if that has expired. Otherwise it is the oldest of the name with the most, or if each
+// name has one, of the team with the most. So a client that makes up IDs or names pushes out only its own refusals.
+func (g *Gateway) mostDispensableRefusal() (chosen model.ScopedID) {
+	ids := g.refusals.Keys() // the oldest first
+	services := make([]*model.Service, len(ids))
+	ofName, ofTeam := map[string]int{}, map[string]int{}
+	for i, id := range ids {
+		last := g.lastRefusal(id)
+		if time.Since(last.at) >= refusalLife {
+			return id
+		}
+		services[i] = &last.status.Entry.Service
+		if d := last.status.Decision; d != nil && d.Service.Name != "" {
+			services[i] = &d.Service
+		}
+		ofName[services[i].Name]++
+		ofTeam[audit.TeamOf(*services[i])]++
+	}
+	var most [2]int
+	for i, service := range services {
+		if share := [2]int{ofName[service.Name], ofTeam[audit.TeamOf(*service)]}; slices.Compare(share[:], most[:]) > 0 {
+			chosen, most = ids[i], share
+		}
+	}
+	return chosen
 }

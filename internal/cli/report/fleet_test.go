@@ -8,6 +8,7 @@ import (
 
 	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/claims"
+	"github.com/policy-registrar/registrar/internal/datacenter"
 	"github.com/policy-registrar/registrar/internal/fleet"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
@@ -89,8 +90,8 @@ func TestTheStatusOfAThousandMembersFitsAScreen(t *testing.T) {
 		s.Members = append(s.Members, m)
 	}
 	var out strings.Builder
-	testenv.Must(t, Write(&out, "text", s, func(p *Printer) { p.FleetStatus(s) }))
-	wantAtMostLines(t, out.String(), 30)
+	testenv.Must(t, Write(&out, "text", s, func(p *Printer) { p.FleetStatus(NewFleetStatus(datacenter.Build(datacenter.Facts{Fleet: &s}), true)) }))
+	wantAtMostLines(t, out.String(), 32)
 	testenv.WantText(t, out.String(), "node0300 and 699 more  1.1.0    none     1400", "10.0.0.0 refuses", "and 281 more members", "1000 members, 300 in trouble")
 	if FleetExit(s) != ExitFailed {
 		t.Error("problems must fail")

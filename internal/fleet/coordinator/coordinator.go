@@ -95,6 +95,7 @@ func (c *Coordinator) Run(ctx context.Context) {
 		c.Log.Info("this member is now the coordinator")
 		inOffice := consulapi.Op{Verb: "check-session", Key: c.Key(fleet.CoordinatorKey), Session: session}
 		t := &term{Coordinator: c, memo: audit.Memo{NomadServices: c.NomadServices}, storage: shared.Storage{Fleet: c.Fleet, Conditions: []consulapi.Op{inOffice}}}
+		t.sweeper = newSweeper(c.Fleet, inOffice)
 		for ok := true; ok; ok = backoff.Sleep(ctx, c.Period) {
 			if err := t.round(ctx); err != nil && ctx.Err() == nil { // the last findings stand
 				c.note(func(a *Audit) { a.Err = redact.Text(err.Error()) })
@@ -109,6 +110,7 @@ func (c *Coordinator) Run(ctx context.Context) {
 type term struct {
 	*Coordinator
 	storage claims.Storage
+	sweeper *sweeper
 	catalog mirror
 	memo    audit.Memo
 	// digest and judgedAt say with which hooks and when the catalog was last judged, and claimants what it claims.
@@ -132,6 +134,7 @@ func (t *term) round(ctx context.Context) error {
 	if err = cmp.Or(err, membersErr); err != nil {
 		return err
 	}
+	t.sweeper.sweep(ctx, members)
 	hooks := t.Hooks()
 	if hooks == nil {
 		t.note(func(a *Audit) { *a = Audit{Members: members} })
