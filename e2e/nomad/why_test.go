@@ -23,7 +23,10 @@ func TestARefusedJobIsExplainedFromAnotherNode(t *testing.T) {
 			consul { address = %q }
 			gateway { address = %q }
 			admin { address = "off" }
-			fleet { public_key_file = "fleet.pem", optional = true }
+			fleet {
+				public_key_file = "fleet.pem"
+				optional = true
+			}
 			policy "naming" {}`, agent.Address, gateway))
 		env := []string{"CONSUL_HTTP_TOKEN=" + token.SecretID}
 		testenv.Start(t, dir, env, testenv.IsolatedProgram(), "run", "--config=registrar.hcl").AwaitLog(t, "listening", 1)

@@ -77,17 +77,21 @@ func fillDatacenter(b *testing.B, agent *testenv.Agent) {
 func BenchmarkWhyAmong100000(b *testing.B) {
 	l := newLab(b)
 	agent := testenv.Consul(b, testenv.AgentOptions{ACLs: true})
-	fillDatacenter(b, agent)
 	gateway := testenv.FreeAddress(b)
 	testenv.WriteKeys(b, l.dir+"/fleet")
 	testenv.WriteFile(b, l.dir+"/member.hcl", fmt.Sprintf(`data_dir = "data"
 		consul { address = %q }
 		gateway { address = %q }
 		admin { address = "off" }
-		fleet { public_key_file = "fleet.pem", optional = true }`, agent.Address, gateway))
+		fleet {
+				public_key_file = "fleet.pem"
+				optional = true
+			}`, agent.Address, gateway))
 	testenv.Start(b, l.dir, []string{"CONSUL_HTTP_TOKEN=" + testenv.RootToken}, l.program, "run", "--config=member.hcl").AwaitLog(b, "started", 1)
 	team := agent.Token(b, "team0", `service_prefix "team0-" { policy = "read" }
 		node_prefix "" { policy = "read" }`).SecretID
+
+	fillDatacenter(b, agent)
 
 	const found = "team0-web: 200 denied, 20 critical, 180 healthy"
 	for _, c := range []struct{ metric, address, token, name, want string }{
