@@ -81,7 +81,7 @@ func TestWhyFromAnotherNode(t *testing.T) {
 	shop.why(1, "shop-old", "as the service shop-new", "telnet")
 	shop.why(1, "shop-new", "telnet")
 	shop.why(1, "shop-a//b?", "critical on vm0: odd")
-	shop.why(2, "shop-wbe", "shop-wbe: never submitted", "near names: shop-web\n")
+	shop.why(2, "shop-wbe", "shop-wbe: never submitted", "near names: shop-web")
 	if output := shop.why(1, "shop-db", "30 critical; 30 ungoverned", "30 instances, such as"); strings.Count(output, "\n") > 5 {
 		t.Errorf("instances that say the same are not grouped:\n%s", output)
 	}

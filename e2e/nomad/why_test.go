@@ -52,7 +52,7 @@ func TestARefusedJobIsExplainedFromAnotherNode(t *testing.T) {
 	testenv.Eventually(t, "the shop is told of the refusal", func() bool {
 		var exit int
 		exit, answer = shop()
-		return exit == 1
+		return exit == 1 && strings.Contains(answer, "held") // the first call is denied, and the next held
 	})
 	t.Log(answer)
 	testenv.WantText(t, answer, "shop-Web: 1 held", "held on client: _nomad-task-", "naming: ", "Nomad was told that it is registered")

@@ -100,6 +100,9 @@ func (l Listing) Excerpt(ctx context.Context, caller consulapi.Client, q Questio
 			excerpt.Lists = append(excerpt.Lists, list)
 		}
 	}
+	if slices.ContainsFunc(l.Lists, func(list List) bool { return list.isPartial }) {
+		excerpt.Unseen = append(excerpt.Unseen, cutShort)
+	}
 	if isRenamedAway {
 		excerpt.Unseen = append(excerpt.Unseen, "what was submitted under this name, and hooks give a name that the token may not read")
 	}

@@ -13,7 +13,7 @@ import (
 // What a listing may lack. These go to any caller, so they name and count nothing.
 const (
 	outsideFleet  = "refusals on other nodes: the registrar that answered is in no fleet"
-	cutShort      = "some refusals: not every member has published all of its own; `registrar fleet status` names those"
+	cutShort      = "some refusals: not every member has published all of its own, as one of an older release does not"
 	unknownMember = "whether every member publishes its refusals: the token that read them needs service:read on the members, " +
 		`and node_prefix "" { policy = "read" }`
 )
@@ -30,6 +30,8 @@ type List struct {
 	Owner    string          `json:"owner"`
 	IsDown   bool            `json:"down,omitempty"`
 	Services []fleet.Refusal `json:"services"`
+	// isPartial is set if the registrar may have more.
+	isPartial bool
 }
 
 func (l List) member() string { return fleet.Name(l.Node, l.Owner) }
@@ -50,22 +52,19 @@ func ReadFleet(ctx context.Context, f fleet.Fleet) (listing Listing, _ error) {
 		unheard[member.Name()] = member
 	}
 
-	isWhole := true
 	for _, list := range published {
 		member, isMember := unheard[list.Member()]
 		if !isMember && seesAll { // it has been retired
 			continue
 		}
 		delete(unheard, list.Member())
-		isWhole = isWhole && list.Unreadable == "" && list.Omitted == fleet.Counts{}
-		listing.Lists = append(listing.Lists, List{list.Node, list.Owner, member.Down, list.Services})
+		listing.Lists = append(listing.Lists, List{
+			Node: list.Node, Owner: list.Owner, IsDown: member.Down, Services: list.Services,
+			isPartial: list.Unreadable != "" || list.Omitted != fleet.Counts{},
+		})
 	}
 	for _, member := range unheard {
-		isWhole = false
-		listing.Lists = append(listing.Lists, List{Node: member.Node, Owner: member.Owner, IsDown: member.Down})
-	}
-	if !isWhole {
-		listing.Unseen = append(listing.Unseen, cutShort)
+		listing.Lists = append(listing.Lists, List{Node: member.Node, Owner: member.Owner, isPartial: true})
 	}
 	if !seesAll {
 		listing.Unseen = append(listing.Unseen, unknownMember)
