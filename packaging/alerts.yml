@@ -131,7 +131,7 @@ groups:
           summary: "The coordinator on {{ $labels.instance }} has not audited the catalog for over 10 minutes."
 
       - alert: RegistrarFleetAuditDenies
-        expr: max by (job, hook) (registrar_fleet_audit_findings{kind="denied"}) > 0
+        expr: max by (job, hook) (sum without (team) (registrar_fleet_audit_findings{kind="denied"})) > 0
         for: 15m
         labels: {severity: warning}
         annotations:

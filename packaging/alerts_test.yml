@@ -140,7 +140,8 @@ tests:
   - interval: 1m
     input_series:
       - {series: 'registrar_fleet_audit_timestamp_seconds{instance="n1"}', values: 60x60}
-      - {series: 'registrar_fleet_audit_findings{instance="n1",hook="team",kind="denied"}', values: 3x60}
+      - {series: 'registrar_fleet_audit_findings{instance="n1",hook="team",kind="denied",team="shop"}', values: 2x60}
+      - {series: 'registrar_fleet_audit_findings{instance="n1",hook="team",kind="denied",team="pay"}', values: 1x60}
       - {series: 'registrar_fleet_members{instance="n1",release="a",state="down"}', values: 2x60}
       - {series: 'registrar_fleet_members{instance="n1",release="b",state="down"}', values: 1x60}
       - {series: 'registrar_fleet_members{instance="n1",release="b",state="problem"}', values: 4x60}

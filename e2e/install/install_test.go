@@ -59,6 +59,9 @@ func TestFromTheDebianPackage(t *testing.T) {
 		testenv.Run(t, root, nil, "sh", "-n", "DEBIAN/"+script)
 	}
 	wantTheSocketLeftAlone(t, root)
+	for _, name := range []string{"alerts.yml", "dashboard.json"} {
+		testenv.WantText(t, string(testenv.ReadFile(t, filepath.Join(root, "usr/share/registrar", name))), "registrar_fleet_members")
+	}
 	testenv.WantText(t, testenv.Run(t, root, nil, "bash", "-c", ". usr/share/bash-completion/completions/registrar && complete -p registrar"), "registrar")
 
 	program := filepath.Join(root, "usr/bin/registrar")

@@ -3,11 +3,20 @@ package metrics
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/policy-registrar/registrar/internal/audit"
 	"github.com/policy-registrar/registrar/internal/fleet"
 	"github.com/policy-registrar/registrar/internal/status"
 )
 
-func fleetGauges(f *status.Fleet, gauge func(name, help string, value float64, labels prometheus.Labels)) {
+// lastAudit is nil unless this process is the coordinator.
+func lastAudit(f *status.Fleet) *audit.Judged {
+	if f == nil || f.Coordinator == nil || !f.Coordinator.Leading {
+		return nil
+	}
+	return f.Coordinator.Judged
+}
+
+func fleetGauges(f *status.Fleet, gauge gaugeFunc) {
 	if f == nil {
 		return
 	}
@@ -28,13 +37,7 @@ func fleetGauges(f *status.Fleet, gauge func(name, help string, value float64, l
 	}
 	gauge("fleet_audit_timestamp_seconds", "When the coordinator last audited the whole catalog, or 0.", unix(c.Audited), nil)
 	gauge("fleet_audit_instances", "Instances in that audit.", float64(c.Instances), nil)
-	instances, members := map[[2]string]float64{}, map[[2]string]float64{}
-	for _, finding := range c.Findings {
-		instances[[2]string{finding.Hook, string(finding.Kind)}] += float64(len(finding.Instances))
-	}
-	for labels, n := range instances {
-		gauge("fleet_audit_findings", "Findings of that audit, one for each instance.", n, prometheus.Labels{"hook": labels[0], "kind": labels[1]})
-	}
+	members := map[[2]string]float64{}
 	for _, m := range c.Members {
 		state := "ok"
 		if m.Down {

@@ -14,7 +14,12 @@ import (
 const otherSource = "(other)"
 
 // gauges reads the status at each scrape, so that they cannot disagree with it.
-type gauges struct{ current func() status.Status }
+type gauges struct {
+	current func() status.Status
+	teams   *teamGauges
+}
+
+type gaugeFunc func(name, help string, value float64, labels prometheus.Labels)
 
 // Describe sends nothing, which leaves the collector unchecked until a scrape.
 func (gauges) Describe(chan<- *prometheus.Desc) {}
@@ -55,6 +60,7 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 			prometheus.Labels{"bundle": b.Name, "revision": b.Revision})
 	}
 	fleetGauges(s.Fleet, gauge)
+	g.teams.collect(lastAudit(s.Fleet), gauge)
 	gauge("hook_warnings", "Warnings about the configuration and the policies in force.", float64(len(s.HookWarnings)), nil)
 	refused := slices.DeleteFunc(s.Credentials, func(c status.Credential) bool { return c.Error == "" })
 	gauge("credentials_refused", "Tokens and certificates whose new files are not in force.", float64(len(refused)), nil)

@@ -1,5 +1,5 @@
-// Package metrics is what a daemon gives to Prometheus. No label comes from a
-// service, so the configuration bounds the number of series.
+// Package metrics is what a daemon gives to Prometheus. The configuration bounds the number of
+// series. Only the label of a team comes from services, and that has a bound of its own.
 package metrics
 
 import (
@@ -31,7 +31,8 @@ type Metrics struct {
 // New returns metrics whose gauges are read from current at each scrape.
 func New(current func() status.Status) *Metrics {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), gauges{current})
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(gauges{current, &teamGauges{}})
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return promauto.With(registry).NewCounterVec(prometheus.CounterOpts{Name: prefix + name, Help: help}, labels)
 	}
