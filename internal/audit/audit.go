@@ -73,6 +73,11 @@ func (i Instance) String() string {
 	return model.NewScopedID(i.Namespace, i.ID).String() + " on " + i.Node
 }
 
+// Compare orders the instances of one namespace by node and ID.
+func (i Instance) Compare(other Instance) int {
+	return cmp.Or(cmp.Compare(i.Node, other.Node), cmp.Compare(i.ID, other.ID))
+}
+
 // Statement is a finding without its instances.
 type Statement struct {
 	hook, service string

@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/support/redact"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
@@ -16,7 +17,7 @@ const noTeamPrefix = "none:"
 // TeamOf returns whose a service is, and is empty for no team's. Give it the service as hooks have edited it.
 func TeamOf(service model.Service) string {
 	if team := service.Meta[teamKey]; !strings.HasPrefix(team, noTeamPrefix) {
-		return team
+		return redact.Text(team)
 	}
 	return ""
 }

@@ -33,23 +33,41 @@ type auditResult struct {
 	Errors []model.Problem `json:"errors"`
 	// Warnings are about the policies and the configuration.
 	Warnings []model.Problem `json:"warnings,omitempty"`
+
+	judged *audit.Judged
+	// gaps are those of Unseen that may hide services from this audit, and not from another.
+	gaps []string
+}
+
+var unseenByAnyAudit = []string{
+	"the definitions of agents' checks are not in the catalog, so a finding that may depend on one is only \"possible\"",
+	"the version of each node's agent is not known, so rules on consul.version do not apply",
 }
 
 func (a *app) auditCommand() *cobra.Command {
 	var mutate bool
 	var files statusFiles
+	var teams teamFlags
 	cmd := &cobra.Command{
 		Use: "audit", Short: "Validate what is already in the Consul catalog, and write nothing", Args: cobra.NoArgs,
 		RunE: a.withAgent(func(ctx context.Context, c config.Config, agent *consul.Provider, _ []string) error {
+			view, err := a.teamView(teams)
+			if err != nil {
+				return err
+			}
 			result, err := a.audit(ctx, c, agent, mutate, files)
 			if err != nil {
 				return err
 			}
 			a.status = result.exitStatus(a.flags.strict)
+			if view != nil {
+				return a.writeByTeam(view, result, mutate)
+			}
 			return report.Write(a.stdout, a.flags.format, result, result.print)
 		}),
 	}
 	cmd.Flags().BoolVar(&mutate, "mutate", false, "run the mutate phase too, to preview each service's rewrites")
+	teams.add(cmd.Flags())
 	a.flags.addStrict(cmd.Flags())
 	a.addAdminFlags(cmd.Flags(), &files)
 	return cmd
@@ -58,10 +76,7 @@ func (a *app) auditCommand() *cobra.Command {
 func (a *app) audit(
 	ctx context.Context, c config.Config, agent *consul.Provider, mutate bool, files statusFiles,
 ) (auditResult, error) {
-	result := auditResult{Errors: []model.Problem{}, Unseen: []string{
-		"the definitions of agents' checks are not in the catalog, so a finding that may depend on one is only \"possible\"",
-		"the version of each node's agent is not known, so rules on consul.version do not apply",
-	}}
+	result := auditResult{Errors: []model.Problem{}, Unseen: slices.Clone(unseenByAnyAudit)}
 	collectLessOften()
 	set, err := a.loadNodeHooks(ctx, c, agent)
 	if err != nil {
@@ -76,8 +91,12 @@ func (a *app) audit(
 	} else if err != nil {
 		result.Errors = append(result.Errors, model.Problem{Origin: core.DefaultProvider, Message: err.Error()})
 	}
-	if _, err := (consulapi.Client{Consul: agent}).Self(ctx, consulapi.Stale); !consulapi.ACLsOff(err) {
-		result.Unseen = append(result.Unseen, "ACLs are on: services and nodes that this token may not read are silently left out")
+	if token, err := (consulapi.Client{Consul: agent}).Self(ctx, consulapi.Stale); !consulapi.ACLsOff(err) {
+		const filtered = "ACLs are on: services and nodes that this token may not read are silently left out"
+		result.Unseen = append(result.Unseen, filtered)
+		if err != nil || !token.ReadsAll() {
+			result.gaps = append(result.gaps, filtered)
+		}
 	}
 	instances = slices.DeleteFunc(instances, audit.IsExcepted)
 	result.Instances = len(instances)
@@ -89,6 +108,7 @@ func (a *app) audit(
 	}
 	found := audit.Run(ctx, instances, opts)
 	result.Findings, result.Exemptions = found.Findings, found.Exemptions
+	result.judged = &audit.Judged{Catalog: instances, NomadServices: opts.NomadServices, Result: found}
 	return result, ctx.Err()
 }
 
@@ -117,8 +137,8 @@ func (r auditResult) print(p *report.Printer) {
 		if i == 0 || f.Hook != previous.Hook {
 			p.Line(report.Bold, "%s", cmp.Or(f.Hook, "registrar"))
 		}
-		if f.Hook != previous.Hook || f.Service != previous.Service {
-			p.Line(report.Plain, "  %s", f.Service)
+		if f.Hook != previous.Hook || f.Service != previous.Service || f.Team != previous.Team {
+			p.Line(report.Plain, "  %s", serviceWithTeam(f))
 		}
 		p.Line(styles[f.Kind], "    %s: %s", f.Kind, f.Message)
 		p.Line(report.Faint, "      %s", listFirst(text.OfEach(f.Instances), maxListedInstances))
@@ -137,6 +157,13 @@ func (r auditResult) print(p *report.Printer) {
 		}
 	}
 	p.Line(report.Bold, "%s", summary)
+}
+
+func serviceWithTeam(f audit.Finding) string {
+	if f.Team == "" {
+		return f.Service
+	}
+	return f.Service + " (team " + f.Team + ")"
 }
 
 func printExemption(p *report.Printer, e audit.Exemption) {
@@ -166,7 +193,7 @@ func printExemption(p *report.Printer, e audit.Exemption) {
 		p.Line(report.Yellow, "  %s: it hides nothing of %s, but the hook may read more than the catalog shows", e.State, covered)
 	}
 	for _, f := range e.Hides {
-		p.Line(report.Plain, "  hides, of %s: %s: %s", f.Service, f.Kind, f.Message)
+		p.Line(report.Plain, "  hides, of %s: %s: %s", serviceWithTeam(f), f.Kind, f.Message)
 		p.Line(report.Faint, "    %s", listFirst(text.OfEach(f.Instances), maxListedInstances))
 	}
 }

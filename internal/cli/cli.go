@@ -91,10 +91,13 @@ func (a *app) prepare(cmd *cobra.Command, args []string) error {
 	a.log = a.newLog(level)
 
 	formats := []string{"text", "json"}
-	if cmd.Name() == string(report.Check) {
+	switch cmd.Name() {
+	case string(report.Check):
 		formats = append(formats, "github", "junit", "sarif")
-	} else if cmd.Name() == "test" {
+	case "test":
 		formats = append(formats, "junit")
+	case "audit":
+		formats = append(formats, "markdown")
 	}
 	if !slices.Contains(formats, a.flags.format) {
 		return fmt.Errorf("--format %q is not one of %s", a.flags.format, strings.Join(formats, ", "))

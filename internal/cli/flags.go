@@ -45,7 +45,7 @@ func (f *flags) addCommon(set *pflag.FlagSet) {
 	set.DurationVar(&f.resync, "resync", 0, "how often run reads Consul in full (default 10s)")
 	set.StringVar(&f.consulAddr, "consul-addr", "", "the agent's `address` (default: CONSUL_HTTP_ADDR, or 127.0.0.1:8500)")
 	set.StringVar(&f.consulVersion, "consul-version", "", "judge for this Consul `version`, whatever the agent reports")
-	set.StringVar(&f.format, "format", "text", "text or json; for check also github, junit or sarif; for test also junit")
+	set.StringVar(&f.format, "format", "text", "text or json; for check also github, junit or sarif; for test also junit; for audit also markdown")
 	set.StringVar(&f.logLevel, "log-level", "info", "trace, debug, info, warn, error or off")
 	set.BoolVar(&f.logJSON, "log-json", false, "write logs as JSON")
 }

@@ -68,3 +68,12 @@ func (c Client) Self(ctx context.Context, how Consistency) (Token, error) {
 func IsAnonymous(err error) bool {
 	return Status(err) == http.StatusForbidden || Status(err) == http.StatusNotFound
 }
+
+// globalPolicies are the IDs of global-management and builtin/global-read-only.
+var globalPolicies = []string{"00000000-0000-0000-0000-000000000001", "00000000-0000-0000-0000-000000000002"}
+
+// ReadsAll accepts only the built-in policies, since any other, or a role, may deny a name.
+func (t Token) ReadsAll() bool {
+	isCustom := func(policy Link) bool { return !slices.Contains(globalPolicies, policy.ID) }
+	return len(t.Policies) > 0 && len(t.Roles) == 0 && !slices.ContainsFunc(t.Policies, isCustom)
+}

@@ -8,32 +8,40 @@ import (
 	"github.com/policy-registrar/registrar/internal/audit"
 )
 
-// addFindings gives each service its findings, and joins those that are one violation.
 func (b *builder) addFindings() {
+	for _, finding := range joined(b.Findings) {
+		service := b.service(finding.Instances[0].Namespace, finding.Service)
+		service.Findings = append(service.Findings, finding)
+	}
+}
+
+// joined returns findings that are each of one service, and has each violation once.
+func joined(findings []audit.Finding) (all []audit.Finding) {
 	type violation struct {
-		service              *Service
+		service              serviceKey
 		team, hook, countsAs string
 	}
 	places := map[violation]int{}
-	for _, whole := range b.Findings {
+	for _, whole := range findings {
 		for _, finding := range byNamespace(whole) {
-			service := b.service(finding.Instances[0].Namespace, finding.Service)
 			if finding.IsViolation {
+				service := keyOfService(finding.Instances[0].Namespace, finding.Service)
 				key := violation{service, finding.Team, finding.Hook, cmp.Or(finding.CountsAs, finding.Message)}
 				if place, isListed := places[key]; isListed {
-					join(&service.Findings[place], finding)
+					join(&all[place], finding)
 					continue
 				}
-				places[key] = len(service.Findings)
+				places[key] = len(all)
 			}
-			service.Findings = append(service.Findings, finding)
+			all = append(all, finding)
 		}
 	}
-	for key, place := range places { // two checks of one instance may be rejected for the same reason
-		instances := &key.service.Findings[place].Instances
-		slices.SortFunc(*instances, func(a, b audit.Instance) int { return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.ID, b.ID)) })
-		*instances = slices.Compact(*instances)
+	for _, place := range places { // two checks of one instance may be rejected for the same reason
+		instances := all[place].Instances
+		slices.SortFunc(instances, audit.Instance.Compare)
+		all[place].Instances = slices.Compact(instances)
 	}
+	return all
 }
 
 // byNamespace splits a finding, since each namespace has its own service of a name. The parts share no list with it.

@@ -48,7 +48,7 @@ func teamsOf(services []*Service, exemptions []audit.Exemption) []*Team {
 	}
 	for _, exemption := range exemptions {
 		hides := map[string][]audit.Finding{}
-		for _, hidden := range exemption.Hides {
+		for _, hidden := range joined(exemption.Hides) {
 			hides[hidden.Team] = append(hides[hidden.Team], hidden)
 		}
 		for name, hidden := range hides {

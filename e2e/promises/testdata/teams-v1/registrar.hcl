@@ -1,0 +1,1 @@
+policy_paths = ["policy.d"]
