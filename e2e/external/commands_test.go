@@ -86,7 +86,7 @@ func TestStatusReloadsAndClaims(t *testing.T) {
 	standby.awaitStandby()
 	testenv.WantText(t, p.run(1, "status", "--admin-addr", leader.admin), "/b/single  denied", "/a/single  synced", "leader    of source external: this process leads")
 	testenv.WantText(t, p.run(1, "status", "--admin-addr", standby.admin), fmt.Sprintf("(pid %d) leads, and this process stands by", leader.PID()))
-	testenv.WantText(t, p.run(0, "status", "--admin-addr", leader.admin, "/a/single"), "registered in catalog")
+	testenv.WantText(t, p.run(0, "status", "--admin-addr", leader.admin, "/a/single"), "registered in catalog as single at 192.0.2.1:")
 	testenv.WantText(t, leader.get("/metrics"), `registrar_election_leading{owner="externals",source="external"} 1`, `registrar_election_failing{owner="externals",source="external"} 0`)
 	testenv.WantText(t, standby.get("/metrics"), `registrar_election_leading{owner="externals",source="external"} 0`)
 	testenv.WantText(t, leader.get("/"), "this process leads")
