@@ -70,7 +70,7 @@ func BenchmarkThousandMembers(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 }
 
-// benchFleet has members with one service and one claim each, whose hooks load at once.
+// benchFleet has members with one service, one claim and one refusal each, whose hooks load at once.
 type benchFleet struct {
 	*lab
 	// reads are those of the members that reach a server.
@@ -92,6 +92,7 @@ func (f *benchFleet) addMember(owner string) {
 		f.lastSwap = time.Now()
 		return effects, nil
 	})
+	opts.Refusals = new(retrying).refusals
 	f.start(opts)
 
 	var table claims.Table
