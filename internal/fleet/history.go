@@ -79,8 +79,12 @@ func (p Pointer) asPast() []Event {
 // Outcome is what has become of an [Event]: one of these two, or a [Phase].
 type Outcome string
 
-// Replaced is a release that a later one has followed, and Rollback the event that has ended one.
-const Replaced, Rollback Outcome = "replaced", "rollback"
+const (
+	// Replaced is a release that a later one has followed.
+	Replaced Outcome = "replaced"
+	// Rollback is the event that has ended a release.
+	Rollback Outcome = "rollback"
+)
 
 // HistoryEntry is an event with its outcome. A release that is rolled back has the Reason of that rollback.
 type HistoryEntry struct {

@@ -55,9 +55,9 @@ func (f Fleet) phaseOfStage(ctx context.Context, c Current) (Phase, error) {
 }
 
 func (f Fleet) progressOf(ctx context.Context, c Current) (Progress, error) {
-	pointer := c.Pointer
+	pointer, isInDoubt := c.Pointer, c.Doubt != nil
 	switch {
-	case c.Doubt != nil:
+	case isInDoubt:
 		return Progress{Phase: NoRelease, Summary: "no valid release is published"}, nil
 	case pointer.Serial == 0:
 		return Progress{Phase: NoRelease, Summary: "no release has been published"}, nil
