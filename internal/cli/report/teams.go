@@ -56,7 +56,7 @@ func (t Teams) rows() (rows []teamRow) {
 			}
 		}
 	}
-	for _, team := range t.Report.Teams {
+	for _, team := range t.Teams {
 		rows = append(rows, teamRow{team, changes[team.Name]})
 	}
 	return append(rows, gone...)
