@@ -208,6 +208,30 @@ func TestStaleNodes(t *testing.T) {
 	wantCauses(t, p.stale(1, "--critical-for", "0").Stale, "empty-node rds")
 }
 
+func TestAStaleCommandSparesWhatLives(t *testing.T) {
+	t.Parallel()
+	dead, other := testenv.Consul(t, testenv.AgentOptions{}), testenv.Consul(t, testenv.AgentOptions{})
+	ids := []string{"mq@10.1.1.4:5672", `ends with \`}
+	for _, id := range ids {
+		registerWithTTL(t, dead, "", id, api.HealthCritical)
+		registerWithTTL(t, other, "", id, api.HealthPassing)
+	}
+	awaitCritical(t, dead, "", len(ids))
+	p := newStaleProject(t, dead)
+	for _, f := range p.stale(1, "--critical-for", "0").Stale {
+		// The same address is another agent on another host, and here even the nodes' names are the same.
+		id, misplaced := f.Instances[0].ID, testenv.Start(t, p.dir, p.env, "sh", "-c", strings.ReplaceAll(f.Command, dead.Address, other.Address))
+		if misplaced.Wait() == 0 || !strings.Contains(misplaced.Stderr(), "no agent was changed") {
+			t.Errorf("on another host, %s says %q", f.Command, misplaced.Stderr())
+		}
+		p.paste("    " + f.Command)
+		if dead.Service(t, id) != nil || other.Service(t, id) == nil {
+			t.Errorf("%s has not removed just its own instance", f.Command)
+		}
+	}
+	awaitCritical(t, dead, "", 0)
+}
+
 func TestStaleRemovesWhatADeletedTokenRegistered(t *testing.T) {
 	t.Parallel()
 	cluster := testenv.NewCluster(t, 1, testenv.AgentOptions{})

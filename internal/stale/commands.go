@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf16"
@@ -18,9 +19,14 @@ import (
 )
 
 // shell writes commands for a POSIX shell. Each is one line of printable characters, and holds no token.
+// Each names its node or tests for it, so that one that is pasted on the wrong host removes nothing else.
 type shell struct {
-	// agent is the one that was asked. It is nil for a command that is run on another node.
-	agent                  *consul.Options
+	// agent is the one that was asked.
+	agent consul.Options
+	// isElsewhere is set for a command that is run on another node, whose environment says how to reach its agent.
+	isElsewhere bool
+	// datacenter is empty if it is not known.
+	datacenter             string
 	hasACLs, hasNamespaces bool
 }
 
@@ -36,26 +42,58 @@ func (sh shell) forceLeave(node string) string {
 }
 
 func (sh shell) deregisterNode(node string) string {
-	return sh.curl("catalog/deregister", map[string]string{"Node": node})
+	return sh.put("catalog/deregister", sh.placed(node))
+}
+
+// placed is the body of a write to the catalog, which no other datacenter takes for its own.
+func (sh shell) placed(node string) map[string]string {
+	body := map[string]string{"Node": node}
+	if sh.datacenter != "" {
+		body["Datacenter"] = sh.datacenter
+	}
+	return body
 }
 
 func (sh shell) deregisterFromCatalog(node string, s model.Service) string {
-	return sh.curl("catalog/deregister", sh.scoped(s, map[string]string{"Node": node, "ServiceID": s.ID}))
+	body := sh.placed(node)
+	body["ServiceID"] = s.ID
+	return sh.put("catalog/deregister", sh.scoped(s, body))
 }
 
 // deregister removes a service from its agent. With ACLs it also removes the catalog's entry: before 1.15 an agent does
 // that with the token that registered the service, which may be deleted. The agent may then have dropped the service already.
 func (sh shell) deregister(node string, s model.Service) string {
+	const refusal = `echo 'no agent was changed: this is another node, or the instance is not critical here' >&2`
+	ifDead := "if " + sh.isCriticalOn(node, s) + "; then " + sh.deregisterFromAgent(s) + "; else " + refusal
 	if !sh.hasACLs {
-		return sh.deregisterFromAgent(s)
+		return ifDead + "; false; fi"
 	}
-	return sh.deregisterFromAgent(s) + " 2>&1 | grep -v 'Unknown service'; " + sh.deregisterFromCatalog(node, s)
+	return ifDead + "; fi; " + sh.deregisterFromCatalog(node, s)
+}
+
+// isCriticalOn succeeds only if the agent is that of a node, and has a critical check of a service. An agent removes
+// by ID alone, and other nodes have the same IDs. Unlike agent/self, this route needs no right beyond the removal's.
+func (sh shell) isCriticalOn(node string, s model.Service) string {
+	id := strings.NewReplacer(`\\`, `\x5c`, `\"`, `\x22`).Replace(strconv.Quote(s.ID)) // a filter's strings are Go's, but end at any quote
+	args := []string{"-G", "--data-urlencode", quote("filter=Status==critical and ServiceID==" + id)}
+	if sh.hasNamespaces {
+		args = append(args, "--data-urlencode", quote("ns="+cmp.Or(s.Namespace, model.DefaultScope)))
+	}
+	name, _ := json.Marshal(node) // a string cannot fail
+	return sh.curl("agent/checks", args...) + " | grep -Eq " + quote(`"Node": ?`+printablePattern(string(name)))
+}
+
+var unprintable = regexp.MustCompile(`[^\pL\pM\pN\pP\pS ]`)
+
+// printablePattern matches a text, with any characters in the place of one that cannot be printed.
+func printablePattern(text string) string {
+	return unprintable.ReplaceAllString(regexp.QuoteMeta(text), `[^"]+`)
 }
 
 // deregisterFromAgent leaves an ID that no URL can carry to the agent's reaper, by a check that expires at once.
 func (sh shell) deregisterFromAgent(s model.Service) string {
 	if !model.FitsPath(s.ID) {
-		return sh.curl("agent/check/register", sh.scoped(s, map[string]string{
+		return sh.put("agent/check/register", sh.scoped(s, map[string]string{
 			"Name": "remove:" + s.ID, "ServiceID": s.ID, "TTL": "1s", "DeregisterCriticalServiceAfter": "1m",
 		}))
 	}
@@ -76,7 +114,7 @@ func (sh shell) scoped(s model.Service, body map[string]string) map[string]strin
 // consul sets the variables that the user's environment lacks, or the command might reach another cluster.
 func (sh shell) consul(args ...string) string {
 	var words []string
-	if o := sh.agent; o != nil {
+	if o := sh.agent; !sh.isElsewhere {
 		address := o.Address
 		if o.HTTPS && !strings.Contains(address, "://") {
 			address = sh.url()
@@ -97,29 +135,36 @@ func (sh shell) consul(args ...string) string {
 	return strings.Join(words, " ")
 }
 
-// curl is for the calls that Consul's CLI lacks.
-func (sh shell) curl(route string, body map[string]string) string {
-	words := []string{"curl -fsS -X PUT"}
+func (sh shell) put(route string, body map[string]string) string {
+	if sh.agent.Partition != "" && sh.hasNamespaces {
+		body["Partition"] = sh.agent.Partition
+	}
+	return sh.curl(route, "-X PUT -d", quote(printableJSON(body)))
+}
+
+// curl is for the calls that Consul's CLI lacks. The arguments are quoted already.
+func (sh shell) curl(route string, args ...string) string {
+	words, o := []string{"curl -fsS"}, sh.agent
 	if sh.hasACLs {
 		words = append(words, `-H "X-Consul-Token: $CONSUL_HTTP_TOKEN"`)
 	}
-	target := `"${CONSUL_HTTP_ADDR:-` + consulapi.DefaultAddress + `}/v1/` + route + `"`
-	if o := sh.agent; o != nil {
-		target = quote(sh.url() + "/v1/" + route)
-		var socket string
-		if rest, isSocket := strings.CutPrefix(o.Address, consulapi.SocketScheme); isSocket {
-			socket = rest
-		}
-		for _, flag := range [][2]string{{"--unix-socket", socket}, {"--cacert", o.CAFile}, {"--capath", o.CAPath}, {"--cert", o.CertFile}, {"--key", o.KeyFile}} {
-			if flag[1] != "" {
-				words = append(words, flag[0], quote(flag[1]))
-			}
-		}
-		if o.Partition != "" && sh.hasNamespaces {
-			body["Partition"] = o.Partition
+	for _, file := range []struct{ flag, path, variable string }{
+		{"--cacert", o.CAFile, api.HTTPCAFile}, {"--capath", o.CAPath, api.HTTPCAPath},
+		{"--cert", o.CertFile, api.HTTPClientCert}, {"--key", o.KeyFile, api.HTTPClientKey},
+	} {
+		if file.path != "" && sh.isElsewhere { // the agents of a datacenter are taken to ask for the same
+			words = append(words, fmt.Sprintf(`${%[2]s:+%[1]s "$%[2]s"}`, file.flag, file.variable))
+		} else if file.path != "" {
+			words = append(words, file.flag, quote(file.path))
 		}
 	}
-	return strings.Join(append(words, "-d", quote(printableJSON(body)), target), " ")
+	target := quote(sh.url() + "/v1/" + route)
+	if sh.isElsewhere {
+		target = `"${CONSUL_HTTP_ADDR:-` + consulapi.DefaultAddress + `}/v1/` + route + `"`
+	} else if socket, isSocket := strings.CutPrefix(o.Address, consulapi.SocketScheme); isSocket {
+		words = append(words, "--unix-socket", quote(socket))
+	}
+	return strings.Join(append(append(words, args...), target), " ")
 }
 
 func (sh shell) url() string {

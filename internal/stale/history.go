@@ -95,3 +95,21 @@ func (h History) After(s *Snapshot, now time.Time) History {
 	}
 	return next
 }
+
+// Earliest joins two histories that are both [History.After] one snapshot. What either has proved holds.
+func (h History) Earliest(other History) History {
+	joined := History{}
+	maps.Copy(joined, other)
+	for name, own := range h {
+		if seen, found := joined[name]; found && seen.CreateIndex == own.CreateIndex && seen.ModifyIndex == own.ModifyIndex {
+			if seen.First.Before(own.First) {
+				own.First = seen.First
+			}
+			if seen.Unchanged.Before(own.Unchanged) {
+				own.Unchanged = seen.Unchanged
+			}
+		}
+		joined[name] = own
+	}
+	return joined
+}

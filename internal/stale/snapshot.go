@@ -46,10 +46,12 @@ type Snapshot struct {
 	Unseen []string
 	Errors []error
 
-	nodes     []string
-	instances map[model.Key][]model.Service // by node
-	checks    map[model.Key][]check
-	members   map[model.Key]memberStatus
+	// datacenter is empty if neither the agent nor an instance tells it.
+	datacenter string
+	nodes      []string
+	instances  map[model.Key][]model.Service // by node
+	checks     map[model.Key][]check
+	members    map[model.Key]memberStatus
 	// local is the agent's own node, if known, and notOnAgent its instances that the agent lacks.
 	local      string
 	notOnAgent map[model.Key]bool
@@ -62,6 +64,41 @@ type Snapshot struct {
 
 // Read takes a snapshot. It returns an error only if nothing can be concluded.
 func Read(ctx context.Context, agent *consul.Provider) (*Snapshot, error) {
+	return read(ctx, agent, agent.Catalog)
+}
+
+// ReadWith is [Read] for a caller that has a recent copy of the catalog's instances.
+func ReadWith(ctx context.Context, agent *consul.Provider, catalog []consul.Instance) (*Snapshot, error) {
+	s, err := read(ctx, agent, func(context.Context) ([]consul.Instance, error) { return catalog, nil })
+	if err != nil {
+		return nil, err
+	}
+	// A node may have got its first service since the copy was made, and must not look empty.
+	s.nodes = slices.DeleteFunc(s.nodes, func(node string) bool {
+		looksEmpty := s.isWhole && len(s.instances[nodeKey(node)]) == 0 && s.members[nodeKey(node)] == notListed
+		return looksEmpty && !s.isEmptyNow(ctx, consulapi.Client{Consul: agent}, node)
+	})
+	return s, ctx.Err()
+}
+
+// isEmptyNow is false if it cannot be told.
+func (s *Snapshot) isEmptyNow(ctx context.Context, client consulapi.Client, node string) bool {
+	if !model.FitsPath(node) {
+		return false
+	}
+	query := url.Values{}
+	if s.hasNamespaces {
+		query.Set("ns", "*")
+	}
+	var listed struct{ Services []struct{} }
+	_, err := client.Read(ctx, consulapi.Leader, "catalog/node-services/"+node, query, &listed)
+	if err != nil {
+		s.Errors = append(s.Errors, fmt.Errorf("the services of node %s: %w", node, err))
+	}
+	return err == nil && len(listed.Services) == 0
+}
+
+func read(ctx context.Context, agent *consul.Provider, catalog func(context.Context) ([]consul.Instance, error)) (*Snapshot, error) {
 	env, err := agent.Environment(ctx)
 	if err != nil {
 		return nil, err
@@ -72,12 +109,13 @@ func Read(ctx context.Context, agent *consul.Provider) (*Snapshot, error) {
 		instances: map[model.Key][]model.Service{}, checks: map[model.Key][]check{},
 		members: map[model.Key]memberStatus{}, notOnAgent: map[model.Key]bool{},
 		hasACLs: !consulapi.ACLsOff(tokenErr), hasNamespaces: agent.HasNamespaces(), isGateway: agent.IsGateway(),
+		datacenter: env.Node.Datacenter,
 	}
 	// Nodes come before services, so that one that is registered meanwhile does not look empty.
 	if err := s.readNodes(ctx, client); err != nil {
 		return nil, err
 	}
-	instances, err := agent.Catalog(ctx)
+	instances, err := catalog(ctx)
 	if err != nil && len(instances) == 0 {
 		return nil, err
 	} else if err != nil {
@@ -85,6 +123,7 @@ func Read(ctx context.Context, agent *consul.Provider) (*Snapshot, error) {
 	}
 	namespaces := map[string]bool{"": true} // which holds the checks of nodes
 	for _, in := range instances {
+		s.datacenter = cmp.Or(s.datacenter, in.Node.Datacenter)
 		node := nodeKey(in.Node.Name)
 		s.instances[node] = append(s.instances[node], in.Service)
 		namespaces[keyOf("", in.Service.Namespace, in.Service.ID).Namespace] = true

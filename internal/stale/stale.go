@@ -82,6 +82,8 @@ type Options struct {
 	History     History
 	Now         time.Time
 	CriticalFor time.Duration
+	// IsReadElsewhere is set if the report's reader may be on another host, so that every command needs its RunOn.
+	IsReadElsewhere bool
 }
 
 const serfHealth = "serfHealth"
@@ -95,7 +97,8 @@ type finder struct {
 
 // Find judges a snapshot.
 func Find(s *Snapshot, opts Options) Report {
-	f := finder{s, opts, shell{&opts.Agent, s.hasACLs, s.hasNamespaces}, Report{Stale: []Finding{}, Unknown: []Finding{}}}
+	sh := shell{agent: opts.Agent, datacenter: s.datacenter, hasACLs: s.hasACLs, hasNamespaces: s.hasNamespaces}
+	f := finder{s, opts, sh, Report{Stale: []Finding{}, Unknown: []Finding{}}}
 	for _, node := range s.nodes {
 		f.judgeNode(node)
 	}
@@ -107,7 +110,12 @@ func Find(s *Snapshot, opts Options) Report {
 	return f.report
 }
 
-func (f *finder) stale(finding Finding) { f.report.Stale = append(f.report.Stale, finding) }
+func (f *finder) stale(finding Finding) {
+	if f.IsReadElsewhere && finding.Command != "" {
+		finding.RunOn = cmp.Or(finding.RunOn, f.local)
+	}
+	f.report.Stale = append(f.report.Stale, finding)
+}
 
 func (f *finder) unknown(finding Finding) { f.report.Unknown = append(f.report.Unknown, finding) }
 
@@ -232,7 +240,7 @@ func (f *finder) adviseOnAgent(finding *Finding, s model.Service) {
 	// Only its own agent can remove it: anti-entropy undoes a removal from the catalog.
 	sh := f.shell
 	if nodeKey(finding.Node) != nodeKey(f.local) {
-		sh.agent, finding.RunOn = nil, finding.Node
+		sh.isElsewhere, finding.RunOn = true, finding.Node
 	}
 	if finding.Command = sh.deregister(finding.Node, s); !model.FitsPath(s.ID) {
 		finding.Advice += reaperDelay
