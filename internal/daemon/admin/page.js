@@ -115,7 +115,9 @@ function search(delay) {
   pause();
   isNewSearch = true;
   timer = setTimeout(() => {
-    const query = filter.value ? "?" + new URLSearchParams({ q: filter.value }) : "";
+    const fields = new URLSearchParams(new FormData(filter.form)); // hidden ones say what is being searched
+    if (!filter.value) fields.delete("q");
+    const query = fields.size ? "?" + fields : "";
     history.replaceState(null, "", new URL(location.pathname + query, document.URL));
     refresh();
   }, delay);
