@@ -24,16 +24,18 @@ func (d *datacenter) withPage(m *member) string {
 	return "http://" + address + "/fleet"
 }
 
+// look checks a page at a desktop's width and a phone's.
+func look(b *testenv.Browser, name string) {
+	if *screenshots == "" {
+		b.Look("", 1240)
+	} else {
+		b.Look(filepath.Join(*screenshots, name), 1240)
+	}
+}
+
 func TestTheFleetsPageFollowsARollout(t *testing.T) {
 	t.Parallel()
 	b, d := testenv.NewBrowser(t), newDatacenter(t, 1, 3)
-	look := func(name string) {
-		if *screenshots == "" {
-			b.Look("", 1240)
-		} else {
-			b.Look(filepath.Join(*screenshots, name), 1240)
-		}
-	}
 	// The second candidate stays away until the first leads.
 	d.members[1].process.Stop(t)
 	coordinator, plain := d.withPage(d.members[0]), d.withPage(d.members[2])
@@ -53,15 +55,21 @@ func TestTheFleetsPageFollowsARollout(t *testing.T) {
 	b.AwaitText("#rollout", "Release "+first+" is in force", "3 running it")
 	b.AwaitText("#ungoverned", "retired-db")
 	b.AwaitText("#claims", "shop.example.com", "fleet/routes", "shop on node3")
-	b.AwaitText("#findings", "fleet/naming Old_Cron denied", "Old_Cron on node2")
-	b.AwaitText("#stale", "retired-db postgres not known to be dead, critical")
+	b.AwaitText("#findings", "Old_Cron new violation fleet/naming", "Old_Cron on node2")
+	b.AwaitText("#stale", "not known to be dead: critical postgres on retired-db")
 
 	d.derive("v1", "v2", `policy "meta" {}`)
 	rollout := d.begin("fleet", "apply", "v2", signed, "--yes", "--stages=50,100", "--watch=1h")
-	b.AwaitText("#rollout", "Rolling out", "stage 50%", "2 running it", "1 in a later stage")
-	b.AwaitText("#releases", "on 2 being rolled out", first+" on 1 the one before", "This node is the coordinator")
-	b.Await(`[...document.querySelectorAll(".bar rect")].map(r => Math.round(3 * r.getBoundingClientRect().width / r.parentNode.clientWidth))`, "2,0,1")
-	look("fleet")
+	b.AwaitText("#rollout", "is being rolled out", "50%", "2 running it", "1 in a later stage")
+	b.AwaitText("#releases", "on 2 members (staged)", first+" on 1 member (the one before)")
+	b.AwaitText("#coordinator", "This node is the coordinator")
+	b.Await(`[...document.querySelectorAll(".bar rect")].map(r => Math.round(3 * r.getBoundingClientRect().width / r.ownerSVGElement.clientWidth))`, "2,0,1")
+	look(b, "rollout")
+	for link, want := range map[string]string{".legend li:last-child a": "1", "#releases a": "2"} {
+		b.Click(link)
+		b.Await(`location.search != "" && document.querySelectorAll("#members tbody tr").length`, want)
+		b.Open(coordinator)
+	}
 	testenv.Must(t, d.members[1].Agent.Agent().ServiceRegister(&api.AgentServiceRegistration{ID: "<i id=injected>", Name: "Old_Cron"}))
 	b.AwaitText("#findings", "<i id=injected> on node2")
 	b.Await(`document.getElementById("injected")`, "null")
@@ -69,22 +77,31 @@ func TestTheFleetsPageFollowsARollout(t *testing.T) {
 	b.Await(`[...document.querySelectorAll("#members td:first-child")].map(e => e.innerText)`, "node3")
 
 	t.Log("a plain member says what its token hides")
+	if d.members[2].client(t).ServiceRegister(&api.AgentServiceRegistration{Name: "Bad_Name"}) == nil {
+		t.Fatal("a bad name is admitted")
+	}
 	b.Open(plain)
-	b.AwaitText("#partial", "This is not the whole fleet")
-	b.AwaitText("#rollout", "stage 50%", "How many others do cannot be seen")
-	b.AwaitText("#ungoverned", "cannot be seen")
+	b.AwaitText("#unseen", "this is not the whole fleet", "only on the coordinator's page")
+	b.AwaitText("#counts", "? registered", "? new violations", "1 refused")
+	b.AwaitText("#services", "Bad_Name denied")
+	b.AwaitText("#rollout", "50%", "How many others do cannot be seen")
 	b.AwaitText("#coordinator", "may not read who the coordinator is")
-	look("member")
+	look(b, "member")
+	b.Open(plain + "?is=critical")
+	b.AwaitText("#report", "cannot be seen from here")
 
 	t.Log("a rollback, and a member that stops")
 	b.Open(coordinator)
 	rollout.Signal(t, os.Interrupt)
 	rollout.Wait()
+	b.AwaitText("#rollout", "has halted at 50%")
+	b.Await(`document.title.includes("the roll-out has halted")`, "true")
 	d.run(0, "fleet", "rollback", signed, "--yes")
 	d.members[1].process.Stop(t)
 	testenv.Must(t, d.members[1].Agent.Agent().UpdateTTL("registrar:default", "", "fail")) // as its TTL would in 30 s
-	b.AwaitText("#rollout", "is undone", "2 running it")
-	b.AwaitText("#members", "1 with problems", "it is not running")
+	b.AwaitText("#rollout", "2 running it")
+	b.AwaitText("#members", "node2 down", "it is not running")
+	b.AwaitText("#readiness", "1 member is down")
 
 	t.Log("a token that is gone, and a catalog that is away")
 	tokens, _, err := d.Client.ACL().TokenList(nil)
@@ -96,12 +113,13 @@ func TestTheFleetsPageFollowsARollout(t *testing.T) {
 		}
 	}
 	b.Open(plain)
-	b.AwaitText("#unread", "The fleet cannot be read", "403")
+	b.AwaitText(".unread", "cannot be read", "403")
 	b.Open(coordinator)
 	d.Servers[0].Stop()
-	b.AwaitText("#unread", "The fleet cannot be read, so members and nodes are as they were")
+	b.AwaitText(".unread", "The members and refusals cannot be read, so this shows how things stood")
+	b.AwaitText("#readiness", "the datacenter cannot be read")
 	b.AwaitText("#members", "client", "node2", "node3")
-	look("away")
+	look(b, "away")
 	if complaints := b.Complaints(); len(complaints) > 0 {
 		t.Errorf("the console has %q", complaints)
 	}

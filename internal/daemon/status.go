@@ -112,7 +112,7 @@ func (d *daemon) openOverview() *overview.Reader {
 	if d.fleet == nil {
 		return nil
 	}
-	reader := overview.New(overview.Options{Fleet: d.fleet.Fleet, DataDir: d.config.DataDir, Agent: func() (*consul.Provider, consul.Options) {
+	reader := overview.New(overview.Options{Fleet: d.fleet.Fleet, DataDir: d.config.DataDir, Audit: d.lastAudit, Agent: func() (*consul.Provider, consul.Options) {
 		link := d.consul.Load()
 		return link.Provider, link.options
 	}})

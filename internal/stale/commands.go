@@ -68,19 +68,29 @@ func (sh shell) deregister(node string, s model.Service) string {
 	if !sh.hasACLs {
 		return ifDead + "; false; fi"
 	}
-	return ifDead + "; fi; " + sh.deregisterFromCatalog(node, s)
+	isStillListed := sh.criticalChecks("health/state/critical", "Node=="+filterString(node), s) + " | grep -q CheckID"
+	return ifDead + "; fi; if " + isStillListed + "; then " + sh.deregisterFromCatalog(node, s) + "; fi"
 }
 
 // isCriticalOn succeeds only if the agent is that of a node, and has a critical check of a service. An agent removes
 // by ID alone, and other nodes have the same IDs. Unlike agent/self, this route needs no right beyond the removal's.
 func (sh shell) isCriticalOn(node string, s model.Service) string {
-	id := strings.NewReplacer(`\\`, `\x5c`, `\"`, `\x22`).Replace(strconv.Quote(s.ID)) // a filter's strings are Go's, but end at any quote
-	args := []string{"-G", "--data-urlencode", quote("filter=Status==critical and ServiceID==" + id)}
+	name, _ := json.Marshal(node) // a string cannot fail
+	return sh.criticalChecks("agent/checks", "Status==critical", s) + " | grep -Eq " + quote(`"Node": ?`+printablePattern(string(name)))
+}
+
+// criticalChecks prints those checks of a service that a route has for a condition.
+func (sh shell) criticalChecks(route, condition string, s model.Service) string {
+	args := []string{"-G", "--data-urlencode", quote("filter=" + condition + " and ServiceID==" + filterString(s.ID))}
 	if sh.hasNamespaces {
 		args = append(args, "--data-urlencode", quote("ns="+cmp.Or(s.Namespace, model.DefaultScope)))
 	}
-	name, _ := json.Marshal(node) // a string cannot fail
-	return sh.curl("agent/checks", args...) + " | grep -Eq " + quote(`"Node": ?`+printablePattern(string(name)))
+	return sh.curl(route, args...)
+}
+
+// filterString is for Consul's filters, whose strings are Go's but end at any quote.
+func filterString(text string) string {
+	return strings.NewReplacer(`\\`, `\x5c`, `\"`, `\x22`).Replace(strconv.Quote(text))
 }
 
 var unprintable = regexp.MustCompile(`[^\pL\pM\pN\pP\pS ]`)

@@ -1,31 +1,55 @@
 package admin
 
 import (
-	"cmp"
-	"fmt"
+	_ "embed"
+	"html/template"
 	"net/http"
-	"slices"
 	"strings"
 
-	"github.com/policy-registrar/registrar/internal/audit"
-	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/daemon/overview"
+	"github.com/policy-registrar/registrar/internal/datacenter"
 	"github.com/policy-registrar/registrar/internal/fleet"
-	"github.com/policy-registrar/registrar/internal/stale"
-	"github.com/policy-registrar/registrar/internal/status"
-	"github.com/policy-registrar/registrar/internal/support/text"
 )
+
+//go:embed fleet.css
+var fleetStyle string
 
 type fleetPage struct {
 	frame
-	overview.Overview
+	Address address
+	Report  fleetReport
+	Seen    overview.Overview
+	Tiles   []tile
+	// Progress and Releases are only for the home address.
 	Progress *progress
 	Releases []releaseCount
-	// Troubled counts the members with problems, or with services that are denied or failing.
-	Troubled                        int
-	MemberTable, Nodes, ClaimsTable *table
-	// These are nil unless this process is the coordinator.
-	Findings, StaleTable *table
+}
+
+// tile is one count, with the address of what it counts.
+type tile struct {
+	Trait             datacenter.Trait
+	Words, Hint, Tone string
+	Count             int
+	IsSeen            bool
+	Link              string
+}
+
+// traitLabels have the tone of a count that is not zero.
+var traitLabels = map[datacenter.Trait]struct{ words, tone, hint string }{
+	datacenter.IsRegistered:     {"registered", "", "Instances in the catalog"},
+	datacenter.IsHealthy:        {"healthy", toneGood, "Every check passes"},
+	datacenter.IsCritical:       {"critical", toneCritical, "A check is critical"},
+	datacenter.IsStale:          {"stale", toneWarning, "Listed, and known to be dead"},
+	datacenter.IsRefused:        {"refused", toneCritical, "Denied, retained or held"},
+	datacenter.IsFailing:        {"failing", toneCritical, "Failing or in conflict"},
+	datacenter.IsOutdated:       {"outdated", toneWarning, "Admitted by earlier hooks"},
+	datacenter.IsUngoverned:     {"ungoverned", toneWarning, "No registrar has written them, so they bypass the policies"},
+	datacenter.IsKnownViolation: {"known violations", toneWarning, "In the baseline"},
+	datacenter.IsNewViolation:   {"new violations", toneCritical, "Not in the baseline"},
+}
+
+var tones = map[datacenter.Tone]string{
+	datacenter.Bad: toneCritical, datacenter.Notable: toneWarning, datacenter.Unknown: "unknown", datacenter.Good: toneGood,
 }
 
 func (s *Server) fleetPage(w http.ResponseWriter, r *http.Request) {
@@ -33,105 +57,64 @@ func (s *Server) fleetPage(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "this registrar has no fleet block", http.StatusNotFound)
 		return
 	}
-	page := fleetPage{frame: s.newFrame(r)}
-	coordinator := page.Fleet.Coordinator
-	isLeading := coordinator != nil && coordinator.Leading
-	page.IsFleet, page.Overview = true, s.opts.Overview.Get(isLeading)
-
-	seen := page.Members.Value.Status
-	page.Progress, page.Releases = progressOf(seen), releasesOf(seen)
-	page.MemberTable, page.Troubled = memberTable(page.Query, seen.Members)
-	page.Nodes = newTable(page.Query, "Node")
-	for _, node := range seen.Ungoverned {
-		page.Nodes.add("", nil, node)
+	asked, err := parseAddress(r.URL.Query())
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
 	}
-	page.ClaimsTable = claimsTable(page.Query, page.Claims.Value)
-	if isLeading {
-		page.Findings, page.StaleTable = findingsTable(page.Query, coordinator), staleTable(page.Query, page.Stale.Value.Report)
+	seen := s.opts.Overview.Get()
+	report := reportOf(seen, asked)
+	if r.URL.Query().Get("format") == "json" {
+		writeJSON(w, report)
+		return
+	}
+
+	page := fleetPage{frame: s.newFrame(r), Address: asked, Report: report, Seen: seen}
+	page.IsFleet, page.Summary = true, summaryOfFleet(report.Condition)
+	page.Style += template.CSS(fleetStyle)
+	if report.Counts != nil {
+		page.Tiles = tilesOf(report.Counts, asked)
+	}
+	if seen.Fleet != nil && asked.IsHome() {
+		page.Progress, page.Releases = progressOf(*seen.Fleet), releasesOf(*seen.Fleet)
 	}
 	s.render(w, r, fleetTemplate, page.Nonce, page)
 }
 
-// memberTable has problems first.
-func memberTable(query string, members []fleet.Listed) (t *table, troubled int) {
-	t = newTable(query, "Member", "Release", "Version", "Services", "Problems")
-	for _, tone := range []string{"critical", "warning", ""} {
-		for _, m := range members {
-			if toneOf(m) != tone {
-				continue
-			}
-			services := fmt.Sprint(m.Services)
-			if m.Denied+m.Failing > 0 {
-				services += fmt.Sprintf(": %d denied, %d failing", m.Denied, m.Failing)
-			}
-			t.add(tone, nil, m.String(), fleet.Short(m.Release), m.Version, services, strings.Join(m.Problems, "\n"))
-			if tone != "" {
-				troubled++
-			}
-		}
+// summaryOfFleet has the gravest phrase. If something is broken it has three, so that an outage hides no member that is down.
+func summaryOfFleet(condition datacenter.Overall) summary {
+	shown := 1
+	if condition.Tone == datacenter.Bad {
+		shown = min(3, len(condition.Phrases))
 	}
-	return t, troubled
+	return summary{tones[condition.Tone], strings.Join(condition.Phrases[:shown], ", ")}
 }
 
-func toneOf(m fleet.Listed) string {
-	switch {
-	case len(m.Problems) > 0 || m.Failing > 0:
-		return "critical"
-	case m.Denied > 0:
-		return "warning"
+func tilesOf(seen counts, a address) (tiles []tile) {
+	for _, trait := range datacenter.Traits {
+		label := traitLabels[trait]
+		t := tile{Trait: trait, Words: label.words, Hint: label.hint, Link: a.With("is", string(trait))}
+		if t.Count, t.IsSeen = seen[string(trait)]; t.Count > 0 {
+			t.Tone = label.tone
+		}
+		if t.Count == 1 && trait.IsOfFindings() {
+			t.Words = strings.TrimSuffix(t.Words, "s")
+		}
+		tiles = append(tiles, t)
+	}
+	return tiles
+}
+
+// Sentence begins a phrase with a capital.
+func (fleetPage) Sentence(phrase string) string {
+	first := min(1, len(phrase))
+	return strings.ToUpper(phrase[:first]) + phrase[first:]
+}
+
+// RolloutTone is the class of the roll-out's heading.
+func (p fleetPage) RolloutTone() string {
+	if phase := p.Seen.Fleet.Progress.Phase; phase == fleet.Halted || phase == fleet.RollingBack {
+		return toneCritical
 	}
 	return ""
-}
-
-// claimsTable has a row for each holder, and first the keys that are damaged or have several.
-func claimsTable(query string, listing claims.Listing) *table {
-	t := newTable(query, "Key", "Hook", "Holder", "Instances")
-	for _, damage := range listing.Errors {
-		t.add("critical", nil, "", "", "", damage)
-	}
-	for _, tone := range []string{"warning", ""} {
-		for _, c := range listing.Claims {
-			if c.Collides == (tone != "") {
-				t.add(tone, c.Names(), c.Key.Key, c.Hook, strings.TrimSpace(c.Holder+"\n"+c.Remark()), fleet.Few(c.Names()))
-			}
-		}
-	}
-	return t
-}
-
-func findingsTable(query string, c *status.Coordinator) *table {
-	t := newTable(query, "Hook", "Service", "Finding", "Instances")
-	findings := slices.Clone(c.Findings)
-	slices.SortStableFunc(findings, func(a, b audit.Finding) int {
-		return cmp.Or(cmp.Compare(a.Hook, b.Hook), cmp.Compare(a.Service, b.Service))
-	})
-	tones := map[audit.Kind]string{audit.Denied: "critical", audit.Error: "critical", audit.Warning: "warning", audit.Possible: "warning"}
-	for _, f := range findings {
-		instances := text.OfEach(f.Instances)
-		t.add(tones[f.Kind], instances, cmp.Or(f.Hook, "registrar"), f.Service, string(f.Kind)+": "+f.Message, fleet.Few(instances))
-	}
-	return t
-}
-
-// staleTable has what is unknown last.
-func staleTable(query string, report stale.Report) *table {
-	t := newTable(query, "Node", "Instances", "Cause", "To remove it")
-	add := func(tone, label string, findings []stale.Finding) {
-		for _, f := range findings {
-			var ids []string
-			for _, instance := range f.Instances {
-				ids = append(ids, instance.ID)
-			}
-			if f.RunOn != "" {
-				f.Command = "on " + f.RunOn + ": " + f.Command
-			}
-			if f.Command != "" && f.Advice != "" {
-				f.Advice = "note: " + f.Advice
-			}
-			t.add(tone, ids, f.Node, fleet.Few(ids), label+string(f.Cause)+": "+f.Reason, strings.TrimSpace(f.Command+"\n"+f.Advice))
-		}
-	}
-	add("critical", "", report.Stale)
-	add("", "not known to be dead, ", report.Unknown)
-	return t
 }

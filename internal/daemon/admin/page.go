@@ -28,6 +28,7 @@ var (
 func parsePage(name string) *template.Template {
 	return template.Must(template.New("page.html").Funcs(template.FuncMap{
 		"age": status.Age, "ago": status.Ago, "short": fleet.Short, "compare": compare, "fold": status.Fold, "texts": text.OfEach[model.Problem],
+		"link": link, "number": number, "few": few,
 	}).ParseFS(templates, "page.html", name))
 }
 

@@ -24,19 +24,33 @@ type phase struct {
 	Tiles        []fleet.Listed
 }
 
+// phaseNames are classes of the stylesheet, and values in an address.
+var phaseNames, phaseLabels = []string{"done", "due", "later"}, []string{"running it", "told to, and not running it", "in a later stage"}
+
+// phaseOf is empty if the pointer names no release.
+func phaseOf(pointer *fleet.Pointer, m fleet.Listed) string {
+	switch {
+	case pointer == nil || pointer.Release.Digest == "":
+		return ""
+	case m.Release == pointer.Release.Digest && !m.Down:
+		return "done"
+	case pointer.Reaches(m.Name()):
+		return "due"
+	}
+	return "later"
+}
+
 // progressOf is nil if the pointer names no release.
 func progressOf(s fleet.Status) *progress {
 	if s.Pointer == nil || s.Pointer.Release.Digest == "" {
 		return nil
 	}
-	p := &progress{len(s.Members), [...]phase{{Class: "done", Label: "running it"}, {Class: "due", Label: "told to, and not running it"}, {Class: "later", Label: "in a later stage"}}}
+	p := &progress{Members: len(s.Members)}
+	for i, name := range phaseNames {
+		p.Phases[i] = phase{Class: name, Label: phaseLabels[i]}
+	}
 	for _, m := range s.Members {
-		at := &p.Phases[2]
-		if m.Release == s.Pointer.Release.Digest && !m.Down {
-			at = &p.Phases[0]
-		} else if s.Pointer.Reaches(m.Name()) {
-			at = &p.Phases[1]
-		}
+		at := &p.Phases[slices.Index(phaseNames, phaseOf(s.Pointer, m))]
 		at.Count++
 		if p.Members <= maxTiles {
 			at.Tiles = append(at.Tiles, m)
@@ -62,7 +76,7 @@ func releasesOf(s fleet.Status) (releases []releaseCount) {
 		roles[p.Previous().Digest], roles[p.Undoes] = "the one before", "rolled back"
 		roles[p.Release.Digest] = "in force"
 		if p.Stage != nil {
-			roles[p.Release.Digest] = "being rolled out"
+			roles[p.Release.Digest] = "staged"
 		}
 	}
 	roles[""] = "local hooks only, or waiting"

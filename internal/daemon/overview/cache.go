@@ -9,8 +9,6 @@ import (
 )
 
 const (
-	// patience is how long after the start of a read its result is waited for.
-	patience = time.Second
 	// lateAfter is when a read that has not ended is worth a mention.
 	lateAfter = 3 * time.Second
 	// restFactor times the length of a good read passes before the next, so that slow servers are asked less.
@@ -62,8 +60,16 @@ func (c *cache[T]) finish(value T, err error) {
 	c.ended, c.next = nil, time.Now().Add(rest)
 }
 
-// get gives a read that is under way a moment to end.
-func (c *cache[T]) get() Reading[T] {
+// expire makes the next read due at once. It reports false while a read is under way, which may have begun too early.
+func (c *cache[T]) expire() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.next = time.Time{}
+	return c.ended == nil
+}
+
+// get waits for a read that is under way, but no longer than patience after its start.
+func (c *cache[T]) get(patience time.Duration) Reading[T] {
 	c.mu.Lock()
 	ended, deadline := c.ended, c.began.Add(patience)
 	c.mu.Unlock()

@@ -21,7 +21,7 @@ func watch(ctx context.Context, c *cache[int], readers *sync.WaitGroup, pages, s
 		})
 	}
 	open.Wait()
-	return c.get()
+	return c.get(time.Second)
 }
 
 func TestManyPagesReadNoMoreThanOne(t *testing.T) {
@@ -69,7 +69,7 @@ func TestTheLastGoodReadStandsAndSaysWhy(t *testing.T) {
 		}
 		results <- errors.New("no leader at http://bob:hunter2@consul/")
 		readers.Wait()
-		if got, want := c.get(), (Reading[int]{7, good.Time, "no leader at http://xxxxx@consul/"}); got != want {
+		if got, want := c.get(time.Second), (Reading[int]{7, good.Time, "no leader at http://xxxxx@consul/"}); got != want {
 			t.Errorf("after a failure: %+v, want %+v", got, want)
 		}
 	})

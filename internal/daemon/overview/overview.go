@@ -1,57 +1,59 @@
-// Package overview reads a datacenter for the fleet's page. It writes nothing, reads
-// nothing while no page is open, and reads no more for many pages than for one.
+// Package overview reads a datacenter for the fleet's page, and builds its model. It writes nothing,
+// reads nothing while no page is open, and reads and builds no more for many pages than for one.
 package overview
 
 import (
 	"context"
-	"net/http"
 	"sync"
 	"time"
 
 	"github.com/policy-registrar/registrar/internal/claims"
-	"github.com/policy-registrar/registrar/internal/consulapi"
+	"github.com/policy-registrar/registrar/internal/datacenter"
 	"github.com/policy-registrar/registrar/internal/fleet"
-	"github.com/policy-registrar/registrar/internal/fleet/shared"
 	"github.com/policy-registrar/registrar/internal/stale"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
 
-// The least times between two reads. Stale instances take the whole catalog.
+// The least times between two reads. Stale instances take every check of the catalog.
 const membersPeriod, claimsPeriod, stalePeriod = 3 * time.Second, 10 * time.Second, time.Minute
 
-// criticalFor is the default of `registrar stale`.
-const criticalFor = time.Hour
+const (
+	// An open page hardly waits for a read or a new model, since it will ask again in a moment.
+	patience = 40 * time.Millisecond
+	// The first page after idleAfter waits longer, since what is kept is old or missing.
+	firstPatience, idleAfter = time.Second, time.Minute
+)
 
 // Options configure a Reader.
 type Options struct {
 	Fleet fleet.Fleet
 	// Agent returns the provider in force, with its options.
 	Agent func() (*consul.Provider, consul.Options)
+	// Audit returns the coordinator's last one, from memory.
+	Audit func() Reading[Audit]
 	// DataDir may hold what `registrar stale` has seen critical.
 	DataDir string
 }
 
-// Overview is what a member can see of its datacenter.
+// Overview is what a member can see of its datacenter. Its model is made of just these readings.
 type Overview struct {
-	Members Reading[Members]
+	*Model
+	Members Reading[*Members]
+	Audit   Reading[Audit]
+	Stale   Reading[*Stale]
 	Claims  Reading[claims.Listing]
-	Stale   Reading[Stale]
 }
 
-// Members is a fleet's status, with what the token keeps out of it.
-type Members struct {
-	fleet.Status
-	// IsPartial is set unless the token may read the members' service on every node.
-	IsPartial bool
-	// HidesCoordinator is set if it may not read who that is.
-	HidesCoordinator bool
-}
-
-// Stale is what is listed and dead.
-type Stale struct {
-	stale.Report
-	// Unseen says what could not be read, or taken into account.
-	Unseen []string
+// Condition is the model's, unless that is out of date.
+func (o Overview) Condition() datacenter.Overall {
+	if o.Members.Trouble == "" && o.Audit.Trouble == "" {
+		return o.overall
+	}
+	doubted := datacenter.Overall{Tone: datacenter.Bad, Phrases: []string{"the datacenter cannot be read"}}
+	if o.overall.Tone != datacenter.Good {
+		doubted.Phrases = append(doubted.Phrases, o.overall.Phrases...)
+	}
+	return doubted
 }
 
 // Reader is safe for concurrent use.
@@ -60,12 +62,15 @@ type Reader struct {
 	ctx     context.Context
 	stop    context.CancelFunc
 	readers sync.WaitGroup
-	// starting keeps a read from starting while Close waits for the others.
-	starting sync.Mutex
 
-	members cache[Members]
+	// starting guards asked and historyWritten, and keeps a read from starting while Close waits for the others.
+	starting              sync.Mutex
+	asked, historyWritten time.Time
+
+	members cache[*Members]
 	claims  cache[claims.Listing]
-	stale   cache[Stale]
+	stale   cache[*Stale]
+	built   cache[Overview]
 	// history belongs to the read of stale instances.
 	history stale.History
 }
@@ -77,6 +82,7 @@ func New(opts Options) *Reader {
 	r.members.read, r.members.period = r.readMembers, membersPeriod
 	r.claims.read, r.claims.period = r.readClaims, claimsPeriod
 	r.stale.read, r.stale.period = r.readStale, stalePeriod
+	r.built.read = func(context.Context) (Overview, error) { return Build(r.readings(0)), nil }
 	return r
 }
 
@@ -88,66 +94,58 @@ func (r *Reader) Close() {
 	r.readers.Wait()
 }
 
-// Get returns within about a second, whatever Consul does.
-func (r *Reader) Get(withStale bool) Overview {
-	r.refresh(withStale)
-	return Overview{Members: r.members.get(), Claims: r.claims.get(), Stale: r.stale.get()}
+// Get returns within about two seconds whatever Consul does, and much sooner while a page is open.
+func (r *Reader) Get() Overview {
+	wait := patience
+	r.unlessClosed(func() {
+		if time.Since(r.asked) > idleAfter {
+			wait = firstPatience
+		}
+		r.asked = time.Now()
+		r.startReads()
+	})
+	now := r.readings(wait)
+	built := r.built.get(0).Value
+	if !built.hasFactsOf(now) {
+		r.unlessClosed(func() { r.built.refresh(r.ctx, &r.readers) })
+		built = r.built.get(wait).Value
+	}
+	switch {
+	case built.Model == nil:
+		return Build(Overview{})
+	case built.hasFactsOf(now): // so the model is as young as the readings
+		now.Model = built.Model
+		return now
+	}
+	built.Members.Trouble, built.Audit.Trouble, built.Claims = now.Members.Trouble, now.Audit.Trouble, now.Claims
+	return built
 }
 
-func (r *Reader) refresh(withStale bool) {
+func (r *Reader) unlessClosed(start func()) {
 	r.starting.Lock()
 	defer r.starting.Unlock()
-	if r.ctx.Err() != nil {
-		return
+	if r.ctx.Err() == nil {
+		start()
 	}
+}
+
+func (r *Reader) startReads() {
 	r.members.refresh(r.ctx, &r.readers)
 	r.claims.refresh(r.ctx, &r.readers)
-	if withStale {
-		r.stale.refresh(r.ctx, &r.readers)
+	if r.opts.Audit().Time.IsZero() {
+		return
 	}
+	if written := r.whenHistoryWasWritten(); !written.Equal(r.historyWritten) && r.stale.expire() {
+		r.historyWritten = written
+	}
+	r.stale.refresh(r.ctx, &r.readers)
 }
 
-func (r *Reader) readMembers(ctx context.Context) (m Members, _ error) {
-	f := r.opts.Fleet
-	trust, err := f.ReadTrust()
-	if err != nil {
-		return m, err
+// readings returns an overview without its model.
+func (r *Reader) readings(wait time.Duration) Overview {
+	o := Overview{Members: r.members.get(wait), Claims: r.claims.get(wait), Audit: r.opts.Audit()}
+	if !o.Audit.Time.IsZero() {
+		o.Stale = r.stale.get(wait)
 	}
-	m.Status, err = f.Status(ctx, trust)
-	// The coordinator's lock is read last, and a plain member has no right to it.
-	if consulapi.Status(err) == http.StatusForbidden && m.Prefix != "" {
-		m.HidesCoordinator = true
-	} else if err != nil {
-		return m, err
-	}
-	// Consul leaves out in silence what a token may not read. Only a rule for every node covers the empty name.
-	// An agent that does not tell counts as a no.
-	seesAll, _ := f.KV.Permits(ctx, consulapi.Right{Resource: "node", Access: "read"}, consulapi.Right{Resource: "service", Segment: f.Service, Access: "read"})
-	m.IsPartial = !seesAll
-	return m, nil
-}
-
-func (r *Reader) readClaims(ctx context.Context) (claims.Listing, error) {
-	entries, err := shared.Storage{Fleet: r.opts.Fleet}.List(ctx)
-	return claims.List(entries), err
-}
-
-func (r *Reader) readStale(ctx context.Context) (Stale, error) {
-	agent, options := r.opts.Agent()
-	snapshot, err := stale.Read(ctx, agent)
-	if err != nil {
-		return Stale{}, err
-	}
-	unseen := snapshot.Unseen
-	for _, err := range snapshot.Errors {
-		unseen = append(unseen, err.Error())
-	}
-	if path, err := stale.HistoryPath(r.opts.DataDir, options.Address); err == nil && r.history == nil {
-		if r.history, err = stale.LoadHistory(path); err != nil {
-			unseen = append(unseen, "what `registrar stale` saw critical cannot be read: "+err.Error())
-		}
-	}
-	now := time.Now().UTC()
-	r.history = r.history.After(snapshot, now)
-	return Stale{stale.Find(snapshot, stale.Options{Agent: options, History: r.history, Now: now, CriticalFor: criticalFor}), unseen}, nil
+	return o
 }

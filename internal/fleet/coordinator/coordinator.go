@@ -66,6 +66,8 @@ type Audit struct {
 	Members []fleet.Listed
 	// Err is why it is not of the whole catalog as it is now.
 	Err string
+	// IsBehind is set if that is because the catalog could not be read.
+	IsBehind bool
 }
 
 // New returns a coordinator that must be run.
@@ -98,7 +100,7 @@ func (c *Coordinator) Run(ctx context.Context) {
 		t.sweeper = newSweeper(c.Fleet, inOffice)
 		for ok := true; ok; ok = backoff.Sleep(ctx, c.Period) {
 			if err := t.round(ctx); err != nil && ctx.Err() == nil { // the last findings stand
-				c.note(func(a *Audit) { a.Err = redact.Text(err.Error()) })
+				c.note(func(a *Audit) { a.Err, a.IsBehind = redact.Text(err.Error()), true })
 			}
 		}
 		c.note(func(a *Audit) { *a = Audit{} })

@@ -122,13 +122,24 @@ func (c *call) read() *answer {
 		c.edit = c.presentAll
 	case "agent/services", "agent/checks":
 		c.edit = c.presentListing
+		c.prefixFilter()
 	default:
 		_, isOfOne := c.idAfter(c.prefixed, "agent/service/", "agent/health/service/id/", "agent/health/service/name/", "health/service/", "health/connect/", "health/checks/", "catalog/service/")
 		if isOfOne || hasPrefix(c.path, "catalog/node/", "catalog/node-services/", "health/node/", "health/state/") {
 			c.edit = c.presentAll
+			c.prefixFilter()
 		}
 	}
 	return nil
+}
+
+// prefixFilter gives a filter by ServiceID the ID that the real agent knows.
+func (c *call) prefixFilter() {
+	query := c.r.URL.Query()
+	if before, id, found := strings.Cut(query.Get("filter"), `ServiceID=="`); found {
+		query.Set("filter", before+`ServiceID=="`+c.prefixed(id))
+		c.r.URL.RawQuery = query.Encode()
+	}
 }
 
 func hasPrefix(path string, prefixes ...string) bool {
