@@ -13,7 +13,7 @@ import (
 
 // The coordinator's page of a real daemon, asked as by a page that stays open. Each team has one violation.
 func BenchmarkFleetsPageOf100000(b *testing.B) {
-	l, admin := newLab(b), testenv.FreeAddress(b)
+	l := newLab(b)
 	agent := testenv.Consul(b, testenv.AgentOptions{ACLs: true})
 	fillDatacenter(b, agent)
 	testenv.WriteKeys(b, l.dir+"/fleet")
@@ -21,14 +21,18 @@ func BenchmarkFleetsPageOf100000(b *testing.B) {
 	testenv.WriteFile(b, l.dir+"/member.hcl", fmt.Sprintf(`data_dir = "data"
 		policy_paths = ["page"]
 		consul { address = %q }
-		admin { address = %q }
-		fleet { public_key_file = "fleet.pem", optional = true, coordinator = true }`, agent.Address, admin))
-	testenv.Start(b, l.dir, []string{"CONSUL_HTTP_TOKEN=" + testenv.RootToken}, l.program, "run", "--config=member.hcl").AwaitLog(b, "started", 1)
+		fleet {
+			public_key_file = "fleet.pem"
+			optional        = true
+			coordinator     = true
+		}`, agent.Address))
+	env := []string{"CONSUL_HTTP_TOKEN=" + testenv.RootToken}
+	admin := testenv.Start(b, l.dir, env, l.program, "run", "--config=member.hcl", "--resync=5s", "--admin-addr=127.0.0.1:0").Logged(b, "admin")
 	get := func(query string) string {
 		_, page := testenv.Request(b.Context(), "GET", admin+"/fleet?"+query, "")
 		return page
 	}
-	for deadline := time.Now().Add(10 * time.Minute); !strings.Contains(get("format=json"), `"stale":0`); time.Sleep(time.Second) {
+	for deadline := time.Now().Add(5 * time.Minute); !strings.Contains(get("format=json"), `"stale":0`); time.Sleep(time.Second) {
 		if time.Now().After(deadline) {
 			b.Fatalf("the page says %.1000s", get("format=json"))
 		}
@@ -52,7 +56,9 @@ func BenchmarkFleetsPageOf100000(b *testing.B) {
 		b.ReportMetric(medians(9, func(int) float64 {
 			var page string
 			ms := timed(func() { page = get(c.query) })
-			testenv.WantText(b, page, c.want)
+			if !strings.Contains(page, c.want) {
+				b.Fatalf("?%s lacks %q after %.0f ms", c.query, c.want, ms)
+			}
 			return ms
 		})[0], c.metric)
 	}
