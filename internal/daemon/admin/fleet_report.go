@@ -24,7 +24,7 @@ type fleetReport struct {
 	// A table is nil if the address does not show it, or if it cannot be seen from this member.
 	Teams      *table[teamRow]      `json:"teams,omitempty"`
 	Members    *table[memberRow]    `json:"members,omitempty"`
-	Services   *table[matchRow]   `json:"services,omitempty"`
+	Services   *table[matchRow]     `json:"services,omitempty"`
 	Hooks      *table[hookRow]      `json:"hooks,omitempty"`
 	Findings   *table[findingRow]   `json:"findings,omitempty"`
 	Stale      *table[staleRow]     `json:"stale,omitempty"`
@@ -120,7 +120,7 @@ func (r reporter) visible(all datacenter.Counts) counts {
 
 // addWhy has all findings and exemptions of the name on each page of its instances.
 func (r reporter) addWhy(report *fleetReport) {
-	answer := r.Datacenter.Why(r.address.Why)
+	answer := r.Datacenter.Why(r.Why)
 	var instances []instanceRow
 	for _, match := range r.Pick(answer.Services) {
 		for _, instance := range match.Instances {
