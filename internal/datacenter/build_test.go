@@ -37,7 +37,9 @@ func TestTheAnswerForOneName(t *testing.T) {
 	onFailedNode.FailingNodeChecks = []model.CheckState{{ID: "serfHealth", Status: model.Critical}}
 	inMaintenance.FailingNodeChecks = []model.CheckState{{ID: "_node_maintenance", Status: model.Critical}}
 	catalog := func(instances ...consul.Instance) []consul.Instance { return instances }
-	refusal := func(id string, state model.State) fleet.Refusal { return fleet.Refusal{ID: id, Name: "web", State: state} }
+	refusal := func(id string, state model.State) fleet.Refusal {
+		return fleet.Refusal{ID: id, Name: "web", State: state}
+	}
 
 	for _, test := range []struct {
 		name  string
