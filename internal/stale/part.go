@@ -38,14 +38,12 @@ func ReadOf(ctx context.Context, agent *consul.Provider, instances []consul.Inst
 	}
 
 	client := consulapi.Client{Consul: agent}
-	judged := s.nodes
-	if err := s.readNodes(ctx, client); consulapi.Status(err) == http.StatusNotImplemented {
+	if err := s.readMembers(ctx, client); consulapi.Status(err) == http.StatusNotImplemented {
 		s.nodes = nil // the built-in catalog is its own agent, so nothing in it outlives one
 		return s, nil
 	} else if err != nil {
 		return nil, err
 	}
-	s.nodes = judged
 	_, tokenErr := client.Self(ctx, consulapi.Stale)
 	s.hasACLs = !consulapi.ACLsOff(tokenErr)
 	for name, namespace := range names {

@@ -134,7 +134,7 @@ func read(ctx context.Context, agent *consul.Provider, catalog func(context.Cont
 		}
 	}
 
-	readsAll := !s.hasACLs || tokenErr == nil && tokenReadsAll(token)
+	readsAll := !s.hasACLs || tokenErr == nil && token.ReadsAll()
 	s.isWhole = readsAll && len(s.Errors) == 0
 	if !readsAll {
 		s.Unseen = append(s.Unseen, "ACLs are on: services, nodes and members that this token may not read are silently left out")
@@ -152,11 +152,15 @@ func (s *Snapshot) readNodes(ctx context.Context, client consulapi.Client) (err 
 		return err
 	}
 	slices.Sort(s.nodes)
+	return s.readMembers(ctx, client)
+}
+
+func (s *Snapshot) readMembers(ctx context.Context, client consulapi.Client) error {
 	var members []struct {
 		Name   string
 		Status memberStatus
 	}
-	err = client.ReadAgent(ctx, "members", &members)
+	err := client.ReadAgent(ctx, "members", &members)
 	for _, m := range members {
 		// Gossip tells apart names that differ in case. The catalog's node lives if one of them does.
 		if node := nodeKey(m.Name); s.members[node] != alive {
@@ -200,13 +204,4 @@ func (s *Snapshot) compareAgent(ctx context.Context, agent *consul.Provider, nod
 		delete(s.notOnAgent, keyOf(node, service.Namespace, service.ID))
 	}
 	return nil
-}
-
-// globalPolicies are the IDs of global-management and builtin/global-read-only.
-var globalPolicies = []string{"00000000-0000-0000-0000-000000000001", "00000000-0000-0000-0000-000000000002"}
-
-// tokenReadsAll accepts only the built-in policies, since any other, or a role, may deny a name.
-func tokenReadsAll(token consulapi.Token) bool {
-	isCustom := func(policy consulapi.Link) bool { return !slices.Contains(globalPolicies, policy.ID) }
-	return len(token.Policies) > 0 && len(token.Roles) == 0 && !slices.ContainsFunc(token.Policies, isCustom)
 }
