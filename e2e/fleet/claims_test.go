@@ -145,6 +145,7 @@ func othersHoldTheirHosts(d *datacenter) {
 
 func aDiskIsLost(d *datacenter) {
 	t, m := d.t, d.members[2]
+	d.hideOtherNodesFrom(m) // also for the steps that follow
 	for _, name := range []string{"stays", "goes"} {
 		testenv.Must(t, m.client(t).ServiceRegister(routed(name, name+".example.com")))
 	}

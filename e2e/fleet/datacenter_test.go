@@ -87,6 +87,13 @@ func (d *datacenter) declare(m *member, name, definition string) {
 	testenv.WriteFile(d.t, filepath.Join(m.dir, "services", name+".hcl"), definition)
 }
 
+// hideOtherNodesFrom gives a plain member, from its next start, a token that reads only its own node, as those of 164de47 do.
+func (d *datacenter) hideOtherNodesFrom(m *member) {
+	rules := strings.Replace(string(testenv.ReadFile(d.t, example+"/acl/member.hcl")), `node_prefix ""`, `node "NODE"`, 1)
+	token := d.Client.Token(d.t, m.name+"-member-narrow", strings.ReplaceAll(rules, "NODE", m.name))
+	m.env = append(m.env, "CONSUL_HTTP_TOKEN="+token.SecretID)
+}
+
 // access returns the variables for a token with some of the example's policies.
 func (d *datacenter) access(agent *testenv.Agent, node string, roles ...string) []string {
 	var rules string
@@ -149,6 +156,7 @@ type status struct {
 	}
 	Members []struct {
 		Node, Version, Release string
+		Services               int
 		Problems               []string
 	}
 	Coordinator string

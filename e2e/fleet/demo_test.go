@@ -31,6 +31,10 @@ func TestDemo(t *testing.T) {
 		names, _, _ := d.Client.Catalog().Services(nil)
 		return names["Billing_API"] != nil && names["old_cron"] != nil
 	})
+	d.restartAs(d.members[1], program) // or its count of services would be up to a minute old
+	d.await("each member has counted its services", func(s status) bool {
+		return s.Members[0].Services+s.Members[1].Services+s.Members[2].Services == 4 && s.Coordinator != "" && s.troubled() == 0
+	})
 
 	show("Three nodes, each with a Consul agent and a registrar", 0, "fleet", "status")
 	testenv.WantText(t, show("What would the first release do?", 1, "fleet", "plan", "v1", signed),
@@ -39,7 +43,7 @@ func TestDemo(t *testing.T) {
 	d.derive("v1", "v2", "")
 	settings := string(testenv.ReadFile(t, d.dir+"/v2/registrar.hcl"))
 	d.write("v2/registrar.hcl", strings.Replace(settings, `"naming" {}`, `"naming" { mode = "ratchet" }`, 1))
-	testenv.WantText(t, show("Put the rule in ratchet, and roll out in stages", 0, "fleet", "apply", "v2", signed, "--yes", "--watch=1s"),
+	testenv.WantText(t, show("Put the rule in ratchet, and roll out in stages", 0, "fleet", "apply", "v2", signed, "--yes", "--watch=1s", "--note=ratchet-naming"),
 		"added to v2/baseline.hcl", "0 newly denied, 4 rewritten", "stage 1%: 1 of 3", "stage 100%: 3 of 3", "is in force")
 	d.awaitHealthy()
 
@@ -48,5 +52,6 @@ func TestDemo(t *testing.T) {
 		"is rolled back: at the stage of 1%")
 	d.awaitAll()
 	d.awaitHealthy()
+	testenv.WantText(t, show("What has been rolled out?", 0, "fleet", "history"), "rolled back", "ratchet-naming")
 	testenv.WantText(t, show("The fleet is back where it was", 0, "fleet", "status"), "3 members\n", "has ended")
 }

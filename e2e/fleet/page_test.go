@@ -38,6 +38,7 @@ func TestTheFleetsPageFollowsARollout(t *testing.T) {
 	b, d := testenv.NewBrowser(t), newDatacenter(t, 1, 3)
 	// The second candidate stays away until the first leads.
 	d.members[1].process.Stop(t)
+	d.hideOtherNodesFrom(d.members[2])
 	coordinator, plain := d.withPage(d.members[0]), d.withPage(d.members[2])
 	d.members[0].process.AwaitLog(t, "now the coordinator", 1)
 	d.start(d.members[1])
@@ -76,7 +77,7 @@ func TestTheFleetsPageFollowsARollout(t *testing.T) {
 	b.Type("#filter", "node3")
 	b.Await(`[...document.querySelectorAll("#members td:first-child")].map(e => e.innerText)`, "node3")
 
-	t.Log("a plain member says what its token hides")
+	t.Log("a plain member whose token reads only its own node says what that hides")
 	if d.members[2].client(t).ServiceRegister(&api.AgentServiceRegistration{Name: "Bad_Name"}) == nil {
 		t.Fatal("a bad name is admitted")
 	}

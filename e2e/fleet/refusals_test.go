@@ -97,12 +97,20 @@ func TestAMemberPublishesEachKindOfRefusal(t *testing.T) {
 	})
 }
 
+// earlierMemberRules are the member's policy of the release 164de47.
+const earlierMemberRules = `service_prefix "" { policy = "write" }
+agent "NODE" { policy = "read" }
+node "NODE" { policy = "read" }
+key_prefix "registrar/v1/published/" { policy = "list" }
+key_prefix "registrar/v1/releases/" { policy = "read" }
+key_prefix "registrar/v1/claims/" { policy = "write" }
+key_prefix "registrar/v1/reports/NODE/" { policy = "write" }`
+
 func TestAMemberWithoutTheRightToPublishRunsOn(t *testing.T) {
 	t.Parallel()
 	d := newSite(t)
 	operator := d.env
-	rules := regexp.MustCompile(`.*(refusals|locks)/.*`).ReplaceAllString(string(testenv.ReadFile(t, example+"/acl/member.hcl")), "")
-	token := d.Client.Token(t, "earlier", strings.ReplaceAll(rules, "NODE", "lab"))
+	token := d.Client.Token(t, "earlier", strings.ReplaceAll(earlierMemberRules, "NODE", "lab"))
 	m := d.add("shop", `service { name = "Bad_Name" }`, "")
 	m.env = append(slices.Clone(operator), "CONSUL_HTTP_TOKEN="+token.SecretID)
 	d.awaitInCatalog("Bad_Name")

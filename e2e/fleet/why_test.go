@@ -3,6 +3,7 @@ package fleet
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -48,7 +49,7 @@ func (v developer) why(exit int, args string, words ...string) (output string) {
 func TestWhyFromAnotherNode(t *testing.T) {
 	t.Parallel()
 	d := newDatacenter(t, 1, 2)
-	here, there := d.members[0], d.members[1] // the first may read every node
+	here, there := d.members[0], d.members[1]
 	d.write("v1/policy.d/why.rego", `package registrar.why
 		deny contains "port 23 is telnet; choose another" if input.service.port == 23
 		set.name := "shop-new" if input.service.name == "shop-old"
@@ -137,6 +138,17 @@ func TestWhyFromAnotherNode(t *testing.T) {
 	direct.why(1, "shop-web", refused)
 	direct.why(2, "shop-none", "never submitted")
 	direct.why(2, "pay-api", "may not read")
+
+	// A gateway whose token has the policy of the last release says what it cannot see.
+	env := there.env
+	there.env = append(slices.Clone(env), "CONSUL_HTTP_TOKEN="+d.Client.Token(t, "earlier", strings.ReplaceAll(earlierMemberRules, "NODE", there.name)).SecretID)
+	d.restartAs(there, program)
+	narrow := shop
+	narrow.address = there.gateway
+	narrow.why(1, "shop-web", refused, "not seen: ")
+	narrow.why(2, "shop-none", "not found in what could be seen", `key_prefix "registrar/v1/refusals/"`)
+	there.env = env
+	d.restartAs(there, program)
 
 	// A member that is silent, and a node that has failed.
 	d.declare(there, "cart", service("shop-cart", 80))

@@ -1,7 +1,7 @@
 # One policy for each node. NODE is its name, which the last two rules need in lower case.
 service_prefix "" { policy = "write" }
 agent "NODE"      { policy = "read" }
-node "NODE"       { policy = "read" }
+node_prefix ""    { policy = "read" }
 
 key "registrar/v1/locks/publisher"       { policy = "read" }
 key_prefix "registrar/v1/published/"     { policy = "list" }
