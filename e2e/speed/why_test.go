@@ -22,7 +22,7 @@ const whyMembers, whyTeams, instancesOfMember, refusalsOfMember = 1000, 500, 100
 func fillDatacenter(b *testing.B, agent *testenv.Agent) {
 	type object = map[string]any
 	memberMeta := marks.Marks{Owner: "default", Source: marks.MemberSource}.Meta()
-	memberMeta["prefix"] = fleet.DefaultPrefix
+	memberMeta["prefix"], memberMeta["refusals"] = fleet.DefaultPrefix, "published"
 	for member := range whyMembers {
 		node := fmt.Sprint("node-", member)
 		set := func(kind string, value object) object {

@@ -2,7 +2,9 @@ package claims
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -56,6 +58,24 @@ func describe(c model.Claim) string {
 		wanted = "a part of it"
 	}
 	return fmt.Sprintf("%q is held by %q, so %q cannot have %s; %s", c.Key, c.HeldBy, c.Holder, wanted, remedy)
+}
+
+// heldBy finds the holders that [describe] names, also in a text that has been cut short.
+var (
+	quoted = regexp.MustCompile(`"(\\.|[^"\\])*"?`)
+	heldBy = regexp.MustCompile(`" is held by (both ` + quoted.String() + `( and ` + quoted.String() + `)?|` + quoted.String() + `)`)
+)
+
+// HideHolders takes the holders of keys out of a denial's text, but for those that may be shown.
+func HideHolders(text string, isShown func(holder string) bool) string {
+	return heldBy.ReplaceAllStringFunc(text, func(clause string) string {
+		return `"` + quoted.ReplaceAllStringFunc(clause[1:], func(name string) string {
+			if holder, err := strconv.Unquote(name); err == nil && isShown(holder) {
+				return name
+			}
+			return "another holder"
+		})
+	})
 }
 
 // Name is a claim for people.

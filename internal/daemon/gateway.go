@@ -7,7 +7,6 @@ import (
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/config"
-	"github.com/policy-registrar/registrar/internal/fleet"
 	"github.com/policy-registrar/registrar/internal/gateway"
 	"github.com/policy-registrar/registrar/internal/hookset"
 	"github.com/policy-registrar/registrar/internal/why"
@@ -62,9 +61,9 @@ func (d *daemon) startGateway(ctx context.Context) (err error) {
 
 // sharedRefusals are what the gateway answers `registrar why` from.
 func (d *daemon) sharedRefusals() *why.Shared {
-	var joined *fleet.Fleet
+	var joined *why.FleetReader
 	if d.fleet != nil {
-		joined = &d.fleet.Fleet
+		joined = &why.FleetReader{Fleet: d.fleet.Fleet}
 	}
 	isAlone := d.config.GatewayProvider == config.LocalProvider
 	return &why.Shared{Read: func(ctx context.Context) why.Listing {

@@ -28,7 +28,7 @@ func (b *builder) addRefusals() {
 		case isRetired, hasListed[list.Member()]:
 		case list.Unreadable != "":
 			b.Unseen = append(b.Unseen, list.Unreadable)
-		case (member.IsTooOld || member.MayNotPublish) && list.IsStored: // it has not kept that list up
+		case list.IsStored && !member.PublishesRefusals():
 		default:
 			hasListed[list.Member()] = true
 			b.addList(list, member)

@@ -47,7 +47,6 @@ type Listed struct {
 	// Down is set if its process or its node does not answer.
 	Down bool `json:"down,omitempty"`
 	// IsTooOld is set if its version publishes no [Refusals], and MayNotPublish if its token has no right to.
-	// A list that it has left in KV is then out of date.
 	IsTooOld      bool `json:"-"`
 	MayNotPublish bool `json:"-"`
 	// refuses is the fingerprint of a pointer that it has refused.
@@ -57,6 +56,9 @@ type Listed struct {
 	// library is from [encodeLibrary].
 	library string
 }
+
+// PublishesRefusals is false if a list that the member has left in KV is out of date.
+func (m Listed) PublishesRefusals() bool { return !m.IsTooOld && !m.MayNotPublish }
 
 // Name is by what stages, reports and claims know a member.
 func (m Listed) Name() string { return Name(m.Node, m.Owner) }

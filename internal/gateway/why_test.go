@@ -32,3 +32,22 @@ func TestRefusalsAreToldOnlyInTheCallersNamespace(t *testing.T) {
 	l.want(403, ask, "", tokenHeader, token, "X-Consul-Namespace", "pay")
 	l.want(403, ask, "") // registrar's own token is not lent
 }
+
+func TestACallerWithoutATokenIsToldWhatTheAgentsDefaultTokenMayRead(t *testing.T) {
+	t.Parallel()
+	listing := why.Listing{Lists: []why.List{{Node: "a", Services: []fleet.Refusal{
+		{ID: "web", Name: "web", Reason: "of web"}, {ID: "web", Name: "pay", Reason: "of pay"},
+	}}}}
+	l := newLab(t, testenv.AgentOptions{ACLs: true}, func(o *Options) {
+		o.AllRefusals = &why.Shared{Read: func(context.Context) why.Listing { return listing }}
+	})
+	const ask = "GET /v1/registrar/refusals?name="
+	l.want(403, ask+"web", "")
+
+	_, err := l.agent.Agent().UpdateDefaultACLToken(l.agent.Token(t, "default", `service "web" { policy = "read" }`).SecretID, nil)
+	testenv.Must(t, err)
+	if answer := l.want(200, ask+"web", ""); !strings.Contains(answer, "of web") || strings.Contains(answer, "pay") {
+		t.Errorf("got %s", answer)
+	}
+	l.want(403, ask+"pay", "")
+}

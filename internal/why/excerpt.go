@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/fleet"
 )
@@ -59,7 +61,6 @@ func (q Question) isAbout(r fleet.Refusal) bool {
 func (l Listing) Excerpt(ctx context.Context, caller consulapi.Client, q Question) (Excerpt, error) {
 	var found []List
 	asked := map[consulapi.Right]bool{}
-	var rights []consulapi.Right
 	for _, list := range l.Lists {
 		all := list.Services
 		list.Services = nil
@@ -68,32 +69,31 @@ func (l Listing) Excerpt(ctx context.Context, caller consulapi.Client, q Questio
 				continue
 			}
 			list.Services = append(list.Services, r)
-			for _, right := range []consulapi.Right{q.rightTo(r.Name), q.rightTo(listedName(r))} {
-				if !asked[right] {
-					asked[right], rights = true, append(rights, right)
-				}
+			for _, name := range namesIn(r) {
+				asked[q.rightTo(name)] = true
 			}
 		}
 		if len(list.Services) > 0 {
 			found = append(found, list)
 		}
 	}
-	has, err := caller.Authorize(ctx, rights...)
+	has, err := caller.Authorize(ctx, slices.Collect(maps.Keys(asked))...)
 	if err != nil {
 		return Excerpt{}, fmt.Errorf("asking Consul for the token's rights: %w", err)
 	}
 
+	mayRead := func(name string) bool { return has[q.rightTo(name)] }
 	excerpt, isRenamedAway := Excerpt{Lists: []List{}, Unseen: slices.Concat([]string{}, l.Unseen)}, false
 	for _, list := range found {
 		var shown []fleet.Refusal
 		for _, r := range list.Services {
-			switch maySubmitted := has[q.rightTo(r.Name)]; {
-			case !has[q.rightTo(listedName(r))]:
+			switch maySubmitted := mayRead(r.Name); {
+			case !mayRead(listedName(r)):
 				isRenamedAway = isRenamedAway || maySubmitted && q.finds(r.Name)
 			case maySubmitted:
-				shown = append(shown, withoutOthers(r))
+				shown = append(shown, withoutOthers(r, mayRead))
 			case q.finds(r.AdmittedName):
-				shown = append(shown, withoutOthers(underAdmittedName(r)))
+				shown = append(shown, withoutOthers(underAdmittedName(r), mayRead))
 			}
 		}
 		if list.Services = shown; len(shown) > 0 {
@@ -111,9 +111,20 @@ func (l Listing) Excerpt(ctx context.Context, caller consulapi.Client, q Questio
 
 func listedName(r fleet.Refusal) string { return cmp.Or(r.AdmittedName, r.Name) }
 
-// withoutOthers drops what may tell of other services: the file or the client that submitted this one, and who holds its ID.
-func withoutOthers(r fleet.Refusal) fleet.Refusal {
+// namesIn returns those of a refused service, and of the holders of the keys that it wants.
+func namesIn(r fleet.Refusal) []string {
+	names := []string{r.Name, listedName(r)}
+	claims.HideHolders(r.Reason, func(holder string) bool {
+		names = append(names, holder)
+		return true
+	})
+	return names
+}
+
+// withoutOthers drops what may tell of other services: the file or the client that submitted this one, and who holds its ID or its keys.
+func withoutOthers(r fleet.Refusal, mayRead func(name string) bool) fleet.Refusal {
 	r.Origin = ""
+	r.Reason = claims.HideHolders(r.Reason, func(holder string) bool { return holder == r.Team || mayRead(holder) })
 	if r.State == model.StateConflict {
 		r.Reason = "its ID, or that of its sidecar or a check, has another holder; `registrar status` on that node names it"
 	}

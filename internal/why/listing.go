@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 
-	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/fleet"
 	"github.com/policy-registrar/registrar/internal/status"
 	"github.com/policy-registrar/registrar/internal/support/redact"
@@ -36,48 +35,12 @@ type List struct {
 
 func (l List) member() string { return fleet.Name(l.Node, l.Owner) }
 
-// ReadFleet lists what the members of a fleet have published. It has no lists if there is no such fleet.
-func ReadFleet(ctx context.Context, f fleet.Fleet) (listing Listing, _ error) {
-	published, err := f.ReadRefusals(ctx)
-	if err != nil {
-		return listing, err
-	}
-	members, err := f.Members(ctx)
-	seesAll := err == nil
-	if seesAll {
-		seesAll, _ = f.KV.Permits(ctx, consulapi.Right{Resource: "node", Access: "read"}) // false with an error
-	}
-	unheard := map[string]fleet.Listed{}
-	for _, member := range members {
-		unheard[member.Name()] = member
-	}
-
-	for _, list := range published {
-		member, isMember := unheard[list.Member()]
-		if !isMember && seesAll { // it has been retired
-			continue
-		}
-		delete(unheard, list.Member())
-		listing.Lists = append(listing.Lists, List{
-			Node: list.Node, Owner: list.Owner, IsDown: member.Down, Services: list.Services,
-			isPartial: list.Unreadable != "" || list.Omitted != fleet.Counts{},
-		})
-	}
-	for _, member := range unheard {
-		listing.Lists = append(listing.Lists, List{Node: member.Node, Owner: member.Owner, isPartial: true})
-	}
-	if !seesAll {
-		listing.Unseen = append(listing.Unseen, unknownMember)
-	}
-	return listing, nil
-}
-
 // ReadRegistrar lists a registrar's own refusals, and those of its fleet unless f is nil.
 // isAlone is set if its catalog is the built-in one, which no other registrar writes to.
-func ReadRegistrar(ctx context.Context, own status.Status, f *fleet.Fleet, isAlone bool) (listing Listing) {
+func ReadRegistrar(ctx context.Context, own status.Status, f *FleetReader, isAlone bool) (listing Listing) {
 	var err error
 	if f != nil {
-		if listing, err = ReadFleet(ctx, *f); err != nil {
+		if listing, err = f.Read(ctx); err != nil {
 			listing.Unseen = []string{"refusals on other nodes: for the registrar that answered, " + redact.Text(err.Error())}
 		}
 	} else if !isAlone {

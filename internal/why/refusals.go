@@ -58,7 +58,8 @@ func (in *inquiry) askGateway(ctx context.Context, q Question) (excerpt Excerpt,
 }
 
 func (in *inquiry) askFleet(ctx context.Context, q Question) (Excerpt, error) {
-	listing, err := ReadFleet(ctx, fleet.Fleet{Settings: in.Fleet, KV: in.client})
+	reader := FleetReader{Fleet: fleet.Fleet{Settings: in.Fleet, KV: in.client}}
+	listing, err := reader.Read(ctx)
 	if err != nil {
 		return Excerpt{}, err
 	} else if len(listing.Lists) == 0 {

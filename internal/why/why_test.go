@@ -11,11 +11,18 @@ import (
 	"time"
 
 	"github.com/policy-registrar/registrar/core/model"
+	"github.com/policy-registrar/registrar/internal/claims"
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/fleet"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
+
+func denial(c model.Claim) string {
+	c.Key = "k"
+	d := claims.Settle(model.Decision{}, []model.Claim{c})
+	return slices.Concat(d.Denials, d.Warnings)[0].Message
+}
 
 func TestAnExcerptTellsNothingOfOtherServices(t *testing.T) {
 	agent := testenv.Consul(t, testenv.AgentOptions{ACLs: true})
@@ -31,6 +38,10 @@ func TestAnExcerptTellsNothingOfOtherServices(t *testing.T) {
 		{ID: "5", Name: "shop-web", AdmittedName: "pay-web", Reason: "renamed away"},
 		{ID: "6", Name: "pay", AdmittedName: "shop-web", Reason: `"pay" is renamed`},
 		{ID: "7", Name: "shop-web", State: model.StateConflict, Reason: "check id belongs to pay-api"},
+		{ID: "8", Name: "shop-web", Reason: denial(model.Claim{HeldBy: `pay-"api`, Holder: "shop-web", Lost: true})},
+		{ID: "9", Name: "shop-web", Reason: denial(model.Claim{HeldBy: "pay-api", Holder: "shop-web"})},
+		{ID: "10", Name: "shop-web", Reason: `"k" is held by "pay-a…`},
+		{ID: "11", Name: "shop-web", Reason: denial(model.Claim{HeldBy: "shop-api", Holder: "shop-web", Lost: true})},
 	}}}}
 
 	excerpt, err := listing.Excerpt(t.Context(), consulapi.Client{Consul: provider}, Question{Name: "shop-web"})
@@ -42,9 +53,11 @@ func TestAnExcerptTellsNothingOfOtherServices(t *testing.T) {
 			t.Errorf("%+v tells of another service", r)
 		}
 	}
-	if !slices.Equal(ids, []string{"1", "6", "7"}) || len(excerpt.Unseen) != 1 {
-		t.Errorf("got %+v", excerpt)
+	if !slices.Equal(ids, []string{"1", "6", "7", "8", "9", "10", "11"}) || len(excerpt.Unseen) != 1 {
+		t.Fatalf("got %+v", excerpt)
 	}
+	testenv.WantText(t, excerpt.Lists[0].Services[3].Reason, `"k" is held by another holder, so "shop-web" cannot have it`)
+	testenv.WantText(t, excerpt.Lists[0].Services[6].Reason, `"k" is held by "shop-api"`)
 
 	agent.Stop()
 	if excerpt, err := listing.Excerpt(t.Context(), consulapi.Client{Consul: provider}, Question{Name: "shop-web"}); err == nil || excerpt.Lists != nil {
