@@ -20,33 +20,46 @@ const (
 	nodeWait = 2 * time.Second
 )
 
+// summary is what a member's registration says of its process.
+type summary struct {
+	counts   Counts
+	problems []string
+	isTaken  bool
+	due      time.Time
+	// recoveries bound the writes of a member whose trouble comes and goes.
+	recoveries allowance
+}
+
+// update takes a new summary when one is due. The first trouble and the end of one do not wait for that,
+// so that a member is called neither sound nor troubled for a minute longer than it is.
+func (s *summary) update(take func() (Counts, []string), now time.Time) {
+	isDue := !now.Before(s.due)
+	if !isDue && !s.isTaken {
+		return
+	}
+	counts, problems := take()
+	hasBegun := s.counts.Failing+len(s.problems) == 0 && counts.Failing+len(problems) > 0
+	hasEnded := len(problems) < len(s.problems) || counts.Failing == 0 && s.counts.Failing > 0
+	if isDue || hasBegun || hasEnded && s.recoveries.take(now, summaryPeriod) == 0 {
+		s.counts, s.problems, s.isTaken, s.due = counts, problems, true, now.Add(summaryPeriod)
+	}
+}
+
 // stayRegistered keeps the member's own service on the agent. A failure is reported, and stops nothing.
 func (m *Member) stayRegistered(ctx context.Context) {
-	var (
-		written    map[string]string
-		counts     Counts
-		ofProcess  []string
-		hasSummary bool
-		summaryDue = time.Now().Add(firstSummary)
-	)
+	var written map[string]string
+	told := summary{due: time.Now().Add(firstSummary)}
 	for failures := 0; ; {
-		// The first trouble is told at once, so that `fleet status` does not call a member sound for a minute.
-		isDue, isSound := !time.Now().Before(summaryDue), counts.Failing+len(ofProcess) == 0
-		if isDue || isSound && hasSummary {
-			if now, problems := m.Host.Summary(); isDue || now.Failing+len(problems) > 0 {
-				counts, ofProcess, hasSummary = now, problems, true
-				summaryDue = time.Now().Add(summaryPeriod)
-			}
-		}
+		told.update(m.Host.Summary, time.Now())
 		asking, stopAsking := context.WithTimeout(ctx, nodeWait)
 		_ = m.learnNode(asking) // the last name stands
 		stopAsking()
-		meta := m.listed(counts, ofProcess).meta(m.Prefix)
+		meta := m.listed(told.counts, told.problems).meta(m.Prefix)
 		var err error
 		if !maps.Equal(meta, written) || m.heartbeat(ctx) != nil { // the agent may have lost it
 			err = m.register(ctx, meta)
 		}
-		wait := min(heartbeatPeriod, time.Until(summaryDue))
+		wait := min(heartbeatPeriod, time.Until(told.due))
 		if err != nil {
 			failures++
 			written, wait = nil, writeRetry.After(failures)

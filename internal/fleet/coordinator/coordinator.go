@@ -98,14 +98,38 @@ func (c *Coordinator) Run(ctx context.Context) {
 		inOffice := consulapi.Op{Verb: "check-session", Key: c.Key(fleet.CoordinatorKey), Session: session}
 		t := &term{Coordinator: c, memo: audit.Memo{NomadServices: c.NomadServices}, storage: shared.Storage{Fleet: c.Fleet, Conditions: []consulapi.Op{inOffice}}}
 		t.sweeper = newSweeper(c.Fleet, inOffice)
-		for ok := true; ok; ok = backoff.Sleep(ctx, c.Period) {
+		for ctx.Err() == nil {
 			if err := t.round(ctx); err != nil && ctx.Err() == nil { // the last findings stand
 				c.note(func(a *Audit) { a.Err, a.IsBehind = redact.Text(err.Error()), true })
 			}
+			c.rest(ctx)
 		}
 		c.note(func(a *Audit) { *a = Audit{} })
 		c.Log.Info("this member is no longer the coordinator")
 	})
+}
+
+// outagePoll is how often a coordinator asks whether the servers are back.
+const outagePoll = 2 * time.Second
+
+// rest waits for the next round. If the last one failed while the servers were away, that is as soon as they are back,
+// so that its error does not outlive them. Any other failure waits the whole period, since a round may be costly.
+func (c *Coordinator) rest(ctx context.Context) {
+	resting, cancel := context.WithTimeout(ctx, c.Period)
+	defer cancel()
+	answers := func() bool {
+		_, err := c.KV.Get(resting, c.Key(fleet.CoordinatorKey))
+		return err == nil
+	}
+	if _, last := c.State(); last.Err == "" || answers() {
+		<-resting.Done()
+		return
+	}
+	for backoff.Sleep(resting, outagePoll) {
+		if answers() {
+			return
+		}
+	}
 }
 
 // term is what a coordinator keeps from one round to the next while it leads.
