@@ -40,6 +40,7 @@ func (d *Datacenter) Overall() Overall {
 	notable := slices.Concat(
 		counted(d.Counts.Refused, "instance is refused", "instances are refused"),
 		counted(d.Counts.Critical, "instance is critical", "instances are critical"),
+		counted(d.pending(), "instance is pending", "instances are pending"),
 		counted(d.Counts.Stale, "instance is stale", "instances are stale"),
 		notableInFleet,
 		counted(d.Counts.NewViolations, "new violation", "new violations"),
@@ -64,6 +65,18 @@ func (d *Datacenter) Overall() Overall {
 		return Overall{Good, []string{fmt.Sprintf("%d of %d instances are healthy, and none is critical", d.Counts.Healthy, d.Counts.Registered)}}
 	}
 	return Overall{Good, []string{"every instance is healthy"}}
+}
+
+// pending counts the instances that wait for a decision or a write.
+func (d *Datacenter) pending() (n int) {
+	for _, service := range d.Services {
+		for _, instance := range service.Instances {
+			if instance.Condition == Pending {
+				n++
+			}
+		}
+	}
+	return n
 }
 
 // phrasesOfOutages tells of the services whose instances are all critical.
