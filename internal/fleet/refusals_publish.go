@@ -96,7 +96,7 @@ func (w *refusalsWriter) sync(ctx context.Context) (pause, due time.Duration, _ 
 	now := time.Now()
 	current, isComplete := w.Refusals()
 	next := w.stored.next(current, now, w.ReportSize)
-	pause = max(lookPause, lookRestFactor*time.Since(now))
+	pause = min(max(lookPause, lookRestFactor*time.Since(now)), lookPeriod) // the process may have been frozen meanwhile
 
 	allowed, period := &w.forOthers, otherChangePeriod
 	switch age := now.Sub(w.began); {

@@ -93,7 +93,7 @@ func NewService(s model.Status, observed model.Observation) Service {
 		service.Name, service.Health, service.Checks, service.registered = observed.Service.Name, observed.Health(), Checks(observed.Checks), &observed.Service
 		service.NodeChecks = service.countChecks(observed.NodeChecks)
 		if s.State == model.StateSynced && s.Node == "" {
-			service.State, service.Reason = observed.State, observed.Reason // the gateway does not read the catalog
+			service.State, service.Reason = observed.State, redact.Text(observed.Reason) // the gateway does not read the catalog
 		}
 	}
 	if e := s.Entry; e != nil {

@@ -136,3 +136,12 @@ func TestWarningsTakeOneLine(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestAReasonFromTheCatalogIsPublishedWithoutSecrets(t *testing.T) {
+	observed := registered()
+	observed.State, observed.Reason = model.StatePending, "the catalog cannot be read: http://bob:hunter2@proxy/ is down"
+	s := Status{Services: []Service{NewService(declared(model.StateSynced, model.Service{}), observed)}}
+	if reason := s.Refusals()[0].Reason; strings.Contains(reason, "hunter2") || !strings.Contains(reason, "is down") {
+		t.Errorf("the reason is %q", reason)
+	}
+}
