@@ -59,7 +59,7 @@ FUZZ_TARGETS = \
 	internal/source/definition:FuzzParse internal/source/definition:FuzzExternal internal/source/nomad:FuzzJob \
 	internal/consulwire:FuzzDecode internal/consulwire:FuzzCatalogWrite \
 	hooks:FuzzAnswer policy:FuzzData wasm/guest:FuzzParseInput wasm/internal/meter:FuzzInstrument \
-	internal/fleet:FuzzPointer internal/fleet:FuzzReport internal/fleet:FuzzState \
+	internal/fleet:FuzzPointer internal/fleet:FuzzReport internal/fleet:FuzzState internal/fleet:FuzzRefusals internal/teamreport:FuzzReport \
 	internal/claims:FuzzEntry internal/fleet/release:FuzzUnpack internal/config:FuzzRelease internal/baseline:FuzzBaseline \
 	internal/hookset:FuzzLastGood internal/hookset:FuzzRefusal internal/stale:FuzzHistory internal/cli/cases:FuzzCases \
 	internal/source/docker:FuzzContainer internal/support/redact:FuzzAPasswordIsNeverShown \

@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/policy-registrar/registrar/internal/consulapi"
 	"github.com/policy-registrar/registrar/internal/testenv"
@@ -69,6 +70,26 @@ func FuzzState(f *testing.F) {
 		testenv.Must(t, os.WriteFile(disk.statePath(), content, 0o600))
 		if s, err := disk.readState(); err != nil && s != (state{}) || s.InForce != (Ref{}) && !digestPattern.MatchString(s.InForce.Digest) {
 			t.Errorf("a member would start with %+v: %v", s, err)
+		}
+	})
+}
+
+func FuzzRefusals(f *testing.F) {
+	const limit = 4 << 10
+	fleet := Fleet{Settings: Settings{Prefix: "p"}}
+	f.Add([]byte(`{"format": 1, "node": "N", "owner": "o", "omitted": {"services": 1},
+		"services": [{"id": "web", "name": "web", "state": "denied", "since": "2026-01-02T03:04:05Z", "reason": "no"}]}`))
+	f.Add([]byte(`{"format": 1, "node": "n", "owner": "o", "services": [{"reason": "` + strings.Repeat("<", limit) + `"}]}`))
+	f.Add([]byte(`{"format": 1, "node": "other", "owner": "o", "services": [{}]}`))
+	f.Add([]byte(`{"format": 2, "services": 1}`))
+	f.Fuzz(func(t *testing.T, stored []byte) {
+		list := fleet.decodeRefusals(consulapi.Entry{Key: fleet.RefusalsKey("n/o"), Value: stored})
+		if list.Member() != "n/o" || list.Unreadable != "" && len(list.Services) > 0 {
+			t.Fatalf("it is read as %+v", list)
+		}
+		next := list.next(list.Services, time.Now(), limit) // as a member does that finds this under its key
+		if again, _ := json.Marshal(storedRefusals{format, next}); len(again) > limit {
+			t.Errorf("it is written again in %d bytes", len(again))
 		}
 	})
 }
