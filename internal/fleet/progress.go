@@ -55,10 +55,10 @@ func (f Fleet) phaseOfStage(ctx context.Context, c Current) (Phase, error) {
 }
 
 func (f Fleet) progressOf(ctx context.Context, c Current) (Progress, error) {
-	pointer, isInDoubt := c.Pointer, c.Doubt != nil
+	pointer := c.Pointer
 	switch {
-	case isInDoubt:
-		return Progress{Phase: NoRelease, Summary: "no valid release is published"}, nil
+	case c.Doubt != nil:
+		return Progress{Phase: NoRelease, Summary: "no valid release is published"}, nil //nolint:nilerr // the status lists the doubt as a problem
 	case pointer.Serial == 0:
 		return Progress{Phase: NoRelease, Summary: "no release has been published"}, nil
 	case pointer.Stage != nil:
