@@ -45,6 +45,15 @@ func (p *project) paste(output string, env ...string) {
 	}
 }
 
+// wantSpared runs a command whose evidence no longer holds.
+func (p *project) wantSpared(command string, env ...string) {
+	p.t.Helper()
+	shell := testenv.Start(p.t, p.dir, slices.Concat(p.env, env), "sh", "-c", command)
+	if shell.Wait() == 0 || !strings.HasPrefix(shell.Stderr(), "nothing was removed: ") {
+		p.t.Errorf("%s has not refused, and says %q", command, shell.Stderr())
+	}
+}
+
 func wantCauses(t *testing.T, findings []stale.Finding, want ...string) {
 	t.Helper()
 	var got []string
@@ -158,7 +167,7 @@ func TestStaleInTheCatalogOnly(t *testing.T) {
 			p.paste(output)
 
 			output = p.run(1, "stale")
-			testenv.WantText(t, output, "empty-node (5)", "2 instances: 0 stale, 1 unknown; 5 stale nodes without any")
+			testenv.WantText(t, output, "empty-node (4)", "empty-node (1)", "also removes whatever", "2 instances: 0 stale, 1 unknown; 5 stale nodes without any")
 			p.paste(output)
 			wantCauses(t, p.stale(0).Unknown, "external rds unchecked")
 		})
@@ -187,7 +196,7 @@ func TestStaleNodes(t *testing.T) {
 
 	r := p.stale(1, "--critical-for", "0")
 	wantCauses(t, r.Stale, "node-failed -it's $(touch made) web-1", "node-left leaver db-1", "catalog-only rds db-2", "long-critical client web-2")
-	if got := r.Stale[1].Command; got != "consul force-leave -prune leaver" || r.Stale[3].RunOn != "client" {
+	if got := r.Stale[1].Command; !strings.Contains(got, "; then consul force-leave -prune leaver;") || r.Stale[3].RunOn != "client" {
 		t.Errorf("the command is %q, and web-2 is to be removed on %q", got, r.Stale[3].RunOn)
 	}
 
@@ -195,6 +204,7 @@ func TestStaleNodes(t *testing.T) {
 	narrow.env = append(narrow.env, "CONSUL_HTTP_TOKEN="+server.Token(t, "narrow", `node "rds" { policy = "read" }`).SecretID)
 	testenv.WantText(t, narrow.run(0, "stale"), "unknown, maybe-empty (1)", "ACLs are on")
 
+	p.wantSpared(strings.ReplaceAll(r.Stale[1].Command, "leaver", "client"), "CONSUL_HTTP_ADDR="+server.Address)
 	for _, f := range r.Stale {
 		agent := map[string]*testenv.Agent{"": server, "client": cluster.Client}[f.RunOn]
 		p.paste("    "+f.Command, "CONSUL_HTTP_ADDR="+agent.Address)
@@ -230,6 +240,34 @@ func TestAStaleCommandSparesWhatLives(t *testing.T) {
 		}
 	}
 	awaitCritical(t, dead, "", 0)
+}
+
+func TestAStaleCommandSparesWhatHasComeBack(t *testing.T) {
+	t.Parallel()
+	agent := testenv.Consul(t, testenv.AgentOptions{})
+	p := newStaleProject(t, agent)
+	writeToCatalog(t, agent, "empty", "", "")
+	writeToCatalog(t, agent, "rds", "db", api.HealthCritical)
+	writeToCatalog(t, agent, "rds-host", "db", "")
+	writeToCatalog(t, agent, "rds-host", "", api.HealthCritical)
+	var found []stale.Finding
+	testenv.Eventually(t, "stale sees the ghost before the agent's own sync removes it", func() bool {
+		writeToCatalog(t, agent, "lab", "ghost", "")
+		found = p.stale(1, "--critical-for", "0").Stale
+		return len(found) == 4
+	})
+
+	writeToCatalog(t, agent, "empty", "new", "")
+	writeToCatalog(t, agent, "rds", "db", api.HealthPassing)
+	registerWithTTL(t, agent, "", "ghost", api.HealthPassing)
+	for _, f := range found {
+		if f.Node == "rds-host" { // its node's check still fails
+			p.paste("    " + f.Command)
+		} else {
+			p.wantSpared(f.Command)
+		}
+	}
+	wantCauses(t, p.stale(1, "--critical-for", "0").Stale, "empty-node rds-host")
 }
 
 func TestStaleRemovesWhatADeletedTokenRegistered(t *testing.T) {

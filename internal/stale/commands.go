@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"net/url"
 	"os"
 	"regexp"
 	"strconv"
@@ -20,6 +21,7 @@ import (
 
 // shell writes commands for a POSIX shell. Each is one line of printable characters, and holds no token.
 // Each names its node or tests for it, so that one that is pasted on the wrong host removes nothing else.
+// Each first asks whether its evidence still holds, since it may be run long after it was written.
 type shell struct {
 	// agent is the one that was asked.
 	agent consul.Options
@@ -30,15 +32,54 @@ type shell struct {
 	hasACLs, hasNamespaces bool
 }
 
-// forceLeave returns "" for a name that Consul's API cannot take.
+// onlyIf runs a removal if a test succeeds. Otherwise it says what the test asks, and fails.
+func onlyIf(test, removal, doubt string) string {
+	return "if " + test + "; then " + removal + "; else echo " + quote("nothing was removed: "+doubt) + " >&2; false; fi"
+}
+
+// prints succeeds if a command's whole output is a text, and so not if the command fails.
+func prints(command, text string) string { return `[ "$(` + command + `)" = ` + quote(text) + " ]" }
+
+// forceLeave returns "" for a name that Consul's API cannot take. Consul would prune a living member too, with its services.
 func (sh shell) forceLeave(node string) string {
-	switch {
-	case !model.FitsPath(node):
+	if !model.FitsPath(node) {
 		return ""
-	case strings.HasPrefix(node, "-"):
-		return sh.consul("force-leave", "-prune", "--", node)
 	}
-	return sh.consul("force-leave", "-prune", node)
+	args := []string{"force-leave", "-prune", node}
+	if strings.HasPrefix(node, "-") {
+		args = []string{"force-leave", "-prune", "--", node}
+	}
+	isAlive := sh.consul("members", "-status=alive") + " | grep -Eiq " + quote("^"+printablePattern(node)+"  ")
+	return onlyIf("! "+isAlive, sh.consul(args...), "the node is alive again")
+}
+
+// deregisterDeadNode stands in for forceLeave at a gateway.
+func (sh shell) deregisterDeadNode(node string) string {
+	passing := sh.filtered("health/state/passing", "Node=="+filterString(node)+" and CheckID=="+serfHealth)
+	return onlyIf(prints(passing, "[]"), sh.deregisterNode(node), "the node may be alive again")
+}
+
+// deregisterEmptyNode reports whether its command spares a node that has got a service. Consul lists a node's services
+// only by a path, and of one namespace.
+func (sh shell) deregisterEmptyNode(node string) (command string, isGuarded bool) {
+	if !model.FitsPath(node) || sh.hasNamespaces {
+		return sh.deregisterNode(node), false
+	}
+	isEmpty := sh.curl("catalog/node/"+url.PathEscape(node)) + " | grep -Eq " + quote(`"Services": ?\{\}`)
+	return onlyIf(isEmpty, sh.deregisterNode(node), "the node has a service now, or is gone"), true
+}
+
+// deregisterExternal is for an instance without an agent, which nothing would bring back. Its node's checks count as its own.
+func (sh shell) deregisterExternal(node string, s model.Service) string {
+	condition := "Node==" + filterString(node) + " and (ServiceID==" + filterString(s.ID) + ` or ServiceID=="")`
+	isCritical := sh.filtered("health/state/critical", condition, sh.namespaceOf(s)...) + " | grep -q CheckID"
+	return onlyIf(isCritical, sh.deregisterFromCatalog(node, s), "the instance is no longer listed as critical")
+}
+
+// deregisterLeftover is for an instance that the asked agent lacks.
+func (sh shell) deregisterLeftover(node string, s model.Service) string {
+	onAgent := sh.filtered("agent/services", "ID=="+filterString(s.ID), sh.namespaceOf(s)...)
+	return onlyIf(prints(onAgent, "{}"), sh.deregisterFromCatalog(node, s), "the agent may have the instance again")
 }
 
 func (sh shell) deregisterNode(node string) string {
@@ -81,11 +122,23 @@ func (sh shell) isCriticalOn(node string, s model.Service) string {
 
 // criticalChecks prints those checks of a service that a route has for a condition.
 func (sh shell) criticalChecks(route, condition string, s model.Service) string {
-	args := []string{"-G", "--data-urlencode", quote("filter=" + condition + " and ServiceID==" + filterString(s.ID))}
-	if sh.hasNamespaces {
-		args = append(args, "--data-urlencode", quote("ns="+cmp.Or(s.Namespace, model.DefaultScope)))
+	return sh.filtered(route, condition+" and ServiceID=="+filterString(s.ID), sh.namespaceOf(s)...)
+}
+
+// filtered prints what a route has for a condition, and for any more parameters.
+func (sh shell) filtered(route, condition string, parameters ...string) string {
+	args := []string{"-G"}
+	for _, parameter := range append([]string{"filter=" + condition}, parameters...) {
+		args = append(args, "--data-urlencode", quote(parameter))
 	}
 	return sh.curl(route, args...)
+}
+
+func (sh shell) namespaceOf(s model.Service) (parameters []string) {
+	if !sh.hasNamespaces {
+		return nil
+	}
+	return []string{"ns=" + cmp.Or(s.Namespace, model.DefaultScope)}
 }
 
 // filterString is for Consul's filters, whose strings are Go's but end at any quote.

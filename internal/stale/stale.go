@@ -133,6 +133,14 @@ func (f Finding) because(cause Cause, reason string) Finding {
 	return f
 }
 
+// IsRefutedBy reports whether one of its instances has recovered, by its health and the IDs of its failing checks.
+func (f *Finding) IsRefutedBy(health model.Health, failing []string) bool {
+	if f.Cause == NodeFailed {
+		return !slices.Contains(failing, serfHealth)
+	}
+	return !f.CriticalSince.IsZero() && health != model.Critical
+}
+
 func (f *finder) judgeNode(node string) {
 	services, checks, member := f.instances[nodeKey(node)], f.checks[nodeKey(node)], f.members[nodeKey(node)]
 	f.report.Instances += len(services)
@@ -172,9 +180,9 @@ func (f *finder) forceLeave(finding Finding) {
 	const needsAgent = "force-leave, which a gateway refuses by default; run stale with an agent's own address for that"
 	switch command := f.shell.forceLeave(finding.Node); {
 	case f.isGateway && finding.Cause == NodeLeft:
-		finding.Command, finding.Advice = f.shell.deregisterNode(finding.Node), comesBack
+		finding.Command, finding.Advice = f.shell.deregisterDeadNode(finding.Node), comesBack
 	case f.isGateway && len(finding.Instances) > 0: // the leader enters a failed member again, without its services
-		finding.Command = f.shell.deregisterNode(finding.Node)
+		finding.Command = f.shell.deregisterDeadNode(finding.Node)
 		finding.Advice = comesBack + "; the command removes the services, and the node itself goes only by " + needsAgent
 	case f.isGateway:
 		finding.Advice = "the node goes sooner only by " + needsAgent
@@ -193,7 +201,10 @@ func (f *finder) judgeEmpty(node string, checks []check) {
 	case !f.isWhole:
 		f.unknown(finding.because(MaybeEmpty, "the node has no agent and shows no service, but some may be hidden or unread; a management token can tell"))
 	default:
-		finding.Command, finding.Advice = f.shell.deregisterNode(node), "the command also removes whatever has been registered on the node since"
+		var isGuarded bool
+		if finding.Command, isGuarded = f.shell.deregisterEmptyNode(node); !isGuarded {
+			finding.Advice = "the command also removes whatever has been registered on the node since"
+		}
 		f.stale(finding.because(EmptyNode, "the node has no agent and no service, and Consul never removes such a node"))
 	}
 }
@@ -203,7 +214,7 @@ func (f *finder) judgeOnAgent(node string, s model.Service) {
 	switch {
 	case s.ID == "consul": // the leader writes it for each server
 	case f.notOnAgent[of]:
-		finding.Command = f.shell.deregisterFromCatalog(node, s)
+		finding.Command = f.shell.deregisterLeftover(node, s)
 		finding.Advice = "if these stay, the agent's own token may lack the right to remove them"
 		f.stale(finding.because(CatalogOnly, "only the catalog has it: the agent of its node does not"))
 	case !slices.ContainsFunc(f.checks[of], isMaintenance) && f.isLongCritical(&finding, of):
@@ -258,7 +269,7 @@ func (f *finder) judgeExternal(node string, s model.Service) {
 		finding.Advice = fromSource
 		f.stale(finding)
 	default:
-		finding.Command, finding.Advice = f.shell.deregisterFromCatalog(node, s), stopWriter
+		finding.Command, finding.Advice = f.shell.deregisterExternal(node, s), stopWriter
 		f.stale(finding.because(CatalogOnly, fmt.Sprintf("only the catalog has it, it has been critical for at least %s, and there is no agent to remove it", f.CriticalFor)))
 	}
 }
