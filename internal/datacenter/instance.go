@@ -41,6 +41,13 @@ type Registration struct {
 	Ungoverned bool `json:"ungoverned,omitempty"`
 }
 
+func (r *Registration) failingIDs() (ids []string) {
+	for _, check := range r.Failing {
+		ids = append(ids, check.ID)
+	}
+	return ids
+}
+
 // Refusal is a submission that is not in force, with the registrar that says so.
 type Refusal struct {
 	fleet.Refusal
@@ -113,10 +120,12 @@ func (b *builder) addCatalog() {
 	}
 }
 
+// addStale believes the catalog over a finding, which may be older.
 func (b *builder) addStale() {
 	for i, finding := range b.Stale {
 		for _, dead := range finding.Instances {
-			if instance := b.registered[model.NewKey(finding.Node, dead.Namespace, dead.ID)]; instance != nil {
+			instance := b.registered[model.NewKey(finding.Node, dead.Namespace, dead.ID)]
+			if instance != nil && !finding.IsRefutedBy(instance.Registration.Health, instance.Registration.failingIDs()) {
 				instance.Stale = &b.Stale[i]
 				instance.worsen(Stale)
 			}

@@ -72,27 +72,40 @@ func (a Answer) summary() string {
 	return "never submitted, or removed or renamed since"
 }
 
-// Reasons say, in sentences for people, what is wrong with an instance. There are none for a healthy one that is governed.
+// Reasons say, in sentences for people, what is wrong with an instance. The first is the cause of its condition.
+// There are none for a healthy one that is governed.
 func (i *Instance) Reasons() (reasons []string) {
-	if refusal := i.Refusal; refusal != nil {
-		reasons = append(reasons, refusal.Reason)
-		if meaning := refusal.meaning(); meaning != "" {
-			reasons = append(reasons, meaning)
-		}
-		if refusal.IsMemberDown {
-			reasons = append(reasons, "that is the last word of the registrar on "+refusal.Member+", which is down")
-		}
-	}
 	if i.Stale != nil {
 		reasons = append(reasons, i.Stale.Reason)
 	}
 	if listed := i.Registration; listed != nil && listed.Note != "" {
 		reasons = append(reasons, listed.Note)
 	}
+	if refusal := i.Refusal; refusal != nil && i.Condition == refusal.Condition() {
+		reasons = append(refusal.reasons(), reasons...)
+	} else if refusal != nil {
+		reasons = append(reasons, refusal.reasons()...)
+	}
 	if i.Has(IsUngoverned) {
 		reasons = append(reasons, "ungoverned: no registrar has written it, so it bypasses the policies")
 	}
 	return reasons
+}
+
+func (r *Refusal) reasons() []string {
+	reasons := []string{r.Reason, r.meaning()}
+	if r.IsMemberDown {
+		reasons = append(reasons, "that is the last word of the registrar on "+r.Member+", which is down")
+	}
+	return slices.DeleteFunc(reasons, func(reason string) bool { return reason == "" })
+}
+
+// Condition is what the refusal alone makes of an instance.
+func (r *Refusal) Condition() Condition {
+	if r.State.IsRefused() || r.State.IsFailing() || r.State == model.StatePending && !r.Outdated {
+		return Condition(r.State)
+	}
+	return Outdated
 }
 
 // meaning says what follows from a state that a client cannot see.
@@ -105,7 +118,7 @@ func (r *Refusal) meaning() string {
 		return "its client was told that it is registered, and it is not"
 	case r.State == model.StateRetained:
 		return "Consul keeps the version that was last allowed"
-	case r.Outdated && !r.State.IsRefused() && !r.State.IsFailing():
+	case r.Condition() == Outdated && r.Reason == "":
 		return "today's hooks would treat it differently, which they do when its client registers it again"
 	}
 	return ""
