@@ -199,7 +199,9 @@ func TestTheRemovalCommandsOnTheFleetsPage(t *testing.T) {
 		if c.RunOn == other.name {
 			right, wrong = other, own
 		}
-		runOn(wrong, c.Command).Wait()
+		if strings.Contains(c.Command, "agent/checks") { // the catalog is the same on every host
+			runOn(wrong, c.Command).Wait()
+		}
 		if p := runOn(right, c.Command); p.Wait() != 0 {
 			t.Errorf("%s on %s: %s", c.Command, c.RunOn, p.Stderr())
 		}

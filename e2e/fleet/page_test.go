@@ -60,8 +60,8 @@ func TestTheFleetsPageFollowsARollout(t *testing.T) {
 	b.AwaitText("#stale", "not known to be dead: critical postgres on retired-db")
 
 	d.derive("v1", "v2", `policy "meta" {}`)
-	rollout := d.begin("fleet", "apply", "v2", signed, "--yes", "--stages=50,100", "--watch=1h")
-	b.AwaitText("#rollout", "is being rolled out", "50%", "2 running it", "1 in a later stage")
+	rollout := d.begin("fleet", "apply", "v2", signed, "--yes", "--stages=50,100", "--watch=1h", "--note=<b>meta</b>")
+	b.AwaitText("#rollout", "Note: <b>meta</b>", "is being rolled out", "50%", "2 running it", "1 in a later stage")
 	b.AwaitText("#releases", "on 2 members (staged)", first+" on 1 member (the one before)")
 	b.AwaitText("#coordinator", "This node is the coordinator")
 	b.Await(`[...document.querySelectorAll(".bar rect")].map(r => Math.round(3 * r.getBoundingClientRect().width / r.ownerSVGElement.clientWidth))`, "2,0,1")

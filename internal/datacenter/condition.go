@@ -35,11 +35,12 @@ func (o Overall) String() string { return strings.Join(o.Phrases, "; ") }
 // Overall says how the datacenter is. Every header, title and summary shows this.
 func (d *Datacenter) Overall() Overall {
 	brokenInFleet, notableInFleet := phrasesOfFleet(d.Fleet)
-	broken := slices.Concat(d.phrasesOfOutages(), brokenInFleet,
+	outages, critical := d.phrasesOfHealth()
+	broken := slices.Concat(outages, brokenInFleet,
 		counted(d.Counts.Failing, "instance is failing", "instances are failing"))
 	notable := slices.Concat(
 		counted(d.Counts.Refused, "instance is refused", "instances are refused"),
-		counted(d.Counts.Critical, "instance is critical", "instances are critical"),
+		critical,
 		counted(d.pending(), "instance is pending", "instances are pending"),
 		counted(d.Counts.Stale, "instance is stale", "instances are stale"),
 		notableInFleet,
@@ -79,8 +80,8 @@ func (d *Datacenter) pending() (n int) {
 	return n
 }
 
-// phrasesOfOutages tells of the services whose instances are all critical.
-func (d *Datacenter) phrasesOfOutages() []string {
+// phrasesOfHealth tells of the services whose instances are all critical, and of the critical instances if those are more.
+func (d *Datacenter) phrasesOfHealth() (outages, instances []string) {
 	registered, critical := 0, 0
 	for _, service := range d.Services {
 		if service.Counts.Registered == 0 {
@@ -91,10 +92,13 @@ func (d *Datacenter) phrasesOfOutages() []string {
 			critical++
 		}
 	}
-	if critical > 1 && critical == registered {
-		return []string{fmt.Sprintf("all %d services are critical", critical)}
+	if d.Counts.Critical > critical {
+		instances = counted(d.Counts.Critical, "instance is critical", "instances are critical")
 	}
-	return counted(critical, "service is critical", "services are critical")
+	if critical > 1 && critical == registered {
+		return []string{fmt.Sprintf("all %d services are critical", critical)}, instances
+	}
+	return counted(critical, "service is critical", "services are critical"), instances
 }
 
 func phrasesOfFleet(s *fleet.Status) (broken, notable []string) {

@@ -61,8 +61,9 @@ func TestTheOverallCondition(t *testing.T) {
 		{inPhase(fleet.RollingOut), datacenter.Notable, "a roll-out is at 10%"},
 		{inPhase(fleet.Staged), datacenter.Notable, "a release has reached 10%"},
 
-		{catalog(web, db), datacenter.Bad, "1 service is critical; 1 instance is critical"},
-		{catalog(badWeb, db), datacenter.Bad, "all 2 services are critical; 2 instances are critical"},
+		{catalog(web, db), datacenter.Bad, "1 service is critical"},
+		{catalog(web, badWeb, db), datacenter.Bad, "1 service is critical; 2 instances are critical"},
+		{catalog(badWeb, db), datacenter.Bad, "all 2 services are critical"},
 		{refused(fleet.Refusal{State: model.StateConflict}), datacenter.Bad, "1 instance is failing"},
 		{
 			members(fleet.Listed{Node: "a", Down: true, Problems: []string{"down"}}, fleet.Listed{Node: "b", Problems: []string{"disk"}}),

@@ -95,9 +95,5 @@ func (b *builder) addRefusal(node string, refusal *Refusal) {
 		service.Instances = append(service.Instances, instance)
 	}
 	instance.Refusal = refusal
-	if refusal.State.IsRefused() || refusal.State.IsFailing() || refusal.State == model.StatePending && !refusal.Outdated {
-		instance.worsen(Condition(refusal.State))
-	} else {
-		instance.worsen(Outdated)
-	}
+	instance.worsen(refusal.Condition())
 }
