@@ -23,6 +23,8 @@ type ruleReads struct {
 	replaced []ast.Ref
 	// firstCall is the first step that has `with`, or calls anything but the cheapOperators.
 	firstCall int
+	// prints is set if it calls print.
+	prints bool
 	// needs are the rules that it evaluates, as exactly as the compiler can tell.
 	needs []*ast.Rule
 }
@@ -197,6 +199,7 @@ func (w *walker) noteCall(call *ast.Expr) {
 	if !slices.ContainsFunc(cheapOperators, isOperator) {
 		w.firstCall = min(w.firstCall, w.step)
 	}
+	w.prints = w.prints || isOperator(ast.InternalPrint)
 	counts, cuts := isOperator(ast.Count), call.Operator().Equal(firstLineRef) && isEmbedded(w.rule)
 	if !counts && !cuts {
 		return

@@ -21,6 +21,9 @@ import (
 // undefinedText is what a template string gives for a value that does not exist.
 const undefinedText = "<undefined>"
 
+// loadTimeout bounds an evaluation at load.
+const loadTimeout = 10 * hooks.DefaultTimeout
+
 func (p *program) hook(ctx context.Context, name string, config Config, limits hooks.Limits) (hooks.Hook, error) {
 	hook := hooks.Hook{Name: name, Kind: hooks.Policy, Settings: config.Settings}
 	hook.RunsWithoutNode = true // see unreadWatch
@@ -50,7 +53,14 @@ func (p *program) hook(ctx context.Context, name string, config Config, limits h
 	if err != nil {
 		return hook, err
 	}
-	hook.ReadsOnlyListing = !slices.ContainsFunc([]*phase{mutator, v.rest, v.firm, v.unwaivable}, (*phase).readsUnlisted)
+	phases := slices.DeleteFunc([]*phase{mutator, v.rest, v.firm, v.unwaivable}, func(ph *phase) bool { return ph == nil })
+	hook.ReadsOnlyListing = !slices.ContainsFunc(phases, (*phase).readsUnlisted)
+	if config.Mode != hooks.Off {
+		constants := p.constantsOf(ctx, name, params)
+		for _, ph := range phases {
+			ph.query.constants = constants
+		}
+	}
 	hook.EditsExempt, err = p.editsExempt(ctx, name, params)
 	if v.firm != nil || v.unwaivable != nil {
 		// A chain asks a hook about an exempt service only if the hook may claim, or edits such services.
@@ -115,7 +125,7 @@ func (p *program) evaluateOnce(ctx context.Context, policy, rule string, input a
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, 10*hooks.DefaultTimeout)
+	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
 	defer cancel()
 	code := overrun.Code{Name: policy + "." + rule, Digest: string(p.digest)}
 	text := fmt.Sprint(input)

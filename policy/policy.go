@@ -160,6 +160,7 @@ type program struct {
 	digest   []byte
 	// memoryLimit is what a guard allows an evaluation.
 	memoryLimit int64
+	budget      constantBudget
 }
 
 func compile(src *sources) (*program, error) {

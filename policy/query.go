@@ -21,6 +21,8 @@ type query struct {
 	body     ast.Body
 	// rules has the name of the rule behind each variable of the body.
 	rules map[ast.Var]string
+	// constants may be nil.
+	constants *constants
 }
 
 func (p *program) prepare(policy string, rules []string) (query, error) {
@@ -51,7 +53,9 @@ func (q query) run(
 		evaluation.WithIndexing(false) // the index reads the input unseen, to skip rules
 	}
 	if coverage := coverageIn(ctx); coverage != nil {
-		evaluation.WithQueryTracer(coverage)
+		evaluation.WithQueryTracer(coverage) // which must see the lines of constants too
+	} else {
+		evaluation.WithVirtualCache(q.constants.newCache(printer != nil))
 	}
 	var results []topdown.QueryResult
 	err := q.program.solve(ctx, evaluation, input, func(result topdown.QueryResult) error {
