@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/policy-registrar/registrar/internal/audit"
+	"github.com/policy-registrar/registrar/internal/support/jsontree"
 	"github.com/policy-registrar/registrar/internal/testenv"
 	"github.com/policy-registrar/registrar/provider/consul"
 )
@@ -27,14 +28,12 @@ type catalog struct {
 	copies int
 }
 
-func newCatalog(b *testing.B, instances int) *catalog {
-	c := &catalog{copies: instances / catalogServices}
-	var names []string
-	for service := range catalogServices {
-		names = append(names, fmt.Sprintf(`"shop-%d": []`, service))
-		c.list(service, 8080)
+func serveCatalog(b *testing.B, names []string, copies int) *catalog {
+	c, listed := &catalog{copies: copies}, map[string][]string{}
+	for _, name := range names {
+		listed[name] = []string{}
 	}
-	c.answers.Store("/v1/catalog/services", "{"+strings.Join(names, ",")+"}")
+	c.answers.Store("/v1/catalog/services", string(jsontree.Raw(listed)))
 	c.answers.Store("/v1/agent/self", `{"Config": {"NodeName": "here", "Datacenter": "dc1", "Version": "`+consulVersion+`"}}`)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if answer, found := c.answers.Load(r.URL.Path); found {
@@ -48,26 +47,67 @@ func newCatalog(b *testing.B, instances int) *catalog {
 	return c
 }
 
-// list prepares the instances of one service, and gives the first a port. One service in 20 lacks its team, and is denied.
-func (c *catalog) list(service, port int) {
-	meta := fmt.Sprintf(`"env":"production","team":"t%d"`, service/10)
-	if service%20 == 0 {
-		meta = `"env":"production"`
-	}
+// store prepares the instances of the service with a number. Their checks are of one type, and portOf gives each its port.
+func (c *catalog) store(number int, s routed, checkType string, portOf func(instance int) int) {
 	var entries []string
+	tags, meta := jsontree.Raw(s.Tags), jsontree.Raw(s.Meta)
 	for i := range c.copies {
-		n := service*c.copies + i
+		n := number*c.copies + i
 		entries = append(entries, fmt.Sprintf(`{"Node":{"Node":"node-%[3]d","Address":"10.0.0.1","Datacenter":"dc1","Meta":{"consul-network-segment":""}},`+
-			`"Service":{"ID":"shop-%[1]d-%[2]d","Service":"shop-%[1]d","Tags":["http","v%[1]d","public"],"Address":"10.%[4]d.%[5]d.%[6]d","Meta":{%[7]s},"Port":%[8]d,`+
+			`"Service":{"ID":"%[1]s-%[2]d","Service":"%[1]s","Tags":%[9]s,"Address":"10.%[4]d.%[5]d.%[6]d","Meta":%[7]s,"Port":%[8]d,`+
 			`"Weights":{"Passing":1,"Warning":1},"EnableTagOverride":false,"Proxy":{"MeshGateway":{},"Expose":{}},"Connect":{},"CreateIndex":9,"ModifyIndex":9},"Checks":[`+
 			`{"Node":"node-%[3]d","CheckID":"serfHealth","Name":"Serf Health Status","Status":"passing","Notes":"","Output":"Agent alive and reachable",`+
 			`"ServiceID":"","ServiceName":"","ServiceTags":[],"Type":"","Definition":{},"CreateIndex":5,"ModifyIndex":5},`+
-			`{"Node":"node-%[3]d","CheckID":"service:shop-%[1]d-%[2]d","Name":"alive","Status":"passing","Notes":"","Output":"","ServiceID":"shop-%[1]d-%[2]d",`+
-			`"ServiceName":"shop-%[1]d","ServiceTags":["http","v%[1]d","public"],"Type":"ttl","Definition":{},"CreateIndex":9,"ModifyIndex":9}]}`,
-			service, i, n%(c.copies*10), 1+n>>16, n>>8&255, n&255, meta, port))
-		port = 8080
+			`{"Node":"node-%[3]d","CheckID":"service:%[1]s-%[2]d","Name":"alive","Status":"passing","Notes":"","Output":"","ServiceID":"%[1]s-%[2]d",`+
+			`"ServiceName":"%[1]s","ServiceTags":%[9]s,"Type":"%[10]s","Definition":{},"CreateIndex":9,"ModifyIndex":9}]}`,
+			s.Name, i, n%(c.copies*10), 1+n>>16, n>>8&255, n&255, meta, portOf(i), tags, checkType))
 	}
-	c.answers.Store(fmt.Sprint("/v1/health/service/shop-", service), "["+strings.Join(entries, ",")+"]")
+	c.answers.Store("/v1/health/service/"+s.Name, "["+strings.Join(entries, ",")+"]")
+}
+
+func newCatalog(b *testing.B, instances int) *catalog {
+	var names []string
+	for service := range catalogServices {
+		names = append(names, fmt.Sprint("shop-", service))
+	}
+	c := serveCatalog(b, names, instances/catalogServices)
+	for service := range catalogServices {
+		c.list(service, 8080)
+	}
+	return c
+}
+
+// list prepares the instances of one service, and gives the first a port. One service in 20 lacks its team, and is denied.
+func (c *catalog) list(service, port int) {
+	s := routed{Name: fmt.Sprint("shop-", service), Tags: []string{"http", fmt.Sprint("v", service), "public"}, Meta: map[string]string{"env": "production"}}
+	if service%20 != 0 {
+		s.Meta["team"] = fmt.Sprint("t", service/10)
+	}
+	c.store(service, s, "ttl", func(instance int) int {
+		if instance == 0 {
+			return port
+		}
+		return 8080
+	})
+}
+
+// catalog has copies of an estate's first services. The instances of every third service have ports of their own, as a scheduler gives them.
+func (e estate) catalog(b *testing.B, services, copies int) *catalog {
+	var names []string
+	for i := range services {
+		names = append(names, e.service(i).Name)
+	}
+	c := serveCatalog(b, names, copies)
+	for i := range services {
+		s := e.service(i)
+		c.store(i, s, "http", func(instance int) int {
+			if i%3 == 0 {
+				return 20_000 + (i*copies+instance)%12_000
+			}
+			return s.Port
+		})
+	}
+	return c
 }
 
 func (l *lab) audit(program string, c *catalog) cost {
@@ -77,10 +117,28 @@ func (l *lab) audit(program string, c *catalog) cost {
 	return spent
 }
 
-func BenchmarkAuditBesideTheRelease(b *testing.B) {
+func BenchmarkAuditBesideTheFirstRelease(b *testing.B) {
 	l, c := newLab(b), newCatalog(b, 10_000)
-	release := l.release()
+	release := testenv.BuildCommit(b, firstRelease)
 	cpu := medians(3, func(int) float64 { return l.audit(l.program, c).cpu }, func(int) float64 { return l.audit(release, c).cpu })
+	b.ReportMetric(cpu[0], "cpu-ms")
+	b.ReportMetric(cpu[1]/cpu[0], "times-faster")
+}
+
+func BenchmarkAuditOfRoutedBesideTheLastRelease(b *testing.B) {
+	l, e := newLab(b), estate{teams: 50}
+	settings, c := writeConfig(b, e.library(b)), e.catalog(b, 100, 20)
+	auditWith := func(program string) func(int) float64 {
+		return func(int) float64 {
+			spent, output := l.measure(1, program, "audit", "--config", settings, "--consul-addr", c.address)
+			testenv.WantText(b, output, "2000 instances: 100 denied")
+			if found := strings.Count(output, `tag "debug" is forbidden`); found != 100/deniedEvery {
+				b.Fatalf("%d services were denied for their tag:\n%s", found, output)
+			}
+			return spent.cpu
+		}
+	}
+	cpu := medians(3, auditWith(l.program), auditWith(testenv.BuildCommit(b, lastRelease)))
 	b.ReportMetric(cpu[0], "cpu-ms")
 	b.ReportMetric(cpu[1]/cpu[0], "times-faster")
 }
@@ -98,7 +156,7 @@ func BenchmarkAuditOf100000Beside10000(b *testing.B) {
 
 // It reads and judges as the coordinator does, but leaves out the reads of indexes that tell which service has changed.
 func BenchmarkOneInstanceOf100000Changes(b *testing.B) {
-	c, set := newCatalog(b, 100_000), loadHooks(b)
+	c, set := newCatalog(b, 100_000), loadHooks(b, configFile)
 	agent, err := consul.New(consul.Options{Address: c.address})
 	testenv.Must(b, err)
 	defer agent.Close()

@@ -17,14 +17,17 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/config"
 	"github.com/policy-registrar/registrar/internal/hookset"
+	definitions "github.com/policy-registrar/registrar/internal/source/definition"
 	"github.com/policy-registrar/registrar/internal/testenv"
 )
 
 const (
 	consulVersion = "1.7.3"
-	releaseCommit = "0f64128"
+	firstRelease  = "0f64128"
+	lastRelease   = "164de47"
 )
 
 var configFile = filepath.Join(testenv.Root(), "e2e", "speed", "testdata", "registrar.hcl")
@@ -33,6 +36,13 @@ var configFile = filepath.Join(testenv.Root(), "e2e", "speed", "testdata", "regi
 func definition(i, port int) string {
 	return fmt.Sprintf(`{"name": "shop-%[1]d", "address": "10.1.%[2]d.%[3]d", "port": %[4]d, "tags": ["http", "v%[1]d", "public"],
 		"meta": {"team": "t%[2]d", "env": "production"}, "checks": [{"name": "alive", "ttl": "1h"}]}`, i, i/250, i%250+1, port)
+}
+
+func request(i int) model.Request { return requestFor(definition(i, 8080)) }
+
+func requestFor(definition string) model.Request {
+	file := definitions.Parse("web.json", []byte(`{"service": `+definition+"}"), definitions.Limits{}.WithDefaults())
+	return model.Request{Service: definitions.Join(file).Entries[0].Service, Environment: model.Environment{ConsulVersion: consulVersion}}
 }
 
 type lab struct {
@@ -66,9 +76,6 @@ func (l *lab) oneFile(n int) string {
 	testenv.WriteFile(l, l.dir+"/all.json", `{"services": [`+strings.Join(all, ",")+"]}")
 	return "all.json"
 }
-
-// release builds the first release from the repository's history.
-func (l *lab) release() string { return testenv.BuildCommit(l, releaseCommit) }
 
 // cost is the milliseconds that a command took on the clock and on the processor, and its most memory.
 type cost struct{ ms, cpu, mb float64 }
@@ -132,30 +139,16 @@ func medians(rounds int, variants ...func(round int) float64) []float64 {
 
 func median(samples []float64) float64 { return slices.Sorted(slices.Values(samples))[len(samples)/2] }
 
-func loadHooks(b *testing.B) *hookset.Set {
-	c, err := config.Load(configFile)
+func writeConfig(b *testing.B, settings string) (path string) {
+	path = b.TempDir() + "/registrar.hcl"
+	testenv.WriteFile(b, path, settings)
+	return path
+}
+
+func loadHooks(b *testing.B, path string) *hookset.Set {
+	c, err := config.Load(path)
 	testenv.Must(b, err)
 	set, err := new(hookset.Loader).Load(b.Context(), c, hclog.NewNullLogger())
 	testenv.Must(b, err)
 	return set
-}
-
-// sameRules gives another tool the library, with a package main that evaluates every rule of
-// every hook on one input. Unlike the chain, it does not apply one hook's edits before the next.
-func (l *lab) sameRules(input string) (folder string) {
-	folder = filepath.Join(l.dir, "policy")
-	testenv.Run(l, testenv.Root(), nil, "sh", "-ec", `mkdir "$0"; cp policies/*/*.rego "$0"; rm "$0"/*_test.rego`, folder)
-	rules := "package main\n"
-	for _, h := range loadHooks(l.B).Hooks() {
-		for kind, names := range map[string][]string{"deny": {"deny", "reject_checks"}, "warn": {"set", "add_tags"}} {
-			for _, name := range names {
-				if strings.Contains(string(testenv.ReadFile(l, filepath.Join(folder, h.Name+".rego"))), "\n"+name) {
-					rules += fmt.Sprintf("%s contains json.marshal(x) if { hook_input := %s; some x in data.registrar.%s.%s with input as hook_input }\n",
-						kind, strings.Replace(input, "PARAMS", string(h.Params), 1), h.Name, name)
-				}
-			}
-		}
-	}
-	testenv.WriteFile(l, filepath.Join(folder, "main.rego"), rules)
-	return folder
 }
