@@ -204,7 +204,10 @@ func TestStaleNodes(t *testing.T) {
 	narrow.env = append(narrow.env, "CONSUL_HTTP_TOKEN="+server.Token(t, "narrow", `node "rds" { policy = "read" }`).SecretID)
 	testenv.WantText(t, narrow.run(0, "stale"), "unknown, maybe-empty (1)", "ACLs are on")
 
-	p.wantSpared(strings.ReplaceAll(r.Stale[1].Command, "leaver", "client"), "CONSUL_HTTP_ADDR="+server.Address)
+	ofLivingNode := strings.ReplaceAll(r.Stale[1].Command, "leaver", "client")
+	p.wantSpared(ofLivingNode, "CONSUL_HTTP_ADDR="+server.Address)
+	blind := server.Token(t, "blind", `operator = "write"`) // it may prune a node, and not read one
+	p.wantSpared(ofLivingNode, "CONSUL_HTTP_ADDR="+server.Address, "CONSUL_HTTP_TOKEN="+blind.SecretID)
 	for _, f := range r.Stale {
 		agent := map[string]*testenv.Agent{"": server, "client": cluster.Client}[f.RunOn]
 		p.paste("    "+f.Command, "CONSUL_HTTP_ADDR="+agent.Address)

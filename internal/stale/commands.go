@@ -49,14 +49,19 @@ func (sh shell) forceLeave(node string) string {
 	if strings.HasPrefix(node, "-") {
 		args = []string{"force-leave", "-prune", "--", node}
 	}
-	isAlive := sh.consul("members", "-status=alive") + " | grep -Eiq " + quote("^"+printablePattern(node)+"  ")
-	return onlyIf("! "+isAlive, sh.consul(args...), "the node is alive again")
+	isListed := func(status string) string {
+		return sh.consul("members", "-status="+status) + " | grep -Eiq " + quote("^"+printablePattern(node)+"  ")
+	}
+	// A token that may not read the node lists it as neither.
+	isDead := isListed("failed|left|leaving") + " && ! " + isListed("alive")
+	return onlyIf(isDead, sh.consul(args...), "the node is alive again, or is not listed as dead")
 }
 
 // deregisterDeadNode stands in for forceLeave at a gateway.
 func (sh shell) deregisterDeadNode(node string) string {
 	passing := sh.filtered("health/state/passing", "Node=="+filterString(node)+" and CheckID=="+serfHealth)
-	return onlyIf(prints(passing, "[]"), sh.deregisterNode(node), "the node may be alive again")
+	isReadable := sh.filtered("catalog/nodes", "Node=="+filterString(node)) + " | grep -q Node"
+	return onlyIf(isReadable+" && "+prints(passing, "[]"), sh.deregisterNode(node), "the node may be alive again")
 }
 
 // deregisterEmptyNode reports whether its command spares a node that has got a service. Consul lists a node's services
