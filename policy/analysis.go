@@ -97,6 +97,25 @@ func (p *program) neededBy(rules []*ast.Rule) []*ast.Rule {
 	return reach(rules, func(rule *ast.Rule) []*ast.Rule { return p.reads[rule].needs })
 }
 
+// leadingTo returns the rules of which something is true, and all that may reach one of them.
+func (p *program) leadingTo(is func(*ruleReads) bool) map[*ast.Rule]bool {
+	var ends []*ast.Rule
+	readers := map[*ast.Rule][]*ast.Rule{}
+	for rule, own := range p.reads {
+		if is(own) {
+			ends = append(ends, rule)
+		}
+		for _, reached := range withElse(p.mayReach(rule)) {
+			readers[reached] = append(readers[reached], rule)
+		}
+	}
+	leads := map[*ast.Rule]bool{}
+	for _, rule := range reach(ends, func(rule *ast.Rule) []*ast.Rule { return readers[rule] }) {
+		leads[rule] = true
+	}
+	return leads
+}
+
 func withElse(rules []*ast.Rule) (all []*ast.Rule) {
 	for _, rule := range rules {
 		for ; rule != nil; rule = rule.Else {

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -13,48 +14,91 @@ import (
 )
 
 // A constant is a rule that reads only parameters and data, so that it has one value for all services.
-// The load computes those that a policy needs. One that fails or passes a limit is left to each evaluation
-// that comes to it, which then fares as in plain OPA.
+// The load computes those that a policy may need. One that fails or passes a limit is left to each
+// evaluation that comes to it, which then fares as in plain OPA.
 
 // A load gives constantTimeout to one constant, and loadTimeout to all.
 const constantTimeout = 3 * hooks.DefaultTimeout
 
-// constantBudget is what the constants of one load have used.
-type constantBudget struct {
-	took  time.Duration
-	bytes int64
-}
-
-// constantFinder computes the constants of one policy.
-type constantFinder struct {
+// constantMaker computes the constants of one load.
+type constantMaker struct {
 	*program
-	input ast.Value
-	found *constants
-	// isKept has an entry for each path that has been looked at.
-	isKept map[string]bool
-	// scratch has the rules that earlier constants have needed.
-	scratch topdown.VirtualCache
+	// These have the rules that do so, themselves or through others.
+	readsFields, readsParams, prints map[*ast.Rule]bool
+	outcomes                         map[constantKey]outcome
+
+	// took and bytes are what all have used. counted has the collections that are among the bytes.
+	took    time.Duration
+	bytes   int64
+	counted map[ast.Value]bool
 }
 
-// constantsOf computes the constants that a policy's other rules read. Those that only constants read are not kept.
-func (p *program) constantsOf(ctx context.Context, policy string, params *ast.Term) *constants {
-	f := &constantFinder{
-		program: p, input: ast.NewObject(ast.Item(paramsKey, params)),
-		found: newConstants(), isKept: map[string]bool{}, scratch: topdown.NewVirtualCache(),
+// constantKey has no parameters for a constant that reads only data, so that policies share it.
+type constantKey struct {
+	path   string
+	params *ast.Term
+}
+
+// outcome has neither a value nor an error if the rule is undefined.
+type outcome struct {
+	value *ast.Term
+	err   error
+}
+
+func (p *program) newConstantMaker() *constantMaker {
+	reading := func(is func(ast.Ref) bool) map[*ast.Rule]bool {
+		return p.leadingTo(func(rule *ruleReads) bool {
+			return slices.ContainsFunc(rule.reads, func(r read) bool { return is(r.ref) })
+		})
 	}
-	isOff := p.switchedOffBy(ctx, params)
-	reach(p.rulesNamed(policy, answerRules...), func(rule *ast.Rule) []*ast.Rule {
-		path := p.cachePathOf(rule)
-		key := path.String()
-		if _, isKnown := f.isKept[key]; !isKnown {
-			f.isKept[key] = f.keep(ctx, path)
+	return &constantMaker{
+		program:     p,
+		readsFields: reading(isField),
+		readsParams: reading(func(ref ast.Ref) bool { return ref.HasPrefix(paramsRef) }),
+		prints:      p.leadingTo(func(rule *ruleReads) bool { return rule.prints }),
+		outcomes:    map[constantKey]outcome{}, counted: map[ast.Value]bool{},
+	}
+}
+
+// constantsOf computes each of a policy's constants after those that it needs.
+func (m *constantMaker) constantsOf(ctx context.Context, policy string, params *ast.Term) *constants {
+	found, seen, isOff := newConstants(), map[string]bool{}, m.switchedOffBy(ctx, params)
+	var visit func(rule *ast.Rule)
+	visit = func(rule *ast.Rule) {
+		path := m.cachePathOf(rule)
+		key := constantKey{path: path.String()}
+		if seen[key.path] {
+			return
 		}
-		if f.isKept[key] || isOff(rule) {
-			return nil
+		seen[key.path] = true
+		rules := slices.SortedFunc(slices.Values(withElse(m.rulesAt(path))), byLocation)
+		for _, part := range rules {
+			if needs := m.reads[part].needs; len(needs) > 0 && !isOff(part) {
+				for _, needed := range slices.SortedFunc(slices.Values(needs), byLocation) {
+					visit(needed)
+				}
+			}
 		}
-		return slices.SortedFunc(slices.Values(p.reads[rule].needs), byLocation)
-	})
-	return f.found
+		anyIs := func(is map[*ast.Rule]bool) bool {
+			return slices.ContainsFunc(rules, func(part *ast.Rule) bool { return is[part] })
+		}
+		if anyIs(m.readsFields) || slices.ContainsFunc(rules, m.mustRunOnDemand) {
+			return
+		}
+		if anyIs(m.readsParams) {
+			key.params = params
+		}
+		if _, isKnown := m.outcomes[key]; !isKnown {
+			m.outcomes[key] = m.compute(ctx, path, rules, params, found.newCache(false))
+		}
+		if o := m.outcomes[key]; o.err == nil {
+			found.put(path, o.value, anyIs(m.prints))
+		}
+	}
+	for _, rule := range m.rulesNamed(policy, answerRules...) {
+		visit(rule)
+	}
+	return found
 }
 
 // cachePathOf returns where OPA caches the value that a rule gives a part of: a rule p.a.b is a part of p if there is a p[key].
@@ -66,28 +110,6 @@ func (p *program) cachePathOf(rule *ast.Rule) ast.Ref {
 		}
 	}
 	return path
-}
-
-// keep reports whether the rules at a path are a constant, and its value is now among those found.
-func (f *constantFinder) keep(ctx context.Context, path ast.Ref) bool {
-	rules := f.rulesAt(path)
-	if slices.ContainsFunc(rules, f.mustRunOnDemand) {
-		return false
-	}
-	prints := false
-	for _, rule := range reach(rules, f.mayReach) {
-		if slices.ContainsFunc(f.reads[rule].reads, func(r read) bool { return isField(r.ref) }) {
-			return false
-		}
-		prints = prints || f.reads[rule].prints
-	}
-	value, err := f.compute(ctx, path)
-	if err != nil || !f.budget.admit(value, f.memoryLimit) {
-		f.scratch = topdown.NewVirtualCache() // OPA caches what it has found up to a failure
-		return false
-	}
-	f.found.put(path, value, prints)
-	return true
 }
 
 // mustRunOnDemand is true for a function, and for a rule that gives an answer, since a [factTracer] follows those.
@@ -107,40 +129,46 @@ func (p *program) takesKeyToData(rule *ast.Rule) bool {
 	})
 }
 
-// compute returns nil for a rule that is undefined.
-func (f *constantFinder) compute(ctx context.Context, path ast.Ref) (value *ast.Term, err error) {
-	ctx, cancel := context.WithTimeout(ctx, min(constantTimeout, loadTimeout-f.budget.took))
+// compute evaluates the rules at a path within what is left of the load's limits.
+func (m *constantMaker) compute(
+	ctx context.Context, path ast.Ref, rules []*ast.Rule, params *ast.Term, cache topdown.VirtualCache,
+) (o outcome) {
+	ctx, cancel := context.WithTimeout(ctx, min(constantTimeout, loadTimeout-m.took))
 	defer cancel()
-	defer func(start time.Time) { f.budget.took += time.Since(start) }(time.Now())
 	if ctx.Err() != nil {
-		return nil, ctx.Err()
+		return outcome{err: ctx.Err()}
 	}
-	// The value is taken from the cache, since a result counts as if it were written out.
-	cache, ask := f.scratch, ast.NewBody(ast.NewExpr(ast.NewTerm(path)))
-	body := ast.NewBody(ast.Equality.Expr(ast.VarTerm("asked"), ast.ArrayComprehensionTerm(ast.BooleanTerm(true), ask)))
-	run := func() (*ast.Term, error) {
-		err := f.solve(ctx, topdown.NewQuery(body).WithVirtualCache(cache), f.input, func(topdown.QueryResult) error { return nil })
-		value, _ := cache.Get(path)
-		return value, err
+	defer func(start time.Time) { m.took += time.Since(start) }(time.Now())
+	input := ast.NewObject(ast.Item(paramsKey, params))
+	collect := func(item *ast.Term, body ast.Body) (items *ast.Array, err error) {
+		const name = ast.Var("all items") // which no rule can have
+		query := ast.NewBody(ast.Equality.Expr(ast.NewTerm(name), ast.ArrayComprehensionTerm(item, body)))
+		err = m.iterate(ctx, topdown.NewQuery(query).WithVirtualCache(cache), input, func(_ *guard, result topdown.QueryResult) error {
+			items = result[name].Value.(*ast.Array)
+			return nil
+		})
+		return items, err
 	}
-	code := overrun.Code{Name: path.String(), Digest: string(f.digest)}
-	err = overrun.Do(func(job *overrun.Job) (err error) {
-		value, err = overrun.Call(ctx, job, code, f.input.String, run)
-		return err
+	run := func() (*ast.Term, error) { return valueAt(path, rules, collect) }
+	code := overrun.Code{Name: path.String(), Digest: string(m.digest)}
+	o = overrun.Do(func(job *overrun.Job) (o outcome) {
+		o.value, o.err = overrun.Call(ctx, job, code, input.String, run)
+		return o
 	})
-	return value, err
+	if o.err == nil && o.value != nil && !m.admit(o.value) {
+		return outcome{err: errors.New("the constants are too large")}
+	}
+	return o
 }
 
-// admit counts a value, which may be nil, unless all would then hold more than limit.
-func (b *constantBudget) admit(value *ast.Term, limit int64) bool {
-	if value == nil {
-		return true
-	}
-	bytes := b.bytes + heldBy(value, map[ast.Value]bool{})
-	if bytes > limit {
+// admit counts a value, unless all would then hold more memory than an evaluation may use.
+func (m *constantMaker) admit(value *ast.Term) bool {
+	bytes := m.bytes + heldBy(value, m.counted)
+	if bytes > m.memoryLimit {
+		clear(m.counted) // which would keep the value alive
 		return false
 	}
-	b.bytes = bytes
+	m.bytes = bytes
 	return true
 }
 

@@ -24,7 +24,9 @@ const undefinedText = "<undefined>"
 // loadTimeout bounds an evaluation at load.
 const loadTimeout = 10 * hooks.DefaultTimeout
 
-func (p *program) hook(ctx context.Context, name string, config Config, limits hooks.Limits) (hooks.Hook, error) {
+func (p *program) hook(
+	ctx context.Context, name string, config Config, limits hooks.Limits, maker *constantMaker,
+) (hooks.Hook, error) {
 	hook := hooks.Hook{Name: name, Kind: hooks.Policy, Settings: config.Settings}
 	hook.RunsWithoutNode = true // see unreadWatch
 	params, err := p.params(ctx, name, config.Params)
@@ -56,7 +58,7 @@ func (p *program) hook(ctx context.Context, name string, config Config, limits h
 	phases := slices.DeleteFunc([]*phase{mutator, v.rest, v.firm, v.unwaivable}, func(ph *phase) bool { return ph == nil })
 	hook.ReadsOnlyListing = !slices.ContainsFunc(phases, (*phase).readsUnlisted)
 	if config.Mode != hooks.Off {
-		constants := p.constantsOf(ctx, name, params)
+		constants := maker.constantsOf(ctx, name, params)
 		for _, ph := range phases {
 			ph.query.constants = constants
 		}
@@ -128,12 +130,10 @@ func (p *program) evaluateOnce(ctx context.Context, policy, rule string, input a
 	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
 	defer cancel()
 	code := overrun.Code{Name: policy + "." + rule, Digest: string(p.digest)}
-	text := fmt.Sprint(input)
-	identify := func() string { return text }
 	run := func() (map[string]any, error) { return q.run(ctx, input, nil, nil) }
 	var values map[string]any
 	err = overrun.Do(func(job *overrun.Job) (err error) {
-		values, err = overrun.Call(ctx, job, code, identify, run)
+		values, err = overrun.Call(ctx, job, code, input.String, run)
 		return err
 	})
 	if err != nil {

@@ -124,6 +124,7 @@ func (p *program) hooks(ctx context.Context, src *sources, opts Options) ([]hook
 		return nil, err
 	}
 	p.useEqualForLargeValues()
+	maker := p.newConstantMaker()
 	var loaded []hooks.Hook
 	var errs []error
 	for _, name := range slices.Sorted(maps.Keys(p.policies)) {
@@ -131,7 +132,7 @@ func (p *program) hooks(ctx context.Context, src *sources, opts Options) ([]hook
 		if !configured && src.library[name] && name != onByDefault {
 			continue // compiled only because another policy refers to it
 		}
-		hook, err := p.hook(ctx, name, config, opts.Limits)
+		hook, err := p.hook(ctx, name, config, opts.Limits, maker)
 		if err == nil && config.Mode != hooks.Off {
 			err = errors.Join(p.noteTokenRead(ctx, hook, &src.found), p.noteProbeUses(hook, &src.found))
 		}
@@ -160,7 +161,6 @@ type program struct {
 	digest   []byte
 	// memoryLimit is what a guard allows an evaluation.
 	memoryLimit int64
-	budget      constantBudget
 }
 
 func compile(src *sources) (*program, error) {

@@ -84,9 +84,23 @@ func (q query) run(
 	return values, nil
 }
 
-// solve runs an evaluation on the program until ctx ends or a guard stops it. An error in a built-in or from found fails it.
+// solve is [program.iterate] for a caller who writes the results out.
 func (p *program) solve(
 	ctx context.Context, evaluation *topdown.Query, input ast.Value, found func(topdown.QueryResult) error,
+) error {
+	return p.iterate(ctx, evaluation, input, func(g *guard, result topdown.QueryResult) error {
+		for _, value := range result {
+			if !g.reserve(2*unfold(value.Value, g.limit).bytes, nil) {
+				return errStopped
+			}
+		}
+		return found(result)
+	})
+}
+
+// iterate runs an evaluation on the program until ctx ends or a guard stops it. An error in a built-in or from found fails it.
+func (p *program) iterate(
+	ctx context.Context, evaluation *topdown.Query, input ast.Value, found func(*guard, topdown.QueryResult) error,
 ) (err error) {
 	txn, err := p.store.NewTransaction(ctx)
 	if err != nil {
@@ -98,12 +112,5 @@ func (p *program) solve(
 	defer context.AfterFunc(ctx, g.Cancel)()
 	evaluation.WithCompiler(p.compiler).WithStore(p.store).WithTransaction(txn).WithInput(ast.NewTerm(input)).
 		WithStrictBuiltinErrors(true).WithCancel(g).WithMetrics(metrics.NoOp())
-	return evaluation.Iter(guarded, func(result topdown.QueryResult) error {
-		for _, value := range result {
-			if !g.reserve(2*unfold(value.Value, g.limit).bytes, nil) { // for the caller, who writes it out
-				return errStopped
-			}
-		}
-		return found(result)
-	})
+	return evaluation.Iter(guarded, func(result topdown.QueryResult) error { return found(g, result) })
 }
