@@ -43,6 +43,43 @@ registrar_reads_token if {
 	has_any(spec, key)
 }
 
+# ---- Indexes
+# These read only parameters, so registrar computes them once, and a service costs the same however many teams there are.
+
+team_names := object.keys(input.params.teams)
+
+teams_listing[key][value] contains name if {
+	some name, spec in input.params.teams
+	some key, list in spec
+	key != "names"
+	some value in list
+}
+
+# Consul finds a service by its name in any case.
+patterns := [{"team": name, "text": text, "outline": outline_of(split(text, "*"))} |
+	some name, spec in input.params.teams
+	some pattern in spec.names
+	text := lower(pattern)
+]
+
+# The outline of a*b*c is a*c. A pattern with no * or one is its own outline.
+outline_of(parts) := parts[0] if {
+	count(parts) == 1
+} else := concat("*", [parts[0], parts[count(parts) - 1]])
+
+# Plain OPA would evaluate an object rule again for each outline that is looked up.
+# regal ignore:prefer-set-or-object-rule
+patterns_by_outline := {outline: alike |
+	some outline in {pattern.outline | some pattern in patterns}
+	alike := [pattern | some pattern in patterns; pattern.outline == outline]
+}
+
+# How many characters an outline has before its * and after it.
+end_lengths contains [count(start), count(end)] if {
+	some outline, _ in patterns_by_outline
+	[start, end] := split(outline, "*")
+}
+
 # ---- Whose it is
 
 # What is known of the submitter, under the names of a team's lists.
@@ -70,24 +107,32 @@ owned_name := trim_suffix(input.service.name, "-sidecar-proxy") if {
 	input.service.kind == "connect-proxy"
 } else := input.service.name
 
-# Consul finds a service by its name in any case.
-owners_of(names) := {name |
-	some name, spec in input.params.teams
-	some pattern in spec.names
-	some candidate in names
-	std.matches(lower(pattern), lower(candidate))
+owners_of(name) := {pattern.team |
+	text := lower(name)
+	some outline in outlines_matching(text)
+	some pattern in patterns_by_outline[outline]
+	matches_within(pattern, text)
 }
 
-owners := owners_of({input.service.name, owned_name})
+outlines_matching(text) := {text} | {concat("*", [substring(text, 0, start), substring(text, length - end, -1)]) |
+	length := count(text)
+	some [start, end] in end_lengths
+	start + end <= length
+}
+
+# For a text that matches the pattern's outline.
+matches_within(pattern, text) if {
+	pattern.text == pattern.outline
+} else if {
+	std.matches(pattern.text, text)
+}
+
+owners := owners_of(input.service.name) | owners_of(owned_name)
 
 # The teams that the submitter may act for. An unknown one may act for any.
-candidates := object.keys(input.params.teams) if {
+candidates := team_names if {
 	is_unrecorded
-} else := {name |
-	some name, spec in input.params.teams
-	some [key, value] in evidence
-	value in spec[key]
-}
+} else := union({teams_listing[key][value] | some [key, value] in evidence})
 
 # Among several teams the name decides. What the service says in its meta never does,
 # but for an unknown submitter's name that several teams have.
@@ -108,7 +153,7 @@ holder_names contains owned_name
 
 holder_names contains input.service.proxy.destination_service_name
 
-namesakes := holder_names & object.keys(input.params.teams)
+namesakes := holder_names & team_names
 
 default stamp := ""
 
@@ -172,7 +217,7 @@ deny contains $`name "{owned_name}" is that of a team; choose another, or regist
 deny contains $`the proxy's destination "{destination}" belongs to team {min(holders)}; choose another, or register it as that team` if {
 	destination := input.service.proxy.destination_service_name
 	destination != owned_name # which is judged above
-	holders := owners_of({destination})
+	holders := owners_of(destination)
 	count(holders) > 0
 	count(holders & acting_for) == 0
 }

@@ -38,6 +38,18 @@ test_names if {
 	ownership.deny == {`name "pay-web" is not one of team shop's; use one that matches shop-*`} with input as given("pay-web", own)
 }
 
+test_patterns[pattern] if {
+	some pattern, [matching, others] in {
+		"Ledger": [{"ledger", "LEDGER"}, {"ledge", "ledger2"}],
+		"*": [{"", "a", "*"}, set()],
+		"*-é": [{"-é", "é-É"}, {"é", "a-e"}],
+		"ab*ba": [{"abba", "ab*ba", "ab-ba"}, {"aba", "ab*"}],
+		"a*.*c": [{"a.c", "ab.bc"}, {"ac", "abc", "a*c"}],
+	}
+	params := {"teams": {"a": {"names": [pattern]}, "b": {"names": ["other-*"]}}}
+	matching == {name | some name in (matching | others); ownership.owners_of(name) == {"a"}} with input.params as params
+}
+
 test_a_sidecar_goes_with_its_parent if {
 	sidecar := {"caller": {"token": {"policies": ["pay"]}}, "service": {"kind": "connect-proxy", "meta": {"team": "pay"}}}
 	ownership.deny == set() with input as given("ledger-sidecar-proxy", sidecar)
