@@ -37,7 +37,7 @@ func failed(err error) (model.Health, string) {
 }
 
 func (p Prober) probeTCP(ctx context.Context, k model.Check) (model.Health, string) {
-	dial := (&net.Dialer{}).DialContext
+	dial := dialer.DialContext
 	if k.TCPUseTLS {
 		host, _, _ := net.SplitHostPort(k.TCP) // or else the dial fails
 		dial = (&tls.Dialer{Config: p.tlsConfig(k, host)}).DialContext
@@ -69,13 +69,18 @@ func (p Prober) fetch(req *http.Request, k model.Check, protocols *http.Protocol
 
 // exchange makes one request on a connection of its own.
 func (p Prober) exchange(req *http.Request, k model.Check, protocols *http.Protocols, read func(*http.Response) error) error {
-	var transports []*http.Transport
+	var hangUps []func()
 	defer func() {
-		for _, transport := range transports {
-			transport.CloseIdleConnections()
+		for _, hangUp := range hangUps {
+			hangUp()
 		}
 	}()
 	client := &http.Client{Transport: roundTripper(func(hop *http.Request) (*http.Response, error) {
+		if protocols == nil && isPlain(hop) {
+			resp, hangUp, err := p.sendPlain(hop)
+			hangUps = append(hangUps, hangUp)
+			return resp, err
+		}
 		config := p.tlsConfig(k, hop.URL.Hostname())
 		if !strings.EqualFold(hop.URL.Hostname(), req.URL.Hostname()) { // hooks have judged only the check's own host
 			config.Certificates, config.GetClientCertificate = nil, nil
@@ -83,7 +88,7 @@ func (p Prober) exchange(req *http.Request, k model.Check, protocols *http.Proto
 		transport := &http.Transport{
 			DialContext: p.Dial, TLSClientConfig: config, DisableKeepAlives: true, Protocols: protocols, MaxResponseHeaderBytes: maxHeaderBytes,
 		}
-		transports = append(transports, transport)
+		hangUps = append(hangUps, transport.CloseIdleConnections)
 		return transport.RoundTrip(hop)
 	})}
 	if k.DisableRedirects {
