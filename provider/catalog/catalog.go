@@ -59,7 +59,7 @@ type Provider struct {
 
 	mu  sync.Mutex
 	env model.Environment
-	// nodes go by nodeKey. tick counts the changes to them.
+	// nodes go by nodeKey. tick counts the changes to them, and to the sources' definitions.
 	nodes   map[string]*node
 	tick    int
 	waiting []*job

@@ -26,6 +26,8 @@ const (
 	firstProbe = 500 * time.Millisecond
 	// probeSpacing for each service of a large source takes the place of that bound, since every probe in flight takes memory.
 	probeSpacing = time.Millisecond
+	// probeGrain is what the times of probes are rounded to. To wake the process for each alone costs more than the probe.
+	probeGrain = 20 * time.Millisecond
 	// lastingCause is how many probes in a row must give a new cause of a failure before it is written.
 	lastingCause = 3
 )
@@ -53,6 +55,7 @@ func (p *Provider) Observer(name string) model.Observer {
 			return
 		}
 		s.define(key, status)
+		p.tick++
 		s.checks[key] = status.Registered
 		if len(status.Registered) == 0 {
 			delete(s.checks, key)
@@ -144,7 +147,7 @@ func stop(t *term, runners ...*runner) {
 
 // schedule is called under the lock.
 func (p *Provider) schedule(t *term, r *runner, wait time.Duration) {
-	r.timer = time.AfterFunc(wait, func() {
+	r.timer = time.AfterFunc(time.Until(time.Now().Add(wait).Round(probeGrain)), func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if !r.isStopped {

@@ -45,6 +45,8 @@ type term struct {
 	undefined map[question]*runner
 	doubts    map[*runner]*doubt
 	running   sync.WaitGroup
+	// searchedAt is the provider's tick at the last search for undefined checks.
+	searchedAt int
 	// unwritten has the runners whose last status could not be written, with the reasons.
 	unwritten map[*runner]error
 }

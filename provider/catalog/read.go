@@ -130,6 +130,7 @@ func (p *Provider) readAll(ctx context.Context) error {
 				}
 			}
 			p.nodes = nodes
+			p.tick++
 		})
 		return nil
 	})

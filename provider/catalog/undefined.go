@@ -23,9 +23,10 @@ const noDefinition = "no running process has the definition of this check"
 // findUndefined gives the leader a runner for each check of its source that it has no definition of. It is called under the lock.
 func (p *Provider) findUndefined(s *source) {
 	t := s.term
-	if t == nil || p.opts.ESM {
+	if t == nil || p.opts.ESM || t.searchedAt == p.tick {
 		return
 	}
+	t.searchedAt = p.tick
 	before := t.undefined
 	t.undefined = map[question]*runner{}
 	for _, n := range p.nodes {
