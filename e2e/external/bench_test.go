@@ -37,6 +37,15 @@ func bodies(url string) (all [][]json.RawMessage) {
 	return all
 }
 
+// writeServices gives each node a file.
+func (p *project) writeServices(all [][]json.RawMessage) {
+	for n, onNode := range all {
+		content, err := json.Marshal(onNode)
+		testenv.Must(p, err)
+		p.write(fmt.Sprintf("external/%d.json", n), string(content))
+	}
+}
+
 // probeLog has the times at which each path was probed.
 type probeLog struct {
 	mu    sync.Mutex
@@ -78,11 +87,7 @@ func BenchmarkTenThousand(b *testing.B) {
 	target := httptest.NewServer(log)
 	defer target.Close()
 	all, p := bodies(target.URL), newProject(b, "", nil)
-	for n, onNode := range all {
-		content, err := json.Marshal(onNode)
-		testenv.Must(b, err)
-		p.write(fmt.Sprintf("external/%d.json", n), string(content))
-	}
+	p.writeServices(all)
 
 	var agent *testenv.Agent
 	var direct, first []float64
@@ -114,6 +119,46 @@ func BenchmarkTenThousand(b *testing.B) {
 	b.ReportMetric(float64(len(proxy.Calls("PUT"))), "writes-unchanged")
 
 	d := p.daemon()
+	percent, mb := atRest(b, d, agent, log, probesOfEach)
+	gaps, _ := log.gaps()
+	b.ReportMetric(gaps[len(gaps)/2], "s-median-gap")
+	b.ReportMetric(gaps[len(gaps)-1], "s-longest-gap")
+	b.ReportMetric(percent, "%-of-a-core")
+	b.ReportMetric(mb, "MB-at-most")
+	b.ReportMetric(0, "ns/op")
+}
+
+// BenchmarkChecksBesideTheRelease runs one program after the other, each on a new server. Together they would load the
+// machine, and so share the cost of waking it. Each is measured for about a minute, which has one full read of the catalog.
+func BenchmarkChecksBesideTheRelease(b *testing.B) {
+	const release, probesOfEach = "164de47", 8
+	measure := func(program string) (percent, mb float64) {
+		log := &probeLog{times: map[string][]time.Time{}}
+		target := httptest.NewServer(log)
+		defer target.Close()
+		agent := testenv.Consul(b, testenv.AgentOptions{OnDisk: true})
+		defer agent.Stop()
+		p := newProject(b, agent.Address, nil)
+		p.program = program
+		p.writeServices(bodies(target.URL))
+		testenv.WantText(b, p.run(0, "apply"), "10000 registered")
+		d := p.daemon()
+		defer d.Stop(b)
+		return atRest(b, d, agent, log, probesOfEach)
+	}
+	percentBefore, mbBefore := measure(testenv.BuildCommit(b, release))
+	percent, mb := measure(binary)
+	b.ReportMetric(percentBefore, "release-%-of-a-core")
+	b.ReportMetric(percent, "%-of-a-core")
+	b.ReportMetric(percent/percentBefore, "of-the-release")
+	b.ReportMetric(mbBefore, "release-MB-at-most")
+	b.ReportMetric(mb, "MB-at-most")
+	b.ReportMetric(0, "ns/op")
+}
+
+// atRest returns the share of a core that d takes from when all checks pass until each has had
+// a number of probes, and the most memory that it has had since its start.
+func atRest(b *testing.B, d *daemon, agent *testenv.Agent, log *probeLog, probesOfEach int) (percent, mb float64) {
 	testenv.Eventually(b, "all are passing", func() bool {
 		time.Sleep(time.Second) // the question is a heavy one
 		critical, _, err := agent.Health().State(api.HealthCritical, nil)
@@ -130,14 +175,10 @@ func BenchmarkTenThousand(b *testing.B) {
 			b.Fatal("not all are synced")
 		}
 	}
-	gaps, _ := log.gaps()
-	b.ReportMetric(gaps[len(gaps)/2], "s-median-gap")
-	b.ReportMetric(gaps[len(gaps)-1], "s-longest-gap")
-	b.ReportMetric(100*(cpuSeconds(b, d.PID())-cpu)/time.Since(began).Seconds(), "%-of-a-core")
+	percent = 100 * (cpuSeconds(b, d.PID()) - cpu) / time.Since(began).Seconds()
 	peak := regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(testenv.ReadFile(b, fmt.Sprintf("/proc/%d/status", d.PID())))
 	kib, _ := strconv.ParseFloat(string(peak[1]), 64)
-	b.ReportMetric(kib*1024/1e6, "MB-at-most")
-	b.ReportMetric(0, "ns/op")
+	return percent, kib * 1024 / 1e6
 }
 
 func cpuSeconds(b *testing.B, pid int) (total float64) {

@@ -30,11 +30,11 @@ source "file" "external" {
 // project is a user's folder, with the agent that their commands talk to.
 type project struct {
 	testing.TB
-	dir, agent, token string
+	program, dir, agent, token string
 }
 
 func newProject(t testing.TB, agent string, files map[string]string) *project {
-	p := &project{TB: t, dir: t.TempDir(), agent: agent, token: testenv.RootToken}
+	p := &project{TB: t, program: binary, dir: t.TempDir(), agent: agent, token: testenv.RootToken}
 	p.write("registrar.hcl", baseConfig)
 	for name, content := range files {
 		p.write(name, content)
@@ -50,7 +50,7 @@ func (p *project) write(name, content string) {
 
 func (p *project) start(args ...string) *testenv.Process {
 	env := []string{"CONSUL_HTTP_ADDR=" + p.agent, "CONSUL_HTTP_TOKEN=" + p.token, "XDG_CACHE_HOME=" + filepath.Join(p.dir, ".cache")}
-	return testenv.Start(p, p.dir, env, append([]string{binary, "--config", "registrar.hcl"}, args...)...)
+	return testenv.Start(p, p.dir, env, append([]string{p.program, "--config", "registrar.hcl"}, args...)...)
 }
 
 // run runs a command that must end with an exit status, and returns both of its outputs.
