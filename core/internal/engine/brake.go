@@ -71,17 +71,25 @@ func retimeBrake(s *plan.Source, delay time.Duration) {
 }
 
 // countWithdrawn leaves out sidecars, which come and go with their parents. Of a source that is
-// read in part, it also counts what that lists as unknown.
+// read in part, it also counts what that lists as unknown. Both counts are zero if nothing is withdrawn.
 func (e *Engine) countWithdrawn(s *plan.Source) (withdrawn, registered int) {
+	withdrawn = e.countRegistered(s, func(r *record) bool { return !r.isDeclared() || !s.Complete && s.Unknown[r.Key.ID] })
+	if withdrawn == 0 {
+		return 0, 0
+	}
+	return withdrawn, e.countRegistered(s, func(*record) bool { return true })
+}
+
+func (e *Engine) countRegistered(s *plan.Source, counts func(*record) bool) (n int) {
 	for _, r := range e.records {
+		if !counts(r) {
+			continue
+		}
 		for _, registry := range e.setting.Registries {
 			if o := r.In(registry.Name).Observed; e.setting.Owns(o) && o.Marks.Source == s.Name && o.Parent == "" {
-				registered++
-				if !r.isDeclared() || !s.Complete && s.Unknown[r.Key.ID] {
-					withdrawn++
-				}
+				n++
 			}
 		}
 	}
-	return withdrawn, registered
+	return n
 }

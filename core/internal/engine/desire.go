@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"time"
+	"unsafe"
 
 	"github.com/policy-registrar/registrar/core/internal/plan"
 	"github.com/policy-registrar/registrar/core/model"
@@ -216,7 +217,14 @@ func shareChecks(s *model.Service, original []model.Check) {
 func sameRequest(d *plan.Desired, b *model.Entry) bool {
 	a := d.Entry
 	return a.Origin == b.Origin && a.Provider == b.Provider && reflect.DeepEqual(a.Node, b.Node) && (a.Executor == nil) == (b.Executor == nil) &&
-		reflect.DeepEqual(&d.Submitted, &b.Service) && (len(a.Attributes)+len(b.Attributes) == 0 || reflect.DeepEqual(a.Attributes, b.Attributes))
+		sameService(&d.Submitted, &b.Service) && (len(a.Attributes)+len(b.Attributes) == 0 || reflect.DeepEqual(a.Attributes, b.Attributes))
+}
+
+// sameService looks first for a plain copy, which shares its strings, slices and maps. Each snapshot brings one of every
+// service that has not changed, and to walk through them all would take longer than to judge the one that has.
+func sameService(a, b *model.Service) bool {
+	type memory = [unsafe.Sizeof(model.Service{})]byte
+	return *(*memory)(unsafe.Pointer(a)) == *(*memory)(unsafe.Pointer(b)) || reflect.DeepEqual(a, b)
 }
 
 func sameSupervision(a, b *model.Entry) bool {

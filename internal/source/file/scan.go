@@ -46,7 +46,8 @@ type item struct {
 // not for a withdrawal, since what is missing may have moved to where no event comes from.
 func (s *Source) scan(touched filewatch.Touched) *scan {
 	n := len(s.cache)
-	sc := &scan{Source: s, touched: touched, items: make([]item, 0, n), files: make([]definition.File, 0, n), locations: make(map[string]bool, n)}
+	sc := &scan{Source: s, touched: touched, items: make([]item, 0, n), locations: make(map[string]bool, n)}
+	sc.files = make([]definition.File, 0, n+1) // and one for the checks that linger
 	sc.listings = map[string][]fs.DirEntry{}
 	sc.readers.SetLimit(runtime.GOMAXPROCS(0))
 	for _, path := range s.opts.Paths {
