@@ -4,8 +4,21 @@ package registrar.lib.std
 # In a pattern, * stands for any text and everything else for itself.
 matches(pattern, text) if {
 	startswith(text, split(pattern, "*")[0]) # most fail here, which is far cheaper
-	quoted := regex.replace(pattern, `[\\.+?()|\[\]{}^$]`, `\$0`)
-	regex.match(concat("", ["(?s)^", concat(".*", split(quoted, "*")), "$"]), text)
+	_ends_as(split(pattern, "*"), text)
+}
+
+# The text starts with the first of the pieces. Only several stars need an expression, which is costly to compile.
+_ends_as(pieces, text) if pieces == [text]
+
+_ends_as(pieces, text) if {
+	[start, end] := pieces
+	endswith(trim_prefix(text, start), end)
+}
+
+_ends_as(pieces, text) if {
+	count(pieces) > 2
+	quoted := [regex.replace(piece, `[\\.+?()|\[\]{}^$]`, `\$0`) | some piece in pieces]
+	regex.match($"(?s)^{concat(".*", quoted)}$", text)
 }
 
 matches_any(patterns, text) if {

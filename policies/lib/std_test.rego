@@ -75,3 +75,10 @@ test_catalog_node_address if {
 	std.catalog_node_address == "10.0.0.5" with input as {"source": {"attributes": {"catalog_node": "db"}}, "node": {"address": "10.0.0.5"}}
 	not std.catalog_node_address with input as {"source": {"attributes": {}}, "node": {"address": "10.0.0.5"}}
 }
+
+test_the_pieces_of_a_pattern_do_not_overlap if {
+	std.matches("ab*bc", "abbc")
+	not std.matches("ab*bc", "abc")
+	std.matches("a*.*a", "a.a")
+	not std.matches("a*.*a", "aba")
+}

@@ -4,23 +4,23 @@ package registrar.lib.routes.canary
 import data.registrar.lib.routes.traefik
 
 faults contains $`the canary defines the {kind} "{name}" differently from the live service, so Traefik drops it for both; give the canary's another name` if {
-	live := definitions(settings_of(input.live))
+	live := definitions(settings_of(input.live.tags))
 	some [kind, name], options in definitions(traefik.settings)
 	live[[kind, name]] != options
 }
 
 # Traefik first reads the tags of all instances as one list, in which Consul may put this one last.
 doubts contains $`the canary's tag "{traefik.prefix}enable=false" can hide the live service from Traefik too; give the canary a router of its own instead` if {
-	traefik.exposes(settings_of(input.live))
+	traefik.exposes(settings_of(input.live.tags))
 	traefik.settings.enable in traefik.falsehoods
 }
 
-settings_of(service) := traefik.in_lower_case(traefik.labels_in([tag | some tag in service.tags; startswith(tag, traefik.prefix)]))
+settings_of(tags) := traefik.in_lower_case(traefik.labels_in(traefik.prefixed(tags)))
 
 # The options of each router, service and middleware, by its kind and name. Instances may differ in their servers.
-definitions(settings) := {[replace(trim_suffix(group, "s"), ".", " "), name]: options_of(settings, group, name) |
+definitions(settings) := {[kind, name]: options_of(settings, group, name) |
 	traefik.exposes(settings)
-	some group in traefik.groups
+	some group, kind in traefik.kinds
 	some name in names_in(settings, group)
 }
 

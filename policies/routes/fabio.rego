@@ -9,8 +9,8 @@ is_route(tag) if startswith(trim_space(tag), input.params.fabio_prefix)
 # Only a space ends the source. Any white space parts the options.
 entries contains {"tag": tag, "source": expanded(source), "options": options} if {
 	input.params.fabio_prefix != ""
+	contains(concat("", input.service.tags), input.params.fabio_prefix) # most end here
 	some tag in input.service.tags
-	contains(tag, input.params.fabio_prefix) # most end here
 	is_route(tag)
 	text := trim_space(trim_prefix(trim_space(tag), input.params.fabio_prefix))
 	source := split(text, " ")[0]

@@ -90,6 +90,7 @@ clashes(options) := {$"{concat(" and ", found)} exclude each other" |
 	count(found) > 1
 } if {
 	count(options) > 1
+	strings.any_prefix_match(object.keys(options), array.flatten(exclusive))
 } else := set()
 
 exclusive := [

@@ -8,29 +8,68 @@ package registrar.lib.routes.reach
 import data.registrar.lib.routes.rule
 
 # The host * is any that the rule does not name, and the path / is all of a host.
-routes(parsed, syntax) := widest({route | some term in terms; some route in routes_of({"is_conjunction": true}, term)}) if {
-	# The work grows with the cube of a rule's length, so a list of alternatives that each name a host is taken apart.
-	not parsed.is_conjunction
+routes(parsed, syntax) := {route_of(host, "/") |
+	# Traefik may take a rule that the policy cannot read, and an exemption may let it in.
+	some host in (hosts_in([condition_of(call, syntax) | some call in parsed.calls]) | hidden_hosts(parsed))
+} if {
+	not rule.is_well_formed(parsed)
+} else := routes_of_all([condition_of(call, syntax) | some call in parsed.calls]) if {
+	parsed.is_conjunction
+} else := widest({route | some term in terms; some route in routes_of_all(term)}) if {
+	# Alternatives that each name a host are taken apart, which is the least work.
 	terms := [[condition_of(call, syntax) | some call in calls] | some calls in rule.alternatives(parsed)]
 	count(terms) > 0
 	every term in terms {
 		only_host(term)
 	}
+} else := routes_of(parsed, [condition_of(call, syntax) | some call in parsed.calls])
 
-	# Last, since it is costly and the next branch asks again.
-	rule.is_well_formed(parsed) # regal ignore:non-loop-expression
-} else := routes_of(parsed, [condition_of(call, syntax) | some call in parsed.calls]) if {
-	rule.is_well_formed(parsed)
-} else := {{"host": host.name, "path": "/", "is_expression": host.kind == "expression"} |
-	# Traefik may take a rule that the policy cannot read, and an exemption may let it in.
-	some host in ({host | some call in parsed.calls; some host in condition_of(call, syntax).hosts} | hidden_hosts(parsed))
+# The one route of the usual rule, which is a host's name and perhaps a plain path. It is undefined for any other.
+usual_route(text) := {"host": trim_suffix(lower(host), "."), "path": $"/{path}", "is_expression": false} if {
+	some [_, host, path] in regex.find_all_string_submatch_n(`^Host\(\x60([\w.-]+)\x60\)(?: *&& *Path(?:Prefix)?\(\x60/([\w./-]*)\x60\))?$`, text, 1)
 }
 
-routes_of(parsed, conditions) := {{"host": host.name, "path": path, "is_expression": host.kind == "expression"} |
-	some host in ({host | some condition in conditions; some host in condition.hosts} | {any_host})
-	not is_ruled_out(parsed, conditions, host)
-	some path in paths_reached(parsed, conditions, host)
+# The routes of conditions that must all hold. Then the paths are the same for each host.
+routes_of_all(conditions) := {route_of(host, path) |
+	paths := paths_of_all([condition | some condition in conditions; condition.paths])
+	some host in candidates(conditions)
+	not "F" in [host_value(condition, host) | some condition in conditions]
+	some path in paths
 }
+
+candidates(conditions) := {only_host(conditions)} if {
+	only_host(conditions)
+} else := hosts_in(conditions) | {any_host}
+
+paths_of_all(conditions) := {"/"} if {
+	not "F" in path_values(conditions, "/")
+} else := {start | some start in starts_in(conditions); not "F" in path_values(conditions, start)}
+
+# The routes of any rule. The host is put in first, and OPA tries the paths only once for all hosts that leave the same formula.
+routes_of(parsed, conditions) := {route_of(host, path) |
+	on_paths := {placeholder(i): condition | some i, condition in conditions; condition.paths}
+	some host in (hosts_in(conditions) | {any_host})
+	values := [value_for(i, condition, host) | some i, condition in conditions]
+	some path in paths_reached(rule.simplified(parsed, values), on_paths)
+}
+
+placeholder(i) := $"<{i}>"
+
+value_for(i, condition, host) := placeholder(i) if {
+	condition.paths
+} else := host_value(condition, host)
+
+paths_reached(formula, on_paths) := {"/"} if {
+	may_match(formula, on_paths, "/")
+} else := {start | some start in starts_in(on_paths); may_match(formula, on_paths, start)}
+
+may_match(formula, on_paths, path) if rule.solved(strings.replace_n(path_values(on_paths, path), formula)) != "F"
+
+hosts_in(conditions) := {host | some condition in conditions; some host in condition.hosts}
+
+starts_in(conditions) := {path.start | some condition in conditions; some path in condition.paths}
+
+route_of(host, path) := {"host": host.name, "path": path, "is_expression": host.kind == "expression"}
 
 # All of a host stands for its paths.
 widest(found) := found - {route | some route in found; route.path != "/"; object.union(route, {"path": "/"}) in found}
@@ -57,12 +96,7 @@ is_for_any_host(route, "2") if {
 
 nobodys_hosts := ["any.invalid", "www.any.invalid"]
 
-# This spares the usual rule, which starts with its one host, the work for all others.
-is_ruled_out(parsed, conditions, host) if {
-	parsed.is_conjunction
-	host != only_host(conditions)
-}
-
+# The one host that the first condition names.
 only_host(conditions) := only if {
 	[only] := conditions[0].hosts
 	only.kind == "name"
@@ -104,30 +138,12 @@ has_alternatives(text) if {
 	not regex.match(`^([^|()\[\\]|\\[^Q]|\[[\w^/.-]+\]|\(([^()\[\\]|\\[^Q]|\[[\w^/.-]+\])*\))*$`, text)
 }
 
-paths_reached(parsed, conditions, host) := {"/"} if {
-	may_match(parsed, [truth(condition, host, "/") | some condition in conditions])
-} else := {path.start |
-	some named in conditions
-	some path in named.paths
-	may_match(parsed, [truth(condition, host, path.start) | some condition in conditions])
-}
-
-may_match(parsed, values) if {
-	parsed.is_conjunction
-	not "F" in values
-}
-
-may_match(parsed, values) if {
-	not parsed.is_conjunction
-	rule.outcome(parsed, values) != "F"
-}
-
 # A call with several arguments matches if any does.
-truth(condition, host, path) := either({host_truth(wanted, host) | some wanted in condition.hosts}) if {
+host_value(condition, host) := either({host_truth(wanted, host) | some wanted in condition.hosts}) if {
 	condition.hosts
-} else := either({path_truth(wanted, path) | some wanted in condition.paths}) if {
-	condition.paths
 } else := "U"
+
+path_values(conditions, path) := {key: either({path_truth(wanted, path) | some wanted in condition.paths}) | some key, condition in conditions}
 
 either(values) := "T" if {
 	"T" in values

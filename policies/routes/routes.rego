@@ -108,9 +108,22 @@ own_hosts := [] if {
 
 # A team that may serve any host does not own them all.
 teams_with(route) := {name |
-	some name, patterns in input.params.hosts
-	is_within(route, [pattern | some pattern in patterns; pattern != "*"])
+	host := lower(route.host)
+	some length in ending_lengths
+	length <= count(host)
+	some [name, pattern] in patterns_by_ending[substring(host, count(host) - length, -1)]
+	is_within(route, [pattern])
 }
+
+# Each team's patterns by what follows their last star, so that a host is tried only on those that it ends like.
+patterns_by_ending[ending] contains [name, pattern] if {
+	some name, patterns in input.params.hosts
+	some pattern in patterns
+	pattern != "*"
+	ending := regex.replace(lower(pattern), `(?s)^.*\*`, "")
+}
+
+ending_lengths contains count(ending) if some ending, _ in patterns_by_ending
 
 host_in_words(host) := "every host" if {
 	host == "*"
@@ -121,7 +134,8 @@ is_within(route, patterns) if route.host in patterns
 
 is_within(route, patterns) if {
 	not route.is_expression
-	std.matches_any([lower(pattern) | some pattern in patterns], route.host)
+	some pattern in patterns
+	std.matches(lower(pattern), route.host)
 }
 
 # A team with an entry in hosts has been given these hosts, or is denied them.
@@ -133,33 +147,51 @@ is_open(route) if contains(route.host, "*")
 
 # ---- Claims
 
-wanted contains {"key": name, "holder": traefik.service_name} if some name in traefik.names
+wanted contains {"key": name, "holder": holder} if {
+	holder := traefik.service_name
+	some name in traefik.names
+}
 
 wanted contains {"key": key, "holder": host_holder} if some key in (traefik.entry_points | fabio.ports)
 
 # A router that takes all of one entry point cannot stand beside one that takes all of each.
-wanted contains implied_by(key, claim_of($"{split(key, " ")[0]} entry point *", "entry-point")) if {
+wanted contains claim if {
 	some key in traefik.entry_points
 	not endswith(key, " *")
+	claim := object.union(implied_by(key), {"key": $"{split(key, " ")[0]} entry point *", "partial": "entry-point"})
 }
 
-wanted contains implied_by(key, claim) if {
+# A route on some entry points has its key there, and so a part of the key that stands for all of them.
+wanted contains claim if {
 	some route in served
 	key := key_of(route)
-	some claim in on_entry_points(route, key, "")
+	some claim in own_claims(key, entry_points_of(route, key))
 }
 
 # A route takes requests from those above it. The services of no team may nest theirs, as a site and its API do.
-wanted contains implied_by(key_of(route), claim) if {
+wanted contains object.union(base, part) if {
 	team
 	not is_bound
 	some route in served
+	route.path != "/"
+	base := implied_by(key_of(route))
 	steps := array.slice(split(trim_right(route.path, "/"), "/"), 0, most_steps + 1)
 	some depth, _ in array.slice(steps, 1, count(steps))
 	key := $"host {route.host}{concat("/", array.slice(steps, 0, depth + 1))}"
 	key != "host *" # that route is for what no other takes
-	some claim in on_entry_points(route, key, "path")
+	some part in parts_above(key, entry_points_of(route, key))
 }
+
+own_claims(key, names) := {{"key": key, "holder": host_holder}} if {
+	names == set()
+} else := {{"key": key, "holder": host_holder, "partial": "entry-point"}} | {object.union(base, {"key": $"{key} on {name}"}) |
+	base := implied_by(key)
+	some name in names
+}
+
+parts_above(key, names) := {{"key": key, "partial": "path"}} if {
+	names == set()
+} else := {{"key": key, "partial": "entry-point path"}} | {{"key": $"{key} on {name}", "partial": "path"} | some name in names}
 
 # A key within limits.claim_size's default has no more. The work grows with the square of the steps.
 most_steps := 256
@@ -167,28 +199,21 @@ most_steps := 256
 key_of(route) := $"host {route.host}{trim_right(route.path, "/")}"
 
 # A holder that has a route's own key keeps the route, whoever has the keys that follow from it.
-implied_by(key, claim) := object.union(claim, {"implied_by": key}) if {
-	claim.key != key
+implied_by(key) := {"holder": host_holder, "implied_by": key} if {
 	not is_shared(key)
-} else := claim
+} else := {"holder": host_holder}
 
-is_shared(key) if std.matches_any(input.params.shared, key)
+is_shared(key) if {
+	some pattern in input.params.shared
+	std.matches(pattern, key)
+}
 
-# A route on some entry points has its key there, and so a part of the key that stands for all of them.
-# A service with many routes claims each on all, which keeps it within the limit on claims.
-on_entry_points(route, key, partial) := {claim_of(key, $"entry-point {partial}")} | {claim_of($"{key} on {name}", partial) |
-	some name in route.entry_points
-} if {
-	count(route.entry_points) > 0
+# Those on which a route claims a key, or none for all. A service with many routes claims each on all, which keeps it within the limit on claims.
+entry_points_of(route, key) := route.entry_points if {
 	count(served) <= 16
 	not is_shared(key)
-} else := {claim_of(key, partial)}
+} else := set()
 
-claim_of(key, partial) := {"key": key, "holder": host_holder} if {
-	partial == ""
-} else := {"key": key, "holder": host_holder, "partial": trim_space(partial)}
-
-registrar_claims contains claim if {
-	some claim in wanted
-	not is_shared(claim.key)
-}
+registrar_claims := wanted if {
+	input.params.shared == []
+} else := {claim | some claim in wanted; not is_shared(claim.key)}

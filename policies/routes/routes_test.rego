@@ -41,6 +41,7 @@ test_hosts[text] if {
 		"Host('a') && PathPrefix('/x') && Path('/x/y')": {"a/x/y"},
 		"(Host('a') || PathPrefix('/x'))": {"a", "*/x"},
 		"!Host('a')": {"*"},
+		"!Path('/x') && Host('a') || !(Host('b') && Path('/y')) && Path('/y')": {"a", "b/y", "*/y"},
 		"HostRegexp('^a+$')": {"^a+$"},
 		"Host('a') && PathPrefix('/') && !Path('/')": {"a"},
 		"Host('a') && HostRegexp('.*') && PathRegexp('.*')": {"a"},
@@ -65,6 +66,15 @@ test_hosts_in_the_old_syntax[text] if {
 	}
 	keys("host ") == want with input as given([rule(text)], {"default_rule_syntax": "v2"})
 	routes.deny == set() with input as given([rule(text)], {"default_rule_syntax": "v2"})
+}
+
+# In parentheses a rule means the same, and is not the usual one.
+test_the_usual_rule_is_judged_as_any_other[text] if {
+	some host in ["a", "A-1_b.com."]
+	some path in ["", "&&Path('/')", " && PathPrefix('/X.y/z-1/')"]
+	text := $"Host('{host}'){path}"
+	want := [routes.deny, routes.warn, routes.registrar_claims] with input as given([rule($"({text})")], {})
+	[routes.deny, routes.warn, routes.registrar_claims] == want with input as given([rule(text)], {})
 }
 
 test_a_rule_that_is_not_understood_claims_its_hosts_whole if {

@@ -80,7 +80,7 @@ is_well_formed(parsed) := false if {
 } else if {
 	regex.match(`^(\s|[()!]|&&|\|\||x)*$`, parsed.shape)
 	not regex.match(`[x)][ \t\r]*\n\s*\S`, parsed.shape) # as in Go, a line may end only after an operator
-	outcome(parsed, ["U" | some _ in parsed.calls]) == "U"
+	simplified(parsed, ["U" | some _ in parsed.calls]) == "U"
 }
 
 call_faults(call, known, syntax) := argument_faults(call, known[call.written], syntax) if {
@@ -178,13 +178,16 @@ expressions := {
 	["hostsniregexp", 0, "3"], ["pathregexp", 0, "3"], ["queryregexp", 1, "3"],
 }
 
-# The value of a rule whose calls have these values. What is left of a malformed one is longer than a letter.
-# Rego has no recursion, so this takes sixteen levels of parentheses.
-outcome(parsed, values) := reduced_4(reduced_4(reduced_4(reduced_4(text)))) if {
+# What is left of a rule whose calls have these values: T, F, U, or a placeholder such as <1>.
+# It is longer than a letter if the rule is malformed, or depends on a placeholder.
+simplified(parsed, values) := solved(text) if {
 	ends := array.concat(values, [")"])
 	written := concat("", [concat("", [gap, ends[i]]) | some i, gap in parsed.gaps])
 	text := strings.replace_n({"&&": "&", "||": "|", "!!": ""}, regex.replace($"({written}", `\s`, ""))
 }
+
+# Rego has no recursion, so this takes sixteen levels of parentheses.
+solved(text) := reduced_4(reduced_4(reduced_4(reduced_4(text))))
 
 reduced_4(text) := text if {
 	count(text) == 1
@@ -195,7 +198,7 @@ reduced(text) := text if {
 	count(text) == 1
 } else := regex.replace(maybe, `\(F(\|F)*\)`, "F") if {
 	negated := strings.replace_n({"!T": "F", "!F": "T", "!U": "U"}, text)
-	all_true := regex.replace(regex.replace(negated, `([TU]&)*F(&[TFU])*`, "F"), `T(&T)+`, "T")
+	all_true := regex.replace(regex.replace(negated, `(([TU]|!?<\d+>)&)*F(&([TFU]|!?<\d+>))*`, "F"), `T(&T)+`, "T")
 	joined := regex.replace(all_true, `(T&)*U(&[TU])*`, "U")
 	maybe := regex.replace(regex.replace(joined, `\(([FU]\|)*T(\|[TFU])*\)`, "T"), `\((F\|)*U(\|[FU])*\)`, "U")
 }

@@ -5,21 +5,26 @@ prefix := $"{input.params.traefik_prefix}."
 
 version := format_int(input.params.traefik_version, 10)
 
-tags := [tag | some tag in input.service.tags; startswith(tag, prefix)]
+tags := prefixed(input.service.tags)
+
+prefixed(given) := [tag | some tag in given; startswith(tag, prefix)]
 
 labels := labels_in(tags)
 
 # Each tag's value by its key, without the prefix. Of two with one key the last counts.
-labels_in(prefixed) := object.union_n([{substring(tag, count(prefix), at - count(prefix)): substring(tag, at + 1, -1)} |
-	some tag in prefixed
-	at := indexof(tag, "=")
-	at >= count(prefix)
+labels_in(given) := object.union_n([{key: value} |
+	some tag in given
+	some [_, key, value] in regex.find_all_string_submatch_n(tag_pattern, tag, 1)
 ])
+
+tag_pattern := sprintf(`(?s)^[^=]{%d}([^=]*)=(.*)`, [count(prefix)])
 
 # The same by keys in lower case, as Traefik compares them.
 settings := in_lower_case(labels)
 
 in_lower_case(written) := object.union_n([{lower(key): value} | some key, value in written])
+
+keys := object.keys(settings)
 
 truths := {"1", "t", "T", "true", "TRUE", "True"}
 

@@ -7,9 +7,21 @@ import data.registrar.lib.std
 faults contains fault if some fault in bad_tags
 
 bad_tags contains $`tag "{prefix}{key}" {fault}, so Traefik skips the whole instance` if {
-	some key, value in labels
+	some key, value in unusual_labels
 	fault := label_fault(lower(key), value)
 }
+
+# Most labels set an option that takes any text, and so need no closer look. These are the others.
+unusual_labels := object.remove(labels, {label |
+	some [label, group, spelling, option, _] in entries
+	option_types[group][option] == "text"
+	spelling != ""
+	not contains(option, "[")
+})
+
+option_types := object.union(options.since_2, options.since_3) if {
+	version == "3"
+} else := options.since_2
 
 is_decoded(key) if strings.any_prefix_match(key, ["enable", "consulcatalog."])
 
@@ -32,7 +44,7 @@ is_passed_over(key) if is_of_a_late_2(key)
 
 is_passed_over(key) if {
 	not type_of(key)
-	strings.any_prefix_match(object.keys(settings), $"{key}.")
+	strings.any_prefix_match(keys, $"{key}.")
 }
 
 why_ignored(key) := "write a list as one tag, with commas" if {
@@ -82,35 +94,28 @@ type_of(key) := "boolean" if {
 # A key as its group, such as "http.routers", a name and an option.
 parts(key) := array.slice(regex.find_all_string_submatch_n(`^([^.]+\.[^.]+)\.([^.]+)\.(.+)$`, key, 1)[0], 1, 4)
 
-known_type(group, option) := type if {
+known_type(group, option) := option_types[group][option] if {
 	not contains(option, "[") # as most are, which spares them the patterns
-	type := table_type(group, option)
-} else := type if {
+} else := option_types[group][regex.replace(option, `\[\d+\]`, "[]")] if {
 	not contains(option, "[]")
-	type := table_type(group, regex.replace(option, `\[\d+\]`, "[]"))
-} else := table_type(group, regex.replace(option, `(\.(\w*headers|statusrewrites)\.).+$`, "$1*")) if {
+} else := option_types[group][regex.replace(option, `(\.(\w*headers|statusrewrites)\.).+$`, "$1*")] if {
 	regex.match(`\.(\w*headers|statusrewrites)\..+$`, option)
 }
-
-table_type(group, option) := type if {
-	version == "3"
-	type := options.since_3[group][option]
-} else := options.since_2[group][option]
 
 hint(key) := $` (write "{prefix}{group}.{name}.{near}")` if {
 	[group, name, option] := parts(key)
 	near := min({known |
-		some table in [options.since_2, options.since_3]
-		some known, _ in table[group]
-		table_type(group, known)
+		some known, _ in option_types[group]
 		endswith(known, regex.replace($".{option}", `^.*(\.[^.]+)$`, "$1"))
 		count({word | some word in split(option, "."); contains(known, word)}) == count(split(option, "."))
 	})
 } else := " (mend it, or add it to extra_options)"
 
+booleans := truths | falsehoods
+
 is_a("text", _)
 
-is_a("boolean", value) if value in (truths | falsehoods)
+is_a("boolean", value) if value in booleans
 
 is_a("integer", value) if is_a_number(value)
 

@@ -16,12 +16,13 @@ doubts contains $`Traefik ignores the tag "{tag}"; write it as {prefix}KEY=VALUE
 
 doubts contains $`Traefik ignores the tag "{prefix}{key}"; {why_ignored(key)}` if {
 	is_exposed
-	some key, _ in settings
+	some label, _ in unusual_labels
+	key := lower(label)
 	regex.match(`\]$|^http\.serverstransports\.|\.parentrefs$`, key) # most end here
 	why_ignored(key)
 }
 
-references(router) := {["middleware", name] | some name in middlewares_of(router)} | {["service", name] |
-	name := option(router.group, router.name, "service")
+references(router) := {["middleware", name] | some name in listed(router, "middlewares")} | {["service", name] |
+	name := router.options.service
 	name != ""
 }

@@ -4,14 +4,15 @@ package registrar.lib.routes.traefik
 import data.registrar.lib.routes.middleware as middlewares
 
 # The middlewares that each router uses, directly or through chains, with the options that this instance gives them.
-used contains {"router": router, "name": name, "options": options_of(group, name)} if {
+used contains {"router": router, "name": name, "options": options} if {
 	some router in routers
+	first := local_names(router.options.middlewares)
 	group := $"{router.protocol}.middlewares"
-	first := local_names(option(router.group, router.name, "middlewares"))
 	some name in graph.reachable(chains_in(group), first)
+	options := defined[group][name]
 }
 
-chains_in(group) := {own: local_names(object.get(settings, $"{group}.{own}.chain.middlewares", "")) | some own, _ in declared[group]}
+chains_in(group) := {own: local_names(object.get(given, "chain.middlewares", "")) | some own, given in defined[group]}
 
 faults contains $`middleware "{middleware.name}" is in its own chain, so Traefik drops {middleware.router.title}; take it out` if {
 	some middleware in used
@@ -49,11 +50,5 @@ faults contains $`middleware "{middleware.name}" cannot be built, so {middleware
 }
 
 local_names(list) := {trim_suffix(lower(trim_space(name)), "@consulcatalog") | some name in split(list, ",")}
-
-options_of(group, name) := {trim_prefix(key, start): value |
-	start := $"{group}.{name}."
-	some key, value in settings
-	startswith(key, start)
-}
 
 types_of(middleware) := {split(key, ".")[0] | some key, _ in middleware.options}

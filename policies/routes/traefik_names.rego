@@ -1,45 +1,37 @@
 # What the instance defines.
 package registrar.lib.routes.traefik
 
-# The names in each group, in lower case, with the spelling that Traefik takes.
+# Each label of the form GROUP.NAME.OPTION, in its parts. Only the label and the spelling of the name keep their case.
 # Rules that are looked up by key are comprehensions here, which OPA evaluates only once.
-declared := {group: spellings_in(group) | some group in {pair[0] | some pair in written_names}}
-
-spellings_in(group) := {lower(name): min({other | some other in written; lower(other) == lower(name)}) |
-	written := {pair[1] | some pair in written_names; pair[0] == group}
-	some name in written
-}
-
-written_names := {[group, words[2]] |
+entries := [[label, lower(group), spelling, lower(option), value] |
 	is_exposed
-	some label, _ in labels
-	words := split(label, ".")
-	count(words) > 3
-	group := lower($"{words[0]}.{words[1]}")
-	group in groups
-}
+	some label, value in labels
+	some [_, group, spelling, option] in regex.find_all_string_submatch_n(`(?s)^([^.]*\.[^.]*)\.([^.]*)\.(.*)`, label, 1)
+]
 
-groups := {"http.routers", "http.services", "http.middlewares", "tcp.routers", "tcp.services", "tcp.middlewares", "udp.routers", "udp.services"}
+# The value of each option, by its group, its name and itself.
+defined := object.union_n([{group: {lower(spelling): {option: value}}} | some [_, group, spelling, option, value] in entries])
+
+# The names in each group, in lower case, with the spelling that Traefik takes: the least.
+declared := object.union_n([{group: {lower(spelling): spelling}} |
+	written := {[group, spelling] | some [_, group, spelling, _, _] in entries}
+	some [group, spelling] in array.reverse(sort(written))
+	kinds[group]
+])
+
+# What each group holds.
+kinds := {
+	"http.routers": "http router", "http.services": "http service", "http.middlewares": "http middleware",
+	"tcp.routers": "tcp router", "tcp.services": "tcp service", "tcp.middlewares": "tcp middleware",
+	"udp.routers": "udp router", "udp.services": "udp service",
+}
 
 names_in(group) := object.get(declared, group, {})
 
-option(group, name, key) := settings[$"{group}.{name}.{key}"]
-
-protocols contains protocol if {
-	some protocol in ["tcp", "udp"]
-	some kind in ["routers", "services"]
-	declared[$"{protocol}.{kind}"]
-}
-
-protocols contains "http" if {
-	is_exposed
-	count({"tcp.routers", "tcp.services", "udp.routers", "udp.services"} & object.keys(declared)) == 0
-}
-
-protocols contains "http" if {
-	some group, _ in declared
-	startswith(group, "http.")
-}
+protocols := named if {
+	named := {split(group, ".")[0] | some group, _ in declared; group != "tcp.middlewares"}
+	named != set()
+} else := {"http" | is_exposed}
 
 # Through Connect, Traefik takes a proxy, with its tags, for an instance of the service behind it.
 uses_connect := settings["consulcatalog.connect"] in truths if {
@@ -61,8 +53,9 @@ default_name := trim(regex.replace(service_name, `[^\pL\pN]+`, "-"), "-")
 is_canary if settings["consulcatalog.canary"] in truths
 
 # Each router, service and middleware, as "http router NAME".
-names contains $"{replace(trim_suffix(group, "s"), ".", " ")} {name}" if {
+names contains $"{kind} {name}" if {
 	some group, spellings in declared
+	kind := kinds[group]
 	some name in spellings
 }
 
@@ -73,14 +66,15 @@ names contains $"{protocol} service {name}" if {
 }
 
 names contains $"http router {name}" if {
-	"http" in protocols
 	not declared["http.routers"]
+	"http" in protocols
 	count(names_in("http.services")) < 2
 	some name in default_names
 }
 
-routers contains {"protocol": protocol, "group": group, "name": name, "title": $`{protocol} router "{spelling}"`} if {
+routers contains {"protocol": protocol, "group": group, "name": name, "title": $`{protocol} router "{spelling}"`, "options": options} if {
 	some protocol in protocols
 	group := $"{protocol}.routers"
-	some name, spelling in names_in(group)
+	some name, spelling in declared[group]
+	options := defined[group][name]
 }

@@ -1,11 +1,12 @@
 # Routers that Traefik drops.
 package registrar.lib.routes.traefik
 
+import data.registrar.lib.routes.reach
 import data.registrar.lib.routes.rule
 
 faults contains $`{router.title} names no service, and the instance has several, so Traefik drops it; add the tag "{tag}"` if {
 	some router in routers
-	count(names_in($"{router.protocol}.services")) > 1
+	count(declared[$"{router.protocol}.services"]) > 1
 	not has_option(router, "service")
 	tag := $"{prefix}{router.group}.{router.name}.service"
 }
@@ -24,7 +25,7 @@ faults contains $"Traefik drops {router.title} for its rule: {fault}" if {
 # Traefik keeps the highest thousand for its own routers.
 faults contains $"{router.title} has too high a priority, so Traefik drops it; write at most 9223372036854774807" if {
 	some router in routers
-	priority := trim_prefix(option(router.group, router.name, "priority"), "+")
+	priority := trim_prefix(router.options.priority, "+")
 	count(priority) == 19
 	is_a_number(priority)
 	priority > "9223372036854774807"
@@ -32,9 +33,11 @@ faults contains $"{router.title} has too high a priority, so Traefik drops it; w
 
 # Tags define neither, and a name without a provider is looked for among the tags.
 faults contains $`tag "{prefix}{key}" has "{value}", which Traefik cannot find, so it drops the router; write {value}@file` if {
+	endings := [".loadbalancer.serverstransport", ".tls.options"]
+	strings.any_suffix_match(keys, endings) # most end here
+	is_exposed
 	some key, value in settings
-	strings.any_suffix_match(key, [".loadbalancer.serverstransport", ".tls.options"])
-	is_exposed # regal ignore:non-loop-expression
+	strings.any_suffix_match(key, endings)
 	not value == ""
 	not contains(value, "@")
 	not needs_no_provider(key, value)
@@ -49,10 +52,15 @@ faults contains $`{router.title} matches a host name without TLS, so Traefik dro
 	not has_tls(router)
 }
 
-has_option(router, key) if option(router.group, router.name, key) != ""
+has_option(router, key) if router.options[key] != ""
 
-rules := {router: rule.parse(option(router.group, router.name, "rule")) |
+# Such a rule has no fault, raises no doubt and reaches one route, so it need not be parsed.
+usual_routes := {router: {reach.usual_route(router.options.rule)} | some router in routers; router.protocol == "http"}
+
+# All other rules.
+rules := {router: rule.parse(router.options.rule) |
 	some router in routers
+	not usual_routes[router]
 	router.protocol != "udp"
 	has_option(router, "rule")
 }
@@ -60,7 +68,7 @@ rules := {router: rule.parse(option(router.group, router.name, "rule")) |
 syntax_of(router) := "2" if {
 	version == "2"
 } else := "2" if {
-	option(router.group, router.name, "rulesyntax") == "v2"
+	router.options.rulesyntax == "v2"
 } else := "3" if {
 	has_option(router, "rulesyntax")
 } else := trim_prefix(input.params.default_rule_syntax, "v")
@@ -86,11 +94,12 @@ needs_no_provider(key, _) if {
 	uses_connect
 }
 
-has_tls(router) if lower(option(router.group, router.name, "tls")) in {"", "true"}
+has_tls(router) if lower(router.options.tls) in {"", "true"}
 
 has_tls(router) if {
-	not option(router.group, router.name, "tls")
-	strings.any_prefix_match(object.keys(settings), $"{router.group}.{router.name}.tls.")
+	not router.options.tls
+	strings.any_prefix_match(object.keys(router.options), "tls.")
 }
 
-middlewares_of(router) := {trim_space(name) | some name in split(option(router.group, router.name, "middlewares"), ",")} - {""}
+# The names in an option that is a list.
+listed(router, key) := {trim_space(name) | some name in split(router.options[key], ",")} - {""}

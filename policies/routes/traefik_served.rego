@@ -23,10 +23,10 @@ takes_every_entry_point(router) := message if {
 	message := $`{router.title} takes the connections of every entry point, other services' HTTP too; add the tag "{tag}"`
 }
 
-reached := {router: reach.routes(parsed, syntax_of(router)) | some router, parsed in rules}
+reached := object.union(usual_routes, {router: reach.routes(parsed, syntax_of(router)) | some router, parsed in rules})
 
 # A router without entry points is on all of them.
-entry_points_of(router) := {trim_space(name) | some name in split(object.get(settings, $"{router.group}.{router.name}.entrypoints", ""), ",")} - {""}
+entry_points_of(router) := listed(router, "entrypoints")
 
 routes contains object.union(route, {"entry_points": entry_points_of(router)}) if {
 	some router, found in reached
@@ -35,11 +35,14 @@ routes contains object.union(route, {"entry_points": entry_points_of(router)}) i
 }
 
 # Such a route is claimed as an entry point, and not as a host.
-takes_connections(router, route) if [router.protocol, route.host] == ["tcp", "*"]
+takes_connections(router, route) if {
+	router.protocol == "tcp"
+	route.host == "*"
+}
 
 # By default a router's priority is the length of its rule. Without TLS, a TCP router competes with none that names a host.
 is_raised(router) if {
-	priority_of(router) > count(option(router.group, router.name, "rule"))
+	priority_of(router) > count(router.options.rule)
 	can_name_hosts(router)
 }
 
@@ -51,7 +54,7 @@ is_last_resort(router) if priority_of(router) <= 1
 
 # It is undefined for 0, which asks for the default.
 priority_of(router) := to_number(concat("", [match[1], match[2]])) if {
-	some match in regex.find_all_string_submatch_n(`^(?:\+|(-))?0*([1-9]\d{0,18})$`, option(router.group, router.name, "priority"), 1)
+	some match in regex.find_all_string_submatch_n(`^(?:\+|(-))?0*([1-9]\d{0,18})$`, router.options.priority, 1)
 }
 
 # A router that takes all the traffic of an entry point leaves none for another.
@@ -71,8 +74,8 @@ takes_all contains router if {
 }
 
 takes_all contains router if {
-	some router, found in reached
-	some route in found
+	some router, found in rule_faults
+	count(found) == 0
+	some route in reached[router]
 	takes_connections(router, route)
-	count(rule_faults[router]) == 0
 }

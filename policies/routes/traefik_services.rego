@@ -4,8 +4,8 @@ package registrar.lib.routes.traefik
 faults contains $`{protocol} service "{name}" has no load balancer, so Traefik skips the whole instance; add the tag "{tag}"` if {
 	some protocol in protocols
 	group := $"{protocol}.services"
-	some name, _ in names_in(group)
-	not strings.any_prefix_match(object.keys(settings), $"{group}.{name}.loadbalancer")
+	some name, given in defined[group]
+	not strings.any_prefix_match(object.keys(given), "loadbalancer")
 
 	# Or else that is the cause.
 	count(bad_tags) == 0 # regal ignore:non-loop-expression
@@ -14,10 +14,10 @@ faults contains $`{protocol} service "{name}" has no load balancer, so Traefik s
 
 faults contains $`http service "{name}" has a url and a {other}, so Traefik skips the whole instance; remove one` if {
 	version == "3"
-	some name, _ in names_in("http.services")
-	option("http.services", name, "loadbalancer.server.url")
+	some name, given in defined["http.services"]
+	given["loadbalancer.server.url"]
 	some other in ["port", "scheme"]
-	option("http.services", name, $"loadbalancer.server.{other}")
+	given[$"loadbalancer.server.{other}"]
 }
 
 faults contains $`tag "{prefix}{key}" has "{value}", so Traefik has nowhere to send requests; write a port's number` if {
@@ -28,23 +28,23 @@ faults contains $`tag "{prefix}{key}" has "{value}", so Traefik has nowhere to s
 }
 
 faults contains $`tag "{prefix}{key}" has "{value}", so Traefik drops the service's routers; write {form.example}` if {
+	strings.any_suffix_match(keys, object.keys(balancer_forms)) # most end here
+	is_exposed
 	some key, value in settings
-	strings.any_suffix_match(key, object.keys(balancer_forms)) # most end here
 	some ending, form in balancer_forms
 	endswith(key, ending)
-	is_exposed # regal ignore:non-loop-expression
 	is_sound(key, value)
 	not regex.match(form.pattern, value)
 }
 
 doubts contains $"the service has no port, so Traefik sends its traffic to port 0; give it one, or the tag \"{tag}\"" if {
-	count(tags) > 0 # one that asks for no route loses none
 	input.service.port == 0
+	count(tags) > 0 # one that asks for no route loses none
 	not input.service.kind == "connect-proxy" # the agent gives a sidecar its port
 	some protocol in protocols
-	some name, _ in object.get(declared, $"{protocol}.services", {"NAME": true})
-	not option($"{protocol}.services", name, "loadbalancer.server.port")
-	not option($"{protocol}.services", name, "loadbalancer.server.url")
+	some name, given in object.get(defined, $"{protocol}.services", {"NAME": {}})
+	not given["loadbalancer.server.port"]
+	not given["loadbalancer.server.url"]
 	tag := $"{prefix}{protocol}.services.{name}.loadbalancer.server.port"
 }
 
