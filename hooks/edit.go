@@ -1,6 +1,7 @@
 package hooks
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/internal/support/jsontree"
@@ -49,6 +51,9 @@ func setOf[T comparable](items []T) map[T]bool {
 }
 
 func patchService(s model.Service, set map[string]any) (model.Service, error) {
+	if patched, ok := patchMeta(s, set); ok {
+		return completed(patched, s, set), nil
+	}
 	// A Go hook may put any type that marshals into its patch.
 	set, err := recode[map[string]any](set)
 	if err != nil {
@@ -69,11 +74,9 @@ func patchService(s model.Service, set map[string]any) (model.Service, error) {
 	if id := destinationID(s); id != "" && destinationID(patched) != id {
 		return s, errors.New("a hook cannot change proxy.destination_service_id")
 	}
-	if !jsontree.Equal(patched.Sidecar(), s.Sidecar()) {
+	// Recoding alone can change JSON: it drops an "expose" that has only an empty list of paths.
+	if unedited, _ := recode[*model.Service](s.Sidecar()); !jsontree.Equal(patched.Sidecar(), unedited) {
 		return s, errors.New("a hook cannot edit connect.sidecar_service; the sidecar is judged as a service of its own")
-	}
-	if _, setsPort := set["port"]; !setsPort && len(s.Ports) > 0 {
-		patched.Port = 0 // it follows the default among the edited ports
 	}
 	patched.Checks = s.Checks
 	if editsChecks {
@@ -85,7 +88,39 @@ func patchService(s model.Service, set map[string]any) (model.Service, error) {
 			return s, err
 		}
 	}
-	return patched.WithSidecar(nil).WithDefaults().WithSidecar(s.Sidecar()), nil
+	return completed(patched, s, set), nil
+}
+
+// completed fills the gaps that set has left in what it made of a service.
+func completed(patched, original model.Service, set map[string]any) model.Service {
+	if _, setsPort := set["port"]; !setsPort && len(original.Ports) > 0 {
+		patched.Port = 0 // it follows the default among the edited ports
+	}
+	return patched.WithSidecar(nil).WithDefaults().WithSidecar(original.Sidecar())
+}
+
+// patchMeta applies the commonest patch, which only sets or removes keys of meta, without recoding the service.
+// It leaves to [patch] whatever is an error, and a service with text that JSON would alter.
+func patchMeta(s model.Service, set map[string]any) (_ model.Service, ok bool) {
+	edits, ok := set["meta"].(map[string]any)
+	if !ok || edits == nil || len(set) > 1 {
+		return s, false
+	}
+	meta := make(map[string]string, len(s.Meta)+len(edits))
+	maps.Copy(meta, s.Meta)
+	for key, edit := range edits {
+		switch text, isText := edit.(string); {
+		case isText:
+			meta[key] = text
+		case edit == nil && utf8.ValidString(key):
+			delete(meta, key)
+		default:
+			return s, false
+		}
+	}
+	s.Meta = meta
+	data, err := json.Marshal(s)
+	return s, err == nil && !bytes.Contains(data, []byte(`\ufffd`)) // the escape stands for a byte that is not UTF-8
 }
 
 func destinationID(s model.Service) string {

@@ -49,25 +49,62 @@ func Diff(from, to Service) []Change {
 	if reflect.DeepEqual(from.Meta, to.Meta) {
 		from.Meta, to.Meta = nil, nil
 	}
-	if differOnlyInTags(from, to) {
-		return []Change{{Path: "/tags", From: shownTags(from), To: shownTags(to)}}
+	if differOnlyInTagsAndMeta(from, to) {
+		return diffTagsAndMeta(from, to)
 	}
 	var changes []Change
 	diffTrees("", treesOf(from), treesOf(to), &changes)
 	return changes
 }
 
-// differOnlyInTags finds the commonest edit, which needs no trees. It leaves to them the tags that JSON would alter.
-func differOnlyInTags(from, to Service) bool {
-	isAltered := func(tag string) bool { return !utf8.ValidString(tag) }
-	if slices.Equal(from.Tags, to.Tags) || slices.ContainsFunc(from.Tags, isAltered) || slices.ContainsFunc(to.Tags, isAltered) {
+// differOnlyInTagsAndMeta finds the commonest edits, which need no trees. It leaves to them
+// the text that JSON would alter, and what is null on one side only.
+func differOnlyInTagsAndMeta(from, to Service) bool {
+	if (from.Tags == nil) != (to.Tags == nil) || (from.Meta == nil) != (to.Meta == nil) || !from.hasUTF8Labels() || !to.hasUTF8Labels() {
 		return false
 	}
-	from.Tags, to.Tags = nil, nil
+	from.Tags, to.Tags, from.Meta, to.Meta = nil, nil, nil, nil
 	return reflect.DeepEqual(from, to)
 }
 
+func (s Service) hasUTF8Labels() bool {
+	for key, value := range s.Meta {
+		if !utf8.ValidString(key) || !utf8.ValidString(value) {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(s.Tags, func(tag string) bool { return !utf8.ValidString(tag) })
+}
+
+func diffTagsAndMeta(from, to Service) (changes []Change) {
+	fromShown, toShown := Service{Meta: from.Meta}.Redacted().Meta, Service{Meta: to.Meta}.Redacted().Meta
+	for _, key := range keysOfEither(from.Meta, to.Meta) {
+		before, was := from.Meta[key]
+		if after, is := to.Meta[key]; was != is || before != after {
+			changes = append(changes, Change{Path: jsontree.Pointer("/meta", key), From: rawEntry(fromShown, key), To: rawEntry(toShown, key)})
+		}
+	}
+	if !slices.Equal(from.Tags, to.Tags) {
+		changes = append(changes, Change{Path: "/tags", From: shownTags(from), To: shownTags(to)})
+	}
+	return changes
+}
+
+func rawEntry(meta map[string]string, key string) json.RawMessage {
+	if value, ok := meta[key]; ok {
+		return jsontree.Raw(value)
+	}
+	return json.RawMessage("null")
+}
+
 func shownTags(s Service) json.RawMessage { return jsontree.Raw(Service{Tags: s.Tags}.Redacted().Tags) }
+
+// keysOfEither returns them sorted.
+func keysOfEither[T any](a, b map[string]T) []string {
+	keys := slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))
+	slices.Sort(keys)
+	return slices.Compact(keys)
+}
 
 // trees is one JSON value twice: to compare, and to show.
 type trees struct{ actual, shown any }
@@ -91,9 +128,7 @@ func diffTrees(path string, from, to trees, changes *[]Change) {
 	fromObject, fromOK := from.actual.(map[string]any)
 	toObject, toOK := to.actual.(map[string]any)
 	if fromOK && toOK {
-		names := slices.AppendSeq(slices.Collect(maps.Keys(fromObject)), maps.Keys(toObject))
-		slices.Sort(names)
-		for _, name := range slices.Compact(names) {
+		for _, name := range keysOfEither(fromObject, toObject) {
 			diffTrees(jsontree.Pointer(path, name), from.at(name), to.at(name), changes)
 		}
 	} else if !reflect.DeepEqual(from.actual, to.actual) {
