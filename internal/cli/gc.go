@@ -10,6 +10,9 @@ import (
 const (
 	// headroom is garbage that a job may leave uncollected, besides Go's usual share.
 	headroom = 24 << 20
+	// A small heap may leave smallHeapShare times its size, until that comes to mostForSmallHeap.
+	smallHeapShare   = 3
+	mostForSmallHeap = 128 << 20
 	// smallestHeap is the size that Go takes a smaller heap to have.
 	smallestHeap = 4 << 20
 )
@@ -23,6 +26,8 @@ func collectLessOften() {
 	}
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	metrics.Read(live)
-	debug.SetGCPercent(100 + int(100*headroom/max(live[0].Value.Uint64(), smallestHeap)))
+	heap := max(live[0].Value.Uint64(), smallestHeap)
+	garbage := headroom + max(heap, min(smallHeapShare*heap, mostForSmallHeap))
+	debug.SetGCPercent(int(100 * garbage / heap))
 	runtime.AddCleanup(new(*byte), func(struct{}) { collectLessOften() }, struct{}{}) // the next collection frees it
 }
