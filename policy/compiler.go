@@ -40,6 +40,24 @@ func newCompiler() *ast.Compiler {
 	return ast.NewCompiler().WithCapabilities(capabilities()).WithSchemas(schemas).WithEnablePrintStatements(true)
 }
 
+// onlyChecks are the stages of OPA's compiler that refuse modules and leave the evaluator nothing that the library needs.
+var onlyChecks = []ast.StageID{
+	ast.StageCheckUnusedImports, ast.StageCheckKeywordOverrides, ast.StageCheckDuplicateImports, ast.StageCheckVoidCalls,
+	ast.StageCheckUndefinedFuncs, ast.StageCheckSafetyRuleHeads, ast.StageCheckRecursion, ast.StageCheckTypes,
+	ast.StageCheckUnsafeBuiltins, ast.StageCheckDeprecatedBuiltins, ast.StageBuildRequiredCapabilities,
+}
+
+// compilerFor spares the library those stages while it is alone. It has passed them in its tests, and they slow each start.
+func compilerFor(src *sources) *ast.Compiler {
+	compiler := newCompiler().WithPathConflictsCheck(src.hasData)
+	for file := range src.modules {
+		if !strings.HasPrefix(file, libraryPrefix) {
+			return compiler
+		}
+	}
+	return compiler.WithSkipStages(onlyChecks...)
+}
+
 // checkEveryBodies holds the variables of `every` to the schema, which OPA does only
 // for those of `some`. It compiles a copy that has comprehensions in their place.
 func checkEveryBodies(modules map[string]*ast.Module) error {
