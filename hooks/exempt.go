@@ -99,7 +99,11 @@ func (all exemptions) first(fits func(exemption) bool) *exemption {
 
 // chooseHooks leaves out the halves of hooks that could do nothing to a service that is exempt from them.
 func (a *admission) chooseHooks(service string) {
-	a.exempt = map[string]exemptions{}
+	if len(a.chain.exemptions) == 0 {
+		a.hooks = a.chain.hooks
+		return
+	}
+	a.hooks, a.exempt = make([]Hook, 0, len(a.chain.hooks)), map[string]exemptions{}
 	for _, h := range a.chain.hooks {
 		found := a.chain.exemptionsFrom(h.Name, service, a.now)
 		if len(found) > 0 {

@@ -15,7 +15,8 @@ type Input struct {
 	// Print, unless nil, receives a hook's debugging output.
 	Print func(line string)
 
-	derived map[reflect.Type]any
+	// earlier is what was derived from an input that this one was made from.
+	derived, earlier map[reflect.Type]any
 }
 
 // NewInput returns the input that hooks get for a request.
@@ -37,21 +38,29 @@ func NewInput(req model.Request) *Input {
 	return &Input{Request: req}
 }
 
+// successor returns a copy of in for the caller to change.
+func (in *Input) successor() *Input {
+	if in.derived == nil {
+		return &Input{Request: in.Request, earlier: in.earlier}
+	}
+	return &Input{Request: in.Request, earlier: in.derived}
+}
+
 // with returns the input for another version of the service.
 func (in *Input) with(service model.Service) *Input {
-	next := &Input{Request: in.Request}
+	next := in.successor()
 	next.Service = service
 	return next
 }
 
 func (in *Input) withPrevious(previous *model.Service) *Input {
-	next := &Input{Request: in.Request}
+	next := in.successor()
 	next.Previous = previous
 	return next
 }
 
 func (in *Input) withoutProbes() *Input {
-	next := &Input{Request: in.Request}
+	next := in.successor()
 	next.Probes = nil
 	return next
 }
@@ -78,8 +87,15 @@ func Derive[T any](in *Input, build func(*Input) (T, error)) (T, error) {
 	return value, err
 }
 
-// document is the hook input without its parameters.
-type document struct {
+// DerivedEarlier returns what [Derive] has built for an input that came before in, such as the one before an edit.
+// It is for a build that can keep the parts that have not changed. Without one it returns the zero value.
+func DerivedEarlier[T any](in *Input) T {
+	earlier, _ := in.earlier[reflect.TypeFor[T]()].(T)
+	return earlier
+}
+
+// Document is what policies and plugins see, without their parameters. Its JSON form is the contract.
+type Document struct {
 	Service model.Service       `json:"service"`
 	Source  model.RequestSource `json:"source"`
 	Node    model.Node          `json:"node"`
@@ -93,6 +109,13 @@ type document struct {
 	Probes model.ProbeResults `json:"probes,omitempty"`
 }
 
+// Document returns the fields of [Input.JSON]. They share their maps, slices and pointers with in.
+func (in *Input) Document() Document {
+	doc := Document{Service: in.Service, Source: in.Source, Node: in.Environment.Node, Caller: in.Caller, Previous: in.Previous, Live: in.Live}
+	doc.Consul.Version, doc.Probes = in.Environment.ConsulVersion, in.Probes
+	return doc
+}
+
 // encodedDocument is a JSON object without its closing brace.
 type encodedDocument []byte
 
@@ -100,9 +123,7 @@ type encodedDocument []byte
 // object, or empty for none.
 func (in *Input) JSON(params json.RawMessage) ([]byte, error) {
 	open, err := Derive(in, func(in *Input) (encodedDocument, error) {
-		doc := document{Service: in.Service, Source: in.Source, Node: in.Environment.Node, Caller: in.Caller, Previous: in.Previous, Live: in.Live}
-		doc.Consul.Version, doc.Probes = in.Environment.ConsulVersion, in.Probes
-		data, err := json.Marshal(doc)
+		data, err := json.Marshal(in.Document())
 		if err != nil {
 			return nil, err
 		}

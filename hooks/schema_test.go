@@ -70,7 +70,7 @@ func objectSchema(typ reflect.Type, definitions schema) schema {
 
 func TestSchemaEqualsTheModel(t *testing.T) {
 	definitions := schema{}
-	root := schemaOf(reflect.TypeFor[document](), definitions)
+	root := schemaOf(reflect.TypeFor[Document](), definitions)
 	// Input.JSON appends the parameters to the document.
 	root["properties"].(schema)["params"] = schemaOf(reflect.TypeFor[map[string]any](), definitions)
 	root["required"] = append(root["required"].([]string), "params")

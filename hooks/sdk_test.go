@@ -20,8 +20,8 @@ const sdkFile = "../wasm/guest/input.go"
 
 // sdkNames are the types that the SDK names otherwise than the model. Values stands for a part that it leaves untyped.
 var sdkNames = map[reflect.Type]string{
-	reflect.TypeFor[document]():                "Input",
-	reflect.TypeOf(document{}.Consul):          "Consul",
+	reflect.TypeFor[Document]():                "Input",
+	reflect.TypeOf(Document{}.Consul):          "Consul",
 	reflect.TypeFor[model.RequestSource]():     "Source",
 	reflect.TypeFor[model.CallerCertificate](): "Certificate",
 	reflect.TypeFor[model.CallerToken]():       "Token",
@@ -100,7 +100,7 @@ func (w *sdkWriter) writeStruct(typ reflect.Type) {
 	fmt.Fprintf(&w.types, "type %s struct {\n", name)
 	fmt.Fprintf(&w.decoders, "func (s *scanner) %s() (v %s) {\ns.object([]field{\n", decoderName(typ), name)
 	fields := reflect.VisibleFields(typ)
-	if typ == reflect.TypeFor[document]() { // Input.JSON appends the parameters
+	if typ == reflect.TypeFor[Document]() { // Input.JSON appends the parameters
 		fields = append(fields, reflect.StructField{Name: "Params", Type: reflect.TypeFor[map[string]any](), Tag: `json:"params"`})
 	}
 	for _, field := range fields {
@@ -123,7 +123,7 @@ func (w *sdkWriter) writeStruct(typ reflect.Type) {
 
 func TestSDKEqualsTheModel(t *testing.T) {
 	w := &sdkWriter{isKnown: map[reflect.Type]bool{}}
-	w.translate(reflect.TypeFor[document]())
+	w.translate(reflect.TypeFor[Document]())
 	for i := 0; i < len(w.structs); i++ {
 		w.writeStruct(w.structs[i])
 	}

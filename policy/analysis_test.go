@@ -71,7 +71,7 @@ func wantAnswersAsStock(t *testing.T, p, stock *program, document ast.Ref, param
 				t.Fatalf("%s: %v\n%s", document, err, p.compiler.Modules)
 			}
 		}
-		key := m.keyOf(sharedInput{input})
+		key := m.keyOf(sharedInput{document: input})
 		if kept, found := answers[key]; found {
 			hits++
 			if kept != answer {

@@ -198,8 +198,9 @@ func TestTheInputIsConvertedAsOPAWould(t *testing.T) {
 		testenv.Must(t, util.UnmarshalJSON(data, &want))
 		shared, err := convertInput(in)
 		testenv.Must(t, err)
-		if got, _ := ast.JSON(shared.document); !reflect.DeepEqual(got, want) || shared.document.Compare(ast.MustInterfaceToValue(want)) != 0 {
-			t.Fatalf("%s became %v", data, shared.document)
+		input := shared.with(ast.ObjectTerm())
+		if got, _ := ast.JSON(input); !reflect.DeepEqual(got, want) || input.Compare(ast.MustInterfaceToValue(want)) != 0 {
+			t.Fatalf("%s became %v", data, input)
 		}
 	}
 }

@@ -16,6 +16,9 @@ import (
 // grace is how long code that heeds its context gets to notice the end.
 const grace = 100 * time.Millisecond
 
+// usualCalls is enough for most jobs, so that the list of their results need not grow.
+const usualCalls = 16
+
 // Job is one use of [Do]. It belongs to the goroutine that is not abandoned.
 type Job struct {
 	run     func()
@@ -34,7 +37,7 @@ type result struct {
 // make the same calls in the same order, and each start must build its own mutable state.
 func Do[T any](work func(*Job) T) T {
 	var value T
-	var job Job
+	job := Job{results: make([]result, 0, usualCalls)}
 	panicked := make(chan any, 1)
 	job.run = func() {
 		defer func() {
