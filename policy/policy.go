@@ -167,9 +167,9 @@ func compile(src *sources) (*program, error) {
 	if err := lintRules(src); err != nil {
 		return nil, err
 	}
-	compiler := newCompiler()
+	compiler := compilerFor(src)
 	store := inmem.NewFromObjectWithOpts(src.data, inmem.OptReturnASTValuesOnRead(true))
-	compiler.WithPathConflictsCheck(src.hasData).Compile(src.modules)
+	compiler.Compile(src.modules)
 	if compiler.Failed() {
 		return nil, explainErrors(compiler.Errors)
 	}
