@@ -5,7 +5,9 @@ package speed
 import (
 	"encoding/json"
 	"fmt"
+	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -76,9 +78,7 @@ func BenchmarkCheckBesideConftest(b *testing.B) {
 	l, e := newLab(b), estate{teams: 50}
 	files, check := l.checkOfRouted(e, n)
 	set := loadHooks(b, writeConfig(b, e.library(b)))
-	conftest := func(commit string) func(int) float64 {
-		folder := sameRules(b, commit, set.Hooks())
-		testenv.WriteFile(b, folder+"/main.rego", conftestRules)
+	conftest := func(commit, folder string) func(int) float64 {
 		return func(int) float64 {
 			spent, output := l.measure(0, testenv.Tool(b, "conftest"), "test", "--output", "json", "--policy", folder, "--data", folder+"/data.json", files)
 			var results []struct {
@@ -97,11 +97,20 @@ func BenchmarkCheckBesideConftest(b *testing.B) {
 			return spent.ms
 		}
 	}
-	ms := medians(5, func(int) float64 { return check(l.program).ms }, conftest(workingTree), conftest(lastRelease))
+	variants := []func(int) float64{func(int) float64 { return check(l.program).ms }}
+	for _, commit := range []string{lastRelease, workingTree} {
+		folder := sameRules(b, commit, set.Hooks())
+		testenv.WriteFile(b, folder+"/main.rego", conftestRules)
+		if output, err := exec.Command(testenv.Tool(b, "conftest"), "verify", "--policy", folder).CombinedOutput(); err != nil && commit == workingTree {
+			b.Logf("conftest has an older OPA, which does not compile the present rules: %s", output)
+		} else {
+			variants = append(variants, conftest(commit, folder))
+		}
+	}
+	ms := medians(5, variants...)
 	b.ReportMetric(ms[0], "ms")
-	b.ReportMetric(ms[1], "ms-in-conftest")
-	b.ReportMetric(ms[2], "ms-in-conftest-with-old-rules")
-	b.ReportMetric(min(ms[1], ms[2])/ms[0], "times-faster")
+	b.ReportMetric(ms[1], "ms-in-conftest-with-old-rules")
+	b.ReportMetric(slices.Min(ms[1:])/ms[0], "times-faster")
 }
 
 func BenchmarkCheckOf10000Beside1000(b *testing.B) {
