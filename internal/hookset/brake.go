@@ -45,7 +45,7 @@ func (e *BrakeError) Error() string {
 }
 
 // brake refuses a set that would move too many services, or gives it a warning.
-func (r *Loader) brake(ctx context.Context, c config.Config, next *Set, log hclog.Logger) error {
+func (r *Loader) brake(ctx context.Context, c config.Config, next *Set, lastGood *lastGoodSet, log hclog.Logger) error {
 	settings := c.Hooks.Brake
 	if r.Services == nil || next.Digest() == settings.Accept {
 		return nil
@@ -54,7 +54,7 @@ func (r *Loader) brake(ctx context.Context, c config.Config, next *Set, log hclo
 	var count preview.Moves
 	switch before := r.inForce(); {
 	case before == nil:
-		count = r.movesFromLastGood(ctx, c, next, percent, log)
+		count = r.movesFromLastGood(ctx, c, next, lastGood, percent)
 	case before.Digest() == next.Digest():
 	case r.Services.IsStarting():
 		count = r.movesAtStart(ctx, before, next, percent)
@@ -84,15 +84,14 @@ func isBraked(count preview.Moves, settings config.Brake) bool {
 }
 
 // movesFromLastGood compares a first set with the last good one, or else with what is registered.
-func (r *Loader) movesFromLastGood(ctx context.Context, c config.Config, next *Set, percent int, log hclog.Logger) preview.Moves {
+func (r *Loader) movesFromLastGood(ctx context.Context, c config.Config, next *Set, lastGood *lastGoodSet, percent int) preview.Moves {
 	if c.Hooks.Brake.MovesAllowed() == 100 || r.LastGood.has(next) {
 		return preview.Moves{}
 	}
-	before, err := r.loadLastGood(ctx, c, keptExemptions, log)
+	before, err := lastGood.get()
 	if err != nil {
 		return r.movingEdits(ctx, next)
 	}
-	defer before.Close()
 	if before.Digest() == next.Digest() {
 		return preview.Moves{}
 	}

@@ -1,28 +1,24 @@
 package hookset
 
 import (
-	"context"
 	"errors"
-
-	"github.com/hashicorp/go-hclog"
 
 	"github.com/policy-registrar/registrar/internal/config"
 )
 
 // checkDataStays fails if data has changed its shape under a policy that has not changed. It compares a new
 // set with the one in force, or at a start with the last good one.
-func (r *Loader) checkDataStays(ctx context.Context, c config.Config, next *Set, log hclog.Logger) error {
+func (r *Loader) checkDataStays(c config.Config, next *Set, lastGood *lastGoodSet) error {
 	if before := r.inForce(); before != nil {
 		return next.keepsDataOf(before)
 	}
 	if r.LastGood == nil || len(next.found.Data)+len(c.Hooks.ParamsFiles) == 0 || r.LastGood.has(next) {
 		return nil
 	}
-	before, err := r.loadLastGood(ctx, c, keptExemptions, log)
+	before, err := lastGood.get()
 	if err != nil {
 		return nil // there is nothing to compare with, or to go on with
 	}
-	defer before.Close()
 	return next.keepsDataOf(before)
 }
 

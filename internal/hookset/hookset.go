@@ -122,7 +122,9 @@ func (r *Loader) load(ctx context.Context, c config.Config, bundles map[string][
 		made.addPlugins(c.Hooks.Plugins, s.local.plugins)
 		s.unkept = made
 	}
-	if err := r.checkDataStays(ctx, c, s, log); err != nil {
+	lastGood := r.lastGoodOnDemand(ctx, c, log)
+	defer lastGood.close()
+	if err := r.checkDataStays(c, s, lastGood); err != nil {
 		s.Close()
 		return nil, err
 	}
@@ -130,7 +132,7 @@ func (r *Loader) load(ctx context.Context, c config.Config, bundles map[string][
 	if err := s.link(r.Release, r.Called); err != nil {
 		return nil, err
 	}
-	if err := r.brake(ctx, c, s, log); err != nil {
+	if err := r.brake(ctx, c, s, lastGood, log); err != nil {
 		s.Close()
 		return nil, err
 	}

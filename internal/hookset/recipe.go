@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -204,6 +205,27 @@ func (r *Loader) loadLastGood(ctx context.Context, today config.Config, choice e
 		return nil, err
 	}
 	return set, nil
+}
+
+// lastGoodSet is the last good set with its own exemptions, for the comparisons of one load. It is compiled at most once.
+type lastGoodSet struct {
+	get func() (*Set, error)
+	set *Set
+}
+
+func (r *Loader) lastGoodOnDemand(ctx context.Context, today config.Config, log hclog.Logger) *lastGoodSet {
+	l := &lastGoodSet{}
+	l.get = sync.OnceValues(func() (_ *Set, err error) {
+		l.set, err = r.loadLastGood(ctx, today, keptExemptions, log)
+		return l.set, err
+	})
+	return l
+}
+
+func (l *lastGoodSet) close() {
+	if l.set != nil {
+		l.set.Close()
+	}
 }
 
 // hooks is the recipe as a configuration without paths of policies and without exemptions.

@@ -128,7 +128,9 @@ func (r *Loader) Replace(ctx context.Context, c config.Config, next *Release, ov
 		return set, err
 	}
 	set.Warnings = slices.Clip(set.Warnings)
-	if err := r.brake(ctx, c, set, log); err != nil {
+	lastGood := r.lastGoodOnDemand(ctx, c, log)
+	defer lastGood.close()
+	if err := r.brake(ctx, c, set, lastGood, log); err != nil {
 		set.Close()
 		if refusal, isBraked := errors.AsType[*BrakeError](err); isBraked {
 			return nil, refusal.Explain(fmt.Errorf("it would change %s. That is over brake.max_moved; if it is meant, apply it with --accept", refusal.Moves))

@@ -78,7 +78,9 @@ func (r *Loader) loadStandIn(ctx context.Context, c config.Config, failure error
 	}
 	set, err := r.loadLastGood(ctx, c, todaysExemptions, log)
 	brake := c.Hooks.Brake
-	if err != nil || r.Services == nil || !isBraked(r.movesFromLastGood(ctx, c, set, brake.MovesAllowed(), log), brake) {
+	lastGood := r.lastGoodOnDemand(ctx, c, log)
+	defer lastGood.close()
+	if err != nil || r.Services == nil || !isBraked(r.movesFromLastGood(ctx, c, set, lastGood, brake.MovesAllowed()), brake) {
 		return set, err
 	}
 	set.Close()
