@@ -168,9 +168,10 @@ func BenchmarkOneInstanceOf100000Changes(b *testing.B) {
 				groups[service], err = agent.InstancesIn(b.Context(), "", fmt.Sprint("shop-", service))
 				testenv.Must(b, err)
 			}
-			result, _ := memo.Run(b.Context(), slices.Concat(groups...), set, set.Digest())
-			if findings := result.Findings; len(findings) != catalogServices/20 {
-				b.Fatalf("there are %d findings", len(findings))
+			result, _ := memo.Run(b.Context(), groups, set, set.Digest())
+			judged := audit.Judged{Catalog: slices.Concat(groups...), Result: result}
+			if len(judged.Findings) != catalogServices/20 || len(judged.Catalog) != len(judged.Teams) {
+				b.Fatalf("there are %d findings, on %d instances", len(judged.Findings), len(judged.Teams))
 			}
 		})
 	}

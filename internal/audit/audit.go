@@ -9,7 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/policy-registrar/registrar/core"
 	"github.com/policy-registrar/registrar/core/model"
@@ -197,7 +198,9 @@ type Judged struct {
 // Run judges every instance.
 func Run(ctx context.Context, instances []consul.Instance, opts Options) Result {
 	opts = opts.prepared(ctx)
-	return resultOf(opts.Chain, judgeAll(instances, func(e *entry) { opts.judge(ctx, e) }))
+	entries, _ := entriesOf(instances)
+	judgeAll(entries, func(e *entry) { opts.judge(ctx, e) })
+	return resultOf(opts.Chain, entries)
 }
 
 func (o Options) prepared(ctx context.Context) Options {
@@ -206,28 +209,33 @@ func (o Options) prepared(ctx context.Context) Options {
 	return o
 }
 
-// judgeAll calls judge for each instance, and then compares their claims.
-func judgeAll(instances []consul.Instance, judge func(*entry)) []*entry {
-	entries := entriesOf(instances)
+// judgeAll calls judge for each entry, and then compares their claims.
+func judgeAll(entries []*entry, judge func(*entry)) {
 	inParallel(entries, judge)
 	collide(entries)
-	return entries
 }
 
 // entriesOf finds how each instance stands: a sidecar is nested in its parent.
-func entriesOf(instances []consul.Instance) []*entry {
-	entries, listed := make([]*entry, len(instances)), make(map[model.Key]*entry, len(instances))
-	for i := range instances {
-		entries[i] = &entry{instance: &instances[i]}
-		listed[entries[i].key()] = entries[i]
+func entriesOf(groups ...[]consul.Instance) (entries []*entry, listed map[model.Key]*entry) {
+	for _, instances := range groups {
+		for i := range instances {
+			entries = append(entries, &entry{instance: &instances[i]})
+		}
+	}
+	listed = make(map[model.Key]*entry, len(entries))
+	for _, e := range entries {
+		listed[e.key()] = e
 	}
 	for _, e := range entries {
+		if e.instance.Service.Proxy == nil {
+			continue
+		}
 		parentID, hasSidecarID := model.ParentID(e.key().ID)
-		if parent := listed[e.key().With(parentID)]; hasSidecarID && parent != nil && e.instance.Service.Proxy != nil {
+		if parent := listed[e.key().With(parentID)]; hasSidecarID && parent != nil {
 			e.parent = parent.instance
 		}
 	}
-	return entries
+	return entries, listed
 }
 
 // entry is an instance of the catalog, with what hooks make of it.
@@ -276,17 +284,23 @@ type result struct {
 	print fingerprint
 }
 
+// inParallel gives each worker a run of entries at a time. Neighbours are mostly instances of one
+// service, and hooks remember their answer on the first only once it is given.
 func inParallel(entries []*entry, work func(*entry)) {
-	var taken atomic.Int64
-	var workers sync.WaitGroup
-	for range runtime.GOMAXPROCS(0) {
-		workers.Go(func() {
-			for n := taken.Add(1); n <= int64(len(entries)); n = taken.Add(1) {
-				work(entries[n-1])
+	const longestRun, runsPerWorker = 64, 8
+	workers := runtime.GOMAXPROCS(0)
+	length := min(longestRun, 1+len(entries)/(workers*runsPerWorker))
+	var group errgroup.Group
+	group.SetLimit(workers)
+	for run := range slices.Chunk(entries, length) {
+		group.Go(func() error {
+			for _, e := range run {
+				work(e)
 			}
+			return nil
 		})
 	}
-	workers.Wait()
+	_ = group.Wait() // none fails
 }
 
 func resultOf(chain Chain, entries []*entry) Result {

@@ -61,16 +61,17 @@ func TestARepeatedAuditFindsWhatAWholeOneDoes(t *testing.T) {
 		changed := r.IntN(len(groups))
 		groups[changed] = randomGroup(r, changed)
 		if hook.isBroken = r.IntN(4) == 0; hook.isBroken {
-			memo.Run(t.Context(), slices.Concat(groups...), chain, "")
+			memo.Run(t.Context(), groups, chain, "")
 			hook.isBroken = false
 		}
-		got, _ := memo.Run(t.Context(), slices.Concat(groups...), chain, "")
+		got, _ := memo.Run(t.Context(), groups, chain, "")
 		if want := audit.Run(t.Context(), slices.Concat(groups...), audit.Options{Chain: chain}); !reflect.DeepEqual(got, want) {
 			t.Fatalf("round %d finds\n%v\nand a whole audit\n%v", round, got, want)
 		}
 
 		hook.calls.Store(0)
-		if again, _ := memo.Run(t.Context(), slices.Concat(groups...), chain, ""); hook.calls.Load() > 0 || !reflect.DeepEqual(again, got) {
+		groups[changed] = slices.Clone(groups[changed])
+		if again, _ := memo.Run(t.Context(), groups, chain, ""); hook.calls.Load() > 0 || !reflect.DeepEqual(again, got) {
 			t.Fatalf("round %d: reading the same again cost %d calls, and finds %v", round, hook.calls.Load(), again)
 		}
 	}

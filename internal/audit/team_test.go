@@ -149,7 +149,7 @@ func TestWhatAnExemptionHidesHasItsTeam(t *testing.T) {
 	})
 	var memo audit.Memo
 	for _, round := range []string{"first", "remembered"} {
-		result, _ := memo.Run(t.Context(), []consul.Instance{listed("a", "shop-web", "pay")}, chain, "")
+		result, _ := memo.Run(t.Context(), [][]consul.Instance{{listed("a", "shop-web", "pay")}}, chain, "")
 		var got []string
 		for _, f := range result.Exemptions[0].Hides {
 			got = append(got, f.Team+": "+cmp.Or(f.CountsAs, "no violation"))

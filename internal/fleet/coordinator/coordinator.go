@@ -5,6 +5,7 @@ package coordinator
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -189,8 +190,9 @@ func (t *term) judge(ctx context.Context, hooks *Hooks) {
 			told[f.Statement()] = true
 		}
 	}
-	t.judged = &audit.Judged{Catalog: t.catalog.instances(), NomadServices: t.NomadServices}
-	t.judged.Result, t.claimants = t.memo.Run(ctx, t.judged.Catalog, hooks.Chain, hooks.Digest)
+	groups := t.catalog.instances()
+	t.judged = &audit.Judged{Catalog: slices.Concat(groups...), NomadServices: t.NomadServices}
+	t.judged.Result, t.claimants = t.memo.Run(ctx, groups, hooks.Chain, hooks.Digest)
 	t.digest, t.judgedAt = hooks.Digest, time.Now()
 	for _, f := range t.judged.Findings {
 		if f.Kind == audit.Error { // it may have been a timeout

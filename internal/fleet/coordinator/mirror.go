@@ -67,12 +67,12 @@ func (m *mirror) refresh(ctx context.Context, client consulapi.Client, agent *co
 	return isChanged, nil
 }
 
-// instances returns all that are audited, by name.
-func (m *mirror) instances() (all []consul.Instance) {
+// instances returns all that are audited, in a group for each name. A group stays the same slice until it is read again.
+func (m *mirror) instances() (all [][]consul.Instance) {
 	for _, name := range slices.SortedFunc(maps.Keys(m.services), func(a, b serviceName) int {
 		return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.namespace, b.namespace))
 	}) {
-		all = append(all, m.services[name].instances...)
+		all = append(all, m.services[name].instances)
 	}
 	return all
 }
