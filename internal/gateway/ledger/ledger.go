@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"maps"
+	"reflect"
 	"slices"
 	"sync"
 
@@ -170,9 +171,17 @@ func (l *Ledger) IDs() []model.ScopedID {
 // Put replaces a record; nil forgets it. A full disk must not stop registrations, so a failure
 // to store it is only logged, and the ID is listed by Unsaved.
 func (l *Ledger) Put(id model.ScopedID, r *Record) {
-	if old := l.remember(id, r); !jsontree.Equal(old, r) {
+	if old := l.remember(id, r); !storedAlike(old, r) {
 		l.Save(id)
 	}
+}
+
+// storedAlike spares a new submission the encoding of both records, which its client would wait for. Either may be nil.
+func storedAlike(a, b *Record) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return reflect.DeepEqual(a.Submitted, b.Submitted) && jsontree.Equal(a, b)
 }
 
 func (l *Ledger) remember(id model.ScopedID, r *Record) (old *Record) {
