@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/util"
@@ -27,6 +28,9 @@ func capabilities() *ast.Capabilities {
 	offered.AllowNet = []string{}
 	return offered
 }
+
+// parserCapabilities are the parser's default, which it would otherwise list and sort for each text.
+var parserCapabilities = sync.OnceValue(func() *ast.Capabilities { return ast.CapabilitiesForThisVersion() })
 
 // InputSchema returns the JSON schema of the hook input, for `opa check --schema`.
 func InputSchema() []byte { return slices.Clone(inputSchema) }

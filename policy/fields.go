@@ -115,14 +115,23 @@ func (p *program) mayReach(rule *ast.Rule) (rules []*ast.Rule) {
 // isSwitchedOff reports whether a rule starts with tests of the parameters alone, and they fail.
 // A compiled body is evaluated in order, so the rest is then never reached.
 func (p *program) isSwitchedOff(ctx context.Context, rule *ast.Rule, params *ast.Term) bool {
+	if len(rule.Head.Args) > 0 {
+		return false
+	}
 	isMoreThanTests := func(other *ast.Rule) bool { return p.leadingTests(other) != math.MaxInt }
+	throughTests := func(other *ast.Rule) []*ast.Rule {
+		if isMoreThanTests(other) { // which settles it, whatever lies behind
+			return nil
+		}
+		return p.mayReach(other)
+	}
 	tests := min(len(rule.Body), p.leadingTests(rule))
 	for _, r := range p.reads[rule].reads {
-		if r.step < tests && slices.ContainsFunc(reach(r.mayReach, p.mayReach), isMoreThanTests) {
+		if r.step < tests && slices.ContainsFunc(reach(r.mayReach, throughTests), isMoreThanTests) {
 			tests = r.step
 		}
 	}
-	if tests == 0 || len(rule.Head.Args) > 0 {
+	if tests == 0 {
 		return false
 	}
 	input := ast.NewObject(ast.Item(paramsKey, params))

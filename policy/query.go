@@ -33,7 +33,7 @@ func (p *program) prepare(policy string, rules []string) (query, error) {
 		fmt.Fprintf(&text, "%s_ = [x | x = %s]\n", rule, p.pathOf(policy, rule))
 		q.rules[ast.Var(rule+"_")] = rule
 	}
-	body, err := ast.ParseBody(text.String())
+	body, err := ast.ParseBodyWithOpts(text.String(), ast.ParserOptions{SkipRules: true, Capabilities: parserCapabilities()})
 	if err == nil {
 		q.body, err = q.compiler.Compile(body)
 	}

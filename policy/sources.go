@@ -200,7 +200,8 @@ func (src *sources) parseModule(file, text string) (*ast.Module, error) {
 	if err := src.checkRegoText(file, text); err != nil {
 		return nil, err
 	}
-	module, err := ast.ParseModuleWithOpts(file, text, ast.ParserOptions{RegoVersion: ast.RegoV1, ProcessAnnotation: true})
+	options := ast.ParserOptions{RegoVersion: ast.RegoV1, ProcessAnnotation: true, Capabilities: parserCapabilities()}
+	module, err := ast.ParseModuleWithOpts(file, text, options)
 	if err == nil && module != nil {
 		return module, nil
 	}

@@ -18,11 +18,12 @@ import (
 // Consul's limits on service meta.
 const (
 	maxMetaPairs      = 64
+	maxMetaKeyBytes   = 128
 	maxMetaValueBytes = 512
 )
 
 var (
-	metaKeyPattern  = regexp.MustCompile(`^[A-Za-z0-9_-]{1,128}$`)
+	metaKeyPattern  = regexp.MustCompile(`^[A-Za-z0-9_-]+$`)
 	hostNamePattern = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_-]*(\.[A-Za-z0-9_][A-Za-z0-9_-]*)*\.?$`)
 	serviceKinds    = []string{kindProxy, "mesh-gateway", "terminating-gateway", "ingress-gateway", "api-gateway"}
 )
@@ -167,6 +168,11 @@ func (f faults) id(id string) {
 	}
 }
 
+// isMetaKey counts the bytes itself, since a pattern that counts is slow to compile and to match.
+func isMetaKey(key string) bool {
+	return len(key) <= maxMetaKeyBytes && metaKeyPattern.MatchString(key)
+}
+
 func printable(s string) bool {
 	return utf8.ValidString(s) && !strings.ContainsFunc(s, func(r rune) bool { return !unicode.IsPrint(r) })
 }
@@ -242,7 +248,7 @@ func (f faults) meta(in Instance) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Meta)) {
 		switch value := s.Meta[name]; {
-		case !metaKeyPattern.MatchString(name):
+		case !isMetaKey(name):
 			f.add("meta key %q must be 1 to 128 letters, digits, _ or -", name)
 		case strings.HasPrefix(name, "consul-") && !isGatewayMeta(s, name):
 			f.add("meta key %q is reserved for Consul", name)

@@ -22,7 +22,7 @@ func (f faults) agentless(env Environment, s Service) {
 		in.add("meta has %d pairs; Consul's limit is %d", len(node.Meta), maxMetaPairs)
 	}
 	for _, name := range slices.Sorted(maps.Keys(node.Meta)) {
-		if !metaKeyPattern.MatchString(name) || len(node.Meta[name]) > maxMetaValueBytes {
+		if !isMetaKey(name) || len(node.Meta[name]) > maxMetaValueBytes {
 			in.add("meta %q must have a key of 1 to 128 letters, digits, _ or -, and a value of up to %d bytes", name, maxMetaValueBytes)
 		}
 	}

@@ -109,10 +109,12 @@ func (p *jsonParser) contents(n *Node, depth int) *Problem {
 			}
 			m.Name, _ = name.(string)
 			m.Line = p.currentLine()
-			if p.isBody && seen[m.Name] {
+			if seen[m.Name] {
 				return ProblemAt(m.Line, "the key %q is repeated", m.Name)
 			}
-			seen[m.Name] = true
+			if p.isBody {
+				seen[m.Name] = true
+			}
 		}
 		var err *Problem
 		if m.Value, err = p.value(depth + 1); err != nil {
