@@ -59,7 +59,7 @@ func stockAnswer(t *testing.T, p *program, document ast.Ref, input ast.Value) (a
 // how many inputs the memo would have answered.
 func wantAnswersAsStock(t *testing.T, p, stock *program, document ast.Ref, params *ast.Term, inputs []ast.Object) (hits int) {
 	t.Helper()
-	m := &memo{fields: p.fieldsOf(t.Context(), p.rulesAt(document), params)}
+	m := &memo{fields: memoFields{common: p.fieldsOf(t.Context(), p.rulesAt(document), params)}}
 	answers := map[memoKey]string{}
 	for _, input := range inputs {
 		input = input.Copy()
@@ -75,7 +75,7 @@ func wantAnswersAsStock(t *testing.T, p, stock *program, document ast.Ref, param
 		if kept, found := answers[key]; found {
 			hits++
 			if kept != answer {
-				t.Errorf("%s is %s for %s, but the memo of %s has %s\n%s", document, answer, input, m.fields, kept, p.compiler.Modules)
+				t.Errorf("%s is %s for %s, but the memo of %s has %s\n%s", document, answer, input, m.fields.common, kept, p.compiler.Modules)
 			}
 		} else if want := stockAnswer(t, stock, document, input); answer != want {
 			t.Errorf("%s is %s for %s, and in OPA %s\n%s", document, answer, input, want, p.compiler.Modules)

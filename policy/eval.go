@@ -113,7 +113,7 @@ func (p *program) phase(
 	readings := sync.OnceValue(func() readings { return p.readingsOf(policy, rules) })
 	lookups := sync.OnceValue(func() map[ast.Var]*ast.Term { return p.lookupsIn(p.rulesNamed(policy, rules...)) })
 	return &phase{
-		query: q, params: params, limits: limits, memo: newMemo(fields),
+		query: q, params: params, limits: limits, memo: newMemo(p.memoFieldsOf(p.rulesNamed(policy, rules...), fields)),
 		decisive: decisive, probePaths: probePathsAmong(refs), readings: readings, lookups: lookups,
 	}, nil
 }
@@ -216,10 +216,14 @@ func (ph *phase) answer(ctx context.Context, in *hooks.Input, tidy func(values m
 	}
 	unread := model.UnreadIn(in.Request)
 	key := ph.memo.keyOf(shared).without(unread)
-	if answer, found := ph.memo.answers.Get(key); found && in.Print == nil {
+	if answer, found := ph.memo.get(key, shared); found && in.Print == nil {
 		return answer, ctx.Err()
 	}
-	values, err := ph.evaluateWatched(ctx, in, unread)
+	watched, endpoint := watchEndpoint(shared, ph.memo.fields.endpoint)
+	values, err := ph.evaluateWatched(ctx, in, watched, unread)
+	if endpoint.isRead {
+		key = ph.memo.withEndpoint(key, shared)
+	}
 	if err == nil {
 		err = tidy(values)
 	}
@@ -238,6 +242,11 @@ func (ph *phase) evaluate(ctx context.Context, in *hooks.Input, tracer topdown.Q
 	if err != nil {
 		return nil, err
 	}
+	return ph.evaluateAs(ctx, in, shared, tracer)
+}
+
+// evaluateAs takes the input as it is converted.
+func (ph *phase) evaluateAs(ctx context.Context, in *hooks.Input, shared sharedInput, tracer topdown.QueryTracer) (map[string]any, error) {
 	var printer print.Hook
 	if in.Print != nil {
 		printer = printFunc(in.Print)

@@ -3,6 +3,7 @@ package policy
 import (
 	"crypto/sha256"
 	"encoding/binary"
+	"strconv"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/open-policy-agent/opa/v1/ast"
@@ -11,20 +12,20 @@ import (
 // A memo keeps the memoAnswers that were used last, and none longer than memoAnswerBytes.
 const (
 	memoAnswers     = 2048
-	memoAnswerBytes = 1 << 10
+	memoAnswerBytes = 4 << 10
 )
 
 // memo has the answers of one phase of a policy, by the fields of the input that it reads.
 // Its rules, data and parameters never change, and the built-ins that are on follow from their arguments.
 type memo struct {
-	fields  []ast.Ref
+	fields  memoFields
 	answers *lru.Cache[memoKey, []byte]
 }
 
 // memoKey is a digest, so that a memo keeps no input.
 type memoKey [sha256.Size]byte
 
-func newMemo(fields []ast.Ref) *memo {
+func newMemo(fields memoFields) *memo {
 	answers, _ := lru.New[memoKey, []byte](memoAnswers) // it fails only on a size below 1
 	return &memo{fields: fields, answers: answers}
 }
@@ -35,9 +36,27 @@ func (m *memo) put(key memoKey, answer []byte) {
 	}
 }
 
+// keyOf returns the key of an answer for which the endpoint was not read.
 func (m *memo) keyOf(in sharedInput) memoKey {
-	text := make([]byte, 0, 1024)
-	for _, field := range m.fields {
+	text := strconv.AppendBool(make([]byte, 0, 1024), m.fields.testsForNoPort && hasNoPort(in))
+	return digestOf(text, in, m.fields.common)
+}
+
+// withEndpoint turns such a key into that of an answer for which it was.
+func (m *memo) withEndpoint(key memoKey, in sharedInput) memoKey {
+	return digestOf(append(make([]byte, 0, 128), key[:]...), in, m.fields.endpoint)
+}
+
+// get takes a key of [memo.keyOf], and finds either kind of answer.
+func (m *memo) get(key memoKey, in sharedInput) (answer []byte, found bool) {
+	if answer, found = m.answers.Get(key); found || len(m.fields.endpoint) == 0 {
+		return answer, found
+	}
+	return m.answers.Get(m.withEndpoint(key, in))
+}
+
+func digestOf(text []byte, in sharedInput, fields []ast.Ref) memoKey {
+	for _, field := range fields {
 		text = appendField(text, in.document, field[1:])
 	}
 	return sha256.Sum256(text)

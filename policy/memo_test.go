@@ -116,7 +116,7 @@ func wantAnswersAsAfresh(t *testing.T, h hooks.Hook) {
 		in := hooks.NewInput(randomRequest(r))
 		for _, ph := range phasesOf(h) {
 			fresh := *ph
-			fresh.memo = newMemo(nil)
+			fresh.memo = newMemo(memoFields{})
 			got, gotErr := ph.answer(t.Context(), in, tidyValidation)
 			want, wantErr := fresh.answer(t.Context(), in, tidyValidation)
 			if !slices.Equal(got, want) || fmt.Sprint(gotErr) != fmt.Sprint(wantErr) {
@@ -130,7 +130,7 @@ func TestTheMemoKnowsEveryWayToReadTheInput(t *testing.T) {
 	for i, way := range ways {
 		t.Run(fmt.Sprint(i), func(t *testing.T) {
 			h := loadWay(t, way.rules)
-			fields := slices.SortedFunc(slices.Values(phasesOf(h)[0].memo.fields), func(a, b ast.Ref) int { return a.Compare(b) })
+			fields := slices.SortedFunc(slices.Values(phasesOf(h)[0].memo.fields.all), func(a, b ast.Ref) int { return a.Compare(b) })
 			if got := fmt.Sprint(fields); got != way.fields {
 				t.Errorf("%s\nreads %s, not %s", way.rules, got, way.fields)
 			}
@@ -178,7 +178,7 @@ func TestTheMemoHidesNoPrintAndNoTimeout(t *testing.T) {
 }
 
 func TestTheMemoIsBounded(t *testing.T) {
-	m := newMemo(nil)
+	m := newMemo(memoFields{})
 	for i := range 1 << 16 {
 		m.put(memoKey{byte(i), byte(i >> 8)}, nil)
 	}

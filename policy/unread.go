@@ -28,13 +28,13 @@ type unreadWatch struct {
 }
 
 // evaluateWatched fails if the evaluation comes to an unread field.
-func (ph *phase) evaluateWatched(ctx context.Context, in *hooks.Input, unread []model.Unread) (map[string]any, error) {
-	mayRead := func(u model.Unread) bool { return overlaps(refOfUnread(u), ph.memo.fields) }
+func (ph *phase) evaluateWatched(ctx context.Context, in *hooks.Input, shared sharedInput, unread []model.Unread) (map[string]any, error) {
+	mayRead := func(u model.Unread) bool { return overlaps(refOfUnread(u), ph.memo.fields.all) }
 	if !slices.ContainsFunc(unread, mayRead) {
-		return ph.evaluate(ctx, in, nil)
+		return ph.evaluateAs(ctx, in, shared, nil)
 	}
 	watch := &unreadWatch{unread: unread, lookups: ph.lookups()}
-	values, err := ph.evaluate(ctx, in, watch)
+	values, err := ph.evaluateAs(ctx, in, shared, watch)
 	return values, cmp.Or(watch.reached, err)
 }
 
