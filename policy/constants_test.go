@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/open-policy-agent/opa/v1/ast"
+	"github.com/open-policy-agent/opa/v1/cover"
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
@@ -326,5 +327,28 @@ func TestConstantsChangeNoAnswerOfTheLibrary(t *testing.T) {
 	testenv.Must(t, err)
 	for _, h := range all {
 		wantAnswersAsWithoutConstants(t, h, 60, h.Name)
+	}
+}
+
+func TestCoverageSeesTheLinesOfAConstant(t *testing.T) {
+	h, err := loadRules(t, "c := {n | some n in data.list}\ndeny contains \"x\" if c[input.service.name]")
+	testenv.Must(t, err)
+	coverage, modules := cover.New(), phasesOf(h)[0].query.program.compiler.Modules
+	denialsOf(context.WithValue(t.Context(), coverageKey{}, coverage), h, "a")
+	const lineOfC = 3
+	for name, file := range coverage.Report(modules).Files {
+		if filepath.Base(name) == "a.rego" && file.IsCovered(lineOfC) {
+			return
+		}
+	}
+	t.Error("the constant is not covered")
+}
+
+func TestADenialThatReadsNoServiceIsAFact(t *testing.T) {
+	h, err := loadRules(t, "deny contains input.params.name\nwarn contains c.ttl if some c in input.service.checks")
+	testenv.Must(t, err)
+	v, err := h.Validator.Validate(t.Context(), hooks.NewInput(model.Request{GuessedChecks: 1}))
+	if err != nil || v.Basis["b"] != model.BasisFact {
+		t.Errorf("the answer is %+v, %v", v, err)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/open-policy-agent/opa/v1/ast"
+	"github.com/open-policy-agent/opa/v1/util"
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
@@ -25,11 +26,11 @@ func (p *program) noteTokenRead(ctx context.Context, hook hooks.Hook, found *Fin
 		}
 		return nil
 	}
-	input, err := ast.ParseTerm(fmt.Sprintf(`{"params": %s}`, hook.Params))
+	input, err := ast.InterfaceToValue(map[string]any{"params": util.MustUnmarshalJSON(hook.Params)})
 	if err != nil {
 		return err
 	}
-	answer, err := p.evaluateOnce(ctx, hook.Name, readsTokenRule, input.Value)
+	answer, err := p.evaluateOnce(ctx, hook.Name, readsTokenRule, input)
 	if answer != nil && answer != false {
 		found.TokenReads = append(found.TokenReads, problem)
 	}
