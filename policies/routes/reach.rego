@@ -24,10 +24,16 @@ routes(parsed, syntax) := {route_of(host, "/") |
 	}
 } else := routes_of(parsed, [condition_of(call, syntax) | some call in parsed.calls])
 
-# The one route of the usual rule, which is a host's name and perhaps a plain path. It is undefined for any other.
-usual_route(text) := {"host": trim_suffix(lower(host), "."), "path": $"/{path}", "is_expression": false} if {
-	some [_, host, path] in regex.find_all_string_submatch_n(`^Host\(\x60([\w.-]+)\x60\)(?: *&& *Path(?:Prefix)?\(\x60/([\w./-]*)\x60\))?$`, text, 1)
+# The usual rule is a host's name, perhaps with a plain path, or several such alternatives. This is undefined for any other.
+usual_routes(text) := widest({{"host": trim_suffix(lower(host), "."), "path": $"/{path}", "is_expression": false} |
+	some [_, host, path] in regex.find_all_string_submatch_n(usual_term, text, -1)
+}) if {
+	regex.match(usual_rule, text)
 }
+
+usual_term := `Host\(\x60([\w.-]+)\x60\)(?: *&& *Path(?:Prefix)?\(\x60/([\w./-]*)\x60\))?`
+
+usual_rule := $`^{usual_term}( *\|\| *{usual_term})*$`
 
 # The routes of conditions that must all hold. Then the paths are the same for each host.
 routes_of_all(conditions) := {route_of(host, path) |
@@ -72,7 +78,9 @@ starts_in(conditions) := {path.start | some condition in conditions; some path i
 route_of(host, path) := {"host": host.name, "path": path, "is_expression": host.kind == "expression"}
 
 # All of a host stands for its paths.
-widest(found) := found - {route | some route in found; route.path != "/"; object.union(route, {"path": "/"}) in found}
+widest(found) := found if {
+	count(found) == 1
+} else := found - {route | some route in found; route.path != "/"; object.union(route, {"path": "/"}) in found}
 
 any_host := {"name": "*", "kind": "wildcard"}
 

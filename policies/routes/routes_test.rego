@@ -68,12 +68,12 @@ test_hosts_in_the_old_syntax[text] if {
 	routes.deny == set() with input as given([rule(text)], {"default_rule_syntax": "v2"})
 }
 
-# In parentheses a rule means the same, and is not the usual one.
+# After a space a rule means the same, and is not the usual one.
 test_the_usual_rule_is_judged_as_any_other[text] if {
-	some host in ["a", "A-1_b.com."]
-	some path in ["", "&&Path('/')", " && PathPrefix('/X.y/z-1/')"]
-	text := $"Host('{host}'){path}"
-	want := [routes.deny, routes.warn, routes.registrar_claims] with input as given([rule($"({text})")], {})
+	some [host, path] in [["A-1_b.com.", ""], ["a", "&&Path('/')"], ["a", " && PathPrefix('/X.y/z-1/')"]]
+	some other in ["", " || Host('a')", "||Host('b') && Path('/z')"]
+	text := $"Host('{host}'){path}{other}"
+	want := [routes.deny, routes.warn, routes.registrar_claims] with input as given([rule($" {text}")], {})
 	[routes.deny, routes.warn, routes.registrar_claims] == want with input as given([rule(text)], {})
 }
 

@@ -54,8 +54,8 @@ faults contains $`{router.title} matches a host name without TLS, so Traefik dro
 
 has_option(router, key) if router.options[key] != ""
 
-# Such a rule has no fault, raises no doubt and reaches one route, so it need not be parsed.
-usual_routes := {router: {reach.usual_route(router.options.rule)} | some router in routers; router.protocol == "http"}
+# Such a rule has no fault and raises no doubt, so it need not be parsed.
+usual_routes := {router: reach.usual_routes(router.options.rule) | some router in routers; router.protocol == "http"}
 
 # All other rules.
 rules := {router: rule.parse(router.options.rule) |

@@ -101,11 +101,20 @@ removed(tag) if {
 	not kept(tag) # regal ignore:non-loop-expression
 }
 
+# Most need no edit, and these tests are far cheaper than calls for each tag.
 remaining := input.service.tags if {
 	input.params.remove == []
-	text := concat("", input.service.tags)
-	lower(text) == text # most need no edit, and this is far cheaper than a call for each
+	not has_tag_to_lower
 } else := [spelt(tag) | some tag in input.service.tags; not removed(tag)]
+
+has_tag_to_lower if {
+	input.params.lowercase
+	text := concat("", input.service.tags)
+	lower(text) != text
+	some tag in input.service.tags
+	lower(tag) != tag
+	not kept(tag)
+}
 
 set["tags"] := [tag | some i, tag in remaining; not tag in array.slice(remaining, 0, i)] if {
 	remaining != input.service.tags
