@@ -6,6 +6,8 @@ package registrar.lib.routes.fabio
 
 is_route(tag) if startswith(trim_space(tag), input.params.fabio_prefix)
 
+is_used if count(entries) > 0
+
 # Only a space ends the source. Any white space parts the options.
 entries contains {"tag": tag, "source": expanded(source), "options": options} if {
 	input.params.fabio_prefix != ""
@@ -65,7 +67,7 @@ url := concat("", [
 # ---- What may be a mistake
 
 doubts contains "the service has no check, so Fabio gives it no route; add one" if {
-	count(entries) > 0
+	is_used
 	not is_sidecar # the agent gives it checks
 	not has_checks
 }

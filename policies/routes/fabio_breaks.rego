@@ -4,7 +4,7 @@ package registrar.lib.routes.fabio
 import data.registrar.lib.std
 
 faults contains $"{cause}, so Fabio takes no change of any service's routes; {remedy}" if {
-	count(entries) > 0
+	is_used
 	some [cause, remedy] in breaks
 }
 

@@ -44,7 +44,14 @@ registrar_param_errors contains $`extra_options: write "{pattern}" in lower case
 
 registrar_param_errors contains "write traefik_prefix without the dot at its end" if endswith(input.params.traefik_prefix, ".")
 
-deny contains fault if some fault in ((traefik.faults | canary.faults) | fabio.faults)
+deny contains fault if some fault in traefik.faults
+
+deny contains fault if some fault in canary.faults
+
+deny contains fault if {
+	fabio.is_used
+	some fault in fabio.faults
+}
 
 deny contains $"team {team} may not serve {host_in_words(route.host)}; name one of its own, which are {concat(", ", patterns)}" if {
 	patterns := input.params.hosts[team]
@@ -54,8 +61,7 @@ deny contains $"team {team} may not serve {host_in_words(route.host)}; name one 
 }
 
 deny contains $"{router.title} matches any host and raises its priority, so it takes other teams' requests; {advice}" if {
-	team
-	not is_bound
+	is_unbound
 	some router, found in traefik.reached
 	traefik.is_raised(router)
 	some route in found
@@ -64,11 +70,17 @@ deny contains $"{router.title} matches any host and raises its priority, so it t
 	advice := "name each host, remove the priority, or list the team in hosts"
 }
 
-warn contains doubt if some doubt in ((traefik.doubts | canary.doubts) | fabio.doubts)
+warn contains doubt if some doubt in traefik.doubts
+
+warn contains doubt if some doubt in canary.doubts
+
+warn contains doubt if {
+	fabio.is_used
+	some doubt in fabio.doubts
+}
 
 warn contains $`a router matches {host_in_words(route.host)}, so it may take other teams' requests; name each host, or list it in hosts` if {
-	team
-	not is_bound
+	is_unbound
 	some router, found in traefik.reached
 	some route in found
 	is_open(route)
@@ -77,8 +89,8 @@ warn contains $`a router matches {host_in_words(route.host)}, so it may take oth
 }
 
 warn contains $`a Fabio route matches {host_in_words(host)}, so it may take other teams' requests; name each host, or list it in hosts` if {
-	team
-	not is_bound
+	fabio.is_used
+	is_unbound
 	some host in fabio.host_patterns
 }
 
@@ -138,8 +150,11 @@ is_within(route, patterns) if {
 	std.matches(lower(pattern), route.host)
 }
 
-# A team with an entry in hosts has been given these hosts, or is denied them.
-is_bound if input.params.hosts[team]
+# The service has a team, and that has no entry in hosts. One with an entry has been given these hosts, or is denied them.
+is_unbound if {
+	team
+	not input.params.hosts[team]
+}
 
 is_open(route) if route.is_expression
 
@@ -170,8 +185,7 @@ wanted contains claim if {
 
 # A route takes requests from those above it. The services of no team may nest theirs, as a site and its API do.
 wanted contains object.union(base, part) if {
-	team
-	not is_bound
+	is_unbound
 	some route in served
 	route.path != "/"
 	base := implied_by(key_of(route))
@@ -210,9 +224,11 @@ is_shared(key) if {
 
 # Those on which a route claims a key, or none for all. A service with many routes claims each on all, which keeps it within the limit on claims.
 entry_points_of(route, key) := route.entry_points if {
-	count(served) <= 16
+	has_few_routes
 	not is_shared(key)
 } else := set()
+
+has_few_routes if count(served) <= 16
 
 registrar_claims := wanted if {
 	input.params.shared == []

@@ -11,13 +11,20 @@ bad_tags contains $`tag "{prefix}{key}" {fault}, so Traefik skips the whole inst
 	fault := label_fault(lower(key), value)
 }
 
-# Most labels set an option that takes any text, and so need no closer look. These are the others.
-unusual_labels := object.remove(labels, {label |
+unusual_labels := object.remove(labels, usual_labels)
+
+# Most labels need no closer look: they set an option that takes any text, or are enable=true.
+usual_labels := {"enable" | labels.enable == "true"} | {label |
 	some [label, group, spelling, option, _] in entries
-	option_types[group][option] == "text"
+	text_options[group][option]
 	spelling != ""
+}
+
+text_options[group][option] if {
+	some group, types in option_types
+	some option, "text" in types
 	not contains(option, "[")
-})
+}
 
 option_types := object.union(options.since_2, options.since_3) if {
 	version == "3"

@@ -10,6 +10,7 @@ doubts contains $`{router.title} uses the {kind} "{name}", which this service do
 
 doubts contains $`Traefik ignores the tag "{tag}"; write it as {prefix}KEY=VALUE, with a key under http, tcp or udp` if {
 	input.params.traefik_prefix != ""
+	count(usual_labels) < count(tags)
 	some tag in tags
 	not regex.match(`(?i)^(enable|consulcatalog\.|http|tcp|udp|tls\.)[^=]*=`, trim_prefix(tag, prefix))
 }

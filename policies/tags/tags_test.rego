@@ -25,6 +25,11 @@ test_tidy_tags_stay if {
 	tags.set == {} with input as given({"tags": ["z", "a", "z"]}, {"lowercase": true})
 }
 
+test_only_a_tag_that_is_not_kept_is_lowered if {
+	tags.set == {} with input as given({"tags": routing}, {"lowercase": true})
+	tags.set == {"tags": [routing[0], "v1"]} with input as given({"tags": [routing[0], "V1"]}, {"lowercase": true})
+}
+
 test_routing_tags_survive if {
 	request := given({"tags": routing}, {"lowercase": true, "remove": ["*"], "allowed_patterns": ["^v[0-9]$"]})
 	tags.set == {} with input as request
