@@ -79,7 +79,7 @@ func converse(conn *bufio.ReadWriter, req *http.Request) (resp *http.Response, e
 		return nil, err
 	}
 	for resp == nil || resp.StatusCode/100 == 1 && resp.StatusCode != http.StatusSwitchingProtocols {
-		if resp, err = http.ReadResponse(conn.Reader, req); err != nil { //nolint:bodyclose // it goes with the connection
+		if resp, err = http.ReadResponse(conn.Reader, req); err != nil {
 			return nil, err
 		}
 	}
