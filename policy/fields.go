@@ -93,9 +93,9 @@ var unlistedRefs = []ast.Ref{
 	callerRef, previousRef, ast.MustParseRef("input.source"), ast.MustParseRef("input.consul"),
 }
 
-// readsUnlisted reports whether more than a warning can depend on what the catalog does not show. ph may be nil.
+// readsUnlisted reports whether more than a warning can depend on what the catalog does not show.
 func (ph *phase) readsUnlisted() bool {
-	return ph != nil && slices.ContainsFunc(ph.decisive, func(field ast.Ref) bool { return overlaps(field, unlistedRefs) })
+	return slices.ContainsFunc(ph.decisive, func(field ast.Ref) bool { return overlaps(field, unlistedRefs) })
 }
 
 // overlaps reports whether ref is a part of one of others, or has one as a part.
