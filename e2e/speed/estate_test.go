@@ -23,7 +23,11 @@ var (
 )
 
 // estate is a company's teams. Its services follow from a seed, and no two have the same name, host, router or path.
-type estate struct{ teams int }
+type estate struct {
+	teams int
+	// isRegistered gives the services checks that probe nothing, since their addresses are made up.
+	isRegistered bool
+}
 
 func teamName(team int) string { return fmt.Sprint(areas[team%len(areas)], team/len(areas)+1) }
 
@@ -80,6 +84,9 @@ func (e estate) service(i int) routed {
 		"name": "alive", "interval": pick(random, "10s", "15s", "30s"), "timeout": "2s",
 		"http": fmt.Sprintf("http://%s:%d/%s", s.Address, s.Port, pick(random, "health", "healthz", "status")),
 	}}
+	if e.isRegistered {
+		s.Checks = []map[string]string{{"name": "alive", "ttl": "1h"}}
+	}
 	return s
 }
 

@@ -55,7 +55,7 @@ func BenchmarkCheckOfRoutedBesideTheLastRelease(b *testing.B) {
 func BenchmarkCheckOf500TeamsBeside5(b *testing.B) {
 	l := newLab(b)
 	withTeams := func(teams int) func(int) float64 {
-		_, check := l.checkOfRouted(estate{teams}, 1000)
+		_, check := l.checkOfRouted(estate{teams: teams}, 1000)
 		return func(int) float64 { return check(l.program).cpu }
 	}
 	cpu := medians(3, withTeams(500), withTeams(5))
