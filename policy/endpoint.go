@@ -6,8 +6,8 @@ import (
 	"github.com/open-policy-agent/opa/v1/ast"
 )
 
-// The instances of a service differ in their endpoint: their address and their port. Many policies read that only now
-// and then, so an answer for which it was not read is kept for all instances.
+// The instances of a service differ in their endpoint: their address, their port, and the checks that probe those.
+// Many policies read that only now and then, so an answer for which it was not read is kept for all instances.
 
 var (
 	addressRef = ast.MustParseRef("input.service.address")
@@ -31,7 +31,7 @@ func (p *program) memoFieldsOf(rules []*ast.Rule, all []ast.Ref) memoFields {
 		switch {
 		case field.Equal(portRef) && !slices.ContainsFunc(reach(rules, p.mayReach), p.usesPort):
 			fields.testsForNoPort = true
-		case field.HasPrefix(portRef), field.HasPrefix(addressRef):
+		case field.HasPrefix(portRef), field.HasPrefix(addressRef), field.HasPrefix(checksRef):
 			fields.endpoint = append(fields.endpoint, field)
 		default:
 			fields.common = append(fields.common, field)

@@ -14,6 +14,7 @@ func answersKeptFor(t *testing.T, h hooks.Hook, service model.Service) int {
 	phases := phasesOf(h)
 	for i := range 10 {
 		service.ID, service.Address, service.Port = fmt.Sprint("a-", i), fmt.Sprint("10.0.0.", i), 8000+i
+		service.Checks = append(service.Checks, model.Check{ID: fmt.Sprint(i), TTL: "1s"})
 		_, err := h.Validator.Validate(t.Context(), hooks.NewInput(model.Request{Service: service}))
 		testenv.Must(t, err)
 	}
@@ -31,6 +32,8 @@ func TestInstancesShareAnAnswerUnlessTheirEndpointWasRead(t *testing.T) {
 		`deny contains at if lower(input.service.name) == "a"` + at:                                           10,
 		`deny contains "x" if input.service.port == 0`:                                                        1,
 		`deny contains "x" if not input.service.port == 0`:                                                    1,
+		`deny contains "x" if count(input.service.checks) > 1`:                                                10,
+		`deny contains c.ttl if some c in input.service.checks`:                                               10,
 		`deny contains "x" if input.service.port == 1`:                                                        10,
 		`deny contains "x" if input.service.address == "10.0.0.1"`:                                            10, // only the index reads it
 		`deny contains "x" if input.service.address in {"10.0.0.1", "127.0.0.1"}`:                             10,
