@@ -204,8 +204,9 @@ func Run(ctx context.Context, instances []consul.Instance, opts Options) Result 
 }
 
 func (o Options) prepared(ctx context.Context) Options {
-	o.renamed = sync.OnceValue(func() *renamedExempt { return findRenamedExempt(ctx, o.Chain) })
-	o.exemptions = sync.OnceValue(func() []exemptionTrial { return trialsOfExemptions(ctx, o.Chain) })
+	renamed := renamingsOf(ctx, o.Chain)
+	o.renamed = sync.OnceValue(func() *renamedExempt { return findRenamedExempt(o.Chain, renamed) })
+	o.exemptions = sync.OnceValue(func() []exemptionTrial { return trialsOfExemptions(o.Chain, renamed) })
 	return o
 }
 
@@ -366,6 +367,8 @@ func (o Options) auditOne(ctx context.Context, e *entry, standing subject) []Sta
 	}
 	asItStands := t
 	switch submitted, by, known := subjectOf(InstanceOf(*e.instance), o.Submitted); {
+	case !o.Mutate && !IsMarked(*e.instance):
+		return t.opinions(ctx, checks)
 	case !o.Mutate:
 		return o.renamed().weaken(ctx, e, t, t.opinions(ctx, checks))
 	case !IsMarked(*e.instance):

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/policy-registrar/registrar/core/model"
@@ -91,19 +92,21 @@ type exemptionTrial struct {
 	// place is the exemption's among those of the chain.
 	place int
 	// submitted matches its names, and renamed what hooks make of them.
-	submitted, renamed *regexp.Regexp
+	submitted *regexp.Regexp
+	renamed   func() *regexp.Regexp
 	// with and without have only its hook, enforced.
 	with, without *hooks.Chain
 }
 
 // trialsOfExemptions leaves out those that are not in force.
-func trialsOfExemptions(ctx context.Context, chain Chain) (trials []exemptionTrial) {
+func trialsOfExemptions(chain Chain, renamed renamings) (trials []exemptionTrial) {
 	for place, e := range chain.Exemptions() {
 		hook, isOn := hookOf(chain, e)
 		if !isOn || hasEnded(e) {
 			continue
 		}
-		t := exemptionTrial{place: place, submitted: matcher(e.Services), renamed: matcher(renamedPatterns(ctx, chain, e.Services))}
+		t := exemptionTrial{place: place, submitted: matcher(e.Services)}
+		t.renamed = sync.OnceValue(func() *regexp.Regexp { return matcher(renamed[place]()) })
 		hook.Mode, e.Services = hooks.Enforce, []string{"*"}
 		t.without, _ = hooks.NewChain(hooks.Options{Hooks: []hooks.Hook{hook}}) // both have been part of a chain
 		t.with, _ = hooks.NewChain(hooks.Options{Hooks: []hooks.Hook{hook}, Exemptions: []hooks.Exemption{e}})
@@ -114,7 +117,7 @@ func trialsOfExemptions(ctx context.Context, chain Chain) (trials []exemptionTri
 
 // covers reports whether an entry has, or may have been submitted with, one of the exemption's names.
 func (t exemptionTrial) covers(e *entry) bool {
-	return t.submitted.MatchString(e.exemptName()) || IsMarked(*e.instance) && t.renamed.MatchString(e.exemptName())
+	return t.submitted.MatchString(e.exemptName()) || IsMarked(*e.instance) && t.renamed().MatchString(e.exemptName())
 }
 
 // hiddenBy compares what a hook makes of an entry with each exemption that covers it, and without.

@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/policy-registrar/registrar/core/model"
 	"github.com/policy-registrar/registrar/hooks"
@@ -35,6 +36,16 @@ func renamedPatterns(ctx context.Context, chain Chain, patterns []string) (renam
 	return renamed
 }
 
+// renamings has the [renamedPatterns] of each exemption of a chain, by its place. Each is found once, when a marked instance needs it.
+type renamings []func() []string
+
+func renamingsOf(ctx context.Context, chain Chain) (all renamings) {
+	for _, e := range chain.Exemptions() {
+		all = append(all, sync.OnceValue(func() []string { return renamedPatterns(ctx, chain, e.Services) }))
+	}
+	return all
+}
+
 // renamedExempt is for the instances that may have been submitted under an exempt name, and now have another.
 type renamedExempt struct {
 	names *regexp.Regexp
@@ -43,13 +54,13 @@ type renamedExempt struct {
 }
 
 // findRenamedExempt returns nil if hooks change no exempt name.
-func findRenamedExempt(ctx context.Context, chain Chain) *renamedExempt {
+func findRenamedExempt(chain Chain, renamings renamings) *renamedExempt {
 	var names []string
 	var widened []hooks.Exemption
 	all := chain.Hooks()
-	for _, e := range chain.Exemptions() {
+	for place, e := range chain.Exemptions() {
 		if slices.ContainsFunc(all, func(h hooks.Hook) bool { return h.Name == e.Hook }) {
-			renamed := renamedPatterns(ctx, chain, e.Services)
+			renamed := renamings[place]()
 			e.Services = slices.Concat(e.Services, renamed)
 			names, widened = append(names, renamed...), append(widened, e)
 		}
@@ -61,9 +72,9 @@ func findRenamedExempt(ctx context.Context, chain Chain) *renamedExempt {
 	return &renamedExempt{names: matcher(names), chain: wider}
 }
 
-// weaken makes possible those statements on an entry that an exemption would hide, had hooks renamed it. r may be nil.
+// weaken makes possible those statements on a marked entry that an exemption would hide, had hooks renamed it. r may be nil.
 func (r *renamedExempt) weaken(ctx context.Context, e *entry, t trial, statements []Statement) []Statement {
-	if r == nil || !IsMarked(*e.instance) || !r.names.MatchString(e.exemptName()) {
+	if r == nil || !r.names.MatchString(e.exemptName()) {
 		return statements
 	}
 	t.admitter = admit.Func(r.chain.Validate)
