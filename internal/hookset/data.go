@@ -17,7 +17,7 @@ func (r *Loader) checkDataStays(c config.Config, next *Set, lastGood *lastGoodSe
 	}
 	before, err := lastGood.get()
 	if err != nil {
-		return nil // there is nothing to compare with, or to go on with
+		return nil //nolint:nilerr // there is nothing to compare with, or to go on with
 	}
 	return next.keepsDataOf(before)
 }
