@@ -54,10 +54,8 @@ var onlyChecks = []ast.StageID{
 // compilerFor spares the library those stages while it is alone. It has passed them in its tests, and they slow each start.
 func compilerFor(src *sources) *ast.Compiler {
 	compiler := newCompiler().WithPathConflictsCheck(src.hasData)
-	for file := range src.modules {
-		if !strings.HasPrefix(file, libraryPrefix) {
-			return compiler
-		}
+	if src.hasUserModules {
+		return compiler
 	}
 	return compiler.WithSkipStages(onlyChecks...)
 }

@@ -3,6 +3,7 @@ package policy
 import (
 	"io/fs"
 	"path"
+	"strings"
 	"testing"
 
 	"github.com/open-policy-agent/opa/v1/ast"
@@ -42,5 +43,13 @@ func TestTheLibraryNeedsNoneOfTheStagesThatItIsSpared(t *testing.T) {
 	}
 	if got, want := spared.TypeEnv.GetByRef(ast.InputRootRef), checked.TypeEnv.GetByRef(ast.InputRootRef); got.String() != want.String() {
 		t.Errorf("the input has the type %v, not %v", got, want)
+	}
+}
+
+func TestAUsersModuleIsCheckedWhateverItsName(t *testing.T) {
+	const text = "package registrar.a\ndeny contains \"x\" if input.service.nmae"
+	_, err := Load(t.Context(), Options{Files: []File{{Path: libraryPrefix + "a.rego", Content: []byte(text)}}})
+	if err == nil || !strings.Contains(err.Error(), "input.service.nmae") {
+		t.Errorf("the load gives %v", err)
 	}
 }

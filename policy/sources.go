@@ -25,7 +25,9 @@ type sources struct {
 	data    map[string]any
 	// library names the policies that came from the embedded library.
 	library map[string]bool
-	key     *BundleKey
+	// hasUserModules is set if any module has come from elsewhere.
+	hasUserModules bool
+	key            *BundleKey
 	// read holds the real path of each file and folder, which may be reached twice.
 	read   map[string]bool
 	budget budget
@@ -189,7 +191,7 @@ func (src *sources) addModule(file string, module *ast.Module, repeated bool) {
 		src.policyFiles++
 	}
 	if !repeated {
-		src.modules[file] = module
+		src.modules[file], src.hasUserModules = module, true
 		if len(module.Rules)+len(module.Annotations) == 0 && !isTestFile(file) {
 			src.bare[file] = module.Package.Location
 		}
