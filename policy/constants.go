@@ -3,7 +3,11 @@ package policy
 import (
 	"context"
 	"errors"
+	"maps"
+	"runtime"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/open-policy-agent/opa/v1/ast"
@@ -17,18 +21,26 @@ import (
 // The load computes those that a policy may need. One that fails or passes a limit is left to each
 // evaluation that comes to it, which then fares as in plain OPA.
 
-// A load gives constantTimeout to one constant, and loadTimeout to all.
-const constantTimeout = 3 * hooks.DefaultTimeout
+const (
+	// A load gives constantTimeout to one constant, and loadTimeout to all.
+	constantTimeout = 3 * hooks.DefaultTimeout
+	// retryPatience multiplies both for a second try, for which nobody waits.
+	retryPatience = 10
+)
 
 // constantMaker computes the constants of one load.
 type constantMaker struct {
 	*program
 	// These have the rules that do so, themselves or through others.
 	readsFields, readsParams, prints map[*ast.Rule]bool
-	outcomes                         map[constantKey]outcome
+	givenKeys                        givenKeys
 
-	// took and bytes are what all have used. counted has the collections that are among the bytes.
-	took    time.Duration
+	// mu guards the rest once the load has ended.
+	mu       sync.Mutex
+	outcomes map[constantKey]outcome
+	// timeForOne and timeLeft are what one constant may take, and all that are still to come.
+	timeForOne, timeLeft time.Duration
+	// bytes is what all hold, and counted has the collections that are among those.
 	bytes   int64
 	counted map[ast.Value]bool
 }
@@ -43,6 +55,8 @@ type constantKey struct {
 type outcome struct {
 	value *ast.Term
 	err   error
+	// isLate is set if the error is for want of time.
+	isLate bool
 }
 
 func (p *program) newConstantMaker() *constantMaker {
@@ -56,13 +70,40 @@ func (p *program) newConstantMaker() *constantMaker {
 		readsFields: reading(isField),
 		readsParams: reading(func(ref ast.Ref) bool { return ref.HasPrefix(paramsRef) }),
 		prints:      p.leadingTo(func(rule *ruleReads) bool { return rule.prints }),
+		givenKeys:   p.findGivenKeys(),
 		outcomes:    map[constantKey]outcome{}, counted: map[ast.Value]bool{},
+		timeForOne: constantTimeout, timeLeft: loadTimeout,
 	}
 }
 
-// constantsOf computes each of a policy's constants after those that it needs.
+// constantsOf computes a policy's constants. On a busy machine the time may run out for an index without which
+// no call ends in time. So such a constant can get a second try, which stops if the policy goes out of use.
 func (m *constantMaker) constantsOf(ctx context.Context, policy string, params *ast.Term) *constants {
-	found, seen, isOff := newConstants(), map[string]bool{}, m.switchedOffBy(ctx, params)
+	values := new(atomic.Pointer[constantValues])
+	values.Store(m.valuesOf(ctx, policy, params))
+	c := &constants{values: values}
+	if values.Load().lacksLate {
+		inUse, stop := context.WithCancel(context.WithoutCancel(ctx))
+		runtime.AddCleanup(c, func(stop context.CancelFunc) { stop() }, stop)
+		c.retry = sync.OnceFunc(func() {
+			go func() { values.Store(m.retry(inUse, policy, params)) }()
+		})
+	}
+	return c
+}
+
+// retry is [constantMaker.valuesOf] with more time for those that were late.
+func (m *constantMaker) retry(ctx context.Context, policy string, params *ast.Term) *constantValues {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.timeForOne, m.timeLeft = retryPatience*constantTimeout, retryPatience*loadTimeout
+	maps.DeleteFunc(m.outcomes, func(_ constantKey, o outcome) bool { return o.isLate })
+	return m.valuesOf(ctx, policy, params)
+}
+
+// valuesOf computes each of a policy's constants after those that it needs.
+func (m *constantMaker) valuesOf(ctx context.Context, policy string, params *ast.Term) *constantValues {
+	found, seen, isOff := newConstantValues(), map[string]bool{}, m.switchedOffBy(ctx, params)
 	var visit func(rule *ast.Rule)
 	visit = func(rule *ast.Rule) {
 		path := m.cachePathOf(rule)
@@ -93,6 +134,8 @@ func (m *constantMaker) constantsOf(ctx context.Context, policy string, params *
 		}
 		if o := m.outcomes[key]; o.err == nil {
 			found.put(path, o.value, anyIs(m.prints))
+		} else if o.isLate {
+			found.lacksLate = true
 		}
 	}
 	for _, rule := range m.rulesNamed(policy, answerRules...) {
@@ -113,32 +156,20 @@ func (p *program) cachePathOf(rule *ast.Rule) ast.Ref {
 }
 
 // mustRunOnDemand is true for a function, and for a rule that gives an answer, since a [factTracer] follows those.
-func (p *program) mustRunOnDemand(rule *ast.Rule) bool {
-	return len(rule.Head.Args) > 0 || slices.Contains(answerRules, ruleName(rule)) || p.takesKeyToData(rule)
+func (m *constantMaker) mustRunOnDemand(rule *ast.Rule) bool {
+	return len(rule.Head.Args) > 0 || slices.Contains(answerRules, ruleName(rule)) || m.takesKeyToData(rule, m.givenKeys)
 }
 
-// takesKeyToData reports whether a key that a reader gives to a rule becomes a key into data. There the number 80
-// finds the key "80", which it would not in the rule's whole value. Such a lookup is quick as it is.
-func (p *program) takesKeyToData(rule *ast.Rule) bool {
-	keys := ast.NewTerm(keysOf(rule)).Vars()
-	return slices.ContainsFunc(p.reads[rule].reads, func(r read) bool {
-		return r.ref.HasPrefix(ast.DefaultRootRef) && slices.ContainsFunc(r.ref[1:], func(key *ast.Term) bool {
-			name, isVar := key.Value.(ast.Var)
-			return isVar && keys.Contains(name)
-		})
-	})
-}
-
-// compute evaluates the rules at a path within what is left of the load's limits.
+// compute evaluates the rules at a path within what is left of the limits.
 func (m *constantMaker) compute(
 	ctx context.Context, path ast.Ref, rules []*ast.Rule, params *ast.Term, cache topdown.VirtualCache,
 ) (o outcome) {
-	ctx, cancel := context.WithTimeout(ctx, min(constantTimeout, loadTimeout-m.took))
+	ctx, cancel := context.WithTimeout(ctx, min(m.timeForOne, m.timeLeft))
 	defer cancel()
 	if ctx.Err() != nil {
-		return outcome{err: ctx.Err()}
+		return outcome{err: ctx.Err(), isLate: true}
 	}
-	defer func(start time.Time) { m.took += time.Since(start) }(time.Now())
+	defer func(start time.Time) { m.timeLeft -= time.Since(start) }(time.Now())
 	input := ast.NewObject(ast.Item(paramsKey, params))
 	collect := func(item *ast.Term, body ast.Body) (items *ast.Array, err error) {
 		const name = ast.Var("all items") // which no rule can have
@@ -158,6 +189,7 @@ func (m *constantMaker) compute(
 	if o.err == nil && o.value != nil && !m.admit(o.value) {
 		return outcome{err: errors.New("the constants are too large")}
 	}
+	o.isLate = o.err != nil && ctx.Err() != nil
 	return o
 }
 

@@ -38,7 +38,7 @@ func loadRules(t *testing.T, rules string) (hooks.Hook, error) {
 
 // keptBy returns the names of a hook's constants that have a value.
 func keptBy(h hooks.Hook) (names []string) {
-	for _, path := range phasesOf(h)[0].query.constants.all.Keys() {
+	for _, path := range phasesOf(h)[0].query.constants.values.Load().all.Keys() {
 		names = append(names, strings.TrimPrefix(path.String(), "data.registrar.a."))
 	}
 	slices.Sort(names)
@@ -87,6 +87,12 @@ func TestWhichRulesAreComputedAtLoad(t *testing.T) {
 		{`c := {"a": 1 / data.zero}` + lookUp, "[]"},
 		{"c[n] := i if { some n in inner; some i in [1, count(n)] }\ninner := data.list" + lookUp, "[inner]"},
 		{"c contains port if data.ports[port]\ndeny contains \"x\" if c[input.service.port]", "[]"},
+		{"c contains port if inner[port]\ninner contains port if data.ports[port]\ndeny contains \"x\" if c[input.service.port]", "[]"},
+		{"c contains p if inner.a[p]\ninner[n] contains p if some p, n in data.ports\ndeny contains \"x\" if c[input.service.port]\nwarn contains p if c[p]", "[]"},
+		{"c contains port if inner[port]\ninner := data.ports\ndeny contains \"x\" if c[input.service.port]", "[c inner]"},
+		{"c[n] contains port if some port, n in data.ports\ndeny contains port if some port in c[input.service.name]", "[c]"},
+		{"c[n] contains port if some port, n in data.ports\ndeny contains \"x\" if c[input.service.name][input.service.port]", "[]"},
+		{"c[n] := port if { some n in data.list; port := data.ports[n] }" + lookUp, "[c]"},
 		{"c := input.params.name\ndeny contains c\nwarn contains x if x := c with input.params.name as input.service.name", "[c]"},
 		{"c := data.list\ndeny contains c[0] if input.params.off", "[]"},
 	} {
@@ -130,6 +136,8 @@ func randomPolicy(r *rand.Rand) string {
 			"default C := []\nC := LIST if IF",
 			"C contains x if { some x in LIST; IF }\nC contains TEXT if IF",
 			`C contains x if LIST[x]`,
+			`C[y] contains x if some x, y in LIST`,
+			`C[x] := y if some x, y in LIST`,
 			`C[x] := TEXT if { some x in LIST; IF }`,
 			"C[x] := y if { some y, x in LIST }\nC[x] := TEXT if { some x in LIST; IF }",
 			"C[x] contains y if { some x in LIST; some y in LIST; IF }\nC.a contains TEXT",
@@ -157,7 +165,8 @@ func randomPolicy(r *rand.Rand) string {
 	}
 	for _, rule := range []string{"deny", "warn", firmRule} {
 		read := fmt.Sprintf(pick(r, "x := %s", "x := %s[input.service.name]", "x := %s[input.service.port]", "x := %s[_]",
-			"x := %s[_][input.node.name]", "x := %s[input.service.name][_]", "x := %s with input.params.name as input.node.name"), collection())
+			"x := %s[_][input.node.name]", "x := %s[input.service.name][_]", "x := %s[input.service.name][input.service.port]",
+			"x := %s with input.params.name as input.node.name"), collection())
 		fmt.Fprintf(&rules, "%s contains json.marshal([x, %s]) if { input.node.name == %q; %s }\n", rule, text(), pick(r, "a", "b"), read)
 	}
 	return rules.String()
@@ -205,6 +214,7 @@ func TestABrokenConstantFailsOnlyTheServicesThatComeToIt(t *testing.T) {
 			}
 			ctx := t.Context()
 			if c.want == "deadline exceeded" {
+				phasesOf(h)[0].query.constants.retry = nil // which would go on beside later tests
 				var cancel context.CancelFunc
 				ctx, cancel = context.WithTimeout(ctx, hooks.DefaultTimeout/10)
 				defer cancel()
@@ -214,6 +224,21 @@ func TestABrokenConstantFailsOnlyTheServicesThatComeToIt(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAConstantThatWasLateIsComputedOnceACallTimesOut(t *testing.T) {
+	h, err := loadRules(t, "c := {n | some n in data.list}\ndeny contains \"listed\" if c[input.service.name]")
+	testenv.Must(t, err)
+	expired, cancel := context.WithTimeout(t.Context(), 0)
+	defer cancel()
+	ph := phasesOf(h)[0]
+	ph.query.constants = ph.query.program.newConstantMaker().constantsOf(expired, "a", ph.params)
+	if got := denialsOf(t.Context(), h, "a"); got != "[listed]" || len(keptBy(h)) > 0 {
+		t.Fatalf("a call that is in time gets %s, and leaves the constants %v", got, keptBy(h))
+	}
+	denialsOf(expired, h, "b")
+	testenv.Eventually(t, "the second try", func() bool { return slices.Contains(keptBy(h), "c") })
+	wantAnswersAsWithoutConstants(t, h, 12, "after the second try")
 }
 
 func TestPoliciesShareOnlyTheConstantsThatReadNoParameters(t *testing.T) {
@@ -231,7 +256,7 @@ func TestPoliciesShareOnlyTheConstantsThatReadNoParameters(t *testing.T) {
 	all, err := Load(t.Context(), Options{Paths: []string{dir}})
 	testenv.Must(t, err)
 	listed := func(h hooks.Hook) *ast.Term {
-		value, _ := phasesOf(h)[0].query.constants.all.Get(ast.MustParseRef("data.registrar.lib.names.listed"))
+		value, _ := phasesOf(h)[0].query.constants.values.Load().all.Get(ast.MustParseRef("data.registrar.lib.names.listed"))
 		return value
 	}
 	if listed(all[0]) == nil || listed(all[0]) != listed(all[1]) {

@@ -62,6 +62,9 @@ func (q query) run(
 		results = append(results, result)
 		return nil
 	})
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		q.constants.noteTimeout()
+	}
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}

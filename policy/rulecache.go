@@ -1,37 +1,59 @@
 package policy
 
 import (
+	"sync/atomic"
+
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/topdown"
 )
 
-// constants are the values of one policy's constants. After the load they are only read, so evaluations share them.
+// constants are those of one policy.
 type constants struct {
-	// silent lacks those that may call print.
-	all, silent topdown.VirtualCache
-}
-
-func newConstants() *constants {
-	return &constants{all: topdown.NewVirtualCache(), silent: topdown.NewVirtualCache()}
-}
-
-func (c *constants) put(path ast.Ref, value *ast.Term, prints bool) {
-	c.all.Put(path, value)
-	if !prints {
-		c.silent.Put(path, value)
-	}
+	values *atomic.Pointer[constantValues]
+	// retry starts the second try for those that the load had no time for. It is nil if there are none.
+	retry func()
 }
 
 // newCache returns the cache of rules for one evaluation. c may be nil.
 func (c *constants) newCache(isPrinting bool) topdown.VirtualCache {
-	own := topdown.NewVirtualCache()
-	switch {
-	case c == nil:
-		return own
-	case isPrinting:
-		return &ruleCache{VirtualCache: own, constants: c.silent}
+	if c == nil {
+		return topdown.NewVirtualCache()
 	}
-	return &ruleCache{VirtualCache: own, constants: c.all}
+	return c.values.Load().newCache(isPrinting)
+}
+
+// noteTimeout is told of an evaluation that has run out of time. c may be nil.
+func (c *constants) noteTimeout() {
+	if c != nil && c.retry != nil {
+		c.retry()
+	}
+}
+
+// constantValues are only read once they are computed, so evaluations share them.
+type constantValues struct {
+	// silent lacks those that may call print.
+	all, silent topdown.VirtualCache
+	// lacksLate is set if the time has run out for any.
+	lacksLate bool
+}
+
+func newConstantValues() *constantValues {
+	return &constantValues{all: topdown.NewVirtualCache(), silent: topdown.NewVirtualCache()}
+}
+
+func (v *constantValues) put(path ast.Ref, value *ast.Term, prints bool) {
+	v.all.Put(path, value)
+	if !prints {
+		v.silent.Put(path, value)
+	}
+}
+
+func (v *constantValues) newCache(isPrinting bool) topdown.VirtualCache {
+	cache := &ruleCache{VirtualCache: topdown.NewVirtualCache(), constants: v.all}
+	if isPrinting {
+		cache.constants = v.silent
+	}
+	return cache
 }
 
 // ruleCache is OPA's cache of one evaluation, with the constants in it from the start.
