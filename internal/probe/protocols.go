@@ -22,6 +22,12 @@ var probes = map[model.CheckType]func(Prober, context.Context, model.Check) (mod
 	model.CheckHTTP: Prober.probeHTTP, model.CheckTCP: Prober.probeTCP, model.CheckGRPC: Prober.probeGRPC,
 }
 
+// bufferBytes holds the usual request and answer. Each probe makes new buffers, so they are smaller than Go's default.
+const bufferBytes = 512
+
+// dialer sets up no keep-alives, since no probe lasts long enough for one.
+var dialer = net.Dialer{KeepAlive: -1}
+
 func (p Prober) tlsConfig(k model.Check, host string) (config *tls.Config) {
 	if p.TLS != nil {
 		config = p.TLS(host).Clone()
@@ -69,26 +75,25 @@ func (p Prober) fetch(req *http.Request, k model.Check, protocols *http.Protocol
 
 // exchange makes one request on a connection of its own.
 func (p Prober) exchange(req *http.Request, k model.Check, protocols *http.Protocols, read func(*http.Response) error) error {
-	var hangUps []func()
+	var transports []*http.Transport
 	defer func() {
-		for _, hangUp := range hangUps {
-			hangUp()
+		for _, transport := range transports {
+			transport.CloseIdleConnections()
 		}
 	}()
 	client := &http.Client{Transport: roundTripper(func(hop *http.Request) (*http.Response, error) {
-		if protocols == nil && isPlain(hop) {
-			resp, hangUp, err := p.sendPlain(hop)
-			hangUps = append(hangUps, hangUp)
-			return resp, err
-		}
 		config := p.tlsConfig(k, hop.URL.Hostname())
 		if !strings.EqualFold(hop.URL.Hostname(), req.URL.Hostname()) { // hooks have judged only the check's own host
 			config.Certificates, config.GetClientCertificate = nil, nil
 		}
 		transport := &http.Transport{
-			DialContext: p.Dial, TLSClientConfig: config, DisableKeepAlives: true, Protocols: protocols, MaxResponseHeaderBytes: maxHeaderBytes,
+			DialContext: p.Dial, TLSClientConfig: config, DisableKeepAlives: true, Protocols: protocols,
+			MaxResponseHeaderBytes: maxHeaderBytes, ReadBufferSize: bufferBytes, WriteBufferSize: bufferBytes,
 		}
-		hangUps = append(hangUps, transport.CloseIdleConnections)
+		if p.Dial == nil {
+			transport.DialContext = dialer.DialContext
+		}
+		transports = append(transports, transport)
 		return transport.RoundTrip(hop)
 	})}
 	if k.DisableRedirects {
