@@ -140,7 +140,15 @@ func (w *Writer) AnyIsNew(claims []model.Claim) (isNew bool) {
 
 // Watch has [Writer.Woken] name an instance whenever Look may have another answer for these claims. nil ends that.
 func (w *Writer) Watch(id model.Key, claims []model.Claim) {
-	w.change(id, func(c *claimant) { c.watched = claims })
+	w.locked(func(*Table) {
+		var watched []model.Claim
+		if c := w.claimants[id]; c != nil {
+			watched = c.watched
+		}
+		if !slices.Equal(watched, claims) { // the engine says it again at every step of a service
+			w.edit(id, func(c *claimant) { c.watched = claims })
+		}
+	})
 }
 
 // Changed gets a value when an instance has been woken.
