@@ -83,7 +83,7 @@ func BenchmarkSurveyOfDecisions(b *testing.B) {
 	list("allowed-meta", "meta", `allowed = { env = [%s "production", "staging"] }`, `"preview%d",`)
 	list("networks", "addresses", `allowed_cidrs = [%s "10.0.0.0/8"]`, `"fd00:%x::/32",`)
 	list("rewrites", "addresses", `rewrite = { %s }`, `"fd00:%[1]x::/32" = "fd01:%[1]x::/32",`)
-	row("shared-routes", 5, 50, func(_ *testing.B, n int) string {
+	row("shared-routes", 5, 500, func(_ *testing.B, n int) string {
 		return withParams("routes", "shared = ["+repeated(n, `"host www%d.example.com*",`)+"]")
 	})
 	row("teams", 5, 500, func(_ *testing.B, n int) string { return estate{teams: n}.ownership() })

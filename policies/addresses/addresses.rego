@@ -43,15 +43,22 @@ same_shape(a, b) if {
 address := input.service.address
 
 # The most specific entry wins: a host, then the longest prefix.
-candidates contains [129, to] if {
-	some from, to in input.params.rewrite
-	std.same_host(from, address)
-}
+candidates contains [129, to] if some to in destinations_of_host[lower(address)]
+
+candidates contains [129, to] if some to in destinations_of_ip[std.groups(address)]
 
 candidates contains [std.prefix_length(from), to] if {
-	some from, to in input.params.rewrite
+	some from in std.networks_with(rewritten_networks, address)
+	to := input.params.rewrite[from]
+}
+
+destinations_of_host[lower(from)] contains to if some from, to in input.params.rewrite
+
+destinations_of_ip[std.groups(from)] contains to if some from, to in input.params.rewrite
+
+rewritten_networks contains from if {
+	some from, _ in input.params.rewrite
 	contains(from, "/")
-	std.in_network(from, address)
 }
 
 destination := max(candidates)[1]
@@ -105,10 +112,9 @@ alternative(field) := "" if {
 
 places := array.concat(input.params.allowed_cidrs, input.params.allowed_hosts)
 
-allowed(host) if {
-	some cidr in input.params.allowed_cidrs
-	std.in_network(cidr, host)
-}
+allowed_networks := {cidr | some cidr in input.params.allowed_cidrs}
+
+allowed(host) if count(std.networks_with(allowed_networks, host)) > 0
 
 allowed(host) if {
 	some pattern in input.params.allowed_hosts

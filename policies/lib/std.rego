@@ -17,8 +17,14 @@ _ends_as(pieces, text) if {
 
 _ends_as(pieces, text) if {
 	count(pieces) > 2
-	quoted := [regex.replace(piece, `[\\.+?()|\[\]{}^$]`, `\$0`) | some piece in pieces]
-	regex.match($"(?s)^{concat(".*", quoted)}$", text)
+	regex.match(expression_for([concat("*", pieces)]), text)
+}
+
+# One regular expression for what any of the patterns matches. Put it in a rule of its own, which is computed once.
+expression_for(patterns) := `[^\s\S]` if {
+	count(patterns) == 0
+} else := $"(?s)^(?:{concat("|", alternatives)})$" if {
+	alternatives := [replace(regex.replace(pattern, `[\\.+?()|\[\]{}^$]`, `\$0`), "*", ".*") | some pattern in patterns]
 }
 
 matches_any(patterns, text) if {

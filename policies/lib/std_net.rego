@@ -10,6 +10,12 @@ in_network(cidr, host) if {
 	net.cidr_contains(cidr, plain(host))
 }
 
+# Those of a set of CIDRs that have an address.
+networks_with(cidrs, host) := {cidr |
+	is_ip(host)
+	some [cidr, _] in net.cidr_contains_matches(cidrs, plain(host))
+}
+
 is_loopback(host) if regex.match(`(^|\.)localhost\.?$`, lower(host))
 
 is_loopback(host) if {

@@ -82,3 +82,21 @@ test_the_pieces_of_a_pattern_do_not_overlap if {
 	std.matches("a*.*a", "a.a")
 	not std.matches("a*.*a", "aba")
 }
+
+test_an_expression_matches_what_its_patterns_do if {
+	lists := [[], [""], ["*"], ["a"], ["a*", "*c"], ["a|b", "a.c"], ["ab*bc", `(a)\*`]]
+	texts := ["", "a", "b", "a|b", "abc", "a.c", "abbc", `(a)\`, "a\nc", "xa"]
+	by_expression := {[patterns, text] |
+		some patterns in lists
+		some text in texts
+		regex.match(std.expression_for(patterns), text)
+	}
+	by_expression == {[patterns, text] | some patterns in lists; some text in texts; std.matches_any(patterns, text)}
+}
+
+test_networks_with if {
+	networks := {"10.0.0.0/8", "10.1.0.0/16", "fd00::/8"}
+	std.networks_with(networks, "::ffff:10.1.2.3") == {"10.0.0.0/8", "10.1.0.0/16"}
+	std.networks_with(networks, "FD00::1%eth0") == {"fd00::/8"}
+	std.networks_with(networks, "db.example.com") == set()
+}

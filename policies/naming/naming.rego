@@ -47,10 +47,9 @@ deny contains $`name "{name}" must start with "{input.params.prefix}"; rename it
 }
 
 # DNS and the catalog ignore case.
-deny contains $`name "{name}" is reserved; choose another` if {
-	some reserved in input.params.reserved
-	lower(reserved) == lower(name)
-}
+deny contains $`name "{name}" is reserved; choose another` if lower(name) in reserved_names
+
+reserved_names contains lower(reserved) if some reserved in input.params.reserved
 
 default advice := "rename it to fit"
 

@@ -218,9 +218,11 @@ implied_by(key) := {"holder": host_holder, "implied_by": key} if {
 } else := {"holder": host_holder}
 
 is_shared(key) if {
-	some pattern in input.params.shared
-	std.matches(pattern, key)
+	input.params.shared != []
+	regex.match(shared_keys, key)
 }
+
+shared_keys := std.expression_for(input.params.shared)
 
 # Those on which a route claims a key, or none for all. A service with many routes claims each on all, which keeps it within the limit on claims.
 entry_points_of(route, key) := route.entry_points if {

@@ -58,7 +58,9 @@ is_answer(text) if {
 }
 
 # This repeats the tests of deny, where a call for each tag of each service would be slower.
-is_denied(tag) if std.matches_any(input.params.forbidden, tag)
+forbidden_tags := std.expression_for(input.params.forbidden)
+
+is_denied(tag) if regex.match(forbidden_tags, tag)
 
 is_denied(tag) if {
 	count(input.params.allowed_patterns) > 0
@@ -187,10 +189,9 @@ deny contains $`a tag "{pattern}" is required; add one` if {
 }
 
 deny contains $`tag "{tag}" is forbidden; remove it` if {
-	some pattern in input.params.forbidden
-	strings.any_prefix_match(input.service.tags, split(pattern, "*")[0]) # most fail here, for all tags at once
+	input.params.forbidden != []
 	some tag in input.service.tags
-	std.matches(pattern, tag)
+	regex.match(forbidden_tags, tag)
 }
 
 deny contains $`tag "{tag}" must match one of {concat(", ", input.params.allowed_patterns)}; change or remove it` if {
