@@ -16,7 +16,7 @@ import (
 // Mutation is a hook's answer in the mutate phase.
 type Mutation struct {
 	// Set is a JSON merge patch (RFC 7386) on the service, in which "checks" is an
-	// object keyed by check ID.
+	// object keyed by check ID. A chain does not change it, so a hook may give it again.
 	Set map[string]any
 	// RemoveTags and AddTags are applied after Set, in that order.
 	RemoveTags []string

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/open-policy-agent/opa/v1/ast"
@@ -17,12 +16,6 @@ import (
 	"github.com/policy-registrar/registrar/hooks"
 	"github.com/policy-registrar/registrar/internal/support/overrun"
 )
-
-// undefinedText is what a template string gives for a value that does not exist.
-const undefinedText = "<undefined>"
-
-// loadTimeout bounds an evaluation at load.
-const loadTimeout = 10 * hooks.DefaultTimeout
 
 func (p *program) hook(
 	ctx context.Context, name string, config Config, limits hooks.Limits, maker *constantMaker,
@@ -95,6 +88,10 @@ func (p *program) editsExempt(ctx context.Context, policy string, params *ast.Te
 func (p *program) phase(
 	ctx context.Context, policy string, rules []string, params *ast.Term, limits hooks.Limits,
 ) (*phase, error) {
+	read := readValidation
+	if slices.Equal(rules, mutateRules) {
+		read = readMutation
+	}
 	rules = p.rulesOf(policy, rules)
 	if len(rules) == 0 {
 		return nil, nil
@@ -113,7 +110,7 @@ func (p *program) phase(
 	readings := sync.OnceValue(func() readings { return p.readingsOf(policy, rules) })
 	lookups := sync.OnceValue(func() map[ast.Var]*ast.Term { return p.lookupsIn(p.rulesNamed(policy, rules...)) })
 	return &phase{
-		query: q, params: params, limits: limits, memo: newMemo(p.memoFieldsOf(p.rulesNamed(policy, rules...), fields)),
+		query: q, read: read, params: params, limits: limits, memo: newMemo(p.memoFieldsOf(p.rulesNamed(policy, rules...), fields)),
 		decisive: decisive, probePaths: probePathsAmong(refs), readings: readings, lookups: lookups,
 	}, nil
 }
@@ -145,6 +142,7 @@ func (p *program) evaluateOnce(ctx context.Context, policy, rule string, input a
 // phase is the mutate or the validate half of a policy.
 type phase struct {
 	query  query
+	read   func(values map[string]any, limits hooks.Limits) (answer, error)
 	params *ast.Term
 	limits hooks.Limits
 	memo   *memo
@@ -158,83 +156,47 @@ type phase struct {
 }
 
 func (ph *phase) Mutate(ctx context.Context, in *hooks.Input) (hooks.Mutation, error) {
-	answer, err := ph.answer(ctx, in, tidyMutation)
-	if err != nil || answer == nil {
-		return hooks.Mutation{}, err
-	}
-	return hooks.ParseMutation(answer, ph.limits)
+	said, err := ph.answer(ctx, in)
+	return said.mutation, err
 }
 
 // ProbePaths implements [hooks.ProbeReader].
 func (ph *phase) ProbePaths() []model.ProbePath { return ph.probePaths }
 
 func (ph *phase) Validate(ctx context.Context, in *hooks.Input) (hooks.Validation, error) {
-	answer, err := ph.answer(ctx, in, tidyValidation)
-	if err != nil || answer == nil {
-		return hooks.Validation{}, err
-	}
-	v, err := hooks.ParseValidation(answer, ph.limits)
+	said, err := ph.answer(ctx, in)
+	v := said.validation
 	if err == nil && len(v.Deny)+len(v.Warn) > 0 && (in.GuessedChecks > 0 || hasUnknownCaller(in)) {
 		v.Basis, err = ph.basisOf(ctx, in, slices.Concat(v.Deny, v.Warn))
 	}
 	return v, err
 }
 
-func tidyMutation(values map[string]any) error {
-	pruneEmpty(values)
-	for _, rule := range mutateRules {
-		if holdsUndefined(values[rule]) {
-			return undefinedError(rule)
-		}
-	}
-	return nil
-}
-
-func tidyValidation(values map[string]any) error {
-	for _, rule := range strictRules {
-		if denials, ok := values[rule]; ok { // it is the only rule of its phase
-			values["deny"] = denials
-			delete(values, rule)
-		}
-	}
-	if claims, ok := values[claimsRule]; ok {
-		if holdsUndefined(claims) {
-			return undefinedError(claimsRule)
-		}
-		values["claims"] = claims
-		delete(values, claimsRule)
-	}
-	return nil
-}
-
-// answer returns the values of the rules as JSON, or nil if tidy leaves none. The memo keeps
+// answer evaluates the rules, unless the memo has what they say. The memo keeps
 // no failure, and is passed over for a caller who wants what the policy prints.
-func (ph *phase) answer(ctx context.Context, in *hooks.Input, tidy func(values map[string]any) error) ([]byte, error) {
+func (ph *phase) answer(ctx context.Context, in *hooks.Input) (answer, error) {
 	shared, err := hooks.Derive(in, convertInput)
 	if err != nil {
-		return nil, err
+		return answer{}, err
 	}
 	unread := model.UnreadIn(in.Request)
 	key := ph.memo.keyOf(shared).without(unread)
-	if answer, found := ph.memo.get(key, shared); found && in.Print == nil {
-		return answer, ctx.Err()
+	if said, found := ph.memo.get(key, shared); found && in.Print == nil {
+		return said.clone(), ctx.Err()
 	}
 	watched, endpoint := watchEndpoint(shared, ph.memo.fields.endpoint)
 	values, err := ph.evaluateWatched(ctx, in, watched, unread)
 	if endpoint.isRead {
 		key = ph.memo.withEndpoint(key, shared)
 	}
+	if err != nil {
+		return answer{}, err
+	}
+	said, err := ph.read(values, ph.limits)
 	if err == nil {
-		err = tidy(values)
+		ph.memo.put(key, said)
 	}
-	var answer []byte
-	if err == nil && len(values) > 0 {
-		answer, err = json.Marshal(values)
-	}
-	if err == nil {
-		ph.memo.put(key, answer)
-	}
-	return answer, err
+	return said.clone(), err
 }
 
 func (ph *phase) evaluate(ctx context.Context, in *hooks.Input, tracer topdown.QueryTracer) (map[string]any, error) {
@@ -265,36 +227,4 @@ type printFunc func(string)
 func (f printFunc) Print(ctx print.Context, line string) error {
 	f(errorAt(ctx.Location, "%s", line).Error())
 	return nil
-}
-
-// pruneEmpty removes the empty objects that rules leave when they do not fire.
-func pruneEmpty(object map[string]any) {
-	for name, value := range object {
-		if inner, ok := value.(map[string]any); ok {
-			pruneEmpty(inner)
-			if len(inner) == 0 {
-				delete(object, name)
-			}
-		}
-	}
-}
-
-func undefinedError(rule string) error {
-	return fmt.Errorf("%s holds %s: a template string used a value that does not exist", rule, undefinedText)
-}
-
-func holdsUndefined(value any) bool {
-	switch value := value.(type) {
-	case string:
-		return strings.Contains(value, undefinedText)
-	case []any:
-		return slices.ContainsFunc(value, holdsUndefined)
-	case map[string]any:
-		for name, item := range value {
-			if holdsUndefined(name) || holdsUndefined(item) {
-				return true
-			}
-		}
-	}
-	return false
 }

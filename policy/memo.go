@@ -19,20 +19,20 @@ const (
 // Its rules, data and parameters never change, and the built-ins that are on follow from their arguments.
 type memo struct {
 	fields  memoFields
-	answers *lru.Cache[memoKey, []byte]
+	answers *lru.Cache[memoKey, answer]
 }
 
 // memoKey is a digest, so that a memo keeps no input.
 type memoKey [sha256.Size]byte
 
 func newMemo(fields memoFields) *memo {
-	answers, _ := lru.New[memoKey, []byte](memoAnswers) // it fails only on a size below 1
+	answers, _ := lru.New[memoKey, answer](memoAnswers) // it fails only on a size below 1
 	return &memo{fields: fields, answers: answers}
 }
 
-func (m *memo) put(key memoKey, answer []byte) {
-	if len(answer) <= memoAnswerBytes {
-		m.answers.Add(key, answer)
+func (m *memo) put(key memoKey, said answer) {
+	if said.bytes <= memoAnswerBytes {
+		m.answers.Add(key, said)
 	}
 }
 
@@ -48,9 +48,9 @@ func (m *memo) withEndpoint(key memoKey, in sharedInput) memoKey {
 }
 
 // get takes a key of [memo.keyOf], and finds either kind of answer.
-func (m *memo) get(key memoKey, in sharedInput) (answer []byte, found bool) {
-	if answer, found = m.answers.Get(key); found || len(m.fields.endpoint) == 0 {
-		return answer, found
+func (m *memo) get(key memoKey, in sharedInput) (answer, bool) {
+	if said, found := m.answers.Get(key); found || len(m.fields.endpoint) == 0 {
+		return said, found
 	}
 	return m.answers.Get(m.withEndpoint(key, in))
 }

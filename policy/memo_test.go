@@ -117,10 +117,10 @@ func wantAnswersAsAfresh(t *testing.T, h hooks.Hook) {
 		for _, ph := range phasesOf(h) {
 			fresh := *ph
 			fresh.memo = newMemo(memoFields{})
-			got, gotErr := ph.answer(t.Context(), in, tidyValidation)
-			want, wantErr := fresh.answer(t.Context(), in, tidyValidation)
-			if !slices.Equal(got, want) || fmt.Sprint(gotErr) != fmt.Sprint(wantErr) {
-				t.Fatalf("%s says %s, %v of %+v, and afresh %s, %v", h.Name, got, gotErr, in.Request, want, wantErr)
+			got, gotErr := ph.answer(t.Context(), in)
+			want, wantErr := fresh.answer(t.Context(), in)
+			if !reflect.DeepEqual(got, want) || fmt.Sprint(gotErr) != fmt.Sprint(wantErr) {
+				t.Fatalf("%s says %+v, %v of %+v, and afresh %+v, %v", h.Name, got, gotErr, in.Request, want, wantErr)
 			}
 		}
 	}
@@ -180,9 +180,9 @@ func TestTheMemoHidesNoPrintAndNoTimeout(t *testing.T) {
 func TestTheMemoIsBounded(t *testing.T) {
 	m := newMemo(memoFields{})
 	for i := range 1 << 16 {
-		m.put(memoKey{byte(i), byte(i >> 8)}, nil)
+		m.put(memoKey{byte(i), byte(i >> 8)}, answer{})
 	}
-	m.put(memoKey{2: 1}, make([]byte, memoAnswerBytes+1))
+	m.put(memoKey{2: 1}, answer{bytes: memoAnswerBytes + 1})
 	if m.answers.Contains(memoKey{2: 1}) || m.answers.Len() != memoAnswers {
 		t.Errorf("it has %d answers", m.answers.Len())
 	}
