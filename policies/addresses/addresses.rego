@@ -45,7 +45,7 @@ address := input.service.address
 # The most specific entry wins: a host, then the longest prefix.
 candidates contains [129, to] if some to in destinations_of_host[lower(address)]
 
-candidates contains [129, to] if some to in destinations_of_ip[std.groups(address)]
+candidates contains [129, to] if some to in destinations_of_ip[json.marshal(std.groups(address))]
 
 candidates contains [std.prefix_length(from), to] if {
 	some from in std.networks_with(rewritten_networks, address)
@@ -54,7 +54,7 @@ candidates contains [std.prefix_length(from), to] if {
 
 destinations_of_host[lower(from)] contains to if some from, to in input.params.rewrite
 
-destinations_of_ip[std.groups(from)] contains to if some from, to in input.params.rewrite
+destinations_of_ip[json.marshal(std.groups(from))] contains to if some from, to in input.params.rewrite
 
 rewritten_networks contains from if {
 	some from, _ in input.params.rewrite
