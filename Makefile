@@ -52,7 +52,7 @@ outages:
 	CI=true go test ./e2e/outages -v -count 1 -timeout 0 -full -runs $(RUNS)
 
 bench:
-	go test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 45m ./...
+	go test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 90m ./...
 
 FUZZTIME ?= 30s
 FUZZ_TARGETS = \
