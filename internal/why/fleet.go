@@ -9,7 +9,7 @@ import (
 )
 
 // rosterLifePerMember makes a large fleet's members, whose listing is far larger than their refusals, cost the
-// servers no more than a small one's: that of 10,000 is 13 MB, and is read once in 30 s.
+// servers no more than a small one's: that of 10,000 is read once in 30 s.
 const rosterLifePerMember = 3 * time.Millisecond
 
 // FleetReader lists what the members of a fleet have published. It is not safe for concurrent use.
